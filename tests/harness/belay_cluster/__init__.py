@@ -1,0 +1,1 @@
+"""A throwaway Kubernetes cluster for Belay's tests and demo. See docs/testing.md."""

@@ -1,0 +1,44 @@
+"""One network namespace per host, joined by a bridge in the control plane's. Nothing links them to the machine.
+
+A node's port on the bridge has the node's name, so setting that link down is a partition.
+"""
+
+from .layout import CONTROL_PLANE_IP, HOST_PREFIX_LENGTH, Cluster, Host
+from .shell import run
+
+
+def enter(host: Host) -> list[str]:
+    """What to put before a command to run it in the host's network."""
+    return ["nsenter", f"--net={host.netns}", "--"]
+
+
+def create(cluster: Cluster) -> None:
+    for host in cluster.hosts():
+        host.netns.touch()
+        run("unshare", f"--net={host.netns}", "sh", "-c", "echo 1 > /proc/sys/net/ipv4/ip_forward")
+    hub, nodes = cluster.control_plane, cluster.nodes()
+    _ip(hub, "link add eth0 type bridge", *_addressing(hub, nodes))
+    for node in nodes:
+        _ip(hub, f"link add {node.name} up master eth0 type veth peer eth0 netns {node.netns}")
+        # Services need some route to match. The control plane has none further, and answers "unreachable".
+        _ip(node, *_addressing(node, nodes), f"route add default via {CONTROL_PLANE_IP}")
+
+
+def remove(host: Host) -> None:
+    # A bound namespace is on a file system of its own.
+    if host.netns.exists() and host.netns.stat().st_dev != host.dir.stat().st_dev:
+        run("umount", "--no-mtab", "--lazy", host.netns)
+
+
+def _addressing(host: Host, nodes: list[Host]) -> list[str]:
+    return [
+        "link set lo up",
+        # A bridge would otherwise change its hardware address as ports come and go.
+        f"link set eth0 address 02:00:00:00:00:{host.number + 1:02x} up",
+        f"address add {host.ip}/{HOST_PREFIX_LENGTH} dev eth0",
+        *(f"route add {node.pod_network} via {node.ip}" for node in nodes if node != host),
+    ]
+
+
+def _ip(host: Host, *commands: str) -> None:
+    run(*enter(host), "ip", "-batch", "-", stdin="\n".join(commands) + "\n")

@@ -1,0 +1,42 @@
+"""Records of processes that outlive the command that started them.
+
+A record holds the boot and the start time beside the id, so that a reused id is never taken for the process.
+"""
+
+import contextlib
+import os
+import signal
+from pathlib import Path
+
+
+def record(path: Path, pid: int) -> None:
+    path.write_text(_identity(pid) or "")
+
+
+def is_alive(path: Path) -> bool:
+    return _live_pid(path) is not None
+
+
+def kill(path: Path) -> None:
+    if (pid := _live_pid(path)) is not None:
+        with contextlib.suppress(ProcessLookupError):
+            os.kill(pid, signal.SIGKILL)
+
+
+def _live_pid(path: Path) -> int | None:
+    recorded = path.read_text() if path.exists() else ""
+    if not recorded:
+        return None
+    pid = int(recorded.split()[0])
+    return pid if _identity(pid) == recorded else None
+
+
+def _identity(pid: int) -> str | None:
+    try:
+        # The fields after the command's name, which may itself hold spaces and brackets. See proc(5).
+        fields = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
+    except (FileNotFoundError, ProcessLookupError):
+        return None
+    state, start_time = fields[0], fields[19]
+    boot = Path("/proc/sys/kernel/random/boot_id").read_text().strip()
+    return None if state == "Z" else f"{pid} {start_time} {boot}"
