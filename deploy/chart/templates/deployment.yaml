@@ -1,0 +1,85 @@
+{{- if eq .Release.Namespace "flux-system" }}
+{{- fail "Belay needs a namespace of its own, such as belay-system. It keeps its keys and records there and refuses every Terraform object in it, so it cannot be installed in flux-system." }}
+{{- end -}}
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: belay-controller
+  namespace: {{ .Release.Namespace | quote }}
+  labels:
+    {{- include "belay.labels" . | nindent 4 }}
+spec:
+  # There is no leader election, so two controllers must never run at once.
+  replicas: 1
+  strategy:
+    type: Recreate
+  selector:
+    matchLabels:
+      {{- include "belay.selectorLabels" . | nindent 6 }}
+  template:
+    metadata:
+      labels:
+        {{- include "belay.labels" . | nindent 8 }}
+      {{- with .Values.podAnnotations }}
+      annotations:
+        {{- toYaml . | nindent 8 }}
+      {{- end }}
+    spec:
+      serviceAccountName: belay-controller
+      securityContext:
+        runAsNonRoot: true
+        runAsUser: 65532
+        runAsGroup: 65532
+        seccompProfile:
+          type: RuntimeDefault
+      containers:
+        - name: controller
+          image: {{ include "belay.image" (list .Values.image .) | quote }}
+          imagePullPolicy: {{ .Values.image.pullPolicy }}
+          command: ["/usr/local/bin/belay-controller"]
+          args:
+            - --health-addr=:9440
+            - --concurrent={{ .Values.concurrency | int }}
+            - --runner-image={{ include "belay.image" (list .Values.runner.image .) }}
+            - --runner-image-pull-policy={{ .Values.runner.image.pullPolicy }}
+            - --runner-creation-timeout={{ .Values.runner.creationTimeout }}
+            - --log-level={{ .Values.logLevel }}
+            - --log-encoding={{ .Values.logEncoding }}
+            - --allow-cross-namespace-refs={{ .Values.allowCrossNamespaceRefs }}
+          env:
+            - name: RUNTIME_NAMESPACE
+              valueFrom:
+                fieldRef:
+                  fieldPath: metadata.namespace
+            {{- with .Values.extraEnv }}
+            {{- toYaml . | nindent 12 }}
+            {{- end }}
+          ports:
+            - name: health
+              containerPort: 9440
+          livenessProbe:
+            httpGet:
+              path: /healthz
+              port: health
+            timeoutSeconds: 5
+          readinessProbe:
+            httpGet:
+              path: /readyz
+              port: health
+            periodSeconds: 2
+            timeoutSeconds: 5
+          securityContext:
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities:
+              drop: [ALL]
+          {{- with .Values.resources }}
+          resources:
+            {{- toYaml . | nindent 12 }}
+          {{- end }}
+      {{- range $field, $value := pick .Values "imagePullSecrets" "nodeSelector" "tolerations" "affinity" }}
+      {{- with $value }}
+      {{ $field }}:
+        {{- toYaml . | nindent 8 }}
+      {{- end }}
+      {{- end }}

@@ -1,0 +1,59 @@
+{{- /*
+The names are fixed, so Helm refuses a second release: two controllers would drive the same objects.
+Runner pods get no rights. All that they need comes over gRPC.
+*/ -}}
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: belay-controller
+  labels:
+    {{- include "belay.labels" . | nindent 4 }}
+rules:
+  - apiGroups: [infra.contrib.fluxcd.io]
+    resources: [terraforms]
+    verbs: [get, list, watch, patch]
+  - apiGroups: [infra.contrib.fluxcd.io]
+    resources: [terraforms/status]
+    verbs: [update, patch]
+  - apiGroups: [belay.dev]
+    resources: [terraformruns]
+    verbs: [create, list, delete]
+  - apiGroups: [belay.dev]
+    resources: [terraformruns/status]
+    verbs: [patch]
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [get, list, watch, create, patch, delete]
+  - apiGroups: [""]
+    resources: [secrets]
+    verbs: [get, list, watch, create, update, delete]
+  - apiGroups: [""]
+    resources: [configmaps]
+    verbs: [get, list, watch]
+  - apiGroups: [""]
+    resources: [serviceaccounts]
+    verbs: [get]
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    verbs: [get, list, watch, create, update]
+  - apiGroups: [events.k8s.io]
+    resources: [events]
+    verbs: [create, patch]
+  - apiGroups: [source.toolkit.fluxcd.io]
+    resources: [gitrepositories, ocirepositories, buckets, externalartifacts]
+    verbs: [get, list, watch]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: belay-controller
+  labels:
+    {{- include "belay.labels" . | nindent 4 }}
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: ClusterRole
+  name: belay-controller
+subjects:
+  - kind: ServiceAccount
+    name: belay-controller
+    namespace: {{ .Release.Namespace | quote }}

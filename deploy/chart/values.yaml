@@ -1,0 +1,45 @@
+# No images are published. Build them with `make images`, push them, and name them here.
+image:
+  repository: belay-controller
+  # Defaults to the chart's appVersion.
+  tag: ""
+  pullPolicy: IfNotPresent
+
+runner:
+  image:
+    repository: belay-runner
+    # Defaults to the chart's appVersion.
+    tag: ""
+    pullPolicy: IfNotPresent
+  # How long a runner pod may take to start.
+  creationTimeout: 5m
+
+# How many runs may go on at once.
+concurrency: 24
+
+# Whether a Terraform object may refer to an object in another namespace.
+allowCrossNamespaceRefs: false
+
+# trace, debug, info, warn or error.
+logLevel: info
+# console or json.
+logEncoding: console
+
+# The rest applies to the controller's pod. Runner pods are shaped by each object's runnerPodTemplate.
+imagePullSecrets: []
+
+serviceAccount:
+  annotations: {}
+
+resources:
+  requests:
+    cpu: 100m
+    memory: 128Mi
+  limits:
+    memory: 1Gi
+
+extraEnv: []
+podAnnotations: {}
+nodeSelector: {}
+tolerations: []
+affinity: {}
