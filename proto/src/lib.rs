@@ -1,0 +1,33 @@
+//! The runner's gRPC service, generated from `belay/runner/v1/runner.proto`, and what both ends share.
+
+pub mod limits;
+mod lock;
+pub mod transfer;
+
+pub use generated::*;
+
+#[allow(clippy::all, clippy::restriction, reason = "generated code")]
+mod generated {
+    tonic::include_proto!("belay.runner.v1");
+}
+
+/// The port on which a runner listens.
+pub const PORT: u16 = 30000;
+
+/// The files that a runner expects in its TLS folder.
+pub mod tls_files {
+    pub const CERTIFICATE: &str = "tls.crt";
+    pub const KEY: &str = "tls.key";
+    pub const AUTHORITY: &str = "ca.crt";
+}
+
+macro_rules! opaque_debug {
+    ($($message:ident),*) => {$(
+        impl std::fmt::Debug for $message {
+            fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+                f.debug_struct(stringify!($message)).finish_non_exhaustive()
+            }
+        }
+    )*};
+}
+opaque_debug!(RunSpec, OwnBackend, BackendSetting);

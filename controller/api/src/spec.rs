@@ -1,0 +1,195 @@
+use std::collections::BTreeMap;
+
+use k8s_openapi::api::core::v1::EnvVarSource;
+use kube::CustomResource;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::{AnyJson, GoDuration, RunnerPodTemplate, TerraformStatus, UnsupportedFields};
+
+/// A root module that Belay keeps applied.
+#[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[kube(
+    group = "infra.contrib.fluxcd.io",
+    version = "v1alpha2",
+    kind = "Terraform",
+    shortname = "tf",
+    namespaced,
+    status = "TerraformStatus",
+    doc = "A Terraform or OpenTofu root module that Belay keeps applied.",
+    printcolumn = r#"{"name": "Ready", "type": "string", "jsonPath": ".status.conditions[?(@.type==\"Ready\")].status"}"#,
+    printcolumn = r#"{"name": "Status", "type": "string", "jsonPath": ".status.conditions[?(@.type==\"Ready\")].message"}"#,
+    printcolumn = r#"{"name": "Age", "type": "date", "jsonPath": ".metadata.creationTimestamp"}"#
+)]
+#[serde(rename_all = "camelCase")]
+#[schemars(extend("x-kubernetes-validations" = [
+    { "rule": "has(self.sourceRef) != has(self.module)", "message": "set exactly one of sourceRef and module" }
+]))]
+pub struct TerraformSpec {
+    /// The time from a successful run to the next drift check.
+    pub interval: GoDuration,
+    /// The first wait after a failure. 15s if unset.
+    pub retry_interval: Option<GoDuration>,
+    /// How the wait grows while failures go on. If unset, it doubles until it reaches the interval.
+    pub retry_strategy: Option<RetryStrategy>,
+    /// The longest wait of ExponentialBackoff. 24h if unset.
+    pub max_retry_interval: Option<GoDuration>,
+
+    /// The Flux source that has the code.
+    pub source_ref: Option<SourceRef>,
+    /// The code, without a Flux source.
+    pub module: Option<Module>,
+    /// The root module's folder within the code. The top if unset.
+    pub path: Option<String>,
+    /// If unset, terraform where the runner's image has it, else tofu.
+    pub engine: Option<Engine>,
+    /// Must be "auto": every plan is applied.
+    pub approve_plan: Option<String>,
+    /// Whether init may move providers and modules past the lock file's versions. True if unset.
+    pub upgrade_on_init: Option<bool>,
+
+    /// Input variables. A later one replaces an earlier one of the same name.
+    pub vars: Option<Vec<Variable>>,
+    /// Input variables from Secrets and ConfigMaps, as strings. They replace those of vars.
+    pub vars_from: Option<Vec<VarsReference>>,
+
+    /// "default" if unset.
+    pub workspace: Option<String>,
+    /// Where the state is kept. If unset, Belay keeps it in the Secret tfstate-WORKSPACE-NAME.
+    pub backend_config: Option<BackendConfig>,
+    /// Settings of the backend, as with init -backend-config.
+    pub backend_configs_from: Option<Vec<BackendConfigsReference>>,
+    pub write_outputs_to_secret: Option<WriteOutputsToSecret>,
+
+    /// Destroys the resources when this object is deleted.
+    pub destroy_resources_on_deletion: Option<bool>,
+    /// Starts no further run. One under way finishes.
+    pub suspend: Option<bool>,
+
+    /// The runner's cloud identity. If unset, tf-runner where that exists, else none.
+    pub service_account_name: Option<String>,
+    pub runner_pod_template: Option<RunnerPodTemplate>,
+    /// How long a stopped runner may take to save its work. 600 if unset.
+    #[schemars(range(min = 0))]
+    pub runner_termination_grace_period_seconds: Option<i64>,
+    /// False keeps an ended runner pod, and so its log, until the next run. True if unset.
+    pub always_cleanup_runner_pod: Option<bool>,
+
+    #[serde(flatten)]
+    pub unsupported: UnsupportedFields,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum RetryStrategy {
+    StaticInterval,
+    ExponentialBackoff,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum Engine {
+    Tofu,
+    Terraform,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct SourceRef {
+    /// Sources are always read as source.toolkit.fluxcd.io/v1, whichever version this names.
+    pub api_version: Option<String>,
+    pub kind: SourceKind,
+    pub name: String,
+    /// Another namespace needs the controller's --allow-cross-namespace-refs.
+    pub namespace: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
+pub enum SourceKind {
+    GitRepository,
+    #[serde(rename = "OCIRepository")]
+    OciRepository,
+    Bucket,
+    ExternalArtifact,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+#[schemars(extend("x-kubernetes-validations" = [
+    { "rule": "has(self.files) != has(self.configMapRef)", "message": "set exactly one of files and configMapRef" }
+]))]
+pub struct Module {
+    /// File names, which may have folders, and their text.
+    pub files: Option<BTreeMap<String, String>>,
+    /// A ConfigMap whose keys are the file names.
+    pub config_map_ref: Option<NameRef>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct NameRef {
+    pub name: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Variable {
+    pub name: String,
+    /// Any JSON value. It keeps its type.
+    #[serde(default, skip_serializing_if = "AnyJson::is_null")]
+    pub value: AnyJson,
+    /// A string from a secretKeyRef or a configMapKeyRef.
+    pub value_from: Option<EnvVarSource>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
+pub enum DataKind {
+    Secret,
+    ConfigMap,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct VarsReference {
+    pub kind: DataKind,
+    pub name: String,
+    /// Each is "key" or "key:variable". All keys if unset.
+    pub vars_keys: Option<Vec<String>>,
+    /// Whether the Secret or ConfigMap may be absent.
+    pub optional: Option<bool>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct BackendConfig {
+    /// Uses the backend that the module declares.
+    pub disable: Option<bool>,
+    /// HCL for the inside of a terraform block, such as a backend block. It overrides the module's.
+    pub custom_configuration: Option<String>,
+    /// The last part of the state Secret's name.
+    pub secret_suffix: Option<String>,
+    /// Keeps the state in this cluster, even where configPath is set.
+    pub in_cluster_config: Option<bool>,
+    /// A kubeconfig in the runner's pod, with which the engine itself uses the kubernetes backend.
+    pub config_path: Option<String>,
+    /// Labels for the state's Secret and Lease.
+    pub labels: Option<BTreeMap<String, String>>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct BackendConfigsReference {
+    pub kind: DataKind,
+    pub name: String,
+    /// All keys if unset.
+    pub keys: Option<Vec<String>>,
+    /// Whether the Secret or ConfigMap may be absent.
+    pub optional: Option<bool>,
+}
+
+/// A Secret for the module's outputs, sensitive ones included.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct WriteOutputsToSecret {
+    pub name: String,
+    /// Each is "output" or "output:key". All outputs if unset.
+    pub outputs: Option<Vec<String>>,
+    pub labels: Option<BTreeMap<String, String>>,
+    pub annotations: Option<BTreeMap<String, String>>,
+}

@@ -1,0 +1,113 @@
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::AnyJson;
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct TerraformStatus {
+    /// The generation that the Ready condition last gave an outcome for.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub observed_generation: Option<i64>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["type"]))]
+    pub conditions: Vec<Condition>,
+    /// The value of reconcile.fluxcd.io/requestedAt that was last acted on.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub last_handled_reconcile_at: Option<String>,
+    /// The latest TerraformRun, which may be under way. Its pod has the same name.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub last_run: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub last_attempted_revision: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub last_planned_revision: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub last_planned_generation: Option<i64>,
+    /// It does not move on a plan without changes.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub last_applied_revision: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub last_plan_at: Option<Time>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub last_successful_reconcile_at: Option<Time>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub last_drift_detected_at: Option<Time>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub last_applied_by_drift_detection_at: Option<Time>,
+    /// The names of the module's outputs, sorted.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub available_outputs: Vec<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub lock: Option<LockStatus>,
+    /// Failed runs since the last success or change of inputs.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub reconciliation_failures: Option<i64>,
+    /// Kept as tofu-controller left it.
+    #[serde(default, skip_serializing_if = "AnyJson::is_null")]
+    pub plan: AnyJson,
+    /// Kept as tofu-controller left it.
+    #[serde(default, skip_serializing_if = "AnyJson::is_null")]
+    pub inventory: AnyJson,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct LockStatus {
+    /// The id of someone else's lock that this object waits for.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub pending: Option<String>,
+    /// Kept as tofu-controller left it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub last_applied: Option<String>,
+}
+
+/// The reasons of conditions and Events. docs/status.md explains each.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub enum Reason {
+    Progressing,
+    Queued,
+    Suspended,
+
+    TerraformPlannedWithChanges,
+    TerraformPlannedNoChanges,
+    TerraformAppliedSucceed,
+    TerraformAppliedFail,
+    TerraformOutputsAvailable,
+    TerraformOutputsWritten,
+    NoDrift,
+    DriftDetected,
+
+    InvalidSpec,
+    UnsupportedField,
+    AccessDenied,
+    ArtifactFailed,
+    VarsGenerationFailed,
+    BackendConfigFailed,
+    LockHeld,
+    StateMismatch,
+    StateUnreadable,
+    StateNotStored,
+
+    RunnerNotStarted,
+    RunnerUnreachable,
+    RunnerLost,
+    RunInterrupted,
+    TFExecNewFailed,
+    TFExecInitFailed,
+    SelectWorkspaceFailed,
+    TFExecPlanFailed,
+    DriftDetectionFailed,
+    TFExecApplyFailed,
+    TFExecOutputFailed,
+    OutputsWritingFailed,
+    ReconciliationFailed,
+}
+
+impl std::fmt::Display for Reason {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        self.serialize(f)
+    }
+}

@@ -1,0 +1,15 @@
+const PROTO: &str = "belay/runner/v1/runner.proto";
+
+fn main() -> Result<(), Box<dyn std::error::Error>> {
+    println!("cargo:rerun-if-changed={PROTO}");
+    tonic_prost_build::configure()
+        .bytes(".")
+        // These hold secrets, so they get a `Debug` that shows nothing.
+        .skip_debug([
+            ".belay.runner.v1.RunSpec",
+            ".belay.runner.v1.OwnBackend",
+            ".belay.runner.v1.BackendSetting",
+        ])
+        .compile_fds(protox::compile([PROTO], ["."])?)?;
+    Ok(())
+}

@@ -1,0 +1,128 @@
+//! How the engine is found and called.
+
+use std::ffi::OsString;
+use std::os::unix::ffi::OsStringExt;
+use std::path::PathBuf;
+use std::process::Command;
+
+use belay_proto::{BackendSetting, Engine};
+use nix::unistd::{AccessFlags, access};
+
+/// Each of these would let a prompt wait for ever, or move the engine's files from where we look for them.
+const UNSET: [&str; 4] = ["SSH_ASKPASS", "SSH_ASKPASS_REQUIRE", "TF_DATA_DIR", "TF_WORKSPACE"];
+const SET: [(&str, &str); 4] =
+    [("CHECKPOINT_DISABLE", "1"), ("GIT_TERMINAL_PROMPT", "0"), ("TF_INPUT", "0"), ("TF_IN_AUTOMATION", "1")];
+
+pub fn find(engine: Engine) -> Result<PathBuf, String> {
+    let names: &[&str] = match engine {
+        Engine::Unspecified => &["terraform", "tofu"],
+        Engine::Tofu => &["tofu"],
+        Engine::Terraform => &["terraform"],
+    };
+    let path = std::env::var_os("PATH").unwrap_or_default();
+    let mut candidates =
+        names.iter().flat_map(|name| std::env::split_paths(&path).map(move |dir| dir.join(name)));
+    candidates.find(|file| file.is_file() && access(file, AccessFlags::X_OK).is_ok()).ok_or_else(|| {
+        format!(
+            "The runner's image has no `{}` on its PATH. Choose an image that has it (runnerPodTemplate.spec.image), \
+             or another engine (spec.engine).",
+            names.join("` or `")
+        )
+    })
+}
+
+pub struct Commands {
+    pub program: PathBuf,
+    pub module_dir: PathBuf,
+    pub plan_file: PathBuf,
+    /// Set where the workspace is known to exist, which saves a call to select it.
+    pub fixed_workspace: Option<String>,
+}
+
+impl Commands {
+    pub fn init(&self, upgrade: bool, settings: &[BackendSetting]) -> Command {
+        let mut command = self.command(&["init", "-no-color", "-input=false"]);
+        command.arg(format!("-upgrade={upgrade}"));
+        // Settings can be credentials, so they stay out of the process's arguments. A file would not do: only
+        // as `key=value` does the engine decide by the backend's schema whether a value is text or HCL.
+        const ARGUMENTS: &str = "TF_CLI_ARGS_init";
+        let mut arguments = std::env::var_os(ARGUMENTS).unwrap_or_default().into_vec();
+        arguments.extend(settings.iter().flat_map(|setting| backend_argument(setting).into_bytes()));
+        command.env(ARGUMENTS, OsString::from_vec(arguments));
+        command
+    }
+
+    pub fn workspace(&self, verb: &str, name: &str) -> Command {
+        self.command(&["workspace", verb, "-no-color", name])
+    }
+
+    pub fn plan(&self, destroy: bool) -> Command {
+        let mut command = self.command(&["plan", "-json", "-input=false", "-detailed-exitcode"]);
+        command.args(destroy.then_some("-destroy")).arg("-out").arg(&self.plan_file);
+        command
+    }
+
+    pub fn apply(&self) -> Command {
+        let mut command = self.command(&["apply", "-json", "-input=false"]);
+        command.arg(&self.plan_file);
+        command
+    }
+
+    pub fn outputs(&self) -> Command {
+        self.command(&["output", "-json"])
+    }
+
+    /// The cheapest command that takes the lock and reports in JSON: a plan of nothing.
+    pub fn probe_lock(&self) -> Command {
+        self.command(&[
+            "plan",
+            "-json",
+            "-input=false",
+            "-refresh=false",
+            "-target=terraform_data.belay_lock_probe",
+        ])
+    }
+
+    pub fn force_unlock(&self, id: &str) -> Command {
+        self.command(&["force-unlock", "-no-color", "-force", "--", id])
+    }
+
+    fn command(&self, arguments: &[&str]) -> Command {
+        let mut command = Command::new(&self.program);
+        command.args(arguments).current_dir(&self.module_dir).envs(SET);
+        for name in UNSET {
+            command.env_remove(name);
+        }
+        command.envs(self.fixed_workspace.iter().map(|name| ("TF_WORKSPACE", name)));
+        command
+    }
+}
+
+/// The engine splits `TF_CLI_ARGS_*` as a shell would.
+fn backend_argument(setting: &BackendSetting) -> String {
+    let argument = format!("-backend-config={}={}", setting.key, setting.value);
+    format!(" '{}'", argument.replace('\'', r"'\''"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn backend_settings_stay_out_of_the_arguments() {
+        let commands = Commands {
+            program: "tofu".into(),
+            module_dir: ".".into(),
+            plan_file: "p".into(),
+            fixed_workspace: None,
+        };
+        let init =
+            commands.init(true, &[BackendSetting { key: "password".into(), value: "it's $(x)".into() }]);
+        assert_eq!(
+            init.get_args().collect::<Vec<_>>(),
+            ["init", "-no-color", "-input=false", "-upgrade=true"]
+        );
+        let (_, arguments) = init.get_envs().find(|(name, _)| *name == "TF_CLI_ARGS_init").unwrap();
+        assert_eq!(arguments.unwrap(), r" '-backend-config=password=it'\''s $(x)'");
+    }
+}

@@ -1,0 +1,134 @@
+//! Reads the state of a backend's lock from the engine's diagnostics.
+//!
+//! The summary says only that the lock was not acquired, which is also what an unreachable or forbidden
+//! backend gives. The rest is prose in `detail`:
+//!
+//! ```text
+//! Error message: <the backend's own words>
+//! Lock Info:
+//!   ID:        <id>
+//!   ...
+//! ```
+//!
+//! Some backends fill `Lock Info` with the lock that the caller asked for. That must never be taken for the
+//! holder's, or a live lock would look like our own.
+
+use belay_proto::{LockInfo, LockStatus};
+
+pub const NOT_ACQUIRED: &str = "Error acquiring the state lock";
+pub const NOT_RELEASED: &str = "Error releasing the state lock";
+
+/// `detail` is that of a [`NOT_ACQUIRED`] diagnostic.
+pub fn status_from(detail: &str) -> LockStatus {
+    let detail = detail.trim_start().trim_start_matches("Error message:");
+    let Some((cause, info)) = detail.split_once("Lock Info:") else {
+        return LockStatus::unknown(first_paragraph(detail));
+    };
+    let (cause, info) = (cause.trim(), lock_info(info));
+    if let Some(http) = cause.strip_prefix("HTTP remote state already locked") {
+        return match http.strip_prefix(": ID=").map(str::trim) {
+            Some(id) if id == info.id => LockStatus::held_by_another(info),
+            // Terraform before 1.15 describes the caller, and names the holder's id here.
+            Some(id) => LockStatus::held_by_another(LockInfo { id: id.to_owned(), ..LockInfo::default() }),
+            // A 423 without a lock in its body can come from any proxy on the way.
+            None => LockStatus::unknown(cause),
+        };
+    }
+    let words = cause.to_ascii_lowercase();
+    if words.contains("already locked for workspace creation")
+        || words.contains("workspace is already locked")
+    {
+        // pg's advisory locks have no owner on record.
+        return LockStatus::held_by_another(LockInfo::default());
+    }
+    if info.id.is_empty() { LockStatus::unknown(cause) } else { LockStatus::held_by_another(info) }
+}
+
+fn first_paragraph(text: &str) -> &str {
+    text.trim().split("\n\n").next().unwrap_or_default()
+}
+
+fn lock_info(text: &str) -> LockInfo {
+    let fields: Vec<_> = first_paragraph(text).lines().filter_map(|line| line.split_once(':')).collect();
+    let field = |name: &str| {
+        let found = fields.iter().find(|(key, _)| key.trim() == name);
+        found.map(|(_, value)| value.trim().to_owned()).unwrap_or_default()
+    };
+    LockInfo {
+        id: field("ID"),
+        path: field("Path"),
+        operation: field("Operation"),
+        who: field("Who"),
+        version: field("Version"),
+        created: field("Created"),
+        info: field("Info"),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const ADVICE: &str = "\n\nOpenTofu acquires a state lock to protect the state.";
+
+    fn with_info(cause: &str) -> LockStatus {
+        status_from(&format!(
+            "Error message: {cause}\nLock Info:\n  ID:        1111\n  Path:      bucket/key\n  \
+             Operation: OperationTypeApply\n  Who:       ci@host\n  Version:   1.11.5\n  \
+             Created:   2026-01-02 03:04:05.6 +0000 UTC\n  Info:      \n{ADVICE}"
+        ))
+    }
+
+    fn holder() -> LockInfo {
+        LockInfo {
+            id: "1111".into(),
+            path: "bucket/key".into(),
+            operation: "OperationTypeApply".into(),
+            who: "ci@host".into(),
+            version: "1.11.5".into(),
+            created: "2026-01-02 03:04:05.6 +0000 UTC".into(),
+            info: String::new(),
+        }
+    }
+
+    #[test]
+    fn a_conflict_names_its_holder() {
+        for cause in [
+            "resource temporarily unavailable",
+            "operation error DynamoDB: PutItem, ConditionalCheckFailedException: The conditional request failed",
+            "operation error S3: PutObject, https response error StatusCode: 412",
+            "HTTP remote state already locked: ID=1111",
+            "the state is already locked by another tofu client",
+        ] {
+            assert_eq!(with_info(cause), LockStatus::held_by_another(holder()), "{cause}");
+        }
+    }
+
+    #[test]
+    fn lock_info_that_describes_the_caller_is_dropped() {
+        let only_id = LockInfo { id: "2222".into(), ..LockInfo::default() };
+        assert_eq!(
+            with_info("HTTP remote state already locked: ID=2222"),
+            LockStatus::held_by_another(only_id)
+        );
+        for cause in
+            ["Already locked for workspace creation: default", "Workspace is already locked: default"]
+        {
+            assert_eq!(with_info(cause), LockStatus::held_by_another(LockInfo::default()), "{cause}");
+        }
+        let proxy = "HTTP remote state already locked, failed to unmarshal body";
+        assert_eq!(with_info(proxy), LockStatus::unknown(proxy));
+    }
+
+    #[test]
+    fn an_unreachable_or_forbidden_backend_is_not_a_held_lock() {
+        for cause in [
+            "HTTP remote state endpoint invalid auth",
+            "Failed to lock: LOCK http://127.0.0.1:1/state giving up after 1 attempt(s)",
+            "2 errors occurred:\n\t* api error AccessDeniedException\n\t* no lock info found for: \"bucket/key\"",
+            "2 errors occurred:\n\t* PutItem: connection refused\n\t* GetItem: connection refused",
+        ] {
+            assert_eq!(status_from(&format!("Error message: {cause}{ADVICE}")), LockStatus::unknown(cause));
+        }
+    }
+}

@@ -1,0 +1,197 @@
+//! OpenTofu or Terraform, as the steps of a run. Each step is one supervised command.
+
+pub mod command;
+mod lock;
+mod transcript;
+mod ui;
+
+use std::process::Command;
+use std::sync::Arc;
+
+use belay_proto::failure::Kind;
+use belay_proto::limits::MIB;
+use belay_proto::{BackendSetting, Blob, Failure, LockInfo, LockStatus, PlanSummary};
+use tokio::sync::watch;
+
+use self::command::Commands;
+use self::transcript::Transcript;
+use crate::failure;
+use crate::log::Log;
+use crate::process::{Ended, Exit, NotRun, Patience, Pipe, Supervisor};
+
+const PLAN_HAS_CHANGES: Exit = Exit::Code(2);
+const SUCCESS: Exit = Exit::Code(0);
+
+pub struct Engine {
+    pub commands: Commands,
+    pub supervisor: Arc<Supervisor>,
+    pub log: Log,
+    /// Where to report the lock of the user's own backend. Managed state is locked by the controller.
+    pub own_lock: Option<watch::Sender<LockStatus>>,
+}
+
+/// What becomes of a command's output.
+enum Output<'a> {
+    Logged,
+    Silent,
+    /// Stdout goes here and not to the log, as it holds sensitive values.
+    Captured(&'a mut String),
+}
+
+struct Finished {
+    ended: Ended,
+    transcript: Transcript,
+}
+
+impl Engine {
+    pub async fn init(&self, upgrade: bool, settings: &[BackendSetting]) -> Result<(), Failure> {
+        let finished =
+            self.run(self.commands.init(upgrade, settings), Patience::Brief, Output::Logged).await?;
+        self.expect_success(&finished, Kind::Init)
+    }
+
+    /// `select -or-create` would be one call, but Terraform before 1.4 lacks it.
+    pub async fn select_workspace(&self, name: &str) -> Result<(), Failure> {
+        let selected =
+            self.run(self.commands.workspace("select", name), Patience::Brief, Output::Silent).await?;
+        if selected.ended.exit == SUCCESS {
+            self.log.notice(format!("Using workspace {name}"));
+            return Ok(());
+        }
+        let created = self.run(self.commands.workspace("new", name), Patience::Brief, Output::Logged).await?;
+        self.expect_success(&created, Kind::Workspace)
+    }
+
+    pub async fn plan(&self, destroy: bool) -> Result<PlanSummary, Failure> {
+        let finished = self.run(self.commands.plan(destroy), Patience::Brief, Output::Logged).await?;
+        // A Go runtime crash exits with 2 as well, but never gets as far as a summary.
+        let has_changes = finished.ended.exit == PLAN_HAS_CHANGES && finished.transcript.took_lock;
+        if !has_changes {
+            self.expect_success(&finished, Kind::Plan)?;
+        }
+        let counts = finished.transcript.counts;
+        Ok(PlanSummary { has_changes, add: counts.add, change: counts.change, destroy: counts.remove })
+    }
+
+    pub async fn apply(&self) -> Result<(), Failure> {
+        let finished = self.run(self.commands.apply(), Patience::WholeGracePeriod, Output::Logged).await?;
+        self.expect_success(&finished, Kind::Apply)
+    }
+
+    pub async fn outputs(&self) -> Result<String, Failure> {
+        let mut outputs = String::new();
+        let finished =
+            self.run(self.commands.outputs(), Patience::Brief, Output::Captured(&mut outputs)).await?;
+        self.expect_success(&finished, Kind::Output)?;
+        let limit = Blob::Outputs.limit();
+        if outputs.len() > limit {
+            return Err(failure(
+                Kind::Output,
+                format!("The outputs are larger than the limit of {} MiB.", limit / MIB),
+            ));
+        }
+        Ok(outputs)
+    }
+
+    /// Asks the backend, and reports the answer through `own_lock`.
+    pub async fn probe_lock(&self) -> Result<(), Failure> {
+        let finished = self.run(self.commands.probe_lock(), Patience::Brief, Output::Silent).await?;
+        if !finished.transcript.took_lock && finished.transcript.lock_refusal().is_none() {
+            self.report_lock(LockStatus::unknown(finished.transcript.errors()));
+        }
+        Ok(())
+    }
+
+    pub async fn force_unlock(&self, id: &str) -> Result<(), Failure> {
+        let finished = self.run(self.commands.force_unlock(id), Patience::Brief, Output::Logged).await?;
+        self.expect_success(&finished, Kind::Locked)
+    }
+
+    async fn run(
+        &self,
+        command: Command,
+        patience: Patience,
+        mut output: Output<'_>,
+    ) -> Result<Finished, Failure> {
+        let mut transcript = Transcript::default();
+        let on_line = |pipe: Pipe, line: &str| {
+            if let (Output::Captured(text), Pipe::Stdout) = (&mut output, pipe) {
+                if text.len() <= Blob::Outputs.limit() {
+                    text.push_str(line);
+                }
+                return;
+            }
+            let had_lock = transcript.took_lock;
+            let shown = transcript.read(pipe, line);
+            if transcript.took_lock && !had_lock {
+                self.report_lock(LockStatus::held_by_this_run(LockInfo::default()));
+            }
+            if !matches!(output, Output::Silent) {
+                self.log.push(shown.level, &shown.text, shown.detail);
+            }
+        };
+        let ended = self.supervisor.run(command, patience, on_line).await.map_err(|error| match error {
+            NotRun::Stopping => self.stopped(),
+            NotRun::Io(error) => {
+                failure(Kind::Setup, format!("Cannot start {}: {error}", self.commands.program.display()))
+            }
+        })?;
+        let finished = Finished { ended, transcript };
+        if let Some(lock) = finished.lock_afterwards() {
+            self.report_lock(lock);
+        }
+        Ok(finished)
+    }
+
+    fn report_lock(&self, lock: LockStatus) {
+        if let Some(own_lock) = &self.own_lock {
+            own_lock.send_replace(lock);
+        }
+    }
+
+    fn expect_success(&self, finished: &Finished, kind: Kind) -> Result<(), Failure> {
+        let exit = finished.ended.exit;
+        if exit == SUCCESS {
+            return Ok(());
+        }
+        // An interrupted engine exits with 1 like any other failure, and may even blame the lock.
+        if self.supervisor.stop.current().is_some() {
+            return Err(self.stopped());
+        }
+        if let Some(lock) = finished.transcript.lock_refusal().filter(|lock| lock.other_holder().is_some()) {
+            return Err(locked(&lock));
+        }
+        Err(failure(
+            kind,
+            match (exit, finished.transcript.errors()) {
+                (Exit::Signal(_), _) | (_, "") => format!("The engine {exit}."),
+                (Exit::Code(_), errors) => errors.to_owned(),
+            },
+        ))
+    }
+
+    pub fn stopped(&self) -> Failure {
+        let cause = self.supervisor.stop.current().map(|stop| stop.cause).unwrap_or_default();
+        failure(Kind::Stopped, format!("The run was stopped: {cause}."))
+    }
+}
+
+pub fn locked(lock: &LockStatus) -> Failure {
+    failure(Kind::Locked, format!("The state lock is {lock}."))
+}
+
+impl Finished {
+    /// What the command showed of the backend's lock, if anything.
+    fn lock_afterwards(&self) -> Option<LockStatus> {
+        if let Some(refusal) = self.transcript.lock_refusal() {
+            return Some(refusal);
+        }
+        let cleaned_up = matches!(self.ended.exit, Exit::Code(0..=2)) && !self.ended.forced;
+        if !cleaned_up || self.transcript.failed_to_release_lock {
+            return Some(LockStatus::unknown(
+                "the engine ended without confirming that it released the lock",
+            ));
+        }
+        self.transcript.took_lock.then(LockStatus::free)
+    }
+}

@@ -1,0 +1,72 @@
+//! What one command said, gathered line by line.
+
+use belay_proto::event::Detail;
+use belay_proto::{Level, LockStatus};
+
+use super::lock;
+use super::ui::{Counts, Message};
+use crate::process::Pipe;
+
+/// More than a status can show. The log has the rest.
+const MAX_ERROR_BYTES: usize = 64 << 10;
+
+/// One line of output, as the log shows it.
+pub struct Shown {
+    pub level: Level,
+    pub text: String,
+    pub detail: Option<Detail>,
+}
+
+#[derive(Default)]
+pub struct Transcript {
+    diagnostics: String,
+    stderr: String,
+    refusal: Option<LockStatus>,
+    pub counts: Counts,
+    pub took_lock: bool,
+    pub failed_to_release_lock: bool,
+}
+
+impl Transcript {
+    pub fn read(&mut self, pipe: Pipe, line: &str) -> Shown {
+        let Some(message) = Message::parse(line).filter(|_| pipe == Pipe::Stdout) else {
+            let level = if pipe == Pipe::Stderr { Level::Error } else { Level::Info };
+            if level == Level::Error && self.stderr.len() < MAX_ERROR_BYTES {
+                self.stderr.push_str(line);
+            }
+            return Shown { level, text: line.trim_end().to_owned(), detail: None };
+        };
+        self.took_lock |= message.implies_lock();
+        self.counts = message.changes.unwrap_or(self.counts);
+        match &message.diagnostic {
+            Some(error) if error.summary == lock::NOT_ACQUIRED => {
+                self.refusal = Some(lock::status_from(&error.detail))
+            }
+            Some(error) if error.summary == lock::NOT_RELEASED => self.failed_to_release_lock = true,
+            _ => {}
+        }
+        let shown = Shown {
+            level: message.level(),
+            text: message.text(),
+            detail: message.progress().map(Detail::Resource),
+        };
+        if shown.level == Level::Error && self.diagnostics.len() < MAX_ERROR_BYTES {
+            self.diagnostics += &shown.text;
+            self.diagnostics += "\n\n";
+        }
+        shown
+    }
+
+    /// The errors, not yet redacted. With `TF_LOG` set, stderr is mostly noise, so diagnostics come first.
+    pub fn errors(&self) -> &str {
+        if self.diagnostics.is_empty() { self.stderr.trim() } else { self.diagnostics.trim() }
+    }
+
+    /// Why the lock was not acquired, if that is how the command failed. `init` and `workspace` can take the
+    /// lock too, and say the same in plain text.
+    pub fn lock_refusal(&self) -> Option<LockStatus> {
+        let plain =
+            || self.stderr.split_once(lock::NOT_ACQUIRED).map(|(_, detail)| lock::status_from(detail));
+        self.refusal.clone().or_else(plain)
+    }
+}

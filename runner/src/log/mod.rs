@@ -1,0 +1,133 @@
+//! The numbered events of this runner. The console and the `Events` call both read from here, so a slow
+//! reader never holds up the engine.
+
+pub mod console;
+mod redact;
+
+use std::collections::VecDeque;
+
+use belay_proto::event::Detail;
+use belay_proto::limits::MIB;
+use belay_proto::{Event, Level, Notice};
+use futures::Stream;
+use tokio::sync::watch;
+
+pub use self::redact::Redactor;
+
+/// Past this the oldest events are dropped.
+const MAX_KEPT_BYTES: usize = 8 * MIB;
+const MAX_EVENT_BYTES: usize = MIB;
+
+#[derive(Default)]
+struct Events {
+    kept: VecDeque<Event>,
+    kept_bytes: usize,
+    next_number: u64,
+    redactor: Redactor,
+    closed: bool,
+}
+
+impl Events {
+    fn first_from(&self, number: u64) -> Option<&Event> {
+        let oldest = self.kept.front()?.number;
+        self.kept.get(usize::try_from(number.saturating_sub(oldest)).ok()?)
+    }
+}
+
+#[derive(Clone, Default)]
+pub struct Log(watch::Sender<Events>);
+
+impl Log {
+    pub fn redact_with(&self, redactor: Redactor) {
+        self.0.send_modify(|events| events.redactor = redactor);
+    }
+
+    pub fn redact(&self, text: &str) -> String {
+        self.0.borrow().redactor.apply(text)
+    }
+
+    pub fn push(&self, level: Level, text: &str, mut detail: Option<Detail>) {
+        let text = shorten(self.redact(text), MAX_EVENT_BYTES);
+        if let Some(Detail::Resource(resource)) = &mut detail {
+            resource.address = self.redact(&resource.address);
+        }
+        let unix_millis = jiff::Timestamp::now().as_millisecond();
+        self.0.send_modify(|events| {
+            let event = Event { number: events.next_number, unix_millis, level: level.into(), text, detail };
+            events.next_number += 1;
+            events.kept_bytes += weight(&event);
+            events.kept.push_back(event);
+            while events.kept_bytes > MAX_KEPT_BYTES
+                && let Some(oldest) = events.kept.pop_front()
+            {
+                events.kept_bytes -= weight(&oldest);
+            }
+        });
+    }
+
+    pub fn notice(&self, text: impl AsRef<str>) {
+        self.push(Level::Info, text.as_ref(), Some(Detail::Notice(Notice {})));
+    }
+
+    pub fn warn(&self, text: impl AsRef<str>) {
+        self.push(Level::Warning, text.as_ref(), Some(Detail::Notice(Notice {})));
+    }
+
+    /// Lets followers end once they have read everything.
+    pub fn close(&self) {
+        self.0.send_modify(|events| events.closed = true);
+    }
+
+    pub fn follow(&self, from: u64) -> impl Stream<Item = Event> + use<> {
+        futures::stream::unfold((self.0.subscribe(), from), |(mut log, number)| async move {
+            let event = {
+                let events =
+                    log.wait_for(|events| events.closed || events.next_number > number).await.ok()?;
+                events.first_from(number)?.clone()
+            };
+            let next = event.number + 1;
+            Some((event, (log, next)))
+        })
+    }
+}
+
+fn weight(event: &Event) -> usize {
+    size_of::<Event>() + event.text.len()
+}
+
+pub fn shorten(mut text: String, max_bytes: usize) -> String {
+    if text.len() > max_bytes {
+        text.truncate(text.floor_char_boundary(max_bytes));
+        text.push_str("...");
+    }
+    text
+}
+
+#[cfg(test)]
+mod tests {
+    use futures::StreamExt;
+
+    use super::*;
+
+    async fn numbers(log: &Log, from: u64) -> Vec<u64> {
+        log.follow(from).map(|event| event.number).collect().await
+    }
+
+    #[tokio::test]
+    async fn events_replay_from_any_number() {
+        let log = Log::default();
+        ["a", "b", "c"].iter().for_each(|text| log.notice(text));
+        log.close();
+        assert_eq!(numbers(&log, 0).await, [0, 1, 2]);
+        assert_eq!(numbers(&log, 2).await, [2]);
+        assert!(numbers(&log, u64::MAX).await.is_empty());
+    }
+
+    #[tokio::test]
+    async fn a_flood_drops_the_oldest_events_and_keeps_the_numbering() {
+        let log = Log::default();
+        (0..20).for_each(|_| log.notice("x".repeat(MAX_EVENT_BYTES)));
+        log.close();
+        assert_eq!(numbers(&log, 0).await, (13..20).collect::<Vec<_>>());
+    }
+}

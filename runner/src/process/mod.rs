@@ -1,0 +1,138 @@
+//! Supervision of one command at a time: start it apart from us, drain it, stop it by the ladder, and leave
+//! nothing behind. Nothing here knows what the command does.
+
+mod ladder;
+mod reaper;
+mod stop;
+
+use std::io;
+use std::process::Command;
+use std::sync::Arc;
+
+use futures::stream::{self, Stream, StreamExt};
+use nix::sys::signal::Signal;
+use tokio::io::{AsyncBufReadExt, AsyncReadExt, BufReader};
+use tokio::net::unix::pipe;
+use tokio::time::sleep_until;
+
+pub use self::ladder::Patience;
+use self::ladder::Rung;
+pub use self::reaper::Exit;
+use self::reaper::{Child, Reaper};
+pub use self::stop::StopSwitch;
+use crate::log::Log;
+
+/// A longer line is passed on in pieces, so that a command cannot make us buffer without bound.
+const MAX_LINE_BYTES: u64 = 32 << 20;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Pipe {
+    Stdout,
+    Stderr,
+}
+
+pub struct Ended {
+    pub exit: Exit,
+    /// Whether we went past the first interrupt. The engine then skips its own clean-up.
+    pub forced: bool,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum NotRun {
+    #[error("the runner is stopping")]
+    Stopping,
+    #[error(transparent)]
+    Io(#[from] io::Error),
+}
+
+pub struct Supervisor {
+    reaper: Arc<Reaper>,
+    pub stop: StopSwitch,
+    log: Log,
+}
+
+impl Supervisor {
+    pub fn start(stop: StopSwitch, log: Log) -> io::Result<Self> {
+        Ok(Self { reaper: Reaper::start()?, stop, log })
+    }
+
+    /// Runs `command` and hands over each line of its output, line end included. Returns only when the
+    /// command and all that it started are gone. The future must not be dropped before then.
+    pub async fn run(
+        &self,
+        command: Command,
+        patience: Patience,
+        mut on_line: impl FnMut(Pipe, &str),
+    ) -> Result<Ended, NotRun> {
+        if self.stop.current().is_some() {
+            return Err(NotRun::Stopping);
+        }
+        let (mut child, stdout, stderr) = self.reaper.spawn(command)?;
+        let drain = stream::select(lines(Pipe::Stdout, stdout), lines(Pipe::Stderr, stderr))
+            .for_each(|(pipe, line)| std::future::ready(on_line(pipe, &line)));
+        let watch_over = async {
+            let ended = self.wait_or_stop(&mut child, patience).await;
+            // Leftovers hold the pipes open, so draining ends only after this.
+            let leftovers = self.reaper.end_all_children().await;
+            (ended, leftovers)
+        };
+        let ((), (ended, leftovers)) = tokio::join!(drain, watch_over);
+        if leftovers > 0 {
+            self.log.warn(format!("Ended {leftovers} process(es) that outlived the engine"));
+        }
+        Ok(ended)
+    }
+
+    async fn wait_or_stop(&self, child: &mut Child, patience: Patience) -> Ended {
+        let mut rungs = Rung::ALL.into_iter().peekable();
+        let mut forced = false;
+        let mut stops = self.stop.subscribe();
+        loop {
+            let stop = stops.borrow_and_update().clone();
+            let due =
+                stop.zip(rungs.peek()).map(|(stop, rung)| stop.since + rung.due_after(stop.grace, patience));
+            let rung_is_due = async {
+                match due {
+                    Some(due) => sleep_until(due).await,
+                    None => std::future::pending().await,
+                }
+            };
+            tokio::select! {
+                biased;
+                exit = child.wait() => return Ended { exit, forced },
+                _ = stops.changed() => {}
+                () = rung_is_due => if let Some(rung) = rungs.next() {
+                    forced |= rung != Rung::Interrupt;
+                    self.step_down(child, rung);
+                },
+            }
+        }
+    }
+
+    fn step_down(&self, child: &Child, rung: Rung) {
+        match rung {
+            Rung::Interrupt => {
+                self.log.notice("Sent one SIGINT to the engine; waiting for it to save its state and exit");
+                self.reaper.signal(child, Signal::SIGINT);
+            }
+            Rung::InterruptAgain => {
+                self.log.warn("Time is running out: sent a second SIGINT, which abandons work in flight");
+                self.reaper.signal(child, Signal::SIGINT);
+            }
+            Rung::Kill => {
+                self.log.warn("The engine is still running: sent SIGKILL to its process group");
+                self.reaper.kill_group(child);
+            }
+        }
+    }
+}
+
+fn lines(pipe: Pipe, source: pipe::Receiver) -> impl Stream<Item = (Pipe, String)> {
+    stream::unfold(BufReader::new(source), move |mut reader| async move {
+        let mut line = Vec::new();
+        match (&mut reader).take(MAX_LINE_BYTES).read_until(b'\n', &mut line).await {
+            Ok(0) | Err(_) => None,
+            Ok(_) => Some(((pipe, String::from_utf8_lossy(&line).into_owned()), reader)),
+        }
+    })
+}

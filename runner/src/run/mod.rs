@@ -1,0 +1,155 @@
+//! One run. It lives in a task of its own, and calls only look at it or leave word for it.
+
+mod steps;
+mod unlock;
+mod workdir;
+
+use std::collections::HashMap;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use belay_proto::event::Detail;
+use belay_proto::lock_status::State;
+use belay_proto::run_spec::Backend;
+use belay_proto::{Blob, Level, LockStatus, Phase, RunSpec, RunStatus, Stop};
+use bytes::Bytes;
+use tokio::sync::{Mutex, Notify, watch};
+
+use self::workdir::DEFAULT_WORKSPACE;
+use crate::engine::Engine;
+use crate::log::{Log, Redactor};
+use crate::process::Supervisor;
+
+/// What the runner process provides to a run.
+#[derive(Clone)]
+pub struct Host {
+    pub work_dir: PathBuf,
+    pub supervisor: Arc<Supervisor>,
+    pub log: Log,
+}
+
+pub struct Inputs {
+    pub source: Bytes,
+    pub variables: Option<Bytes>,
+    pub state: Option<Bytes>,
+}
+
+/// A request that does not fit the run as it stands.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct Refused(pub String);
+
+pub struct Run {
+    pub id: String,
+    host: Host,
+    status: watch::Sender<RunStatus>,
+    lock: watch::Sender<LockStatus>,
+    results: watch::Sender<HashMap<Blob, Bytes>>,
+    apply_permitted: Notify,
+    /// Handed over by the finished run, for calls about the lock. The mutex keeps them one at a time.
+    engine: Mutex<Option<Engine>>,
+}
+
+impl Run {
+    pub fn start(host: Host, id: String, mut spec: RunSpec, inputs: Inputs) -> Result<Arc<Self>, Refused> {
+        if spec.workspace.is_empty() {
+            spec.workspace = DEFAULT_WORKSPACE.to_owned();
+        }
+        let lock = check(&spec, &inputs)?;
+        host.log.redact_with(Redactor::new(&spec.secrets).map_err(|error| Refused(error.to_string()))?);
+        let run = Arc::new(Self {
+            status: watch::Sender::new(RunStatus { run_id: id.clone(), ..RunStatus::default() }),
+            id,
+            host,
+            lock: watch::Sender::new(lock),
+            results: watch::Sender::default(),
+            apply_permitted: Notify::new(),
+            engine: Mutex::default(),
+        });
+        run.enter(Phase::Preparing, &format!("Starting run {}", run.id));
+        let running = Arc::clone(&run);
+        tokio::spawn(async move { running.execute(spec, inputs).await });
+        Ok(run)
+    }
+
+    pub fn status(&self) -> RunStatus {
+        let stop = self.host.supervisor.stop.current().map(|stop| Stop {
+            remaining_millis: stop.remaining().as_millis().try_into().unwrap_or(u64::MAX),
+            cause: stop.cause,
+        });
+        RunStatus { stop, ..self.status.borrow().clone() }
+    }
+
+    pub fn lock_status(&self) -> LockStatus {
+        let mut lock = self.lock.borrow().clone();
+        if let Some(State::Unknown(unknown)) = &mut lock.state {
+            unknown.error = self.host.log.redact(&unknown.error);
+        }
+        lock
+    }
+
+    pub fn result(&self, blob: Blob) -> Option<Bytes> {
+        self.results.borrow().get(&blob).cloned()
+    }
+
+    pub fn permit_apply(&self) -> Result<(), Refused> {
+        let mut phase = Phase::Unspecified;
+        // Moving on here, and not in the run's task, lets the caller see the effect in its reply.
+        let permitted = self.status.send_if_modified(|status| {
+            phase = status.phase();
+            if phase == Phase::AwaitingApply {
+                status.set_phase(Phase::Applying);
+            }
+            phase == Phase::AwaitingApply
+        });
+        if permitted {
+            self.announce(Phase::Applying, "Applying");
+            self.apply_permitted.notify_one();
+        }
+        match phase {
+            Phase::Preparing | Phase::Initializing | Phase::Planning => {
+                Err(Refused("there is no plan yet".to_owned()))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    pub fn is_finished(&self) -> bool {
+        self.status.borrow().phase() == Phase::Finished
+    }
+
+    /// Resolves once no process of this run is left.
+    pub async fn quiet(&self) {
+        let _ = self.status.subscribe().wait_for(|status| status.phase() == Phase::Finished).await;
+        drop(self.engine.lock().await);
+    }
+
+    fn enter(&self, phase: Phase, heading: &str) {
+        self.status.send_modify(|status| {
+            status.set_phase(phase);
+            // Inside the update, so that whoever sees the phase finds its event already in the log.
+            self.announce(phase, heading);
+        });
+    }
+
+    fn announce(&self, phase: Phase, heading: &str) {
+        self.host.log.push(Level::Info, heading, Some(Detail::Phase(phase.into())));
+    }
+}
+
+/// Returns the lock status that the run begins with.
+fn check(spec: &RunSpec, inputs: &Inputs) -> Result<LockStatus, Refused> {
+    for (field, name) in [("source_folder", &spec.source_folder), ("workspace", &spec.workspace)] {
+        if name.is_empty() || name.starts_with(['.', '-']) || name.contains(['/', '\0']) {
+            return Err(Refused(format!("{field} {name:?} is not a plain name")));
+        }
+    }
+    match &spec.backend {
+        Some(Backend::Managed(managed)) if managed.has_state != inputs.state.is_some() => {
+            Err(Refused("has_state does not match what was uploaded".to_owned()))
+        }
+        Some(Backend::Managed(managed)) => Ok(managed.lock.clone().unwrap_or_default()),
+        Some(Backend::Own(_)) => Ok(LockStatus::unknown("the backend has not been asked yet")),
+        None => Err(Refused("the run names no backend".to_owned())),
+    }
+}

@@ -1,0 +1,139 @@
+//! The course of a run: prepare, init, plan, wait for permission, apply, read outputs, hand over.
+
+use belay_proto::failure::Kind;
+use belay_proto::lock_status::State;
+use belay_proto::run_spec::Backend;
+use belay_proto::{Blob, Failure, Phase, RunResult, RunSpec};
+
+use super::workdir::{DEFAULT_WORKSPACE, Workdir};
+use super::{Inputs, Run};
+use crate::engine::command::{self, Commands};
+use crate::engine::{self, Engine};
+use crate::failure;
+use crate::log::shorten;
+
+const MAX_FAILURE_BYTES: usize = 32 << 10;
+
+impl Run {
+    pub(super) async fn execute(&self, spec: RunSpec, inputs: Inputs) {
+        let mut result = RunResult::default();
+        result.failure = match self.prepare(&spec, inputs).await {
+            Ok((engine, workdir)) => {
+                let outcome = self.drive(&engine, &workdir, &spec, &mut result).await;
+                *self.engine.lock().await = Some(engine);
+                self.keep_state(&workdir, &mut result).and(outcome).err()
+            }
+            Err(failure) => Some(failure),
+        };
+        self.finish(result);
+    }
+
+    async fn prepare(&self, spec: &RunSpec, inputs: Inputs) -> Result<(Engine, Workdir), Failure> {
+        let managed = matches!(spec.backend, Some(Backend::Managed(_)));
+        if managed {
+            let lock = self.lock_status();
+            self.host.log.notice(format!("The state lock is {lock}"));
+            if !matches!(lock.state, Some(State::HeldByThisRun(_))) {
+                return Err(engine::locked(&lock));
+            }
+        }
+        let program = command::find(spec.engine()).map_err(|message| failure(Kind::Setup, message))?;
+        let (base, blocking_spec) = (self.host.work_dir.clone(), spec.clone());
+        let workdir = tokio::task::spawn_blocking(move || Workdir::prepare(&base, &blocking_spec, inputs))
+            .await
+            .map_err(|error| failure(Kind::Setup, error.to_string()))??;
+        let commands = Commands {
+            program,
+            module_dir: workdir.module_dir.clone(),
+            plan_file: workdir.plan_file.clone(),
+            fixed_workspace: managed.then(|| spec.workspace.clone()),
+        };
+        let own_lock = (!managed).then(|| self.lock.clone());
+        let engine = Engine {
+            commands,
+            supervisor: self.host.supervisor.clone(),
+            log: self.host.log.clone(),
+            own_lock,
+        };
+        Ok((engine, workdir))
+    }
+
+    async fn drive(
+        &self,
+        engine: &Engine,
+        workdir: &Workdir,
+        spec: &RunSpec,
+        result: &mut RunResult,
+    ) -> Result<(), Failure> {
+        self.enter(Phase::Initializing, "Initializing");
+        if let Some(Backend::Own(backend)) = &spec.backend {
+            engine.init(spec.upgrade_on_init, &backend.settings).await?;
+            workdir.check_state_outlives_pod(&self.host.work_dir, &spec.workspace)?;
+            if spec.workspace != DEFAULT_WORKSPACE {
+                engine.select_workspace(&spec.workspace).await?;
+            }
+        } else {
+            engine.init(spec.upgrade_on_init, &[]).await?;
+        }
+
+        self.enter(Phase::Planning, if spec.destroy { "Planning to destroy" } else { "Planning" });
+        let plan = engine.plan(spec.destroy).await?;
+        self.status.send_modify(|status| status.plan = Some(plan));
+        if plan.has_changes {
+            self.enter(Phase::AwaitingApply, "Waiting for the controller to permit the apply");
+            tokio::select! {
+                biased;
+                () = self.host.supervisor.stop.thrown() => return Err(engine.stopped()),
+                () = self.apply_permitted.notified() => {}
+            }
+            engine.apply().await?;
+            result.applied = true;
+        }
+
+        if !spec.destroy {
+            self.enter(Phase::ReadingOutputs, "Reading outputs");
+            self.keep(Blob::Outputs, engine.outputs().await?.into(), result);
+        }
+        Ok(())
+    }
+
+    fn keep_state(&self, workdir: &Workdir, result: &mut RunResult) -> Result<(), Failure> {
+        let state = workdir.state_to_hand_over().map_err(|cause| {
+            failure(
+                Kind::Apply,
+                format!(
+                    "The engine's state file is unusable ({cause}), so this run's changes are not recorded."
+                ),
+            )
+        })?;
+        if let Some(state) = state {
+            self.keep(Blob::State, state, result);
+        }
+        Ok(())
+    }
+
+    fn keep(&self, blob: Blob, content: bytes::Bytes, result: &mut RunResult) {
+        result.push_blobs(blob);
+        self.results.send_modify(|results| drop(results.insert(blob, content)));
+    }
+
+    fn finish(&self, mut result: RunResult) {
+        let log = &self.host.log;
+        if let Some(failure) = &mut result.failure {
+            failure.message = shorten(log.redact(&failure.message), MAX_FAILURE_BYTES);
+        }
+        let heading = match &result.failure {
+            None if result.applied => "Finished: applied".to_owned(),
+            None => "Finished: no changes".to_owned(),
+            Some(failure) if failure.kind() == Kind::Stopped => failure.message.clone(),
+            // The engine's errors are already in the log, in full.
+            Some(failure) => format!("Failed: {}", failure.message.lines().next().unwrap_or_default()),
+        };
+        let has_state = result.blobs().any(|blob| blob == Blob::State);
+        self.status.send_modify(|status| status.result = Some(result));
+        self.enter(Phase::Finished, &heading);
+        if has_state {
+            log.notice("Holding the new state until the controller has stored it");
+        }
+    }
+}

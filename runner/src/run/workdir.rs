@@ -1,0 +1,161 @@
+//! Lays out the files of a run, and reads back the state that it leaves.
+
+use std::fs::{self, DirBuilder};
+use std::io;
+use std::os::unix::fs::DirBuilderExt;
+use std::path::{Path, PathBuf};
+
+use belay_proto::failure::Kind;
+use belay_proto::run_spec::Backend;
+use belay_proto::{Failure, ManagedBackend, RunSpec};
+use bytes::Bytes;
+use serde_json::{Value, json};
+
+use super::Inputs;
+use crate::failure;
+use crate::source::archive;
+use crate::source::module::Module;
+
+pub const DEFAULT_WORKSPACE: &str = "default";
+const VARIABLES_FILE: &str = "generated.auto.tfvars.json";
+/// Override files apply in the order of their names, and ours must have the last word.
+const OVERRIDE_FILE: &str = "zzz_belay_override.tf";
+/// Where the engine leaves a state that its backend refused.
+const ERRORED_STATE_FILE: &str = "errored.tfstate";
+
+pub struct Workdir {
+    pub module_dir: PathBuf,
+    pub plan_file: PathBuf,
+    managed: Option<ManagedState>,
+}
+
+struct ManagedState {
+    file: PathBuf,
+    before: Bytes,
+}
+
+impl Workdir {
+    pub fn prepare(base: &Path, spec: &RunSpec, inputs: Inputs) -> Result<Self, Failure> {
+        let (private, root) = (base.join(".belay"), base.join(&spec.source_folder));
+        for dir in [&private, &root] {
+            DirBuilder::new().mode(0o700).create(dir).map_err(disk_failure(dir))?;
+        }
+        archive::unpack(&inputs.source, &root, archive::LIMITS)
+            .map_err(|error| failure(Kind::Source, format!("The source archive is unusable: {error:#}.")))?;
+        let module =
+            Module::open(&root, &spec.path).map_err(|error| failure(Kind::Source, error.to_string()))?;
+
+        remove(&module.dir.join(ERRORED_STATE_FILE))?;
+        if let Some(variables) = &inputs.variables {
+            replace(&module.dir.join(VARIABLES_FILE), variables)?;
+        }
+        let managed = match &spec.backend {
+            Some(Backend::Managed(backend)) => {
+                Some(ManagedState::prepare(&private, &module, backend, &spec.workspace, inputs.state)?)
+            }
+            Some(Backend::Own(backend)) if !backend.configuration.is_empty() => {
+                let block =
+                    format!("terraform {{\n{}\n}}\n", backend.configuration.trim_start_matches('\u{feff}'));
+                replace(&module.dir.join(OVERRIDE_FILE), block.as_bytes())?;
+                None
+            }
+            _ => None,
+        };
+        Ok(Self { module_dir: module.dir, plan_file: private.join("plan"), managed })
+    }
+
+    /// After `init`: refuses an own backend that is a file in this pod's scratch space, for every run would
+    /// start from nothing and create everything again.
+    pub fn check_state_outlives_pod(&self, base: &Path, workspace: &str) -> Result<(), Failure> {
+        let initialized = fs::read(self.module_dir.join(".terraform/terraform.tfstate")).unwrap_or_default();
+        let initialized: Value = serde_json::from_slice(&initialized).unwrap_or_default();
+        let text = |pointer: &str| initialized.pointer(pointer).and_then(Value::as_str);
+        let setting = if workspace == DEFAULT_WORKSPACE { "path" } else { "workspace_dir" };
+        let location = self.module_dir.join(text(&format!("/backend/config/{setting}")).unwrap_or_default());
+        if text("/backend/type").is_some_and(|kind| kind != "local") || !location.starts_with(base) {
+            return Ok(());
+        }
+        Err(failure(
+            Kind::OwnBackend,
+            "The state would be a local file that is lost with the pod. Give the module a remote backend, or remove \
+             spec.backendConfig to let Belay keep the state.",
+        ))
+    }
+
+    /// The state that the run changed and that no backend holds.
+    pub fn state_to_hand_over(&self) -> Result<Option<Bytes>, String> {
+        let errored = self.module_dir.join(ERRORED_STATE_FILE);
+        if errored.exists() {
+            return read_state(&errored).map(Some);
+        }
+        let Some(managed) = &self.managed else { return Ok(None) };
+        let untouched = fs::read(&managed.file).unwrap_or_default() == managed.before;
+        if untouched { Ok(None) } else { read_state(&managed.file).map(Some) }
+    }
+}
+
+impl ManagedState {
+    fn prepare(
+        private: &Path,
+        module: &Module,
+        backend: &ManagedBackend,
+        workspace: &str,
+        stored: Option<Bytes>,
+    ) -> Result<Self, Failure> {
+        if let Some(file) = module.backend_file.as_ref().filter(|_| !backend.may_override) {
+            return Err(failure(
+                Kind::OwnBackend,
+                format!(
+                    "The module declares a backend in {file}, which may already hold its resources. Set \
+                     spec.backendConfig.disable to use that backend, or spec.backendConfig.secretSuffix to let Belay \
+                     keep a separate state."
+                ),
+            ));
+        }
+        let dir = private.join("states").join(workspace);
+        fs::create_dir_all(&dir).map_err(disk_failure(&dir))?;
+        let file = dir.join("terraform.tfstate");
+        let settings = json!({ "path": file, "workspace_dir": private.join("states") });
+        let block = json!({ "terraform": { "backend": { "local": settings } } });
+        replace(&module.dir.join(OVERRIDE_FILE).with_extension("tf.json"), block.to_string().as_bytes())?;
+
+        let encrypted = module.encrypts_state || std::env::var_os("TF_ENCRYPTION").is_some();
+        let before = stored.unwrap_or_else(|| if encrypted { Bytes::new() } else { empty_state() });
+        replace(&file, &before)?;
+        Ok(Self { file, before })
+    }
+}
+
+/// Without a state to start from, OpenTofu's snapshots during an apply hold only the latest resource, so a
+/// forced stop would forget the others. An encrypting module refuses a plain state and has to do without.
+fn empty_state() -> Bytes {
+    let lineage = uuid::Uuid::new_v4().to_string();
+    json!({ "version": 4, "serial": 0, "lineage": lineage, "outputs": {}, "resources": [] })
+        .to_string()
+        .into()
+}
+
+/// The engine rewrites its state in place, so a kill can leave half of one.
+fn read_state(file: &Path) -> Result<Bytes, String> {
+    let state = fs::read(file).map_err(|error| error.to_string())?;
+    serde_json::from_slice::<serde::de::IgnoredAny>(&state)
+        .map_err(|_| "it was only partly written".to_owned())?;
+    Ok(state.into())
+}
+
+/// Removes first, since the source may have a link by that name.
+fn replace(file: &Path, content: &[u8]) -> Result<(), Failure> {
+    remove(file)?;
+    fs::write(file, content).map_err(disk_failure(file))
+}
+
+fn remove(file: &Path) -> Result<(), Failure> {
+    match fs::remove_file(file) {
+        Err(error) if error.kind() != io::ErrorKind::NotFound => Err(disk_failure(file)(error)),
+        _ => Ok(()),
+    }
+}
+
+fn disk_failure(path: &Path) -> impl FnOnce(io::Error) -> Failure {
+    move |error| failure(Kind::Setup, format!("Cannot write {}: {error}", path.display()))
+}

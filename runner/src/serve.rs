@@ -1,0 +1,158 @@
+//! The life of a runner process: listen, let a run happen, and leave only when its result is safe.
+
+use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use belay_proto::runner_server::RunnerServer;
+use belay_proto::{limits, tls_files};
+use tokio::net::TcpListener;
+use tokio::signal::unix::{SignalKind, signal};
+use tokio::sync::{oneshot, watch};
+use tokio::time::{sleep, timeout};
+use tonic::transport::server::TcpIncoming;
+use tonic::transport::{Certificate, Identity, Server, ServerTlsConfig};
+
+use crate::log::{Log, console};
+use crate::process::{StopSwitch, Supervisor};
+use crate::run::Host;
+use crate::service::Service;
+
+/// How long the last replies and log lines may take before we exit without them.
+const FLUSH: Duration = Duration::from_secs(2);
+
+#[derive(clap::Args)]
+pub struct Options {
+    /// The address to listen on [default: port 30000 on all IPv6 and IPv4 addresses]
+    #[arg(long)]
+    listen: Option<SocketAddr>,
+    /// The folder with tls.crt, tls.key, and the ca.crt that signed the controller's certificate
+    #[arg(long)]
+    tls_dir: PathBuf,
+    /// The scratch folder for sources, plans and state
+    #[arg(long, default_value = "/tmp")]
+    work_dir: PathBuf,
+    /// The time between SIGTERM and the SIGKILL that follows it
+    #[arg(long, default_value_t = 600)]
+    grace_seconds: u32,
+    /// The form of the log on standard output
+    #[arg(long, env = "BELAY_LOG_FORMAT", value_enum, ignore_case = true, default_value = "text")]
+    log_format: console::Format,
+}
+
+pub async fn serve(options: Options) -> Result<ExitCode> {
+    let log = Log::default();
+    let grace = Duration::from_secs(options.grace_seconds.into());
+    let stop = StopSwitch::new(grace);
+    let signalled = watch_signals(stop.clone(), log.clone())?;
+    let console = tokio::spawn(console::print(log.clone(), options.log_format));
+
+    let work_dir = options
+        .work_dir
+        .canonicalize()
+        .with_context(|| format!("cannot use {}", options.work_dir.display()))?;
+    let supervisor = Arc::new(Supervisor::start(stop, log.clone())?);
+    let service = Arc::new(Service::new(Host { work_dir, supervisor, log: log.clone() }));
+
+    let listener = bind(options.listen).await.context("cannot listen")?;
+    let address = listener.local_addr()?;
+    let (shut_down, shutdown) = oneshot::channel::<()>();
+    let (_health, health_service) = tonic_health::server::health_reporter();
+    let server = Server::builder()
+        .tls_config(tls_config(&options.tls_dir)?)?
+        .add_service(health_service)
+        .add_service(RunnerServer::from_arc(Arc::clone(&service)).max_decoding_message_size(limits::MESSAGE))
+        .serve_with_incoming_shutdown(TcpIncoming::from(listener).with_nodelay(Some(true)), async {
+            let _ = shutdown.await;
+        });
+    let server = tokio::spawn(server);
+    log.notice(format!("Runner {} listening on {address}", env!("CARGO_PKG_VERSION")));
+
+    let code = wait_until_done(&service, signalled, grace, &log).await;
+    log.close();
+    drop(shut_down);
+    let _ = timeout(FLUSH, async { tokio::join!(server, console) }).await;
+    Ok(code)
+}
+
+async fn wait_until_done(
+    service: &Service,
+    mut signalled: watch::Receiver<bool>,
+    grace: Duration,
+    log: &Log,
+) -> ExitCode {
+    let must_go = async {
+        let _ = signalled.wait_for(|signalled| *signalled).await;
+        // The switch is thrown by now, so no run can start after this look.
+        if service.current_run().is_some() {
+            sleep(grace).await;
+        }
+    };
+    let released = tokio::select! {
+        () = service.released.notified() => true,
+        () = must_go => false,
+    };
+    let Some(run) = service.current_run() else {
+        log.notice("No run was started; exiting");
+        return ExitCode::SUCCESS;
+    };
+    run.quiet().await;
+    if !released {
+        log.warn("The grace period is over and the controller has not collected the result; exiting");
+        return ExitCode::FAILURE;
+    }
+    log.notice("The controller has stored the result; exiting");
+    let failed = run.status().result.is_some_and(|result| result.failure.is_some());
+    if failed { ExitCode::FAILURE } else { ExitCode::SUCCESS }
+}
+
+/// Throws the stop switch on SIGTERM and SIGINT. The receiver turns true at the first of them.
+fn watch_signals(stop: StopSwitch, log: Log) -> Result<watch::Receiver<bool>> {
+    let mut terminate = signal(SignalKind::terminate())?;
+    let mut interrupt = signal(SignalKind::interrupt())?;
+    let mut hangup = signal(SignalKind::hangup())?;
+    let (signalled, receiver) = watch::channel(false);
+    tokio::spawn(async move {
+        loop {
+            let name = tokio::select! {
+                _ = terminate.recv() => "SIGTERM",
+                _ = interrupt.recv() => "SIGINT",
+                _ = hangup.recv() => {
+                    log.notice("Received SIGHUP; ignoring it");
+                    continue;
+                }
+            };
+            // Logged first, so that it stands before what the supervisor does about it.
+            match stop.current() {
+                None => log.warn(format!("Received {name}; stopping")),
+                Some(_) => {
+                    log.notice(format!("Received {name} while already stopping; the engine is not hurried"))
+                }
+            }
+            stop.throw(&format!("the runner received {name}"), None);
+            signalled.send_replace(true);
+        }
+    });
+    Ok(receiver)
+}
+
+async fn bind(address: Option<SocketAddr>) -> std::io::Result<TcpListener> {
+    // The IPv6 wildcard takes IPv4 too. The second address is for kernels without IPv6.
+    let wildcards = [
+        (Ipv6Addr::UNSPECIFIED, belay_proto::PORT).into(),
+        (Ipv4Addr::UNSPECIFIED, belay_proto::PORT).into(),
+    ];
+    TcpListener::bind(if address.is_some() { address.as_slice() } else { &wildcards }).await
+}
+
+fn tls_config(dir: &Path) -> Result<ServerTlsConfig> {
+    let read = |name: &str| {
+        std::fs::read(dir.join(name)).with_context(|| format!("cannot read {}", dir.join(name).display()))
+    };
+    Ok(ServerTlsConfig::new()
+        .identity(Identity::from_pem(read(tls_files::CERTIFICATE)?, read(tls_files::KEY)?))
+        .client_ca_root(Certificate::from_pem(read(tls_files::AUTHORITY)?)))
+}

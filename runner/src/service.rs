@@ -1,0 +1,173 @@
+//! The gRPC face of the runner. `runner.proto` has the contract of each call.
+
+use std::collections::HashMap;
+use std::pin::Pin;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+use belay_proto::transfer::{self, Assembly};
+use belay_proto::{
+    ApplyRequest, Blob, CancelRequest, Chunk, DownloadRequest, Event, EventsRequest, GetLockStatusRequest,
+    GetStatusRequest, LockStatus, Phase, ReleaseRequest, ReleaseResponse, RunStatus, StartRequest,
+    UnlockRequest, UploadRequest, UploadResponse, runner_server,
+};
+use bytes::Bytes;
+use futures::{Stream, StreamExt};
+use tokio::sync::Notify;
+use tonic::{Request, Response, Status, Streaming};
+
+use crate::run::{Host, Inputs, Refused, Run};
+
+type Reply<T> = Result<Response<T>, Status>;
+type ReplyStream<T> = Pin<Box<dyn Stream<Item = Result<T, Status>> + Send>>;
+
+enum Slot {
+    Idle(HashMap<Blob, Bytes>),
+    Taken(Arc<Run>),
+}
+
+pub struct Service {
+    host: Host,
+    slot: Mutex<Slot>,
+    pub released: Notify,
+}
+
+impl Service {
+    pub fn new(host: Host) -> Self {
+        Self { host, slot: Mutex::new(Slot::Idle(HashMap::new())), released: Notify::new() }
+    }
+
+    pub fn current_run(&self) -> Option<Arc<Run>> {
+        match &*self.slot() {
+            Slot::Idle(_) => None,
+            Slot::Taken(run) => Some(Arc::clone(run)),
+        }
+    }
+
+    fn run(&self, id: &str) -> Result<Arc<Run>, Status> {
+        self.current_run()
+            .filter(|run| run.id == id)
+            .ok_or_else(|| Status::not_found(format!("this runner has no run {id:?}")))
+    }
+
+    fn slot(&self) -> MutexGuard<'_, Slot> {
+        self.slot.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+#[tonic::async_trait]
+impl runner_server::Runner for Service {
+    type EventsStream = ReplyStream<Event>;
+    type DownloadStream = ReplyStream<Chunk>;
+
+    async fn upload(&self, request: Request<Streaming<UploadRequest>>) -> Reply<UploadResponse> {
+        let (blob, content) = receive(request.into_inner()).await?;
+        match &mut *self.slot() {
+            Slot::Idle(uploads) => uploads.insert(blob, content),
+            Slot::Taken(run) => return Err(already_taken(run)),
+        };
+        Ok(Response::new(UploadResponse {}))
+    }
+
+    async fn start(&self, request: Request<StartRequest>) -> Reply<RunStatus> {
+        let StartRequest { run_id, spec } = request.into_inner();
+        let mut slot = self.slot();
+        let uploads = match &*slot {
+            Slot::Taken(run) if run.id == run_id => return Ok(Response::new(run.status())),
+            Slot::Taken(run) => return Err(already_taken(run)),
+            Slot::Idle(uploads) => uploads,
+        };
+        if self.host.supervisor.stop.current().is_some() {
+            return Err(Status::unavailable("the runner is stopping"));
+        }
+        let spec = spec
+            .filter(|_| !run_id.is_empty())
+            .ok_or_else(|| Status::invalid_argument("a run needs an id and a spec"))?;
+        let uploaded = |blob| uploads.get(&blob).cloned();
+        let source =
+            uploaded(Blob::Source).ok_or_else(|| Status::failed_precondition("no source was uploaded"))?;
+        let inputs = Inputs { source, variables: uploaded(Blob::Variables), state: uploaded(Blob::State) };
+        let run = Run::start(self.host.clone(), run_id, spec, inputs)
+            .map_err(|refused| Status::invalid_argument(refused.0))?;
+        *slot = Slot::Taken(Arc::clone(&run));
+        Ok(Response::new(run.status()))
+    }
+
+    async fn get_status(&self, _: Request<GetStatusRequest>) -> Reply<RunStatus> {
+        let idle = || RunStatus { phase: Phase::Idle.into(), ..RunStatus::default() };
+        Ok(Response::new(self.current_run().map_or_else(idle, |run| run.status())))
+    }
+
+    async fn events(&self, request: Request<EventsRequest>) -> Reply<Self::EventsStream> {
+        self.run(&request.get_ref().run_id)?;
+        Ok(Response::new(self.host.log.follow(request.get_ref().from).map(Ok).boxed()))
+    }
+
+    async fn apply(&self, request: Request<ApplyRequest>) -> Reply<RunStatus> {
+        let run = self.run(&request.get_ref().run_id)?;
+        run.permit_apply()?;
+        Ok(Response::new(run.status()))
+    }
+
+    async fn cancel(&self, request: Request<CancelRequest>) -> Reply<RunStatus> {
+        let CancelRequest { run_id, reason, grace_millis } = request.into_inner();
+        let run = self.run(&run_id)?;
+        let stop = &self.host.supervisor.stop;
+        if !run.is_finished() && stop.throw(&reason, grace_millis.map(Duration::from_millis)) {
+            let seconds = stop.current().map_or(0.0, |stop| stop.remaining().as_secs_f64());
+            self.host.log.warn(format!("Asked to stop within {seconds:.0} s: {reason}"));
+        }
+        Ok(Response::new(run.status()))
+    }
+
+    async fn get_lock_status(&self, request: Request<GetLockStatusRequest>) -> Reply<LockStatus> {
+        let run = self.run(&request.get_ref().run_id)?;
+        Ok(Response::new(if request.get_ref().probe { run.probe_lock().await? } else { run.lock_status() }))
+    }
+
+    async fn unlock(&self, request: Request<UnlockRequest>) -> Reply<LockStatus> {
+        let UnlockRequest { run_id, lock_id } = request.into_inner();
+        Ok(Response::new(self.run(&run_id)?.unlock(lock_id).await?))
+    }
+
+    async fn download(&self, request: Request<DownloadRequest>) -> Reply<Self::DownloadStream> {
+        let blob = request.get_ref().blob();
+        let content = self.run(&request.get_ref().run_id)?.result(blob);
+        let content =
+            content.ok_or_else(|| Status::not_found(format!("the run has no {}", blob.as_str_name())))?;
+        Ok(Response::new(futures::stream::iter(transfer::chunks(content).map(Ok)).boxed()))
+    }
+
+    async fn release(&self, request: Request<ReleaseRequest>) -> Reply<ReleaseResponse> {
+        if !self.run(&request.get_ref().run_id)?.is_finished() {
+            return Err(Status::failed_precondition("the run has not finished"));
+        }
+        self.released.notify_one();
+        Ok(Response::new(ReleaseResponse {}))
+    }
+}
+
+async fn receive(mut requests: Streaming<UploadRequest>) -> Result<(Blob, Bytes), Status> {
+    let invalid = |error: transfer::Error| Status::invalid_argument(error.to_string());
+    let mut next = requests.message().await?;
+    let blob = next.as_ref().map(UploadRequest::blob).unwrap_or_default();
+    if !matches!(blob, Blob::Source | Blob::Variables | Blob::State) {
+        return Err(Status::invalid_argument(format!("{} is not an input", blob.as_str_name())));
+    }
+    let mut assembly = Assembly::new(blob);
+    while let Some(request) = next {
+        assembly.push(request.chunk.unwrap_or_default()).map_err(invalid)?;
+        next = requests.message().await?;
+    }
+    Ok((blob, assembly.finish().map_err(invalid)?))
+}
+
+fn already_taken(run: &Run) -> Status {
+    Status::failed_precondition(format!("this runner already has run {:?}", run.id))
+}
+
+impl From<Refused> for Status {
+    fn from(refused: Refused) -> Self {
+        Status::failed_precondition(refused.0)
+    }
+}

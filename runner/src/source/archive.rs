@@ -1,0 +1,178 @@
+//! Unpacks a gzipped tar archive so that nothing in it can reach outside its folder or fill the disk.
+
+use std::fs::{self, OpenOptions};
+use std::io;
+use std::os::unix::fs::{OpenOptionsExt, symlink};
+use std::path::{Component, Path, PathBuf};
+
+use anyhow::{Context, Result, bail, ensure};
+use belay_proto::limits::MIB;
+use flate2::read::MultiGzDecoder;
+use tar::EntryType;
+
+#[derive(Clone, Copy)]
+pub struct Limits {
+    pub bytes: u64,
+    pub entries: usize,
+}
+
+pub const LIMITS: Limits = Limits { bytes: 2048 * MIB as u64, entries: 200_000 };
+
+/// `root` must be a new, empty folder.
+pub fn unpack(archive: &[u8], root: &Path, limits: Limits) -> Result<()> {
+    let mut archive = tar::Archive::new(MultiGzDecoder::new(archive));
+    let mut links = Vec::new();
+    let mut bytes: u64 = 0;
+    for (index, entry) in archive.entries()?.enumerate() {
+        let mut entry = entry.context("it is not a whole gzipped tar archive")?;
+        ensure!(index < limits.entries, "it has more than {} entries", limits.entries);
+        bytes = bytes.saturating_add(entry.size());
+        ensure!(bytes <= limits.bytes, "it unpacks to more than {} MiB", limits.bytes / MIB as u64);
+
+        let name = entry.path()?.into_owned();
+        let target = root.join(inside(&name)?);
+        let written = match entry.header().entry_type() {
+            EntryType::Directory => fs::create_dir_all(&target),
+            EntryType::Regular => write_file(&target, entry.header().mode()?, &mut entry),
+            EntryType::Symlink => {
+                links.push((name.clone(), entry.link_name()?.unwrap_or_default().into_owned()));
+                create_parent(&target)
+            }
+            EntryType::XGlobalHeader => Ok(()),
+            other => bail!(
+                "{} is a {other:?} entry; only files, folders and symbolic links are allowed",
+                name.display()
+            ),
+        };
+        written.with_context(|| format!("cannot write {}", name.display()))?;
+    }
+    create_links(root, &links)
+}
+
+fn inside(name: &Path) -> Result<&Path> {
+    let stays = name.components().all(|part| matches!(part, Component::Normal(_) | Component::CurDir));
+    ensure!(stays, "{} lies outside the archive's folder", name.display());
+    Ok(name)
+}
+
+fn create_parent(path: &Path) -> io::Result<()> {
+    path.parent().map_or(Ok(()), fs::create_dir_all)
+}
+
+fn write_file(path: &Path, mode: u32, content: &mut impl io::Read) -> io::Result<()> {
+    create_parent(path)?;
+    let mode = if mode & 0o111 == 0 { 0o644 } else { 0o755 };
+    let mut file = OpenOptions::new().write(true).create(true).truncate(true).mode(mode).open(path)?;
+    io::copy(content, &mut file).map(drop)
+}
+
+/// Links are made last, when every folder exists, so nothing is ever written through one. They are checked
+/// only once all exist, because one link can lead out by way of another.
+fn create_links(root: &Path, links: &[(PathBuf, PathBuf)]) -> Result<()> {
+    for (name, destination) in links {
+        symlink(destination, root.join(name)).with_context(|| format!("cannot write {}", name.display()))?;
+    }
+    let root = root.canonicalize()?;
+    for (name, _) in links {
+        match root.join(name).canonicalize() {
+            Ok(real) => {
+                ensure!(real.starts_with(&root), "{} links outside the archive's folder", name.display())
+            }
+            // Reading it fails either way, but a write would follow it.
+            Err(_) => fs::remove_file(root.join(name))?,
+        }
+    }
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use std::os::unix::fs::PermissionsExt;
+
+    use flate2::write::GzEncoder;
+    use tempfile::TempDir;
+
+    use super::*;
+
+    /// Each entry is a type, a name, and its content or link target. Names bypass the builder's own checks.
+    fn archive(entries: &[(EntryType, &str, &str)]) -> Vec<u8> {
+        let mut builder = tar::Builder::new(GzEncoder::new(Vec::new(), flate2::Compression::fast()));
+        for &(kind, name, text) in entries {
+            let mut header = tar::Header::new_gnu();
+            header.as_old_mut().name[..name.len()].copy_from_slice(name.as_bytes());
+            header.set_entry_type(kind);
+            header.set_mode(if name.ends_with(".sh") { 0o4500 } else { 0o400 });
+            let content = if kind == EntryType::Regular { text } else { "" };
+            if matches!(kind, EntryType::Symlink | EntryType::Link) {
+                header.set_link_name(text).unwrap();
+            }
+            header.set_size(content.len() as u64);
+            header.set_cksum();
+            builder.append(&header, content.as_bytes()).unwrap();
+        }
+        builder.into_inner().unwrap().finish().unwrap()
+    }
+
+    fn unpack_in_new_folder(archive: &[u8], limits: Limits) -> (TempDir, Result<()>) {
+        let outer = TempDir::new().unwrap();
+        fs::create_dir(outer.path().join("root")).unwrap();
+        let result = unpack(archive, &outer.path().join("root"), limits);
+        assert_eq!(fs::read_dir(outer.path()).unwrap().count(), 1, "something was written outside");
+        (outer, result)
+    }
+
+    fn refusal(entries: &[(EntryType, &str, &str)], limits: Limits) -> String {
+        format!("{:#}", unpack_in_new_folder(&archive(entries), limits).1.unwrap_err())
+    }
+
+    #[test]
+    fn files_scripts_and_inner_links_are_unpacked() {
+        let entries = [
+            (EntryType::Directory, "./", ""),
+            (EntryType::Symlink, "env/shared.tf", "../main.tf"),
+            (EntryType::Symlink, "dangling", "../elsewhere"),
+            (EntryType::Regular, "./main.tf", "code"),
+            (EntryType::Regular, "bin/run.sh", "script"),
+        ];
+        let (outer, result) = unpack_in_new_folder(&archive(&entries), LIMITS);
+        result.unwrap();
+        let root = outer.path().join("root");
+        assert_eq!(fs::read_to_string(root.join("env/shared.tf")).unwrap(), "code");
+        assert_eq!(fs::metadata(root.join("bin/run.sh")).unwrap().permissions().mode() & 0o7700, 0o700);
+        assert!(fs::symlink_metadata(root.join("dangling")).is_err());
+    }
+
+    #[test]
+    fn nothing_escapes_the_folder() {
+        use EntryType::{Link, Regular, Symlink};
+        assert!(refusal(&[(Regular, "../evil", "x")], LIMITS).contains("lies outside"));
+        assert!(refusal(&[(Regular, "/evil", "x")], LIMITS).contains("lies outside"));
+        assert!(refusal(&[(Symlink, "up", "..")], LIMITS).contains("links outside"));
+        assert!(
+            refusal(&[(Symlink, "a/here", ".."), (Symlink, "up", "a/here/..")], LIMITS)
+                .contains("links outside")
+        );
+        assert!(
+            refusal(&[(Symlink, "up", ".."), (Regular, "up/evil", "x")], LIMITS).contains("cannot write up")
+        );
+        assert!(
+            refusal(&[(Symlink, "up", ".."), (Symlink, "up/evil", "x")], LIMITS).contains("cannot write up")
+        );
+        assert!(refusal(&[(Link, "hard", "../other")], LIMITS).contains("only files"));
+        assert!(refusal(&[(EntryType::Fifo, "pipe", "")], LIMITS).contains("only files"));
+    }
+
+    #[test]
+    fn limits_on_size_and_count_hold() {
+        let two = [(EntryType::Regular, "a", "12345"), (EntryType::Regular, "b", "12345")];
+        assert!(refusal(&two, Limits { bytes: 9, ..LIMITS }).contains("unpacks to more than"));
+        assert!(refusal(&two, Limits { entries: 1, ..LIMITS }).contains("more than 1 entries"));
+        assert!(unpack_in_new_folder(&archive(&two), Limits { bytes: 10, entries: 2 }).1.is_ok());
+    }
+
+    #[test]
+    fn something_that_is_no_archive_is_named_as_such() {
+        let error = unpack_in_new_folder(b"<html>502</html>", LIMITS).1.unwrap_err();
+        assert!(error.to_string().contains("gzipped tar"), "{error}");
+    }
+}
