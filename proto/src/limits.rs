@@ -12,7 +12,8 @@ impl Blob {
     pub fn limit(self) -> usize {
         match self {
             Blob::Unspecified => 0,
-            Blob::Source | Blob::State => 256 * MIB,
+            Blob::Source | Blob::State | Blob::ErroredState | Blob::Plan => 256 * MIB,
+            Blob::Journal => 512 * MIB,
             Blob::Variables | Blob::Outputs => 16 * MIB,
         }
     }

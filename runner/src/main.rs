@@ -3,6 +3,7 @@
 //! `serve` -> `service` (gRPC) -> `run` (the steps) -> `engine` (commands, their output) -> `process` (signals)
 
 mod engine;
+mod journal;
 mod log;
 mod process;
 mod run;

@@ -7,9 +7,10 @@ use std::time::Duration;
 
 use belay_proto::transfer::{self, Assembly};
 use belay_proto::{
-    ApplyRequest, Blob, CancelRequest, Chunk, DownloadRequest, Event, EventsRequest, GetLockStatusRequest,
-    GetStatusRequest, LockStatus, Phase, ReleaseRequest, ReleaseResponse, RunStatus, StartRequest,
-    UnlockRequest, UploadRequest, UploadResponse, runner_server,
+    AcknowledgeJournalRequest, AcknowledgeJournalResponse, ApplyRequest, Blob, CancelRequest, Chunk,
+    DownloadRequest, Event, EventsRequest, GetLockStatusRequest, GetStatusRequest, JournalEntry, LeaseAnswer,
+    LeaseAsk, LockStatus, Phase, ReadJournalRequest, ReleaseRequest, ReleaseResponse, RunStatus,
+    StartRequest, UnlockRequest, UploadRequest, UploadResponse, runner_server,
 };
 use bytes::Bytes;
 use futures::{Stream, StreamExt};
@@ -58,6 +59,8 @@ impl Service {
 #[tonic::async_trait]
 impl runner_server::Runner for Service {
     type EventsStream = ReplyStream<Event>;
+    type LeaseStream = ReplyStream<LeaseAsk>;
+    type ReadJournalStream = ReplyStream<JournalEntry>;
     type DownloadStream = ReplyStream<Chunk>;
 
     async fn upload(&self, request: Request<Streaming<UploadRequest>>) -> Reply<UploadResponse> {
@@ -86,7 +89,12 @@ impl runner_server::Runner for Service {
         let uploaded = |blob| uploads.get(&blob).cloned();
         let source =
             uploaded(Blob::Source).ok_or_else(|| Status::failed_precondition("no source was uploaded"))?;
-        let inputs = Inputs { source, variables: uploaded(Blob::Variables), state: uploaded(Blob::State) };
+        let inputs = Inputs {
+            source,
+            variables: uploaded(Blob::Variables),
+            state: uploaded(Blob::State),
+            errored_state: uploaded(Blob::ErroredState),
+        };
         let run = Run::start(self.host.clone(), run_id, spec, inputs)
             .map_err(|refused| Status::invalid_argument(refused.0))?;
         *slot = Slot::Taken(Arc::clone(&run));
@@ -120,6 +128,24 @@ impl runner_server::Runner for Service {
         Ok(Response::new(run.status()))
     }
 
+    async fn lease(&self, request: Request<Streaming<LeaseAnswer>>) -> Reply<Self::LeaseStream> {
+        let run = self.current_run().ok_or_else(|| Status::not_found("this runner has no run"))?;
+        Ok(Response::new(run.ask_for_lease(request.into_inner()).map(Ok).boxed()))
+    }
+
+    async fn read_journal(&self, request: Request<ReadJournalRequest>) -> Reply<Self::ReadJournalStream> {
+        let run = self.run(&request.get_ref().run_id)?;
+        Ok(Response::new(run.journal.follow(request.get_ref().from).map(Ok).boxed()))
+    }
+
+    async fn acknowledge_journal(
+        &self,
+        request: Request<AcknowledgeJournalRequest>,
+    ) -> Reply<AcknowledgeJournalResponse> {
+        self.run(&request.get_ref().run_id)?.journal.acknowledge(request.get_ref().stored);
+        Ok(Response::new(AcknowledgeJournalResponse {}))
+    }
+
     async fn get_lock_status(&self, request: Request<GetLockStatusRequest>) -> Reply<LockStatus> {
         let run = self.run(&request.get_ref().run_id)?;
         Ok(Response::new(if request.get_ref().probe { run.probe_lock().await? } else { run.lock_status() }))
@@ -151,7 +177,7 @@ async fn receive(mut requests: Streaming<UploadRequest>) -> Result<(Blob, Bytes)
     let invalid = |error: transfer::Error| Status::invalid_argument(error.to_string());
     let mut next = requests.message().await?;
     let blob = next.as_ref().map(UploadRequest::blob).unwrap_or_default();
-    if !matches!(blob, Blob::Source | Blob::Variables | Blob::State) {
+    if matches!(blob, Blob::Unspecified | Blob::Outputs) {
         return Err(Status::invalid_argument(format!("{} is not an input", blob.as_str_name())));
     }
     let mut assembly = Assembly::new(blob);

@@ -87,7 +87,7 @@ impl Commands {
         self.command(&["force-unlock", "-no-color", "-force", "--", id])
     }
 
-    fn command(&self, arguments: &[&str]) -> Command {
+    pub fn command(&self, arguments: &[&str]) -> Command {
         let mut command = Command::new(&self.program);
         command.args(arguments).current_dir(&self.module_dir).envs(SET);
         for name in UNSET {

@@ -2,11 +2,13 @@
 
 pub mod command;
 mod lock;
+mod own_backend;
 mod transcript;
 mod ui;
 
 use std::process::Command;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use belay_proto::failure::Kind;
 use belay_proto::limits::MIB;
@@ -28,6 +30,7 @@ pub struct Engine {
     pub log: Log,
     /// Where to report the lock of the user's own backend. Managed state is locked by the controller.
     pub own_lock: Option<watch::Sender<LockStatus>>,
+    pub cut_short: AtomicBool,
 }
 
 /// What becomes of a command's output.
@@ -137,10 +140,16 @@ impl Engine {
             }
         })?;
         let finished = Finished { ended, transcript };
+        self.cut_short.fetch_or(!finished.cleaned_up(), Ordering::Relaxed);
         if let Some(lock) = finished.lock_afterwards() {
             self.report_lock(lock);
         }
         Ok(finished)
+    }
+
+    /// Whether any command ended without saving its state and releasing its lock.
+    pub fn left_work_behind(&self) -> bool {
+        self.cut_short.load(Ordering::Relaxed)
     }
 
     fn report_lock(&self, lock: LockStatus) {
@@ -181,13 +190,18 @@ pub fn locked(lock: &LockStatus) -> Failure {
 }
 
 impl Finished {
+    fn cleaned_up(&self) -> bool {
+        matches!(self.ended.exit, Exit::Code(0..=2))
+            && !self.ended.forced
+            && !self.transcript.failed_to_release_lock
+    }
+
     /// What the command showed of the backend's lock, if anything.
     fn lock_afterwards(&self) -> Option<LockStatus> {
         if let Some(refusal) = self.transcript.lock_refusal() {
             return Some(refusal);
         }
-        let cleaned_up = matches!(self.ended.exit, Exit::Code(0..=2)) && !self.ended.forced;
-        if !cleaned_up || self.transcript.failed_to_release_lock {
+        if !self.cleaned_up() {
             return Some(LockStatus::unknown(
                 "the engine ended without confirming that it released the lock",
             ));

@@ -2,6 +2,7 @@
 //! nothing behind. Nothing here knows what the command does.
 
 mod ladder;
+mod lease;
 mod reaper;
 mod stop;
 
@@ -17,6 +18,8 @@ use tokio::time::sleep_until;
 
 pub use self::ladder::Patience;
 use self::ladder::Rung;
+pub use self::lease::Lease;
+use self::lease::Standing;
 pub use self::reaper::Exit;
 use self::reaper::{Child, Reaper};
 pub use self::stop::StopSwitch;
@@ -48,12 +51,13 @@ pub enum NotRun {
 pub struct Supervisor {
     reaper: Arc<Reaper>,
     pub stop: StopSwitch,
+    pub lease: Lease,
     log: Log,
 }
 
 impl Supervisor {
     pub fn start(stop: StopSwitch, log: Log) -> io::Result<Self> {
-        Ok(Self { reaper: Reaper::start()?, stop, log })
+        Ok(Self { reaper: Reaper::start()?, stop, lease: Lease::default(), log })
     }
 
     /// Runs `command` and hands over each line of its output, line end included. Returns only when the
@@ -64,8 +68,12 @@ impl Supervisor {
         patience: Patience,
         mut on_line: impl FnMut(Pipe, &str),
     ) -> Result<Ended, NotRun> {
-        if self.stop.current().is_some() {
-            return Err(NotRun::Stopping);
+        tokio::select! {
+            biased;
+            () = self.stop.thrown() => return Err(NotRun::Stopping),
+            standing = self.lease.leaves(Standing::Lapsed) => if standing == Standing::Revoked {
+                return Err(NotRun::Stopping);
+            },
         }
         let (mut child, stdout, stderr) = self.reaper.spawn(command)?;
         let drain = stream::select(lines(Pipe::Stdout, stdout), lines(Pipe::Stderr, stderr))
@@ -87,6 +95,7 @@ impl Supervisor {
         let mut rungs = Rung::ALL.into_iter().peekable();
         let mut forced = false;
         let mut stops = self.stop.subscribe();
+        let mut standing = Standing::Valid;
         loop {
             let stop = stops.borrow_and_update().clone();
             let due =
@@ -100,6 +109,10 @@ impl Supervisor {
             tokio::select! {
                 biased;
                 exit = child.wait() => return Ended { exit, forced },
+                new = self.lease.leaves(standing) => {
+                    standing = new;
+                    self.obey_lease(child, standing);
+                }
                 _ = stops.changed() => {}
                 () = rung_is_due => if let Some(rung) = rungs.next() {
                     forced |= rung != Rung::Interrupt;
@@ -107,6 +120,23 @@ impl Supervisor {
                 },
             }
         }
+    }
+
+    fn obey_lease(&self, child: &Child, standing: Standing) {
+        let (signal, what) = match standing {
+            Standing::Lapsed => {
+                (Signal::SIGSTOP, "The controller has not renewed this run's lease: froze the engine")
+            }
+            Standing::Valid if self.lease.may_thaw() => {
+                (Signal::SIGCONT, "The lease is renewed: thawed the engine")
+            }
+            Standing::Valid => {
+                (Signal::SIGKILL, "The backend's lock may have expired during the freeze: killed the engine")
+            }
+            Standing::Revoked => (Signal::SIGKILL, "Another run has taken over: killed the engine"),
+        };
+        self.reaper.signal_group(child, signal);
+        self.log.warn(what);
     }
 
     fn step_down(&self, child: &Child, rung: Rung) {
@@ -121,7 +151,7 @@ impl Supervisor {
             }
             Rung::Kill => {
                 self.log.warn("The engine is still running: sent SIGKILL to its process group");
-                self.reaper.kill_group(child);
+                self.reaper.signal_group(child, Signal::SIGKILL);
             }
         }
     }

@@ -92,8 +92,8 @@ impl Reaper {
         self.unless_reaped(child, |pid| kill(pid, signal));
     }
 
-    pub fn kill_group(&self, child: &Child) {
-        self.unless_reaped(child, |pid| killpg(pid, Signal::SIGKILL));
+    pub fn signal_group(&self, child: &Child, signal: Signal) {
+        self.unless_reaped(child, |pid| killpg(pid, signal));
     }
 
     fn unless_reaped(&self, child: &Child, send: impl FnOnce(Pid) -> nix::Result<()>) {

@@ -1,5 +1,7 @@
 //! One run. It lives in a task of its own, and calls only look at it or leave word for it.
 
+mod lease;
+mod recover;
 mod steps;
 mod unlock;
 mod workdir;
@@ -17,6 +19,7 @@ use tokio::sync::{Mutex, Notify, watch};
 
 use self::workdir::DEFAULT_WORKSPACE;
 use crate::engine::Engine;
+use crate::journal::Journal;
 use crate::log::{Log, Redactor};
 use crate::process::Supervisor;
 
@@ -28,10 +31,12 @@ pub struct Host {
     pub log: Log,
 }
 
+#[derive(Clone)]
 pub struct Inputs {
     pub source: Bytes,
     pub variables: Option<Bytes>,
     pub state: Option<Bytes>,
+    pub errored_state: Option<Bytes>,
 }
 
 /// A request that does not fit the run as it stands.
@@ -41,6 +46,7 @@ pub struct Refused(pub String);
 
 pub struct Run {
     pub id: String,
+    pub journal: Journal,
     host: Host,
     status: watch::Sender<RunStatus>,
     lock: watch::Sender<LockStatus>,
@@ -57,9 +63,11 @@ impl Run {
         }
         let lock = check(&spec, &inputs)?;
         host.log.redact_with(Redactor::new(&spec.secrets).map_err(|error| Refused(error.to_string()))?);
+        host.supervisor.lease.require(std::time::Duration::from_millis(spec.lease_millis));
         let run = Arc::new(Self {
             status: watch::Sender::new(RunStatus { run_id: id.clone(), ..RunStatus::default() }),
             id,
+            journal: Journal::default(),
             host,
             lock: watch::Sender::new(lock),
             results: watch::Sender::default(),

@@ -12,14 +12,23 @@ use crate::engine::{self, Engine};
 use crate::failure;
 use crate::log::shorten;
 
+/// These backends tie their lock to a session, which a frozen engine cannot keep alive.
+const SELF_EXPIRING_LOCKS: [&str; 2] = ["consul", "pg"];
 const MAX_FAILURE_BYTES: usize = 32 << 10;
 
 impl Run {
     pub(super) async fn execute(&self, spec: RunSpec, inputs: Inputs) {
         let mut result = RunResult::default();
-        result.failure = match self.prepare(&spec, inputs).await {
+        result.failure = match self.prepare(&spec, inputs.clone()).await {
             Ok((engine, workdir)) => {
-                let outcome = self.drive(&engine, &workdir, &spec, &mut result).await;
+                let outcome = match &spec.recovery {
+                    Some(recovery) => {
+                        self.recover(&engine, &workdir, &spec, recovery, &inputs, &mut result).await
+                    }
+                    None => self.drive(&engine, &workdir, &spec, &mut result).await,
+                };
+                result.needs_recovery =
+                    engine.left_work_behind() || (engine.own_lock.is_some() && workdir.has_errored_state());
                 *self.engine.lock().await = Some(engine);
                 self.keep_state(&workdir, &mut result).and(outcome).err()
             }
@@ -54,8 +63,30 @@ impl Run {
             supervisor: self.host.supervisor.clone(),
             log: self.host.log.clone(),
             own_lock,
+            cut_short: false.into(),
         };
         Ok((engine, workdir))
+    }
+
+    pub(super) async fn initialize(
+        &self,
+        engine: &Engine,
+        workdir: &Workdir,
+        spec: &RunSpec,
+    ) -> Result<(), Failure> {
+        self.enter(Phase::Initializing, "Initializing");
+        let Some(Backend::Own(backend)) = &spec.backend else {
+            return engine.init(spec.upgrade_on_init, &[]).await;
+        };
+        engine.init(spec.upgrade_on_init, &backend.settings).await?;
+        let backend = workdir.own_backend(&self.host.work_dir, &spec.workspace)?;
+        if SELF_EXPIRING_LOCKS.contains(&backend.as_str()) {
+            self.host.supervisor.lease.forbid_thaw();
+        }
+        if spec.workspace != DEFAULT_WORKSPACE {
+            engine.select_workspace(&spec.workspace).await?;
+        }
+        Ok(())
     }
 
     async fn drive(
@@ -65,21 +96,15 @@ impl Run {
         spec: &RunSpec,
         result: &mut RunResult,
     ) -> Result<(), Failure> {
-        self.enter(Phase::Initializing, "Initializing");
-        if let Some(Backend::Own(backend)) = &spec.backend {
-            engine.init(spec.upgrade_on_init, &backend.settings).await?;
-            workdir.check_state_outlives_pod(&self.host.work_dir, &spec.workspace)?;
-            if spec.workspace != DEFAULT_WORKSPACE {
-                engine.select_workspace(&spec.workspace).await?;
-            }
-        } else {
-            engine.init(spec.upgrade_on_init, &[]).await?;
-        }
-
+        self.initialize(engine, workdir, spec).await?;
         self.enter(Phase::Planning, if spec.destroy { "Planning to destroy" } else { "Planning" });
         let plan = engine.plan(spec.destroy).await?;
         self.status.send_modify(|status| status.plan = Some(plan));
         if plan.has_changes {
+            let saved = tokio::fs::read(&workdir.plan_file)
+                .await
+                .map_err(|error| failure(Kind::Plan, format!("Cannot read the saved plan: {error}")))?;
+            self.keep(Blob::Plan, saved.into(), result);
             self.enter(Phase::AwaitingApply, "Waiting for the controller to permit the apply");
             tokio::select! {
                 biased;
@@ -119,6 +144,7 @@ impl Run {
 
     fn finish(&self, mut result: RunResult) {
         let log = &self.host.log;
+        result.journal_length = self.journal.length();
         if let Some(failure) = &mut result.failure {
             failure.message = shorten(log.redact(&failure.message), MAX_FAILURE_BYTES);
         }

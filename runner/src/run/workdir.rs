@@ -64,22 +64,27 @@ impl Workdir {
         Ok(Self { module_dir: module.dir, plan_file: private.join("plan"), managed })
     }
 
-    /// After `init`: refuses an own backend that is a file in this pod's scratch space, for every run would
+    /// After `init`: the type of the own backend. Refuses one that is a file in this pod's scratch space, for every run would
     /// start from nothing and create everything again.
-    pub fn check_state_outlives_pod(&self, base: &Path, workspace: &str) -> Result<(), Failure> {
+    pub fn own_backend(&self, base: &Path, workspace: &str) -> Result<String, Failure> {
         let initialized = fs::read(self.module_dir.join(".terraform/terraform.tfstate")).unwrap_or_default();
         let initialized: Value = serde_json::from_slice(&initialized).unwrap_or_default();
         let text = |pointer: &str| initialized.pointer(pointer).and_then(Value::as_str);
         let setting = if workspace == DEFAULT_WORKSPACE { "path" } else { "workspace_dir" };
         let location = self.module_dir.join(text(&format!("/backend/config/{setting}")).unwrap_or_default());
-        if text("/backend/type").is_some_and(|kind| kind != "local") || !location.starts_with(base) {
-            return Ok(());
+        let kind = text("/backend/type").unwrap_or("local");
+        if kind != "local" || !location.starts_with(base) {
+            return Ok(kind.to_owned());
         }
         Err(failure(
             Kind::OwnBackend,
             "The state would be a local file that is lost with the pod. Give the module a remote backend, or remove \
              spec.backendConfig to let Belay keep the state.",
         ))
+    }
+
+    pub fn has_errored_state(&self) -> bool {
+        self.module_dir.join(ERRORED_STATE_FILE).exists()
     }
 
     /// The state that the run changed and that no backend holds.
