@@ -6,6 +6,7 @@ import signal
 import stat
 from collections.abc import Callable
 from functools import partial
+from typing import NoReturn
 
 from . import cgroups, clients, machine, network, oci, pki, process, relay
 from .images import Images
@@ -27,7 +28,7 @@ def up(cluster: Cluster, nodes: int, uid: int, gid: int) -> None:
         say(f"removing what is left of an earlier {cluster.name}")
         down(cluster)
     for number in STOP_SIGNALS:
-        signal.signal(number, signal.default_int_handler)
+        signal.signal(number, _interrupt_once)
     cluster.dir.mkdir()
     try:
         process.record(cluster.starter_record, os.getpid())
@@ -48,8 +49,7 @@ def up(cluster: Cluster, nodes: int, uid: int, gid: int) -> None:
 def down(cluster: Cluster) -> None:
     if not _exists(cluster):
         return
-    for number in STOP_SIGNALS:
-        signal.signal(number, signal.SIG_IGN)
+    _ignore_stop_signals()
     cluster.ready_marker.unlink(missing_ok=True)
     for host in cluster.hosts():
         machine.halt(host)
@@ -60,6 +60,17 @@ def down(cluster: Cluster) -> None:
         if path.is_dir():
             shutil.rmtree(path)
     shutil.rmtree(cluster.dir)
+
+
+def _interrupt_once(*_: object) -> NoReturn:
+    """sudo passes on a signal that also comes directly, and the second must not break off the clean-up."""
+    _ignore_stop_signals()
+    raise KeyboardInterrupt
+
+
+def _ignore_stop_signals() -> None:
+    for number in STOP_SIGNALS:
+        signal.signal(number, signal.SIG_IGN)
 
 
 def _exists(cluster: Cluster) -> bool:

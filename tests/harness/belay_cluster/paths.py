@@ -13,7 +13,8 @@ PYTHON = Path(sys.executable).resolve()
 # Starts the harness again, in another namespace or as another user.
 SELF = [str(PYTHON), "-E", "-s", str(ENTRY_POINT)]
 
-TOOLS = CHECKOUT / ".tools"
+# Resolved, so that several checkouts can link to one copy.
+TOOLS = (CHECKOUT / ".tools").resolve()
 BIN = TOOLS / "bin"
 CONDA = TOOLS / "conda"
 VENV = TOOLS / "venv"
