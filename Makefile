@@ -1,0 +1,93 @@
+SHELL := bash
+.SHELLFLAGS := -euo pipefail -c
+.DEFAULT_GOAL := help
+.NOTPARALLEL:
+
+# For `images` and `deploy`.
+CONTROLLER_IMAGE ?= belay-controller
+RUNNER_IMAGE ?= belay-runner
+TAG ?= $(shell sed -n 's/^appVersion: "\(.*\)"/\1/p' deploy/chart/Chart.yaml)
+NAMESPACE ?= belay-system
+HELM_FLAGS ?=
+
+# For `test-cluster`.
+FILTER ?=
+TEST_CLUSTER ?= test
+TEST_THREADS ?= 4
+
+# Always the whole workspace: a single package would get other features, and so a second build of everything.
+WORKSPACE := --workspace --locked
+TARGET = $(or $(CARGO_TARGET_DIR),target)/$(shell rustc --print host-tuple)
+CLUSTER := tests/harness/cluster
+TOOLS := $(CURDIR)/.tools
+SCRIPTS := .ci/run $(wildcard deploy/*.sh tests/harness/*.sh)
+
+WITH_TOOLS := PATH="$(TOOLS)/bin:$(TOOLS)/venv/bin:$$PATH"
+OFFLINE_ENGINES := TF_CLI_CONFIG_FILE="$(TOOLS)/engine.tfrc" CHECKPOINT_DISABLE=1 AWS_EC2_METADATA_DISABLED=true
+# Keeps Helm away from the user's cluster and settings.
+OFFLINE_HELM := KUBECONFIG="$(TOOLS)/helm/no-kubeconfig" \
+	$(foreach kind,CACHE CONFIG DATA,HELM_$(kind)_HOME="$(TOOLS)/helm")
+
+.PHONY: help demo demo-down test lint test-unit test-cluster tools generate dist images deploy debug-binaries
+
+help: ## List the targets
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "%-14s%s\n", $$1, $$2 }' Makefile
+
+demo: tools dist ## Apply an example on a throwaway cluster
+	@tests/harness/demo.sh demo dist
+
+demo-down: ## Take the demo's cluster down
+	$(CLUSTER) --name demo down
+
+test: tools lint test-unit test-cluster ## Run the lints and all the tests
+
+lint: tools debug-binaries ## Run the lints, and check that generated files are current
+	cargo fmt --all --check
+	cargo clippy $(WORKSPACE) --all-targets -- -D warnings
+	@# --all-targets leaves out a target marked `test = false`.
+	cargo clippy $(WORKSPACE) --test cluster -- -D warnings
+	@tree=$$(cargo tree $(WORKSPACE) --prefix none); \
+		if grep '^ring ' <<<"$$tree"; then echo "ring is a second TLS provider, and rustls panics with two"; exit 1; fi
+	@tree=$$(cargo tree --locked --package belay-runner --edges normal,build --prefix none); \
+		if grep -E '^(kube(-[a-z]+)?|k8s-openapi) ' <<<"$$tree"; then echo "the runner must not know Kubernetes"; exit 1; fi
+	@export $(WITH_TOOLS) $(OFFLINE_HELM); set -x; \
+		(cd tests/harness; ruff check; ruff format --check; mypy); \
+		shellcheck $(SCRIPTS); \
+		actionlint .github/workflows/*.yml; \
+		helm lint --strict --quiet deploy/chart; \
+		deploy/generate.sh --check "$(TARGET)/debug/crdgen"
+
+test-unit: tools ## Run the tests that need no cluster
+	$(WITH_TOOLS) $(OFFLINE_ENGINES) cargo test $(WORKSPACE)
+
+test-cluster: tools debug-binaries ## Run the cluster tests, or those that match FILTER
+	cargo test $(WORKSPACE) --test cluster --no-run
+	tests/harness/with-cluster.sh $(TEST_CLUSTER) "$(TARGET)/debug" \
+		cargo test $(WORKSPACE) --offline --test cluster -- --test-threads $(TEST_THREADS) $(FILTER)
+
+tools: ## Install the pinned tools in .tools
+	@$(CLUSTER) tools
+
+generate: tools debug-binaries ## Write the CRDs and the plain manifests
+	$(WITH_TOOLS) $(OFFLINE_HELM) deploy/generate.sh "$(TARGET)/debug/crdgen"
+
+dist: ## Build the release binaries into dist/
+	cargo build $(WORKSPACE) --release --bins
+	install -D --target-directory dist "$(TARGET)/release/belay-controller" "$(TARGET)/release/belay-runner"
+
+images: dist ## Build CONTROLLER_IMAGE:TAG and RUNNER_IMAGE:TAG with Docker
+	docker build --file deploy/controller.Dockerfile --tag $(CONTROLLER_IMAGE):$(TAG) .
+	docker build --file deploy/runner.Dockerfile --tag $(RUNNER_IMAGE):$(TAG) .
+
+# The user's own kubectl and helm come first. The chart is rendered first, so that a refused one changes nothing.
+deploy: export PATH := $(PATH):$(TOOLS)/bin
+deploy: RELEASE = belay deploy/chart --namespace $(NAMESPACE) \
+	--set-string image.repository=$(CONTROLLER_IMAGE),image.tag=$(TAG) \
+	--set-string runner.image.repository=$(RUNNER_IMAGE),runner.image.tag=$(TAG) $(HELM_FLAGS)
+deploy: ## Install or upgrade Belay, with those images, on your current cluster
+	helm template $(RELEASE) >/dev/null
+	kubectl apply --server-side --force-conflicts --filename deploy/chart/crds
+	helm upgrade --install --create-namespace --skip-crds --wait $(RELEASE)
+
+debug-binaries:
+	cargo build $(WORKSPACE) --bins

@@ -1,0 +1,54 @@
+#!/usr/bin/env bash
+# Usage: demo.sh NAME BIN_DIR, from the top of the checkout.
+# Applies the example on a throwaway cluster, and leaves the cluster up.
+set -euo pipefail
+
+name=$1 bin_dir=$2
+harness=tests/harness/cluster
+cluster() { "$harness" --name "$name" "$@"; }
+hello() { kubectl --namespace hello "$@"; }
+step() { printf '\n==> %s\n' "$*"; }
+
+explain_failure() {
+  step "The demo failed"
+  hello describe terraform/hello || true
+  cluster logs || true
+  echo "The cluster is still up. Take it down with: make demo-down"
+}
+
+step "Starting a cluster"
+cluster up --reuse
+exports=$(cluster env)
+eval "$exports"
+trap '(($? == 0)) || explain_failure' EXIT
+
+step "Installing Belay"
+cluster install --bin-dir "$bin_dir"
+
+step "Applying deploy/examples/hello.yaml"
+kubectl apply --filename deploy/examples/hello.yaml
+
+step "The runner's log"
+runners=(pods --selector belay.dev/terraform=hello)
+hello wait "${runners[@]}" --for=create --timeout=2m >/dev/null
+pod=$(hello get "${runners[@]}" --sort-by=.metadata.creationTimestamp --output=name | tail -n 1)
+hello wait "$pod" --for='jsonpath={.status.containerStatuses[?(@.name=="tf-runner")].containerID}' --timeout=2m >/dev/null
+hello logs "$pod" --container tf-runner --follow --request-timeout=5m
+
+step "The result"
+hello wait terraform/hello --for=condition=Ready --timeout=2m >/dev/null
+hello get terraforms
+
+step "The outputs, from the Secret hello-outputs"
+# shellcheck disable=SC2016 # The dollar signs are the template's.
+hello get secret/hello-outputs --output='go-template={{range $name, $value := .data}}{{$name}} = {{base64decode $value}}{{"\n"}}{{end}}'
+
+step "Look around"
+cat <<TEXT
+eval "\$($harness --name $name env)"   # points kubectl at the demo, in this shell only
+kubectl -n hello get terraforms,terraformruns,pods,secrets
+kubectl -n hello edit terraform hello     # change the greeting to start a run
+kubectl -n hello delete terraform hello   # destroys what it made
+
+Take the cluster down with: make demo-down
+TEXT
