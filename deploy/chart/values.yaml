@@ -14,6 +14,9 @@ runner:
   # How long a runner pod may take to start.
   creationTimeout: 5m
 
+# One leads, and the others stand by.
+replicaCount: 2
+
 # How many runs may go on at once.
 concurrency: 24
 

@@ -13,6 +13,10 @@ pub const TERRAFORM_UID_LABEL: &str = "belay.dev/terraform-uid";
 pub const REQUESTED_AT_ANNOTATION: &str = "reconcile.fluxcd.io/requestedAt";
 /// Lets an object go on from a state that is not the one on record. Its status gives the value to set.
 pub const ACCEPT_STATE_ANNOTATION: &str = "belay.dev/accept-state";
+/// Removes from `status.uncertain` the changes of the runs that it names, separated by commas.
+pub const ACKNOWLEDGE_ANNOTATION: &str = "belay.dev/acknowledge";
+/// Gives up on recovering the run that it names.
+pub const SKIP_RECOVERY_ANNOTATION: &str = "belay.dev/skip-recovery";
 
 pub const RUNNER_CONTAINER: &str = "tf-runner";
 
@@ -24,4 +28,5 @@ pub mod condition {
     pub const APPLY: &str = "Apply";
     pub const OUTPUT: &str = "Output";
     pub const STATE_LOCKED: &str = "StateLocked";
+    pub const UNPROTECTED: &str = "Unprotected";
 }

@@ -41,6 +41,7 @@ pub enum Trigger {
     Retry,
     DriftCheck,
     Deletion,
+    Recovery,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -63,6 +64,7 @@ pub enum RunPhase {
     Pending,
     Planning,
     Applying,
+    Recovering,
     Succeeded,
     Failed,
     Cancelled,

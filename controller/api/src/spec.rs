@@ -59,11 +59,17 @@ pub struct TerraformSpec {
     pub backend_config: Option<BackendConfig>,
     /// Settings of the backend, as with init -backend-config.
     pub backend_configs_from: Option<Vec<BackendConfigsReference>>,
+    pub tfstate: Option<StateLocking>,
     pub write_outputs_to_secret: Option<WriteOutputsToSecret>,
+
+    /// Whether each change is journaled as it happens, so that a killed run forgets none. True if unset.
+    pub tap: Option<bool>,
+    /// What to do while status.uncertain has entries. Continue if unset.
+    pub on_uncertain: Option<OnUncertain>,
 
     /// Destroys the resources when this object is deleted.
     pub destroy_resources_on_deletion: Option<bool>,
-    /// Starts no further run. One under way finishes.
+    /// Starts no further plan or apply. An apply under way finishes.
     pub suspend: Option<bool>,
 
     /// The runner's cloud identity. If unset, tf-runner where that exists, else none.
@@ -77,6 +83,31 @@ pub struct TerraformSpec {
 
     #[serde(flatten)]
     pub unsupported: UnsupportedFields,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum OnUncertain {
+    Continue,
+    Hold,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct StateLocking {
+    /// "yes" frees the lock that lockIdentifier names. The locks of Belay's own dead runs are always freed, and
+    /// "auto" frees no others.
+    pub force_unlock: Option<ForceUnlock>,
+    pub lock_identifier: Option<String>,
+    /// Not supported, other than "0s": an object waits for a lock for as long as it is held.
+    pub lock_timeout: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum ForceUnlock {
+    Yes,
+    No,
+    Auto,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]

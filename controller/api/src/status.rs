@@ -41,6 +41,9 @@ pub struct TerraformStatus {
     pub available_outputs: Vec<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub lock: Option<LockStatus>,
+    /// Changes that a run began and whose result is not in the state. Each stays until it is acknowledged.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub uncertain: Vec<UncertainChange>,
     /// Failed runs since the last success or change of inputs.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub reconciliation_failures: Option<i64>,
@@ -61,6 +64,17 @@ pub struct LockStatus {
     /// Kept as tofu-controller left it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub last_applied: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct UncertainChange {
+    pub address: String,
+    pub action: String,
+    /// The TerraformRun that began the change.
+    pub run: String,
+    /// What else is known, such as the object's id.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub detail: String,
 }
 
 /// The reasons of conditions and Events. docs/status.md explains each.
@@ -89,7 +103,12 @@ pub enum Reason {
     LockHeld,
     StateMismatch,
     StateUnreadable,
-    StateNotStored,
+    ForceUnlock,
+    Recovering,
+    Recovered,
+    RecoveryFailed,
+    UncertainChanges,
+    NotJournaled,
 
     RunnerNotStarted,
     RunnerUnreachable,

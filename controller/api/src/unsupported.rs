@@ -29,7 +29,7 @@ impl AnyJson {
     }
 }
 
-const NAMES: [&str; 24] = [
+const NAMES: [&str; 23] = [
     "branchPlanner",
     "breakTheGlass",
     "cliConfigSecretRef",
@@ -51,7 +51,6 @@ const NAMES: [&str; 24] = [
     "storeReadablePlan",
     "targets",
     "tfVarsFiles",
-    "tfstate",
     "values",
     "webhooks",
 ];
@@ -73,11 +72,7 @@ impl UnsupportedFields {
 fn is_default(name: &str, value: &Value) -> bool {
     match (name, value) {
         (_, Value::Null) => true,
-        ("tfstate", Value::Object(fields)) => fields.iter().all(|(name, value)| is_default(name, value)),
         ("storeReadablePlan", _) => value == "none",
-        ("forceUnlock", _) => value == "no",
-        ("lockTimeout", _) => value == "0s",
-        ("lockIdentifier", _) => value == "",
         ("parallelism", _) => value == 0,
         ("values", _) => false,
         (_, Value::Bool(on)) => !on,
@@ -116,14 +111,14 @@ mod tests {
     #[test]
     fn the_defaults_that_tofu_controller_stored_ask_for_nothing() {
         let stored = json!({"force": false, "parallelism": 0, "storeReadablePlan": "none", "targets": [],
-            "refreshBeforeApply": false, "tfstate": {"forceUnlock": "no", "lockTimeout": "0s"}});
+            "refreshBeforeApply": false});
         assert!(in_use(stored).is_empty());
     }
 
     #[test]
     fn any_other_value_is_in_use() {
         let set = json!({"plan": {"lock": false}, "planOnly": true, "remediation": {}, "targets": ["a.b"],
-            "tfstate": {"forceUnlock": "yes"}, "values": false});
-        assert_eq!(in_use(set), ["plan", "planOnly", "remediation", "targets", "tfstate", "values"]);
+            "values": false});
+        assert_eq!(in_use(set), ["plan", "planOnly", "remediation", "targets", "values"]);
     }
 }

@@ -9,10 +9,7 @@ metadata:
   labels:
     {{- include "belay.labels" . | nindent 4 }}
 spec:
-  # There is no leader election, so two controllers must never run at once.
-  replicas: 1
-  strategy:
-    type: Recreate
+  replicas: {{ .Values.replicaCount | int }}
   selector:
     matchLabels:
       {{- include "belay.selectorLabels" . | nindent 6 }}
@@ -26,6 +23,14 @@ spec:
       {{- end }}
     spec:
       serviceAccountName: belay-controller
+      # A standby is of little use on the leader's node.
+      topologySpreadConstraints:
+        - topologyKey: kubernetes.io/hostname
+          maxSkew: 1
+          whenUnsatisfiable: ScheduleAnyway
+          labelSelector:
+            matchLabels:
+              {{- include "belay.selectorLabels" . | nindent 14 }}
       securityContext:
         runAsNonRoot: true
         runAsUser: 65532

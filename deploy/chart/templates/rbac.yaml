@@ -1,5 +1,5 @@
 {{- /*
-The names are fixed, so Helm refuses a second release: two controllers would drive the same objects.
+The names are fixed, so Helm refuses a second release: two installations would drive the same objects.
 Runner pods get no rights. All that they need comes over gRPC.
 */ -}}
 apiVersion: rbac.authorization.k8s.io/v1
@@ -31,14 +31,14 @@ rules:
     resources: [configmaps]
     verbs: [get, list, watch]
   - apiGroups: [""]
-    resources: [serviceaccounts]
+    resources: [namespaces, serviceaccounts]
     verbs: [get]
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
     verbs: [get, list, watch, create, update]
   - apiGroups: [events.k8s.io]
     resources: [events]
-    verbs: [create, patch]
+    verbs: [create]
   - apiGroups: [source.toolkit.fluxcd.io]
     resources: [gitrepositories, ocirepositories, buckets, externalartifacts]
     verbs: [get, list, watch]
@@ -52,6 +52,34 @@ metadata:
 roleRef:
   apiGroup: rbac.authorization.k8s.io
   kind: ClusterRole
+  name: belay-controller
+subjects:
+  - kind: ServiceAccount
+    name: belay-controller
+    namespace: {{ .Release.Namespace | quote }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: belay-controller
+  namespace: {{ .Release.Namespace | quote }}
+  labels:
+    {{- include "belay.labels" . | nindent 4 }}
+rules:
+  - apiGroups: [""]
+    resources: [secrets]
+    verbs: [deletecollection]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: belay-controller
+  namespace: {{ .Release.Namespace | quote }}
+  labels:
+    {{- include "belay.labels" . | nindent 4 }}
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: Role
   name: belay-controller
 subjects:
   - kind: ServiceAccount

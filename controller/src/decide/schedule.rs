@@ -1,0 +1,119 @@
+//! When the next run is due.
+
+use std::time::Duration;
+
+use belay_api::{GoDuration, Reason, RetryStrategy, TerraformSpec, Trigger};
+use jiff::Timestamp;
+
+use super::Wishes;
+use crate::inputs::invalid;
+use crate::problem::Problem;
+use crate::store::record::{Run, Verdict};
+
+const DEFAULT_RETRY: Duration = Duration::from_secs(15);
+const DEFAULT_MAX_RETRY: Duration = Duration::from_secs(24 * 3600);
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Schedule {
+    interval: Duration,
+    pub retry: Duration,
+    strategy: Option<RetryStrategy>,
+    max_retry: Option<Duration>,
+}
+
+/// For recovering and destroying, which must go on even if the spec's own schedule is invalid.
+impl Default for Schedule {
+    fn default() -> Self {
+        Self { interval: Duration::from_secs(600), retry: DEFAULT_RETRY, strategy: None, max_retry: None }
+    }
+}
+
+#[derive(Debug, PartialEq)]
+pub enum Due {
+    Now(Trigger),
+    At(Timestamp),
+}
+
+impl Schedule {
+    pub fn of(spec: &TerraformSpec) -> Result<Self, Problem> {
+        let parse = |field: &str, text: &GoDuration| {
+            text.parse().map_err(|error| invalid(format!("spec.{field} {error}.")))
+        };
+        Ok(Self {
+            interval: parse("interval", &spec.interval)?,
+            retry: spec
+                .retry_interval
+                .as_ref()
+                .map_or(Ok(DEFAULT_RETRY), |text| parse("retryInterval", text))?,
+            strategy: spec.retry_strategy,
+            max_retry: spec
+                .max_retry_interval
+                .as_ref()
+                .map(|text| parse("maxRetryInterval", text))
+                .transpose()?,
+        })
+    }
+
+    /// `failures` counts `last`, if that failed.
+    pub fn next_after(
+        &self,
+        last: &Run,
+        failures: u32,
+        wishes: &Wishes,
+        fingerprint: &str,
+        now: Timestamp,
+    ) -> Due {
+        if last.generation != wishes.generation || last.inputs.fingerprint != fingerprint {
+            return Due::Now(Trigger::InputsChanged);
+        }
+        if wishes.requested_at.is_some() && last.requested_at != wishes.requested_at {
+            return Due::Now(Trigger::Requested);
+        }
+        let Some(outcome) = last.outcome() else { return Due::Now(Trigger::Retry) };
+        let (wait, trigger) = match &outcome.verdict {
+            Verdict::Succeeded => (self.interval, Trigger::DriftCheck),
+            // Admission looks at a managed lock for free. Looking at any other takes a pod.
+            Verdict::Locked(_) if last.inputs.location.is_none() => (self.retry, Trigger::Retry),
+            Verdict::Locked(_) | Verdict::Withdrawn => (Duration::ZERO, Trigger::Retry),
+            // An eviction says nothing against the inputs, but a pod that dies every time must not spin.
+            Verdict::Failed(problem)
+                if failures <= 1 && matches!(problem.reason, Reason::RunInterrupted | Reason::RunnerLost) =>
+            {
+                (Duration::ZERO, Trigger::Retry)
+            }
+            Verdict::Failed(_) => (self.backoff(failures), Trigger::Retry),
+        };
+        let at = outcome.at.checked_add(wait).unwrap_or(Timestamp::MAX);
+        if wait.is_zero() || at <= now { Due::Now(trigger) } else { Due::At(at) }
+    }
+
+    fn backoff(&self, failures: u32) -> Duration {
+        let doubled = |times: u32| self.retry.saturating_mul(2u32.saturating_pow(times));
+        match self.strategy {
+            Some(RetryStrategy::StaticInterval) => self.retry,
+            // As in tofu-controller, the first wait is already doubled.
+            Some(RetryStrategy::ExponentialBackoff) => {
+                doubled(failures).min(self.max_retry.unwrap_or(DEFAULT_MAX_RETRY))
+            }
+            None => doubled(failures.saturating_sub(1))
+                .min(self.max_retry.unwrap_or(self.interval).max(self.retry)),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn waits(strategy: Option<RetryStrategy>) -> [u64; 4] {
+        let schedule = Schedule { strategy, ..Schedule::default() };
+        [1, 2, 3, u32::MAX].map(|failures| schedule.backoff(failures).as_secs())
+    }
+
+    #[test]
+    fn each_strategy_backs_off_to_its_own_limit() {
+        assert_eq!(waits(None), [15, 30, 60, 600]);
+        assert_eq!(waits(Some(RetryStrategy::StaticInterval)), [15, 15, 15, 15]);
+        assert_eq!(waits(Some(RetryStrategy::ExponentialBackoff)), [30, 60, 120, 86_400]);
+    }
+}

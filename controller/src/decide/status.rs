@@ -1,0 +1,266 @@
+//! The one place where status is made. It is derived afresh from the record and from what the object waits for.
+
+use belay_api::names::{SKIP_RECOVERY_ANNOTATION, condition};
+use belay_api::{LockStatus, Reason, TerraformStatus, Trigger};
+use belay_proto::LockInfo;
+use jiff::Timestamp;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
+
+use super::{Wait, Wishes};
+use crate::problem::Problem;
+use crate::state::Holder;
+use crate::store::record::{Purpose, Record, Run, Verdict, Wreck};
+
+/// What the Ready condition is about.
+enum Headline<'a> {
+    Success(Reason, String),
+    Pending(Reason, String),
+    Trouble(Problem),
+    Locked(&'a Holder),
+}
+
+/// A condition without its times: type, status (absent for Unknown), reason and message.
+type Finding = (&'static str, Option<bool>, Reason, String);
+
+pub fn derive(
+    previous: &TerraformStatus,
+    wishes: &Wishes,
+    record: &Record,
+    wait: &Wait,
+    now: Timestamp,
+) -> TerraformStatus {
+    let headline = headline(wishes, record, wait);
+    let has_outcome = !matches!(headline, Headline::Pending(reason, _) if reason != Reason::Suspended);
+    let pending_lock = match headline {
+        Headline::Locked(lock) => Some(lock.id.clone()),
+        _ => None,
+    };
+    let last_applied_lock = previous.lock.as_ref().and_then(|lock| lock.last_applied.clone());
+    let lock = LockStatus { pending: pending_lock, last_applied: last_applied_lock };
+
+    let findings = readiness(headline, wishes, record, wait).into_iter().chain(progress(record));
+    let latest_run = record.current.as_ref().or(record.last.as_ref());
+    let (milestones, planned, old) =
+        (&record.milestones, record.milestones.planned.as_ref(), previous.clone());
+    TerraformStatus {
+        conditions: findings
+            .map(|finding| stamp(finding, &previous.conditions, wishes.generation, now))
+            .collect(),
+        observed_generation: if has_outcome { Some(wishes.generation) } else { old.observed_generation },
+        last_handled_reconcile_at: if has_outcome && record.current.is_none() {
+            wishes.requested_at.clone()
+        } else {
+            old.last_handled_reconcile_at
+        },
+        last_run: latest_run.map(|run| run.name.clone()),
+        last_attempted_revision: latest_run
+            .map(|run| run.inputs.revision.clone())
+            .or(old.last_attempted_revision),
+        last_planned_revision: planned.map(|planned| planned.revision.clone()).or(old.last_planned_revision),
+        last_planned_generation: planned.map(|planned| planned.generation).or(old.last_planned_generation),
+        last_plan_at: planned.map(|planned| time(planned.at)).or(old.last_plan_at),
+        last_applied_revision: milestones.applied_revision.clone().or(old.last_applied_revision),
+        last_successful_reconcile_at: milestones.succeeded_at.map(time).or(old.last_successful_reconcile_at),
+        last_drift_detected_at: milestones.drift_detected_at.map(time).or(old.last_drift_detected_at),
+        last_applied_by_drift_detection_at: milestones
+            .drift_corrected_at
+            .map(time)
+            .or(old.last_applied_by_drift_detection_at),
+        available_outputs: if milestones.succeeded_at.is_some() {
+            milestones.outputs.clone()
+        } else {
+            old.available_outputs
+        },
+        lock: Some(lock).filter(|lock| *lock != LockStatus::default()),
+        uncertain: record.uncertain.clone(),
+        reconciliation_failures: Some(record.failures.into()).filter(|failures| *failures > 0),
+        plan: old.plan,
+        inventory: old.inventory,
+    }
+}
+
+fn headline<'a>(wishes: &Wishes, record: &'a Record, wait: &'a Wait) -> Headline<'a> {
+    let last = match &record.wreck {
+        Some(wreck) => wreck.last_attempt.as_ref(),
+        None => record.last.as_ref(),
+    };
+    let last_outcome = || last.and_then(|run| outcome_of(run, record));
+    // A drift check or a retry has nothing new to say until it begins to apply.
+    let is_routine = |trigger| matches!(trigger, Trigger::DriftCheck | Trigger::Retry);
+    let headline = match wait {
+        Wait::Troubled(problem) | Wait::Blocked(problem) => Some(Headline::Trouble(problem.clone())),
+        Wait::Locked(lock) => Some(Headline::Locked(lock)),
+        Wait::Resting(_) => last_outcome(),
+        Wait::Suspended if wishes.deleting => None,
+        Wait::Suspended => last_outcome(),
+        Wait::Queued(trigger) => last_outcome().filter(|_| is_routine(*trigger)),
+        Wait::Working(_) => last_outcome().filter(|_| {
+            record.current.as_ref().is_some_and(|run| is_routine(run.trigger) && !run.began_to_apply())
+        }),
+    };
+    headline.unwrap_or_else(|| pending(wishes, record, wait))
+}
+
+fn pending<'a>(wishes: &Wishes, record: &Record, wait: &Wait) -> Headline<'a> {
+    let (reason, message) = match (wait, &record.wreck) {
+        (Wait::Suspended, _) if wishes.deleting => {
+            (Reason::Suspended, "The destroy waits until spec.suspend is unset.".to_owned())
+        }
+        (Wait::Suspended, _) => (Reason::Suspended, "Nothing runs while spec.suspend is set.".to_owned()),
+        (Wait::Queued(_), _) => (
+            Reason::Queued,
+            "Waiting for other runs to end, as the controller's concurrency is used up.".to_owned(),
+        ),
+        (_, Some(Wreck { dead, .. })) => {
+            let cause = dead.verdict().and_then(|verdict| {
+                if let Verdict::Failed(problem) = verdict { Some(problem) } else { None }
+            });
+            (
+                Reason::Recovering,
+                format!("Recovering run {}. {}", dead.name, cause.map_or("", |problem| &problem.message)),
+            )
+        }
+        (Wait::Working(activity), _) => (Reason::Progressing, (*activity).to_owned()),
+        _ => (Reason::Progressing, "Reconciliation in progress".to_owned()),
+    };
+    Headline::Pending(reason, message)
+}
+
+fn outcome_of<'a>(run: &'a Run, record: &Record) -> Option<Headline<'a>> {
+    Some(match run.verdict()? {
+        Verdict::Succeeded => {
+            let (reason, message) = success(run, record.milestones.outputs_written);
+            Headline::Success(reason, message)
+        }
+        Verdict::Failed(problem) => Headline::Trouble(problem.clone()),
+        Verdict::Locked(lock) => Headline::Locked(lock),
+        Verdict::Withdrawn => return None,
+    })
+}
+
+/// The messages are tofu-controller's, which scripts match on.
+pub fn success(run: &Run, outputs_written: bool) -> (Reason, String) {
+    let (reason, summary) = match (run.purpose, run.began_to_apply()) {
+        (Purpose::Recover, _) => (Reason::Recovered, "Recovered"),
+        (Purpose::Destroy, true) => (Reason::TerraformAppliedSucceed, "Destroy applied successfully"),
+        (Purpose::Destroy, false) => (Reason::TerraformPlannedNoChanges, "No objects need to be destroyed"),
+        (Purpose::Apply, false) if run.trigger == Trigger::DriftCheck => (Reason::NoDrift, "No drift"),
+        (Purpose::Apply, _) if outputs_written => (Reason::TerraformOutputsWritten, "Outputs written"),
+        (Purpose::Apply, true) => (Reason::TerraformAppliedSucceed, "Applied successfully"),
+        (Purpose::Apply, false) => (Reason::TerraformPlannedNoChanges, "Plan no changes"),
+    };
+    (reason, format!("{summary}: {}", run.inputs.revision))
+}
+
+/// Ready, and the conditions that are present only while true.
+fn readiness(headline: Headline<'_>, wishes: &Wishes, record: &Record, wait: &Wait) -> Vec<Finding> {
+    let reconciling =
+        (condition::RECONCILING, Some(true), Reason::Progressing, "Fulfilling prerequisites".to_owned());
+    match headline {
+        Headline::Success(reason, message) => vec![(condition::READY, Some(true), reason, message)],
+        Headline::Pending(reason, message) if *wait == Wait::Suspended => {
+            vec![(condition::READY, None, reason, message)]
+        }
+        Headline::Pending(reason, message) => vec![(condition::READY, None, reason, message), reconciling],
+        Headline::Trouble(problem) => {
+            let message = with_way_out(&problem.message, wishes, record);
+            let stalled =
+                problem.stalls().then(|| (condition::STALLED, Some(true), problem.reason, message.clone()));
+            [(condition::READY, Some(false), problem.reason, message)].into_iter().chain(stalled).collect()
+        }
+        Headline::Locked(lock) => {
+            let message = lock_message(lock, wishes);
+            let detailed = format!("Terraform Locked with Lock Identifier: {}\n{message}", lock.id);
+            vec![
+                (condition::READY, Some(false), Reason::LockHeld, message),
+                (condition::STATE_LOCKED, Some(true), Reason::LockHeld, detailed),
+            ]
+        }
+    }
+}
+
+fn with_way_out(message: &str, wishes: &Wishes, record: &Record) -> String {
+    match &record.wreck {
+        Some(wreck) => format!(
+            "{message}\nNothing else runs until run {0} is recovered. To give that up, annotate this object with \
+             {SKIP_RECOVERY_ANNOTATION}={0}",
+            wreck.dead.name
+        ),
+        None if wishes.deleting && wishes.destroy_on_deletion => {
+            format!(
+                "{message}\nTo let this object go without a destroy, set spec.destroyResourcesOnDeletion to false."
+            )
+        }
+        None => message.to_owned(),
+    }
+}
+
+fn lock_message(lock: &Holder, wishes: &Wishes) -> String {
+    let advice = match wishes.force_unlock.as_deref() {
+        Some("") => "spec.tfstate.forceUnlock is refused, because spec.tfstate.lockIdentifier is empty.".to_owned(),
+        Some(id) if id != lock.id => format!("spec.tfstate.forceUnlock is refused, because it names another lock, {id:?}."),
+        _ if lock.id.is_empty() => "The backend does not say whose it is.".to_owned(),
+        _ => "If its holder is dead, set spec.tfstate.forceUnlock to \"yes\" and spec.tfstate.lockIdentifier to that id.".to_owned(),
+    };
+    format!("The state lock is {}. Belay goes on once it is free. {advice}", LockInfo::from(lock.clone()))
+}
+
+/// The conditions about single steps.
+fn progress(record: &Record) -> impl Iterator<Item = Finding> {
+    let milestones = &record.milestones;
+    let applying = record.current.as_ref().is_some_and(Run::began_to_apply);
+    let has_changes =
+        if applying { Some(true) } else { milestones.planned.as_ref().map(|planned| planned.has_changes) };
+    let plan = has_changes.map(|has_changes| match has_changes {
+        true => (condition::PLAN, Some(true), Reason::TerraformPlannedWithChanges, "Plan generated"),
+        false => (condition::PLAN, Some(false), Reason::TerraformPlannedNoChanges, "Plan no changes"),
+    });
+    let apply = match milestones.last_apply_succeeded {
+        _ if applying => Some((condition::APPLY, None, Reason::Progressing, "Applying")),
+        Some(true) => {
+            Some((condition::APPLY, Some(true), Reason::TerraformAppliedSucceed, "Applied successfully"))
+        }
+        Some(false) => Some((
+            condition::APPLY,
+            Some(false),
+            Reason::TerraformAppliedFail,
+            "The apply did not run to its end",
+        )),
+        None => None,
+    };
+    let output = (!milestones.outputs.is_empty()).then_some(match milestones.outputs_written {
+        true => (condition::OUTPUT, Some(true), Reason::TerraformOutputsWritten, "Outputs written"),
+        false => (condition::OUTPUT, Some(true), Reason::TerraformOutputsAvailable, "Outputs available"),
+    });
+    let unprotected = milestones
+        .unprotected
+        .as_deref()
+        .map(|why| (condition::UNPROTECTED, Some(true), Reason::NotJournaled, why));
+    [plan, apply, output, unprotected]
+        .into_iter()
+        .flatten()
+        .map(|(kind, status, reason, message)| (kind, status, reason, message.to_owned()))
+}
+
+fn stamp(
+    (kind, status, reason, message): Finding,
+    previous: &[Condition],
+    generation: i64,
+    now: Timestamp,
+) -> Condition {
+    let status = status.map_or("Unknown", |status| if status { "True" } else { "False" });
+    let unchanged = previous.iter().find(|old| old.type_ == kind && old.status == status);
+    Condition {
+        type_: kind.to_owned(),
+        status: status.to_owned(),
+        reason: reason.to_string(),
+        message,
+        observed_generation: Some(generation),
+        last_transition_time: unchanged.map_or_else(|| time(now), |old| old.last_transition_time.clone()),
+    }
+}
+
+/// The API keeps whole seconds, and a status must compare equal to its stored form.
+pub fn time(at: Timestamp) -> Time {
+    Time(Timestamp::from_second(at.as_second()).unwrap_or(at))
+}

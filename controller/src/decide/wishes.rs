@@ -1,0 +1,63 @@
+//! What an object asks for, apart from its inputs.
+
+use belay_api::names::{
+    ACCEPT_STATE_ANNOTATION, ACKNOWLEDGE_ANNOTATION, REQUESTED_AT_ANNOTATION, SKIP_RECOVERY_ANNOTATION,
+};
+use belay_api::{ForceUnlock, OnUncertain, Terraform};
+use kube::ResourceExt;
+
+use super::schedule::Schedule;
+use crate::problem::Problem;
+use crate::state::Holder;
+
+#[derive(Clone, Debug)]
+pub struct Wishes {
+    pub generation: i64,
+    pub schedule: Result<Schedule, Problem>,
+    pub suspended: bool,
+    pub hold_on_uncertain: bool,
+    pub deleting: bool,
+    pub destroy_on_deletion: bool,
+    /// During a foreground deletion, the garbage collector would delete a new pod at once.
+    pub dependents_are_being_deleted: bool,
+    /// Whether status tells of an apply, which may have been another controller's.
+    pub applied_before: bool,
+    pub requested_at: Option<String>,
+    pub accept_state: Option<String>,
+    pub skip_recovery: Option<String>,
+    pub acknowledged_runs: Vec<String>,
+    /// The id given with `forceUnlock: yes`, which may be empty.
+    pub force_unlock: Option<String>,
+}
+
+impl Wishes {
+    pub fn of(object: &Terraform) -> Self {
+        let spec = &object.spec;
+        let annotation = |key: &str| object.annotations().get(key).map(|value| value.trim().to_owned());
+        let acknowledged = annotation(ACKNOWLEDGE_ANNOTATION).unwrap_or_default();
+        let unlock = spec.tfstate.as_ref().filter(|tfstate| tfstate.force_unlock == Some(ForceUnlock::Yes));
+        Self {
+            generation: object.metadata.generation.unwrap_or_default(),
+            schedule: Schedule::of(spec),
+            suspended: spec.suspend == Some(true),
+            hold_on_uncertain: spec.on_uncertain == Some(OnUncertain::Hold),
+            deleting: object.metadata.deletion_timestamp.is_some(),
+            destroy_on_deletion: spec.destroy_resources_on_deletion == Some(true),
+            dependents_are_being_deleted: object.finalizers().iter().any(|name| name == "foregroundDeletion"),
+            applied_before: object
+                .status
+                .as_ref()
+                .is_some_and(|status| status.last_applied_revision.is_some()),
+            requested_at: object.annotations().get(REQUESTED_AT_ANNOTATION).cloned(),
+            accept_state: annotation(ACCEPT_STATE_ANNOTATION),
+            skip_recovery: annotation(SKIP_RECOVERY_ANNOTATION),
+            acknowledged_runs: acknowledged.split(',').map(|run| run.trim().to_owned()).collect(),
+            force_unlock: unlock
+                .map(|tfstate| tfstate.lock_identifier.as_deref().unwrap_or_default().trim().to_owned()),
+        }
+    }
+
+    pub fn may_break(&self, lock: &Holder) -> bool {
+        !lock.id.is_empty() && self.force_unlock.as_ref() == Some(&lock.id)
+    }
+}

@@ -1,0 +1,152 @@
+//! Reads what a spec refers to. Nothing is cached, so the controller holds no Secret that is not in use.
+
+use anyhow::Result;
+use belay_api::{DataKind, Reason, SourceKind, SourceRef, Terraform};
+use k8s_openapi::api::core::v1::{ConfigMap, Secret};
+use kube::api::{Api, ApiResource, DynamicObject, GroupVersionKind};
+use kube::{Client, ResourceExt};
+use serde_json::Value;
+
+use super::artifact::Artifact;
+use super::data::{self, Entries, Referenced};
+use super::{Desired, check_supported, invalid};
+use crate::naming::is_object_name;
+use crate::operator::interests::{Kind, Watched};
+use crate::options::Options;
+use crate::problem::Problem;
+
+pub const SOURCE_KINDS: [SourceKind; 4] =
+    [SourceKind::GitRepository, SourceKind::OciRepository, SourceKind::Bucket, SourceKind::ExternalArtifact];
+
+pub fn source_resource(kind: SourceKind) -> ApiResource {
+    let (kind, plural) = match kind {
+        SourceKind::GitRepository => ("GitRepository", "gitrepositories"),
+        SourceKind::OciRepository => ("OCIRepository", "ocirepositories"),
+        SourceKind::Bucket => ("Bucket", "buckets"),
+        SourceKind::ExternalArtifact => ("ExternalArtifact", "externalartifacts"),
+    };
+    ApiResource::from_gvk_with_plural(&GroupVersionKind::gvk("source.toolkit.fluxcd.io", "v1", kind), plural)
+}
+
+/// What [`desired`] reads, and so what should wake the object when it changes.
+pub fn watched(object: &Terraform) -> Vec<Watched> {
+    let namespace = object.namespace().unwrap_or_default();
+    let data = data::references(&object.spec)
+        .into_iter()
+        .map(|(kind, name)| Watched::new(Kind::Data(kind), &namespace, name));
+    let source = object.spec.source_ref.iter();
+    data.chain(source.map(|source| {
+        Watched::new(Kind::Source(source.kind), namespace_of(source, &namespace), &source.name)
+    }))
+    .collect()
+}
+
+/// Fails with a [`Problem`] where the fault is the user's to mend.
+pub async fn desired(client: &Client, options: &Options, object: &Terraform) -> Result<Desired> {
+    check_supported(&object.spec)?;
+    if let Some(bad) =
+        watched(object).iter().flat_map(|it| [&it.namespace, &it.name]).find(|name| !is_object_name(name))
+    {
+        return Err(
+            invalid(format!("The spec refers to {bad:?}, which is not a legal name in Kubernetes.")).into()
+        );
+    }
+    let namespace = object.namespace().unwrap_or_default();
+    let artifact = match &object.spec.source_ref {
+        Some(source) => Some(artifact(client, options, source, &namespace).await?),
+        None => None,
+    };
+    let mut referenced = Referenced::default();
+    for (kind, name) in data::references(&object.spec) {
+        let key = (kind, name.to_owned());
+        if !referenced.0.contains_key(&key) {
+            referenced.0.extend(entries(client, &namespace, kind, name).await?.map(|entries| (key, entries)));
+        }
+    }
+    Ok(Desired::build(object, &referenced, artifact)?)
+}
+
+async fn entries(
+    client: &Client,
+    namespace: &str,
+    kind: DataKind,
+    name: &str,
+) -> kube::Result<Option<Entries>> {
+    let (binary, text) = match kind {
+        DataKind::Secret => match Api::<Secret>::namespaced(client.clone(), namespace).get_opt(name).await? {
+            Some(secret) => (secret.data, None),
+            None => return Ok(None),
+        },
+        DataKind::ConfigMap => {
+            match Api::<ConfigMap>::namespaced(client.clone(), namespace).get_opt(name).await? {
+                Some(map) => (map.binary_data, map.data),
+                None => return Ok(None),
+            }
+        }
+    };
+    let binary = binary.into_iter().flatten().map(|(key, bytes)| (key, bytes.0));
+    Ok(Some(binary.chain(text.into_iter().flatten().map(|(key, text)| (key, text.into_bytes()))).collect()))
+}
+
+fn namespace_of<'a>(source: &'a SourceRef, own: &'a str) -> &'a str {
+    source.namespace.as_deref().filter(|namespace| !namespace.is_empty()).unwrap_or(own)
+}
+
+async fn artifact(
+    client: &Client,
+    options: &Options,
+    source: &SourceRef,
+    own_namespace: &str,
+) -> Result<Artifact> {
+    let (namespace, resource) = (namespace_of(source, own_namespace), source_resource(source.kind));
+    let problem = |reason, predicate: &str| {
+        Problem::new(reason, format!("The source {} {namespace}/{} {predicate}", resource.kind, source.name))
+    };
+    if namespace == options.namespace {
+        return Err(problem(
+            Reason::AccessDenied,
+            "is in Belay's own namespace, to which no object may refer.",
+        )
+        .into());
+    }
+    if namespace != own_namespace && !options.allow_cross_namespace_refs {
+        return Err(problem(
+            Reason::AccessDenied,
+            "is in another namespace. Move it, or install Belay with allowCrossNamespaceRefs.",
+        )
+        .into());
+    }
+    let found = match Api::<DynamicObject>::namespaced_with(client.clone(), namespace, &resource)
+        .get(&source.name)
+        .await
+    {
+        Err(kube::Error::Api(status)) if status.code == crate::problem::NOT_FOUND => {
+            // Only the answer for a missing object has details that name it.
+            let predicate = if status.details.is_some_and(|details| !details.name.is_empty()) {
+                "does not exist. Create it, or correct spec.sourceRef."
+            } else {
+                "cannot exist, as the cluster does not serve that kind in source.toolkit.fluxcd.io/v1. Install or upgrade Flux."
+            };
+            return Err(problem(Reason::ArtifactFailed, predicate).into());
+        }
+        other => other?,
+    };
+    let artifact = found
+        .data
+        .pointer("/status/artifact")
+        .and_then(|artifact| serde_json::from_value(artifact.clone()).ok());
+    Ok(artifact.ok_or_else(|| {
+        problem(Reason::ArtifactFailed, &format!("has no artifact yet. {}", ready_message(&found.data)))
+    })?)
+}
+
+fn ready_message(source: &Value) -> &str {
+    let conditions = source.pointer("/status/conditions").and_then(Value::as_array);
+    let ready = conditions
+        .into_iter()
+        .flatten()
+        .find(|condition| condition.get("type").is_some_and(|kind| kind == "Ready"));
+    ready
+        .and_then(|ready| ready.get("message")?.as_str())
+        .unwrap_or("Check that source-controller is running.")
+}

@@ -1,0 +1,116 @@
+//! From an object's spec, and what it refers to, to the inputs of a run.
+//!
+//! `fetch` reads the cluster and `artifact` downloads; the rest is pure.
+
+pub mod artifact;
+mod backend;
+mod code;
+mod data;
+pub mod fetch;
+mod variables;
+
+use belay_api::{Engine, Reason, Terraform, TerraformSpec};
+use belay_proto::RunSpec;
+use bytes::Bytes;
+use kube::ResourceExt;
+use prost::Message;
+
+pub use self::code::Code;
+use self::data::Referenced;
+use crate::naming::{self, sha256_hex};
+use crate::problem::Problem;
+use crate::state::Location;
+
+/// All that a runner is given, other than code and state. It is stored, so its fields only grow.
+#[derive(Clone, Message)]
+#[prost(skip_debug)]
+pub struct Bundle {
+    #[prost(message, required, tag = "1")]
+    pub spec: RunSpec,
+    #[prost(bytes = "bytes", tag = "2")]
+    pub variables: Bytes,
+}
+
+/// The inputs that the object asks for now.
+pub struct Desired {
+    pub fingerprint: String,
+    pub revision: String,
+    pub state_identity: String,
+    pub location: Option<Location>,
+    pub code: Code,
+    pub bundle: Bundle,
+}
+
+impl Desired {
+    fn build(
+        object: &Terraform,
+        referenced: &Referenced,
+        artifact: Option<artifact::Artifact>,
+    ) -> Result<Self, Problem> {
+        let spec = &object.spec;
+        let (code, revision) = code::resolve(spec, referenced, artifact)?;
+        let mut secrets = Vec::new();
+        let variables = variables::resolve(spec, referenced, &mut secrets)?;
+        let backend = backend::resolve(object, referenced, &mut secrets)?;
+        let engine = match spec.engine {
+            None => belay_proto::Engine::Unspecified,
+            Some(Engine::Tofu) => belay_proto::Engine::Tofu,
+            Some(Engine::Terraform) => belay_proto::Engine::Terraform,
+        };
+        let run = RunSpec {
+            engine: engine.into(),
+            source_folder: naming::source_folder(&object.namespace().unwrap_or_default(), &object.name_any()),
+            path: spec.path.clone().unwrap_or_default(),
+            workspace: backend.workspace,
+            upgrade_on_init: spec.upgrade_on_init.unwrap_or(true),
+            backend: Some(backend.backend),
+            secrets,
+            tap: spec.tap.unwrap_or(true),
+            ..RunSpec::default()
+        };
+        let bundle = Bundle { spec: run, variables };
+        let parts =
+            [sha256_hex(bundle.encode_to_vec()), code.digest(), revision.clone(), backend.identity.clone()];
+        let fingerprint = sha256_hex(parts.join("\n"));
+        Ok(Self {
+            fingerprint,
+            revision,
+            state_identity: backend.identity,
+            location: backend.location,
+            code,
+            bundle,
+        })
+    }
+}
+
+/// Refuses a spec that asks for what Belay does not do.
+fn check_supported(spec: &TerraformSpec) -> Result<(), Problem> {
+    let mut fields = spec.unsupported.in_use();
+    let lock_timeout = spec.tfstate.as_ref().and_then(|tfstate| tfstate.lock_timeout.as_deref());
+    fields.extend(lock_timeout.filter(|timeout| *timeout != "0s").map(|_| "tfstate.lockTimeout"));
+    if !fields.is_empty() {
+        let message = format!(
+            "This version of Belay does not support spec.{}. Nothing runs while it is set.",
+            fields.join(", spec.")
+        );
+        return Err(Problem::new(Reason::UnsupportedField, message));
+    }
+    if spec.approve_plan.as_deref() != Some("auto") {
+        let message = "This version of Belay has no manual approval. Set spec.approvePlan to \"auto\" to have every plan applied.";
+        return Err(Problem::new(Reason::UnsupportedField, message));
+    }
+    Ok(())
+}
+
+pub fn invalid(message: impl Into<String>) -> Problem {
+    Problem::new(Reason::InvalidSpec, message)
+}
+
+/// Reads `key` or `key:new`, as `varsKeys` and `outputs` have them.
+pub fn key_and_alias(entry: &str) -> Option<(&str, &str)> {
+    let (key, alias) = entry.split_once(':').unwrap_or((entry, entry));
+    (!key.is_empty() && !alias.is_empty() && !alias.contains(':')).then_some((key, alias))
+}
+
+#[cfg(test)]
+mod tests;

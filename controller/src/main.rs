@@ -1,0 +1,85 @@
+//! Keeps Terraform objects applied, through runner pods. docs/architecture.md has the map.
+
+mod decide;
+mod gzip;
+mod inputs;
+mod naming;
+mod operator;
+mod options;
+mod pki;
+mod problem;
+mod reconcile;
+mod runner;
+mod state;
+mod store;
+#[cfg(test)]
+mod testing;
+
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use clap::Parser;
+use kube::{Api, Client, Config};
+use tokio::signal::unix::{SignalKind, signal};
+use tracing::level_filters::LevelFilter;
+use tracing::{error, info, warn};
+use tracing_subscriber::filter::Targets;
+use tracing_subscriber::prelude::*;
+
+use crate::operator::leader::Election;
+use crate::options::{LogEncoding, Options};
+
+const AFTER_FAILED_START: Duration = Duration::from_secs(5);
+
+#[tokio::main(worker_threads = 4)]
+async fn main() -> Result<()> {
+    let options = Options::parse();
+    start_logging(&options);
+    let _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
+    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+
+    let client = Client::try_from(Config::infer().await.context("cannot find the cluster")?)?;
+    let host = std::env::var("HOSTNAME").unwrap_or_default();
+    let identity = format!("{host}_{:.8}", uuid::Uuid::new_v4().to_string());
+    let election = Election { leases: Api::namespaced(client.clone(), &options.namespace), identity };
+    info!(version = env!("CARGO_PKG_VERSION"), identity = election.identity, "starting");
+
+    // There is nothing to drain: runs go on in their pods, and every step is safe to cut short.
+    tokio::select! {
+        () = lead_whenever_elected(&election, &client, &options) => {}
+        failed = operator::health::serve(&options.health_addr) => failed?,
+        _ = terminate.recv() => {}
+        _ = interrupt.recv() => {}
+    }
+    if election.resign().await.is_ok() {
+        info!("resigned");
+    }
+    Ok(())
+}
+
+async fn lead_whenever_elected(election: &Election, client: &Client, options: &Options) {
+    loop {
+        let since = election.win().await;
+        info!("leading");
+        tokio::select! {
+            () = election.hold(since) => warn!("lost the leader's Lease; stopped acting"),
+            Err(error) = operator::run(client.clone(), options.clone(), election.identity.clone()) => {
+                error!(error = format!("{error:#}"), "cannot start");
+                tokio::time::sleep(AFTER_FAILED_START).await;
+            }
+        }
+    }
+}
+
+fn start_logging(options: &Options) {
+    // Libraries stay quiet at any level, as some can log the bodies of requests. kube's span names the object.
+    let filter = Targets::new()
+        .with_target("belay_controller", options.log_level)
+        .with_target("kube_runtime::controller", LevelFilter::INFO);
+    let format = tracing_subscriber::fmt::layer().with_ansi(false).with_target(false);
+    let format = match options.log_encoding {
+        LogEncoding::Console => format.boxed(),
+        LogEncoding::Json => format.json().with_span_list(false).boxed(),
+    };
+    tracing_subscriber::registry().with(format).with(filter).init();
+}

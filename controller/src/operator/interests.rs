@@ -1,0 +1,70 @@
+//! Which objects to wake when something that they read changes.
+
+use std::collections::{HashMap, HashSet};
+
+use belay_api::{DataKind, SourceKind};
+
+use super::{Key, Shared};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Kind {
+    Data(DataKind),
+    Source(SourceKind),
+    Lease,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Watched {
+    pub kind: Kind,
+    pub namespace: String,
+    pub name: String,
+}
+
+impl Watched {
+    pub fn new(kind: Kind, namespace: &str, name: &str) -> Self {
+        Self { kind, namespace: namespace.to_owned(), name: name.to_owned() }
+    }
+}
+
+#[derive(Default)]
+struct Index {
+    readers: HashMap<Watched, HashSet<Key>>,
+    read: HashMap<Key, Vec<Watched>>,
+}
+
+impl Index {
+    fn add(&mut self, key: &Key, all: impl IntoIterator<Item = Watched>) {
+        for watched in all {
+            self.readers.entry(watched.clone()).or_default().insert(key.clone());
+            self.read.entry(key.clone()).or_default().push(watched);
+        }
+    }
+}
+
+#[derive(Default)]
+pub struct Interests(Shared<Index>);
+
+impl Interests {
+    pub fn replace(&self, key: &Key, all: impl IntoIterator<Item = Watched>) {
+        self.0.with(|index| {
+            for watched in index.read.remove(key).unwrap_or_default() {
+                if index
+                    .readers
+                    .get_mut(&watched)
+                    .is_some_and(|readers| readers.remove(key) && readers.is_empty())
+                {
+                    index.readers.remove(&watched);
+                }
+            }
+            index.add(key, all);
+        });
+    }
+
+    pub fn add(&self, key: &Key, more: impl IntoIterator<Item = Watched>) {
+        self.0.with(|index| index.add(key, more));
+    }
+
+    pub fn readers_of(&self, watched: &Watched) -> Vec<Key> {
+        self.0.with(|index| index.readers.get(watched).into_iter().flatten().cloned().collect())
+    }
+}

@@ -1,0 +1,106 @@
+//! Leader election on a Lease.
+//!
+//! It saves work and is no fence: every write that safety rests on is a compare-and-swap of its own. Each
+//! process times the Lease by its own clock, from when it last saw it change.
+
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+use jiff::Timestamp;
+use k8s_openapi::api::coordination::v1::{Lease, LeaseSpec};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
+use kube::ResourceExt;
+use kube::api::{Api, ObjectMeta, PostParams};
+use tokio::time::{Instant, sleep, timeout, timeout_at};
+use tracing::warn;
+
+const LEASE_NAME: &str = "belay-controller";
+const LEASE_SECONDS: u16 = 15;
+/// Shorter than the Lease, so that a leader has stopped before another may start.
+const RENEW_DEADLINE: Duration = Duration::from_secs(10);
+const RETRY: Duration = Duration::from_secs(2);
+const ATTEMPT_DEADLINE: Duration = Duration::from_secs(4);
+
+pub struct Election {
+    pub leases: Api<Lease>,
+    pub identity: String,
+}
+
+/// Another's hold on the Lease: its resource version, and when we first saw that.
+type Sighting = Option<(Option<String>, Instant)>;
+
+impl Election {
+    /// Returns the time from which the win counts.
+    pub async fn win(&self) -> Instant {
+        let mut sighting = None;
+        loop {
+            let asked_at = Instant::now();
+            if self.attempt(&mut sighting).await == Some(true) {
+                return asked_at;
+            }
+            sleep(RETRY).await;
+        }
+    }
+
+    /// Renews the Lease, and returns as soon as this process must stop acting.
+    pub async fn hold(&self, mut renewed_at: Instant) {
+        loop {
+            let renewal = async {
+                sleep(RETRY).await;
+                (Instant::now(), self.attempt(&mut None).await)
+            };
+            match timeout_at(renewed_at + RENEW_DEADLINE, renewal).await {
+                Ok((asked_at, Some(true))) => renewed_at = asked_at,
+                Ok((_, None)) => {}
+                Ok((_, Some(false))) | Err(_) => return,
+            }
+        }
+    }
+
+    /// Spares the next leader the wait.
+    pub async fn resign(&self) -> Result<()> {
+        let resign = async {
+            let mut lease = self.leases.get(LEASE_NAME).await?;
+            let holder = lease.spec.get_or_insert_default().holder_identity.take();
+            ensure!(holder.as_ref() == Some(&self.identity), "this process does not lead");
+            Ok(self.leases.replace(LEASE_NAME, &PostParams::default(), &lease).await.map(drop)?)
+        };
+        timeout(ATTEMPT_DEADLINE, resign).await?
+    }
+
+    /// Whether we hold the Lease now, if the API server answered.
+    async fn attempt(&self, sighting: &mut Sighting) -> Option<bool> {
+        let answer = timeout(ATTEMPT_DEADLINE, self.take_or_renew(sighting))
+            .await
+            .unwrap_or_else(|late| Err(late.into()));
+        answer
+            .inspect_err(|error| {
+                warn!(error = format!("{error:#}"), "cannot take or renew the leader's Lease")
+            })
+            .ok()
+    }
+
+    async fn take_or_renew(&self, sighting: &mut Sighting) -> Result<bool> {
+        let spec = Some(LeaseSpec {
+            holder_identity: Some(self.identity.clone()),
+            lease_duration_seconds: Some(LEASE_SECONDS.into()),
+            renew_time: Some(MicroTime(Timestamp::now())),
+            ..LeaseSpec::default()
+        });
+        let Some(lease) = self.leases.get_opt(LEASE_NAME).await? else {
+            let metadata = ObjectMeta { name: Some(LEASE_NAME.to_owned()), ..ObjectMeta::default() };
+            self.leases.create(&PostParams::default(), &Lease { metadata, spec }).await?;
+            return Ok(true);
+        };
+        let holder = lease.spec.as_ref().and_then(|spec| spec.holder_identity.as_ref());
+        if holder.is_some_and(|holder| *holder != self.identity) {
+            sighting.take_if(|(version, _)| *version != lease.resource_version());
+            let (_, since) = sighting.get_or_insert_with(|| (lease.resource_version(), Instant::now()));
+            if since.elapsed() < Duration::from_secs(LEASE_SECONDS.into()) {
+                return Ok(false);
+            }
+        }
+        self.leases.replace(LEASE_NAME, &PostParams::default(), &Lease { spec, ..lease }).await?;
+        Ok(true)
+    }
+}

@@ -1,0 +1,125 @@
+//! What runs while this process leads: the watches, the reconciles and the sweeps, and what they share.
+//!
+//! All of it ends when [`run`]'s future is dropped. Nothing in [`Context`] needs to survive that.
+
+pub mod health;
+pub mod interests;
+pub mod leader;
+mod marks;
+mod slots;
+mod sweep;
+mod watches;
+
+use std::sync::{Arc, Mutex, PoisonError};
+
+use anyhow::Result;
+use belay_api::Terraform;
+use futures::StreamExt;
+use futures::channel::mpsc::{UnboundedSender, unbounded};
+use kube::Client;
+use kube::api::{Api, PartialObjectMeta};
+use kube::runtime::controller::{self, Action, Controller};
+use kube::runtime::reflector::{self, ObjectRef};
+use tracing::debug;
+
+use self::interests::Interests;
+use self::marks::Marks;
+use self::slots::Slots;
+use crate::options::Options;
+use crate::pki::Authority;
+use crate::reconcile::reconcile;
+use crate::runner::attendant::Attendants;
+use crate::state::{Locks, States};
+use crate::store::document::Documents;
+use crate::store::vault::Vault;
+
+/// Passes are short, but one that moves a large source should not hold up the rest.
+const PASSES_AT_ONCE: u16 = 32;
+
+/// Names a Terraform object.
+pub type Key = ObjectRef<PartialObjectMeta<Terraform>>;
+
+/// Asks for a pass over an object.
+#[derive(Clone)]
+pub struct Waker(UnboundedSender<Key>);
+
+impl Waker {
+    pub fn wake(&self, key: &Key) {
+        // It fails only once the controller has stopped.
+        let _ = self.0.unbounded_send(key.clone());
+    }
+}
+
+/// A mutex that cannot be held across an `await`.
+#[derive(Default)]
+pub struct Shared<T>(Mutex<T>);
+
+impl<T> Shared<T> {
+    pub fn with<R>(&self, use_it: impl FnOnce(&mut T) -> R) -> R {
+        use_it(&mut self.0.lock().unwrap_or_else(PoisonError::into_inner))
+    }
+}
+
+pub struct Context {
+    pub client: Client,
+    pub options: Options,
+    /// Of this process.
+    pub identity: String,
+    pub authority: Authority,
+    pub documents: Documents,
+    pub vault: Vault,
+    pub states: States,
+    pub locks: Locks,
+    pub waker: Waker,
+    pub attendants: Attendants,
+    pub interests: Interests,
+    pub marks: Marks,
+    pub slots: Slots,
+}
+
+impl Context {
+    /// Drops all that is held in memory for an object.
+    pub fn forget(&self, key: &Key) {
+        self.attendants.dismiss(key);
+        self.interests.replace(key, []);
+        self.marks.age(key, None);
+        self.slots.give_up(key);
+    }
+}
+
+pub async fn run(client: Client, options: Options, identity: String) -> Result<()> {
+    let secrets = Api::namespaced(client.clone(), &options.namespace);
+    let (documents, vault) = (Documents(secrets.clone()), Vault::new(secrets.clone()));
+    let (waker, wakes) = unbounded();
+    let waker = Waker(waker);
+    let context = Arc::new(Context {
+        authority: Authority::load_or_create(&secrets).await?,
+        states: States { client: client.clone(), documents: documents.clone(), vault: vault.clone() },
+        locks: Locks(client.clone()),
+        slots: Slots::new(options.concurrent.get(), waker.clone()),
+        attendants: Attendants::default(),
+        interests: Interests::default(),
+        marks: Marks::default(),
+        client,
+        options,
+        identity,
+        documents,
+        vault,
+        waker,
+    });
+    // Runs that are under way count against the limit before any new one asks.
+    sweep::pods(&context).await?;
+
+    let (objects, writer) = reflector::store();
+    let passes = Controller::for_stream(watches::objects(Arc::clone(&context), writer), objects)
+        .with_config(controller::Config::default().concurrency(PASSES_AT_ONCE))
+        .reconcile_on(wakes)
+        .run(reconcile, |_, never, _| -> Action { match *never {} }, Arc::clone(&context))
+        .for_each(|result| async move {
+            if let Err(error) = result {
+                debug!(%error, "a pass was skipped");
+            }
+        });
+    tokio::join!(passes, watches::references(&context), sweep::forever(&context));
+    Ok(())
+}

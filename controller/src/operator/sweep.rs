@@ -1,0 +1,135 @@
+//! Collects what no pass will: blobs that nothing names, and the leavings of objects whose finalizer someone removed.
+
+use std::collections::HashSet;
+use std::time::Duration;
+
+use anyhow::Result;
+use belay_api::Terraform;
+use belay_api::names::{POD_FINALIZER, TERRAFORM_UID_LABEL};
+use jiff::{SignedDuration, Timestamp};
+use k8s_openapi::api::core::v1::{Pod, Secret};
+use kube::ResourceExt;
+use kube::api::{Api, DeleteParams, ListParams};
+use tokio::time::{Instant, sleep};
+use tracing::warn;
+
+use super::{Context, Key};
+use crate::problem::{NOT_FOUND, tolerate};
+use crate::reconcile::remove_pod_finalizer;
+use crate::state::History;
+use crate::store::document::Stored;
+use crate::store::record::Record;
+
+const POD_SWEEP: Duration = Duration::from_secs(20);
+const STORE_SWEEP: Duration = Duration::from_secs(300);
+/// How long a state's history outlives the state's Secret.
+const HISTORY_RETENTION: SignedDuration = SignedDuration::from_hours(7 * 24);
+
+pub async fn forever(context: &Context) {
+    tokio::join!(every(POD_SWEEP, || pods(context)), every(STORE_SWEEP, || store(context)));
+}
+
+async fn every<F: Future<Output = Result<()>>>(interval: Duration, sweep: impl Fn() -> F) {
+    loop {
+        sleep(interval).await;
+        if let Err(error) = sweep().await {
+            warn!(error = format!("{error:#}"), "a sweep failed");
+        }
+    }
+}
+
+/// Counts the pods of runs against the limit, and frees those whose object is gone.
+pub async fn pods(context: &Context) -> Result<()> {
+    let pods = Api::<Pod>::all(context.client.clone())
+        .list_metadata(&ListParams::default().labels(TERRAFORM_UID_LABEL))
+        .await?;
+    for pod in pods.iter().filter(|pod| pod.finalizers().iter().any(|name| name == POD_FINALIZER)) {
+        match super::watches::owner_of(&pod.metadata) {
+            Some((key, uid)) if uid_of(context, &key).await?.as_deref() == Some(uid) => {
+                context.slots.hold(&key);
+                // If the run has ended since the list, the pass gives the slot up again.
+                context.waker.wake(&key);
+            }
+            // Without an owner reference, the object is being deleted with --cascade=orphan and still needs it.
+            None if pod.metadata.deletion_timestamp.is_none() => {}
+            _ => {
+                let api = Api::namespaced(context.client.clone(), &pod.namespace().unwrap_or_default());
+                tolerate(NOT_FOUND, remove_pod_finalizer(&api, &pod.name_any()).await)?;
+                tolerate(NOT_FOUND, api.delete(&pod.name_any(), &DeleteParams::default()).await)?;
+            }
+        }
+    }
+    Ok(())
+}
+
+async fn uid_of(context: &Context, key: &Key) -> Result<Option<String>> {
+    let api =
+        Api::<Terraform>::namespaced(context.client.clone(), key.namespace.as_deref().unwrap_or_default());
+    Ok(api.get_metadata_opt(&key.name).await?.and_then(|object| object.uid()))
+}
+
+async fn store(context: &Context) -> Result<()> {
+    let began = Instant::now();
+    // Listed before the documents, so that a blob which is written in between is not even considered.
+    let groups = context.vault.groups().await?;
+    let objects = Api::<Terraform>::all(context.client.clone()).list_metadata(&ListParams::default()).await?;
+    let uids: HashSet<String> = objects.iter().filter_map(ResourceExt::uid).collect();
+    for key in context.slots.keys() {
+        if uid_of(context, &key).await?.is_none() {
+            context.forget(&key);
+        }
+    }
+
+    let (mut named, mut strays, mut histories) = (HashSet::new(), Vec::new(), Vec::new());
+    let keep_blobs = |record: Stored<Record>| {
+        named.extend(record.value.blob_groups());
+        strays.extend((!uids.contains(&record.value.uid)).then_some(record));
+    };
+    context.documents.for_each(keep_blobs).await?;
+    let keep_blobs = |history: Stored<History>| {
+        named.extend(history.value.versions.iter().map(|kept| kept.blob.group.clone()));
+        histories.push(history);
+    };
+    context.documents.for_each(keep_blobs).await?;
+
+    for record in strays {
+        drop_record(context, &record).await?;
+    }
+    for history in histories {
+        expire_history(context, history).await?;
+    }
+    context.vault.collect(&groups - &named, began).await
+}
+
+/// The lock of a run that began to apply stays, as the only sign that the state lacks changes.
+async fn drop_record(context: &Context, stored: &Stored<Record>) -> Result<()> {
+    let record = &stored.value;
+    if uid_of(context, &Key::new(&record.name).within(&record.namespace)).await?.as_ref() == Some(&record.uid)
+    {
+        return Ok(());
+    }
+    if let Some(run) = record.current.as_ref().filter(|run| !run.began_to_apply() && record.wreck.is_none())
+        && let Some(location) = &run.inputs.location
+    {
+        context.locks.release(location, &run.lock_id).await?;
+    }
+    context.documents.delete(stored).await
+}
+
+async fn expire_history(context: &Context, mut history: Stored<History>) -> Result<()> {
+    let (location, now) = (&history.value.location, Timestamp::now());
+    let secrets = Api::<Secret>::namespaced(context.client.clone(), &location.namespace);
+    match (secrets.get_metadata_opt(&location.secret_name()).await?.is_some(), history.value.missing_since) {
+        (true, None) => Ok(()),
+        (true, Some(_)) => {
+            context.documents.update(&mut history, |history| history.missing_since = None).await
+        }
+        (false, None) => {
+            context.documents.update(&mut history, |history| history.missing_since = Some(now)).await
+        }
+        (false, Some(since)) if now.duration_since(since) > HISTORY_RETENTION => {
+            context.documents.delete(&history).await
+        }
+        (false, Some(_)) => Ok(()),
+    }
+}

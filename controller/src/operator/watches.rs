@@ -1,0 +1,141 @@
+//! Turns changes in the cluster into passes. Only metadata is watched, and only that of Terraform objects is kept.
+
+use std::fmt::Debug;
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::pin::pin;
+use std::sync::Arc;
+use std::time::Duration;
+
+use belay_api::names::TERRAFORM_UID_LABEL;
+use belay_api::{DataKind, Terraform};
+use futures::future::join_all;
+use futures::{Stream, StreamExt};
+use k8s_openapi::api::coordination::v1::Lease;
+use k8s_openapi::api::core::v1::{ConfigMap, Pod, Secret};
+use kube::api::{Api, DynamicObject, ObjectMeta, PartialObjectMeta};
+use kube::runtime::WatchStreamExt;
+use kube::runtime::reflector::store::Writer;
+use kube::runtime::watcher::{self, Config, Event, watcher};
+use kube::{Resource, ResourceExt};
+use serde::de::DeserializeOwned;
+use tracing::{debug, warn};
+
+use super::interests::{Kind, Watched};
+use super::{Context, Key};
+use crate::inputs::fetch::{SOURCE_KINDS, source_resource};
+use crate::problem::NOT_FOUND;
+use crate::state::BACKEND_SELECTOR;
+
+/// Also how soon Flux's CRDs are noticed once they are installed.
+const AFTER_WATCH_ERROR: Duration = Duration::from_secs(3);
+
+type Object = PartialObjectMeta<Terraform>;
+
+pub fn objects(
+    context: Arc<Context>,
+    writer: Writer<Object>,
+) -> impl Stream<Item = Result<Object, watcher::Error>> + Send {
+    pausing_on_errors(watcher(Api::<Object>::all(context.client.clone()), Config::default()))
+        .modify(|object| {
+            // Our own status writes need no pass, so the store keeps only what tells other changes apart.
+            let mut hasher = DefaultHasher::new();
+            (object.metadata.generation, object.annotations(), object.finalizers()).hash(&mut hasher);
+            let ObjectMeta { name, namespace, uid, .. } = std::mem::take(&mut object.metadata);
+            object.metadata = ObjectMeta {
+                name,
+                namespace,
+                uid,
+                generation: Some(hasher.finish().cast_signed()),
+                ..ObjectMeta::default()
+            };
+        })
+        .inspect(move |event| {
+            if let Ok(Event::Delete(object)) = event {
+                context.forget(&Key::from_obj(object));
+            }
+        })
+        .reflect(writer)
+        .applied_objects()
+        .predicate_filter(kube::runtime::predicates::generation, Default::default())
+}
+
+/// Wakes objects when their pod, their source, or something else that they read has changed.
+pub async fn references(context: &Context) {
+    let client = || context.client.clone();
+    let of_tenants =
+        || Config::default().fields(&format!("metadata.namespace!={}", context.options.namespace));
+    let wake_readers = |kind: Kind| {
+        move |meta: &ObjectMeta| {
+            let watched = Watched::new(
+                kind,
+                meta.namespace.as_deref().unwrap_or_default(),
+                meta.name.as_deref().unwrap_or_default(),
+            );
+            context.interests.readers_of(&watched).iter().for_each(|key| context.waker.wake(key));
+        }
+    };
+    let wake_owner = |pod: &ObjectMeta| owner_of(pod).iter().for_each(|(key, _)| context.waker.wake(key));
+    let sources = SOURCE_KINDS.map(|kind| {
+        let api = Api::<PartialObjectMeta<DynamicObject>>::all_with(client(), &source_resource(kind));
+        watch(api, of_tenants(), wake_readers(Kind::Source(kind)))
+    });
+    tokio::join!(
+        watch(
+            Api::<PartialObjectMeta<Pod>>::all(client()),
+            Config::default().labels(TERRAFORM_UID_LABEL),
+            wake_owner
+        ),
+        watch(
+            Api::<PartialObjectMeta<Secret>>::all(client()),
+            of_tenants(),
+            wake_readers(Kind::Data(DataKind::Secret))
+        ),
+        watch(
+            Api::<PartialObjectMeta<ConfigMap>>::all(client()),
+            of_tenants(),
+            wake_readers(Kind::Data(DataKind::ConfigMap))
+        ),
+        watch(
+            Api::<PartialObjectMeta<Lease>>::all(client()),
+            Config::default().labels(BACKEND_SELECTOR),
+            wake_readers(Kind::Lease)
+        ),
+        join_all(sources),
+    );
+}
+
+/// The Terraform object that owns something, and its UID.
+pub fn owner_of(meta: &ObjectMeta) -> Option<(Key, &str)> {
+    let owner = meta.owner_references.iter().flatten().find(|owner| owner.kind == Terraform::kind(&()))?;
+    Some((Key::new(&owner.name).within(meta.namespace.as_deref()?), &owner.uid))
+}
+
+async fn watch<K>(api: Api<K>, config: Config, on_change: impl Fn(&ObjectMeta))
+where
+    K: Resource + Clone + DeserializeOwned + Debug + Send + 'static,
+{
+    let mut changes = pin!(pausing_on_errors(watcher(api, config)).touched_objects());
+    while let Some(change) = changes.next().await {
+        if let Ok(object) = change {
+            on_change(object.meta());
+        }
+    }
+}
+
+/// A watcher tries again as soon as it is polled. A fixed pause keeps the wait for a missing CRD short.
+fn pausing_on_errors<T: Send>(
+    events: impl Stream<Item = watcher::Result<T>> + Send,
+) -> impl Stream<Item = watcher::Result<T>> + Send {
+    events.filter_map(|event| async move {
+        match &event {
+            Ok(_) => return Some(event),
+            Err(
+                watcher::Error::InitialListFailed(kube::Error::Api(status))
+                | watcher::Error::WatchStartFailed(kube::Error::Api(status)),
+            ) if status.code == NOT_FOUND => debug!("a watched kind is not installed"),
+            Err(error) => warn!(%error, "a watch failed and will be resumed"),
+        }
+        tokio::time::sleep(AFTER_WATCH_ERROR).await;
+        None
+    })
+}

@@ -1,0 +1,60 @@
+//! The command line, read once. Flags have tofu-controller's names where they mean the same.
+
+use std::net::SocketAddr;
+use std::num::NonZeroUsize;
+use std::time::Duration;
+
+use belay_api::GoDuration;
+use clap::{ArgAction, Parser, ValueEnum};
+
+#[derive(Clone, Debug, Parser)]
+#[command(version, about)]
+pub struct Options {
+    /// Belay's own namespace, where it keeps its records. No Terraform object may be in it
+    #[arg(long, env = "RUNTIME_NAMESPACE")]
+    pub namespace: String,
+    /// The image that has /usr/local/bin/belay-runner
+    #[arg(long, env = "RUNNER_POD_IMAGE")]
+    pub runner_image: String,
+    /// The pull policy of that image
+    #[arg(long, default_value = "IfNotPresent", value_parser = ["Always", "IfNotPresent", "Never"])]
+    pub runner_image_pull_policy: String,
+    /// How long a runner's pod may take to start
+    #[arg(long, default_value = "5m", value_parser = duration)]
+    pub runner_creation_timeout: Duration,
+    /// How many runs may be under way at once
+    #[arg(long, default_value = "24")]
+    pub concurrent: NonZeroUsize,
+    /// Whether a sourceRef may name another namespace
+    #[arg(long, default_value = "false", default_missing_value = "true", num_args = 0..=1, action = ArgAction::Set)]
+    pub allow_cross_namespace_refs: bool,
+    /// Where /healthz and /readyz are served; ":PORT" means all addresses
+    #[arg(long, default_value = ":9440", value_parser = listen_addresses)]
+    pub health_addr: ListenAddresses,
+    /// The least severe level that is logged
+    #[arg(long, default_value = "info")]
+    pub log_level: tracing::Level,
+    /// The form of the controller's log
+    #[arg(long, value_enum, default_value = "console")]
+    pub log_encoding: LogEncoding,
+}
+
+#[derive(Clone, Copy, Debug, ValueEnum)]
+pub enum LogEncoding {
+    Console,
+    Json,
+}
+
+/// The first of these that can be bound is used.
+#[derive(Clone, Debug)]
+pub struct ListenAddresses(pub Vec<SocketAddr>);
+
+fn duration(text: &str) -> Result<Duration, String> {
+    GoDuration(text.to_owned()).parse()
+}
+
+fn listen_addresses(text: &str) -> Result<ListenAddresses, std::net::AddrParseError> {
+    // The IPv6 wildcard takes IPv4 too. The second is for kernels without IPv6.
+    let hosts: &[&str] = if text.starts_with(':') { &["[::]", "0.0.0.0"] } else { &[""] };
+    hosts.iter().map(|host| format!("{host}{text}").parse()).collect::<Result<_, _>>().map(ListenAddresses)
+}

@@ -1,0 +1,120 @@
+//! Stores the result of a finished runner: state first, then outputs, then the record.
+
+use anyhow::{Context, Result};
+use belay_api::Reason;
+use belay_proto::{Blob, RunResult, RunStatus};
+use jiff::Timestamp;
+
+use super::Pass;
+use super::drive::changes;
+use super::report::Severity;
+use crate::decide::{between_runs, transition};
+use crate::gzip;
+use crate::problem::Problem;
+use crate::state::{Commit, Holder, Location, State};
+use crate::store::record::{KnownState, Outcome, Purpose, Run, Stage, Verdict};
+
+/// Longer lists of outputs and longer reasons would crowd the record.
+const MAX_LISTED_OUTPUTS: usize = 1000;
+
+impl Pass<'_> {
+    /// Safe to repeat: the runner keeps its result until it is released.
+    pub(super) async fn collect(&mut self, status: RunStatus, lock: Option<Holder>) -> Result<()> {
+        let (run, result) =
+            (self.current()?, status.result.context("the runner has finished without a result")?);
+        let verdict = transition::verdict_of(&run, &self.wishes, &result, lock);
+        let mut outcome = Outcome {
+            at: Timestamp::now(),
+            verdict,
+            needs_recovery: result.needs_recovery,
+            applied: result.applied,
+            errored_state: None,
+        };
+        let known_state = self.store_state(&run, &result, &mut outcome).await?;
+
+        let mut outputs = None;
+        if outcome.verdict == Verdict::Succeeded && result.blobs().any(|blob| blob == Blob::Outputs) {
+            match self.write_outputs(&self.runner()?.download(Blob::Outputs).await?).await {
+                Ok(written) => outputs = Some(written),
+                Err(error) => outcome.verdict = Verdict::Failed(error.downcast()?),
+            }
+        }
+
+        let culprit = self.record.value.wreck.as_ref().map_or(&run.name, |wreck| &wreck.dead.name).clone();
+        self.save(|record| {
+            transition::add_uncertain(record, &culprit, &result.uncertain);
+            record.known_state = known_state.or(record.known_state.take());
+            if let Some(outputs) = outputs {
+                record.milestones.outputs = outputs.names.into_iter().take(MAX_LISTED_OUTPUTS).collect();
+                record.milestones.outputs_written = outputs.in_secret;
+            }
+            if run.purpose != Purpose::Recover && status.plan.is_some() {
+                record.milestones.unprotected = Some(status.unprotected).filter(|why| !why.is_empty());
+            }
+            record.current =
+                Some(Run { stage: Stage::Ended(outcome), changes: status.plan.map(changes), ..run });
+        })
+        .await?;
+        self.announce(&result, &culprit).await;
+        Ok(())
+    }
+
+    /// Returns what is now known of managed state, if the run changed it.
+    async fn store_state(
+        &self,
+        run: &Run,
+        result: &RunResult,
+        outcome: &mut Outcome,
+    ) -> Result<Option<KnownState>> {
+        if !result.blobs().any(|blob| blob == Blob::State) {
+            return Ok(None);
+        }
+        let content = self.runner()?.download(Blob::State).await?;
+        let Some(location) = &run.inputs.location else {
+            outcome.errored_state = Some(self.context.vault.put(&gzip::compress(content).await?).await?);
+            outcome.needs_recovery = true;
+            return Ok(None);
+        };
+        let problem = match State::parse(content) {
+            Ok(state) => match self
+                .context
+                .states
+                .write(location, &state, run.base_state.as_deref(), &run.lock_id)
+                .await?
+            {
+                Commit::Done => {
+                    return Ok(Some(KnownState { location: location.clone(), version: state.version }));
+                }
+                Commit::Overtaken => overtaken(run, location, &state),
+            },
+            Err(cause) => Problem::new(
+                Reason::TFExecApplyFailed,
+                format!("The state that run {} left is unusable: {cause}.", run.name),
+            ),
+        };
+        (outcome.verdict, outcome.needs_recovery) = (Verdict::Failed(problem), true);
+        Ok(None)
+    }
+
+    async fn announce(&self, result: &RunResult, culprit: &str) {
+        if !result.freed_lock_id.is_empty() {
+            let message =
+                format!("Freed the state lock {}, which the dead run {culprit} held", result.freed_lock_id);
+            self.emit(Severity::Normal, Reason::ForceUnlock, &message).await;
+        }
+        if !result.uncertain.is_empty() {
+            let problem = between_runs::uncertainty(&self.record.value);
+            self.emit(Severity::Warning, problem.reason, &problem.message).await;
+        }
+    }
+}
+
+fn overtaken(run: &Run, location: &Location, state: &State) -> Problem {
+    let message = format!(
+        "The Secret {} was changed or removed while run {} held its lock. The run's state, {}, is kept in the controller's namespace.",
+        location.secret_name(),
+        run.name,
+        state.version
+    );
+    Problem::new(Reason::StateMismatch, message)
+}

@@ -1,0 +1,155 @@
+//! The two moments at which a runner is told to go on: the start, and the apply.
+
+use anyhow::Result;
+use belay_api::{Changes, Reason, Trigger};
+use belay_proto::run_spec::Backend;
+use belay_proto::{Blob, LockStatus, ManagedBackend, PlanSummary, Recovery, limits};
+use jiff::Timestamp;
+use prost::Message;
+
+use super::Pass;
+use super::report::Severity;
+use crate::decide::{admission, takeover};
+use crate::gzip;
+use crate::inputs::Bundle;
+use crate::problem::{Problem, refusal};
+use crate::runner::client::{Runner, millis};
+use crate::state::{Holder, Location, State};
+use crate::store::journal;
+use crate::store::record::{KnownState, Purpose, Run, Stage, Verdict, Wreck};
+
+impl Pass<'_> {
+    pub(super) async fn start(&mut self) -> Result<()> {
+        match self.hand_over_and_start().await {
+            Err(error) if error.is::<Problem>() => self.end(Verdict::Failed(error.downcast()?)).await,
+            started => started,
+        }
+    }
+
+    async fn hand_over_and_start(&mut self) -> Result<()> {
+        let (run, runner, vault) = (self.current()?, self.runner()?, &self.context.vault);
+        let Bundle { mut spec, variables } = Bundle::decode(
+            gzip::decompress(vault.get(&run.inputs.bundle).await?, 4 * limits::MESSAGE).await?,
+        )?;
+        runner.upload(Blob::Source, vault.get(&run.inputs.source).await?).await?;
+        runner.upload(Blob::Variables, variables).await?;
+        spec.lease_millis = millis(takeover::LEASE);
+        spec.destroy = run.purpose == Purpose::Destroy;
+        if let Some(wreck) = &self.record.value.wreck {
+            self.upload_wreck(&runner, wreck).await?;
+            spec.destroy = wreck.dead.purpose == Purpose::Destroy;
+            spec.recovery = Some(Recovery { dead_hostnames: wreck.dead_hosts.clone() });
+        }
+
+        // The lock is taken last, so that it is held no longer than needed.
+        let mut state = None;
+        if let (Some(Backend::Managed(backend)), Some(location)) = (&mut spec.backend, &run.inputs.location) {
+            state = self.lock_and_read(&run, location, backend).await?;
+            if let Some(state) = &state {
+                runner.upload(Blob::State, state.content.clone()).await?;
+            }
+        }
+        self.save(|record| {
+            if let Some((state, location)) = state.as_ref().zip(run.inputs.location.clone()) {
+                record.known_state = Some(KnownState { location, version: state.version.clone() });
+            }
+            record.current =
+                Some(Run { stage: Stage::Started, base_state: state.map(|state| state.sha256), ..run });
+        })
+        .await?;
+        runner.start(spec).await?;
+        self.context.attendants.notify_started(&self.key);
+        self.update_history(&self.current()?).await;
+        Ok(())
+    }
+
+    async fn upload_wreck(&self, runner: &Runner, wreck: &Wreck) -> Result<()> {
+        let (vault, dead) = (&self.context.vault, &wreck.dead);
+        if let Some(plan) = &dead.plan {
+            runner.upload(Blob::Plan, vault.get(plan).await?).await?;
+            runner.upload(Blob::Journal, journal::encode(&journal::read(vault, &dead.id).await?)).await?;
+        }
+        if let Some(state) = dead.outcome().and_then(|outcome| outcome.errored_state.as_ref()) {
+            runner
+                .upload(
+                    Blob::ErroredState,
+                    gzip::decompress(vault.get(state).await?, Blob::State.limit()).await?,
+                )
+                .await?;
+        }
+        Ok(())
+    }
+
+    /// If someone was quicker to the lock, the runner is told so, and reports it as it would for any backend.
+    async fn lock_and_read(
+        &self,
+        run: &Run,
+        location: &Location,
+        backend: &mut ManagedBackend,
+    ) -> Result<Option<State>> {
+        let us = Holder {
+            id: run.lock_id.clone(),
+            operation: "OperationTypeApply".to_owned(),
+            info: format!("Belay run {}/{}", location.namespace, run.name),
+            who: format!("belay@{}", run.name),
+            created: Timestamp::now().to_string(),
+        };
+        let holder = self.context.locks.acquire(location, &us).await.map_err(|error| {
+            match error.downcast_ref().and_then(refusal) {
+                Some(cause) => Problem::new(
+                    Reason::BackendConfigFailed,
+                    format!("The cluster refused the state's Lease: {cause}"),
+                )
+                .into(),
+                None => error,
+            }
+        })?;
+        if holder.id != us.id {
+            backend.lock = Some(LockStatus::held_by_another(holder.into()));
+            return Ok(None);
+        }
+        let state = self.context.states.read(location).await?;
+        let facts = self.state_facts(location, state.as_ref(), None).await?;
+        if let Some((_, problem)) = admission::mismatch(&self.record.value, location, &facts) {
+            return Err(problem.into());
+        }
+        backend.lock = Some(LockStatus::held_by_this_run(us.into()));
+        backend.has_state = state.is_some();
+        backend.may_override |= state.is_some();
+        Ok(state)
+    }
+
+    /// All that a recovery would need is stored before the runner may change anything.
+    pub(super) async fn permit_apply(&mut self, summary: PlanSummary) -> Result<()> {
+        let (run, runner) = (self.current()?, self.runner()?);
+        if run.stage != Stage::Applying {
+            if let Some(location) = &run.inputs.location
+                && self.context.locks.holder(location).await?.is_none_or(|holder| holder.id != run.lock_id)
+            {
+                return Ok(runner.cancel("someone freed its state lock", None).await.map(drop)?);
+            }
+            let plan = match runner.download(Blob::Plan).await {
+                Err(error) if error.code() == tonic::Code::OutOfRange => {
+                    return Ok(runner.cancel(error.message(), None).await.map(drop)?);
+                }
+                plan => self.context.vault.put(&plan?).await?,
+            };
+            self.save_run(|run| {
+                (run.stage, run.plan, run.changes) = (Stage::Applying, Some(plan), Some(changes(summary)))
+            })
+            .await?;
+        }
+        runner.permit_apply().await?;
+        self.update_history(&self.current()?).await;
+        if run.trigger == Trigger::DriftCheck {
+            let PlanSummary { add, change, destroy, .. } = summary;
+            let message = format!("Correcting drift: {add} to add, {change} to change, {destroy} to destroy");
+            self.emit(Severity::Warning, Reason::DriftDetected, &message).await;
+        }
+        Ok(())
+    }
+}
+
+pub fn changes(summary: PlanSummary) -> Changes {
+    Changes { add: summary.add.into(), change: summary.change.into(), destroy: summary.destroy.into() }
+}

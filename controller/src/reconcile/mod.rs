@@ -1,0 +1,253 @@
+//! The thin shell around `decide`: observe, decide, act, and again, until there is only waiting left.
+
+mod begin;
+mod collect;
+mod drive;
+mod finish;
+mod history;
+mod observe;
+mod outputs;
+mod report;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::Result;
+use belay_api::names::FINALIZER;
+use belay_api::{Reason, Terraform};
+use jiff::Timestamp;
+use kube::api::{Api, PartialObjectMeta};
+use kube::core::DeserializeGuard;
+use kube::runtime::controller::Action;
+use kube::runtime::reflector::ObjectRef;
+use kube::{Resource, ResourceExt};
+use tracing::{debug, warn};
+
+pub use self::finish::remove_pod_finalizer;
+use self::finish::set_finalizer;
+use crate::decide::{Step, Wait, Wishes, transition};
+use crate::inputs::Desired;
+use crate::operator::{Context, Key};
+use crate::problem::{CONFLICT, Problem};
+use crate::store::document::Stored;
+use crate::store::record::{Record, Run, Stage, Verdict};
+
+/// More than any honest sequence of steps needs.
+const MAX_STEPS: usize = 16;
+const AFTER_CONFLICT: Duration = Duration::from_millis(200);
+const AFTER_ERROR: Duration = Duration::from_secs(3);
+/// Watches and attendants bring the news. This only notices that time has passed.
+const DURING_RUN: Duration = Duration::from_secs(2);
+const AT_THE_LATEST: Duration = Duration::from_secs(3600);
+
+/// One pass over one object.
+struct Pass<'a> {
+    context: &'a Context,
+    key: Key,
+    object: Terraform,
+    wishes: Wishes,
+    record: Stored<Record>,
+    /// The live inputs, as the latest observation between runs found them.
+    desired: Option<Desired>,
+}
+
+/// What follows a step.
+enum Next {
+    Observe,
+    Wait(Wait),
+    Gone,
+}
+
+pub async fn reconcile(
+    meta: Arc<PartialObjectMeta<Terraform>>,
+    context: Arc<Context>,
+) -> Result<Action, std::convert::Infallible> {
+    let key = ObjectRef::new(&meta.name_any()).within(&meta.namespace().unwrap_or_default());
+    Ok(load_and_pass(&context, key).await.unwrap_or_else(|error| {
+        if is_conflict(&error) {
+            return Action::requeue(AFTER_CONFLICT);
+        }
+        warn!(error = format!("{error:#}"), "the pass failed");
+        Action::requeue(AFTER_ERROR)
+    }))
+}
+
+/// The object is read afresh, as a cached one could be gone, or lack the edit that takes a destroy back.
+async fn load_and_pass(context: &Context, key: Key) -> Result<Action> {
+    let namespace = key.namespace.clone().unwrap_or_default();
+    let api = Api::<DeserializeGuard<Terraform>>::namespaced(context.client.clone(), &namespace);
+    let mut object = match api.get_opt(&key.name).await?.map(|guard| guard.0) {
+        Some(Ok(object)) => object,
+        Some(Err(invalid)) => {
+            return report::unreadable(context, invalid).await.map(|()| Action::await_change());
+        }
+        None => {
+            context.forget(&key);
+            return Ok(Action::await_change());
+        }
+    };
+    let (wishes, uid) = (Wishes::of(&object), object.uid().unwrap_or_default());
+    let blank = || Record {
+        namespace: namespace.clone(),
+        name: key.name.clone(),
+        uid: uid.clone(),
+        ..Record::default()
+    };
+    let record = context.documents.load(&uid, blank).await?;
+    let is_refused = namespace == context.options.namespace;
+    if !is_refused && !object.finalizers().iter().any(|name| name == FINALIZER) {
+        if wishes.deleting {
+            context.forget(&key);
+            return Ok(Action::await_change());
+        }
+        object = set_finalizer(
+            &Api::namespaced(context.client.clone(), &namespace),
+            object.meta(),
+            FINALIZER,
+            true,
+        )
+        .await?;
+    }
+    let pass = Pass { context, key, object, wishes, record, desired: None };
+    if is_refused { pass.refuse().await } else { pass.run().await }
+}
+
+impl Pass<'_> {
+    async fn run(mut self) -> Result<Action> {
+        let (wait, error) = match self.advance().await {
+            Ok(Some(wait)) => (wait, None),
+            Ok(None) => return Ok(Action::await_change()),
+            Err(error) if is_conflict(&error) => return Err(error),
+            Err(error) => match error.downcast::<Problem>() {
+                Ok(problem) => (Wait::Blocked(problem), None),
+                // A runner that has gone silent is told of by the next pass, with more to say.
+                Err(error) if is_silence(&error) => return Err(error),
+                Err(error) => (
+                    Wait::Troubled(Problem::new(Reason::ReconciliationFailed, describe(&error))),
+                    Some(error),
+                ),
+            },
+        };
+        if self.record.value.current.is_none() && !matches!(wait, Wait::Queued(_)) {
+            self.context.slots.give_up(&self.key);
+        }
+        self.report(&wait).await?;
+        error.map_or_else(|| Ok(Action::requeue(self.time_to_wait(&wait))), Err)
+    }
+
+    async fn refuse(self) -> Result<Action> {
+        let message = "This is Belay's own namespace, which holds the keys and records of every object. Move this object to another.";
+        self.report(&Wait::Blocked(Problem::new(Reason::AccessDenied, message))).await?;
+        Ok(Action::await_change())
+    }
+
+    /// Returns what the object now waits for, or nothing if it is gone.
+    async fn advance(&mut self) -> Result<Option<Wait>> {
+        for _ in 0..MAX_STEPS {
+            let step = self.observe_and_decide().await?;
+            debug!(?step, "decided");
+            match self.act(step).await? {
+                Next::Observe => {}
+                Next::Wait(wait) => return Ok(Some(wait)),
+                Next::Gone => return Ok(None),
+            }
+        }
+        anyhow::bail!("the controller made no progress in {MAX_STEPS} steps")
+    }
+
+    async fn act(&mut self, step: Step) -> Result<Next> {
+        match step {
+            Step::Wait(wait) => return Ok(Next::Wait(wait)),
+            Step::Begin(intent) => return self.begin(intent).await,
+            Step::LetGo => return self.let_go().await,
+            Step::Acknowledge => {
+                let runs = self.wishes.acknowledged_runs.clone();
+                self.save(|record| record.uncertain.retain(|change| !runs.contains(&change.run))).await?;
+            }
+            Step::AcceptState => self.save(|record| record.known_state = None).await?,
+            Step::SkipRecovery => self.skip_recovery().await?,
+            Step::BreakLease(location, lock) => self.break_lease(&location, lock).await?,
+            Step::CreatePod => self.create_pod().await?,
+            Step::Start => self.start().await?,
+            Step::PermitApply(plan) => self.permit_apply(plan).await?,
+            Step::Cancel { reason, within } => drop(self.runner()?.cancel(reason, within).await?),
+            Step::BreakLockThroughRunner(lock) => self.break_lock_through_runner(lock).await?,
+            Step::Collect(status, lock) => self.collect(*status, lock).await?,
+            Step::MarkForTakeover => {
+                self.save_run(|run| run.takeover_mark = Some(uuid::Uuid::new_v4().to_string())).await?
+            }
+            Step::Reinstate => self.save_run(|run| run.takeover_mark = None).await?,
+            Step::End(verdict) => self.end(verdict).await?,
+            Step::CleanUp => self.clean_up().await?,
+        }
+        Ok(Next::Observe)
+    }
+
+    fn time_to_wait(&self, wait: &Wait) -> Duration {
+        let retry = self.wishes.schedule.clone().unwrap_or_default().retry;
+        let time = match wait {
+            Wait::Working(_) | Wait::Troubled(_) => DURING_RUN,
+            Wait::Blocked(problem) if problem.stalls() => AT_THE_LATEST,
+            Wait::Blocked(_) | Wait::Locked(_) | Wait::Queued(_) => retry.max(DURING_RUN),
+            Wait::Resting(until) => until.duration_since(Timestamp::now()).try_into().unwrap_or_default(),
+            Wait::Suspended => AT_THE_LATEST,
+        };
+        time.min(AT_THE_LATEST)
+    }
+
+    async fn save(&mut self, change: impl FnOnce(&mut Record)) -> Result<()> {
+        self.context.documents.update(&mut self.record, change).await
+    }
+
+    async fn save_run(&mut self, change: impl FnOnce(&mut Run)) -> Result<()> {
+        self.save(|record| {
+            if let Some(run) = &mut record.current {
+                change(run);
+            }
+        })
+        .await
+    }
+
+    async fn end(&mut self, verdict: Verdict) -> Result<()> {
+        let end = |run: &mut Run| {
+            run.stage = Stage::Ended(transition::outcome_without_result(run, verdict, Timestamp::now()))
+        };
+        self.save_run(end).await
+    }
+
+    fn current(&self) -> Result<Run> {
+        self.record.value.current.clone().ok_or_else(|| anyhow::anyhow!("no run is under way"))
+    }
+
+    fn api<K: Resource<Scope = kube::core::NamespaceResourceScope, DynamicType = ()>>(&self) -> Api<K> {
+        Api::namespaced(self.context.client.clone(), &self.record.value.namespace)
+    }
+}
+
+fn is_conflict(error: &anyhow::Error) -> bool {
+    matches!(error.downcast_ref(), Some(kube::Error::Api(status)) if status.code == CONFLICT)
+}
+
+fn is_silence(error: &anyhow::Error) -> bool {
+    use tonic::Code::{Cancelled, DeadlineExceeded, Unavailable, Unknown};
+    error
+        .downcast_ref::<tonic::Status>()
+        .is_some_and(|status| matches!(status.code(), Cancelled | DeadlineExceeded | Unavailable | Unknown))
+}
+
+/// For status. The libraries' own wording repeats each error in debug form.
+fn describe(error: &anyhow::Error) -> String {
+    let mut parts = Vec::new();
+    for cause in error.chain() {
+        match (cause.downcast_ref::<kube::Error>(), cause.downcast_ref::<tonic::Status>()) {
+            (Some(kube::Error::Api(status)), _) => parts.push(status.message.clone()),
+            (_, Some(status)) => parts.push(format!("the runner said: {}", status.message())),
+            _ => {
+                parts.push(cause.to_string());
+                continue;
+            }
+        }
+        break;
+    }
+    format!("Belay keeps trying after an error: {}", parts.join(": "))
+}

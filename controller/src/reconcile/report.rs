@@ -1,0 +1,108 @@
+//! Writes status and Events.
+
+use anyhow::Result;
+use belay_api::names::condition;
+use belay_api::{Reason, Terraform, TerraformStatus};
+use jiff::Timestamp;
+use k8s_openapi::api::events::v1::Event;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, MicroTime};
+use kube::Resource;
+use kube::api::{Api, ObjectMeta, Patch, PatchParams, PostParams};
+use kube::core::error_boundary::InvalidObject;
+use tracing::{debug, info};
+
+use super::Pass;
+use crate::decide::{Wait, status};
+use crate::naming;
+use crate::operator::Context;
+use crate::problem::{NOT_FOUND, shorten, tolerate};
+
+/// The API refuses a note of more than 1,024 bytes.
+const MAX_NOTE_BYTES: usize = 1000;
+
+#[derive(Clone, Copy, Debug)]
+pub enum Severity {
+    Normal,
+    Warning,
+}
+
+impl Pass<'_> {
+    /// Writes only what has changed, and tells of each new outcome in an Event.
+    pub(super) async fn report(&self, wait: &Wait) -> Result<()> {
+        let old = self.object.status.clone().unwrap_or_default();
+        let new = status::derive(&old, &self.wishes, &self.record.value, wait, Timestamp::now());
+        if new == old {
+            return Ok(());
+        }
+        let object = Terraform { status: Some(new.clone()), ..self.object.clone() };
+        tolerate(
+            NOT_FOUND,
+            self.api::<Terraform>().replace_status(&self.key.name, &PostParams::default(), &object).await,
+        )?;
+
+        let gist = |ready: &Condition| (ready.reason.clone(), ready.message.clone());
+        if let Some(ready) =
+            ready(&new).filter(|new| new.status != "Unknown" && ready(&old).map(gist) != Some(gist(new)))
+        {
+            let severity = if ready.status == "True" { Severity::Normal } else { Severity::Warning };
+            self.emit(severity, &ready.reason, &ready.message).await;
+        }
+        Ok(())
+    }
+
+    /// An Event that cannot be written, as in a namespace that is going, is still in the log.
+    pub(super) async fn emit(&self, severity: Severity, reason: impl ToString, message: &str) {
+        let (reason, note) = (reason.to_string(), shorten(message.to_owned(), MAX_NOTE_BYTES));
+        info!(reason, "{note}");
+        let event = Event {
+            metadata: ObjectMeta {
+                name: Some(naming::run_name(&self.key.name, &uuid::Uuid::new_v4().to_string())),
+                ..ObjectMeta::default()
+            },
+            regarding: Some(self.object.object_ref(&())),
+            event_time: Some(MicroTime(Timestamp::now())),
+            type_: Some(format!("{severity:?}")),
+            action: Some("Reconcile".to_owned()),
+            reason: Some(reason),
+            note: Some(note),
+            reporting_controller: Some("belay.dev/controller".to_owned()),
+            reporting_instance: Some(self.context.identity.clone()),
+            ..Event::default()
+        };
+        if let Err(error) = self.api::<Event>().create(&PostParams::default(), &event).await {
+            debug!(%error, "cannot write an Event");
+        }
+    }
+}
+
+fn ready(status: &TerraformStatus) -> Option<&Condition> {
+    status.conditions.iter().find(|it| it.type_ == condition::READY)
+}
+
+/// For an object that the API server admitted and that we cannot decode.
+pub async fn unreadable(context: &Context, invalid: InvalidObject) -> Result<()> {
+    let meta = invalid.metadata;
+    let conditions =
+        [(condition::READY, "False"), (condition::STALLED, "True")].map(|(kind, status)| Condition {
+            type_: kind.to_owned(),
+            status: status.to_owned(),
+            reason: Reason::InvalidSpec.to_string(),
+            message: shorten(
+                format!("Belay cannot read this object: {}. Correct that value.", invalid.error),
+                MAX_NOTE_BYTES,
+            ),
+            observed_generation: meta.generation,
+            last_transition_time: status::time(Timestamp::now()),
+        });
+    let patch = Patch::Merge(
+        serde_json::json!({ "status": { "observedGeneration": meta.generation, "conditions": conditions } }),
+    );
+    let api = Api::<kube::core::DeserializeGuard<Terraform>>::namespaced(
+        context.client.clone(),
+        &meta.namespace.unwrap_or_default(),
+    );
+    Ok(tolerate(
+        NOT_FOUND,
+        api.patch_status(&meta.name.unwrap_or_default(), &PatchParams::default(), &patch).await,
+    )?)
+}

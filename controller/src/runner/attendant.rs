@@ -1,0 +1,188 @@
+//! One task for each run, which does what cannot wait for a reconcile: it grants the lease, stores the
+//! journal, and wakes the object when the runner has news. It holds nothing that a restart would miss.
+
+use std::collections::HashMap;
+use std::convert::Infallible;
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Result, anyhow};
+use belay_proto::event::Detail;
+use belay_proto::{EventsRequest, LeaseAnswer, Phase, ReadJournalRequest};
+use futures::StreamExt;
+use tokio::sync::{Notify, mpsc, watch};
+use tokio::task::JoinHandle;
+use tokio::time::{Instant, sleep, timeout};
+use tokio_stream::wrappers::ReceiverStream;
+use tonic::transport::ClientTlsConfig;
+use tracing::{Instrument, debug, warn};
+
+use super::client::Runner;
+use crate::decide::takeover::{self, Answer};
+use crate::operator::{Key, Shared, Waker};
+use crate::store::document::Documents;
+use crate::store::journal;
+use crate::store::record::Record;
+use crate::store::vault::Vault;
+
+const FIRST_REDIAL: Duration = Duration::from_millis(50);
+const SLOWEST_REDIAL: Duration = Duration::from_secs(2);
+const STORE_RETRY: Duration = Duration::from_secs(1);
+const STORE_DEADLINE: Duration = Duration::from_secs(10);
+const MAX_BATCH_ENTRIES: usize = 256;
+
+#[derive(Clone)]
+pub enum Link {
+    Up(Runner),
+    Down { since: Instant, error: String },
+}
+
+/// What an attendant needs to do its job.
+pub struct Assignment {
+    pub key: Key,
+    pub uid: String,
+    pub run_id: String,
+    pub address: SocketAddr,
+    pub tls: ClientTlsConfig,
+    pub documents: Documents,
+    pub vault: Vault,
+    pub waker: Waker,
+}
+
+struct Attendant {
+    run_id: String,
+    link: watch::Receiver<Link>,
+    started: Arc<Notify>,
+    task: JoinHandle<()>,
+}
+
+impl Drop for Attendant {
+    fn drop(&mut self) {
+        self.task.abort();
+    }
+}
+
+#[derive(Default)]
+pub struct Attendants(Shared<HashMap<Key, Attendant>>);
+
+impl Attendants {
+    pub fn link(&self, key: &Key, run_id: &str) -> Option<Link> {
+        self.0.with(|all| {
+            all.get(key)
+                .filter(|attendant| attendant.run_id == run_id)
+                .map(|attendant| attendant.link.borrow().clone())
+        })
+    }
+
+    pub fn assign(&self, assignment: Assignment) {
+        let (sender, link) = watch::channel(Link::Down {
+            since: Instant::now(),
+            error: format!("dialling {}", assignment.address),
+        });
+        let (key, run_id, started) =
+            (assignment.key.clone(), assignment.run_id.clone(), Arc::new(Notify::new()));
+        let task = tokio::spawn(assignment.attend(sender, Arc::clone(&started)).in_current_span());
+        self.0.with(|all| all.insert(key, Attendant { run_id, link, started, task }));
+    }
+
+    /// Saves the attendant from finding out by itself that the run has started.
+    pub fn notify_started(&self, key: &Key) {
+        self.0.with(|all| all.get(key).map(|attendant| attendant.started.notify_one()));
+    }
+
+    pub fn dismiss(&self, key: &Key) {
+        self.0.with(|all| all.remove(key));
+    }
+}
+
+impl Assignment {
+    async fn attend(self, link: watch::Sender<Link>, started: Arc<Notify>) {
+        let mut pause = FIRST_REDIAL;
+        loop {
+            let Err(error) = self.stay_connected(&link, &started).await;
+            debug!(error = format!("{error:#}"), "no connection to the runner");
+            let since = match &*link.borrow() {
+                Link::Down { since, .. } => *since,
+                Link::Up(_) => Instant::now(),
+            };
+            let cause = error
+                .downcast_ref::<tonic::Status>()
+                .map_or_else(|| error.root_cause().to_string(), |status| status.message().to_owned());
+            link.send_replace(Link::Down { since, error: format!("{}: {cause}", self.address) });
+            sleep(pause).await;
+            pause = SLOWEST_REDIAL.min(pause * 2);
+        }
+    }
+
+    async fn stay_connected(&self, link: &watch::Sender<Link>, started: &Notify) -> Result<Infallible> {
+        let runner = Runner::connect(self.address, self.tls.clone(), &self.run_id).await?;
+        let mut phase = runner.status().await?.phase();
+        link.send_replace(Link::Up(runner.clone()));
+        self.waker.wake(&self.key);
+        while phase == Phase::Idle {
+            let _ = timeout(SLOWEST_REDIAL, started.notified()).await;
+            phase = runner.status().await?.phase();
+        }
+        tokio::select! {
+            ended = self.wake_on_phases(&runner) => ended?,
+            ended = self.grant_leases(&runner) => ended?,
+            ended = self.store_journal(&runner) => ended?,
+        }
+        Err(anyhow!("the runner closed the connection"))
+    }
+
+    async fn wake_on_phases(&self, runner: &Runner) -> Result<()> {
+        let mut events =
+            runner.grpc().events(EventsRequest { run_id: self.run_id.clone(), from: 0 }).await?.into_inner();
+        while let Some(event) = events.message().await? {
+            if matches!(event.detail, Some(Detail::Phase(_))) {
+                self.waker.wake(&self.key);
+            }
+        }
+        Ok(())
+    }
+
+    async fn grant_leases(&self, runner: &Runner) -> Result<()> {
+        let (answers, outgoing) = mpsc::channel(1);
+        let mut asks = runner.grpc().lease(ReceiverStream::new(outgoing)).await?.into_inner();
+        while let Some(ask) = asks.message().await? {
+            let granted = loop {
+                // Read after the ask and from the API server, which is what makes a takeover safe.
+                let record =
+                    until_stored("read the run's record", || self.documents.load(&self.uid, Record::default))
+                        .await;
+                match takeover::answer(&record.value, &self.run_id) {
+                    Answer::Withhold => sleep(STORE_RETRY).await,
+                    answer => break answer == Answer::Grant,
+                }
+            };
+            answers.send(LeaseAnswer { run_id: self.run_id.clone(), number: ask.number, granted }).await?;
+        }
+        Ok(())
+    }
+
+    /// Whatever arrives during one write goes into the next, so batches grow with the load.
+    async fn store_journal(&self, runner: &Runner) -> Result<()> {
+        let entries =
+            runner.grpc().read_journal(ReadJournalRequest { run_id: self.run_id.clone(), from: 0 }).await?;
+        let mut batches = entries.into_inner().ready_chunks(MAX_BATCH_ENTRIES);
+        while let Some(batch) = batches.next().await {
+            let batch = batch.into_iter().collect::<Result<Vec<_>, _>>()?;
+            until_stored("store the journal", || journal::append(&self.vault, &self.run_id, &batch)).await;
+            runner.acknowledge_journal(batch.last().map_or(0, |entry| entry.number + 1)).await?;
+        }
+        Ok(())
+    }
+}
+
+/// Trouble with the API server is not trouble with the runner, and must not look like its silence.
+async fn until_stored<T, F: Future<Output = Result<T>>>(what: &str, attempt: impl Fn() -> F) -> T {
+    loop {
+        match timeout(STORE_DEADLINE, attempt()).await.unwrap_or_else(|late| Err(late.into())) {
+            Ok(value) => return value,
+            Err(error) => warn!(error = format!("{error:#}"), "cannot {what}; the run waits"),
+        }
+        sleep(STORE_RETRY).await;
+    }
+}

@@ -1,0 +1,138 @@
+//! The runner's calls, each with a deadline.
+
+use std::net::SocketAddr;
+use std::time::Duration;
+
+use anyhow::Result;
+use belay_proto::runner_client::RunnerClient;
+use belay_proto::transfer::{self, Assembly};
+use belay_proto::{
+    AcknowledgeJournalRequest, ApplyRequest, Blob, CancelRequest, DownloadRequest, GetLockStatusRequest,
+    GetStatusRequest, LockStatus, ReleaseRequest, RunSpec, RunStatus, StartRequest, UnlockRequest,
+    UploadRequest, limits,
+};
+use bytes::Bytes;
+use tonic::transport::{Channel, ClientTlsConfig, Endpoint};
+use tonic::{Response, Status};
+
+const CONNECT: Duration = Duration::from_secs(3);
+const CALL: Duration = Duration::from_secs(10);
+/// For transfers, and for calls that start the engine.
+const LONG_CALL: Duration = Duration::from_secs(180);
+/// A node that dies sends no reset, so only a ping finds out.
+const PING: Duration = Duration::from_secs(5);
+
+#[derive(Clone)]
+pub struct Runner {
+    pub run_id: String,
+    grpc: RunnerClient<Channel>,
+}
+
+impl Runner {
+    pub async fn connect(address: SocketAddr, tls: ClientTlsConfig, run_id: &str) -> Result<Self> {
+        let endpoint = Endpoint::from_shared(format!("https://{address}"))?
+            .tls_config(tls.timeout(CALL))?
+            .connect_timeout(CONNECT)
+            .http2_keep_alive_interval(PING)
+            .keep_alive_timeout(PING)
+            .keep_alive_while_idle(true);
+        let grpc = RunnerClient::new(endpoint.connect().await?).max_decoding_message_size(limits::MESSAGE);
+        Ok(Self { run_id: run_id.to_owned(), grpc })
+    }
+
+    /// For the streams, which last as long as the run.
+    pub fn grpc(&self) -> RunnerClient<Channel> {
+        self.grpc.clone()
+    }
+
+    pub async fn status(&self) -> Result<RunStatus, Status> {
+        within(CALL, self.grpc().get_status(GetStatusRequest {})).await
+    }
+
+    pub async fn upload(&self, blob: Blob, content: Bytes) -> Result<(), Status> {
+        let chunks = transfer::chunks(content)
+            .map(move |chunk| UploadRequest { blob: blob.into(), chunk: Some(chunk) });
+        within(LONG_CALL, self.grpc().upload(futures::stream::iter(chunks))).await.map(drop)
+    }
+
+    pub async fn start(&self, spec: RunSpec) -> Result<RunStatus, Status> {
+        within(CALL, self.grpc().start(StartRequest { run_id: self.run_id.clone(), spec: Some(spec) })).await
+    }
+
+    pub async fn permit_apply(&self) -> Result<RunStatus, Status> {
+        within(CALL, self.grpc().apply(ApplyRequest { run_id: self.run_id.clone() })).await
+    }
+
+    pub async fn cancel(&self, reason: &str, grace: Option<Duration>) -> Result<RunStatus, Status> {
+        let grace_millis = grace.map(millis);
+        within(
+            CALL,
+            self.grpc().cancel(CancelRequest {
+                run_id: self.run_id.clone(),
+                reason: reason.to_owned(),
+                grace_millis,
+            }),
+        )
+        .await
+    }
+
+    pub async fn acknowledge_journal(&self, stored: u64) -> Result<(), Status> {
+        within(
+            CALL,
+            self.grpc()
+                .acknowledge_journal(AcknowledgeJournalRequest { run_id: self.run_id.clone(), stored }),
+        )
+        .await
+        .map(drop)
+    }
+
+    pub async fn lock_status(&self) -> Result<LockStatus, Status> {
+        within(
+            CALL,
+            self.grpc().get_lock_status(GetLockStatusRequest { run_id: self.run_id.clone(), probe: false }),
+        )
+        .await
+    }
+
+    pub async fn unlock(&self, lock_id: &str) -> Result<LockStatus, Status> {
+        within(
+            LONG_CALL,
+            self.grpc().unlock(UnlockRequest { run_id: self.run_id.clone(), lock_id: lock_id.to_owned() }),
+        )
+        .await
+    }
+
+    pub async fn download(&self, blob: Blob) -> Result<Bytes, Status> {
+        let damaged = |error: transfer::Error| match error {
+            transfer::Error::TooLarge(_) => Status::out_of_range(error.to_string()),
+            _ => Status::data_loss(error.to_string()),
+        };
+        let download = async {
+            let request = DownloadRequest { run_id: self.run_id.clone(), blob: blob.into() };
+            let mut chunks = self.grpc().download(request).await?.into_inner();
+            let mut assembly = Assembly::new(blob);
+            while let Some(chunk) = chunks.message().await? {
+                assembly.push(chunk).map_err(damaged)?;
+            }
+            assembly.finish().map(Response::new).map_err(damaged)
+        };
+        within(LONG_CALL, download).await
+    }
+
+    pub async fn release(&self) -> Result<(), Status> {
+        within(CALL, self.grpc().release(ReleaseRequest { run_id: self.run_id.clone() })).await.map(drop)
+    }
+}
+
+pub fn millis(duration: Duration) -> u64 {
+    duration.as_millis().try_into().unwrap_or(u64::MAX)
+}
+
+async fn within<T>(
+    deadline: Duration,
+    call: impl Future<Output = Result<Response<T>, Status>>,
+) -> Result<T, Status> {
+    let late =
+        |_| Status::deadline_exceeded(format!("the runner did not answer within {} s", deadline.as_secs()));
+    tokio::time::timeout(deadline, call).await.map_err(late)?.map(Response::into_inner)
+}

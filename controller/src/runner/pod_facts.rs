@@ -1,0 +1,152 @@
+//! What a Pod's status says of its runner. The pod's phase does not decide: a sidecar can keep it Running, and
+//! the control plane can call it Failed while its node, cut off, runs on.
+
+use std::net::SocketAddr;
+use std::time::Duration;
+
+use belay_api::names::RUNNER_CONTAINER;
+use jiff::Timestamp;
+use k8s_openapi::api::core::v1::{ContainerStateTerminated, ContainerStatus, Pod, PodStatus};
+
+use crate::decide::during_run::{PodFacts, PodState};
+
+const HOPELESS: [&str; 5] = [
+    "CreateContainerConfigError",
+    "CreateContainerError",
+    "ErrImageNeverPull",
+    "ImagePullBackOff",
+    "InvalidImageName",
+];
+const ORDINARY: [&str; 2] = ["ContainerCreating", "PodInitializing"];
+
+pub fn facts(pod: Option<&Pod>, now: Timestamp) -> PodFacts {
+    let Some(pod) = pod else {
+        return PodFacts { state: PodState::Absent, is_deleted: false, shortened_grace: None };
+    };
+    let promised = pod.spec.as_ref().and_then(|spec| spec.termination_grace_period_seconds);
+    let shortened = pod.metadata.deletion_grace_period_seconds.filter(|granted| Some(*granted) < promised);
+    // A pod's deletion timestamp is the end of its grace period.
+    let left = pod
+        .metadata
+        .deletion_timestamp
+        .as_ref()
+        .map(|end| Duration::try_from(end.0.duration_since(now)).unwrap_or_default());
+    PodFacts {
+        state: pod.status.as_ref().map_or(PodState::Starting, state),
+        is_deleted: left.is_some(),
+        shortened_grace: left
+            .zip(shortened)
+            .map(|(left, granted)| left.min(Duration::from_secs(granted.unsigned_abs()))),
+    }
+}
+
+pub fn address(pod: &Pod) -> Option<SocketAddr> {
+    Some(SocketAddr::new(pod.status.as_ref()?.pod_ip.as_ref()?.parse().ok()?, belay_proto::PORT))
+}
+
+fn state(status: &PodStatus) -> PodState {
+    let mut containers = status.init_container_statuses.iter().chain(&status.container_statuses).flatten();
+    let runner = containers
+        .clone()
+        .find(|container| container.name == RUNNER_CONTAINER)
+        .and_then(|runner| runner.state.as_ref());
+    let verdict = [&status.reason, &status.message]
+        .into_iter()
+        .flatten()
+        .map(|text| text.trim())
+        .collect::<Vec<_>>()
+        .join(": ");
+    if let Some(ended) = runner.and_then(|state| state.terminated.as_ref()) {
+        return PodState::Ended(if verdict.is_empty() {
+            how_it_ended(RUNNER_CONTAINER, ended)
+        } else {
+            verdict
+        });
+    }
+    if runner.is_some_and(|state| state.running.is_some()) {
+        return PodState::Running;
+    }
+    if status.phase.as_deref() == Some("Failed") {
+        let failed = containers.find_map(|container| {
+            let ended = container.state.as_ref()?.terminated.as_ref().filter(|ended| ended.exit_code != 0)?;
+            Some(how_it_ended(&container.name, ended))
+        });
+        return PodState::Stuck(failed.unwrap_or(verdict));
+    }
+    containers.find_map(held_up).or_else(|| unscheduled(status)).unwrap_or(PodState::Starting)
+}
+
+fn how_it_ended(container: &str, ended: &ContainerStateTerminated) -> String {
+    let reason = ended.reason.as_deref().unwrap_or("no reason given");
+    // After a signal the message is only the end of the log, which does not say why.
+    let message = ended
+        .message
+        .as_deref()
+        .filter(|_| ended.exit_code <= 128)
+        .map(|message| format!(": {}", message.trim()));
+    format!(
+        "the container {container} ended with code {} ({reason}){}",
+        ended.exit_code,
+        message.unwrap_or_default()
+    )
+}
+
+fn held_up(container: &ContainerStatus) -> Option<PodState> {
+    let waiting = container.state.as_ref()?.waiting.as_ref()?;
+    let reason = waiting.reason.as_deref().filter(|reason| !ORDINARY.contains(reason))?;
+    let cause = format!("{reason}: {}", waiting.message.as_deref().unwrap_or_default());
+    Some(if HOPELESS.contains(&reason) { PodState::Stuck(cause) } else { PodState::Delayed(cause) })
+}
+
+fn unscheduled(status: &PodStatus) -> Option<PodState> {
+    let condition =
+        status.conditions.iter().flatten().find(|it| it.type_ == "PodScheduled" && it.status == "False")?;
+    Some(PodState::Delayed(format!(
+        "it cannot be scheduled: {}",
+        condition.message.as_deref().unwrap_or_default()
+    )))
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+    use crate::testing::at;
+
+    fn state_of(status: Value) -> PodState {
+        facts(Some(&serde_json::from_value(json!({ "status": status })).unwrap()), at(0)).state
+    }
+
+    fn runner(state: Value) -> Value {
+        json!([{"name": RUNNER_CONTAINER, "state": state}])
+    }
+
+    #[test]
+    fn only_the_kubelets_word_on_the_runners_container_ends_a_run() {
+        let killed =
+            runner(json!({"terminated": {"exitCode": 137, "reason": "OOMKilled", "message": "log"}}));
+        let ended = PodState::Ended("the container tf-runner ended with code 137 (OOMKilled)".into());
+        assert_eq!(state_of(json!({"phase": "Running", "containerStatuses": killed})), ended);
+        let on_a_lost_node = json!({"phase": "Failed", "reason": "NodeLost", "containerStatuses": runner(json!({"running": {}}))});
+        assert_eq!(state_of(on_a_lost_node), PodState::Running);
+    }
+
+    #[test]
+    fn a_wait_that_will_not_pass_is_told_from_one_that_may() {
+        let waiting = |reason| {
+            state_of(
+                json!({"containerStatuses": runner(json!({"waiting": {"reason": reason, "message": "why"}}))}),
+            )
+        };
+        assert_eq!(waiting("ContainerCreating"), PodState::Starting);
+        assert_eq!(waiting("ErrImagePull"), PodState::Delayed("ErrImagePull: why".into()));
+        assert_eq!(waiting("ImagePullBackOff"), PodState::Stuck("ImagePullBackOff: why".into()));
+    }
+
+    #[test]
+    fn an_ipv6_address_is_dialled_in_brackets() {
+        let pod = serde_json::from_value(json!({"status": {"podIP": "fd00::7"}})).unwrap();
+        assert_eq!(address(&pod).unwrap().to_string(), "[fd00::7]:30000");
+    }
+}

@@ -1,0 +1,97 @@
+//! The `kubernetes` backend's lock: a Lease whose holder is the lock's id, with no duration and no renewal.
+
+use anyhow::Result;
+use belay_proto::LockInfo;
+use k8s_openapi::api::coordination::v1::Lease;
+use kube::api::{Api, ObjectMeta, PostParams};
+use kube::{Client, ResourceExt};
+use serde::{Deserialize, Serialize};
+
+use super::Location;
+use crate::problem::shorten;
+
+const INFO_ANNOTATION: &str = "app.terraform.io/lock-info";
+const MAX_FIELD_BYTES: usize = 256;
+
+/// A lock as the engines describe it.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, rename_all = "PascalCase")]
+pub struct Holder {
+    #[serde(rename = "ID")]
+    pub id: String,
+    pub operation: String,
+    pub info: String,
+    pub who: String,
+    pub created: String,
+}
+
+impl From<Holder> for LockInfo {
+    fn from(Holder { id, operation, info, who, created }: Holder) -> Self {
+        Self { id, operation, info, who, created, ..Self::default() }
+    }
+}
+
+impl From<LockInfo> for Holder {
+    fn from(lock: LockInfo) -> Self {
+        let [id, operation, info, who, created] =
+            [lock.id, lock.operation, lock.info, lock.who, lock.created]
+                .map(|field| shorten(field, MAX_FIELD_BYTES));
+        Self { id, operation, info, who, created }
+    }
+}
+
+#[derive(Clone)]
+pub struct Locks(pub Client);
+
+impl Locks {
+    pub async fn holder(&self, location: &Location) -> Result<Option<Holder>> {
+        Ok(self.api(location).get_opt(&location.lease_name()).await?.as_ref().and_then(holder_of))
+    }
+
+    /// Takes the lock unless someone else has it, and returns who holds it now.
+    pub async fn acquire(&self, location: &Location, us: &Holder) -> Result<Holder> {
+        let (api, name) = (self.api(location), location.lease_name());
+        let existing = api.get_opt(&name).await?;
+        if let Some(holder) = existing.as_ref().and_then(holder_of).filter(|holder| holder.id != us.id) {
+            return Ok(holder);
+        }
+        let is_new = existing.is_none();
+        let metadata = ObjectMeta { name: Some(name.clone()), ..ObjectMeta::default() };
+        let mut lease = existing.unwrap_or(Lease { metadata, spec: None });
+        lease.labels_mut().extend(location.all_labels());
+        lease.annotations_mut().insert(INFO_ANNOTATION.to_owned(), serde_json::to_string(us)?);
+        lease.spec.get_or_insert_default().holder_identity = Some(us.id.clone());
+        if is_new {
+            api.create(&PostParams::default(), &lease).await?;
+        } else {
+            api.replace(&name, &PostParams::default(), &lease).await?;
+        }
+        Ok(us.clone())
+    }
+
+    /// Frees the lock if it has this id.
+    pub async fn release(&self, location: &Location, id: &str) -> Result<()> {
+        let (api, name) = (self.api(location), location.lease_name());
+        let held =
+            api.get_opt(&name).await?.filter(|lease| holder_of(lease).is_some_and(|holder| holder.id == id));
+        if let Some(mut lease) = held {
+            lease.annotations_mut().remove(INFO_ANNOTATION);
+            lease.spec.get_or_insert_default().holder_identity = None;
+            api.replace(&name, &PostParams::default(), &lease).await?;
+        }
+        Ok(())
+    }
+
+    fn api(&self, location: &Location) -> Api<Lease> {
+        Api::namespaced(self.0.clone(), &location.namespace)
+    }
+}
+
+/// The holder's identity decides. The annotation only describes it, and may be missing or stale.
+fn holder_of(lease: &Lease) -> Option<Holder> {
+    let id = lease.spec.as_ref()?.holder_identity.clone().filter(|id| !id.is_empty())?;
+    let described =
+        lease.annotations().get(INFO_ANNOTATION).and_then(|info| serde_json::from_str::<Holder>(info).ok());
+    let described = described.filter(|holder| holder.id == id).map(LockInfo::from).map(Holder::from);
+    Some(Holder { id, ..described.unwrap_or_default() })
+}

@@ -1,0 +1,125 @@
+//! Managed state, kept where the engines' `kubernetes` backend keeps it and under that backend's lock, so that
+//! a plain engine can always take over.
+
+mod history;
+mod lease;
+mod secret;
+
+use std::collections::BTreeMap;
+
+use bytes::Bytes;
+use serde::de::IgnoredAny;
+use serde::{Deserialize, Serialize};
+
+pub use self::history::History;
+pub use self::lease::{Holder, Locks};
+pub use self::secret::{Commit, States};
+use crate::naming::sha256_hex;
+
+/// Selects the Secrets and Leases of the `kubernetes` backend.
+pub const BACKEND_SELECTOR: &str = "tfstate=true";
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Location {
+    pub namespace: String,
+    pub workspace: String,
+    pub suffix: String,
+    /// The user's. They are no part of the state's identity.
+    pub labels: BTreeMap<String, String>,
+}
+
+impl Location {
+    pub fn secret_name(&self) -> String {
+        format!("tfstate-{}-{}", self.workspace, self.suffix)
+    }
+
+    pub fn lease_name(&self) -> String {
+        format!("lock-{}", self.secret_name())
+    }
+
+    pub fn identity(&self) -> String {
+        format!("{}/{}", self.namespace, self.secret_name())
+    }
+
+    /// Terraform finds the state by these labels, and takes it for empty without them.
+    fn all_labels(&self) -> BTreeMap<String, String> {
+        let ours = [
+            ("tfstate", "true"),
+            ("tfstateSecretSuffix", &self.suffix),
+            ("tfstateWorkspace", &self.workspace),
+            ("app.kubernetes.io/managed-by", "terraform"),
+        ];
+        let mut labels = self.labels.clone();
+        labels.extend(ours.map(|(key, value)| (key.to_owned(), value.to_owned())));
+        labels
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Version {
+    pub lineage: String,
+    pub serial: u64,
+}
+
+impl Version {
+    pub fn descends_from(&self, earlier: &Version) -> bool {
+        self.lineage == earlier.lineage && self.serial >= earlier.serial
+    }
+}
+
+impl std::fmt::Display for Version {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{}/{}", self.lineage, self.serial)
+    }
+}
+
+/// A state file, and the little that the controller reads from it.
+#[derive(Clone)]
+pub struct State {
+    pub content: Bytes,
+    pub sha256: String,
+    pub version: Version,
+    /// False also where encryption hides the answer.
+    pub is_empty: bool,
+}
+
+impl State {
+    /// The error never quotes the content.
+    pub fn parse(content: Bytes) -> Result<Self, String> {
+        #[derive(Deserialize)]
+        struct Header {
+            lineage: String,
+            serial: u64,
+            resources: Option<Vec<IgnoredAny>>,
+        }
+        let header: Header =
+            serde_json::from_slice(content.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&content)).map_err(
+                |error| format!("it is not a state file (line {}, column {})", error.line(), error.column()),
+            )?;
+        Ok(Self {
+            sha256: sha256_hex(&content),
+            version: Version { lineage: header.lineage, serial: header.serial },
+            is_empty: header.resources.is_some_and(|resources| resources.is_empty()),
+            content,
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_encrypted_state_is_never_taken_for_empty() {
+        let parse = |text: &'static str| State::parse(Bytes::from(text)).unwrap();
+        assert!(parse(r#"{"lineage": "a", "serial": 1, "resources": []}"#).is_empty);
+        assert!(!parse(r#"{"lineage": "a", "serial": 1, "resources": [{}]}"#).is_empty);
+        assert!(!parse(r#"{"lineage": "a", "serial": 1, "encrypted_data": "..."}"#).is_empty);
+    }
+
+    #[test]
+    fn an_error_does_not_quote_the_state() {
+        let error = State::parse(Bytes::from(r#"{"lineage": "a", "serial": "hunter2"}"#)).err().unwrap();
+        assert!(!error.contains("hunter2"), "{error}");
+    }
+}

@@ -1,0 +1,169 @@
+//! Blobs of any size, split over Secrets and named by their checksum, so that objects which share a source
+//! share one copy of it.
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+use bytes::Bytes;
+use k8s_openapi::ByteString;
+use k8s_openapi::api::core::v1::Secret;
+use kube::ResourceExt;
+use kube::api::{Api, DeleteParams, ListParams, ObjectMeta, PostParams};
+use serde::{Deserialize, Serialize};
+use tokio::sync::Mutex;
+use tokio::time::Instant;
+
+use super::KIND_LABEL;
+use crate::naming::sha256_hex;
+use crate::problem::{CONFLICT, tolerate};
+
+/// The kind carries the version of this layout.
+const KIND: &str = "blob-v1";
+/// Chunks are collected by the group: a shared blob is a group of its own, and a journal's batches are one.
+const GROUP_LABEL: &str = "belay.dev/group";
+const CHECKSUM_ANNOTATION: &str = "belay.dev/sha256";
+const CHUNKS_ANNOTATION: &str = "belay.dev/chunks";
+const CHUNK_KEY: &str = "chunk";
+const CHUNK_BYTES: usize = 1_000_000;
+/// How long a group that no document names is kept after a write, for the document to follow.
+const COMMIT_WINDOW: Duration = Duration::from_secs(600);
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct BlobRef {
+    pub group: String,
+    pub sha256: String,
+    pub chunks: usize,
+}
+
+impl BlobRef {
+    fn chunk_name(&self, index: usize) -> String {
+        format!("belay-blob-{}-{:.12}-{index}", self.group, self.sha256)
+    }
+}
+
+#[derive(Clone)]
+pub struct Vault {
+    secrets: Api<Secret>,
+    last_written: Arc<Mutex<HashMap<String, Instant>>>,
+}
+
+impl Vault {
+    pub fn new(secrets: Api<Secret>) -> Self {
+        Self { secrets, last_written: Arc::default() }
+    }
+
+    pub async fn put(&self, content: &[u8]) -> Result<BlobRef> {
+        self.put_in(&format!("{:.40}", sha256_hex(content)), content).await
+    }
+
+    pub async fn put_in(&self, group: &str, content: &[u8]) -> Result<BlobRef> {
+        self.last_written.lock().await.insert(group.to_owned(), Instant::now());
+        let blob = BlobRef {
+            group: group.to_owned(),
+            sha256: sha256_hex(content),
+            chunks: content.len().div_ceil(CHUNK_BYTES),
+        };
+        for (index, chunk) in content.chunks(CHUNK_BYTES).enumerate() {
+            // Looking first saves sending a large chunk that is there already.
+            if blob.chunks == 1 || self.secrets.get_metadata_opt(&blob.chunk_name(index)).await?.is_none() {
+                tolerate(
+                    CONFLICT,
+                    self.secrets.create(&PostParams::default(), &chunk_secret(&blob, index, chunk)).await,
+                )?;
+            }
+        }
+        Ok(blob)
+    }
+
+    pub async fn get(&self, blob: &BlobRef) -> Result<Bytes> {
+        let mut content = Vec::new();
+        for index in 0..blob.chunks {
+            content.extend(chunk_of(self.secrets.get(&blob.chunk_name(index)).await?));
+        }
+        verified(blob, content)
+    }
+
+    /// Every blob of a group that was written to its end, in no order.
+    pub async fn get_group(&self, group: &str) -> Result<Vec<Bytes>> {
+        let mut blobs: BTreeMap<BlobRef, HashMap<String, Vec<u8>>> = BTreeMap::new();
+        for secret in self.secrets.list(&in_group(group)).await? {
+            let annotation = |key: &str| secret.annotations().get(key).cloned().unwrap_or_default();
+            let blob = BlobRef {
+                group: group.to_owned(),
+                sha256: annotation(CHECKSUM_ANNOTATION),
+                chunks: annotation(CHUNKS_ANNOTATION).parse()?,
+            };
+            blobs.entry(blob).or_default().insert(secret.name_any(), chunk_of(secret));
+        }
+        let whole = blobs.into_iter().filter_map(|(blob, mut chunks)| {
+            let chunks: Option<Vec<_>> =
+                (0..blob.chunks).map(|index| chunks.remove(&blob.chunk_name(index))).collect();
+            Some(verified(&blob, chunks?.concat()))
+        });
+        whole.collect()
+    }
+
+    pub async fn delete_group(&self, group: &str) -> Result<()> {
+        self.secrets.delete_collection(&DeleteParams::default(), &in_group(group)).await?;
+        Ok(())
+    }
+
+    pub async fn groups(&self) -> Result<std::collections::HashSet<String>> {
+        let chunks = self
+            .secrets
+            .list_metadata(&ListParams::default().labels(&format!("{KIND_LABEL}={KIND}")))
+            .await?;
+        Ok(chunks.iter().filter_map(|chunk| chunk.labels().get(GROUP_LABEL).cloned()).collect())
+    }
+
+    /// Deletes groups that no document named at `as_of`, unless one may have been about to.
+    pub async fn collect(&self, unnamed: impl IntoIterator<Item = String>, as_of: Instant) -> Result<()> {
+        self.last_written.lock().await.retain(|_, written| *written + COMMIT_WINDOW > as_of);
+        for group in unnamed {
+            // Held over the deletion, so that a `put` of the same content comes wholly before or after it.
+            let last_written = self.last_written.lock().await;
+            if !last_written.contains_key(&group) {
+                self.delete_group(&group).await?;
+            }
+        }
+        Ok(())
+    }
+}
+
+fn in_group(group: &str) -> ListParams {
+    ListParams::default().labels(&format!("{KIND_LABEL}={KIND},{GROUP_LABEL}={group}"))
+}
+
+fn chunk_secret(blob: &BlobRef, index: usize, chunk: &[u8]) -> Secret {
+    let map =
+        |pairs: [(&str, &str); 2]| Some(pairs.map(|(key, value)| (key.to_owned(), value.to_owned())).into());
+    Secret {
+        metadata: ObjectMeta {
+            name: Some(blob.chunk_name(index)),
+            labels: map([(KIND_LABEL, KIND), (GROUP_LABEL, &blob.group)]),
+            annotations: map([
+                (CHECKSUM_ANNOTATION, &blob.sha256),
+                (CHUNKS_ANNOTATION, &blob.chunks.to_string()),
+            ]),
+            ..ObjectMeta::default()
+        },
+        immutable: Some(true),
+        data: Some(BTreeMap::from([(CHUNK_KEY.to_owned(), ByteString(chunk.to_vec()))])),
+        ..Secret::default()
+    }
+}
+
+fn chunk_of(secret: Secret) -> Vec<u8> {
+    secret.data.and_then(|mut data| data.remove(CHUNK_KEY)).unwrap_or_default().0
+}
+
+fn verified(blob: &BlobRef, content: Vec<u8>) -> Result<Bytes> {
+    ensure!(
+        sha256_hex(&content) == blob.sha256,
+        "the blob in Secret {} does not match its checksum",
+        blob.chunk_name(0)
+    );
+    Ok(content.into())
+}
