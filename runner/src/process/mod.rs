@@ -76,8 +76,12 @@ impl Supervisor {
             },
         }
         let (mut child, stdout, stderr) = self.reaper.spawn(command)?;
-        let drain = stream::select(lines(Pipe::Stdout, stdout), lines(Pipe::Stderr, stderr))
-            .for_each(|(pipe, line)| std::future::ready(on_line(pipe, &line)));
+        let drain = stream::select(lines(Pipe::Stdout, stdout), lines(Pipe::Stderr, stderr)).for_each(
+            |(pipe, line)| {
+                on_line(pipe, &line);
+                std::future::ready(())
+            },
+        );
         let watch_over = async {
             let ended = self.wait_or_stop(&mut child, patience).await;
             // Leftovers hold the pipes open, so draining ends only after this.
