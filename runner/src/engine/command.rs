@@ -35,6 +35,7 @@ pub struct Commands {
     pub program: PathBuf,
     pub module_dir: PathBuf,
     pub plan_file: PathBuf,
+    pub workspace: String,
     /// Set where the workspace is known to exist, which saves a call to select it.
     pub fixed_workspace: Option<String>,
 }
@@ -72,15 +73,9 @@ impl Commands {
         self.command(&["output", "-json"])
     }
 
-    /// The cheapest command that takes the lock and reports in JSON: a plan of nothing.
+    /// The cheapest command that takes the lock. It changes nothing.
     pub fn probe_lock(&self) -> Command {
-        self.command(&[
-            "plan",
-            "-json",
-            "-input=false",
-            "-refresh=false",
-            "-target=terraform_data.belay_lock_probe",
-        ])
+        self.command(&["state", "rm", "-no-color", "-dry-run", "-lock=true", "belay_lock.probe"])
     }
 
     pub fn force_unlock(&self, id: &str) -> Command {
@@ -114,6 +109,7 @@ mod tests {
             program: "tofu".into(),
             module_dir: ".".into(),
             plan_file: "p".into(),
+            workspace: "default".into(),
             fixed_workspace: None,
         };
         let init =

@@ -17,14 +17,19 @@ use belay_proto::{LockInfo, LockStatus};
 
 pub const NOT_ACQUIRED: &str = "Error acquiring the state lock";
 pub const NOT_RELEASED: &str = "Error releasing the state lock";
+pub const INFO_HEADING: &str = "Lock Info:";
 
 /// `detail` is that of a [`NOT_ACQUIRED`] diagnostic.
 pub fn status_from(detail: &str) -> LockStatus {
     let detail = detail.trim_start().trim_start_matches("Error message:");
-    let Some((cause, info)) = detail.split_once("Lock Info:") else {
+    let Some((cause, info)) = detail.split_once(INFO_HEADING) else {
+        // azurerm takes its lease and records the holder in two calls, so a lease can be nameless.
+        if unwrapped(detail).contains("state blob is already locked") {
+            return LockStatus::held_by_another(LockInfo::default());
+        }
         return LockStatus::unknown(first_paragraph(detail));
     };
-    let (cause, info) = (cause.trim(), lock_info(info));
+    let (cause, info) = (unwrapped(cause), lock_info(info));
     if let Some(http) = cause.strip_prefix("HTTP remote state already locked") {
         return match http.strip_prefix(": ID=").map(str::trim) {
             Some(id) if id == info.id => LockStatus::held_by_another(info),
@@ -41,7 +46,14 @@ pub fn status_from(detail: &str) -> LockStatus {
         // pg's advisory locks have no owner on record.
         return LockStatus::held_by_another(LockInfo::default());
     }
-    if info.id.is_empty() { LockStatus::unknown(cause) } else { LockStatus::held_by_another(info) }
+    // When gcs finds no lock object to describe, it describes the caller, under a negative generation.
+    let is_holder = !info.id.is_empty() && !info.id.starts_with('-');
+    if is_holder { LockStatus::held_by_another(info) } else { LockStatus::unknown(cause) }
+}
+
+/// Outside `-json`, the engine breaks its lines at any space.
+pub fn unwrapped(text: &str) -> String {
+    text.split_whitespace().collect::<Vec<_>>().join(" ")
 }
 
 fn first_paragraph(text: &str) -> &str {
@@ -98,6 +110,9 @@ mod tests {
             "operation error DynamoDB: PutItem, ConditionalCheckFailedException: The conditional request failed",
             "operation error S3: PutObject, https response error StatusCode: 412",
             "HTTP remote state already locked: ID=1111",
+            "HTTP remote state already locked:\nID=1111",
+            "writing \"gs://bucket/default.tflock\" failed: googleapi: Error 412: conditionNotMet",
+            "state blob is already locked",
             "the state is already locked by another tofu client",
         ] {
             assert_eq!(with_info(cause), LockStatus::held_by_another(holder()), "{cause}");
@@ -118,6 +133,20 @@ mod tests {
         }
         let proxy = "HTTP remote state already locked, failed to unmarshal body";
         assert_eq!(with_info(proxy), LockStatus::unknown(proxy));
+    }
+
+    #[test]
+    fn a_gcs_lock_goes_by_its_generation_and_a_made_up_one_is_no_lock() {
+        let gcs =
+            |id| status_from(&format!("writing failed\nLock Info:\n  ID: {id}\n  Who: ci@host\n{ADVICE}"));
+        assert_eq!(gcs(1_767_323_045_600_000).other_holder().unwrap().id, "1767323045600000");
+        assert_eq!(gcs(i64::MIN), LockStatus::unknown("writing failed"));
+    }
+
+    #[test]
+    fn an_azurerm_lease_without_metadata_is_held_by_nobody_known() {
+        let cause = "2 errors occurred:\n\t* state blob is already locked\n\t* blob metadata was empty";
+        assert_eq!(status_from(cause), LockStatus::held_by_another(LockInfo::default()));
     }
 
     #[test]

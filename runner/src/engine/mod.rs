@@ -96,20 +96,6 @@ impl Engine {
         Ok(outputs)
     }
 
-    /// Asks the backend, and reports the answer through `own_lock`.
-    pub async fn probe_lock(&self) -> Result<(), Failure> {
-        let finished = self.run(self.commands.probe_lock(), Patience::Brief, Output::Silent).await?;
-        if !finished.transcript.took_lock && finished.transcript.lock_refusal().is_none() {
-            self.report_lock(LockStatus::unknown(finished.transcript.errors()));
-        }
-        Ok(())
-    }
-
-    pub async fn force_unlock(&self, id: &str) -> Result<(), Failure> {
-        let finished = self.run(self.commands.force_unlock(id), Patience::Brief, Output::Logged).await?;
-        self.expect_success(&finished, Kind::Locked)
-    }
-
     async fn run(
         &self,
         command: Command,
@@ -119,7 +105,7 @@ impl Engine {
         let mut transcript = Transcript::default();
         let on_line = |pipe: Pipe, line: &str| {
             if let (Output::Captured(text), Pipe::Stdout) = (&mut output, pipe) {
-                if text.len() <= Blob::Outputs.limit() {
+                if text.len() <= Blob::State.limit() {
                     text.push_str(line);
                 }
                 return;
@@ -170,13 +156,13 @@ impl Engine {
         if let Some(lock) = finished.transcript.lock_refusal().filter(|lock| lock.other_holder().is_some()) {
             return Err(locked(&lock));
         }
-        Err(failure(
+        Err(self.with_remedy(failure(
             kind,
             match (exit, finished.transcript.errors()) {
                 (Exit::Signal(_), _) | (_, "") => format!("The engine {exit}."),
                 (Exit::Code(_), errors) => errors.to_owned(),
             },
-        ))
+        )))
     }
 
     pub fn stopped(&self) -> Failure {

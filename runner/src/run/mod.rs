@@ -1,6 +1,7 @@
 //! One run. It lives in a task of its own, and calls only look at it or leave word for it.
 
 mod lease;
+mod reclaim;
 mod recover;
 mod steps;
 mod unlock;

@@ -1,6 +1,6 @@
 //! The course of a recovery: init, free the dead run's lock, and bring the state up to date.
 
-use belay_proto::{Failure, Phase, Recovery, RunResult, RunSpec};
+use belay_proto::{Failure, Recovery, RunResult, RunSpec};
 
 use super::workdir::Workdir;
 use super::{Inputs, Run};
@@ -16,13 +16,10 @@ impl Run {
         inputs: &Inputs,
         result: &mut RunResult,
     ) -> Result<(), Failure> {
-        self.initialize(engine, workdir, spec).await?;
-        self.enter(Phase::Recovering, "Recovering");
-        if engine.own_lock.is_some() {
-            result.freed_lock_id = engine.free_lock_of(&recovery.dead_hostnames).await?.unwrap_or_default();
-            if let Some(state) = &inputs.errored_state {
-                engine.push_state(state).await?;
-            }
+        let has_changes = inputs.errored_state.is_some();
+        result.freed_lock_id = self.reclaim(engine, workdir, spec, recovery, has_changes).await?;
+        if let Some(state) = inputs.errored_state.as_ref().filter(|_| engine.own_lock.is_some()) {
+            engine.push_state(state).await?;
         }
         Ok(())
     }

@@ -55,6 +55,7 @@ impl Run {
             program,
             module_dir: workdir.module_dir.clone(),
             plan_file: workdir.plan_file.clone(),
+            workspace: spec.workspace.clone(),
             fixed_workspace: managed.then(|| spec.workspace.clone()),
         };
         let own_lock = (!managed).then(|| self.lock.clone());

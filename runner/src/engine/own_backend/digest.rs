@@ -1,0 +1,52 @@
+//! S3 with DynamoDB writes the state and then its digest. After a kill between the two, the engine refuses
+//! to read the state.
+//!
+//! The runner cannot mend that. Every engine command that writes the digest checks it first, and only the
+//! engine knows the credentials. So it tells the user the one command that does.
+
+use serde_json::json;
+
+use super::record::Record;
+use crate::engine::lock::unwrapped;
+
+const MISMATCH: &str = "state data in S3 does not have the expected content";
+const BEFORE_DIGEST: &str = "to the following value: ";
+const MD5_DIGITS: usize = 32;
+
+pub fn is_mismatch(errors: &str) -> bool {
+    unwrapped(errors).contains(MISMATCH)
+}
+
+/// Nothing if the engine names no digest: then the state object is gone, which no kill explains.
+pub fn remedy(errors: &str, backend: &Record, workspace: &str) -> Option<String> {
+    let errors = unwrapped(errors);
+    let digest = errors.split_once(MISMATCH)?.1.split_once(BEFORE_DIGEST)?.1.split(' ').next()?;
+    if digest.len() != MD5_DIGITS || !digest.bytes().all(|digit| digit.is_ascii_hexdigit()) {
+        return None;
+    }
+    let row = format!("{}/{}-md5", backend.text("bucket")?, backend.s3_key(workspace)?);
+    let item =
+        json!({ "Digest": { "S": digest }, "LockID": { "S": row } }).to_string().replace('\'', r"'\''");
+    let region = backend.text("region").map(|region| format!(" --region {region}")).unwrap_or_default();
+    Some(format!(
+        "The state in S3 does not match its digest in DynamoDB, as happens when a run is killed between writing \
+         the two. If nobody else has changed the state object, mend the digest with:\n\n  \
+         aws dynamodb put-item{region} --table-name {} --item '{item}'",
+        backend.text("dynamodb_table")?
+    ))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_missing_state_object_gets_no_remedy() {
+        let config = json!({ "bucket": "b", "key": "k", "dynamodb_table": "t" });
+        let backend = serde_json::from_value(json!({ "type": "s3", "config": config })).unwrap();
+        let errors =
+            |digest: &str| format!("{MISMATCH}.\n\nUpdate it to the\nfollowing value: {digest}\n\nMore.");
+        assert!(remedy(&errors(&"a".repeat(32)), &backend, "default").unwrap().contains("b/k-md5"));
+        assert_eq!(remedy(&errors(""), &backend, "default"), None);
+    }
+}

@@ -1,0 +1,81 @@
+//! Writes a dead run's state to the backend.
+
+use std::fs;
+
+use belay_proto::Failure;
+use belay_proto::failure::Kind;
+use serde_json::{Map, json};
+
+use super::cannot_write;
+use super::record::{DEFAULT_WORKSPACE, Record};
+use super::succession::{self, Succession};
+use crate::engine::{Engine, Output};
+use crate::failure;
+use crate::process::Patience;
+
+/// Sorts after every other override, the run's own included.
+const DECRYPTING_OVERRIDE: &str = "zzzz_belay_decrypt_override.tf.json";
+
+impl Engine {
+    /// Writes `state` to the backend, under its lock, unless the backend has it already.
+    pub async fn push_state(&self, state: &[u8]) -> Result<(), Failure> {
+        self.push_state_from(None, state).await
+    }
+
+    /// With `prior`, the state in the dead run's saved plan, it also notices someone else's write that has a
+    /// lower serial than `state`.
+    pub async fn push_state_from(&self, prior: Option<&[u8]>, state: &[u8]) -> Result<(), Failure> {
+        let file = self.commands.plan_file.with_file_name("push.tfstate");
+        let write = |state: &[u8]| fs::write(&file, state).map_err(|error| cannot_write(&file, &error));
+        write(state)?;
+        let decrypted = if succession::is_encrypted(state) { Some(self.decrypt(&file).await?) } else { None };
+        let state = decrypted.as_ref().map_or(state, String::as_bytes);
+        let stored = self.pull(&self.commands.workspace).await?;
+        match succession::compare(prior, state, stored.as_bytes())
+            .map_err(|cause| failure(Kind::Recovery, cause))?
+        {
+            Succession::Follows => write(state)?,
+            Succession::AlreadyStored => {
+                self.log.notice("The backend already has the dead run's changes");
+                return Ok(());
+            }
+            Succession::Conflicts(cause) => return Err(failure(Kind::StateMoved, cause)),
+        }
+        // Without -force, the engine checks lineage and serial again under the lock.
+        let mut push = self.commands.command(&["state", "push", "-no-color"]);
+        push.arg(&file);
+        let pushed = self.run(push, Patience::Brief, Output::Logged).await?;
+        self.note_unreleased_lock(pushed.transcript.errors());
+        self.expect_success(&pushed, Kind::Recovery)?;
+        self.log.notice("Wrote the dead run's changes to the backend");
+        Ok(())
+    }
+
+    async fn pull(&self, workspace: &str) -> Result<String, Failure> {
+        let mut pull = self.commands.command(&["state", "pull", "-no-color"]);
+        pull.env("TF_WORKSPACE", workspace);
+        let mut state = String::new();
+        let pulled = self.run(pull, Patience::Brief, Output::Captured(&mut state)).await?;
+        self.expect_success(&pulled, Kind::Recovery).map(|()| state)
+    }
+
+    /// OpenTofu encrypts errored.tfstate, yet pushes only plain files. It does decrypt what it pulls, and the
+    /// module has the keys, so for one command the file stands in as the module's backend.
+    async fn decrypt(&self, file: &std::path::Path) -> Result<String, Failure> {
+        let dir = &self.commands.module_dir;
+        let disk = |error| cannot_write(dir, &error);
+        let real =
+            Record::read(dir).ok_or_else(|| failure(Kind::Recovery, "The backend is not initialized."))?;
+        let local = Record {
+            kind: "local".into(),
+            hash: 0,
+            config: Map::from_iter([("path".into(), json!(file.to_string_lossy()))]),
+        };
+        fs::write(dir.join(DECRYPTING_OVERRIDE), local.block(true)).map_err(disk)?;
+        local.write(dir).map_err(disk)?;
+        let state = self.pull(DEFAULT_WORKSPACE).await;
+        fs::remove_file(dir.join(DECRYPTING_OVERRIDE)).map_err(disk)?;
+        real.write(dir).map_err(disk)?;
+        state
+    }
+}

@@ -1,0 +1,100 @@
+//! The backend as `init` resolved and recorded it. `init` writes this before it reads the state.
+
+use std::path::Path;
+use std::{fs, io};
+
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value, json};
+
+const FILE: &str = ".terraform/terraform.tfstate";
+pub const DEFAULT_WORKSPACE: &str = "default";
+
+#[derive(Deserialize, Serialize)]
+pub struct Record {
+    #[serde(rename = "type")]
+    pub kind: String,
+    pub config: Map<String, Value>,
+    /// Of the module's block. Where it differs, the engine compares `config` with the block instead.
+    #[serde(default)]
+    pub hash: u64,
+}
+
+impl Record {
+    pub fn read(module_dir: &Path) -> Option<Self> {
+        let mut file: Value = serde_json::from_slice(&fs::read(module_dir.join(FILE)).ok()?).ok()?;
+        serde_json::from_value(file.get_mut("backend")?.take()).ok()
+    }
+
+    pub fn write(&self, module_dir: &Path) -> io::Result<()> {
+        fs::create_dir_all(module_dir.join(".terraform"))?;
+        fs::write(module_dir.join(FILE), json!({ "version": 3, "backend": self }).to_string())
+    }
+
+    pub fn text(&self, setting: &str) -> Option<&str> {
+        self.config.get(setting)?.as_str()
+    }
+
+    /// The key of a workspace's state object, on S3.
+    pub fn s3_key(&self, workspace: &str) -> Option<String> {
+        let key = self.text("key").filter(|_| self.kind == "s3")?;
+        if workspace == DEFAULT_WORKSPACE {
+            return Some(key.to_owned());
+        }
+        let parts = [self.text("workspace_key_prefix").unwrap_or("env:"), workspace, key];
+        Some(parts.into_iter().filter(|part| !part.is_empty()).collect::<Vec<_>>().join("/"))
+    }
+
+    /// On S3, every command on a workspace that has no state yet first takes its lock, `force-unlock` too. The
+    /// default workspace is spared that, and under the workspace's full key it has the same lock.
+    pub fn without_workspace(mut self, workspace: &str) -> (Self, String) {
+        let Some(key) = self.s3_key(workspace) else { return (self, workspace.to_owned()) };
+        self.config.insert("key".to_owned(), key.into());
+        (self, DEFAULT_WORKSPACE.to_owned())
+    }
+
+    /// Writes a module that counts as initialized, since its block and its record agree.
+    pub fn write_module(&self, dir: &Path, evaluates_templates: bool) -> io::Result<()> {
+        self.write(dir)?;
+        fs::write(dir.join("main.tf.json"), self.block(evaluates_templates))
+    }
+
+    pub fn block(&self, evaluates_templates: bool) -> String {
+        let settings = as_written(&self.config.clone().into(), evaluates_templates);
+        json!({ "terraform": { "backend": { &self.kind: settings } } }).to_string()
+    }
+}
+
+/// OpenTofu reads a backend's JSON strings as templates, and Terraform as they are.
+fn as_written(value: &Value, evaluates_templates: bool) -> Value {
+    let inner = |value| as_written(value, evaluates_templates);
+    match value {
+        Value::String(text) if evaluates_templates => text.replace("${", "$${").replace("%{", "%%{").into(),
+        Value::Array(items) => items.iter().map(inner).collect(),
+        Value::Object(fields) => {
+            let set = fields.iter().filter(|(_, value)| !value.is_null());
+            set.map(|(name, value)| (name.clone(), inner(value))).collect()
+        }
+        other => other.clone(),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_workspace_on_s3_lies_under_its_prefix() {
+        for (prefix, workspace, expected) in [
+            (Value::Null, "default", "a/b"),
+            (Value::Null, "blue", "env:/blue/a/b"),
+            ("teams".into(), "blue", "teams/blue/a/b"),
+            ("".into(), "blue", "blue/a/b"),
+        ] {
+            let record = json!({ "type": "s3", "config": { "key": "a/b", "workspace_key_prefix": prefix } });
+            assert_eq!(
+                serde_json::from_value::<Record>(record).unwrap().s3_key(workspace).unwrap(),
+                expected
+            );
+        }
+    }
+}
