@@ -30,6 +30,7 @@ CONDA_PACKAGES = [
     "kubernetes-node==1.34.3",
     "kubernetes-server==1.34.3",
     "opentofu==1.11.5",
+    "postgresql==18.6",
     "runc==1.4.1",
     "shellcheck==0.11.0",
     "terraform==1.15.5",
