@@ -1,0 +1,231 @@
+//! Recoveries on the user's own backend. Every engine here has this machine's name in its lock, so a recovery
+//! that is given another name sees an outsider.
+
+use belay_proto::failure::Kind;
+use belay_proto::{Engine, LockStatus, OwnBackend, RunResult};
+use serde_json::json;
+
+use crate::support::gate::Gate;
+use crate::support::http_backend::HttpBackend;
+use crate::support::job::{Job, ONE_RESOURCE, hostname};
+use crate::support::runner::Runner;
+use crate::support::servers::{self, Locking, S3};
+use crate::support::{assert_failed, eventually, on_both_engines};
+
+async fn outcome(job: &Job) -> RunResult {
+    Runner::completed(job).await.1
+}
+
+/// Returns the job, which can run to its end from now on.
+async fn killed_in_plan(engine: Engine, backend: &OwnBackend) -> (Job, Gate) {
+    let mut gate = Gate::new();
+    let job = Job::new(engine, &gate.in_plan()).on(backend);
+    let runner = Runner::started(&job).await;
+    gate.reached().await;
+    drop(runner);
+    gate.open();
+    (job, gate)
+}
+
+async fn assert_frees(recovery: &Job, lock_id: impl Fn() -> Option<String>) {
+    let id = lock_id().expect("the dead run left a lock");
+    let (runner, result) = Runner::completed(recovery).await;
+    assert_eq!((result.failure, result.freed_lock_id, result.needs_recovery), (None, id, false));
+    assert_eq!((lock_id(), runner.lock_status(false).await), (None, LockStatus::free()));
+}
+
+async fn spares_the_living_and_frees_the_dead(
+    job: impl Fn(&str) -> Job,
+    lock_id: impl Fn() -> Option<String>,
+) {
+    let mut gate = Gate::new();
+    let job = job(&gate.in_apply());
+    let runner = Runner::applying(&job).await;
+    gate.reached().await;
+    let id = lock_id().unwrap();
+    assert_failed(&outcome(&job.recovery_of("another-host")).await, Kind::Locked, &id);
+    assert_eq!(lock_id(), Some(id));
+
+    drop(runner);
+    gate.open();
+    assert_frees(&job.recovery(), lock_id).await;
+    let again = outcome(&job.recovery()).await;
+    assert_eq!((again.failure, again.freed_lock_id.as_str()), (None, ""));
+    assert!(outcome(&job).await.applied);
+}
+
+#[tokio::test]
+async fn on_http_only_a_dead_runs_lock_is_freed() {
+    on_both_engines(async |engine| {
+        let server = HttpBackend::start();
+        spares_the_living_and_frees_the_dead(
+            |module| Job::new(engine, module).on(&server.config()),
+            || server.lock_id(),
+        )
+        .await;
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn on_s3_with_dynamodb_only_a_dead_runs_lock_is_freed() {
+    on_both_engines(async |engine| {
+        let s3 = S3::create().await;
+        let job = |module: &str| Job::new(engine, module).on(&s3.config(Locking::DynamoDb));
+        spares_the_living_and_frees_the_dead(job, || s3.lock_id("state")).await;
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn on_s3_with_a_lockfile_only_a_dead_runs_lock_is_freed_in_its_own_workspace() {
+    on_both_engines(async |engine| {
+        let s3 = S3::create().await;
+        let job = |module: &str| {
+            Job::new(engine, module)
+                .on(&s3.config(Locking::Lockfile))
+                .with(|spec| spec.workspace = "blue".into())
+        };
+        spares_the_living_and_frees_the_dead(job, || s3.lock_id("env:/blue/state")).await;
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn on_pg_a_live_lock_is_reported_and_a_dead_one_goes_with_its_session() {
+    on_both_engines(async |engine| {
+        let mut gate = Gate::new();
+        let job = Job::new(engine, &gate.in_apply()).on(&servers::postgres().await);
+        let runner = Runner::applying(&job).await;
+        gate.reached().await;
+        // The engine fills in the asker's own name here, which is the name of the dead host.
+        assert_failed(&outcome(&job.recovery()).await, Kind::Locked, "someone else");
+        drop(runner);
+        gate.open();
+        let recovered =
+            async || Some(outcome(&job.recovery()).await).filter(|result| result.failure.is_none());
+        assert_eq!(eventually("the session to end", recovered).await.freed_lock_id, "");
+        assert!(outcome(&job).await.applied);
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn a_run_killed_between_the_two_locks_of_s3_is_recovered() {
+    on_both_engines(async |engine| {
+        let s3 = S3::create().await;
+        let (job, _gate) = killed_in_plan(engine, &s3.config(Locking::Both)).await;
+        s3.dynamodb("DeleteItem", json!({ "Key": { "LockID": { "S": format!("{}/state", s3.name) } } }));
+        assert_frees(&job.recovery(), || s3.lock_id("state")).await;
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn a_lock_that_keeps_a_workspace_from_being_created_is_freed() {
+    on_both_engines(async |engine| {
+        let s3 = S3::create().await;
+        let job = Job::new(engine, ONE_RESOURCE).on(&s3.config(Locking::DynamoDb)).with(|spec| spec.workspace = "blue".into());
+        // What a kill inside `workspace new` leaves: a lock, and no state.
+        let path = format!("{}/env:/blue/state", s3.name);
+        let info = json!({ "ID": "1234", "Operation": "init", "Info": "", "Who": format!("runner@{}", hostname()),
+                           "Version": "1.0.0", "Created": "2026-01-01T00:00:00Z", "Path": path });
+        // OpenTofu deletes the row only if it has the fields in the engine's own order.
+        let fields = ["ID", "Operation", "Info", "Who", "Version", "Created", "Path"].map(|name| format!("{name:?}:{}", info[name]));
+        let info = format!("{{{}}}", fields.join(","));
+        s3.dynamodb("PutItem", json!({ "Item": { "LockID": { "S": path }, "Info": { "S": info } } }));
+        assert_failed(&outcome(&job.recovery_of("another-host")).await, Kind::Locked, "1234");
+        assert_frees(&job.recovery(), || s3.lock_id("env:/blue/state")).await;
+        assert!(outcome(&job).await.applied);
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn a_lock_is_freed_though_the_module_cannot_plan_or_be_initialized() {
+    on_both_engines(async |engine| {
+        let server = HttpBackend::start();
+        killed_in_plan(engine, &server.config()).await;
+        let lock = server.store().lock.clone();
+        for module in [
+            "variable \"unset\" {}\noutput \"x\" { value = var.undeclared }",
+            "provider \"random\" { no_such_setting = 1 }\nresource \"random_pet\" \"x\" {}",
+            "resource \"absent_provider\" \"x\" {}",
+            "module \"m\" { source = \"./missing\" }",
+            "terraform { required_version = \"< 1\" }",
+            "resource {{",
+        ] {
+            server.store().lock.clone_from(&lock);
+            assert_frees(&Job::new(engine, module).on(&server.config()).recovery(), || server.lock_id())
+                .await;
+        }
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn a_run_whose_code_could_never_take_a_lock_is_recovered() {
+    on_both_engines(async |engine| {
+        let invalid = Job::new(engine, "resource {{");
+        let local = Job::new(engine, ONE_RESOURCE).on(&OwnBackend::default());
+        for job in [invalid.clone().on(&OwnBackend::default()), invalid, local] {
+            assert_eq!(outcome(&job.recovery()).await.failure, None);
+        }
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn a_recovery_fails_unless_it_has_seen_the_lock_free() {
+    on_both_engines(async |engine| {
+        let server = HttpBackend::start();
+        let (job, _gate) = killed_in_plan(engine, &server.config()).await;
+        let id = server.lock_id().unwrap();
+        server.store().forbidden = "LOCK";
+        assert_failed(&outcome(&job.recovery()).await, Kind::Recovery, "unknown");
+        server.store().forbidden = "";
+        server.store().feigns_unlock = true;
+        assert_failed(&outcome(&job.recovery()).await, Kind::Recovery, &id);
+        server.store().hangs_up = true;
+        assert!(outcome(&job.recovery()).await.failure.is_some());
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn a_server_that_wants_the_lock_id_gets_it_from_opentofu_and_not_from_terraform() {
+    on_both_engines(async |engine| {
+        let server = HttpBackend::start();
+        server.store().unlock_needs_id = true;
+        let (job, _gate) = killed_in_plan(engine, &server.config()).await;
+        match engine {
+            Engine::Tofu => assert_frees(&job.recovery(), || server.lock_id()).await,
+            _ => assert_failed(&outcome(&job.recovery()).await, Kind::Recovery, "backend's own tools"),
+        }
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn a_stale_digest_keeps_no_lock_held_and_the_failure_names_the_command_that_mends_it() {
+    on_both_engines(async |engine| {
+        let s3 = S3::create().await;
+        let job = Job::new(engine, ONE_RESOURCE).on(&s3.config(Locking::DynamoDb));
+        assert!(outcome(&job).await.applied);
+        killed_in_plan(engine, &s3.config(Locking::DynamoDb)).await;
+        let row =
+            json!({ "LockID": { "S": format!("{}/state-md5", s3.name) }, "Digest": { "S": "0".repeat(32) } });
+        s3.dynamodb("PutItem", json!({ "Item": row }));
+
+        let recovery = job.recovery();
+        let ((), result) = tokio::join!(assert_frees(&recovery, || s3.lock_id("state")), outcome(&job));
+        let command = format!("aws dynamodb put-item --region us-east-1 --table-name {} --item '", s3.name);
+        assert_failed(&result, Kind::Init, &command);
+        let message = result.failure.unwrap().message;
+        let item = message.split_once(&command).unwrap().1.split_once('\'').unwrap().0;
+        s3.dynamodb("PutItem", json!({ "Item": crate::support::state::json(item.as_bytes()) }));
+        let result = outcome(&job).await;
+        assert_eq!((result.failure, result.applied), (None, false));
+    })
+    .await;
+}

@@ -1,0 +1,123 @@
+//! The rescue of a state that the user's own backend refused.
+
+use belay_proto::failure::Kind;
+use belay_proto::{Blob, Engine, Phase, RunResult};
+
+use crate::support::gate::Gate;
+use crate::support::http_backend::HttpBackend;
+use crate::support::job::{Job, ONE_RESOURCE};
+use crate::support::runner::Runner;
+use crate::support::state::{json, resources};
+use crate::support::{assert_failed, on_both_engines};
+
+/// Applies `module` and the gate's resources while the server stops taking writes. Returns the recovery.
+async fn refused_mid_apply(engine: Engine, server: &HttpBackend, module: &str) -> Job {
+    let mut gate = Gate::new();
+    let job = Job::new(engine, &(gate.in_apply() + module)).on(&server.config());
+    let runner = Runner::applying(&job).await;
+    gate.reached().await;
+    server.store().forbidden = "POST";
+    gate.open();
+    let result = runner.result().await;
+    assert_failed(&result, Kind::Apply, "errored.tfstate");
+    assert!(result.needs_recovery);
+    server.store().forbidden = "";
+    job.recovery().with_blob(Blob::ErroredState, runner.download(Blob::State).await)
+}
+
+async fn outcome(job: &Job) -> RunResult {
+    Runner::completed(job).await.1
+}
+
+async fn apply(engine: Engine, server: &HttpBackend, module: &str) {
+    assert!(outcome(&Job::new(engine, module).on(&server.config())).await.applied);
+}
+
+async fn outcome_without_a_write(recovery: &Job, server: &HttpBackend) -> RunResult {
+    let writes = server.store().writes;
+    let result = outcome(recovery).await;
+    assert_eq!((server.lock_id(), server.store().writes), (None, writes));
+    result
+}
+
+#[tokio::test]
+async fn a_refused_first_state_is_pushed_once() {
+    on_both_engines(async |engine| {
+        let server = HttpBackend::start();
+        let recovery = refused_mid_apply(engine, &server, "").await;
+        assert_eq!(outcome(&recovery).await.failure, None);
+        assert_eq!(resources(&server.store().state), ["after", "before"]);
+        assert_eq!(outcome_without_a_write(&recovery, &server).await.failure, None);
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn a_refused_state_is_pushed_when_the_backend_takes_it_and_never_over_its_descendant() {
+    on_both_engines(async |engine| {
+        let server = HttpBackend::start();
+        apply(engine, &server, ONE_RESOURCE).await;
+        let recovery = refused_mid_apply(engine, &server, ONE_RESOURCE).await;
+        server.store().forbidden = "POST";
+        assert_failed(&outcome(&recovery).await, Kind::Recovery, "403");
+        server.store().forbidden = "";
+        assert_eq!(outcome(&recovery).await.failure, None);
+        assert_eq!(resources(&server.store().state), ["after", "before", "one"]);
+        assert_eq!(outcome_without_a_write(&recovery, &server).await.failure, None);
+
+        let more = ["one", "before", "after", "more"].map(|name| ONE_RESOURCE.replace("one", name));
+        apply(engine, &server, &more.concat()).await;
+        assert_eq!(outcome_without_a_write(&recovery, &server).await.failure, None);
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn a_refused_state_is_not_pushed_over_a_diverged_or_foreign_one() {
+    on_both_engines(async |engine| {
+        let server = HttpBackend::start();
+        apply(engine, &server, ONE_RESOURCE).await;
+        let recovery = refused_mid_apply(engine, &server, ONE_RESOURCE).await;
+        apply(engine, &server, &ONE_RESOURCE.replace("one", "theirs")).await;
+        let refused_serial = json(&recovery.blobs.last().unwrap().1)["serial"].as_u64().unwrap();
+        for serial in [refused_serial, refused_serial + 1] {
+            let mut diverged = json(&server.store().state);
+            diverged["serial"] = serial.into();
+            server.store().state = diverged.to_string().into();
+            assert_failed(&outcome_without_a_write(&recovery, &server).await, Kind::StateMoved, "diverged");
+        }
+        let mut foreign = json(&server.store().state);
+        (foreign["lineage"], foreign["serial"]) = ("foreign".into(), 1.into());
+        server.store().state = foreign.to_string().into();
+        assert_failed(
+            &outcome_without_a_write(&recovery, &server).await,
+            Kind::StateMoved,
+            "lineage foreign",
+        );
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn an_encrypted_state_is_pushed_once_and_stays_encrypted() {
+    let encryption = r#"terraform {
+      encryption {
+        key_provider "pbkdf2" "key" {
+          passphrase = "a passphrase for this test"
+          iterations = 200000
+        }
+        method "aes_gcm" "method" { keys = key_provider.pbkdf2.key }
+        state {
+          method   = method.aes_gcm.method
+          enforced = true
+        }
+      }
+    }"#;
+    let server = HttpBackend::start();
+    let recovery = refused_mid_apply(Engine::Tofu, &server, encryption).await;
+    assert_eq!(outcome(&recovery).await.failure, None);
+    assert!(json(&server.store().state)["encrypted_data"].is_string());
+    assert_eq!(outcome_without_a_write(&recovery, &server).await.failure, None);
+    let next = Runner::started(&Job::new(Engine::Tofu, encryption).on(&server.config())).await;
+    assert_eq!(next.reaches(Phase::AwaitingApply).await.plan.unwrap().destroy, 2);
+}

@@ -1,0 +1,106 @@
+use belay_proto::failure::Kind;
+use belay_proto::{Blob, Engine};
+use serde_json::{Value, json};
+
+use crate::support::job::{Job, ONE_RESOURCE};
+use crate::support::runner::{Options, Runner};
+use crate::support::{assert_failed, on_both_engines};
+
+#[track_caller]
+pub fn assert_in_order(log: &str, phrases: &[&str]) {
+    phrases.iter().fold(log, |rest, phrase| {
+        rest.split_once(phrase)
+            .unwrap_or_else(|| panic!("{phrase:?} is missing or out of order in:\n{log}"))
+            .1
+    });
+}
+
+#[tokio::test]
+async fn the_text_log_reads_like_the_engine_on_a_terminal() {
+    on_both_engines(async |engine| {
+        let (mut runner, _) = Runner::completed(&Job::new(engine, ONE_RESOURCE)).await;
+        runner.release().await;
+        let log = runner.log();
+        assert_in_order(
+            &log,
+            &[
+                "==> Initializing",
+                "==> Planning",
+                "terraform_data.one: Plan to create",
+                "Plan: 1 to add",
+                "==> Applying",
+                "terraform_data.one: Creating...",
+                "terraform_data.one: Creation complete",
+                "==> Finished: applied",
+            ],
+        );
+        assert!(!log.contains("@message") && !log.contains('\u{1b}'), "{log}");
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn an_error_is_logged_in_full() {
+    on_both_engines(async |engine| {
+        let (runner, _) = Runner::completed(&Job::new(engine, "output \"x\" { value = [1][4] }")).await;
+        assert_in_order(
+            &runner.logged("==> Failed").await,
+            &["Error: Invalid index", "on main.tf line 1", "value = [1][4]", "does not identify an element"],
+        );
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn the_log_is_json_lines_on_request() {
+    let options = Options { env: &[("BELAY_LOG_FORMAT", "json")], ..Options::default() };
+    let mut runner = Runner::spawn_with(options).await;
+    runner.start(&Job::new(Engine::Tofu, ONE_RESOURCE)).await;
+    runner.complete().await;
+    runner.release().await;
+    let lines: Vec<Value> = runner.log().lines().map(|line| serde_json::from_str(line).unwrap()).collect();
+    assert!(
+        lines.iter().enumerate().all(|(number, line)| line["number"] == number && line["time"].is_string())
+    );
+    let created = json!({ "address": "terraform_data.one", "action": "create", "step": "completed" });
+    for detail in [created, json!({ "phase": "finished" })] {
+        assert!(lines.iter().any(|line| line["detail"] == detail), "{detail}");
+    }
+}
+
+#[tokio::test]
+async fn secrets_are_blanked_out_of_the_log_the_events_and_the_failure() {
+    on_both_engines(async |engine| {
+        let module = r#"
+            variable "token" {}
+            resource "terraform_data" "leak" {
+              for_each = toset([var.token])
+              provisioner "local-exec" { command = "echo ${var.token}; exit 1" }
+            }"#;
+        let job = Job::new(engine, module)
+            .with(|spec| spec.secrets = vec!["hunter2".into()])
+            .with_blob(Blob::Variables, r#"{"token": "hunter2"}"#);
+        let (runner, result) = Runner::completed(&job).await;
+        assert_failed(&result, Kind::Apply, "echo (redacted)");
+        let shown = format!("{result:?} {:?} {}", runner.events(0).await, runner.logged("==> Failed").await);
+        assert!(!shown.contains("hunter2"), "{shown}");
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn the_engine_is_drained_though_nobody_reads_the_log() {
+    for reader_leaves in [false, true] {
+        let mut runner = Runner::spawn_with(Options { unread_stdout: true, ..Options::default() }).await;
+        if reader_leaves {
+            runner.process.stdout = None;
+        }
+        let module = r#"resource "terraform_data" "loud" {
+          provisioner "local-exec" { command = "seq -f %01000g 500" }
+        }"#;
+        runner.start(&Job::new(Engine::Tofu, module)).await;
+        assert_eq!(runner.complete().await.failure, None);
+        assert!(runner.events(0).await.len() > 500);
+        assert_eq!(runner.release().await, 0);
+    }
+}

@@ -1,0 +1,17 @@
+//! Black-box tests: the real binary, over mutual TLS, with both real engines. `make test-unit` provides the
+//! engines, their providers, moto and PostgreSQL.
+#![cfg(test)]
+
+mod access;
+mod backend_settings;
+mod bad_input;
+mod dead_locks;
+mod errored_state;
+mod lease;
+mod lifecycle;
+mod lock_status;
+mod logs;
+mod processes;
+mod stopping;
+mod support;
+mod transfers;

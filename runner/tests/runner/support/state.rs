@@ -1,0 +1,16 @@
+use serde_json::Value;
+
+pub fn json(bytes: &[u8]) -> Value {
+    serde_json::from_slice(bytes).unwrap()
+}
+
+/// The names of a state's managed resources, sorted. Half a state has none.
+pub fn resources(state: &[u8]) -> Vec<String> {
+    let state: Value = serde_json::from_slice(state).unwrap_or_default();
+    let mut names: Vec<_> = (state["resources"].as_array().into_iter().flatten())
+        .filter(|resource| resource["mode"] == "managed" && resource["instances"][0].is_object())
+        .map(|resource| resource["name"].as_str().unwrap().to_owned())
+        .collect();
+    names.sort();
+    names
+}
