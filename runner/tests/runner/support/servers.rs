@@ -58,7 +58,7 @@ fn unique_name() -> String {
 pub async fn postgres() -> OwnBackend {
     static SERVER: OnceCell<Server> = OnceCell::const_new();
     let script = "initdb --no-sync --no-locale -A trust -U postgres data && exec postgres -D data -F -h '' -p 5432 -k \"$0\"";
-    // PostgreSQL refuses to run as root.
+    // PostgreSQL refuses to run as root. Under root, then, the tools must lie where any user can read them.
     let user = nix::unistd::geteuid().is_root().then_some(NOBODY);
     let server = SERVER.get_or_init(|| Server::start(script, "ready to accept connections", user)).await;
     // Advisory locks span a database, so tests that shared one would wait for each other.
