@@ -43,6 +43,7 @@ impl Server {
         let _shell = shell.spawn().unwrap();
         let greeting = eventually(&format!("{ready:?} in {}/log", dir.display()), async || {
             let log = fs::read_to_string(dir.join("log")).unwrap();
+            assert!(!["not found", "Permission denied"].iter().any(|words| log.contains(words)), "{log}");
             Some(log.split_once(ready)?.1.split_once('\n')?.0.to_owned())
         })
         .await;
