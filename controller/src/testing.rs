@@ -1,1 +1,84 @@
+//! Plain values for unit tests.
 
+use belay_api::Trigger;
+use jiff::Timestamp;
+use proptest::test_runner::{Config, RngSeed};
+use serde_json::{Value, json};
+
+use crate::decide::Wishes;
+use crate::state::Location;
+use crate::store::record::{Inputs, Outcome, Purpose, Run, Stage, Verdict};
+use crate::store::vault::BlobRef;
+
+pub fn seeded(cases: u32) -> Config {
+    Config { cases, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() }
+}
+
+pub fn at(seconds: i64) -> Timestamp {
+    Timestamp::from_second(1_800_000_000 + seconds).unwrap()
+}
+
+pub fn location() -> Location {
+    Location {
+        namespace: "team".into(),
+        workspace: "default".into(),
+        suffix: "app".into(),
+        labels: Default::default(),
+    }
+}
+
+pub fn blob() -> BlobRef {
+    BlobRef { group: "group".into(), sha256: "sum".into(), chunks: 1 }
+}
+
+/// An object of generation 1, with `more` added to a spec that is valid.
+pub fn object(more: Value) -> belay_api::Terraform {
+    let mut spec = json!({"interval": "10m", "approvePlan": "auto", "module": {"files": {"main.tf": ""}}});
+    spec.as_object_mut().unwrap().extend(more.as_object().unwrap().clone());
+    serde_json::from_value(
+        json!({"metadata": {"namespace": "team", "name": "app", "generation": 1}, "spec": spec}),
+    )
+    .unwrap()
+}
+
+pub fn wishes() -> Wishes {
+    Wishes::of(&object(json!({})))
+}
+
+pub fn run(stage: Stage) -> Run {
+    let inputs = Inputs {
+        fingerprint: "inputs".into(),
+        revision: "main@sha1:1".into(),
+        code_digest: "code".into(),
+        state_identity: location().identity(),
+        location: Some(location()),
+        source: blob(),
+        bundle: blob(),
+    };
+    Run {
+        id: "id".into(),
+        name: "app-1".into(),
+        purpose: Purpose::Apply,
+        trigger: Trigger::Created,
+        generation: 1,
+        requested_at: None,
+        created_at: at(0),
+        inputs,
+        lock_id: "id".into(),
+        plan: (stage == Stage::Applying).then(blob),
+        stage,
+        base_state: None,
+        changes: None,
+        takeover_mark: None,
+    }
+}
+
+pub fn ended(verdict: Verdict) -> Run {
+    run(Stage::Ended(Outcome {
+        at: at(0),
+        verdict,
+        needs_recovery: false,
+        applied: false,
+        errored_state: None,
+    }))
+}

@@ -1,1 +1,53 @@
+//! What the cluster tests share. They run inside `tests/harness/cluster exec`, from where pods can be reached.
 
+pub mod api;
+pub mod faults;
+pub mod flux;
+pub mod moto;
+pub mod plain;
+mod site;
+pub mod world;
+
+use std::time::Duration;
+
+pub use site::{Engine, Site, condition};
+
+/// Far above what any wait needs on a loaded machine. It only turns a hang into a failure.
+const PATIENCE: Duration = Duration::from_secs(300);
+const POLL: Duration = Duration::from_millis(150);
+
+/// Polls until `probe` gives a value.
+pub async fn until<T>(what: &str, mut probe: impl AsyncFnMut() -> Option<T>) -> T {
+    let polling = async {
+        loop {
+            if let Some(value) = probe().await {
+                return value;
+            }
+            tokio::time::sleep(POLL).await;
+        }
+    };
+    tokio::time::timeout(PATIENCE, polling).await.unwrap_or_else(|_| panic!("gave up waiting for {what}"))
+}
+
+/// The address at which pods reach servers that a test starts.
+pub fn host() -> String {
+    std::env::var("BELAY_TEST_HOST").expect("cluster tests run through `make test-cluster`")
+}
+
+/// Makes each named `async fn(Engine)` a test for each engine.
+#[macro_export]
+macro_rules! on_both_engines {
+    ($($name:ident),+ $(,)?) => {$(
+        mod $name {
+            #[tokio::test]
+            async fn tofu() {
+                super::$name($crate::Engine::Tofu).await;
+            }
+
+            #[tokio::test]
+            async fn terraform() {
+                super::$name($crate::Engine::Terraform).await;
+            }
+        }
+    )+};
+}

@@ -8,7 +8,7 @@ import sys
 from pathlib import Path
 from typing import NoReturn
 
-from . import access, control_plane, lifecycle, node, paths, release, tools
+from . import access, control_plane, faults, lifecycle, node, paths, release, tools
 from .layout import MAX_NODES, Cluster, Host
 from .shell import SYSTEM_PATH, HarnessError, as_root, become, say
 
@@ -38,6 +38,8 @@ def _run(cluster: Cluster, args: argparse.Namespace) -> None:
         case "down":
             if os.path.lexists(cluster.dir):
                 _continue_as_root(cluster, "_down")
+        case "fault" if cluster.ready_marker.exists():
+            _continue_as_root(cluster, "_fault", args.kind, *args.targets)
         case _ if not lifecycle.is_running(cluster):
             raise HarnessError(f"{cluster.name} is not running: start it with `{sys.argv[0]} --name {cluster.name} up`")
         case "install":
@@ -60,13 +62,15 @@ def _run_internal(cluster: Cluster, args: argparse.Namespace) -> None:
             lifecycle.up(cluster, args.nodes, args.uid, args.gid)
         case "_down":
             lifecycle.down(cluster)
+        case "_fault":
+            faults.inject(cluster, args.kind, args.targets)
         case "_init" if args.host == 0:
             control_plane.main(cluster, args.listener_fd)
         case "_init":
             node.main(Host(cluster, args.host))
 
 
-def _continue_as_root(cluster: Cluster, command: str, *args: int) -> NoReturn:
+def _continue_as_root(cluster: Cluster, command: str, *args: int | str) -> NoReturn:
     become(*as_root(), *paths.SELF, "--name", cluster.name, command, *map(str, args))
 
 
@@ -87,6 +91,9 @@ def _parser() -> argparse.ArgumentParser:
     execute.add_argument("argv", nargs="+", metavar="ARG", help="the command, after --")
     commands.add_parser("env", help="print shell commands that point kubectl and helm at the cluster")
     commands.add_parser("logs", help="print the pods, the warnings and the controller's log")
+    for fault in (commands.add_parser("fault", help="inject a fault, or end one"), commands.add_parser("_fault")):
+        fault.add_argument("kind", choices=faults.KINDS)
+        fault.add_argument("targets", nargs="*", metavar="TARGET", help="a node, and for kill-container a container id")
 
     root_up = commands.add_parser("_up")
     for name in ("nodes", "uid", "gid"):

@@ -14,16 +14,16 @@ def record(path: Path, pid: int) -> None:
 
 
 def is_alive(path: Path) -> bool:
-    return _live_pid(path) is not None
+    return live_pid(path) is not None
 
 
 def kill(path: Path) -> None:
-    if (pid := _live_pid(path)) is not None:
+    if (pid := live_pid(path)) is not None:
         with contextlib.suppress(ProcessLookupError):
             os.kill(pid, signal.SIGKILL)
 
 
-def _live_pid(path: Path) -> int | None:
+def live_pid(path: Path) -> int | None:
     recorded = path.read_text() if path.exists() else ""
     if not recorded:
         return None

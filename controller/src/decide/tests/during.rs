@@ -1,0 +1,98 @@
+use std::time::Duration;
+
+use belay_proto::{Phase, PlanSummary, RunStatus, Stop};
+use proptest::prelude::*;
+use proptest::sample::select;
+
+use crate::decide::during_run::{Contact, Facts, PodFacts, PodState, decide};
+use crate::decide::{Step, Wait, Wishes};
+use crate::store::record::{Run, Stage};
+use crate::testing::{at, run, seeded, wishes};
+
+fn reached(phase: Phase, stops_in: Option<u64>) -> Contact {
+    let stop = stops_in.map(|seconds| Stop { cause: String::new(), remaining_millis: seconds * 1000 });
+    let status =
+        RunStatus { phase: phase.into(), plan: Some(PlanSummary::default()), stop, ..RunStatus::default() };
+    Contact::Reached { status, lock: None, journal_is_stored: true }
+}
+
+fn facts<'a>(wishes: &'a Wishes, run: &'a Run, contact: Contact) -> Facts<'a> {
+    let pod = PodFacts { state: PodState::Running, is_deleted: false, shortened_grace: None };
+    Facts {
+        wishes,
+        run,
+        pod,
+        contact,
+        marked_for: None,
+        creation_timeout: Duration::from_secs(300),
+        now: at(1),
+    }
+}
+
+#[test]
+fn an_edit_stops_a_plan_and_only_deletion_stops_an_apply() {
+    let (edited, deleting) = (Wishes { generation: 2, ..wishes() }, Wishes { deleting: true, ..wishes() });
+    let (planning, applying) = (run(Stage::Started), run(Stage::Applying));
+    assert!(matches!(
+        decide(&facts(&wishes(), &planning, reached(Phase::AwaitingApply, None))),
+        Step::PermitApply(_)
+    ));
+    assert!(matches!(
+        decide(&facts(&edited, &planning, reached(Phase::AwaitingApply, None))),
+        Step::Cancel { .. }
+    ));
+    assert_eq!(
+        decide(&facts(&edited, &applying, reached(Phase::Applying, None))),
+        Step::Wait(Wait::Working("Applying"))
+    );
+    assert!(matches!(
+        decide(&facts(&deleting, &applying, reached(Phase::Applying, None))),
+        Step::Cancel { .. }
+    ));
+}
+
+#[test]
+fn a_runner_is_told_once_of_a_shortened_grace_period() {
+    let (wishes, run, left) = (wishes(), run(Stage::Applying), Some(Duration::from_secs(10)));
+    let told = |stops_in| {
+        let mut facts = facts(&wishes, &run, reached(Phase::Applying, stops_in));
+        facts.pod.shortened_grace = left;
+        matches!(decide(&facts), Step::Cancel { within, .. } if within == left)
+    };
+    assert_eq!([None, Some(600), Some(10)].map(told), [true, true, false]);
+}
+
+fn any_contact() -> impl Strategy<Value = Contact> {
+    let phases = vec![Phase::Idle, Phase::Planning, Phase::AwaitingApply, Phase::Applying, Phase::Finished];
+    prop_oneof![
+        (select(phases), proptest::option::of(0..600u64))
+            .prop_map(|(phase, stops_in)| reached(phase, stops_in)),
+        (0..999u64).prop_map(|seconds| Contact::Silent {
+            lasting: Duration::from_secs(seconds),
+            error: String::new()
+        }),
+    ]
+}
+
+proptest! {
+    #![proptest_config(seeded(4096))]
+    #[test]
+    fn a_started_run_ends_only_on_proof_and_applies_only_what_is_still_wanted(
+        stage in select(vec![Stage::Started, Stage::Applying]),
+        state in select(vec![PodState::Absent, PodState::Starting, PodState::Stuck("x".into()), PodState::Running, PodState::Ended("x".into())]),
+        contact in any_contact(),
+        marked_for in proptest::option::of(0..90u64),
+        (is_deleted, deleting, generation) in (any::<bool>(), any::<bool>(), 1..3i64),
+    ) {
+        let wishes = Wishes { deleting, generation, ..wishes() };
+        let run = Run { takeover_mark: marked_for.map(|_| "mark".into()), ..run(stage.clone()) };
+        let pod = PodFacts { state: state.clone(), is_deleted, shortened_grace: None };
+        let step = decide(&Facts { pod, marked_for: marked_for.map(Duration::from_secs), ..facts(&wishes, &run, contact.clone()) });
+
+        let has_no_run = matches!(&contact, Contact::Reached { status, .. } if status.phase() == Phase::Idle);
+        let cannot_act = matches!(state, PodState::Ended(_)) || marked_for > Some(40) || has_no_run;
+        prop_assert!(!matches!(step, Step::End(_)) || cannot_act, "{step:?}");
+        let is_wanted = !deleting && (generation == 1 || stage == Stage::Applying);
+        prop_assert!(!matches!(step, Step::PermitApply(_)) || is_wanted, "{step:?}");
+    }
+}

@@ -1,0 +1,4 @@
+mod between;
+mod during;
+mod lease_model;
+mod stored_format;

@@ -1,0 +1,233 @@
+//! After each fault the object turns Ready unaided, the lock is free, and each resource exists exactly once.
+
+use belay_tests::api::{self, name_of, text};
+use belay_tests::faults::{self, SPARE_NODE, SpareNode};
+use belay_tests::world::{GATED, GATED_FILES, Gate};
+use belay_tests::{Engine, Site, condition, on_both_engines, until};
+use kube::api::DeleteParams;
+use serde_json::{Value, json};
+
+on_both_engines!(
+    a_pod_deleted_mid_apply_records_the_call_in_flight,
+    a_pod_deleted_with_too_little_grace_keeps_what_had_finished,
+    a_killed_runner_forgets_nothing,
+    a_killed_engine_leaves_no_process_to_act,
+    a_killed_provider_leaves_its_call_named,
+);
+
+/// Returns the pod of an apply that is held at the gate.
+pub async fn mid_apply(site: &Site, engine: Engine, more: Value) -> (Gate, Value) {
+    let mut gate = site.world.gate();
+    site.create("app", engine, GATED, api::merged(json!({"retryInterval": "1s"}), more)).await;
+    gate.reached().await;
+    assert_eq!(site.world.resources(), GATED_FILES[..3]);
+    (gate, site.pod("app").await)
+}
+
+pub async fn assert_mended(site: &Site, pod: &Value, uncertain: &[&str]) {
+    let status = site.ready("app").await;
+    assert_eq!(site.world.resources(), GATED_FILES);
+    assert_eq!(site.lock_holder("app").await, None);
+    let named: Vec<_> = status["uncertain"]
+        .as_array()
+        .into_iter()
+        .flatten()
+        .map(|it| [&it["address"], &it["action"], &it["run"]].map(text))
+        .collect();
+    assert_eq!(
+        named,
+        uncertain
+            .iter()
+            .map(|address| [address.to_string(), "create".to_owned(), name_of(pod)])
+            .collect::<Vec<_>>()
+    );
+}
+
+async fn a_pod_deleted_mid_apply_records_the_call_in_flight(engine: Engine) {
+    let site = Site::new().await;
+    let (gate, pod) = mid_apply(&site, engine, json!({})).await;
+    match engine {
+        Engine::Tofu => site.api.delete(api::POD, &name_of(&pod)).await,
+        Engine::Terraform => site.api.evict(&name_of(&pod)).await,
+    }
+    assert!(site.log_with(&pod, "Sent one SIGINT").await.contains("Received SIGTERM"));
+    // The engine says so once it has acted on the interrupt.
+    site.log_with(&pod, "Stopping operation").await;
+    gate.open().await;
+
+    assert_mended(&site, &pod, &[]).await;
+    let runs = site.runs("app").await;
+    let summary: Vec<_> =
+        runs.iter().map(|run| (text(&run["status"]["reason"]), run["status"]["changes"].clone())).collect();
+    let adding = |add| json!({"add": add, "change": 0, "destroy": 0});
+    assert_eq!(
+        summary,
+        [("RunInterrupted".to_owned(), adding(9)), ("TerraformAppliedSucceed".to_owned(), adding(2))]
+    );
+}
+
+async fn a_pod_deleted_with_too_little_grace_keeps_what_had_finished(engine: Engine) {
+    let site = Site::new().await;
+    let (_gate, pod) = mid_apply(&site, engine, json!({})).await;
+    let grace = if engine == Engine::Tofu { 0 } else { 6 };
+    site.api.delete_with(api::POD, &name_of(&pod), DeleteParams::default().grace_period(grace)).await;
+    assert_mended(&site, &pod, &["local_file.gated"]).await;
+    site.api.gone(api::POD, &name_of(&pod)).await;
+}
+
+async fn a_killed_runner_forgets_nothing(engine: Engine) {
+    let site = Site::new().await;
+    let (_gate, pod) = mid_apply(&site, engine, json!({"onUncertain": "Hold"})).await;
+    faults::kill_container(&pod).await;
+    let acknowledgement = format!("belay.dev/acknowledge={}", name_of(&pod));
+    assert!(site.reason("app", "UncertainChanges").await.contains(&acknowledgement));
+    assert_eq!(site.event("UncertainChanges").await["type"], "Warning");
+    assert!(text(&site.event("RunnerLost").await["note"]).contains("code 137"));
+    assert_eq!(site.lock_holder("app").await, None);
+    let state = site.state("app").await.unwrap();
+    assert_eq!(
+        state["resources"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .map(|it| it["instances"].as_array().unwrap().len())
+            .sum::<usize>(),
+        6
+    );
+    assert_eq!(site.world.resources(), GATED_FILES[..3]);
+
+    site.annotate("app", "belay.dev/acknowledge", &name_of(&pod)).await;
+    assert_mended(&site, &pod, &[]).await;
+}
+
+async fn a_killed_engine_leaves_no_process_to_act(engine: Engine) {
+    let site = Site::new().await;
+    let (gate, pod) = mid_apply(&site, engine, json!({"alwaysCleanupRunnerPod": false})).await;
+    faults::exec(&site, &pod, &format!("kill -KILL $(pidof {})", engine.name())).await;
+    site.event("Recovered").await;
+    assert!(gate.is_abandoned());
+    assert_mended(&site, &pod, &["local_file.gated"]).await;
+}
+
+async fn a_killed_provider_leaves_its_call_named(engine: Engine) {
+    let site = Site::new().await;
+    let (_gate, pod) = mid_apply(&site, engine, json!({})).await;
+    let writer = "for fd in /proc/[0-9]*/fd/*; do readlink $fd | grep -q /world/gated && kill -KILL $(echo $fd | cut -d/ -f3); done";
+    faults::exec(&site, &pod, writer).await;
+    assert_mended(&site, &pod, &["local_file.gated"]).await;
+}
+
+#[tokio::test]
+async fn running_out_of_memory_forgets_nothing() {
+    let site = Site::new().await;
+    let limited = json!({"runnerPodTemplate": {"spec": {"resources": {"limits": {"memory": "400Mi"}}}}});
+    let (_gate, pod) = mid_apply(&site, Engine::Tofu, limited).await;
+    // Under cgroup v1 the kernel kills one process at a time, so it is pointed at the runner, and fed until it acts.
+    let hog = "echo 1000 > /proc/1/oom_score_adj; for n in $(seq 100); do (head -c 20m /dev/zero | tail -c 20m | sleep 600) & done; wait";
+    faults::exec(&site, &pod, hog).await;
+    assert_mended(&site, &pod, &["local_file.gated"]).await;
+    assert!(text(&site.event("RunnerLost").await["note"]).contains("code 137"));
+}
+
+#[tokio::test]
+async fn a_kill_without_the_tap_still_frees_the_lock_and_names_what_is_lost() {
+    let site = Site::new().await;
+    let (_gate, pod) = mid_apply(&site, Engine::Tofu, json!({"tap": false, "onUncertain": "Hold"})).await;
+    faults::kill_container(&pod).await;
+    let message = site.reason("app", "UncertainChanges").await;
+    assert!(message.contains("random_id.early[0]"), "{message}");
+    assert_eq!(site.lock_holder("app").await, None);
+    site.edit("app", json!({"onUncertain": "Continue"})).await;
+    assert_eq!(condition(&site.ready("app").await, "Unprotected")["status"], "True");
+}
+
+#[tokio::test]
+async fn a_kill_during_the_plan_frees_the_lock() {
+    let site = Site::new().await;
+    // Reading a pipe that nobody writes holds the plan.
+    let pipe = site.world.path().join("input");
+    nix::unistd::mkfifo(&pipe, nix::sys::stat::Mode::from_bits_truncate(0o644)).unwrap();
+    site.create(
+        "app",
+        Engine::Tofu,
+        "data \"local_file\" \"it\" { filename = \"/world/input\" }",
+        json!({"retryInterval": "1s"}),
+    )
+    .await;
+    site.log_with(&site.pod("app").await, "data.local_file.it: Re").await;
+    let lock = site.lock_holder("app").await.unwrap();
+    faults::kill_container(&site.pod("app").await).await;
+    until("the lock to change hands", async || {
+        site.lock_holder("app").await.filter(|holder| *holder != lock)
+    })
+    .await;
+    let triggers: Vec<_> = site.runs("app").await.iter().map(|run| text(&run["spec"]["trigger"])).collect();
+    assert_eq!(triggers, ["Created", "Retry"]);
+}
+
+#[tokio::test]
+async fn a_recovery_that_is_killed_is_repeated() {
+    let site = Site::new().await;
+    let (_gate, pod) = mid_apply(&site, Engine::Tofu, json!({})).await;
+    // With a pipe for its CLI configuration, the recovery's engine waits for us.
+    let hold = site.world.path().join(".hold");
+    nix::unistd::mkfifo(&hold, nix::sys::stat::Mode::from_bits_truncate(0o644)).unwrap();
+    let env = |env| json!({"runnerPodTemplate": {"spec": {"env": env}}});
+    site.edit("app", env(json!([{"name": "TF_CLI_CONFIG_FILE", "value": "/world/.hold"}]))).await;
+    faults::kill_container(&pod).await;
+    site.reason("app", "Recovering").await;
+    site.log_with(&site.pod("app").await, "==> Initializing").await;
+    let recovery = site.pod("app").await;
+    site.edit("app", env(Value::Null)).await;
+    faults::kill_container(&recovery).await;
+    std::fs::remove_file(hold).unwrap();
+    assert_mended(&site, &pod, &["local_file.gated"]).await;
+    assert_eq!(site.runs("app").await.iter().filter(|run| run["spec"]["trigger"] == "Recovery").count(), 2);
+}
+
+/// Both engines at once, as a takeover takes over a minute.
+async fn on_the_spare_node(site: Site, node: &SpareNode) -> Vec<(Site, Gate, Value)> {
+    let mut applies = Vec::new();
+    for (site, engine) in [(site.neighbour().await, Engine::Tofu), (site, Engine::Terraform)] {
+        let (gate, pod) = mid_apply(&site, engine, node.preference()).await;
+        assert_eq!(pod["spec"]["nodeName"], SPARE_NODE);
+        applies.push((site, gate, pod));
+    }
+    applies
+}
+
+#[tokio::test]
+async fn a_run_whose_node_dies_goes_on_on_another() {
+    let site = Site::new().await;
+    let node = SpareNode::take(&site).await;
+    let applies = on_the_spare_node(site, &node).await;
+    node.inject("power-off").await;
+    for (site, _, pod) in &applies {
+        assert!(site.reason("app", "RunnerUnreachable").await.contains(&text(&pod["status"]["podIP"])));
+    }
+    for (site, _, pod) in &applies {
+        assert_mended(site, pod, &["local_file.gated"]).await;
+        site.api.gone(api::POD, &name_of(pod)).await;
+    }
+}
+
+#[tokio::test]
+async fn a_runner_that_was_cut_off_changes_nothing_after_the_takeover() {
+    let site = Site::new().await;
+    let node = SpareNode::take(&site).await;
+    let applies = on_the_spare_node(site, &node).await;
+    node.inject("cut").await;
+    let mut states = Vec::new();
+    for (site, gate, pod) in &applies {
+        assert_mended(site, pod, &["local_file.gated"]).await;
+        // Only a writer that is alive and frozen leaves the pipe open after it has been emptied.
+        assert!((0..1000).all(|_| !gate.is_abandoned()));
+        states.push(site.state("app").await);
+    }
+    node.inject("heal").await;
+    for ((site, gate, _), state) in applies.iter().zip(states) {
+        until("the old runner's end", async || gate.is_abandoned().then_some(())).await;
+        assert_eq!(site.world.resources(), GATED_FILES);
+        assert_eq!(site.state("app").await, state);
+    }
+}

@@ -1,0 +1,51 @@
+"""Faults for tests to inject, run as root. Each acts on one cluster's own hosts, found through their records."""
+
+import os
+import signal
+from pathlib import Path
+
+from . import machine, network, paths, process
+from .layout import Cluster, Host
+from .shell import HarnessError, run
+
+KINDS = ("power-off", "power-on", "cut", "heal", "kill-container", "kill-api-server")
+
+
+def inject(cluster: Cluster, kind: str, targets: list[str]) -> None:
+    match kind, targets:
+        case "power-off", [name]:
+            machine.halt(_node(cluster, name))
+        case "power-on", [name]:
+            if not process.is_alive(_node(cluster, name).process_record):
+                machine.boot(_node(cluster, name))
+        case (("cut" | "heal"), [name]):
+            state = "down" if kind == "cut" else "up"
+            run(*network.enter(cluster.control_plane), "ip", "link", "set", _node(cluster, name).name, state)
+        case "kill-container", [name, container]:
+            ctr = [paths.TOOLS / "libexec/ctr", "--address", _node(cluster, name).containerd_socket]
+            run(*ctr, "--namespace=k8s.io", "task", "kill", "--signal=SIGKILL", container)
+        case "kill-api-server", []:
+            os.kill(_daemon(cluster.control_plane, "kube-apiserver"), signal.SIGKILL)
+        case _:
+            raise HarnessError("give a node for a node's fault, and a node and a container id for kill-container")
+
+
+def _node(cluster: Cluster, name: str) -> Host:
+    for node in cluster.nodes():
+        if node.name == name:
+            return node
+    raise HarnessError(f"{cluster.name} has no node {name}")
+
+
+def _daemon(host: Host, program: str) -> int:
+    """The recorded process is the parent of the host's init, whose children are the daemons."""
+    recorded = process.live_pid(host.process_record)
+    for init in _children(recorded) if recorded else []:
+        for pid in _children(init):
+            if Path(f"/proc/{pid}/comm").read_text().strip() == program:
+                return pid
+    raise HarnessError(f"{program} is not running on {host.name}")
+
+
+def _children(pid: int) -> list[int]:
+    return [int(child) for child in run("ps", "-o", "pid=", "--ppid", str(pid)).split()]
