@@ -18,7 +18,7 @@ use tonic::transport::{Certificate, Identity, Server, ServerTlsConfig};
 
 use crate::log::{Log, console};
 use crate::process::{StopSwitch, Supervisor};
-use crate::run::Host;
+use crate::run::{Host, Keeper};
 use crate::service::Service;
 
 /// How long the last replies and log lines may take before we exit without them.
@@ -55,7 +55,8 @@ pub async fn serve(options: Options) -> Result<ExitCode> {
         .canonicalize()
         .with_context(|| format!("cannot use {}", options.work_dir.display()))?;
     let supervisor = Arc::new(Supervisor::start(stop, log.clone())?);
-    let service = Arc::new(Service::new(Host { work_dir, supervisor, log: log.clone() }));
+    let service =
+        Arc::new(Service::new(Host { work_dir, supervisor, log: log.clone(), keeper: Keeper::Controller }));
 
     let listener = bind(options.listen).await.context("cannot listen")?;
     let address = listener.local_addr()?;
@@ -110,7 +111,7 @@ async fn wait_until_done(
 }
 
 /// Throws the stop switch on SIGTERM and SIGINT. The receiver turns true at the first of them.
-fn watch_signals(stop: StopSwitch, log: Log) -> Result<watch::Receiver<bool>> {
+pub fn watch_signals(stop: StopSwitch, log: Log) -> Result<watch::Receiver<bool>> {
     let mut terminate = signal(SignalKind::terminate())?;
     let mut interrupt = signal(SignalKind::interrupt())?;
     let mut hangup = signal(SignalKind::hangup())?;

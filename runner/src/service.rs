@@ -17,7 +17,7 @@ use futures::{Stream, StreamExt};
 use tokio::sync::Notify;
 use tonic::{Request, Response, Status, Streaming};
 
-use crate::run::{Host, Inputs, Refused, Run};
+use crate::run::{Host, Inputs, Refused, Run, Source};
 
 type Reply<T> = Result<Response<T>, Status>;
 type ReplyStream<T> = Pin<Box<dyn Stream<Item = Result<T, Status>> + Send>>;
@@ -90,10 +90,14 @@ impl runner_server::Runner for Service {
         let source =
             uploaded(Blob::Source).ok_or_else(|| Status::failed_precondition("no source was uploaded"))?;
         let inputs = Inputs {
-            source,
+            source: Source::Archive(source),
             variables: uploaded(Blob::Variables),
             state: uploaded(Blob::State),
             errored_state: uploaded(Blob::ErroredState),
+            plan: uploaded(Blob::Plan),
+            journal: uploaded(Blob::Journal),
+            dead_claim: None,
+            plan_only: false,
         };
         let run = Run::start(self.host.clone(), run_id, spec, inputs)
             .map_err(|refused| Status::invalid_argument(refused.0))?;

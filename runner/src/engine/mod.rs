@@ -1,6 +1,7 @@
 //! OpenTofu or Terraform, as the steps of a run. Each step is one supervised command.
 
 pub mod command;
+mod inspect;
 mod lock;
 mod own_backend;
 mod transcript;
@@ -8,7 +9,6 @@ mod ui;
 
 use std::process::Command;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
 
 use belay_proto::failure::Kind;
 use belay_proto::limits::MIB;
@@ -17,6 +17,7 @@ use tokio::sync::watch;
 
 use self::command::Commands;
 use self::transcript::Transcript;
+pub use self::ui::Happening;
 use crate::failure;
 use crate::log::Log;
 use crate::process::{Ended, Exit, NotRun, Patience, Pipe, Supervisor};
@@ -30,12 +31,22 @@ pub struct Engine {
     pub log: Log,
     /// Where to report the lock of the user's own backend. Managed state is locked by the controller.
     pub own_lock: Option<watch::Sender<LockStatus>>,
-    pub cut_short: AtomicBool,
+    pub seen: watch::Sender<Seen>,
+}
+
+/// What the commands so far have shown.
+#[derive(Default)]
+pub struct Seen {
+    cut_short: bool,
+    overrides_providers: bool,
+    last_exit: Option<Exit>,
 }
 
 /// What becomes of a command's output.
 enum Output<'a> {
     Logged,
+    /// Logged, and the journal hears of it.
+    Observed(&'a (dyn Fn(Happening) + Sync)),
     Silent,
     /// Stdout goes here and not to the log, as it holds sensitive values.
     Captured(&'a mut String),
@@ -68,7 +79,7 @@ impl Engine {
     pub async fn plan(&self, destroy: bool) -> Result<PlanSummary, Failure> {
         let finished = self.run(self.commands.plan(destroy), Patience::Brief, Output::Logged).await?;
         // A Go runtime crash exits with 2 as well, but never gets as far as a summary.
-        let has_changes = finished.ended.exit == PLAN_HAS_CHANGES && finished.transcript.took_lock;
+        let has_changes = finished.ended.exit == PLAN_HAS_CHANGES && finished.transcript.summed_up;
         if !has_changes {
             self.expect_success(&finished, Kind::Plan)?;
         }
@@ -76,8 +87,13 @@ impl Engine {
         Ok(PlanSummary { has_changes, add: counts.add, change: counts.change, destroy: counts.remove })
     }
 
-    pub async fn apply(&self) -> Result<(), Failure> {
-        let finished = self.run(self.commands.apply(), Patience::WholeGracePeriod, Output::Logged).await?;
+    /// `command` is [`Commands::apply`], with the tap attached.
+    pub async fn apply(
+        &self,
+        command: Command,
+        observer: &(dyn Fn(Happening) + Sync),
+    ) -> Result<(), Failure> {
+        let finished = self.run(command, Patience::WholeGracePeriod, Output::Observed(observer)).await?;
         self.expect_success(&finished, Kind::Apply)
     }
 
@@ -119,7 +135,7 @@ impl Engine {
         let mut transcript = Transcript::default();
         let on_line = |pipe: Pipe, line: &str| {
             if let (Output::Captured(text), Pipe::Stdout) = (&mut output, pipe) {
-                if text.len() <= Blob::Outputs.limit() {
+                if text.len() <= Blob::State.limit() {
                     text.push_str(line);
                 }
                 return;
@@ -128,6 +144,9 @@ impl Engine {
             let shown = transcript.read(pipe, line);
             if transcript.took_lock && !had_lock {
                 self.report_lock(LockStatus::held_by_this_run(LockInfo::default()));
+            }
+            if let (Output::Observed(observer), Some(happening)) = (&output, shown.happening) {
+                observer(happening);
             }
             if !matches!(output, Output::Silent) {
                 self.log.push(shown.level, &shown.text, shown.detail);
@@ -140,7 +159,11 @@ impl Engine {
             }
         })?;
         let finished = Finished { ended, transcript };
-        self.cut_short.fetch_or(!finished.cleaned_up(), Ordering::Relaxed);
+        self.seen.send_modify(|seen| {
+            seen.cut_short |= !finished.cleaned_up();
+            seen.overrides_providers |= finished.transcript.overrides_providers;
+            seen.last_exit = Some(finished.ended.exit);
+        });
         if let Some(lock) = finished.lock_afterwards() {
             self.report_lock(lock);
         }
@@ -149,7 +172,17 @@ impl Engine {
 
     /// Whether any command ended without saving its state and releasing its lock.
     pub fn left_work_behind(&self) -> bool {
-        self.cut_short.load(Ordering::Relaxed)
+        self.seen.borrow().cut_short
+    }
+
+    /// After `init`: whether some provider comes from elsewhere than the working folder.
+    pub fn overrides_providers(&self) -> bool {
+        self.seen.borrow().overrides_providers
+            || std::env::var_os("TF_REATTACH_PROVIDERS").is_some_and(|list| !list.is_empty())
+    }
+
+    pub fn last_exit(&self) -> Option<Exit> {
+        self.seen.borrow().last_exit
     }
 
     fn report_lock(&self, lock: LockStatus) {
@@ -191,7 +224,8 @@ pub fn locked(lock: &LockStatus) -> Failure {
 
 impl Finished {
     fn cleaned_up(&self) -> bool {
-        matches!(self.ended.exit, Exit::Code(0..=2))
+        let exit = self.ended.exit;
+        (matches!(exit, Exit::Code(0 | 1)) || (exit == PLAN_HAS_CHANGES && self.transcript.summed_up))
             && !self.ended.forced
             && !self.transcript.failed_to_release_lock
     }

@@ -4,17 +4,19 @@ use belay_proto::event::Detail;
 use belay_proto::{Level, LockStatus};
 
 use super::lock;
-use super::ui::{Counts, Message};
+use super::ui::{Counts, Happening, Message};
 use crate::process::Pipe;
 
 /// More than a status can show. The log has the rest.
 const MAX_ERROR_BYTES: usize = 64 << 10;
+const OVERRIDES_WARNING: &str = "Provider development overrides are in effect";
 
 /// One line of output, as the log shows it.
 pub struct Shown {
     pub level: Level,
     pub text: String,
     pub detail: Option<Detail>,
+    pub happening: Option<Happening>,
 }
 
 #[derive(Default)]
@@ -25,18 +27,22 @@ pub struct Transcript {
     pub counts: Counts,
     pub took_lock: bool,
     pub failed_to_release_lock: bool,
+    pub summed_up: bool,
+    pub overrides_providers: bool,
 }
 
 impl Transcript {
     pub fn read(&mut self, pipe: Pipe, line: &str) -> Shown {
+        self.overrides_providers |= line.contains(OVERRIDES_WARNING);
         let Some(message) = Message::parse(line).filter(|_| pipe == Pipe::Stdout) else {
             let level = if pipe == Pipe::Stderr { Level::Error } else { Level::Info };
             if level == Level::Error && self.stderr.len() < MAX_ERROR_BYTES {
                 self.stderr.push_str(line);
             }
-            return Shown { level, text: line.trim_end().to_owned(), detail: None };
+            return Shown { level, text: line.trim_end().to_owned(), detail: None, happening: None };
         };
         self.took_lock |= message.implies_lock();
+        self.summed_up |= message.changes.is_some();
         self.counts = message.changes.unwrap_or(self.counts);
         match &message.diagnostic {
             Some(error) if error.summary == lock::NOT_ACQUIRED => {
@@ -49,6 +55,7 @@ impl Transcript {
             level: message.level(),
             text: message.text(),
             detail: message.progress().map(Detail::Resource),
+            happening: message.happening(),
         };
         if shown.level == Level::Error && self.diagnostics.len() < MAX_ERROR_BYTES {
             self.diagnostics += &shown.text;

@@ -6,6 +6,19 @@ use belay_proto::resource_progress::Step;
 use belay_proto::{Level, ResourceProgress};
 use serde::Deserialize;
 
+use crate::journal::Action;
+
+/// How the engine reports a call to a provider that broke off.
+const PROVIDER_LOST: [&str; 3] = ["Plugin did not respond", "Plugin error", "Request cancelled"];
+
+/// What the journal needs to know of an apply.
+pub enum Happening {
+    Started { address: String, action: Action, id: Option<String> },
+    Provisioning { address: String },
+    Ended { address: String, action: Action, succeeded: bool, id: Option<String> },
+    ProviderLost,
+}
+
 #[derive(Deserialize)]
 pub struct Message {
     #[serde(rename = "@message")]
@@ -25,6 +38,8 @@ struct Hook {
     resource: Option<Resource>,
     #[serde(default)]
     action: serde_json::Value,
+    id_key: Option<String>,
+    id_value: Option<String>,
 }
 
 #[derive(Deserialize)]
@@ -97,6 +112,25 @@ impl Message {
     /// Whether the engine says this only once it has taken the lock.
     pub fn implies_lock(&self) -> bool {
         self.hook.is_some() || self.changes.is_some()
+    }
+
+    pub fn happening(&self) -> Option<Happening> {
+        if let Some(diagnostic) = &self.diagnostic {
+            return PROVIDER_LOST.contains(&diagnostic.summary.as_str()).then_some(Happening::ProviderLost);
+        }
+        let hook = self.hook.as_ref()?;
+        let address = hook.resource.as_ref()?.addr.clone();
+        if self.kind == "provision_start" {
+            return Some(Happening::Provisioning { address });
+        }
+        let action = Action::ALL.into_iter().find(|action| hook.action == action.word())?;
+        let id = hook.id_value.clone().filter(|_| hook.id_key.as_deref() == Some("id"));
+        match self.kind.as_str() {
+            "apply_start" => Some(Happening::Started { address, action, id }),
+            "apply_complete" => Some(Happening::Ended { address, action, succeeded: true, id }),
+            "apply_errored" => Some(Happening::Ended { address, action, succeeded: false, id }),
+            _ => None,
+        }
     }
 
     pub fn progress(&self) -> Option<ResourceProgress> {

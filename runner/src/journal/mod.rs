@@ -1,10 +1,17 @@
-//! The entries of a run's journal that are not yet stored.
+//! The record of an apply. A `Journal` holds the entries that are not yet stored, and a `History` is what a
+//! recovery makes of those that were.
+
+mod entry;
+mod history;
 
 use std::collections::VecDeque;
 
 use belay_proto::JournalEntry;
 use futures::Stream;
 use tokio::sync::watch;
+
+pub use self::entry::{Action, Encoded, Entry, Outcome, Reply, Step};
+pub use self::history::{Call, History, Progress};
 
 #[derive(Default)]
 struct Entries {
@@ -24,6 +31,19 @@ pub struct Journal(watch::Sender<Entries>);
 impl Journal {
     pub fn length(&self) -> u64 {
         self.0.borrow().length()
+    }
+
+    pub fn append(&self, entry: &Entry) {
+        let data = entry.encode().into();
+        self.0.send_modify(|entries| {
+            entries.unstored.push_back(JournalEntry { number: entries.length(), data })
+        });
+    }
+
+    /// Resolves once the first `length` entries are stored.
+    pub async fn stored(&self, length: u64) {
+        // `self` holds the sender, so the wait cannot fail.
+        let _ = self.0.subscribe().wait_for(|entries| entries.stored >= length).await;
     }
 
     pub fn acknowledge(&self, stored: u64) {

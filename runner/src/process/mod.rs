@@ -1,6 +1,8 @@
 //! Supervision of one command at a time: start it apart from us, drain it, stop it by the ladder, and leave
 //! nothing behind. Nothing here knows what the command does.
 
+mod descent;
+pub mod guard;
 mod ladder;
 mod lease;
 mod reaper;
@@ -14,14 +16,15 @@ use futures::stream::{self, Stream, StreamExt};
 use nix::sys::signal::Signal;
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, BufReader};
 use tokio::net::unix::pipe;
-use tokio::time::sleep_until;
+use tokio::time::{Instant, sleep_until};
 
-pub use self::ladder::Patience;
-use self::ladder::Rung;
+use self::descent::{Descent, Position};
+pub use self::ladder::{Patience, Rung};
 pub use self::lease::Lease;
 use self::lease::Standing;
 pub use self::reaper::Exit;
 use self::reaper::{Child, Reaper};
+use self::stop::Stop;
 pub use self::stop::StopSwitch;
 use crate::log::Log;
 
@@ -52,12 +55,26 @@ pub struct Supervisor {
     reaper: Arc<Reaper>,
     pub stop: StopSwitch,
     pub lease: Lease,
+    pub descent: Descent,
+    guarded: bool,
     log: Log,
 }
 
 impl Supervisor {
     pub fn start(stop: StopSwitch, log: Log) -> io::Result<Self> {
-        Ok(Self { reaper: Reaper::start()?, stop, lease: Lease::default(), log })
+        Ok(Self {
+            reaper: Reaper::start()?,
+            stop,
+            lease: Lease::default(),
+            descent: Descent::default(),
+            guarded: false,
+            log,
+        })
+    }
+
+    /// For a runner that is not a container's first process. See [`guard`].
+    pub fn guarded(self) -> Self {
+        Self { guarded: true, ..self }
     }
 
     /// Runs `command` and hands over each line of its output, line end included. Returns only when the
@@ -76,12 +93,17 @@ impl Supervisor {
             },
         }
         let (mut child, stdout, stderr) = self.reaper.spawn(command)?;
-        let drain = stream::select(lines(Pipe::Stdout, stdout), lines(Pipe::Stderr, stderr))
-            .for_each(|(pipe, line)| std::future::ready(on_line(pipe, &line)));
+        let guarded = self.guarded && self.post_guard(&child);
+        let drain = stream::select(lines(Pipe::Stdout, stdout), lines(Pipe::Stderr, stderr)).for_each(
+            |(pipe, line)| {
+                on_line(pipe, &line);
+                std::future::ready(())
+            },
+        );
         let watch_over = async {
             let ended = self.wait_or_stop(&mut child, patience).await;
             // Leftovers hold the pipes open, so draining ends only after this.
-            let leftovers = self.reaper.end_all_children().await;
+            let leftovers = self.reaper.end_all_children().await.saturating_sub(guarded.into());
             (ended, leftovers)
         };
         let ((), (ended, leftovers)) = tokio::join!(drain, watch_over);
@@ -92,34 +114,39 @@ impl Supervisor {
     }
 
     async fn wait_or_stop(&self, child: &mut Child, patience: Patience) -> Ended {
-        let mut rungs = Rung::ALL.into_iter().peekable();
-        let mut forced = false;
-        let mut stops = self.stop.subscribe();
+        let (mut stops, mut positions) = (self.stop.subscribe(), self.descent.subscribe());
         let mut standing = Standing::Valid;
+        let mut waiting_for = None;
         loop {
-            let stop = stops.borrow_and_update().clone();
-            let due =
-                stop.zip(rungs.peek()).map(|(stop, rung)| stop.since + rung.due_after(stop.grace, patience));
-            let rung_is_due = async {
-                match due {
-                    Some(due) => sleep_until(due).await,
-                    None => std::future::pending().await,
-                }
-            };
+            let position = positions.borrow_and_update().clone();
+            let next =
+                stops.borrow_and_update().as_ref().and_then(|stop| next_rung(stop, &position, patience));
+            if next.is_some_and(|(rung, _)| rung == Rung::Interrupt) && waiting_for != position.deferred_for {
+                waiting_for = position.deferred_for;
+                waiting_for.iter().for_each(|address| {
+                    self.log.notice(format!("The interrupt waits for the provisioners of {address}"));
+                });
+            }
+            let (rung, due) = next.unwrap_or((Rung::Kill, Instant::now()));
             tokio::select! {
                 biased;
-                exit = child.wait() => return Ended { exit, forced },
+                exit = child.wait() => return Ended { exit, forced: self.descent.has_reached(Rung::InterruptAgain) },
                 new = self.lease.leaves(standing) => {
                     standing = new;
                     self.obey_lease(child, standing);
                 }
                 _ = stops.changed() => {}
-                () = rung_is_due => if let Some(rung) = rungs.next() {
-                    forced |= rung != Rung::Interrupt;
-                    self.step_down(child, rung);
-                },
+                _ = positions.changed() => {}
+                () = sleep_until(due), if next.is_some() => self.step_down(child, rung),
             }
         }
+    }
+
+    fn post_guard(&self, child: &Child) -> bool {
+        let posted = guard::command(child.pid).and_then(|guard| self.reaper.spawn(guard));
+        let warn =
+            |error| self.log.warn(format!("If the runner is killed, the engine may outlive it: {error}"));
+        posted.map_err(warn).is_ok()
     }
 
     fn obey_lease(&self, child: &Child, standing: Standing) {
@@ -140,11 +167,13 @@ impl Supervisor {
     }
 
     fn step_down(&self, child: &Child, rung: Rung) {
+        self.descent.reach(rung);
         match rung {
             Rung::Interrupt => {
                 self.log.notice("Sent one SIGINT to the engine; waiting for it to save its state and exit");
                 self.reaper.signal(child, Signal::SIGINT);
             }
+            Rung::CancelCalls => {}
             Rung::InterruptAgain => {
                 self.log.warn("Time is running out: sent a second SIGINT, which abandons work in flight");
                 self.reaper.signal(child, Signal::SIGINT);
@@ -155,6 +184,13 @@ impl Supervisor {
             }
         }
     }
+}
+
+/// An interrupt that waits for a provisioner does so only until calls are cancelled too.
+fn next_rung(stop: &Stop, position: &Position, patience: Patience) -> Option<(Rung, Instant)> {
+    let rung = Rung::ALL.into_iter().find(|rung| Some(*rung) > position.reached)?;
+    let timed_as = if position.deferred_for.is_some() { rung.max(Rung::CancelCalls) } else { rung };
+    Some((rung, stop.since + timed_as.due_after(stop.grace, patience)))
 }
 
 fn lines(pipe: Pipe, source: pipe::Receiver) -> impl Stream<Item = (Pipe, String)> {

@@ -41,7 +41,7 @@ impl fmt::Display for Exit {
 }
 
 pub struct Child {
-    pid: Pid,
+    pub pid: Pid,
     exit: oneshot::Receiver<Exit>,
 }
 

@@ -1,5 +1,7 @@
 //! One run. It lives in a task of its own, and calls only look at it or leave word for it.
 
+mod apply;
+mod claim;
 mod lease;
 mod recover;
 mod steps;
@@ -17,11 +19,13 @@ use belay_proto::{Blob, Level, LockStatus, Phase, RunSpec, RunStatus, Stop};
 use bytes::Bytes;
 use tokio::sync::{Mutex, Notify, watch};
 
+pub use self::claim::Claim;
 use self::workdir::DEFAULT_WORKSPACE;
+pub use self::workdir::{ERRORED_STATE_FILE, local_state_file, selected_workspace};
 use crate::engine::Engine;
 use crate::journal::Journal;
 use crate::log::{Log, Redactor};
-use crate::process::Supervisor;
+use crate::process::{Exit, Supervisor};
 
 /// What the runner process provides to a run.
 #[derive(Clone)]
@@ -29,14 +33,44 @@ pub struct Host {
     pub work_dir: PathBuf,
     pub supervisor: Arc<Supervisor>,
     pub log: Log,
+    pub keeper: Keeper,
+}
+
+/// Who stores the plan and the journal.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Keeper {
+    Controller,
+    Folder,
+}
+
+impl Keeper {
+    fn awaiting_apply(self) -> &'static str {
+        match self {
+            Keeper::Controller => "Waiting for the controller to permit the apply",
+            Keeper::Folder => "Storing the plan",
+        }
+    }
+}
+
+#[derive(Clone)]
+pub enum Source {
+    Archive(Bytes),
+    /// A root module that is used where it is.
+    Folder(PathBuf),
 }
 
 #[derive(Clone)]
 pub struct Inputs {
-    pub source: Bytes,
+    pub source: Source,
     pub variables: Option<Bytes>,
     pub state: Option<Bytes>,
     pub errored_state: Option<Bytes>,
+    pub plan: Option<Bytes>,
+    pub journal: Option<Bytes>,
+    /// For a recovery: marks a lock as the dead run's, whatever the dead hostnames are.
+    pub dead_claim: Option<Claim>,
+    /// Ends the run after its plan.
+    pub plan_only: bool,
 }
 
 /// A request that does not fit the run as it stands.
@@ -94,6 +128,19 @@ impl Run {
             unknown.error = self.host.log.redact(&unknown.error);
         }
         lock
+    }
+
+    pub fn watch_status(&self) -> watch::Receiver<RunStatus> {
+        self.status.subscribe()
+    }
+
+    pub fn watch_lock(&self) -> watch::Receiver<LockStatus> {
+        self.lock.subscribe()
+    }
+
+    /// How the last command of a finished run ended.
+    pub async fn engine_exit(&self) -> Option<Exit> {
+        self.engine.lock().await.as_ref()?.last_exit()
     }
 
     pub fn result(&self, blob: Blob) -> Option<Bytes> {

@@ -1,10 +1,24 @@
 //! The course of a recovery: init, free the dead run's lock, and bring the state up to date.
 
+use belay_proto::failure::Kind;
 use belay_proto::{Failure, Phase, Recovery, RunResult, RunSpec};
 
 use super::workdir::Workdir;
 use super::{Inputs, Run};
 use crate::engine::Engine;
+use crate::failure;
+use crate::journal::History;
+use crate::plan::{Bundle, SavedPlan};
+use crate::rebuild::{self, Evidence, Graph, Rebuilt, Schemas, State, doubt};
+use crate::tap::install;
+
+/// What is left of an apply.
+struct Remains {
+    bundle: Bundle,
+    /// Absent where the dead run could not read it either.
+    plan: Option<SavedPlan>,
+    history: History,
+}
 
 impl Run {
     pub(super) async fn recover(
@@ -16,14 +30,129 @@ impl Run {
         inputs: &Inputs,
         result: &mut RunResult,
     ) -> Result<(), Failure> {
-        self.initialize(engine, workdir, spec).await?;
+        let remains = Remains::read(inputs).map_err(cannot_recover)?;
+        // The journal's values fit the schemas of the providers that the dead run had.
+        let pinned =
+            remains.as_ref().map(|remains| &remains.bundle.lock_file).filter(|file| !file.is_empty());
+        if let Some(lock_file) = pinned {
+            install::replace_lock_file(&workdir.module_dir, lock_file)
+                .map_err(|error| cannot_recover(error.into()))?;
+        }
+        let upgrade_on_init = spec.upgrade_on_init && pinned.is_none();
+        self.initialize(engine, workdir, &RunSpec { upgrade_on_init, ..spec.clone() }).await?;
         self.enter(Phase::Recovering, "Recovering");
         if engine.own_lock.is_some() {
-            result.freed_lock_id = engine.free_lock_of(&recovery.dead_hostnames).await?.unwrap_or_default();
-            if let Some(state) = &inputs.errored_state {
-                engine.push_state(state).await?;
-            }
+            result.freed_lock_id = self.free_dead_lock(engine, recovery, inputs).await?.unwrap_or_default();
         }
+        if let Some(Remains { bundle, plan: Some(plan), history }) = &remains {
+            return self.restore(engine, plan, history, bundle.protected, inputs, result).await;
+        }
+        let (history, no_plan) =
+            (remains.map(|remains| remains.history).unwrap_or_default(), SavedPlan::default());
+        let doubts = match &inputs.errored_state {
+            Some(state) => {
+                engine.push_state(state).await.map(|()| doubt::in_any_case(&history, &no_plan, false))?
+            }
+            None => doubt::without_a_state(&history, &no_plan, false),
+        };
+        self.report_uncertain(&doubts, result);
         Ok(())
     }
+
+    async fn free_dead_lock(
+        &self,
+        engine: &Engine,
+        recovery: &Recovery,
+        inputs: &Inputs,
+    ) -> Result<Option<String>, Failure> {
+        let mut freed = None;
+        if let Some(claim) = &inputs.dead_claim {
+            engine.probe_lock().await?;
+            if let Some(holder) = self.lock_status().other_holder().filter(|holder| claim.covers(holder)) {
+                self.host.log.notice(format!("Freeing the dead run's state lock, {holder}"));
+                engine.force_unlock(&holder.id).await?;
+                freed = Some(holder.id.clone());
+            }
+        }
+        Ok(engine.free_lock_of(&recovery.dead_hostnames).await?.or(freed))
+    }
+
+    async fn restore(
+        &self,
+        engine: &Engine,
+        plan: &SavedPlan,
+        history: &History,
+        protected: bool,
+        inputs: &Inputs,
+        result: &mut RunResult,
+    ) -> Result<(), Failure> {
+        let stored = State::parse(engine.pull_state().await?.as_bytes())
+            .map_err(|error| cannot_recover(error.context("the stored state is unreadable")))?;
+        // An encrypted one is of no use, as `state push` takes plain text only. The journal stands in for it.
+        let errored = inputs.errored_state.as_ref().and_then(|state| State::parse(state).ok().flatten());
+        let (schemas, graph) = self.describe_code(engine, history).await?;
+        let (stored, errored) = (stored.as_ref(), errored.as_ref());
+        let evidence =
+            Evidence { plan, protected, history, schemas: &schemas, graph: &graph, stored, errored };
+        let rebuilt = rebuild::rebuild(&evidence).map_err(cannot_recover)?;
+        // Managed state is the controller's to watch.
+        if let Some(sign) = rebuilt.foreign_write.as_ref().filter(|_| engine.own_lock.is_some()) {
+            let mut doubts = doubt::without_a_state(history, plan, protected);
+            doubts.extend(doubt::recorded(
+                history,
+                "The provider answered, but the recovery could not write the state.",
+            ));
+            self.report_uncertain(&doubts, result);
+            let message = format!(
+                "Someone else wrote the state after the dead run's plan: {sign}. Nothing was written."
+            );
+            return Err(failure(Kind::StateMoved, message));
+        }
+        self.write(engine, &rebuilt).await?;
+        self.report_uncertain(&rebuilt.doubts, result);
+        Ok(())
+    }
+
+    async fn describe_code(&self, engine: &Engine, history: &History) -> Result<(Schemas, Graph), Failure> {
+        if history.progress.is_empty() && history.calls.is_empty() {
+            return Ok(Default::default());
+        }
+        let schemas = Schemas::parse(&engine.schemas().await?).map_err(cannot_recover)?;
+        Ok((schemas, Graph::parse(&engine.graph().await?)))
+    }
+
+    /// Through the engine, which checks the state, and encrypts it if the module says so.
+    async fn write(&self, engine: &Engine, rebuilt: &Rebuilt) -> Result<(), Failure> {
+        let Some(mut state) = rebuilt.state.clone() else {
+            self.host.log.notice("The stored state lacks nothing that the journal has");
+            return Ok(());
+        };
+        if state.lineage.is_empty() {
+            state.lineage = uuid::Uuid::new_v4().to_string();
+        }
+        engine.push_state(&state.to_json().map_err(cannot_recover)?).await?;
+        self.host
+            .log
+            .notice(format!("Rebuilt the state with {} change(s) of the dead run", rebuilt.steps_recorded));
+        Ok(())
+    }
+}
+
+impl Remains {
+    fn read(inputs: &Inputs) -> anyhow::Result<Option<Self>> {
+        let history = History::read(inputs.journal.clone().unwrap_or_default())?;
+        let Some(bundle) = inputs.plan.clone().map(Bundle::read).transpose()? else {
+            anyhow::ensure!(history.progress.is_empty(), "there is a journal but no plan");
+            return Ok(None);
+        };
+        let plan = match SavedPlan::read(&bundle.plan) {
+            Err(error) if bundle.protected => return Err(error.context("the saved plan is unreadable")),
+            plan => plan.ok(),
+        };
+        Ok(Some(Self { bundle, plan, history }))
+    }
+}
+
+fn cannot_recover(error: anyhow::Error) -> Failure {
+    failure(Kind::Recovery, format!("Cannot recover: {error:#}."))
 }

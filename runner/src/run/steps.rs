@@ -5,8 +5,8 @@ use belay_proto::lock_status::State;
 use belay_proto::run_spec::Backend;
 use belay_proto::{Blob, Failure, Phase, RunResult, RunSpec};
 
-use super::workdir::{DEFAULT_WORKSPACE, Workdir};
-use super::{Inputs, Run};
+use super::workdir::{Workdir, selected_workspace};
+use super::{Inputs, Keeper, Run};
 use crate::engine::command::{self, Commands};
 use crate::engine::{self, Engine};
 use crate::failure;
@@ -25,16 +25,18 @@ impl Run {
                     Some(recovery) => {
                         self.recover(&engine, &workdir, &spec, recovery, &inputs, &mut result).await
                     }
-                    None => self.drive(&engine, &workdir, &spec, &mut result).await,
+                    None => self.drive(&engine, &workdir, &spec, inputs.plan_only, &mut result).await,
                 };
-                result.needs_recovery =
-                    engine.left_work_behind() || (engine.own_lock.is_some() && workdir.has_errored_state());
+                // Managed state is locked by the controller, so there only an apply can leave work behind.
+                result.needs_recovery |=
+                    engine.own_lock.is_some() && (engine.left_work_behind() || workdir.has_errored_state());
                 *self.engine.lock().await = Some(engine);
                 self.keep_state(&workdir, &mut result).and(outcome).err()
             }
             Err(failure) => Some(failure),
         };
-        self.finish(result);
+        result.needs_recovery |= spec.recovery.is_some() && result.failure.is_some();
+        self.finish(&spec, result);
     }
 
     async fn prepare(&self, spec: &RunSpec, inputs: Inputs) -> Result<(Engine, Workdir), Failure> {
@@ -63,7 +65,7 @@ impl Run {
             supervisor: self.host.supervisor.clone(),
             log: self.host.log.clone(),
             own_lock,
-            cut_short: false.into(),
+            seen: Default::default(),
         };
         Ok((engine, workdir))
     }
@@ -83,7 +85,7 @@ impl Run {
         if SELF_EXPIRING_LOCKS.contains(&backend.as_str()) {
             self.host.supervisor.lease.forbid_thaw();
         }
-        if spec.workspace != DEFAULT_WORKSPACE {
+        if spec.workspace != selected_workspace(&workdir.module_dir) {
             engine.select_workspace(&spec.workspace).await?;
         }
         Ok(())
@@ -94,25 +96,26 @@ impl Run {
         engine: &Engine,
         workdir: &Workdir,
         spec: &RunSpec,
+        plan_only: bool,
         result: &mut RunResult,
     ) -> Result<(), Failure> {
         self.initialize(engine, workdir, spec).await?;
+        let protection = self.protect(engine, workdir, spec)?;
         self.enter(Phase::Planning, if spec.destroy { "Planning to destroy" } else { "Planning" });
         let plan = engine.plan(spec.destroy).await?;
         self.status.send_modify(|status| status.plan = Some(plan));
+        if plan_only {
+            return Ok(());
+        }
         if plan.has_changes {
-            let saved = tokio::fs::read(&workdir.plan_file)
-                .await
-                .map_err(|error| failure(Kind::Plan, format!("Cannot read the saved plan: {error}")))?;
-            self.keep(Blob::Plan, saved.into(), result);
-            self.enter(Phase::AwaitingApply, "Waiting for the controller to permit the apply");
+            let saved = self.bundle(workdir, &protection, result)?;
+            self.enter(Phase::AwaitingApply, self.host.keeper.awaiting_apply());
             tokio::select! {
                 biased;
                 () = self.host.supervisor.stop.thrown() => return Err(engine.stopped()),
                 () = self.apply_permitted.notified() => {}
             }
-            engine.apply().await?;
-            result.applied = true;
+            self.apply(engine, workdir, saved, &protection, result).await?;
         }
 
         if !spec.destroy {
@@ -126,9 +129,7 @@ impl Run {
         let state = workdir.state_to_hand_over().map_err(|cause| {
             failure(
                 Kind::Apply,
-                format!(
-                    "The engine's state file is unusable ({cause}), so this run's changes are not recorded."
-                ),
+                format!("The engine's state file is unusable ({cause}), so a recovery must rebuild it."),
             )
         })?;
         if let Some(state) = state {
@@ -137,12 +138,12 @@ impl Run {
         Ok(())
     }
 
-    fn keep(&self, blob: Blob, content: bytes::Bytes, result: &mut RunResult) {
+    pub(super) fn keep(&self, blob: Blob, content: bytes::Bytes, result: &mut RunResult) {
         result.push_blobs(blob);
         self.results.send_modify(|results| drop(results.insert(blob, content)));
     }
 
-    fn finish(&self, mut result: RunResult) {
+    fn finish(&self, spec: &RunSpec, mut result: RunResult) {
         let log = &self.host.log;
         result.journal_length = self.journal.length();
         if let Some(failure) = &mut result.failure {
@@ -150,6 +151,8 @@ impl Run {
         }
         let heading = match &result.failure {
             None if result.applied => "Finished: applied".to_owned(),
+            None if spec.recovery.is_some() => "Finished: recovered".to_owned(),
+            None if self.status().plan.is_some_and(|plan| plan.has_changes) => "Finished: planned".to_owned(),
             None => "Finished: no changes".to_owned(),
             Some(failure) if failure.kind() == Kind::Stopped => failure.message.clone(),
             // The engine's errors are already in the log, in full.
@@ -158,7 +161,7 @@ impl Run {
         let has_state = result.blobs().any(|blob| blob == Blob::State);
         self.status.send_modify(|status| status.result = Some(result));
         self.enter(Phase::Finished, &heading);
-        if has_state {
+        if has_state && self.host.keeper == Keeper::Controller {
             log.notice("Holding the new state until the controller has stored it");
         }
     }

@@ -11,17 +11,18 @@ use belay_proto::{Failure, ManagedBackend, RunSpec};
 use bytes::Bytes;
 use serde_json::{Value, json};
 
-use super::Inputs;
+use super::{Inputs, Source};
 use crate::failure;
 use crate::source::archive;
 use crate::source::module::Module;
 
 pub const DEFAULT_WORKSPACE: &str = "default";
+const LOCAL_BACKEND: &str = "local";
 const VARIABLES_FILE: &str = "generated.auto.tfvars.json";
 /// Override files apply in the order of their names, and ours must have the last word.
 const OVERRIDE_FILE: &str = "zzz_belay_override.tf";
 /// Where the engine leaves a state that its backend refused.
-const ERRORED_STATE_FILE: &str = "errored.tfstate";
+pub const ERRORED_STATE_FILE: &str = "errored.tfstate";
 
 pub struct Workdir {
     pub module_dir: PathBuf,
@@ -37,10 +38,15 @@ struct ManagedState {
 impl Workdir {
     pub fn prepare(base: &Path, spec: &RunSpec, inputs: Inputs) -> Result<Self, Failure> {
         let (private, root) = (base.join(".belay"), base.join(&spec.source_folder));
-        for dir in [&private, &root] {
-            DirBuilder::new().mode(0o700).create(dir).map_err(disk_failure(dir))?;
-        }
-        archive::unpack(&inputs.source, &root, archive::LIMITS)
+        let plan_file = private.join("plan");
+        let create = |dir| DirBuilder::new().mode(0o700).create(dir).map_err(disk_failure(dir));
+        create(&private)?;
+        let source = match inputs.source {
+            Source::Archive(source) => source,
+            Source::Folder(module_dir) => return Ok(Self { module_dir, plan_file, managed: None }),
+        };
+        create(&root)?;
+        archive::unpack(&source, &root, archive::LIMITS)
             .map_err(|error| failure(Kind::Source, format!("The source archive is unusable: {error:#}.")))?;
         let module =
             Module::open(&root, &spec.path).map_err(|error| failure(Kind::Source, error.to_string()))?;
@@ -61,26 +67,25 @@ impl Workdir {
             }
             _ => None,
         };
-        Ok(Self { module_dir: module.dir, plan_file: private.join("plan"), managed })
+        Ok(Self { module_dir: module.dir, plan_file, managed })
     }
 
     /// After `init`: the type of the own backend. Refuses one that is a file in this pod's scratch space, for every run would
     /// start from nothing and create everything again.
     pub fn own_backend(&self, base: &Path, workspace: &str) -> Result<String, Failure> {
-        let initialized = fs::read(self.module_dir.join(".terraform/terraform.tfstate")).unwrap_or_default();
-        let initialized: Value = serde_json::from_slice(&initialized).unwrap_or_default();
-        let text = |pointer: &str| initialized.pointer(pointer).and_then(Value::as_str);
-        let setting = if workspace == DEFAULT_WORKSPACE { "path" } else { "workspace_dir" };
-        let location = self.module_dir.join(text(&format!("/backend/config/{setting}")).unwrap_or_default());
-        let kind = text("/backend/type").unwrap_or("local");
-        if kind != "local" || !location.starts_with(base) {
-            return Ok(kind.to_owned());
+        if local_state_file(&self.module_dir, workspace).is_none_or(|file| !file.starts_with(base)) {
+            return Ok(self.backend_type());
         }
         Err(failure(
             Kind::OwnBackend,
             "The state would be a local file that is lost with the pod. Give the module a remote backend, or remove \
              spec.backendConfig to let Belay keep the state.",
         ))
+    }
+
+    /// After `init`.
+    pub fn backend_type(&self) -> String {
+        backend_setting(&self.module_dir, "type").unwrap_or_else(|| LOCAL_BACKEND.to_owned())
     }
 
     pub fn has_errored_state(&self) -> bool {
@@ -129,6 +134,29 @@ impl ManagedState {
         replace(&file, &before)?;
         Ok(Self { file, before })
     }
+}
+
+/// The one that a plain engine would use.
+pub fn selected_workspace(module_dir: &Path) -> String {
+    let selected = fs::read_to_string(module_dir.join(".terraform/environment")).unwrap_or_default();
+    Some(selected.trim()).filter(|name| !name.is_empty()).unwrap_or(DEFAULT_WORKSPACE).to_owned()
+}
+
+/// Where the state is, if the last `init` chose the local backend.
+pub fn local_state_file(module_dir: &Path, workspace: &str) -> Option<PathBuf> {
+    let setting = |name, default: &str| {
+        module_dir.join(backend_setting(module_dir, name).unwrap_or_else(|| default.to_owned()))
+    };
+    backend_setting(module_dir, "type").is_none_or(|kind| kind == LOCAL_BACKEND).then(|| match workspace {
+        DEFAULT_WORKSPACE => setting("config/path", "terraform.tfstate"),
+        _ => setting("config/workspace_dir", "terraform.tfstate.d").join(workspace).join("terraform.tfstate"),
+    })
+}
+
+fn backend_setting(module_dir: &Path, name: &str) -> Option<String> {
+    let initialized: Value =
+        serde_json::from_slice(&fs::read(module_dir.join(".terraform/terraform.tfstate")).ok()?).ok()?;
+    initialized.pointer(&format!("/backend/{name}"))?.as_str().map(str::to_owned)
 }
 
 /// Without a state to start from, OpenTofu's snapshots during an apply hold only the latest resource, so a

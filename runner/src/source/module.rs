@@ -47,6 +47,11 @@ impl Module {
     }
 }
 
+pub fn has_code(dir: &Path) -> bool {
+    let mut entries = fs::read_dir(dir).into_iter().flatten().flatten();
+    entries.any(|entry| reader_for(&entry.file_name().to_string_lossy()).is_some())
+}
+
 /// Resolves `path` as if the source were the whole file system, so `..` and a leading `/` stay inside it.
 fn clamp(path: &str) -> PathBuf {
     let mut clamped = PathBuf::new();

@@ -1,0 +1,145 @@
+//! A journal, sorted by what its entries are about.
+
+use std::collections::BTreeMap;
+
+use anyhow::{Context, Result, ensure};
+use belay_proto::JournalEntry;
+use bytes::Bytes;
+use prost::Message;
+
+use super::{Action, Entry, Outcome, Reply, Step};
+
+#[derive(Default)]
+pub struct History {
+    pub calls: BTreeMap<u64, Call>,
+    pub progress: BTreeMap<(String, Action), Progress>,
+    pub cut_off: bool,
+    paired: BTreeMap<Step, u64>,
+}
+
+pub struct Call {
+    pub action: Action,
+    pub type_name: String,
+    /// One, once the call is paired.
+    pub candidates: Vec<Step>,
+    pub outcome: Option<Outcome>,
+    /// Whether the answer came after providers were told to give up.
+    pub cut_off: bool,
+}
+
+/// What the engine said about one action at one address. Its events do not tell deposed objects apart, so
+/// there can be several starts.
+#[derive(Default)]
+pub struct Progress {
+    pub started_ids: Vec<Option<String>>,
+    pub successes: usize,
+    pub failures: usize,
+    pub final_id: Option<String>,
+}
+
+impl History {
+    /// Reads `BLOB_JOURNAL`.
+    pub fn read(mut journal: Bytes) -> Result<Self> {
+        let mut history = Self::default();
+        let mut expected = 0;
+        while !journal.is_empty() {
+            let stored = JournalEntry::decode_length_delimited(&mut journal)
+                .with_context(|| format!("the journal breaks off in entry {expected}"))?;
+            ensure!(stored.number == expected, "the journal lacks entry {expected}");
+            history.add(Entry::decode(&stored.data).with_context(|| format!("journal entry {expected}"))?);
+            expected += 1;
+        }
+        history.pair_by_elimination();
+        Ok(history)
+    }
+
+    pub fn add(&mut self, entry: Entry) {
+        match entry {
+            Entry::Started { address, action, id } => {
+                self.progress.entry((address, action)).or_default().started_ids.push(id);
+            }
+            Entry::Ended { address, action, succeeded, id } => {
+                let progress = self.progress.entry((address, action)).or_default();
+                *(if succeeded { &mut progress.successes } else { &mut progress.failures }) += 1;
+                progress.final_id = id;
+            }
+            Entry::Intent { call, action, type_name, candidates } => {
+                self.calls
+                    .insert(call, Call { action, type_name, candidates, outcome: None, cut_off: false });
+            }
+            Entry::Result { call, outcome, candidates } => {
+                if let Some(call) = self.calls.get_mut(&call) {
+                    (call.outcome, call.candidates, call.cut_off) = (Some(outcome), candidates, self.cut_off);
+                }
+            }
+            Entry::Paired { call, step } => self.pair(call, step),
+            Entry::CutOff => self.cut_off = true,
+        }
+    }
+
+    fn pair(&mut self, number: u64, step: Step) {
+        if let Some(call) = self.calls.get_mut(&number) {
+            call.candidates = vec![step.clone()];
+        }
+        self.paired.insert(step, number);
+    }
+
+    /// Strikes out the candidates that other calls took. An answer with one left belongs to that one.
+    pub fn pair_by_elimination(&mut self) {
+        let mut unpaired: Vec<u64> =
+            self.calls.keys().copied().filter(|call| !self.is_paired(*call)).collect();
+        loop {
+            let found = unpaired.iter().enumerate().find_map(|(position, number)| {
+                let call = self.calls.get_mut(number)?;
+                call.candidates.retain(|step| !self.paired.contains_key(step));
+                let [step] = call.candidates.as_slice() else { return None };
+                call.outcome.is_some().then(|| (position, step.clone()))
+            });
+            let Some((position, step)) = found else { return };
+            self.pair(unpaired.swap_remove(position), step);
+        }
+    }
+
+    pub fn is_paired(&self, number: u64) -> bool {
+        let step = self.calls.get(&number).and_then(|call| call.candidates.first());
+        step.is_some_and(|step| self.paired.get(step) == Some(&number))
+    }
+
+    pub fn call_for(&self, step: &Step) -> Option<&Call> {
+        self.calls.get(self.paired.get(step)?)
+    }
+
+    pub fn progress_of(&self, step: &Step) -> Option<&Progress> {
+        self.progress.get(&(step.address.clone(), step.action))
+    }
+
+    /// Whether a call broke off, or the engine never said what it made of an answer.
+    pub fn has_loose_ends(&self) -> bool {
+        self.calls.iter().any(|(number, call)| match call.outcome {
+            Some(Outcome::Refused) => false,
+            Some(Outcome::Replied(_)) if self.is_paired(*number) => {
+                !call.candidates.iter().all(|step| self.progress_of(step).is_some_and(Progress::has_ended))
+            }
+            _ => true,
+        })
+    }
+}
+
+impl Call {
+    pub fn reply(&self) -> Option<&Reply> {
+        match &self.outcome {
+            Some(Outcome::Replied(reply)) => Some(reply),
+            _ => None,
+        }
+    }
+}
+
+impl Progress {
+    pub fn has_ended(&self) -> bool {
+        self.successes + self.failures >= self.started_ids.len()
+    }
+
+    pub fn has_succeeded(&self) -> bool {
+        self.has_ended() && self.failures == 0
+    }
+}

@@ -1,0 +1,68 @@
+//! Care of the user's own folder, in which `once` runs the engine.
+
+use std::fs;
+use std::path::Path;
+
+use anyhow::{Context, Result, ensure};
+
+use super::store::{self, Record, Store};
+use crate::plan::{Bundle, SavedPlan};
+use crate::rebuild::State;
+use crate::run::{ERRORED_STATE_FILE, local_state_file};
+use crate::tap::install;
+
+/// Undoes what a killed run left, and gives `init` a copy of the lock file to change.
+pub fn borrow(dir: &Path) -> Result<()> {
+    give_back(dir)?;
+    let Ok(lock_file) = fs::read(dir.join(install::LOCK_FILE)) else { return Ok(()) };
+    install::replace_lock_file(dir, &lock_file).with_context(|| format!("cannot write in {}", dir.display()))
+}
+
+pub fn give_back(dir: &Path) -> Result<()> {
+    install::remove(dir).with_context(|| format!("cannot take the tap out of {}", dir.display()))
+}
+
+/// One that no run of ours left would be taken for the next run's.
+pub fn refuse_errored_state(dir: &Path) -> Result<()> {
+    let file = dir.join(ERRORED_STATE_FILE);
+    ensure!(!file.exists(), "{} holds a state that was never saved; push or remove it first", file.display());
+    Ok(())
+}
+
+pub fn rescue_errored_state(dir: &Path, store: &Store) -> Result<()> {
+    let file = dir.join(ERRORED_STATE_FILE);
+    let Ok(state) = fs::read(&file) else { return Ok(()) };
+    store.write(store::ERRORED_STATE, &state)?;
+    Ok(fs::remove_file(file)?)
+}
+
+/// The engine rewrites a local state in place, and cannot even `init` on half of one. The journal is replayed
+/// onto the state from before the apply, so that one is put back. Returns whether it had to be.
+pub fn mend_local_state(record: &Record, store: &Store) -> Result<bool> {
+    let Some(file) = local_state_file(&record.dir, &record.workspace) else { return Ok(false) };
+    let (Ok(text), Some(bundle)) = (fs::read(&file), store.read(store::PLAN)?) else { return Ok(false) };
+    if serde_json::from_slice::<serde::de::IgnoredAny>(&text).is_ok() {
+        return Ok(false);
+    }
+    let prior = SavedPlan::read(&Bundle::read(bundle)?.plan)?.prior_state;
+    // The engine's backup is the same state unrefreshed, and encrypted if it should be.
+    let backup = fs::read(file.with_added_extension("backup")).unwrap_or_default();
+    let was_blank = State::parse(&prior)?.is_none_or(|state| state.lineage.is_empty());
+    let mended = match was_blank {
+        true => Vec::new(),
+        false if version_of(&backup) == version_of(&prior) => backup,
+        false => prior,
+    };
+    fs::write(&file, &mended).with_context(|| format!("cannot write {}", file.display()))?;
+    Ok(mended != text)
+}
+
+/// An encrypted state shows these too.
+fn version_of(state: &[u8]) -> Option<(String, u64)> {
+    #[derive(serde::Deserialize)]
+    struct Version {
+        lineage: String,
+        serial: u64,
+    }
+    serde_json::from_slice(state).ok().map(|Version { lineage, serial }| (lineage, serial))
+}

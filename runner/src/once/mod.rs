@@ -1,0 +1,229 @@
+//! One run with no cluster. A folder stands in for the controller's storage, and a record in it says that the
+//! last run needs recovering.
+
+mod attend;
+mod ending;
+mod folder;
+mod store;
+
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow, ensure};
+use belay_proto::failure::Kind;
+use belay_proto::run_spec::Backend;
+use belay_proto::{Engine, OwnBackend, Recovery, RunSpec, UncertainChange};
+
+use self::ending::Ending;
+use self::store::{Record, Store};
+use crate::log::{Log, console};
+use crate::process::{StopSwitch, Supervisor};
+use crate::run::{Host, Inputs, Keeper, Run, Source, selected_workspace};
+
+const KUBERNETES_TERMINATION_LOG: &str = "/dev/termination-log";
+/// How long the last log lines may take before we exit without them.
+const FLUSH: Duration = Duration::from_secs(10);
+
+#[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+enum Verb {
+    Plan,
+    Apply,
+    Destroy,
+}
+
+#[derive(clap::Args)]
+pub struct Options {
+    verb: Verb,
+    /// The root module
+    #[arg(long)]
+    dir: PathBuf,
+    /// Where to keep the journal. It must outlive a kill, and serve this module and workspace alone
+    #[arg(long)]
+    journal_dir: PathBuf,
+    /// [default: terraform if it is on the PATH, else tofu]
+    #[arg(long, value_parser = ["tofu", "terraform"])]
+    engine: Option<String>,
+    /// Created if it does not exist [default: the selected one]
+    #[arg(long, env = "TF_WORKSPACE")]
+    workspace: Option<String>,
+    /// Make a plan that has changes exit with 2
+    #[arg(long)]
+    detailed_exitcode: bool,
+    /// Run without the tap: a killed run's changes are then named, but not rebuilt
+    #[arg(long)]
+    no_tap: bool,
+    /// Promise that nothing else ever runs an engine under this hostname, as in the pod of a Job
+    #[arg(long)]
+    private_hostname: bool,
+    /// The time between SIGTERM and the SIGKILL that follows it
+    #[arg(long, default_value_t = 600)]
+    grace_seconds: u32,
+    /// Where to write how the run ended [default: /dev/termination-log if it exists]
+    #[arg(long)]
+    termination_log: Option<PathBuf>,
+    /// The form of the log on standard output
+    #[arg(long, env = "BELAY_LOG_FORMAT", value_enum, ignore_case = true, default_value = "text")]
+    log_format: console::Format,
+}
+
+struct Job<'a> {
+    options: &'a Options,
+    dir: PathBuf,
+    hostname: String,
+    store: Store,
+    supervisor: Arc<Supervisor>,
+    log: Log,
+    uncertain: &'a mut Vec<UncertainChange>,
+}
+
+pub async fn once(options: Options) -> Result<ExitCode> {
+    let log = Log::default();
+    let console = tokio::spawn(console::print(log.clone(), options.log_format));
+    let mut uncertain = Vec::new();
+    let ending = async { Job::open(&options, &log, &mut uncertain).await?.carry_out().await }.await;
+    let (code, summary) = match ending {
+        Ok(ending) => (ending.code(options.detailed_exitcode), ending.summary()),
+        Err(error) => {
+            log.warn(format!("Failed: {error:#}"));
+            (1, format!("{error:#}"))
+        }
+    };
+    let in_pod = || Some(Path::new(KUBERNETES_TERMINATION_LOG)).filter(|file| file.exists());
+    if let Some(file) = options.termination_log.as_deref().or_else(in_pod)
+        && let Err(error) = std::fs::write(file, ending::message(&uncertain, &summary))
+    {
+        log.warn(format!("Cannot write {}: {error}", file.display()));
+    }
+    log.close();
+    let _ = tokio::time::timeout(FLUSH, console).await;
+    Ok(code.into())
+}
+
+impl<'a> Job<'a> {
+    async fn open(options: &'a Options, log: &Log, uncertain: &'a mut Vec<UncertainChange>) -> Result<Self> {
+        let unusable = |dir: &Path| format!("cannot use {}", dir.display());
+        let dir = options.dir.canonicalize().with_context(|| unusable(&options.dir))?;
+        ensure!(crate::source::module::has_code(&dir), "{} has no .tf or .tofu files", dir.display());
+        let store =
+            Store::open(&options.journal_dir).await.with_context(|| unusable(&options.journal_dir))?;
+        ensure!(store.dir != dir, "--journal-dir must be a folder of its own");
+        let stop = StopSwitch::new(Duration::from_secs(options.grace_seconds.into()));
+        crate::serve::watch_signals(stop.clone(), log.clone())?;
+        let supervisor = Arc::new(Supervisor::start(stop, log.clone())?.guarded());
+        let hostname = nix::unistd::gethostname()?.to_string_lossy().into_owned();
+        Ok(Self { options, dir, hostname, store, supervisor, log: log.clone(), uncertain })
+    }
+
+    async fn carry_out(&mut self) -> Result<Ending> {
+        if let Some(failed) = self.recover().await? {
+            return Ok(failed);
+        }
+        folder::refuse_errored_state(&self.dir)?;
+        self.store.clear()?;
+        let record = Record {
+            dir: self.dir.clone(),
+            engine: self.options.engine.clone().unwrap_or_default(),
+            workspace: self.options.workspace.clone().unwrap_or_else(|| selected_workspace(&self.dir)),
+            private_hostnames: Vec::new(),
+            claim: None,
+        };
+        let ending = self.run(record, None).await?;
+        if self.supervisor.stop.current().is_none() {
+            self.recover().await?;
+        } else if ending.result.needs_recovery {
+            self.log.warn("The next run with this journal folder will recover this one");
+        }
+        Ok(ending)
+    }
+
+    /// Returns the ending of a recovery that failed.
+    async fn recover(&mut self) -> Result<Option<Ending>> {
+        let Some(record) = self.store.record()? else { return Ok(None) };
+        let journal_dir = self.store.dir.display().to_string();
+        ensure!(record.dir == self.dir, "{journal_dir} holds an unfinished run of {}", record.dir.display());
+        self.log.warn("The last run ended without confirming that its state is saved and its lock free");
+        folder::rescue_errored_state(&self.dir, &self.store)?;
+        if folder::mend_local_state(&record, &self.store)? {
+            self.log.warn("The state file was only partly written; put back the one from before the apply");
+        }
+        let recovery = Recovery { dead_hostnames: record.private_hostnames.clone() };
+        let ending = self.run(record, Some(recovery)).await?;
+        match ending.result.failure.as_ref().map(|failure| failure.kind()) {
+            None => return Ok(None),
+            Some(Kind::StateMoved) => {
+                self.log.warn(format!("Check the changes above, then remove {journal_dir} to go on"))
+            }
+            Some(Kind::Locked) => {
+                self.log.warn("Nothing proves that this lock is the dead run's. If it is, force-unlock it")
+            }
+            Some(_) => {}
+        }
+        Ok(Some(ending))
+    }
+
+    async fn run(&mut self, mut record: Record, recovery: Option<Recovery>) -> Result<Ending> {
+        let (spec, inputs) = (self.spec(&record, recovery), self.inputs(&record)?);
+        if self.options.private_hostname && !record.private_hostnames.contains(&self.hostname) {
+            record.private_hostnames.push(self.hostname.clone());
+        }
+        let id = if spec.recovery.is_some() { "recovery" } else { "once" }.to_owned();
+        let (supervisor, log) = (self.supervisor.clone(), self.log.clone());
+        let host = Host { work_dir: self.store.scratch()?, supervisor, log, keeper: Keeper::Folder };
+        self.store.write_record(&record)?;
+        folder::borrow(&self.dir)?;
+        let run = Run::start(host, id, spec, inputs).map_err(|refused| self.abandon(refused.into()))?;
+        let attended = attend::attend(&run, &self.store, &mut record, &self.hostname).await;
+        if let Err(error) = &attended {
+            self.log.warn(format!("Stopping: {error:#}"));
+            self.supervisor.stop.throw("the journal cannot be stored", None);
+        }
+        run.quiet().await;
+        folder::give_back(&self.dir)?;
+        let mut status = run.status();
+        let result = status.result.take().unwrap_or_default();
+        self.uncertain.retain(|known| !result.uncertain.contains(known));
+        self.uncertain.extend(result.uncertain.iter().cloned());
+        self.store.note_uncertain(&result.uncertain)?;
+        if !result.needs_recovery {
+            self.store.clear()?;
+        }
+        Ok(Ending { status, result, engine_exit: run.engine_exit().await })
+    }
+
+    /// A run that was refused at its start has nothing to recover.
+    fn abandon(&self, refusal: anyhow::Error) -> anyhow::Error {
+        match folder::give_back(&self.dir).and_then(|()| self.store.clear()) {
+            Ok(()) => refusal,
+            Err(error) => anyhow!("{refusal}, and {error:#}"),
+        }
+    }
+
+    fn spec(&self, record: &Record, recovery: Option<Recovery>) -> RunSpec {
+        let engine = Engine::from_str_name(&format!("ENGINE_{}", record.engine.to_uppercase()));
+        RunSpec {
+            engine: engine.unwrap_or_default().into(),
+            source_folder: "unused".to_owned(),
+            workspace: record.workspace.clone(),
+            destroy: self.options.verb == Verb::Destroy,
+            backend: Some(Backend::Own(OwnBackend::default())),
+            tap: !self.options.no_tap,
+            recovery,
+            ..RunSpec::default()
+        }
+    }
+
+    fn inputs(&self, record: &Record) -> Result<Inputs> {
+        Ok(Inputs {
+            source: Source::Folder(self.dir.clone()),
+            variables: None,
+            state: None,
+            errored_state: self.store.read(store::ERRORED_STATE)?,
+            plan: self.store.read(store::PLAN)?,
+            journal: self.store.journal()?,
+            dead_claim: record.claim.clone(),
+            plan_only: self.options.verb == Verb::Plan,
+        })
+    }
+}

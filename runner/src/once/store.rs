@@ -1,0 +1,167 @@
+//! The journal folder: what `once` keeps between a run and its recovery.
+
+use std::fs::{self, DirBuilder, File, OpenOptions, TryLockError};
+use std::io::{self, Write};
+use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail};
+use belay_proto::{JournalEntry, UncertainChange};
+use bytes::Bytes;
+use nix::fcntl::{FcntlArg, FdFlag, fcntl};
+use prost::Message;
+use serde::{Deserialize, Serialize};
+
+use crate::run::Claim;
+
+/// Exists from before a run's first command until nothing is left to recover.
+const RECORD: &str = "run.json";
+pub const PLAN: &str = "plan";
+const JOURNAL: &str = "journal";
+pub const ERRORED_STATE: &str = "errored.tfstate";
+const UNCERTAIN: &str = "uncertain.jsonl";
+const SCRATCH: &str = "belay-scratch";
+const IN_USE: &str = "in-use";
+/// Long enough for the processes of a run that was just killed to end.
+const WAIT_FOR_OTHERS: Duration = Duration::from_secs(10);
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Record {
+    pub dir: PathBuf,
+    pub engine: String,
+    pub workspace: String,
+    /// Those that nothing else uses.
+    pub private_hostnames: Vec<String>,
+    pub claim: Option<Claim>,
+}
+
+pub struct Store {
+    pub dir: PathBuf,
+    _in_use: File,
+}
+
+impl Store {
+    /// Every process that we start inherits the folder's lock. So whoever gets it knows that nothing of an
+    /// earlier run can act any more.
+    pub async fn open(dir: &Path) -> Result<Self> {
+        DirBuilder::new().recursive(true).mode(0o700).create(dir)?;
+        let in_use = private_file().append(true).open(dir.join(IN_USE))?;
+        let deadline = tokio::time::Instant::now() + WAIT_FOR_OTHERS;
+        while let Err(error) = in_use.try_lock() {
+            match error {
+                TryLockError::Error(error) => return Err(error.into()),
+                _ if tokio::time::Instant::now() > deadline => {
+                    bail!("another run, or a process that one started, still has the file {IN_USE:?} open")
+                }
+                _ => tokio::time::sleep(Duration::from_millis(50)).await,
+            }
+        }
+        fcntl(&in_use, FcntlArg::F_SETFD(FdFlag::empty()))?;
+        Ok(Self { dir: dir.canonicalize()?, _in_use: in_use })
+    }
+
+    pub fn record(&self) -> Result<Option<Record>> {
+        let parse =
+            |text: Bytes| serde_json::from_slice(&text).with_context(|| format!("{RECORD} is damaged"));
+        self.read(RECORD)?.map(parse).transpose()
+    }
+
+    pub fn write_record(&self, record: &Record) -> Result<()> {
+        self.write(RECORD, &serde_json::to_vec(record)?)
+    }
+
+    pub fn read(&self, name: &str) -> Result<Option<Bytes>> {
+        match fs::read(self.dir.join(name)) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
+            content => Ok(Some(content.with_context(|| format!("cannot read {name}"))?.into())),
+        }
+    }
+
+    /// All or nothing, and on disk when it returns.
+    pub fn write(&self, name: &str, content: &[u8]) -> Result<()> {
+        let draft = self.dir.join(format!("{name}.new"));
+        let write = || {
+            let mut file = private_file().write(true).truncate(true).open(&draft)?;
+            file.write_all(content)?;
+            file.sync_all()?;
+            fs::rename(&draft, self.dir.join(name))?;
+            File::open(&self.dir)?.sync_all()
+        };
+        write().with_context(|| format!("cannot write {}", self.dir.join(name).display()))
+    }
+
+    pub fn begin_journal(&self, plan: &[u8]) -> Result<()> {
+        self.write(JOURNAL, &[])?;
+        self.write(PLAN, plan)
+    }
+
+    pub fn append_to_journal(&self, entries: &[JournalEntry]) -> Result<()> {
+        self.append(
+            JOURNAL,
+            &entries.iter().flat_map(Message::encode_length_delimited_to_vec).collect::<Vec<_>>(),
+        )
+    }
+
+    /// Without a last entry that a kill cut short. That one was never acknowledged.
+    pub fn journal(&self) -> Result<Option<Bytes>> {
+        Ok(self.read(JOURNAL)?.map(|journal| {
+            let mut rest = journal.as_ref();
+            while let Some(after) = skip_entry(rest) {
+                rest = after;
+            }
+            journal.slice(..journal.len() - rest.len())
+        }))
+    }
+
+    pub fn note_uncertain(&self, changes: &[UncertainChange]) -> Result<()> {
+        let time = jiff::Timestamp::now();
+        changes.iter().try_for_each(|UncertainChange { address, action, detail }| {
+            let line =
+                serde_json::json!({ "time": time, "address": address, "action": action, "detail": detail });
+            self.append(UNCERTAIN, format!("{line}\n").as_bytes())
+        })
+    }
+
+    /// An empty folder for one run.
+    pub fn scratch(&self) -> Result<PathBuf> {
+        let dir = self.dir.join(SCRATCH);
+        self.remove(SCRATCH)?;
+        DirBuilder::new().mode(0o700).create(&dir)?;
+        Ok(dir)
+    }
+
+    /// The record goes first, as the rest means nothing without it.
+    pub fn clear(&self) -> Result<()> {
+        [RECORD, PLAN, JOURNAL, ERRORED_STATE, SCRATCH].into_iter().try_for_each(|name| self.remove(name))
+    }
+
+    fn append(&self, name: &str, content: &[u8]) -> Result<()> {
+        let path = self.dir.join(name);
+        let append = || {
+            let mut file = private_file().append(true).open(&path)?;
+            file.write_all(content)?;
+            file.sync_data()
+        };
+        append().with_context(|| format!("cannot write {}", path.display()))
+    }
+
+    fn remove(&self, name: &str) -> Result<()> {
+        let path = self.dir.join(name);
+        match if name == SCRATCH { fs::remove_dir_all(&path) } else { fs::remove_file(&path) } {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
+            removed => removed.with_context(|| format!("cannot remove {}", path.display())),
+        }
+    }
+}
+
+fn skip_entry(mut journal: &[u8]) -> Option<&[u8]> {
+    let length = prost::decode_length_delimiter(&mut journal).ok()?;
+    journal.get(length..)
+}
+
+fn private_file() -> OpenOptions {
+    let mut options = OpenOptions::new();
+    options.create(true).mode(0o600);
+    options
+}

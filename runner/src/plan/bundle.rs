@@ -1,0 +1,38 @@
+//! `BLOB_PLAN`: the saved plan, and all else that recovering its apply needs.
+
+use anyhow::{Context, Result, ensure};
+use bytes::Bytes;
+use prost::Message;
+
+const FORMAT: u32 = 1;
+
+#[derive(Message)]
+#[prost(skip_debug)]
+pub struct Bundle {
+    #[prost(uint32, tag = "1")]
+    format: u32,
+    #[prost(bytes = "bytes", tag = "2")]
+    pub plan: Bytes,
+    /// The dependency lock file as `init` left it, which names the exact providers. Empty if there is none.
+    #[prost(bytes = "bytes", tag = "3")]
+    pub lock_file: Bytes,
+    /// Whether every call to a provider had to pass the tap.
+    #[prost(bool, tag = "4")]
+    pub protected: bool,
+}
+
+impl Bundle {
+    pub fn new(plan: Bytes, lock_file: Bytes, protected: bool) -> Self {
+        Self { format: FORMAT, plan, lock_file, protected }
+    }
+
+    pub fn read(bytes: Bytes) -> Result<Self> {
+        let bundle = Self::decode(bytes).context("the stored plan is damaged")?;
+        let format = bundle.format;
+        ensure!(
+            format == FORMAT,
+            "the stored plan has format {format}, and this runner reads format {FORMAT}"
+        );
+        Ok(bundle)
+    }
+}

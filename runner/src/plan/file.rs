@@ -1,0 +1,99 @@
+//! The few fields that we read of `tfplan`, the protobuf message inside a saved plan. Both engines number them
+//! alike. `show -json` is no substitute: it drops the types of dynamic values, and starts every provider.
+
+use prost::{Message, Oneof};
+use serde_json::{Value as Json, json};
+
+use super::value::{self, Value};
+
+pub const VERSION: u64 = 3;
+
+#[derive(Message)]
+pub struct Plan {
+    #[prost(uint64, tag = "1")]
+    pub version: u64,
+    #[prost(message, repeated, tag = "3")]
+    pub resource_changes: Vec<ResourceChange>,
+}
+
+#[derive(Message)]
+pub struct ResourceChange {
+    #[prost(string, tag = "13")]
+    pub address: String,
+    #[prost(string, tag = "14")]
+    pub previous_address: String,
+    #[prost(string, tag = "7")]
+    pub deposed: String,
+    #[prost(string, tag = "8")]
+    pub provider: String,
+    #[prost(message, required, tag = "9")]
+    pub change: Change,
+}
+
+#[derive(Message)]
+pub struct Change {
+    #[prost(int32, tag = "1")]
+    pub action: i32,
+    /// Before and after, or the only one of them that the action has.
+    #[prost(message, repeated, tag = "2")]
+    pub values: Vec<Packed>,
+    #[prost(message, repeated, tag = "4")]
+    pub sensitive_after: Vec<Path>,
+    #[prost(bytes = "vec", optional, tag = "5")]
+    pub importing: Option<Vec<u8>>,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub struct Packed {
+    #[prost(bytes = "vec", tag = "1")]
+    pub msgpack: Vec<u8>,
+}
+
+#[derive(Message)]
+pub struct Path {
+    #[prost(message, repeated, tag = "1")]
+    steps: Vec<PathStep>,
+}
+
+#[derive(Message)]
+struct PathStep {
+    #[prost(oneof = "Selector", tags = "1, 2")]
+    selector: Option<Selector>,
+}
+
+#[derive(Oneof)]
+enum Selector {
+    #[prost(string, tag = "1")]
+    Attribute(String),
+    #[prost(message, tag = "2")]
+    Key(Packed),
+}
+
+impl Path {
+    /// As an item of a state's `sensitive_attributes`. It stops short of a step that a state cannot spell, and
+    /// so marks more, never less.
+    pub fn to_json(&self) -> Json {
+        let steps = self.steps.iter().map_while(|step| match step.selector.as_ref()? {
+            Selector::Attribute(name) => Some(attribute_step(name)),
+            Selector::Key(key) => key_step(&value::decode(&key.msgpack)?),
+        });
+        steps.collect()
+    }
+}
+
+fn key_step(key: &Value) -> Option<Json> {
+    match key {
+        Value::Array(typed) => key_step(typed.get(1)?),
+        Value::String(name) => Some(index_step(name.as_str()?.into())),
+        _ => Some(index_step(key.as_u64()?.into())),
+    }
+}
+
+pub fn attribute_step(name: &str) -> Json {
+    json!({ "type": "get_attr", "value": name })
+}
+
+pub fn index_step(key: Json) -> Json {
+    let key_type = if key.is_string() { "string" } else { "number" };
+    json!({ "type": "index", "value": { "value": key, "type": key_type } })
+}

@@ -1,0 +1,166 @@
+//! A saved plan, read without the engine: the changes, the state that they start from, and the code.
+
+mod address;
+mod bundle;
+mod config;
+mod file;
+pub mod value;
+
+use std::collections::BTreeMap;
+use std::io::{Cursor, Read};
+
+use anyhow::{Context, Result, bail, ensure};
+use prost::Message;
+use zip::ZipArchive;
+
+pub use self::address::{Address, Key};
+pub use self::bundle::Bundle;
+pub use self::config::{Config, Traits};
+pub use self::file::{attribute_step, index_step};
+use self::value::Value;
+use crate::journal::{Action, Step};
+
+const BUILT_IN_PROVIDER: &str = "provider[\"terraform.io/builtin/terraform\"]";
+
+#[derive(Default)]
+pub struct SavedPlan {
+    /// By address, as the engine spells it. An address has several where it has deposed objects.
+    pub changes: BTreeMap<String, Vec<Change>>,
+    /// The state that the apply starts from: refreshed, with moves and imports done.
+    pub prior_state: Vec<u8>,
+    /// The same before the refresh and the imports.
+    pub unrefreshed_state: Vec<u8>,
+    pub config: Config,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Kind {
+    Keep,
+    Create,
+    Update,
+    Delete,
+    DeleteThenCreate,
+    CreateThenDelete,
+    Forget,
+    CreateAndForget,
+}
+
+/// What the plan does to one object of a managed resource.
+pub struct Change {
+    pub spelled: String,
+    pub address: Address,
+    pub moved_from: Option<Address>,
+    /// Empty for the current object.
+    pub deposed: String,
+    pub provider: String,
+    pub kind: Kind,
+    pub imports: bool,
+    pub before: Value,
+    pub after: Value,
+    pub sensitive_paths: Vec<serde_json::Value>,
+    pub traits: Traits,
+}
+
+impl SavedPlan {
+    pub fn read(bytes: &[u8]) -> Result<Self> {
+        let mut zip = ZipArchive::new(Cursor::new(bytes)).context("it is not a local, readable plan")?;
+        let config = read_config(&mut zip)?;
+        let plan = file::Plan::decode(member(&mut zip, "tfplan")?.as_slice())?;
+        ensure!(plan.version == file::VERSION, "its format is {}, not {}", plan.version, file::VERSION);
+        let mut changes = BTreeMap::<_, Vec<_>>::new();
+        for planned in plan.resource_changes {
+            let address = Address::parse(&planned.address)
+                .with_context(|| format!("{} is not a known form of address", planned.address))?;
+            if address.is_managed() {
+                let change = Change::new(planned, config.traits(&address), address)?;
+                changes.entry(change.spelled.clone()).or_default().push(change);
+            }
+        }
+        let (prior_state, unrefreshed_state) =
+            (member(&mut zip, "tfstate")?, member(&mut zip, "tfstate-prev")?);
+        Ok(Self { changes, prior_state, unrefreshed_state, config })
+    }
+
+    pub fn changes_at(&self, address: &str) -> &[Change] {
+        self.changes.get(address).map_or(&[], Vec::as_slice)
+    }
+
+    pub fn change_of(&self, step: &Step) -> Option<&Change> {
+        self.changes_at(&step.address).iter().find(|change| change.deposed == step.deposed)
+    }
+}
+
+impl Change {
+    fn new(planned: file::ResourceChange, traits: Traits, address: Address) -> Result<Self> {
+        let kind = match planned.change.action {
+            0 => Kind::Keep,
+            1 => Kind::Create,
+            3 => Kind::Update,
+            5 => Kind::Delete,
+            6 => Kind::DeleteThenCreate,
+            7 => Kind::CreateThenDelete,
+            8 => Kind::Forget,
+            9 | 10 => Kind::CreateAndForget,
+            other => bail!("{} has the unknown action {other}", planned.address),
+        };
+        let decode = |packed: Option<&file::Packed>| {
+            let packed = packed.filter(|_| kind != Kind::Keep);
+            packed.and_then(|packed| value::decode(&packed.msgpack)).unwrap_or(Value::Nil)
+        };
+        Ok(Self {
+            moved_from: Address::parse(&planned.previous_address).filter(|previous| *previous != address),
+            before: decode(planned.change.values.first().filter(|_| kind != Kind::Create)),
+            after: decode(planned.change.values.last().filter(|_| kind != Kind::Delete)),
+            sensitive_paths: planned.change.sensitive_after.iter().map(file::Path::to_json).collect(),
+            imports: planned.change.importing.is_some(),
+            spelled: planned.address,
+            deposed: planned.deposed,
+            provider: planned.provider,
+            address,
+            kind,
+            traits,
+        })
+    }
+
+    /// The step of this change that does `action`, if it has one.
+    pub fn step(&self, action: Action) -> Option<Step> {
+        let replaces = matches!(self.kind, Kind::DeleteThenCreate | Kind::CreateThenDelete);
+        let has_it = match action {
+            Action::Create => replaces || matches!(self.kind, Kind::Create | Kind::CreateAndForget),
+            Action::Update => self.kind == Kind::Update,
+            Action::Delete => replaces || self.kind == Kind::Delete,
+        };
+        has_it.then(|| Step { address: self.spelled.clone(), action, deposed: self.deposed.clone() })
+    }
+
+    /// `terraform_data` lives inside the engine, so its calls never reach the tap.
+    pub fn is_built_in(&self) -> bool {
+        self.provider.contains(BUILT_IN_PROVIDER)
+    }
+
+    pub fn provisions_on(&self, action: Action) -> bool {
+        match action {
+            Action::Create => self.traits.provisions_on_create,
+            Action::Update => false,
+            Action::Delete => self.traits.provisions_on_destroy && self.deposed.is_empty(),
+        }
+    }
+}
+
+type Zip<'a> = ZipArchive<Cursor<&'a [u8]>>;
+
+fn member(zip: &mut Zip, name: &str) -> Result<Vec<u8>> {
+    let mut content = Vec::new();
+    zip.by_name(name).with_context(|| format!("it has no {name}"))?.read_to_end(&mut content)?;
+    Ok(content)
+}
+
+fn read_config(zip: &mut Zip) -> Result<Config> {
+    let mut config = Config::default();
+    for name in zip.file_names().map(str::to_owned).collect::<Vec<_>>() {
+        if let Some((module, file)) = name.strip_prefix("tfconfig/m-").and_then(|rest| rest.split_once('/')) {
+            config.read(module, file, &String::from_utf8_lossy(&member(zip, &name)?));
+        }
+    }
+    Ok(config)
+}

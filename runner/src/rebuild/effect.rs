@@ -1,0 +1,99 @@
+//! What came of each step. The journal's word counts first, then a state that the engine saved, then its events.
+
+use anyhow::{Context, Result, ensure};
+
+use super::object::Maker;
+use super::past::Past;
+use super::state::{Object, State};
+use crate::journal::{Action, History, Progress, Reply, Step};
+use crate::plan::{Change, value};
+
+pub enum Effect {
+    Exists(Object),
+    Gone,
+}
+
+pub struct Judge<'a> {
+    pub history: &'a History,
+    pub past: &'a Past,
+    /// The latest state that was saved during or after the apply.
+    pub witness: Option<&'a State>,
+    pub maker: Maker<'a>,
+}
+
+impl Judge<'_> {
+    /// An error says why a result that exists cannot be rebuilt.
+    pub fn by_journal(&mut self, change: &Change, step: &Step) -> Result<Option<Effect>> {
+        let progress = self.history.progress_of(step);
+        match self.history.call_for(step).and_then(|call| call.reply()) {
+            Some(reply) => self.by_reply(change, step.action, reply, progress),
+            None => progress.map_or(Ok(None), |progress| self.by_events(change, step.action, progress)),
+        }
+    }
+
+    pub fn by_witness(&self, change: &Change, action: Action) -> Option<Effect> {
+        let witness = self.witness?;
+        if action == Action::Delete {
+            let old = self.past.prior.find(&change.address, &change.deposed)?;
+            return (!self.past.is_still_in(witness, &change.address, old)).then_some(Effect::Gone);
+        }
+        let current = witness.find(&change.address, "")?;
+        (!self.past.had(&change.address, current)).then(|| Effect::Exists(current.clone()))
+    }
+
+    fn by_reply(
+        &mut self,
+        change: &Change,
+        action: Action,
+        reply: &Reply,
+        progress: Option<&Progress>,
+    ) -> Result<Option<Effect>> {
+        let Some(state) = &reply.state else {
+            return Ok((action == Action::Delete && !reply.failed).then_some(Effect::Gone));
+        };
+        let mut object = self.maker.with_reply(change, self.base(change, action), state, reply)?;
+        if action == Action::Delete {
+            return Ok(Some(Effect::Exists(object)));
+        }
+        let ids = progress.and_then(|progress| progress.final_id.clone()).zip(object.id());
+        ensure!(ids.is_none_or(|(engines, ours)| engines == ours), "the engine reported another id for it");
+        let failed = reply.failed || progress.is_some_and(|progress| progress.failures > 0);
+        let unprovisioned = change.provisions_on(action) && !progress.is_some_and(Progress::has_succeeded);
+        if action == Action::Create && (failed || unprovisioned) {
+            object.fields.set("status", Some("tainted"));
+        }
+        Ok(Some(Effect::Exists(self.maker.place(change, object))))
+    }
+
+    fn by_events(&mut self, change: &Change, action: Action, progress: &Progress) -> Result<Option<Effect>> {
+        if !progress.has_succeeded() {
+            return Ok(None);
+        }
+        let mut object = self.base(change, action);
+        match action {
+            // Only its id tells this object from others at its address.
+            Action::Delete => {
+                let alike =
+                    self.past.prior.at(&change.address).iter().filter(|other| other.id() == object.id());
+                let started = progress.started_ids.iter().filter(|id| **id == value::id(&change.before));
+                let alone = self.past.prior.at(&change.address).len() == 1;
+                return Ok((alone || started.count() >= alike.count().max(1)).then_some(Effect::Gone));
+            }
+            // A change of sensitivity alone makes no call.
+            Action::Update if change.before == change.after => {
+                object.fields.set("sensitive_attributes", Some(&change.sensitive_paths));
+            }
+            _ if change.is_built_in() => {
+                let id = progress.final_id.as_deref().context("the engine reported no id")?;
+                object = self.maker.built_in(change, object, id)?;
+            }
+            _ => return Ok(None),
+        }
+        Ok(Some(Effect::Exists(self.maker.place(change, object))))
+    }
+
+    fn base(&self, change: &Change, action: Action) -> Object {
+        let old = self.past.prior.find(&change.address, &change.deposed).filter(|_| action != Action::Create);
+        old.cloned().unwrap_or_default()
+    }
+}

@@ -1,0 +1,76 @@
+//! The objects from before the apply, in each form in which a saved state may still show them.
+//!
+//! Terraform's snapshots during an apply start from the plan's prior state. OpenTofu's start from the stored
+//! one, so they lack the plan's refresh, moves, imports and schema upgrades.
+
+use std::collections::BTreeMap;
+
+use anyhow::{Context, Result};
+
+use super::state::{Object, State};
+use crate::plan::{Address, SavedPlan};
+
+pub struct Past {
+    pub prior: State,
+    unrefreshed: State,
+    /// Each move, in both directions.
+    other_address: BTreeMap<Address, Address>,
+}
+
+impl Past {
+    pub fn of(plan: &SavedPlan) -> Result<Self> {
+        let parse = |text| {
+            State::parse(text).context("the plan's state is unreadable").map(Option::unwrap_or_default)
+        };
+        let moves = plan
+            .changes
+            .values()
+            .flatten()
+            .filter_map(|change| Some((change.moved_from.clone()?, change.address.clone())));
+        let other_address = moves.flat_map(|(from, to)| [(from.clone(), to.clone()), (to, from)]).collect();
+        Ok(Self {
+            prior: parse(&plan.prior_state)?,
+            unrefreshed: parse(&plan.unrefreshed_state)?,
+            other_address,
+        })
+    }
+
+    /// Whether `object`, found at `address`, is one from before.
+    pub fn had(&self, address: &Address, object: &Object) -> bool {
+        let mut old =
+            self.addresses(address).flat_map(|at| self.prior.at(at).iter().chain(self.unrefreshed.at(at)));
+        old.any(|old| is_same(old, object))
+    }
+
+    /// Whether `saved` has the object of the prior state, current or deposed.
+    pub fn is_still_in(&self, saved: &State, address: &Address, old: &Object) -> bool {
+        let unrefreshed = self.addresses(address).filter_map(|at| self.unrefreshed.find(at, &old.deposed()));
+        let forms: Vec<_> = unrefreshed.chain([old]).collect();
+        let mut objects = self.addresses(address).flat_map(|at| saved.at(at));
+        objects.any(|object| forms.iter().any(|old| is_same(old, object)))
+    }
+
+    /// A state that nothing was ever written to has no lineage to keep.
+    pub fn is_blank(&self) -> bool {
+        self.unrefreshed.managed().next().is_none()
+            && (self.prior.serial == 0 || self.prior.lineage.is_empty())
+    }
+
+    fn addresses<'a>(&'a self, address: &'a Address) -> impl Iterator<Item = &'a Address> {
+        std::iter::once(address).chain(self.other_address.get(address))
+    }
+}
+
+/// Whatever the apply writes has the provider's present schema, so an older one marks an untouched object.
+fn is_same(old: &Object, saved: &Object) -> bool {
+    saved.equals(old) || saved.schema_version() < old.schema_version() || is_outgrown(saved, old)
+}
+
+/// A provider may add and drop attributes without a new schema version.
+fn is_outgrown(saved: &Object, old: &Object) -> bool {
+    let names = |object: &Object| {
+        let attributes = object.fields.get::<BTreeMap<String, serde::de::IgnoredAny>>("attributes");
+        attributes.map(|attributes| attributes.into_keys().collect::<Vec<_>>())
+    };
+    saved.id() == old.id() && names(saved) != names(old)
+}

@@ -1,0 +1,201 @@
+//! A state file of format 4, as objects by address. What we do not change is kept as text, so that numbers keep
+//! their digits and fields of newer engines survive.
+
+use std::collections::BTreeMap;
+
+use anyhow::{Context, Result, ensure};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use serde_json::Value as Json;
+use serde_json::value::{RawValue, to_raw_value};
+
+use crate::plan::{Address, Key};
+
+const VERSION: u64 = 4;
+
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct Fields(BTreeMap<String, Box<RawValue>>);
+
+#[derive(Clone, Default)]
+pub struct State {
+    pub lineage: String,
+    pub serial: u64,
+    /// Outputs, check results and the like.
+    pub rest: Fields,
+    pub objects: BTreeMap<Address, Vec<Object>>,
+}
+
+#[derive(Clone, Default)]
+pub struct Object {
+    pub provider: String,
+    pub fields: Fields,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Resource {
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    module: String,
+    mode: String,
+    #[serde(rename = "type")]
+    type_name: String,
+    name: String,
+    /// Empty where each instance names its own, as under OpenTofu's `for_each` on a provider.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    provider: String,
+    instances: Vec<Fields>,
+}
+
+impl Fields {
+    pub fn get<T: DeserializeOwned>(&self, name: &str) -> Option<T> {
+        serde_json::from_str(self.text(name)?).ok()
+    }
+
+    pub fn text(&self, name: &str) -> Option<&str> {
+        self.0.get(name).map(|raw| raw.get())
+    }
+
+    /// `None` removes the field.
+    pub fn set(&mut self, name: &str, value: Option<impl Serialize>) {
+        match value.and_then(|value| to_raw_value(&value).ok()) {
+            Some(raw) => self.0.insert(name.to_owned(), raw),
+            None => self.0.remove(name),
+        };
+    }
+
+    pub fn remove(&mut self, name: &str) {
+        self.0.remove(name);
+    }
+}
+
+impl State {
+    /// No text at all is no state.
+    pub fn parse(text: &[u8]) -> Result<Option<Self>> {
+        if text.trim_ascii().is_empty() {
+            return Ok(None);
+        }
+        // serde's own messages could quote a secret.
+        let mut rest: Fields = serde_json::from_slice(text).ok().context("it is not a JSON object")?;
+        ensure!(rest.get("version") == Some(VERSION), "it is not of format {VERSION}");
+        let resources: Option<Vec<Resource>> =
+            rest.get("resources").context("its resources are malformed")?;
+        rest.remove("resources");
+        let mut objects = BTreeMap::<_, Vec<_>>::new();
+        for (address, object) in resources.into_iter().flatten().flat_map(Resource::into_objects) {
+            objects.entry(address).or_default().push(object);
+        }
+        let (lineage, serial) =
+            (rest.get("lineage").unwrap_or_default(), rest.get("serial").unwrap_or_default());
+        Ok(Some(Self { lineage, serial, rest, objects }))
+    }
+
+    pub fn to_json(&self) -> Result<Vec<u8>> {
+        let mut by_resource = BTreeMap::<_, Vec<_>>::new();
+        for (address, objects) in self.objects.iter().filter(|(_, objects)| !objects.is_empty()) {
+            let instances = objects.iter().map(|object| (&address.key, object));
+            by_resource.entry(Address { key: None, ..address.clone() }).or_default().extend(instances);
+        }
+        let resources =
+            by_resource.into_iter().map(|(address, instances)| Resource::new(address, &instances));
+        let mut file = self.rest.clone();
+        file.set("resources", Some(resources.collect::<Vec<_>>()));
+        file.set("lineage", Some(&self.lineage));
+        file.set("serial", Some(self.serial));
+        Ok(serde_json::to_vec(&file)?)
+    }
+
+    pub fn at(&self, address: &Address) -> &[Object] {
+        self.objects.get(address).map_or(&[], Vec::as_slice)
+    }
+
+    /// An empty key finds the current object.
+    pub fn find(&self, address: &Address, deposed: &str) -> Option<&Object> {
+        self.at(address).iter().find(|object| object.deposed() == deposed)
+    }
+
+    pub fn managed(&self) -> impl Iterator<Item = (&Address, &Object)> {
+        let managed = self.objects.iter().filter(|(address, _)| address.is_managed());
+        managed.flat_map(|(address, objects)| objects.iter().map(move |object| (address, object)))
+    }
+
+    pub fn take(&mut self, address: &Address, deposed: &str) -> Option<Object> {
+        let objects = self.objects.get_mut(address)?;
+        Some(objects.remove(objects.iter().position(|object| object.deposed() == deposed)?))
+    }
+
+    pub fn put(&mut self, address: &Address, deposed: &str, mut object: Object) {
+        self.take(address, deposed);
+        object.fields.set("deposed", Some(deposed).filter(|key| !key.is_empty()));
+        self.objects.entry(address.clone()).or_default().push(object);
+    }
+}
+
+impl Resource {
+    fn new(address: Address, objects: &[(&Option<Key>, &Object)]) -> Self {
+        let each_its_own = objects.iter().any(|(_, object)| object.fields.text("provider").is_some());
+        let instances = objects.iter().map(|(key, object)| {
+            let mut fields = object.fields.clone();
+            fields.set("index_key", key.as_ref());
+            fields.set("provider", each_its_own.then_some(&object.provider));
+            fields
+        });
+        let shared = objects.last().filter(|_| !each_its_own).map(|(_, object)| object.provider.clone());
+        let Address { module, mode, type_name, name, .. } = address;
+        Self {
+            module,
+            mode,
+            type_name,
+            name,
+            provider: shared.unwrap_or_default(),
+            instances: instances.collect(),
+        }
+    }
+
+    fn into_objects(self) -> impl Iterator<Item = (Address, Object)> {
+        let Self { module, mode, type_name, name, provider, instances } = self;
+        let resource = Address { module, mode, type_name, name, key: None };
+        instances.into_iter().map(move |fields| {
+            let address = Address { key: fields.get("index_key"), ..resource.clone() };
+            (address, Object { provider: fields.get("provider").unwrap_or_else(|| provider.clone()), fields })
+        })
+    }
+}
+
+impl Object {
+    pub fn deposed(&self) -> String {
+        self.fields.get("deposed").unwrap_or_default()
+    }
+
+    pub fn id(&self) -> Option<String> {
+        self.fields.get::<Fields>("attributes")?.get("id")
+    }
+
+    pub fn is_tainted(&self) -> bool {
+        self.fields.get::<String>("status").is_some_and(|status| status == "tainted")
+    }
+
+    pub fn schema_version(&self) -> u64 {
+        self.fields.get("schema_version").unwrap_or_default()
+    }
+
+    /// Whether the attributes are the same. Order within arrays does not count, as the engine sorts sets.
+    pub fn equals(&self, other: &Self) -> bool {
+        let sorted = |object: &Self| object.fields.get("attributes").map(sort_arrays);
+        self.fields.text("attributes") == other.fields.text("attributes")
+            || sorted(self).is_some_and(|ours| Some(ours) == sorted(other))
+    }
+}
+
+fn sort_arrays(value: Json) -> Json {
+    match value {
+        Json::Array(items) => {
+            let mut items: Vec<_> = items.into_iter().map(sort_arrays).collect();
+            items.sort_by_cached_key(Json::to_string);
+            items.into()
+        }
+        Json::Object(members) => {
+            let sorted: BTreeMap<_, _> = members.into_iter().collect();
+            sorted.into_iter().map(|(name, member)| (name, sort_arrays(member))).collect()
+        }
+        other => other,
+    }
+}

@@ -1,0 +1,129 @@
+//! The apply of a saved plan, behind the tap.
+
+use std::sync::Arc;
+
+use belay_proto::failure::Kind;
+use belay_proto::{Blob, Failure, RunResult, RunSpec};
+use bytes::Bytes;
+
+use super::Run;
+use super::workdir::Workdir;
+use crate::engine::Engine;
+use crate::failure;
+use crate::plan::{Bundle, SavedPlan};
+use crate::rebuild::doubt::{self, Doubt};
+use crate::tap::{Recorder, Tap, install};
+
+/// These can run the engine on another machine, and would take our lock file along.
+const REMOTE_BACKENDS: [&str; 2] = ["cloud", "remote"];
+
+/// What stands between the engine and its providers.
+pub(super) struct Protection {
+    tapped: bool,
+    /// As `init` left it.
+    lock_file: Bytes,
+}
+
+impl Run {
+    /// Between `init` and `plan`.
+    pub(super) fn protect(
+        &self,
+        engine: &Engine,
+        workdir: &Workdir,
+        spec: &RunSpec,
+    ) -> Result<Protection, Failure> {
+        let dir = &workdir.module_dir;
+        let lock_file = std::fs::read(dir.join(install::LOCK_FILE)).unwrap_or_default().into();
+        let remote = REMOTE_BACKENDS.contains(&workdir.backend_type().as_str());
+        let tapped = spec.tap && !remote;
+        if tapped {
+            install::install(dir)
+                .map_err(|error| failure(Kind::Setup, format!("Cannot put the tap in place: {error:#}.")))?;
+        }
+        if !spec.tap {
+            self.report_unprotected("The tap is turned off");
+        } else if remote {
+            self.report_unprotected("The backend may run the engine remotely, out of the tap's reach");
+        } else if engine.overrides_providers() {
+            self.report_unprotected("Providers from dev_overrides or TF_REATTACH_PROVIDERS bypass the tap");
+        }
+        Ok(Protection { tapped, lock_file })
+    }
+
+    /// Offers the saved plan for download, and reads it for the tap.
+    pub(super) fn bundle(
+        &self,
+        workdir: &Workdir,
+        protection: &Protection,
+        result: &mut RunResult,
+    ) -> Result<SavedPlan, Failure> {
+        let saved = std::fs::read(&workdir.plan_file)
+            .map_err(|error| failure(Kind::Plan, format!("Cannot read the saved plan: {error}")))?;
+        let plan = SavedPlan::read(&saved).unwrap_or_else(|error| {
+            self.report_unprotected(&format!("Belay cannot read the saved plan ({error})"));
+            SavedPlan::default()
+        });
+        let bundle = Bundle::new(saved.into(), protection.lock_file.clone(), self.is_protected());
+        self.keep(Blob::Plan, prost::Message::encode_to_vec(&bundle).into(), result);
+        Ok(plan)
+    }
+
+    pub(super) async fn apply(
+        &self,
+        engine: &Engine,
+        workdir: &Workdir,
+        plan: SavedPlan,
+        protection: &Protection,
+        result: &mut RunResult,
+    ) -> Result<(), Failure> {
+        let (plan, protected, log) = (Arc::new(plan), self.is_protected(), &self.host.log);
+        let recorder = Arc::new(Recorder::new(
+            plan.clone(),
+            protected,
+            self.journal.clone(),
+            self.host.supervisor.clone(),
+            log.clone(),
+        ));
+        // Without the plan's changes no call could be paired.
+        let tap =
+            (protection.tapped && !plan.changes.is_empty()).then(|| Tap::open(recorder.clone(), log.clone()));
+        let tap = tap
+            .transpose()
+            .map_err(|error| failure(Kind::Setup, format!("Cannot open the tap: {error}.")))?;
+        let mut command = engine.commands.apply();
+        tap.iter().for_each(|tap| tap.attach(&mut command));
+
+        let outcome = engine.apply(command, &|happening| recorder.observe(happening)).await;
+        let history = recorder.close();
+        result.applied = outcome.is_ok();
+        if outcome.is_err() {
+            result.needs_recovery = engine.left_work_behind()
+                || history.has_loose_ends()
+                || workdir.state_to_hand_over().is_err();
+            self.report_uncertain(&doubt::in_any_case(&history, &plan, protected), result);
+        }
+        outcome
+    }
+
+    pub(super) fn report_uncertain(&self, doubts: &[Doubt], result: &mut RunResult) {
+        let log = &self.host.log;
+        for mut change in doubt::name(doubts) {
+            (change.address, change.detail) = (log.redact(&change.address), log.redact(&change.detail));
+            log.warn(format!("Uncertain: {} of {}. {}", change.action, change.address, change.detail));
+            result.uncertain.push(change);
+        }
+    }
+
+    fn is_protected(&self) -> bool {
+        self.status.borrow().unprotected.is_empty()
+    }
+
+    fn report_unprotected(&self, cause: &str) {
+        if self.is_protected() {
+            let sentence =
+                format!("{cause}, so changes that a killed run has not saved can be named but not rebuilt.");
+            self.host.log.warn(&sentence);
+            self.status.send_modify(|status| status.unprotected = sentence);
+        }
+    }
+}

@@ -1,0 +1,88 @@
+//! Puts the shim in the place of every provider, and takes it out again.
+//!
+//! This comes after `init`, which has checked the real packages against the lock file, and before `plan`, which
+//! copies the lock file into the plan. The originals are renamed and never written to, as they may be links
+//! into a shared cache. Whichever step a kill falls on, `remove` undoes it.
+
+use std::fs;
+use std::io;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+
+const PROVIDERS: &str = ".terraform/providers";
+const REAL_PROVIDERS: &str = ".terraform/providers.belay";
+pub const LOCK_FILE: &str = ".terraform.lock.hcl";
+const REAL_LOCK_FILE: &str = ".terraform.lock.hcl.belay";
+const EXECUTABLE_PREFIX: &str = "terraform-provider-";
+/// Host, namespace, type, version, platform, file.
+const EXECUTABLE_DEPTH: usize = 6;
+
+pub fn install(module_dir: &Path) -> Result<()> {
+    let (shims, real) = (module_dir.join(PROVIDERS), module_dir.join(REAL_PROVIDERS));
+    if !shims.exists() {
+        return Ok(());
+    }
+    let locks = without_hashes(&fs::read_to_string(module_dir.join(LOCK_FILE))?)?;
+    let runner = std::env::current_exe()?;
+    fs::rename(&shims, &real)?;
+    for executable in executables(&real, EXECUTABLE_DEPTH)? {
+        let shim = shims.join(executable.strip_prefix(&real)?);
+        fs::create_dir_all(shim.parent().context("a provider has no folder")?)?;
+        std::os::unix::fs::symlink(&runner, shim)?;
+    }
+    Ok(replace_lock_file(module_dir, locks.as_bytes())?)
+}
+
+pub fn remove(module_dir: &Path) -> io::Result<()> {
+    let (shims, real) = (module_dir.join(PROVIDERS), module_dir.join(REAL_PROVIDERS));
+    if real.is_symlink() || real.exists() {
+        unless_missing(fs::remove_dir_all(&shims))?;
+        fs::rename(real, shims)?;
+    }
+    unless_missing(fs::rename(module_dir.join(REAL_LOCK_FILE), module_dir.join(LOCK_FILE)))
+}
+
+/// Gives the engine another lock file until `remove`.
+pub fn replace_lock_file(module_dir: &Path, content: &[u8]) -> io::Result<()> {
+    let (file, real) = (module_dir.join(LOCK_FILE), module_dir.join(REAL_LOCK_FILE));
+    unless_missing(if real.exists() { fs::remove_file(&file) } else { fs::rename(&file, real) })?;
+    fs::write(file, content)
+}
+
+/// The provider that `shim` stands in for, if it is a shim.
+pub fn real_provider(shim: &Path) -> Option<PathBuf> {
+    let shims = shim.ancestors().nth(EXECUTABLE_DEPTH).filter(|dir| dir.ends_with(PROVIDERS))?;
+    let module_dir = shims.parent()?.parent()?;
+    is_provider(shim).then_some(module_dir.join(REAL_PROVIDERS).join(shim.strip_prefix(shims).ok()?))
+}
+
+fn is_provider(file: &Path) -> bool {
+    file.file_name().is_some_and(|name| name.to_string_lossy().starts_with(EXECUTABLE_PREFIX))
+}
+
+fn executables(dir: &Path, depth: usize) -> io::Result<Vec<PathBuf>> {
+    let mut found = Vec::new();
+    for entry in fs::read_dir(dir)? {
+        let path = entry?.path();
+        if depth > 1 && path.is_dir() {
+            found.extend(executables(&path, depth - 1)?);
+        } else if depth == 1 && path.is_file() && is_provider(&path) {
+            found.push(path);
+        }
+    }
+    Ok(found)
+}
+
+/// The engine checks a package again before each start, unless the lock file has no hash for it.
+fn without_hashes(lock_file: &str) -> Result<String> {
+    let mut body = hcl_edit::parser::parse_body(lock_file).context("cannot parse the lock file")?;
+    for provider in body.get_blocks_mut("provider") {
+        provider.body.remove_attribute("hashes");
+    }
+    Ok(body.to_string())
+}
+
+fn unless_missing(result: io::Result<()>) -> io::Result<()> {
+    result.or_else(|error| if error.kind() == io::ErrorKind::NotFound { Ok(()) } else { Err(error) })
+}
