@@ -7,11 +7,6 @@ use super::{Engine, Output};
 use crate::process::Patience;
 
 impl Engine {
-    /// Decrypted. Empty if there is none.
-    pub async fn pull_state(&self) -> Result<String, Failure> {
-        self.capture(&["state", "pull"]).await
-    }
-
     pub async fn schemas(&self) -> Result<String, Failure> {
         self.capture(&["providers", "schema", "-json"]).await
     }

@@ -100,6 +100,10 @@ impl History {
         }
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.progress.is_empty() && self.calls.is_empty()
+    }
+
     pub fn is_paired(&self, number: u64) -> bool {
         let step = self.calls.get(&number).and_then(|call| call.candidates.first());
         step.is_some_and(|step| self.paired.get(step) == Some(&number))

@@ -1,11 +1,15 @@
 //! Care of the user's own folder, in which `once` runs the engine.
 
-use std::fs;
+use std::fs::{self, File};
+use std::io::Write;
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
+use nix::fcntl::{FcntlArg, fcntl};
+use nix::libc;
 
 use super::store::{self, Record, Store};
+use crate::engine::DECRYPTING_OVERRIDE;
 use crate::plan::{Bundle, SavedPlan};
 use crate::rebuild::State;
 use crate::run::{ERRORED_STATE_FILE, local_state_file};
@@ -19,6 +23,11 @@ pub fn borrow(dir: &Path) -> Result<()> {
 }
 
 pub fn give_back(dir: &Path) -> Result<()> {
+    // While it is there, the backend on record is a stand-in. The next `init` records the real one.
+    if dir.join(DECRYPTING_OVERRIDE).exists() {
+        let _ = fs::remove_file(dir.join(".terraform/terraform.tfstate"));
+        fs::remove_file(dir.join(DECRYPTING_OVERRIDE))?;
+    }
     install::remove(dir).with_context(|| format!("cannot take the tap out of {}", dir.display()))
 }
 
@@ -44,6 +53,7 @@ pub fn mend_local_state(record: &Record, store: &Store) -> Result<bool> {
     if serde_json::from_slice::<serde::de::IgnoredAny>(&text).is_ok() {
         return Ok(false);
     }
+    let mut locked = lock(&file).with_context(|| format!("cannot lock {}", file.display()))?;
     let prior = SavedPlan::read(&Bundle::read(bundle)?.plan)?.prior_state;
     // The engine's backup is the same state unrefreshed, and encrypted if it should be.
     let backup = fs::read(file.with_added_extension("backup")).unwrap_or_default();
@@ -53,8 +63,25 @@ pub fn mend_local_state(record: &Record, store: &Store) -> Result<bool> {
         false if version_of(&backup) == version_of(&prior) => backup,
         false => prior,
     };
-    fs::write(&file, &mended).with_context(|| format!("cannot write {}", file.display()))?;
+    locked
+        .set_len(0)
+        .and_then(|()| locked.write_all(&mended))
+        .with_context(|| format!("cannot write {}", file.display()))?;
     Ok(mended != text)
+}
+
+/// Takes the engine's own lock: a living engine's state file is incomplete too, at times.
+fn lock(state_file: &Path) -> Result<File> {
+    let file = File::options().write(true).open(state_file)?;
+    let whole = libc::flock {
+        l_type: libc::F_WRLCK as _,
+        l_whence: libc::SEEK_SET as _,
+        l_start: 0,
+        l_len: 0,
+        l_pid: 0,
+    };
+    fcntl(&file, FcntlArg::F_SETLK(&whole)).context("another process uses it")?;
+    Ok(file)
 }
 
 /// An encrypted state shows these too.

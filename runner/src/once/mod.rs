@@ -144,6 +144,7 @@ impl<'a> Job<'a> {
         let journal_dir = self.store.dir.display().to_string();
         ensure!(record.dir == self.dir, "{journal_dir} holds an unfinished run of {}", record.dir.display());
         self.log.warn("The last run ended without confirming that its state is saved and its lock free");
+        folder::give_back(&self.dir)?;
         folder::rescue_errored_state(&self.dir, &self.store)?;
         if folder::mend_local_state(&record, &self.store)? {
             self.log.warn("The state file was only partly written; put back the one from before the apply");

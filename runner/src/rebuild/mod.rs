@@ -62,7 +62,7 @@ pub fn rebuild(evidence: &Evidence) -> Result<Rebuilt> {
         replay(&mut state, change, &effects, stored);
     }
     let foreign_write = foreign::write_to(stored, &state, &past, plan);
-    let state = succeed(state, evidence).filter(|_| !history.progress.is_empty() || !effects.is_empty());
+    let state = succeed(state, evidence).filter(|_| !history.is_empty() || evidence.errored.is_some());
     Ok(Rebuilt { state, steps_recorded: effects.len(), doubts, foreign_write })
 }
 
@@ -150,13 +150,12 @@ fn succeed(mut state: State, evidence: &Evidence) -> Option<State> {
         Some(saved) => state.rest = saved.rest.clone(),
         None => state.rest.set("outputs", Some(serde_json::Map::new())),
     }
-    for saved in [evidence.errored, evidence.stored].into_iter().flatten() {
-        state.serial = state.serial.max(saved.serial);
-        if !saved.lineage.is_empty() {
-            state.lineage.clone_from(&saved.lineage);
-        }
+    let mut lineages = [evidence.stored, evidence.errored].into_iter().flatten().map(|saved| &saved.lineage);
+    if let Some(lineage) = lineages.find(|lineage| !lineage.is_empty()) {
+        state.lineage.clone_from(lineage);
     }
-    state.serial = state.serial.saturating_add(1);
+    // Just one more, so that the engine refuses the push if anyone writes before it.
+    state.serial = state.serial.max(evidence.stored.map_or(0, |stored| stored.serial)).saturating_add(1);
     Some(state)
 }
 

@@ -3,6 +3,7 @@
 mod apply;
 mod claim;
 mod lease;
+mod reclaim;
 mod recover;
 mod steps;
 mod unlock;

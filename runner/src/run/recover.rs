@@ -1,8 +1,9 @@
 //! The course of a recovery: init, free the dead run's lock, and bring the state up to date.
 
 use belay_proto::failure::Kind;
-use belay_proto::{Failure, Phase, Recovery, RunResult, RunSpec};
+use belay_proto::{Failure, Recovery, RunResult, RunSpec};
 
+use super::reclaim::Dead;
 use super::workdir::Workdir;
 use super::{Inputs, Run};
 use crate::engine::Engine;
@@ -39,17 +40,17 @@ impl Run {
                 .map_err(|error| cannot_recover(error.into()))?;
         }
         let upgrade_on_init = spec.upgrade_on_init && pinned.is_none();
-        self.initialize(engine, workdir, &RunSpec { upgrade_on_init, ..spec.clone() }).await?;
-        self.enter(Phase::Recovering, "Recovering");
-        if engine.own_lock.is_some() {
-            result.freed_lock_id = self.free_dead_lock(engine, recovery, inputs).await?.unwrap_or_default();
-        }
+        let spec = RunSpec { upgrade_on_init, ..spec.clone() };
+        let remains = remains.filter(|remains| !remains.history.is_empty() || inputs.errored_state.is_some());
+        let has_changes = remains.is_some() || inputs.errored_state.is_some();
+        let dead = Dead { hostnames: &recovery.dead_hostnames, claim: inputs.dead_claim.as_ref() };
+        result.freed_lock_id = self.reclaim(engine, workdir, &spec, &dead, has_changes).await?;
         if let Some(Remains { bundle, plan: Some(plan), history }) = &remains {
             return self.restore(engine, plan, history, bundle.protected, inputs, result).await;
         }
         let (history, no_plan) =
             (remains.map(|remains| remains.history).unwrap_or_default(), SavedPlan::default());
-        let doubts = match &inputs.errored_state {
+        let doubts = match inputs.errored_state.as_ref().filter(|_| engine.own_lock.is_some()) {
             Some(state) => {
                 engine.push_state(state).await.map(|()| doubt::in_any_case(&history, &no_plan, false))?
             }
@@ -57,24 +58,6 @@ impl Run {
         };
         self.report_uncertain(&doubts, result);
         Ok(())
-    }
-
-    async fn free_dead_lock(
-        &self,
-        engine: &Engine,
-        recovery: &Recovery,
-        inputs: &Inputs,
-    ) -> Result<Option<String>, Failure> {
-        let mut freed = None;
-        if let Some(claim) = &inputs.dead_claim {
-            engine.probe_lock().await?;
-            if let Some(holder) = self.lock_status().other_holder().filter(|holder| claim.covers(holder)) {
-                self.host.log.notice(format!("Freeing the dead run's state lock, {holder}"));
-                engine.force_unlock(&holder.id).await?;
-                freed = Some(holder.id.clone());
-            }
-        }
-        Ok(engine.free_lock_of(&recovery.dead_hostnames).await?.or(freed))
     }
 
     async fn restore(
@@ -86,10 +69,11 @@ impl Run {
         inputs: &Inputs,
         result: &mut RunResult,
     ) -> Result<(), Failure> {
-        let stored = State::parse(engine.pull_state().await?.as_bytes())
-            .map_err(|error| cannot_recover(error.context("the stored state is unreadable")))?;
-        // An encrypted one is of no use, as `state push` takes plain text only. The journal stands in for it.
-        let errored = inputs.errored_state.as_ref().and_then(|state| State::parse(state).ok().flatten());
+        let stored = parse_state(engine.pull(&engine.commands.workspace).await?.as_bytes(), "stored")?;
+        let errored = match &inputs.errored_state {
+            Some(state) => parse_state(&engine.in_plain_text(state).await?, "refused")?,
+            None => None,
+        };
         let (schemas, graph) = self.describe_code(engine, history).await?;
         let (stored, errored) = (stored.as_ref(), errored.as_ref());
         let evidence =
@@ -114,7 +98,7 @@ impl Run {
     }
 
     async fn describe_code(&self, engine: &Engine, history: &History) -> Result<(Schemas, Graph), Failure> {
-        if history.progress.is_empty() && history.calls.is_empty() {
+        if history.is_empty() {
             return Ok(Default::default());
         }
         let schemas = Schemas::parse(&engine.schemas().await?).map_err(cannot_recover)?;
@@ -142,7 +126,7 @@ impl Remains {
     fn read(inputs: &Inputs) -> anyhow::Result<Option<Self>> {
         let history = History::read(inputs.journal.clone().unwrap_or_default())?;
         let Some(bundle) = inputs.plan.clone().map(Bundle::read).transpose()? else {
-            anyhow::ensure!(history.progress.is_empty(), "there is a journal but no plan");
+            anyhow::ensure!(history.is_empty(), "there is a journal but no plan");
             return Ok(None);
         };
         let plan = match SavedPlan::read(&bundle.plan) {
@@ -151,6 +135,11 @@ impl Remains {
         };
         Ok(Some(Self { bundle, plan, history }))
     }
+}
+
+fn parse_state(text: &[u8], which: &str) -> Result<Option<State>, Failure> {
+    State::parse(text)
+        .map_err(|error| cannot_recover(error.context(format!("the {which} state is unreadable"))))
 }
 
 fn cannot_recover(error: anyhow::Error) -> Failure {

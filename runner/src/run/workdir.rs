@@ -17,7 +17,7 @@ use crate::source::archive;
 use crate::source::module::Module;
 
 pub const DEFAULT_WORKSPACE: &str = "default";
-const LOCAL_BACKEND: &str = "local";
+pub const LOCAL_BACKEND: &str = "local";
 const VARIABLES_FILE: &str = "generated.auto.tfvars.json";
 /// Override files apply in the order of their names, and ours must have the last word.
 const OVERRIDE_FILE: &str = "zzz_belay_override.tf";
