@@ -77,8 +77,9 @@ impl Engine {
         self.expect_success(&created, Kind::Workspace)
     }
 
-    pub async fn plan(&self, destroy: bool) -> Result<PlanSummary, Failure> {
-        let finished = self.run(self.commands.plan(destroy), Patience::Brief, Output::Logged).await?;
+    /// `command` is [`Commands::plan`].
+    pub async fn plan(&self, command: Command) -> Result<PlanSummary, Failure> {
+        let finished = self.run(command, Patience::Brief, Output::Logged).await?;
         // A Go runtime crash exits with 2 as well, but never gets as far as a summary.
         let has_changes = finished.ended.exit == PLAN_HAS_CHANGES && finished.transcript.summed_up;
         if !has_changes {

@@ -4,6 +4,7 @@ mod address;
 mod bundle;
 mod config;
 mod file;
+pub mod key;
 pub mod value;
 
 use std::collections::BTreeMap;

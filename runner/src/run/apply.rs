@@ -1,5 +1,6 @@
 //! The apply of a saved plan, behind the tap.
 
+use std::process::Command;
 use std::sync::Arc;
 
 use belay_proto::failure::Kind;
@@ -10,8 +11,10 @@ use super::Run;
 use super::workdir::Workdir;
 use crate::engine::Engine;
 use crate::failure;
+use crate::plan::key::{self, PlanKey};
 use crate::plan::{Bundle, SavedPlan};
 use crate::rebuild::doubt::{self, Doubt};
+use crate::source::module::Module;
 use crate::tap::{Recorder, Tap, install};
 
 /// These can run the engine on another machine, and would take our lock file along.
@@ -22,6 +25,26 @@ pub(super) struct Protection {
     tapped: bool,
     /// As `init` left it.
     lock_file: Bytes,
+    /// With the encryption settings that make the engine use it.
+    plan_key: Option<(PlanKey, String)>,
+}
+
+impl Protection {
+    /// For the commands that write and read the saved plan.
+    pub fn with_key(&self, mut command: Command) -> Command {
+        command.envs(self.plan_key.iter().map(|(_, settings)| (key::SETTINGS_VARIABLE, settings)));
+        command
+    }
+}
+
+fn plan_key(engine: &Engine, workdir: &Workdir) -> Option<(PlanKey, String)> {
+    let settings = std::env::var(key::SETTINGS_VARIABLE).unwrap_or_default();
+    let encrypts = || {
+        !settings.is_empty()
+            || Module::open(&workdir.module_dir, "").is_ok_and(|module| module.encrypts_state)
+    };
+    let key = (engine.commands.program.ends_with("tofu") && encrypts()).then(PlanKey::random)?;
+    key.add_to(&settings).map(|settings| (key, settings))
 }
 
 impl Run {
@@ -47,7 +70,7 @@ impl Run {
         } else if engine.overrides_providers() {
             self.report_unprotected("Providers from dev_overrides or TF_REATTACH_PROVIDERS bypass the tap");
         }
-        Ok(Protection { tapped, lock_file })
+        Ok(Protection { tapped, lock_file, plan_key: tapped.then(|| plan_key(engine, workdir)).flatten() })
     }
 
     /// Offers the saved plan for download, and reads it for the tap.
@@ -59,6 +82,7 @@ impl Run {
     ) -> Result<SavedPlan, Failure> {
         let saved = std::fs::read(&workdir.plan_file)
             .map_err(|error| failure(Kind::Plan, format!("Cannot read the saved plan: {error}")))?;
+        let saved = protection.plan_key.as_ref().and_then(|(key, _)| key.decrypt(&saved)).unwrap_or(saved);
         let plan = SavedPlan::read(&saved).unwrap_or_else(|error| {
             self.report_unprotected(&format!("Belay cannot read the saved plan ({error})"));
             SavedPlan::default()
@@ -90,7 +114,7 @@ impl Run {
         let tap = tap
             .transpose()
             .map_err(|error| failure(Kind::Setup, format!("Cannot open the tap: {error}.")))?;
-        let mut command = engine.commands.apply();
+        let mut command = protection.with_key(engine.commands.apply());
         tap.iter().for_each(|tap| tap.attach(&mut command));
 
         let outcome = engine.apply(command, &|happening| recorder.observe(happening)).await;

@@ -103,7 +103,7 @@ impl Run {
         self.initialize(engine, workdir, spec).await?;
         let protection = self.protect(engine, workdir, spec)?;
         self.enter(Phase::Planning, if spec.destroy { "Planning to destroy" } else { "Planning" });
-        let plan = engine.plan(spec.destroy).await?;
+        let plan = engine.plan(protection.with_key(engine.commands.plan(spec.destroy))).await?;
         self.status.send_modify(|status| status.plan = Some(plan));
         if plan_only {
             return Ok(());
