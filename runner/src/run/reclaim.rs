@@ -5,11 +5,17 @@
 
 use belay_proto::failure::Kind;
 use belay_proto::run_spec::Backend;
-use belay_proto::{Failure, OwnBackend, Phase, Recovery, RunSpec};
+use belay_proto::{Failure, OwnBackend, Phase, RunSpec};
 
-use super::Run;
-use super::workdir::Workdir;
+use super::workdir::{LOCAL_BACKEND, Workdir};
+use super::{Claim, Run};
 use crate::engine::Engine;
+
+/// What marks a lock as a dead run's.
+pub(super) struct Dead<'a> {
+    pub hostnames: &'a [String],
+    pub claim: Option<&'a Claim>,
+}
 
 impl Run {
     /// Returns the id of the lock that it freed, or an empty one. With `has_changes` to write, it succeeds only
@@ -19,7 +25,7 @@ impl Run {
         engine: &Engine,
         workdir: &Workdir,
         spec: &RunSpec,
-        recovery: &Recovery,
+        dead: &Dead<'_>,
         has_changes: bool,
     ) -> Result<String, Failure> {
         let init_failure = self.initialize(engine, workdir, spec).await.err();
@@ -27,10 +33,11 @@ impl Run {
         let may_be_locked = match (&spec.backend, &init_failure) {
             (_, Some(failure)) if failure.kind() == Kind::Stopped => return Err(failure.clone()),
             (Some(Backend::Own(backend)), Some(failure)) => can_be_asked(engine, backend, failure).await?,
-            (Some(Backend::Own(_)), None) => true,
+            // The kernel frees the lock on a local file.
+            (Some(Backend::Own(_)), None) => workdir.backend_type() != LOCAL_BACKEND,
             _ => false,
         };
-        let freed = if may_be_locked { engine.free_lock_of(&recovery.dead_hostnames).await? } else { None };
+        let freed = if may_be_locked { self.free_lock(engine, dead).await? } else { None };
         match init_failure {
             Some(failure) if has_changes => return Err(failure),
             Some(_) => {
@@ -39,6 +46,19 @@ impl Run {
             None => {}
         }
         Ok(freed.unwrap_or_default())
+    }
+
+    async fn free_lock(&self, engine: &Engine, dead: &Dead<'_>) -> Result<Option<String>, Failure> {
+        let mut freed = None;
+        if let Some(claim) = dead.claim {
+            engine.probe_lock().await?;
+            if let Some(holder) = self.lock_status().other_holder().filter(|holder| claim.covers(holder)) {
+                self.host.log.notice(format!("Freeing the dead run's state lock, {holder}"));
+                engine.force_unlock(&holder.id).await?;
+                freed = Some(holder.id.clone());
+            }
+        }
+        Ok(engine.free_lock_of(dead.hostnames).await?.or(freed))
     }
 }
 

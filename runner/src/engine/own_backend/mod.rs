@@ -12,12 +12,12 @@ mod succession;
 
 use std::path::{Path, PathBuf};
 use std::process::Command;
-use std::sync::atomic::Ordering;
 
 use belay_proto::failure::Kind;
 use belay_proto::{Failure, LockStatus};
 
 use self::probe::{Reading, Verdict};
+pub use self::push::DECRYPTING_OVERRIDE;
 use self::record::Record;
 use super::{Engine, Output, SUCCESS, lock};
 use crate::failure;
@@ -128,7 +128,7 @@ impl Engine {
 
     /// The `state` commands exit with 0 even when they could not release the lock.
     fn note_unreleased_lock(&self, errors: &str) {
-        self.cut_short.fetch_or(errors.contains(lock::NOT_RELEASED), Ordering::Relaxed);
+        self.seen.send_modify(|seen| seen.cut_short |= errors.contains(lock::NOT_RELEASED));
     }
 }
 

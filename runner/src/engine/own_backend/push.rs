@@ -14,7 +14,7 @@ use crate::failure;
 use crate::process::Patience;
 
 /// Sorts after every other override, the run's own included.
-const DECRYPTING_OVERRIDE: &str = "zzzz_belay_decrypt_override.tf.json";
+pub const DECRYPTING_OVERRIDE: &str = "zzzz_belay_decrypt_override.tf.json";
 
 impl Engine {
     /// Writes `state` to the backend, under its lock, unless the backend has it already.
@@ -27,9 +27,7 @@ impl Engine {
     pub async fn push_state_from(&self, prior: Option<&[u8]>, state: &[u8]) -> Result<(), Failure> {
         let file = self.commands.plan_file.with_file_name("push.tfstate");
         let write = |state: &[u8]| fs::write(&file, state).map_err(|error| cannot_write(&file, &error));
-        write(state)?;
-        let decrypted = if succession::is_encrypted(state) { Some(self.decrypt(&file).await?) } else { None };
-        let state = decrypted.as_ref().map_or(state, String::as_bytes);
+        let state = &self.in_plain_text(state).await?;
         let stored = self.pull(&self.commands.workspace).await?;
         match succession::compare(prior, state, stored.as_bytes())
             .map_err(|cause| failure(Kind::Recovery, cause))?
@@ -51,7 +49,17 @@ impl Engine {
         Ok(())
     }
 
-    async fn pull(&self, workspace: &str) -> Result<String, Failure> {
+    pub async fn in_plain_text(&self, state: &[u8]) -> Result<Vec<u8>, Failure> {
+        if !succession::is_encrypted(state) {
+            return Ok(state.to_vec());
+        }
+        let file = self.commands.plan_file.with_file_name("encrypted.tfstate");
+        fs::write(&file, state).map_err(|error| cannot_write(&file, &error))?;
+        Ok(self.decrypt(&file).await?.into_bytes())
+    }
+
+    /// Empty if there is no state.
+    pub async fn pull(&self, workspace: &str) -> Result<String, Failure> {
         let mut pull = self.commands.command(&["state", "pull", "-no-color"]);
         pull.env("TF_WORKSPACE", workspace);
         let mut state = String::new();
