@@ -15,6 +15,10 @@ FILTER ?=
 TEST_CLUSTER ?= test
 TEST_THREADS ?= 4
 
+# For `chaos`.
+KILLS ?= 200
+SEED ?= 1
+
 # Always the whole workspace: a single package would get other features, and so a second build of everything.
 WORKSPACE := --workspace --locked
 TARGET = $(or $(CARGO_TARGET_DIR),target)/$(shell rustc --print host-tuple)
@@ -28,7 +32,7 @@ OFFLINE_ENGINES := TF_CLI_CONFIG_FILE="$(TOOLS)/engine.tfrc" CHECKPOINT_DISABLE=
 OFFLINE_HELM := KUBECONFIG="$(TOOLS)/helm/no-kubeconfig" \
 	$(foreach kind,CACHE CONFIG DATA,HELM_$(kind)_HOME="$(TOOLS)/helm")
 
-.PHONY: help demo demo-down test lint test-unit test-cluster tools generate dist images deploy debug-binaries
+.PHONY: help demo demo-down test lint test-unit test-cluster chaos tools generate dist images deploy debug-binaries
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "%-14s%s\n", $$1, $$2 }' Makefile
@@ -44,8 +48,8 @@ test: tools lint test-unit test-cluster ## Run the lints and all the tests
 lint: tools debug-binaries ## Run the lints, and check that generated files are current
 	cargo fmt --all --check
 	cargo clippy $(WORKSPACE) --all-targets -- -D warnings
-	@# --all-targets leaves out a target marked `test = false`.
-	cargo clippy $(WORKSPACE) --test cluster -- -D warnings
+	@# --all-targets leaves out targets marked `test = false`.
+	cargo clippy $(WORKSPACE) --test cluster --test chaos -- -D warnings
 	@tree=$$(cargo tree $(WORKSPACE) --prefix none); \
 		if grep '^ring ' <<<"$$tree"; then echo "ring is a second TLS provider, and rustls panics with two"; exit 1; fi
 	@tree=$$(cargo tree --locked --package belay-runner --edges normal,build --prefix none); \
@@ -64,6 +68,10 @@ test-cluster: tools debug-binaries ## Run the cluster tests, or those that match
 	cargo test $(WORKSPACE) --test cluster --no-run
 	tests/harness/with-cluster.sh $(TEST_CLUSTER) "$(TARGET)/debug" \
 		cargo test $(WORKSPACE) --offline --test cluster -- --test-threads $(TEST_THREADS) $(FILTER)
+
+chaos: tools dist ## Kill KILLS runs at moments drawn from SEED, and count the cost beside a bare engine
+	cargo test $(WORKSPACE) --test chaos --no-run
+	tests/harness/with-cluster.sh chaos dist cargo test $(WORKSPACE) --offline --test chaos -- $(KILLS) $(SEED)
 
 tools: ## Install the pinned tools in .tools
 	@$(CLUSTER) tools

@@ -2,11 +2,15 @@
 
 use std::io::{self, Read, Write};
 
+use anyhow::{Result, ensure};
+use belay_proto::limits::MIB;
 use bytes::Bytes;
 use flate2::Compression;
 use flate2::read::MultiGzDecoder;
 use flate2::write::GzEncoder;
 use tokio::task::spawn_blocking;
+
+use crate::memory::Charge;
 
 pub async fn compress(plain: Bytes) -> io::Result<Bytes> {
     spawn_blocking(move || {
@@ -17,14 +21,17 @@ pub async fn compress(plain: Bytes) -> io::Result<Bytes> {
     .await?
 }
 
-pub async fn decompress(packed: Bytes, limit: usize) -> io::Result<Bytes> {
+pub async fn decompress(packed: Bytes, limit: usize) -> Result<Bytes> {
     spawn_blocking(move || {
-        let mut plain = Vec::new();
-        MultiGzDecoder::new(packed.as_ref()).take(limit as u64 + 1).read_to_end(&mut plain)?;
-        if plain.len() > limit {
-            return Err(io::Error::other(format!("it unpacks to more than {} MiB", limit >> 20)));
+        let (mut decoder, mut plain, mut charge) =
+            (MultiGzDecoder::new(packed.as_ref()), Vec::new(), Charge::default());
+        loop {
+            match decoder.by_ref().take(MIB as u64).read_to_end(&mut plain)? {
+                0 => return Ok(charge.attach(plain)),
+                read => charge.add(read)?,
+            }
+            ensure!(plain.len() <= limit, "it unpacks to more than {} MiB", limit / MIB);
         }
-        Ok(plain.into())
     })
     .await?
 }

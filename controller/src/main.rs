@@ -3,6 +3,7 @@
 mod decide;
 mod gzip;
 mod inputs;
+mod memory;
 mod naming;
 mod operator;
 mod options;

@@ -21,6 +21,12 @@ pub mod tls_files {
     pub const AUTHORITY: &str = "ca.crt";
 }
 
+impl StateVersion {
+    pub fn descends_from(&self, earlier: &Self) -> bool {
+        self.lineage == earlier.lineage && self.serial >= earlier.serial
+    }
+}
+
 macro_rules! opaque_debug {
     ($($message:ident),*) => {$(
         impl std::fmt::Debug for $message {

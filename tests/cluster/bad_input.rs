@@ -30,7 +30,7 @@ async fn each_bad_object_names_its_cause_and_the_others_go_on() {
     let cases = [
         (json!({"path": "nowhere"}), "ArtifactFailed", "no folder \"nowhere\""),
         (json!({"module": {"files": {"../main.tf": ""}}}), "InvalidSpec", "\"../main.tf\""),
-        (json!({"interval": "99999999999h"}), "InvalidSpec", "spec.interval"),
+        (json!({"interval": "999999999999999999999h"}), "InvalidSpec", "spec.interval"),
         (json!({"workspace": "Not Legal"}), "InvalidSpec", "spec.workspace"),
         (json!({"planOnly": true}), "UnsupportedField", "spec.planOnly"),
         (json!({"approvePlan": null}), "UnsupportedField", "spec.approvePlan"),
@@ -60,7 +60,7 @@ async fn each_bad_object_names_its_cause_and_the_others_go_on() {
             &format!("bad-{index}"),
             Engine::Tofu,
             ONE_FILE,
-            merged(json!({"retryInterval": "1h"}), change.clone()),
+            merged(change.clone(), json!({"retryInterval": "1h"})),
         )
         .await;
     }

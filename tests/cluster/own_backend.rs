@@ -44,13 +44,20 @@ async fn a_modules_s3_backend_holds_its_state_from_creation_to_destroy(engine: E
             && message.contains("lock id theirs"),
         "{message}"
     );
-    assert!(moto.is_locked(KEY).await);
+    assert!(moto.lock(KEY).await.is_some());
     site.edit("app", json!({"tfstate": {"forceUnlock": "yes", "lockIdentifier": "theirs"}})).await;
     site.ready("app").await;
     assert_eq!(site.world.texts(), ["second"]);
 
+    let state = moto.object(KEY).await;
+    moto.put_object(KEY, None).await;
+    site.request_run("app").await;
+    assert!(site.reason("app", "StateMismatch").await.contains("backend is missing its state"));
+    assert_eq!(site.world.texts(), ["second"]);
+    moto.put_object(KEY, state.as_ref()).await;
+
     site.delete("app").await;
-    assert!(site.world.files().is_empty() && !moto.is_locked(KEY).await);
+    assert!(site.world.files().is_empty() && moto.lock(KEY).await.is_none());
     assert_eq!(moto.object(KEY).await.unwrap()["resources"], json!([]));
 }
 
@@ -64,12 +71,12 @@ async fn a_killed_runs_s3_lock_is_freed_and_nothing_is_forgotten(engine: Engine)
     let pod = site.pod("app").await;
     let arguments = faults::exec(&site, &pod, "cat /proc/[0-9]*/cmdline").await;
     assert!(arguments.contains("apply") && !arguments.contains(SECRET_KEY));
-    assert!(moto.is_locked("app").await);
+    assert!(moto.lock("app").await.is_some());
 
     faults::kill_container(&pod).await;
     let status = site.ready("app").await;
     assert_eq!(site.world.resources(), GATED_FILES);
     assert_eq!(status["uncertain"][0]["address"], "local_file.gated");
-    assert!(!moto.is_locked("app").await);
+    assert!(moto.lock("app").await.is_none());
     assert!(text(&site.event("ForceUnlock").await["note"]).contains(&api::name_of(&pod)));
 }

@@ -71,7 +71,7 @@ async fn a_new_revision_is_applied_and_a_bad_artifact_is_refused() {
     site.api
         .patch_status(GIT, "code", merged(server.publish("main@sha1:2", repository("two", &[])), tampered))
         .await;
-    message_with("but the source says sha256:0000").await;
+    message_with("does not match the source's digest sha256:0000").await;
     site.api
         .patch_status(
             GIT,

@@ -93,7 +93,11 @@ impl Api {
     }
 
     pub async fn delete_with(&self, kind: Kind, name: &str, params: DeleteParams) {
-        self.of(kind).delete(name, &params).await.unwrap();
+        self.try_delete(kind, name, params).await.unwrap();
+    }
+
+    pub async fn try_delete(&self, kind: Kind, name: &str, params: DeleteParams) -> kube::Result<()> {
+        self.of(kind).delete(name, &params).await.map(drop)
     }
 
     pub async fn gone(&self, kind: Kind, name: &str) {

@@ -20,18 +20,31 @@ fn harness(arguments: &[&str]) -> std::process::Command {
     command
 }
 
-async fn inject(arguments: &[&str]) {
-    assert!(
-        Command::from(harness(arguments)).status().await.unwrap().success(),
-        "cannot inject {arguments:?}"
-    );
+async fn inject(arguments: &[&str]) -> Result<(), String> {
+    let output = Command::from(harness(arguments)).output().await.unwrap();
+    if output.status.success() { Ok(()) } else { Err(String::from_utf8_lossy(&output.stderr).into_owned()) }
 }
 
 /// SIGKILL to the first process of a pod's container, as from the kernel.
 pub async fn kill_container(pod: &Value) {
-    let id = text(&pod["status"]["containerStatuses"][0]["containerID"]);
-    inject(&["kill-container", &text(&pod["spec"]["nodeName"]), id.trim_start_matches("containerd://")])
-        .await;
+    try_kill_container(pod).await.unwrap();
+}
+
+pub async fn try_kill_container(pod: &Value) -> Result<(), String> {
+    // The pod as given may be from before its container started.
+    let api = api::Api::cluster().await.within(&text(&pod["metadata"]["namespace"]));
+    let id = until("the container's id", async || match api.get(api::POD, &name_of(pod)).await {
+        Some(pod) => {
+            pod["status"]["containerStatuses"][0]["containerID"].as_str().map(|id| Ok(id.to_owned()))
+        }
+        None => Some(Err("the pod is gone".to_owned())),
+    });
+    inject(&[
+        "kill-container",
+        &text(&pod["spec"]["nodeName"]),
+        id.await?.trim_start_matches("containerd://"),
+    ])
+    .await
 }
 
 /// Runs a shell command in a runner's container, and returns what it printed.
@@ -41,7 +54,7 @@ pub async fn exec(site: &Site, pod: &Value, script: &str) -> String {
 }
 
 pub async fn restart_api_server(site: &Site) {
-    inject(&["kill-api-server"]).await;
+    inject(&["kill-api-server"]).await.unwrap();
     until("the API server to return", async || site.cluster.is_up().await.then_some(())).await;
 }
 
@@ -100,7 +113,7 @@ impl SpareNode {
 
     /// `fault` is power-off, power-on, cut or heal.
     pub async fn inject(&self, fault: &str) {
-        inject(&[fault, SPARE_NODE]).await;
+        inject(&[fault, SPARE_NODE]).await.unwrap();
     }
 }
 

@@ -8,7 +8,7 @@ use tokio::process::{Child, Command};
 
 use crate::{api, until};
 
-const BUCKET: &str = "state";
+const BUCKET: &str = "belay-bucket";
 const TABLE: &str = "locks";
 pub const SECRET_KEY: &str = "canary-aws-secret-key";
 
@@ -101,10 +101,13 @@ impl Moto {
             .unwrap();
     }
 
-    pub async fn is_locked(&self, key: &str) -> bool {
+    /// The description of the lock on a state, if it is held.
+    pub async fn lock(&self, key: &str) -> Option<String> {
+        if let Some(lock) = self.object(&format!("{key}.tflock")).await {
+            return Some(lock.to_string());
+        }
         let item = json!({"TableName": TABLE, "Key": {"LockID": {"S": format!("{BUCKET}/{key}")}}});
-        self.object(&format!("{key}.tflock")).await.is_some()
-            || self.dynamodb("GetItem", item).await["Item"].is_object()
+        self.dynamodb("GetItem", item).await["Item"]["Info"]["S"].as_str().map(str::to_owned)
     }
 
     async fn dynamodb(&self, action: &str, body: Value) -> Value {

@@ -6,7 +6,7 @@ use belay_api::names::ACCEPT_STATE_ANNOTATION;
 use super::{Intent, Step, Wait, Wishes};
 use crate::problem::Problem;
 use crate::state::{Holder, Location, Version};
-use crate::store::record::{KnownState, Purpose, Record};
+use crate::store::record::{Purpose, Record};
 
 #[derive(Clone, Debug, Default)]
 pub struct StateFacts {
@@ -24,9 +24,12 @@ pub fn admit(
     wishes: &Wishes,
     record: &Record,
 ) -> Step {
-    if let Some((known, problem)) = mismatch(record, &location, state) {
-        let accepted = known.is_some_and(|known| wishes.accept_state == Some(known.version.to_string()));
-        return if accepted { Step::AcceptState } else { Step::Wait(Wait::Blocked(problem)) };
+    if let Some(problem) = mismatch(record, &location, state) {
+        return if is_accepted(wishes, record) {
+            Step::AcceptState
+        } else {
+            Step::Wait(Wait::Blocked(problem))
+        };
     }
     if intent.purpose == Purpose::Destroy && !state.has_resources {
         return Step::LetGo;
@@ -39,36 +42,38 @@ pub fn admit(
     }
 }
 
-/// Why the stored state must not be used, and the state on record if accepting the stored one would settle it.
-///
-/// Taking a missing or older state at its word would create everything a second time.
-pub fn mismatch<'a>(
-    record: &'a Record,
-    location: &Location,
-    state: &StateFacts,
-) -> Option<(Option<&'a KnownState>, Problem)> {
-    let secret = location.secret_name();
-    if let Some(wreck) = &record.wreck {
-        let message = format!(
-            "Someone else changed the state in Secret {secret} before the changes of run {} were stored.",
-            wreck.dead.name
-        );
-        return state.moved_since_wreck.then(|| (None, Problem::new(Reason::StateMismatch, message)));
+/// Whether the user has said to go on without the state on record.
+pub fn is_accepted(wishes: &Wishes, record: &Record) -> bool {
+    let known = record.known_state.as_ref().filter(|_| record.wreck.is_none());
+    known.is_some_and(|known| wishes.accept_state == Some(known.version.to_string()))
+}
+
+/// Why the managed state must not be used.
+pub fn mismatch(record: &Record, location: &Location, state: &StateFacts) -> Option<Problem> {
+    let secret = format!("Secret {}", location.secret_name());
+    match &record.wreck {
+        Some(wreck) => state.moved_since_wreck.then(|| {
+            let message = format!(
+                "Someone else changed the state in {secret} before the changes of run {} were stored.",
+                wreck.dead.name
+            );
+            Problem::new(Reason::StateMismatch, message)
+        }),
+        None => discontinuity(&secret, record.known_version(&location.identity())?, state.version.as_ref()),
     }
-    let known =
-        record.known_state.as_ref().filter(|known| known.location.identity() == location.identity())?;
-    let found = match &state.version {
-        Some(version) if version.descends_from(&known.version) => return None,
-        Some(version) if version.lineage == known.version.lineage => {
-            format!("holds an older state, {version}")
-        }
+}
+
+/// Taking a missing or older state at its word would create everything a second time.
+pub fn discontinuity(place: &str, known: &Version, found: Option<&Version>) -> Option<Problem> {
+    let found = match found {
+        Some(version) if version.descends_from(known) => return None,
+        Some(version) if version.lineage == known.lineage => format!("holds an older state, {version}"),
         Some(version) => format!("holds a state of another lineage, {version}"),
-        None => "is missing or holds no state".to_owned(),
+        None => "is missing its state".to_owned(),
     };
     let message = format!(
-        "The Secret {secret} {found}, but this object last saw {0} (lineage/serial) there. Restore that state, or go on from \
-         what is there by annotating this object with {ACCEPT_STATE_ANNOTATION}={0}",
-        known.version
+        "The {place} {found}, but this object last saw {known} (lineage/serial) there. Restore that state, or go on from \
+         what is there by annotating this object with {ACCEPT_STATE_ANNOTATION}={known}"
     );
-    Some((Some(known), Problem::new(Reason::StateMismatch, message)))
+    Some(Problem::new(Reason::StateMismatch, message))
 }

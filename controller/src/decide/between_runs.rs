@@ -5,10 +5,10 @@ use belay_api::{Reason, Trigger};
 use jiff::Timestamp;
 
 use super::schedule::Due;
-use super::{Intent, Step, Wait, Wishes};
+use super::{Choice, Intent, Step, Wait, Wishes, admission};
 use crate::problem::Problem;
 use crate::state::Location;
-use crate::store::record::{Inputs, Purpose, Record, Verdict, Wreck};
+use crate::store::record::{Inputs, Purpose, Record, Run, Verdict, Wreck};
 
 /// The inputs that the object asks for now.
 #[derive(Clone, Debug)]
@@ -31,6 +31,10 @@ pub fn choose(facts: &Facts<'_>) -> Step {
     let Facts { wishes, record, .. } = facts;
     if record.uncertain.iter().any(|change| wishes.acknowledged_runs.contains(&change.run)) {
         return Step::Acknowledge;
+    }
+    let last_reason = record.last.as_ref().and_then(Run::problem).map(|problem| problem.reason);
+    if last_reason == Some(Reason::StateMismatch) && admission::is_accepted(wishes, record) {
+        return Step::AcceptState;
     }
     // Recovery changes no infrastructure, so neither a suspension nor a hold stands in its way.
     if let Some(wreck) = &record.wreck {
@@ -59,7 +63,7 @@ fn apply(facts: &Facts<'_>) -> Result<Step, Problem> {
     Ok(begin_when(due, |trigger| Intent {
         purpose: Purpose::Apply,
         trigger,
-        stored_inputs: None,
+        inputs: Choice::Live,
         location: live.location,
     }))
 }
@@ -75,10 +79,10 @@ fn destroy_is_due(wishes: &Wishes, record: &Record) -> bool {
 /// Uses the live inputs if they all exist and still lead to the state that was applied, else the kept ones.
 fn destroy(facts: &Facts<'_>) -> Result<Step, Problem> {
     let Facts { wishes, record, now, .. } = facts;
-    let (fingerprint, location, stored_inputs) = match (facts.live.clone(), &record.kept) {
+    let (fingerprint, location, inputs) = match (facts.live.clone(), &record.kept) {
         (Ok(live), Some(kept)) if live.state_identity != kept.state_identity => stored(kept),
         (Err(_), Some(kept)) => stored(kept),
-        (live, _) => live.map(|live| (live.fingerprint, live.location, None))?,
+        (live, _) => live.map(|live| (live.fingerprint, live.location, Choice::Live))?,
     };
     if wishes.dependents_are_being_deleted {
         return Ok(Step::Wait(Wait::Working("Deletion in progress")));
@@ -96,7 +100,7 @@ fn destroy(facts: &Facts<'_>) -> Result<Step, Problem> {
     Ok(begin_when(due, |_| Intent {
         purpose: Purpose::Destroy,
         trigger: Trigger::Deletion,
-        stored_inputs,
+        inputs,
         location,
     }))
 }
@@ -107,7 +111,7 @@ fn recover(facts: &Facts<'_>, wreck: &Wreck) -> Step {
     // No pod can start there, and the state to recover goes with the namespace.
     let is_moot =
         facts.namespace_is_terminating && dead.inputs.location.is_some() && !wishes.destroy_on_deletion;
-    if is_moot || wishes.skip_recovery.as_ref() == Some(&dead.name) {
+    if is_moot || wishes.skips(wreck) {
         return Step::SkipRecovery;
     }
     if wishes.dependents_are_being_deleted {
@@ -118,22 +122,23 @@ fn recover(facts: &Facts<'_>, wreck: &Wreck) -> Step {
         Some(last) => schedule.next_after(last, wreck.attempts, wishes, &last.inputs.fingerprint, *now),
         None => Due::Now(Trigger::Recovery),
     };
-    // A run that only planned left at most a lock. Its own inputs may be why `init` fails, so every other
-    // attempt reaches the backend with the live ones.
-    let try_live = !dead.began_to_apply()
-        && wreck.attempts % 2 == 1
-        && facts.live.as_ref().is_ok_and(|live| live.location.is_none());
-    let stored_inputs = (!try_live).then(|| Box::new(dead.inputs.clone()));
+    // The dead run's credentials may have expired, or be why it died, so every other attempt has the live ones.
+    let is_same_backend =
+        |live: &Live| live.location.is_none() && live.state_identity == dead.inputs.state_identity;
+    let inputs = match wreck.attempts % 2 == 1 && facts.live.as_ref().is_ok_and(is_same_backend) {
+        true => Choice::StoredWithLiveBackend(Box::new(dead.inputs.clone())),
+        false => Choice::Stored(Box::new(dead.inputs.clone())),
+    };
     begin_when(due, |_| Intent {
         purpose: Purpose::Recover,
         trigger: Trigger::Recovery,
-        stored_inputs,
+        inputs,
         location: dead.inputs.location.clone(),
     })
 }
 
-fn stored(inputs: &Inputs) -> (String, Option<Location>, Option<Box<Inputs>>) {
-    (inputs.fingerprint.clone(), inputs.location.clone(), Some(Box::new(inputs.clone())))
+fn stored(inputs: &Inputs) -> (String, Option<Location>, Choice) {
+    (inputs.fingerprint.clone(), inputs.location.clone(), Choice::Stored(Box::new(inputs.clone())))
 }
 
 fn begin_when(due: Due, intent: impl FnOnce(Trigger) -> Intent) -> Step {

@@ -58,6 +58,8 @@ pub struct Facts<'a> {
     pub run: &'a Run,
     pub pod: PodFacts,
     pub contact: Contact,
+    /// Whether this run is a recovery that the user has since said to skip.
+    pub recovery_is_given_up: bool,
     pub marked_for: Option<Duration>,
     pub creation_timeout: Duration,
     pub now: Timestamp,
@@ -86,31 +88,33 @@ fn launch(facts: &Facts<'_>) -> Step {
     let not_started = |cause: &str| {
         Problem::new(Reason::RunnerNotStarted, format!("The pod {} has not started: {cause}", run.name))
     };
-    if is_outdated(run, facts.wishes) {
+    if facts.recovery_is_given_up || is_outdated(run, facts.wishes) {
         return Step::End(Verdict::Withdrawn);
     }
     if pod.is_deleted {
         let message = format!("The pod {} was deleted before the run began.", run.name);
         return Step::End(Verdict::Failed(Problem::new(Reason::RunInterrupted, message)));
     }
+    let is_late = facts.now.duration_since(run.created_at).unsigned_abs() >= facts.creation_timeout;
     let trouble = match (&pod.state, &facts.contact) {
-        (PodState::Absent, _) => return Step::CreatePod,
         (PodState::Stuck(cause) | PodState::Ended(cause), _) => {
             return Step::End(Verdict::Failed(not_started(cause)));
         }
-        (_, Contact::Reached { .. }) => return Step::Start,
+        // Either step can fail again and again, and must not keep its slot for ever.
+        (PodState::Absent, _) if !is_late => return Step::CreatePod,
+        (_, Contact::Reached { .. }) if !is_late => return Step::Start,
         (PodState::Delayed(cause), _) => Some(not_started(cause)),
         (PodState::Running, Contact::Silent { lasting, error }) if *lasting >= UNREMARKABLE_SILENCE => {
             Some(unreachable(run, error))
         }
-        (PodState::Starting | PodState::Running, _) => None,
+        _ => None,
     };
-    if facts.now.duration_since(run.created_at).unsigned_abs() >= facts.creation_timeout {
-        let timed_out = format!(
-            "it was still being set up after {} s. Its events say why.",
+    if is_late {
+        let cause = format!(
+            "it was not ready after {} s. Its Events, and this object's, say why.",
             facts.creation_timeout.as_secs()
         );
-        return Step::End(Verdict::Failed(trouble.unwrap_or_else(|| not_started(&timed_out))));
+        return Step::End(Verdict::Failed(trouble.unwrap_or_else(|| not_started(&cause))));
     }
     Step::Wait(trouble.map_or_else(|| working(facts, Phase::Idle), Wait::Troubled))
 }
@@ -121,7 +125,8 @@ fn drive(facts: &Facts<'_>, status: &RunStatus, lock: Option<&Holder>, journal_i
         (Phase::Idle, _) if facts.run.stage == Stage::Applying => {
             return lost(facts, "its runner knows nothing of the run");
         }
-        (Phase::Idle, _) => return Step::Start,
+        // It gets no lease once the run has ended, so a start that is still on its way does nothing.
+        (Phase::Idle, _) => return launch(facts),
         (Phase::Finished, _) if !journal_is_stored => return Step::Wait(working(facts, phase)),
         (Phase::Finished, Some(lock))
             if facts.wishes.may_break(lock) && facts.run.inputs.location.is_none() =>
@@ -150,6 +155,7 @@ fn cancellation(facts: &Facts<'_>, status: &RunStatus) -> Option<Step> {
         return Some(Step::Cancel { reason: "the pod is being deleted", within: Some(left) });
     }
     let reason = match (run.purpose, &run.stage) {
+        (Purpose::Recover, _) if facts.recovery_is_given_up => "the recovery is given up",
         (Purpose::Apply, _) if wishes.deleting => "the object is being deleted",
         (Purpose::Apply | Purpose::Destroy, Stage::Started) if is_outdated(run, wishes) => {
             "the object has changed"

@@ -60,9 +60,16 @@ pub enum Step {
 pub struct Intent {
     pub purpose: Purpose,
     pub trigger: Trigger,
-    /// Absent where the live inputs are used.
-    pub stored_inputs: Option<Box<Inputs>>,
+    pub inputs: Choice,
     pub location: Option<Location>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Choice {
+    Live,
+    Stored(Box<Inputs>),
+    /// The stored code and variables, with the live settings of the same backend.
+    StoredWithLiveBackend(Box<Inputs>),
 }
 
 /// Why nothing more can be done now. Status is derived from this.

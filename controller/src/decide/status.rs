@@ -112,13 +112,8 @@ fn pending<'a>(wishes: &Wishes, record: &Record, wait: &Wait) -> Headline<'a> {
             "Waiting for other runs to end, as the controller's concurrency is used up.".to_owned(),
         ),
         (_, Some(Wreck { dead, .. })) => {
-            let cause = dead.verdict().and_then(|verdict| {
-                if let Verdict::Failed(problem) = verdict { Some(problem) } else { None }
-            });
-            (
-                Reason::Recovering,
-                format!("Recovering run {}. {}", dead.name, cause.map_or("", |problem| &problem.message)),
-            )
+            let cause = dead.problem().map_or("", |problem| &problem.message);
+            (Reason::Recovering, format!("Recovering run {}. {cause}", dead.name))
         }
         (Wait::Working(activity), _) => (Reason::Progressing, (*activity).to_owned()),
         _ => (Reason::Progressing, "Reconciliation in progress".to_owned()),

@@ -7,7 +7,7 @@
 
 use std::time::Duration;
 
-use crate::store::record::{Record, Stage};
+use crate::store::record::Record;
 
 pub const LEASE: Duration = Duration::from_secs(40);
 /// Covers clocks that run at different rates, and the moment that freezing takes.
@@ -18,16 +18,17 @@ const SILENCE: Duration = Duration::from_secs(15);
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Answer {
     Grant,
-    /// Not now. The mark may yet be removed.
+    /// The mark may yet be removed, or the runner has finished and is about to be released.
     Withhold,
     Refuse,
 }
 
 pub fn answer(record: &Record, run_id: &str) -> Answer {
-    match record.current.as_ref().filter(|run| run.id == run_id && !matches!(run.stage, Stage::Ended(_))) {
-        Some(run) if run.takeover_mark.is_some() => Answer::Withhold,
-        Some(_) => Answer::Grant,
-        None => Answer::Refuse,
+    let Some(run) = record.current.as_ref().filter(|run| run.id == run_id) else { return Answer::Refuse };
+    match (run.takeover_mark.is_some(), run.outcome().is_some()) {
+        (false, false) => Answer::Grant,
+        (true, true) => Answer::Refuse,
+        _ => Answer::Withhold,
     }
 }
 

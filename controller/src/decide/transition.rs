@@ -14,6 +14,7 @@ use crate::store::record::{Milestones, Outcome, Planned, Purpose, Record, Run, S
 /// With the limit on each field, this keeps the record and the status well below 1 MiB.
 const MAX_UNCERTAIN: usize = 300;
 const MAX_UNCERTAIN_FIELD_BYTES: usize = 600;
+const MAX_DEAD_HOSTS: usize = 200;
 
 /// The outcome of a run that gave no result. Once its runner may have started, anything may be left behind.
 pub fn outcome_without_result(run: &Run, verdict: Verdict, now: Timestamp) -> Outcome {
@@ -30,10 +31,20 @@ pub fn outcome_without_result(run: &Run, verdict: Verdict, now: Timestamp) -> Ou
 pub fn verdict_of(run: &Run, wishes: &Wishes, result: &RunResult, lock: Option<Holder>) -> Verdict {
     let Some(failure) = &result.failure else { return Verdict::Succeeded };
     match (failure.kind(), lock) {
+        (Kind::Locked, Some(lock)) if is_own_lock(run, &lock) => {
+            let message =
+                "The backend granted the lock, but its answer was lost, so the run met its own lock.";
+            Verdict::Failed(Problem::new(Reason::RunInterrupted, message))
+        }
         (Kind::Locked, Some(lock)) => Verdict::Locked(lock),
         (Kind::Stopped, _) if !run.began_to_apply() && is_outdated(run, wishes) => Verdict::Withdrawn,
         _ => Verdict::Failed(Problem::new(reason_for(run, failure), &failure.message)),
     }
+}
+
+/// The engine repeats a request that timed out, and then finds the lock that its first attempt took.
+pub fn is_own_lock(run: &Run, lock: &Holder) -> bool {
+    lock.who.rsplit_once('@').is_some_and(|(_, host)| host == run.name)
 }
 
 fn reason_for(run: &Run, failure: &Failure) -> Reason {
@@ -50,7 +61,7 @@ fn reason_for(run: &Run, failure: &Failure) -> Reason {
         Kind::Locked => Reason::LockHeld,
         Kind::Stopped => Reason::RunInterrupted,
         Kind::Recovery => Reason::RecoveryFailed,
-        Kind::StateMoved => Reason::StateMismatch,
+        Kind::StateMoved | Kind::StateMismatch => Reason::StateMismatch,
         Kind::Unspecified => Reason::ReconciliationFailed,
     }
 }
@@ -88,6 +99,7 @@ pub fn skip_recovery(record: &mut Record) {
         let everything =
             belay_proto::UncertainChange { address: "*".to_owned(), action: "unknown".to_owned(), detail };
         add_uncertain(record, &wreck.dead.name, &[everything]);
+        record.skipped = Some(wreck.dead);
     }
 }
 
@@ -128,6 +140,10 @@ fn retire_recovery(record: &mut Record, run: Run, outcome: &Outcome) {
     let Some(wreck) = &mut record.wreck else { return };
     if outcome.needs_recovery {
         wreck.dead_hosts.push(run.name.clone());
+        if wreck.dead_hosts.len() > MAX_DEAD_HOSTS {
+            // The first is the dead run's own.
+            wreck.dead_hosts.remove(1);
+        }
     }
     match outcome.verdict {
         Verdict::Succeeded if !outcome.needs_recovery => record.wreck = None,

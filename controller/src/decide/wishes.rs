@@ -9,6 +9,7 @@ use kube::ResourceExt;
 use super::schedule::Schedule;
 use crate::problem::Problem;
 use crate::state::Holder;
+use crate::store::record::Wreck;
 
 #[derive(Clone, Debug)]
 pub struct Wishes {
@@ -55,6 +56,10 @@ impl Wishes {
             force_unlock: unlock
                 .map(|tfstate| tfstate.lock_identifier.as_deref().unwrap_or_default().trim().to_owned()),
         }
+    }
+
+    pub fn skips(&self, wreck: &Wreck) -> bool {
+        self.skip_recovery.as_ref() == Some(&wreck.dead.name)
     }
 
     pub fn may_break(&self, lock: &Holder) -> bool {

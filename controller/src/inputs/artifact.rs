@@ -9,6 +9,7 @@ use bytes::Bytes;
 use serde::Deserialize;
 use sha2::{Digest, Sha256, Sha384, Sha512};
 
+use crate::memory::{self, Charge};
 use crate::problem::Problem;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
@@ -24,18 +25,15 @@ pub struct Artifact {
 }
 
 impl Artifact {
-    pub async fn download(&self) -> Result<Bytes, Problem> {
-        let checked = async {
-            let archive = self.get().await?;
-            verify(&self.digest, &archive)?;
-            anyhow::Ok(archive)
-        };
-        checked.await.map_err(|error| {
-            Problem::new(
-                Reason::ArtifactFailed,
-                format!("Cannot use the artifact of revision {}: {error:#}.", self.revision),
-            )
-        })
+    /// Fails with a [`Problem`] where the fault is the source's.
+    pub async fn download(&self) -> Result<Bytes> {
+        match self.get().await.and_then(|archive| verify(&self.digest, &archive).map(|()| archive)) {
+            Err(error) if !memory::is_exhausted(&error) => {
+                let message = format!("Cannot use the artifact of revision {}: {error:#}.", self.revision);
+                Err(Problem::new(Reason::ArtifactFailed, message).into())
+            }
+            other => other,
+        }
     }
 
     async fn get(&self) -> Result<Bytes> {
@@ -51,16 +49,17 @@ impl Artifact {
         let mut response = client.build()?.get(&self.url).send().await?;
         ensure!(response.status().is_success(), "{} answered {}", self.url, response.status());
         let limit = Blob::Source.limit();
-        let mut archive = Vec::new();
+        let (mut archive, mut charge) = (Vec::new(), Charge::default());
         while let Some(chunk) = response.chunk().await? {
             ensure!(
                 archive.len() + chunk.len() <= limit,
                 "it is larger than the limit of {} MiB",
                 limit >> 20
             );
+            charge.add(chunk.len())?;
             archive.extend_from_slice(&chunk);
         }
-        Ok(archive.into())
+        Ok(charge.attach(archive))
     }
 }
 
@@ -73,10 +72,8 @@ fn verify(digest: &str, archive: &[u8]) -> Result<()> {
         "blake3" => blake3::hash(archive).to_string(),
         _ => bail!("the source's digest {digest:?} is not one of sha256, sha384, sha512 and blake3"),
     };
-    ensure!(
-        actual.eq_ignore_ascii_case(expected),
-        "its digest is {algorithm}:{actual}, but the source says {digest}"
-    );
+    // The actual digest is not shown: with it, whoever can write a source's status could fetch any URL's content.
+    ensure!(actual.eq_ignore_ascii_case(expected), "it does not match the source's digest {digest}");
     Ok(())
 }
 
@@ -94,7 +91,7 @@ mod tests {
             "blake3:af1349b9f5f9a1a6a0404dea36dcc9499bcb25c9adc112b7cc9a93cae41f3262",
         ] {
             verify(digest, b"").unwrap();
-            assert!(verify(digest, b"x").unwrap_err().to_string().contains("but the source says"));
+            assert!(verify(digest, b"x").unwrap_err().to_string().contains("does not match"));
         }
     }
 

@@ -14,6 +14,23 @@ use crate::state::Location;
 const REASON: Reason = Reason::BackendConfigFailed;
 /// The settings reach the engine in one environment variable, which Linux limits to 128 KiB.
 const MAX_SETTINGS_BYTES: usize = 64 << 10;
+/// The settings that say which state a backend holds. The others, such as credentials, change while it stays.
+const PLACE_SETTINGS: [&str; 14] = [
+    "address",
+    "bucket",
+    "container_name",
+    "key",
+    "namespace",
+    "organization",
+    "path",
+    "prefix",
+    "schema_name",
+    "secret_suffix",
+    "storage_account_name",
+    "table_name",
+    "workspace_key_prefix",
+    "workspaces",
+];
 
 pub struct Choice {
     pub backend: Backend,
@@ -52,10 +69,14 @@ pub fn resolve(
             "spec.workspace {workspace:?} must be letters, digits, '-', '_' and '.', and not start with '-' or '.'."
         )));
     }
-    // The settings are left out, since credentials among them change while the state stays the same.
-    let identity = sha256_hex(format!("{workspace}\n{configuration}"));
+    let place: Vec<_> = settings
+        .iter()
+        .filter(|it| PLACE_SETTINGS.contains(&it.key.as_str()))
+        .map(|it| [&it.key, &it.value])
+        .collect();
+    let identity = sha256_hex(serde_json::json!([workspace, configuration, place]).to_string());
     Ok(Choice {
-        backend: Backend::Own(OwnBackend { configuration, settings }),
+        backend: Backend::Own(OwnBackend { configuration, settings, expected_state: None }),
         workspace,
         location: None,
         identity,

@@ -79,7 +79,7 @@ impl Code {
     /// As a gzipped tar archive.
     pub async fn archive(&self) -> anyhow::Result<Bytes> {
         match self {
-            Code::Artifact(artifact) => Ok(artifact.download().await?),
+            Code::Artifact(artifact) => artifact.download().await,
             Code::Files(files) => Ok(gzip::compress(tar(files)?.into()).await?),
         }
     }

@@ -1,9 +1,10 @@
 //! From an object's spec, and what it refers to, to the inputs of a run.
 //!
-//! `fetch` reads the cluster and `artifact` downloads; the rest is pure.
+//! `fetch` reads the cluster, `artifact` downloads and `bundle` stores; the rest is pure.
 
 pub mod artifact;
 mod backend;
+mod bundle;
 mod code;
 mod data;
 pub mod fetch;
@@ -11,25 +12,15 @@ mod variables;
 
 use belay_api::{Engine, Reason, Terraform, TerraformSpec};
 use belay_proto::RunSpec;
-use bytes::Bytes;
 use kube::ResourceExt;
 use prost::Message;
 
+pub use self::bundle::Bundle;
 pub use self::code::Code;
 use self::data::Referenced;
 use crate::naming::{self, sha256_hex};
 use crate::problem::Problem;
 use crate::state::Location;
-
-/// All that a runner is given, other than code and state. It is stored, so its fields only grow.
-#[derive(Clone, Message)]
-#[prost(skip_debug)]
-pub struct Bundle {
-    #[prost(message, required, tag = "1")]
-    pub spec: RunSpec,
-    #[prost(bytes = "bytes", tag = "2")]
-    pub variables: Bytes,
-}
 
 /// The inputs that the object asks for now.
 pub struct Desired {

@@ -109,3 +109,13 @@ fn a_kubeconfig_makes_the_kubernetes_backend_the_users_own() {
     );
     assert_eq!((backend.configuration.as_str(), desired.location), ("backend \"kubernetes\" {}", None));
 }
+
+#[test]
+fn an_own_backends_identity_follows_its_place_and_not_its_credentials() {
+    let spec = json!({"backendConfig": {"disable": true}, "backendConfigsFrom": [{"kind": "Secret", "name": "secret"}]});
+    let identity = |key: &[u8], token: &[u8]| {
+        build_with(spec.clone(), &[("key", key), ("token", token)]).unwrap().state_identity
+    };
+    assert_eq!(identity(b"a", b"1"), identity(b"a", b"2"));
+    assert_ne!(identity(b"a", b"1"), identity(b"b", b"1"));
+}

@@ -14,6 +14,8 @@ use kube::api::{Api, ObjectMeta, PostParams};
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 use tracing::warn;
 
+use crate::problem::{CONFLICT, tolerate};
+
 const LEASE_NAME: &str = "belay-controller";
 const LEASE_SECONDS: u16 = 15;
 /// Shorter than the Lease, so that a leader has stopped before another may start.
@@ -89,8 +91,7 @@ impl Election {
         });
         let Some(lease) = self.leases.get_opt(LEASE_NAME).await? else {
             let metadata = ObjectMeta { name: Some(LEASE_NAME.to_owned()), ..ObjectMeta::default() };
-            self.leases.create(&PostParams::default(), &Lease { metadata, spec }).await?;
-            return Ok(true);
+            return won(self.leases.create(&PostParams::default(), &Lease { metadata, spec }).await);
         };
         let holder = lease.spec.as_ref().and_then(|spec| spec.holder_identity.as_ref());
         if holder.is_some_and(|holder| *holder != self.identity) {
@@ -100,7 +101,11 @@ impl Election {
                 return Ok(false);
             }
         }
-        self.leases.replace(LEASE_NAME, &PostParams::default(), &Lease { spec, ..lease }).await?;
-        Ok(true)
+        won(self.leases.replace(LEASE_NAME, &PostParams::default(), &Lease { spec, ..lease }).await)
     }
+}
+
+fn won(write: kube::Result<Lease>) -> Result<bool> {
+    let won = write.is_ok();
+    Ok(tolerate(CONFLICT, write).map(|()| won)?)
 }

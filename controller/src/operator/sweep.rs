@@ -9,10 +9,11 @@ use belay_api::names::{POD_FINALIZER, TERRAFORM_UID_LABEL};
 use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::api::core::v1::{Pod, Secret};
 use kube::ResourceExt;
-use kube::api::{Api, DeleteParams, ListParams};
+use kube::api::{Api, DeleteParams, ListParams, ObjectMeta};
 use tokio::time::{Instant, sleep};
 use tracing::warn;
 
+use super::watches::owner_of;
 use super::{Context, Key};
 use crate::problem::{NOT_FOUND, tolerate};
 use crate::reconcile::remove_pod_finalizer;
@@ -22,8 +23,8 @@ use crate::store::record::Record;
 
 const POD_SWEEP: Duration = Duration::from_secs(20);
 const STORE_SWEEP: Duration = Duration::from_secs(300);
-/// How long a state's history outlives the state's Secret.
-const HISTORY_RETENTION: SignedDuration = SignedDuration::from_hours(7 * 24);
+/// How long a state's history outlives its Secret, and an unrecovered journal its object.
+const RETENTION: SignedDuration = SignedDuration::from_hours(7 * 24);
 
 pub async fn forever(context: &Context) {
     tokio::join!(every(POD_SWEEP, || pods(context)), every(STORE_SWEEP, || store(context)));
@@ -32,9 +33,14 @@ pub async fn forever(context: &Context) {
 async fn every<F: Future<Output = Result<()>>>(interval: Duration, sweep: impl Fn() -> F) {
     loop {
         sleep(interval).await;
-        if let Err(error) = sweep().await {
-            warn!(error = format!("{error:#}"), "a sweep failed");
-        }
+        log_failure(sweep().await);
+    }
+}
+
+/// One item that cannot be dealt with, which a tenant can arrange, must not stop the rest.
+fn log_failure(result: Result<()>) {
+    if let Err(error) = result {
+        warn!(error = format!("{error:#}"), "a sweep left something for the next");
     }
 }
 
@@ -44,19 +50,25 @@ pub async fn pods(context: &Context) -> Result<()> {
         .list_metadata(&ListParams::default().labels(TERRAFORM_UID_LABEL))
         .await?;
     for pod in pods.iter().filter(|pod| pod.finalizers().iter().any(|name| name == POD_FINALIZER)) {
-        match super::watches::owner_of(&pod.metadata) {
-            Some((key, uid)) if uid_of(context, &key).await?.as_deref() == Some(uid) => {
-                context.slots.hold(&key);
-                // If the run has ended since the list, the pass gives the slot up again.
-                context.waker.wake(&key);
-            }
-            // Without an owner reference, the object is being deleted with --cascade=orphan and still needs it.
-            None if pod.metadata.deletion_timestamp.is_none() => {}
-            _ => {
-                let api = Api::namespaced(context.client.clone(), &pod.namespace().unwrap_or_default());
-                tolerate(NOT_FOUND, remove_pod_finalizer(&api, &pod.name_any()).await)?;
-                tolerate(NOT_FOUND, api.delete(&pod.name_any(), &DeleteParams::default()).await)?;
-            }
+        log_failure(sweep_pod(context, &pod.metadata).await);
+    }
+    Ok(())
+}
+
+async fn sweep_pod(context: &Context, pod: &ObjectMeta) -> Result<()> {
+    match owner_of(pod) {
+        Some((key, uid)) if uid_of(context, &key).await?.as_deref() == Some(uid) => {
+            context.slots.hold(&key);
+            // If the run has ended since the list, the pass gives the slot up again.
+            context.waker.wake(&key);
+        }
+        // Without an owner reference, the object is being deleted with --cascade=orphan and still needs it.
+        None if pod.deletion_timestamp.is_none() => {}
+        _ => {
+            let api = Api::namespaced(context.client.clone(), pod.namespace.as_deref().unwrap_or_default());
+            let name = pod.name.as_deref().unwrap_or_default();
+            tolerate(NOT_FOUND, remove_pod_finalizer(&api, name).await)?;
+            tolerate(NOT_FOUND, api.delete(name, &DeleteParams::default()).await)?;
         }
     }
     Ok(())
@@ -75,7 +87,7 @@ async fn store(context: &Context) -> Result<()> {
     let objects = Api::<Terraform>::all(context.client.clone()).list_metadata(&ListParams::default()).await?;
     let uids: HashSet<String> = objects.iter().filter_map(ResourceExt::uid).collect();
     for key in context.slots.keys() {
-        if uid_of(context, &key).await?.is_none() {
+        if matches!(uid_of(context, &key).await, Ok(None)) {
             context.forget(&key);
         }
     }
@@ -93,10 +105,10 @@ async fn store(context: &Context) -> Result<()> {
     context.documents.for_each(keep_blobs).await?;
 
     for record in strays {
-        drop_record(context, &record).await?;
+        log_failure(drop_record(context, &record).await);
     }
     for history in histories {
-        expire_history(context, history).await?;
+        log_failure(expire_history(context, history).await);
     }
     context.vault.collect(&groups - &named, began).await
 }
@@ -106,6 +118,20 @@ async fn drop_record(context: &Context, stored: &Stored<Record>) -> Result<()> {
     let record = &stored.value;
     if uid_of(context, &Key::new(&record.name).within(&record.namespace)).await?.as_ref() == Some(&record.uid)
     {
+        return Ok(());
+    }
+    let unfinished = record
+        .wreck
+        .as_ref()
+        .map(|wreck| &wreck.dead)
+        .or(record.current.as_ref())
+        .filter(|run| run.began_to_apply());
+    if let Some(run) = unfinished.filter(|run| Timestamp::now().duration_since(run.created_at) < RETENTION) {
+        warn!(
+            namespace = record.namespace,
+            run = run.name,
+            "an object went before its apply was recorded; keeping its journal"
+        );
         return Ok(());
     }
     if let Some(run) = record.current.as_ref().filter(|run| !run.began_to_apply() && record.wreck.is_none())
@@ -127,7 +153,7 @@ async fn expire_history(context: &Context, mut history: Stored<History>) -> Resu
         (false, None) => {
             context.documents.update(&mut history, |history| history.missing_since = Some(now)).await
         }
-        (false, Some(since)) if now.duration_since(since) > HISTORY_RETENTION => {
+        (false, Some(since)) if now.duration_since(since) > RETENTION => {
             context.documents.delete(&history).await
         }
         (false, Some(_)) => Ok(()),

@@ -23,6 +23,7 @@ use tracing::{debug, warn};
 use super::interests::{Kind, Watched};
 use super::{Context, Key};
 use crate::inputs::fetch::{SOURCE_KINDS, source_resource};
+use crate::naming::is_object_name;
 use crate::problem::NOT_FOUND;
 use crate::state::BACKEND_SELECTOR;
 
@@ -106,7 +107,11 @@ pub async fn references(context: &Context) {
 
 /// The Terraform object that owns something, and its UID.
 pub fn owner_of(meta: &ObjectMeta) -> Option<(Key, &str)> {
-    let owner = meta.owner_references.iter().flatten().find(|owner| owner.kind == Terraform::kind(&()))?;
+    let owner = meta
+        .owner_references
+        .iter()
+        .flatten()
+        .find(|owner| owner.kind == Terraform::kind(&()) && is_object_name(&owner.name))?;
     Some((Key::new(&owner.name).within(meta.namespace.as_deref()?), &owner.uid))
 }
 

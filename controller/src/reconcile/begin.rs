@@ -5,15 +5,15 @@ use belay_api::Reason;
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::{Pod, Secret, ServiceAccount};
 use kube::api::PostParams;
-use prost::Message;
 use tracing::info;
 
 use super::{Next, Pass};
-use crate::decide::{Intent, Wait};
+use crate::decide::{Choice, Intent, Wait};
+use crate::inputs::Bundle;
+use crate::naming;
 use crate::problem::{CONFLICT, Problem, refusal, tolerate};
 use crate::runner::pod::{self, DEFAULT_SERVICE_ACCOUNT};
 use crate::store::record::{Inputs, Run, Stage, Verdict};
-use crate::{gzip, naming};
 
 impl Pass<'_> {
     /// Records the run, with inputs that no later edit can change.
@@ -21,9 +21,10 @@ impl Pass<'_> {
         if !self.context.slots.try_take(&self.key) {
             return Ok(Next::Wait(Wait::Queued(intent.trigger)));
         }
-        let inputs = match intent.stored_inputs {
-            Some(inputs) => *inputs,
-            None => self.store_live_inputs().await?,
+        let inputs = match intent.inputs {
+            Choice::Live => self.store_live_inputs().await?,
+            Choice::Stored(inputs) => *inputs,
+            Choice::StoredWithLiveBackend(inputs) => self.with_live_backend(*inputs).await?,
         };
         let (record, id) = (&self.record.value, uuid::Uuid::new_v4().to_string());
         let dead = record.wreck.as_ref().map(|wreck| &wreck.dead);
@@ -66,8 +67,16 @@ impl Pass<'_> {
             state_identity: desired.state_identity.clone(),
             location: desired.location.clone(),
             source,
-            bundle: vault.put(&gzip::compress(desired.bundle.encode_to_vec().into()).await?).await?,
+            bundle: desired.bundle.store(vault).await?,
         })
+    }
+
+    async fn with_live_backend(&self, inputs: Inputs) -> Result<Inputs> {
+        let live = &self.desired.as_ref().context("the live inputs were not read")?.bundle.spec;
+        let mut bundle = Bundle::load(&self.context.vault, &inputs.bundle).await?;
+        bundle.spec.backend.clone_from(&live.backend);
+        bundle.spec.secrets.extend_from_slice(&live.secrets);
+        Ok(Inputs { bundle: bundle.store(&self.context.vault).await?, ..inputs })
     }
 
     pub(super) async fn create_pod(&mut self) -> Result<()> {

@@ -2,19 +2,20 @@
 
 use anyhow::{Context, Result};
 use belay_api::Reason;
+use belay_proto::failure::Kind;
 use belay_proto::{Blob, RunResult, RunStatus};
 use jiff::Timestamp;
 
 use super::Pass;
 use super::drive::changes;
 use super::report::Severity;
-use crate::decide::{between_runs, transition};
+use crate::decide::{admission, between_runs, transition};
 use crate::gzip;
 use crate::problem::Problem;
-use crate::state::{Commit, Holder, Location, State};
+use crate::state::{Commit, Holder, Location, State, Version};
 use crate::store::record::{KnownState, Outcome, Purpose, Run, Stage, Verdict};
 
-/// Longer lists of outputs and longer reasons would crowd the record.
+/// A longer list would crowd the record.
 const MAX_LISTED_OUTPUTS: usize = 1000;
 
 impl Pass<'_> {
@@ -22,15 +23,24 @@ impl Pass<'_> {
     pub(super) async fn collect(&mut self, status: RunStatus, lock: Option<Holder>) -> Result<()> {
         let (run, result) =
             (self.current()?, status.result.context("the runner has finished without a result")?);
+        let needs_recovery =
+            result.needs_recovery || lock.as_ref().is_some_and(|lock| transition::is_own_lock(&run, lock));
         let verdict = transition::verdict_of(&run, &self.wishes, &result, lock);
         let mut outcome = Outcome {
             at: Timestamp::now(),
             verdict,
-            needs_recovery: result.needs_recovery,
+            needs_recovery,
             applied: result.applied,
             errored_state: None,
         };
-        let known_state = self.store_state(&run, &result, &mut outcome).await?;
+        let mut known_state = self.store_state(&run, &result, &mut outcome).await?;
+        if let Some(found) = status.state_version.map(Version::found) {
+            let known = self.record.value.known_version(&run.inputs.state_identity);
+            match known.and_then(|known| admission::discontinuity("backend", known, found.as_ref())) {
+                Some(problem) if is_state_mismatch(&result) => outcome.verdict = Verdict::Failed(problem),
+                _ => known_state = found.map(|version| run.known_state(version)),
+            }
+        }
 
         let mut outputs = None;
         if outcome.verdict == Verdict::Succeeded && result.blobs().any(|blob| blob == Blob::Outputs) {
@@ -83,7 +93,7 @@ impl Pass<'_> {
                 .await?
             {
                 Commit::Done => {
-                    return Ok(Some(KnownState { location: location.clone(), version: state.version }));
+                    return Ok(Some(run.known_state(state.version)));
                 }
                 Commit::Overtaken => overtaken(run, location, &state),
             },
@@ -107,6 +117,10 @@ impl Pass<'_> {
             self.emit(Severity::Warning, problem.reason, &problem.message).await;
         }
     }
+}
+
+fn is_state_mismatch(result: &RunResult) -> bool {
+    result.failure.as_ref().is_some_and(|failure| failure.kind() == Kind::StateMismatch)
 }
 
 fn overtaken(run: &Run, location: &Location, state: &State) -> Problem {

@@ -3,9 +3,8 @@
 use anyhow::Result;
 use belay_api::{Changes, Reason, Trigger};
 use belay_proto::run_spec::Backend;
-use belay_proto::{Blob, LockStatus, ManagedBackend, PlanSummary, Recovery, limits};
+use belay_proto::{Blob, LockStatus, ManagedBackend, PlanSummary, Recovery};
 use jiff::Timestamp;
-use prost::Message;
 
 use super::Pass;
 use super::report::Severity;
@@ -16,7 +15,7 @@ use crate::problem::{Problem, refusal};
 use crate::runner::client::{Runner, millis};
 use crate::state::{Holder, Location, State};
 use crate::store::journal;
-use crate::store::record::{KnownState, Purpose, Run, Stage, Verdict, Wreck};
+use crate::store::record::{Purpose, Run, Stage, Verdict, Wreck};
 
 impl Pass<'_> {
     pub(super) async fn start(&mut self) -> Result<()> {
@@ -28,9 +27,7 @@ impl Pass<'_> {
 
     async fn hand_over_and_start(&mut self) -> Result<()> {
         let (run, runner, vault) = (self.current()?, self.runner()?, &self.context.vault);
-        let Bundle { mut spec, variables } = Bundle::decode(
-            gzip::decompress(vault.get(&run.inputs.bundle).await?, 4 * limits::MESSAGE).await?,
-        )?;
+        let Bundle { mut spec, variables } = Bundle::load(vault, &run.inputs.bundle).await?;
         runner.upload(Blob::Source, vault.get(&run.inputs.source).await?).await?;
         runner.upload(Blob::Variables, variables).await?;
         spec.lease_millis = millis(takeover::LEASE);
@@ -39,6 +36,11 @@ impl Pass<'_> {
             self.upload_wreck(&runner, wreck).await?;
             spec.destroy = wreck.dead.purpose == Purpose::Destroy;
             spec.recovery = Some(Recovery { dead_hostnames: wreck.dead_hosts.clone() });
+        }
+
+        if let Some(Backend::Own(backend)) = &mut spec.backend {
+            backend.expected_state =
+                self.record.value.known_version(&run.inputs.state_identity).cloned().map(Into::into);
         }
 
         // The lock is taken last, so that it is held no longer than needed.
@@ -50,8 +52,8 @@ impl Pass<'_> {
             }
         }
         self.save(|record| {
-            if let Some((state, location)) = state.as_ref().zip(run.inputs.location.clone()) {
-                record.known_state = Some(KnownState { location, version: state.version.clone() });
+            if let Some(state) = &state {
+                record.known_state = Some(run.known_state(state.version.clone()));
             }
             record.current =
                 Some(Run { stage: Stage::Started, base_state: state.map(|state| state.sha256), ..run });
@@ -110,7 +112,7 @@ impl Pass<'_> {
         }
         let state = self.context.states.read(location).await?;
         let facts = self.state_facts(location, state.as_ref(), None).await?;
-        if let Some((_, problem)) = admission::mismatch(&self.record.value, location, &facts) {
+        if let Some(problem) = admission::mismatch(&self.record.value, location, &facts) {
             return Err(problem.into());
         }
         backend.lock = Some(LockStatus::held_by_this_run(us.into()));

@@ -164,7 +164,10 @@ impl Pass<'_> {
                 let runs = self.wishes.acknowledged_runs.clone();
                 self.save(|record| record.uncertain.retain(|change| !runs.contains(&change.run))).await?;
             }
-            Step::AcceptState => self.save(|record| record.known_state = None).await?,
+            Step::AcceptState => {
+                self.save(|record| (record.known_state, record.last, record.failures) = (None, None, 0))
+                    .await?
+            }
             Step::SkipRecovery => self.skip_recovery().await?,
             Step::BreakLease(location, lock) => self.break_lease(&location, lock).await?,
             Step::CreatePod => self.create_pod().await?,

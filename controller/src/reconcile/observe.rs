@@ -121,6 +121,7 @@ impl Pass<'_> {
                 documents: context.documents.clone(),
                 vault: context.vault.clone(),
                 waker: context.waker.clone(),
+                journal_bytes: 0.into(),
             });
         }
         let contact = match context.attendants.link(&self.key, &run.id) {
@@ -143,6 +144,12 @@ impl Pass<'_> {
             pod: facts,
             contact,
             marked_for,
+            recovery_is_given_up: self
+                .record
+                .value
+                .wreck
+                .as_ref()
+                .is_some_and(|wreck| self.wishes.skips(wreck)),
             creation_timeout,
             now,
         }))

@@ -5,6 +5,7 @@ use std::collections::HashMap;
 use std::convert::Infallible;
 use std::net::SocketAddr;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
 use anyhow::{Result, anyhow};
@@ -48,6 +49,7 @@ pub struct Assignment {
     pub documents: Documents,
     pub vault: Vault,
     pub waker: Waker,
+    pub journal_bytes: AtomicUsize,
 }
 
 struct Attendant {
@@ -169,7 +171,16 @@ impl Assignment {
         let mut batches = entries.into_inner().ready_chunks(MAX_BATCH_ENTRIES);
         while let Some(batch) = batches.next().await {
             let batch = batch.into_iter().collect::<Result<Vec<_>, _>>()?;
-            until_stored("store the journal", || journal::append(&self.vault, &self.run_id, &batch)).await;
+            let append = || journal::append(&self.vault, &self.run_id, &batch);
+            match self.journal_bytes.load(Ordering::Relaxed) {
+                // The second half is for the calls in flight, so that the stop loses nothing.
+                bytes if bytes < journal::MAX_STORED_BYTES / 2 => {}
+                bytes if bytes < journal::MAX_STORED_BYTES => {
+                    drop(runner.cancel("its journal has grown too large", None).await?)
+                }
+                _ => continue,
+            }
+            self.journal_bytes.fetch_add(until_stored("store the journal", append).await, Ordering::Relaxed);
             runner.acknowledge_journal(batch.last().map_or(0, |entry| entry.number + 1)).await?;
         }
         Ok(())

@@ -15,6 +15,8 @@ use bytes::Bytes;
 use tonic::transport::{Channel, ClientTlsConfig, Endpoint};
 use tonic::{Response, Status};
 
+use crate::memory::Charge;
+
 const CONNECT: Duration = Duration::from_secs(3);
 const CALL: Duration = Duration::from_secs(10);
 /// For transfers, and for calls that start the engine.
@@ -110,11 +112,14 @@ impl Runner {
         let download = async {
             let request = DownloadRequest { run_id: self.run_id.clone(), blob: blob.into() };
             let mut chunks = self.grpc().download(request).await?.into_inner();
-            let mut assembly = Assembly::new(blob);
+            let (mut assembly, mut charge) = (Assembly::new(blob), Charge::default());
             while let Some(chunk) = chunks.message().await? {
+                charge
+                    .add(prost::Message::encoded_len(&chunk))
+                    .map_err(|busy| Status::unavailable(busy.to_string()))?;
                 assembly.push(chunk).map_err(damaged)?;
             }
-            assembly.finish().map(Response::new).map_err(damaged)
+            assembly.finish().map(|content| Response::new(charge.attach(content))).map_err(damaged)
         };
         within(LONG_CALL, download).await
     }

@@ -7,6 +7,7 @@ mod secret;
 
 use std::collections::BTreeMap;
 
+use belay_proto::StateVersion;
 use bytes::Bytes;
 use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
@@ -15,6 +16,10 @@ pub use self::history::History;
 pub use self::lease::{Holder, Locks};
 pub use self::secret::{Commit, States};
 use crate::naming::sha256_hex;
+use crate::problem::shorten;
+
+/// A lineage is a UUID, but anyone who can write the state can make it longer than a record.
+const MAX_LINEAGE_BYTES: usize = 256;
 
 /// Selects the Secrets and Leases of the `kubernetes` backend.
 pub const BACKEND_SELECTOR: &str = "tfstate=true";
@@ -63,7 +68,18 @@ pub struct Version {
 
 impl Version {
     pub fn descends_from(&self, earlier: &Version) -> bool {
-        self.lineage == earlier.lineage && self.serial >= earlier.serial
+        StateVersion::from(self.clone()).descends_from(&earlier.clone().into())
+    }
+
+    /// Absent where the runner found no state.
+    pub fn found(StateVersion { lineage, serial }: StateVersion) -> Option<Self> {
+        (!lineage.is_empty()).then(|| Self { lineage: shorten(lineage, MAX_LINEAGE_BYTES), serial })
+    }
+}
+
+impl From<Version> for StateVersion {
+    fn from(Version { lineage, serial }: Version) -> Self {
+        Self { lineage, serial }
     }
 }
 
@@ -98,7 +114,7 @@ impl State {
             )?;
         Ok(Self {
             sha256: sha256_hex(&content),
-            version: Version { lineage: header.lineage, serial: header.serial },
+            version: Version { lineage: shorten(header.lineage, MAX_LINEAGE_BYTES), serial: header.serial },
             is_empty: header.resources.is_some_and(|resources| resources.is_empty()),
             content,
         })

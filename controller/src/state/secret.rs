@@ -13,10 +13,10 @@ use serde::Deserialize;
 
 use super::history::Kept;
 use super::{History, Location, State};
-use crate::gzip;
 use crate::problem::Problem;
 use crate::store::document::{Documents, Stored};
 use crate::store::vault::Vault;
+use crate::{gzip, memory};
 
 const STATE_KEY: &str = "tfstate";
 const MAX_SECRET_BYTES: usize = 1 << 20;
@@ -146,8 +146,12 @@ impl States {
             Problem::new(Reason::StateUnreadable, message)
         };
         let unpack = |packed: Bytes| gzip::decompress(packed, Blob::State.limit());
-        let mut content =
-            unpack(packed.0.clone().into()).await.map_err(|error| unreadable(format!("gzip: {error}")))?;
+        let mut content = match unpack(packed.0.clone().into()).await {
+            Err(error) if !memory::is_exhausted(&error) => {
+                return Err(unreadable(format!("gzip: {error}")).into());
+            }
+            content => content?,
+        };
         if let Ok(marker) = serde_json::from_slice::<Marker>(&content) {
             let history = self.history(location).await?.value;
             let kept = history.find(&marker.belay_state_sha256);

@@ -12,8 +12,13 @@ use prost::Message;
 use super::vault::Vault;
 use crate::gzip;
 
-pub async fn append(vault: &Vault, run_id: &str, batch: &[JournalEntry]) -> Result<()> {
-    vault.put_in(run_id, &gzip::compress(encode(batch)).await?).await.map(drop)
+/// Compressed, for one run. It all lands in etcd, which the whole cluster needs.
+pub const MAX_STORED_BYTES: usize = 128 << 20;
+
+/// Returns how many bytes the batch takes in the store.
+pub async fn append(vault: &Vault, run_id: &str, batch: &[JournalEntry]) -> Result<usize> {
+    let packed = gzip::compress(encode(batch)).await?;
+    vault.put_in(run_id, &packed).await.map(|_| packed.len())
 }
 
 pub async fn read(vault: &Vault, run_id: &str) -> Result<Vec<JournalEntry>> {

@@ -19,13 +19,15 @@ pub struct Record {
     pub current: Option<Run>,
     /// A run that left work behind. Until it is recovered, no other kind of run begins.
     pub wreck: Option<Wreck>,
+    /// The latest run whose recovery was given up. Its journal and state are kept for a rescue by hand.
+    pub skipped: Option<Run>,
     /// The latest run that ended, other than a recovery.
     pub last: Option<Run>,
     /// Failures in a row, with the same inputs.
     pub failures: u32,
     /// The inputs of the latest run that succeeded or began to apply, for a destroy that has lost the live ones.
     pub kept: Option<Inputs>,
-    /// The managed state as we last saw it. A later one must descend from it.
+    /// The state as we last saw it. A later one must descend from it.
     pub known_state: Option<KnownState>,
     pub uncertain: Vec<UncertainChange>,
     pub milestones: Milestones,
@@ -127,7 +129,8 @@ pub struct Wreck {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct KnownState {
-    pub location: Location,
+    /// As in [`Inputs::state_identity`].
+    pub identity: String,
     pub version: Version,
 }
 
@@ -169,6 +172,17 @@ impl Run {
         self.outcome().map(|outcome| &outcome.verdict)
     }
 
+    pub fn known_state(&self, version: Version) -> KnownState {
+        KnownState { identity: self.inputs.state_identity.clone(), version }
+    }
+
+    pub fn problem(&self) -> Option<&Problem> {
+        match self.verdict()? {
+            Verdict::Failed(problem) => Some(problem),
+            _ => None,
+        }
+    }
+
     /// Whether the runner may have changed infrastructure.
     pub fn began_to_apply(&self) -> bool {
         self.plan.is_some()
@@ -176,12 +190,17 @@ impl Run {
 }
 
 impl Record {
+    pub fn known_version(&self, state_identity: &str) -> Option<&Version> {
+        self.known_state.as_ref().filter(|known| known.identity == state_identity).map(|known| &known.version)
+    }
+
     /// The vault's groups that this record needs.
     pub fn blob_groups(&self) -> Vec<String> {
         let mut inputs: Vec<&Inputs> =
             self.kept.iter().chain(self.last.iter().map(|last| &last.inputs)).collect();
         let mut groups = Vec::new();
-        for run in self.current.iter().chain(self.wreck.iter().map(|wreck| &wreck.dead)) {
+        for run in self.current.iter().chain(self.wreck.iter().map(|wreck| &wreck.dead)).chain(&self.skipped)
+        {
             inputs.push(&run.inputs);
             groups.push(run.id.clone());
             groups.extend(run.plan.iter().map(|plan| plan.group.clone()));

@@ -16,6 +16,7 @@ use tokio::sync::Mutex;
 use tokio::time::Instant;
 
 use super::KIND_LABEL;
+use crate::memory::Charge;
 use crate::naming::sha256_hex;
 use crate::problem::{CONFLICT, tolerate};
 
@@ -78,11 +79,12 @@ impl Vault {
     }
 
     pub async fn get(&self, blob: &BlobRef) -> Result<Bytes> {
-        let mut content = Vec::new();
+        let (mut content, mut charge) = (Vec::new(), Charge::default());
+        charge.add(blob.chunks * CHUNK_BYTES)?;
         for index in 0..blob.chunks {
             content.extend(chunk_of(self.secrets.get(&blob.chunk_name(index)).await?));
         }
-        verified(blob, content)
+        Ok(charge.attach(verified(blob, content)?))
     }
 
     /// Every blob of a group that was written to its end, in no order.

@@ -38,7 +38,8 @@ impl StopSwitch {
                 true
             }
             Some(stop) if within < stop.remaining() => {
-                stop.grace = stop.since.elapsed() + within;
+                // The rungs that are left spread over the time that is left, and do not all fall due at once.
+                (stop.since, stop.grace) = (Instant::now(), within);
                 true
             }
             Some(_) => false,

@@ -2,6 +2,7 @@
 
 mod apply;
 mod claim;
+mod continuity;
 mod lease;
 mod reclaim;
 mod recover;

@@ -30,6 +30,9 @@ impl Run {
                 // Managed state is locked by the controller, so there only an apply can leave work behind.
                 result.needs_recovery |=
                     engine.own_lock.is_some() && (engine.left_work_behind() || workdir.has_errored_state());
+                if result.applied || (spec.recovery.is_some() && outcome.is_ok()) {
+                    self.note_state_version(&engine, &spec).await;
+                }
                 *self.engine.lock().await = Some(engine);
                 self.keep_state(&workdir, &mut result).and(outcome).err()
             }
@@ -101,6 +104,7 @@ impl Run {
         result: &mut RunResult,
     ) -> Result<(), Failure> {
         self.initialize(engine, workdir, spec).await?;
+        self.check_continuity(engine, spec).await?;
         let protection = self.protect(engine, workdir, spec)?;
         self.enter(Phase::Planning, if spec.destroy { "Planning to destroy" } else { "Planning" });
         let plan = engine.plan(protection.with_key(engine.commands.plan(spec.destroy))).await?;

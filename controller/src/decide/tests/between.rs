@@ -2,7 +2,7 @@ use belay_api::{Reason, TerraformStatus, Trigger};
 
 use crate::decide::admission::{StateFacts, admit};
 use crate::decide::between_runs::{Facts, Live, choose};
-use crate::decide::{Intent, Step, Wait, Wishes, status, transition};
+use crate::decide::{Choice, Intent, Step, Wait, Wishes, status, transition};
 use crate::problem::Problem;
 use crate::state::{Holder, Version};
 use crate::store::record::{KnownState, Purpose, Record, Run, Stage, Verdict};
@@ -83,8 +83,8 @@ fn recovery_comes_before_all_else_with_the_dead_runs_inputs() {
     for wishes in [Wishes { suspended: true, ..wishes() }, Wishes { deleting: true, ..wishes() }] {
         let intent = intent(step(&wishes, &record, broken(), 0));
         assert_eq!(
-            (intent.purpose, intent.stored_inputs.unwrap().fingerprint),
-            (Purpose::Recover, "inputs".to_owned())
+            (intent.purpose, intent.inputs),
+            (Purpose::Recover, Choice::Stored(Box::new(run(Stage::Applying).inputs)))
         );
     }
     assert_eq!(
@@ -102,10 +102,10 @@ fn a_destroy_never_follows_an_edit_to_another_state() {
     );
 
     let record = after([ended(Verdict::Succeeded)]);
-    assert_eq!(intent(step(&deleting, &record, Ok(live()), 0)).stored_inputs, None);
+    assert_eq!(intent(step(&deleting, &record, Ok(live()), 0)).inputs, Choice::Live);
     let elsewhere = Live { state_identity: "team/tfstate-prod-app".into(), location: None, ..live() };
     let intent = intent(step(&deleting, &record, Ok(elsewhere), 0));
-    assert_eq!((intent.stored_inputs.is_some(), intent.location), (true, Some(location())));
+    assert_eq!((matches!(intent.inputs, Choice::Stored(_)), intent.location), (true, Some(location())));
 
     let destroyed =
         after([ended(Verdict::Succeeded), Run { purpose: Purpose::Destroy, ..ended(Verdict::Succeeded) }]);
@@ -116,12 +116,12 @@ fn a_destroy_never_follows_an_edit_to_another_state() {
 fn only_a_descendant_of_the_state_on_record_is_admitted() {
     let version = |lineage: &str, serial| Some(Version { lineage: lineage.into(), serial });
     let record = Record {
-        known_state: version("a", 5).map(|version| KnownState { location: location(), version }),
+        known_state: version("a", 5).map(|version| KnownState { identity: location().identity(), version }),
         ..Record::default()
     };
     let admitted = |version, lock, purpose| {
         let intent =
-            Intent { purpose, trigger: Trigger::Requested, stored_inputs: None, location: Some(location()) };
+            Intent { purpose, trigger: Trigger::Requested, inputs: Choice::Live, location: Some(location()) };
         admit(
             intent,
             location(),
@@ -175,4 +175,37 @@ fn the_list_of_uncertain_changes_is_bounded_and_says_so() {
     transition::add_uncertain(&mut record, "app-2", &(0..5000).map(change).collect::<Vec<_>>());
     assert!(record.uncertain.last().unwrap().detail.starts_with("4701 more"));
     assert!(serde_json::to_vec(&record).unwrap().len() < 600_000);
+}
+
+#[test]
+fn a_failed_recovery_tries_the_live_credentials_of_the_same_backend_only() {
+    let mut dead = run(Stage::Applying);
+    dead.inputs.location = None;
+    let record =
+        after([lost(dead), Run { purpose: Purpose::Recover, ..ended(failed(Reason::TFExecInitFailed)) }]);
+    let inputs = |live| intent(step(&wishes(), &record, Ok(live), 60)).inputs;
+    assert!(matches!(inputs(Live { location: None, ..live() }), Choice::StoredWithLiveBackend(_)));
+    assert!(matches!(
+        inputs(Live { location: None, state_identity: "other".into(), ..live() }),
+        Choice::Stored(_)
+    ));
+}
+
+#[test]
+fn a_lock_that_names_the_runs_own_host_is_not_someone_elses() {
+    let failure =
+        belay_proto::Failure { kind: belay_proto::failure::Kind::Locked.into(), message: String::new() };
+    let result = belay_proto::RunResult { failure: Some(failure), ..Default::default() };
+    let verdict = |who: &str| {
+        transition::verdict_of(
+            &run(Stage::Started),
+            &wishes(),
+            &result,
+            Some(Holder { who: who.into(), ..Holder::default() }),
+        )
+    };
+    assert!(
+        matches!(verdict("runner@app-1"), Verdict::Failed(problem) if problem.reason == Reason::RunInterrupted)
+    );
+    assert!(matches!(verdict("runner@app-12"), Verdict::Locked(_)));
 }

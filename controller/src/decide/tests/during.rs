@@ -24,6 +24,7 @@ fn facts<'a>(wishes: &'a Wishes, run: &'a Run, contact: Contact) -> Facts<'a> {
         pod,
         contact,
         marked_for: None,
+        recovery_is_given_up: false,
         creation_timeout: Duration::from_secs(300),
         now: at(1),
     }
@@ -60,6 +61,25 @@ fn a_runner_is_told_once_of_a_shortened_grace_period() {
         matches!(decide(&facts), Step::Cancel { within, .. } if within == left)
     };
     assert_eq!([None, Some(600), Some(10)].map(told), [true, true, false]);
+}
+
+#[test]
+fn a_start_that_keeps_failing_gives_its_slot_up_at_the_deadline() {
+    let wishes = wishes();
+    for (stage, state) in [
+        (Stage::Launching, PodState::Absent),
+        (Stage::Launching, PodState::Running),
+        (Stage::Started, PodState::Running),
+    ] {
+        let run = run(stage);
+        let step_at = |seconds| {
+            let mut facts = facts(&wishes, &run, reached(Phase::Idle, None));
+            (facts.pod.state, facts.now) = (state.clone(), at(seconds));
+            decide(&facts)
+        };
+        assert!(matches!(step_at(299), Step::CreatePod | Step::Start));
+        assert!(matches!(step_at(300), Step::End(_)));
+    }
 }
 
 fn any_contact() -> impl Strategy<Value = Contact> {

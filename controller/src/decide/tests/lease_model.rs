@@ -4,10 +4,11 @@
 use std::time::Duration;
 
 use proptest::prelude::*;
+use proptest::test_runner::{RngAlgorithm, TestRng};
 
 use crate::decide::takeover::{self, Answer, LEASE, Move};
 use crate::store::record::{Record, Stage};
-use crate::testing::{run, seeded};
+use crate::testing::run;
 
 #[derive(Clone, Copy, Debug)]
 enum Happening {
@@ -61,7 +62,7 @@ impl Model {
                 self.runner_acts_until = self.runner_acts_until.max(until.unwrap_or_default());
             }
             Happening::Lose(index) => {
-                drop(pick(if index % 2 == 0 { &mut self.asks } else { &mut self.grants }, index / 2))
+                pick(if index % 2 == 0 { &mut self.asks } else { &mut self.grants }, index / 2);
             }
             Happening::Observe(who) => self.observe(who),
             Happening::Act(who) => match self.controllers[who].decided.take() {
@@ -116,32 +117,31 @@ fn play(happenings: &[Happening], runners_lease: Duration) -> Result<bool, Strin
     Ok(model.record.current.is_none())
 }
 
-fn histories() -> impl Strategy<Value = Vec<Happening>> {
-    let happening = prop_oneof![
-        4 => (1..20u64).prop_map(Happening::Pass),
-        3 => Just(Happening::Ask),
-        3 => (0..8usize).prop_map(Happening::ReadRecordForAsk),
-        3 => (0..8usize).prop_map(Happening::DeliverGrant),
-        1 => (0..8usize).prop_map(Happening::Lose),
-        5 => (0..2usize).prop_map(Happening::Observe),
-        5 => (0..2usize).prop_map(Happening::Act),
-        1 => (0..2usize).prop_map(Happening::Reinstate),
-        1 => (0..2usize).prop_map(Happening::Restart),
-    ];
-    proptest::collection::vec(happening, 150)
+fn happening(random: &mut TestRng) -> Happening {
+    let (kind, detail) = (random.next_u32() % 26, random.next_u32() as usize);
+    match kind {
+        0..4 => Happening::Pass(1 + detail as u64 % 19),
+        4..7 => Happening::Ask,
+        7..10 => Happening::ReadRecordForAsk(detail),
+        10..13 => Happening::DeliverGrant(detail),
+        13 => Happening::Lose(detail),
+        14..19 => Happening::Observe(detail % 2),
+        19..24 => Happening::Act(detail % 2),
+        24 => Happening::Reinstate(detail % 2),
+        _ => Happening::Restart(detail % 2),
+    }
 }
 
 fn outcomes(runners_lease: Duration) -> Vec<Result<bool, String>> {
-    let mut runner = proptest::test_runner::TestRunner::new(seeded(0));
-    let mut next = || proptest::strategy::ValueTree::current(&histories().new_tree(&mut runner).unwrap());
-    (0..2000).map(|_| play(&next(), runners_lease)).collect()
+    let mut random = TestRng::from_seed(RngAlgorithm::XorShift, b"the same history");
+    (0..5000).map(|_| play(&[(); 150].map(|()| happening(&mut random)), runners_lease)).collect()
 }
 
 #[test]
 fn there_are_never_two_actors() {
     let takeovers: Result<Vec<bool>, _> = outcomes(LEASE).into_iter().collect();
     assert!(
-        takeovers.unwrap().iter().filter(|happened| **happened).count() > 1000,
+        takeovers.unwrap().iter().filter(|happened| **happened).count() > 2500,
         "too few histories reach a takeover"
     );
 }

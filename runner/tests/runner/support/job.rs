@@ -67,7 +67,11 @@ impl Job {
 pub fn own_backend(kind: &str, settings: &[(&str, &str)]) -> OwnBackend {
     let settings =
         settings.iter().map(|&(key, value)| BackendSetting { key: key.into(), value: value.into() });
-    OwnBackend { configuration: format!("backend {kind:?} {{}}"), settings: settings.collect() }
+    OwnBackend {
+        configuration: format!("backend {kind:?} {{}}"),
+        settings: settings.collect(),
+        expected_state: None,
+    }
 }
 
 pub fn hostname() -> String {

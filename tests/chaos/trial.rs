@@ -1,0 +1,153 @@
+//! One kill of one run.
+
+use std::time::{Duration, Instant};
+
+use belay_tests::api::{self, merged, name_of, text};
+use belay_tests::moto::{Locking, Moto};
+use belay_tests::{Engine, Site, faults, until};
+use kube::api::DeleteParams;
+use serde_json::{Value, json};
+use sha2::{Digest, Sha256};
+
+const WAVES: usize = 5;
+const FILES_PER_WAVE: usize = 4;
+
+#[derive(Clone, Copy, Debug)]
+pub enum Fault {
+    DeletePod,
+    ForceDeletePod,
+    KillContainer,
+    KillEngine,
+    KillProvider,
+}
+
+#[derive(Debug)]
+pub struct Trial {
+    pub fault: Fault,
+    pub engine: Engine,
+    /// Absent for managed state.
+    locking: Option<Locking>,
+    /// The kill comes `delay` after the lock is taken and this many files exist.
+    files_before_kill: usize,
+    delay: Duration,
+}
+
+#[derive(Debug, Default)]
+pub struct Finding {
+    /// Resources that exist twice.
+    pub duplicates: usize,
+    /// Those of them that were not named as uncertain.
+    pub forgotten: usize,
+    pub uncertain: usize,
+    pub stale_lock: bool,
+    pub seconds_to_free_lock: Option<f64>,
+    pub seconds_to_ready: Option<f64>,
+}
+
+/// Waves of files with pauses between. Each attempt to create a file gives it a new name, so none is hidden.
+pub fn module() -> String {
+    let wave = |wave: usize| {
+        let after = wave.checked_sub(1).map(|before| format!("local_file.wave{before}")).unwrap_or_default();
+        format!(
+            r#"
+resource "time_sleep" "pause{wave}" {{
+  create_duration = "300ms"
+  depends_on      = [{after}]
+}}
+resource "local_file" "wave{wave}" {{
+  count      = {FILES_PER_WAVE}
+  filename   = "/world/wave{wave}[${{count.index}}]-${{uuid()}}"
+  content    = ""
+  depends_on = [time_sleep.pause{wave}]
+  lifecycle {{ ignore_changes = [filename] }}
+}}"#
+        )
+    };
+    (0..WAVES).map(wave).collect()
+}
+
+/// Counts the files against the addresses that were named as uncertain.
+pub fn count(site: &Site, uncertain: &[String]) -> Finding {
+    let files = site.world.resources();
+    let extra: Vec<_> = files
+        .windows(2)
+        .filter(|pair| pair[0] == pair[1])
+        .map(|pair| format!("local_file.{}", pair[0]))
+        .collect();
+    assert_eq!(files.len() - extra.len(), WAVES * FILES_PER_WAVE, "resources are missing");
+    let forgotten =
+        extra.iter().filter(|address| !uncertain.iter().any(|named| named.contains(*address))).count();
+    Finding { duplicates: extra.len(), forgotten, uncertain: uncertain.len(), ..Finding::default() }
+}
+
+impl Trial {
+    pub fn new(seed: u64, number: u64) -> Self {
+        use Fault::*;
+        let dice = Sha256::digest(format!("{seed}/{number}")).map(usize::from);
+        Self {
+            fault: [DeletePod, ForceDeletePod, KillContainer, KillEngine, KillProvider][dice[0] % 5],
+            engine: Engine::BOTH[dice[1] % 2],
+            locking: [None, None, Some(Locking::DynamoDb), Some(Locking::LockFile)][dice[2] % 4],
+            files_before_kill: dice[3] % ((WAVES - 2) * FILES_PER_WAVE),
+            delay: Duration::from_millis(2 * dice[4] as u64),
+        }
+    }
+
+    pub async fn moment(&self, site: &Site) {
+        until("the moment of the kill", async || {
+            (site.world.files().len() >= self.files_before_kill).then_some(())
+        })
+        .await;
+        tokio::time::sleep(self.delay).await;
+    }
+
+    /// Gives nothing if the fault came too late to disturb the run.
+    pub async fn with_belay(&self, moto: &Moto) -> Option<Finding> {
+        let site = Site::new().await;
+        let backend = match self.locking {
+            Some(locking) => moto.backend_for(&site, &site.namespace, locking).await,
+            None => json!({}),
+        };
+        let lock = async || match self.locking {
+            Some(_) => moto.lock(&site.namespace).await,
+            None => site.lock_holder("app").await,
+        };
+        site.create("app", self.engine, &module(), merged(backend, json!({"retryInterval": "1s"}))).await;
+        until("the lock to be taken", lock).await;
+        let pod = site.pod("app").await;
+        self.moment(&site).await;
+        self.inject(&site, &pod).await;
+        let (killed_at, held) = (Instant::now(), lock().await);
+        until("the lock to be free", async || (held.is_none() || lock().await != held).then_some(())).await;
+        let seconds_to_free_lock = Some(killed_at.elapsed().as_secs_f64());
+
+        let status = site.ready("app").await;
+        let seconds_to_ready = Some(killed_at.elapsed().as_secs_f64());
+        let uncertain: Vec<_> =
+            status["uncertain"].as_array().into_iter().flatten().map(|it| text(&it["address"])).collect();
+        let finding = Finding {
+            stale_lock: lock().await.is_some(),
+            seconds_to_free_lock,
+            seconds_to_ready,
+            ..count(&site, &uncertain)
+        };
+        eprintln!("{self:?}: {finding:?}");
+        (status["lastRun"] != name_of(&pod)).then_some(finding)
+    }
+
+    async fn inject(&self, site: &Site, pod: &Value) {
+        let delete = async |params| site.api.try_delete(api::POD, &name_of(pod), params).await;
+        match self.fault {
+            Fault::DeletePod => drop(delete(DeleteParams::default()).await),
+            Fault::ForceDeletePod => drop(delete(DeleteParams::default().grace_period(0)).await),
+            Fault::KillContainer => drop(faults::try_kill_container(pod).await),
+            Fault::KillEngine => {
+                drop(faults::exec(site, pod, &format!("kill -KILL $(pidof {})", self.engine.name())).await)
+            }
+            Fault::KillProvider => {
+                let providers = "for p in /proc/[0-9]*; do readlink $p/exe | grep -q terraform-provider- && kill -KILL ${p#/proc/}; done";
+                faults::exec(site, pod, providers).await;
+            }
+        }
+    }
+}
