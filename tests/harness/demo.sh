@@ -9,6 +9,14 @@ cluster() { "$harness" --name "$name" "$@"; }
 hello() { kubectl --namespace hello "$@"; }
 step() { printf '\n==> %s\n' "$*"; }
 
+started_pod() {
+  local runners=(pods --selector "belay.dev/terraform=$1") pod
+  hello wait "${runners[@]}" --for=create --timeout=2m >/dev/null
+  pod=$(hello get "${runners[@]}" --sort-by=.metadata.creationTimestamp --output=name | tail -n 1)
+  hello wait "$pod" --for='jsonpath={.status.containerStatuses[?(@.name=="tf-runner")].containerID}' --timeout=2m >/dev/null
+  echo "$pod"
+}
+
 explain_failure() {
   step "The demo failed"
   hello describe terraform/hello || true
@@ -29,10 +37,7 @@ step "Applying deploy/examples/hello.yaml"
 kubectl apply --filename deploy/examples/hello.yaml
 
 step "The runner's log"
-runners=(pods --selector belay.dev/terraform=hello)
-hello wait "${runners[@]}" --for=create --timeout=2m >/dev/null
-pod=$(hello get "${runners[@]}" --sort-by=.metadata.creationTimestamp --output=name | tail -n 1)
-hello wait "$pod" --for='jsonpath={.status.containerStatuses[?(@.name=="tf-runner")].containerID}' --timeout=2m >/dev/null
+pod=$(started_pod hello)
 hello logs "$pod" --container tf-runner --follow --request-timeout=5m
 
 step "The result"
@@ -42,6 +47,22 @@ hello get terraforms
 step "The outputs, from the Secret hello-outputs"
 # shellcheck disable=SC2016 # The dollar signs are the template's.
 hello get secret/hello-outputs --output='go-template={{range $name, $value := .data}}{{$name}} = {{base64decode $value}}{{"\n"}}{{end}}'
+
+step "Applying deploy/examples/kill-me.yaml, to kill its runner halfway"
+# An earlier demo's state would leave nothing to apply.
+hello delete terraform/kill-me secret/tfstate-default-kill-me --ignore-not-found --cascade=foreground >/dev/null
+kubectl apply --filename deploy/examples/kill-me.yaml
+pod=$(started_pod kill-me)
+sed -n '/==> Applying/,$ { /Creat/p; /time_sleep.slow: Still creating/q }' < <(hello logs "$pod" --follow --request-timeout=5m)
+read -r node container < <(hello get "$pod" --output='jsonpath={.spec.nodeName} {.status.containerStatuses[0].containerID}{"\n"}')
+cluster fault kill-container "$node" "${container#containerd://}"
+echo "SIGKILL to $pod: ten resources are made, and the engine has saved none of them."
+
+step "What Belay did about it"
+hello wait terraform/kill-me --for=condition=Ready --timeout=3m >/dev/null
+hello get terraformruns --selector belay.dev/terraform=kill-me --sort-by=.metadata.creationTimestamp \
+  --output=custom-columns=RUN:.metadata.name,TRIGGER:.spec.trigger,REASON:.status.reason,TO-ADD:.status.changes.add
+hello get terraform/kill-me --output='jsonpath={range .status.uncertain[*]}{"\n"}In flight at the kill, so named as uncertain: {.address}{"\n"}{end}'
 
 step "Look around"
 cat <<TEXT
