@@ -1,4 +1,5 @@
-//! What a journal holds. An entry is one byte that gives the format, then JSON.
+//! What a journal holds. An entry is JSON, stored in pieces. Each piece starts with a byte that gives the format,
+//! and one that says whether the entry continues.
 
 use anyhow::{Context, Result, bail};
 use serde::{Deserialize, Serialize};
@@ -6,6 +7,8 @@ use serde::{Deserialize, Serialize};
 use crate::plan::value::{self, Value};
 
 const FORMAT: u8 = 1;
+/// However large an object, each piece fits in a message and in a Secret.
+const PIECE_BYTES: usize = 256 << 10;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -103,19 +106,31 @@ impl Action {
 }
 
 impl Entry {
-    pub fn encode(&self) -> Vec<u8> {
-        let mut bytes = vec![FORMAT];
-        // Plain data cannot fail to serialize into memory.
-        let _ = serde_json::to_writer(&mut bytes, self);
-        bytes
+    pub fn encode(&self) -> Vec<Vec<u8>> {
+        // Plain data cannot fail to serialize.
+        let json = serde_json::to_vec(self).unwrap_or_default();
+        let pieces = json.chunks(PIECE_BYTES);
+        let last = pieces.len().saturating_sub(1);
+        pieces.enumerate().map(|(index, piece)| [&[FORMAT, u8::from(index < last)], piece].concat()).collect()
     }
+}
 
-    pub fn decode(bytes: &[u8]) -> Result<Self> {
-        match bytes.split_first() {
-            // serde's own message could quote a secret.
-            Some((&FORMAT, json)) => serde_json::from_slice(json).ok().context("it is damaged"),
-            Some((format, _)) => bail!("it has format {format}, and this runner reads format {FORMAT}"),
-            None => bail!("it is empty"),
+/// Puts entries together again.
+#[derive(Default)]
+pub struct Pieces(Vec<u8>);
+
+impl Pieces {
+    /// Returns the entry that `piece` completes, if any.
+    pub fn push(&mut self, piece: &[u8]) -> Result<Option<Entry>> {
+        match piece {
+            [FORMAT, continues, json @ ..] => {
+                self.0.extend_from_slice(json);
+                let whole = (*continues == 0).then(|| std::mem::take(&mut self.0));
+                // serde's own message could quote a secret.
+                whole.map(|json| serde_json::from_slice(&json).ok().context("it is damaged")).transpose()
+            }
+            [] | [FORMAT] => bail!("it is empty"),
+            [format, ..] => bail!("it has format {format}, and this runner reads format {FORMAT}"),
         }
     }
 }

@@ -7,6 +7,7 @@ use belay_proto::JournalEntry;
 use bytes::Bytes;
 use prost::Message;
 
+use super::entry::Pieces;
 use super::{Action, Entry, Outcome, Reply, Step};
 
 #[derive(Default)]
@@ -38,15 +39,19 @@ pub struct Progress {
 }
 
 impl History {
-    /// Reads `BLOB_JOURNAL`.
+    /// Reads `BLOB_JOURNAL`. A last entry that lacks pieces was never stored, so nothing rests on it.
     pub fn read(mut journal: Bytes) -> Result<Self> {
-        let mut history = Self::default();
+        let (mut history, mut pieces) = (Self::default(), Pieces::default());
         let mut expected = 0;
         while !journal.is_empty() {
             let stored = JournalEntry::decode_length_delimited(&mut journal)
                 .with_context(|| format!("the journal breaks off in entry {expected}"))?;
             ensure!(stored.number == expected, "the journal lacks entry {expected}");
-            history.add(Entry::decode(&stored.data).with_context(|| format!("journal entry {expected}"))?);
+            if let Some(entry) =
+                pieces.push(&stored.data).with_context(|| format!("journal entry {expected}"))?
+            {
+                history.add(entry);
+            }
             expected += 1;
         }
         history.pair_by_elimination();

@@ -34,9 +34,10 @@ impl Journal {
     }
 
     pub fn append(&self, entry: &Entry) {
-        let data = entry.encode().into();
         self.0.send_modify(|entries| {
-            entries.unstored.push_back(JournalEntry { number: entries.length(), data })
+            for piece in entry.encode() {
+                entries.unstored.push_back(JournalEntry { number: entries.length(), data: piece.into() });
+            }
         });
     }
 

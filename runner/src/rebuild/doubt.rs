@@ -101,7 +101,7 @@ fn broke_off(call: &Call) -> Option<&'static str> {
     }
 }
 
-/// The announced steps whose calls need not have passed the tap, and did not.
+/// The announced steps that may have been carried out, though no call is paired with them.
 fn unseen<'a>(
     history: &'a History,
     plan: &'a SavedPlan,
@@ -115,9 +115,11 @@ fn unseen<'a>(
         }
         steps.into_iter().map(move |step| (step, progress))
     });
-    announced.filter(move |(step, _)| {
+    announced.filter(move |(step, progress)| {
         let bypasses = !protected || plan.change_of(step).is_none_or(|change| change.is_built_in());
-        bypasses && history.call_for(step).is_none()
+        // Should a provider get round the tap in a way that we do not know, its changes are still named.
+        let went_by = step.action != Action::Delete && progress.has_succeeded();
+        (bypasses || went_by) && history.call_for(step).is_none()
     })
 }
 

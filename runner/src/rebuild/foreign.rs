@@ -3,9 +3,11 @@
 //! A serial cannot, as the dead engine and earlier recoveries raise it too. So each difference from the state
 //! that was planned against must be one that the run accounts for.
 
+use std::collections::BTreeSet;
+
 use super::past::Past;
 use super::state::State;
-use crate::plan::{Kind, SavedPlan};
+use crate::plan::{Address, Change, Kind, SavedPlan};
 
 /// What someone else did to `stored`, if anything.
 pub fn write_to(stored: Option<&State>, rebuilt: &State, past: &Past, plan: &SavedPlan) -> Option<String> {
@@ -18,18 +20,24 @@ pub fn write_to(stored: Option<&State>, rebuilt: &State, past: &Past, plan: &Sav
         let older = || format!("its serial went back from {} to {}", prior.serial, stored.serial);
         return (stored.serial < prior.serial).then(older);
     }
+    let changing = addresses_where(plan, |change| change.kind != Kind::Keep);
     let strange = stored.managed().find(|(address, object)| {
-        !rebuilt.at(address).iter().any(|ours| ours.equals(object)) && !past.had(address, object)
+        let unknown =
+            !rebuilt.at(address).iter().any(|ours| ours.equals(object)) && !past.had(address, object);
+        let old = prior.find(address, &object.deposed()).filter(|_| !changing.contains(address));
+        unknown || old.is_some_and(|old| old.is_tainted() != object.is_tainted())
     });
     if let Some((address, _)) = strange {
         return Some(format!("{address} is not as the dead run found or left it"));
     }
-    let importing =
-        plan.changes.values().flatten().filter(|change| change.imports && change.kind != Kind::Create);
-    let importing: std::collections::BTreeSet<_> = importing.map(|change| &change.address).collect();
+    let importing = addresses_where(plan, |change| change.imports);
     let missing = prior.managed().find(|(address, old)| {
         let untouched = rebuilt.at(address).iter().any(|ours| ours.equals(old));
         untouched && !importing.contains(address) && !past.is_still_in(stored, address, old)
     });
     missing.map(|(address, _)| format!("{address} was removed from it"))
+}
+
+fn addresses_where(plan: &SavedPlan, holds: impl Fn(&Change) -> bool) -> BTreeSet<&Address> {
+    plan.changes.values().flatten().filter(|change| holds(change)).map(|change| &change.address).collect()
 }

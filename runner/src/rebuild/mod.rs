@@ -71,7 +71,7 @@ fn judge(evidence: &Evidence, past: &Past, doubts: &mut Vec<Doubt>) -> Effects {
     let maker = Maker::new(evidence.plan, evidence.schemas, evidence.graph);
     let mut judge = Judge { history: evidence.history, past, witness: evidence.errored.or(newer), maker };
     let in_doubt: BTreeSet<_> = doubts.iter().flat_map(|doubt| doubt.steps.clone()).collect();
-    let mut effects = Effects::new();
+    let (mut effects, mut unbuildable) = (Effects::new(), BTreeMap::new());
     for change in evidence.plan.changes.values().flatten() {
         for step in Action::ALL.into_iter().filter_map(|action| change.step(action)) {
             let journaled = judge.by_journal(change, &step);
@@ -81,14 +81,16 @@ fn judge(evidence: &Evidence, past: &Past, doubts: &mut Vec<Doubt>) -> Effects {
             if let Err(error) = &journaled {
                 let id = evidence.history.call_for(&step).and_then(|call| call.reply()?.id());
                 let id = id.or_else(|| evidence.history.progress_of(&step)?.final_id.clone());
-                doubts.retain(|doubt| doubt.steps != [step.clone()]);
-                doubts.push(Doubt::of_step(step.clone(), id, &format!("It cannot be rebuilt: {error}.")));
+                let reason = format!("It cannot be rebuilt: {error}.");
+                unbuildable.insert(step.clone(), Doubt::of_step(step.clone(), id, &reason));
             }
             let effect =
                 journaled.ok().flatten().or_else(|| judge.by_witness(change, step.action).filter(|_| open));
             effects.extend(effect.map(|effect| (step, effect)));
         }
     }
+    doubts.retain(|doubt| !matches!(doubt.steps.as_slice(), [step] if unbuildable.contains_key(step)));
+    doubts.extend(unbuildable.into_values());
     effects
 }
 

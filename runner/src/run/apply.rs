@@ -121,7 +121,7 @@ impl Run {
         let history = recorder.close();
         result.applied = outcome.is_ok();
         if outcome.is_err() {
-            result.needs_recovery = engine.left_work_behind()
+            result.needs_recovery = (engine.left_work_behind() && !history.is_empty())
                 || history.has_loose_ends()
                 || workdir.state_to_hand_over().is_err();
             self.report_uncertain(&doubt::in_any_case(&history, &plan, protected), result);

@@ -102,7 +102,15 @@ impl Run {
             return Ok(Default::default());
         }
         let schemas = Schemas::parse(&engine.schemas().await?).map_err(cannot_recover)?;
-        Ok((schemas, Graph::parse(&engine.graph().await?)))
+        let graph = match engine.graph().await {
+            // Not worth losing the objects for: the next refresh records dependencies anew.
+            Err(failure) if failure.kind() == Kind::Recovery => {
+                self.host.log.warn(format!("Rebuilding without dependencies: {}", failure.message));
+                String::new()
+            }
+            graph => graph?,
+        };
+        Ok((schemas, Graph::parse(&graph)))
     }
 
     /// Through the engine, which checks the state, and encrypts it if the module says so.

@@ -20,7 +20,7 @@ const EXECUTABLE_DEPTH: usize = 6;
 
 pub fn install(module_dir: &Path) -> Result<()> {
     let (shims, real) = (module_dir.join(PROVIDERS), module_dir.join(REAL_PROVIDERS));
-    if !shims.exists() {
+    if !shims.exists() || !module_dir.join(LOCK_FILE).exists() {
         return Ok(());
     }
     let locks = without_hashes(&fs::read_to_string(module_dir.join(LOCK_FILE))?)?;

@@ -14,11 +14,12 @@ use crate::plan::{Change, SavedPlan};
 
 pub struct Pairing {
     plan: Arc<SavedPlan>,
-    protected: bool,
     /// Announced and not ended, so no more than the engine's parallelism.
     open: BTreeSet<Step>,
     /// Paired or ended.
     taken: BTreeSet<Step>,
+    /// Announced after the stop began. Waiting for these too could keep a stopped run going for a long time.
+    late: BTreeSet<Step>,
     /// Not yet paired.
     calls: BTreeMap<u64, Call>,
 }
@@ -43,13 +44,20 @@ pub enum Sign<'a> {
 }
 
 impl Pairing {
-    pub fn new(plan: Arc<SavedPlan>, protected: bool) -> Self {
-        Self { plan, protected, open: BTreeSet::new(), taken: BTreeSet::new(), calls: BTreeMap::new() }
+    pub fn new(plan: Arc<SavedPlan>) -> Self {
+        Self {
+            plan,
+            late: BTreeSet::new(),
+            open: BTreeSet::new(),
+            taken: BTreeSet::new(),
+            calls: BTreeMap::new(),
+        }
     }
 
     /// Events do not say which object of an address is deleted, so all of them become candidates.
-    pub fn start(&mut self, address: &str, action: Action) {
+    pub fn start(&mut self, address: &str, action: Action, stopping: bool) {
         let steps = self.steps_at(address, action);
+        self.late.extend(steps.iter().filter(|step| stopping && !self.open.contains(step)).cloned());
         self.open.extend(steps.into_iter().filter(|step| !self.taken.contains(step)));
     }
 
@@ -129,20 +137,22 @@ impl Pairing {
 
     /// An address whose provisioners run, or will as soon as its provider answers.
     pub fn provisioning(&self) -> Option<String> {
-        let under_way = self.open.iter().filter(|step| {
+        let is_called = |step| {
+            let mut admitted = self.calls.iter().filter(|(_, call)| call.admitted);
+            self.taken.contains(step) || admitted.any(|(call, _)| self.candidates(*call).contains(step))
+        };
+        let under_way = self.open.iter().find(|step| {
             self.provisions(step).is_some_and(|change| {
-                let needs_no_call = !self.protected || change.is_built_in() || step.action == Action::Delete;
-                needs_no_call || self.taken.contains(step)
+                change.is_built_in() || step.action == Action::Delete || is_called(step)
             })
         });
-        let admitted = self.calls.iter().filter(|(_, call)| call.admitted);
-        let called = admitted.flat_map(|(call, _)| self.candidates(*call));
-        let mut steps = under_way.cloned().chain(called.filter(|step| self.provisions(step).is_some()));
-        steps.next().map(|step| step.address)
+        under_way.map(|step| step.address.clone())
     }
 
     fn provisions(&self, step: &Step) -> Option<&Change> {
-        self.plan.change_of(step).filter(|change| change.provisions_on(step.action))
+        self.plan
+            .change_of(step)
+            .filter(|change| change.provisions_on(step.action) && !self.late.contains(step))
     }
 
     fn steps_at(&self, address: &str, action: Action) -> Vec<Step> {

@@ -79,7 +79,7 @@ impl Recorder {
         log: Log,
     ) -> Self {
         let books = watch::Sender::new(Books {
-            pairing: Pairing::new(plan, protected),
+            pairing: Pairing::new(plan),
             history: History::default(),
             journal: journal.clone(),
             engine_is_stopping: false,
@@ -91,7 +91,7 @@ impl Recorder {
     pub fn observe(&self, happening: Happening) {
         self.update(|books| match happening {
             Happening::Started { address, action, id } => {
-                books.pairing.start(&address, action);
+                books.pairing.start(&address, action, self.supervisor.stop.current().is_some());
                 books.write(Entry::Started { address, action, id });
             }
             Happening::Provisioning { address } => books.heed(&address, Action::Create, &Sign::Provisioning),
@@ -226,7 +226,10 @@ impl Recorder {
     fn update<T: Default>(&self, change: impl FnOnce(&mut Books) -> T) -> T {
         let mut output = T::default();
         self.books.send_modify(|books| output = change(books));
-        self.supervisor.descent.defer_interrupt_for(self.books.borrow().pairing.provisioning());
+        // Where new calls cannot be held back, only the interrupt keeps the engine from starting more.
+        if self.protected {
+            self.supervisor.descent.defer_interrupt_for(self.books.borrow().pairing.provisioning());
+        }
         output
     }
 }

@@ -1,0 +1,163 @@
+//! SIGKILL of a run, or of one of its processes, in the middle of an apply.
+
+use belay_proto::failure::Kind;
+use belay_proto::{Blob, Engine};
+use nix::sys::signal::{Signal, kill};
+
+use crate::attended::*;
+use crate::support::http_backend::HttpBackend;
+use crate::support::job::Job;
+use crate::support::runner::Runner;
+use crate::support::state::json;
+use crate::support::{assert_failed, on_both_engines};
+use crate::valve::Valve;
+
+const PETS: &str = "resource \"random_pet\" \"pets\" { count = 3 }\n";
+const FINISHED: [&str; 3] = ["pets[0]", "pets[1]", "pets[2]"];
+
+/// Three pets have finished and are journaled, and `local_file.held` is in flight.
+async fn held(job: impl FnOnce(&str) -> Job) -> (Attended, Valve) {
+    let mut valve = Valve::new();
+    let run = Attended::applying(&job(&(valve.resource("random_pet.pets") + PETS))).await;
+    valve.reached().await;
+    run.journaled(&["started", "local_file.held"]).await;
+    (run, valve)
+}
+
+#[tokio::test]
+async fn a_killed_run_keeps_what_finished_and_names_what_was_in_flight() {
+    on_both_engines(async |engine| {
+        let server = HttpBackend::start();
+        let (run, _valve) = held(|module| tapped(engine, module).on(&server.config())).await;
+        let remains = run.kill();
+        let dead_lock = server.lock_id().unwrap();
+        assert!(server.store().state.is_empty());
+
+        let (result, _) = recover(&remains.recovery(), &[]).await;
+        assert_eq!(uncertain(&result), ["create local_file.held"]);
+        assert_eq!((result.freed_lock_id, server.lock_id()), (dead_lock, None));
+        assert_eq!(objects(&server.store().state), FINISHED);
+
+        let writes = server.store().writes;
+        let (again, _) = recover(&remains.recovery(), &[]).await;
+        assert_eq!((again.uncertain, server.store().writes), (result.uncertain, writes));
+        assert_eq!(next_plan(&remains.job, &[]).await, [1, 0, 0]);
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn a_recovery_accepts_the_dead_engines_snapshot_and_refuses_anyone_elses_write() {
+    on_both_engines(async |engine| {
+        let server = HttpBackend::start();
+        let job = |module: &str| tapped(engine, module).on(&server.config());
+        assert!(Runner::completed(&job("resource \"random_pet\" \"old\" {}")).await.1.applied);
+        let moved =
+            "resource \"random_pet\" \"new\" {}\nmoved {\n from = random_pet.old\n to = random_pet.new\n}\n";
+        let (run, _valve) = held(|module| job(&format!("{moved}{module}"))).await;
+        // An interrupt makes the engine save what it has.
+        let writes = server.store().writes;
+        run.runner.cancel(None).await;
+        crate::support::until("a snapshot", || server.store().writes > writes).await;
+        let (remains, snapshot) = (run.kill(), server.store().state.clone());
+
+        let edits: [fn(&mut serde_json::Value); 5] = [
+            |state| state["resources"][0]["instances"][0]["status"] = "tainted".into(),
+            |state| state["resources"][0]["instances"][0]["attributes"]["id"] = "theirs".into(),
+            |state| drop(state["resources"].as_array_mut().unwrap().remove(0)),
+            |state| state["lineage"] = "another".into(),
+            |state| state["serial"] = 0.into(),
+        ];
+        // The verdict does not depend on the engine, so each takes half.
+        for edit in edits.iter().skip(usize::from(engine == Engine::Tofu)).step_by(2) {
+            let mut foreign = json(&snapshot);
+            edit(&mut foreign);
+            server.store().state = foreign.to_string().into();
+            let result = Runner::completed(&remains.recovery()).await.1;
+            assert_failed(&result, Kind::StateMoved, "Nothing was written");
+            assert_eq!((json(&server.store().state), result.uncertain.len()), (foreign, 4));
+        }
+        server.store().state = snapshot;
+        assert_eq!(uncertain(&recover(&remains.recovery(), &[]).await.0), ["create local_file.held"]);
+        assert_eq!(objects(&server.store().state), [&["new"], &FINISHED[..]].concat());
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn the_engine_or_a_provider_killed_alone_calls_for_a_recovery() {
+    on_both_engines(async |engine| {
+        for victim in ["\0apply\0", "providers.belay/"] {
+            let (run, _valve) = held(|module| tapped(engine, module)).await;
+            let mut processes =
+                run.runner.descendants().into_iter().map(|process| (process.pid, process.arguments()));
+            let (pid, _) = processes
+                .find(|(_, arguments)| arguments.contains(victim) && !arguments.contains("random"))
+                .unwrap();
+            kill(pid, Signal::SIGKILL).unwrap();
+            let result = run.finished().await;
+            assert!(result.needs_recovery && run.runner.descendants().is_empty(), "{victim:?}: {result:?}");
+            if victim.starts_with("providers") {
+                assert_eq!(uncertain(&result), ["create local_file.held"]);
+            }
+            let partial =
+                if result.blobs().any(|blob| blob == Blob::State) { Some(run.state().await) } else { None };
+            let recovery = partial.into_iter().fold(run.kill().recovery(), Job::with_state);
+            let (result, state) = recover(&recovery, &[]).await;
+            assert_eq!(uncertain(&result), ["create local_file.held"]);
+            assert_eq!(objects(&state), FINISHED);
+        }
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn an_object_whose_provisioner_was_killed_is_tainted() {
+    on_both_engines(async |engine| {
+        let mut valve = Valve::new();
+        let module = format!("resource \"null_resource\" \"half\" {{\n{}}}\n", valve.provisioner("create"));
+        let run = Attended::applying(&tapped(engine, &module)).await;
+        valve.reached().await;
+        let (result, state) = recover(&run.kill().recovery(), &[]).await;
+        assert_eq!((result.uncertain, objects(&state)), (vec![], vec!["half tainted".to_owned()]));
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn without_the_tap_a_recovery_names_every_change_that_began() {
+    let (run, _valve) = held(|module| Job::new(Engine::Tofu, module)).await;
+    assert!(run.runner.status().await.unprotected.starts_with("The tap is turned off"));
+    let (result, _) = recover(&run.kill().recovery(), &[]).await;
+    let pets = FINISHED.map(|pet| format!("create random_pet.{pet}"));
+    assert_eq!(uncertain(&result), [&["create local_file.held".to_owned()], &pets[..]].concat());
+    assert!(result.uncertain[1].detail.contains("Its id is"), "{result:?}");
+}
+
+#[tokio::test]
+async fn a_journal_with_a_gap_or_of_another_format_recovers_nothing() {
+    let (run, _valve) = held(|module| tapped(Engine::Tofu, module)).await;
+    let remains = run.kill();
+    let (mut gapped, mut newer) = (remains.clone(), remains);
+    gapped.journal.remove(2);
+    newer.journal[0].data = vec![99].into();
+    for (remains, words) in [(gapped, "lacks entry 2"), (newer, "format 99")] {
+        let result = Runner::completed(&remains.recovery()).await.1;
+        assert_failed(&result, Kind::Recovery, words);
+        assert!(result.needs_recovery && result.blobs.is_empty());
+    }
+}
+
+#[tokio::test]
+async fn a_failed_apply_that_saved_its_state_needs_no_recovery() {
+    let failing =
+        "resource \"local_file\" \"failing\" {\n filename = \"/dev/null/file\"\n content = \"\"\n}\n";
+    on_both_engines(async |engine| {
+        let run = Attended::applying(&tapped(engine, &format!("{PETS}{failing}"))).await;
+        let result = run.finished().await;
+        assert_failed(&result, Kind::Apply, "not a directory");
+        assert_eq!((result.needs_recovery, result.uncertain), (false, vec![]));
+        assert_eq!(objects(&run.state().await), FINISHED);
+    })
+    .await;
+}

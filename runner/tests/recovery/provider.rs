@@ -1,0 +1,247 @@
+//! A provider of protocol 6 that lives in the test, which can so decide what it answers and when.
+//!
+//! The engine starts a script that only prints the handshake, and ends when the engine asks for a shutdown.
+
+use std::convert::Infallible;
+use std::fs::{self, OpenOptions};
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::Path;
+use std::process::Command;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+
+use bytes::Bytes;
+use http::{HeaderMap, Request, Response};
+use http_body_util::{BodyExt, Full};
+use hyper::body::Incoming;
+use hyper_util::rt::{TokioExecutor, TokioIo};
+use prost::Message;
+use prost::encoding::{WireType, encode_key, encode_varint};
+use rmpv::Value;
+use tempfile::TempDir;
+use tokio::net::UnixListener;
+use tokio::sync::Semaphore;
+use tonic::body::Body;
+
+pub const REQUIREMENT: &str =
+    "terraform {\n required_providers {\n six = { source = \"example.com/belay/six\" }\n }\n}\n";
+/// Past gRPC's usual limit for a message.
+const BULK_BYTES: usize = 5 << 20;
+
+pub struct Provider {
+    dir: TempDir,
+    cli_config: String,
+    executable: String,
+    pub applies: AtomicUsize,
+    /// A create of a thing named `held` takes one permit.
+    pub permits: Semaphore,
+}
+
+/// The fields that we need of any request. They are numbered alike in all of those.
+#[derive(Message)]
+struct Asked {
+    #[prost(bytes = "vec", tag = "2")]
+    prior: Vec<u8>,
+    #[prost(bytes = "vec", tag = "3")]
+    planned: Vec<u8>,
+}
+
+#[derive(Message)]
+struct Wrapped {
+    #[prost(bytes = "vec", tag = "1")]
+    content: Vec<u8>,
+}
+
+#[derive(Message)]
+struct Read {
+    #[prost(bytes = "vec", tag = "3")]
+    private: Vec<u8>,
+    #[prost(bytes = "vec", tag = "6")]
+    identity: Vec<u8>,
+}
+
+impl Provider {
+    pub fn start() -> Arc<Self> {
+        let dir = tempfile::tempdir().unwrap();
+        let path = |name: &str| dir.path().join(name).display().to_string();
+        nix::unistd::mkfifo(path("end").as_str(), nix::sys::stat::Mode::S_IRWXU).unwrap();
+        fs::write(
+            path("script"),
+            format!("#!/bin/sh\necho '1|6|unix|{}|grpc|'\nread _ < {}\n", path("socket"), path("end")),
+        )
+        .unwrap();
+        let platform = if cfg!(target_arch = "aarch64") { "linux_arm64" } else { "linux_amd64" };
+        let executable =
+            path(&format!("mirror/example.com/belay/six/1.0.0/{platform}/terraform-provider-six"));
+        // A file that this process had open for writing can be busy for as long as any other thread is forking.
+        assert!(
+            Command::new("install").args(["-D", &path("script"), &executable]).status().unwrap().success()
+        );
+        fs::write(
+            path("tfrc"),
+            format!("provider_installation {{\n filesystem_mirror {{ path = {:?} }}\n}}\n", path("mirror")),
+        )
+        .unwrap();
+        let listener = UnixListener::bind(path("socket")).unwrap();
+        let cli_config = path("tfrc");
+        let provider = Arc::new(Self {
+            dir,
+            cli_config,
+            executable,
+            applies: AtomicUsize::new(0),
+            permits: Semaphore::new(0),
+        });
+        tokio::spawn(Arc::clone(&provider).serve(listener));
+        provider
+    }
+
+    pub fn become_override(&self) {
+        let dir = Path::new(&self.executable).parent().unwrap();
+        let overrides = format!("{{\n dev_overrides {{ \"example.com/belay/six\" = {dir:?} }}\n");
+        let config = fs::read_to_string(&self.cli_config).unwrap().replacen('{', &overrides, 1);
+        fs::write(&self.cli_config, config).unwrap();
+    }
+
+    pub fn env(&self) -> [(&str, &str); 2] {
+        [("TF_CLI_CONFIG_FILE", &self.cli_config), ("TF_DISABLE_PLUGIN_TLS", "1")]
+    }
+
+    async fn serve(self: Arc<Self>, listener: UnixListener) {
+        while let Ok((stream, _)) = listener.accept().await {
+            let provider = Arc::clone(&self);
+            let service = hyper::service::service_fn(move |request| Arc::clone(&provider).respond(request));
+            let server = hyper::server::conn::http2::Builder::new(TokioExecutor::new());
+            tokio::spawn(server.serve_connection(TokioIo::new(stream), service));
+        }
+    }
+
+    async fn respond(self: Arc<Self>, request: Request<Incoming>) -> Result<Response<Body>, Infallible> {
+        let path = request.uri().path().to_owned();
+        if path.ends_with("/Shutdown") {
+            let _ = OpenOptions::new()
+                .write(true)
+                .custom_flags(nix::libc::O_NONBLOCK)
+                .open(self.dir.path().join("end"));
+        }
+        let Some(method) = path.strip_prefix("/tfplugin6.Provider/") else {
+            return Ok(tonic::Status::unimplemented("").into_http());
+        };
+        let message =
+            self.answer(method, request.into_body().collect().await.unwrap().to_bytes().slice(5..)).await;
+        let framed = [&[0][..], &u32::try_from(message.len()).unwrap().to_be_bytes(), &message].concat();
+        let trailers = HeaderMap::from_iter([(tonic::Status::GRPC_STATUS, 0.into())]);
+        let body = Full::new(Bytes::from(framed)).with_trailers(std::future::ready(Some(Ok(trailers))));
+        Ok(Response::builder().header("content-type", "application/grpc").body(Body::new(body)).unwrap())
+    }
+
+    async fn answer(&self, method: &str, request: Bytes) -> Vec<u8> {
+        let asked = || Asked::decode(request.clone()).unwrap();
+        match method {
+            "GetProviderSchema" => [field(1, field(2, [])), entry(2, "six_thing", schema())].concat(),
+            "GetResourceIdentitySchemas" => {
+                let attribute = [field(1, "serial"), field(2, "\"number\""), number(3, 1)].concat();
+                entry(1, "six_thing", [number(1, 2), field(2, attribute)].concat())
+            }
+            "UpgradeResourceState" => field(1, field(2, unwrap(&Read::decode(request).unwrap().private))),
+            "ReadResource" => {
+                let (state, read) = (asked().prior, Read::decode(request).unwrap());
+                let identity = if read.identity.is_empty() { Vec::new() } else { field(5, read.identity) };
+                [field(1, state), field(3, read.private), identity].concat()
+            }
+            "PlanResourceChange" => field(1, pack(&plan(&unpack(&asked().prior), unpack(&asked().planned)))),
+            "ApplyResourceChange" => self.apply(unpack(&asked().planned)).await,
+            _ => Vec::new(),
+        }
+    }
+
+    async fn apply(&self, mut thing: Value) -> Vec<u8> {
+        let count = self.applies.fetch_add(1, Ordering::SeqCst);
+        if thing.is_nil() {
+            return field(1, pack(&thing));
+        }
+        let name = thing["name"].as_str().unwrap().to_owned();
+        if name == "held" {
+            self.permits.acquire().await.unwrap().forget();
+        }
+        if thing["serial"].is_ext() {
+            set(&mut thing, "serial", format!("99999999999999999999999999{count}").into());
+            set(&mut thing, "bulk", "x".repeat(if name == "large" { BULK_BYTES } else { 1 }).into());
+        }
+        let identity = field(1, pack(&Value::Map(vec![("serial".into(), thing["serial"].clone())])));
+        let error = if name == "half" {
+            field(3, [number(1, 1), field(2, "only half made")].concat())
+        } else {
+            Vec::new()
+        };
+        [field(1, pack(&thing)), field(2, "private"), error, field(5, identity)].concat()
+    }
+}
+
+/// It has no `id`.
+fn schema() -> Vec<u8> {
+    let (optional, computed, sensitive, write_only) =
+        (number(5, 1), number(6, 1), number(7, 1), number(11, 1));
+    let attribute = |name: &str, cty_type: &str, flags: &[&[u8]]| {
+        [field(1, name), field(2, format!("{cty_type:?}")), flags.concat()].concat()
+    };
+    let secret = attribute("secret", "string", &[&optional, &sensitive]);
+    let as_list = number(3, 2);
+    let nested =
+        [field(1, "nested"), optional.clone(), field(10, [field(1, &secret), as_list.clone()].concat())]
+            .concat();
+    let block = [
+        field(2, attribute("name", "string", &[&optional])),
+        field(2, attribute("anything", "dynamic", &[&optional])),
+        field(2, attribute("password", "string", &[&optional, &write_only])),
+        field(2, attribute("serial", "number", &[&computed])),
+        field(2, attribute("bulk", "string", &[&computed])),
+        field(2, nested),
+        field(3, [field(1, "rule"), field(2, field(2, &secret)), as_list].concat()),
+    ];
+    [number(1, 3), field(2, block.concat())].concat()
+}
+
+fn plan(prior: &Value, mut proposed: Value) -> Value {
+    set(&mut proposed, "password", Value::Nil);
+    if prior.is_nil() {
+        ["serial", "bulk"].into_iter().for_each(|name| set(&mut proposed, name, Value::Ext(0, vec![0])));
+    }
+    proposed
+}
+
+fn set(object: &mut Value, name: &str, value: Value) {
+    if let Value::Map(fields) = object {
+        fields.iter_mut().find(|(key, _)| key.as_str() == Some(name)).unwrap().1 = value;
+    }
+}
+
+fn unwrap(message: &[u8]) -> Vec<u8> {
+    Wrapped::decode(message).unwrap().content
+}
+
+fn unpack(dynamic_value: &[u8]) -> Value {
+    rmpv::decode::read_value(&mut unwrap(dynamic_value).as_slice()).unwrap()
+}
+
+fn pack(value: &Value) -> Vec<u8> {
+    let mut msgpack = Vec::new();
+    rmpv::encode::write_value(&mut msgpack, value).unwrap();
+    field(1, msgpack)
+}
+
+fn field(tag: u32, content: impl AsRef<[u8]>) -> Vec<u8> {
+    let mut encoded = Vec::new();
+    prost::encoding::bytes::encode(tag, &content.as_ref().to_vec(), &mut encoded);
+    encoded
+}
+
+fn number(tag: u32, value: u64) -> Vec<u8> {
+    let mut encoded = Vec::new();
+    encode_key(tag, WireType::Varint, &mut encoded);
+    encode_varint(value, &mut encoded);
+    encoded
+}
+
+fn entry(tag: u32, key: &str, value: Vec<u8>) -> Vec<u8> {
+    field(tag, [field(1, key), field(2, value)].concat())
+}
