@@ -55,12 +55,14 @@ pub fn mend_local_state(record: &Record, store: &Store) -> Result<bool> {
     }
     let mut locked = lock(&file).with_context(|| format!("cannot lock {}", file.display()))?;
     let prior = SavedPlan::read(&Bundle::read(bundle)?.plan)?.prior_state;
-    // The engine's backup is the same state unrefreshed, and encrypted if it should be.
+    // The engine's backup is the state before the torn write, and encrypted if it should be.
     let backup = fs::read(file.with_added_extension("backup")).unwrap_or_default();
     let was_blank = State::parse(&prior)?.is_none_or(|state| state.lineage.is_empty());
+    let versions = version_of(&backup).zip(version_of(&prior));
+    let is_no_older = versions.is_some_and(|(backup, prior)| backup.0 == prior.0 && backup.1 >= prior.1);
     let mended = match was_blank {
         true => Vec::new(),
-        false if version_of(&backup) == version_of(&prior) => backup,
+        false if is_no_older => backup,
         false => prior,
     };
     locked
