@@ -94,6 +94,10 @@ impl Attended {
     /// Waits until a call for `address` has been let through.
     pub async fn in_flight(&self, address: &str) {
         self.journaled(&["\"intent\"", address]).await;
+        // The follower's own acknowledgement may still be on its way.
+        let stored = self.stored.lock().unwrap().len() as u64;
+        let acknowledgement = AcknowledgeJournalRequest { run_id: RUN.into(), stored };
+        self.runner.client().acknowledge_journal(acknowledgement).await.unwrap();
     }
 
     pub async fn finished(&self) -> RunResult {

@@ -4,6 +4,9 @@
 //! and action whose planned values fit. Mostly there is one. Look-alikes are told apart by giving the engine
 //! one answer at a time, and seeing which step it moves on with.
 
+#[cfg(test)]
+mod tests;
+
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
@@ -16,8 +19,8 @@ pub struct Pairing {
     plan: Arc<SavedPlan>,
     /// Announced and not ended, so no more than the engine's parallelism.
     open: BTreeSet<Step>,
-    /// Paired or ended.
-    taken: BTreeSet<Step>,
+    ended: BTreeSet<Step>,
+    paired: BTreeSet<Step>,
     /// Announced after the stop began. Waiting for these too could keep a stopped run going for a long time.
     late: BTreeSet<Step>,
     /// Not yet paired.
@@ -28,6 +31,9 @@ struct Call {
     asked: Asked,
     admitted: bool,
     released: Option<Answer>,
+    /// Candidates that are no longer found among the open steps: those that ended without an answer, and all
+    /// of them once the call is released. Dropping one could leave a wrong one as the only candidate.
+    kept: BTreeSet<Step>,
 }
 
 /// What the engine was told.
@@ -49,7 +55,8 @@ impl Pairing {
             plan,
             late: BTreeSet::new(),
             open: BTreeSet::new(),
-            taken: BTreeSet::new(),
+            ended: BTreeSet::new(),
+            paired: BTreeSet::new(),
             calls: BTreeMap::new(),
         }
     }
@@ -58,23 +65,34 @@ impl Pairing {
     pub fn start(&mut self, address: &str, action: Action, stopping: bool) {
         let steps = self.steps_at(address, action);
         self.late.extend(steps.iter().filter(|step| stopping && !self.open.contains(step)).cloned());
-        self.open.extend(steps.into_iter().filter(|step| !self.taken.contains(step)));
+        self.open.extend(steps.into_iter().filter(|step| !self.ended.contains(step)));
     }
 
     pub fn end(&mut self, address: &str, action: Action) {
         let mut steps = self.steps_at(address, action);
         steps.retain(|step| self.open.contains(step));
         let only_one = steps.len() == 1;
+        steps.retain(|step| only_one || self.paired.contains(step));
         for step in steps {
-            if only_one || self.taken.contains(&step) {
-                self.open.remove(&step);
-                self.taken.insert(step);
-            }
+            self.keep_as_candidate(&step);
+            self.open.remove(&step);
+            self.ended.insert(step);
+        }
+    }
+
+    fn keep_as_candidate(&mut self, step: &Step) {
+        if self.paired.contains(step) {
+            return;
+        }
+        let calls: Vec<_> =
+            self.calls.keys().copied().filter(|call| self.candidates(*call).contains(step)).collect();
+        for call in calls {
+            self.calls.entry(call).and_modify(|call| call.kept.extend([step.clone()]));
         }
     }
 
     pub fn arrive(&mut self, call: u64, asked: Asked) {
-        self.calls.insert(call, Call { asked, admitted: false, released: None });
+        self.calls.insert(call, Call { asked, admitted: false, released: None, kept: BTreeSet::new() });
     }
 
     pub fn admit(&mut self, call: u64) {
@@ -82,12 +100,18 @@ impl Pairing {
     }
 
     pub fn release(&mut self, call: u64, answer: Answer) {
-        self.calls.entry(call).and_modify(|call| call.released = Some(answer));
+        let kept = self.candidates(call).into_iter().collect();
+        self.calls.entry(call).and_modify(|call| (call.released, call.kept) = (Some(answer), kept));
     }
 
     pub fn candidates(&self, call: u64) -> Vec<Step> {
-        let Some(Call { asked, .. }) = self.calls.get(&call) else { return Vec::new() };
-        let free = self.open.iter().filter(|step| step.action == asked.action && !self.taken.contains(step));
+        let Some(call) = self.calls.get(&call) else { return Vec::new() };
+        let open = if call.released.is_some() { Vec::new() } else { self.open_steps_for(&call.asked) };
+        call.kept.iter().filter(|step| !self.paired.contains(step)).cloned().chain(open).collect()
+    }
+
+    fn open_steps_for(&self, asked: &Asked) -> Vec<Step> {
+        let free = self.open.iter().filter(|step| step.action == asked.action && !self.paired.contains(step));
         let alike: Vec<_> = free
             .filter_map(|step| Some((step, self.plan.change_of(step)?)))
             .filter(|(_, change)| change.address.type_name == asked.type_name)
@@ -112,11 +136,10 @@ impl Pairing {
     pub fn pair_by_sign(&mut self, address: &str, action: Action, sign: &Sign) -> Option<(u64, Step)> {
         let released =
             self.calls.iter().filter_map(|(number, call)| Some((*number, call.released.as_ref()?)));
-        let mut causes =
-            released.filter(|(_, answer)| answer.explains(sign, action)).filter_map(|(call, _)| {
-                let mut candidates = self.candidates(call).into_iter();
-                Some((call, candidates.find(|step| step.address == address && step.action == action)?))
-            });
+        let mut causes = released.filter(|(_, answer)| answer.explains(sign)).filter_map(|(call, _)| {
+            let mut candidates = self.candidates(call).into_iter();
+            Some((call, candidates.find(|step| step.address == address && step.action == action)?))
+        });
         let (Some((call, step)), None) = (causes.next(), causes.next()) else { return None };
         Some(self.pair(call, step))
     }
@@ -139,7 +162,7 @@ impl Pairing {
     pub fn provisioning(&self) -> Option<String> {
         let is_called = |step| {
             let mut admitted = self.calls.iter().filter(|(_, call)| call.admitted);
-            self.taken.contains(step) || admitted.any(|(call, _)| self.candidates(*call).contains(step))
+            self.paired.contains(step) || admitted.any(|(call, _)| self.candidates(*call).contains(step))
         };
         let under_way = self.open.iter().find(|step| {
             self.provisions(step).is_some_and(|change| {
@@ -161,20 +184,20 @@ impl Pairing {
 
     fn pair(&mut self, call: u64, step: Step) -> (u64, Step) {
         self.calls.remove(&call);
-        self.taken.insert(step.clone());
+        self.paired.insert(step.clone());
         (call, step)
     }
 }
 
 impl Answer {
-    fn explains(&self, sign: &Sign, action: Action) -> bool {
+    fn explains(&self, sign: &Sign) -> bool {
         match sign {
             Sign::Provisioning => !self.failed,
             Sign::Succeeded { id } => {
                 !self.failed && self.id.as_deref().zip(*id).is_none_or(|(ours, id)| ours == id)
             }
-            // The engine can reject a good answer. A deletion can also fail before its call, in a provisioner.
-            Sign::Failed => self.failed || action != Action::Delete,
+            // The engine can also reject a good answer, but that looks like any other step's failure.
+            Sign::Failed => self.failed,
         }
     }
 }
