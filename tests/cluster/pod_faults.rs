@@ -207,6 +207,9 @@ async fn a_run_whose_node_dies_goes_on_on_another() {
     }
     for (site, _, pod) in &applies {
         assert_mended(site, pod, &["local_file.gated"]).await;
+    }
+    node.inject("power-on").await;
+    for (site, _, pod) in &applies {
         site.api.gone(api::POD, &name_of(pod)).await;
     }
 }

@@ -56,7 +56,7 @@ pod=$(started_pod kill-me)
 sed -n '/==> Applying/,$ { /Creat/p; /time_sleep.slow: Still creating/q }' < <(hello logs "$pod" --follow --request-timeout=5m)
 read -r node container < <(hello get "$pod" --output='jsonpath={.spec.nodeName} {.status.containerStatuses[0].containerID}{"\n"}')
 cluster fault kill-container "$node" "${container#containerd://}"
-echo "SIGKILL to $pod: ten resources are made, and the engine has saved none of them."
+echo "SIGKILL to $pod: ten resources are made, and none of them is in the stored state."
 
 step "What Belay did about it"
 hello wait terraform/kill-me --for=condition=Ready --timeout=3m >/dev/null

@@ -121,10 +121,10 @@ impl Pass<'_> {
             Err(_) => false,
         };
         let keep = released && self.object.spec.always_cleanup_runner_pod == Some(false);
-        // An unreleased runner would wait out its grace period, frozen or holding a result that nobody needs.
-        let grace_period_seconds =
-            if run.takeover_mark.is_some() { Some(0) } else { (!released).then_some(1) };
-        let params = DeleteParams { grace_period_seconds, ..DeleteParams::default() };
+        // An unreleased runner would wait out its grace period, frozen or holding a result that nobody needs. With
+        // no grace at all the Pod would vanish, and a kubelet that was cut off would never learn of the hurry.
+        let params =
+            DeleteParams { grace_period_seconds: (!released).then_some(1), ..DeleteParams::default() };
         let pods = self.api::<Pod>();
         let ours = ListParams::default().labels(&format!("{TERRAFORM_UID_LABEL}={}", self.record.value.uid));
         for pod in pods.list_metadata(&ours).await? {
