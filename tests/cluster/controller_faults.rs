@@ -4,6 +4,9 @@ use serde_json::json;
 
 use crate::pod_faults::{assert_mended, mid_apply};
 
+/// Longer than a lease and a takeover together.
+const ABSENCE: std::time::Duration = std::time::Duration::from_secs(120);
+
 #[tokio::test]
 async fn an_apply_outlives_a_killed_a_rolled_and_an_absent_controller_and_an_api_server_restart() {
     let site = Site::alone().await;
@@ -29,8 +32,10 @@ async fn an_apply_outlives_a_killed_a_rolled_and_an_absent_controller_and_an_api
     faults::restart_api_server(&site).await;
 
     faults::scale_controller(&site, 0).await;
+    let absence = tokio::time::sleep(ABSENCE);
     site.log_with(&tofu.1, "froze the engine").await;
     other.log_with(&terraform.1, "froze the engine").await;
+    absence.await;
     faults::scale_controller(&site, 2).await;
 
     for (site, (gate, pod)) in [(&site, tofu), (&other, terraform)] {
@@ -48,4 +53,82 @@ async fn a_controller_and_a_runner_killed_together_forget_nothing() {
     let leader = faults::leader(&site).await;
     tokio::join!(faults::kill_container(&leader), faults::kill_container(&pod));
     assert_mended(&site, &pod, &["local_file.gated"]).await;
+}
+
+#[tokio::test]
+async fn a_large_plan_that_a_killed_controller_half_stored_is_never_used_and_is_collected() {
+    let site = Site::alone().await;
+    let mut noise = vec![0; 6 << 20];
+    std::io::Read::read_exact(&mut std::fs::File::open("/dev/urandom").unwrap(), &mut noise).unwrap();
+    std::fs::write(site.world.path().join("noise"), noise).unwrap();
+    let chunks = async || site.controller().list_names(api::SECRET, "belay.dev/kind=blob-v1").await;
+    let before = chunks().await;
+
+    // The API server refuses the plan's fourth chunk, which holds the writer exactly halfway.
+    let rule =
+        json!({"apiGroups": [""], "apiVersions": ["v1"], "operations": ["CREATE"], "resources": ["secrets"]});
+    let policy = json!({"matchConstraints": {"resourceRules": [rule]}, "validations": [{"expression": "!object.metadata.name.matches('^belay-blob-.*-3$')"}]});
+    site.cluster.create(api::POLICY, "halfway", json!({ "spec": policy })).await;
+    site.cluster
+        .create(
+            api::POLICY_BINDING,
+            "halfway",
+            json!({"spec": {"policyName": "halfway", "validationActions": ["Deny"]}}),
+        )
+        .await;
+    until("the policy to be in force", async || {
+        let refused = site
+            .api
+            .try_create(api::SECRET, &format!("belay-blob-{}-3", uuid::Uuid::new_v4()), json!({}))
+            .await;
+        refused.err()
+    })
+    .await;
+    let code = "resource \"local_file\" \"copy\" {\n filename = \"/world/copy\"\n content_base64 = filebase64(\"/world/noise\")\n}";
+    site.create("app", Engine::Tofu, code, json!({})).await;
+    assert!(site.reason("app", "ReconciliationFailed").await.contains("halfway"));
+    let partial =
+        chunks().await.into_iter().find(|name| name.ends_with("-2") && !before.contains(name)).unwrap();
+    assert_eq!(site.world.resources(), ["noise"]);
+
+    site.edit("app", json!({"suspend": true})).await;
+    site.reason("app", "Suspended").await;
+    faults::kill_container(&faults::leader(&site).await).await;
+    site.cluster.delete(api::POLICY_BINDING, "halfway").await;
+    site.cluster.delete(api::POLICY, "halfway").await;
+    site.controller().gone(api::SECRET, &partial).await;
+    site.edit("app", json!({"suspend": false})).await;
+    site.ready("app").await;
+    let [copy, noise] = ["copy", "noise"].map(|name| std::fs::read(site.world.path().join(name)).unwrap());
+    assert!(copy == noise && site.applies("app").await == 1);
+}
+
+#[tokio::test]
+async fn runs_past_the_concurrency_wait_their_turn() {
+    let site = Site::alone().await;
+    let deployment = site.controller().get(api::DEPLOYMENT, "belay-controller").await.unwrap();
+    let usual = deployment["spec"]["template"]["spec"]["containers"].clone();
+    let limited: serde_json::Value =
+        serde_json::from_str(&usual.to_string().replace("--concurrent=24", "--concurrent=1")).unwrap();
+    let restart_with = async |containers| {
+        faults::scale_controller(&site, 0).await;
+        site.controller()
+            .patch(
+                api::DEPLOYMENT,
+                "belay-controller",
+                json!({"spec": {"template": {"spec": {"containers": containers}}}}),
+            )
+            .await;
+        faults::scale_controller(&site, 2).await;
+    };
+
+    let (gate, pod) = mid_apply(&site, Engine::Tofu, json!({})).await;
+    restart_with(limited).await;
+    site.create("next", Engine::Tofu, "output \"x\" { value = 1 }", json!({"retryInterval": "1h"})).await;
+    site.reason("next", "Queued").await;
+    assert!(site.runs("next").await.is_empty());
+    gate.open().await;
+    site.ready("next").await;
+    assert_mended(&site, &pod, &[]).await;
+    restart_with(usual).await;
 }

@@ -1,7 +1,11 @@
+use std::sync::{Arc, Mutex};
+
+use axum::body::Bytes;
+use axum::http::{Method, StatusCode};
 use belay_tests::api::{self, merged, text};
 use belay_tests::moto::{Locking, Moto, SECRET_KEY};
 use belay_tests::world::{GATED, GATED_FILES, ONE_FILE};
-use belay_tests::{Engine, Site, faults, on_both_engines};
+use belay_tests::{Engine, Site, faults, on_both_engines, until};
 use serde_json::json;
 
 on_both_engines!(
@@ -52,7 +56,7 @@ async fn a_modules_s3_backend_holds_its_state_from_creation_to_destroy(engine: E
     let state = moto.object(KEY).await;
     moto.put_object(KEY, None).await;
     site.request_run("app").await;
-    assert!(site.reason("app", "StateMismatch").await.contains("backend is missing its state"));
+    assert!(site.reason("app", "StateMismatch").await.contains("but this object last saw"));
     assert_eq!(site.world.texts(), ["second"]);
     moto.put_object(KEY, state.as_ref()).await;
 
@@ -79,4 +83,32 @@ async fn a_killed_runs_s3_lock_is_freed_and_nothing_is_forgotten(engine: Engine)
     assert_eq!(status["uncertain"][0]["address"], "local_file.gated");
     assert!(moto.lock("app").await.is_none());
     assert!(text(&site.event("ForceUnlock").await["note"]).contains(&api::name_of(&pod)));
+}
+
+#[tokio::test]
+async fn a_state_that_the_backend_refused_is_carried_out_of_the_pod_and_pushed_first() {
+    let site = Site::new().await;
+    let backend = Arc::new(Mutex::new((Vec::new(), StatusCode::FORBIDDEN)));
+    let shared = Arc::clone(&backend);
+    let serve = async move |method: Method, body: Bytes| {
+        let (state, answer_to_writes) = &mut *shared.lock().unwrap();
+        if method == Method::POST && answer_to_writes.is_success() {
+            *state = body.into();
+        }
+        if method == Method::POST { (*answer_to_writes, Vec::new()) } else { (StatusCode::OK, state.clone()) }
+    };
+    let listener = tokio::net::TcpListener::bind((belay_tests::host(), 0)).await.unwrap();
+    let configuration =
+        format!("backend \"http\" {{ address = \"http://{}\" }}", listener.local_addr().unwrap());
+    tokio::spawn(axum::serve(listener, axum::Router::new().fallback(serve)).into_future());
+
+    let more = json!({"backendConfig": {"customConfiguration": configuration}, "retryInterval": "1h"});
+    site.create("app", Engine::Tofu, ONE_FILE, more).await;
+    assert!(site.reason("app", "RecoveryFailed").await.contains("Nothing else runs"));
+    until("every pod to go", async || site.api.list(api::POD, "").await.is_empty().then_some(())).await;
+    backend.lock().unwrap().1 = StatusCode::OK;
+    site.request_run("app").await;
+    site.ready("app").await;
+    assert_eq!(site.world.texts(), ["first"]);
+    assert!(String::from_utf8_lossy(&backend.lock().unwrap().0).contains("local_file"));
 }

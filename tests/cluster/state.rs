@@ -167,3 +167,28 @@ async fn a_state_that_someone_writes_under_our_lock_is_not_overwritten() {
     site.reason("app", "UncertainChanges").await;
     assert_eq!((site.state("app").await, site.lock_holder("app").await), (theirs, None));
 }
+
+#[tokio::test]
+async fn a_drift_check_can_do_without_the_lock_and_its_apply_cannot() {
+    const LEASE: &str = "lock-tfstate-default-app";
+    let site = Site::new().await;
+    site.create("app", Engine::Tofu, ONE_FILE, json!({"interval": "1s", "plan": {"lock": false}})).await;
+    let first = site.ready("app").await;
+    site.api.patch(api::LEASE, LEASE, json!({"spec": {"holderIdentity": "theirs"}})).await;
+    site.create("twin", Engine::Tofu, ONE_FILE, json!({"backendConfig": {"secretSuffix": "app"}})).await;
+    site.reason("twin", "LockHeld").await;
+    let mut seen = std::collections::HashSet::from([text(&first["lastSuccessfulReconcileAt"])]);
+    while seen.len() < 3 {
+        let is_new = |status: &serde_json::Value| !seen.contains(&text(&status["lastSuccessfulReconcileAt"]));
+        let status = site.status_when("app", "another drift check", is_new).await;
+        seen.insert(text(&status["lastSuccessfulReconcileAt"]));
+    }
+
+    site.delete("twin").await;
+    std::fs::remove_file(site.world.files().remove(0)).unwrap();
+    site.reason("app", "LockHeld").await;
+    assert!(site.world.files().is_empty());
+    site.api.patch(api::LEASE, LEASE, json!({"spec": {"holderIdentity": null}})).await;
+    site.ready("app").await;
+    assert_eq!(site.world.texts(), ["first"]);
+}

@@ -21,6 +21,9 @@ pub const LEASE: Kind = Kind("coordination.k8s.io", "v1", "Lease");
 pub const NAMESPACE: Kind = Kind("", "v1", "Namespace");
 pub const NODE: Kind = Kind("", "v1", "Node");
 pub const POD: Kind = Kind("", "v1", "Pod");
+pub const POLICY: Kind = Kind("admissionregistration.k8s.io", "v1", "ValidatingAdmissionPolicy");
+pub const POLICY_BINDING: Kind =
+    Kind("admissionregistration.k8s.io", "v1", "ValidatingAdmissionPolicyBinding");
 pub const RUN: Kind = Kind("belay.dev", "v1alpha1", "TerraformRun");
 pub const SECRET: Kind = Kind("", "v1", "Secret");
 pub const SERVICE_ACCOUNT: Kind = Kind("", "v1", "ServiceAccount");
@@ -61,6 +64,11 @@ impl Api {
             .iter()
             .map(|object| json!(object))
             .collect()
+    }
+
+    pub async fn list_names(&self, kind: Kind, selector: &str) -> Vec<String> {
+        let all = self.of(kind).list_metadata(&ListParams::default().labels(selector)).await.unwrap();
+        all.into_iter().filter_map(|object| object.metadata.name).collect()
     }
 
     /// The error is the API server's message.

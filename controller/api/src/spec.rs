@@ -60,6 +60,7 @@ pub struct TerraformSpec {
     /// Settings of the backend, as with init -backend-config.
     pub backend_configs_from: Option<Vec<BackendConfigsReference>>,
     pub tfstate: Option<StateLocking>,
+    pub plan: Option<PlanOptions>,
     pub write_outputs_to_secret: Option<WriteOutputsToSecret>,
 
     /// Whether each change is journaled as it happens, so that a killed run forgets none. True if unset.
@@ -83,6 +84,12 @@ pub struct TerraformSpec {
 
     #[serde(flatten)]
     pub unsupported: UnsupportedFields,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct PlanOptions {
+    /// False lets a drift check plan without the state's lock. An apply always takes it.
+    pub lock: Option<bool>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]

@@ -29,7 +29,7 @@ impl AnyJson {
     }
 }
 
-const NAMES: [&str; 23] = [
+const NAMES: [&str; 22] = [
     "branchPlanner",
     "breakTheGlass",
     "cliConfigSecretRef",
@@ -43,7 +43,6 @@ const NAMES: [&str; 23] = [
     "force",
     "healthChecks",
     "parallelism",
-    "plan",
     "planOnly",
     "readInputsFromSecrets",
     "refreshBeforeApply",
@@ -117,8 +116,8 @@ mod tests {
 
     #[test]
     fn any_other_value_is_in_use() {
-        let set = json!({"plan": {"lock": false}, "planOnly": true, "remediation": {}, "targets": ["a.b"],
+        let set = json!({"planOnly": true, "remediation": {}, "targets": ["a.b"],
             "values": false});
-        assert_eq!(in_use(set), ["plan", "planOnly", "remediation", "targets", "values"]);
+        assert_eq!(in_use(set), ["planOnly", "remediation", "targets", "values"]);
     }
 }

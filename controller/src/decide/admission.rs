@@ -35,7 +35,7 @@ pub fn admit(
         return Step::LetGo;
     }
     let is_ours = |lock: &&Holder| record.wreck.as_ref().is_some_and(|wreck| wreck.dead.lock_id == lock.id);
-    match state.lock.as_ref().filter(|lock| !is_ours(lock)) {
+    match state.lock.as_ref().filter(|lock| !is_ours(lock) && !wishes.plans_without_lock(intent.trigger)) {
         Some(lock) if wishes.may_break(lock) => Step::BreakLease(location, lock.clone()),
         Some(lock) => Step::Wait(Wait::Locked(lock.clone())),
         None => Step::Begin(intent),

@@ -3,7 +3,7 @@
 use belay_api::names::{
     ACCEPT_STATE_ANNOTATION, ACKNOWLEDGE_ANNOTATION, REQUESTED_AT_ANNOTATION, SKIP_RECOVERY_ANNOTATION,
 };
-use belay_api::{ForceUnlock, OnUncertain, Terraform};
+use belay_api::{ForceUnlock, OnUncertain, Terraform, Trigger};
 use kube::ResourceExt;
 
 use super::schedule::Schedule;
@@ -17,6 +17,7 @@ pub struct Wishes {
     pub schedule: Result<Schedule, Problem>,
     pub suspended: bool,
     pub hold_on_uncertain: bool,
+    pub lock_drift_checks: bool,
     pub deleting: bool,
     pub destroy_on_deletion: bool,
     /// During a foreground deletion, the garbage collector would delete a new pod at once.
@@ -42,6 +43,7 @@ impl Wishes {
             schedule: Schedule::of(spec),
             suspended: spec.suspend == Some(true),
             hold_on_uncertain: spec.on_uncertain == Some(OnUncertain::Hold),
+            lock_drift_checks: spec.plan.and_then(|plan| plan.lock).unwrap_or(true),
             deleting: object.metadata.deletion_timestamp.is_some(),
             destroy_on_deletion: spec.destroy_resources_on_deletion == Some(true),
             dependents_are_being_deleted: object.finalizers().iter().any(|name| name == "foregroundDeletion"),
@@ -56,6 +58,11 @@ impl Wishes {
             force_unlock: unlock
                 .map(|tfstate| tfstate.lock_identifier.as_deref().unwrap_or_default().trim().to_owned()),
         }
+    }
+
+    /// Any other run is expected to apply, and so may as well wait for the lock before it plans.
+    pub fn plans_without_lock(&self, trigger: Trigger) -> bool {
+        !self.lock_drift_checks && trigger == Trigger::DriftCheck
     }
 
     pub fn skips(&self, wreck: &Wreck) -> bool {

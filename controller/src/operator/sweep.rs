@@ -32,8 +32,8 @@ pub async fn forever(context: &Context) {
 
 async fn every<F: Future<Output = Result<()>>>(interval: Duration, sweep: impl Fn() -> F) {
     loop {
-        sleep(interval).await;
         log_failure(sweep().await);
+        sleep(interval).await;
     }
 }
 

@@ -19,18 +19,12 @@ use crate::store::record::{Purpose, Run, Stage, Verdict, Wreck};
 
 impl Pass<'_> {
     pub(super) async fn start(&mut self) -> Result<()> {
-        match self.hand_over_and_start().await {
-            Err(error) if error.is::<Problem>() => self.end(Verdict::Failed(error.downcast()?)).await,
-            started => started,
-        }
-    }
-
-    async fn hand_over_and_start(&mut self) -> Result<()> {
         let (run, runner, vault) = (self.current()?, self.runner()?, &self.context.vault);
         let Bundle { mut spec, variables } = Bundle::load(vault, &run.inputs.bundle).await?;
         runner.upload(Blob::Source, vault.get(&run.inputs.source).await?).await?;
         runner.upload(Blob::Variables, variables).await?;
         spec.lease_millis = millis(takeover::LEASE);
+        spec.plan_without_lock = self.wishes.plans_without_lock(run.trigger);
         spec.destroy = run.purpose == Purpose::Destroy;
         if let Some(wreck) = &self.record.value.wreck {
             self.upload_wreck(&runner, wreck).await?;
@@ -89,6 +83,30 @@ impl Pass<'_> {
         location: &Location,
         backend: &mut ManagedBackend,
     ) -> Result<Option<State>> {
+        let holder = match self.wishes.plans_without_lock(run.trigger) {
+            true => self.context.locks.holder(location).await?,
+            false => Some(self.acquire_lock(run, location).await?),
+        };
+        let lock = backend.lock.insert(match holder {
+            Some(holder) if holder.id == run.lock_id => LockStatus::held_by_this_run(holder.into()),
+            Some(holder) => LockStatus::held_by_another(holder.into()),
+            None => LockStatus::free(),
+        });
+        if lock.other_holder().is_some() && !self.wishes.plans_without_lock(run.trigger) {
+            return Ok(None);
+        }
+        let state = self.context.states.read(location).await?;
+        let facts = self.state_facts(location, state.as_ref(), None).await?;
+        if let Some(problem) = admission::mismatch(&self.record.value, location, &facts) {
+            return Err(problem.into());
+        }
+        backend.has_state = state.is_some();
+        backend.may_override |= state.is_some();
+        Ok(state)
+    }
+
+    /// Returns who holds the lock afterwards.
+    async fn acquire_lock(&self, run: &Run, location: &Location) -> Result<Holder> {
         let us = Holder {
             id: run.lock_id.clone(),
             operation: "OperationTypeApply".to_owned(),
@@ -96,7 +114,7 @@ impl Pass<'_> {
             who: format!("belay@{}", run.name),
             created: Timestamp::now().to_string(),
         };
-        let holder = self.context.locks.acquire(location, &us).await.map_err(|error| {
+        self.context.locks.acquire(location, &us).await.map_err(|error| {
             match error.downcast_ref().and_then(refusal) {
                 Some(cause) => Problem::new(
                     Reason::BackendConfigFailed,
@@ -105,20 +123,18 @@ impl Pass<'_> {
                 .into(),
                 None => error,
             }
-        })?;
-        if holder.id != us.id {
-            backend.lock = Some(LockStatus::held_by_another(holder.into()));
-            return Ok(None);
+        })
+    }
+
+    /// Why a plan against managed state must not be applied. It may have been made without the lock, or someone
+    /// may have broken that since.
+    async fn objection(&self, run: &Run, location: &Location) -> Result<Option<Verdict>> {
+        let holder = self.acquire_lock(run, location).await?;
+        if holder.id != run.lock_id {
+            return Ok(Some(Verdict::Locked(holder)));
         }
-        let state = self.context.states.read(location).await?;
-        let facts = self.state_facts(location, state.as_ref(), None).await?;
-        if let Some(problem) = admission::mismatch(&self.record.value, location, &facts) {
-            return Err(problem.into());
-        }
-        backend.lock = Some(LockStatus::held_by_this_run(us.into()));
-        backend.has_state = state.is_some();
-        backend.may_override |= state.is_some();
-        Ok(state)
+        let stored = self.context.states.read(location).await?.map(|state| state.sha256);
+        Ok((stored != run.base_state).then_some(Verdict::Withdrawn))
     }
 
     /// All that a recovery would need is stored before the runner may change anything.
@@ -126,9 +142,9 @@ impl Pass<'_> {
         let (run, runner) = (self.current()?, self.runner()?);
         if run.stage != Stage::Applying {
             if let Some(location) = &run.inputs.location
-                && self.context.locks.holder(location).await?.is_none_or(|holder| holder.id != run.lock_id)
+                && let Some(verdict) = self.objection(&run, location).await?
             {
-                return Ok(runner.cancel("someone freed its state lock", None).await.map(drop)?);
+                return self.end(verdict).await;
             }
             let plan = match runner.download(Blob::Plan).await {
                 Err(error) if error.code() == tonic::Code::OutOfRange => {

@@ -171,8 +171,14 @@ impl Pass<'_> {
             Step::SkipRecovery => self.skip_recovery().await?,
             Step::BreakLease(location, lock) => self.break_lease(&location, lock).await?,
             Step::CreatePod => self.create_pod().await?,
-            Step::Start => self.start().await?,
-            Step::PermitApply(plan) => self.permit_apply(plan).await?,
+            Step::Start => {
+                let started = self.start().await;
+                self.end_on_problem(started).await?;
+            }
+            Step::PermitApply(plan) => {
+                let permitted = self.permit_apply(plan).await;
+                self.end_on_problem(permitted).await?;
+            }
             Step::Cancel { reason, within } => drop(self.runner()?.cancel(reason, within).await?),
             Step::BreakLockThroughRunner(lock) => self.break_lock_through_runner(lock).await?,
             Step::Collect(status, lock) => self.collect(*status, lock).await?,
@@ -216,6 +222,14 @@ impl Pass<'_> {
             run.stage = Stage::Ended(transition::outcome_without_result(run, verdict, Timestamp::now()))
         };
         self.save_run(end).await
+    }
+
+    /// For steps before the apply, at which a run can end with nothing to collect.
+    async fn end_on_problem(&mut self, result: Result<()>) -> Result<()> {
+        match result {
+            Err(error) => self.end(Verdict::Failed(error.downcast()?)).await,
+            done => done,
+        }
     }
 
     fn current(&self) -> Result<Run> {

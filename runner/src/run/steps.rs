@@ -3,7 +3,7 @@
 use belay_proto::failure::Kind;
 use belay_proto::lock_status::State;
 use belay_proto::run_spec::Backend;
-use belay_proto::{Blob, Failure, Phase, RunResult, RunSpec};
+use belay_proto::{Blob, Failure, LockStatus, Phase, RunResult, RunSpec};
 
 use super::workdir::{Workdir, selected_workspace};
 use super::{Inputs, Keeper, Run};
@@ -47,7 +47,7 @@ impl Run {
         if managed {
             let lock = self.lock_status();
             self.host.log.notice(format!("The state lock is {lock}"));
-            if !matches!(lock.state, Some(State::HeldByThisRun(_))) {
+            if !spec.plan_without_lock && !matches!(lock.state, Some(State::HeldByThisRun(_))) {
                 return Err(engine::locked(&lock));
             }
         }
@@ -107,7 +107,9 @@ impl Run {
         self.check_continuity(engine, spec).await?;
         let protection = self.protect(engine, workdir, spec)?;
         self.enter(Phase::Planning, if spec.destroy { "Planning to destroy" } else { "Planning" });
-        let plan = engine.plan(protection.with_key(engine.commands.plan(spec.destroy))).await?;
+        let mut command = protection.with_key(engine.commands.plan(spec.destroy));
+        command.args(spec.plan_without_lock.then_some("-lock=false"));
+        let plan = engine.plan(command).await?;
         self.status.send_modify(|status| status.plan = Some(plan));
         if plan_only {
             return Ok(());
@@ -119,6 +121,9 @@ impl Run {
                 biased;
                 () = self.host.supervisor.stop.thrown() => return Err(engine.stopped()),
                 () = self.apply_permitted.notified() => {}
+            }
+            if spec.plan_without_lock && engine.own_lock.is_none() {
+                self.lock.send_replace(LockStatus::held_by_this_run(Default::default()));
             }
             self.apply(engine, workdir, saved, &protection, result).await?;
         }
