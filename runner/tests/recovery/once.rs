@@ -93,6 +93,8 @@ impl Folder {
         let run = self.start(arguments);
         valve.reached().await;
         let processes = descendants(run.pid());
+        // An engine that is quicker than the guard sees its providers gone, saves its state and unlocks.
+        kill(run.engine(), Signal::SIGSTOP).unwrap();
         drop(run);
         let is_gone =
             |process: &Process| Process::find(process.pid).is_none_or(|process| process.is_zombie());
@@ -104,6 +106,11 @@ impl Folder {
 impl Started {
     fn pid(&self) -> Pid {
         Pid::from_raw(self.0.id().cast_signed())
+    }
+
+    fn engine(&self) -> Pid {
+        let mut processes = descendants(self.pid()).into_iter();
+        processes.find(|process| process.arguments().contains("\0apply\0")).unwrap().pid
     }
 
     async fn code(&mut self) -> i32 {
@@ -221,8 +228,7 @@ async fn an_engine_killed_alone_is_recovered_at_once_and_its_signal_passed_on() 
     let folder = Folder::new(Engine::Tofu, &(valve.resource("random_pet.pets") + PETS));
     let mut run = folder.start(&["apply"]);
     valve.reached().await;
-    let engine = descendants(run.pid()).into_iter().find(|process| process.arguments().contains("\0apply\0"));
-    kill(engine.unwrap().pid, Signal::SIGKILL).unwrap();
+    kill(run.engine(), Signal::SIGKILL).unwrap();
     assert_eq!(run.code().await, 137);
     assert_eq!(objects(folder.read("module/terraform.tfstate").as_bytes()), ["pets[0]", "pets[1]"]);
 }
