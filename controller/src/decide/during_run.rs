@@ -41,7 +41,7 @@ pub struct PodFacts {
 #[derive(Clone, Debug, PartialEq)]
 pub enum Contact {
     Reached {
-        status: RunStatus,
+        status: Box<RunStatus>,
         /// Set where the run failed on someone else's lock.
         lock: Option<Holder>,
         /// False while a recovery would need journal entries that are not yet stored.

@@ -76,9 +76,9 @@ pub async fn reconcile(
 async fn load_and_pass(context: &Context, key: Key) -> Result<Action> {
     let namespace = key.namespace.clone().unwrap_or_default();
     let api = Api::<DeserializeGuard<Terraform>>::namespaced(context.client.clone(), &namespace);
-    let mut object = match api.get_opt(&key.name).await?.map(|guard| guard.0) {
-        Some(Ok(object)) => object,
-        Some(Err(invalid)) => {
+    let mut object = match api.get_opt(&key.name).await? {
+        Some(DeserializeGuard(Ok(object))) => object,
+        Some(DeserializeGuard(Err(invalid))) => {
             return report::unreadable(context, invalid).await.map(|()| Action::await_change());
         }
         None => {

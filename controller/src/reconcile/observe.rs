@@ -173,7 +173,7 @@ impl Pass<'_> {
                     >= result.journal_length;
             }
         }
-        Ok(Contact::Reached { status, lock, journal_is_stored })
+        Ok(Contact::Reached { status: Box::new(status), lock, journal_is_stored })
     }
 
     pub(super) fn runner(&self) -> Result<Runner> {
