@@ -361,8 +361,15 @@ spec:
                 nullable: true
                 type: string
               plan:
-                description: "Not supported: an object that sets this stalls with the reason UnsupportedField."
-                x-kubernetes-preserve-unknown-fields: true
+                nullable: true
+                properties:
+                  lock:
+                    description: >-
+                      False lets a drift check plan without the state's lock. An apply always takes
+                      it.
+                    nullable: true
+                    type: boolean
+                type: object
               planOnly:
                 description: "Not supported: an object that sets this stalls with the reason UnsupportedField."
                 x-kubernetes-preserve-unknown-fields: true
