@@ -22,7 +22,9 @@ async fn refused_mid_apply(engine: Engine, server: &HttpBackend, module: &str) -
     assert_failed(&result, Kind::Apply, "errored.tfstate");
     assert!(result.needs_recovery);
     server.store().forbidden = "";
-    job.recovery().with_blob(Blob::ErroredState, runner.download(Blob::State).await)
+    job.recovery()
+        .with_blob(Blob::Plan, runner.download(Blob::Plan).await)
+        .with_blob(Blob::ErroredState, runner.download(Blob::State).await)
 }
 
 async fn outcome(job: &Job) -> RunResult {
@@ -67,7 +69,7 @@ async fn a_refused_state_is_pushed_when_the_backend_takes_it_and_never_over_its_
 
         let more = ["one", "before", "after", "more"].map(|name| ONE_RESOURCE.replace("one", name));
         apply(engine, &server, &more.concat()).await;
-        assert_eq!(outcome_without_a_write(&recovery, &server).await.failure, None);
+        assert_failed(&outcome_without_a_write(&recovery, &server).await, Kind::StateMoved, "Someone else");
     })
     .await;
 }
@@ -80,20 +82,21 @@ async fn a_refused_state_is_not_pushed_over_a_diverged_or_foreign_one() {
         let recovery = refused_mid_apply(engine, &server, ONE_RESOURCE).await;
         apply(engine, &server, &ONE_RESOURCE.replace("one", "theirs")).await;
         let refused_serial = json(&recovery.blobs.last().unwrap().1)["serial"].as_u64().unwrap();
-        for serial in [refused_serial, refused_serial + 1] {
+        let their_serial = json(&server.store().state)["serial"].as_u64().unwrap();
+        for serial in [their_serial, refused_serial, refused_serial + 1] {
             let mut diverged = json(&server.store().state);
             diverged["serial"] = serial.into();
             server.store().state = diverged.to_string().into();
-            assert_failed(&outcome_without_a_write(&recovery, &server).await, Kind::StateMoved, "diverged");
+            assert_failed(
+                &outcome_without_a_write(&recovery, &server).await,
+                Kind::StateMoved,
+                "Someone else",
+            );
         }
         let mut foreign = json(&server.store().state);
         (foreign["lineage"], foreign["serial"]) = ("foreign".into(), 1.into());
         server.store().state = foreign.to_string().into();
-        assert_failed(
-            &outcome_without_a_write(&recovery, &server).await,
-            Kind::StateMoved,
-            "lineage foreign",
-        );
+        assert_failed(&outcome_without_a_write(&recovery, &server).await, Kind::StateMoved, "lineage");
     })
     .await;
 }

@@ -22,7 +22,7 @@ def inject(cluster: Cluster, kind: str, targets: list[str]) -> None:
             state = "down" if kind == "cut" else "up"
             run(*network.enter(cluster.control_plane), "ip", "link", "set", _node(cluster, name).name, state)
         case "kill-container", [name, container]:
-            ctr = [paths.TOOLS / "libexec/ctr", "--address", _node(cluster, name).containerd_socket]
+            ctr = (paths.TOOLS / "libexec/ctr", "--address", _node(cluster, name).containerd_socket)
             run(*ctr, "--namespace=k8s.io", "task", "kill", "--signal=SIGKILL", container)
         case "kill-api-server", []:
             os.kill(_daemon(cluster.control_plane, "kube-apiserver"), signal.SIGKILL)
@@ -48,4 +48,5 @@ def _daemon(host: Host, program: str) -> int:
 
 
 def _children(pid: int) -> list[int]:
-    return [int(child) for child in run("ps", "-o", "pid=", "--ppid", str(pid)).split()]
+    pids = [int(entry.name) for entry in Path("/proc").iterdir() if entry.name.isdigit()]
+    return [child for child in pids if process.parent(child) == pid]

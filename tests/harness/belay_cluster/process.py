@@ -31,11 +31,21 @@ def live_pid(path: Path) -> int | None:
     return pid if _identity(pid) == recorded else None
 
 
-def _identity(pid: int) -> str | None:
+def parent(pid: int) -> int | None:
+    fields = _stat(pid)
+    return int(fields[1]) if fields else None
+
+
+def _stat(pid: int) -> list[str]:
+    """The fields after the command's name, which may itself hold spaces and brackets. See proc(5)."""
     try:
-        # The fields after the command's name, which may itself hold spaces and brackets. See proc(5).
-        fields = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
+        return Path(f"/proc/{pid}/stat").read_text(errors="replace").rpartition(")")[2].split()
     except (FileNotFoundError, ProcessLookupError):
+        return []
+
+
+def _identity(pid: int) -> str | None:
+    if not (fields := _stat(pid)):
         return None
     state, start_time = fields[0], fields[19]
     boot = Path("/proc/sys/kernel/random/boot_id").read_text().strip()

@@ -19,19 +19,11 @@ pub const DECRYPTING_OVERRIDE: &str = "zzzz_belay_decrypt_override.tf.json";
 impl Engine {
     /// Writes `state` to the backend, under its lock, unless the backend has it already.
     pub async fn push_state(&self, state: &[u8]) -> Result<(), Failure> {
-        self.push_state_from(None, state).await
-    }
-
-    /// With `prior`, the state in the dead run's saved plan, it also notices someone else's write that has a
-    /// lower serial than `state`.
-    pub async fn push_state_from(&self, prior: Option<&[u8]>, state: &[u8]) -> Result<(), Failure> {
         let file = self.commands.plan_file.with_file_name("push.tfstate");
         let write = |state: &[u8]| fs::write(&file, state).map_err(|error| cannot_write(&file, &error));
         let state = &self.in_plain_text(state).await?;
         let stored = self.pull(&self.commands.workspace).await?;
-        match succession::compare(prior, state, stored.as_bytes())
-            .map_err(|cause| failure(Kind::Recovery, cause))?
-        {
+        match succession::compare(state, stored.as_bytes()).map_err(|cause| failure(Kind::Recovery, cause))? {
             Succession::Follows => write(state)?,
             Succession::AlreadyStored => {
                 self.log.notice("The backend already has the dead run's changes");

@@ -50,9 +50,8 @@ pub fn is_encrypted(state: &[u8]) -> bool {
     parse(state, "").is_ok_and(|state| state.encrypted_data.is_some())
 }
 
-/// `prior` is the state that the dead run began with, and `stored` is what `state pull` printed.
-pub fn compare(prior: Option<&[u8]>, ours: &[u8], stored: &[u8]) -> Result<Succession, String> {
-    let prior = prior.map(|prior| parse(prior, "saved plan's")).transpose()?;
+/// `stored` is what `state pull` printed. A lower serial passes here: the rebuild has looked for foreign writes.
+pub fn compare(ours: &[u8], stored: &[u8]) -> Result<Succession, String> {
     let ours = parse(ours, "dead run's")?;
     let stored = if stored.trim_ascii().is_empty() { State::default() } else { parse(stored, "backend's")? };
     let conflict = |cause: String| {
@@ -66,7 +65,7 @@ pub fn compare(prior: Option<&[u8]>, ours: &[u8], stored: &[u8]) -> Result<Succe
         Succession::AlreadyStored
     } else if stored.lineage != ours.lineage {
         conflict(format!("the backend has lineage {}, and the dead run {}", stored.lineage, ours.lineage))
-    } else if stored.serial < ours.serial && prior.is_none_or(|prior| stored.lies_between(&prior, &ours)) {
+    } else if stored.serial < ours.serial {
         Succession::Follows
     } else if stored.serial > ours.serial && ours.objects().is_subset(&stored.objects()) {
         Succession::AlreadyStored
@@ -85,12 +84,6 @@ fn parse(state: &[u8], whose: &str) -> Result<State, String> {
 }
 
 impl State {
-    /// Whether a run from `start` to `end` could have written this. Each write that fails costs a serial too,
-    /// so a serial below the end's proves nothing.
-    fn lies_between(&self, start: &State, end: &State) -> bool {
-        self.serial == start.serial || self.objects().is_subset(&(&start.objects() | &end.objects()))
-    }
-
     /// Data sources are left out: the next plan reads them again.
     fn instances(&self) -> impl Iterator<Item = (&Resource, &Instance)> {
         let managed = self.resources.iter().flatten().filter(|resource| resource.mode != "data");
@@ -128,7 +121,7 @@ mod tests {
     }
 
     fn against(stored: &[u8]) -> Succession {
-        compare(None, &state("x", 5, &["a", "b"]), stored).unwrap()
+        compare(&state("x", 5, &["a", "b"]), stored).unwrap()
     }
 
     #[test]
@@ -160,16 +153,7 @@ mod tests {
     }
 
     #[test]
-    fn a_lower_serial_conflicts_if_it_has_an_object_that_the_dead_run_never_knew() {
-        let (prior, ours) = (state("x", 2, &["a", "old"]), state("x", 5, &["a", "new"]));
-        let against = |stored: Vec<u8>| compare(Some(&prior), &ours, &stored).unwrap();
-        assert_eq!(against(state("x", 2, &["a", "old", "gone at the refresh"])), Succession::Follows);
-        assert_eq!(against(state("x", 3, &["a", "old"])), Succession::Follows);
-        assert!(matches!(against(state("x", 3, &["a", "old", "theirs"])), Succession::Conflicts(_)));
-    }
-
-    #[test]
     fn an_unreadable_state_is_an_error_that_quotes_nothing() {
-        assert!(!compare(None, br#"{"serial": "secret"}"#, b"").unwrap_err().contains("secret"));
+        assert!(!compare(br#"{"serial": "secret"}"#, b"").unwrap_err().contains("secret"));
     }
 }
