@@ -1,11 +1,11 @@
-//! The first half of a recovery: initialize, and free the dead run's lock.
+//! The first half of a recovery: initialize, mend a stale digest, and free the dead run's lock.
 //!
 //! A recovery has the dead run's code, so whatever was wrong with that code stays wrong, and the dead run's own
 //! lock can make `init` or `workspace` fail. Neither may keep the lock held, or the object from its next run.
 
 use belay_proto::failure::Kind;
 use belay_proto::run_spec::Backend;
-use belay_proto::{Failure, OwnBackend, Phase, RunSpec};
+use belay_proto::{Failure, LockInfo, OwnBackend, Phase, RunSpec};
 
 use super::workdir::{LOCAL_BACKEND, Workdir};
 use super::{Claim, Run};
@@ -28,7 +28,7 @@ impl Run {
         dead: &Dead<'_>,
         has_changes: bool,
     ) -> Result<String, Failure> {
-        let init_failure = self.initialize(engine, workdir, spec).await.err();
+        let mut init_failure = self.initialize(engine, workdir, spec).await.err();
         self.enter(Phase::Recovering, "Recovering");
         let may_be_locked = match (&spec.backend, &init_failure) {
             (_, Some(failure)) if failure.kind() == Kind::Stopped => return Err(failure.clone()),
@@ -37,7 +37,14 @@ impl Run {
             (Some(Backend::Own(_)), None) => workdir.backend_type() != LOCAL_BACKEND,
             _ => false,
         };
+        // The lock is the proof that the digest is the dead run's, so it goes last.
+        let is_claimed = |holder: &LockInfo| dead.claim.is_some_and(|claim| claim.covers(holder));
+        let mended = may_be_locked && engine.mend_digest(dead.hostnames, is_claimed).await?;
         let freed = if may_be_locked { self.free_lock(engine, dead).await? } else { None };
+        if mended && init_failure.is_some() {
+            init_failure = self.initialize(engine, workdir, spec).await.err();
+            self.enter(Phase::Recovering, "Recovering");
+        }
         match init_failure {
             Some(failure) if has_changes => return Err(failure),
             Some(_) => {

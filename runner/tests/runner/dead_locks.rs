@@ -2,13 +2,13 @@
 //! that is given another name sees an outsider.
 
 use belay_proto::failure::Kind;
-use belay_proto::{Engine, LockStatus, OwnBackend, RunResult};
+use belay_proto::{BackendSetting, Blob, Engine, LockStatus, OwnBackend, RunResult};
 use serde_json::json;
 
 use crate::support::gate::Gate;
 use crate::support::http_backend::HttpBackend;
 use crate::support::job::{Job, ONE_RESOURCE, hostname};
-use crate::support::runner::Runner;
+use crate::support::runner::{Options, Runner};
 use crate::support::servers::{self, Locking, S3};
 use crate::support::{assert_failed, eventually, on_both_engines};
 
@@ -206,19 +206,104 @@ async fn a_server_that_wants_the_lock_id_gets_it_from_opentofu_and_not_from_terr
     .await;
 }
 
+const STALE: &str = "00000000000000000000000000000000";
+
+fn with_settings(mut backend: OwnBackend, settings: &[(&str, &str)]) -> OwnBackend {
+    let settings =
+        settings.iter().map(|&(key, value)| BackendSetting { key: key.into(), value: value.into() });
+    backend.settings.extend(settings);
+    backend
+}
+
+/// What a kill between the two writes leaves: a state, a lock, and the digest of another state.
+async fn killed_before_the_digest(s3: &S3, key: &str, job: impl Fn(&str) -> Job) -> Job {
+    assert!(outcome(&job(ONE_RESOURCE)).await.applied);
+    let mut gate = Gate::new();
+    let runner = Runner::started(&job(&gate.in_plan())).await;
+    gate.reached().await;
+    drop(runner);
+    s3.set_digest(key, STALE);
+    job(ONE_RESOURCE)
+}
+
 #[tokio::test]
-async fn a_stale_digest_keeps_no_lock_held_and_the_failure_names_the_command_that_mends_it() {
+async fn a_stale_digest_is_mended_under_our_dead_runs_lock_and_under_no_other() {
     on_both_engines(async |engine| {
         let s3 = S3::create().await;
-        let job = Job::new(engine, ONE_RESOURCE).on(&s3.config(Locking::DynamoDb));
-        assert!(outcome(&job).await.applied);
-        killed_in_plan(engine, &s3.config(Locking::DynamoDb)).await;
-        let row =
-            json!({ "LockID": { "S": format!("{}/state-md5", s3.name) }, "Digest": { "S": "0".repeat(32) } });
-        s3.dynamodb("PutItem", json!({ "Item": row }));
+        let backend = s3.config(Locking::DynamoDb);
+        let job =
+            killed_before_the_digest(&s3, "state", |module| Job::new(engine, module).on(&backend)).await;
+        assert_failed(&outcome(&job.recovery_of("another-host")).await, Kind::Locked, "lock id");
+        assert_eq!(s3.digest("state").unwrap(), STALE);
 
+        // With a state to compare, the recovery needs the `init` that the digest made fail.
+        let recovery = job.recovery().with_blob(Blob::ErroredState, s3.object("GET", "state").unwrap());
+        assert_frees(&recovery, || s3.lock_id("state")).await;
+        let result = outcome(&job).await;
+        assert_eq!((result.failure, result.applied), (None, false));
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn a_stale_digest_is_mended_in_a_workspace_with_an_assumed_role() {
+    on_both_engines(async |engine| {
+        let s3 = S3::create().await;
+        let role = r#"{ role_arn = "arn:aws:iam::123456789012:role/state", external_id = "belay" }"#;
+        let settings = [("workspace_key_prefix", "teams"), ("assume_role", role)];
+        let backend = with_settings(s3.config(Locking::DynamoDb), &settings);
+        let job =
+            |module: &str| Job::new(engine, module).on(&backend).with(|spec| spec.workspace = "blue".into());
+        let job = killed_before_the_digest(&s3, "teams/blue/state", job).await;
+        assert_frees(&job.recovery(), || s3.lock_id("teams/blue/state")).await;
+        assert_eq!((s3.digest("teams/blue/state"), outcome(&job).await.failure), (None, None));
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn a_stale_digest_is_mended_with_credentials_from_the_environment_a_profile_or_a_web_identity() {
+    let dir = tempfile::tempdir().unwrap();
+    let file = |name: &str, text: &str| {
+        std::fs::write(dir.path().join(name), text).unwrap();
+        dir.path().join(name).to_str().unwrap().to_owned()
+    };
+    let profiles = file("profiles", "[ops]\naws_access_key_id = test\naws_secret_access_key = hush-hush\n");
+    let token = file("token", "hush-hush");
+    let mends = async |env: &[(&str, &str)]| {
+        let s3 = S3::create().await;
+        let mut backend = s3.config(Locking::DynamoDb);
+        let job = |module: &str| Job::new(Engine::Tofu, module).on(&backend);
+        let job = killed_before_the_digest(&s3, "state", job).await;
+        backend.settings.retain(|setting| !["access_key", "secret_key"].contains(&setting.key.as_str()));
+        // Keeps the engine's own call for the web identity on moto, whichever setting it goes by.
+        let url = s3.url();
+        let env = [env, &[("AWS_ENDPOINT_URL", &url)]].concat();
+        let runner = Runner::spawn_with(Options { env: &env, ..Options::default() }).await;
+        runner.start(&job.on(&backend).recovery()).await;
+        assert_eq!((runner.complete().await.failure, s3.digest("state")), (None, None), "{env:?}");
+        assert!(!runner.logged("Removed the dead run's stale digest").await.contains("hush-hush"));
+    };
+    let keys = [("AWS_ACCESS_KEY_ID", "test"), ("AWS_SECRET_ACCESS_KEY", "hush-hush")];
+    let profile = [("AWS_PROFILE", "ops"), ("AWS_SHARED_CREDENTIALS_FILE", &profiles)];
+    let web =
+        [("AWS_ROLE_ARN", "arn:aws:iam::123456789012:role/state"), ("AWS_WEB_IDENTITY_TOKEN_FILE", &token)];
+    tokio::join!(mends(&keys), mends(&profile), mends(&web));
+}
+
+#[tokio::test]
+async fn a_stale_digest_that_cannot_be_mended_keeps_no_lock_held_and_the_failure_names_the_command() {
+    on_both_engines(async |engine| {
+        let s3 = S3::create().await;
+        let plain = s3.config(Locking::DynamoDb);
+        let job = killed_before_the_digest(&s3, "state", |module| Job::new(engine, module).on(&plain)).await;
+        let unsupported = job.clone().on(&with_settings(plain, &[("insecure", "true")]));
+        assert_frees(&unsupported.recovery(), || s3.lock_id("state")).await;
+
+        // This recovery could mend it, but no lock shows that the digest is ours.
         let recovery = job.recovery();
-        let ((), result) = tokio::join!(assert_frees(&recovery, || s3.lock_id("state")), outcome(&job));
+        let (recovered, result) = tokio::join!(outcome(&recovery), outcome(&job));
+        assert_eq!((recovered.failure, s3.digest("state").unwrap().as_str()), (None, STALE));
         let command = format!("aws dynamodb put-item --region us-east-1 --table-name {} --item '", s3.name);
         assert_failed(&result, Kind::Init, &command);
         let message = result.failure.unwrap().message;

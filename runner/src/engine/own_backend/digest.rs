@@ -1,8 +1,8 @@
 //! S3 with DynamoDB writes the state and then its digest. After a kill between the two, the engine refuses
 //! to read the state.
 //!
-//! The runner cannot mend that. Every engine command that writes the digest checks it first, and only the
-//! engine knows the credentials. So it tells the user the one command that does.
+//! The engine cannot mend that, since every command that writes the digest checks it first. A recovery does
+//! (see `mend`), and where it may not or cannot, the user is told the one command that does.
 
 use serde_json::json;
 
@@ -12,6 +12,17 @@ use crate::engine::lock::unwrapped;
 const MISMATCH: &str = "state data in S3 does not have the expected content";
 const BEFORE_DIGEST: &str = "to the following value: ";
 const MD5_DIGITS: usize = 32;
+
+/// Where DynamoDB keeps the digest of a workspace's state.
+pub struct Row {
+    pub table: String,
+    pub id: String,
+}
+
+pub fn row(backend: &Record, workspace: &str) -> Option<Row> {
+    let table = backend.text("dynamodb_table").filter(|table| !table.is_empty())?.to_owned();
+    Some(Row { table, id: format!("{}/{}-md5", backend.text("bucket")?, backend.s3_key(workspace)?) })
+}
 
 pub fn is_mismatch(errors: &str) -> bool {
     unwrapped(errors).contains(MISMATCH)
@@ -24,15 +35,13 @@ pub fn remedy(errors: &str, backend: &Record, workspace: &str) -> Option<String>
     if digest.len() != MD5_DIGITS || !digest.bytes().all(|digit| digit.is_ascii_hexdigit()) {
         return None;
     }
-    let row = format!("{}/{}-md5", backend.text("bucket")?, backend.s3_key(workspace)?);
-    let item =
-        json!({ "Digest": { "S": digest }, "LockID": { "S": row } }).to_string().replace('\'', r"'\''");
+    let Row { table, id } = row(backend, workspace)?;
+    let item = json!({ "Digest": { "S": digest }, "LockID": { "S": id } }).to_string().replace('\'', r"'\''");
     let region = backend.text("region").map(|region| format!(" --region {region}")).unwrap_or_default();
     Some(format!(
         "The state in S3 does not match its digest in DynamoDB, as happens when a run is killed between writing \
          the two. If nobody else has changed the state object, mend the digest with:\n\n  \
-         aws dynamodb put-item{region} --table-name {} --item '{item}'",
-        backend.text("dynamodb_table")?
+         aws dynamodb put-item{region} --table-name {table} --item '{item}'"
     ))
 }
 

@@ -1,10 +1,12 @@
 //! Mends what a dead run left in the user's own backend.
 //!
-//! All of it goes through the engine, which alone knows the backend's protocol and credentials. `probe`,
+//! All but `dynamodb` goes through the engine, which knows the backend's protocol and credentials. `probe`,
 //! `succession` and `digest` decide; the other files act.
 
 mod digest;
 mod discover;
+mod dynamodb;
+mod mend;
 mod probe;
 mod push;
 mod record;

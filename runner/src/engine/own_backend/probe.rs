@@ -51,14 +51,18 @@ pub enum Verdict<'a> {
 pub fn judge<'a>(lock: &'a LockStatus, dead_hostnames: &[String]) -> Verdict<'a> {
     match &lock.state {
         Some(State::Free(_)) => Verdict::Free,
-        Some(State::HeldByAnother(holder)) => {
-            // `Who` is user@host, and a user's name can hold an @ of its own.
-            let host = holder.who.rsplit_once('@').map(|(_, host)| host).filter(|host| !host.is_empty());
-            let is_dead = dead_hostnames.iter().any(|dead| Some(dead.as_str()) == host);
-            if is_dead && !holder.id.is_empty() { Verdict::Dead(holder) } else { Verdict::Foreign }
+        Some(State::HeldByAnother(holder)) if is_of_dead_host(holder, dead_hostnames) => {
+            Verdict::Dead(holder)
         }
+        Some(State::HeldByAnother(_)) => Verdict::Foreign,
         Some(State::HeldByThisRun(_) | State::Unknown(_)) | None => Verdict::Unknown,
     }
+}
+
+pub fn is_of_dead_host(holder: &LockInfo, dead_hostnames: &[String]) -> bool {
+    // `Who` is user@host, and a user's name can hold an @ of its own.
+    let host = holder.who.rsplit_once('@').map(|(_, host)| host).filter(|host| !host.is_empty());
+    !holder.id.is_empty() && dead_hostnames.iter().any(|dead| Some(dead.as_str()) == host)
 }
 
 pub fn still_held(holder: &LockInfo, unlock_errors: &str) -> String {

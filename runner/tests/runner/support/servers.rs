@@ -73,6 +73,13 @@ pub async fn postgres() -> OwnBackend {
     )
 }
 
+/// Its host and port.
+pub async fn moto() -> String {
+    static SERVER: OnceCell<Server> = OnceCell::const_new();
+    let start = || Server::start("exec moto_server -H 127.0.0.1 -p 0", "Running on http://", None);
+    SERVER.get_or_init(start).await.greeting.clone()
+}
+
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Locking {
     DynamoDb,
@@ -88,9 +95,7 @@ pub struct S3 {
 
 impl S3 {
     pub async fn create() -> Self {
-        static SERVER: OnceCell<Server> = OnceCell::const_new();
-        let start = || Server::start("exec moto_server -H 127.0.0.1 -p 0", "Running on http://", None);
-        let s3 = Self { address: SERVER.get_or_init(start).await.greeting.clone(), name: unique_name() };
+        let s3 = Self { address: moto().await, name: unique_name() };
         s3.request("s3", &format!("PUT /{}", s3.name), "", "").unwrap();
         s3.dynamodb(
             "CreateTable",
@@ -125,6 +130,26 @@ impl S3 {
         let info = row["Item"]["Info"]["S"].as_str().map(str::to_owned);
         let info = info.or_else(|| self.object("GET", &format!("{key}.tflock")).ok())?;
         Some(serde_json::from_str::<Value>(&info).unwrap()["ID"].as_str().unwrap().to_owned())
+    }
+
+    pub fn url(&self) -> String {
+        format!("http://{}", self.address)
+    }
+
+    pub fn digest(&self, key: &str) -> Option<String> {
+        let row = self.dynamodb("GetItem", json!({ "Key": { "LockID": self.digest_id(key) } }));
+        row["Item"]["Digest"]["S"].as_str().map(str::to_owned)
+    }
+
+    pub fn set_digest(&self, key: &str, digest: &str) {
+        self.dynamodb(
+            "PutItem",
+            json!({ "Item": { "LockID": self.digest_id(key), "Digest": { "S": digest } } }),
+        );
+    }
+
+    fn digest_id(&self, key: &str) -> Value {
+        json!({ "S": format!("{}/{key}-md5", self.name) })
     }
 
     pub fn object(&self, method: &str, key: &str) -> Result<String, String> {
