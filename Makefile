@@ -32,7 +32,7 @@ OFFLINE_ENGINES := TF_CLI_CONFIG_FILE="$(TOOLS)/engine.tfrc" CHECKPOINT_DISABLE=
 OFFLINE_HELM := KUBECONFIG="$(TOOLS)/helm/no-kubeconfig" \
 	$(foreach kind,CACHE CONFIG DATA,HELM_$(kind)_HOME="$(TOOLS)/helm")
 
-.PHONY: help demo demo-down test lint test-unit test-cluster chaos tools generate dist images deploy debug-binaries
+.PHONY: help demo demo-down test lint test-unit test-cluster test-aws chaos tools generate dist images deploy debug-binaries
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "%-14s%s\n", $$1, $$2 }' Makefile
@@ -49,7 +49,7 @@ lint: tools debug-binaries ## Run the lints, and check that generated files are 
 	cargo fmt --all --check
 	cargo clippy $(WORKSPACE) --all-targets -- -D warnings
 	@# --all-targets leaves out targets marked `test = false`.
-	cargo clippy $(WORKSPACE) --test cluster --test chaos -- -D warnings
+	cargo clippy $(WORKSPACE) --test cluster --test chaos --test aws -- -D warnings
 	@tree=$$(cargo tree $(WORKSPACE) --prefix none); \
 		if grep '^ring ' <<<"$$tree"; then echo "ring is a second TLS provider, and rustls panics with two"; exit 1; fi
 	@tree=$$(cargo tree --locked --package belay-runner --edges normal,build --prefix none); \
@@ -68,6 +68,11 @@ test-cluster: tools debug-binaries ## Run the cluster tests, or those that match
 	cargo test $(WORKSPACE) --test cluster --no-run
 	tests/harness/with-cluster.sh $(TEST_CLUSTER) "$(TARGET)/debug" \
 		cargo test $(WORKSPACE) --offline --test cluster -- --test-threads $(TEST_THREADS) $(FILTER)
+
+test-aws: tools ## Kill and stop runs of the real AWS provider, which takes 1.3 GB, against moto
+	cd tests/harness && python3 -B -m belay_cluster.aws
+	$(WITH_TOOLS) $(OFFLINE_ENGINES) TF_CLI_CONFIG_FILE="$(TOOLS)/aws/engine.tfrc" \
+		cargo test $(WORKSPACE) --test aws -- --test-threads 1
 
 chaos: tools dist ## Kill KILLS runs at moments drawn from SEED, and count the cost beside a bare engine
 	cargo test $(WORKSPACE) --test chaos --no-run
