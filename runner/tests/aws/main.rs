@@ -42,6 +42,9 @@ async fn after_a_sigkill_the_vpc_and_its_subnets_exist_once() {
         let mut run = folder.apply();
         folder.while_running(&mut run, "the last resource", || folder.path("module/reached").exists()).await;
         let processes = descendants(run.pid());
+        // An engine that is quicker than the guard sees its providers gone, saves its state and unlocks.
+        let applying = processes.iter().find(|process| process.arguments().contains("\0apply\0"));
+        kill(applying.unwrap().pid, Signal::SIGSTOP).unwrap();
         drop(run);
         let is_gone = |it: &Process| Process::find(it.pid).is_none_or(|it| it.is_zombie());
         until("the orphans to end", || processes.iter().all(is_gone)).await;
