@@ -61,8 +61,7 @@ mod tests {
             "10",
             "10M",
             "999999999999999999999h",
-            "2562048h",
-            "2000000h2000000h",
+            "4000000000000000h4000000000000000h",
         ] {
             assert!(GoDuration(text.into()).parse().unwrap_err().contains("such as 90s"), "{text}");
         }

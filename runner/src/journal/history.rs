@@ -122,6 +122,14 @@ impl History {
         self.progress.get(&(step.address.clone(), step.action))
     }
 
+    /// Whether the engine reported `id` for a step that no call is paired with.
+    pub fn has_ended_without_a_call(&self, action: Action, id: &str) -> bool {
+        self.progress.iter().any(|((address, done), progress)| {
+            let step = || Step { address: address.clone(), action, deposed: String::new() };
+            *done == action && progress.final_id.as_deref() == Some(id) && self.call_for(&step()).is_none()
+        })
+    }
+
     /// Whether a call broke off, or the engine never said what it made of an answer.
     pub fn has_loose_ends(&self) -> bool {
         self.calls.iter().any(|(number, call)| match call.outcome {

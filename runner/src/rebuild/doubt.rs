@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use belay_proto::UncertainChange;
 
 use crate::journal::{Action, Call, History, Outcome, Progress, Step};
-use crate::plan::SavedPlan;
+use crate::plan::{SavedPlan, attribute_step};
 
 const IN_FLIGHT: &str = "It was in flight when the run ended.";
 const LOST: &str = "The provider never answered.";
@@ -68,7 +68,7 @@ pub fn recorded(history: &History, reason: &str) -> Vec<Doubt> {
 }
 
 /// Look-alikes that are all in doubt are named one by one.
-pub fn name(doubts: &[Doubt]) -> Vec<UncertainChange> {
+pub fn name(doubts: &[Doubt], plan: &SavedPlan) -> Vec<UncertainChange> {
     let mut alike = BTreeMap::<_, Vec<_>>::new();
     for doubt in doubts {
         alike.entry((&doubt.type_name, doubt.action)).or_default().push(doubt);
@@ -79,7 +79,7 @@ pub fn name(doubts: &[Doubt]) -> Vec<UncertainChange> {
             doubts.iter().flat_map(|doubt| &doubt.steps).collect::<BTreeSet<_>>().len() <= doubts.len();
         for doubt in doubts {
             let addresses = doubt.addresses(all_in_doubt && doubt.id.is_none());
-            named.extend(addresses.into_iter().map(|address| (address, action, doubt.detail())));
+            named.extend(addresses.into_iter().map(|address| (address, action, doubt.detail(plan))));
         }
     }
     let change = |(address, action, detail): (_, Action, _)| UncertainChange {
@@ -153,7 +153,12 @@ impl Doubt {
         }
     }
 
-    fn detail(&self) -> String {
-        self.id.as_ref().map_or_else(|| self.reason.clone(), |id| format!("{} Its id is {id}.", self.reason))
+    /// Like the engine, it does not show an id that is marked sensitive.
+    fn detail(&self, plan: &SavedPlan) -> String {
+        let id_path = serde_json::json!([attribute_step("id")]);
+        let is_sensitive =
+            |step| plan.change_of(step).is_some_and(|change| change.sensitive_paths.contains(&id_path));
+        let id = self.id.as_ref().filter(|_| !self.steps.iter().any(is_sensitive));
+        id.map_or_else(|| self.reason.clone(), |id| format!("{} Its id is {id}.", self.reason))
     }
 }

@@ -35,7 +35,7 @@ impl Judge<'_> {
         let witness = self.witness?;
         if action == Action::Delete {
             let old = self.past.prior.find(&change.address, &change.deposed)?;
-            return (!self.past.is_still_in(witness, &change.address, old)).then_some(Effect::Gone);
+            return self.past.is_gone_from(witness, &change.address, old).then_some(Effect::Gone);
         }
         let current = witness.find(&change.address, "")?;
         (!self.past.had(&change.address, current)).then(|| Effect::Exists(current.clone()))
@@ -57,8 +57,12 @@ impl Judge<'_> {
         }
         let ids = progress.and_then(|progress| progress.final_id.clone()).zip(object.id());
         ensure!(ids.is_none_or(|(engines, ours)| engines == ours), "the engine reported another id for it");
+        // An old provider that plans differently the second time can make its call look like another step's.
+        let is_confirmed = progress.is_some_and(Progress::has_succeeded);
+        let is_anothers = || object.id().is_some_and(|id| self.history.has_ended_without_a_call(action, &id));
+        ensure!(is_confirmed || !is_anothers(), "the engine reported its id for another address");
         let failed = reply.failed || progress.is_some_and(|progress| progress.failures > 0);
-        let unprovisioned = change.provisions_on(action) && !progress.is_some_and(Progress::has_succeeded);
+        let unprovisioned = change.provisions_on(action) && !is_confirmed;
         if action == Action::Create && (failed || unprovisioned) {
             object.fields.set("status", Some("tainted"));
         }

@@ -10,7 +10,13 @@ use super::state::State;
 use crate::plan::{Address, Change, Kind, SavedPlan};
 
 /// What someone else did to `stored`, if anything.
-pub fn write_to(stored: Option<&State>, rebuilt: &State, past: &Past, plan: &SavedPlan) -> Option<String> {
+pub fn write_to(
+    stored: Option<&State>,
+    rebuilt: &State,
+    past: &Past,
+    plan: &SavedPlan,
+    was_deleted: impl Fn(&Change) -> bool,
+) -> Option<String> {
     let (prior, blank) = (&past.prior, past.is_blank());
     let Some(stored) = stored else { return (!blank).then(|| "the state is gone".to_owned()) };
     if !blank && stored.lineage != prior.lineage {
@@ -30,10 +36,11 @@ pub fn write_to(stored: Option<&State>, rebuilt: &State, past: &Past, plan: &Sav
     if let Some((address, _)) = strange {
         return Some(format!("{address} is not as the dead run found or left it"));
     }
-    let importing = addresses_where(plan, |change| change.imports);
+    // A snapshot can fall between the two halves of a replacement whose new object equals the old.
+    let may_be_absent = addresses_where(plan, |change| change.imports || was_deleted(change));
     let missing = prior.managed().find(|(address, old)| {
         let untouched = rebuilt.at(address).iter().any(|ours| ours.equals(old));
-        untouched && !importing.contains(address) && !past.is_still_in(stored, address, old)
+        untouched && !may_be_absent.contains(address) && !past.is_still_in(stored, address, old)
     });
     missing.map(|(address, _)| format!("{address} was removed from it"))
 }

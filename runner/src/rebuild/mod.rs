@@ -11,6 +11,8 @@ mod object;
 mod past;
 mod schema;
 mod state;
+#[cfg(test)]
+mod tests;
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -61,7 +63,10 @@ pub fn rebuild(evidence: &Evidence) -> Result<Rebuilt> {
     for change in plan.changes.values().flatten() {
         replay(&mut state, change, &effects, stored);
     }
-    let foreign_write = foreign::write_to(stored, &state, &past, plan);
+    let was_deleted = |change: &Change| {
+        change.step(Action::Delete).is_some_and(|step| matches!(effects.get(&step), Some(Effect::Gone)))
+    };
+    let foreign_write = foreign::write_to(stored, &state, &past, plan, was_deleted);
     let state = succeed(state, evidence).filter(|_| !history.is_empty() || evidence.errored.is_some());
     Ok(Rebuilt { state, steps_recorded: effects.len(), doubts, foreign_write })
 }

@@ -6,6 +6,7 @@
 use std::collections::BTreeMap;
 
 use anyhow::{Context, Result};
+use serde_json::Value as Json;
 
 use super::state::{Object, State};
 use crate::plan::{Address, SavedPlan};
@@ -50,6 +51,13 @@ impl Past {
         objects.any(|object| forms.iter().any(|old| is_same(old, object)))
     }
 
+    /// Whether `saved` proves that `old` was deleted. An object with its id may be it, in a form we do not know.
+    pub fn is_gone_from(&self, saved: &State, address: &Address, old: &Object) -> bool {
+        let mut objects = self.addresses(address).flat_map(|at| saved.at(at));
+        !self.is_still_in(saved, address, old)
+            && !objects.any(|object| old.id().is_some() && object.id() == old.id())
+    }
+
     /// A state that nothing was ever written to has no lineage to keep.
     pub fn is_blank(&self) -> bool {
         self.unrefreshed.managed().next().is_none()
@@ -72,5 +80,26 @@ fn is_outgrown(saved: &Object, old: &Object) -> bool {
         let attributes = object.fields.get::<BTreeMap<String, serde::de::IgnoredAny>>("attributes");
         attributes.map(|attributes| attributes.into_keys().collect::<Vec<_>>())
     };
-    saved.id() == old.id() && names(saved) != names(old)
+    let filled = |object: &Object| object.fields.get("attributes").and_then(without_blanks);
+    saved.id() == old.id() && (names(saved) != names(old) || filled(saved) == filled(old))
+}
+
+/// An attribute that a provider has added, at any depth, is null or empty until it is refreshed.
+fn without_blanks(value: Json) -> Option<Json> {
+    match value {
+        Json::Null => None,
+        Json::Array(items) => {
+            let mut items: Vec<_> = items.into_iter().filter_map(without_blanks).collect();
+            items.sort_by_cached_key(Json::to_string);
+            (!items.is_empty()).then(|| items.into())
+        }
+        Json::Object(members) => {
+            let filled =
+                members.into_iter().filter_map(|(name, member)| Some((name, without_blanks(member)?)));
+            Some(filled.collect::<serde_json::Map<_, _>>())
+                .filter(|members| !members.is_empty())
+                .map(Json::Object)
+        }
+        other => Some(other),
+    }
 }

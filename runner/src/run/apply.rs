@@ -124,14 +124,14 @@ impl Run {
             result.needs_recovery = (engine.left_work_behind() && !history.is_empty())
                 || history.has_loose_ends()
                 || workdir.state_to_hand_over().is_err();
-            self.report_uncertain(&doubt::in_any_case(&history, &plan, protected), result);
+            self.report_uncertain(&doubt::in_any_case(&history, &plan, protected), &plan, result);
         }
         outcome
     }
 
-    pub(super) fn report_uncertain(&self, doubts: &[Doubt], result: &mut RunResult) {
+    pub(super) fn report_uncertain(&self, doubts: &[Doubt], plan: &SavedPlan, result: &mut RunResult) {
         let log = &self.host.log;
-        for mut change in doubt::name(doubts) {
+        for mut change in doubt::name(doubts, plan) {
             (change.address, change.detail) = (log.redact(&change.address), log.redact(&change.detail));
             log.warn(format!("Uncertain: {} of {}. {}", change.action, change.address, change.detail));
             result.uncertain.push(change);

@@ -56,7 +56,7 @@ impl Run {
             }
             None => doubt::without_a_state(&history, &no_plan, false),
         };
-        self.report_uncertain(&doubts, result);
+        self.report_uncertain(&doubts, &no_plan, result);
         Ok(())
     }
 
@@ -86,14 +86,14 @@ impl Run {
                 history,
                 "The provider answered, but the recovery could not write the state.",
             ));
-            self.report_uncertain(&doubts, result);
+            self.report_uncertain(&doubts, plan, result);
             let message = format!(
                 "Someone else wrote the state after the dead run's plan: {sign}. Nothing was written."
             );
             return Err(failure(Kind::StateMoved, message));
         }
         self.write(engine, &rebuilt).await?;
-        self.report_uncertain(&rebuilt.doubts, result);
+        self.report_uncertain(&rebuilt.doubts, plan, result);
         Ok(())
     }
 

@@ -1,0 +1,113 @@
+//! Cases that the providers of the oracle tests cannot be made to show.
+
+use serde_json::{Value as Json, json};
+
+use super::*;
+use crate::journal::Entry;
+use crate::plan::value::Value;
+use crate::plan::{Address, Traits, attribute_step};
+
+const ADDRESS: &str = "thing.it";
+
+fn state(serial: u64, attributes: Option<Json>) -> Vec<u8> {
+    let instances: Vec<_> =
+        attributes.into_iter().map(|attributes| json!({ "attributes": attributes })).collect();
+    let resource = json!({"mode": "managed", "type": "thing", "name": "it", "instances": instances});
+    json!({"version": 4, "lineage": "l", "serial": serial, "resources": [resource]}).to_string().into()
+}
+
+fn saved(attributes: Option<Json>) -> State {
+    State::parse(&state(2, attributes)).unwrap().unwrap()
+}
+
+fn plan(kind: Kind, before: Json, sensitive_paths: Vec<Json>) -> SavedPlan {
+    let change = Change {
+        spelled: ADDRESS.into(),
+        address: Address::parse(ADDRESS).unwrap(),
+        moved_from: None,
+        deposed: String::new(),
+        provider: String::new(),
+        kind,
+        imports: false,
+        before: Value::Nil,
+        after: Value::Nil,
+        sensitive_paths,
+        traits: Traits::default(),
+    };
+    let prior = state(1, Some(before));
+    let changes = [(ADDRESS.to_owned(), vec![change])].into();
+    SavedPlan { changes, prior_state: prior.clone(), unrefreshed_state: prior, ..SavedPlan::default() }
+}
+
+fn step(action: Action) -> Step {
+    Step { address: ADDRESS.into(), action, deposed: String::new() }
+}
+
+#[test]
+fn a_snapshot_in_an_older_providers_form_settles_no_call_in_flight() {
+    let upgraded = json!({"id": "a", "block": [{"size": 1, "added": null}]});
+    let snapshot = saved(Some(json!({"id": "a", "block": [{"size": 1}]})));
+    for (kind, action) in [(Kind::Delete, Action::Delete), (Kind::Update, Action::Update)] {
+        let mut history = History::default();
+        history.add(Entry::Intent {
+            call: 0,
+            action,
+            type_name: "thing".into(),
+            candidates: vec![step(action)],
+        });
+        let (plan, schemas, graph) =
+            (plan(kind, upgraded.clone(), Vec::new()), Schemas::default(), Graph::default());
+        let evidence = Evidence {
+            plan: &plan,
+            protected: true,
+            history: &history,
+            schemas: &schemas,
+            graph: &graph,
+            stored: Some(&snapshot),
+            errored: None,
+        };
+        let rebuilt = rebuild(&evidence).unwrap();
+        assert_eq!((rebuilt.doubts.len(), rebuilt.foreign_write), (1, None), "{kind:?}");
+        assert_eq!(rebuilt.state.unwrap().managed().count(), 1);
+    }
+}
+
+#[test]
+fn a_snapshot_between_the_halves_of_a_replacement_is_no_foreign_write() {
+    let object = json!({"id": "from its name"});
+    let plan = plan(Kind::DeleteThenCreate, object.clone(), Vec::new());
+    let (past, rebuilt) = (Past::of(&plan).unwrap(), saved(Some(object)));
+    let sign = |was_deleted| foreign::write_to(Some(&saved(None)), &rebuilt, &past, &plan, |_| was_deleted);
+    assert_eq!((sign(true), sign(false)), (None, Some("thing.it was removed from it".to_owned())));
+}
+
+#[test]
+fn an_id_that_the_engine_gave_to_a_step_without_a_call_is_known_as_that_steps() {
+    let mut history = History::default();
+    history.add(Entry::Ended {
+        address: ADDRESS.into(),
+        action: Action::Create,
+        succeeded: true,
+        id: Some("a".into()),
+    });
+    assert!(
+        history.has_ended_without_a_call(Action::Create, "a")
+            && !history.has_ended_without_a_call(Action::Create, "b")
+    );
+    history.add(Entry::Intent {
+        call: 0,
+        action: Action::Create,
+        type_name: "thing".into(),
+        candidates: Vec::new(),
+    });
+    history.add(Entry::Paired { call: 0, step: step(Action::Create) });
+    assert!(!history.has_ended_without_a_call(Action::Create, "a"));
+}
+
+#[test]
+fn a_sensitive_id_is_not_shown() {
+    let doubts = [Doubt::of_step(step(Action::Create), Some("token".into()), "Why.")];
+    let detail = |paths| doubt::name(&doubts, &plan(Kind::Create, json!({}), paths)).remove(0).detail;
+    assert_eq!(detail(Vec::new()), "Why. Its id is token.");
+    assert_eq!(detail(vec![json!([attribute_step("id")])]), "Why.");
+}
