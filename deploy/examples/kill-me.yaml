@@ -16,6 +16,6 @@ spec:
         }
 
         resource "time_sleep" "slow" {
-          create_duration = "20s"
+          create_duration = "15s"
           depends_on      = [random_pet.quick]
         }

@@ -53,7 +53,7 @@ step "Applying deploy/examples/kill-me.yaml, to kill its runner halfway"
 hello delete terraform/kill-me secret/tfstate-default-kill-me --ignore-not-found --cascade=foreground >/dev/null
 kubectl apply --filename deploy/examples/kill-me.yaml
 pod=$(started_pod kill-me)
-sed -n '/==> Applying/,$ { /Creat/p; /time_sleep.slow: Still creating/q }' < <(hello logs "$pod" --follow --request-timeout=5m)
+sed -n '/==> Applying/,$ { /Creation complete\|slow: Creating/p; /time_sleep.slow: Creating/q }' < <(hello logs "$pod" --follow --request-timeout=5m)
 read -r node container < <(hello get "$pod" --output='jsonpath={.spec.nodeName} {.status.containerStatuses[0].containerID}{"\n"}')
 cluster fault kill-container "$node" "${container#containerd://}"
 echo "SIGKILL to $pod: ten resources are made, and none of them is in the stored state."
