@@ -15,6 +15,8 @@ pub struct History {
     pub calls: BTreeMap<u64, Call>,
     pub progress: BTreeMap<(String, Action), Progress>,
     pub cut_off: bool,
+    /// The engine then drops every answer of that provider that still waits in the tap. Only the run knows this.
+    pub lost_a_provider: bool,
     paired: BTreeMap<Step, u64>,
 }
 
@@ -130,11 +132,11 @@ impl History {
         })
     }
 
-    /// Whether a call broke off, or the engine never said what it made of an answer.
+    /// Whether a call broke off, or the engine may not have taken an answer in.
     pub fn has_loose_ends(&self) -> bool {
         self.calls.iter().any(|(number, call)| match call.outcome {
             Some(Outcome::Refused) => false,
-            Some(Outcome::Replied(_)) if self.is_paired(*number) => {
+            Some(Outcome::Replied(_)) if self.is_paired(*number) && !self.lost_a_provider => {
                 !call.candidates.iter().all(|step| self.progress_of(step).is_some_and(Progress::has_ended))
             }
             _ => true,

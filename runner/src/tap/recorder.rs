@@ -105,6 +105,7 @@ impl Recorder {
                 books.write(Entry::Ended { address, action, succeeded, id });
             }
             Happening::ProviderLost => {
+                books.history.lost_a_provider = true;
                 if !self.protected {
                     books.cut_off();
                 }
