@@ -15,7 +15,7 @@ pub struct History {
     pub calls: BTreeMap<u64, Call>,
     pub progress: BTreeMap<(String, Action), Progress>,
     pub cut_off: bool,
-    /// The engine then drops every answer of that provider that still waits in the tap. Only the run knows this.
+    /// Terraform then drops every answer of that provider that still waits in the tap. Only the run knows this.
     pub lost_a_provider: bool,
     paired: BTreeMap<Step, u64>,
 }

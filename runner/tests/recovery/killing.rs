@@ -162,27 +162,24 @@ async fn a_failed_apply_that_saved_its_state_needs_no_recovery() {
     .await;
 }
 
-/// The engine gives a call up as soon as its provider is gone, even though the tap has the answer.
+/// Terraform gives a call up as soon as its provider is gone, even though the tap has the answer. OpenTofu waits.
 #[tokio::test]
 async fn an_answer_that_waits_in_the_tap_when_its_provider_dies_is_recovered() {
-    on_both_engines(async |engine| {
-        let mut valve = Valve::new();
-        let mut run = Attended::applying(&tapped(engine, &valve.resource(""))).await;
-        valve.reached().await;
-        run.stop_following().await;
-        valve.open().await;
-        let unstored = ReadJournalRequest { run_id: RUN.into(), from: 0 };
-        let mut entries = run.runner.client().read_journal(unstored).await.unwrap().into_inner();
-        while !says(&entries.message().await.unwrap().unwrap(), &["\"result\""]) {}
-        let mut processes = run.runner.descendants().into_iter();
-        let provider = processes.find(|process| process.arguments().contains("providers.belay/")).unwrap();
-        kill(provider.pid, Signal::SIGKILL).unwrap();
-        assert!(run.runner.result().await.needs_recovery);
+    let mut valve = Valve::new();
+    let mut run = Attended::applying(&tapped(Engine::Terraform, &valve.resource(""))).await;
+    valve.reached().await;
+    run.stop_following().await;
+    valve.open().await;
+    let unstored = ReadJournalRequest { run_id: RUN.into(), from: 0 };
+    let mut entries = run.runner.client().read_journal(unstored).await.unwrap().into_inner();
+    while !says(&entries.message().await.unwrap().unwrap(), &["\"result\""]) {}
+    let mut processes = run.runner.descendants().into_iter();
+    let provider = processes.find(|process| process.arguments().contains("providers.belay/")).unwrap();
+    kill(provider.pid, Signal::SIGKILL).unwrap();
+    assert!(run.runner.result().await.needs_recovery);
 
-        run.follow();
-        run.finished().await;
-        let (result, state) = recover(&run.kill().recovery(), &[]).await;
-        assert_eq!((objects(&state), result.uncertain), (vec!["held tainted".to_owned()], vec![]));
-    })
-    .await;
+    run.follow();
+    run.finished().await;
+    let (result, state) = recover(&run.kill().recovery(), &[]).await;
+    assert_eq!((objects(&state), result.uncertain), (vec!["held tainted".to_owned()], vec![]));
 }
