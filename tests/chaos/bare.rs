@@ -42,7 +42,7 @@ async fn start(site: &Site, name: &str, engine: Engine, backend_arguments: &[Str
     let flags = controller["spec"]["template"]["spec"]["containers"][0]["args"].as_array().unwrap();
     let default_image = flags.iter().find_map(|flag| flag.as_str()?.strip_prefix("--runner-image="));
     let script = format!(
-        "cd /tmp && printenv CODE > main.tf && {0} init {1} && {0} apply -auto-approve",
+        "cd /tmp && printf %s \"$CODE\" > main.tf && {0} init {1} && {0} apply -auto-approve",
         engine.name(),
         backend_arguments.join(" ")
     );
