@@ -16,6 +16,8 @@ use crate::trial::{Finding, Trial};
 const AT_ONCE: usize = 2;
 /// A bare engine's losses show in a few kills.
 const KILLS_PER_BARE_KILL: u64 = 10;
+/// A takeover is over a minute of waiting, so these go beside the other kills.
+const KILLS_PER_NODE_KILL: u64 = 20;
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> ExitCode {
@@ -28,10 +30,17 @@ async fn main() -> ExitCode {
     let trials = || futures::stream::iter((0..).map(|number| Trial::new(seed, number)));
 
     // A trial whose run ended before the kill is not counted.
-    let attempts =
-        trials().map(async |trial| Some((format!("{:?}", trial.fault), trial.with_belay(moto).await?)));
-    let belay: Vec<_> =
-        attempts.buffered(AT_ONCE).filter_map(std::future::ready).take(kills as usize).collect().await;
+    let attempt = async |trial: Trial| Some((format!("{:?}", trial.fault), trial.with_belay(moto).await?));
+    let node_kills = kills / KILLS_PER_NODE_KILL;
+    let of_pods = trials().map(attempt).buffered(AT_ONCE).filter_map(std::future::ready);
+    let of_nodes = futures::stream::iter(0..)
+        .then(|number| attempt(Trial::on_a_node(seed, number)))
+        .filter_map(std::future::ready);
+    let (mut belay, of_nodes): (Vec<_>, Vec<_>) = futures::join!(
+        of_pods.take((kills - node_kills) as usize).collect(),
+        of_nodes.take(node_kills as usize).collect()
+    );
+    belay.extend(of_nodes);
     let attempts = trials().map(async |trial| bare::kill(&trial, moto).await);
     let bare: Vec<_> = attempts
         .buffered(AT_ONCE)

@@ -3,6 +3,7 @@
 use std::time::{Duration, Instant};
 
 use belay_tests::api::{self, merged, name_of, text};
+use belay_tests::faults::SpareNode;
 use belay_tests::moto::{Locking, Moto};
 use belay_tests::{Engine, Site, faults, until};
 use kube::api::DeleteParams;
@@ -19,6 +20,7 @@ pub enum Fault {
     KillContainer,
     KillEngine,
     KillProvider,
+    KillNode,
 }
 
 #[derive(Debug)]
@@ -93,6 +95,11 @@ impl Trial {
         }
     }
 
+    /// There is one node to spare, so these trials take turns.
+    pub fn on_a_node(seed: u64, number: u64) -> Self {
+        Self { fault: Fault::KillNode, ..Self::new(seed, number) }
+    }
+
     pub async fn moment(&self, site: &Site) {
         until("the moment of the kill", async || {
             (site.world.files().len() >= self.files_before_kill).then_some(())
@@ -112,11 +119,17 @@ impl Trial {
             Some(_) => moto.lock(&site.namespace).await,
             None => site.lock_holder("app").await,
         };
-        site.create("app", self.engine, &module(), merged(backend, json!({"retryInterval": "1s"}))).await;
+        let node = match self.fault {
+            Fault::KillNode => Some(SpareNode::take(&site).await),
+            _ => None,
+        };
+        let placement = node.as_ref().map_or(json!({}), SpareNode::preference);
+        let spec = merged(merged(backend, placement), json!({"retryInterval": "1s"}));
+        site.create("app", self.engine, &module(), spec).await;
         until("the lock to be taken", lock).await;
         let pod = site.pod("app").await;
         self.moment(&site).await;
-        self.inject(&site, &pod).await;
+        self.inject(&site, &pod, node.as_ref()).await;
         let (killed_at, held) = (Instant::now(), lock().await);
         until("the lock to be free", async || (held.is_none() || lock().await != held).then_some(())).await;
         let seconds_to_free_lock = Some(killed_at.elapsed().as_secs_f64());
@@ -132,15 +145,22 @@ impl Trial {
             ..count(&site, &uncertain)
         };
         eprintln!("{self:?}: {finding:?}");
+        if let Some(node) = node {
+            node.inject("power-on").await;
+        }
         (status["lastRun"] != name_of(&pod)).then_some(finding)
     }
 
-    async fn inject(&self, site: &Site, pod: &Value) {
+    async fn inject(&self, site: &Site, pod: &Value, node: Option<&SpareNode>) {
         let delete = async |params| site.api.try_delete(api::POD, &name_of(pod), params).await;
         match self.fault {
             Fault::DeletePod => drop(delete(DeleteParams::default()).await),
             Fault::ForceDeletePod => drop(delete(DeleteParams::default().grace_period(0)).await),
             Fault::KillContainer => drop(faults::try_kill_container(pod).await),
+            Fault::KillNode => {
+                assert_eq!(pod["spec"]["nodeName"], faults::SPARE_NODE);
+                node.unwrap().inject("power-off").await;
+            }
             Fault::KillEngine => {
                 drop(faults::exec(site, pod, &format!("kill -KILL $(pidof {})", self.engine.name())).await)
             }
