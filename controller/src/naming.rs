@@ -24,6 +24,18 @@ pub fn run_name(name: &str, run_id: &str) -> String {
     format!("{}-{unique}", prefix(name, LABEL_LENGTH - 1 - unique.len()).replace('.', "-"))
 }
 
+pub const RESCUE_PREFIX: &str = "belay-rescue-";
+
+/// Unique to one run, so that nobody can have prepared it.
+pub fn rescue_namespace(run_id: &str) -> String {
+    format!("{RESCUE_PREFIX}{:.12}", run_id.replace('-', ""))
+}
+
+/// How a record names something that an object refers to.
+pub fn reference(kind: impl std::fmt::Debug, name: &str) -> String {
+    format!("{kind:?}/{name}")
+}
+
 /// The hash starts with a letter, because Terraform refuses a state suffix that ends in `-<number>`.
 fn fit(name: &str, length: usize) -> String {
     if name.len() <= length {

@@ -1,6 +1,7 @@
 //! What a user has to know or mend, as opposed to an error that a retry may cure.
 
 use belay_api::Reason;
+use belay_proto::shorten;
 use serde::{Deserialize, Serialize};
 
 /// Where tofu-controller cuts its messages.
@@ -29,6 +30,9 @@ impl Problem {
                 | StateMismatch
                 | StateUnreadable
                 | UncertainChanges
+                | DependencyCycle
+                | IdentityLost
+                | RescueImpossible
         )
     }
 }
@@ -42,20 +46,19 @@ impl std::fmt::Display for Problem {
 /// So that `?` can carry one out of a step, to be recognised where status is derived.
 impl std::error::Error for Problem {}
 
-pub fn shorten(mut text: String, max_bytes: usize) -> String {
-    if text.len() > max_bytes {
-        text.truncate(text.floor_char_boundary(max_bytes));
-        text.push_str("...");
-    }
-    text
-}
-
 /// What the API server said, if it refused the request as such, so that repeating it will not help.
 pub fn refusal(error: &kube::Error) -> Option<&str> {
     match error {
         kube::Error::Api(status) if matches!(status.code, 400 | 403 | 413 | 422) => Some(&status.message),
         _ => None,
     }
+}
+
+/// Whether the API server refused to create something because its namespace is being deleted.
+pub fn is_namespace_terminating(error: &kube::Error) -> bool {
+    let kube::Error::Api(status) = error else { return false };
+    let mut causes = status.details.iter().flat_map(|details| &details.causes);
+    causes.any(|cause| cause.reason == "NamespaceTerminating")
 }
 
 /// For creating what may exist and deleting what may be gone.

@@ -6,6 +6,8 @@ use proptest::test_runner::{Config, RngSeed};
 use serde_json::{Value, json};
 
 use crate::decide::Wishes;
+use crate::decide::between_runs::Live;
+use crate::decide::dependencies::{Name, Neighbourhood, Node};
 use crate::state::Location;
 use crate::store::record::{Inputs, Outcome, Purpose, Run, Stage, Verdict};
 use crate::store::vault::BlobRef;
@@ -54,6 +56,8 @@ pub fn run(stage: Stage) -> Run {
         location: Some(location()),
         source: blob(),
         bundle: blob(),
+        references: Default::default(),
+        pod: None,
     };
     Run {
         id: "id".into(),
@@ -70,6 +74,9 @@ pub fn run(stage: Stage) -> Run {
         base_state: None,
         changes: None,
         takeover_mark: None,
+        halt: None,
+        placement: Default::default(),
+        saw: Default::default(),
     }
 }
 
@@ -80,5 +87,25 @@ pub fn ended(verdict: Verdict) -> Run {
         needs_recovery: false,
         applied: false,
         errored_state: None,
+        left_changes: false,
     }))
+}
+
+/// The same as those of [`run`].
+pub fn live() -> Live {
+    let Inputs { fingerprint, revision, state_identity, location, .. } = run(Stage::Launching).inputs;
+    Live { fingerprint, revision, state_identity, location, missing_optional: Default::default() }
+}
+
+pub fn name(name: &str) -> Name {
+    Name { namespace: "team".into(), name: name.into() }
+}
+
+/// Around the first of some objects, each given with what it depends on.
+pub fn neighbourhood(edges: &[(&str, &[&str])], node: impl Fn(&str) -> Node) -> Neighbourhood {
+    let look_up = |wanted: &Name| {
+        let (own, targets) = edges.iter().find(|(own, _)| *own == wanted.name)?;
+        Some(Node { depends_on: targets.iter().copied().map(name).collect(), ..node(own) })
+    };
+    Neighbourhood::explore(name(edges[0].0), look_up(&name(edges[0].0)).unwrap(), look_up)
 }

@@ -188,7 +188,7 @@ spec:
                 nullable: true
                 type: boolean
               approvePlan:
-                description: "Must be \"auto\": every plan is applied."
+                description: "Unless planOnly is set, this must be \"auto\": every plan is applied."
                 nullable: true
                 type: string
               backendConfig:
@@ -268,8 +268,23 @@ spec:
                 description: "Not supported: an object that sets this stalls with the reason UnsupportedField."
                 x-kubernetes-preserve-unknown-fields: true
               dependsOn:
-                description: "Not supported: an object that sets this stalls with the reason UnsupportedField."
-                x-kubernetes-preserve-unknown-fields: true
+                description: >-
+                  Terraform objects that must be Ready before this one runs, and that are
+                  destroyed after it.
+                items:
+                  properties:
+                    name:
+                      type: string
+                    namespace:
+                      description: Another namespace needs the controller's --allow-cross-namespace-refs.
+                      nullable: true
+                      type: string
+                  required:
+                  - name
+                  type: object
+                maxItems: 200
+                nullable: true
+                type: array
               destroy:
                 description: "Not supported: an object that sets this stalls with the reason UnsupportedField."
                 x-kubernetes-preserve-unknown-fields: true
@@ -365,14 +380,15 @@ spec:
                 properties:
                   lock:
                     description: >-
-                      False lets a drift check plan without the state's lock. An apply always takes
-                      it.
+                      False lets a drift check, or any run of a planOnly object, plan without the
+                      state's lock. An apply always takes it.
                     nullable: true
                     type: boolean
                 type: object
               planOnly:
-                description: "Not supported: an object that sets this stalls with the reason UnsupportedField."
-                x-kubernetes-preserve-unknown-fields: true
+                description: Plans, and never applies or destroys.
+                nullable: true
+                type: boolean
               readInputsFromSecrets:
                 description: "Not supported: an object that sets this stalls with the reason UnsupportedField."
                 x-kubernetes-preserve-unknown-fields: true
@@ -2619,6 +2635,55 @@ spec:
                     nullable: true
                     type: string
                 type: object
+              timeouts:
+                description: >-
+                  How long each step of a run may take. A run that takes longer is stopped, and
+                  loses nothing.
+                nullable: true
+                properties:
+                  apply:
+                    description: Also for a destroy. 12h if unset.
+                    maxLength: 64
+                    nullable: true
+                    type: string
+                    x-kubernetes-validations:
+                    - message: must be a duration above zero in h, m, s or ms, such as 90s, 10m or 1h30m
+                      rule: >-
+                        self.matches('^(([0-9]+[.]?[0-9]*|[.][0-9]+)(ns|us|µs|ms|s|m|h))+$') &&
+                        self.matches('[1-9]')
+                  init:
+                    description: 30m if unset.
+                    maxLength: 64
+                    nullable: true
+                    type: string
+                    x-kubernetes-validations:
+                    - message: must be a duration above zero in h, m, s or ms, such as 90s, 10m or 1h30m
+                      rule: >-
+                        self.matches('^(([0-9]+[.]?[0-9]*|[.][0-9]+)(ns|us|µs|ms|s|m|h))+$') &&
+                        self.matches('[1-9]')
+                  plan:
+                    description: Also for reading outputs, and for rebuilding a state. 2h if unset.
+                    maxLength: 64
+                    nullable: true
+                    type: string
+                    x-kubernetes-validations:
+                    - message: must be a duration above zero in h, m, s or ms, such as 90s, 10m or 1h30m
+                      rule: >-
+                        self.matches('^(([0-9]+[.]?[0-9]*|[.][0-9]+)(ns|us|µs|ms|s|m|h))+$') &&
+                        self.matches('[1-9]')
+                  start:
+                    description: >-
+                      From the creation of the pod until the runner answers. If unset, the
+                      controller's setting, 5m by default.
+                    maxLength: 64
+                    nullable: true
+                    type: string
+                    x-kubernetes-validations:
+                    - message: must be a duration above zero in h, m, s or ms, such as 90s, 10m or 1h30m
+                      rule: >-
+                        self.matches('^(([0-9]+[.]?[0-9]*|[.][0-9]+)(ns|us|µs|ms|s|m|h))+$') &&
+                        self.matches('[1-9]')
+                type: object
               upgradeOnInit:
                 description: >-
                   Whether init may move providers and modules past the lock file's versions. True
@@ -2905,6 +2970,11 @@ spec:
                     nullable: true
                     type: string
                 type: object
+              nextRetryAt:
+                description: When a run that failed is next tried, unless an input changes first.
+                format: date-time
+                nullable: true
+                type: string
               observedGeneration:
                 description: The generation that the Ready condition last gave an outcome for.
                 format: int64
@@ -2992,14 +3062,21 @@ rules:
     resources: [secrets]
     verbs: [get, list, watch, create, update, delete]
   - apiGroups: [""]
-    resources: [configmaps]
+    resources: [configmaps, serviceaccounts]
     verbs: [get, list, watch]
   - apiGroups: [""]
-    resources: [namespaces, serviceaccounts]
-    verbs: [get]
+    resources: [events]
+    verbs: [list]
+  # A destroy whose namespace is being deleted runs in one of its own, under the same policies.
+  - apiGroups: [""]
+    resources: [namespaces]
+    verbs: [get, list, create, delete]
+  - apiGroups: [networking.k8s.io]
+    resources: [networkpolicies]
+    verbs: [list, watch, create]
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
-    verbs: [get, list, watch, create, update]
+    verbs: [get, list, watch, create, update, delete]
   - apiGroups: [events.k8s.io]
     resources: [events]
     verbs: [create]

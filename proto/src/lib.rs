@@ -27,6 +27,15 @@ impl StateVersion {
     }
 }
 
+/// Cuts a message for people, and marks the cut.
+pub fn shorten(mut text: String, max_bytes: usize) -> String {
+    if text.len() > max_bytes {
+        text.truncate(text.floor_char_boundary(max_bytes));
+        text.push_str("...");
+    }
+    text
+}
+
 macro_rules! opaque_debug {
     ($($message:ident),*) => {$(
         impl std::fmt::Debug for $message {

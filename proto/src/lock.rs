@@ -30,6 +30,13 @@ impl LockStatus {
     }
 }
 
+impl LockInfo {
+    /// The engines write `who` as USER@HOST.
+    pub fn host(&self) -> Option<&str> {
+        self.who.rsplit_once('@').map(|(_, host)| host).filter(|host| !host.is_empty())
+    }
+}
+
 impl fmt::Display for LockStatus {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match &self.state {

@@ -97,7 +97,6 @@ impl runner_server::Runner for Service {
             plan: uploaded(Blob::Plan),
             journal: uploaded(Blob::Journal),
             dead_claim: None,
-            plan_only: false,
         };
         let run = Run::start(self.host.clone(), run_id, spec, inputs)
             .map_err(|refused| Status::invalid_argument(refused.0))?;

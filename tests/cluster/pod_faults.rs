@@ -59,6 +59,7 @@ async fn a_pod_deleted_mid_apply_records_the_call_in_flight(engine: Engine) {
     let runs = site.runs("app").await;
     let summary: Vec<_> =
         runs.iter().map(|run| (text(&run["status"]["reason"]), run["status"]["changes"].clone())).collect();
+    assert_eq!(text(&runs[0]["status"]["message"]).contains("Evicted"), engine == Engine::Terraform);
     let adding = |add| json!({"add": add, "change": 0, "destroy": 0});
     assert_eq!(
         summary,

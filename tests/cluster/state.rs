@@ -59,7 +59,9 @@ async fn a_plain_engine_is_kept_out_while_belay_applies(engine: Engine) {
     gate.reached().await;
 
     let refusal = String::from_utf8(plain.attempt(&["plan"]).await.stderr).unwrap();
-    let holder = format!("belay@{}", api::name_of(&site.pod("app").await));
+    let pod = site.pod("app").await;
+    let holder = format!("belay@{}", api::name_of(&pod));
+    assert!(refusal.contains(&text(&pod["metadata"]["uid"])), "{refusal}");
     assert!(refusal.contains("Error acquiring the state lock") && refusal.contains(&holder), "{refusal}");
     gate.open().await;
     site.ready("app").await;

@@ -19,6 +19,7 @@ pub const DEPLOYMENT: Kind = Kind("apps", "v1", "Deployment");
 pub const EVENT: Kind = Kind("events.k8s.io", "v1", "Event");
 pub const LEASE: Kind = Kind("coordination.k8s.io", "v1", "Lease");
 pub const NAMESPACE: Kind = Kind("", "v1", "Namespace");
+pub const NETWORK_POLICY: Kind = Kind("networking.k8s.io", "v1", "NetworkPolicy");
 pub const NODE: Kind = Kind("", "v1", "Node");
 pub const POD: Kind = Kind("", "v1", "Pod");
 pub const POLICY: Kind = Kind("admissionregistration.k8s.io", "v1", "ValidatingAdmissionPolicy");

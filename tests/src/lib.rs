@@ -1,8 +1,10 @@
 //! What the cluster tests share. They run inside `tests/harness/cluster exec`, from where pods can be reached.
 
 pub mod api;
+pub mod cloud;
 pub mod faults;
 pub mod flux;
+pub mod kept;
 pub mod moto;
 pub mod plain;
 mod site;

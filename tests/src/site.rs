@@ -129,6 +129,15 @@ impl Site {
         text(&condition(&status, "Ready")["message"])
     }
 
+    /// Waits for Ready to have `reason` and a message with `words`, and returns the status.
+    pub async fn trouble(&self, name: &str, reason: &str, words: &str) -> Value {
+        self.status_when(name, &format!("{reason} with {words:?}"), |status| {
+            let ready = condition(status, "Ready");
+            ready["reason"] == reason && text(&ready["message"]).contains(words)
+        })
+        .await
+    }
+
     pub async fn runs(&self, name: &str) -> Vec<Value> {
         let mut runs = self.api.list(api::RUN, "").await;
         runs.retain(|run| run["spec"]["terraformRef"]["name"] == name);

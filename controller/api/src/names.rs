@@ -2,6 +2,8 @@
 
 /// tofu-controller's finalizer, so that either controller can finish a deletion that the other began.
 pub const FINALIZER: &str = "finalizers.tf.contrib.fluxcd.io";
+/// tofu-controller's mark on a dependency. Belay sets none, and removes those that it finds.
+pub const DEPENDANT_FINALIZER_PREFIX: &str = "tf.dependency.of.";
 /// Keeps a runner's Pod until the kubelet has reported that its container ended.
 pub const POD_FINALIZER: &str = "belay.dev/runner";
 
@@ -9,6 +11,10 @@ pub const POD_FINALIZER: &str = "belay.dev/runner";
 pub const TERRAFORM_LABEL: &str = "belay.dev/terraform";
 /// On all that Belay creates for an object: that object's UID.
 pub const TERRAFORM_UID_LABEL: &str = "belay.dev/terraform-uid";
+/// On a rescue namespace, and on the copies of Secrets that are made for one pod: the run's name.
+pub const RUN_LABEL: &str = "belay.dev/run";
+/// On a rescue namespace and its pod: the object that they serve, as NAMESPACE/NAME.
+pub const RESCUE_ANNOTATION: &str = "belay.dev/rescue-of";
 
 pub const REQUESTED_AT_ANNOTATION: &str = "reconcile.fluxcd.io/requestedAt";
 /// Lets an object go on from a state that is not the one on record. Its status gives the value to set.
@@ -17,6 +23,10 @@ pub const ACCEPT_STATE_ANNOTATION: &str = "belay.dev/accept-state";
 pub const ACKNOWLEDGE_ANNOTATION: &str = "belay.dev/acknowledge";
 /// Gives up on recovering the run that it names.
 pub const SKIP_RECOVERY_ANNOTATION: &str = "belay.dev/skip-recovery";
+/// Stops the run that it names.
+pub const CANCEL_ANNOTATION: &str = "belay.dev/cancel";
+/// Lets an object that is being deleted go without a destroy. Its state is kept.
+pub const ABANDON_ANNOTATION: &str = "belay.dev/abandon";
 
 pub const RUNNER_CONTAINER: &str = "tf-runner";
 
@@ -29,4 +39,7 @@ pub mod condition {
     pub const OUTPUT: &str = "Output";
     pub const STATE_LOCKED: &str = "StateLocked";
     pub const UNPROTECTED: &str = "Unprotected";
+    pub const QUEUED: &str = "Queued";
+    pub const NOT_CONVERGING: &str = "NotConverging";
+    pub const STATE_SHARED: &str = "StateShared";
 }

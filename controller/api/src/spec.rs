@@ -34,6 +34,11 @@ pub struct TerraformSpec {
     pub retry_strategy: Option<RetryStrategy>,
     /// The longest wait of ExponentialBackoff. 24h if unset.
     pub max_retry_interval: Option<GoDuration>,
+    /// How long each step of a run may take. A run that takes longer is stopped, and loses nothing.
+    pub timeouts: Option<Timeouts>,
+    /// Terraform objects that must be Ready before this one runs, and that are destroyed after it.
+    #[schemars(length(max = 200))]
+    pub depends_on: Option<Vec<Dependency>>,
 
     /// The Flux source that has the code.
     pub source_ref: Option<SourceRef>,
@@ -43,8 +48,10 @@ pub struct TerraformSpec {
     pub path: Option<String>,
     /// If unset, terraform where the runner's image has it, else tofu.
     pub engine: Option<Engine>,
-    /// Must be "auto": every plan is applied.
+    /// Unless planOnly is set, this must be "auto": every plan is applied.
     pub approve_plan: Option<String>,
+    /// Plans, and never applies or destroys.
+    pub plan_only: Option<bool>,
     /// Whether init may move providers and modules past the lock file's versions. True if unset.
     pub upgrade_on_init: Option<bool>,
 
@@ -86,9 +93,28 @@ pub struct TerraformSpec {
     pub unsupported: UnsupportedFields,
 }
 
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct Timeouts {
+    /// From the creation of the pod until the runner answers. If unset, the controller's setting, 5m by default.
+    pub start: Option<GoDuration>,
+    /// 30m if unset.
+    pub init: Option<GoDuration>,
+    /// Also for reading outputs, and for rebuilding a state. 2h if unset.
+    pub plan: Option<GoDuration>,
+    /// Also for a destroy. 12h if unset.
+    pub apply: Option<GoDuration>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct Dependency {
+    pub name: String,
+    /// Another namespace needs the controller's --allow-cross-namespace-refs.
+    pub namespace: Option<String>,
+}
+
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct PlanOptions {
-    /// False lets a drift check plan without the state's lock. An apply always takes it.
+    /// False lets a drift check, or any run of a planOnly object, plan without the state's lock. An apply always takes it.
     pub lock: Option<bool>,
 }
 

@@ -47,6 +47,9 @@ pub struct TerraformStatus {
     /// Failed runs since the last success or change of inputs.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub reconciliation_failures: Option<i64>,
+    /// When a run that failed is next tried, unless an input changes first.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub next_retry_at: Option<Time>,
     /// Kept as tofu-controller left it.
     #[serde(default, skip_serializing_if = "AnyJson::is_null")]
     pub plan: AnyJson,
@@ -77,8 +80,8 @@ pub struct UncertainChange {
     pub detail: String,
 }
 
-/// The reasons of conditions and Events. docs/status.md explains each.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+/// The reasons of conditions and Events. docs/troubleshooting.md explains each.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub enum Reason {
     Progressing,
@@ -123,10 +126,44 @@ pub enum Reason {
     TFExecOutputFailed,
     OutputsWritingFailed,
     ReconciliationFailed,
+
+    RunnerStarting,
+    Stopping,
+    TimedOut,
+    Cancelled,
+    NotConverging,
+
+    DependencyNotReady,
+    DependencyCycle,
+    // Spelt as tofu-controller spells it.
+    DeletionBlockedByDependantsReason,
+    NamespaceTerminating,
+    IdentityLost,
+    RescueImpossible,
+    StateNotOwned,
+    NotDestroyed,
 }
 
 impl std::fmt::Display for Reason {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         self.serialize(f)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_troubleshooting_page_has_one_entry_for_each_reason() {
+        let page = include_str!("../../../docs/troubleshooting.md");
+        let mut entries: Vec<_> =
+            page.lines().filter_map(|line| Some(line.strip_prefix("| `")?.split_once("` |")?.0)).collect();
+        let schema = schemars::schema_for!(Reason);
+        let mut reasons: Vec<_> =
+            schema.get("enum").unwrap().as_array().unwrap().iter().map(|it| it.as_str().unwrap()).collect();
+        entries.sort_unstable();
+        reasons.sort_unstable();
+        assert_eq!(entries, reasons);
     }
 }

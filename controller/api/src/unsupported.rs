@@ -1,7 +1,7 @@
 //! The fields of tofu-controller's API that Belay does not act on.
 //!
-//! They are in the schema so that the API server does not drop them: an object that said `planOnly` must be
-//! refused, not applied.
+//! They are in the schema so that the API server does not drop them: an object that names `targets` must be
+//! refused, not applied whole.
 
 use std::borrow::Cow;
 
@@ -29,12 +29,11 @@ impl AnyJson {
     }
 }
 
-const NAMES: [&str; 22] = [
+const NAMES: [&str; 20] = [
     "branchPlanner",
     "breakTheGlass",
     "cliConfigSecretRef",
     "cloud",
-    "dependsOn",
     "destroy",
     "disableDriftDetection",
     "enableInventory",
@@ -43,7 +42,6 @@ const NAMES: [&str; 22] = [
     "force",
     "healthChecks",
     "parallelism",
-    "planOnly",
     "readInputsFromSecrets",
     "refreshBeforeApply",
     "remediation",
@@ -116,8 +114,8 @@ mod tests {
 
     #[test]
     fn any_other_value_is_in_use() {
-        let set = json!({"planOnly": true, "remediation": {}, "targets": ["a.b"],
+        let set = json!({"destroy": true, "remediation": {}, "targets": ["a.b"],
             "values": false});
-        assert_eq!(in_use(set), ["planOnly", "remediation", "targets", "values"]);
+        assert_eq!(in_use(set), ["destroy", "remediation", "targets", "values"]);
     }
 }

@@ -6,12 +6,11 @@ use belay_api::names::ACCEPT_STATE_ANNOTATION;
 use super::{Intent, Step, Wait, Wishes};
 use crate::problem::Problem;
 use crate::state::{Holder, Location, Version};
-use crate::store::record::{Purpose, Record};
+use crate::store::record::Record;
 
 #[derive(Clone, Debug, Default)]
 pub struct StateFacts {
     pub version: Option<Version>,
-    pub has_resources: bool,
     pub lock: Option<Holder>,
     /// Whether someone else has written since the run that awaits recovery began.
     pub moved_since_wreck: bool,
@@ -24,16 +23,25 @@ pub fn admit(
     wishes: &Wishes,
     record: &Record,
 ) -> Step {
-    if let Some(problem) = mismatch(record, &location, state) {
-        return if is_accepted(wishes, record) {
-            Step::AcceptState
-        } else {
-            Step::Wait(Wait::Blocked(problem))
-        };
+    let step = match mismatch(record, &location, state) {
+        Some(_) if is_accepted(wishes, record) => Step::AcceptState,
+        Some(problem) => Step::Wait(Wait::Blocked(problem)),
+        None => pass_lock(intent, location, state, wishes, record),
+    };
+    match step {
+        // Only a recovery gets here for an object that is abandoned, and that waits for nothing.
+        Step::Wait(_) if wishes.abandoned => Step::SkipRecovery,
+        step => step,
     }
-    if intent.purpose == Purpose::Destroy && !state.has_resources {
-        return Step::LetGo;
-    }
+}
+
+fn pass_lock(
+    intent: Intent,
+    location: Location,
+    state: &StateFacts,
+    wishes: &Wishes,
+    record: &Record,
+) -> Step {
     let is_ours = |lock: &&Holder| record.wreck.as_ref().is_some_and(|wreck| wreck.dead.lock_id == lock.id);
     match state.lock.as_ref().filter(|lock| !is_ours(lock) && !wishes.plans_without_lock(intent.trigger)) {
         Some(lock) if wishes.may_break(lock) => Step::BreakLease(location, lock.clone()),

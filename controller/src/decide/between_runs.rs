@@ -1,29 +1,51 @@
 //! With no run under way: is one due, and of what kind?
 
+use std::collections::BTreeSet;
+
 use belay_api::names::ACKNOWLEDGE_ANNOTATION;
 use belay_api::{Reason, Trigger};
 use jiff::Timestamp;
 
+use super::dependencies::Neighbourhood;
+use super::placement::Surroundings;
 use super::schedule::Due;
-use super::{Choice, Intent, Step, Wait, Wishes, admission};
+use super::{Choice, Intent, Step, Wait, Wishes, admission, deletion};
 use crate::problem::Problem;
 use crate::state::Location;
-use crate::store::record::{Inputs, Purpose, Record, Run, Verdict, Wreck};
+use crate::store::record::{Placement, Purpose, Record, Run, Sight, Wreck};
+
+/// How often a recovery that only tidies up after a namespace is tried before the namespace may go without it.
+const TIDYING_ATTEMPTS: u32 = 2;
 
 /// The inputs that the object asks for now.
 #[derive(Clone, Debug)]
 pub struct Live {
     pub fingerprint: String,
+    pub revision: String,
     pub state_identity: String,
     pub location: Option<Location>,
+    /// The optional Secrets and ConfigMaps that do not exist, as KIND/NAME.
+    pub missing_optional: BTreeSet<String>,
 }
 
 pub struct Facts<'a> {
     pub wishes: &'a Wishes,
     pub record: &'a Record,
     pub live: Result<Live, Problem>,
-    pub namespace_is_terminating: bool,
+    pub surroundings: Surroundings,
+    pub neighbours: Neighbourhood,
+    /// Whether the managed state is the one on record, and has nothing to destroy. Looked at only for a deletion.
+    pub state_is_empty: bool,
     pub now: Timestamp,
+}
+
+impl Facts<'_> {
+    pub fn sight(&self) -> Sight {
+        Sight {
+            fingerprint: self.live.as_ref().ok().map(|live| live.fingerprint.clone()),
+            references: self.surroundings.found.clone(),
+        }
+    }
 }
 
 /// A [`Step::Begin`] from here is still subject to admission.
@@ -36,92 +58,88 @@ pub fn choose(facts: &Facts<'_>) -> Step {
     if last_reason == Some(Reason::StateMismatch) && admission::is_accepted(wishes, record) {
         return Step::AcceptState;
     }
-    // Recovery changes no infrastructure, so neither a suspension nor a hold stands in its way.
-    if let Some(wreck) = &record.wreck {
-        return recover(facts, wreck);
-    }
-    if wishes.deleting && !destroy_is_due(wishes, record) {
-        return Step::LetGo;
-    }
-    if wishes.suspended {
-        return Step::Wait(Wait::Suspended);
-    }
-    if wishes.hold_on_uncertain && !record.uncertain.is_empty() {
-        return Step::Wait(Wait::Blocked(uncertainty(record)));
-    }
-    let step = if wishes.deleting { destroy(facts) } else { apply(facts) };
+    let step = match &record.wreck {
+        // Recovery changes no infrastructure, so neither a suspension nor a hold stands in its way.
+        Some(wreck) => recover(facts, wreck),
+        None if wishes.deleting => deletion::choose(facts),
+        None => held(facts).map_or_else(|| apply(facts), |wait| Ok(Step::Wait(wait))),
+    };
     step.unwrap_or_else(|problem| Step::Wait(Wait::Blocked(problem)))
 }
 
+/// What the user has set to keep runs from beginning.
+pub(super) fn held(Facts { wishes, record, .. }: &Facts<'_>) -> Option<Wait> {
+    if wishes.suspended {
+        return Some(Wait::Suspended);
+    }
+    (wishes.hold_on_uncertain && !record.uncertain.is_empty()).then(|| Wait::Blocked(uncertainty(record)))
+}
+
 fn apply(facts: &Facts<'_>) -> Result<Step, Problem> {
-    let Facts { wishes, record, now, .. } = facts;
-    let (schedule, live) = (wishes.schedule.clone()?, facts.live.clone()?);
-    let due = match &record.last {
-        Some(last) => schedule.next_after(last, record.failures, wishes, &live.fingerprint, *now),
-        None => Due::Now(Trigger::Created),
-    };
+    let Facts { wishes, record, surroundings, neighbours, now, .. } = facts;
+    if surroundings.namespace_is_terminating {
+        let message =
+            "The namespace is being deleted, so nothing more runs until this object is deleted with it.";
+        return Err(Problem::new(Reason::NamespaceTerminating, message));
+    }
+    let schedule = wishes.schedule.clone()?;
+    neighbours.cycle().map_or(Ok(()), Err)?;
+    // An input that is missing may be the output of a dependency.
+    let live = facts.live.clone().map_err(|problem| match problem.stalls() {
+        true => problem,
+        false => neighbours.unready_dependency(None).unwrap_or(problem),
+    })?;
+    let due = record.last.as_ref().map_or(Due::Now(Trigger::Created), |last| {
+        let has_changed = last.inputs.fingerprint != live.fingerprint || surroundings.are_new_since(last);
+        let due = schedule.next_after(last, record.failures, wishes, has_changed, *now);
+        schedule.slowed(due, last, record.restless_runs, wishes, &live.revision, *now)
+    });
+    if let Due::Now(_) = due {
+        let obstacle = neighbours.unready_dependency(Some(&live.revision));
+        obstacle.or_else(|| surroundings.lost_default_identity(record.kept.as_ref())).map_or(Ok(()), Err)?;
+    }
     Ok(begin_when(due, |trigger| Intent {
-        purpose: Purpose::Apply,
+        purpose: if wishes.plan_only { Purpose::Plan } else { Purpose::Apply },
         trigger,
         inputs: Choice::Live,
         location: live.location,
+        placement: Placement::Live,
+        saw: facts.sight(),
     }))
 }
 
-fn destroy_is_due(wishes: &Wishes, record: &Record) -> bool {
-    let destroyed = record
-        .last
-        .as_ref()
-        .is_some_and(|last| last.purpose == Purpose::Destroy && last.verdict() == Some(&Verdict::Succeeded));
-    wishes.destroy_on_deletion && !destroyed && (record.kept.is_some() || wishes.applied_before)
-}
-
-/// Uses the live inputs if they all exist and still lead to the state that was applied, else the kept ones.
-fn destroy(facts: &Facts<'_>) -> Result<Step, Problem> {
-    let Facts { wishes, record, now, .. } = facts;
-    let (fingerprint, location, inputs) = match (facts.live.clone(), &record.kept) {
-        (Ok(live), Some(kept)) if live.state_identity != kept.state_identity => stored(kept),
-        (Err(_), Some(kept)) => stored(kept),
-        (live, _) => live.map(|live| (live.fingerprint, live.location, Choice::Live))?,
-    };
-    if wishes.dependents_are_being_deleted {
-        return Ok(Step::Wait(Wait::Working("Deletion in progress")));
-    }
-    let due = match record.last.as_ref().filter(|last| last.purpose == Purpose::Destroy) {
-        Some(last) => wishes.schedule.clone().unwrap_or_default().next_after(
-            last,
-            record.failures,
-            wishes,
-            &fingerprint,
-            *now,
-        ),
-        None => Due::Now(Trigger::Deletion),
-    };
-    Ok(begin_when(due, |_| Intent {
-        purpose: Purpose::Destroy,
-        trigger: Trigger::Deletion,
-        inputs,
-        location,
-    }))
-}
-
-fn recover(facts: &Facts<'_>, wreck: &Wreck) -> Step {
-    let Facts { wishes, now, .. } = facts;
+fn recover(facts: &Facts<'_>, wreck: &Wreck) -> Result<Step, Problem> {
+    let Facts { wishes, surroundings, now, .. } = facts;
     let dead = &wreck.dead;
-    // No pod can start there, and the state to recover goes with the namespace.
-    let is_moot =
-        facts.namespace_is_terminating && dead.inputs.location.is_some() && !wishes.destroy_on_deletion;
-    if is_moot || wishes.skips(wreck) {
-        return Step::SkipRecovery;
+    let is_managed = dead.inputs.location.is_some();
+    let is_going = wishes.deleting || surroundings.namespace_is_terminating;
+    let placement = match is_going && !surroundings.are_whole(Some(&dead.inputs)) {
+        true => surroundings.place_copy(&dead.inputs, !is_managed),
+        false => Ok(Placement::Live),
+    };
+    // No destroy needs this state, and it is about to be nobody's.
+    let only_tidies = surroundings.namespace_is_terminating && is_managed && !wishes.destroy_on_deletion;
+    let is_given_up = match (only_tidies, &placement) {
+        (true, Ok(_)) => wreck.attempts >= TIDYING_ATTEMPTS && !has_a_new_place(facts, wreck, &placement),
+        (true, Err(_)) => true,
+        (false, _) => false,
+    };
+    if is_given_up || wishes.skips(wreck) || (wishes.abandoned && placement.is_err()) {
+        return Ok(Step::SkipRecovery);
     }
     if wishes.dependents_are_being_deleted {
-        return Step::Wait(Wait::Working("Deletion in progress"));
+        return Ok(Step::Wait(deletion::foreground_deletion()));
     }
-    let schedule = wishes.schedule.clone().unwrap_or_default();
-    let due = match &wreck.last_attempt {
-        Some(last) => schedule.next_after(last, wreck.attempts, wishes, &last.inputs.fingerprint, *now),
-        None => Due::Now(Trigger::Recovery),
-    };
+    let due = wreck.last_attempt.as_ref().map_or(Due::Now(Trigger::Recovery), |last| {
+        let has_changed = surroundings.are_new_since(last) || has_a_new_place(facts, wreck, &placement);
+        wishes.schedule.clone().unwrap_or_default().next_after(
+            last,
+            wreck.attempts,
+            wishes,
+            has_changed,
+            *now,
+        )
+    });
     // The dead run's credentials may have expired, or be why it died, so every other attempt has the live ones.
     let is_same_backend =
         |live: &Live| live.location.is_none() && live.state_identity == dead.inputs.state_identity;
@@ -129,19 +147,23 @@ fn recover(facts: &Facts<'_>, wreck: &Wreck) -> Step {
         true => Choice::StoredWithLiveBackend(Box::new(dead.inputs.clone())),
         false => Choice::Stored(Box::new(dead.inputs.clone())),
     };
-    begin_when(due, |_| Intent {
+    let placement = placement?;
+    Ok(begin_when(due, |_| Intent {
         purpose: Purpose::Recover,
         trigger: Trigger::Recovery,
         inputs,
         location: dead.inputs.location.clone(),
-    })
+        placement,
+        saw: facts.sight(),
+    }))
 }
 
-fn stored(inputs: &Inputs) -> (String, Option<Location>, Choice) {
-    (inputs.fingerprint.clone(), inputs.location.clone(), Choice::Stored(Box::new(inputs.clone())))
+fn has_a_new_place(facts: &Facts<'_>, wreck: &Wreck, placement: &Result<Placement, Problem>) -> bool {
+    let last_and_next = wreck.last_attempt.as_ref().zip(placement.as_ref().ok());
+    last_and_next.is_some_and(|(last, next)| facts.surroundings.have_moved_since(last, *next))
 }
 
-fn begin_when(due: Due, intent: impl FnOnce(Trigger) -> Intent) -> Step {
+pub(super) fn begin_when(due: Due, intent: impl FnOnce(Trigger) -> Intent) -> Step {
     match due {
         Due::Now(trigger) => Step::Begin(intent(trigger)),
         Due::At(time) => Step::Wait(Wait::Resting(time)),
@@ -152,13 +174,16 @@ fn begin_when(due: Due, intent: impl FnOnce(Trigger) -> Intent) -> Step {
 pub fn uncertainty(record: &Record) -> Problem {
     let mut runs: Vec<&str> = record.uncertain.iter().map(|change| change.run.as_str()).collect();
     runs.dedup();
-    let changes: Vec<String> =
-        record.uncertain.iter().map(|change| format!("{} ({})", change.address, change.action)).collect();
     let message = format!(
         "These changes may have happened without reaching the state. Check them, import what exists, and then annotate \
          this object with {ACKNOWLEDGE_ANNOTATION}={}: {}",
         runs.join(","),
-        changes.join(", ")
+        uncertain_changes(record)
     );
     Problem::new(Reason::UncertainChanges, message)
+}
+
+pub fn uncertain_changes(record: &Record) -> String {
+    let changes = record.uncertain.iter().map(|change| format!("{} ({})", change.address, change.action));
+    changes.collect::<Vec<_>>().join(", ")
 }

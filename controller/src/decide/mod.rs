@@ -6,10 +6,17 @@
 
 pub mod admission;
 pub mod between_runs;
+pub mod deletion;
+pub mod dependencies;
 pub mod during_run;
+mod launch;
+pub mod placement;
 pub mod schedule;
+mod side_conditions;
 pub mod status;
+mod stopping;
 pub mod takeover;
+mod timeouts;
 pub mod transition;
 mod wishes;
 
@@ -22,7 +29,7 @@ use jiff::Timestamp;
 pub use self::wishes::Wishes;
 use crate::problem::Problem;
 use crate::state::{Holder, Location};
-use crate::store::record::{Inputs, Purpose, Verdict};
+use crate::store::record::{Inputs, Placement, Purpose, Sight, Verdict};
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Step {
@@ -38,10 +45,14 @@ pub enum Step {
     CreatePod,
     Start,
     PermitApply(PlanSummary),
+    /// Records why the run is about to be stopped.
+    Halt(Problem),
     Cancel {
         reason: &'static str,
         within: Option<Duration>,
     },
+    /// Has the kubelet end a runner that has outlasted its own stop.
+    KillPod,
     /// Frees someone else's lock on the user's own backend, as the spec asks.
     BreakLockThroughRunner(Holder),
     /// Stores the result of a runner that has finished.
@@ -62,6 +73,8 @@ pub struct Intent {
     pub trigger: Trigger,
     pub inputs: Choice,
     pub location: Option<Location>,
+    pub placement: Placement,
+    pub saw: Sight,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -77,9 +90,12 @@ pub enum Choice {
 pub enum Wait {
     /// A run is going well.
     Working(&'static str),
+    /// A run waits for something that is on its way.
+    Awaiting(Problem),
     /// A run is held up.
     Troubled(Problem),
-    Queued(Trigger),
+    /// With its place in the queue, from 1.
+    Queued(Trigger, usize),
     Blocked(Problem),
     Locked(Holder),
     /// The last outcome stands until then.

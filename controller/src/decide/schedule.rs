@@ -6,12 +6,17 @@ use belay_api::{GoDuration, Reason, RetryStrategy, TerraformSpec, Trigger};
 use jiff::Timestamp;
 
 use super::Wishes;
+use super::timeouts::Timeouts;
 use crate::inputs::invalid;
 use crate::problem::Problem;
-use crate::store::record::{Run, Verdict};
+use crate::store::record::{Purpose, Run, Verdict};
 
 const DEFAULT_RETRY: Duration = Duration::from_secs(15);
 const DEFAULT_MAX_RETRY: Duration = Duration::from_secs(24 * 3600);
+/// A module is taken not to converge once this many runs in a row have applied changes that nobody asked for.
+pub const RESTLESS_RUNS: u32 = 5;
+/// Such a module still has real drift to correct, so its interval is stretched no further than this.
+const MAX_STRETCH: u32 = 8;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Schedule {
@@ -19,12 +24,19 @@ pub struct Schedule {
     pub retry: Duration,
     strategy: Option<RetryStrategy>,
     max_retry: Option<Duration>,
+    pub timeouts: Timeouts,
 }
 
 /// For recovering and destroying, which must go on even if the spec's own schedule is invalid.
 impl Default for Schedule {
     fn default() -> Self {
-        Self { interval: Duration::from_secs(600), retry: DEFAULT_RETRY, strategy: None, max_retry: None }
+        Self {
+            interval: Duration::from_secs(600),
+            retry: DEFAULT_RETRY,
+            strategy: None,
+            max_retry: None,
+            timeouts: Timeouts::default(),
+        }
     }
 }
 
@@ -51,6 +63,7 @@ impl Schedule {
                 .as_ref()
                 .map(|text| parse("maxRetryInterval", text))
                 .transpose()?,
+            timeouts: Timeouts::of(spec.timeouts.as_ref())?,
         })
     }
 
@@ -60,10 +73,10 @@ impl Schedule {
         last: &Run,
         failures: u32,
         wishes: &Wishes,
-        fingerprint: &str,
+        inputs_have_changed: bool,
         now: Timestamp,
     ) -> Due {
-        if last.generation != wishes.generation || last.inputs.fingerprint != fingerprint {
+        if last.generation != wishes.generation || inputs_have_changed {
             return Due::Now(Trigger::InputsChanged);
         }
         if wishes.requested_at.is_some() && last.requested_at != wishes.requested_at {
@@ -75,6 +88,11 @@ impl Schedule {
             // Admission looks at a managed lock for free. Looking at any other takes a pod.
             Verdict::Locked(_) if last.inputs.location.is_none() => (self.retry, Trigger::Retry),
             Verdict::Locked(_) | Verdict::Withdrawn => (Duration::ZERO, Trigger::Retry),
+            Verdict::Failed(problem)
+                if problem.reason == Reason::Cancelled && last.purpose != Purpose::Recover =>
+            {
+                (self.interval, Trigger::Retry)
+            }
             // An eviction says nothing against the inputs, but a pod that dies every time must not spin.
             Verdict::Failed(problem)
                 if failures <= 1 && matches!(problem.reason, Reason::RunInterrupted | Reason::RunnerLost) =>
@@ -85,6 +103,36 @@ impl Schedule {
         };
         let at = outcome.at.checked_add(wait).unwrap_or(Timestamp::MAX);
         if wait.is_zero() || at <= now { Due::Now(trigger) } else { Due::At(at) }
+    }
+
+    /// Holds back a module that does not converge, unless a person has asked for the run.
+    pub fn slowed(
+        &self,
+        due: Due,
+        last: &Run,
+        restless_runs: u32,
+        wishes: &Wishes,
+        revision: &str,
+        now: Timestamp,
+    ) -> Due {
+        let is_asked_for = last.generation != wishes.generation
+            || last.inputs.revision != revision
+            || (wishes.requested_at.is_some() && last.requested_at != wishes.requested_at);
+        let succeeded =
+            last.outcome().filter(|outcome| outcome.verdict == Verdict::Succeeded && !is_asked_for);
+        let Some((outcome, excess)) = succeeded.zip(restless_runs.checked_sub(RESTLESS_RUNS)) else {
+            return due;
+        };
+        let factor = 2u32.saturating_pow(excess.saturating_add(1));
+        let longest = self.interval.saturating_mul(factor.min(MAX_STRETCH));
+        let (wait, trigger) = match due {
+            Due::Now(Trigger::InputsChanged) => {
+                (self.retry.saturating_mul(factor).min(longest), Trigger::InputsChanged)
+            }
+            _ => (longest, Trigger::DriftCheck),
+        };
+        let at = outcome.at.checked_add(wait).unwrap_or(Timestamp::MAX);
+        if at <= now { Due::Now(trigger) } else { Due::At(at) }
     }
 
     fn backoff(&self, failures: u32) -> Duration {

@@ -1,12 +1,13 @@
 //! The one place where status is made. It is derived afresh from the record and from what the object waits for.
 
-use belay_api::names::{SKIP_RECOVERY_ANNOTATION, condition};
+use belay_api::names::{ABANDON_ANNOTATION, SKIP_RECOVERY_ANNOTATION, condition};
 use belay_api::{LockStatus, Reason, TerraformStatus, Trigger};
 use belay_proto::LockInfo;
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
 
-use super::{Wait, Wishes};
+use super::during_run::is_outdated;
+use super::{Wait, Wishes, side_conditions};
 use crate::problem::Problem;
 use crate::state::Holder;
 use crate::store::record::{Purpose, Record, Run, Verdict, Wreck};
@@ -14,13 +15,15 @@ use crate::store::record::{Purpose, Record, Run, Verdict, Wreck};
 /// What the Ready condition is about.
 enum Headline<'a> {
     Success(Reason, String),
+    /// A plan has changes, which will not be applied.
+    Unapplied(Reason, String),
     Pending(Reason, String),
     Trouble(Problem),
     Locked(&'a Holder),
 }
 
 /// A condition without its times: type, status (absent for Unknown), reason and message.
-type Finding = (&'static str, Option<bool>, Reason, String);
+pub(super) type Finding = (&'static str, Option<bool>, Reason, String);
 
 pub fn derive(
     previous: &TerraformStatus,
@@ -38,7 +41,8 @@ pub fn derive(
     let last_applied_lock = previous.lock.as_ref().and_then(|lock| lock.last_applied.clone());
     let lock = LockStatus { pending: pending_lock, last_applied: last_applied_lock };
 
-    let findings = readiness(headline, wishes, record, wait).into_iter().chain(progress(record));
+    let findings =
+        readiness(headline, wishes, record, wait).into_iter().chain(side_conditions::derive(record, wait));
     let latest_run = record.current.as_ref().or(record.last.as_ref());
     let (milestones, planned, old) =
         (&record.milestones, record.milestones.planned.as_ref(), previous.clone());
@@ -74,17 +78,28 @@ pub fn derive(
         lock: Some(lock).filter(|lock| *lock != LockStatus::default()),
         uncertain: record.uncertain.clone(),
         reconciliation_failures: Some(record.failures.into()).filter(|failures| *failures > 0),
+        next_retry_at: match wait {
+            Wait::Resting(until)
+                if latest_attempt(record).and_then(Run::verdict) != Some(&Verdict::Succeeded) =>
+            {
+                Some(time(*until))
+            }
+            _ => None,
+        },
         plan: old.plan,
         inventory: old.inventory,
     }
 }
 
-fn headline<'a>(wishes: &Wishes, record: &'a Record, wait: &'a Wait) -> Headline<'a> {
-    let last = match &record.wreck {
+fn latest_attempt(record: &Record) -> Option<&Run> {
+    match &record.wreck {
         Some(wreck) => wreck.last_attempt.as_ref(),
         None => record.last.as_ref(),
-    };
-    let last_outcome = || last.and_then(|run| outcome_of(run, record));
+    }
+}
+
+fn headline<'a>(wishes: &Wishes, record: &'a Record, wait: &'a Wait) -> Headline<'a> {
+    let last_outcome = || latest_attempt(record).and_then(|run| outcome_of(run, record));
     // A drift check or a retry has nothing new to say until it begins to apply.
     let is_routine = |trigger| matches!(trigger, Trigger::DriftCheck | Trigger::Retry);
     let headline = match wait {
@@ -93,9 +108,11 @@ fn headline<'a>(wishes: &Wishes, record: &'a Record, wait: &'a Wait) -> Headline
         Wait::Resting(_) => last_outcome(),
         Wait::Suspended if wishes.deleting => None,
         Wait::Suspended => last_outcome(),
-        Wait::Queued(trigger) => last_outcome().filter(|_| is_routine(*trigger)),
-        Wait::Working(_) => last_outcome().filter(|_| {
-            record.current.as_ref().is_some_and(|run| is_routine(run.trigger) && !run.began_to_apply())
+        Wait::Queued(trigger, _) => last_outcome().filter(|_| is_routine(*trigger)),
+        Wait::Working(_) | Wait::Awaiting(_) => last_outcome().filter(|_| {
+            record.current.as_ref().is_some_and(|run| {
+                is_routine(run.trigger) && !run.began_to_apply() && !is_outdated(run, wishes)
+            })
         }),
     };
     headline.unwrap_or_else(|| pending(wishes, record, wait))
@@ -103,14 +120,13 @@ fn headline<'a>(wishes: &Wishes, record: &'a Record, wait: &'a Wait) -> Headline
 
 fn pending<'a>(wishes: &Wishes, record: &Record, wait: &Wait) -> Headline<'a> {
     let (reason, message) = match (wait, &record.wreck) {
-        (Wait::Suspended, _) if wishes.deleting => {
-            (Reason::Suspended, "The destroy waits until spec.suspend is unset.".to_owned())
-        }
-        (Wait::Suspended, _) => (Reason::Suspended, "Nothing runs while spec.suspend is set.".to_owned()),
-        (Wait::Queued(_), _) => (
-            Reason::Queued,
-            "Waiting for other runs to end, as the controller's concurrency is used up.".to_owned(),
+        (Wait::Suspended, _) if wishes.deleting => (
+            Reason::Suspended,
+            with_way_out("The destroy waits until spec.suspend is unset.", wishes, record),
         ),
+        (Wait::Suspended, _) => (Reason::Suspended, "Nothing runs while spec.suspend is set.".to_owned()),
+        (Wait::Queued(_, place), _) => (Reason::Queued, side_conditions::queue_message(*place)),
+        (Wait::Awaiting(what), _) => (what.reason, what.message.clone()),
         (_, Some(Wreck { dead, .. })) => {
             let cause = dead.problem().map_or("", |problem| &problem.message);
             (Reason::Recovering, format!("Recovering run {}. {cause}", dead.name))
@@ -125,7 +141,10 @@ fn outcome_of<'a>(run: &'a Run, record: &Record) -> Option<Headline<'a>> {
     Some(match run.verdict()? {
         Verdict::Succeeded => {
             let (reason, message) = success(run, record.milestones.outputs_written);
-            Headline::Success(reason, message)
+            match reason {
+                Reason::TerraformPlannedWithChanges => Headline::Unapplied(reason, message),
+                _ => Headline::Success(reason, message),
+            }
         }
         Verdict::Failed(problem) => Headline::Trouble(problem.clone()),
         Verdict::Locked(lock) => Headline::Locked(lock),
@@ -135,11 +154,18 @@ fn outcome_of<'a>(run: &'a Run, record: &Record) -> Option<Headline<'a>> {
 
 /// The messages are tofu-controller's, which scripts match on.
 pub fn success(run: &Run, outputs_written: bool) -> (Reason, String) {
+    if run.outcome().is_some_and(|outcome| outcome.left_changes) {
+        return (
+            Reason::TerraformPlannedWithChanges,
+            "Plan generated: This object is in the plan only mode.".to_owned(),
+        );
+    }
     let (reason, summary) = match (run.purpose, run.began_to_apply()) {
         (Purpose::Recover, _) => (Reason::Recovered, "Recovered"),
         (Purpose::Destroy, true) => (Reason::TerraformAppliedSucceed, "Destroy applied successfully"),
         (Purpose::Destroy, false) => (Reason::TerraformPlannedNoChanges, "No objects need to be destroyed"),
         (Purpose::Apply, false) if run.trigger == Trigger::DriftCheck => (Reason::NoDrift, "No drift"),
+        (Purpose::Plan, _) => (Reason::TerraformPlannedNoChanges, "Plan no changes"),
         (Purpose::Apply, _) if outputs_written => (Reason::TerraformOutputsWritten, "Outputs written"),
         (Purpose::Apply, true) => (Reason::TerraformAppliedSucceed, "Applied successfully"),
         (Purpose::Apply, false) => (Reason::TerraformPlannedNoChanges, "Plan no changes"),
@@ -153,6 +179,7 @@ fn readiness(headline: Headline<'_>, wishes: &Wishes, record: &Record, wait: &Wa
         (condition::RECONCILING, Some(true), Reason::Progressing, "Fulfilling prerequisites".to_owned());
     match headline {
         Headline::Success(reason, message) => vec![(condition::READY, Some(true), reason, message)],
+        Headline::Unapplied(reason, message) => vec![(condition::READY, None, reason, message)],
         Headline::Pending(reason, message) if *wait == Wait::Suspended => {
             vec![(condition::READY, None, reason, message)]
         }
@@ -164,7 +191,7 @@ fn readiness(headline: Headline<'_>, wishes: &Wishes, record: &Record, wait: &Wa
             [(condition::READY, Some(false), problem.reason, message)].into_iter().chain(stalled).collect()
         }
         Headline::Locked(lock) => {
-            let message = lock_message(lock, wishes);
+            let message = with_way_out(&lock_message(lock, wishes), wishes, record);
             let detailed = format!("Terraform Locked with Lock Identifier: {}\n{message}", lock.id);
             vec![
                 (condition::READY, Some(false), Reason::LockHeld, message),
@@ -175,19 +202,18 @@ fn readiness(headline: Headline<'_>, wishes: &Wishes, record: &Record, wait: &Wa
 }
 
 fn with_way_out(message: &str, wishes: &Wishes, record: &Record) -> String {
-    match &record.wreck {
-        Some(wreck) => format!(
-            "{message}\nNothing else runs until run {0} is recovered. To give that up, annotate this object with \
+    let mut lines = vec![message.to_owned()];
+    lines.extend(record.wreck.iter().map(|Wreck { dead, .. }| {
+        format!(
+            "Nothing else runs until run {0} is recovered. To give that up, annotate this object with \
              {SKIP_RECOVERY_ANNOTATION}={0}",
-            wreck.dead.name
-        ),
-        None if wishes.deleting && wishes.destroy_on_deletion => {
-            format!(
-                "{message}\nTo let this object go without a destroy, set spec.destroyResourcesOnDeletion to false."
-            )
-        }
-        None => message.to_owned(),
-    }
+            dead.name
+        )
+    }));
+    lines.extend((wishes.deleting && !wishes.abandoned).then(|| {
+        format!("To let this object go without a destroy and keep its state, annotate it with {ABANDON_ANNOTATION}=true")
+    }));
+    lines.join("\n")
 }
 
 fn lock_message(lock: &Holder, wishes: &Wishes) -> String {
@@ -198,43 +224,6 @@ fn lock_message(lock: &Holder, wishes: &Wishes) -> String {
         _ => "If its holder is dead, set spec.tfstate.forceUnlock to \"yes\" and spec.tfstate.lockIdentifier to that id.".to_owned(),
     };
     format!("The state lock is {}. Belay goes on once it is free. {advice}", LockInfo::from(lock.clone()))
-}
-
-/// The conditions about single steps.
-fn progress(record: &Record) -> impl Iterator<Item = Finding> {
-    let milestones = &record.milestones;
-    let applying = record.current.as_ref().is_some_and(Run::began_to_apply);
-    let has_changes =
-        if applying { Some(true) } else { milestones.planned.as_ref().map(|planned| planned.has_changes) };
-    let plan = has_changes.map(|has_changes| match has_changes {
-        true => (condition::PLAN, Some(true), Reason::TerraformPlannedWithChanges, "Plan generated"),
-        false => (condition::PLAN, Some(false), Reason::TerraformPlannedNoChanges, "Plan no changes"),
-    });
-    let apply = match milestones.last_apply_succeeded {
-        _ if applying => Some((condition::APPLY, None, Reason::Progressing, "Applying")),
-        Some(true) => {
-            Some((condition::APPLY, Some(true), Reason::TerraformAppliedSucceed, "Applied successfully"))
-        }
-        Some(false) => Some((
-            condition::APPLY,
-            Some(false),
-            Reason::TerraformAppliedFail,
-            "The apply did not run to its end",
-        )),
-        None => None,
-    };
-    let output = (!milestones.outputs.is_empty()).then_some(match milestones.outputs_written {
-        true => (condition::OUTPUT, Some(true), Reason::TerraformOutputsWritten, "Outputs written"),
-        false => (condition::OUTPUT, Some(true), Reason::TerraformOutputsAvailable, "Outputs available"),
-    });
-    let unprotected = milestones
-        .unprotected
-        .as_deref()
-        .map(|why| (condition::UNPROTECTED, Some(true), Reason::NotJournaled, why));
-    [plan, apply, output, unprotected]
-        .into_iter()
-        .flatten()
-        .map(|(kind, status, reason, message)| (kind, status, reason, message.to_owned()))
 }
 
 fn stamp(

@@ -2,12 +2,13 @@
 
 use belay_api::{Reason, Trigger, UncertainChange};
 use belay_proto::failure::Kind;
-use belay_proto::{Failure, RunResult};
-use jiff::Timestamp;
+use belay_proto::{Failure, LockInfo, RunResult, shorten};
+use jiff::{SignedDuration, Timestamp};
 
 use super::Wishes;
 use super::during_run::is_outdated;
-use crate::problem::{Problem, shorten};
+use super::schedule::RESTLESS_RUNS;
+use crate::problem::Problem;
 use crate::state::Holder;
 use crate::store::record::{Milestones, Outcome, Planned, Purpose, Record, Run, Stage, Verdict, Wreck};
 
@@ -15,6 +16,8 @@ use crate::store::record::{Milestones, Outcome, Planned, Purpose, Record, Run, S
 const MAX_UNCERTAIN: usize = 300;
 const MAX_UNCERTAIN_FIELD_BYTES: usize = 600;
 const MAX_DEAD_HOSTS: usize = 200;
+/// Variables that change this soon after an apply may have been changed by it, as through its own outputs.
+const ECHO: SignedDuration = SignedDuration::from_mins(1);
 
 /// The outcome of a run that gave no result. Once its runner may have started, anything may be left behind.
 pub fn outcome_without_result(run: &Run, verdict: Verdict, now: Timestamp) -> Outcome {
@@ -22,13 +25,20 @@ pub fn outcome_without_result(run: &Run, verdict: Verdict, now: Timestamp) -> Ou
     Outcome {
         at: now,
         needs_recovery: was_lost && run.stage != Stage::Launching,
-        verdict,
+        verdict: run.halt.clone().filter(|_| was_lost).map_or(verdict, Verdict::Failed),
         applied: false,
         errored_state: None,
+        left_changes: false,
     }
 }
 
-pub fn verdict_of(run: &Run, wishes: &Wishes, result: &RunResult, lock: Option<Holder>) -> Verdict {
+pub fn verdict_of(
+    run: &Run,
+    wishes: &Wishes,
+    result: &RunResult,
+    lock: Option<Holder>,
+    eviction: Option<&str>,
+) -> Verdict {
     let Some(failure) = &result.failure else { return Verdict::Succeeded };
     match (failure.kind(), lock) {
         (Kind::Locked, Some(lock)) if is_own_lock(run, &lock) => {
@@ -38,13 +48,17 @@ pub fn verdict_of(run: &Run, wishes: &Wishes, result: &RunResult, lock: Option<H
         }
         (Kind::Locked, Some(lock)) => Verdict::Locked(lock),
         (Kind::Stopped, _) if !run.began_to_apply() && is_outdated(run, wishes) => Verdict::Withdrawn,
+        (Kind::Stopped, _) => Verdict::Failed(run.halt.clone().unwrap_or_else(|| {
+            let evicted = eviction.map(|why| format!(" Its pod was Evicted ({why}).")).unwrap_or_default();
+            Problem::new(Reason::RunInterrupted, format!("{}{evicted}", failure.message))
+        })),
         _ => Verdict::Failed(Problem::new(reason_for(run, failure), &failure.message)),
     }
 }
 
 /// The engine repeats a request that timed out, and then finds the lock that its first attempt took.
 pub fn is_own_lock(run: &Run, lock: &Holder) -> bool {
-    lock.who.rsplit_once('@').is_some_and(|(_, host)| host == run.name)
+    LockInfo::from(lock.clone()).host() == Some(&run.name)
 }
 
 fn reason_for(run: &Run, failure: &Failure) -> Reason {
@@ -119,8 +133,11 @@ pub fn retire(record: &mut Record) {
             attempts: 0,
         });
     }
-    let has_same_inputs =
-        |last: &Run| (last.generation, &last.inputs.fingerprint) == (run.generation, &run.inputs.fingerprint);
+    // A destroy takes turns with the live inputs and the kept ones, and must back off all the same.
+    let has_same_inputs = |last: &Run| {
+        (last.generation, last.purpose) == (run.generation, run.purpose)
+            && (run.purpose == Purpose::Destroy || last.inputs.fingerprint == run.inputs.fingerprint)
+    };
     let earlier_failures =
         if record.last.as_ref().is_some_and(has_same_inputs) { record.failures } else { 0 };
     record.failures = match outcome.verdict {
@@ -129,11 +146,28 @@ pub fn retire(record: &mut Record) {
         Verdict::Locked(_) => earlier_failures,
         Verdict::Failed(_) => earlier_failures.saturating_add(1),
     };
-    if outcome.verdict == Verdict::Succeeded || run.began_to_apply() {
+    record.restless_runs = restless_runs(record, &run, &outcome);
+    if (outcome.verdict == Verdict::Succeeded && run.purpose != Purpose::Plan) || run.began_to_apply() {
         record.kept = Some(run.inputs.clone());
     }
     note_milestones(&mut record.milestones, &run, &outcome);
     record.last = Some(run);
+}
+
+fn restless_runs(record: &Record, run: &Run, outcome: &Outcome) -> u32 {
+    let is_same_module = |last: &&Run| {
+        (last.generation, &last.inputs.code_digest) == (run.generation, &run.inputs.code_digest)
+    };
+    let Some(before) = record.last.as_ref().filter(is_same_module).and_then(Run::outcome) else { return 0 };
+    let count = record.restless_runs;
+    // Once it is slowed down, an echo comes late.
+    let is_echo = count >= RESTLESS_RUNS || run.created_at.duration_since(before.at) < ECHO;
+    match (outcome.verdict == Verdict::Succeeded, outcome.applied, run.trigger) {
+        (true, false, _) => 0,
+        (true, true, Trigger::InputsChanged) if !is_echo => 0,
+        (true, true, Trigger::DriftCheck | Trigger::InputsChanged) => count.saturating_add(1),
+        _ => count,
+    }
 }
 
 fn retire_recovery(record: &mut Record, run: Run, outcome: &Outcome) {
@@ -158,7 +192,7 @@ fn retire_recovery(record: &mut Record, run: Run, outcome: &Outcome) {
 fn note_milestones(milestones: &mut Milestones, run: &Run, outcome: &Outcome) {
     let revision = run.inputs.revision.clone();
     if run.changes.is_some() {
-        let has_changes = run.began_to_apply();
+        let has_changes = run.began_to_apply() || outcome.left_changes;
         milestones.planned = Some(Planned {
             revision: revision.clone(),
             generation: run.generation,

@@ -1,12 +1,14 @@
 //! What an object asks for, apart from its inputs.
 
 use belay_api::names::{
-    ACCEPT_STATE_ANNOTATION, ACKNOWLEDGE_ANNOTATION, REQUESTED_AT_ANNOTATION, SKIP_RECOVERY_ANNOTATION,
+    ABANDON_ANNOTATION, ACCEPT_STATE_ANNOTATION, ACKNOWLEDGE_ANNOTATION, CANCEL_ANNOTATION,
+    REQUESTED_AT_ANNOTATION, SKIP_RECOVERY_ANNOTATION,
 };
 use belay_api::{ForceUnlock, OnUncertain, Terraform, Trigger};
 use kube::ResourceExt;
 
 use super::schedule::Schedule;
+use super::timeouts::Timeouts;
 use crate::problem::Problem;
 use crate::state::Holder;
 use crate::store::record::Wreck;
@@ -16,10 +18,13 @@ pub struct Wishes {
     pub generation: i64,
     pub schedule: Result<Schedule, Problem>,
     pub suspended: bool,
+    pub plan_only: bool,
     pub hold_on_uncertain: bool,
     pub lock_drift_checks: bool,
     pub deleting: bool,
     pub destroy_on_deletion: bool,
+    /// Only ever set during a deletion.
+    pub abandoned: bool,
     /// During a foreground deletion, the garbage collector would delete a new pod at once.
     pub dependents_are_being_deleted: bool,
     /// Whether status tells of an apply, which may have been another controller's.
@@ -27,6 +32,7 @@ pub struct Wishes {
     pub requested_at: Option<String>,
     pub accept_state: Option<String>,
     pub skip_recovery: Option<String>,
+    pub cancelled_run: Option<String>,
     pub acknowledged_runs: Vec<String>,
     /// The id given with `forceUnlock: yes`, which may be empty.
     pub force_unlock: Option<String>,
@@ -38,13 +44,19 @@ impl Wishes {
         let annotation = |key: &str| object.annotations().get(key).map(|value| value.trim().to_owned());
         let acknowledged = annotation(ACKNOWLEDGE_ANNOTATION).unwrap_or_default();
         let unlock = spec.tfstate.as_ref().filter(|tfstate| tfstate.force_unlock == Some(ForceUnlock::Yes));
+        let deleting = object.metadata.deletion_timestamp.is_some();
         Self {
             generation: object.metadata.generation.unwrap_or_default(),
             schedule: Schedule::of(spec),
             suspended: spec.suspend == Some(true),
             hold_on_uncertain: spec.on_uncertain == Some(OnUncertain::Hold),
             lock_drift_checks: spec.plan.and_then(|plan| plan.lock).unwrap_or(true),
-            deleting: object.metadata.deletion_timestamp.is_some(),
+            plan_only: spec.plan_only == Some(true),
+            deleting,
+            abandoned: deleting
+                && annotation(ABANDON_ANNOTATION)
+                    .is_some_and(|value| !["false", "no", "0"].contains(&&*value.to_lowercase())),
+            cancelled_run: annotation(CANCEL_ANNOTATION),
             destroy_on_deletion: spec.destroy_resources_on_deletion == Some(true),
             dependents_are_being_deleted: object.finalizers().iter().any(|name| name == "foregroundDeletion"),
             applied_before: object
@@ -62,11 +74,17 @@ impl Wishes {
 
     /// Any other run is expected to apply, and so may as well wait for the lock before it plans.
     pub fn plans_without_lock(&self, trigger: Trigger) -> bool {
-        !self.lock_drift_checks && trigger == Trigger::DriftCheck
+        !self.lock_drift_checks
+            && (trigger == Trigger::DriftCheck || (self.plan_only && trigger != Trigger::Recovery))
     }
 
+    pub fn timeouts(&self) -> Timeouts {
+        self.schedule.clone().unwrap_or_default().timeouts
+    }
+
+    /// Even an object that is abandoned gets one attempt, so that the state that it leaves is whole and unlocked.
     pub fn skips(&self, wreck: &Wreck) -> bool {
-        self.skip_recovery.as_ref() == Some(&wreck.dead.name)
+        self.skip_recovery.as_ref() == Some(&wreck.dead.name) || (self.abandoned && wreck.attempts > 0)
     }
 
     pub fn may_break(&self, lock: &Holder) -> bool {

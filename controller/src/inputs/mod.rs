@@ -10,6 +10,8 @@ mod data;
 pub mod fetch;
 mod variables;
 
+use std::collections::BTreeSet;
+
 use belay_api::{Engine, Reason, Terraform, TerraformSpec};
 use belay_proto::RunSpec;
 use kube::ResourceExt;
@@ -30,6 +32,9 @@ pub struct Desired {
     pub location: Option<Location>,
     pub code: Code,
     pub bundle: Bundle,
+    /// The Secrets and ConfigMaps that the spec refers to, as KIND/NAME.
+    pub found: BTreeSet<String>,
+    pub missing_optional: BTreeSet<String>,
 }
 
 impl Desired {
@@ -63,7 +68,12 @@ impl Desired {
         let parts =
             [sha256_hex(bundle.encode_to_vec()), code.digest(), revision.clone(), backend.identity.clone()];
         let fingerprint = sha256_hex(parts.join("\n"));
+        let found: BTreeSet<_> =
+            referenced.0.keys().map(|(kind, name)| naming::reference(kind, name)).collect();
+        let all = data::references(spec).into_iter().map(|(kind, name)| naming::reference(kind, name));
         Ok(Self {
+            missing_optional: all.filter(|reference| !found.contains(reference)).collect(),
+            found,
             fingerprint,
             revision,
             state_identity: backend.identity,
@@ -86,7 +96,7 @@ fn check_supported(spec: &TerraformSpec) -> Result<(), Problem> {
         );
         return Err(Problem::new(Reason::UnsupportedField, message));
     }
-    if spec.approve_plan.as_deref() != Some("auto") {
+    if spec.approve_plan.as_deref() != Some("auto") && spec.plan_only != Some(true) {
         let message = "This version of Belay has no manual approval. Set spec.approvePlan to \"auto\" to have every plan applied.";
         return Err(Problem::new(Reason::UnsupportedField, message));
     }

@@ -11,6 +11,10 @@ pub enum Kind {
     Data(DataKind),
     Source(SourceKind),
     Lease,
+    ServiceAccount,
+    Terraform,
+    /// All of a namespace's, under an empty name.
+    NetworkPolicies,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -62,6 +66,18 @@ impl Interests {
 
     pub fn add(&self, key: &Key, more: impl IntoIterator<Item = Watched>) {
         self.0.with(|index| index.add(key, more));
+    }
+
+    pub fn readers_of_any(&self, kind: Kind) -> Vec<Key> {
+        self.0.with(|index| {
+            index
+                .readers
+                .iter()
+                .filter(|(watched, _)| watched.kind == kind)
+                .flat_map(|(_, keys)| keys)
+                .cloned()
+                .collect()
+        })
     }
 
     pub fn readers_of(&self, watched: &Watched) -> Vec<Key> {

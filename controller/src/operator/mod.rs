@@ -6,6 +6,7 @@ pub mod health;
 pub mod interests;
 pub mod leader;
 mod marks;
+pub mod peers;
 mod slots;
 mod sweep;
 mod watches;
@@ -13,17 +14,18 @@ mod watches;
 use std::sync::{Arc, Mutex, PoisonError};
 
 use anyhow::Result;
-use belay_api::Terraform;
 use futures::StreamExt;
 use futures::channel::mpsc::{UnboundedSender, unbounded};
 use kube::Client;
-use kube::api::{Api, PartialObjectMeta};
+use kube::api::Api;
 use kube::runtime::controller::{self, Action, Controller};
 use kube::runtime::reflector::{self, ObjectRef};
+use tokio::sync::Notify;
 use tracing::debug;
 
 use self::interests::Interests;
 use self::marks::Marks;
+use self::peers::{Peer, Peers};
 use self::slots::Slots;
 use crate::options::Options;
 use crate::pki::Authority;
@@ -37,7 +39,7 @@ use crate::store::vault::Vault;
 const PASSES_AT_ONCE: u16 = 32;
 
 /// Names a Terraform object.
-pub type Key = ObjectRef<PartialObjectMeta<Terraform>>;
+pub type Key = ObjectRef<Peer>;
 
 /// Asks for a pass over an object.
 #[derive(Clone)]
@@ -75,6 +77,9 @@ pub struct Context {
     pub interests: Interests,
     pub marks: Marks,
     pub slots: Slots,
+    pub peers: Peers,
+    /// Tells the sweep that an object has gone, whose copies of Secrets should not wait for the next round.
+    pub departure: Notify,
 }
 
 impl Context {
@@ -92,6 +97,7 @@ pub async fn run(client: Client, options: Options, identity: String) -> Result<(
     let (documents, vault) = (Documents(secrets.clone()), Vault::new(secrets.clone()));
     let (waker, wakes) = unbounded();
     let waker = Waker(waker);
+    let (objects, writer) = reflector::store();
     let context = Arc::new(Context {
         authority: Authority::load_or_create(&secrets).await?,
         states: States { client: client.clone(), documents: documents.clone(), vault: vault.clone() },
@@ -100,6 +106,8 @@ pub async fn run(client: Client, options: Options, identity: String) -> Result<(
         attendants: Attendants::default(),
         interests: Interests::default(),
         marks: Marks::default(),
+        peers: Peers(objects.clone()),
+        departure: Notify::new(),
         client,
         options,
         identity,
@@ -110,7 +118,6 @@ pub async fn run(client: Client, options: Options, identity: String) -> Result<(
     // Runs that are under way count against the limit before any new one asks.
     sweep::pods(&context).await?;
 
-    let (objects, writer) = reflector::store();
     let passes = Controller::for_stream(watches::objects(Arc::clone(&context), writer), objects)
         .with_config(controller::Config::default().concurrency(PASSES_AT_ONCE))
         .reconcile_on(wakes)

@@ -21,21 +21,21 @@ impl Slots {
         Self { limit, queue: Shared::default(), waker }
     }
 
-    /// An object that is refused keeps its place, and is woken when its turn comes.
-    pub fn try_take(&self, key: &Key) -> bool {
+    /// An object that is refused learns its place, from 1, and is woken when its turn comes.
+    pub fn try_take(&self, key: &Key) -> Result<(), usize> {
         self.queue.with(|queue| {
             if queue.running.contains(key) {
-                return true;
+                return Ok(());
             }
             let place = queue.waiting.iter().position(|waiting| waiting == key).unwrap_or_else(|| {
                 queue.waiting.push_back(key.clone());
                 queue.waiting.len() - 1
             });
-            let is_turn = queue.running.len() + place < self.limit;
-            if is_turn {
-                queue.running.extend(queue.waiting.remove(place));
+            if queue.running.len() + place >= self.limit {
+                return Err(place + 1);
             }
-            is_turn
+            queue.running.extend(queue.waiting.remove(place));
+            Ok(())
         })
     }
 
@@ -69,13 +69,12 @@ mod tests {
         let (waker, mut woken) = futures::channel::mpsc::unbounded();
         let slots = Slots::new(1, Waker(waker));
         let [a, b, c] = ["a", "b", "c"].map(Key::new);
-        assert!(slots.try_take(&a) && slots.try_take(&a));
-        assert!(!slots.try_take(&b) && !slots.try_take(&c));
+        assert_eq!([&a, &a, &b, &c].map(|key| slots.try_take(key)), [Ok(()), Ok(()), Err(1), Err(2)]);
         slots.give_up(&a);
         assert_eq!(woken.try_recv().unwrap(), b);
-        assert!(!slots.try_take(&c) && !slots.try_take(&a));
+        assert_eq!([&c, &a].map(|key| slots.try_take(key)), [Err(2), Err(3)]);
         slots.give_up(&b);
         assert_eq!(woken.try_recv().unwrap(), c);
-        assert!(slots.try_take(&c));
+        assert_eq!(slots.try_take(&c), Ok(()));
     }
 }

@@ -5,12 +5,12 @@ use std::time::Duration;
 
 use anyhow::Result;
 use belay_api::Terraform;
-use belay_api::names::{POD_FINALIZER, TERRAFORM_UID_LABEL};
+use belay_api::names::{POD_FINALIZER, RUN_LABEL, TERRAFORM_UID_LABEL};
 use jiff::{SignedDuration, Timestamp};
-use k8s_openapi::api::core::v1::{Pod, Secret};
+use k8s_openapi::api::core::v1::{Namespace, Pod, Secret};
 use kube::ResourceExt;
 use kube::api::{Api, DeleteParams, ListParams, ObjectMeta};
-use tokio::time::{Instant, sleep};
+use tokio::time::{Instant, sleep, timeout};
 use tracing::warn;
 
 use super::watches::owner_of;
@@ -18,23 +18,36 @@ use super::{Context, Key};
 use crate::problem::{NOT_FOUND, tolerate};
 use crate::reconcile::remove_pod_finalizer;
 use crate::state::History;
+use crate::store::claim::Claim;
 use crate::store::document::Stored;
 use crate::store::record::Record;
 
 const POD_SWEEP: Duration = Duration::from_secs(20);
 const STORE_SWEEP: Duration = Duration::from_secs(300);
+/// Time for the passes that are under way to end, as what was written during them is not collected.
+const AFTER_DEPARTURE: Duration = Duration::from_secs(3);
 /// How long a state's history outlives its Secret, and an unrecovered journal its object.
 const RETENTION: SignedDuration = SignedDuration::from_hours(7 * 24);
 
 pub async fn forever(context: &Context) {
-    tokio::join!(every(POD_SWEEP, || pods(context)), every(STORE_SWEEP, || store(context)));
-}
-
-async fn every<F: Future<Output = Result<()>>>(interval: Duration, sweep: impl Fn() -> F) {
-    loop {
-        log_failure(sweep().await);
-        sleep(interval).await;
-    }
+    let of_pods = async {
+        loop {
+            sleep(POD_SWEEP).await;
+            log_failure(pods(context).await);
+        }
+    };
+    let of_the_store = async {
+        loop {
+            let began = Instant::now();
+            log_failure(rescue_namespaces(context).await);
+            log_failure(store(context).await);
+            // However many objects go, sweeping takes a small share of the time.
+            let rest = (began.elapsed() * 20).clamp(AFTER_DEPARTURE, STORE_SWEEP);
+            let _ = timeout(STORE_SWEEP, context.departure.notified()).await;
+            sleep(rest).await;
+        }
+    };
+    tokio::join!(of_pods, of_the_store);
 }
 
 /// One item that cannot be dealt with, which a tenant can arrange, must not stop the rest.
@@ -74,6 +87,21 @@ async fn sweep_pod(context: &Context, pod: &ObjectMeta) -> Result<()> {
     Ok(())
 }
 
+/// Deletes those whose object went without us.
+async fn rescue_namespaces(context: &Context) -> Result<()> {
+    let api = Api::<Namespace>::all(context.client.clone());
+    for namespace in api.list_metadata(&ListParams::default().labels(RUN_LABEL)).await? {
+        if let Some((key, uid)) = owner_of(&namespace.metadata)
+            && namespace.metadata.deletion_timestamp.is_none()
+            && uid_of(context, &key).await?.as_deref() != Some(uid)
+        {
+            let deleted = api.delete(&namespace.name_any(), &DeleteParams::default()).await;
+            log_failure(tolerate(NOT_FOUND, deleted).map_err(Into::into));
+        }
+    }
+    Ok(())
+}
+
 async fn uid_of(context: &Context, key: &Key) -> Result<Option<String>> {
     let api =
         Api::<Terraform>::namespaced(context.client.clone(), key.namespace.as_deref().unwrap_or_default());
@@ -81,7 +109,7 @@ async fn uid_of(context: &Context, key: &Key) -> Result<Option<String>> {
 }
 
 async fn store(context: &Context) -> Result<()> {
-    let began = Instant::now();
+    let settled_until = context.vault.settled_until();
     // Listed before the documents, so that a blob which is written in between is not even considered.
     let groups = context.vault.groups().await?;
     let objects = Api::<Terraform>::all(context.client.clone()).list_metadata(&ListParams::default()).await?;
@@ -110,7 +138,7 @@ async fn store(context: &Context) -> Result<()> {
     for history in histories {
         log_failure(expire_history(context, history).await);
     }
-    context.vault.collect(&groups - &named, began).await
+    context.vault.collect(&groups - &named, settled_until).await
 }
 
 /// The lock of a run that began to apply stays, as the only sign that the state lacks changes.
@@ -120,13 +148,15 @@ async fn drop_record(context: &Context, stored: &Stored<Record>) -> Result<()> {
     {
         return Ok(());
     }
-    let unfinished = record
-        .wreck
-        .as_ref()
-        .map(|wreck| &wreck.dead)
-        .or(record.current.as_ref())
-        .filter(|run| run.began_to_apply());
-    if let Some(run) = unfinished.filter(|run| Timestamp::now().duration_since(run.created_at) < RETENTION) {
+    if let Some(key) = &record.claim {
+        let claim = context.documents.load(key, Claim::default).await?;
+        if claim.value.uid == record.uid {
+            context.documents.delete(&claim).await?;
+        }
+    }
+    if let Some(run) =
+        record.unrecorded().filter(|run| Timestamp::now().duration_since(run.created_at) < RETENTION)
+    {
         warn!(
             namespace = record.namespace,
             run = run.name,
@@ -139,7 +169,10 @@ async fn drop_record(context: &Context, stored: &Stored<Record>) -> Result<()> {
     {
         context.locks.release(location, &run.lock_id).await?;
     }
-    context.documents.delete(stored).await
+    context.documents.delete(stored).await?;
+    // For the blobs that it named.
+    context.departure.notify_one();
+    Ok(())
 }
 
 async fn expire_history(context: &Context, mut history: Stored<History>) -> Result<()> {

@@ -1,63 +1,65 @@
-//! Turns changes in the cluster into passes. Only metadata is watched, and only that of Terraform objects is kept.
+//! Turns changes in the cluster into passes. Of all but Terraform objects only metadata is watched, and none is kept.
 
 use std::fmt::Debug;
-use std::hash::{DefaultHasher, Hash, Hasher};
 use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
-use belay_api::names::TERRAFORM_UID_LABEL;
+use belay_api::names::{RESCUE_ANNOTATION, TERRAFORM_UID_LABEL};
 use belay_api::{DataKind, Terraform};
 use futures::future::join_all;
 use futures::{Stream, StreamExt};
 use k8s_openapi::api::coordination::v1::Lease;
-use k8s_openapi::api::core::v1::{ConfigMap, Pod, Secret};
+use k8s_openapi::api::core::v1::{ConfigMap, Pod, Secret, ServiceAccount};
+use k8s_openapi::api::networking::v1::NetworkPolicy;
+use kube::Resource;
 use kube::api::{Api, DynamicObject, ObjectMeta, PartialObjectMeta};
 use kube::runtime::WatchStreamExt;
 use kube::runtime::reflector::store::Writer;
 use kube::runtime::watcher::{self, Config, Event, watcher};
-use kube::{Resource, ResourceExt};
 use serde::de::DeserializeOwned;
 use tracing::{debug, warn};
 
 use super::interests::{Kind, Watched};
+use super::peers::Peer;
 use super::{Context, Key};
 use crate::inputs::fetch::{SOURCE_KINDS, source_resource};
-use crate::naming::is_object_name;
+use crate::naming::{RESCUE_PREFIX, is_object_name};
 use crate::problem::NOT_FOUND;
 use crate::state::BACKEND_SELECTOR;
 
 /// Also how soon Flux's CRDs are noticed once they are installed.
 const AFTER_WATCH_ERROR: Duration = Duration::from_secs(3);
 
-type Object = PartialObjectMeta<Terraform>;
-
 pub fn objects(
     context: Arc<Context>,
-    writer: Writer<Object>,
-) -> impl Stream<Item = Result<Object, watcher::Error>> + Send {
-    pausing_on_errors(watcher(Api::<Object>::all(context.client.clone()), Config::default()))
-        .modify(|object| {
-            // Our own status writes need no pass, so the store keeps only what tells other changes apart.
-            let mut hasher = DefaultHasher::new();
-            (object.metadata.generation, object.annotations(), object.finalizers()).hash(&mut hasher);
-            let ObjectMeta { name, namespace, uid, .. } = std::mem::take(&mut object.metadata);
-            object.metadata = ObjectMeta {
-                name,
-                namespace,
-                uid,
-                generation: Some(hasher.finish().cast_signed()),
-                ..ObjectMeta::default()
-            };
-        })
-        .inspect(move |event| {
-            if let Ok(Event::Delete(object)) = event {
-                context.forget(&Key::from_obj(object));
-            }
-        })
+    writer: Writer<Peer>,
+) -> impl Stream<Item = Result<Peer, watcher::Error>> + Send {
+    pausing_on_errors(watcher(Api::<Peer>::all(context.client.clone()), Config::default()))
+        .modify(Peer::shrink)
         .reflect(writer)
+        .inspect(move |event| {
+            let readers = match event {
+                Ok(Event::Apply(peer)) => {
+                    context.interests.readers_of(&watched(Kind::Terraform, peer.meta()))
+                }
+                Ok(Event::Delete(peer)) => {
+                    context.forget(&Key::from_obj(peer));
+                    context.interests.readers_of(&watched(Kind::Terraform, peer.meta()))
+                }
+                // Anything may have changed while the watch was down.
+                Ok(Event::InitDone) => context.interests.readers_of_any(Kind::Terraform),
+                _ => Vec::new(),
+            };
+            readers.iter().for_each(|key| context.waker.wake(key));
+        })
         .applied_objects()
-        .predicate_filter(kube::runtime::predicates::generation, Default::default())
+        .predicate_filter(|peer: &Peer| Some(peer.stamp), Default::default())
+}
+
+fn watched(kind: Kind, meta: &ObjectMeta) -> Watched {
+    let name = meta.name.as_deref().filter(|_| kind != Kind::NetworkPolicies);
+    Watched::new(kind, meta.namespace.as_deref().unwrap_or_default(), name.unwrap_or_default())
 }
 
 /// Wakes objects when their pod, their source, or something else that they read has changed.
@@ -67,12 +69,7 @@ pub async fn references(context: &Context) {
         || Config::default().fields(&format!("metadata.namespace!={}", context.options.namespace));
     let wake_readers = |kind: Kind| {
         move |meta: &ObjectMeta| {
-            let watched = Watched::new(
-                kind,
-                meta.namespace.as_deref().unwrap_or_default(),
-                meta.name.as_deref().unwrap_or_default(),
-            );
-            context.interests.readers_of(&watched).iter().for_each(|key| context.waker.wake(key));
+            context.interests.readers_of(&watched(kind, meta)).iter().for_each(|key| context.waker.wake(key));
         }
     };
     let wake_owner = |pod: &ObjectMeta| owner_of(pod).iter().for_each(|(key, _)| context.waker.wake(key));
@@ -101,12 +98,30 @@ pub async fn references(context: &Context) {
             Config::default().labels(BACKEND_SELECTOR),
             wake_readers(Kind::Lease)
         ),
+        watch(
+            Api::<PartialObjectMeta<ServiceAccount>>::all(client()),
+            of_tenants(),
+            wake_readers(Kind::ServiceAccount)
+        ),
+        watch(
+            Api::<PartialObjectMeta<NetworkPolicy>>::all(client()),
+            of_tenants(),
+            wake_readers(Kind::NetworkPolicies)
+        ),
         join_all(sources),
     );
 }
 
 /// The Terraform object that owns something, and its UID.
 pub fn owner_of(meta: &ObjectMeta) -> Option<(Key, &str)> {
+    if meta.namespace.as_ref().or(meta.name.as_ref())?.starts_with(RESCUE_PREFIX)
+        && let Some((namespace, name)) =
+            meta.annotations.as_ref().and_then(|all| all.get(RESCUE_ANNOTATION)?.split_once('/'))
+    {
+        let uid = meta.labels.as_ref()?.get(TERRAFORM_UID_LABEL)?;
+        return (is_object_name(namespace) && is_object_name(name))
+            .then(|| (Key::new(name).within(namespace), uid.as_str()));
+    }
     let owner = meta
         .owner_references
         .iter()

@@ -1,25 +1,20 @@
-//! From a run that is due to its pod.
+//! Puts a run that is due on record.
 
 use anyhow::{Context, Result};
-use belay_api::Reason;
 use jiff::Timestamp;
-use k8s_openapi::api::core::v1::{Pod, Secret, ServiceAccount};
-use kube::api::PostParams;
 use tracing::info;
 
 use super::{Next, Pass};
 use crate::decide::{Choice, Intent, Wait};
 use crate::inputs::Bundle;
 use crate::naming;
-use crate::problem::{CONFLICT, Problem, refusal, tolerate};
-use crate::runner::pod::{self, DEFAULT_SERVICE_ACCOUNT};
-use crate::store::record::{Inputs, Run, Stage, Verdict};
+use crate::store::record::{Inputs, Run, Stage};
 
 impl Pass<'_> {
     /// Records the run, with inputs that no later edit can change.
     pub(super) async fn begin(&mut self, intent: Intent) -> Result<Next> {
-        if !self.context.slots.try_take(&self.key) {
-            return Ok(Next::Wait(Wait::Queued(intent.trigger)));
+        if let Err(place) = self.context.slots.try_take(&self.key) {
+            return Ok(Next::Wait(Wait::Queued(intent.trigger, place)));
         }
         let inputs = match intent.inputs {
             Choice::Live => self.store_live_inputs().await?,
@@ -43,6 +38,9 @@ impl Pass<'_> {
             changes: None,
             plan: None,
             takeover_mark: None,
+            halt: None,
+            placement: intent.placement,
+            saw: intent.saw,
         };
         info!(run = run.name, trigger = ?run.trigger, revision = run.inputs.revision, "beginning a run");
         self.save(|record| record.current = Some(run)).await?;
@@ -54,7 +52,12 @@ impl Pass<'_> {
         let (vault, record, code_digest) = (&self.context.vault, &self.record.value, desired.code.digest());
         let earlier = || record.kept.iter().chain(record.last.iter().map(|last| &last.inputs));
         if let Some(same) = earlier().find(|inputs| inputs.fingerprint == desired.fingerprint) {
-            return Ok(Inputs { location: desired.location.clone(), ..same.clone() });
+            return Ok(Inputs {
+                location: desired.location.clone(),
+                references: desired.found.clone(),
+                pod: None,
+                ..same.clone()
+            });
         }
         let source = match earlier().find(|inputs| inputs.code_digest == code_digest) {
             Some(same_code) => same_code.source.clone(),
@@ -68,6 +71,8 @@ impl Pass<'_> {
             location: desired.location.clone(),
             source,
             bundle: desired.bundle.store(vault).await?,
+            references: desired.found.clone(),
+            pod: None,
         })
     }
 
@@ -77,38 +82,5 @@ impl Pass<'_> {
         bundle.spec.backend.clone_from(&live.backend);
         bundle.spec.secrets.extend_from_slice(&live.secrets);
         Ok(Inputs { bundle: bundle.store(&self.context.vault).await?, ..inputs })
-    }
-
-    pub(super) async fn create_pod(&mut self) -> Result<()> {
-        let (run, params) = (self.current()?, PostParams::default());
-        let tls = Secret {
-            metadata: pod::owned_by(&self.object, &run.name),
-            type_: Some("kubernetes.io/tls".to_owned()),
-            immutable: Some(true),
-            data: Some(self.context.authority.runner_files(&run.id)?),
-            ..Secret::default()
-        };
-        let pod = pod::build(&self.object, &run.name, self.service_account().await?, &self.context.options);
-        let created = async {
-            tolerate(CONFLICT, self.api::<Secret>().create(&params, &tls).await)?;
-            tolerate(CONFLICT, self.api::<Pod>().create(&params, &pod).await)
-        };
-        let created = created.await;
-        self.open_history(&run).await;
-        match created.as_ref().err().and_then(refusal) {
-            Some(cause) => {
-                let message = format!("The cluster refused the runner's pod: {cause}");
-                self.end(Verdict::Failed(Problem::new(Reason::RunnerNotStarted, message))).await
-            }
-            None => Ok(created?),
-        }
-    }
-
-    async fn service_account(&self) -> Result<Option<String>> {
-        if let Some(name) = self.object.spec.service_account_name.as_ref().filter(|name| !name.is_empty()) {
-            return Ok(Some(name.clone()));
-        }
-        let exists = self.api::<ServiceAccount>().get_metadata_opt(DEFAULT_SERVICE_ACCOUNT).await?.is_some();
-        Ok(exists.then(|| DEFAULT_SERVICE_ACCOUNT.to_owned()))
     }
 }

@@ -12,6 +12,7 @@ use super::report::Severity;
 use crate::decide::{admission, between_runs, transition};
 use crate::gzip;
 use crate::problem::Problem;
+use crate::runner::pod_facts;
 use crate::state::{Commit, Holder, Location, State, Version};
 use crate::store::record::{KnownState, Outcome, Purpose, Run, Stage, Verdict};
 
@@ -25,13 +26,15 @@ impl Pass<'_> {
             (self.current()?, status.result.context("the runner has finished without a result")?);
         let needs_recovery =
             result.needs_recovery || lock.as_ref().is_some_and(|lock| transition::is_own_lock(&run, lock));
-        let verdict = transition::verdict_of(&run, &self.wishes, &result, lock);
+        let eviction = self.pod.as_ref().and_then(pod_facts::eviction);
+        let verdict = transition::verdict_of(&run, &self.wishes, &result, lock, eviction.as_deref());
         let mut outcome = Outcome {
             at: Timestamp::now(),
             verdict,
             needs_recovery,
             applied: result.applied,
             errored_state: None,
+            left_changes: run.purpose == Purpose::Plan && status.plan.is_some_and(|plan| plan.has_changes),
         };
         let mut known_state = self.store_state(&run, &result, &mut outcome).await?;
         if let Some(found) = status.state_version.map(Version::found) {
@@ -58,7 +61,7 @@ impl Pass<'_> {
                 record.milestones.outputs = outputs.names.into_iter().take(MAX_LISTED_OUTPUTS).collect();
                 record.milestones.outputs_written = outputs.in_secret;
             }
-            if run.purpose != Purpose::Recover && status.plan.is_some() {
+            if matches!(run.purpose, Purpose::Apply | Purpose::Destroy) && status.plan.is_some() {
                 record.milestones.unprotected = Some(status.unprotected).filter(|why| !why.is_empty());
             }
             record.current =
@@ -95,7 +98,11 @@ impl Pass<'_> {
                 Commit::Done => {
                     return Ok(Some(run.known_state(state.version)));
                 }
-                Commit::Overtaken => overtaken(run, location, &state),
+                // The history is all that is left of any state there.
+                Commit::NoSecret if self.namespace_is_terminating().await? => {
+                    return Ok(Some(run.known_state(state.version)));
+                }
+                Commit::Overtaken | Commit::NoSecret => overtaken(run, location, &state),
             },
             Err(cause) => Problem::new(
                 Reason::TFExecApplyFailed,

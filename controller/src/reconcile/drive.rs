@@ -1,6 +1,6 @@
 //! The two moments at which a runner is told to go on: the start, and the apply.
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use belay_api::{Changes, Reason, Trigger};
 use belay_proto::run_spec::Backend;
 use belay_proto::{Blob, LockStatus, ManagedBackend, PlanSummary, Recovery};
@@ -15,16 +15,20 @@ use crate::problem::{Problem, refusal};
 use crate::runner::client::{Runner, millis};
 use crate::state::{Holder, Location, State};
 use crate::store::journal;
-use crate::store::record::{Purpose, Run, Stage, Verdict, Wreck};
+use crate::store::record::{Placement, Purpose, Run, Stage, Verdict, Wreck};
 
 impl Pass<'_> {
     pub(super) async fn start(&mut self) -> Result<()> {
-        let (run, runner, vault) = (self.current()?, self.runner()?, &self.context.vault);
+        let (mut run, runner, vault) = (self.current()?, self.runner()?, &self.context.vault);
+        if run.placement == Placement::Live && run.purpose != Purpose::Recover {
+            self.keep_pod(&mut run, self.pod.as_ref().context("the run's pod is gone")?).await?;
+        }
         let Bundle { mut spec, variables } = Bundle::load(vault, &run.inputs.bundle).await?;
         runner.upload(Blob::Source, vault.get(&run.inputs.source).await?).await?;
         runner.upload(Blob::Variables, variables).await?;
         spec.lease_millis = millis(takeover::LEASE);
         spec.plan_without_lock = self.wishes.plans_without_lock(run.trigger);
+        spec.plan_only = run.purpose == Purpose::Plan;
         spec.destroy = run.purpose == Purpose::Destroy;
         if let Some(wreck) = &self.record.value.wreck {
             self.upload_wreck(&runner, wreck).await?;
@@ -95,7 +99,7 @@ impl Pass<'_> {
         if lock.other_holder().is_some() && !self.wishes.plans_without_lock(run.trigger) {
             return Ok(None);
         }
-        let state = self.context.states.read(location).await?;
+        let state = self.read_state(location).await?;
         let facts = self.state_facts(location, state.as_ref(), None).await?;
         if let Some(problem) = admission::mismatch(&self.record.value, location, &facts) {
             return Err(problem.into());
@@ -107,10 +111,11 @@ impl Pass<'_> {
 
     /// Returns who holds the lock afterwards.
     async fn acquire_lock(&self, run: &Run, location: &Location) -> Result<Holder> {
+        let pod_uid = self.pod.as_ref().and_then(|pod| pod.metadata.uid.as_deref()).unwrap_or_default();
         let us = Holder {
             id: run.lock_id.clone(),
             operation: "OperationTypeApply".to_owned(),
-            info: format!("Belay run {}/{}", location.namespace, run.name),
+            info: format!("Belay run {}/{}, pod UID {pod_uid}", location.namespace, run.name),
             who: format!("belay@{}", run.name),
             created: Timestamp::now().to_string(),
         };
@@ -133,7 +138,7 @@ impl Pass<'_> {
         if holder.id != run.lock_id {
             return Ok(Some(Verdict::Locked(holder)));
         }
-        let stored = self.context.states.read(location).await?.map(|state| state.sha256);
+        let stored = self.read_state(location).await?.map(|state| state.sha256);
         Ok((stored != run.base_state).then_some(Verdict::Withdrawn))
     }
 

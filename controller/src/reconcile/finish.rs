@@ -1,20 +1,16 @@
 //! Letting go: of locks, of an ended run, and of the object.
 
-use std::fmt::Debug;
-
 use anyhow::Result;
-use belay_api::names::{FINALIZER, POD_FINALIZER, TERRAFORM_UID_LABEL};
+use belay_api::names::{DEPENDANT_FINALIZER_PREFIX, FINALIZER};
 use belay_api::{Reason, Terraform};
 use belay_proto::LockInfo;
-use k8s_openapi::api::core::v1::{Pod, Secret};
 use kube::ResourceExt;
-use kube::api::{Api, DeleteParams, ListParams, ObjectMeta, Patch, PatchParams};
-use serde::de::DeserializeOwned;
+use kube::api::{Api, Patch, PatchParams};
 use tracing::info;
 
 use super::report::Severity;
 use super::{Next, Pass};
-use crate::decide::{between_runs, status, transition};
+use crate::decide::{between_runs, deletion, status, transition};
 use crate::problem::{NOT_FOUND, Problem, tolerate};
 use crate::state::{Holder, Location};
 use crate::store::record::{Purpose, Run, Verdict};
@@ -70,7 +66,6 @@ impl Pass<'_> {
             self.release_lock(&run).await?;
         }
         self.remove_pods(&run).await?;
-        tolerate(NOT_FOUND, self.api::<Secret>().delete(&run.name, &DeleteParams::default()).await)?;
         self.update_history(&run).await;
         self.save(|record| *record = after).await?;
         self.context.attendants.dismiss(&self.key);
@@ -114,60 +109,46 @@ impl Pass<'_> {
         }
     }
 
-    /// Removes the run's pod, unless it is to be kept for its log, and any that was kept before.
-    async fn remove_pods(&self, run: &Run) -> Result<()> {
-        let released = match self.runner() {
-            Ok(runner) => runner.release().await.is_ok(),
-            Err(_) => false,
-        };
-        let keep = released && self.object.spec.always_cleanup_runner_pod == Some(false);
-        // An unreleased runner would wait out its grace period, frozen or holding a result that nobody needs. With
-        // no grace at all the Pod would vanish, and a kubelet that was cut off would never learn of the hurry.
-        let params =
-            DeleteParams { grace_period_seconds: (!released).then_some(1), ..DeleteParams::default() };
-        let pods = self.api::<Pod>();
-        let ours = ListParams::default().labels(&format!("{TERRAFORM_UID_LABEL}={}", self.record.value.uid));
-        for pod in pods.list_metadata(&ours).await? {
-            let name = pod.name_any();
-            if pod.finalizers().iter().any(|finalizer| finalizer == POD_FINALIZER) {
-                tolerate(NOT_FOUND, remove_pod_finalizer(&pods, &name).await)?;
-            }
-            if !(keep && name == run.name) {
-                tolerate(NOT_FOUND, pods.delete(&name, &params).await)?;
-            }
-        }
-        Ok(())
-    }
-
     pub(super) async fn let_go(&self) -> Result<Next> {
-        tolerate(
-            NOT_FOUND,
-            set_finalizer(&self.api::<Terraform>(), &self.object.metadata, FINALIZER, false).await,
-        )?;
+        let record = &self.record.value;
+        let uncertain = (!record.uncertain.is_empty()).then(|| between_runs::uncertain_changes(record));
+        let warning = uncertain.map(|changes| {
+            Problem::new(
+                Reason::UncertainChanges,
+                format!("The object goes with changes that are not in its state: {changes}"),
+            )
+        });
+        for problem in deletion::omission(&self.wishes, record).into_iter().chain(warning) {
+            self.emit(Severity::Warning, problem.reason, &problem.message).await;
+        }
+        let inputs = record.kept.iter().chain(record.last.iter().map(|last| &last.inputs));
+        for location in inputs.filter_map(|inputs| inputs.location.as_ref()).collect::<Vec<_>>() {
+            self.context.locks.remove_if_free(location).await?;
+        }
+        let is_ours = |name: &&str| *name == FINALIZER || name.starts_with(DEPENDANT_FINALIZER_PREFIX);
+        let others =
+            self.object.finalizers().iter().map(String::as_str).filter(|name| !is_ours(name)).collect();
+        tolerate(NOT_FOUND, set_finalizers(&self.api(), &self.object, others).await)?;
         self.context.forget(&self.key);
-        self.context.documents.delete(&self.record).await?;
+        self.drop_claim().await?;
+        // The sweep keeps a journal that was never recovered for a while.
+        if record.unrecorded().is_none() {
+            self.context.documents.delete(&self.record).await?;
+        }
+        self.context.departure.notify_one();
         info!("let the object go");
         Ok(Next::Gone)
     }
 }
 
-/// A strategic patch, which needs no resource version and so does not race the kubelet's status updates.
-pub async fn remove_pod_finalizer(pods: &Api<Pod>, name: &str) -> kube::Result<Pod> {
-    let patch = serde_json::json!({ "metadata": { "$deleteFromPrimitiveList/finalizers": [POD_FINALIZER] } });
-    pods.patch(name, &PatchParams::default(), &Patch::Strategic(patch)).await
-}
-
-/// Fails with a conflict if the object has changed since `meta` was read.
-pub async fn set_finalizer<K: Clone + DeserializeOwned + Debug>(
-    api: &Api<K>,
-    meta: &ObjectMeta,
-    finalizer: &str,
-    present: bool,
-) -> kube::Result<K> {
-    let others = meta.finalizers.iter().flatten().map(String::as_str).filter(|name| *name != finalizer);
-    let finalizers: Vec<&str> = others.chain(present.then_some(finalizer)).collect();
-    let patch = serde_json::json!({ "metadata": { "resourceVersion": meta.resource_version, "finalizers": finalizers } });
-    api.patch(meta.name.as_deref().unwrap_or_default(), &PatchParams::default(), &Patch::Merge(patch)).await
+/// Fails with a conflict if the object has changed since it was read.
+pub async fn set_finalizers(
+    api: &Api<Terraform>,
+    object: &Terraform,
+    finalizers: Vec<&str>,
+) -> kube::Result<Terraform> {
+    let patch = serde_json::json!({ "metadata": { "resourceVersion": object.resource_version(), "finalizers": finalizers } });
+    api.patch(&object.name_any(), &PatchParams::default(), &Patch::Merge(patch)).await
 }
 
 fn verdict_word(run: &Run) -> String {

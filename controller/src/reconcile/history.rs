@@ -10,7 +10,7 @@ use tracing::warn;
 
 use super::Pass;
 use crate::decide::status::{success, time};
-use crate::problem::{CONFLICT, NOT_FOUND, tolerate};
+use crate::problem::{CONFLICT, NOT_FOUND, is_namespace_terminating, tolerate};
 use crate::runner::pod::owned_by;
 use crate::store::record::{Purpose, Run, Stage, Verdict};
 
@@ -58,7 +58,7 @@ impl Pass<'_> {
 }
 
 fn log_failure(result: kube::Result<()>) {
-    if let Err(error) = result {
+    if let Some(error) = result.err().filter(|error| !is_namespace_terminating(error)) {
         warn!(%error, "cannot keep the history of runs");
     }
 }
@@ -84,6 +84,9 @@ fn status_of(run: &Run) -> TerraformRunStatus {
         Stage::Applying => (RunPhase::Applying, None),
         Stage::Ended(outcome) => match &outcome.verdict {
             Verdict::Succeeded => (RunPhase::Succeeded, Some(success(run, false))),
+            Verdict::Failed(problem) if problem.reason == Reason::Cancelled => {
+                (RunPhase::Cancelled, Some((problem.reason, problem.message.clone())))
+            }
             Verdict::Failed(problem) => (RunPhase::Failed, Some((problem.reason, problem.message.clone()))),
             Verdict::Locked(lock) => (
                 RunPhase::Failed,

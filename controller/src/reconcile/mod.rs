@@ -5,9 +5,13 @@ mod collect;
 mod drive;
 mod finish;
 mod history;
+mod neighbours;
 mod observe;
 mod outputs;
+mod pods;
 mod report;
+mod surroundings;
+mod upkeep;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -16,17 +20,19 @@ use anyhow::Result;
 use belay_api::names::FINALIZER;
 use belay_api::{Reason, Terraform};
 use jiff::Timestamp;
-use kube::api::{Api, PartialObjectMeta};
+use k8s_openapi::api::core::v1::Pod;
+use kube::api::Api;
 use kube::core::DeserializeGuard;
 use kube::runtime::controller::Action;
 use kube::runtime::reflector::ObjectRef;
 use kube::{Resource, ResourceExt};
 use tracing::{debug, warn};
 
-pub use self::finish::remove_pod_finalizer;
-use self::finish::set_finalizer;
+use self::finish::set_finalizers;
+pub use self::pods::remove_pod_finalizer;
 use crate::decide::{Step, Wait, Wishes, transition};
 use crate::inputs::Desired;
+use crate::operator::peers::Peer;
 use crate::operator::{Context, Key};
 use crate::problem::{CONFLICT, Problem};
 use crate::store::document::Stored;
@@ -36,8 +42,12 @@ use crate::store::record::{Record, Run, Stage, Verdict};
 const MAX_STEPS: usize = 16;
 const AFTER_CONFLICT: Duration = Duration::from_millis(200);
 const AFTER_ERROR: Duration = Duration::from_secs(3);
+/// A write that failed for us may yet take effect, until the API server gives up on it.
+const LATEST_WRITE: Duration = Duration::from_secs(90);
 /// Watches and attendants bring the news. This only notices that time has passed.
 const DURING_RUN: Duration = Duration::from_secs(2);
+/// Its turn wakes it. This only brings the place in its status up to date.
+const IN_THE_QUEUE: Duration = Duration::from_secs(15);
 const AT_THE_LATEST: Duration = Duration::from_secs(3600);
 
 /// One pass over one object.
@@ -49,6 +59,8 @@ struct Pass<'a> {
     record: Stored<Record>,
     /// The live inputs, as the latest observation between runs found them.
     desired: Option<Desired>,
+    /// The run's pod, as the latest observation during a run found it.
+    pod: Option<Pod>,
 }
 
 /// What follows a step.
@@ -58,16 +70,18 @@ enum Next {
     Gone,
 }
 
-pub async fn reconcile(
-    meta: Arc<PartialObjectMeta<Terraform>>,
-    context: Arc<Context>,
-) -> Result<Action, std::convert::Infallible> {
+pub async fn reconcile(meta: Arc<Peer>, context: Arc<Context>) -> Result<Action, std::convert::Infallible> {
     let key = ObjectRef::new(&meta.name_any()).within(&meta.namespace().unwrap_or_default());
+    let commit = context.vault.open_commit();
     Ok(load_and_pass(&context, key).await.unwrap_or_else(|error| {
         if is_conflict(&error) {
             return Action::requeue(AFTER_CONFLICT);
         }
         warn!(error = format!("{error:#}"), "the pass failed");
+        tokio::spawn(async move {
+            tokio::time::sleep(LATEST_WRITE).await;
+            drop(commit);
+        });
         Action::requeue(AFTER_ERROR)
     }))
 }
@@ -100,15 +114,11 @@ async fn load_and_pass(context: &Context, key: Key) -> Result<Action> {
             context.forget(&key);
             return Ok(Action::await_change());
         }
-        object = set_finalizer(
-            &Api::namespaced(context.client.clone(), &namespace),
-            object.meta(),
-            FINALIZER,
-            true,
-        )
-        .await?;
+        let finalizers = object.finalizers().iter().map(String::as_str).chain([FINALIZER]).collect();
+        object =
+            set_finalizers(&Api::namespaced(context.client.clone(), &namespace), &object, finalizers).await?;
     }
-    let pass = Pass { context, key, object, wishes, record, desired: None };
+    let pass = Pass { context, key, object, wishes, record, desired: None, pod: None };
     if is_refused { pass.refuse().await } else { pass.run().await }
 }
 
@@ -128,7 +138,7 @@ impl Pass<'_> {
                 ),
             },
         };
-        if self.record.value.current.is_none() && !matches!(wait, Wait::Queued(_)) {
+        if self.record.value.current.is_none() && !matches!(wait, Wait::Queued(..)) {
             self.context.slots.give_up(&self.key);
         }
         self.report(&wait).await?;
@@ -170,7 +180,7 @@ impl Pass<'_> {
             }
             Step::SkipRecovery => self.skip_recovery().await?,
             Step::BreakLease(location, lock) => self.break_lease(&location, lock).await?,
-            Step::CreatePod => self.create_pod().await?,
+            Step::CreatePod => return self.create_pod().await,
             Step::Start => {
                 let started = self.start().await;
                 self.end_on_problem(started).await?;
@@ -179,6 +189,8 @@ impl Pass<'_> {
                 let permitted = self.permit_apply(plan).await;
                 self.end_on_problem(permitted).await?;
             }
+            Step::Halt(problem) => self.save_run(|run| run.halt = Some(problem)).await?,
+            Step::KillPod => self.kill_pod().await?,
             Step::Cancel { reason, within } => drop(self.runner()?.cancel(reason, within).await?),
             Step::BreakLockThroughRunner(lock) => self.break_lock_through_runner(lock).await?,
             Step::Collect(status, lock) => self.collect(*status, lock).await?,
@@ -195,9 +207,10 @@ impl Pass<'_> {
     fn time_to_wait(&self, wait: &Wait) -> Duration {
         let retry = self.wishes.schedule.clone().unwrap_or_default().retry;
         let time = match wait {
-            Wait::Working(_) | Wait::Troubled(_) => DURING_RUN,
+            Wait::Working(_) | Wait::Awaiting(_) | Wait::Troubled(_) => DURING_RUN,
             Wait::Blocked(problem) if problem.stalls() => AT_THE_LATEST,
-            Wait::Blocked(_) | Wait::Locked(_) | Wait::Queued(_) => retry.max(DURING_RUN),
+            Wait::Blocked(_) | Wait::Locked(_) => retry.max(DURING_RUN),
+            Wait::Queued(..) => IN_THE_QUEUE,
             Wait::Resting(until) => until.duration_since(Timestamp::now()).try_into().unwrap_or_default(),
             Wait::Suspended => AT_THE_LATEST,
         };

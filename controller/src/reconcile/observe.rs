@@ -6,14 +6,15 @@ use anyhow::Result;
 use belay_api::DataKind;
 use belay_proto::failure::Kind as FailureKind;
 use jiff::Timestamp;
-use k8s_openapi::api::core::v1::{Namespace, Pod};
-use kube::Api;
+use k8s_openapi::api::core::v1::{Event, Pod};
+use kube::api::ListParams;
 
 use super::Pass;
-use crate::decide::Step;
 use crate::decide::admission::{self, StateFacts};
 use crate::decide::between_runs::{self, Live};
-use crate::decide::during_run::{self, Contact, PodState};
+use crate::decide::dependencies::Neighbourhood;
+use crate::decide::during_run::{self, Contact, PodFacts, PodState};
+use crate::decide::{Step, deletion};
 use crate::inputs::fetch;
 use crate::operator::interests::{Kind, Watched};
 use crate::problem::Problem;
@@ -36,27 +37,25 @@ impl Pass<'_> {
         let context = self.context;
         // Before the reads, so that no change falls between a read and its watch.
         context.interests.replace(&self.key, fetch::watched(&self.object));
-        let live = match fetch::desired(&context.client, &context.options, &self.object).await {
-            Ok(desired) => {
-                let desired = self.desired.insert(desired);
-                Ok(Live {
-                    fingerprint: desired.fingerprint.clone(),
-                    state_identity: desired.state_identity.clone(),
-                    location: desired.location.clone(),
-                })
-            }
-            Err(error) => Err(error.downcast::<Problem>()?),
-        };
+        let neighbours = self.neighbours();
+        let live = self.live(&neighbours).await?;
+        let mut surroundings = self.surroundings().await?;
+        self.keep_state().await?;
+        self.keep_claim().await?;
+        surroundings.namespace_is_terminating = self.keep_network_policies().await?;
         let (wishes, record) = (&self.wishes, &self.record.value);
-        let namespace_is_terminating =
-            wishes.deleting && record.wreck.is_some() && self.namespace_is_terminating().await?;
-        let step = between_runs::choose(&between_runs::Facts {
+        let state_is_empty =
+            wishes.deleting && deletion::destroy_is_due(wishes, record) && self.state_is_empty().await?;
+        let facts = between_runs::Facts {
             wishes,
             record,
             live,
-            namespace_is_terminating,
+            surroundings,
+            neighbours,
+            state_is_empty,
             now: Timestamp::now(),
-        });
+        };
+        let step = between_runs::choose(&facts);
         let Step::Begin(intent) = step else { return Ok(step) };
         let Some(location) = intent.location.clone() else { return Ok(Step::Begin(intent)) };
 
@@ -69,15 +68,58 @@ impl Pass<'_> {
             ],
         );
         let lock = context.locks.holder(&location).await?;
-        let state = self.state_facts(&location, context.states.read(&location).await?.as_ref(), lock).await?;
+        let state = self.state_facts(&location, self.read_state(&location).await?.as_ref(), lock).await?;
         Ok(admission::admit(intent, location, &state, wishes, record))
     }
 
-    async fn namespace_is_terminating(&self) -> Result<bool> {
-        let namespace = Api::<Namespace>::all(self.context.client.clone())
-            .get_metadata(&self.record.value.namespace)
-            .await?;
-        Ok(namespace.metadata.deletion_timestamp.is_some())
+    async fn live(&mut self, neighbours: &Neighbourhood) -> Result<Result<Live, Problem>> {
+        let context = self.context;
+        let desired = match fetch::desired(&context.client, &context.options, &self.object).await {
+            Ok(desired) => self.with_dependencies(desired, neighbours).await,
+            failed => failed,
+        };
+        self.desired = None;
+        let desired = match desired {
+            Ok(desired) => self.desired.insert(desired),
+            Err(error) => return Ok(Err(error.downcast()?)),
+        };
+        Ok(Ok(Live {
+            fingerprint: desired.fingerprint.clone(),
+            revision: desired.revision.clone(),
+            state_identity: desired.state_identity.clone(),
+            location: desired.location.clone(),
+            missing_optional: desired.missing_optional.clone(),
+        }))
+    }
+
+    async fn state_is_empty(&self) -> Result<bool> {
+        let record = &self.record.value;
+        let location = match &record.kept {
+            Some(kept) => kept.location.as_ref(),
+            None => self.desired.as_ref().and_then(|desired| desired.location.as_ref()),
+        };
+        let Some(location) = location.filter(|_| record.wreck.is_none() && !self.wishes.abandoned) else {
+            return Ok(false);
+        };
+        let state = self.read_state(location).await?;
+        // With none on record, a Secret that has gone with its namespace says nothing of what it held.
+        if state.is_none() && record.kept.is_none() && self.namespace_is_terminating().await? {
+            return Ok(false);
+        }
+        let facts = self.state_facts(location, state.as_ref(), None).await?;
+        Ok(state.is_none_or(|state| state.is_empty)
+            && admission::mismatch(record, location, &facts).is_none())
+    }
+
+    /// A namespace takes the state's Secret with it. From then on, the history stands in.
+    pub(super) async fn read_state(&self, location: &Location) -> Result<Option<State>> {
+        let states = &self.context.states;
+        match (states.read(location).await?, self.record.value.known_version(&location.identity())) {
+            (None, Some(known)) if self.namespace_is_terminating().await? => {
+                states.read_from_history(location, known).await
+            }
+            (state, _) => Ok(state),
+        }
     }
 
     pub(super) async fn state_facts(
@@ -96,21 +138,16 @@ impl Pass<'_> {
             }
             None => false,
         };
-        let has_resources = state.is_some_and(|state| !state.is_empty);
-        Ok(StateFacts {
-            version: state.map(|state| state.version.clone()),
-            has_resources,
-            lock,
-            moved_since_wreck,
-        })
+        Ok(StateFacts { version: state.map(|state| state.version.clone()), lock, moved_since_wreck })
     }
 
-    async fn during_run(&self, run: &Run) -> Result<Step> {
+    async fn during_run(&mut self, run: &Run) -> Result<Step> {
         let (context, now) = (self.context, Timestamp::now());
         context.slots.hold(&self.key);
-        let pod = self.api::<Pod>().get_opt(&run.name).await?;
-        let facts = pod_facts::facts(pod.as_ref(), now);
-        let address = pod.as_ref().and_then(pod_facts::address).filter(|_| facts.state == PodState::Running);
+        self.pod = self.api_for::<Pod>(run).get_opt(&run.name).await?;
+        let facts = self.pod_facts(run, now).await?;
+        let address =
+            self.pod.as_ref().and_then(pod_facts::address).filter(|_| facts.state == PodState::Running);
         if let Some(address) = address.filter(|_| context.attendants.link(&self.key, &run.id).is_none()) {
             context.attendants.assign(Assignment {
                 key: self.key.clone(),
@@ -153,6 +190,18 @@ impl Pass<'_> {
             creation_timeout,
             now,
         }))
+    }
+
+    async fn pod_facts(&self, run: &Run, now: Timestamp) -> Result<PodFacts> {
+        let mut facts = pod_facts::facts(self.pod.as_ref(), now);
+        if let Some(pod) =
+            self.pod.as_ref().filter(|pod| facts.state == PodState::Starting && pod_facts::is_slow(pod, now))
+        {
+            let about_it = ListParams::default().fields(&format!("involvedObject.name={}", run.name));
+            facts.state =
+                pod_facts::explain_slow_start(pod, &self.api_for::<Event>(run).list(&about_it).await?.items);
+        }
+        Ok(facts)
     }
 
     async fn ask(&self, runner: &Runner) -> Result<Contact> {

@@ -3,6 +3,7 @@
 use anyhow::Result;
 use belay_api::names::condition;
 use belay_api::{Reason, Terraform, TerraformStatus};
+use belay_proto::shorten;
 use jiff::Timestamp;
 use k8s_openapi::api::events::v1::Event;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, MicroTime};
@@ -15,10 +16,12 @@ use super::Pass;
 use crate::decide::{Wait, status};
 use crate::naming;
 use crate::operator::Context;
-use crate::problem::{NOT_FOUND, shorten, tolerate};
+use crate::problem::{NOT_FOUND, tolerate};
 
 /// The API refuses a note of more than 1,024 bytes.
 const MAX_NOTE_BYTES: usize = 1000;
+/// Conditions that deserve a look though the object is Ready.
+const FLAGS: [&str; 2] = [condition::NOT_CONVERGING, condition::STATE_SHARED];
 
 #[derive(Clone, Copy, Debug)]
 pub enum Severity {
@@ -46,6 +49,11 @@ impl Pass<'_> {
         {
             let severity = if ready.status == "True" { Severity::Normal } else { Severity::Warning };
             self.emit(severity, &ready.reason, &ready.message).await;
+        }
+        for flag in new.conditions.iter().filter(|flag| FLAGS.contains(&flag.type_.as_str())) {
+            if old.conditions.iter().all(|old| old.type_ != flag.type_) {
+                self.emit(Severity::Warning, &flag.reason, &flag.message).await;
+            }
         }
         Ok(())
     }

@@ -2,5 +2,9 @@
 
 pub mod attendant;
 pub mod client;
+pub mod identity;
 pub mod pod;
+pub mod pod_copy;
 pub mod pod_facts;
+pub mod references;
+pub mod rescue;

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use belay_api::names::{POD_FINALIZER, RUNNER_CONTAINER, TERRAFORM_LABEL, TERRAFORM_UID_LABEL};
-use belay_api::{RunnerPodSpec, Terraform};
+use belay_api::{RunnerPodSpec, RunnerPodTemplate, Terraform};
 use k8s_openapi::api::core::v1::{
     Capabilities, Container, ContainerPort, EmptyDirVolumeSource, EnvVar, EnvVarSource, ObjectFieldSelector,
     Pod, PodSpec, SeccompProfile, SecretVolumeSource, SecurityContext, Volume, VolumeMount,
@@ -40,8 +40,13 @@ pub fn owned_by(object: &Terraform, name: &str) -> ObjectMeta {
 }
 
 /// With no `service_account`, the pod gets no token at all.
-pub fn build(object: &Terraform, name: &str, service_account: Option<String>, options: &Options) -> Pod {
-    let template = object.spec.runner_pod_template.clone().unwrap_or_default();
+pub fn build(
+    object: &Terraform,
+    name: &str,
+    template: RunnerPodTemplate,
+    service_account: Option<String>,
+    options: &Options,
+) -> Pod {
     let spec = template.spec.unwrap_or_default();
     let grace = object
         .spec
@@ -204,7 +209,7 @@ fn mount(name: &str, path: &str) -> VolumeMount {
     VolumeMount { name: name.to_owned(), mount_path: path.to_owned(), ..VolumeMount::default() }
 }
 
-fn restricted() -> SecurityContext {
+pub fn restricted() -> SecurityContext {
     SecurityContext {
         run_as_user: Some(USER),
         run_as_group: Some(USER),

@@ -5,23 +5,28 @@ use std::net::SocketAddr;
 use std::time::Duration;
 
 use belay_api::names::RUNNER_CONTAINER;
-use jiff::Timestamp;
-use k8s_openapi::api::core::v1::{ContainerStateTerminated, ContainerStatus, Pod, PodStatus};
+use jiff::{SignedDuration, Timestamp};
+use k8s_openapi::api::core::v1::{
+    ContainerStateTerminated, ContainerStatus, Event, Pod, PodCondition, PodStatus,
+};
 
 use crate::decide::during_run::{PodFacts, PodState};
 
-const HOPELESS: [&str; 5] = [
-    "CreateContainerConfigError",
-    "CreateContainerError",
-    "ErrImageNeverPull",
-    "ImagePullBackOff",
-    "InvalidImageName",
-];
+const HOPELESS: [&str; 4] =
+    ["CreateContainerError", "ErrImageNeverPull", "ImagePullBackOff", "InvalidImageName"];
 const ORDINARY: [&str; 2] = ["ContainerCreating", "PodInitializing"];
+/// Up to here a start is not worth a word, nor a look at the pod's Events.
+const BRISK_START: SignedDuration = SignedDuration::from_secs(6);
 
 pub fn facts(pod: Option<&Pod>, now: Timestamp) -> PodFacts {
     let Some(pod) = pod else {
-        return PodFacts { state: PodState::Absent, is_deleted: false, shortened_grace: None };
+        return PodFacts {
+            state: PodState::Absent,
+            is_deleted: false,
+            shortened_grace: None,
+            eviction: None,
+            lost_node: None,
+        };
     };
     let promised = pod.spec.as_ref().and_then(|spec| spec.termination_grace_period_seconds);
     let shortened = pod.metadata.deletion_grace_period_seconds.filter(|granted| Some(*granted) < promised);
@@ -37,6 +42,59 @@ pub fn facts(pod: Option<&Pod>, now: Timestamp) -> PodFacts {
         shortened_grace: left
             .zip(shortened)
             .map(|(left, granted)| left.min(Duration::from_secs(granted.unsigned_abs()))),
+        eviction: eviction(pod),
+        lost_node: lost_node(pod),
+    }
+}
+
+pub fn eviction(pod: &Pod) -> Option<String> {
+    let cause = condition(pod.status.as_ref()?, "DisruptionTarget", "True")?;
+    Some(format!("{:.300}", cause.message.as_deref().or(cause.reason.as_deref()).unwrap_or_default()))
+}
+
+/// When a node falls silent, the control plane marks its pods as not ready, and leaves their containers be.
+fn lost_node(pod: &Pod) -> Option<String> {
+    let status = pod.status.as_ref()?;
+    condition(status, "Ready", "False").and(condition(status, "ContainersReady", "True"))?;
+    pod.spec.as_ref().filter(|spec| spec.readiness_gates.is_none())?.node_name.clone()
+}
+
+fn condition<'a>(pod: &'a PodStatus, kind: &str, status: &str) -> Option<&'a PodCondition> {
+    pod.conditions.iter().flatten().find(|it| it.type_ == kind && it.status == status)
+}
+
+pub fn is_slow(pod: &Pod, now: Timestamp) -> bool {
+    pod.metadata
+        .creation_timestamp
+        .as_ref()
+        .is_some_and(|created| now.duration_since(created.0) >= BRISK_START)
+}
+
+/// For a pod whose status says only that it is starting. A volume or a network that fails shows in Events alone.
+pub fn explain_slow_start(pod: &Pod, events: &[Event]) -> PodState {
+    let mut inits = pod.status.iter().flat_map(|status| status.init_container_statuses.iter().flatten());
+    let is_awaited =
+        |it: &&ContainerStatus| !it.ready && it.state.as_ref().is_some_and(|state| state.running.is_some());
+    if let Some(init) = inits.find(is_awaited) {
+        return PodState::Slow(format!(
+            "It waits for the init container {}, whose log may say why.",
+            init.name
+        ));
+    }
+    let is_warning = |event: &Event| event.type_.as_deref() == Some("Warning");
+    let of_the_node = events.iter().filter(|event| event.reason.as_deref() != Some("FailedScheduling"));
+    let Some(latest) = of_the_node.max_by_key(|event| (event.last_timestamp.clone(), is_warning(event)))
+    else {
+        return PodState::Slow("Neither a scheduler nor a node has taken it up yet.".to_owned());
+    };
+    let (reason, message) =
+        (latest.reason.as_deref().unwrap_or_default(), latest.message.as_deref().unwrap_or_default());
+    match is_warning(latest) {
+        true if reason == "FailedMount" && message.ends_with("not found") => {
+            PodState::Lacking(format!("{reason}: {message}"))
+        }
+        true => PodState::Delayed(format!("{reason}: {message}")),
+        false => PodState::Slow(format!("Its latest Event: {message}")),
     }
 }
 
@@ -95,12 +153,15 @@ fn held_up(container: &ContainerStatus) -> Option<PodState> {
     let waiting = container.state.as_ref()?.waiting.as_ref()?;
     let reason = waiting.reason.as_deref().filter(|reason| !ORDINARY.contains(reason))?;
     let cause = format!("{reason}: {}", waiting.message.as_deref().unwrap_or_default());
-    Some(if HOPELESS.contains(&reason) { PodState::Stuck(cause) } else { PodState::Delayed(cause) })
+    Some(match reason {
+        "CreateContainerConfigError" => PodState::Lacking(cause),
+        _ if HOPELESS.contains(&reason) => PodState::Stuck(cause),
+        _ => PodState::Delayed(cause),
+    })
 }
 
 fn unscheduled(status: &PodStatus) -> Option<PodState> {
-    let condition =
-        status.conditions.iter().flatten().find(|it| it.type_ == "PodScheduled" && it.status == "False")?;
+    let condition = condition(status, "PodScheduled", "False")?;
     Some(PodState::Delayed(format!(
         "it cannot be scheduled: {}",
         condition.message.as_deref().unwrap_or_default()

@@ -27,7 +27,7 @@ pub struct Kept {
     /// Of the state file. The blob is that file, gzipped.
     pub sha256: String,
     pub blob: BlobRef,
-    /// The lock under which it was written.
+    /// The lock under which we wrote it. Empty for one that someone else wrote.
     pub lock_id: String,
     pub at: Timestamp,
 }

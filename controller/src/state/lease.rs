@@ -1,14 +1,14 @@
 //! The `kubernetes` backend's lock: a Lease whose holder is the lock's id, with no duration and no renewal.
 
 use anyhow::Result;
-use belay_proto::LockInfo;
+use belay_proto::{LockInfo, shorten};
 use k8s_openapi::api::coordination::v1::Lease;
-use kube::api::{Api, ObjectMeta, PostParams};
+use kube::api::{Api, DeleteParams, ObjectMeta, PostParams, Preconditions};
 use kube::{Client, ResourceExt};
 use serde::{Deserialize, Serialize};
 
 use super::Location;
-use crate::problem::shorten;
+use crate::problem::{NOT_FOUND, is_namespace_terminating, tolerate};
 
 const INFO_ANNOTATION: &str = "app.terraform.io/lock-info";
 const MAX_FIELD_BYTES: usize = 256;
@@ -62,7 +62,11 @@ impl Locks {
         lease.annotations_mut().insert(INFO_ANNOTATION.to_owned(), serde_json::to_string(us)?);
         lease.spec.get_or_insert_default().holder_identity = Some(us.id.clone());
         if is_new {
-            api.create(&PostParams::default(), &lease).await?;
+            match api.create(&PostParams::default(), &lease).await {
+                // Nobody else can take the lock there either.
+                Err(error) if is_namespace_terminating(&error) => {}
+                created => drop(created?),
+            }
         } else {
             api.replace(&name, &PostParams::default(), &lease).await?;
         }
@@ -78,6 +82,16 @@ impl Locks {
             lease.annotations_mut().remove(INFO_ANNOTATION);
             lease.spec.get_or_insert_default().holder_identity = None;
             api.replace(&name, &PostParams::default(), &lease).await?;
+        }
+        Ok(())
+    }
+
+    /// Deletes the Lease unless someone holds it. Whoever locks next creates it again.
+    pub async fn remove_if_free(&self, location: &Location) -> Result<()> {
+        let (api, name) = (self.api(location), location.lease_name());
+        if let Some(lease) = api.get_opt(&name).await?.filter(|lease| holder_of(lease).is_none()) {
+            let unchanged = Preconditions { resource_version: lease.resource_version(), uid: lease.uid() };
+            tolerate(NOT_FOUND, api.delete(&name, &DeleteParams::default().preconditions(unchanged)).await)?;
         }
         Ok(())
     }

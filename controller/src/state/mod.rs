@@ -7,16 +7,14 @@ mod secret;
 
 use std::collections::BTreeMap;
 
-use belay_proto::StateVersion;
+use belay_proto::{StateVersion, shorten};
 use bytes::Bytes;
-use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
 
 pub use self::history::History;
 pub use self::lease::{Holder, Locks};
 pub use self::secret::{Commit, States};
 use crate::naming::sha256_hex;
-use crate::problem::shorten;
 
 /// A lineage is a UUID, but anyone who can write the state can make it longer than a record.
 const MAX_LINEAGE_BYTES: usize = 256;
@@ -95,7 +93,7 @@ pub struct State {
     pub content: Bytes,
     pub sha256: String,
     pub version: Version,
-    /// False also where encryption hides the answer.
+    /// Whether there is nothing to destroy. False also where encryption hides the answer.
     pub is_empty: bool,
 }
 
@@ -106,7 +104,11 @@ impl State {
         struct Header {
             lineage: String,
             serial: u64,
-            resources: Option<Vec<IgnoredAny>>,
+            resources: Option<Vec<Resource>>,
+        }
+        #[derive(Deserialize)]
+        struct Resource {
+            mode: Option<String>,
         }
         let header: Header =
             serde_json::from_slice(content.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&content)).map_err(
@@ -115,7 +117,9 @@ impl State {
         Ok(Self {
             sha256: sha256_hex(&content),
             version: Version { lineage: shorten(header.lineage, MAX_LINEAGE_BYTES), serial: header.serial },
-            is_empty: header.resources.is_some_and(|resources| resources.is_empty()),
+            is_empty: header.resources.is_some_and(|resources| {
+                resources.iter().all(|resource| resource.mode.as_deref() == Some("data"))
+            }),
             content,
         })
     }
@@ -129,7 +133,8 @@ mod tests {
     fn an_encrypted_state_is_never_taken_for_empty() {
         let parse = |text: &'static str| State::parse(Bytes::from(text)).unwrap();
         assert!(parse(r#"{"lineage": "a", "serial": 1, "resources": []}"#).is_empty);
-        assert!(!parse(r#"{"lineage": "a", "serial": 1, "resources": [{}]}"#).is_empty);
+        assert!(parse(r#"{"lineage": "a", "serial": 1, "resources": [{"mode": "data"}]}"#).is_empty);
+        assert!(!parse(r#"{"lineage": "a", "serial": 1, "resources": [{"mode": "managed"}]}"#).is_empty);
         assert!(!parse(r#"{"lineage": "a", "serial": 1, "encrypted_data": "..."}"#).is_empty);
     }
 

@@ -12,8 +12,8 @@ use kube::{Client, ResourceExt};
 use serde::Deserialize;
 
 use super::history::Kept;
-use super::{History, Location, State};
-use crate::problem::Problem;
+use super::{History, Location, State, Version};
+use crate::problem::{Problem, is_namespace_terminating};
 use crate::store::document::{Documents, Stored};
 use crate::store::vault::Vault;
 use crate::{gzip, memory};
@@ -38,8 +38,10 @@ fn marker_for(state: &State) -> Bytes {
 #[derive(Debug, PartialEq, Eq)]
 pub enum Commit {
     Done,
-    /// The Secret was changed or removed under our lock. The new state is in the history only.
+    /// The Secret was changed under our lock. The new state is in the history only, as in the next case.
     Overtaken,
+    /// The Secret was removed, or its namespace takes no more.
+    NoSecret,
 }
 
 #[derive(Clone)]
@@ -54,6 +56,45 @@ impl States {
     pub async fn read(&self, location: &Location) -> Result<Option<State>> {
         let secret = self.api(location).get_opt(&location.secret_name()).await?;
         self.state_in(location, secret.as_ref()).await
+    }
+
+    /// For a state whose Secret has gone with its namespace: the latest that descends from `known`.
+    pub async fn read_from_history(&self, location: &Location, known: &Version) -> Result<Option<State>> {
+        let history = self.history(location).await?.value;
+        let Some(kept) = history.versions.iter().rfind(|kept| kept.version.descends_from(known)) else {
+            return Ok(None);
+        };
+        let content = gzip::decompress(self.vault.get(&kept.blob).await?, Blob::State.limit()).await?;
+        Ok(Some(State::parse(content).map_err(anyhow::Error::msg)?))
+    }
+
+    /// The resource version of the state's Secret.
+    pub async fn stamp(&self, location: &Location) -> Result<Option<String>> {
+        let secret = self.api(location).get_metadata_opt(&location.secret_name()).await?;
+        Ok(secret.and_then(|secret| secret.resource_version()))
+    }
+
+    /// Makes a state that was found in the Secret the latest in the history, whoever wrote it.
+    pub async fn remember(&self, location: &Location, state: &State) -> Result<()> {
+        let mut history = self.history(location).await?;
+        if history.value.versions.last().is_some_and(|kept| kept.sha256 == state.sha256) {
+            return Ok(());
+        }
+        let kept = match history.value.find(&state.sha256) {
+            Some(kept) => kept.clone(),
+            None => self.keep(state, &gzip::compress(state.content.clone()).await?, "").await?,
+        };
+        self.documents.update(&mut history, |history| history.add(kept, None)).await
+    }
+
+    async fn keep(&self, state: &State, packed: &[u8], lock_id: &str) -> Result<Kept> {
+        Ok(Kept {
+            version: state.version.clone(),
+            sha256: state.sha256.clone(),
+            blob: self.vault.put(packed).await?,
+            lock_id: lock_id.to_owned(),
+            at: Timestamp::now(),
+        })
     }
 
     /// Whether `stored` is what a run that started from `base` may expect: that, or a write under its own lock.
@@ -92,18 +133,15 @@ impl States {
         // Asked before the history changes, which may drop the version that the answer rests on.
         let is_expected = stored.is_some() && self.is_expected(location, in_force, base, lock_id).await?;
         let packed = gzip::compress(new.content.clone()).await?;
-        let kept = Kept {
-            version: new.version.clone(),
-            sha256: new.sha256.clone(),
-            blob: self.vault.put(&packed).await?,
-            lock_id: lock_id.to_owned(),
-            at: Timestamp::now(),
-        };
+        let kept = self.keep(new, &packed, lock_id).await?;
         let mut history = self.history(location).await?;
         self.documents
             .update(&mut history, |history| history.add(kept, in_force.map(|state| state.sha256.as_str())))
             .await?;
 
+        if !is_expected && existing.is_none() {
+            return Ok(Commit::NoSecret);
+        }
         if !is_expected || in_force.is_some_and(|stored| !new.version.descends_from(&stored.version)) {
             return Ok(Commit::Overtaken);
         }
@@ -127,7 +165,7 @@ impl States {
         };
         match written {
             Ok(_) => Ok(Commit::Done),
-            Err(kube::Error::Api(status)) if is_namespace_terminating(&status) => Ok(Commit::Overtaken),
+            Err(error) if is_namespace_terminating(&error) => Ok(Commit::NoSecret),
             Err(error) => {
                 Err(anyhow::Error::new(error).context(format!("cannot write the state to Secret {name}")))
             }
@@ -170,12 +208,4 @@ impl States {
     fn api(&self, location: &Location) -> Api<Secret> {
         Api::namespaced(self.client.clone(), &location.namespace)
     }
-}
-
-fn is_namespace_terminating(status: &kube::core::Status) -> bool {
-    status
-        .details
-        .iter()
-        .flat_map(|details| &details.causes)
-        .any(|cause| cause.reason == "NamespaceTerminating")
 }

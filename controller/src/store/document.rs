@@ -19,7 +19,7 @@ const PAGE_SIZE: u32 = 200;
 
 pub trait Document: Serialize + DeserializeOwned {
     const KIND: &str;
-    /// Raised with any change that an older controller would misread.
+    /// Raised with any change that an older controller would misread. Each earlier format still decodes.
     const FORMAT: u32;
 }
 
@@ -104,8 +104,8 @@ fn decode<T: Document>(secret: &Secret) -> Result<Stored<T>> {
         |key: &str| secret.data.as_ref().and_then(|data| data.get(key)).map_or(&[][..], |bytes| &bytes.0);
     let format = String::from_utf8_lossy(field(FORMAT_KEY));
     ensure!(
-        format == T::FORMAT.to_string(),
-        "the Secret {name} has format {format:?} and this controller reads {}; run the release that wrote it",
+        format.parse().is_ok_and(|format| (1..=T::FORMAT).contains(&format)),
+        "the Secret {name} has format {format:?} and this controller reads up to {}; run the release that wrote it",
         T::FORMAT
     );
     let value = serde_json::from_slice(field(CONTENT_KEY))

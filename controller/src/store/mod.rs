@@ -3,8 +3,10 @@
 //! Documents are small and change by compare-and-swap. Blobs are large and never change. A blob counts once a
 //! document names it, so that one write commits any amount of data.
 
+pub mod claim;
 pub mod document;
 pub mod journal;
+pub mod packed;
 pub mod record;
 pub mod vault;
 

@@ -1,6 +1,8 @@
 //! All that the controller knows of one object. Each step is written here before it takes effect, so that a
 //! controller can die after any write and the next one carries on.
 
+use std::collections::{BTreeMap, BTreeSet};
+
 use belay_api::{Changes, Trigger, UncertainChange};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
@@ -31,11 +33,21 @@ pub struct Record {
     pub known_state: Option<KnownState>,
     pub uncertain: Vec<UncertainChange>,
     pub milestones: Milestones,
+    /// Runs in a row that applied changes which no edit of the spec or the code had asked for.
+    pub restless_runs: u32,
+    /// The key of the state that this object owns, or would own but for its `rival`.
+    pub claim: Option<String>,
+    /// The object that owns that state, as NAMESPACE/NAME.
+    pub rival: Option<String>,
+    /// The resource version of the state's Secret whose content is in the history.
+    pub state_seen: Option<String>,
+    /// The namespace's NetworkPolicies as they were before it began to terminate, if it had any.
+    pub network_policies: Option<BlobRef>,
 }
 
 impl Document for Record {
     const KIND: &str = "record";
-    const FORMAT: u32 = 1;
+    const FORMAT: u32 = 2;
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -60,6 +72,31 @@ pub struct Run {
     pub plan: Option<BlobRef>,
     /// While set, no lease is granted. It is unique, so that a wait for one mark never counts for another.
     pub takeover_mark: Option<String>,
+    /// Why we stop the run. It is the verdict if the stop cuts the run short.
+    pub halt: Option<Problem>,
+    #[serde(default)]
+    pub placement: Placement,
+    #[serde(default)]
+    pub saw: Sight,
+}
+
+/// What a run's pod is made from, and where.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Placement {
+    #[default]
+    Live,
+    /// From the copy in its inputs, in the object's namespace.
+    Copy,
+    /// From that copy, in a namespace of its own.
+    Rescue,
+}
+
+/// What was live when a run began, whether or not it used that. A change is worth a retry at once.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Sight {
+    pub fingerprint: Option<String>,
+    /// What a pod would refer to, as KIND/NAME, each with a checksum.
+    pub references: BTreeMap<String, String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -67,6 +104,7 @@ pub enum Purpose {
     Apply,
     Destroy,
     Recover,
+    Plan,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -84,7 +122,7 @@ pub enum Stage {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Inputs {
-    /// Covers everything below.
+    /// Covers the code, the bundle and the state's identity, and the states of the dependencies.
     pub fingerprint: String,
     pub revision: String,
     pub code_digest: String,
@@ -94,6 +132,21 @@ pub struct Inputs {
     pub location: Option<Location>,
     pub source: BlobRef,
     pub bundle: BlobRef,
+    /// The Secrets, ConfigMaps and service account that existed, as KIND/NAME.
+    #[serde(default)]
+    pub references: BTreeSet<String>,
+    /// Set once the runner has answered.
+    pub pod: Option<KeptPod>,
+}
+
+/// What it takes to make a run's pod again after all that it referred to is gone.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct KeptPod {
+    pub blob: BlobRef,
+    pub service_account: Option<String>,
+    /// What shows that the pod had credentials which cannot be copied.
+    pub cloud_identity: Option<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -106,6 +159,9 @@ pub struct Outcome {
     pub applied: bool,
     /// The state that the user's own backend refused.
     pub errored_state: Option<BlobRef>,
+    /// Whether a run that only plans found changes.
+    #[serde(default)]
+    pub left_changes: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -194,11 +250,17 @@ impl Record {
         self.known_state.as_ref().filter(|known| known.identity == state_identity).map(|known| &known.version)
     }
 
+    /// The run whose changes are not all in the state, if there is one.
+    pub fn unrecorded(&self) -> Option<&Run> {
+        let dead = self.wreck.as_ref().map(|wreck| &wreck.dead);
+        dead.into_iter().chain(&self.current).chain(&self.skipped).find(|run| run.began_to_apply())
+    }
+
     /// The vault's groups that this record needs.
     pub fn blob_groups(&self) -> Vec<String> {
         let mut inputs: Vec<&Inputs> =
             self.kept.iter().chain(self.last.iter().map(|last| &last.inputs)).collect();
-        let mut groups = Vec::new();
+        let mut groups: Vec<String> = self.network_policies.iter().map(|blob| blob.group.clone()).collect();
         for run in self.current.iter().chain(self.wreck.iter().map(|wreck| &wreck.dead)).chain(&self.skipped)
         {
             inputs.push(&run.inputs);
@@ -210,9 +272,10 @@ impl Record {
                     .map(|state| state.group.clone()),
             );
         }
-        groups.extend(
-            inputs.iter().flat_map(|inputs| [inputs.source.group.clone(), inputs.bundle.group.clone()]),
-        );
+        for inputs in inputs {
+            groups.extend([inputs.source.group.clone(), inputs.bundle.group.clone()]);
+            groups.extend(inputs.pod.iter().map(|pod| pod.blob.group.clone()));
+        }
         groups
     }
 }

@@ -2,8 +2,7 @@
 //! share one copy of it.
 
 use std::collections::{BTreeMap, HashMap};
-use std::sync::Arc;
-use std::time::Duration;
+use std::sync::{Arc, Weak};
 
 use anyhow::{Result, ensure};
 use bytes::Bytes;
@@ -18,6 +17,7 @@ use tokio::time::Instant;
 use super::KIND_LABEL;
 use crate::memory::Charge;
 use crate::naming::sha256_hex;
+use crate::operator::Shared;
 use crate::problem::{CONFLICT, tolerate};
 
 /// The kind carries the version of this layout.
@@ -28,8 +28,6 @@ const CHECKSUM_ANNOTATION: &str = "belay.dev/sha256";
 const CHUNKS_ANNOTATION: &str = "belay.dev/chunks";
 const CHUNK_KEY: &str = "chunk";
 const CHUNK_BYTES: usize = 1_000_000;
-/// How long a group that no document names is kept after a write, for the document to follow.
-const COMMIT_WINDOW: Duration = Duration::from_secs(600);
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct BlobRef {
@@ -48,11 +46,38 @@ impl BlobRef {
 pub struct Vault {
     secrets: Api<Secret>,
     last_written: Arc<Mutex<HashMap<String, Instant>>>,
+    commits: Arc<Shared<Vec<Weak<Instant>>>>,
 }
+
+/// While this lives, no blob that is written is collected, as the document that names it may be yet to come.
+pub struct OpenCommit(#[expect(dead_code, reason = "held for its drop")] Arc<Instant>);
 
 impl Vault {
     pub fn new(secrets: Api<Secret>) -> Self {
-        Self { secrets, last_written: Arc::default() }
+        Self { secrets, last_written: Arc::default(), commits: Arc::default() }
+    }
+
+    pub fn open_commit(&self) -> OpenCommit {
+        let began = Arc::new(Instant::now());
+        self.commits.with(|commits| {
+            commits.retain(|commit| commit.strong_count() > 0);
+            commits.push(Arc::downgrade(&began));
+        });
+        OpenCommit(began)
+    }
+
+    /// A blob written before this time is by now named by a document, or never will be.
+    pub fn settled_until(&self) -> Instant {
+        let oldest = self.commits.with(|commits| commits.iter().filter_map(|it| Some(*it.upgrade()?)).min());
+        oldest.unwrap_or_else(Instant::now)
+    }
+
+    /// Spares the write where `known` already has this content.
+    pub async fn put_unless(&self, known: Option<&BlobRef>, content: &[u8]) -> Result<BlobRef> {
+        match known.filter(|known| known.sha256 == sha256_hex(content)) {
+            Some(known) => Ok(known.clone()),
+            None => self.put(content).await,
+        }
     }
 
     pub async fn put(&self, content: &[u8]) -> Result<BlobRef> {
@@ -120,9 +145,13 @@ impl Vault {
         Ok(chunks.iter().filter_map(|chunk| chunk.labels().get(GROUP_LABEL).cloned()).collect())
     }
 
-    /// Deletes groups that no document named at `as_of`, unless one may have been about to.
-    pub async fn collect(&self, unnamed: impl IntoIterator<Item = String>, as_of: Instant) -> Result<()> {
-        self.last_written.lock().await.retain(|_, written| *written + COMMIT_WINDOW > as_of);
+    /// Deletes groups that no document names. `settled_until` is from before the documents were read.
+    pub async fn collect(
+        &self,
+        unnamed: impl IntoIterator<Item = String>,
+        settled_until: Instant,
+    ) -> Result<()> {
+        self.last_written.lock().await.retain(|_, written| *written >= settled_until);
         for group in unnamed {
             // Held over the deletion, so that a `put` of the same content comes wholly before or after it.
             let last_written = self.last_written.lock().await;

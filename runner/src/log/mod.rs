@@ -8,7 +8,7 @@ use std::collections::VecDeque;
 
 use belay_proto::event::Detail;
 use belay_proto::limits::MIB;
-use belay_proto::{Event, Level, Notice};
+use belay_proto::{Event, Level, Notice, shorten};
 use futures::Stream;
 use tokio::sync::watch;
 
@@ -93,14 +93,6 @@ impl Log {
 
 fn weight(event: &Event) -> usize {
     size_of::<Event>() + event.text.len()
-}
-
-pub fn shorten(mut text: String, max_bytes: usize) -> String {
-    if text.len() > max_bytes {
-        text.truncate(text.floor_char_boundary(max_bytes));
-        text.push_str("...");
-    }
-    text
 }
 
 #[cfg(test)]

@@ -1,8 +1,7 @@
 //! How `once` ends: its exit code and its termination message.
 
-use belay_proto::{Failure, RunResult, RunStatus, UncertainChange};
+use belay_proto::{Failure, RunResult, RunStatus, UncertainChange, shorten};
 
-use crate::log::shorten;
 use crate::process::Exit;
 
 /// Kubernetes keeps 4096 bytes.

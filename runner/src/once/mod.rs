@@ -210,6 +210,7 @@ impl<'a> Job<'a> {
             destroy: self.options.verb == Verb::Destroy,
             backend: Some(Backend::Own(OwnBackend::default())),
             tap: !self.options.no_tap,
+            plan_only: self.options.verb == Verb::Plan,
             recovery,
             ..RunSpec::default()
         }
@@ -224,7 +225,6 @@ impl<'a> Job<'a> {
             plan: self.store.read(store::PLAN)?,
             journal: self.store.journal()?,
             dead_claim: record.claim.clone(),
-            plan_only: self.options.verb == Verb::Plan,
         })
     }
 }

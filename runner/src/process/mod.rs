@@ -5,6 +5,7 @@ mod descent;
 pub mod guard;
 mod ladder;
 mod lease;
+pub mod memory;
 mod reaper;
 mod stop;
 

@@ -18,7 +18,7 @@ impl Claim {
     pub fn covers(&self, lock: &LockInfo) -> bool {
         let created =
             Timestamp::strptime("%F %T%.f %z", lock.created.trim_end_matches(char::is_alphabetic).trim_end());
-        lock.who.rsplit_once('@').is_some_and(|(_, host)| host == self.hostname)
+        lock.host() == Some(&self.hostname)
             && created.is_ok_and(|created| (self.began..=self.seen_holding).contains(&created))
     }
 }

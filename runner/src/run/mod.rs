@@ -13,6 +13,7 @@ mod workdir;
 use std::collections::HashMap;
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use belay_proto::event::Detail;
 use belay_proto::lock_status::State;
@@ -71,8 +72,6 @@ pub struct Inputs {
     pub journal: Option<Bytes>,
     /// For a recovery: marks a lock as the dead run's, whatever the dead hostnames are.
     pub dead_claim: Option<Claim>,
-    /// Ends the run after its plan.
-    pub plan_only: bool,
 }
 
 /// A request that does not fit the run as it stands.
@@ -85,6 +84,7 @@ pub struct Run {
     pub journal: Journal,
     host: Host,
     status: watch::Sender<RunStatus>,
+    phase_began: watch::Sender<Instant>,
     lock: watch::Sender<LockStatus>,
     results: watch::Sender<HashMap<Blob, Bytes>>,
     apply_permitted: Notify,
@@ -99,9 +99,10 @@ impl Run {
         }
         let lock = check(&spec, &inputs)?;
         host.log.redact_with(Redactor::new(&spec.secrets).map_err(|error| Refused(error.to_string()))?);
-        host.supervisor.lease.require(std::time::Duration::from_millis(spec.lease_millis));
+        host.supervisor.lease.require(Duration::from_millis(spec.lease_millis));
         let run = Arc::new(Self {
             status: watch::Sender::new(RunStatus { run_id: id.clone(), ..RunStatus::default() }),
+            phase_began: watch::Sender::new(Instant::now()),
             id,
             journal: Journal::default(),
             host,
@@ -117,11 +118,15 @@ impl Run {
     }
 
     pub fn status(&self) -> RunStatus {
-        let stop = self.host.supervisor.stop.current().map(|stop| Stop {
-            remaining_millis: stop.remaining().as_millis().try_into().unwrap_or(u64::MAX),
-            cause: stop.cause,
-        });
-        RunStatus { stop, ..self.status.borrow().clone() }
+        let stop = self
+            .host
+            .supervisor
+            .stop
+            .current()
+            .map(|stop| Stop { remaining_millis: millis(stop.remaining()), cause: stop.cause });
+        // The phase first: read the other way round, a new phase could get the age of the one before.
+        let status = self.status.borrow().clone();
+        RunStatus { stop, phase_millis: millis(self.phase_began.borrow().elapsed()), ..status }
     }
 
     pub fn lock_status(&self) -> LockStatus {
@@ -155,7 +160,7 @@ impl Run {
         let permitted = self.status.send_if_modified(|status| {
             phase = status.phase();
             if phase == Phase::AwaitingApply {
-                status.set_phase(Phase::Applying);
+                self.set_phase(status, Phase::Applying);
             }
             phase == Phase::AwaitingApply
         });
@@ -183,15 +188,24 @@ impl Run {
 
     fn enter(&self, phase: Phase, heading: &str) {
         self.status.send_modify(|status| {
-            status.set_phase(phase);
+            self.set_phase(status, phase);
             // Inside the update, so that whoever sees the phase finds its event already in the log.
             self.announce(phase, heading);
         });
     }
 
+    fn set_phase(&self, status: &mut RunStatus, phase: Phase) {
+        self.phase_began.send_replace(Instant::now());
+        status.set_phase(phase);
+    }
+
     fn announce(&self, phase: Phase, heading: &str) {
         self.host.log.push(Level::Info, heading, Some(Detail::Phase(phase.into())));
     }
+}
+
+fn millis(duration: Duration) -> u64 {
+    duration.as_millis().try_into().unwrap_or(u64::MAX)
 }
 
 /// Returns the lock status that the run begins with.

@@ -3,29 +3,30 @@
 use belay_proto::failure::Kind;
 use belay_proto::lock_status::State;
 use belay_proto::run_spec::Backend;
-use belay_proto::{Blob, Failure, LockStatus, Phase, RunResult, RunSpec};
+use belay_proto::{Blob, Failure, LockStatus, Phase, RunResult, RunSpec, shorten};
 
 use super::workdir::{Workdir, selected_workspace};
 use super::{Inputs, Keeper, Run};
 use crate::engine::command::{self, Commands};
 use crate::engine::{self, Engine};
 use crate::failure;
-use crate::log::shorten;
+use crate::process::memory;
 
 /// These backends tie their lock to a session, which a frozen engine cannot keep alive.
 const SELF_EXPIRING_LOCKS: [&str; 2] = ["consul", "pg"];
+const OUT_OF_MEMORY: &str = "A process in the container was OOMKilled. Give the container more memory.";
 const MAX_FAILURE_BYTES: usize = 32 << 10;
 
 impl Run {
     pub(super) async fn execute(&self, spec: RunSpec, inputs: Inputs) {
-        let mut result = RunResult::default();
+        let (mut result, oom_kills) = (RunResult::default(), memory::oom_kills());
         result.failure = match self.prepare(&spec, inputs.clone()).await {
             Ok((engine, workdir)) => {
                 let outcome = match &spec.recovery {
                     Some(recovery) => {
                         self.recover(&engine, &workdir, &spec, recovery, &inputs, &mut result).await
                     }
-                    None => self.drive(&engine, &workdir, &spec, inputs.plan_only, &mut result).await,
+                    None => self.drive(&engine, &workdir, &spec, &mut result).await,
                 };
                 // Managed state is locked by the controller, so there only an apply can leave work behind.
                 result.needs_recovery |=
@@ -39,6 +40,9 @@ impl Run {
             Err(failure) => Some(failure),
         };
         result.needs_recovery |= spec.recovery.is_some() && result.failure.is_some();
+        if let Some(failure) = result.failure.as_mut().filter(|_| memory::oom_kills() > oom_kills) {
+            failure.message = format!("{OUT_OF_MEMORY}\n{}", failure.message);
+        }
         self.finish(&spec, result);
     }
 
@@ -100,7 +104,6 @@ impl Run {
         engine: &Engine,
         workdir: &Workdir,
         spec: &RunSpec,
-        plan_only: bool,
         result: &mut RunResult,
     ) -> Result<(), Failure> {
         self.initialize(engine, workdir, spec).await?;
@@ -111,7 +114,7 @@ impl Run {
         command.args(spec.plan_without_lock.then_some("-lock=false"));
         let plan = engine.plan(command).await?;
         self.status.send_modify(|status| status.plan = Some(plan));
-        if plan_only {
+        if spec.plan_only {
             return Ok(());
         }
         if plan.has_changes {

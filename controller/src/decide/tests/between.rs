@@ -1,29 +1,13 @@
 use belay_api::{Reason, TerraformStatus, Trigger};
 
+use super::{after, facts, failed, intent};
 use crate::decide::admission::{StateFacts, admit};
 use crate::decide::between_runs::{Facts, Live, choose};
 use crate::decide::{Choice, Intent, Step, Wait, Wishes, status, transition};
 use crate::problem::Problem;
 use crate::state::{Holder, Version};
 use crate::store::record::{KnownState, Purpose, Record, Run, Stage, Verdict};
-use crate::testing::{at, ended, location, run, wishes};
-
-fn live() -> Live {
-    Live { fingerprint: "inputs".into(), state_identity: location().identity(), location: Some(location()) }
-}
-
-fn failed(reason: Reason) -> Verdict {
-    Verdict::Failed(Problem::new(reason, "why"))
-}
-
-fn after(runs: impl IntoIterator<Item = Run>) -> Record {
-    let mut record = Record::default();
-    for run in runs {
-        record.current = Some(run);
-        transition::retire(&mut record);
-    }
-    record
-}
+use crate::testing::{at, ended, live, location, run, wishes};
 
 fn lost(mut run: Run) -> Run {
     run.stage = Stage::Ended(transition::outcome_without_result(&run, failed(Reason::RunnerLost), at(0)));
@@ -31,12 +15,7 @@ fn lost(mut run: Run) -> Run {
 }
 
 fn step(wishes: &Wishes, record: &Record, live: Result<Live, Problem>, seconds: i64) -> Step {
-    choose(&Facts { wishes, record, live, namespace_is_terminating: false, now: at(seconds) })
-}
-
-fn intent(step: Step) -> Intent {
-    let Step::Begin(intent) = step else { panic!("{step:?} begins nothing") };
-    intent
+    choose(&Facts { live, now: at(seconds), ..facts(wishes, record) })
 }
 
 #[test]
@@ -94,25 +73,6 @@ fn recovery_comes_before_all_else_with_the_dead_runs_inputs() {
 }
 
 #[test]
-fn a_destroy_never_follows_an_edit_to_another_state() {
-    let deleting = Wishes { deleting: true, destroy_on_deletion: true, ..wishes() };
-    assert_eq!(
-        step(&deleting, &after([ended(failed(Reason::TFExecInitFailed))]), Ok(live()), 0),
-        Step::LetGo
-    );
-
-    let record = after([ended(Verdict::Succeeded)]);
-    assert_eq!(intent(step(&deleting, &record, Ok(live()), 0)).inputs, Choice::Live);
-    let elsewhere = Live { state_identity: "team/tfstate-prod-app".into(), location: None, ..live() };
-    let intent = intent(step(&deleting, &record, Ok(elsewhere), 0));
-    assert_eq!((matches!(intent.inputs, Choice::Stored(_)), intent.location), (true, Some(location())));
-
-    let destroyed =
-        after([ended(Verdict::Succeeded), Run { purpose: Purpose::Destroy, ..ended(Verdict::Succeeded) }]);
-    assert_eq!(step(&deleting, &destroyed, Ok(live()), 0), Step::LetGo);
-}
-
-#[test]
 fn only_a_descendant_of_the_state_on_record_is_admitted() {
     let version = |lineage: &str, serial| Some(Version { lineage: lineage.into(), serial });
     let record = Record {
@@ -120,15 +80,8 @@ fn only_a_descendant_of_the_state_on_record_is_admitted() {
         ..Record::default()
     };
     let admitted = |version, lock, purpose| {
-        let intent =
-            Intent { purpose, trigger: Trigger::Requested, inputs: Choice::Live, location: Some(location()) };
-        admit(
-            intent,
-            location(),
-            &StateFacts { version, lock, has_resources: true, moved_since_wreck: false },
-            &wishes(),
-            &record,
-        )
+        let intent = Intent { purpose, ..intent(step(&wishes(), &record, Ok(live()), 0)) };
+        admit(intent, location(), &StateFacts { version, lock, moved_since_wreck: false }, &wishes(), &record)
     };
     for purpose in [Purpose::Apply, Purpose::Destroy] {
         for bad in [None, version("a", 4), version("b", 9)] {
@@ -202,10 +155,58 @@ fn a_lock_that_names_the_runs_own_host_is_not_someone_elses() {
             &wishes(),
             &result,
             Some(Holder { who: who.into(), ..Holder::default() }),
+            None,
         )
     };
     assert!(
         matches!(verdict("runner@app-1"), Verdict::Failed(problem) if problem.reason == Reason::RunInterrupted)
     );
     assert!(matches!(verdict("runner@app-12"), Verdict::Locked(_)));
+}
+
+#[test]
+fn a_failure_is_retried_at_once_when_something_that_the_pod_needs_comes_or_changes_but_not_when_it_goes() {
+    let mut last = ended(failed(Reason::RunnerNotStarted));
+    last.saw.references = [("Secret/a".into(), "1".into())].into();
+    let (wishes, record) = (wishes(), after([last]));
+    let is_retried = |found: &[(&str, &str)]| {
+        let mut facts = facts(&wishes, &record);
+        facts.surroundings.found =
+            found.iter().map(|(name, sum)| (name.to_string(), sum.to_string())).collect();
+        matches!(choose(&facts), Step::Begin(_))
+    };
+    assert!(is_retried(&[("Secret/a", "2")]) && is_retried(&[("Secret/a", "1"), ("Secret/b", "1")]));
+    assert!(!is_retried(&[("Secret/a", "1")]) && !is_retried(&[]));
+}
+
+#[test]
+fn a_module_that_never_converges_is_slowed_down_until_a_run_finds_nothing_to_do() {
+    let applied = |trigger| {
+        let mut run = Run { trigger, ..ended(Verdict::Succeeded) };
+        let Stage::Ended(outcome) = &mut run.stage else { unreachable!() };
+        outcome.applied = true;
+        run
+    };
+    let after_repeats = |trigger, times: usize| after(vec![applied(trigger); 1 + times]);
+    let rest = |record: &Record, live| match step(&wishes(), record, Ok(live), 0) {
+        Step::Wait(Wait::Resting(until)) => until.duration_since(at(0)).as_secs(),
+        _ => 0,
+    };
+    assert_eq!(
+        [4, 5, 6, 7, 99].map(|times| rest(&after_repeats(Trigger::DriftCheck, times), live())),
+        [600, 1200, 2400, 4800, 4800]
+    );
+    let echo = || Live { fingerprint: "its own output".into(), ..live() };
+    assert_eq!(
+        [4, 5, 6, 99].map(|times| rest(&after_repeats(Trigger::InputsChanged, times), echo())),
+        [0, 30, 60, 4800]
+    );
+
+    let mut record = after_repeats(Trigger::DriftCheck, 9);
+    assert_eq!(rest(&record, Live { revision: "a new commit".into(), ..echo() }), 0);
+    record.current = Some(ended(Verdict::Succeeded));
+    transition::retire(&mut record);
+    assert_eq!(rest(&record, live()), 600);
+    let by_hand = Run { created_at: at(60), ..applied(Trigger::InputsChanged) };
+    assert_eq!(after(vec![by_hand; 9]).restless_runs, 0);
 }

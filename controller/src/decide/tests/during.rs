@@ -3,11 +3,12 @@ use std::time::Duration;
 use belay_proto::{Phase, PlanSummary, RunStatus, Stop};
 use proptest::prelude::*;
 use proptest::sample::select;
+use serde_json::json;
 
 use crate::decide::during_run::{Contact, Facts, PodFacts, PodState, decide};
 use crate::decide::{Step, Wait, Wishes};
-use crate::store::record::{Run, Stage};
-use crate::testing::{at, run, seeded, wishes};
+use crate::store::record::{Purpose, Run, Stage};
+use crate::testing::{at, object, run, seeded, wishes};
 
 fn reached(phase: Phase, stops_in: Option<u64>) -> Contact {
     let stop = stops_in.map(|seconds| Stop { cause: String::new(), remaining_millis: seconds * 1000 });
@@ -17,7 +18,13 @@ fn reached(phase: Phase, stops_in: Option<u64>) -> Contact {
 }
 
 fn facts<'a>(wishes: &'a Wishes, run: &'a Run, contact: Contact) -> Facts<'a> {
-    let pod = PodFacts { state: PodState::Running, is_deleted: false, shortened_grace: None };
+    let pod = PodFacts {
+        state: PodState::Running,
+        is_deleted: false,
+        shortened_grace: None,
+        eviction: None,
+        lost_node: None,
+    };
     Facts {
         wishes,
         run,
@@ -82,6 +89,39 @@ fn a_start_that_keeps_failing_gives_its_slot_up_at_the_deadline() {
     }
 }
 
+#[test]
+fn each_phase_has_its_own_timeout() {
+    let wishes = Wishes::of(&object(json!({"timeouts": {"init": "1m", "plan": "2m", "apply": "1h30m"}})));
+    let run = run(Stage::Applying);
+    for (phase, seconds, words) in [
+        (Phase::Initializing, 60, "init, which is 1m"),
+        (Phase::Recovering, 120, "plan"),
+        (Phase::Applying, 5400, "apply, which is 1h 30m"),
+    ] {
+        let step_after = |phase_millis| {
+            let status = Box::new(RunStatus { phase: phase.into(), phase_millis, ..RunStatus::default() });
+            decide(&facts(&wishes, &run, Contact::Reached { status, lock: None, journal_is_stored: true }))
+        };
+        assert!(matches!(step_after(seconds * 1000), Step::Wait(Wait::Working(_))));
+        assert!(
+            matches!(step_after(seconds * 1000 + 1), Step::Halt(problem) if problem.message.contains(words))
+        );
+    }
+}
+
+#[test]
+fn a_runner_that_does_not_know_plan_only_is_never_permitted_to_apply() {
+    let (wishes, mut run) = (wishes(), Run { purpose: Purpose::Plan, ..run(Stage::Started) });
+    let Step::Halt(problem) = decide(&facts(&wishes, &run, reached(Phase::AwaitingApply, None))) else {
+        panic!()
+    };
+    run.halt = Some(problem);
+    assert!(matches!(
+        decide(&facts(&wishes, &run, reached(Phase::AwaitingApply, None))),
+        Step::Cancel { .. }
+    ));
+}
+
 fn any_contact() -> impl Strategy<Value = Contact> {
     let phases = vec![Phase::Idle, Phase::Planning, Phase::AwaitingApply, Phase::Applying, Phase::Finished];
     prop_oneof![
@@ -106,7 +146,7 @@ proptest! {
     ) {
         let wishes = Wishes { deleting, generation, ..wishes() };
         let run = Run { takeover_mark: marked_for.map(|_| "mark".into()), ..run(stage.clone()) };
-        let pod = PodFacts { state: state.clone(), is_deleted, shortened_grace: None };
+        let pod = PodFacts { state: state.clone(), is_deleted, shortened_grace: None, eviction: None, lost_node: None };
         let step = decide(&Facts { pod, marked_for: marked_for.map(Duration::from_secs), ..facts(&wishes, &run, contact.clone()) });
 
         let has_no_run = matches!(&contact, Contact::Reached { status, .. } if status.phase() == Phase::Idle);

@@ -61,7 +61,7 @@ pub fn judge<'a>(lock: &'a LockStatus, dead_hostnames: &[String]) -> Verdict<'a>
 
 pub fn is_of_dead_host(holder: &LockInfo, dead_hostnames: &[String]) -> bool {
     // `Who` is user@host, and a user's name can hold an @ of its own.
-    let host = holder.who.rsplit_once('@').map(|(_, host)| host).filter(|host| !host.is_empty());
+    let host = holder.host();
     !holder.id.is_empty() && dead_hostnames.iter().any(|dead| Some(dead.as_str()) == host)
 }
 

@@ -1,0 +1,136 @@
+//! What `dependsOn` holds up: a run, until its dependencies are Ready, and a deletion, until its dependants are gone.
+//!
+//! Nothing is stored. Every answer is computed from the objects as they are now.
+
+use std::collections::{BTreeMap, VecDeque};
+
+use belay_api::{Reason, SourceKind};
+
+use crate::problem::Problem;
+
+/// A longer list says no more.
+const MAX_NAMED: usize = 10;
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Name {
+    pub namespace: String,
+    pub name: String,
+}
+
+impl std::fmt::Display for Name {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{}/{}", self.namespace, self.name)
+    }
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Node {
+    pub uid: String,
+    /// Only those that the object may refer to.
+    pub depends_on: Vec<Name>,
+    pub deleting: bool,
+    pub destroys: bool,
+    pub plan_only: bool,
+    /// Ready's reason, unless that is True for the present generation.
+    pub unready: Option<String>,
+    pub source: Option<(SourceKind, Name)>,
+    /// Those that it last planned and applied.
+    pub revisions: Vec<String>,
+}
+
+/// One object and the part of the graph around it.
+#[derive(Clone, Debug, Default)]
+pub struct Neighbourhood {
+    pub name: Name,
+    pub node: Node,
+    /// What it depends on, directly or not, each with an object that leads there. Those that do not exist have no node.
+    upstream: BTreeMap<Name, (Option<Node>, Name)>,
+    pub dependants: Vec<(Name, Node)>,
+}
+
+impl Neighbourhood {
+    pub fn explore(name: Name, node: Node, look_up: impl Fn(&Name) -> Option<Node>) -> Self {
+        let mut upstream = BTreeMap::new();
+        let mut next: VecDeque<_> = node.depends_on.iter().map(|to| (to.clone(), name.clone())).collect();
+        while let Some((to, from)) = next.pop_front() {
+            if !upstream.contains_key(&to) {
+                let found = if to == name { Some(node.clone()) } else { look_up(&to) };
+                next.extend(found.iter().flat_map(|it| &it.depends_on).map(|on| (on.clone(), to.clone())));
+                upstream.insert(to, (found, from));
+            }
+        }
+        Self { name, node, upstream, dependants: Vec::new() }
+    }
+
+    /// A change to any of these can change an answer.
+    pub fn names(&self) -> impl Iterator<Item = &Name> {
+        self.upstream.keys().chain(self.dependants.iter().map(|(name, _)| name))
+    }
+
+    pub fn dependencies(&self) -> impl Iterator<Item = (&Name, Option<&Node>)> {
+        let node_of = |name| self.upstream.get(name).and_then(|(node, _)| node.as_ref());
+        self.node.depends_on.iter().map(move |name| (name, node_of(name)))
+    }
+
+    pub fn cycle(&self) -> Option<Problem> {
+        let before = |name: &&Name| self.upstream.get(name).map(|(_, from)| from);
+        let back = std::iter::successors(Some(before(&&self.name)?), before);
+        let mut path: Vec<String> =
+            back.take_while(|name| **name != self.name).map(Name::to_string).collect();
+        path.push(self.name.to_string());
+        path.reverse();
+        let message = format!(
+            "spec.dependsOn leads in a circle: {} -> {}. Remove one of these dependencies.",
+            path.join(" -> "),
+            self.name
+        );
+        Some(Problem::new(Reason::DependencyCycle, message))
+    }
+
+    /// `revision` is what this object is about to run, if that is known.
+    pub fn unready_dependency(&self, revision: Option<&str>) -> Option<Problem> {
+        self.dependencies().find_map(|(name, node)| {
+            let predicate = match node {
+                None => "does not exist. Create it, or correct spec.dependsOn".to_owned(),
+                Some(node) if node.deleting => {
+                    "is being deleted. Delete this object too, or take that one out of spec.dependsOn"
+                        .to_owned()
+                }
+                Some(Node { unready: Some(reason), .. }) => {
+                    format!("is not ready ({reason}). This object runs as soon as it is")
+                }
+                Some(node) => {
+                    let shares_source = node.source.is_some() && node.source == self.node.source;
+                    let ahead =
+                        revision.filter(|it| shares_source && node.revisions.iter().all(|old| old != it))?;
+                    format!(
+                        "has not yet run revision {ahead} of their source. This object runs as soon as it has"
+                    )
+                }
+            };
+            Some(Problem::new(Reason::DependencyNotReady, format!("The dependency {name} {predicate}.")))
+        })
+    }
+
+    /// Why this object, which is being deleted, may not go yet.
+    pub fn blocking_dependants(&self, has_something_to_destroy: bool) -> Option<Problem> {
+        // Were it to go, nothing would tell what it depends on to wait for what depends on it.
+        let is_a_link = self.upstream.values().any(|(node, _)| node.as_ref().is_some_and(|it| it.destroys));
+        let blocks = |(name, node): &&(Name, Node)| {
+            let waits_for_us = node.deleting && self.upstream.contains_key(name);
+            !node.plan_only && !waits_for_us
+        };
+        let names: Vec<String> =
+            self.dependants.iter().filter(blocks).map(|(name, _)| name.to_string()).collect();
+        (!names.is_empty() && (has_something_to_destroy || is_a_link)).then(|| {
+            let more = names.len().saturating_sub(MAX_NAMED);
+            let message = format!(
+                "The deletion waits until the objects that depend on this one are gone: {}{}. Delete them, or take \
+                 this object out of their spec.dependsOn.",
+                names.get(..MAX_NAMED).unwrap_or(&names).join(", "),
+                if more > 0 { format!(" and {more} more") } else { String::new() }
+            );
+            Problem::new(Reason::DeletionBlockedByDependantsReason, message)
+        })
+    }
+}

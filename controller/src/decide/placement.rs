@@ -1,0 +1,88 @@
+//! What a run's pod is made from when the live template can no longer serve, and when no pod may be made at all.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use belay_api::Reason;
+
+use crate::problem::Problem;
+use crate::runner::references::service_account_reference;
+use crate::store::record::{Inputs, KeptPod, Placement, Run};
+
+/// The state of all that a pod would refer to, each as KIND/NAME.
+#[derive(Clone, Debug, Default)]
+pub struct Surroundings {
+    /// Each with a checksum. It covers the service accounts of the kept pods too.
+    pub found: BTreeMap<String, String>,
+    pub missing: BTreeSet<String>,
+    pub missing_optional: BTreeSet<String>,
+    pub namespace_is_terminating: bool,
+}
+
+impl Surroundings {
+    /// An optional Secret that has gone counts, as it may have held the credentials.
+    pub fn are_whole(&self, earlier: Option<&Inputs>) -> bool {
+        !self.namespace_is_terminating
+            && self.missing.is_empty()
+            && earlier.is_none_or(|earlier| earlier.references.is_disjoint(&self.missing_optional))
+    }
+
+    /// For a destroy or a recovery with `inputs`. Without credentials, a provider falls back to the node's role,
+    /// perhaps in another account, where it finds nothing and reports success.
+    pub fn place_copy(&self, inputs: &Inputs, needs_identity: bool) -> Result<Placement, Problem> {
+        match (&inputs.pod, self.namespace_is_terminating) {
+            (None, false) => Ok(Placement::Live),
+            (None, true) => Err(no_copy()),
+            (Some(KeptPod { cloud_identity: Some(sign), .. }), true) if needs_identity => {
+                let message = format!(
+                    "The namespace is being deleted, so no pod can start in it, and none elsewhere can have the cloud \
+                     identity that its pods had ({sign}). Belay does not run as another."
+                );
+                Err(Problem::new(Reason::IdentityLost, message))
+            }
+            (Some(_), true) => Ok(Placement::Rescue),
+            (Some(pod), false) => {
+                self.lost_identity(pod).filter(|_| needs_identity).map_or(Ok(Placement::Copy), Err)
+            }
+        }
+    }
+
+    /// For an ordinary run, whose pod would go without the default service account and say nothing.
+    pub fn lost_default_identity(&self, earlier: Option<&Inputs>) -> Option<Problem> {
+        let pod = earlier?.pod.as_ref()?;
+        let is_default =
+            self.missing_optional.contains(&service_account_reference(pod.service_account.as_ref()?));
+        self.lost_identity(pod).filter(|_| is_default)
+    }
+
+    fn lost_identity(&self, pod: &KeptPod) -> Option<Problem> {
+        let (account, sign) = (pod.service_account.as_ref()?, pod.cloud_identity.as_ref()?);
+        (!self.found.contains_key(&service_account_reference(account))).then(|| {
+            let message = format!(
+                "The service account {account} is gone, and it was a cloud identity ({sign}). Without it a provider \
+                 could act as the node. Create it again, or name another in spec.serviceAccountName."
+            );
+            Problem::new(Reason::IdentityLost, message)
+        })
+    }
+
+    /// Whether `last` failed in surroundings that have been mended since. One that goes is no cause: a secret
+    /// store's driver removes its Secret after every pod.
+    pub fn are_new_since(&self, last: &Run) -> bool {
+        last.problem().is_some()
+            && self.found.iter().any(|(name, sum)| last.saw.references.get(name) != Some(sum))
+    }
+
+    /// Whether `last` failed in a place that has been given up since, for `next`.
+    pub fn have_moved_since(&self, last: &Run, next: Placement) -> bool {
+        match (last.placement, next) {
+            (Placement::Live, Placement::Copy) => !self.are_whole(Some(&last.inputs)),
+            (before, after) => after == Placement::Rescue && before != after,
+        }
+    }
+}
+
+pub fn no_copy() -> Problem {
+    let message = "The namespace is being deleted, so no pod can start in it, and Belay has no copy of the pod to run \
+                   elsewhere, as the object has not run since Belay was installed or upgraded.";
+    Problem::new(Reason::RescueImpossible, message)
+}

@@ -1,0 +1,70 @@
+//! The conditions that kstatus does not read, and that stand beside Ready.
+
+use belay_api::Reason;
+use belay_api::names::condition;
+
+use super::Wait;
+use super::schedule::RESTLESS_RUNS;
+use super::status::Finding;
+use crate::store::record::{Record, Run};
+
+pub fn derive(record: &Record, wait: &Wait) -> impl Iterator<Item = Finding> {
+    // Ready keeps its outcome while a drift check or a retry queues.
+    let queued = match wait {
+        Wait::Queued(_, place) => Some((condition::QUEUED, Reason::Queued, queue_message(*place))),
+        _ => None,
+    };
+    let restless = (record.restless_runs >= RESTLESS_RUNS).then(|| {
+        let message = "Run after run applies changes, though the spec and the code stay the same, so runs are spaced \
+                       out. Look for timestamp(), an attribute that something else sets back, or an output that \
+                       feeds an input.";
+        (condition::NOT_CONVERGING, Reason::NotConverging, message.to_owned())
+    });
+    let shared = record.rival.as_ref().map(|owner| {
+        let message = format!("The state belongs to {owner}, so deleting this object destroys nothing.");
+        (condition::STATE_SHARED, Reason::StateNotOwned, message)
+    });
+    let flags = [queued, restless, shared].into_iter().flatten();
+    progress(record).chain(flags.map(|(kind, reason, message)| (kind, Some(true), reason, message)))
+}
+
+pub fn queue_message(place: usize) -> String {
+    format!("Number {place} in the queue, as the controller's concurrency is used up by other runs.")
+}
+
+/// The conditions about single steps.
+fn progress(record: &Record) -> impl Iterator<Item = Finding> {
+    let milestones = &record.milestones;
+    let applying = record.current.as_ref().is_some_and(Run::began_to_apply);
+    let has_changes =
+        if applying { Some(true) } else { milestones.planned.as_ref().map(|planned| planned.has_changes) };
+    let plan = has_changes.map(|has_changes| match has_changes {
+        true => (condition::PLAN, Some(true), Reason::TerraformPlannedWithChanges, "Plan generated"),
+        false => (condition::PLAN, Some(false), Reason::TerraformPlannedNoChanges, "Plan no changes"),
+    });
+    let apply = match milestones.last_apply_succeeded {
+        _ if applying => Some((condition::APPLY, None, Reason::Progressing, "Applying")),
+        Some(true) => {
+            Some((condition::APPLY, Some(true), Reason::TerraformAppliedSucceed, "Applied successfully"))
+        }
+        Some(false) => Some((
+            condition::APPLY,
+            Some(false),
+            Reason::TerraformAppliedFail,
+            "The apply did not run to its end",
+        )),
+        None => None,
+    };
+    let output = (!milestones.outputs.is_empty()).then_some(match milestones.outputs_written {
+        true => (condition::OUTPUT, Some(true), Reason::TerraformOutputsWritten, "Outputs written"),
+        false => (condition::OUTPUT, Some(true), Reason::TerraformOutputsAvailable, "Outputs available"),
+    });
+    let unprotected = milestones
+        .unprotected
+        .as_deref()
+        .map(|why| (condition::UNPROTECTED, Some(true), Reason::NotJournaled, why));
+    [plan, apply, output, unprotected]
+        .into_iter()
+        .flatten()
+        .map(|(kind, status, reason, message)| (kind, status, reason, message.to_owned()))
+}

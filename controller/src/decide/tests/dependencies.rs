@@ -1,0 +1,49 @@
+use belay_api::SourceKind;
+
+use crate::decide::dependencies::Node;
+use crate::testing::{name, neighbourhood};
+
+fn cycle(edges: &[(&str, &[&str])]) -> Option<String> {
+    let message = neighbourhood(edges, |_| Node::default()).cycle()?.message;
+    Some(message.split([':', '.']).nth(2).unwrap().replace("team/", "").trim().to_owned())
+}
+
+#[test]
+fn a_cycle_is_reported_by_its_members_alone() {
+    assert_eq!(cycle(&[("a", &["a"])]).unwrap(), "a -> a");
+    assert_eq!(cycle(&[("a", &["x", "b"]), ("b", &["c"]), ("c", &["a"])]).unwrap(), "a -> b -> c -> a");
+    assert_eq!(cycle(&[("a", &["b"]), ("b", &["c"]), ("c", &["b"])]), None);
+    assert_eq!(cycle(&[("a", &["b", "c"]), ("b", &["d"]), ("c", &["d"]), ("d", &[])]), None);
+}
+
+#[test]
+fn a_dependency_on_the_same_source_must_have_run_the_same_revision() {
+    let obstacle = |source: &str, revision| {
+        let around = neighbourhood(&[("a", &["b"]), ("b", &[])], |own| Node {
+            source: Some((SourceKind::GitRepository, name(if own == "a" { "repo" } else { source }))),
+            revisions: vec!["old".into()],
+            ..Node::default()
+        });
+        around.unready_dependency(Some(revision)).is_some()
+    };
+    assert_eq!(
+        [obstacle("repo", "old"), obstacle("repo", "new"), obstacle("other", "new")],
+        [false, true, false]
+    );
+}
+
+#[test]
+fn a_deletion_waits_for_dependants_where_an_order_is_at_stake() {
+    let waits = |edges: &[(&str, &[&str])], dependant: Node, has_something_to_destroy| {
+        let mut around = neighbourhood(edges, |_| Node { destroys: true, ..Node::default() });
+        around.dependants = vec![(name("top"), dependant)];
+        around.blocking_dependants(has_something_to_destroy).is_some()
+    };
+    assert!(waits(&[("a", &[])], Node::default(), true));
+    assert!(!waits(&[("a", &[])], Node::default(), false));
+    assert!(!waits(&[("a", &[])], Node { plan_only: true, ..Node::default() }, true));
+    assert!(waits(&[("a", &["base"]), ("base", &[])], Node::default(), false));
+    let circle: &[(&str, &[&str])] = &[("a", &["top"]), ("top", &["a"])];
+    assert!(waits(circle, Node::default(), true));
+    assert!(!waits(circle, Node { deleting: true, ..Node::default() }, true));
+}

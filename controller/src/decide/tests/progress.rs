@@ -1,0 +1,490 @@
+//! From every state that the decisions can reach, they make progress or name what they wait for. The decisions, the
+//! transitions and the status are the real ones. The cluster, the runner and the acts are a model.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use belay_api::{Reason, TerraformStatus};
+use belay_proto::failure::Kind;
+use belay_proto::{Failure, Phase, PlanSummary, RunResult, RunStatus, Stop};
+use proptest::prelude::*;
+use proptest::test_runner::{RngAlgorithm, TestRng};
+
+use crate::decide::admission::{StateFacts, admit};
+use crate::decide::dependencies::Node;
+use crate::decide::during_run::{self, Contact, PodFacts, PodState};
+use crate::decide::placement::Surroundings;
+use crate::decide::{Choice, Step, Wait, Wishes, between_runs, status, transition};
+use crate::problem::Problem;
+use crate::state::Holder;
+use crate::store::record::{Inputs, KeptPod, Outcome, Placement, Purpose, Record, Run, Stage};
+use crate::testing::{at, blob, live, name, neighbourhood, run, wishes};
+
+const GRACE: i64 = 600;
+/// Longer than every timeout and grace period together.
+const AN_AGE: i64 = 24 * 3600;
+
+/// What is wrong with the world. Each comes and goes by itself.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+enum Fault {
+    NoSource,
+    NoSecret,
+    NoAccount,
+    NoSlot,
+    Locked,
+    DependencyFails,
+    HasDependant,
+    Unschedulable,
+    SlowStart,
+    CutOff,
+    EngineHangs,
+    EngineFails,
+    RunnerHangs,
+    JournalUnstored,
+    Drifts,
+}
+
+use Fault::*;
+
+const FAULTS: [Fault; 15] = [
+    NoSource,
+    NoSecret,
+    NoAccount,
+    NoSlot,
+    Locked,
+    DependencyFails,
+    HasDependant,
+    Unschedulable,
+    SlowStart,
+    CutOff,
+    EngineHangs,
+    EngineFails,
+    RunnerHangs,
+    JournalUnstored,
+    Drifts,
+];
+
+#[derive(Clone)]
+struct Runner {
+    state: PodState,
+    is_deleted: bool,
+    phase: Phase,
+    since: i64,
+    stopped_at: Option<i64>,
+    result: Option<RunResult>,
+}
+
+#[derive(Clone)]
+struct World {
+    now: i64,
+    wishes: Wishes,
+    record: Record,
+    faults: BTreeSet<Fault>,
+    revision: u32,
+    is_managed: bool,
+    is_cloud: bool,
+    is_terminating: bool,
+    runner: Option<Runner>,
+    reached_at: i64,
+    marked_at: i64,
+    runs: u32,
+}
+
+impl World {
+    fn has(&self, fault: Fault) -> bool {
+        self.faults.contains(&fault)
+    }
+
+    fn decide(&self) -> Step {
+        self.record.current.as_ref().map_or_else(|| self.between_runs(), |run| self.during_run(run))
+    }
+
+    fn inputs(&self) -> Inputs {
+        let inputs = run(Stage::Launching).inputs;
+        Inputs {
+            fingerprint: self.revision.to_string(),
+            location: inputs.location.clone().filter(|_| self.is_managed),
+            ..inputs
+        }
+    }
+
+    fn between_runs(&self) -> Step {
+        let mut surroundings =
+            Surroundings { namespace_is_terminating: self.is_terminating, ..Default::default() };
+        for (fault, key) in [(NoSecret, "Secret/env"), (NoAccount, "ServiceAccount/cloud")] {
+            match self.has(fault) {
+                true => drop(surroundings.missing.insert(key.into())),
+                false => drop(surroundings.found.insert(key.into(), String::new())),
+            }
+        }
+        let dependency =
+            Node { unready: self.has(DependencyFails).then(|| "Failed".into()), ..Node::default() };
+        let mut neighbours = neighbourhood(&[("app", &["base"]), ("base", &[])], |_| dependency.clone());
+        neighbours.dependants.extend(self.has(HasDependant).then(|| (name("top"), Node::default())));
+        let Inputs { fingerprint, location, .. } = self.inputs();
+        let live = match self.has(NoSource) {
+            true => Err(Problem::new(Reason::ArtifactFailed, "gone")),
+            false => Ok(between_runs::Live { fingerprint, location, ..live() }),
+        };
+        let (wishes, record, now) = (&self.wishes, &self.record, at(self.now));
+        let facts = between_runs::Facts {
+            wishes,
+            record,
+            live,
+            surroundings,
+            neighbours,
+            state_is_empty: false,
+            now,
+        };
+        match between_runs::choose(&facts) {
+            Step::Begin(intent) if self.is_managed => {
+                let state =
+                    StateFacts { lock: self.has(Locked).then(Holder::default), ..StateFacts::default() };
+                admit(intent.clone(), intent.location.unwrap(), &state, wishes, record)
+            }
+            step => step,
+        }
+    }
+
+    fn during_run(&self, run: &Run) -> Step {
+        let since = |then: i64| Duration::from_secs((self.now - then).unsigned_abs());
+        let runner = self.runner.as_ref();
+        let contact = match runner.filter(|runner| runner.state == PodState::Running && !self.has(CutOff)) {
+            Some(runner) => {
+                let left = |stopped_at| Duration::from_secs(GRACE as u64).saturating_sub(since(stopped_at));
+                let status = RunStatus {
+                    phase: runner.phase.into(),
+                    phase_millis: since(runner.since).as_millis() as u64,
+                    stop: runner.stopped_at.map(|at| Stop {
+                        cause: "why".into(),
+                        remaining_millis: left(at).as_millis() as u64,
+                    }),
+                    plan: Some(PlanSummary::default()),
+                    result: runner.result.clone(),
+                    ..RunStatus::default()
+                };
+                Contact::Reached {
+                    status: Box::new(status),
+                    lock: None,
+                    journal_is_stored: !self.has(JournalUnstored),
+                }
+            }
+            None => Contact::Silent { lasting: since(self.reached_at), error: "silent".into() },
+        };
+        let state = runner.map_or(PodState::Absent, |runner| runner.state.clone());
+        during_run::decide(&during_run::Facts {
+            wishes: &self.wishes,
+            run,
+            pod: PodFacts {
+                state,
+                is_deleted: runner.is_some_and(|it| it.is_deleted),
+                shortened_grace: None,
+                eviction: None,
+                lost_node: None,
+            },
+            contact,
+            recovery_is_given_up: self.record.wreck.as_ref().is_some_and(|wreck| self.wishes.skips(wreck)),
+            marked_for: run.takeover_mark.as_ref().map(|_| since(self.marked_at)),
+            creation_timeout: Duration::from_secs(300),
+            now: at(self.now),
+        })
+    }
+
+    /// Returns what the object waits for, or nothing once it is gone.
+    fn pass(&mut self) -> Option<Wait> {
+        let mut steps = Vec::new();
+        while steps.len() < 16 {
+            match self.decide() {
+                Step::Wait(wait) => return Some(wait),
+                Step::LetGo => return None,
+                Step::Begin(intent) if self.has(NoSlot) => return Some(Wait::Queued(intent.trigger, 1)),
+                step => {
+                    steps.push(step.clone());
+                    self.act(step);
+                }
+            }
+        }
+        panic!("a pass goes round in circles: {steps:#?}");
+    }
+
+    fn act(&mut self, step: Step) {
+        let now = self.now;
+        let Some(mut run) = self.record.current.take() else { return self.act_between_runs(step) };
+        let mut enter =
+            |phase| self.runner.iter_mut().for_each(|runner| (runner.phase, runner.since) = (phase, now));
+        match step {
+            Step::CreatePod => {
+                let (state, phase) = (PodState::Starting, Phase::Idle);
+                self.runner = Some(Runner {
+                    state,
+                    is_deleted: false,
+                    phase,
+                    since: now,
+                    stopped_at: None,
+                    result: None,
+                });
+            }
+            Step::Start => {
+                enter(Phase::Initializing);
+                run.stage = Stage::Started;
+                let cloud_identity = self.is_cloud.then(|| "a role".to_owned());
+                run.inputs.pod =
+                    Some(KeptPod { blob: blob(), service_account: Some("cloud".into()), cloud_identity });
+            }
+            Step::PermitApply(_) => {
+                enter(Phase::Applying);
+                assert!(matches!(run.purpose, Purpose::Apply | Purpose::Destroy));
+                assert!(!(run.purpose == Purpose::Destroy && self.wishes.abandoned));
+                (run.stage, run.plan) = (Stage::Applying, Some(blob()));
+            }
+            Step::Halt(problem) => run.halt = Some(problem),
+            Step::Cancel { .. } => self.runner.as_mut().unwrap().stopped_at = Some(now),
+            Step::KillPod => self.runner.as_mut().unwrap().is_deleted = true,
+            Step::MarkForTakeover => (run.takeover_mark, self.marked_at) = (Some("mark".into()), now),
+            Step::Reinstate => run.takeover_mark = None,
+            Step::End(verdict) => {
+                run.stage = Stage::Ended(transition::outcome_without_result(&run, verdict, at(now)))
+            }
+            Step::Collect(status, _) => {
+                let result = status.result.unwrap();
+                let verdict = transition::verdict_of(&run, &self.wishes, &result, None, None);
+                let RunResult { needs_recovery, applied, .. } = result;
+                run.stage = Stage::Ended(Outcome {
+                    at: at(now),
+                    verdict,
+                    needs_recovery,
+                    applied,
+                    errored_state: None,
+                    left_changes: false,
+                });
+            }
+            Step::CleanUp => {
+                (self.record.current, self.runner) = (Some(run), None);
+                return transition::retire(&mut self.record);
+            }
+            other => panic!("{other:?} during a run"),
+        }
+        self.record.current = Some(run);
+    }
+
+    fn act_between_runs(&mut self, step: Step) {
+        let Step::Begin(intent) = step else {
+            assert_eq!(step, Step::SkipRecovery);
+            return transition::skip_recovery(&mut self.record);
+        };
+        let inputs = match intent.inputs {
+            Choice::Live => self.inputs(),
+            Choice::Stored(inputs) | Choice::StoredWithLiveBackend(inputs) => *inputs,
+        };
+        let touches_the_cloud = intent.purpose == Purpose::Destroy || !self.is_managed;
+        let goes_without_identity = match intent.placement {
+            Placement::Live => false,
+            Placement::Copy => self.has(NoAccount),
+            Placement::Rescue => true,
+        };
+        assert!(
+            !(self.is_cloud && touches_the_cloud && goes_without_identity),
+            "a pod would run as the node"
+        );
+        assert!(intent.purpose != Purpose::Destroy || !(self.wishes.plan_only || self.has(HasDependant)));
+        assert_eq!(intent.placement == Placement::Rescue, self.is_terminating);
+        (self.runs, self.reached_at) = (self.runs + 1, self.now);
+        self.record.current = Some(Run {
+            name: format!("app-{}", self.runs),
+            purpose: intent.purpose,
+            trigger: intent.trigger,
+            generation: self.wishes.generation,
+            created_at: at(self.now),
+            inputs,
+            placement: intent.placement,
+            saw: intent.saw,
+            ..run(Stage::Launching)
+        });
+    }
+
+    /// Time passes, and the pod gets as much further as the faults let it.
+    fn tick(&mut self, seconds: i64) {
+        self.now += seconds;
+        let (Some(mut runner), Some(run)) = (self.runner.take(), &self.record.current) else { return };
+        let lacks = run.placement == Placement::Live && (self.has(NoSecret) || self.has(NoAccount));
+        let before = runner.phase;
+        match runner.state {
+            _ if runner.is_deleted => runner.state = PodState::Ended("killed".into()),
+            PodState::Ended(_) => {}
+            PodState::Running => self.work(&mut runner, run.purpose),
+            _ if self.has(Unschedulable) => runner.state = PodState::Delayed("no node".into()),
+            _ if self.has(SlowStart) => runner.state = PodState::Slow("pulling".into()),
+            _ if lacks => runner.state = PodState::Lacking("not found".into()),
+            _ => runner.state = PodState::Running,
+        }
+        runner.since = if runner.phase == before { runner.since } else { self.now };
+        if runner.state == PodState::Running && !self.has(CutOff) {
+            self.reached_at = self.now;
+        }
+        self.runner = Some(runner);
+    }
+
+    fn work(&self, runner: &mut Runner, purpose: Purpose) {
+        let was_applying = runner.phase == Phase::Applying;
+        let failure = match runner.phase {
+            Phase::Idle | Phase::Finished => return,
+            _ if self.has(RunnerHangs) => return,
+            _ if runner.stopped_at.is_some() => Some(Kind::Stopped),
+            Phase::AwaitingApply => return,
+            _ if self.has(EngineHangs) => return,
+            _ if self.has(EngineFails) => Some(Kind::Init),
+            Phase::Initializing
+                if purpose == Purpose::Destroy || (purpose == Purpose::Apply && self.has(Drifts)) =>
+            {
+                return runner.phase = Phase::AwaitingApply;
+            }
+            _ => None,
+        };
+        runner.phase = Phase::Finished;
+        runner.result = Some(RunResult {
+            applied: was_applying && failure.is_none(),
+            needs_recovery: failure.is_some()
+                && (purpose == Purpose::Recover || (was_applying && self.has(EngineHangs))),
+            failure: failure.map(|kind| Failure { kind: kind.into(), message: "why".into() }),
+            ..RunResult::default()
+        });
+    }
+
+    fn disturb(&mut self, random: &mut TestRng) {
+        let (kind, detail) = (random.next_u32() % 100, random.next_u32() as usize);
+        let wishes = &mut self.wishes;
+        match kind {
+            0..14 => drop(self.faults.insert(FAULTS[detail % FAULTS.len()])),
+            14..24 => self.faults.retain(|fault| (*fault as usize + detail).is_multiple_of(3)),
+            24..27 => self.revision += 1,
+            27..30 => {
+                self.runner.iter_mut().for_each(|runner| runner.state = PodState::Ended("OOMKilled".into()))
+            }
+            30..32 => wishes.cancelled_run = Some(format!("app-{}", self.runs)),
+            32 => (wishes.suspended, wishes.generation) = (!wishes.suspended, wishes.generation + 1),
+            33 => (wishes.plan_only, wishes.generation) = (detail.is_multiple_of(3), wishes.generation + 1),
+            34..36 if !wishes.deleting => {
+                (wishes.deleting, wishes.generation) = (true, wishes.generation + 1)
+            }
+            36 => self.is_terminating = true,
+            37 => wishes.abandoned = wishes.deleting,
+            38..45 => self.tick([30, 400, AN_AGE][detail % 3]),
+            _ => self.tick(1),
+        }
+    }
+
+    fn status(&self, wait: &Wait) -> TerraformStatus {
+        status::derive(&TerraformStatus::default(), &self.wishes, &self.record, wait, at(self.now))
+    }
+
+    /// Returns Ready's reason.
+    fn assert_explained(&self, wait: &Wait) -> String {
+        let status = self.status(wait);
+        let find = |kind: &str| status.conditions.iter().find(|it| it.type_ == kind);
+        let ready = find("Ready").unwrap();
+        match wait {
+            // The one wait that names no cause, so it must end by itself.
+            Wait::Working(_) => {
+                let mut later = self.clone();
+                later.now += AN_AGE;
+                assert!(!matches!(later.decide(), Step::Wait(Wait::Working(_))), "{wait:?} has no deadline");
+            }
+            Wait::Resting(until) => {
+                assert!((at(self.now + 1)..=at(self.now + AN_AGE)).contains(until));
+                assert_eq!(status.next_retry_at.is_some(), ready.status == "False", "{ready:?}");
+            }
+            Wait::Queued(..) => assert!(find("Queued").is_some()),
+            Wait::Awaiting(what) => assert!(ready.status != "Unknown" || ready.message == what.message),
+            Wait::Suspended => assert!(ready.reason == "Suspended" || !self.wishes.deleting),
+            Wait::Troubled(_) | Wait::Blocked(_) | Wait::Locked(_) => assert_eq!(ready.status, "False"),
+        }
+        if ready.status == "False" && self.wishes.deleting && !self.wishes.abandoned {
+            assert!(ready.message.contains("belay.dev/abandon"), "{ready:?}");
+        }
+        // kstatus reads these three, and they must agree.
+        assert!(find("Stalled").is_none() || ready.status == "False");
+        assert!(find("Reconciling").is_none() || ready.status == "Unknown");
+        assert!(
+            ready.status != "True" || !(self.wishes.deleting || self.record.wreck.is_some()),
+            "{wait:?}: {ready:?}"
+        );
+        let is_settled =
+            self.record.last.as_ref().is_some_and(|last| last.generation == self.wishes.generation);
+        assert!(ready.status != "True" || is_settled || self.wishes.suspended, "{wait:?}: {ready:?}");
+        ready.reason.clone()
+    }
+
+    /// With every fault mended, it takes no help but what status asks for.
+    fn assert_it_settles(&mut self) {
+        self.faults.clear();
+        self.wishes.suspended = false;
+        self.wishes.deleting |= self.is_terminating;
+        for _ in 0..40 {
+            let Some(wait) = self.pass() else { return };
+            match wait {
+                Wait::Resting(_) if self.status(&wait).conditions[0].status == "True" => return,
+                Wait::Resting(until) => self.tick(until.as_second() - at(self.now).as_second()),
+                Wait::Blocked(problem)
+                    if matches!(problem.reason, Reason::IdentityLost | Reason::RescueImpossible) =>
+                {
+                    assert!(self.is_terminating && !self.wishes.abandoned);
+                    self.wishes.abandoned = true;
+                }
+                _ => self.tick(20),
+            }
+        }
+        panic!("it never settles: {:?}", self.decide());
+    }
+}
+
+/// Returns the reasons that Ready had.
+fn play(random: &mut TestRng) -> BTreeSet<String> {
+    let mut coin = || random.next_u32().is_multiple_of(2);
+    let mut world = World {
+        now: 0,
+        wishes: Wishes { destroy_on_deletion: coin() || coin(), ..wishes() },
+        record: Record::default(),
+        faults: [Drifts].into(),
+        revision: 0,
+        is_managed: coin(),
+        is_cloud: coin(),
+        is_terminating: false,
+        runner: None,
+        reached_at: 0,
+        marked_at: 0,
+        runs: 0,
+    };
+    let mut reasons = BTreeSet::new();
+    for _ in 0..random.next_u32() % 200 {
+        world.disturb(random);
+        let Some(wait) = world.pass() else { return reasons };
+        reasons.insert(world.assert_explained(&wait));
+    }
+    world.assert_it_settles();
+    reasons
+}
+
+#[test]
+fn every_reachable_state_makes_progress_or_names_what_it_waits_for() {
+    let mut random = TestRng::from_seed(RngAlgorithm::XorShift, b"never be stuck..");
+    let seen: BTreeSet<String> = (0..1000).flat_map(|_| play(&mut random)).collect();
+    use Reason::*;
+    for reason in [
+        Cancelled,
+        DeletionBlockedByDependantsReason,
+        DependencyNotReady,
+        IdentityLost,
+        LockHeld,
+        NamespaceTerminating,
+        Queued,
+        Recovering,
+        RunnerLost,
+        RunnerNotStarted,
+        RunnerStarting,
+        RunnerUnreachable,
+        Stopping,
+        TimedOut,
+    ] {
+        assert!(seen.contains(&reason.to_string()), "no history reaches {reason}");
+    }
+}

@@ -1,0 +1,164 @@
+//! The little that is kept in memory of every Terraform object: enough to order runs and deletions.
+
+use std::hash::{DefaultHasher, Hash, Hasher};
+
+use belay_api::names::condition;
+use belay_api::{Dependency, SourceRef, Terraform};
+use kube::api::ObjectMeta;
+use kube::runtime::reflector::Store;
+use kube::{Resource, ResourceExt};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Deserializer};
+
+use super::Key;
+use crate::decide::dependencies::{Name, Neighbourhood, Node};
+use crate::options::Options;
+
+#[derive(Clone, Debug, Default, Deserialize, Resource)]
+#[resource(inherit = Terraform)]
+pub struct Peer {
+    metadata: ObjectMeta,
+    #[serde(default, deserialize_with = "leniently")]
+    spec: Spec,
+    #[serde(default, deserialize_with = "leniently")]
+    status: Status,
+    /// Changes with all that calls for a pass, and so not with our own status writes.
+    #[serde(skip)]
+    pub stamp: u64,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Spec {
+    depends_on: Option<Vec<Dependency>>,
+    source_ref: Option<SourceRef>,
+    destroy_resources_on_deletion: Option<bool>,
+    plan_only: Option<bool>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Status {
+    observed_generation: Option<i64>,
+    conditions: Vec<Condition>,
+    last_planned_revision: Option<String>,
+    last_applied_revision: Option<String>,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+struct Condition {
+    #[serde(rename = "type")]
+    kind: String,
+    status: String,
+    reason: String,
+}
+
+/// One object that cannot be decoded must not end the watch of all. Its own pass says what is wrong with it.
+fn leniently<'de, D: Deserializer<'de>, T: DeserializeOwned + Default>(from: D) -> Result<T, D::Error> {
+    Ok(serde_json::from_value(serde_json::Value::deserialize(from)?).unwrap_or_default())
+}
+
+impl Peer {
+    fn of(object: &Terraform) -> Self {
+        let spec = &object.spec;
+        let spec = Spec {
+            depends_on: spec.depends_on.clone(),
+            source_ref: spec.source_ref.clone(),
+            destroy_resources_on_deletion: spec.destroy_resources_on_deletion,
+            plan_only: spec.plan_only,
+        };
+        Self { metadata: object.metadata.clone(), spec, ..Self::default() }
+    }
+
+    pub fn shrink(&mut self) {
+        let mut hasher = DefaultHasher::new();
+        (self.metadata.generation, self.annotations(), self.finalizers()).hash(&mut hasher);
+        self.stamp = hasher.finish();
+        let ObjectMeta { name, namespace, uid, generation, deletion_timestamp, .. } =
+            std::mem::take(&mut self.metadata);
+        self.metadata =
+            ObjectMeta { name, namespace, uid, generation, deletion_timestamp, ..ObjectMeta::default() };
+        self.status.conditions.retain(|it| it.kind == condition::READY);
+        self.status.conditions.shrink_to_fit();
+    }
+
+    fn name(&self) -> Name {
+        Name { namespace: self.namespace().unwrap_or_default(), name: self.name_any() }
+    }
+
+    fn resolve(&self, namespace: &Option<String>, name: &str) -> Name {
+        let namespace = namespace.clone().filter(|it| !it.is_empty()).or_else(|| self.namespace());
+        Name { namespace: namespace.unwrap_or_default(), name: name.to_owned() }
+    }
+
+    fn dependencies(&self) -> impl Iterator<Item = Name> {
+        self.spec.depends_on.iter().flatten().map(|it| self.resolve(&it.namespace, &it.name))
+    }
+
+    /// A reference that is not allowed counts for nothing, or any tenant could hold up another's deletion.
+    fn allows(&self, name: &Name, options: &Options) -> bool {
+        name.namespace != options.namespace
+            && (options.allow_cross_namespace_refs
+                || self.metadata.namespace.as_ref() == Some(&name.namespace))
+    }
+
+    fn node(&self, options: &Options) -> Node {
+        let (spec, status) = (&self.spec, &self.status);
+        let unready = match status.conditions.iter().find(|it| it.kind == condition::READY) {
+            Some(ready) if ready.status != "True" => Some(format!("{:.64}", ready.reason)),
+            Some(_) if status.observed_generation == self.metadata.generation => None,
+            _ => Some("Progressing".to_owned()),
+        };
+        Node {
+            uid: self.uid().unwrap_or_default(),
+            depends_on: self.dependencies().filter(|name| self.allows(name, options)).collect(),
+            deleting: self.metadata.deletion_timestamp.is_some(),
+            destroys: spec.destroy_resources_on_deletion == Some(true),
+            plan_only: spec.plan_only == Some(true),
+            unready,
+            source: spec.source_ref.as_ref().map(|it| (it.kind, self.resolve(&it.namespace, &it.name))),
+            revisions: status
+                .last_planned_revision
+                .iter()
+                .chain(&status.last_applied_revision)
+                .cloned()
+                .collect(),
+        }
+    }
+}
+
+pub struct Peers(pub Store<Peer>);
+
+impl Peers {
+    pub fn uid_of(&self, name: &Name) -> Option<String> {
+        self.0.get(&key_of(name))?.uid()
+    }
+
+    /// Dependants are looked for only where they matter, which is in a deletion.
+    pub fn around(&self, object: &Terraform, options: &Options) -> Neighbourhood {
+        let peer = Peer::of(object);
+        let look_up = |name: &Name| Some(self.0.get(&key_of(name))?.node(options));
+        let mut around = Neighbourhood::explore(peer.name(), peer.node(options), look_up);
+        if around.node.deleting {
+            let all = self.0.state();
+            let depends = |it: &Peer| {
+                it.dependencies().any(|name| name == around.name) && it.allows(&around.name, options)
+            };
+            let mut dependants: Vec<_> =
+                all.iter().filter(|it| depends(it)).map(|it| (it.name(), it.node(options))).collect();
+            dependants.sort_by(|one, other| one.0.cmp(&other.0));
+            around.dependants = dependants;
+        }
+        around
+    }
+}
+
+/// The first dependency that `object` may not refer to.
+pub fn forbidden_dependency(object: &Terraform, options: &Options) -> Option<Name> {
+    let peer = Peer::of(object);
+    peer.dependencies().find(|name| !peer.allows(name, options))
+}
+
+fn key_of(name: &Name) -> Key {
+    Key::new(&name.name).within(&name.namespace)
+}

@@ -1,0 +1,53 @@
+//! Reads what `dependsOn` refers to.
+
+use anyhow::Result;
+use belay_api::Reason;
+
+use super::Pass;
+use crate::decide::dependencies::{Name, Neighbourhood};
+use crate::inputs::Desired;
+use crate::naming::sha256_hex;
+use crate::operator::interests::{Kind, Watched};
+use crate::operator::peers;
+use crate::problem::Problem;
+use crate::store::record::Record;
+
+impl Pass<'_> {
+    pub(super) fn neighbours(&self) -> Neighbourhood {
+        let look = || self.context.peers.around(&self.object, &self.context.options);
+        // The first look only finds whom to watch, so that no change falls between the second and its watch.
+        self.watch_peers(look().names());
+        look()
+    }
+
+    pub(super) fn watch_peers<'n>(&self, names: impl IntoIterator<Item = &'n Name>) {
+        let watched = names.into_iter().map(|it| Watched::new(Kind::Terraform, &it.namespace, &it.name));
+        self.context.interests.add(&self.key, watched);
+    }
+
+    /// Makes the state of each dependency an input, since a module can read it by other ways than its outputs.
+    pub(super) async fn with_dependencies(
+        &self,
+        mut desired: Desired,
+        neighbours: &Neighbourhood,
+    ) -> Result<Desired> {
+        if let Some(name) = peers::forbidden_dependency(&self.object, &self.context.options) {
+            let message = format!(
+                "The dependency {name} is in another namespace. Move it, or install Belay with allowCrossNamespaceRefs. \
+                 No object may refer to Belay's own namespace."
+            );
+            return Err(Problem::new(Reason::AccessDenied, message).into());
+        }
+        for (_, node) in neighbours.dependencies() {
+            let state = match node {
+                Some(node) => {
+                    self.context.documents.load(&node.uid, Record::default).await?.value.known_state
+                }
+                None => None,
+            };
+            let version = state.map(|state| state.version.to_string()).unwrap_or_default();
+            desired.fingerprint = sha256_hex(format!("{}\n{version}", desired.fingerprint));
+        }
+        Ok(desired)
+    }
+}

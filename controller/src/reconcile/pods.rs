@@ -1,0 +1,190 @@
+//! Makes a run's pod with all that goes with it, and removes them again.
+
+use anyhow::{Context, Result};
+use belay_api::Reason;
+use belay_api::names::{POD_FINALIZER, RUN_LABEL, TERRAFORM_UID_LABEL};
+use k8s_openapi::api::core::v1::{Namespace, Pod, Secret, ServiceAccount};
+use k8s_openapi::api::networking::v1::NetworkPolicy;
+use kube::api::{Api, DeleteParams, ListParams, Patch, PatchParams, PostParams};
+use kube::{Resource, ResourceExt};
+use tracing::info;
+
+use super::{Next, Pass};
+use crate::decide::Wait;
+use crate::naming;
+use crate::problem::{CONFLICT, NOT_FOUND, Problem, refusal, tolerate};
+use crate::runner::pod;
+use crate::runner::pod_copy::PodCopy;
+use crate::runner::references::{self, service_account_reference};
+use crate::runner::rescue::{self, Policies};
+use crate::store::packed;
+use crate::store::record::{Placement, Run, Verdict};
+
+/// With no grace at all the Pod would vanish, and a kubelet that was cut off would never learn of the hurry.
+const SHORTEST_GRACE: u32 = 1;
+
+impl Pass<'_> {
+    /// For the namespace that the pod of `run` is in.
+    pub(super) fn api_for<K>(&self, run: &Run) -> Api<K>
+    where
+        K: Resource<Scope = kube::core::NamespaceResourceScope, DynamicType = ()>,
+    {
+        match run.placement {
+            Placement::Rescue => {
+                Api::namespaced(self.context.client.clone(), &naming::rescue_namespace(&run.id))
+            }
+            _ => self.api(),
+        }
+    }
+
+    pub(super) async fn create_pod(&mut self) -> Result<Next> {
+        let run = self.current()?;
+        let created = self.try_to_create_pod(&run).await;
+        self.open_history(&run).await;
+        let Some(cause) = created.as_ref().err().and_then(|error| refusal(error.downcast_ref()?)) else {
+            return created;
+        };
+        let message = format!("The cluster refused the runner's pod: {cause}");
+        self.end(Verdict::Failed(Problem::new(Reason::RunnerNotStarted, message))).await?;
+        Ok(Next::Observe)
+    }
+
+    async fn try_to_create_pod(&self, run: &Run) -> Result<Next> {
+        let (mut pod, mut secrets) = match run.placement {
+            Placement::Live => (self.live_pod(run).await?, Vec::new()),
+            Placement::Copy | Placement::Rescue => self.copied_pod(run).await?,
+        };
+        secrets.push(Secret {
+            metadata: pod::owned_by(&self.object, &run.name),
+            type_: Some("kubernetes.io/tls".to_owned()),
+            immutable: Some(true),
+            data: Some(self.context.authority.runner_files(&run.id)?),
+            ..Secret::default()
+        });
+        if run.placement == Placement::Rescue {
+            if !self.prepare_rescue(run).await? {
+                return Ok(Next::Wait(Wait::Working("Deletion in progress")));
+            }
+            let emptied_volumes = rescue::confine(&mut pod, &self.record.value.namespace);
+            info!(
+                namespace = naming::rescue_namespace(&run.id),
+                ?emptied_volumes,
+                "running in a rescue namespace"
+            );
+            let all = secrets.iter_mut().map(|secret| &mut secret.metadata).chain([&mut pod.metadata]);
+            all.for_each(|metadata| rescue::relocate(metadata, &self.record.value, run));
+        }
+        let params = PostParams::default();
+        for secret in &secrets {
+            tolerate(CONFLICT, self.api_for(run).create(&params, secret).await)?;
+        }
+        tolerate(CONFLICT, self.api_for(run).create(&params, &pod).await)?;
+        Ok(Next::Observe)
+    }
+
+    async fn live_pod(&self, run: &Run) -> Result<Pod> {
+        let (name, optional) = references::service_account(&self.object.spec);
+        // One that has gone since the run was decided on must fail the pod, and not be left out in silence.
+        let is_used = !optional
+            || run.saw.references.contains_key(&service_account_reference(name))
+            || self.service_account(name).await?.is_some();
+        let template = self.object.spec.runner_pod_template.clone().unwrap_or_default();
+        Ok(pod::build(
+            &self.object,
+            &run.name,
+            template,
+            is_used.then(|| name.to_owned()),
+            &self.context.options,
+        ))
+    }
+
+    async fn copied_pod(&self, run: &Run) -> Result<(Pod, Vec<Secret>)> {
+        let kept = run.inputs.pod.as_ref().context("the run has no copy of a pod")?;
+        let copy: PodCopy = packed::load(&self.context.vault, &kept.blob).await?;
+        let was_there = |name: &String| run.saw.references.contains_key(&service_account_reference(name));
+        let account = kept.service_account.clone().filter(was_there);
+        let mut pod =
+            pod::build(&self.object, &run.name, copy.template(&run.name)?, account, &self.context.options);
+        copy.complete(&mut pod, &run.name);
+        let mut metadata = pod::owned_by(&self.object, &run.name);
+        metadata.labels.get_or_insert_default().insert(RUN_LABEL.to_owned(), run.name.clone());
+        Ok((pod, copy.secrets(&run.name, &metadata)))
+    }
+
+    /// Returns whether the namespace is ready for the pod.
+    async fn prepare_rescue(&self, run: &Run) -> Result<bool> {
+        let (record, params) = (&self.record.value, PostParams::default());
+        let namespace = rescue::namespace(record, run, &self.namespace().await?);
+        tolerate(CONFLICT, Api::all(self.context.client.clone()).create(&params, &namespace).await)?;
+        let policies = match &record.network_policies {
+            Some(blob) => packed::load(&self.context.vault, blob).await?,
+            None => Policies::default(),
+        };
+        for policy in policies.copies() {
+            tolerate(CONFLICT, self.api_for::<NetworkPolicy>(run).create(&params, &policy).await)?;
+        }
+        // The cluster admits no pod until it has made this, though ours gets no token of it.
+        Ok(self.api_for::<ServiceAccount>(run).get_metadata_opt("default").await?.is_some())
+    }
+
+    pub(super) async fn kill_pod(&self) -> Result<()> {
+        let (run, params) = (self.current()?, DeleteParams::default().grace_period(SHORTEST_GRACE));
+        Ok(tolerate(NOT_FOUND, self.api_for::<Pod>(&run).delete(&run.name, &params).await)?)
+    }
+
+    /// Removes the run's pod, unless it is to be kept for its log, and any that was kept before.
+    pub(super) async fn remove_pods(&self, run: &Run) -> Result<()> {
+        let released = match self.runner() {
+            Ok(runner) => runner.release().await.is_ok(),
+            Err(_) => false,
+        };
+        let keep = released && self.object.spec.always_cleanup_runner_pod == Some(false);
+        // An unreleased runner would wait out its grace period, frozen or holding a result that nobody needs.
+        let params = DeleteParams {
+            grace_period_seconds: (!released).then_some(SHORTEST_GRACE),
+            ..DeleteParams::default()
+        };
+        let pods = self.api_for::<Pod>(run);
+        let ours = ListParams::default().labels(&format!("{TERRAFORM_UID_LABEL}={}", self.record.value.uid));
+        for pod in pods.list_metadata(&ours).await? {
+            let name = pod.name_any();
+            if pod.finalizers().iter().any(|finalizer| finalizer == POD_FINALIZER) {
+                tolerate(NOT_FOUND, remove_pod_finalizer(&pods, &name).await)?;
+            }
+            if !(keep && name == run.name) {
+                tolerate(NOT_FOUND, pods.delete(&name, &params).await)?;
+            }
+        }
+        self.remove_belongings(run).await
+    }
+
+    async fn remove_belongings(&self, run: &Run) -> Result<()> {
+        let (secrets, params) = (self.api::<Secret>(), DeleteParams::default());
+        let mut names = vec![run.name.clone()];
+        match run.placement {
+            Placement::Live => {}
+            Placement::Copy => {
+                let copies = ListParams::default().labels(&format!("{RUN_LABEL}={}", run.name));
+                names.extend(secrets.list_metadata(&copies).await?.iter().map(ResourceExt::name_any));
+            }
+            Placement::Rescue => {
+                let namespaces = Api::<Namespace>::all(self.context.client.clone());
+                let name = naming::rescue_namespace(&run.id);
+                // Looked for first: a cluster that refused to make it would refuse this too.
+                if namespaces.get_metadata_opt(&name).await?.is_some() {
+                    tolerate(NOT_FOUND, namespaces.delete(&name, &params).await)?;
+                }
+            }
+        }
+        for name in names {
+            tolerate(NOT_FOUND, secrets.delete(&name, &params).await)?;
+        }
+        Ok(())
+    }
+}
+
+/// A strategic patch, which needs no resource version and so does not race the kubelet's status updates.
+pub async fn remove_pod_finalizer(pods: &Api<Pod>, name: &str) -> kube::Result<Pod> {
+    let patch = serde_json::json!({ "metadata": { "$deleteFromPrimitiveList/finalizers": [POD_FINALIZER] } });
+    pods.patch(name, &PatchParams::default(), &Patch::Strategic(patch)).await
+}

@@ -1,0 +1,169 @@
+//! Reads what a runner's pod refers to: to see whether it is all there, and to keep a copy for when it is not.
+
+use anyhow::Result;
+use belay_api::{DataKind, Reason};
+use belay_proto::limits::MIB;
+use k8s_openapi::ByteString;
+use k8s_openapi::api::core::v1::{ConfigMap, Namespace, Pod, Secret, ServiceAccount};
+use kube::Api;
+use kube::api::ObjectMeta;
+
+use super::Pass;
+use crate::decide::placement::Surroundings;
+use crate::inputs::invalid;
+use crate::memory::Charge;
+use crate::naming::{is_object_name, sha256_hex};
+use crate::operator::interests::{Kind, Watched};
+use crate::problem::Problem;
+use crate::runner::identity;
+use crate::runner::pod_copy::{Data, PodCopy};
+use crate::runner::references::{self, Reference, service_account_reference};
+use crate::store::packed;
+use crate::store::record::{KeptPod, Run};
+
+/// Each is in the record several times over.
+const MAX_REFERENCES: usize = 100;
+const MAX_COPY_BYTES: usize = 32 * MIB;
+
+impl Pass<'_> {
+    /// All but whether the namespace is terminating, which is asked last.
+    pub(super) async fn surroundings(&self) -> Result<Surroundings> {
+        let (record, mut surroundings) = (&self.record.value, Surroundings::default());
+        let mut note =
+            |key: String, content: Option<String>, optional: Option<bool>| match (content, optional) {
+                (Some(sum), _) => drop(surroundings.found.insert(key, sum)),
+                (None, Some(true)) => drop(surroundings.missing_optional.insert(key)),
+                (None, Some(false)) => drop(surroundings.missing.insert(key)),
+                (None, None) => {}
+            };
+        let watch = |kind, name: &str| {
+            self.context.interests.add(&self.key, [Watched::new(kind, &record.namespace, name)]);
+        };
+        for reference in self.pod_references().into_iter().take(MAX_REFERENCES) {
+            watch(Kind::Data(reference.kind), &reference.name);
+            note(
+                reference.key(),
+                self.data(&reference).await?.map(|data| checksum(&data)),
+                Some(reference.optional),
+            );
+        }
+        let (account, optional) = references::service_account(&self.object.spec);
+        let kept = record.kept.iter().chain(record.wreck.iter().map(|wreck| &wreck.dead.inputs));
+        let earlier = kept.filter_map(|inputs| inputs.pod.as_ref()?.service_account.as_deref());
+        let others = earlier.filter(|name| *name != account).map(|name| (name, None));
+        for (name, optional) in others.chain([(account, Some(optional))]).collect::<Vec<_>>() {
+            watch(Kind::ServiceAccount, name);
+            let found = self.service_account(name).await?.map(|account| checksum(&account.annotations));
+            note(service_account_reference(name), found, optional);
+        }
+        Ok(surroundings)
+    }
+
+    /// Gives `run`, whose runner has answered, a copy of its pod. Fails with a [`Problem`] if a part has gone.
+    pub(super) async fn keep_pod(&self, run: &mut Run, pod: &Pod) -> Result<()> {
+        let mut copy = PodCopy::of(self.object.spec.runner_pod_template.clone().unwrap_or_default(), pod);
+        let pull_secret =
+            |name: &String| Reference { kind: DataKind::Secret, name: name.clone(), optional: true };
+        let mut all = self.pod_references();
+        all.extend(copy.image_pull_secrets.iter().filter(|name| is_object_name(name)).map(pull_secret));
+        let (mut bytes, mut charge) = (0, Charge::default());
+        for reference in &all {
+            let key = reference.key();
+            let Some(data) = self.data(reference).await? else {
+                match reference.optional && !run.saw.references.contains_key(&key) {
+                    true => continue,
+                    false => return Err(gone(&key).into()),
+                }
+            };
+            let size = data.entries.values().map(|value| value.0.len()).sum();
+            charge.add(size)?;
+            bytes += size;
+            if bytes > MAX_COPY_BYTES || all.len() > MAX_REFERENCES {
+                return Err(too_much().into());
+            }
+            run.saw.references.insert(key.clone(), checksum(&data));
+            run.inputs.references.insert(key.clone());
+            copy.data.insert(key, data);
+        }
+
+        let spec = pod.spec.as_ref().filter(|spec| spec.automount_service_account_token != Some(false));
+        let name = spec.and_then(|spec| spec.service_account_name.clone());
+        let account = match &name {
+            Some(name) => {
+                run.inputs.references.insert(service_account_reference(name));
+                Some(
+                    self.service_account(name)
+                        .await?
+                        .ok_or_else(|| gone(&service_account_reference(name)))?,
+                )
+            }
+            None => None,
+        };
+        let known = self.record.value.kept.as_ref().and_then(|kept| kept.pod.as_ref());
+        run.inputs.pod = Some(KeptPod {
+            blob: packed::store(&self.context.vault, &copy, known.map(|known| &known.blob)).await?,
+            service_account: name,
+            cloud_identity: identity::sign(pod, account.as_ref()),
+        });
+        Ok(())
+    }
+
+    pub(super) async fn namespace(&self) -> Result<ObjectMeta> {
+        let namespaces = Api::<Namespace>::all(self.context.client.clone());
+        Ok(namespaces.get_metadata(&self.record.value.namespace).await?.metadata)
+    }
+
+    pub(super) async fn namespace_is_terminating(&self) -> Result<bool> {
+        Ok(self.namespace().await?.deletion_timestamp.is_some())
+    }
+
+    pub(super) async fn service_account(&self, name: &str) -> Result<Option<ObjectMeta>> {
+        if !is_object_name(name) {
+            return Ok(None);
+        }
+        Ok(self.api::<ServiceAccount>().get_metadata_opt(name).await?.map(|account| account.metadata))
+    }
+
+    fn pod_references(&self) -> Vec<Reference> {
+        let template = self.object.spec.runner_pod_template.as_ref();
+        template.and_then(|template| template.spec.as_ref()).map(references::of).unwrap_or_default()
+    }
+
+    async fn data(&self, Reference { kind, name, .. }: &Reference) -> Result<Option<Data>> {
+        Ok(match kind {
+            DataKind::Secret => {
+                let secret = self.api::<Secret>().get_opt(name).await?;
+                secret.map(|secret| Data {
+                    secret_type: secret.type_,
+                    entries: secret.data.unwrap_or_default(),
+                })
+            }
+            DataKind::ConfigMap => self.api::<ConfigMap>().get_opt(name).await?.map(|map| {
+                let texts =
+                    map.data.into_iter().flatten().map(|(key, text)| (key, ByteString(text.into_bytes())));
+                Data {
+                    secret_type: None,
+                    entries: texts.chain(map.binary_data.into_iter().flatten()).collect(),
+                }
+            }),
+        })
+    }
+}
+
+fn checksum(content: &impl serde::Serialize) -> String {
+    format!("{:.16}", sha256_hex(serde_json::json!(content).to_string()))
+}
+
+fn gone(reference: &str) -> Problem {
+    Problem::new(
+        Reason::RunnerNotStarted,
+        format!("The {reference} of the runner's pod was deleted as that started."),
+    )
+}
+
+fn too_much() -> Problem {
+    invalid(format!(
+        "spec.runnerPodTemplate refers to more than the limit of {MAX_REFERENCES} Secrets and ConfigMaps, or of {} MiB in them.",
+        MAX_COPY_BYTES / MIB
+    ))
+}

@@ -1,0 +1,89 @@
+//! A copy of a runner's pod with all that it refers to, from which it can be made again once those are gone.
+
+use std::collections::BTreeMap;
+
+use anyhow::Result;
+use belay_api::names::RUNNER_CONTAINER;
+use belay_api::{DataKind, RunnerPodTemplate};
+use k8s_openapi::ByteString;
+use k8s_openapi::api::core::v1::{LocalObjectReference, Pod, Secret};
+use kube::api::ObjectMeta;
+use serde::{Deserialize, Serialize};
+
+use super::references;
+use crate::naming::{self, sha256_hex};
+use crate::store::packed::Packed;
+
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct PodCopy {
+    template: RunnerPodTemplate,
+    runtime_class_name: Option<String>,
+    pub image_pull_secrets: Vec<String>,
+    /// By KIND/NAME.
+    pub data: BTreeMap<String, Data>,
+}
+
+impl Packed for PodCopy {
+    const FORMAT: u32 = 1;
+}
+
+/// The content of a Secret or a ConfigMap.
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Data {
+    #[serde(rename = "type")]
+    pub secret_type: Option<String>,
+    pub entries: BTreeMap<String, ByteString>,
+}
+
+impl PodCopy {
+    /// Takes from `admitted` what the namespace's policies may have imposed, so that a copy is held to that too.
+    pub fn of(mut template: RunnerPodTemplate, admitted: &Pod) -> Self {
+        let admitted = admitted.spec.clone().unwrap_or_default();
+        let spec = template.spec.get_or_insert_default();
+        let runner = admitted.containers.into_iter().find(|container| container.name == RUNNER_CONTAINER);
+        spec.resources = runner.and_then(|runner| runner.resources);
+        (spec.node_selector, spec.affinity, spec.tolerations) =
+            (admitted.node_selector, admitted.affinity, admitted.tolerations);
+        Self {
+            template,
+            runtime_class_name: admitted.runtime_class_name,
+            image_pull_secrets: admitted.image_pull_secrets.into_iter().flatten().map(|it| it.name).collect(),
+            data: BTreeMap::new(),
+        }
+    }
+
+    /// The template, referring to [`Self::secrets`] alone. What was absent stays absent.
+    pub fn template(&self, run_name: &str) -> Result<RunnerPodTemplate> {
+        let redirect = |spec| references::redirect(spec, |reference| copy_name(run_name, &reference.key()));
+        let spec = self.template.spec.as_ref().map(redirect).transpose()?;
+        Ok(RunnerPodTemplate { metadata: self.template.metadata.clone(), spec })
+    }
+
+    /// Adds what a template has no fields for.
+    pub fn complete(&self, pod: &mut Pod, run_name: &str) {
+        let spec = pod.spec.get_or_insert_default();
+        let copy = |name: &String| copy_name(run_name, &naming::reference(DataKind::Secret, name));
+        spec.runtime_class_name.clone_from(&self.runtime_class_name);
+        spec.image_pull_secrets = Some(
+            self.image_pull_secrets.iter().map(|name| LocalObjectReference { name: copy(name) }).collect(),
+        );
+    }
+
+    /// `metadata` is the same for all, but for the name.
+    pub fn secrets(&self, run_name: &str, metadata: &ObjectMeta) -> Vec<Secret> {
+        let secret = |(key, data): (&String, &Data)| Secret {
+            metadata: ObjectMeta { name: Some(copy_name(run_name, key)), ..metadata.clone() },
+            // The kubelet needs the type of these. Others would have the cluster fill in or check the content.
+            type_: data.secret_type.clone().filter(|it| it.starts_with("kubernetes.io/docker")),
+            immutable: Some(true),
+            data: Some(data.entries.clone()),
+            ..Secret::default()
+        };
+        self.data.iter().map(secret).collect()
+    }
+}
+
+fn copy_name(run_name: &str, reference: &str) -> String {
+    format!("{run_name}-{:.12}", sha256_hex(reference))
+}
