@@ -61,7 +61,7 @@ impl Cloud {
 
     /// Sets the answer to the calls that start with these words, those that wait included.
     pub fn answer(&self, start: &str, answer: Answer) {
-        self.answers.send_modify(|answers| drop(answers.insert(start.to_owned(), answer)));
+        self.answers.send_modify(|answers| answers.extend([(start.to_owned(), answer)]));
     }
 
     pub fn calls(&self) -> Vec<String> {
