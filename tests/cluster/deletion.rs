@@ -127,7 +127,7 @@ async fn only_the_owner_destroys_and_only_the_state_that_it_applied() {
     assert!(text(&site.event("NotDestroyed").await["note"]).contains("belongs to"));
     assert_eq!((cloud.calls(), site.state("app").await), (vec!["create it".to_owned()], state));
 
-    site.create("other", Engine::Tofu, &cloud.resource("other", ""), shared(json!({"workspace": "other"})))
+    site.create("other", Engine::Tofu, &cloud.resource("other", ""), json!({"workspace": "other", "backendConfig": {"secretSuffix": "app"}}))
         .await;
     site.ready("other").await;
     site.edit("app", json!({"workspace": "other", "suspend": true})).await;
@@ -150,7 +150,9 @@ async fn a_destroy_waits_for_a_cloud_identity_that_is_gone() {
     site.api.delete(api::TERRAFORM, "app").await;
     site.trouble("app", "IdentityLost", "The service account tf-runner is gone").await;
     assert_eq!(site.runs("app").await.len(), 1);
-    site.api.create(api::SERVICE_ACCOUNT, "tf-runner", identity).await;
+    site.api.create(api::SERVICE_ACCOUNT, "tf-runner", json!({})).await;
+    site.trouble("app", "IdentityLost", "no longer gets the cloud identity").await;
+    site.api.patch(api::SERVICE_ACCOUNT, "tf-runner", identity).await;
     site.api.gone(api::TERRAFORM, "app").await;
     assert_eq!(cloud.calls(), ["create it", "destroy it"]);
 }

@@ -23,14 +23,14 @@ pub fn admit(
     wishes: &Wishes,
     record: &Record,
 ) -> Step {
+    let is_dispensable = intent.is_dispensable;
     let step = match mismatch(record, &location, state) {
         Some(_) if is_accepted(wishes, record) => Step::AcceptState,
         Some(problem) => Step::Wait(Wait::Blocked(problem)),
         None => pass_lock(intent, location, state, wishes, record),
     };
     match step {
-        // Only a recovery gets here for an object that is abandoned, and that waits for nothing.
-        Step::Wait(_) if wishes.abandoned => Step::SkipRecovery,
+        Step::Wait(_) if is_dispensable => Step::SkipRecovery,
         step => step,
     }
 }
@@ -52,8 +52,8 @@ fn pass_lock(
 
 /// Whether the user has said to go on without the state on record.
 pub fn is_accepted(wishes: &Wishes, record: &Record) -> bool {
-    let known = record.known_state.as_ref().filter(|_| record.wreck.is_none());
-    known.is_some_and(|known| wishes.accept_state == Some(known.version.to_string()))
+    record.wreck.is_none()
+        && record.known_states().any(|known| wishes.accept_state == Some(known.version.to_string()))
 }
 
 /// Why the managed state must not be used.

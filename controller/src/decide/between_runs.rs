@@ -12,7 +12,7 @@ use super::schedule::Due;
 use super::{Choice, Intent, Step, Wait, Wishes, admission, deletion};
 use crate::problem::Problem;
 use crate::state::Location;
-use crate::store::record::{Placement, Purpose, Record, Run, Sight, Wreck};
+use crate::store::record::{Placement, Purpose, Record, Run, Sight, Verdict, Wreck};
 
 /// How often a recovery that only tidies up after a namespace is tried before the namespace may go without it.
 const TIDYING_ATTEMPTS: u32 = 2;
@@ -90,6 +90,12 @@ fn apply(facts: &Facts<'_>) -> Result<Step, Problem> {
         false => neighbours.unready_dependency(None).unwrap_or(problem),
     })?;
     let due = record.last.as_ref().map_or(Due::Now(Trigger::Created), |last| {
+        // Records of format 1 have no copy of the pod, which a destroy may need long before the interval is over.
+        let lacks_copy =
+            last.purpose == Purpose::Apply && last.inputs.pod.is_none() && wishes.destroy_on_deletion;
+        if lacks_copy && last.generation == wishes.generation && last.verdict() == Some(&Verdict::Succeeded) {
+            return Due::Now(Trigger::DriftCheck);
+        }
         let has_changed = last.inputs.fingerprint != live.fingerprint || surroundings.are_new_since(last);
         let due = schedule.next_after(last, record.failures, wishes, has_changed, *now);
         schedule.slowed(due, last, record.restless_runs, wishes, &live.revision, *now)
@@ -104,6 +110,7 @@ fn apply(facts: &Facts<'_>) -> Result<Step, Problem> {
         inputs: Choice::Live,
         location: live.location,
         placement: Placement::Live,
+        is_dispensable: false,
         saw: facts.sight(),
     }))
 }
@@ -119,12 +126,10 @@ fn recover(facts: &Facts<'_>, wreck: &Wreck) -> Result<Step, Problem> {
     };
     // No destroy needs this state, and it is about to be nobody's.
     let only_tidies = surroundings.namespace_is_terminating && is_managed && !wishes.destroy_on_deletion;
-    let is_given_up = match (only_tidies, &placement) {
-        (true, Ok(_)) => wreck.attempts >= TIDYING_ATTEMPTS && !has_a_new_place(facts, wreck, &placement),
-        (true, Err(_)) => true,
-        (false, _) => false,
-    };
-    if is_given_up || wishes.skips(wreck) || (wishes.abandoned && placement.is_err()) {
+    let is_dispensable = only_tidies || wishes.abandoned;
+    let is_given_up =
+        only_tidies && wreck.attempts >= TIDYING_ATTEMPTS && !has_a_new_place(facts, wreck, &placement);
+    if is_given_up || wishes.skips(wreck) || (is_dispensable && placement.is_err()) {
         return Ok(Step::SkipRecovery);
     }
     if wishes.dependents_are_being_deleted {
@@ -154,6 +159,7 @@ fn recover(facts: &Facts<'_>, wreck: &Wreck) -> Result<Step, Problem> {
         inputs,
         location: dead.inputs.location.clone(),
         placement,
+        is_dispensable,
         saw: facts.sight(),
     }))
 }

@@ -6,7 +6,7 @@ use super::between_runs::{Facts, Live, begin_when, held};
 use super::schedule::Due;
 use super::{Choice, Intent, Step, Wait, Wishes, placement};
 use crate::problem::Problem;
-use crate::store::record::{Placement, Purpose, Record, Run, Verdict};
+use crate::store::record::{Inputs, Placement, Purpose, Record, Run, Verdict};
 
 pub fn choose(facts: &Facts<'_>) -> Result<Step, Problem> {
     let Facts { wishes, record, .. } = facts;
@@ -65,16 +65,11 @@ fn destroy(facts: &Facts<'_>) -> Result<Step, Problem> {
     let last = last_attempt(record);
     let (inputs, location, placement) = match (usable_live(facts, last), &record.kept) {
         (Some(live), _) => (Choice::Live, live.location.clone(), Placement::Live),
-        (None, Some(kept)) => {
-            // The copy's credentials may have expired, so every other attempt has the live ones if they are all there.
-            let has_failed = last.is_some() && record.failures % 2 == 1;
-            let placement = match surroundings.place_copy(kept, true) {
-                Ok(placement) if !has_failed => placement,
-                _ if surroundings.are_whole(Some(kept)) => Placement::Live,
-                placement => placement?,
-            };
-            (Choice::Stored(Box::new(kept.clone())), kept.location.clone(), placement)
-        }
+        (None, Some(kept)) => (
+            Choice::Stored(Box::new(kept.clone())),
+            kept.location.clone(),
+            place_kept(facts, kept, last.is_some())?,
+        ),
         (None, None) if surroundings.namespace_is_terminating => return Err(placement::no_copy()),
         (None, None) => (Choice::Live, facts.live.clone()?.location, Placement::Live),
     };
@@ -100,8 +95,27 @@ fn destroy(facts: &Facts<'_>) -> Result<Step, Problem> {
         inputs,
         location,
         placement,
+        is_dispensable: false,
         saw: facts.sight(),
     }))
+}
+
+/// The copy's credentials may have expired, so every other attempt has the live ones, if those are in the same places.
+/// After an edit they could be another account's, where the same names mean other things.
+fn place_kept(facts: &Facts<'_>, kept: &Inputs, is_a_retry: bool) -> Result<Placement, Problem> {
+    let Facts { surroundings, record, live, .. } = facts;
+    let is_unedited = surroundings.are_whole(Some(kept))
+        && kept.pod.as_ref().is_some_and(|pod| pod.credentials == surroundings.credentials)
+        && live.as_ref().ok().is_none_or(|live| live.state_identity == kept.state_identity);
+    let has_same_account = surroundings.found.keys().all(|name| kept.references.contains(name));
+    match surroundings.place_copy(kept, true) {
+        Ok(_) if is_unedited && has_same_account && is_a_retry && record.failures % 2 == 1 => {
+            Ok(Placement::Live)
+        }
+        // The user has named another service account in place of the one that is gone.
+        Err(_) if is_unedited => Ok(Placement::Live),
+        placement => placement,
+    }
 }
 
 /// The live inputs, if they and the pod's all still exist, and lead to the state that was applied.

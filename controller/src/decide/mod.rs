@@ -75,6 +75,8 @@ pub struct Intent {
     pub location: Option<Location>,
     pub placement: Placement,
     pub saw: Sight,
+    /// For a recovery that is better skipped than waited for.
+    pub is_dispensable: bool,
 }
 
 #[derive(Clone, Debug, PartialEq)]

@@ -15,6 +15,8 @@ pub struct Surroundings {
     pub found: BTreeMap<String, String>,
     pub missing: BTreeSet<String>,
     pub missing_optional: BTreeSet<String>,
+    /// As in [`KeptPod::credentials`].
+    pub credentials: String,
     pub namespace_is_terminating: bool,
 }
 
@@ -79,6 +81,19 @@ impl Surroundings {
             (before, after) => after == Placement::Rescue && before != after,
         }
     }
+}
+
+/// For a destroy's pod as it was admitted: an account of the same name need not be the same identity.
+pub fn stripped_identity(kept: &KeptPod, account: Option<&str>, sign: Option<&str>) -> Option<Problem> {
+    let lost = kept
+        .cloud_identity
+        .as_ref()
+        .filter(|_| sign.is_none() && account == kept.service_account.as_deref())?;
+    let message = format!(
+        "The pod no longer gets the cloud identity that it had ({lost}), so a provider could act as the node. Restore \
+         that, or name another account in spec.serviceAccountName."
+    );
+    Some(Problem::new(Reason::IdentityLost, message))
 }
 
 pub fn no_copy() -> Problem {

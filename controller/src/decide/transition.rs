@@ -117,6 +117,14 @@ pub fn skip_recovery(record: &mut Record) {
     }
 }
 
+/// Forgets the state that the user has said to go on without.
+pub fn accept_state(record: &mut Record, version: Option<&str>) {
+    for known in [&mut record.known_state, &mut record.kept_state] {
+        known.take_if(|known| version == Some(&known.version.to_string()));
+    }
+    (record.last, record.failures) = (None, 0);
+}
+
 /// Moves the current run, which has ended, into the past.
 pub fn retire(record: &mut Record) {
     let Some(run) = record.current.take() else { return };
@@ -149,6 +157,7 @@ pub fn retire(record: &mut Record) {
     record.restless_runs = restless_runs(record, &run, &outcome);
     if (outcome.verdict == Verdict::Succeeded && run.purpose != Purpose::Plan) || run.began_to_apply() {
         record.kept = Some(run.inputs.clone());
+        record.kept_state.take_if(|known| known.identity != run.inputs.state_identity);
     }
     note_milestones(&mut record.milestones, &run, &outcome);
     record.last = Some(run);

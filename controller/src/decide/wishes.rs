@@ -55,7 +55,7 @@ impl Wishes {
             deleting,
             abandoned: deleting
                 && annotation(ABANDON_ANNOTATION)
-                    .is_some_and(|value| !["false", "no", "0"].contains(&&*value.to_lowercase())),
+                    .is_some_and(|value| !["false", "no", "off", "0"].contains(&&*value.to_lowercase())),
             cancelled_run: annotation(CANCEL_ANNOTATION),
             destroy_on_deletion: spec.destroy_resources_on_deletion == Some(true),
             dependents_are_being_deleted: object.finalizers().iter().any(|name| name == "foregroundDeletion"),

@@ -13,8 +13,6 @@ pub enum Kind {
     Lease,
     ServiceAccount,
     Terraform,
-    /// All of a namespace's, under an empty name.
-    NetworkPolicies,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]

@@ -11,6 +11,7 @@ mod slots;
 mod sweep;
 mod watches;
 
+use std::collections::HashSet;
 use std::sync::{Arc, Mutex, PoisonError};
 
 use anyhow::Result;
@@ -78,6 +79,8 @@ pub struct Context {
     pub marks: Marks,
     pub slots: Slots,
     pub peers: Peers,
+    /// The objects that have copied their namespace's NetworkPolicies since those last changed.
+    pub policies_noted: Shared<HashSet<Key>>,
     /// Tells the sweep that an object has gone, whose copies of Secrets should not wait for the next round.
     pub departure: Notify,
 }
@@ -88,6 +91,7 @@ impl Context {
         self.attendants.dismiss(key);
         self.interests.replace(key, []);
         self.marks.age(key, None);
+        self.policies_noted.with(|noted| noted.remove(key));
         self.slots.give_up(key);
     }
 }
@@ -107,6 +111,7 @@ pub async fn run(client: Client, options: Options, identity: String) -> Result<(
         interests: Interests::default(),
         marks: Marks::default(),
         peers: Peers(objects.clone()),
+        policies_noted: Shared::default(),
         departure: Notify::new(),
         client,
         options,

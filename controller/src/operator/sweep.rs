@@ -17,16 +17,15 @@ use super::watches::owner_of;
 use super::{Context, Key};
 use crate::problem::{NOT_FOUND, tolerate};
 use crate::reconcile::remove_pod_finalizer;
-use crate::state::History;
+use crate::state::{History, Location};
 use crate::store::claim::Claim;
 use crate::store::document::Stored;
 use crate::store::record::Record;
 
 const POD_SWEEP: Duration = Duration::from_secs(20);
 const STORE_SWEEP: Duration = Duration::from_secs(300);
-/// Time for the passes that are under way to end, as what was written during them is not collected.
-const AFTER_DEPARTURE: Duration = Duration::from_secs(3);
-/// How long a state's history outlives its Secret, and an unrecovered journal its object.
+const SHORTEST_REST: Duration = Duration::from_secs(1);
+/// How long a state's history outlives its Secret and its object, and an unrecovered journal its object.
 const RETENTION: SignedDuration = SignedDuration::from_hours(7 * 24);
 
 pub async fn forever(context: &Context) {
@@ -42,9 +41,14 @@ pub async fn forever(context: &Context) {
             log_failure(rescue_namespaces(context).await);
             log_failure(store(context).await);
             // However many objects go, sweeping takes a small share of the time.
-            let rest = (began.elapsed() * 20).clamp(AFTER_DEPARTURE, STORE_SWEEP);
+            let rest = (began.elapsed() * 5).max(SHORTEST_REST);
             let _ = timeout(STORE_SWEEP, context.departure.notified()).await;
+            let asked_at = Instant::now();
             sleep(rest).await;
+            // What was written during a pass that is still under way would be spared until the next round.
+            while context.vault.settled_until() < asked_at && asked_at.elapsed() < STORE_SWEEP {
+                sleep(SHORTEST_REST).await;
+            }
         }
     };
     tokio::join!(of_pods, of_the_store);
@@ -121,9 +125,13 @@ async fn store(context: &Context) -> Result<()> {
     }
 
     let (mut named, mut strays, mut histories) = (HashSet::new(), Vec::new(), Vec::new());
+    let mut needed = HashSet::new();
     let keep_blobs = |record: Stored<Record>| {
         named.extend(record.value.blob_groups());
-        strays.extend((!uids.contains(&record.value.uid)).then_some(record));
+        match uids.contains(&record.value.uid) {
+            true => needed.extend(record.value.locations().map(Location::identity)),
+            false => strays.push(record),
+        }
     };
     context.documents.for_each(keep_blobs).await?;
     let keep_blobs = |history: Stored<History>| {
@@ -133,16 +141,17 @@ async fn store(context: &Context) -> Result<()> {
     context.documents.for_each(keep_blobs).await?;
 
     for record in strays {
-        log_failure(drop_record(context, &record).await);
+        log_failure(drop_record(context, record).await);
     }
     for history in histories {
-        log_failure(expire_history(context, history).await);
+        let is_needed = needed.contains(&history.value.location.identity());
+        log_failure(expire_history(context, history, is_needed).await);
     }
     context.vault.collect(&groups - &named, settled_until).await
 }
 
 /// The lock of a run that began to apply stays, as the only sign that the state lacks changes.
-async fn drop_record(context: &Context, stored: &Stored<Record>) -> Result<()> {
+async fn drop_record(context: &Context, mut stored: Stored<Record>) -> Result<()> {
     let record = &stored.value;
     if uid_of(context, &Key::new(&record.name).within(&record.namespace)).await?.as_ref() == Some(&record.uid)
     {
@@ -154,31 +163,36 @@ async fn drop_record(context: &Context, stored: &Stored<Record>) -> Result<()> {
             context.documents.delete(&claim).await?;
         }
     }
-    if let Some(run) =
-        record.unrecorded().filter(|run| Timestamp::now().duration_since(run.created_at) < RETENTION)
-    {
-        warn!(
-            namespace = record.namespace,
-            run = run.name,
-            "an object went before its apply was recorded; keeping its journal"
-        );
-        return Ok(());
+    let now = Timestamp::now();
+    match (record.unrecorded(), record.gone_at) {
+        (Some(run), None) => {
+            warn!(
+                namespace = record.namespace,
+                run = run.name,
+                "an object went before its apply was recorded; keeping its journal"
+            );
+            return context.documents.update(&mut stored, |record| record.gone_at = Some(now)).await;
+        }
+        (Some(_), Some(since)) if now.duration_since(since) < RETENTION => return Ok(()),
+        _ => {}
     }
     if let Some(run) = record.current.as_ref().filter(|run| !run.began_to_apply() && record.wreck.is_none())
         && let Some(location) = &run.inputs.location
     {
         context.locks.release(location, &run.lock_id).await?;
     }
-    context.documents.delete(stored).await?;
+    context.documents.delete(&stored).await?;
     // For the blobs that it named.
     context.departure.notify_one();
     Ok(())
 }
 
-async fn expire_history(context: &Context, mut history: Stored<History>) -> Result<()> {
+/// While an object has the state on record, its history may be the only copy, and does not age.
+async fn expire_history(context: &Context, mut history: Stored<History>, is_needed: bool) -> Result<()> {
     let (location, now) = (&history.value.location, Timestamp::now());
     let secrets = Api::<Secret>::namespaced(context.client.clone(), &location.namespace);
-    match (secrets.get_metadata_opt(&location.secret_name()).await?.is_some(), history.value.missing_since) {
+    let is_alive = is_needed || secrets.get_metadata_opt(&location.secret_name()).await?.is_some();
+    match (is_alive, history.value.missing_since) {
         (true, None) => Ok(()),
         (true, Some(_)) => {
             context.documents.update(&mut history, |history| history.missing_since = None).await

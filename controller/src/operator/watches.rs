@@ -58,8 +58,11 @@ pub fn objects(
 }
 
 fn watched(kind: Kind, meta: &ObjectMeta) -> Watched {
-    let name = meta.name.as_deref().filter(|_| kind != Kind::NetworkPolicies);
-    Watched::new(kind, meta.namespace.as_deref().unwrap_or_default(), name.unwrap_or_default())
+    Watched::new(
+        kind,
+        meta.namespace.as_deref().unwrap_or_default(),
+        meta.name.as_deref().unwrap_or_default(),
+    )
 }
 
 /// Wakes objects when their pod, their source, or something else that they read has changed.
@@ -73,6 +76,12 @@ pub async fn references(context: &Context) {
         }
     };
     let wake_owner = |pod: &ObjectMeta| owner_of(pod).iter().for_each(|(key, _)| context.waker.wake(key));
+    let wake_namespace = |policy: &ObjectMeta| {
+        let is_there = |key: &Key| key.namespace == policy.namespace;
+        context
+            .policies_noted
+            .with(|noted| noted.extract_if(is_there).for_each(|key| context.waker.wake(&key)));
+    };
     let sources = SOURCE_KINDS.map(|kind| {
         let api = Api::<PartialObjectMeta<DynamicObject>>::all_with(client(), &source_resource(kind));
         watch(api, of_tenants(), wake_readers(Kind::Source(kind)))
@@ -103,11 +112,7 @@ pub async fn references(context: &Context) {
             of_tenants(),
             wake_readers(Kind::ServiceAccount)
         ),
-        watch(
-            Api::<PartialObjectMeta<NetworkPolicy>>::all(client()),
-            of_tenants(),
-            wake_readers(Kind::NetworkPolicies)
-        ),
+        watch(Api::<PartialObjectMeta<NetworkPolicy>>::all(client()), of_tenants(), wake_namespace),
         join_all(sources),
     );
 }

@@ -10,6 +10,9 @@ use crate::inputs::Bundle;
 use crate::naming;
 use crate::store::record::{Inputs, Run, Stage};
 
+/// More would crowd the record. Of the rest, a destroy notices only the loss of those that are not optional.
+const MAX_REFERENCES: usize = 200;
+
 impl Pass<'_> {
     /// Records the run, with inputs that no later edit can change.
     pub(super) async fn begin(&mut self, intent: Intent) -> Result<Next> {
@@ -50,11 +53,12 @@ impl Pass<'_> {
     async fn store_live_inputs(&self) -> Result<Inputs> {
         let desired = self.desired.as_ref().context("the live inputs were not read")?;
         let (vault, record, code_digest) = (&self.context.vault, &self.record.value, desired.code.digest());
+        let references = || desired.found.iter().take(MAX_REFERENCES).cloned().collect();
         let earlier = || record.kept.iter().chain(record.last.iter().map(|last| &last.inputs));
         if let Some(same) = earlier().find(|inputs| inputs.fingerprint == desired.fingerprint) {
             return Ok(Inputs {
                 location: desired.location.clone(),
-                references: desired.found.clone(),
+                references: references(),
                 pod: None,
                 ..same.clone()
             });
@@ -71,7 +75,7 @@ impl Pass<'_> {
             location: desired.location.clone(),
             source,
             bundle: desired.bundle.store(vault).await?,
-            references: desired.found.clone(),
+            references: references(),
             pod: None,
         })
     }

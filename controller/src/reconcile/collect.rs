@@ -56,7 +56,7 @@ impl Pass<'_> {
         let culprit = self.record.value.wreck.as_ref().map_or(&run.name, |wreck| &wreck.dead.name).clone();
         self.save(|record| {
             transition::add_uncertain(record, &culprit, &result.uncertain);
-            record.known_state = known_state.or(record.known_state.take());
+            known_state.into_iter().for_each(|known| record.note_state(known));
             if let Some(outputs) = outputs {
                 record.milestones.outputs = outputs.names.into_iter().take(MAX_LISTED_OUTPUTS).collect();
                 record.milestones.outputs_written = outputs.in_secret;

@@ -20,8 +20,12 @@ use crate::store::record::{Placement, Purpose, Run, Stage, Verdict, Wreck};
 impl Pass<'_> {
     pub(super) async fn start(&mut self) -> Result<()> {
         let (mut run, runner, vault) = (self.current()?, self.runner()?, &self.context.vault);
+        let pod = self.pod.as_ref().context("the run's pod is gone")?;
+        if run.purpose == Purpose::Destroy {
+            self.check_identity(pod).await?;
+        }
         if run.placement == Placement::Live && run.purpose != Purpose::Recover {
-            self.keep_pod(&mut run, self.pod.as_ref().context("the run's pod is gone")?).await?;
+            self.keep_pod(&mut run, pod).await?;
         }
         let Bundle { mut spec, variables } = Bundle::load(vault, &run.inputs.bundle).await?;
         runner.upload(Blob::Source, vault.get(&run.inputs.source).await?).await?;
@@ -51,7 +55,7 @@ impl Pass<'_> {
         }
         self.save(|record| {
             if let Some(state) = &state {
-                record.known_state = Some(run.known_state(state.version.clone()));
+                record.note_state(run.known_state(state.version.clone()));
             }
             record.current =
                 Some(Run { stage: Stage::Started, base_state: state.map(|state| state.sha256), ..run });

@@ -121,8 +121,7 @@ impl Pass<'_> {
         for problem in deletion::omission(&self.wishes, record).into_iter().chain(warning) {
             self.emit(Severity::Warning, problem.reason, &problem.message).await;
         }
-        let inputs = record.kept.iter().chain(record.last.iter().map(|last| &last.inputs));
-        for location in inputs.filter_map(|inputs| inputs.location.as_ref()).collect::<Vec<_>>() {
+        for location in record.locations().collect::<Vec<_>>() {
             self.context.locks.remove_if_free(location).await?;
         }
         let is_ours = |name: &&str| *name == FINALIZER || name.starts_with(DEPENDANT_FINALIZER_PREFIX);

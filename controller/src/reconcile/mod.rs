@@ -78,10 +78,12 @@ pub async fn reconcile(meta: Arc<Peer>, context: Arc<Context>) -> Result<Action,
             return Action::requeue(AFTER_CONFLICT);
         }
         warn!(error = format!("{error:#}"), "the pass failed");
-        tokio::spawn(async move {
-            tokio::time::sleep(LATEST_WRITE).await;
-            drop(commit);
-        });
+        if error.is::<kube::Error>() {
+            tokio::spawn(async move {
+                tokio::time::sleep(LATEST_WRITE).await;
+                drop(commit);
+            });
+        }
         Action::requeue(AFTER_ERROR)
     }))
 }
@@ -175,8 +177,8 @@ impl Pass<'_> {
                 self.save(|record| record.uncertain.retain(|change| !runs.contains(&change.run))).await?;
             }
             Step::AcceptState => {
-                self.save(|record| (record.known_state, record.last, record.failures) = (None, None, 0))
-                    .await?
+                let accepted = self.wishes.accept_state.clone();
+                self.save(|record| transition::accept_state(record, accepted.as_deref())).await?
             }
             Step::SkipRecovery => self.skip_recovery().await?,
             Step::BreakLease(location, lock) => self.break_lease(&location, lock).await?,

@@ -41,8 +41,8 @@ impl Pass<'_> {
         let live = self.live(&neighbours).await?;
         let mut surroundings = self.surroundings().await?;
         self.keep_state().await?;
-        self.keep_claim().await?;
         surroundings.namespace_is_terminating = self.keep_network_policies().await?;
+        self.keep_claim(self.wishes.deleting || surroundings.namespace_is_terminating).await?;
         let (wishes, record) = (&self.wishes, &self.record.value);
         let state_is_empty =
             wishes.deleting && deletion::destroy_is_due(wishes, record) && self.state_is_empty().await?;
@@ -68,7 +68,10 @@ impl Pass<'_> {
             ],
         );
         let lock = context.locks.holder(&location).await?;
-        let state = self.state_facts(&location, self.read_state(&location).await?.as_ref(), lock).await?;
+        let state = match self.read_state(&location).await {
+            Err(error) if intent.is_dispensable && error.is::<Problem>() => return Ok(Step::SkipRecovery),
+            state => self.state_facts(&location, state?.as_ref(), lock).await?,
+        };
         Ok(admission::admit(intent, location, &state, wishes, record))
     }
 
@@ -94,11 +97,9 @@ impl Pass<'_> {
 
     async fn state_is_empty(&self) -> Result<bool> {
         let record = &self.record.value;
-        let location = match &record.kept {
-            Some(kept) => kept.location.as_ref(),
-            None => self.desired.as_ref().and_then(|desired| desired.location.as_ref()),
-        };
-        let Some(location) = location.filter(|_| record.wreck.is_none() && !self.wishes.abandoned) else {
+        let Some(location) =
+            self.managed_location().filter(|_| record.wreck.is_none() && !self.wishes.abandoned)
+        else {
             return Ok(false);
         };
         let state = self.read_state(location).await?;
@@ -144,6 +145,9 @@ impl Pass<'_> {
     async fn during_run(&mut self, run: &Run) -> Result<Step> {
         let (context, now) = (self.context, Timestamp::now());
         context.slots.hold(&self.key);
+        if !context.policies_noted.with(|noted| noted.contains(&self.key)) {
+            self.keep_network_policies().await?;
+        }
         self.pod = self.api_for::<Pod>(run).get_opt(&run.name).await?;
         let facts = self.pod_facts(run, now).await?;
         let address =

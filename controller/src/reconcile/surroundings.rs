@@ -9,7 +9,7 @@ use kube::Api;
 use kube::api::ObjectMeta;
 
 use super::Pass;
-use crate::decide::placement::Surroundings;
+use crate::decide::placement::{self, Surroundings};
 use crate::inputs::invalid;
 use crate::memory::Charge;
 use crate::naming::{is_object_name, sha256_hex};
@@ -56,7 +56,7 @@ impl Pass<'_> {
             let found = self.service_account(name).await?.map(|account| checksum(&account.annotations));
             note(service_account_reference(name), found, optional);
         }
-        Ok(surroundings)
+        Ok(Surroundings { credentials: self.credentials(), ..surroundings })
     }
 
     /// Gives `run`, whose runner has answered, a copy of its pod. Fails with a [`Problem`] if a part has gone.
@@ -86,26 +86,49 @@ impl Pass<'_> {
             copy.data.insert(key, data);
         }
 
-        let spec = pod.spec.as_ref().filter(|spec| spec.automount_service_account_token != Some(false));
-        let name = spec.and_then(|spec| spec.service_account_name.clone());
-        let account = match &name {
-            Some(name) => {
-                run.inputs.references.insert(service_account_reference(name));
-                Some(
-                    self.service_account(name)
-                        .await?
-                        .ok_or_else(|| gone(&service_account_reference(name)))?,
-                )
-            }
-            None => None,
-        };
+        let (service_account, cloud_identity) = self.identity_of(pod).await?;
+        run.inputs.references.extend(service_account.as_deref().map(service_account_reference));
         let known = self.record.value.kept.as_ref().and_then(|kept| kept.pod.as_ref());
         run.inputs.pod = Some(KeptPod {
             blob: packed::store(&self.context.vault, &copy, known.map(|known| &known.blob)).await?,
-            service_account: name,
-            cloud_identity: identity::sign(pod, account.as_ref()),
+            credentials: self.credentials(),
+            service_account,
+            cloud_identity,
         });
         Ok(())
+    }
+
+    /// Fails with a [`Problem`] if a destroy would run without the cloud identity that applied.
+    pub(super) async fn check_identity(&self, pod: &Pod) -> Result<()> {
+        let kept = self.record.value.kept.as_ref().and_then(|kept| kept.pod.as_ref());
+        let Some(kept) = kept.filter(|kept| kept.cloud_identity.is_some()) else { return Ok(()) };
+        let (account, sign) = self.identity_of(pod).await?;
+        Ok(placement::stripped_identity(kept, account.as_deref(), sign.as_deref()).map_or(Ok(()), Err)?)
+    }
+
+    /// The service account that we gave the pod, if any, and what shows that the pod has a cloud identity.
+    async fn identity_of(&self, pod: &Pod) -> Result<(Option<String>, Option<String>)> {
+        let name = pod.spec.as_ref().and_then(|spec| spec.service_account_name.clone()).unwrap_or_default();
+        let account = self.service_account(&name).await?;
+        let given = Some(name)
+            .filter(|name| name != "default" || references::service_account(&self.object.spec).0 == name);
+        if let Some(name) = given.as_ref().filter(|_| account.is_none()) {
+            return Err(gone(&service_account_reference(name)).into());
+        }
+        Ok((given, identity::sign(pod, account.as_ref())))
+    }
+
+    fn credentials(&self) -> String {
+        let template = self.object.spec.runner_pod_template.clone().unwrap_or_default();
+        let spec = template.spec.unwrap_or_default();
+        checksum(&(
+            template.metadata,
+            spec.env,
+            spec.env_from,
+            spec.volumes,
+            spec.volume_mounts,
+            spec.init_containers,
+        ))
     }
 
     pub(super) async fn namespace(&self) -> Result<ObjectMeta> {

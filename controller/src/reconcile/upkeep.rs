@@ -1,4 +1,4 @@
-//! Between runs, keeps current what a deletion will need and may no longer find.
+//! Keeps current what a deletion will need and may no longer find.
 
 use anyhow::Result;
 use belay_api::DataKind;
@@ -12,6 +12,7 @@ use crate::naming::sha256_hex;
 use crate::operator::interests::{Kind, Watched};
 use crate::problem::Problem;
 use crate::runner::rescue::Policies;
+use crate::state::Location;
 use crate::store::claim::Claim;
 use crate::store::packed;
 use crate::store::record::Record;
@@ -19,8 +20,13 @@ use crate::store::record::Record;
 impl Pass<'_> {
     /// Returns whether the namespace is terminating.
     pub(super) async fn keep_network_policies(&mut self) -> Result<bool> {
-        let watched = Watched::new(Kind::NetworkPolicies, &self.record.value.namespace, "");
-        self.context.interests.add(&self.key, [watched]);
+        // Before the read, so that a change which comes after it takes the mark away again.
+        self.context.policies_noted.with(|noted| noted.insert(self.key.clone()));
+        let kept = self.copy_network_policies().await;
+        kept.inspect_err(|_| self.context.policies_noted.with(|noted| _ = noted.remove(&self.key)))
+    }
+
+    async fn copy_network_policies(&mut self) -> Result<bool> {
         let policies = self.api::<NetworkPolicy>().list(&ListParams::default()).await?;
         // Asked after the list, which is then known not to have been thinned out by the namespace's deletion.
         if self.namespace_is_terminating().await? {
@@ -42,9 +48,7 @@ impl Pass<'_> {
     /// Copies into the history a state that someone else wrote, so that it outlives the namespace as ours do.
     pub(super) async fn keep_state(&mut self) -> Result<()> {
         let (states, record) = (&self.context.states, &self.record.value);
-        let Some(location) = record.kept.as_ref().and_then(|kept| kept.location.as_ref()) else {
-            return Ok(());
-        };
+        let Some(location) = self.managed_location() else { return Ok(()) };
         let watched =
             Watched::new(Kind::Data(DataKind::Secret), &location.namespace, &location.secret_name());
         self.context.interests.add(&self.key, [watched]);
@@ -66,8 +70,16 @@ impl Pass<'_> {
         self.save(|record| record.state_seen = stamp).await
     }
 
+    /// Of the state that was applied. Before any apply of ours, there may be one of another controller's.
+    pub(super) fn managed_location(&self) -> Option<&Location> {
+        match &self.record.value.kept {
+            Some(kept) => kept.location.as_ref(),
+            None => self.desired.as_ref()?.location.as_ref(),
+        }
+    }
+
     /// The first object to apply to a state owns it, for as long as it does so.
-    pub(super) async fn keep_claim(&mut self) -> Result<()> {
+    pub(super) async fn keep_claim(&mut self, is_going: bool) -> Result<()> {
         let key = self.state_key();
         if key != self.record.value.claim {
             self.drop_claim().await?;
@@ -80,7 +92,7 @@ impl Pass<'_> {
             None
         } else if let Some(owner) = self.owner_of(&claim.value, &key).await? {
             Some(owner.to_string())
-        } else if self.wishes.deleting && record.rival.is_some() {
+        } else if is_going && record.rival.is_some() {
             // Deleted together, a copy must not inherit the state only to destroy what its owner meant to keep.
             return Ok(());
         } else {

@@ -1,8 +1,10 @@
 //! Whether a pod had credentials that come from what and where it is, which no copy of it can have.
 
 use belay_api::names::RUNNER_CONTAINER;
-use k8s_openapi::api::core::v1::{Container, Pod, Volume};
+use k8s_openapi::api::core::v1::{Container, EnvVar, Pod, Volume};
 use kube::api::ObjectMeta;
+
+use super::rescue::is_self_contained;
 
 /// Annotations and labels, on the service account or the pod.
 const MARKS: [&str; 9] = [
@@ -23,6 +25,9 @@ const VARIABLES: [&str; 4] = [
     "AWS_WEB_IDENTITY_TOKEN_FILE",
     "AZURE_FEDERATED_TOKEN_FILE",
 ];
+/// Where providers look for credentials: folders, and parts of the names of variables that point at files.
+const FOLDERS: [&str; 4] = ["/.aws", "/.azure", "/.config/gcloud", "/.kube"];
+const POINTERS: [&str; 4] = ["AWS_CONFIG_FILE", "CREDENTIALS", "KUBE_CONFIG", "KUBECONFIG"];
 
 /// `pod` is as the cluster admitted it. Returns the first sign, in words.
 pub fn sign(pod: &Pod, service_account: Option<&ObjectMeta>) -> Option<String> {
@@ -40,7 +45,16 @@ pub fn sign(pod: &Pod, service_account: Option<&ObjectMeta>) -> Option<String> {
 
 /// A token that only a sidecar mounts, as a mesh's, is none of the engine's.
 fn credentials_in(volume: &Volume, runner: &Container) -> Option<String> {
-    runner.volume_mounts.iter().flatten().find(|mount| mount.name == volume.name)?;
+    let path = &runner.volume_mounts.iter().flatten().find(|mount| mount.name == volume.name)?.mount_path;
+    let points_here = |it: &EnvVar| {
+        POINTERS.iter().any(|part| it.name.contains(part))
+            && it.value.as_ref().is_some_and(|file| file.starts_with(path))
+    };
+    let holds_credentials =
+        FOLDERS.iter().any(|it| path.contains(it)) || runner.env.iter().flatten().any(points_here);
+    if holds_credentials && !is_self_contained(volume) {
+        return Some(format!("files in the volume {}", volume.name));
+    }
     let sources = volume.projected.iter().flat_map(|projected| projected.sources.iter().flatten());
     let mut audiences = sources.filter_map(|source| source.service_account_token.as_ref()?.audience.as_ref());
     let token = audiences
@@ -73,6 +87,11 @@ mod tests {
             sign_of(json!([]), json!({"name": "v", "csi": {"driver": "store"}}), "v").unwrap(),
             "a volume of store"
         );
+        let host = json!({"name": "v", "hostPath": {"path": "/keys"}});
+        let pointer = json!([{"name": "GOOGLE_APPLICATION_CREDENTIALS", "value": "/m/key.json"}]);
+        assert_eq!(sign_of(json!([]), host.clone(), "v"), None);
+        assert_eq!(sign_of(pointer.clone(), host, "v").unwrap(), "files in the volume v");
+        assert_eq!(sign_of(pointer, json!({"name": "v", "secret": {}}), "v"), None);
         let injected = json!([{"name": "AWS_CONTAINER_CREDENTIALS_FULL_URI"}]);
         assert_eq!(sign_of(injected, token(Value::Null), "v").unwrap(), "AWS_CONTAINER_CREDENTIALS_FULL_URI");
     }

@@ -15,6 +15,8 @@ use crate::naming;
 use crate::options::Options;
 
 pub const DEFAULT_SERVICE_ACCOUNT: &str = "tf-runner";
+/// Always mounted. A template may replace them.
+pub const SCRATCH_VOLUMES: [&str; 2] = ["temp", "home"];
 const DEFAULT_GRACE_SECONDS: i64 = 600;
 const USER: i64 = 65532;
 const HOME: &str = "/home/runner";
@@ -195,7 +197,7 @@ fn volumes(tls_secret: &str, own: Vec<Volume>) -> Vec<Volume> {
         secret_name: Some(tls_secret.to_owned()),
         ..SecretVolumeSource::default()
     });
-    let mut all: Vec<_> = ["temp", "home"]
+    let mut all: Vec<_> = SCRATCH_VOLUMES
         .into_iter()
         .filter(|name| own.iter().all(|own| own.name != *name))
         .map(scratch)

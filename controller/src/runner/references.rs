@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use belay_api::{DataKind, RunnerPodSpec, TerraformSpec};
 use serde_json::{Map, Value};
 
-use super::pod::DEFAULT_SERVICE_ACCOUNT;
+use super::pod::{DEFAULT_SERVICE_ACCOUNT, SCRATCH_VOLUMES};
 use crate::naming::{self, is_object_name};
 
 #[derive(Clone, Debug, PartialEq)]
@@ -46,6 +46,14 @@ pub fn service_account(spec: &TerraformSpec) -> (&str, bool) {
 /// Each once. An illegal name is left for the API server to refuse, with the pod.
 pub fn of(pod: &RunnerPodSpec) -> Vec<Reference> {
     let mut all: BTreeMap<String, Reference> = BTreeMap::new();
+    let of_inits = pod.init_containers.iter().flatten().map(|init| &init.volume_mounts);
+    let mounted: Vec<_> =
+        of_inits.chain([&pod.volume_mounts]).flatten().flatten().map(|mount| mount.name.as_str()).collect();
+    let mut pod = pod.clone();
+    // The kubelet does not look at a volume that nothing mounts.
+    pod.volumes.iter_mut().for_each(|all| {
+        all.retain(|it| mounted.contains(&it.name.as_str()) || SCRATCH_VOLUMES.contains(&it.name.as_str()))
+    });
     visit(&mut serde_json::json!(pod), &mut |reference| {
         all.entry(reference.key()).and_modify(|it| it.optional &= reference.optional).or_insert(reference);
         None
@@ -107,7 +115,9 @@ mod tests {
                 {"name": "one", "configMap": {"name": "c", "defaultMode": 256}},
                 {"name": "two", "projected": {"sources": [{"configMap": {"name": "c"}}]}},
                 {"name": "three", "secret": {"secretName": "d"}},
+                {"name": "unused", "secret": {"secretName": "e"}},
             ],
+            "volumeMounts": (["one", "two", "three"].map(|name| json!({"name": name, "mountPath": name}))),
         }))
         .unwrap()
     }

@@ -76,6 +76,11 @@ pub fn confine(pod: &mut Pod, home: &str) -> Vec<String> {
     }
     let containers = spec.init_containers.iter_mut().flatten().chain(&mut spec.containers);
     containers.for_each(|container| confine_container(container, home));
+    for sources in
+        spec.volumes.iter_mut().flatten().filter_map(|volume| volume.projected.as_mut()?.sources.as_mut())
+    {
+        sources.retain(|source| source.secret.is_some() || source.downward_api.is_some());
+    }
     let foreign = spec.volumes.iter_mut().flatten().filter(|volume| !is_self_contained(volume));
     let empty = |volume: &mut Volume| {
         let empty_dir = Some(EmptyDirVolumeSource::default());
@@ -103,12 +108,13 @@ fn confine_container(container: &mut Container, home: &str) {
     }
 }
 
-fn is_self_contained(volume: &Volume) -> bool {
-    let sources = volume.projected.as_ref().and_then(|projected| projected.sources.as_ref());
+/// Whether a rescue can have the volume. A ConfigMap comes as a Secret.
+pub fn is_self_contained(volume: &Volume) -> bool {
     volume.secret.is_some()
+        || volume.config_map.is_some()
+        || volume.projected.is_some()
         || volume.empty_dir.is_some()
         || volume.downward_api.is_some()
-        || sources.is_some_and(|all| all.iter().all(|it| it.secret.is_some() || it.downward_api.is_some()))
 }
 
 #[cfg(test)]
@@ -134,7 +140,7 @@ mod tests {
             ],
         }}))
         .unwrap();
-        assert_eq!(confine(&mut pod, "team"), ["host", "claim", "token"]);
+        assert_eq!(confine(&mut pod, "team"), ["host", "claim"]);
         let spec = pod.spec.unwrap();
         assert_eq!((spec.service_account_name, spec.automount_service_account_token), (None, Some(false)));
         let writable = SecurityContext { read_only_root_filesystem: None, ..restricted() };
@@ -143,7 +149,9 @@ mod tests {
             spec.containers[0].security_context,
             Some(SecurityContext { run_as_user: Some(7), ..writable })
         );
-        assert_eq!(json!(spec.volumes.unwrap()[0]), json!({"name": "host", "emptyDir": {}}));
+        let volumes = json!(spec.volumes);
+        assert_eq!(volumes[0], json!({"name": "host", "emptyDir": {}}));
+        assert_eq!(volumes[2]["projected"]["sources"], json!([{"secret": {"name": "s"}}]));
     }
 
     #[test]

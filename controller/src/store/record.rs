@@ -31,6 +31,8 @@ pub struct Record {
     pub kept: Option<Inputs>,
     /// The state as we last saw it. A later one must descend from it.
     pub known_state: Option<KnownState>,
+    /// The same for the state of `kept`, while an edit that has not yet been applied leads to another.
+    pub kept_state: Option<KnownState>,
     pub uncertain: Vec<UncertainChange>,
     pub milestones: Milestones,
     /// Runs in a row that applied changes which no edit of the spec or the code had asked for.
@@ -43,6 +45,8 @@ pub struct Record {
     pub state_seen: Option<String>,
     /// The namespace's NetworkPolicies as they were before it began to terminate, if it had any.
     pub network_policies: Option<BlobRef>,
+    /// When the object was found gone, if its record is kept for the sake of a journal.
+    pub gone_at: Option<Timestamp>,
 }
 
 impl Document for Record {
@@ -144,6 +148,8 @@ pub struct Inputs {
 #[serde(rename_all = "camelCase")]
 pub struct KeptPod {
     pub blob: BlobRef,
+    /// A checksum of the parts of the template that can hold credentials.
+    pub credentials: String,
     pub service_account: Option<String>,
     /// What shows that the pod had credentials which cannot be copied.
     pub cloud_identity: Option<String>,
@@ -247,7 +253,23 @@ impl Run {
 
 impl Record {
     pub fn known_version(&self, state_identity: &str) -> Option<&Version> {
-        self.known_state.as_ref().filter(|known| known.identity == state_identity).map(|known| &known.version)
+        self.known_states().find(|known| known.identity == state_identity).map(|known| &known.version)
+    }
+
+    pub fn known_states(&self) -> impl Iterator<Item = &KnownState> {
+        self.known_state.iter().chain(&self.kept_state)
+    }
+
+    pub fn note_state(&mut self, new: KnownState) {
+        let kept = self.kept.as_ref().map(|kept| &kept.state_identity).filter(|kept| **kept != new.identity);
+        let displaced = self.known_states().find(|known| Some(&known.identity) == kept).cloned();
+        (self.known_state, self.kept_state) = (Some(new), displaced);
+    }
+
+    /// Where the managed states are that this object may yet need.
+    pub fn locations(&self) -> impl Iterator<Item = &Location> {
+        let runs = self.current.iter().chain(&self.last).chain(self.wreck.iter().map(|wreck| &wreck.dead));
+        self.kept.iter().chain(runs.map(|run| &run.inputs)).filter_map(|inputs| inputs.location.as_ref())
     }
 
     /// The run whose changes are not all in the state, if there is one.

@@ -4,7 +4,8 @@ use super::{after, facts, failed, intent};
 use crate::decide::between_runs::{Facts, Live, choose};
 use crate::decide::{Choice, Step, Wait, Wishes, deletion};
 use crate::problem::Problem;
-use crate::store::record::{KeptPod, Placement, Purpose, Record, Run, Verdict};
+use crate::state::Version;
+use crate::store::record::{KeptPod, KnownState, Placement, Purpose, Record, Run, Verdict};
 use crate::testing::{at, blob, ended, live, location, wishes};
 
 fn deleting() -> Wishes {
@@ -15,7 +16,8 @@ fn applied(cloud_identity: Option<&str>) -> Run {
     let mut run = ended(Verdict::Succeeded);
     run.inputs.references = ["Secret/optional".to_owned()].into();
     let (service_account, cloud_identity) = (Some("tf-runner".into()), cloud_identity.map(str::to_owned));
-    run.inputs.pod = Some(KeptPod { blob: blob(), service_account, cloud_identity });
+    run.inputs.pod =
+        Some(KeptPod { blob: blob(), credentials: String::new(), service_account, cloud_identity });
     run
 }
 
@@ -62,6 +64,47 @@ fn after_a_failure_the_kept_code_is_tried_with_the_live_credentials() {
         destroy(&after([applied(None), attempt(), attempt()]), lose_the_source),
         Ok((false, Placement::Copy))
     );
+}
+
+#[test]
+fn an_edit_that_never_ran_lends_no_credentials_to_the_kept_code() {
+    let record =
+        after([applied(None), Run { purpose: Purpose::Destroy, ..ended(failed(Reason::TFExecPlanFailed)) }]);
+    let edits: [fn(&mut Facts<'_>); 3] = [
+        |facts| facts.surroundings.credentials = "another envFrom".into(),
+        |facts| facts.surroundings.found = [("ServiceAccount/prod".into(), String::new())].into(),
+        |facts| facts.live = Ok(Live { state_identity: "prod".into(), ..live() }),
+    ];
+    for edit in edits {
+        let edited = |facts: &mut Facts<'_>| {
+            lose_the_source(facts);
+            edit(facts);
+        };
+        assert_eq!(destroy(&record, edited), Ok((false, Placement::Copy)));
+    }
+}
+
+#[test]
+fn the_state_that_was_applied_stays_on_record_while_runs_on_another_fail() {
+    let known = |identity: &str| KnownState {
+        identity: identity.into(),
+        version: Version { lineage: identity.into(), serial: 1 },
+    };
+    let (mut record, applied_to) = (after([applied(None)]), location().identity());
+    for identity in [&applied_to, "second", "third"] {
+        record.note_state(known(identity));
+    }
+    assert_eq!(
+        [&applied_to, "second", "third"].map(|it| record.known_version(it).is_some()),
+        [true, false, true]
+    );
+}
+
+#[test]
+fn a_record_without_a_copy_of_the_pod_gets_one_run_to_make_it() {
+    let wishes = Wishes { destroy_on_deletion: true, ..wishes() };
+    let is_due = |last| matches!(choose(&facts(&wishes, &after([last]))), Step::Begin(_));
+    assert_eq!([ended(Verdict::Succeeded), applied(None)].map(is_due), [true, false]);
 }
 
 #[test]

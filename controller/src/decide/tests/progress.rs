@@ -228,8 +228,13 @@ impl World {
                 enter(Phase::Initializing);
                 run.stage = Stage::Started;
                 let cloud_identity = self.is_cloud.then(|| "a role".to_owned());
-                run.inputs.pod =
-                    Some(KeptPod { blob: blob(), service_account: Some("cloud".into()), cloud_identity });
+                run.inputs.references = ["Secret/env".into(), "ServiceAccount/cloud".into()].into();
+                run.inputs.pod = Some(KeptPod {
+                    blob: blob(),
+                    credentials: String::new(),
+                    service_account: Some("cloud".into()),
+                    cloud_identity,
+                });
             }
             Step::PermitApply(_) => {
                 enter(Phase::Applying);
