@@ -28,6 +28,12 @@ pub struct Options {
     /// Whether a sourceRef may name another namespace
     #[arg(long, default_value = "false", default_missing_value = "true", num_args = 0..=1, action = ArgAction::Set)]
     pub allow_cross_namespace_refs: bool,
+    /// How long one authority signs for new runs. It is then kept only for the runs that have it
+    #[arg(long, default_value = "168h", value_parser = authority_term)]
+    pub ca_cert_validity_duration: Duration,
+    /// How often to look for an authority to replace, and for old ones that no run needs
+    #[arg(long, default_value = "30m", value_parser = duration)]
+    pub cert_rotation_check_frequency: Duration,
     /// Where /healthz and /readyz are served; ":PORT" means all addresses
     #[arg(long, default_value = ":9440", value_parser = listen_addresses)]
     pub health_addr: ListenAddresses,
@@ -53,8 +59,28 @@ fn duration(text: &str) -> Result<Duration, String> {
     GoDuration(text.to_owned()).parse()
 }
 
+fn authority_term(text: &str) -> Result<Duration, String> {
+    let allowed = Duration::from_secs(10)..=Duration::from_hours(876_000);
+    Some(duration(text)?)
+        .filter(|term| allowed.contains(term))
+        .ok_or_else(|| format!("must be between 10s and 876000h, not {text:?}"))
+}
+
 fn listen_addresses(text: &str) -> Result<ListenAddresses, std::net::AddrParseError> {
     // The IPv6 wildcard takes IPv4 too. The second is for kernels without IPv6.
     let hosts: &[&str] = if text.starts_with(':') { &["[::]", "0.0.0.0"] } else { &[""] };
     hosts.iter().map(|host| format!("{host}{text}").parse()).collect::<Result<_, _>>().map(ListenAddresses)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_authoritys_term_is_neither_a_blink_nor_past_the_calendar() {
+        assert_eq!(authority_term("168h0m"), Ok(Duration::from_hours(168)));
+        for text in ["1s", "2000000h"] {
+            assert!(authority_term(text).unwrap_err().contains("between 10s and 876000h"), "{text}");
+        }
+    }
 }

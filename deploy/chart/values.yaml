@@ -23,6 +23,11 @@ concurrency: 24
 # Whether a Terraform object may refer to an object in another namespace.
 allowCrossNamespaceRefs: false
 
+# How long one authority signs the certificates of new runs. A rotation never disturbs a run under way.
+caCertValidityDuration: 168h
+# How often to look for an authority to replace, and for old ones that no run needs.
+certRotationCheckFrequency: 30m
+
 # trace, debug, info, warn or error.
 logLevel: info
 # console or json.

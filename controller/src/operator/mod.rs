@@ -93,7 +93,7 @@ pub async fn run(client: Client, options: Options, identity: String) -> Result<(
     let (waker, wakes) = unbounded();
     let waker = Waker(waker);
     let context = Arc::new(Context {
-        authority: Authority::load_or_create(&secrets).await?,
+        authority: Authority::load_or_create(&secrets, &options).await?,
         states: States { client: client.clone(), documents: documents.clone(), vault: vault.clone() },
         locks: Locks(client.clone()),
         slots: Slots::new(options.concurrent.get(), waker.clone()),
@@ -120,6 +120,11 @@ pub async fn run(client: Client, options: Options, identity: String) -> Result<(
                 debug!(%error, "a pass was skipped");
             }
         });
-    tokio::join!(passes, watches::references(&context), sweep::forever(&context));
+    tokio::join!(
+        passes,
+        watches::references(&context),
+        sweep::forever(&context),
+        context.authority.rotate_forever()
+    );
     Ok(())
 }

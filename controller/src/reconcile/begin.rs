@@ -85,7 +85,7 @@ impl Pass<'_> {
             metadata: pod::owned_by(&self.object, &run.name),
             type_: Some("kubernetes.io/tls".to_owned()),
             immutable: Some(true),
-            data: Some(self.context.authority.runner_files(&run.id)?),
+            data: Some(self.context.authority.runner_files(&run.id).await?),
             ..Secret::default()
         };
         let pod = pod::build(&self.object, &run.name, self.service_account().await?, &self.context.options);

@@ -117,7 +117,7 @@ impl Pass<'_> {
                 uid: self.record.value.uid.clone(),
                 run_id: run.id.clone(),
                 address,
-                tls: context.authority.client_config(&run.id),
+                tls: context.authority.credentials(&run.id).await?,
                 documents: context.documents.clone(),
                 vault: context.vault.clone(),
                 waker: context.waker.clone(),

@@ -16,12 +16,12 @@ use tokio::sync::{Notify, mpsc, watch};
 use tokio::task::JoinHandle;
 use tokio::time::{Instant, sleep, timeout};
 use tokio_stream::wrappers::ReceiverStream;
-use tonic::transport::ClientTlsConfig;
 use tracing::{Instrument, debug, warn};
 
 use super::client::Runner;
 use crate::decide::takeover::{self, Answer};
 use crate::operator::{Key, Shared, Waker};
+use crate::pki::Credentials;
 use crate::store::document::Documents;
 use crate::store::journal;
 use crate::store::record::Record;
@@ -45,7 +45,7 @@ pub struct Assignment {
     pub uid: String,
     pub run_id: String,
     pub address: SocketAddr,
-    pub tls: ClientTlsConfig,
+    pub tls: Credentials,
     pub documents: Documents,
     pub vault: Vault,
     pub waker: Waker,
@@ -118,7 +118,7 @@ impl Assignment {
     }
 
     async fn stay_connected(&self, link: &watch::Sender<Link>, started: &Notify) -> Result<Infallible> {
-        let runner = Runner::connect(self.address, self.tls.clone(), &self.run_id).await?;
+        let runner = Runner::connect(self.address, &self.tls, &self.run_id).await?;
         let mut phase = runner.status().await?.phase();
         link.send_replace(Link::Up(runner.clone()));
         self.waker.wake(&self.key);

@@ -3,7 +3,7 @@
 use std::net::SocketAddr;
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Result, anyhow};
 use belay_proto::runner_client::RunnerClient;
 use belay_proto::transfer::{self, Assembly};
 use belay_proto::{
@@ -16,6 +16,7 @@ use tonic::transport::{Channel, ClientTlsConfig, Endpoint};
 use tonic::{Response, Status};
 
 use crate::memory::Charge;
+use crate::pki::Credentials;
 
 const CONNECT: Duration = Duration::from_secs(3);
 const CALL: Duration = Duration::from_secs(10);
@@ -31,7 +32,18 @@ pub struct Runner {
 }
 
 impl Runner {
-    pub async fn connect(address: SocketAddr, tls: ClientTlsConfig, run_id: &str) -> Result<Self> {
+    pub async fn connect(address: SocketAddr, credentials: &Credentials, run_id: &str) -> Result<Self> {
+        let mut refusal = anyhow!("the authority that signed its certificate is gone");
+        for tls in credentials.candidates() {
+            match Self::dial(address, tls?, run_id).await {
+                Err(error) if is_untrusted(&error) => refusal = error,
+                outcome => return outcome,
+            }
+        }
+        Err(refusal)
+    }
+
+    async fn dial(address: SocketAddr, tls: ClientTlsConfig, run_id: &str) -> Result<Self> {
         let endpoint = Endpoint::from_shared(format!("https://{address}"))?
             .tls_config(tls.timeout(CALL))?
             .connect_timeout(CONNECT)
@@ -127,6 +139,12 @@ impl Runner {
     pub async fn release(&self) -> Result<(), Status> {
         within(CALL, self.grpc().release(ReleaseRequest { run_id: self.run_id.clone() })).await.map(drop)
     }
+}
+
+/// Whether we refused the runner's certificate. An `io::Error` leaves what it wraps out of the chain.
+fn is_untrusted(error: &anyhow::Error) -> bool {
+    let mut wrapped = error.chain().filter_map(|cause| cause.downcast_ref::<std::io::Error>()?.get_ref());
+    wrapped.any(|cause| matches!(cause.downcast_ref(), Some(rustls::Error::InvalidCertificate(_))))
 }
 
 pub fn millis(duration: Duration) -> u64 {

@@ -51,6 +51,13 @@ spec:
             - --log-level={{ .Values.logLevel }}
             - --log-encoding={{ .Values.logEncoding }}
             - --allow-cross-namespace-refs={{ .Values.allowCrossNamespaceRefs }}
+            {{- /* Absent after `helm upgrade --reuse-values` from a release without them. */}}
+            {{- with .Values.caCertValidityDuration }}
+            - --ca-cert-validity-duration={{ . }}
+            {{- end }}
+            {{- with .Values.certRotationCheckFrequency }}
+            - --cert-rotation-check-frequency={{ . }}
+            {{- end }}
           env:
             - name: RUNTIME_NAMESPACE
               valueFrom:
