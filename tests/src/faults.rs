@@ -25,7 +25,7 @@ async fn inject(arguments: &[&str]) -> Result<(), String> {
     if output.status.success() { Ok(()) } else { Err(String::from_utf8_lossy(&output.stderr).into_owned()) }
 }
 
-/// SIGKILL to the first process of a pod's container, as from the kernel.
+/// SIGKILL to the first process of a pod's runner, or of its only container, as from the kernel.
 pub async fn kill_container(pod: &Value) {
     try_kill_container(pod).await.unwrap();
 }
@@ -35,7 +35,9 @@ pub async fn try_kill_container(pod: &Value) -> Result<(), String> {
     let api = api::Api::cluster().await.within(&text(&pod["metadata"]["namespace"]));
     let id = until("the container's id", async || match api.get(api::POD, &name_of(pod)).await {
         Some(pod) => {
-            pod["status"]["containerStatuses"][0]["containerID"].as_str().map(|id| Ok(id.to_owned()))
+            let all = pod["status"]["containerStatuses"].as_array()?;
+            let container = all.iter().find(|it| it["name"] == "tf-runner").or(all.first())?;
+            container["containerID"].as_str().map(|id| Ok(id.to_owned()))
         }
         None => Some(Err("the pod is gone".to_owned())),
     });
@@ -111,7 +113,7 @@ impl SpareNode {
         }}}}})
     }
 
-    /// `fault` is power-off, power-on, cut or heal.
+    /// `fault` is power-off, power-on, cut, heal, deny or allow.
     pub async fn inject(&self, fault: &str) {
         inject(&[fault, SPARE_NODE]).await.unwrap();
     }
@@ -119,7 +121,7 @@ impl SpareNode {
 
 impl Drop for SpareNode {
     fn drop(&mut self) {
-        for remedy in ["heal", "power-on"] {
+        for remedy in ["heal", "allow", "power-on"] {
             let _ = harness(&[remedy, SPARE_NODE]).status();
         }
     }

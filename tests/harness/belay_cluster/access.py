@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import NoReturn
 
 from . import clients, network, paths, tools
-from .layout import CONTROL_PLANE_IP, Cluster
+from .layout import Cluster
 from .shell import as_root, become
 
 
@@ -19,7 +19,7 @@ def execute(cluster: Cluster, command: list[str]) -> NoReturn:
         **tools.OFFLINE_ENGINE_ENV,
         "TF_CLI_CONFIG_FILE": str(paths.ENGINE_CONFIG),
         "BELAY_TEST_CLUSTER": cluster.name,
-        "BELAY_TEST_HOST": CONTROL_PLANE_IP,
+        "BELAY_TEST_HOST": cluster.control_plane.ip,
     }
     # sudo drops the environment, and would log any of it that came as arguments.
     with tempfile.NamedTemporaryFile("w", dir=cluster.user_dir, delete=False) as handover:

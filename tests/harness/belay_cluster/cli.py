@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import NoReturn
 
 from . import access, control_plane, faults, lifecycle, node, paths, release, tools
-from .layout import MAX_NODES, Cluster, Host
+from .layout import FAMILIES, MAX_NODES, Cluster, Host
 from .shell import SYSTEM_PATH, HarnessError, as_root, become, say
 
 
@@ -34,7 +34,7 @@ def _run(cluster: Cluster, args: argparse.Namespace) -> None:
             say(f"{cluster.name} is already up")
         case "up":
             tools.install()
-            _continue_as_root(cluster, "_up", args.nodes, os.getuid(), os.getgid())
+            _continue_as_root(cluster, "_up", args.nodes, args.family, args.domain, os.getuid(), os.getgid())
         case "down":
             if os.path.lexists(cluster.dir):
                 _continue_as_root(cluster, "_down")
@@ -59,7 +59,7 @@ def _run_internal(cluster: Cluster, args: argparse.Namespace) -> None:
     os.umask(0o022)
     match args.command:
         case "_up":
-            lifecycle.up(cluster, args.nodes, args.uid, args.gid)
+            lifecycle.up(cluster, args.nodes, FAMILIES[args.family], args.domain, args.uid, args.gid)
         case "_down":
             lifecycle.down(cluster)
         case "_fault":
@@ -82,6 +82,8 @@ def _parser() -> argparse.ArgumentParser:
     commands.add_parser("tools", help="install the pinned tools in .tools")
     up = commands.add_parser("up", help="start the cluster")
     up.add_argument("--nodes", type=int, choices=range(1, MAX_NODES + 1), default=2, metavar="N", help="default: 2")
+    up.add_argument("--family", choices=FAMILIES, default="ipv4", help="of all its addresses (default: %(default)s)")
+    up.add_argument("--domain", type=_domain, default="cluster.local", help="its DNS domain (default: %(default)s)")
     up.add_argument("--reuse", action="store_true", help="if the cluster is already up, keep it as it is")
     commands.add_parser("down", help="remove the cluster and all that it made")
     install = commands.add_parser("install", help="build and load the images, and install or upgrade the chart")
@@ -96,8 +98,8 @@ def _parser() -> argparse.ArgumentParser:
         fault.add_argument("targets", nargs="*", metavar="TARGET", help="a node, and for kill-container a container id")
 
     root_up = commands.add_parser("_up")
-    for name in ("nodes", "uid", "gid"):
-        root_up.add_argument(name, type=int)
+    for name, kind in (("nodes", int), ("family", str), ("domain", _domain), ("uid", int), ("gid", int)):
+        root_up.add_argument(name, type=kind)
     commands.add_parser("_down")
     init = commands.add_parser("_init")
     init.add_argument("host", type=int)
@@ -109,4 +111,10 @@ def _parser() -> argparse.ArgumentParser:
 def _name(text: str) -> str:
     if not re.fullmatch(r"[a-z0-9][a-z0-9-]{0,31}", text):
         raise argparse.ArgumentTypeError("use at most 32 lower-case letters, digits and hyphens")
+    return text
+
+
+def _domain(text: str) -> str:
+    if not re.fullmatch(r"[a-z0-9][a-z0-9-]*(\.[a-z0-9-]+)*", text):
+        raise argparse.ArgumentTypeError("use a lower-case DNS name")
     return text

@@ -3,7 +3,7 @@
 from typing import NoReturn
 
 from . import pki, relay
-from .layout import API_PORT, CONTROL_PLANE_IP, SERVICE_NETWORK, Cluster
+from .layout import API_PORT, Cluster
 from .machine import Init
 from .shell import run, wait_for
 
@@ -41,14 +41,17 @@ def main(cluster: Cluster, listener_fd: int) -> NoReturn:
 def _api_server_flags(cluster: Cluster) -> list[str]:
     keys = cluster.pki
     return [
-        f"--advertise-address={CONTROL_PLANE_IP}",
+        f"--advertise-address={cluster.control_plane.ip}",
         f"--secure-port={API_PORT}",
         f"--etcd-servers={ETCD}",
-        f"--service-cluster-ip-range={SERVICE_NETWORK}",
+        f"--service-cluster-ip-range={cluster.family.service_network}",
         "--allow-privileged",
         "--authorization-mode=RBAC",
         # Some distributions enable this, and it asks more of the controller's RBAC.
         "--enable-admission-plugins=OwnerReferencesPermissionEnforcement",
+        # With these, tests inject sidecars and need no webhook.
+        "--feature-gates=MutatingAdmissionPolicy=true",
+        "--runtime-config=admissionregistration.k8s.io/v1beta1=true",
         f"--client-ca-file={keys}/ca.crt",
         f"--tls-cert-file={keys}/apiserver.crt",
         f"--tls-private-key-file={keys}/apiserver.key",
@@ -64,8 +67,9 @@ def _api_server_flags(cluster: Cluster) -> list[str]:
 def _corefile(cluster: Cluster) -> str:
     return f"""\
 . {{
-    bind {CONTROL_PLANE_IP}
-    kubernetes cluster.local {{
+    bind {cluster.control_plane.ip}
+    kubernetes {cluster.domain} {{
+        pods disabled
         kubeconfig {cluster.inner_kubeconfig} {pki.context_name(cluster)}
     }}
 }}

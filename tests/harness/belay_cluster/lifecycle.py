@@ -10,7 +10,7 @@ from typing import NoReturn
 
 from . import cgroups, clients, machine, network, oci, pki, process, relay
 from .images import Images
-from .layout import API_PORT, CONTROL_PLANE_IP, Cluster, Host
+from .layout import Cluster, Family, Host
 from .shell import HarnessError, say, wait_for
 
 STOP_SIGNALS = (signal.SIGHUP, signal.SIGINT, signal.SIGTERM)
@@ -21,7 +21,7 @@ def is_running(cluster: Cluster) -> bool:
     return cluster.ready_marker.exists() and all(process.is_alive(host.process_record) for host in cluster.hosts())
 
 
-def up(cluster: Cluster, nodes: int, uid: int, gid: int) -> None:
+def up(cluster: Cluster, nodes: int, family: Family, domain: str, uid: int, gid: int) -> None:
     if _exists(cluster):
         if is_running(cluster) or process.is_alive(cluster.starter_record):
             raise HarnessError(f"{cluster.name} is already up: take it down first, or choose another name")
@@ -32,6 +32,7 @@ def up(cluster: Cluster, nodes: int, uid: int, gid: int) -> None:
     cluster.dir.mkdir()
     try:
         process.record(cluster.starter_record, os.getpid())
+        cluster.record_network(family, domain)
         _start(cluster, nodes)
         for path in (cluster.user_dir, *cluster.user_dir.rglob("*")):
             os.chown(path, uid, gid, follow_symlinks=False)
@@ -93,7 +94,7 @@ def _start(cluster: Cluster, nodes: int) -> None:
         cgroups.create(host)
     network.create(cluster)
     pki.create(cluster)
-    pki.write_kubeconfig(cluster, cluster.inner_kubeconfig, f"https://{CONTROL_PLANE_IP}:{API_PORT}")
+    pki.write_kubeconfig(cluster, cluster.inner_kubeconfig, cluster.api_server_url)
 
     say("starting the control plane")
     with relay.listen() as listener:

@@ -3,7 +3,7 @@
 A node's port on the bridge has the node's name, so setting that link down is a partition.
 """
 
-from .layout import CONTROL_PLANE_IP, HOST_PREFIX_LENGTH, Cluster, Host
+from .layout import Cluster, Host
 from .shell import run
 
 
@@ -13,15 +13,16 @@ def enter(host: Host) -> list[str]:
 
 
 def create(cluster: Cluster) -> None:
+    settings = " && ".join(["cd /proc/sys/net", *cluster.family.sysctls])
     for host in cluster.hosts():
         host.netns.touch()
-        run("unshare", f"--net={host.netns}", "sh", "-c", "echo 1 > /proc/sys/net/ipv4/ip_forward")
+        run("unshare", f"--net={host.netns}", "sh", "-c", settings)
     hub, nodes = cluster.control_plane, cluster.nodes()
     _ip(hub, "link add eth0 type bridge", *_addressing(hub, nodes))
     for node in nodes:
         _ip(hub, f"link add {node.name} up master eth0 type veth peer eth0 netns {node.netns}")
         # Services need some route to match. The control plane has none further, and answers "unreachable".
-        _ip(node, *_addressing(node, nodes), f"route add default via {CONTROL_PLANE_IP}")
+        _ip(node, *_addressing(node, nodes), f"route add default via {hub.ip}")
 
 
 def remove(host: Host) -> None:
@@ -35,7 +36,7 @@ def _addressing(host: Host, nodes: list[Host]) -> list[str]:
         "link set lo up",
         # A bridge would otherwise change its hardware address as ports come and go.
         f"link set eth0 address 02:00:00:00:00:{host.number + 1:02x} up",
-        f"address add {host.ip}/{HOST_PREFIX_LENGTH} dev eth0",
+        f"address add {host.ip}/{host.cluster.family.host_prefix_length} dev eth0",
         *(f"route add {node.pod_network} via {node.ip}" for node in nodes if node != host),
     ]
 

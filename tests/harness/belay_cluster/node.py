@@ -6,7 +6,7 @@ from typing import NoReturn
 
 from . import cgroups
 from .images import PAUSE
-from .layout import CONTROL_PLANE_IP, POD_NETWORK, Host
+from .layout import Host
 from .machine import TOOLS, Init
 from .shell import mount, run, wait_for
 
@@ -36,7 +36,7 @@ def main(node: Host) -> NoReturn:
         "kube-proxy",
         kubeconfig,
         "--proxy-mode=iptables",
-        f"--cluster-cidr={POD_NETWORK}",
+        f"--cluster-cidr={node.cluster.family.pod_network}",
         # Zero leaves each of these as the machine has it.
         "--conntrack-max-per-core=0",
         "--conntrack-tcp-timeout-close-wait=0",
@@ -66,7 +66,8 @@ def _write(name: str, text: str) -> Path:
 
 def _cni_config(node: Host) -> dict[str, object]:
     # Routed, because behind a bridge Services need the br_netfilter module.
-    ipam = {"type": "host-local", "subnet": node.pod_network, "routes": [{"dst": "0.0.0.0/0"}], "dataDir": "/run/ipam"}
+    routes = [{"dst": node.cluster.family.everywhere}]
+    ipam = {"type": "host-local", "subnet": node.pod_network, "routes": routes, "dataDir": "/run/ipam"}
     return {"cniVersion": "1.0.0", "name": "belay", "plugins": [{"type": "ptp", "ipam": ipam}]}
 
 
@@ -96,8 +97,8 @@ def _kubelet_config(node: Host) -> dict[str, object]:
         "kind": "KubeletConfiguration",
         "authentication": {"x509": {"clientCAFile": str(node.cluster.pki / "ca.crt")}},
         "cgroupDriver": "cgroupfs",
-        "clusterDNS": [CONTROL_PLANE_IP],
-        "clusterDomain": "cluster.local",
+        "clusterDNS": [node.cluster.control_plane.ip],
+        "clusterDomain": node.cluster.domain,
         "containerRuntimeEndpoint": f"unix://{node.containerd_socket}",
         "failSwapOn": False,
         "nodeLeaseDurationSeconds": 20,

@@ -4,12 +4,11 @@ import base64
 import json
 from pathlib import Path
 
-from .layout import API_SERVICE_IP, CONTROL_PLANE_IP, Cluster
+from .layout import Cluster
 from .shell import run
 
-API_NAMES = f"IP:127.0.0.1,IP:{CONTROL_PLANE_IP},IP:{API_SERVICE_IP},DNS:kubernetes.default.svc"
 # A configuration of our own, so that the machine's openssl.cnf adds nothing.
-OPENSSL_CONFIG = f"""\
+OPENSSL_CONFIG = """\
 [req]
 distinguished_name = subject
 [subject]
@@ -19,7 +18,7 @@ keyUsage = critical,keyCertSign
 subjectKeyIdentifier = hash
 [apiserver]
 extendedKeyUsage = serverAuth
-subjectAltName = {API_NAMES}
+subjectAltName = IP:127.0.0.1,IP:{host_ip},IP:{service_ip},DNS:kubernetes.default.svc
 [admin]
 extendedKeyUsage = clientAuth
 """
@@ -30,7 +29,8 @@ def create(cluster: Cluster) -> None:
         return run("openssl", *command.split(), stdin=stdin, cwd=cluster.pki)
 
     cluster.pki.mkdir(mode=0o700)
-    (cluster.pki / "openssl.cnf").write_text(OPENSSL_CONFIG)
+    config = OPENSSL_CONFIG.format(host_ip=cluster.control_plane.ip, service_ip=cluster.family.api_service_ip)
+    (cluster.pki / "openssl.cnf").write_text(config)
     for name in ("ca", "apiserver", "admin", "service-accounts"):
         openssl(f"ecparam -name prime256v1 -genkey -noout -out {name}.key")
     for name, subject, signer in (
