@@ -123,8 +123,8 @@ impl Pass<'_> {
         let keep = released && self.object.spec.always_cleanup_runner_pod == Some(false);
         // An unreleased runner would wait out its grace period, frozen or holding a result that nobody needs. With
         // no grace at all the Pod would vanish, and a kubelet that was cut off would never learn of the hurry.
-        let params =
-            DeleteParams { grace_period_seconds: (!released).then_some(1), ..DeleteParams::default() };
+        // A released one exits at once, and a sidecar that ignores SIGTERM must not get the runner's minutes.
+        let params = DeleteParams::default().grace_period(if released { 5 } else { 1 });
         let pods = self.api::<Pod>();
         let ours = ListParams::default().labels(&format!("{TERRAFORM_UID_LABEL}={}", self.record.value.uid));
         for pod in pods.list_metadata(&ours).await? {
@@ -132,7 +132,7 @@ impl Pass<'_> {
             if pod.finalizers().iter().any(|finalizer| finalizer == POD_FINALIZER) {
                 tolerate(NOT_FOUND, remove_pod_finalizer(&pods, &name).await)?;
             }
-            if !(keep && name == run.name) {
+            if !(keep && name == run.name) || pod.metadata.deletion_timestamp.is_some() {
                 tolerate(NOT_FOUND, pods.delete(&name, &params).await)?;
             }
         }

@@ -84,7 +84,11 @@ fn metadata(object: &Terraform, name: &str, template: belay_api::RunnerPodMetada
         ("app.kubernetes.io/name", RUNNER_CONTAINER),
         ("infra.contrib.fluxcd.io/terraform", &namespace),
     ]);
+    let port = belay_proto::PORT.to_string();
     let mut annotations = strings([
+        // A mesh's proxy may exit first on SIGTERM, and the runner must still be able to hand over its state.
+        ("traffic.sidecar.istio.io/excludeInboundPorts", &port),
+        ("config.linkerd.io/skip-inbound-ports", &port),
         ("kubectl.kubernetes.io/default-container", RUNNER_CONTAINER),
         ("cluster-autoscaler.kubernetes.io/safe-to-evict", "false"),
         ("karpenter.sh/do-not-disrupt", "true"),
