@@ -28,6 +28,18 @@ caCertValidityDuration: 168h
 # How often to look for an authority to replace, and for old ones that no run needs.
 certRotationCheckFrequency: 30m
 
+# See docs/network.md.
+networkPolicy:
+  controller:
+    # Admits nothing to the controller but its health probes.
+    enabled: false
+    # More ingress rules.
+    extraIngress: []
+    # Egress rules. The API server's address differs between clusters, so all is allowed unless you narrow it.
+    egress: [{}]
+  # In each of these namespaces, which must exist, runner pods admit the controller and nothing else.
+  runnerNamespaces: []
+
 # trace, debug, info, warn or error.
 logLevel: info
 # console or json.

@@ -3113,6 +3113,8 @@ spec:
             - --log-level=info
             - --log-encoding=console
             - --allow-cross-namespace-refs=false
+            - --ca-cert-validity-duration=168h
+            - --cert-rotation-check-frequency=30m
           env:
             - name: RUNTIME_NAMESPACE
               valueFrom:
