@@ -28,6 +28,7 @@ impl Problem {
                 | AccessDenied
                 | StateMismatch
                 | StateUnreadable
+                | StateTooLarge
                 | UncertainChanges
         )
     }

@@ -1,4 +1,4 @@
-//! Sizes past which either end refuses. docs/api.md lists them for users.
+//! Sizes past which either end refuses. docs/limits.md lists them for users.
 
 use crate::Blob;
 
@@ -6,6 +6,10 @@ pub const MIB: usize = 1 << 20;
 
 /// The largest gRPC message. Bulk data travels in chunks; this leaves room for a spec with many secrets.
 pub const MESSAGE: usize = 32 * MIB;
+
+/// The way out of every limit on a source.
+pub const TRIM_THE_SOURCE: &str =
+    "Leave out what the module does not need, with .sourceignore or the source's spec.ignore";
 
 impl Blob {
     /// The most bytes that this blob may hold.
@@ -16,5 +20,22 @@ impl Blob {
             Blob::Journal => 512 * MIB,
             Blob::Variables | Blob::Outputs => 16 * MIB,
         }
+    }
+
+    /// For users: the limit that this blob has passed, and the way out.
+    pub fn too_large(self) -> String {
+        const SPLIT: &str = "Split the module over several Terraform objects";
+        let (subject, way_out) = match self {
+            Blob::Unspecified => ("The data is", "Report this as a bug"),
+            Blob::Source => ("The source archive is", TRIM_THE_SOURCE),
+            Blob::Variables => {
+                ("The variables are", "Put large values in files of the source or of a volume")
+            }
+            Blob::Outputs => ("The outputs are", "Remove or shorten the large ones"),
+            Blob::Plan => ("The saved plan is", SPLIT),
+            Blob::State | Blob::ErroredState => ("The state is", SPLIT),
+            Blob::Journal => ("The journal is", SPLIT),
+        };
+        format!("{subject} larger than the limit of {} MiB. {way_out}.", self.limit() / MIB)
     }
 }

@@ -11,7 +11,7 @@ const CHUNK_BYTES: usize = MIB / 4;
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Error {
-    #[error("{} is larger than the limit of {} MiB", .0.as_str_name(), .0.limit() / MIB)]
+    #[error("{}", .0.too_large())]
     TooLarge(Blob),
     #[error("the transfer ended before its checksum")]
     Incomplete,

@@ -165,6 +165,9 @@ impl runner_server::Runner for Service {
         let content = self.run(&request.get_ref().run_id)?.result(blob);
         let content =
             content.ok_or_else(|| Status::not_found(format!("the run has no {}", blob.as_str_name())))?;
+        if content.len() > blob.limit() {
+            return Err(Status::out_of_range(blob.too_large()));
+        }
         Ok(Response::new(futures::stream::iter(transfer::chunks(content).map(Ok)).boxed()))
     }
 

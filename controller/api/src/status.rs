@@ -103,6 +103,7 @@ pub enum Reason {
     LockHeld,
     StateMismatch,
     StateUnreadable,
+    StateTooLarge,
     ForceUnlock,
     Recovering,
     Recovered,

@@ -5,6 +5,7 @@ use std::time::Duration;
 use anyhow::{Result, bail, ensure};
 use belay_api::Reason;
 use belay_proto::Blob;
+use belay_proto::limits::TRIM_THE_SOURCE;
 use bytes::Bytes;
 use serde::Deserialize;
 use sha2::{Digest, Sha256, Sha384, Sha512};
@@ -48,14 +49,19 @@ impl Artifact {
         }
         let mut response = client.build()?.get(&self.url).send().await?;
         ensure!(response.status().is_success(), "{} answered {}", self.url, response.status());
-        let limit = Blob::Source.limit();
-        let (mut archive, mut charge) = (Vec::new(), Charge::default());
-        while let Some(chunk) = response.chunk().await? {
+        let fits = |bytes: u64| {
+            let limit = Blob::Source.limit();
             ensure!(
-                archive.len() + chunk.len() <= limit,
-                "it is larger than the limit of {} MiB",
+                bytes <= limit as u64,
+                "it is larger than the limit of {} MiB. {TRIM_THE_SOURCE}",
                 limit >> 20
             );
+            Ok(())
+        };
+        fits(response.content_length().unwrap_or_default())?;
+        let (mut archive, mut charge) = (Vec::new(), Charge::default());
+        while let Some(chunk) = response.chunk().await? {
+            fits((archive.len() + chunk.len()) as u64)?;
             charge.add(chunk.len())?;
             archive.extend_from_slice(&chunk);
         }
@@ -93,6 +99,23 @@ mod tests {
             verify(digest, b"").unwrap();
             assert!(verify(digest, b"x").unwrap_err().to_string().contains("does not match"));
         }
+    }
+
+    #[tokio::test]
+    async fn an_archive_past_the_limit_is_refused_before_it_is_downloaded() {
+        use tokio::io::{AsyncReadExt, AsyncWriteExt};
+        let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let url = format!("http://{}/", listener.local_addr().unwrap());
+        let headers_alone = async {
+            let (mut client, _) = listener.accept().await.unwrap();
+            client.read_u8().await.unwrap();
+            client.write_all(b"HTTP/1.1 200 OK\r\nContent-Length: 268435457\r\n\r\n").await.unwrap();
+            client
+        };
+        let artifact = Artifact { url, ..Artifact::default() };
+        let (refusal, _client) = tokio::join!(artifact.download(), headers_alone);
+        let message = refusal.unwrap_err().downcast::<Problem>().unwrap().message;
+        assert!(message.contains("limit of 256 MiB") && message.contains(".sourceignore"), "{message}");
     }
 
     #[test]

@@ -116,7 +116,7 @@ fn settings(
         > MAX_SETTINGS_BYTES
     {
         let message = format!(
-            "The settings of spec.backendConfigsFrom are larger than the limit of {} KiB.",
+            "The settings of spec.backendConfigsFrom are larger than the limit of {} KiB. List the keys that the backend needs.",
             MAX_SETTINGS_BYTES >> 10
         );
         return Err(Problem::new(REASON, message));

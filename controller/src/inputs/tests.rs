@@ -70,6 +70,19 @@ fn bad_variables_name_their_cause() {
 }
 
 #[test]
+fn variables_and_backend_settings_past_their_limits_are_refused() {
+    let (large, secret) = (vec![b'x'; 1 << 20], json!({"kind": "Secret", "name": "secret"}));
+    let refusal = |spec| message(build_with(spec, &[("a", &large)]));
+    let renamed: Vec<_> = (0..17).map(|index| format!("a:v{index}")).collect();
+    for from in [json!([{"kind": "Secret", "name": "secret", "varsKeys": renamed}]), json!(vec![&secret; 17])]
+    {
+        assert!(refusal(json!({ "varsFrom": from })).contains("limit of 16 MiB. Put large values in files"));
+    }
+    let own = json!({"backendConfig": {"disable": true}, "backendConfigsFrom": [secret]});
+    assert!(refusal(own).contains("limit of 64 KiB. List the keys"));
+}
+
+#[test]
 fn the_fingerprint_follows_what_a_run_depends_on() {
     let from_secret = json!({"varsFrom": [{"kind": "Secret", "name": "secret", "varsKeys": ["a"]}]});
     let fingerprint = |secret: &[(&str, &[u8])]| build_with(from_secret.clone(), secret).unwrap().fingerprint;

@@ -26,12 +26,9 @@ pub fn resolve(
         values.extend(values_of(reference, referenced, secrets)?);
     }
     let json = Value::from_iter(values).to_string();
-    let limit = Blob::Variables.limit();
-    if json.len() > limit {
-        return Err(Problem::new(
-            REASON,
-            format!("The variables are larger than the limit of {} MiB.", limit >> 20),
-        ));
+    // A value from a Secret goes to the runner for redaction even if a later one has replaced it.
+    if json.len().max(secrets.iter().map(String::len).sum()) > Blob::Variables.limit() {
+        return Err(Problem::new(REASON, Blob::Variables.too_large()));
     }
     Ok(json.into())
 }

@@ -79,7 +79,7 @@ impl Pass<'_> {
         if !result.blobs().any(|blob| blob == Blob::State) {
             return Ok(None);
         }
-        let content = self.runner()?.download(Blob::State).await?;
+        let Some(content) = self.download_state(run, result, outcome).await? else { return Ok(None) };
         let Some(location) = &run.inputs.location else {
             outcome.errored_state = Some(self.context.vault.put(&gzip::compress(content).await?).await?);
             outcome.needs_recovery = true;

@@ -7,6 +7,7 @@ mod finish;
 mod history;
 mod observe;
 mod outputs;
+mod oversized;
 mod report;
 
 use std::sync::Arc;

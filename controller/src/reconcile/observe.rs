@@ -169,8 +169,9 @@ impl Pass<'_> {
                 lock = runner.lock_status().await?.other_holder().cloned().map(Holder::from);
             }
             if result.needs_recovery {
-                journal_is_stored = journal::read(&self.context.vault, &runner.run_id).await?.len() as u64
-                    >= result.journal_length;
+                journal_is_stored = runner.journal_is_cut_off()
+                    || journal::read(&self.context.vault, &runner.run_id).await?.len() as u64
+                        >= result.journal_length;
             }
         }
         Ok(Contact::Reached { status: Box::new(status), lock, journal_is_stored })

@@ -119,6 +119,12 @@ fn encode(
         };
         data.insert(key.to_owned(), ByteString(text.into_bytes()));
     }
+    // The API server may answer a much larger one by hanging up, which would look like an outage.
+    if data.values().map(|value| value.0.len()).sum::<usize>() > belay_proto::limits::MIB {
+        return Err(problem(
+            "The outputs are larger than a Secret's limit of 1 MiB. List fewer in spec.writeOutputsToSecret.outputs.",
+        ));
+    }
     Ok(data)
 }
 
@@ -148,6 +154,13 @@ mod tests {
             ("text", "a \"b\"\n"),
         ];
         assert_eq!(encoded(&[]).unwrap(), expected.map(|(key, value)| (key.to_owned(), value.to_owned())));
+    }
+
+    #[test]
+    fn outputs_that_no_secret_can_hold_are_refused_unless_left_out() {
+        let outputs = parse(OUTPUTS.replace("123", &"1".repeat(1 << 20)).as_bytes()).unwrap();
+        assert!(encode(&outputs, &[]).unwrap_err().message.contains("limit of 1 MiB. List fewer"));
+        assert_eq!(encode(&outputs, &["text".to_owned()]).unwrap().len(), 1);
     }
 
     #[test]

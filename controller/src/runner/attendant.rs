@@ -19,6 +19,7 @@ use tokio_stream::wrappers::ReceiverStream;
 use tracing::{Instrument, debug, warn};
 
 use super::client::Runner;
+use super::journal_room::{self, Room};
 use crate::decide::takeover::{self, Answer};
 use crate::operator::{Key, Shared, Waker};
 use crate::pki::Credentials;
@@ -171,16 +172,17 @@ impl Assignment {
         let mut batches = entries.into_inner().ready_chunks(MAX_BATCH_ENTRIES);
         while let Some(batch) = batches.next().await {
             let batch = batch.into_iter().collect::<Result<Vec<_>, _>>()?;
-            let append = || journal::append(&self.vault, &self.run_id, &batch);
-            match self.journal_bytes.load(Ordering::Relaxed) {
-                // The second half is for the calls in flight, so that the stop loses nothing.
-                bytes if bytes < journal::MAX_STORED_BYTES / 2 => {}
-                bytes if bytes < journal::MAX_STORED_BYTES => {
-                    drop(runner.cancel("its journal has grown too large", None).await?)
-                }
-                _ => continue,
+            let room = journal_room::left_after(self.journal_bytes.load(Ordering::Relaxed));
+            if room != Room::Plenty {
+                runner.cancel(journal_room::REASON_TO_STOP, None).await?;
             }
-            self.journal_bytes.fetch_add(until_stored("store the journal", append).await, Ordering::Relaxed);
+            if room == Room::None {
+                runner.cut_off_journal();
+                continue;
+            }
+            let append = || journal::append(&self.vault, &self.run_id, &batch);
+            let stored_bytes = until_stored("store the journal", append).await;
+            self.journal_bytes.fetch_add(journal_room::weight(&batch, stored_bytes), Ordering::Relaxed);
             runner.acknowledge_journal(batch.last().map_or(0, |entry| entry.number + 1)).await?;
         }
         Ok(())

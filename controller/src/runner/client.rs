@@ -1,6 +1,8 @@
 //! The runner's calls, each with a deadline.
 
 use std::net::SocketAddr;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use anyhow::{Result, anyhow};
@@ -29,6 +31,7 @@ const PING: Duration = Duration::from_secs(5);
 pub struct Runner {
     pub run_id: String,
     grpc: RunnerClient<Channel>,
+    journal_is_cut_off: Arc<AtomicBool>,
 }
 
 impl Runner {
@@ -50,8 +53,18 @@ impl Runner {
             .http2_keep_alive_interval(PING)
             .keep_alive_timeout(PING)
             .keep_alive_while_idle(true);
-        let grpc = RunnerClient::new(endpoint.connect().await?).max_decoding_message_size(limits::MESSAGE);
-        Ok(Self { run_id: run_id.to_owned(), grpc })
+        let channel = endpoint.connect().await.map_err(|error| in_plain_words(error.into()))?;
+        let grpc = RunnerClient::new(channel).max_decoding_message_size(limits::MESSAGE);
+        Ok(Self { run_id: run_id.to_owned(), grpc, journal_is_cut_off: Arc::default() })
+    }
+
+    /// Whether the journal has passed its limit, so that nobody should wait for the rest to be stored.
+    pub fn journal_is_cut_off(&self) -> bool {
+        self.journal_is_cut_off.load(Ordering::Relaxed)
+    }
+
+    pub fn cut_off_journal(&self) {
+        self.journal_is_cut_off.store(true, Ordering::Relaxed);
     }
 
     /// For the streams, which last as long as the run.
@@ -128,7 +141,7 @@ impl Runner {
             while let Some(chunk) = chunks.message().await? {
                 charge
                     .add(prost::Message::encoded_len(&chunk))
-                    .map_err(|busy| Status::unavailable(busy.to_string()))?;
+                    .map_err(|busy| Status::resource_exhausted(busy.to_string()))?;
                 assembly.push(chunk).map_err(damaged)?;
             }
             assembly.finish().map(|content| Response::new(charge.attach(content))).map_err(damaged)
@@ -138,6 +151,15 @@ impl Runner {
 
     pub async fn release(&self) -> Result<(), Status> {
         within(CALL, self.grpc().release(ReleaseRequest { run_id: self.run_id.clone() })).await.map(drop)
+    }
+}
+
+/// Packets that are dropped, as by a NetworkPolicy, would otherwise read as "deadline has elapsed".
+fn in_plain_words(error: anyhow::Error) -> anyhow::Error {
+    let kind = error.chain().find_map(|cause| Some(cause.downcast_ref::<std::io::Error>()?.kind()));
+    match kind {
+        Some(std::io::ErrorKind::TimedOut) => anyhow!("no answer within {} s", CONNECT.as_secs()),
+        _ => error,
     }
 }
 

@@ -2,5 +2,6 @@
 
 pub mod attendant;
 pub mod client;
+mod journal_room;
 pub mod pod;
 pub mod pod_facts;

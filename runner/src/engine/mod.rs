@@ -11,7 +11,6 @@ use std::process::Command;
 use std::sync::Arc;
 
 use belay_proto::failure::Kind;
-use belay_proto::limits::MIB;
 use belay_proto::{BackendSetting, Blob, Failure, LockInfo, LockStatus, PlanSummary};
 use tokio::sync::watch;
 
@@ -104,12 +103,8 @@ impl Engine {
         let finished =
             self.run(self.commands.outputs(), Patience::Brief, Output::Captured(&mut outputs)).await?;
         self.expect_success(&finished, Kind::Output)?;
-        let limit = Blob::Outputs.limit();
-        if outputs.len() > limit {
-            return Err(failure(
-                Kind::Output,
-                format!("The outputs are larger than the limit of {} MiB.", limit / MIB),
-            ));
+        if outputs.len() > Blob::Outputs.limit() {
+            return Err(failure(Kind::Output, Blob::Outputs.too_large()));
         }
         Ok(outputs)
     }

@@ -47,9 +47,9 @@ impl Log {
     }
 
     pub fn push(&self, level: Level, text: &str, mut detail: Option<Detail>) {
-        let text = shorten(self.redact(text), MAX_EVENT_BYTES);
+        let text = cut(self.redact(text));
         if let Some(Detail::Resource(resource)) = &mut detail {
-            resource.address = self.redact(&resource.address);
+            resource.address = cut(self.redact(&resource.address));
         }
         let unix_millis = jiff::Timestamp::now().as_millisecond();
         self.0.send_modify(|events| {
@@ -92,7 +92,19 @@ impl Log {
 }
 
 fn weight(event: &Event) -> usize {
-    size_of::<Event>() + event.text.len()
+    let address = match &event.detail {
+        Some(Detail::Resource(resource)) => resource.address.len(),
+        _ => 0,
+    };
+    size_of::<Event>() + event.text.len() + address
+}
+
+fn cut(text: String) -> String {
+    if text.len() <= MAX_EVENT_BYTES {
+        return text;
+    }
+    // A new string, as a truncated one would keep all its memory.
+    format!("{} (cut at the limit of {} MiB a line)", shorten(text, MAX_EVENT_BYTES), MAX_EVENT_BYTES / MIB)
 }
 
 pub fn shorten(mut text: String, max_bytes: usize) -> String {
@@ -121,6 +133,16 @@ mod tests {
         assert_eq!(numbers(&log, 0).await, [0, 1, 2]);
         assert_eq!(numbers(&log, 2).await, [2]);
         assert!(numbers(&log, u64::MAX).await.is_empty());
+    }
+
+    #[tokio::test]
+    async fn a_long_line_is_cut_says_so_and_frees_the_rest() {
+        let log = Log::default();
+        log.notice("é".repeat(4 * MAX_EVENT_BYTES));
+        let events = log.0.borrow();
+        let text = &events.kept[0].text;
+        assert!(text.ends_with("é... (cut at the limit of 1 MiB a line)"));
+        assert!(text.capacity() < 3 * MAX_EVENT_BYTES);
     }
 
     #[tokio::test]

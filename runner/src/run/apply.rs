@@ -7,8 +7,8 @@ use belay_proto::failure::Kind;
 use belay_proto::{Blob, Failure, RunResult, RunSpec};
 use bytes::Bytes;
 
-use super::Run;
 use super::workdir::Workdir;
+use super::{Keeper, Run};
 use crate::engine::Engine;
 use crate::failure;
 use crate::plan::key::{self, PlanKey};
@@ -83,6 +83,9 @@ impl Run {
         let saved = std::fs::read(&workdir.plan_file)
             .map_err(|error| failure(Kind::Plan, format!("Cannot read the saved plan: {error}")))?;
         let saved = protection.plan_key.as_ref().and_then(|(key, _)| key.decrypt(&saved)).unwrap_or(saved);
+        if self.host.keeper == Keeper::Controller && saved.len() > Blob::Plan.limit() {
+            return Err(failure(Kind::Plan, format!("{} Nothing was applied.", Blob::Plan.too_large())));
+        }
         let plan = SavedPlan::read(&saved).unwrap_or_else(|error| {
             self.report_unprotected(&format!("Belay cannot read the saved plan ({error})"));
             SavedPlan::default()

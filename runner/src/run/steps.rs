@@ -143,6 +143,7 @@ impl Run {
             )
         })?;
         if let Some(state) = state {
+            result.state_file = workdir.state_file().display().to_string();
             self.keep(Blob::State, state, result);
         }
         Ok(())

@@ -92,6 +92,12 @@ impl Workdir {
         self.module_dir.join(ERRORED_STATE_FILE).exists()
     }
 
+    /// The file that [`Self::state_to_hand_over`] reads.
+    pub fn state_file(&self) -> PathBuf {
+        let managed = self.managed.as_ref().filter(|_| !self.has_errored_state());
+        managed.map_or_else(|| self.module_dir.join(ERRORED_STATE_FILE), |managed| managed.file.clone())
+    }
+
     /// The state that the run changed and that no backend holds.
     pub fn state_to_hand_over(&self) -> Result<Option<Bytes>, String> {
         let errored = self.module_dir.join(ERRORED_STATE_FILE);

@@ -1,12 +1,13 @@
 //! Unpacks a gzipped tar archive so that nothing in it can reach outside its folder or fill the disk.
 
+use std::cell::Cell;
 use std::fs::{self, OpenOptions};
 use std::io;
 use std::os::unix::fs::{OpenOptionsExt, symlink};
 use std::path::{Component, Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
-use belay_proto::limits::MIB;
+use belay_proto::limits::{MIB, TRIM_THE_SOURCE};
 use flate2::read::MultiGzDecoder;
 use tar::EntryType;
 
@@ -16,21 +17,59 @@ pub struct Limits {
     pub entries: usize,
 }
 
+impl Limits {
+    fn check(self, bytes: u64, entries: usize) -> Result<()> {
+        let mebibytes = self.bytes / MIB as u64;
+        ensure!(
+            bytes <= self.bytes,
+            "it unpacks to more than the limit of {mebibytes} MiB. {TRIM_THE_SOURCE}"
+        );
+        ensure!(
+            entries <= self.entries,
+            "it has more than the limit of {} files and folders. {TRIM_THE_SOURCE}",
+            self.entries
+        );
+        Ok(())
+    }
+}
+
 pub const LIMITS: Limits = Limits { bytes: 2048 * MIB as u64, entries: 200_000 };
+
+/// The names and attributes of one entry, which the tar reader holds in memory whatever their size.
+const MAX_HEADER_BYTES: u64 = MIB as u64;
+
+/// Lets the tar reader have only what the entry at hand can need.
+struct Rationed<'a, R> {
+    source: R,
+    ration: &'a Cell<u64>,
+}
+
+impl<R: io::Read> io::Read for Rationed<'_, R> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let read = self.source.read(buffer)?;
+        let too_long =
+            || io::Error::other("an entry's name and attributes are longer than the limit of 1 MiB");
+        self.ration.set(self.ration.get().checked_sub(read as u64).ok_or_else(too_long)?);
+        Ok(read)
+    }
+}
 
 /// `root` must be a new, empty folder.
 pub fn unpack(archive: &[u8], root: &Path, limits: Limits) -> Result<()> {
-    let mut archive = tar::Archive::new(MultiGzDecoder::new(archive));
+    let ration = Cell::new(MAX_HEADER_BYTES);
+    let mut archive = tar::Archive::new(Rationed { source: MultiGzDecoder::new(archive), ration: &ration });
     let mut links = Vec::new();
-    let mut bytes: u64 = 0;
-    for (index, entry) in archive.entries()?.enumerate() {
+    let (mut bytes, mut entries): (u64, usize) = (0, 0);
+    for entry in archive.entries()? {
         let mut entry = entry.context("it is not a whole gzipped tar archive")?;
-        ensure!(index < limits.entries, "it has more than {} entries", limits.entries);
-        bytes = bytes.saturating_add(entry.size());
-        ensure!(bytes <= limits.bytes, "it unpacks to more than {} MiB", limits.bytes / MIB as u64);
-
         let name = entry.path()?.into_owned();
         let target = root.join(inside(&name)?);
+        // One deep name can make a thousand folders.
+        entries += 1 + target.ancestors().skip(1).take_while(|folder| !folder.exists()).count();
+        bytes = bytes.saturating_add(entry.size());
+        limits.check(bytes, entries)?;
+        ration.set(entry.size() + MAX_HEADER_BYTES);
+
         let written = match entry.header().entry_type() {
             EntryType::Directory => fs::create_dir_all(&target),
             EntryType::Regular => write_file(&target, entry.header().mode()?, &mut entry),
@@ -166,8 +205,22 @@ mod tests {
     fn limits_on_size_and_count_hold() {
         let two = [(EntryType::Regular, "a", "12345"), (EntryType::Regular, "b", "12345")];
         assert!(refusal(&two, Limits { bytes: 9, ..LIMITS }).contains("unpacks to more than"));
-        assert!(refusal(&two, Limits { entries: 1, ..LIMITS }).contains("more than 1 entries"));
+        assert!(refusal(&two, Limits { entries: 1, ..LIMITS }).contains("limit of 1 files and folders"));
+        let deep = [(EntryType::Regular, "a/b/c", "")];
+        assert!(refusal(&deep, Limits { entries: 2, ..LIMITS }).contains(".sourceignore"));
         assert!(unpack_in_new_folder(&archive(&two), Limits { bytes: 10, entries: 2 }).1.is_ok());
+    }
+
+    #[test]
+    fn a_name_cannot_fill_the_memory_and_a_file_may_be_longer_than_a_name() {
+        let long = "x".repeat(2 * MIB);
+        let mut builder = tar::Builder::new(GzEncoder::new(Vec::new(), flate2::Compression::fast()));
+        builder.append_data(&mut tar::Header::new_gnu(), &long, io::empty()).unwrap();
+        let named = builder.into_inner().unwrap().finish().unwrap();
+        let error = unpack_in_new_folder(&named, LIMITS).1.unwrap_err();
+        assert!(format!("{error:#}").contains("longer than the limit of 1 MiB"));
+        let large = [(EntryType::Regular, "a", long.as_str()), (EntryType::Regular, "b", long.as_str())];
+        unpack_in_new_folder(&archive(&large), LIMITS).1.unwrap();
     }
 
     #[test]

@@ -9,6 +9,7 @@ mod dead_locks;
 mod errored_state;
 mod lease;
 mod lifecycle;
+mod limits;
 mod lock_status;
 mod logs;
 mod processes;

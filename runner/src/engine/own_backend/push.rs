@@ -2,8 +2,8 @@
 
 use std::fs;
 
-use belay_proto::Failure;
 use belay_proto::failure::Kind;
+use belay_proto::{Blob, Failure};
 use serde_json::{Map, json};
 
 use super::cannot_write;
@@ -56,6 +56,10 @@ impl Engine {
         pull.env("TF_WORKSPACE", workspace);
         let mut state = String::new();
         let pulled = self.run(pull, Patience::Brief, Output::Captured(&mut state)).await?;
+        // The rest was not captured, and a cut state must not pass for a missing one.
+        if state.len() > Blob::State.limit() {
+            return Err(failure(Kind::Recovery, Blob::State.too_large()));
+        }
         self.expect_success(&pulled, Kind::Recovery).map(|()| state)
     }
 

@@ -1,0 +1,48 @@
+//! How much more of a run's journal may be stored. etcd has to hold it compressed, and a recovery uncompressed.
+
+use belay_proto::{Blob, JournalEntry};
+
+use crate::store::journal::MAX_STORED_BYTES;
+
+pub const REASON_TO_STOP: &str = "its journal has passed the limit of 64 MiB compressed or 256 MiB in all. The next run \
+                                  goes on from here; to avoid the stop, split the module";
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Room {
+    Plenty,
+    /// Only for the calls in flight, so that the stop loses nothing.
+    Reserve,
+    None,
+}
+
+/// `weight` is the sum over the batches so far.
+pub fn left_after(weight: usize) -> Room {
+    match weight {
+        _ if weight < MAX_STORED_BYTES / 2 => Room::Plenty,
+        _ if weight < MAX_STORED_BYTES => Room::Reserve,
+        _ => Room::None,
+    }
+}
+
+/// A batch counts by whichever of the two limits it uses more of.
+pub fn weight(batch: &[JournalEntry], stored_bytes: usize) -> usize {
+    let plain_bytes: usize = batch.iter().map(prost::Message::encoded_len).sum();
+    stored_bytes.max(plain_bytes.div_ceil(Blob::Journal.limit() / MAX_STORED_BYTES))
+}
+
+#[cfg(test)]
+mod tests {
+    use belay_proto::limits::MIB;
+
+    use super::*;
+
+    #[test]
+    fn a_run_is_stopped_halfway_to_either_limit_as_its_message_says() {
+        let batch = [JournalEntry { number: 0, data: vec![0; MIB].into() }];
+        let rooms = |stored_bytes, mebibytes: [usize; 3]| {
+            mebibytes.map(|count| left_after(count * weight(&batch, stored_bytes)))
+        };
+        assert_eq!(rooms(MIB, [63, 64, 128]), [Room::Plenty, Room::Reserve, Room::None]);
+        assert_eq!(rooms(1000, [255, 256, 512]), [Room::Plenty, Room::Reserve, Room::None]);
+    }
+}
