@@ -132,7 +132,10 @@ impl Pass<'_> {
             if pod.finalizers().iter().any(|finalizer| finalizer == POD_FINALIZER) {
                 tolerate(NOT_FOUND, remove_pod_finalizer(&pods, &name).await)?;
             }
-            if !(keep && name == run.name) || pod.metadata.deletion_timestamp.is_some() {
+            if released && name == run.name && pod.metadata.deletion_timestamp.is_some() {
+                // A kubelet does not shorten a wait that it has begun, and a drain would sit it out for a sidecar.
+                tolerate(NOT_FOUND, pods.delete(&name, &DeleteParams::default().grace_period(0)).await)?;
+            } else if !(keep && name == run.name) {
                 tolerate(NOT_FOUND, pods.delete(&name, &params).await)?;
             }
         }
