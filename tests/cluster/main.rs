@@ -1,12 +1,19 @@
 //! Belay as users meet it: through the API server, with real kubelets, engines and providers.
+//!
+//! `harness/suite.sh` names the modules that mostly wait, and gives them a cluster of their own.
 
 mod bad_input;
+mod certificates;
 mod controller_faults;
 mod deletion;
 mod inputs;
 mod lifecycle;
+mod limits;
+mod network;
+mod node_faults;
 mod own_backend;
 mod pod_faults;
 mod runner_pod;
+mod sidecars;
 mod sources;
 mod state;
