@@ -32,7 +32,11 @@ OFFLINE_ENGINES := TF_CLI_CONFIG_FILE="$(TOOLS)/engine.tfrc" CHECKPOINT_DISABLE=
 OFFLINE_HELM := KUBECONFIG="$(TOOLS)/helm/no-kubeconfig" \
 	$(foreach kind,CACHE CONFIG DATA,HELM_$(kind)_HOME="$(TOOLS)/helm")
 
-.PHONY: help demo demo-down test lint test-unit test-cluster test-aws chaos tools generate dist images deploy debug-binaries
+UNIT_TESTS := $(WITH_TOOLS) $(OFFLINE_ENGINES) cargo test $(WORKSPACE)
+SUITE = tests/harness/suite.sh $(TEST_CLUSTER) "$(TARGET)/debug" $(TEST_THREADS) "$(FILTER)"
+
+.PHONY: help demo demo-down test lint test-unit test-cluster test-aws chaos tools generate dist images deploy
+.PHONY: debug-binaries cluster-test-binary
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "%-14s%s\n", $$1, $$2 }' Makefile
@@ -43,7 +47,10 @@ demo: tools dist ## Apply an example on a throwaway cluster
 demo-down: ## Take the demo's cluster down
 	$(CLUSTER) --name demo down
 
-test: tools lint test-unit test-cluster ## Run the lints and all the tests
+# All is built first, as a build would replace binaries while a cluster loads them.
+test: lint cluster-test-binary ## Run the lints and all the tests
+	cargo test $(WORKSPACE) --no-run
+	$(SUITE) env $(UNIT_TESTS)
 
 lint: tools debug-binaries ## Run the lints, and check that generated files are current
 	cargo fmt --all --check
@@ -62,12 +69,10 @@ lint: tools debug-binaries ## Run the lints, and check that generated files are 
 		deploy/generate.sh --check "$(TARGET)/debug/crdgen"
 
 test-unit: tools ## Run the tests that need no cluster
-	$(WITH_TOOLS) $(OFFLINE_ENGINES) cargo test $(WORKSPACE)
+	$(UNIT_TESTS)
 
-test-cluster: tools debug-binaries ## Run the cluster tests, or those that match FILTER
-	cargo test $(WORKSPACE) --test cluster --no-run
-	tests/harness/with-cluster.sh $(TEST_CLUSTER) "$(TARGET)/debug" \
-		cargo test $(WORKSPACE) --offline --test cluster -- --test-threads $(TEST_THREADS) $(FILTER)
+test-cluster: tools cluster-test-binary ## Run the cluster tests, or those that match FILTER
+	$(SUITE)
 
 test-aws: tools ## Kill and stop runs of the real AWS provider, which takes 1.3 GB, against moto
 	cd tests/harness && python3 -B -m belay_cluster.aws
@@ -104,3 +109,6 @@ deploy: ## Install or upgrade Belay, with those images, on your current cluster
 
 debug-binaries:
 	cargo build $(WORKSPACE) --bins
+
+cluster-test-binary: debug-binaries
+	cargo test $(WORKSPACE) --test cluster --no-run
