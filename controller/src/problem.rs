@@ -29,6 +29,7 @@ impl Problem {
                 | AccessDenied
                 | StateMismatch
                 | StateUnreadable
+                | StateTooLarge
                 | UncertainChanges
                 | DependencyCycle
                 | IdentityLost

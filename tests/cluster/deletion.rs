@@ -127,8 +127,13 @@ async fn only_the_owner_destroys_and_only_the_state_that_it_applied() {
     assert!(text(&site.event("NotDestroyed").await["note"]).contains("belongs to"));
     assert_eq!((cloud.calls(), site.state("app").await), (vec!["create it".to_owned()], state));
 
-    site.create("other", Engine::Tofu, &cloud.resource("other", ""), json!({"workspace": "other", "backendConfig": {"secretSuffix": "app"}}))
-        .await;
+    site.create(
+        "other",
+        Engine::Tofu,
+        &cloud.resource("other", ""),
+        json!({"workspace": "other", "backendConfig": {"secretSuffix": "app"}}),
+    )
+    .await;
     site.ready("other").await;
     site.edit("app", json!({"workspace": "other", "suspend": true})).await;
     site.api.delete(api::TERRAFORM, "app").await;

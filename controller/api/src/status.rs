@@ -106,6 +106,7 @@ pub enum Reason {
     LockHeld,
     StateMismatch,
     StateUnreadable,
+    StateTooLarge,
     ForceUnlock,
     Recovering,
     Recovered,

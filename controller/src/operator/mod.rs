@@ -103,7 +103,7 @@ pub async fn run(client: Client, options: Options, identity: String) -> Result<(
     let waker = Waker(waker);
     let (objects, writer) = reflector::store();
     let context = Arc::new(Context {
-        authority: Authority::load_or_create(&secrets).await?,
+        authority: Authority::load_or_create(&secrets, &options).await?,
         states: States { client: client.clone(), documents: documents.clone(), vault: vault.clone() },
         locks: Locks(client.clone()),
         slots: Slots::new(options.concurrent.get(), waker.clone()),
@@ -132,6 +132,11 @@ pub async fn run(client: Client, options: Options, identity: String) -> Result<(
                 debug!(%error, "a pass was skipped");
             }
         });
-    tokio::join!(passes, watches::references(&context), sweep::forever(&context));
+    tokio::join!(
+        passes,
+        watches::references(&context),
+        sweep::forever(&context),
+        context.authority.rotate_forever()
+    );
     Ok(())
 }

@@ -8,6 +8,7 @@ mod history;
 mod neighbours;
 mod observe;
 mod outputs;
+mod oversized;
 mod pods;
 mod report;
 mod surroundings;

@@ -158,7 +158,7 @@ impl Pass<'_> {
                 uid: self.record.value.uid.clone(),
                 run_id: run.id.clone(),
                 address,
-                tls: context.authority.client_config(&run.id),
+                tls: context.authority.credentials(&run.id).await?,
                 documents: context.documents.clone(),
                 vault: context.vault.clone(),
                 waker: context.waker.clone(),
@@ -222,8 +222,9 @@ impl Pass<'_> {
                 lock = runner.lock_status().await?.other_holder().cloned().map(Holder::from);
             }
             if result.needs_recovery {
-                journal_is_stored = journal::read(&self.context.vault, &runner.run_id).await?.len() as u64
-                    >= result.journal_length;
+                journal_is_stored = runner.journal_is_cut_off()
+                    || journal::read(&self.context.vault, &runner.run_id).await?.len() as u64
+                        >= result.journal_length;
             }
         }
         Ok(Contact::Reached { status: Box::new(status), lock, journal_is_stored })

@@ -22,6 +22,8 @@ use crate::store::record::{Placement, Run, Verdict};
 
 /// With no grace at all the Pod would vanish, and a kubelet that was cut off would never learn of the hurry.
 const SHORTEST_GRACE: u32 = 1;
+/// A released runner exits at once, and a sidecar that ignores SIGTERM must not get the runner's minutes.
+const SIDECAR_GRACE: u32 = 5;
 
 impl Pass<'_> {
     /// For the namespace that the pod of `run` is in.
@@ -58,7 +60,7 @@ impl Pass<'_> {
             metadata: pod::owned_by(&self.object, &run.name),
             type_: Some("kubernetes.io/tls".to_owned()),
             immutable: Some(true),
-            data: Some(self.context.authority.runner_files(&run.id)?),
+            data: Some(self.context.authority.runner_files(&run.id).await?),
             ..Secret::default()
         });
         if run.placement == Placement::Rescue {
@@ -140,10 +142,8 @@ impl Pass<'_> {
         };
         let keep = released && self.object.spec.always_cleanup_runner_pod == Some(false);
         // An unreleased runner would wait out its grace period, frozen or holding a result that nobody needs.
-        let params = DeleteParams {
-            grace_period_seconds: (!released).then_some(SHORTEST_GRACE),
-            ..DeleteParams::default()
-        };
+        let params =
+            DeleteParams::default().grace_period(if released { SIDECAR_GRACE } else { SHORTEST_GRACE });
         let pods = self.api_for::<Pod>(run);
         let ours = ListParams::default().labels(&format!("{TERRAFORM_UID_LABEL}={}", self.record.value.uid));
         for pod in pods.list_metadata(&ours).await? {
@@ -151,7 +151,10 @@ impl Pass<'_> {
             if pod.finalizers().iter().any(|finalizer| finalizer == POD_FINALIZER) {
                 tolerate(NOT_FOUND, remove_pod_finalizer(&pods, &name).await)?;
             }
-            if !(keep && name == run.name) {
+            if released && name == run.name && pod.metadata.deletion_timestamp.is_some() {
+                // A kubelet does not shorten a wait that it has begun, and a drain would sit it out for a sidecar.
+                tolerate(NOT_FOUND, pods.delete(&name, &DeleteParams::default().grace_period(0)).await)?;
+            } else if !(keep && name == run.name) {
                 tolerate(NOT_FOUND, pods.delete(&name, &params).await)?;
             }
         }

@@ -1,9 +1,11 @@
 //! The runner's calls, each with a deadline.
 
 use std::net::SocketAddr;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Result, anyhow};
 use belay_proto::runner_client::RunnerClient;
 use belay_proto::transfer::{self, Assembly};
 use belay_proto::{
@@ -16,6 +18,7 @@ use tonic::transport::{Channel, ClientTlsConfig, Endpoint};
 use tonic::{Response, Status};
 
 use crate::memory::Charge;
+use crate::pki::Credentials;
 
 const CONNECT: Duration = Duration::from_secs(3);
 const CALL: Duration = Duration::from_secs(10);
@@ -28,18 +31,40 @@ const PING: Duration = Duration::from_secs(5);
 pub struct Runner {
     pub run_id: String,
     grpc: RunnerClient<Channel>,
+    journal_is_cut_off: Arc<AtomicBool>,
 }
 
 impl Runner {
-    pub async fn connect(address: SocketAddr, tls: ClientTlsConfig, run_id: &str) -> Result<Self> {
+    pub async fn connect(address: SocketAddr, credentials: &Credentials, run_id: &str) -> Result<Self> {
+        let mut refusal = anyhow!("the authority that signed its certificate is gone");
+        for tls in credentials.candidates() {
+            match Self::dial(address, tls?, run_id).await {
+                Err(error) if is_untrusted(&error) => refusal = error,
+                outcome => return outcome,
+            }
+        }
+        Err(refusal)
+    }
+
+    async fn dial(address: SocketAddr, tls: ClientTlsConfig, run_id: &str) -> Result<Self> {
         let endpoint = Endpoint::from_shared(format!("https://{address}"))?
             .tls_config(tls.timeout(CALL))?
             .connect_timeout(CONNECT)
             .http2_keep_alive_interval(PING)
             .keep_alive_timeout(PING)
             .keep_alive_while_idle(true);
-        let grpc = RunnerClient::new(endpoint.connect().await?).max_decoding_message_size(limits::MESSAGE);
-        Ok(Self { run_id: run_id.to_owned(), grpc })
+        let channel = endpoint.connect().await.map_err(|error| in_plain_words(error.into()))?;
+        let grpc = RunnerClient::new(channel).max_decoding_message_size(limits::MESSAGE);
+        Ok(Self { run_id: run_id.to_owned(), grpc, journal_is_cut_off: Arc::default() })
+    }
+
+    /// Whether the journal has passed its limit, so that nobody should wait for the rest to be stored.
+    pub fn journal_is_cut_off(&self) -> bool {
+        self.journal_is_cut_off.load(Ordering::Relaxed)
+    }
+
+    pub fn cut_off_journal(&self) {
+        self.journal_is_cut_off.store(true, Ordering::Relaxed);
     }
 
     /// For the streams, which last as long as the run.
@@ -116,7 +141,7 @@ impl Runner {
             while let Some(chunk) = chunks.message().await? {
                 charge
                     .add(prost::Message::encoded_len(&chunk))
-                    .map_err(|busy| Status::unavailable(busy.to_string()))?;
+                    .map_err(|busy| Status::resource_exhausted(busy.to_string()))?;
                 assembly.push(chunk).map_err(damaged)?;
             }
             assembly.finish().map(|content| Response::new(charge.attach(content))).map_err(damaged)
@@ -127,6 +152,21 @@ impl Runner {
     pub async fn release(&self) -> Result<(), Status> {
         within(CALL, self.grpc().release(ReleaseRequest { run_id: self.run_id.clone() })).await.map(drop)
     }
+}
+
+/// Packets that are dropped, as by a NetworkPolicy, would otherwise read as "deadline has elapsed".
+fn in_plain_words(error: anyhow::Error) -> anyhow::Error {
+    let kind = error.chain().find_map(|cause| Some(cause.downcast_ref::<std::io::Error>()?.kind()));
+    match kind {
+        Some(std::io::ErrorKind::TimedOut) => anyhow!("no answer within {} s", CONNECT.as_secs()),
+        _ => error,
+    }
+}
+
+/// Whether we refused the runner's certificate. An `io::Error` leaves what it wraps out of the chain.
+fn is_untrusted(error: &anyhow::Error) -> bool {
+    let mut wrapped = error.chain().filter_map(|cause| cause.downcast_ref::<std::io::Error>()?.get_ref());
+    wrapped.any(|cause| matches!(cause.downcast_ref(), Some(rustls::Error::InvalidCertificate(_))))
 }
 
 pub fn millis(duration: Duration) -> u64 {

@@ -3,6 +3,7 @@
 pub mod attendant;
 pub mod client;
 pub mod identity;
+mod journal_room;
 pub mod pod;
 pub mod pod_copy;
 pub mod pod_facts;
