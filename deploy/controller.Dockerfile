@@ -1,7 +1,7 @@
 # Built by `make images`, from the static binary that `make dist` leaves in dist/.
 FROM alpine:3.23
 
-RUN apk add --no-cache ca-certificates
+RUN apk add --no-cache ca-certificates git openssh-client-default
 COPY dist/belay-controller /usr/local/bin/
 
 USER 65532:65532

@@ -9,6 +9,8 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
             ".belay.runner.v1.RunSpec",
             ".belay.runner.v1.OwnBackend",
             ".belay.runner.v1.BackendSetting",
+            ".belay.runner.v1.HttpsCredentials",
+            ".belay.runner.v1.SshCredentials",
         ])
         .compile_fds(protox::compile([PROTO], ["."])?)?;
     Ok(())

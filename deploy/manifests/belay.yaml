@@ -341,10 +341,49 @@ spec:
                     description: File names, which may have folders, and their text.
                     nullable: true
                     type: object
+                  git:
+                    description: A Git repository, which is polled each interval.
+                    nullable: true
+                    properties:
+                      ref:
+                        description: The repository's default branch if unset.
+                        nullable: true
+                        properties:
+                          branch:
+                            nullable: true
+                            type: string
+                          commit:
+                            description: A commit's whole id.
+                            nullable: true
+                            type: string
+                          tag:
+                            nullable: true
+                            type: string
+                        type: object
+                        x-kubernetes-validations:
+                        - message: set exactly one of branch, tag and commit
+                          rule: "[has(self.branch), has(self.tag), has(self.commit)].exists_one(set, set)"
+                      secretRef:
+                        description: |-
+                          A Secret with username and password, bearerToken or ca.crt for HTTPS, or with identity and known_hosts for
+                          SSH. Modules on the same host are fetched with it too.
+                        nullable: true
+                        properties:
+                          name:
+                            type: string
+                        required:
+                        - name
+                        type: object
+                      url:
+                        description: https://HOST/PATH, ssh://USER@HOST/PATH or USER@HOST:PATH, without credentials.
+                        type: string
+                    required:
+                    - url
+                    type: object
                 type: object
                 x-kubernetes-validations:
-                - message: set exactly one of files and configMapRef
-                  rule: has(self.files) != has(self.configMapRef)
+                - message: set exactly one of files and configMapRef, or git alone
+                  rule: "[has(self.files), has(self.configMapRef), has(self.git)].exists_one(set, set)"
               onUncertain:
                 description: What to do while status.uncertain has entries. Continue if unset.
                 enum:
@@ -3137,9 +3176,16 @@ spec:
             readOnlyRootFilesystem: true
             capabilities:
               drop: [ALL]
+          volumeMounts:
+            - name: scratch
+              mountPath: /tmp
           resources:
             limits:
               memory: 1Gi
             requests:
               cpu: 100m
               memory: 128Mi
+      volumes:
+        # For git. It has no size limit, as passing one would evict the controller.
+        - name: scratch
+          emptyDir: {}

@@ -36,4 +36,4 @@ macro_rules! opaque_debug {
         }
     )*};
 }
-opaque_debug!(RunSpec, OwnBackend, BackendSetting);
+opaque_debug!(RunSpec, OwnBackend, BackendSetting, HttpsCredentials, SshCredentials);

@@ -153,13 +153,45 @@ pub enum SourceKind {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 #[schemars(extend("x-kubernetes-validations" = [
-    { "rule": "has(self.files) != has(self.configMapRef)", "message": "set exactly one of files and configMapRef" }
+    {
+        "rule": "[has(self.files), has(self.configMapRef), has(self.git)].exists_one(set, set)",
+        "message": "set exactly one of files and configMapRef, or git alone"
+    }
 ]))]
 pub struct Module {
     /// File names, which may have folders, and their text.
     pub files: Option<BTreeMap<String, String>>,
     /// A ConfigMap whose keys are the file names.
     pub config_map_ref: Option<NameRef>,
+    /// A Git repository, which is polled each interval.
+    pub git: Option<GitModule>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct GitModule {
+    /// https://HOST/PATH, ssh://USER@HOST/PATH or USER@HOST:PATH, without credentials.
+    pub url: String,
+    /// The repository's default branch if unset.
+    #[serde(rename = "ref")]
+    pub reference: Option<GitRef>,
+    /// A Secret with username and password, bearerToken or ca.crt for HTTPS, or with identity and known_hosts for
+    /// SSH. Modules on the same host are fetched with it too.
+    pub secret_ref: Option<NameRef>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[schemars(extend("x-kubernetes-validations" = [
+    {
+        "rule": "[has(self.branch), has(self.tag), has(self.commit)].exists_one(set, set)",
+        "message": "set exactly one of branch, tag and commit"
+    }
+]))]
+pub struct GitRef {
+    pub branch: Option<String>,
+    pub tag: Option<String>,
+    /// A commit's whole id.
+    pub commit: Option<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]

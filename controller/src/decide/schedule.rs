@@ -15,7 +15,7 @@ const DEFAULT_MAX_RETRY: Duration = Duration::from_secs(24 * 3600);
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Schedule {
-    interval: Duration,
+    pub interval: Duration,
     pub retry: Duration,
     strategy: Option<RetryStrategy>,
     max_retry: Option<Duration>,

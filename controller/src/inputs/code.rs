@@ -1,31 +1,35 @@
-//! The code of a run: a Flux artifact, or files from the spec or a ConfigMap.
+//! The code of a run: a Flux artifact, a commit, or files from the spec or a ConfigMap.
 
 use std::io;
 
 use belay_api::{DataKind, Reason, TerraformSpec};
-use bytes::Bytes;
+use belay_proto::GitCredentials;
 use sha2::{Digest, Sha256};
 
 use super::artifact::Artifact;
 use super::data::{Entries, Lookup, Referenced};
+use super::git::Commit;
 use super::invalid;
 use crate::gzip;
 use crate::problem::Problem;
+use crate::store::vault::{BlobRef, Vault};
 
 pub enum Code {
     Artifact(Artifact),
+    /// With the credentials that it was fetched with.
+    Commit(Commit, Option<GitCredentials>),
     Files(Entries),
 }
 
-/// Returns the code and its revision.
+/// Returns the code and its revision. `remote` is what a source or a Git server has.
 pub fn resolve(
     spec: &TerraformSpec,
     referenced: &Referenced,
-    artifact: Option<Artifact>,
+    remote: Option<Code>,
 ) -> Result<(Code, String), Problem> {
     let module = spec.module.as_ref().map(|module| (&module.files, &module.config_map_ref));
-    let files: Entries = match (artifact, module) {
-        (Some(artifact), None) => return Ok((Code::Artifact(artifact.clone()), artifact.revision)),
+    let files: Entries = match (remote, module) {
+        (Some(code), None | Some((None, None))) => return Ok(code.with_revision()),
         (None, Some((Some(files), None))) => {
             files.iter().map(|(name, text)| (name.clone(), text.clone().into_bytes())).collect()
         }
@@ -42,7 +46,7 @@ pub fn resolve(
         }
         _ => {
             return Err(invalid(
-                "Set exactly one of spec.sourceRef, spec.module.files and spec.module.configMapRef.",
+                "Set exactly one of spec.sourceRef, spec.module.files, spec.module.configMapRef and spec.module.git.",
             ));
         }
     };
@@ -51,9 +55,7 @@ pub fn resolve(
             "The file name {name:?} in spec.module must be a relative path with '/' and without '..'."
         )));
     }
-    let code = Code::Files(files);
-    let revision = code.digest();
-    Ok((code, revision))
+    Ok(Code::Files(files).with_revision())
 }
 
 fn is_relative_file(name: &str) -> bool {
@@ -62,9 +64,26 @@ fn is_relative_file(name: &str) -> bool {
 }
 
 impl Code {
+    fn with_revision(self) -> (Self, String) {
+        let revision = match &self {
+            Code::Artifact(artifact) => artifact.revision.clone(),
+            Code::Commit(commit, _) => commit.revision.clone(),
+            Code::Files(_) => self.digest(),
+        };
+        (self, revision)
+    }
+
+    pub fn git_credentials(&self) -> Option<&GitCredentials> {
+        match self {
+            Code::Commit(_, credentials) => credentials.as_ref(),
+            Code::Artifact(_) | Code::Files(_) => None,
+        }
+    }
+
     pub fn digest(&self) -> String {
         match self {
             Code::Artifact(artifact) => artifact.digest.clone(),
+            Code::Commit(commit, _) => commit.digest.clone(),
             Code::Files(files) => {
                 let mut hash = Sha256::new();
                 for part in files.iter().flat_map(|(name, content)| [name.as_bytes(), content]) {
@@ -77,10 +96,11 @@ impl Code {
     }
 
     /// As a gzipped tar archive.
-    pub async fn archive(&self) -> anyhow::Result<Bytes> {
+    pub async fn store(&self, vault: &Vault) -> anyhow::Result<BlobRef> {
         match self {
-            Code::Artifact(artifact) => artifact.download().await,
-            Code::Files(files) => Ok(gzip::compress(tar(files)?.into()).await?),
+            Code::Artifact(artifact) => vault.put(&artifact.download().await?).await,
+            Code::Commit(commit, _) => Ok(commit.archive.clone()),
+            Code::Files(files) => vault.put(&gzip::compress(tar(files)?.into()).await?).await,
         }
     }
 }

@@ -16,6 +16,8 @@ pub fn references(spec: &TerraformSpec) -> Vec<(DataKind, &str)> {
     let mut all: Vec<(DataKind, &str)> = Vec::new();
     let code = spec.module.iter().filter_map(|module| module.config_map_ref.as_ref());
     all.extend(code.map(|reference| (DataKind::ConfigMap, reference.name.as_str())));
+    let git = spec.module.iter().filter_map(|module| module.git.as_ref()?.secret_ref.as_ref());
+    all.extend(git.map(|reference| (DataKind::Secret, reference.name.as_str())));
     all.extend(spec.vars_from.iter().flatten().map(|reference| (reference.kind, reference.name.as_str())));
     all.extend(
         spec.backend_configs_from.iter().flatten().map(|reference| (reference.kind, reference.name.as_str())),

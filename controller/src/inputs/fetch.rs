@@ -9,11 +9,13 @@ use serde_json::Value;
 
 use super::artifact::Artifact;
 use super::data::{self, Entries, Referenced};
-use super::{Desired, check_supported, invalid};
+use super::{Code, Desired, check_supported, invalid};
 use crate::naming::is_object_name;
 use crate::operator::interests::{Kind, Watched};
+use crate::operator::{Context, Key};
 use crate::options::Options;
 use crate::problem::Problem;
+use crate::store::record::Record;
 
 pub const SOURCE_KINDS: [SourceKind; 4] =
     [SourceKind::GitRepository, SourceKind::OciRepository, SourceKind::Bucket, SourceKind::ExternalArtifact];
@@ -41,8 +43,9 @@ pub fn watched(object: &Terraform) -> Vec<Watched> {
     .collect()
 }
 
-/// Fails with a [`Problem`] where the fault is the user's to mend.
-pub async fn desired(client: &Client, options: &Options, object: &Terraform) -> Result<Desired> {
+/// Fails with a [`Problem`] where the fault is the user's to mend, or with [`super::git::Unanswered`].
+pub async fn desired(context: &Context, key: &Key, object: &Terraform, record: &Record) -> Result<Desired> {
+    let Context { client, options, .. } = context;
     check_supported(&object.spec)?;
     if let Some(bad) =
         watched(object).iter().flat_map(|it| [&it.namespace, &it.name]).find(|name| !is_object_name(name))
@@ -53,7 +56,7 @@ pub async fn desired(client: &Client, options: &Options, object: &Terraform) -> 
     }
     let namespace = object.namespace().unwrap_or_default();
     let artifact = match &object.spec.source_ref {
-        Some(source) => Some(artifact(client, options, source, &namespace).await?),
+        Some(source) => Some(Code::Artifact(artifact(client, options, source, &namespace).await?)),
         None => None,
     };
     let mut referenced = Referenced::default();
@@ -63,7 +66,8 @@ pub async fn desired(client: &Client, options: &Options, object: &Terraform) -> 
             referenced.0.extend(entries(client, &namespace, kind, name).await?.map(|entries| (key, entries)));
         }
     }
-    Ok(Desired::build(object, &referenced, artifact)?)
+    let commit = context.polls.code(key, object, &referenced, record)?;
+    Ok(Desired::build(object, &referenced, artifact.or(commit))?)
 }
 
 async fn entries(

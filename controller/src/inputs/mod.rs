@@ -1,6 +1,6 @@
 //! From an object's spec, and what it refers to, to the inputs of a run.
 //!
-//! `fetch` reads the cluster, `artifact` downloads and `bundle` stores; the rest is pure.
+//! `fetch` reads the cluster, `artifact` and `git` download and `bundle` stores; the rest is pure.
 
 pub mod artifact;
 mod backend;
@@ -8,6 +8,7 @@ mod bundle;
 mod code;
 mod data;
 pub mod fetch;
+pub mod git;
 mod variables;
 
 use belay_api::{Engine, Reason, Terraform, TerraformSpec};
@@ -33,14 +34,10 @@ pub struct Desired {
 }
 
 impl Desired {
-    fn build(
-        object: &Terraform,
-        referenced: &Referenced,
-        artifact: Option<artifact::Artifact>,
-    ) -> Result<Self, Problem> {
+    fn build(object: &Terraform, referenced: &Referenced, remote: Option<Code>) -> Result<Self, Problem> {
         let spec = &object.spec;
-        let (code, revision) = code::resolve(spec, referenced, artifact)?;
-        let mut secrets = Vec::new();
+        let (code, revision) = code::resolve(spec, referenced, remote)?;
+        let mut secrets = git::secrets(code.git_credentials());
         let variables = variables::resolve(spec, referenced, &mut secrets)?;
         let backend = backend::resolve(object, referenced, &mut secrets)?;
         let engine = match spec.engine {
@@ -57,6 +54,7 @@ impl Desired {
             backend: Some(backend.backend),
             secrets,
             tap: spec.tap.unwrap_or(true),
+            git_credentials: code.git_credentials().cloned(),
             ..RunSpec::default()
         };
         let bundle = Bundle { spec: run, variables };

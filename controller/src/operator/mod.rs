@@ -25,6 +25,7 @@ use tracing::debug;
 use self::interests::Interests;
 use self::marks::Marks;
 use self::slots::Slots;
+use crate::inputs::git::Polls;
 use crate::options::Options;
 use crate::pki::Authority;
 use crate::reconcile::reconcile;
@@ -74,6 +75,7 @@ pub struct Context {
     pub attendants: Attendants,
     pub interests: Interests,
     pub marks: Marks,
+    pub polls: Polls,
     pub slots: Slots,
 }
 
@@ -83,6 +85,7 @@ impl Context {
         self.attendants.dismiss(key);
         self.interests.replace(key, []);
         self.marks.age(key, None);
+        self.polls.forget(key);
         self.slots.give_up(key);
     }
 }
@@ -100,6 +103,7 @@ pub async fn run(client: Client, options: Options, identity: String) -> Result<(
         attendants: Attendants::default(),
         interests: Interests::default(),
         marks: Marks::default(),
+        polls: Polls::new(vault.clone(), waker.clone()),
         client,
         options,
         identity,

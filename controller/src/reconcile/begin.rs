@@ -58,7 +58,7 @@ impl Pass<'_> {
         }
         let source = match earlier().find(|inputs| inputs.code_digest == code_digest) {
             Some(same_code) => same_code.source.clone(),
-            None => vault.put(&desired.code.archive().await?).await?,
+            None => desired.code.store(vault).await?,
         };
         Ok(Inputs {
             fingerprint: desired.fingerprint.clone(),
@@ -75,6 +75,7 @@ impl Pass<'_> {
         let live = &self.desired.as_ref().context("the live inputs were not read")?.bundle.spec;
         let mut bundle = Bundle::load(&self.context.vault, &inputs.bundle).await?;
         bundle.spec.backend.clone_from(&live.backend);
+        bundle.spec.git_credentials.clone_from(&live.git_credentials);
         bundle.spec.secrets.extend_from_slice(&live.secrets);
         Ok(Inputs { bundle: bundle.store(&self.context.vault).await?, ..inputs })
     }

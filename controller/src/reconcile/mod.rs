@@ -7,6 +7,7 @@ mod finish;
 mod history;
 mod observe;
 mod outputs;
+mod polling;
 mod report;
 
 use std::sync::Arc;
@@ -26,7 +27,7 @@ use tracing::{debug, warn};
 pub use self::finish::remove_pod_finalizer;
 use self::finish::set_finalizer;
 use crate::decide::{Step, Wait, Wishes, transition};
-use crate::inputs::Desired;
+use crate::inputs::{Desired, git};
 use crate::operator::{Context, Key};
 use crate::problem::{CONFLICT, Problem};
 use crate::store::document::Stored;
@@ -118,6 +119,7 @@ impl Pass<'_> {
             Ok(Some(wait)) => (wait, None),
             Ok(None) => return Ok(Action::await_change()),
             Err(error) if is_conflict(&error) => return Err(error),
+            Err(error) if error.is::<git::Unanswered>() => return self.await_poll().await,
             Err(error) => match error.downcast::<Problem>() {
                 Ok(problem) => (Wait::Blocked(problem), None),
                 // A runner that has gone silent is told of by the next pass, with more to say.

@@ -36,7 +36,7 @@ impl Pass<'_> {
         let context = self.context;
         // Before the reads, so that no change falls between a read and its watch.
         context.interests.replace(&self.key, fetch::watched(&self.object));
-        let live = match fetch::desired(&context.client, &context.options, &self.object).await {
+        let live = match fetch::desired(context, &self.key, &self.object, &self.record.value).await {
             Ok(desired) => {
                 let desired = self.desired.insert(desired);
                 Ok(Live {

@@ -191,10 +191,49 @@ spec:
                     description: File names, which may have folders, and their text.
                     nullable: true
                     type: object
+                  git:
+                    description: A Git repository, which is polled each interval.
+                    nullable: true
+                    properties:
+                      ref:
+                        description: The repository's default branch if unset.
+                        nullable: true
+                        properties:
+                          branch:
+                            nullable: true
+                            type: string
+                          commit:
+                            description: A commit's whole id.
+                            nullable: true
+                            type: string
+                          tag:
+                            nullable: true
+                            type: string
+                        type: object
+                        x-kubernetes-validations:
+                        - message: set exactly one of branch, tag and commit
+                          rule: "[has(self.branch), has(self.tag), has(self.commit)].exists_one(set, set)"
+                      secretRef:
+                        description: |-
+                          A Secret with username and password, bearerToken or ca.crt for HTTPS, or with identity and known_hosts for
+                          SSH. Modules on the same host are fetched with it too.
+                        nullable: true
+                        properties:
+                          name:
+                            type: string
+                        required:
+                        - name
+                        type: object
+                      url:
+                        description: https://HOST/PATH, ssh://USER@HOST/PATH or USER@HOST:PATH, without credentials.
+                        type: string
+                    required:
+                    - url
+                    type: object
                 type: object
                 x-kubernetes-validations:
-                - message: set exactly one of files and configMapRef
-                  rule: has(self.files) != has(self.configMapRef)
+                - message: set exactly one of files and configMapRef, or git alone
+                  rule: "[has(self.files), has(self.configMapRef), has(self.git)].exists_one(set, set)"
               onUncertain:
                 description: What to do while status.uncertain has entries. Continue if unset.
                 enum:

@@ -78,10 +78,17 @@ spec:
             readOnlyRootFilesystem: true
             capabilities:
               drop: [ALL]
+          volumeMounts:
+            - name: scratch
+              mountPath: /tmp
           {{- with .Values.resources }}
           resources:
             {{- toYaml . | nindent 12 }}
           {{- end }}
+      volumes:
+        # For git. It has no size limit, as passing one would evict the controller.
+        - name: scratch
+          emptyDir: {}
       {{- range $field, $value := pick .Values "imagePullSecrets" "nodeSelector" "tolerations" "affinity" }}
       {{- with $value }}
       {{ $field }}:

@@ -1,11 +1,13 @@
 //! How the engine is found and called.
 
 use std::ffi::OsString;
+use std::io;
 use std::os::unix::ffi::OsStringExt;
 use std::path::PathBuf;
 use std::process::Command;
 
-use belay_proto::{BackendSetting, Engine};
+use belay_git_access::{Access, OtherSettings};
+use belay_proto::{BackendSetting, Engine, GitCredentials};
 use nix::unistd::{AccessFlags, access};
 
 /// Each of these would let a prompt wait for ever, or move the engine's files from where we look for them.
@@ -38,9 +40,18 @@ pub struct Commands {
     pub workspace: String,
     /// Set where the workspace is known to exist, which saves a call to select it.
     pub fixed_workspace: Option<String>,
+    pub git_credentials: Option<GitCredentials>,
 }
 
 impl Commands {
+    /// Lets `init` fetch modules with git for as long as the result is held.
+    pub fn give_git_access(&self, init: &mut Command) -> io::Result<Access> {
+        let private = std::path::absolute(self.plan_file.with_file_name(""))?;
+        let access = Access::new(&private, self.git_credentials.as_ref(), OtherSettings::Kept)?;
+        init.envs(access.environment());
+        Ok(access)
+    }
+
     pub fn init(&self, upgrade: bool, settings: &[BackendSetting]) -> Command {
         let mut command = self.command(&["init", "-no-color", "-input=false"]);
         command.arg(format!("-upgrade={upgrade}"));
@@ -111,6 +122,7 @@ mod tests {
             plan_file: "p".into(),
             workspace: "default".into(),
             fixed_workspace: None,
+            git_credentials: None,
         };
         let init =
             commands.init(true, &[BackendSetting { key: "password".into(), value: "it's $(x)".into() }]);

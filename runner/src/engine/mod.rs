@@ -60,8 +60,12 @@ struct Finished {
 
 impl Engine {
     pub async fn init(&self, upgrade: bool, settings: &[BackendSetting]) -> Result<(), Failure> {
-        let finished =
-            self.run(self.commands.init(upgrade, settings), Patience::Brief, Output::Logged).await?;
+        let mut init = self.commands.init(upgrade, settings);
+        let _access = self
+            .commands
+            .give_git_access(&mut init)
+            .map_err(|error| failure(Kind::Setup, format!("Cannot write the settings for git: {error}")))?;
+        let finished = self.run(init, Patience::Brief, Output::Logged).await?;
         self.expect_success(&finished, Kind::Init)
     }
 

@@ -62,6 +62,7 @@ impl Run {
             plan_file: workdir.plan_file.clone(),
             workspace: spec.workspace.clone(),
             fixed_workspace: managed.then(|| spec.workspace.clone()),
+            git_credentials: spec.git_credentials.clone(),
         };
         let own_lock = (!managed).then(|| self.lock.clone());
         let engine = Engine {

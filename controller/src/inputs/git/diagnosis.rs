@@ -1,0 +1,77 @@
+//! From what git printed as it failed to the cause and the way out.
+
+use super::process::{MAX_MEMORY_MIB, MAX_PACK_MIB};
+use crate::problem::shorten;
+
+const MAX_QUOTE_BYTES: usize = 600;
+/// ssh's warning of a changed host key has a dozen lines before those that matter.
+const QUOTED_LINES: usize = 4;
+/// git ends every failure of ssh with these.
+const BOILERPLATE: [&str; 3] =
+    ["Could not read from remote", "Please make sure you", "and the repository exists"];
+
+/// `secrets` are blanked out, as a server can repeat what it was sent.
+pub fn explain(stderr: &str, secrets: &[String]) -> String {
+    let secrets = secrets.iter().flat_map(|secret| secret.lines()).filter(|line| !line.is_empty());
+    let redacted = secrets.fold(stderr.to_owned(), |text, secret| text.replace(secret, "(redacted)"));
+    let mut lines: Vec<&str> = redacted
+        .split(char::is_control)
+        .map(str::trim)
+        .filter(|line| !line.is_empty() && !BOILERPLATE.iter().any(|words| line.contains(words)))
+        .collect();
+    lines.drain(..lines.len().saturating_sub(QUOTED_LINES));
+    format!("{} git said: {}", advice(stderr), shorten(lines.join(" "), MAX_QUOTE_BYTES))
+}
+
+fn advice(stderr: &str) -> String {
+    let stderr = stderr.to_lowercase();
+    let says = |signs: &[&str]| signs.iter().any(|sign| stderr.contains(sign));
+    let advice = if says(&["host identification has changed"]) {
+        "The server's host key is not the one in known_hosts. If it was replaced on purpose, update the Secret."
+    } else if says(&["host key verification failed"]) {
+        "The server's host key is not in known_hosts. Add it to the Secret, as [HOST]:PORT unless the port is 22."
+    } else if says(&["load key"]) {
+        "ssh cannot read the Secret's identity. Give the whole private key, in OpenSSH or PEM form."
+    } else if says(&["permission denied ("]) {
+        "The server refused the key. Let its public half read the repository, or correct the Secret's identity."
+    } else if says(&["authentication failed", "could not read username", "error: 401", "error: 403"]) {
+        "The server refused access. Give a valid password or bearerToken in the Secret of spec.module.git.secretRef."
+    } else if says(&["error: 30"]) {
+        "The server redirects, and Belay follows no redirect. Use the final URL, which often ends in .git."
+    } else if says(&["certificate"]) {
+        "The server's certificate is not trusted. Check the host's name, or give its authority as the Secret's ca.crt."
+    } else if says(&["died of signal 25", "file too large", "out of memory"]) {
+        return format!(
+            "It needs more than git may use: a download of {MAX_PACK_MIB} MiB, and {MAX_MEMORY_MIB} MiB of memory. \
+             Move large files out of it."
+        );
+    } else if says(&["git: not found", "cannot run ssh"]) {
+        "The controller's image lacks git or ssh. Use one that has both."
+    } else {
+        "Check the URL, and that the controller's pod can reach the server."
+    };
+    advice.to_owned()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_quote_is_short_on_one_line_and_free_of_secrets() {
+        let stderr = format!(
+            "{}remote: hunter2 has\x1b expired\r\nfatal: Authentication failed\n\
+             fatal: Could not read from remote repository.\n\n",
+            "remote: banner\n".repeat(100)
+        );
+        let message = explain(&stderr, &["hunter2".to_owned()]);
+        assert!(message.starts_with("The server refused access."), "{message}");
+        assert!(
+            message.ends_with(
+                "said: remote: banner remote: (redacted) has expired fatal: Authentication failed"
+            ),
+            "{message}"
+        );
+        assert!(explain(&"é".repeat(10_000), &[]).len() < 2 * MAX_QUOTE_BYTES);
+    }
+}

@@ -1,0 +1,79 @@
+//! `spec.module.git`: code that the controller fetches itself.
+//!
+//! ```text
+//! pass -> polls (answers at once; asks in the background) -> repository (git's commands) -> process (limits)
+//! ```
+//!
+//! `url`, `reference`, `credentials`, `freshness` and `diagnosis` are pure.
+
+mod credentials;
+mod diagnosis;
+mod freshness;
+mod polls;
+mod process;
+mod reference;
+mod repository;
+mod turns;
+mod url;
+
+use belay_api::{DataKind, GitModule, Reason};
+use belay_proto::GitCredentials;
+
+pub use self::credentials::secrets;
+pub use self::polls::{Polls, Unanswered};
+use self::reference::Reference;
+use self::url::{Scheme, Url};
+use super::data::{Lookup, Referenced};
+use super::invalid;
+use crate::naming::sha256_hex;
+use crate::problem::Problem;
+use crate::store::vault::BlobRef;
+
+/// What to fetch and how, checked.
+#[derive(Clone)]
+struct Remote {
+    url: Url,
+    reference: Reference,
+    credentials: Option<GitCredentials>,
+}
+
+/// A commit whose files are in the vault.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Commit {
+    pub revision: String,
+    pub digest: String,
+    pub archive: BlobRef,
+}
+
+impl Remote {
+    fn of(git: &GitModule, referenced: &Referenced) -> Result<Self, Problem> {
+        let url = Url::parse(&git.url).map_err(|fault| invalid(format!("spec.module.git.url {fault}.")))?;
+        let reference = Reference::parse(git.reference.as_ref())
+            .map_err(|fault| invalid(format!("spec.module.git.ref{fault}.")))?;
+        let credentials = match &git.secret_ref {
+            Some(secret) => {
+                let lookup = Lookup {
+                    kind: DataKind::Secret,
+                    name: &secret.name,
+                    optional: false,
+                    field: "module.git.secretRef",
+                    reason: Reason::ArtifactFailed,
+                };
+                let entries = lookup.entries(referenced)?.cloned().unwrap_or_default();
+                Some(credentials::read(&url, &entries).map_err(|fault| lookup.problem(&fault))?)
+            }
+            None if url.scheme == Scheme::Ssh => {
+                return Err(invalid(
+                    "An SSH URL needs spec.module.git.secretRef, naming a Secret with identity and known_hosts.",
+                ));
+            }
+            None => None,
+        };
+        Ok(Self { url, reference, credentials })
+    }
+
+    /// It covers the URL, as another server's word for a commit is no proof that it has the same files.
+    fn digest(&self, commit_id: &str) -> String {
+        format!("git:{}", sha256_hex(format!("{}\n{commit_id}", self.url)))
+    }
+}

@@ -1,0 +1,210 @@
+//! Each object's latest poll. A pass reads its answer and starts the next, and never waits for a server.
+//!
+//! Losing all this costs one more poll: archives are in the vault, and the record says which are there.
+
+use std::collections::HashMap;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Result, anyhow};
+use belay_api::{Reason, Terraform};
+use prost::Message;
+use tokio::task::JoinHandle;
+use tokio::time::Instant;
+use tracing::{Instrument, debug};
+
+use super::freshness::Answer;
+use super::repository::Repository;
+use super::turns::{Line, Turns};
+use super::{Commit, Remote};
+use crate::decide::Wishes;
+use crate::inputs::Code;
+use crate::inputs::data::Referenced;
+use crate::naming::sha256_hex;
+use crate::operator::{Key, Shared, Waker};
+use crate::problem::Problem;
+use crate::store::record::{Inputs, Record};
+use crate::store::vault::Vault;
+
+/// How long a destroy waits for the live code before it turns to the kept copy.
+const PATIENCE_OF_A_DESTROY: Duration = Duration::from_secs(10);
+
+/// The object can do nothing until its poll ends, which wakes it.
+#[derive(Debug, thiserror::Error)]
+#[error("the Git server has not answered yet")]
+pub struct Unanswered;
+
+pub struct Polls {
+    all: Shared<HashMap<Key, Poll>>,
+    poller: Arc<Poller>,
+}
+
+/// One object's polls of one question.
+struct Poll {
+    /// Changes with all that calls for a new answer at once.
+    question: String,
+    first_asked: Instant,
+    progress: Arc<Shared<Progress>>,
+    task: Option<Task>,
+    alarm: Option<Task>,
+}
+
+#[derive(Clone, Default)]
+struct Progress {
+    answer: Option<Answer>,
+    is_polling: bool,
+}
+
+struct Task(JoinHandle<()>);
+
+impl Drop for Task {
+    fn drop(&mut self) {
+        self.0.abort();
+    }
+}
+
+struct Poller {
+    scratch: PathBuf,
+    turns: Turns,
+    vault: Vault,
+    waker: Waker,
+}
+
+impl Polls {
+    pub fn new(vault: Vault, waker: Waker) -> Self {
+        let scratch = std::env::temp_dir().join("belay-git");
+        // A controller that was killed leaves keys and downloads on its pod's volume.
+        let _ = std::fs::remove_dir_all(&scratch);
+        Self {
+            all: Shared::default(),
+            poller: Arc::new(Poller { scratch, turns: Turns::default(), vault, waker }),
+        }
+    }
+
+    pub fn forget(&self, key: &Key) {
+        self.all.with(|all| all.remove(key));
+    }
+
+    /// Absent if the object does not use Git. Fails with a [`Problem`], or with [`Unanswered`].
+    pub fn code(
+        &self,
+        key: &Key,
+        object: &Terraform,
+        referenced: &Referenced,
+        record: &Record,
+    ) -> Result<Option<Code>> {
+        let git = object.spec.module.as_ref().and_then(|module| module.git.as_ref());
+        match git.map(|git| Remote::of(git, referenced)) {
+            Some(Ok(remote)) => {
+                let commit = self.commit(key, &remote, &Wishes::of(object), record)?;
+                Ok(Some(Code::Commit(commit, remote.credentials)))
+            }
+            nothing_to_poll => {
+                self.forget(key);
+                Ok(nothing_to_poll.transpose().map(|_| None)?)
+            }
+        }
+    }
+
+    fn commit(&self, key: &Key, remote: &Remote, wishes: &Wishes, record: &Record) -> Result<Commit> {
+        if wishes.suspended || (wishes.deleting && !wishes.destroy_on_deletion) {
+            self.forget(key);
+            return Err(problem(remote, "It is not polled while the object is suspended or going.").into());
+        }
+        let (question, now) = (question(remote, wishes, record), Instant::now());
+        let (schedule, named) = (wishes.schedule.clone().unwrap_or_default(), record.blob_groups());
+        self.all.with(|all| {
+            let poll = all.entry(key.clone()).or_insert_with(|| Poll::new(&question, now));
+            if poll.question != question {
+                *poll = Poll::new(&question, now);
+            }
+            let Progress { answer, is_polling } = poll.progress.with(|progress| progress.clone());
+            match answer.as_ref().map_or(Duration::ZERO, |answer| answer.next_poll_in(&schedule, &named, now))
+            {
+                _ if is_polling => {}
+                Duration::ZERO => self.start(key, poll, remote, record),
+                pause => poll.alarm = Some(self.wake_after(key, pause)),
+            }
+            if let Some(answer) = answer.filter(|answer| answer.serves(&named, now)) {
+                return Ok(answer.result?);
+            }
+            let patience = PATIENCE_OF_A_DESTROY.saturating_sub(now - poll.first_asked);
+            // A problem is what sends a recovery or a destroy on with the stored code.
+            if record.wreck.is_some() || (wishes.deleting && patience.is_zero()) {
+                return Err(problem(remote, "The server has not answered yet.").into());
+            }
+            poll.alarm = wishes.deleting.then(|| self.wake_after(key, patience));
+            Err(Unanswered.into())
+        })
+    }
+
+    fn start(&self, key: &Key, poll: &mut Poll, remote: &Remote, record: &Record) {
+        let is_retry = poll.progress.with(|progress| {
+            progress.is_polling = true;
+            progress.answer.as_ref().is_some_and(|answer| answer.result.is_err())
+        });
+        let line = Line { host: remote.url.host.clone(), port: remote.url.port, is_retry };
+        let earlier: Vec<Inputs> =
+            record.kept.iter().chain(record.last.iter().map(|last| &last.inputs)).cloned().collect();
+        let (poller, progress) = (Arc::clone(&self.poller), Arc::clone(&poll.progress));
+        let (key, remote) = (key.clone(), remote.clone());
+        let task = async move {
+            let found = poller.turns.in_turn(line, poller.poll(&remote, &earlier)).await;
+            let stored_archive = matches!(found, Ok((_, true)));
+            let result = found.map(|(commit, _)| commit).map_err(|error| problem(&remote, error));
+            debug!(?result, "polled Git");
+            let answer = Some(Answer { result, at: Instant::now(), stored_archive });
+            progress.with(|progress| *progress = Progress { answer, is_polling: false });
+            poller.waker.wake(&key);
+        };
+        poll.task = Some(Task(tokio::spawn(task.in_current_span())));
+    }
+
+    fn wake_after(&self, key: &Key, pause: Duration) -> Task {
+        let (waker, key) = (self.poller.waker.clone(), key.clone());
+        Task(tokio::spawn(async move {
+            tokio::time::sleep(pause).await;
+            waker.wake(&key);
+        }))
+    }
+}
+
+impl Poll {
+    fn new(question: &str, now: Instant) -> Self {
+        Self {
+            question: question.to_owned(),
+            first_asked: now,
+            progress: Arc::default(),
+            task: None,
+            alarm: None,
+        }
+    }
+}
+
+impl Poller {
+    /// Also returns whether it stored the archive. Only this object's own `earlier` inputs can spare it that, so
+    /// nobody gets code that their credentials cannot fetch.
+    async fn poll(&self, remote: &Remote, earlier: &[Inputs]) -> Result<(Commit, bool)> {
+        let repository = Repository::open(&self.scratch, remote)?;
+        let tip = repository.tip().await?;
+        let digest = remote.digest(&tip.id);
+        if let Some(same) = earlier.iter().find(|inputs| inputs.code_digest == digest) {
+            return Ok((Commit { revision: tip.revision(), digest, archive: same.source.clone() }, false));
+        }
+        let (tip, archive) = repository.download(tip).await?;
+        let stored = self.vault.put(&archive).await;
+        let archive = stored.map_err(|error| anyhow!("The controller could not store it: {error}."))?;
+        Ok((Commit { revision: tip.revision(), digest: remote.digest(&tip.id), archive }, true))
+    }
+}
+
+/// The generation covers the URL and the reference.
+fn question(remote: &Remote, wishes: &Wishes, record: &Record) -> String {
+    let credentials = remote.credentials.as_ref().map(|credentials| sha256_hex(credentials.encode_to_vec()));
+    format!("{:?}", (&record.uid, wishes.generation, &wishes.requested_at, credentials))
+}
+
+fn problem(remote: &Remote, sentences: impl std::fmt::Display) -> Problem {
+    Problem::new(Reason::ArtifactFailed, format!("Cannot fetch {}. {sentences}", remote.url))
+}

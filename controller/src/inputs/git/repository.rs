@@ -1,0 +1,182 @@
+//! git's commands, in a folder that serves one poll and is then removed. No commit is ever checked out.
+
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use belay_git_access::{Access, OtherSettings};
+use belay_proto::Blob;
+use belay_proto::limits::MIB;
+use bytes::Bytes;
+use tempfile::TempDir;
+use tokio::process::Command;
+use tokio::time::timeout;
+
+use super::process::{self, Failure};
+use super::reference::{Reference, Tip};
+use super::{Remote, diagnosis, secrets};
+
+const LIST_TIMEOUT: Duration = Duration::from_secs(30);
+const FETCH_TIMEOUT: Duration = Duration::from_secs(120);
+const MAX_LISTING_BYTES: usize = 32 * MIB;
+
+/// All that git gets of the controller's own environment.
+const INHERITED: [&str; 9] = [
+    "PATH",
+    "HTTPS_PROXY",
+    "https_proxy",
+    "NO_PROXY",
+    "no_proxy",
+    "SSL_CERT_DIR",
+    "SSL_CERT_FILE",
+    "GIT_SSL_CAINFO",
+    "GIT_SSL_CAPATH",
+];
+const SETTINGS: [&str; 9] = [
+    "core.hooksPath=/dev/null",
+    // The host in the spec is then the only one that the controller dials.
+    "http.followRedirects=false",
+    // A download stays one file, to which the limit on a file's size applies.
+    "fetch.unpackLimit=1",
+    "gc.auto=0",
+    "maintenance.auto=false",
+    // These keep an honest repository within the limit on memory.
+    "pack.threads=1",
+    "core.bigFileThreshold=16m",
+    "core.deltaBaseCacheLimit=32m",
+    "tar.umask=022",
+];
+/// These overrule the repository's own attributes, so that the archive has every file as it was committed.
+const ATTRIBUTES: &str = "* -export-ignore -export-subst -text -ident -filter -working-tree-encoding\n";
+const SUBMODULE_MODE: &[u8] = b"160000 ";
+
+/// Its errors are whole sentences.
+pub struct Repository<'a> {
+    remote: &'a Remote,
+    access: Access,
+    folder: TempDir,
+}
+
+impl<'a> Repository<'a> {
+    pub(super) fn open(scratch: &Path, remote: &'a Remote) -> Result<Self> {
+        let open = || {
+            std::fs::create_dir_all(scratch)?;
+            let folder = TempDir::new_in(scratch)?;
+            let access = Access::new(folder.path(), remote.credentials.as_ref(), OtherSettings::Ignored)?;
+            std::io::Result::Ok(Self { remote, access, folder })
+        };
+        open().map_err(|error| {
+            anyhow!("The controller cannot write to {}: {error}. Mount a volume there.", scratch.display())
+        })
+    }
+
+    /// It asks the server even about a commit's id, so that credentials which do not work never go unnoticed.
+    pub async fn tip(&self) -> Result<Tip> {
+        let Remote { url, reference, .. } = self.remote;
+        let scope = match reference {
+            Reference::Head => "--symref",
+            Reference::Branch(_) | Reference::Commit(_) => "--heads",
+            Reference::Tag(_) => "--tags",
+        };
+        let name = reference.full_name();
+        let list = self.git(&["ls-remote", scope, "--", &url.to_string(), &name, &format!("{name}^{{}}")]);
+        let listing = timeout(LIST_TIMEOUT, self.text(list)).await.map_err(|_| {
+            anyhow!(
+                "The server did not answer within {LIST_TIMEOUT:?}. Check that the controller's pod can reach it."
+            )
+        })??;
+        reference.find_in(&listing).map_err(anyhow::Error::msg)
+    }
+
+    /// Returns the files as a gzipped tar archive, and the tip that they are of, which may have moved on.
+    pub async fn download(&self, tip: Tip) -> Result<(Tip, Bytes)> {
+        let download = async {
+            let format = format!("--object-format={}", tip.algorithm());
+            self.text(self.git(&["init", "--quiet", "--bare", "--template=", &format])).await?;
+            let id = self.fetch().await?;
+            let archive = self.archive(&id).await?;
+            Ok((Tip { id, ..tip }, archive))
+        };
+        timeout(FETCH_TIMEOUT, download).await.map_err(|_| {
+            anyhow!(
+                "The download took more than {FETCH_TIMEOUT:?}. Check the server, or move large files out."
+            )
+        })?
+    }
+
+    /// Returns the commit's id.
+    async fn fetch(&self) -> Result<String> {
+        let Remote { url, reference, .. } = self.remote;
+        let (url, name) = (url.to_string(), reference.full_name());
+        let fetch = |arguments: &[&str]| {
+            let options = ["fetch", "--quiet", "--no-tags", "--no-recurse-submodules"];
+            self.text(self.git(&[&options, arguments].concat()))
+        };
+        let commit_of =
+            |name: &str| self.text(self.git(&["rev-parse", "--verify", &format!("{name}^{{commit}}")]));
+        let shallow = fetch(&["--depth=1", "--", &url, &name]).await;
+        let Reference::Commit(id) = reference else {
+            shallow?;
+            return commit_of("FETCH_HEAD").await.context("The reference is not to a commit.");
+        };
+        if shallow.is_err() {
+            // A server that speaks only git's first protocol gives out nothing but its branches and tags.
+            fetch(&["--", &url, "refs/heads/*:refs/heads/*", "refs/tags/*:refs/tags/*"]).await?;
+        }
+        let is_there = commit_of(id).await.is_ok_and(|found| found == *id);
+        ensure!(is_there, "It has no commit {id}. Push it, or correct spec.module.git.ref.");
+        Ok(id.clone())
+    }
+
+    async fn archive(&self, id: &str) -> Result<Bytes> {
+        let info = self.folder.path().join("repository/info");
+        tokio::fs::create_dir_all(&info).await?;
+        tokio::fs::write(info.join("attributes"), ATTRIBUTES).await?;
+
+        // A submodule would be an empty folder, and so a valid module whose plan destroys what it had.
+        let folders = self.run(self.git(&["ls-tree", "-r", "-d", "-z", id]), MAX_LISTING_BYTES).await?;
+        let mut archive = self.git(&["archive", "--format=tar.gz", id, "--"]);
+        for entry in folders.split(|byte| *byte == 0).filter(|entry| entry.starts_with(SUBMODULE_MODE)) {
+            let path = entry.splitn(2, |byte| *byte == b'\t').nth(1).unwrap_or_default();
+            archive.arg(OsStr::from_bytes(&[b":(exclude,literal)", path].concat()));
+        }
+        self.run(archive, Blob::Source.limit()).await
+    }
+
+    fn git(&self, arguments: &[&str]) -> Command {
+        let mut git = process::limited("git");
+        git.args(SETTINGS.iter().flat_map(|setting| ["-c", setting]))
+            .args(arguments)
+            .current_dir(self.folder.path())
+            .envs(INHERITED.iter().filter_map(|name| Some((name, std::env::var_os(name)?))))
+            .envs([
+                ("GIT_DIR", "repository"),
+                ("GIT_ALLOW_PROTOCOL", "https:ssh"),
+                ("GIT_ATTR_NOSYSTEM", "1"),
+            ])
+            .env("HOME", self.folder.path())
+            .envs(self.access.environment());
+        git
+    }
+
+    async fn text(&self, git: Command) -> Result<String> {
+        Ok(String::from_utf8_lossy(&self.run(git, MAX_LISTING_BYTES).await?).trim_end().to_owned())
+    }
+
+    async fn run(&self, git: Command, max_bytes: usize) -> Result<Bytes> {
+        match process::run(git, max_bytes).await {
+            Ok(stdout) => Ok(stdout),
+            Err(Failure::Exit(stderr)) => {
+                // The folder's name is random, and each new message would be a new Event.
+                let stderr = stderr.replace(&format!("{}/", self.access.folder().display()), "");
+                bail!(diagnosis::explain(&stderr, &secrets(self.remote.credentials.as_ref())))
+            }
+            Err(failure @ Failure::TooLarge(_)) => {
+                bail!("It is too large: {failure}. Move large files out of it.")
+            }
+            Err(Failure::Io(error)) => bail!("The controller could not run git: {error}."),
+        }
+    }
+}

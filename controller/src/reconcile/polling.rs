@@ -1,0 +1,24 @@
+//! The end of a pass that cannot know what is due until a Git server has answered.
+
+use anyhow::Result;
+use belay_api::names::condition;
+use kube::runtime::controller::Action;
+
+use super::{AT_THE_LATEST, Pass};
+use crate::decide::Wait;
+
+impl Pass<'_> {
+    /// An outcome that is about the present spec stands meanwhile, so that a restart of the controller is not seen.
+    pub(super) async fn await_poll(&self) -> Result<Action> {
+        self.context.slots.give_up(&self.key);
+        let has_outcome = self.object.status.iter().flat_map(|status| &status.conditions).any(|ready| {
+            ready.type_ == condition::READY
+                && ready.status != "Unknown"
+                && ready.observed_generation == Some(self.wishes.generation)
+        });
+        if !has_outcome {
+            self.report(&Wait::Working("Fetching the code from Git")).await?;
+        }
+        Ok(Action::requeue(AT_THE_LATEST))
+    }
+}
