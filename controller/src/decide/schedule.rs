@@ -20,7 +20,7 @@ const MAX_STRETCH: u32 = 8;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Schedule {
-    interval: Duration,
+    pub interval: Duration,
     pub retry: Duration,
     strategy: Option<RetryStrategy>,
     max_retry: Option<Duration>,

@@ -28,6 +28,7 @@ use self::interests::Interests;
 use self::marks::Marks;
 use self::peers::{Peer, Peers};
 use self::slots::Slots;
+use crate::inputs::git::Polls;
 use crate::options::Options;
 use crate::pki::Authority;
 use crate::reconcile::reconcile;
@@ -77,6 +78,7 @@ pub struct Context {
     pub attendants: Attendants,
     pub interests: Interests,
     pub marks: Marks,
+    pub polls: Polls,
     pub slots: Slots,
     pub peers: Peers,
     /// The objects that have copied their namespace's NetworkPolicies since those last changed.
@@ -92,6 +94,7 @@ impl Context {
         self.interests.replace(key, []);
         self.marks.age(key, None);
         self.policies_noted.with(|noted| noted.remove(key));
+        self.polls.forget(key);
         self.slots.give_up(key);
     }
 }
@@ -113,6 +116,7 @@ pub async fn run(client: Client, options: Options, identity: String) -> Result<(
         peers: Peers(objects.clone()),
         policies_noted: Shared::default(),
         departure: Notify::new(),
+        polls: Polls::new(vault.clone(), waker.clone()),
         client,
         options,
         identity,

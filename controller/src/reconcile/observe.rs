@@ -77,7 +77,7 @@ impl Pass<'_> {
 
     async fn live(&mut self, neighbours: &Neighbourhood) -> Result<Result<Live, Problem>> {
         let context = self.context;
-        let desired = match fetch::desired(&context.client, &context.options, &self.object).await {
+        let desired = match fetch::desired(context, &self.key, &self.object, &self.record.value).await {
             Ok(desired) => self.with_dependencies(desired, neighbours).await,
             failed => failed,
         };

@@ -47,14 +47,19 @@ pub struct Vault {
     secrets: Api<Secret>,
     last_written: Arc<Mutex<HashMap<String, Instant>>>,
     commits: Arc<Shared<Vec<Weak<Instant>>>>,
+    pins: Arc<Shared<Vec<Weak<String>>>>,
 }
+
+/// Keeps one group from being collected, for a blob that may wait long for a document to name it.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Pin(Arc<String>);
 
 /// While this lives, no blob that is written is collected, as the document that names it may be yet to come.
 pub struct OpenCommit(#[expect(dead_code, reason = "held for its drop")] Arc<Instant>);
 
 impl Vault {
     pub fn new(secrets: Api<Secret>) -> Self {
-        Self { secrets, last_written: Arc::default(), commits: Arc::default() }
+        Self { secrets, last_written: Arc::default(), commits: Arc::default(), pins: Arc::default() }
     }
 
     pub fn open_commit(&self) -> OpenCommit {
@@ -72,6 +77,20 @@ impl Vault {
         oldest.unwrap_or_else(Instant::now)
     }
 
+    pub async fn put_pinned(&self, content: &[u8]) -> Result<(BlobRef, Pin)> {
+        let group = Arc::new(own_group(content));
+        self.pins.with(|pins| {
+            pins.retain(|pin| pin.strong_count() > 0);
+            pins.push(Arc::downgrade(&group));
+        });
+        Ok((self.put_in(&group, content).await?, Pin(group)))
+    }
+
+    /// Brings a blob that is pinned or named under the commit that is open, as a write of it would.
+    pub async fn touch(&self, blob: &BlobRef) {
+        self.last_written.lock().await.insert(blob.group.clone(), Instant::now());
+    }
+
     /// Spares the write where `known` already has this content.
     pub async fn put_unless(&self, known: Option<&BlobRef>, content: &[u8]) -> Result<BlobRef> {
         match known.filter(|known| known.sha256 == sha256_hex(content)) {
@@ -81,7 +100,7 @@ impl Vault {
     }
 
     pub async fn put(&self, content: &[u8]) -> Result<BlobRef> {
-        self.put_in(&format!("{:.40}", sha256_hex(content)), content).await
+        self.put_in(&own_group(content), content).await
     }
 
     pub async fn put_in(&self, group: &str, content: &[u8]) -> Result<BlobRef> {
@@ -155,12 +174,18 @@ impl Vault {
         for group in unnamed {
             // Held over the deletion, so that a `put` of the same content comes wholly before or after it.
             let last_written = self.last_written.lock().await;
-            if !last_written.contains_key(&group) {
+            let is_pinned =
+                self.pins.with(|pins| pins.iter().filter_map(Weak::upgrade).any(|pin| *pin == group));
+            if !last_written.contains_key(&group) && !is_pinned {
                 self.delete_group(&group).await?;
             }
         }
         Ok(())
     }
+}
+
+fn own_group(content: &[u8]) -> String {
+    format!("{:.40}", sha256_hex(content))
 }
 
 fn in_group(group: &str) -> ListParams {
