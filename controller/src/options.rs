@@ -4,8 +4,10 @@ use std::net::SocketAddr;
 use std::num::NonZeroUsize;
 use std::time::Duration;
 
-use belay_api::GoDuration;
+use belay_api::{GoDuration, Reason};
 use clap::{ArgAction, Parser, ValueEnum};
+
+use crate::problem::Problem;
 
 #[derive(Clone, Debug, Parser)]
 #[command(version, about)]
@@ -25,7 +27,7 @@ pub struct Options {
     /// How many runs may be under way at once
     #[arg(long, default_value = "24")]
     pub concurrent: NonZeroUsize,
-    /// Whether a sourceRef may name another namespace
+    /// Whether an object may refer to another namespace
     #[arg(long, default_value = "false", default_missing_value = "true", num_args = 0..=1, action = ArgAction::Set)]
     pub allow_cross_namespace_refs: bool,
     /// How long one authority signs for new runs. It is then kept only for the runs that have it
@@ -43,6 +45,20 @@ pub struct Options {
     /// The form of the controller's log
     #[arg(long, value_enum, default_value = "console")]
     pub log_encoding: LogEncoding,
+}
+
+impl Options {
+    /// Whether an object in the namespace `from` may refer to `what`, which is in `to`.
+    pub fn check_reference(&self, from: &str, to: &str, what: &str) -> Result<(), Problem> {
+        let predicate = if to == self.namespace {
+            "is in Belay's own namespace, to which no object may refer"
+        } else if to != from && !self.allow_cross_namespace_refs {
+            "is in another namespace. Move it, or install Belay with allowCrossNamespaceRefs"
+        } else {
+            return Ok(());
+        };
+        Err(Problem::new(Reason::AccessDenied, format!("The {what} {predicate}.")))
+    }
 }
 
 #[derive(Clone, Copy, Debug, ValueEnum)]

@@ -34,6 +34,7 @@ impl Problem {
                 | DependencyCycle
                 | IdentityLost
                 | RescueImpossible
+                | RetryLimitReached
         )
     }
 }

@@ -57,6 +57,7 @@ pub fn run(stage: Stage) -> Run {
         source: blob(),
         bundle: blob(),
         references: Default::default(),
+        destroy: false,
         pod: None,
     };
     Run {

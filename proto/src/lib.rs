@@ -21,6 +21,18 @@ pub mod tls_files {
     pub const AUTHORITY: &str = "ca.crt";
 }
 
+/// This release's [`RunStatus::level`].
+pub const LEVEL: u32 = 1;
+
+impl RunSpec {
+    /// The lowest [`RunStatus::level`] of a runner that does all that this asks.
+    pub fn level(&self) -> u32 {
+        let has_options = self.plan_only || self.parallelism > 0 || self.lock_timeout_millis > 0;
+        let has_lists = !(self.targets.is_empty() && self.var_files.is_empty() && self.files.is_empty());
+        (has_options || has_lists || self.git_credentials.is_some()).into()
+    }
+}
+
 impl StateVersion {
     pub fn descends_from(&self, earlier: &Self) -> bool {
         self.lineage == earlier.lineage && self.serial >= earlier.serial
@@ -45,4 +57,4 @@ macro_rules! opaque_debug {
         }
     )*};
 }
-opaque_debug!(RunSpec, OwnBackend, BackendSetting, HttpsCredentials, SshCredentials);
+opaque_debug!(File, RunSpec, OwnBackend, BackendSetting, HttpsCredentials, SshCredentials);

@@ -105,7 +105,8 @@ impl runner_server::Runner for Service {
     }
 
     async fn get_status(&self, _: Request<GetStatusRequest>) -> Reply<RunStatus> {
-        let idle = || RunStatus { phase: Phase::Idle.into(), ..RunStatus::default() };
+        let idle =
+            || RunStatus { phase: Phase::Idle.into(), level: belay_proto::LEVEL, ..RunStatus::default() };
         Ok(Response::new(self.current_run().map_or_else(idle, |run| run.status())))
     }
 

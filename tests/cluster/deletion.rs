@@ -122,6 +122,8 @@ async fn only_the_owner_destroys_and_only_the_state_that_it_applied() {
     assert!(condition(&status, "Reconciling").is_null() && condition(&status, "Plan")["status"] == "True");
     site.create("copy", Engine::Tofu, &code, shared(json!({}))).await;
     assert!(text(&condition(&site.ready("copy").await, "StateShared")["message"]).contains("/app"));
+    site.edit("copy", json!({"destroy": true})).await;
+    site.trouble("copy", "StateNotOwned", "/app, so nothing was applied").await;
     site.delete("plan").await;
     site.delete("copy").await;
     assert!(text(&site.event("NotDestroyed").await["note"]).contains("belongs to"));

@@ -7,6 +7,7 @@ mod certificates;
 mod controller_faults;
 mod deletion;
 mod dependencies;
+mod fields;
 mod inputs;
 mod lifecycle;
 mod limits;

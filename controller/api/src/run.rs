@@ -42,6 +42,7 @@ pub enum Trigger {
     DriftCheck,
     Deletion,
     Recovery,
+    Interval,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]

@@ -5,7 +5,10 @@ use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{AnyJson, GoDuration, RunnerPodTemplate, TerraformStatus, UnsupportedFields};
+use crate::{
+    AnyJson, FileMapping, GoDuration, Remediation, RunnerPodTemplate, SecretRef, TerraformStatus,
+    UnsupportedFields,
+};
 
 /// A root module that Belay keeps applied.
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -34,6 +37,8 @@ pub struct TerraformSpec {
     pub retry_strategy: Option<RetryStrategy>,
     /// The longest wait of ExponentialBackoff. 24h if unset.
     pub max_retry_interval: Option<GoDuration>,
+    /// Limits the retries. Without it they go on.
+    pub remediation: Option<Remediation>,
     /// How long each step of a run may take. A run that takes longer is stopped, and loses nothing.
     pub timeouts: Option<Timeouts>,
     /// Terraform objects that must be Ready before this one runs, and that are destroyed after it.
@@ -48,10 +53,26 @@ pub struct TerraformSpec {
     pub path: Option<String>,
     /// If unset, terraform where the runner's image has it, else tofu.
     pub engine: Option<Engine>,
-    /// Unless planOnly is set, this must be "auto": every plan is applied.
+    /// "auto" applies every plan, and "disable" only reports drift. One of them is needed, or force or planOnly.
     pub approve_plan: Option<String>,
     /// Plans, and never applies or destroys.
     pub plan_only: Option<bool>,
+    /// Applies every plan, whatever approvePlan and planOnly say.
+    pub force: Option<bool>,
+    /// Makes every plan one to destroy.
+    pub destroy: Option<bool>,
+    /// Makes the run of each interval an ordinary one, which does not report its changes as drift.
+    pub disable_drift_detection: Option<bool>,
+    /// Addresses that plans are limited to, as with -target. A destroy is limited too.
+    pub targets: Option<Vec<String>>,
+    /// How many changes are applied at once. 10 if unset or 0.
+    pub parallelism: Option<i32>,
+    /// Always so: each apply follows straight on a plan that has refreshed.
+    pub refresh_before_apply: Option<bool>,
+    /// Files for the run, from Secrets.
+    pub file_mappings: Option<Vec<FileMapping>>,
+    /// A Secret whose one key, ending in .tfrc, is the engine's CLI configuration.
+    pub cli_config_secret_ref: Option<SecretRef>,
     /// Whether init may move providers and modules past the lock file's versions. True if unset.
     pub upgrade_on_init: Option<bool>,
 
@@ -59,6 +80,8 @@ pub struct TerraformSpec {
     pub vars: Option<Vec<Variable>>,
     /// Input variables from Secrets and ConfigMaps, as strings. They replace those of vars.
     pub vars_from: Option<Vec<VarsReference>>,
+    /// Files of variables, from the top of the code. They replace all others.
+    pub tf_vars_files: Option<Vec<String>>,
 
     /// "default" if unset.
     pub workspace: Option<String>,
@@ -88,6 +111,13 @@ pub struct TerraformSpec {
     pub runner_termination_grace_period_seconds: Option<i64>,
     /// False keeps an ended runner pod, and so its log, until the next run. True if unset.
     pub always_cleanup_runner_pod: Option<bool>,
+
+    /// For tofu-controller's branch planner. Belay does not read it.
+    #[serde(default, skip_serializing_if = "AnyJson::is_null")]
+    pub branch_planner: AnyJson,
+    /// A placeholder of tofu-controller's. Belay does not read it.
+    #[serde(default, skip_serializing_if = "AnyJson::is_null")]
+    pub enterprise: AnyJson,
 
     #[serde(flatten)]
     pub unsupported: UnsupportedFields,
@@ -131,7 +161,7 @@ pub struct StateLocking {
     /// "auto" frees no others.
     pub force_unlock: Option<ForceUnlock>,
     pub lock_identifier: Option<String>,
-    /// Not supported, other than "0s": an object waits for a lock for as long as it is held.
+    /// How long the engine waits for the lock of your own backend, before the run ends and is tried again.
     pub lock_timeout: Option<String>,
 }
 
@@ -249,6 +279,8 @@ pub struct VarsReference {
     pub name: String,
     /// Each is "key" or "key:variable". All keys if unset.
     pub vars_keys: Option<Vec<String>>,
+    /// Reads a key that has a KEY__type beside it, as in an outputs Secret, as the JSON value that it is.
+    pub typed: Option<bool>,
     /// Whether the Secret or ConfigMap may be absent.
     pub optional: Option<bool>,
 }

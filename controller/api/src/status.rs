@@ -133,6 +133,7 @@ pub enum Reason {
     TimedOut,
     Cancelled,
     NotConverging,
+    RetryLimitReached,
 
     DependencyNotReady,
     DependencyCycle,

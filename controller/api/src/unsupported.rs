@@ -1,7 +1,7 @@
 //! The fields of tofu-controller's API that Belay does not act on.
 //!
-//! They are in the schema so that the API server does not drop them: an object that names `targets` must be
-//! refused, not applied whole.
+//! They are in the schema so that the API server does not drop them: an object that has `webhooks` must be
+//! refused, not applied unchecked.
 
 use std::borrow::Cow;
 
@@ -29,25 +29,13 @@ impl AnyJson {
     }
 }
 
-const NAMES: [&str; 20] = [
-    "branchPlanner",
+const NAMES: [&str; 8] = [
     "breakTheGlass",
-    "cliConfigSecretRef",
     "cloud",
-    "destroy",
-    "disableDriftDetection",
     "enableInventory",
-    "enterprise",
-    "fileMappings",
-    "force",
     "healthChecks",
-    "parallelism",
     "readInputsFromSecrets",
-    "refreshBeforeApply",
-    "remediation",
     "storeReadablePlan",
-    "targets",
-    "tfVarsFiles",
     "values",
     "webhooks",
 ];
@@ -70,7 +58,6 @@ fn is_default(name: &str, value: &Value) -> bool {
     match (name, value) {
         (_, Value::Null) => true,
         ("storeReadablePlan", _) => value == "none",
-        ("parallelism", _) => value == 0,
         ("values", _) => false,
         (_, Value::Bool(on)) => !on,
         (_, Value::Array(items)) => items.is_empty(),
@@ -107,15 +94,13 @@ mod tests {
 
     #[test]
     fn the_defaults_that_tofu_controller_stored_ask_for_nothing() {
-        let stored = json!({"force": false, "parallelism": 0, "storeReadablePlan": "none", "targets": [],
-            "refreshBeforeApply": false});
+        let stored = json!({"enableInventory": false, "storeReadablePlan": "none", "webhooks": []});
         assert!(in_use(stored).is_empty());
     }
 
     #[test]
     fn any_other_value_is_in_use() {
-        let set = json!({"destroy": true, "remediation": {}, "targets": ["a.b"],
-            "values": false});
-        assert_eq!(in_use(set), ["destroy", "remediation", "targets", "values"]);
+        let set = json!({"breakTheGlass": true, "cloud": {}, "values": false, "webhooks": [{}]});
+        assert_eq!(in_use(set), ["breakTheGlass", "cloud", "values", "webhooks"]);
     }
 }

@@ -36,6 +36,8 @@ pub struct Facts<'a> {
     pub neighbours: Neighbourhood,
     /// Whether the managed state is the one on record, and has nothing to destroy. Looked at only for a deletion.
     pub state_is_empty: bool,
+    /// Whether the Secret that the last run wrote its outputs to has been deleted.
+    pub outputs_are_gone: bool,
     pub now: Timestamp,
 }
 
@@ -96,16 +98,21 @@ fn apply(facts: &Facts<'_>) -> Result<Step, Problem> {
         if lacks_copy && last.generation == wishes.generation && last.verdict() == Some(&Verdict::Succeeded) {
             return Due::Now(Trigger::DriftCheck);
         }
-        let has_changed = last.inputs.fingerprint != live.fingerprint || surroundings.are_new_since(last);
+        let has_changed = last.inputs.fingerprint != live.fingerprint
+            || surroundings.are_new_since(last)
+            || (facts.outputs_are_gone && last.verdict() == Some(&Verdict::Succeeded));
         let due = schedule.next_after(last, record.failures, wishes, has_changed, *now);
         schedule.slowed(due, last, record.restless_runs, wishes, &live.revision, *now)
     });
+    if let (Due::Now(Trigger::Retry) | Due::At(_), Some(last)) = (&due, &record.last) {
+        schedule.exhausted(last, record.failures).map_or(Ok(()), Err)?;
+    }
     if let Due::Now(_) = due {
         let obstacle = neighbours.unready_dependency(Some(&live.revision));
         obstacle.or_else(|| surroundings.lost_default_identity(record.kept.as_ref())).map_or(Ok(()), Err)?;
     }
     Ok(begin_when(due, |trigger| Intent {
-        purpose: if wishes.plan_only { Purpose::Plan } else { Purpose::Apply },
+        purpose: wishes.purpose,
         trigger,
         inputs: Choice::Live,
         location: live.location,

@@ -28,7 +28,7 @@ pub fn choose(facts: &Facts<'_>) -> Result<Step, Problem> {
 
 /// As far as the record can tell. The state may yet turn out to be empty.
 pub fn destroy_is_due(wishes: &Wishes, record: &Record) -> bool {
-    is_asked_for(wishes, record) && !wishes.plan_only && record.rival.is_none()
+    is_asked_for(wishes, record) && !wishes.is_plan_only() && record.rival.is_none()
 }
 
 fn is_asked_for(wishes: &Wishes, record: &Record) -> bool {
@@ -45,7 +45,7 @@ pub fn omission(wishes: &Wishes, record: &Record) -> Option<Problem> {
     let cause = match &record.rival {
         _ if !is_asked_for(wishes, record) => return None,
         _ if wishes.abandoned => "it was abandoned".to_owned(),
-        _ if wishes.plan_only => "it is planOnly".to_owned(),
+        _ if wishes.is_plan_only() => "it is planOnly".to_owned(),
         Some(owner) => format!("its state belongs to {owner}"),
         None => return None,
     };

@@ -96,7 +96,7 @@ pub fn decide(facts: &Facts<'_>) -> Step {
 /// Whether the object has changed in a way that makes the run's plan unwanted. Deletion is such a change.
 pub fn is_outdated(run: &Run, wishes: &Wishes) -> bool {
     run.generation != wishes.generation
-        || (wishes.deleting && matches!(run.purpose, Purpose::Apply | Purpose::Plan))
+        || (wishes.deleting && !matches!(run.purpose, Purpose::Destroy | Purpose::Recover))
 }
 
 fn drive(facts: &Facts<'_>, status: &RunStatus, lock: Option<&Holder>, journal_is_stored: bool) -> Step {
@@ -122,7 +122,9 @@ fn drive(facts: &Facts<'_>, status: &RunStatus, lock: Option<&Holder>, journal_i
     }
     match (stopping::decide(facts, status), status.plan) {
         (Some(step), _) => step,
-        (None, Some(plan)) if phase == Phase::AwaitingApply => Step::PermitApply(plan),
+        (None, Some(plan)) if phase == Phase::AwaitingApply && !facts.run.purpose.only_plans() => {
+            Step::PermitApply(plan)
+        }
         (None, _) => Step::Wait(working(facts, phase)),
     }
 }

@@ -24,6 +24,9 @@ pub struct Schedule {
     pub retry: Duration,
     strategy: Option<RetryStrategy>,
     max_retry: Option<Duration>,
+    retries: Option<u32>,
+    /// Of the run that follows each interval.
+    periodic: Trigger,
     pub timeouts: Timeouts,
 }
 
@@ -35,6 +38,8 @@ impl Default for Schedule {
             retry: DEFAULT_RETRY,
             strategy: None,
             max_retry: None,
+            retries: None,
+            periodic: Trigger::DriftCheck,
             timeouts: Timeouts::default(),
         }
     }
@@ -63,6 +68,11 @@ impl Schedule {
                 .as_ref()
                 .map(|text| parse("maxRetryInterval", text))
                 .transpose()?,
+            retries: spec.remediation.and_then(|it| it.retries.unwrap_or_default().try_into().ok()),
+            periodic: match [spec.disable_drift_detection, spec.destroy].contains(&Some(true)) {
+                true => Trigger::Interval,
+                false => Trigger::DriftCheck,
+            },
             timeouts: Timeouts::of(spec.timeouts.as_ref())?,
         })
     }
@@ -84,7 +94,7 @@ impl Schedule {
         }
         let Some(outcome) = last.outcome() else { return Due::Now(Trigger::Retry) };
         let (wait, trigger) = match &outcome.verdict {
-            Verdict::Succeeded => (self.interval, Trigger::DriftCheck),
+            Verdict::Succeeded => (self.interval, self.periodic),
             // Admission looks at a managed lock for free. Looking at any other takes a pod.
             Verdict::Locked(_) if last.inputs.location.is_none() => (self.retry, Trigger::Retry),
             Verdict::Locked(_) | Verdict::Withdrawn => (Duration::ZERO, Trigger::Retry),
@@ -103,6 +113,21 @@ impl Schedule {
         };
         let at = outcome.at.checked_add(wait).unwrap_or(Timestamp::MAX);
         if wait.is_zero() || at <= now { Due::Now(trigger) } else { Due::At(at) }
+    }
+
+    /// A run that was cut short is always repeated: it has half applied a plan, through no fault of the inputs.
+    pub fn exhausted(&self, last: &Run, failures: u32) -> Option<Problem> {
+        let is_cut_short =
+            |reason| matches!(reason, Reason::RunInterrupted | Reason::RunnerLost | Reason::Cancelled);
+        let problem = last.problem().filter(|problem| !is_cut_short(problem.reason))?;
+        (failures > self.retries?).then(|| {
+            let message = format!(
+                "After {failures} failed run(s), spec.remediation.retries is used up. A change or a request starts \
+                 another. The last ended with {}: {}",
+                problem.reason, problem.message
+            );
+            Problem::new(Reason::RetryLimitReached, message)
+        })
     }
 
     /// Holds back a module that does not converge, unless a person has asked for the run.
@@ -129,7 +154,7 @@ impl Schedule {
             Due::Now(Trigger::InputsChanged) => {
                 (self.retry.saturating_mul(factor).min(longest), Trigger::InputsChanged)
             }
-            _ => (longest, Trigger::DriftCheck),
+            _ => (longest, self.periodic),
         };
         let at = outcome.at.checked_add(wait).unwrap_or(Timestamp::MAX);
         if at <= now { Due::Now(trigger) } else { Due::At(at) }

@@ -1,7 +1,7 @@
 //! The one place where status is made. It is derived afresh from the record and from what the object waits for.
 
 use belay_api::names::{ABANDON_ANNOTATION, SKIP_RECOVERY_ANNOTATION, condition};
-use belay_api::{LockStatus, Reason, TerraformStatus, Trigger};
+use belay_api::{Changes, LockStatus, Reason, TerraformStatus, Trigger};
 use belay_proto::LockInfo;
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
@@ -101,7 +101,7 @@ fn latest_attempt(record: &Record) -> Option<&Run> {
 fn headline<'a>(wishes: &Wishes, record: &'a Record, wait: &'a Wait) -> Headline<'a> {
     let last_outcome = || latest_attempt(record).and_then(|run| outcome_of(run, record));
     // A drift check or a retry has nothing new to say until it begins to apply.
-    let is_routine = |trigger| matches!(trigger, Trigger::DriftCheck | Trigger::Retry);
+    let is_routine = |trigger| matches!(trigger, Trigger::DriftCheck | Trigger::Interval | Trigger::Retry);
     let headline = match wait {
         Wait::Troubled(problem) | Wait::Blocked(problem) => Some(Headline::Trouble(problem.clone())),
         Wait::Locked(lock) => Some(Headline::Locked(lock)),
@@ -143,6 +143,7 @@ fn outcome_of<'a>(run: &'a Run, record: &Record) -> Option<Headline<'a>> {
             let (reason, message) = success(run, record.milestones.outputs_written);
             match reason {
                 Reason::TerraformPlannedWithChanges => Headline::Unapplied(reason, message),
+                Reason::DriftDetected => Headline::Trouble(Problem::new(reason, message)),
                 _ => Headline::Success(reason, message),
             }
         }
@@ -155,22 +156,36 @@ fn outcome_of<'a>(run: &'a Run, record: &Record) -> Option<Headline<'a>> {
 /// The messages are tofu-controller's, which scripts match on.
 pub fn success(run: &Run, outputs_written: bool) -> (Reason, String) {
     if run.outcome().is_some_and(|outcome| outcome.left_changes) {
-        return (
-            Reason::TerraformPlannedWithChanges,
-            "Plan generated: This object is in the plan only mode.".to_owned(),
-        );
+        return unapplied(run);
     }
-    let (reason, summary) = match (run.purpose, run.began_to_apply()) {
+    let purpose =
+        if run.purpose == Purpose::Apply && run.inputs.destroy { Purpose::Destroy } else { run.purpose };
+    let (reason, summary) = match (purpose, run.began_to_apply()) {
         (Purpose::Recover, _) => (Reason::Recovered, "Recovered"),
         (Purpose::Destroy, true) => (Reason::TerraformAppliedSucceed, "Destroy applied successfully"),
         (Purpose::Destroy, false) => (Reason::TerraformPlannedNoChanges, "No objects need to be destroyed"),
         (Purpose::Apply, false) if run.trigger == Trigger::DriftCheck => (Reason::NoDrift, "No drift"),
+        (Purpose::Report, _) => (Reason::NoDrift, "No drift"),
         (Purpose::Plan, _) => (Reason::TerraformPlannedNoChanges, "Plan no changes"),
         (Purpose::Apply, _) if outputs_written => (Reason::TerraformOutputsWritten, "Outputs written"),
         (Purpose::Apply, true) => (Reason::TerraformAppliedSucceed, "Applied successfully"),
         (Purpose::Apply, false) => (Reason::TerraformPlannedNoChanges, "Plan no changes"),
     };
     (reason, format!("{summary}: {}", run.inputs.revision))
+}
+
+fn unapplied(run: &Run) -> (Reason, String) {
+    if run.purpose == Purpose::Plan {
+        return (
+            Reason::TerraformPlannedWithChanges,
+            "Plan generated: This object is in the plan only mode.".to_owned(),
+        );
+    }
+    let Changes { add, change, destroy } = run.changes.unwrap_or_default();
+    let message = format!(
+        "Drift: {add} to add, {change} to change, {destroy} to destroy. Nothing is applied while spec.approvePlan is \"disable\"."
+    );
+    (Reason::DriftDetected, message)
 }
 
 /// Ready, and the conditions that are present only while true.

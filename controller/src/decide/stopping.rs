@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use belay_api::Reason;
 use belay_api::names::{ABANDON_ANNOTATION, CANCEL_ANNOTATION};
-use belay_proto::{Phase, RunStatus};
+use belay_proto::RunStatus;
 
 use super::during_run::{Facts, PodState, is_outdated};
 use super::{Step, Wait, Wishes};
@@ -40,9 +40,7 @@ pub fn decide(facts: &Facts<'_>, status: &RunStatus) -> Option<Step> {
     }
     if run.halt.is_none() {
         let late = || wishes.timeouts().exceeded(status).filter(|_| status.stop.is_none());
-        if let Some(problem) =
-            request(run, wishes).or_else(late).or_else(|| too_old_to_only_plan(run, status))
-        {
+        if let Some(problem) = request(run, wishes).or_else(late) {
             return Some(Step::Halt(problem));
         }
     }
@@ -69,16 +67,10 @@ fn cause(Facts { run, wishes, recovery_is_given_up, .. }: &Facts<'_>) -> Option<
         (Some(_), _, _) => "it is cancelled",
         (_, Purpose::Recover, _) if *recovery_is_given_up => "the recovery is given up",
         (_, Purpose::Recover, _) => return None,
-        (_, Purpose::Apply | Purpose::Plan, _) if wishes.deleting => "the object is being deleted",
+        (_, Purpose::Apply | Purpose::Plan | Purpose::Report, _) if wishes.deleting => {
+            "the object is being deleted"
+        }
         (_, _, Stage::Started) if is_outdated(run, wishes) => "the object has changed",
         _ => return None,
-    })
-}
-
-fn too_old_to_only_plan(run: &Run, status: &RunStatus) -> Option<Problem> {
-    (run.purpose == Purpose::Plan && status.phase() == Phase::AwaitingApply).then(|| {
-        let message =
-            "The plan has changes, and the runner's image is too old for spec.planOnly. Upgrade it.";
-        Problem::new(Reason::UnsupportedField, message)
     })
 }

@@ -155,7 +155,7 @@ pub fn retire(record: &mut Record) {
         Verdict::Failed(_) => earlier_failures.saturating_add(1),
     };
     record.restless_runs = restless_runs(record, &run, &outcome);
-    if (outcome.verdict == Verdict::Succeeded && run.purpose != Purpose::Plan) || run.began_to_apply() {
+    if (outcome.verdict == Verdict::Succeeded && !run.purpose.only_plans()) || run.began_to_apply() {
         record.kept = Some(run.inputs.clone());
         record.kept_state.take_if(|known| known.identity != run.inputs.state_identity);
     }
@@ -174,7 +174,9 @@ fn restless_runs(record: &Record, run: &Run, outcome: &Outcome) -> u32 {
     match (outcome.verdict == Verdict::Succeeded, outcome.applied, run.trigger) {
         (true, false, _) => 0,
         (true, true, Trigger::InputsChanged) if !is_echo => 0,
-        (true, true, Trigger::DriftCheck | Trigger::InputsChanged) => count.saturating_add(1),
+        (true, true, Trigger::DriftCheck | Trigger::Interval | Trigger::InputsChanged) => {
+            count.saturating_add(1)
+        }
         _ => count,
     }
 }
@@ -219,6 +221,9 @@ fn note_milestones(milestones: &mut Milestones, run: &Run, outcome: &Outcome) {
         milestones.drift_detected_at = Some(outcome.at);
         milestones.drift_corrected_at =
             outcome.applied.then_some(outcome.at).or(milestones.drift_corrected_at);
+    }
+    if run.purpose == Purpose::Report && outcome.left_changes {
+        milestones.drift_detected_at = Some(outcome.at);
     }
     if outcome.verdict == Verdict::Succeeded {
         milestones.succeeded_at = Some(outcome.at);

@@ -11,14 +11,15 @@ use super::schedule::Schedule;
 use super::timeouts::Timeouts;
 use crate::problem::Problem;
 use crate::state::Holder;
-use crate::store::record::Wreck;
+use crate::store::record::{Purpose, Wreck};
 
 #[derive(Clone, Debug)]
 pub struct Wishes {
     pub generation: i64,
     pub schedule: Result<Schedule, Problem>,
     pub suspended: bool,
-    pub plan_only: bool,
+    /// Of the runs that are neither a recovery nor a destroy on deletion.
+    pub purpose: Purpose,
     pub hold_on_uncertain: bool,
     pub lock_drift_checks: bool,
     pub deleting: bool,
@@ -51,7 +52,12 @@ impl Wishes {
             suspended: spec.suspend == Some(true),
             hold_on_uncertain: spec.on_uncertain == Some(OnUncertain::Hold),
             lock_drift_checks: spec.plan.and_then(|plan| plan.lock).unwrap_or(true),
-            plan_only: spec.plan_only == Some(true),
+            purpose: match (spec.force, spec.plan_only, spec.approve_plan.as_deref()) {
+                (Some(true), _, _) => Purpose::Apply,
+                (_, Some(true), _) => Purpose::Plan,
+                (_, _, Some("disable")) => Purpose::Report,
+                _ => Purpose::Apply,
+            },
             deleting,
             abandoned: deleting
                 && annotation(ABANDON_ANNOTATION)
@@ -75,7 +81,15 @@ impl Wishes {
     /// Any other run is expected to apply, and so may as well wait for the lock before it plans.
     pub fn plans_without_lock(&self, trigger: Trigger) -> bool {
         !self.lock_drift_checks
-            && (trigger == Trigger::DriftCheck || (self.plan_only && trigger != Trigger::Recovery))
+            && match trigger {
+                Trigger::DriftCheck | Trigger::Interval => true,
+                Trigger::Recovery | Trigger::Deletion => false,
+                _ => self.purpose.only_plans(),
+            }
+    }
+
+    pub fn is_plan_only(&self) -> bool {
+        self.purpose == Purpose::Plan
     }
 
     pub fn timeouts(&self) -> Timeouts {

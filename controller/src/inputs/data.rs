@@ -22,6 +22,9 @@ pub fn references(spec: &TerraformSpec) -> Vec<(DataKind, &str)> {
     all.extend(
         spec.backend_configs_from.iter().flatten().map(|reference| (reference.kind, reference.name.as_str())),
     );
+    all.extend(
+        spec.file_mappings.iter().flatten().map(|file| (DataKind::Secret, file.secret_ref.name.as_str())),
+    );
     for source in spec.vars.iter().flatten().filter_map(|variable| variable.value_from.as_ref()) {
         all.extend(source.secret_key_ref.iter().map(|key| (DataKind::Secret, key.name.as_str())));
         all.extend(source.config_map_key_ref.iter().map(|key| (DataKind::ConfigMap, key.name.as_str())));

@@ -9,7 +9,7 @@ use serde_json::Value;
 
 use super::artifact::Artifact;
 use super::data::{self, Entries, Referenced};
-use super::{Code, Desired, check_supported, invalid};
+use super::{Code, Desired, check_supported, files, invalid};
 use crate::naming::is_object_name;
 use crate::operator::interests::{Kind, Watched};
 use crate::operator::{Context, Key};
@@ -37,10 +37,13 @@ pub fn watched(object: &Terraform) -> Vec<Watched> {
         .into_iter()
         .map(|(kind, name)| Watched::new(Kind::Data(kind), &namespace, name));
     let source = object.spec.source_ref.iter();
-    data.chain(source.map(|source| {
-        Watched::new(Kind::Source(source.kind), namespace_of(source, &namespace), &source.name)
-    }))
-    .collect()
+    let config = files::cli_config_secret(object);
+    let config = config.map(|(namespace, name)| Watched::new(Kind::Data(DataKind::Secret), &namespace, name));
+    data.chain(config)
+        .chain(source.map(|source| {
+            Watched::new(Kind::Source(source.kind), namespace_of(source, &namespace), &source.name)
+        }))
+        .collect()
 }
 
 /// Fails with a [`Problem`] where the fault is the user's to mend, or with [`super::git::Unanswered`].
@@ -65,6 +68,16 @@ pub async fn desired(context: &Context, key: &Key, object: &Terraform, record: &
         if !referenced.0.contains_key(&key) {
             referenced.0.extend(entries(client, &namespace, kind, name).await?.map(|entries| (key, entries)));
         }
+    }
+    if let Some((theirs, name)) = files::cli_config_secret(object) {
+        let name_there = files::qualified(&theirs, name);
+        options.check_reference(
+            &namespace,
+            &theirs,
+            &format!("Secret {name_there} of spec.cliConfigSecretRef"),
+        )?;
+        let found = entries(client, &theirs, DataKind::Secret, name).await?;
+        referenced.0.extend(found.map(|entries| ((DataKind::Secret, name_there), entries)));
     }
     let commit = context.polls.code(key, object, &referenced, record)?;
     Ok(Desired::build(object, &referenced, artifact.or(commit))?)
@@ -106,20 +119,11 @@ async fn artifact(
     let problem = |reason, predicate: &str| {
         Problem::new(reason, format!("The source {} {namespace}/{} {predicate}", resource.kind, source.name))
     };
-    if namespace == options.namespace {
-        return Err(problem(
-            Reason::AccessDenied,
-            "is in Belay's own namespace, to which no object may refer.",
-        )
-        .into());
-    }
-    if namespace != own_namespace && !options.allow_cross_namespace_refs {
-        return Err(problem(
-            Reason::AccessDenied,
-            "is in another namespace. Move it, or install Belay with allowCrossNamespaceRefs.",
-        )
-        .into());
-    }
+    options.check_reference(
+        own_namespace,
+        namespace,
+        &format!("source {} {namespace}/{}", resource.kind, source.name),
+    )?;
     let found = match Api::<DynamicObject>::namespaced_with(client.clone(), namespace, &resource)
         .get(&source.name)
         .await

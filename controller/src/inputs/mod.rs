@@ -8,10 +8,12 @@ mod bundle;
 mod code;
 mod data;
 pub mod fetch;
+mod files;
 pub mod git;
 mod variables;
 
 use std::collections::BTreeSet;
+use std::time::Duration;
 
 use belay_api::{Engine, Reason, Terraform, TerraformSpec};
 use belay_proto::RunSpec;
@@ -23,6 +25,7 @@ pub use self::code::Code;
 use self::data::Referenced;
 use crate::naming::{self, sha256_hex};
 use crate::problem::Problem;
+use crate::runner::client::millis;
 use crate::state::Location;
 
 /// The inputs that the object asks for now.
@@ -45,6 +48,7 @@ impl Desired {
         let mut secrets = git::secrets(code.git_credentials());
         let variables = variables::resolve(spec, referenced, &mut secrets)?;
         let backend = backend::resolve(object, referenced, &mut secrets)?;
+        let files = files::resolve(object, referenced, &mut secrets)?;
         let engine = match spec.engine {
             None => belay_proto::Engine::Unspecified,
             Some(Engine::Tofu) => belay_proto::Engine::Tofu,
@@ -60,6 +64,12 @@ impl Desired {
             secrets,
             tap: spec.tap.unwrap_or(true),
             git_credentials: code.git_credentials().cloned(),
+            destroy: spec.destroy == Some(true),
+            targets: spec.targets.clone().unwrap_or_default(),
+            parallelism: spec.parallelism.and_then(|number| number.try_into().ok()).unwrap_or_default(),
+            var_files: spec.tf_vars_files.clone().unwrap_or_default(),
+            lock_timeout_millis: millis(lock_timeout(spec)?),
+            files,
             ..RunSpec::default()
         };
         let bundle = Bundle { spec: run, variables };
@@ -84,9 +94,7 @@ impl Desired {
 
 /// Refuses a spec that asks for what Belay does not do.
 fn check_supported(spec: &TerraformSpec) -> Result<(), Problem> {
-    let mut fields = spec.unsupported.in_use();
-    let lock_timeout = spec.tfstate.as_ref().and_then(|tfstate| tfstate.lock_timeout.as_deref());
-    fields.extend(lock_timeout.filter(|timeout| *timeout != "0s").map(|_| "tfstate.lockTimeout"));
+    let fields = spec.unsupported.in_use();
     if !fields.is_empty() {
         let message = format!(
             "This version of Belay does not support spec.{}. Nothing runs while it is set.",
@@ -94,11 +102,27 @@ fn check_supported(spec: &TerraformSpec) -> Result<(), Problem> {
         );
         return Err(Problem::new(Reason::UnsupportedField, message));
     }
-    if spec.approve_plan.as_deref() != Some("auto") && spec.plan_only != Some(true) {
-        let message = "This version of Belay has no manual approval. Set spec.approvePlan to \"auto\" to have every plan applied.";
+    if !matches!(spec.approve_plan.as_deref(), Some("auto" | "disable"))
+        && ![spec.plan_only, spec.force].contains(&Some(true))
+    {
+        let message = "This version of Belay has no manual approval. Set spec.approvePlan to \"auto\" to have every plan applied, or to \"disable\" to have none.";
         return Err(Problem::new(Reason::UnsupportedField, message));
     }
     Ok(())
+}
+
+fn lock_timeout(spec: &TerraformSpec) -> Result<Duration, Problem> {
+    let text = spec
+        .tfstate
+        .as_ref()
+        .and_then(|tfstate| tfstate.lock_timeout.as_deref())
+        .filter(|text| !text.is_empty());
+    let Some(text) = text else { return Ok(Duration::ZERO) };
+    let parsed = text.parse::<kube::core::Duration>().ok().filter(|duration| !duration.is_negative());
+    let refusal = || {
+        invalid(format!("spec.tfstate.lockTimeout must be a duration such as 0s, 30s or 5m, not {text:?}."))
+    };
+    parsed.map(Duration::from).ok_or_else(refusal)
 }
 
 pub fn invalid(message: impl Into<String>) -> Problem {

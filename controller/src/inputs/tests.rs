@@ -132,3 +132,58 @@ fn an_own_backends_identity_follows_its_place_and_not_its_credentials() {
     assert_eq!(identity(b"a", b"1"), identity(b"a", b"2"));
     assert_ne!(identity(b"a", b"1"), identity(b"b", b"1"));
 }
+
+#[test]
+fn typed_variables_keep_their_types_and_digits_and_others_stay_strings() {
+    let outputs: &[(&str, &[u8])] =
+        &[("n", b"12345678901234567890123.5"), ("n__type", b"\"number\""), ("s", b"[1] ${x}")];
+    let variables = |more: &str, outputs| {
+        let reference: Value =
+            serde_json::from_str(&format!(r#"{{"kind": "Secret", "name": "secret"{more}}}"#)).unwrap();
+        build_with(json!({"varsFrom": [reference]}), outputs).map(|desired| desired.bundle.variables)
+    };
+    assert_eq!(
+        variables(r#", "typed": true"#, outputs).unwrap(),
+        r#"{"n":12345678901234567890123.5,"s":"[1] ${x}"}"#
+    );
+    assert_eq!(
+        variables(r#", "typed": true, "varsKeys": ["n:m"]"#, outputs).unwrap(),
+        r#"{"m":12345678901234567890123.5}"#
+    );
+    assert!(variables("", outputs).unwrap().starts_with(br#"{"n":"12345678901234567890123.5","n__type""#));
+    let message =
+        variables(r#", "typed": true"#, &[("n", b"hunter2"), ("n__type", b"")]).unwrap_err().message;
+    assert!(message.contains("is not JSON") && !message.contains("hunter2"), "{message}");
+}
+
+#[test]
+fn a_mapped_file_stays_in_its_place_and_out_of_the_log() {
+    let mapping = |path: &str, key: &str| {
+        build(
+            json!({"fileMappings": [{"secretRef": {"name": "secret", "key": key}, "location": "home", "path": path}]}),
+        )
+    };
+    let spec = mapping("/./.aws//config", "a").unwrap().bundle.spec;
+    assert_eq!((spec.files[0].path.as_str(), spec.secrets), (".aws/config", vec!["hidden".to_owned()]));
+    assert!(mapping("file", "absent").unwrap().bundle.spec.files[0].content.is_empty());
+    for path in ["", "/", "../x", "a/../../x"] {
+        assert!(message(mapping(path, "a")).contains("must name a file"), "{path}");
+    }
+}
+
+#[test]
+fn what_an_older_runner_would_ignore_asks_for_a_newer_one() {
+    let level = |spec| build(spec).unwrap().bundle.spec.level();
+    assert_eq!(
+        level(json!({"targets": [], "parallelism": 0, "tfstate": {"lockTimeout": "0s"}, "destroy": true})),
+        0
+    );
+    for spec in [
+        json!({"targets": ["a.b"]}),
+        json!({"tfVarsFiles": ["x"]}),
+        json!({"tfstate": {"lockTimeout": "1m"}}),
+    ] {
+        assert_eq!(level(spec), belay_proto::LEVEL);
+    }
+    assert!(message(build(json!({"tfstate": {"lockTimeout": "soon"}}))).contains("such as 0s"));
+}

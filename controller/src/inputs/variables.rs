@@ -5,13 +5,24 @@ use std::collections::BTreeMap;
 use belay_api::{DataKind, Reason, TerraformSpec, Variable, VarsReference};
 use belay_proto::Blob;
 use bytes::Bytes;
+use serde::Serialize;
 use serde_json::Value;
+use serde_json::value::RawValue;
 
-use super::data::{Lookup, Referenced};
+use super::data::{Entries, Lookup, Referenced};
 use super::{invalid, key_and_alias};
 use crate::problem::Problem;
 
 const REASON: Reason = Reason::VarsGenerationFailed;
+const TYPE_SUFFIX: &str = "__type";
+
+/// An output stays raw, so that a number of any size keeps its digits.
+#[derive(Serialize)]
+#[serde(untagged)]
+enum Json {
+    Parsed(Value),
+    Raw(Box<RawValue>),
+}
 
 pub fn resolve(
     spec: &TerraformSpec,
@@ -20,12 +31,15 @@ pub fn resolve(
 ) -> Result<Bytes, Problem> {
     let mut values = BTreeMap::new();
     for variable in spec.vars.iter().flatten() {
-        values.extend(value_of(variable, referenced, secrets)?.map(|value| (variable.name.clone(), value)));
+        values.extend(
+            value_of(variable, referenced, secrets)?
+                .map(|value| (variable.name.clone(), Json::Parsed(value))),
+        );
     }
     for reference in spec.vars_from.iter().flatten() {
         values.extend(values_of(reference, referenced, secrets)?);
     }
-    let json = Value::from_iter(values).to_string();
+    let json = serde_json::to_string(&values).map_err(|error| Problem::new(REASON, error.to_string()))?;
     // A value from a Secret goes to the runner for redaction even if a later one has replaced it.
     if json.len().max(secrets.iter().map(String::len).sum()) > Blob::Variables.limit() {
         return Err(Problem::new(REASON, Blob::Variables.too_large()));
@@ -64,7 +78,7 @@ fn values_of(
     reference: &VarsReference,
     referenced: &Referenced,
     secrets: &mut Vec<String>,
-) -> Result<Vec<(String, Value)>, Problem> {
+) -> Result<Vec<(String, Json)>, Problem> {
     let optional = reference.optional.unwrap_or(false);
     let lookup =
         Lookup { kind: reference.kind, name: &reference.name, optional, field: "varsFrom", reason: REASON };
@@ -74,13 +88,26 @@ fn values_of(
         })
     });
     let renames = renames.collect::<Result<Vec<_>, _>>()?;
+    let entries = lookup.entries(referenced)?;
+    let has =
+        |key: &str| reference.typed == Some(true) && entries.is_some_and(|entries| entries.contains_key(key));
+    let is_a_type = |key: &str| key.strip_suffix(TYPE_SUFFIX).is_some_and(has);
+    let all = entries
+        .into_iter()
+        .flat_map(Entries::keys)
+        .filter(|key| !is_a_type(key))
+        .map(|key| (key.as_str(), key.as_str()));
+    let renames = if renames.is_empty() { all.collect() } else { renames };
     let keys: Vec<&str> = renames.iter().map(|(key, _)| *key).collect();
     let texts = lookup.texts(referenced, &keys, secrets)?;
-    if renames.is_empty() {
-        return Ok(texts.into_iter().map(|(key, text)| (key, text.into())).collect());
-    }
-    Ok(renames
-        .iter()
-        .filter_map(|(key, name)| Some((name.to_string(), texts.get(*key)?.as_str().into())))
-        .collect())
+    let value = |key: &str, text: &String| match has(&format!("{key}{TYPE_SUFFIX}")) {
+        true => serde_json::from_str(text.trim_start_matches('\u{feff}')).map(Json::Raw).map_err(|_| {
+            lookup.problem(&format!(
+                "has a type for the key {key:?}, whose value is not JSON. Correct it, or remove the type"
+            ))
+        }),
+        false => Ok(Json::Parsed(text.as_str().into())),
+    };
+    let present = renames.iter().filter_map(|(key, name)| Some((key, name, texts.get(*key)?)));
+    present.map(|(key, name, text)| Ok((name.to_string(), value(key, text)?))).collect()
 }

@@ -13,6 +13,7 @@ use serde::{Deserialize, Deserializer};
 use super::Key;
 use crate::decide::dependencies::{Name, Neighbourhood, Node};
 use crate::options::Options;
+use crate::problem::Problem;
 
 #[derive(Clone, Debug, Default, Deserialize, Resource)]
 #[resource(inherit = Terraform)]
@@ -34,6 +35,7 @@ struct Spec {
     source_ref: Option<SourceRef>,
     destroy_resources_on_deletion: Option<bool>,
     plan_only: Option<bool>,
+    force: Option<bool>,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -66,6 +68,7 @@ impl Peer {
             source_ref: spec.source_ref.clone(),
             destroy_resources_on_deletion: spec.destroy_resources_on_deletion,
             plan_only: spec.plan_only,
+            force: spec.force,
         };
         Self { metadata: object.metadata.clone(), spec, ..Self::default() }
     }
@@ -96,10 +99,12 @@ impl Peer {
     }
 
     /// A reference that is not allowed counts for nothing, or any tenant could hold up another's deletion.
-    fn allows(&self, name: &Name, options: &Options) -> bool {
-        name.namespace != options.namespace
-            && (options.allow_cross_namespace_refs
-                || self.metadata.namespace.as_ref() == Some(&name.namespace))
+    fn check(&self, name: &Name, options: &Options) -> Result<(), Problem> {
+        options.check_reference(
+            &self.namespace().unwrap_or_default(),
+            &name.namespace,
+            &format!("dependency {name}"),
+        )
     }
 
     fn node(&self, options: &Options) -> Node {
@@ -111,10 +116,10 @@ impl Peer {
         };
         Node {
             uid: self.uid().unwrap_or_default(),
-            depends_on: self.dependencies().filter(|name| self.allows(name, options)).collect(),
+            depends_on: self.dependencies().filter(|name| self.check(name, options).is_ok()).collect(),
             deleting: self.metadata.deletion_timestamp.is_some(),
             destroys: spec.destroy_resources_on_deletion == Some(true),
-            plan_only: spec.plan_only == Some(true),
+            plan_only: spec.plan_only == Some(true) && spec.force != Some(true),
             unready,
             source: spec.source_ref.as_ref().map(|it| (it.kind, self.resolve(&it.namespace, &it.name))),
             revisions: status
@@ -142,7 +147,7 @@ impl Peers {
         if around.node.deleting {
             let all = self.0.state();
             let depends = |it: &Peer| {
-                it.dependencies().any(|name| name == around.name) && it.allows(&around.name, options)
+                it.dependencies().any(|name| name == around.name) && it.check(&around.name, options).is_ok()
             };
             let mut dependants: Vec<_> =
                 all.iter().filter(|it| depends(it)).map(|it| (it.name(), it.node(options))).collect();
@@ -153,10 +158,9 @@ impl Peers {
     }
 }
 
-/// The first dependency that `object` may not refer to.
-pub fn forbidden_dependency(object: &Terraform, options: &Options) -> Option<Name> {
+pub fn check_dependencies(object: &Terraform, options: &Options) -> Result<(), Problem> {
     let peer = Peer::of(object);
-    peer.dependencies().find(|name| !peer.allows(name, options))
+    peer.dependencies().try_for_each(|name| peer.check(&name, options))
 }
 
 fn key_of(name: &Name) -> Key {

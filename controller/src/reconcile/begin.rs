@@ -76,6 +76,7 @@ impl Pass<'_> {
             source,
             bundle: desired.bundle.store(vault).await?,
             references: references(),
+            destroy: desired.bundle.spec.destroy,
             pod: None,
         })
     }

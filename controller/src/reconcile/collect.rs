@@ -34,7 +34,7 @@ impl Pass<'_> {
             needs_recovery,
             applied: result.applied,
             errored_state: None,
-            left_changes: run.purpose == Purpose::Plan && status.plan.is_some_and(|plan| plan.has_changes),
+            left_changes: run.purpose.only_plans() && status.plan.is_some_and(|plan| plan.has_changes),
         };
         let mut known_state = self.store_state(&run, &result, &mut outcome).await?;
         if let Some(found) = status.state_version.map(Version::found) {
@@ -57,6 +57,9 @@ impl Pass<'_> {
         self.save(|record| {
             transition::add_uncertain(record, &culprit, &result.uncertain);
             known_state.into_iter().for_each(|known| record.note_state(known));
+            if run.inputs.destroy && outcome.verdict == Verdict::Succeeded {
+                (record.milestones.outputs, record.milestones.outputs_written) = (Vec::new(), false);
+            }
             if let Some(outputs) = outputs {
                 record.milestones.outputs = outputs.names.into_iter().take(MAX_LISTED_OUTPUTS).collect();
                 record.milestones.outputs_written = outputs.in_secret;

@@ -32,14 +32,19 @@ impl Pass<'_> {
         runner.upload(Blob::Variables, variables).await?;
         spec.lease_millis = millis(takeover::LEASE);
         spec.plan_without_lock = self.wishes.plans_without_lock(run.trigger);
-        spec.plan_only = run.purpose == Purpose::Plan;
-        spec.destroy = run.purpose == Purpose::Destroy;
+        spec.plan_only = run.purpose.only_plans();
+        spec.destroy |= run.purpose == Purpose::Destroy;
         if let Some(wreck) = &self.record.value.wreck {
             self.upload_wreck(&runner, wreck).await?;
-            spec.destroy = wreck.dead.purpose == Purpose::Destroy;
+            spec.destroy |= wreck.dead.purpose == Purpose::Destroy;
             spec.recovery = Some(Recovery { dead_hostnames: wreck.dead_hosts.clone() });
         }
 
+        if runner.status().await?.level < spec.level() {
+            let message = "The runner's image is older than the controller, and would ignore a field of this object. \
+                           Upgrade it with the chart's runner.image.";
+            return Err(Problem::new(Reason::RunnerNotStarted, message).into());
+        }
         if let Some(Backend::Own(backend)) = &mut spec.backend {
             backend.expected_state =
                 self.record.value.known_version(&run.inputs.state_identity).cloned().map(Into::into);
@@ -150,6 +155,13 @@ impl Pass<'_> {
     pub(super) async fn permit_apply(&mut self, summary: PlanSummary) -> Result<()> {
         let (run, runner) = (self.current()?, self.runner()?);
         if run.stage != Stage::Applying {
+            if let Some(owner) = self.rival_for(&run, runner.status().await?.state_version).await? {
+                let message = format!(
+                    "The plan has changes, but the state belongs to {owner}, so nothing was applied. Give this object \
+                     a state of its own, make it planOnly, or delete that one without a destroy."
+                );
+                return self.end(Verdict::Failed(Problem::new(Reason::StateNotOwned, message))).await;
+            }
             if let Some(location) = &run.inputs.location
                 && let Some(verdict) = self.objection(&run, location).await?
             {

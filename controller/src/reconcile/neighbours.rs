@@ -1,7 +1,6 @@
 //! Reads what `dependsOn` refers to.
 
 use anyhow::Result;
-use belay_api::Reason;
 
 use super::Pass;
 use crate::decide::dependencies::{Name, Neighbourhood};
@@ -9,7 +8,6 @@ use crate::inputs::Desired;
 use crate::naming::sha256_hex;
 use crate::operator::interests::{Kind, Watched};
 use crate::operator::peers;
-use crate::problem::Problem;
 use crate::store::record::Record;
 
 impl Pass<'_> {
@@ -31,13 +29,7 @@ impl Pass<'_> {
         mut desired: Desired,
         neighbours: &Neighbourhood,
     ) -> Result<Desired> {
-        if let Some(name) = peers::forbidden_dependency(&self.object, &self.context.options) {
-            let message = format!(
-                "The dependency {name} is in another namespace. Move it, or install Belay with allowCrossNamespaceRefs. \
-                 No object may refer to Belay's own namespace."
-            );
-            return Err(Problem::new(Reason::AccessDenied, message).into());
-        }
+        peers::check_dependencies(&self.object, &self.context.options)?;
         for (_, node) in neighbours.dependencies() {
             let state = match node {
                 Some(node) => {

@@ -53,6 +53,7 @@ impl Pass<'_> {
             surroundings,
             neighbours,
             state_is_empty,
+            outputs_are_gone: self.outputs_are_gone().await?,
             now: Timestamp::now(),
         };
         let step = between_runs::choose(&facts);

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use anyhow::Result;
-use belay_api::Reason;
+use belay_api::{DataKind, Reason};
 use k8s_openapi::ByteString;
 use k8s_openapi::api::core::v1::Secret;
 use kube::ResourceExt;
@@ -14,8 +14,10 @@ use serde_json::value::RawValue;
 use super::Pass;
 use crate::inputs::key_and_alias;
 use crate::naming::is_object_name;
+use crate::operator::interests::{Kind, Watched};
 use crate::problem::{Problem, refusal};
 use crate::runner::pod::owned_by;
+use crate::store::record::Purpose;
 
 /// Raw, so that a number of any size keeps its digits.
 #[derive(Deserialize)]
@@ -35,6 +37,24 @@ fn problem(message: impl Into<String>) -> Problem {
 }
 
 impl Pass<'_> {
+    pub(super) async fn outputs_are_gone(&self) -> Result<bool> {
+        let record = &self.record.value;
+        let is_written = record.milestones.outputs_written
+            && self.wishes.purpose == Purpose::Apply
+            && !self.wishes.deleting;
+        let target = self
+            .object
+            .spec
+            .write_outputs_to_secret
+            .as_ref()
+            .filter(|it| is_written && is_object_name(&it.name));
+        let Some(target) = target else { return Ok(false) };
+        self.context
+            .interests
+            .add(&self.key, [Watched::new(Kind::Data(DataKind::Secret), &record.namespace, &target.name)]);
+        Ok(self.api::<Secret>().get_metadata_opt(&target.name).await?.is_none())
+    }
+
     /// `json` is what `output -json` printed. Fails with a [`Problem`] where trying again would not help.
     pub(super) async fn write_outputs(&self, json: &[u8]) -> Result<Written> {
         let outputs = parse(json)?;

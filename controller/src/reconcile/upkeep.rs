@@ -2,6 +2,7 @@
 
 use anyhow::Result;
 use belay_api::DataKind;
+use belay_proto::StateVersion;
 use k8s_openapi::api::networking::v1::NetworkPolicy;
 use kube::ResourceExt;
 use kube::api::ListParams;
@@ -12,10 +13,10 @@ use crate::naming::sha256_hex;
 use crate::operator::interests::{Kind, Watched};
 use crate::problem::Problem;
 use crate::runner::rescue::Policies;
-use crate::state::Location;
+use crate::state::{Location, Version};
 use crate::store::claim::Claim;
 use crate::store::packed;
-use crate::store::record::Record;
+use crate::store::record::{Inputs, Record, Run};
 
 impl Pass<'_> {
     /// Returns whether the namespace is terminating.
@@ -130,18 +131,39 @@ impl Pass<'_> {
         Ok((theirs.as_deref() == Some(key)).then_some(name))
     }
 
-    /// The settings of an own backend may all be in the module, so there it takes the lineage to tell states apart.
+    /// The other object, if any, that owns the state which `run` has planned against.
+    pub(super) async fn rival_for(&self, run: &Run, found: Option<StateVersion>) -> Result<Option<Name>> {
+        let lineage = found.and_then(Version::found).map(|version| version.lineage);
+        let Some(key) = self.key_of(&run.inputs, lineage.as_deref()) else { return Ok(None) };
+        let claim = self.context.documents.load(&key, Claim::default).await?.value;
+        if claim.uid == self.record.value.uid { Ok(None) } else { self.owner_of(&claim, &key).await }
+    }
+
     fn state_key(&self) -> Option<String> {
         let record = &self.record.value;
-        let adopted = || self.desired.as_ref().filter(|_| self.wishes.applied_before)?.location.as_ref();
-        let state = match &record.kept {
-            _ if self.wishes.plan_only => return None,
-            Some(kept) if kept.location.is_some() => kept.state_identity.clone(),
+        match &record.kept {
+            _ if self.wishes.is_plan_only() => None,
             Some(kept) => {
-                format!("{}/{}", kept.state_identity, record.known_version(&kept.state_identity)?.lineage)
+                self.key_of(kept, record.known_version(&kept.state_identity).map(|it| it.lineage.as_str()))
             }
-            None => adopted()?.identity(),
-        };
-        Some(format!("{:.32}", sha256_hex(state)))
+            None => self
+                .managed_location()
+                .filter(|_| self.wishes.applied_before)
+                .map(|it| digest(&it.identity())),
+        }
     }
+
+    /// The settings of an own backend may all be in the module, so there it takes the lineage to tell states apart.
+    /// The path tells apart those that were split from one by copying it.
+    fn key_of(&self, inputs: &Inputs, lineage: Option<&str>) -> Option<String> {
+        let path = self.object.spec.path.as_deref().unwrap_or_default().trim_matches(['.', '/']);
+        Some(match inputs.location {
+            Some(_) => digest(&inputs.state_identity),
+            None => digest(&format!("{}/{}/{path}", inputs.state_identity, lineage?)),
+        })
+    }
+}
+
+fn digest(state: &str) -> String {
+    format!("{:.32}", sha256_hex(state))
 }

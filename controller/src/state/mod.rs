@@ -3,6 +3,7 @@
 
 mod history;
 mod lease;
+mod parts;
 mod secret;
 
 use std::collections::BTreeMap;

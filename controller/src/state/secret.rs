@@ -12,14 +12,14 @@ use kube::{Client, ResourceExt};
 use serde::Deserialize;
 
 use super::history::Kept;
-use super::{History, Location, State, Version};
+use super::{History, Location, State, Version, parts};
 use crate::problem::{Problem, is_namespace_terminating};
 use crate::store::document::{Documents, Stored};
 use crate::store::vault::Vault;
 use crate::{gzip, memory};
 
-const STATE_KEY: &str = "tfstate";
-const MAX_SECRET_BYTES: usize = 1 << 20;
+pub(super) const STATE_KEY: &str = "tfstate";
+pub(super) const MAX_SECRET_BYTES: usize = 1 << 20;
 
 /// Stands in the Secret for a state that does not fit. OpenTofu reads one Secret only and takes a missing one
 /// for an empty state, so the marker has a format version that makes any engine fail.
@@ -128,6 +128,10 @@ impl States {
         };
         let in_force = stored.as_ref().and_then(Option::as_ref);
         if in_force.is_some_and(|stored| stored.sha256 == new.sha256) {
+            // An earlier attempt may have ended between the two writes.
+            if existing.as_ref().and_then(packed_in).is_some_and(|packed| packed.len() < MAX_SECRET_BYTES) {
+                parts::remove(&self.api(location), location).await?;
+            }
             return Ok(Commit::Done);
         }
         // Asked before the history changes, which may drop the version that the answer rests on.
@@ -146,7 +150,7 @@ impl States {
             return Ok(Commit::Overtaken);
         }
         let content =
-            if packed.len() <= MAX_SECRET_BYTES { packed } else { gzip::compress(marker_for(new)).await? };
+            if packed.len() < MAX_SECRET_BYTES { packed } else { gzip::compress(marker_for(new)).await? };
         self.commit(location, existing, content).await
     }
 
@@ -164,7 +168,7 @@ impl States {
             api.replace(&name, &params, &secret).await
         };
         match written {
-            Ok(_) => Ok(Commit::Done),
+            Ok(_) => parts::remove(&api, location).await.map(|()| Commit::Done),
             Err(error) if is_namespace_terminating(&error) => Ok(Commit::NoSecret),
             Err(error) => {
                 Err(anyhow::Error::new(error).context(format!("cannot write the state to Secret {name}")))
@@ -173,7 +177,7 @@ impl States {
     }
 
     async fn state_in(&self, location: &Location, secret: Option<&Secret>) -> Result<Option<State>> {
-        let Some(packed) = secret.and_then(|secret| secret.data.as_ref()?.get(STATE_KEY)) else {
+        let Some(packed) = secret.and_then(packed_in) else {
             return Ok(None);
         };
         let unreadable = |cause: String| {
@@ -184,8 +188,9 @@ impl States {
             Problem::new(Reason::StateUnreadable, message)
         };
         let unpack = |packed: Bytes| gzip::decompress(packed, Blob::State.limit());
-        let mut content = match unpack(packed.0.clone().into()).await {
-            Err(error) if !memory::is_exhausted(&error) => {
+        let whole = async { unpack(parts::join(&self.api(location), location, packed).await?).await };
+        let mut content = match whole.await {
+            Err(error) if !memory::is_exhausted(&error) && !error.is::<kube::Error>() => {
                 return Err(unreadable(format!("gzip: {error}")).into());
             }
             content => content?,
@@ -208,4 +213,8 @@ impl States {
     fn api(&self, location: &Location) -> Api<Secret> {
         Api::namespaced(self.client.clone(), &location.namespace)
     }
+}
+
+fn packed_in(secret: &Secret) -> Option<&[u8]> {
+    Some(&secret.data.as_ref()?.get(STATE_KEY)?.0)
 }

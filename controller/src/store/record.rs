@@ -109,6 +109,14 @@ pub enum Purpose {
     Destroy,
     Recover,
     Plan,
+    /// A plan whose changes are reported as drift.
+    Report,
+}
+
+impl Purpose {
+    pub fn only_plans(self) -> bool {
+        matches!(self, Purpose::Plan | Purpose::Report)
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -139,6 +147,9 @@ pub struct Inputs {
     /// The Secrets, ConfigMaps and service account that existed, as KIND/NAME.
     #[serde(default)]
     pub references: BTreeSet<String>,
+    /// Whether they ask for a destroy, by `spec.destroy`.
+    #[serde(default)]
+    pub destroy: bool,
     /// Set once the runner has answered.
     pub pod: Option<KeptPod>,
 }

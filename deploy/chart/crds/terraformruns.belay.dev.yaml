@@ -64,6 +64,7 @@ spec:
                 - DriftCheck
                 - Deletion
                 - Recovery
+                - Interval
                 type: string
             required:
             - generation

@@ -38,7 +38,7 @@ spec:
                 nullable: true
                 type: boolean
               approvePlan:
-                description: "Unless planOnly is set, this must be \"auto\": every plan is applied."
+                description: "\"auto\" applies every plan, and \"disable\" only reports drift. One of them is needed, or force or planOnly."
                 nullable: true
                 type: string
               backendConfig:
@@ -106,14 +106,24 @@ spec:
                 nullable: true
                 type: array
               branchPlanner:
-                description: "Not supported: an object that sets this stalls with the reason UnsupportedField."
+                description: For tofu-controller's branch planner. Belay does not read it.
+                nullable: true
                 x-kubernetes-preserve-unknown-fields: true
               breakTheGlass:
                 description: "Not supported: an object that sets this stalls with the reason UnsupportedField."
                 x-kubernetes-preserve-unknown-fields: true
               cliConfigSecretRef:
-                description: "Not supported: an object that sets this stalls with the reason UnsupportedField."
-                x-kubernetes-preserve-unknown-fields: true
+                description: A Secret whose one key, ending in .tfrc, is the engine's CLI configuration.
+                nullable: true
+                properties:
+                  name:
+                    nullable: true
+                    type: string
+                  namespace:
+                    description: Another namespace needs the controller's --allow-cross-namespace-refs.
+                    nullable: true
+                    type: string
+                type: object
               cloud:
                 description: "Not supported: an object that sets this stalls with the reason UnsupportedField."
                 x-kubernetes-preserve-unknown-fields: true
@@ -136,15 +146,19 @@ spec:
                 nullable: true
                 type: array
               destroy:
-                description: "Not supported: an object that sets this stalls with the reason UnsupportedField."
-                x-kubernetes-preserve-unknown-fields: true
+                description: Makes every plan one to destroy.
+                nullable: true
+                type: boolean
               destroyResourcesOnDeletion:
                 description: Destroys the resources when this object is deleted.
                 nullable: true
                 type: boolean
               disableDriftDetection:
-                description: "Not supported: an object that sets this stalls with the reason UnsupportedField."
-                x-kubernetes-preserve-unknown-fields: true
+                description: >-
+                  Makes the run of each interval an ordinary one, which does not report its
+                  changes as drift.
+                nullable: true
+                type: boolean
               enableInventory:
                 description: "Not supported: an object that sets this stalls with the reason UnsupportedField."
                 x-kubernetes-preserve-unknown-fields: true
@@ -157,14 +171,44 @@ spec:
                 nullable: true
                 type: string
               enterprise:
-                description: "Not supported: an object that sets this stalls with the reason UnsupportedField."
+                description: A placeholder of tofu-controller's. Belay does not read it.
+                nullable: true
                 x-kubernetes-preserve-unknown-fields: true
               fileMappings:
-                description: "Not supported: an object that sets this stalls with the reason UnsupportedField."
-                x-kubernetes-preserve-unknown-fields: true
+                description: Files for the run, from Secrets.
+                items:
+                  description: One key of a Secret, written as a file before init.
+                  properties:
+                    location:
+                      enum:
+                      - home
+                      - workspace
+                      type: string
+                    path:
+                      description: Within the location.
+                      type: string
+                    secretRef:
+                      properties:
+                        key:
+                          description: One that the Secret lacks gives an empty file.
+                          nullable: true
+                          type: string
+                        name:
+                          type: string
+                      required:
+                      - name
+                      type: object
+                  required:
+                  - location
+                  - path
+                  - secretRef
+                  type: object
+                nullable: true
+                type: array
               force:
-                description: "Not supported: an object that sets this stalls with the reason UnsupportedField."
-                x-kubernetes-preserve-unknown-fields: true
+                description: Applies every plan, whatever approvePlan and planOnly say.
+                nullable: true
+                type: boolean
               healthChecks:
                 description: "Not supported: an object that sets this stalls with the reason UnsupportedField."
                 x-kubernetes-preserve-unknown-fields: true
@@ -258,8 +302,10 @@ spec:
                 nullable: true
                 type: string
               parallelism:
-                description: "Not supported: an object that sets this stalls with the reason UnsupportedField."
-                x-kubernetes-preserve-unknown-fields: true
+                description: How many changes are applied at once. 10 if unset or 0.
+                format: int32
+                nullable: true
+                type: integer
               path:
                 description: The root module's folder within the code. The top if unset.
                 nullable: true
@@ -282,11 +328,21 @@ spec:
                 description: "Not supported: an object that sets this stalls with the reason UnsupportedField."
                 x-kubernetes-preserve-unknown-fields: true
               refreshBeforeApply:
-                description: "Not supported: an object that sets this stalls with the reason UnsupportedField."
-                x-kubernetes-preserve-unknown-fields: true
+                description: "Always so: each apply follows straight on a plan that has refreshed."
+                nullable: true
+                type: boolean
               remediation:
-                description: "Not supported: an object that sets this stalls with the reason UnsupportedField."
-                x-kubernetes-preserve-unknown-fields: true
+                description: Limits the retries. Without it they go on.
+                nullable: true
+                properties:
+                  retries:
+                    description: >-
+                      How often a failed run is repeated with the same inputs. 0 if unset; a negative
+                      number means no limit.
+                    format: int64
+                    nullable: true
+                    type: integer
+                type: object
               retryInterval:
                 description: The first wait after a failure. 15s if unset.
                 maxLength: 64
@@ -2497,11 +2553,17 @@ spec:
                 nullable: true
                 type: boolean
               targets:
-                description: "Not supported: an object that sets this stalls with the reason UnsupportedField."
-                x-kubernetes-preserve-unknown-fields: true
+                description: Addresses that plans are limited to, as with -target. A destroy is limited too.
+                items:
+                  type: string
+                nullable: true
+                type: array
               tfVarsFiles:
-                description: "Not supported: an object that sets this stalls with the reason UnsupportedField."
-                x-kubernetes-preserve-unknown-fields: true
+                description: Files of variables, from the top of the code. They replace all others.
+                items:
+                  type: string
+                nullable: true
+                type: array
               tfstate:
                 nullable: true
                 properties:
@@ -2520,7 +2582,9 @@ spec:
                     nullable: true
                     type: string
                   lockTimeout:
-                    description: "Not supported, other than \"0s\": an object waits for a lock for as long as it is held."
+                    description: >-
+                      How long the engine waits for the lock of your own backend, before the run ends
+                      and is tried again.
                     nullable: true
                     type: string
                 type: object
@@ -2677,6 +2741,12 @@ spec:
                       type: string
                     optional:
                       description: Whether the Secret or ConfigMap may be absent.
+                      nullable: true
+                      type: boolean
+                    typed:
+                      description: >-
+                        Reads a key that has a KEY__type beside it, as in an outputs Secret, as the
+                        JSON value that it is.
                       nullable: true
                       type: boolean
                     varsKeys:
@@ -2907,5 +2977,660 @@ spec:
         type: object
     served: true
     storage: true
+    subresources:
+      status: {}
+  - additionalPrinterColumns:
+    - jsonPath: .status.conditions[?(@.type=="Ready")].status
+      name: Ready
+      type: string
+    - jsonPath: .status.conditions[?(@.type=="Ready")].message
+      name: Status
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    deprecated: true
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        properties:
+          spec:
+            properties:
+              alwaysCleanupRunnerPod:
+                nullable: true
+                type: boolean
+              approvePlan:
+                nullable: true
+                type: string
+              backendConfig:
+                nullable: true
+                properties:
+                  configPath:
+                    nullable: true
+                    type: string
+                  customConfiguration:
+                    nullable: true
+                    type: string
+                  disable:
+                    nullable: true
+                    type: boolean
+                  inClusterConfig:
+                    nullable: true
+                    type: boolean
+                  labels:
+                    additionalProperties:
+                      type: string
+                    nullable: true
+                    type: object
+                  secretSuffix:
+                    nullable: true
+                    type: string
+                type: object
+              backendConfigsFrom:
+                items:
+                  properties:
+                    keys:
+                      items:
+                        type: string
+                      nullable: true
+                      type: array
+                    kind:
+                      enum:
+                      - Secret
+                      - ConfigMap
+                      type: string
+                    name:
+                      type: string
+                    optional:
+                      nullable: true
+                      type: boolean
+                  required:
+                  - kind
+                  - name
+                  type: object
+                nullable: true
+                type: array
+              branchPlanner:
+                nullable: true
+                x-kubernetes-preserve-unknown-fields: true
+              breakTheGlass:
+                x-kubernetes-preserve-unknown-fields: true
+              cliConfigSecretRef:
+                nullable: true
+                properties:
+                  name:
+                    nullable: true
+                    type: string
+                  namespace:
+                    nullable: true
+                    type: string
+                type: object
+              cloud:
+                x-kubernetes-preserve-unknown-fields: true
+              dependsOn:
+                items:
+                  properties:
+                    name:
+                      type: string
+                    namespace:
+                      nullable: true
+                      type: string
+                  required:
+                  - name
+                  type: object
+                maxItems: 200
+                nullable: true
+                type: array
+              destroy:
+                nullable: true
+                type: boolean
+              destroyResourcesOnDeletion:
+                nullable: true
+                type: boolean
+              disableDriftDetection:
+                nullable: true
+                type: boolean
+              enableInventory:
+                x-kubernetes-preserve-unknown-fields: true
+              engine:
+                enum:
+                - tofu
+                - terraform
+                - null
+                nullable: true
+                type: string
+              enterprise:
+                nullable: true
+                x-kubernetes-preserve-unknown-fields: true
+              fileMappings:
+                items:
+                  properties:
+                    location:
+                      enum:
+                      - home
+                      - workspace
+                      type: string
+                    path:
+                      type: string
+                    secretRef:
+                      properties:
+                        key:
+                          nullable: true
+                          type: string
+                        name:
+                          type: string
+                      required:
+                      - name
+                      type: object
+                  required:
+                  - location
+                  - path
+                  - secretRef
+                  type: object
+                nullable: true
+                type: array
+              force:
+                nullable: true
+                type: boolean
+              healthChecks:
+                x-kubernetes-preserve-unknown-fields: true
+              interval:
+                maxLength: 64
+                type: string
+                x-kubernetes-validations:
+                - message: must be a duration above zero in h, m, s or ms, such as 90s, 10m or 1h30m
+                  rule: >-
+                    self.matches('^(([0-9]+[.]?[0-9]*|[.][0-9]+)(ns|us|µs|ms|s|m|h))+$') &&
+                    self.matches('[1-9]')
+              maxRetryInterval:
+                maxLength: 64
+                nullable: true
+                type: string
+                x-kubernetes-validations:
+                - message: must be a duration above zero in h, m, s or ms, such as 90s, 10m or 1h30m
+                  rule: >-
+                    self.matches('^(([0-9]+[.]?[0-9]*|[.][0-9]+)(ns|us|µs|ms|s|m|h))+$') &&
+                    self.matches('[1-9]')
+              module:
+                nullable: true
+                properties:
+                  configMapRef:
+                    nullable: true
+                    properties:
+                      name:
+                        type: string
+                    required:
+                    - name
+                    type: object
+                  files:
+                    additionalProperties:
+                      type: string
+                    nullable: true
+                    type: object
+                  git:
+                    nullable: true
+                    properties:
+                      ref:
+                        nullable: true
+                        properties:
+                          branch:
+                            nullable: true
+                            type: string
+                          commit:
+                            nullable: true
+                            type: string
+                          tag:
+                            nullable: true
+                            type: string
+                        type: object
+                        x-kubernetes-validations:
+                        - message: set exactly one of branch, tag and commit
+                          rule: "[has(self.branch), has(self.tag), has(self.commit)].exists_one(set, set)"
+                      secretRef:
+                        nullable: true
+                        properties:
+                          name:
+                            type: string
+                        required:
+                        - name
+                        type: object
+                      url:
+                        type: string
+                    required:
+                    - url
+                    type: object
+                type: object
+                x-kubernetes-validations:
+                - message: set exactly one of files and configMapRef, or git alone
+                  rule: "[has(self.files), has(self.configMapRef), has(self.git)].exists_one(set, set)"
+              onUncertain:
+                enum:
+                - Continue
+                - Hold
+                - null
+                nullable: true
+                type: string
+              parallelism:
+                format: int32
+                nullable: true
+                type: integer
+              path:
+                nullable: true
+                type: string
+              plan:
+                nullable: true
+                properties:
+                  lock:
+                    nullable: true
+                    type: boolean
+                type: object
+              planOnly:
+                nullable: true
+                type: boolean
+              readInputsFromSecrets:
+                x-kubernetes-preserve-unknown-fields: true
+              refreshBeforeApply:
+                nullable: true
+                type: boolean
+              remediation:
+                nullable: true
+                properties:
+                  retries:
+                    format: int64
+                    nullable: true
+                    type: integer
+                type: object
+              retryInterval:
+                maxLength: 64
+                nullable: true
+                type: string
+                x-kubernetes-validations:
+                - message: must be a duration above zero in h, m, s or ms, such as 90s, 10m or 1h30m
+                  rule: >-
+                    self.matches('^(([0-9]+[.]?[0-9]*|[.][0-9]+)(ns|us|µs|ms|s|m|h))+$') &&
+                    self.matches('[1-9]')
+              retryStrategy:
+                enum:
+                - StaticInterval
+                - ExponentialBackoff
+                - null
+                nullable: true
+                type: string
+              runnerPodTemplate:
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
+              runnerTerminationGracePeriodSeconds:
+                format: int64
+                minimum: 0.0
+                nullable: true
+                type: integer
+              serviceAccountName:
+                nullable: true
+                type: string
+              sourceRef:
+                nullable: true
+                properties:
+                  apiVersion:
+                    nullable: true
+                    type: string
+                  kind:
+                    enum:
+                    - GitRepository
+                    - OCIRepository
+                    - Bucket
+                    - ExternalArtifact
+                    type: string
+                  name:
+                    type: string
+                  namespace:
+                    nullable: true
+                    type: string
+                required:
+                - kind
+                - name
+                type: object
+              storeReadablePlan:
+                x-kubernetes-preserve-unknown-fields: true
+              suspend:
+                nullable: true
+                type: boolean
+              tap:
+                nullable: true
+                type: boolean
+              targets:
+                items:
+                  type: string
+                nullable: true
+                type: array
+              tfVarsFiles:
+                items:
+                  type: string
+                nullable: true
+                type: array
+              tfstate:
+                nullable: true
+                properties:
+                  forceUnlock:
+                    enum:
+                    - "yes"
+                    - "no"
+                    - auto
+                    - null
+                    nullable: true
+                    type: string
+                  lockIdentifier:
+                    nullable: true
+                    type: string
+                  lockTimeout:
+                    nullable: true
+                    type: string
+                type: object
+              timeouts:
+                nullable: true
+                properties:
+                  apply:
+                    maxLength: 64
+                    nullable: true
+                    type: string
+                    x-kubernetes-validations:
+                    - message: must be a duration above zero in h, m, s or ms, such as 90s, 10m or 1h30m
+                      rule: >-
+                        self.matches('^(([0-9]+[.]?[0-9]*|[.][0-9]+)(ns|us|µs|ms|s|m|h))+$') &&
+                        self.matches('[1-9]')
+                  init:
+                    maxLength: 64
+                    nullable: true
+                    type: string
+                    x-kubernetes-validations:
+                    - message: must be a duration above zero in h, m, s or ms, such as 90s, 10m or 1h30m
+                      rule: >-
+                        self.matches('^(([0-9]+[.]?[0-9]*|[.][0-9]+)(ns|us|µs|ms|s|m|h))+$') &&
+                        self.matches('[1-9]')
+                  plan:
+                    maxLength: 64
+                    nullable: true
+                    type: string
+                    x-kubernetes-validations:
+                    - message: must be a duration above zero in h, m, s or ms, such as 90s, 10m or 1h30m
+                      rule: >-
+                        self.matches('^(([0-9]+[.]?[0-9]*|[.][0-9]+)(ns|us|µs|ms|s|m|h))+$') &&
+                        self.matches('[1-9]')
+                  start:
+                    maxLength: 64
+                    nullable: true
+                    type: string
+                    x-kubernetes-validations:
+                    - message: must be a duration above zero in h, m, s or ms, such as 90s, 10m or 1h30m
+                      rule: >-
+                        self.matches('^(([0-9]+[.]?[0-9]*|[.][0-9]+)(ns|us|µs|ms|s|m|h))+$') &&
+                        self.matches('[1-9]')
+                type: object
+              upgradeOnInit:
+                nullable: true
+                type: boolean
+              values:
+                x-kubernetes-preserve-unknown-fields: true
+              vars:
+                items:
+                  properties:
+                    name:
+                      type: string
+                    value:
+                      nullable: true
+                      x-kubernetes-preserve-unknown-fields: true
+                    valueFrom:
+                      nullable: true
+                      properties:
+                        configMapKeyRef:
+                          properties:
+                            key:
+                              type: string
+                            name:
+                              type: string
+                            optional:
+                              type: boolean
+                          required:
+                          - key
+                          - name
+                          type: object
+                        fieldRef:
+                          properties:
+                            apiVersion:
+                              type: string
+                            fieldPath:
+                              type: string
+                          required:
+                          - fieldPath
+                          type: object
+                        fileKeyRef:
+                          properties:
+                            key:
+                              type: string
+                            optional:
+                              type: boolean
+                            path:
+                              type: string
+                            volumeName:
+                              type: string
+                          required:
+                          - key
+                          - path
+                          - volumeName
+                          type: object
+                        resourceFieldRef:
+                          properties:
+                            containerName:
+                              type: string
+                            divisor:
+                              nullable: true
+                              x-kubernetes-int-or-string: true
+                            resource:
+                              type: string
+                          required:
+                          - resource
+                          type: object
+                        secretKeyRef:
+                          properties:
+                            key:
+                              type: string
+                            name:
+                              type: string
+                            optional:
+                              type: boolean
+                          required:
+                          - key
+                          - name
+                          type: object
+                      type: object
+                  required:
+                  - name
+                  type: object
+                nullable: true
+                type: array
+              varsFrom:
+                items:
+                  properties:
+                    kind:
+                      enum:
+                      - Secret
+                      - ConfigMap
+                      type: string
+                    name:
+                      type: string
+                    optional:
+                      nullable: true
+                      type: boolean
+                    typed:
+                      nullable: true
+                      type: boolean
+                    varsKeys:
+                      items:
+                        type: string
+                      nullable: true
+                      type: array
+                  required:
+                  - kind
+                  - name
+                  type: object
+                nullable: true
+                type: array
+              webhooks:
+                x-kubernetes-preserve-unknown-fields: true
+              workspace:
+                nullable: true
+                type: string
+              writeOutputsToSecret:
+                nullable: true
+                properties:
+                  annotations:
+                    additionalProperties:
+                      type: string
+                    nullable: true
+                    type: object
+                  labels:
+                    additionalProperties:
+                      type: string
+                    nullable: true
+                    type: object
+                  name:
+                    type: string
+                  outputs:
+                    items:
+                      type: string
+                    nullable: true
+                    type: array
+                required:
+                - name
+                type: object
+            required:
+            - interval
+            type: object
+            x-kubernetes-validations:
+            - message: set exactly one of sourceRef and module
+              rule: has(self.sourceRef) != has(self.module)
+          status:
+            default:
+              observedGeneration: -1
+            nullable: true
+            properties:
+              availableOutputs:
+                items:
+                  type: string
+                type: array
+              conditions:
+                items:
+                  properties:
+                    lastTransitionTime:
+                      format: date-time
+                      type: string
+                    message:
+                      type: string
+                    observedGeneration:
+                      format: int64
+                      type: integer
+                    reason:
+                      type: string
+                    status:
+                      type: string
+                    type:
+                      type: string
+                  required:
+                  - lastTransitionTime
+                  - message
+                  - reason
+                  - status
+                  - type
+                  type: object
+                type: array
+                x-kubernetes-list-map-keys:
+                - type
+                x-kubernetes-list-type: map
+              inventory:
+                nullable: true
+                x-kubernetes-preserve-unknown-fields: true
+              lastAppliedByDriftDetectionAt:
+                format: date-time
+                nullable: true
+                type: string
+              lastAppliedRevision:
+                nullable: true
+                type: string
+              lastAttemptedRevision:
+                nullable: true
+                type: string
+              lastDriftDetectedAt:
+                format: date-time
+                nullable: true
+                type: string
+              lastHandledReconcileAt:
+                nullable: true
+                type: string
+              lastPlanAt:
+                format: date-time
+                nullable: true
+                type: string
+              lastPlannedGeneration:
+                format: int64
+                nullable: true
+                type: integer
+              lastPlannedRevision:
+                nullable: true
+                type: string
+              lastRun:
+                nullable: true
+                type: string
+              lastSuccessfulReconcileAt:
+                format: date-time
+                nullable: true
+                type: string
+              lock:
+                nullable: true
+                properties:
+                  lastApplied:
+                    nullable: true
+                    type: string
+                  pending:
+                    nullable: true
+                    type: string
+                type: object
+              nextRetryAt:
+                format: date-time
+                nullable: true
+                type: string
+              observedGeneration:
+                format: int64
+                nullable: true
+                type: integer
+              plan:
+                nullable: true
+                x-kubernetes-preserve-unknown-fields: true
+              reconciliationFailures:
+                format: int64
+                nullable: true
+                type: integer
+              uncertain:
+                items:
+                  properties:
+                    action:
+                      type: string
+                    address:
+                      type: string
+                    detail:
+                      type: string
+                    run:
+                      type: string
+                  required:
+                  - action
+                  - address
+                  - run
+                  type: object
+                type: array
+            type: object
+        required:
+        - spec
+        title: Terraform
+        type: object
+    served: true
+    storage: false
     subresources:
       status: {}

@@ -7,7 +7,7 @@ use std::path::PathBuf;
 use std::process::Command;
 
 use belay_git_access::{Access, OtherSettings};
-use belay_proto::{BackendSetting, Engine, GitCredentials};
+use belay_proto::{BackendSetting, Engine, GitCredentials, RunSpec};
 use nix::unistd::{AccessFlags, access};
 
 /// Each of these would let a prompt wait for ever, or move the engine's files from where we look for them.
@@ -33,6 +33,25 @@ pub fn find(engine: Engine) -> Result<PathBuf, String> {
     })
 }
 
+pub fn plan_options(spec: &RunSpec, var_files: &[PathBuf]) -> Vec<String> {
+    let switches = [spec.destroy.then_some("-destroy"), spec.plan_without_lock.then_some("-lock=false")];
+    let mut options: Vec<String> = switches.into_iter().flatten().map(str::to_owned).collect();
+    options.extend(spec.targets.iter().map(|target| format!("-target={target}")));
+    options.extend(var_files.iter().map(|file| format!("-var-file={}", file.display())));
+    options.extend(lock_timeout(spec));
+    options
+}
+
+pub fn apply_options(spec: &RunSpec) -> Vec<String> {
+    let parallelism = (spec.parallelism > 0).then(|| format!("-parallelism={}", spec.parallelism));
+    parallelism.into_iter().chain(lock_timeout(spec)).collect()
+}
+
+fn lock_timeout(spec: &RunSpec) -> Option<String> {
+    (spec.lock_timeout_millis > 0).then(|| format!("-lock-timeout={}ms", spec.lock_timeout_millis))
+}
+
+#[derive(Default)]
 pub struct Commands {
     pub program: PathBuf,
     pub module_dir: PathBuf,
@@ -41,6 +60,9 @@ pub struct Commands {
     /// Set where the workspace is known to exist, which saves a call to select it.
     pub fixed_workspace: Option<String>,
     pub git_credentials: Option<GitCredentials>,
+    pub cli_config: Option<PathBuf>,
+    pub plan_options: Vec<String>,
+    pub apply_options: Vec<String>,
 }
 
 impl Commands {
@@ -68,15 +90,15 @@ impl Commands {
         self.command(&["workspace", verb, "-no-color", name])
     }
 
-    pub fn plan(&self, destroy: bool) -> Command {
+    pub fn plan(&self) -> Command {
         let mut command = self.command(&["plan", "-json", "-input=false", "-detailed-exitcode"]);
-        command.args(destroy.then_some("-destroy")).arg("-out").arg(&self.plan_file);
+        command.args(&self.plan_options).arg("-out").arg(&self.plan_file);
         command
     }
 
     pub fn apply(&self) -> Command {
         let mut command = self.command(&["apply", "-json", "-input=false"]);
-        command.arg(&self.plan_file);
+        command.args(&self.apply_options).arg(&self.plan_file);
         command
     }
 
@@ -99,6 +121,7 @@ impl Commands {
         for name in UNSET {
             command.env_remove(name);
         }
+        command.envs(self.cli_config.iter().map(|file| ("TF_CLI_CONFIG_FILE", file)));
         command.envs(self.fixed_workspace.iter().map(|name| ("TF_WORKSPACE", name)));
         command
     }
@@ -116,14 +139,7 @@ mod tests {
 
     #[test]
     fn backend_settings_stay_out_of_the_arguments() {
-        let commands = Commands {
-            program: "tofu".into(),
-            module_dir: ".".into(),
-            plan_file: "p".into(),
-            workspace: "default".into(),
-            fixed_workspace: None,
-            git_credentials: None,
-        };
+        let commands = Commands::default();
         let init =
             commands.init(true, &[BackendSetting { key: "password".into(), value: "it's $(x)".into() }]);
         assert_eq!(

@@ -3,6 +3,7 @@
 mod apply;
 mod claim;
 mod continuity;
+mod files;
 mod lease;
 mod reclaim;
 mod recover;
@@ -101,7 +102,11 @@ impl Run {
         host.log.redact_with(Redactor::new(&spec.secrets).map_err(|error| Refused(error.to_string()))?);
         host.supervisor.lease.require(Duration::from_millis(spec.lease_millis));
         let run = Arc::new(Self {
-            status: watch::Sender::new(RunStatus { run_id: id.clone(), ..RunStatus::default() }),
+            status: watch::Sender::new(RunStatus {
+                run_id: id.clone(),
+                level: belay_proto::LEVEL,
+                ..RunStatus::default()
+            }),
             phase_began: watch::Sender::new(Instant::now()),
             id,
             journal: Journal::default(),

@@ -66,6 +66,9 @@ impl Run {
             plan_file: workdir.plan_file.clone(),
             workspace: spec.workspace.clone(),
             fixed_workspace: managed.then(|| spec.workspace.clone()),
+            cli_config: workdir.cli_config.clone(),
+            plan_options: command::plan_options(spec, &workdir.var_files),
+            apply_options: command::apply_options(spec),
             git_credentials: spec.git_credentials.clone(),
         };
         let own_lock = (!managed).then(|| self.lock.clone());
@@ -111,9 +114,7 @@ impl Run {
         self.check_continuity(engine, spec).await?;
         let protection = self.protect(engine, workdir, spec)?;
         self.enter(Phase::Planning, if spec.destroy { "Planning to destroy" } else { "Planning" });
-        let mut command = protection.with_key(engine.commands.plan(spec.destroy));
-        command.args(spec.plan_without_lock.then_some("-lock=false"));
-        let plan = engine.plan(command).await?;
+        let plan = engine.plan(protection.with_key(engine.commands.plan())).await?;
         self.status.send_modify(|status| status.plan = Some(plan));
         if spec.plan_only {
             return Ok(());

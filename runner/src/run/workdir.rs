@@ -11,7 +11,7 @@ use belay_proto::{Failure, ManagedBackend, RunSpec};
 use bytes::Bytes;
 use serde_json::{Value, json};
 
-use super::{Inputs, Source};
+use super::{Inputs, Source, files};
 use crate::failure;
 use crate::source::archive;
 use crate::source::module::Module;
@@ -27,6 +27,8 @@ pub const ERRORED_STATE_FILE: &str = "errored.tfstate";
 pub struct Workdir {
     pub module_dir: PathBuf,
     pub plan_file: PathBuf,
+    pub var_files: Vec<PathBuf>,
+    pub cli_config: Option<PathBuf>,
     managed: Option<ManagedState>,
 }
 
@@ -43,7 +45,15 @@ impl Workdir {
         create(&private)?;
         let source = match inputs.source {
             Source::Archive(source) => source,
-            Source::Folder(module_dir) => return Ok(Self { module_dir, plan_file, managed: None }),
+            Source::Folder(module_dir) => {
+                return Ok(Self {
+                    module_dir,
+                    plan_file,
+                    var_files: Vec::new(),
+                    cli_config: None,
+                    managed: None,
+                });
+            }
         };
         create(&root)?;
         archive::unpack(&source, &root, archive::LIMITS)
@@ -51,6 +61,8 @@ impl Workdir {
         let module =
             Module::open(&root, &spec.path).map_err(|error| failure(Kind::Source, error.to_string()))?;
 
+        let cli_config = files::write(&spec.files, &module.dir, &private)?;
+        let var_files = files::find_var_files(&spec.var_files, &root)?;
         remove(&module.dir.join(ERRORED_STATE_FILE))?;
         if let Some(variables) = &inputs.variables {
             replace(&module.dir.join(VARIABLES_FILE), variables)?;
@@ -67,7 +79,7 @@ impl Workdir {
             }
             _ => None,
         };
-        Ok(Self { module_dir: module.dir, plan_file, managed })
+        Ok(Self { module_dir: module.dir, plan_file, var_files, cli_config, managed })
     }
 
     /// After `init`: the type of the own backend. Refuses one that is a file in this pod's scratch space, for every run would

@@ -53,7 +53,7 @@ pub fn has_code(dir: &Path) -> bool {
 }
 
 /// Resolves `path` as if the source were the whole file system, so `..` and a leading `/` stay inside it.
-fn clamp(path: &str) -> PathBuf {
+pub fn clamp(path: &str) -> PathBuf {
     let mut clamped = PathBuf::new();
     for part in path.split('/') {
         match part {

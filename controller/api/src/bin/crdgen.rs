@@ -39,7 +39,25 @@ fn terraform() -> Result<Value, Box<dyn Error>> {
         let properties = fields.pointer_mut(pointer).and_then(Value::as_object_mut).ok_or(pointer)?;
         properties.values_mut().for_each(drop_descriptions);
     }
+    let versions =
+        crd.pointer_mut("/spec/versions").and_then(Value::as_array_mut).ok_or("the CRD has no versions")?;
+    versions.push(first_version(versions.first().cloned().unwrap_or_default())?);
     Ok(crd)
+}
+
+/// v1alpha1 has a subset of the fields, under the same names, so it needs no conversion.
+fn first_version(mut version: Value) -> Result<Value, Box<dyn Error>> {
+    drop_descriptions(&mut version);
+    // A second schema of the pod would also be too large. The controller checks it instead.
+    let pod = version.pointer_mut("/schema/openAPIV3Schema/properties/spec/properties/runnerPodTemplate");
+    *pod.ok_or("the CRD has no pod template")? =
+        json!({ "type": "object", "x-kubernetes-preserve-unknown-fields": true });
+    let fields = version.as_object_mut().ok_or("a version is no object")?;
+    for (name, value) in [("name", json!("v1alpha1")), ("storage", json!(false)), ("deprecated", json!(true))]
+    {
+        fields.insert(name.to_owned(), value);
+    }
+    Ok(version)
 }
 
 fn drop_descriptions(schema: &mut Value) {

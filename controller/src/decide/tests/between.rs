@@ -1,4 +1,5 @@
 use belay_api::{Reason, TerraformStatus, Trigger};
+use serde_json::json;
 
 use super::{after, facts, failed, intent};
 use crate::decide::admission::{StateFacts, admit};
@@ -7,7 +8,7 @@ use crate::decide::{Choice, Intent, Step, Wait, Wishes, status, transition};
 use crate::problem::Problem;
 use crate::state::{Holder, Version};
 use crate::store::record::{KnownState, Purpose, Record, Run, Stage, Verdict};
-use crate::testing::{at, ended, live, location, run, wishes};
+use crate::testing::{at, ended, live, location, object, run, wishes};
 
 fn lost(mut run: Run) -> Run {
     run.stage = Stage::Ended(transition::outcome_without_result(&run, failed(Reason::RunnerLost), at(0)));
@@ -209,4 +210,20 @@ fn a_module_that_never_converges_is_slowed_down_until_a_run_finds_nothing_to_do(
     assert_eq!(rest(&record, live()), 600);
     let by_hand = Run { created_at: at(60), ..applied(Trigger::InputsChanged) };
     assert_eq!(after(vec![by_hand; 9]).restless_runs, 0);
+}
+
+#[test]
+fn retries_are_counted_after_the_first_failure_and_a_lost_run_is_always_repeated() {
+    let is_stalled = |remediation, reasons: &[Reason]| {
+        let wishes = Wishes::of(&object(json!({ "remediation": remediation })));
+        let record = after(reasons.iter().map(|reason| ended(failed(*reason))));
+        matches!(step(&wishes, &record, Ok(live()), 0), Step::Wait(Wait::Blocked(it)) if it.reason == Reason::RetryLimitReached)
+    };
+    let failure = Reason::TFExecApplyFailed;
+    assert!(!is_stalled(json!({}), &[]) && is_stalled(json!({}), &[failure]));
+    assert!(
+        !is_stalled(json!({"retries": 2}), &[failure; 2]) && is_stalled(json!({"retries": 2}), &[failure; 3])
+    );
+    assert!(!is_stalled(json!({"retries": -1}), &[failure; 9]) && !is_stalled(json!(null), &[failure; 9]));
+    assert!(!is_stalled(json!({}), &[Reason::RunnerLost; 3]));
 }

@@ -153,7 +153,7 @@ fn an_object_goes_at_once_unless_it_owns_something_to_destroy() {
         goes(deleting(), after([applied(None), Run { purpose: Purpose::Destroy, ..applied(None) }]), false),
         Some(false)
     );
-    assert_eq!(goes(Wishes { plan_only: true, ..deleting() }, record(), false), Some(true));
+    assert_eq!(goes(Wishes { purpose: Purpose::Plan, ..deleting() }, record(), false), Some(true));
     assert_eq!(goes(Wishes { abandoned: true, ..deleting() }, record(), false), Some(true));
     assert_eq!(goes(deleting(), Record { rival: Some("team/other".into()), ..record() }, false), Some(true));
 }

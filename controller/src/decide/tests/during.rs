@@ -110,16 +110,14 @@ fn each_phase_has_its_own_timeout() {
 }
 
 #[test]
-fn a_runner_that_does_not_know_plan_only_is_never_permitted_to_apply() {
-    let (wishes, mut run) = (wishes(), Run { purpose: Purpose::Plan, ..run(Stage::Started) });
-    let Step::Halt(problem) = decide(&facts(&wishes, &run, reached(Phase::AwaitingApply, None))) else {
-        panic!()
-    };
-    run.halt = Some(problem);
-    assert!(matches!(
-        decide(&facts(&wishes, &run, reached(Phase::AwaitingApply, None))),
-        Step::Cancel { .. }
-    ));
+fn a_run_that_only_plans_is_never_permitted_to_apply() {
+    for purpose in [Purpose::Plan, Purpose::Report] {
+        let run = Run { purpose, ..run(Stage::Started) };
+        assert!(matches!(
+            decide(&facts(&wishes(), &run, reached(Phase::AwaitingApply, None))),
+            Step::Wait(_)
+        ));
+    }
 }
 
 fn any_contact() -> impl Strategy<Value = Contact> {

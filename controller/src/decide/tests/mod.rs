@@ -29,7 +29,16 @@ fn after(runs: impl IntoIterator<Item = Run>) -> Record {
 
 fn facts<'a>(wishes: &'a Wishes, record: &'a Record) -> Facts<'a> {
     let (surroundings, neighbours) = Default::default();
-    Facts { wishes, record, live: Ok(live()), surroundings, neighbours, state_is_empty: false, now: at(0) }
+    Facts {
+        wishes,
+        record,
+        live: Ok(live()),
+        surroundings,
+        neighbours,
+        state_is_empty: false,
+        outputs_are_gone: false,
+        now: at(0),
+    }
 }
 
 fn intent(step: Step) -> Intent {

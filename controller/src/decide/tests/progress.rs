@@ -134,6 +134,7 @@ impl World {
             surroundings,
             neighbours,
             state_is_empty: false,
+            outputs_are_gone: false,
             now,
         };
         match between_runs::choose(&facts) {
@@ -291,7 +292,9 @@ impl World {
             !(self.is_cloud && touches_the_cloud && goes_without_identity),
             "a pod would run as the node"
         );
-        assert!(intent.purpose != Purpose::Destroy || !(self.wishes.plan_only || self.has(HasDependant)));
+        assert!(
+            intent.purpose != Purpose::Destroy || !(self.wishes.is_plan_only() || self.has(HasDependant))
+        );
         assert_eq!(intent.placement == Placement::Rescue, self.is_terminating);
         (self.runs, self.reached_at) = (self.runs + 1, self.now);
         self.record.current = Some(Run {
@@ -367,7 +370,10 @@ impl World {
             }
             30..32 => wishes.cancelled_run = Some(format!("app-{}", self.runs)),
             32 => (wishes.suspended, wishes.generation) = (!wishes.suspended, wishes.generation + 1),
-            33 => (wishes.plan_only, wishes.generation) = (detail.is_multiple_of(3), wishes.generation + 1),
+            33 => {
+                (wishes.purpose, wishes.generation) =
+                    ([Purpose::Apply, Purpose::Plan, Purpose::Report][detail % 3], wishes.generation + 1)
+            }
             34..36 if !wishes.deleting => {
                 (wishes.deleting, wishes.generation) = (true, wishes.generation + 1)
             }

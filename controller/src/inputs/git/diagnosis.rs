@@ -1,7 +1,7 @@
 //! From what git printed as it failed to the cause and the way out.
 
 use super::process::{MAX_MEMORY_MIB, MAX_PACK_MIB};
-use crate::problem::shorten;
+use belay_proto::shorten;
 
 const MAX_QUOTE_BYTES: usize = 600;
 /// ssh's warning of a changed host key has a dozen lines before those that matter.

@@ -1,0 +1,49 @@
+//! Terraform, unlike OpenTofu, goes on in further Secrets where a state does not fit one: NAME-part-1, and so on.
+
+use anyhow::{Result, ensure};
+use belay_proto::Blob;
+use bytes::Bytes;
+use k8s_openapi::api::core::v1::Secret;
+use kube::api::{Api, DeleteParams};
+
+use super::Location;
+use super::secret::{MAX_SECRET_BYTES, STATE_KEY};
+use crate::memory::Charge;
+use crate::problem::{NOT_FOUND, tolerate};
+
+fn name(location: &Location, number: usize) -> String {
+    format!("{}-part-{number}", location.secret_name())
+}
+
+/// `first` is what the state's own Secret holds. Only a full part has a successor.
+pub async fn join(secrets: &Api<Secret>, location: &Location, first: &[u8]) -> Result<Bytes> {
+    let (mut packed, mut charge) = (first.to_vec(), Charge::default());
+    for number in 1.. {
+        if packed.len() != number * MAX_SECRET_BYTES {
+            break;
+        }
+        ensure!(packed.len() <= Blob::State.limit(), "{}", Blob::State.too_large());
+        let part =
+            secrets.get_opt(&name(location, number)).await?.and_then(|part| part.data?.remove(STATE_KEY));
+        charge.add(MAX_SECRET_BYTES)?;
+        packed.extend(part.unwrap_or_default().0);
+    }
+    Ok(charge.attach(packed))
+}
+
+/// Terraform would append them to a state that we have written since. The last goes first, so that none is
+/// left behind a gap.
+pub async fn remove(secrets: &Api<Secret>, location: &Location) -> Result<()> {
+    let mut names = Vec::new();
+    while let Some(part) = secrets.get_metadata_opt(&name(location, names.len() + 1)).await? {
+        // Not the state of an object whose own name ends like a part's.
+        if part.metadata.labels.unwrap_or_default().get("tfstateSecretSuffix") != Some(&location.suffix) {
+            break;
+        }
+        names.push(name(location, names.len() + 1));
+    }
+    for name in names.iter().rev() {
+        tolerate(NOT_FOUND, secrets.delete(name, &DeleteParams::default()).await)?;
+    }
+    Ok(())
+}

@@ -1,0 +1,51 @@
+//! The files that a run's spec brings, and those that it names in the source.
+
+use std::fs::{self, DirBuilder, OpenOptions};
+use std::io::{self, Write};
+use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
+use std::path::{Path, PathBuf};
+
+use belay_proto::failure::Kind;
+use belay_proto::file::Place;
+use belay_proto::{Failure, File};
+
+use crate::failure;
+use crate::source::module::clamp;
+
+/// Returns the CLI configuration, if that is among them.
+pub fn write(files: &[File], module_dir: &Path, private: &Path) -> Result<Option<PathBuf>, Failure> {
+    let mut cli_config = None;
+    for file in files {
+        let target = match file.place() {
+            Place::Home => {
+                PathBuf::from(std::env::var_os("HOME").unwrap_or_default()).join(clamp(&file.path))
+            }
+            Place::Module => module_dir.join(clamp(&file.path)),
+            Place::CliConfig => cli_config.insert(private.join("cli.tfrc")).clone(),
+            Place::Unspecified => {
+                return Err(failure(Kind::Setup, format!("The file {:?} has no place.", file.path)));
+            }
+        };
+        write_private(&target, &file.content)
+            .map_err(|error| failure(Kind::Setup, format!("Cannot write {}: {error}", target.display())))?;
+    }
+    Ok(cli_config)
+}
+
+/// A file of that name may be a link, or readable by all, so it is made anew.
+fn write_private(file: &Path, content: &[u8]) -> io::Result<()> {
+    DirBuilder::new().recursive(true).mode(0o700).create(file.parent().unwrap_or(file))?;
+    let _ = fs::remove_file(file);
+    OpenOptions::new().write(true).create_new(true).mode(0o600).open(file)?.write_all(content)
+}
+
+pub fn find_var_files(names: &[String], root: &Path) -> Result<Vec<PathBuf>, Failure> {
+    let find = |name: &String| {
+        Some(root.join(clamp(name))).filter(|file| file.is_file()).ok_or_else(|| {
+            let message =
+                format!("The source has no file {name:?}. The names in spec.tfVarsFiles start at its top, not at spec.path.");
+            failure(Kind::Source, message)
+        })
+    };
+    names.iter().map(find).collect()
+}
