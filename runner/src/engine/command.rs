@@ -33,11 +33,10 @@ pub fn find(engine: Engine) -> Result<PathBuf, String> {
     })
 }
 
-pub fn plan_options(spec: &RunSpec, var_files: &[PathBuf]) -> Vec<String> {
+pub fn plan_options(spec: &RunSpec) -> Vec<String> {
     let switches = [spec.destroy.then_some("-destroy"), spec.plan_without_lock.then_some("-lock=false")];
     let mut options: Vec<String> = switches.into_iter().flatten().map(str::to_owned).collect();
     options.extend(spec.targets.iter().map(|target| format!("-target={target}")));
-    options.extend(var_files.iter().map(|file| format!("-var-file={}", file.display())));
     options.extend(lock_timeout(spec));
     options
 }

@@ -2,7 +2,7 @@
 
 use std::fs::{self, DirBuilder, OpenOptions};
 use std::io::{self, Write};
-use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
+use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt, symlink};
 use std::path::{Path, PathBuf};
 
 use belay_proto::failure::Kind;
@@ -39,13 +39,22 @@ fn write_private(file: &Path, content: &[u8]) -> io::Result<()> {
     OpenOptions::new().write(true).create_new(true).mode(0o600).open(file)?.write_all(content)
 }
 
-pub fn find_var_files(names: &[String], root: &Path) -> Result<Vec<PathBuf>, Failure> {
-    let find = |name: &String| {
-        Some(root.join(clamp(name))).filter(|file| file.is_file()).ok_or_else(|| {
-            let message =
-                format!("The source has no file {name:?}. The names in spec.tfVarsFiles start at its top, not at spec.path.");
-            failure(Kind::Source, message)
-        })
-    };
-    names.iter().map(find).collect()
+/// Makes each a file that the engine loads by itself, after all others. With `plan -var-file`, OpenTofu would refuse
+/// to apply, as the files that it loads then say otherwise.
+pub fn link_var_files(names: &[String], root: &Path, module_dir: &Path) -> Result<(), Failure> {
+    for (index, name) in names.iter().enumerate() {
+        let file = root.join(clamp(name));
+        if !file.is_file() {
+            let message = format!(
+                "The source has no file {name:?}. The names in spec.tfVarsFiles start at its top, not at spec.path."
+            );
+            return Err(failure(Kind::Source, message));
+        }
+        let stem = file.file_prefix().unwrap_or_default().to_string_lossy();
+        let json = if name.ends_with(".json") { ".json" } else { "" };
+        let link = module_dir.join(format!("~{index:04}-{stem:.100}.auto.tfvars{json}"));
+        symlink(&file, &link)
+            .map_err(|error| failure(Kind::Setup, format!("Cannot write {}: {error}", link.display())))?;
+    }
+    Ok(())
 }

@@ -67,7 +67,7 @@ impl Run {
             workspace: spec.workspace.clone(),
             fixed_workspace: managed.then(|| spec.workspace.clone()),
             cli_config: workdir.cli_config.clone(),
-            plan_options: command::plan_options(spec, &workdir.var_files),
+            plan_options: command::plan_options(spec),
             apply_options: command::apply_options(spec),
             git_credentials: spec.git_credentials.clone(),
         };

@@ -27,7 +27,6 @@ pub const ERRORED_STATE_FILE: &str = "errored.tfstate";
 pub struct Workdir {
     pub module_dir: PathBuf,
     pub plan_file: PathBuf,
-    pub var_files: Vec<PathBuf>,
     pub cli_config: Option<PathBuf>,
     managed: Option<ManagedState>,
 }
@@ -46,13 +45,7 @@ impl Workdir {
         let source = match inputs.source {
             Source::Archive(source) => source,
             Source::Folder(module_dir) => {
-                return Ok(Self {
-                    module_dir,
-                    plan_file,
-                    var_files: Vec::new(),
-                    cli_config: None,
-                    managed: None,
-                });
+                return Ok(Self { module_dir, plan_file, cli_config: None, managed: None });
             }
         };
         create(&root)?;
@@ -62,7 +55,7 @@ impl Workdir {
             Module::open(&root, &spec.path).map_err(|error| failure(Kind::Source, error.to_string()))?;
 
         let cli_config = files::write(&spec.files, &module.dir, &private)?;
-        let var_files = files::find_var_files(&spec.var_files, &root)?;
+        files::link_var_files(&spec.var_files, &root, &module.dir)?;
         remove(&module.dir.join(ERRORED_STATE_FILE))?;
         if let Some(variables) = &inputs.variables {
             replace(&module.dir.join(VARIABLES_FILE), variables)?;
@@ -79,7 +72,7 @@ impl Workdir {
             }
             _ => None,
         };
-        Ok(Self { module_dir: module.dir, plan_file, var_files, cli_config, managed })
+        Ok(Self { module_dir: module.dir, plan_file, cli_config, managed })
     }
 
     /// After `init`: the type of the own backend. Refuses one that is a file in this pod's scratch space, for every run would
