@@ -37,11 +37,7 @@ async fn denied_ingress_shows_with_address_and_cause_and_the_same_run_goes_on_on
     let mut gate = site.world.gate();
     node.inject("deny").await;
     site.create("app", Engine::Tofu, GATED, node.preference()).await;
-    let has_cause = |status: &Value| {
-        let ready = condition(status, "Ready");
-        ready["reason"] == "RunnerUnreachable" && text(&ready["message"]).contains("no answer within 3 s")
-    };
-    let status = site.status_when("app", "the cause", has_cause).await;
+    let status = site.trouble("app", "RunnerUnreachable", "no answer within 3 s").await;
     let (message, pod) = (text(&condition(&status, "Ready")["message"]), site.pod("app").await);
     let address = SocketAddr::new(text(&pod["status"]["podIP"]).parse().unwrap(), belay_proto::PORT);
     assert!(message.contains(&address.to_string()) && message.contains("NetworkPolicy"), "{message}");

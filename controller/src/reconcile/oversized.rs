@@ -7,6 +7,7 @@ use belay_api::names::SKIP_RECOVERY_ANNOTATION;
 use belay_proto::limits::MIB;
 use belay_proto::{Blob, RunResult};
 use bytes::Bytes;
+use k8s_openapi::api::core::v1::Pod;
 
 use super::Pass;
 use crate::problem::Problem;
@@ -26,8 +27,11 @@ impl Pass<'_> {
         }
         let record = &self.record.value;
         let culprit = record.wreck.as_ref().map_or(&run.name, |wreck| &wreck.dead.name);
-        if self.wishes.skip_recovery.as_ref() != Some(culprit) {
-            return Err(held(&record.namespace, &run.name, &result.state_file, culprit).into());
+        if self.wishes.skip_recovery.as_ref() != Some(culprit) && !self.wishes.abandoned {
+            let pods = self.api_for::<Pod>(run);
+            return Err(
+                held(pods.namespace().unwrap_or_default(), &run.name, &result.state_file, culprit).into()
+            );
         }
         // The annotation then skips the recovery, which frees the lock and names all changes as uncertain.
         let problem = Problem::new(Reason::TFExecApplyFailed, Blob::State.too_large());
