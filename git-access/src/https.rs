@@ -24,7 +24,6 @@ pub fn configure(
         config.push_str(&format!("[{section} {origin}]\n{key} = {}\n", config_string(value)));
     };
     if !password.is_empty() {
-        // git asks anew for the host that a redirect leads to, and so gets nothing for another.
         let login =
             folder.write("login", PRIVATE_FILE, format!("username={username}\npassword={password}\n"))?;
         // The empty helper drops any other, which might store the password.
@@ -37,7 +36,9 @@ pub fn configure(
     }
     if !bearer_token.is_empty() {
         set("http", "extraHeader", &format!("Authorization: Bearer {bearer_token}"));
-        // git would go on sending the header wherever a redirect leads.
+    }
+    if !password.is_empty() || !bearer_token.is_empty() {
+        // After a redirect, git sends its later requests to the new host, with the same headers and curl handle.
         set("http", "followRedirects", "false");
     }
     if !authority.is_empty() {

@@ -20,7 +20,15 @@ pub fn explain(stderr: &str, secrets: &[String]) -> String {
         .filter(|line| !line.is_empty() && !BOILERPLATE.iter().any(|words| line.contains(words)))
         .collect();
     lines.drain(..lines.len().saturating_sub(QUOTED_LINES));
-    format!("{} git said: {}", advice(stderr), shorten(lines.join(" "), MAX_QUOTE_BYTES))
+    format!("{} git said: {}", advice(stderr), shorten(without_time(&lines.join(" ")), MAX_QUOTE_BYTES))
+}
+
+/// curl says how long it tried, which would make each retry a new message, and so a new Event.
+fn without_time(text: &str) -> String {
+    let parts = text.split_once(" after ").and_then(|(head, rest)| {
+        Some((head, rest.trim_start_matches(|c: char| c.is_ascii_digit()).strip_prefix(" ms")?))
+    });
+    parts.map_or_else(|| text.to_owned(), |(head, tail)| format!("{head}{tail}"))
 }
 
 fn advice(stderr: &str) -> String {
@@ -40,11 +48,13 @@ fn advice(stderr: &str) -> String {
         "The server redirects, and Belay follows no redirect. Use the final URL, which often ends in .git."
     } else if says(&["certificate"]) {
         "The server's certificate is not trusted. Check the host's name, or give its authority as the Secret's ca.crt."
-    } else if says(&["died of signal 25", "file too large", "out of memory"]) {
+    } else if says(&["file too large", "out of memory"]) {
         return format!(
             "It needs more than git may use: a download of {MAX_PACK_MIB} MiB, and {MAX_MEMORY_MIB} MiB of memory. \
              Move large files out of it."
         );
+    } else if says(&["' not found", "repository not found", "does not appear to be a git repository"]) {
+        "The server has no such repository, or hides it from these credentials. Check the URL and the Secret."
     } else if says(&["git: not found", "cannot run ssh"]) {
         "The controller's image lacks git or ssh. Use one that has both."
     } else {
@@ -56,6 +66,12 @@ fn advice(stderr: &str) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_repeated_failure_reads_the_same() {
+        let after = |ms: u32| explain(&format!("Failed to connect to a port 1 after {ms} ms: refused"), &[]);
+        assert_eq!(after(0), after(12));
+    }
 
     #[test]
     fn the_quote_is_short_on_one_line_and_free_of_secrets() {

@@ -1,10 +1,11 @@
-//! How long the answer of a poll serves, and when to ask again.
+//! How long the answer of a poll serves, when to ask again, and how long to wait for one.
 
 use std::time::Duration;
 
 use tokio::time::Instant;
 
 use super::Commit;
+use crate::decide::Wishes;
 use crate::decide::schedule::Schedule;
 use crate::problem::Problem;
 
@@ -13,6 +14,7 @@ use crate::problem::Problem;
 const STORE_AGAIN: Duration = Duration::from_secs(4 * 60);
 const MAY_BE_COLLECTED: Duration = Duration::from_secs(8 * 60);
 const MIN_PAUSE: Duration = Duration::from_secs(1);
+const PATIENCE_OF_A_DESTROY: Duration = Duration::from_secs(10);
 
 #[derive(Clone)]
 pub struct Answer {
@@ -41,11 +43,19 @@ impl Answer {
     }
 }
 
+/// How much longer an object that has no answer waits before it turns to stored code. Absent if it never does.
+pub fn patience(wishes: &Wishes, has_wreck: bool, waited: Duration) -> Option<Duration> {
+    match has_wreck {
+        true => Some(Duration::ZERO),
+        false => wishes.deleting.then(|| PATIENCE_OF_A_DESTROY.saturating_sub(waited)),
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
     use crate::inputs::invalid;
-    use crate::testing::blob;
+    use crate::testing::{blob, object};
 
     /// The seconds to the next poll, and whether the answer serves, under an interval of 600 s.
     fn after(seconds: u64, result: Result<(), Problem>, stored_archive: bool, is_named: bool) -> (u64, bool) {
@@ -62,6 +72,17 @@ mod tests {
         assert_eq!(after(9000, Ok(()), false, true), (0, true));
         assert_eq!(after(5, Err(invalid("")), false, false), (10, true));
         assert_eq!(after(9000, Err(invalid("")), false, false), (0, true));
+    }
+
+    #[test]
+    fn a_recovery_waits_for_no_poll_and_a_destroy_only_briefly() {
+        let seconds_left = |deleting, has_wreck, waited| {
+            let wishes = Wishes { deleting, ..Wishes::of(&object(serde_json::json!({}))) };
+            patience(&wishes, has_wreck, Duration::from_secs(waited)).map(|left| left.as_secs())
+        };
+        assert_eq!(seconds_left(false, false, 9000), None);
+        assert_eq!(seconds_left(false, true, 0), Some(0));
+        assert_eq!([seconds_left(true, false, 3), seconds_left(true, false, 11)], [Some(7), Some(0)]);
     }
 
     #[test]

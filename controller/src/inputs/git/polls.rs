@@ -14,7 +14,7 @@ use tokio::task::JoinHandle;
 use tokio::time::Instant;
 use tracing::{Instrument, debug};
 
-use super::freshness::Answer;
+use super::freshness::{self, Answer};
 use super::repository::Repository;
 use super::turns::{Line, Turns};
 use super::{Commit, Remote};
@@ -26,9 +26,6 @@ use crate::operator::{Key, Shared, Waker};
 use crate::problem::Problem;
 use crate::store::record::{Inputs, Record};
 use crate::store::vault::Vault;
-
-/// How long a destroy waits for the live code before it turns to the kept copy.
-const PATIENCE_OF_A_DESTROY: Duration = Duration::from_secs(10);
 
 /// The object can do nothing until its poll ends, which wakes it.
 #[derive(Debug, thiserror::Error)]
@@ -129,12 +126,12 @@ impl Polls {
             if let Some(answer) = answer.filter(|answer| answer.serves(&named, now)) {
                 return Ok(answer.result?);
             }
-            let patience = PATIENCE_OF_A_DESTROY.saturating_sub(now - poll.first_asked);
+            let patience = freshness::patience(wishes, record.wreck.is_some(), now - poll.first_asked);
             // A problem is what sends a recovery or a destroy on with the stored code.
-            if record.wreck.is_some() || (wishes.deleting && patience.is_zero()) {
+            if patience == Some(Duration::ZERO) {
                 return Err(problem(remote, "The server has not answered yet.").into());
             }
-            poll.alarm = wishes.deleting.then(|| self.wake_after(key, patience));
+            poll.alarm = patience.map(|patience| self.wake_after(key, patience));
             Err(Unanswered.into())
         })
     }

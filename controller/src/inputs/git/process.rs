@@ -34,7 +34,8 @@ pub enum Failure {
 /// A command that has no variables, and whose files and memory the kernel limits.
 pub fn limited(program: impl AsRef<OsStr>) -> Command {
     let (blocks, kibibytes) = (MAX_PACK_MIB * MIB / 512, MAX_MEMORY_MIB * MIB / 1024);
-    let script = format!("ulimit -c 0; ulimit -f {blocks}; ulimit -d {kibibytes}; exec \"$@\"");
+    // With the signal ignored the write fails, and git says why.
+    let script = format!("trap '' XFSZ; ulimit -f {blocks}; ulimit -d {kibibytes}; exec \"$@\"");
     let mut command = Command::new("/bin/sh");
     command.args(["-c", &script, "sh"]).arg(program).env_clear();
     command
