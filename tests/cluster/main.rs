@@ -3,6 +3,7 @@
 mod bad_input;
 mod controller_faults;
 mod deletion;
+mod git;
 mod inputs;
 mod lifecycle;
 mod own_backend;

@@ -3,6 +3,7 @@
 pub mod api;
 pub mod faults;
 pub mod flux;
+pub mod git;
 pub mod moto;
 pub mod plain;
 mod site;

@@ -6,11 +6,13 @@ from pathlib import Path
 from . import elf, oci, paths, tools
 from .layout import Cluster
 from .oci import Blob, Entry, Folder, Image, Symlink
-from .shell import HarnessError, run
+from .shell import HarnessError, run, which
 
 PAUSE = "belay.test/pause:test"
 MIRROR = Path("/usr/local/share/providers")
 ENGINE_CONFIG = Path("/etc/engine.tfrc")
+# What a clone over HTTPS needs of git's own folder. The engines also run `git submodule`, which is a script.
+GIT_HELPERS = ["git-remote-https", "git-sh-i18n", "git-sh-setup", "git-submodule"]
 
 PATH = "PATH=/usr/local/bin:/usr/bin:/bin"
 USER = "65532:65532"
@@ -31,16 +33,17 @@ class Images:
 
     def controller(self, binary: Path) -> Image:
         config = {"Entrypoint": ["/usr/local/bin/belay-controller"], "Env": [PATH], "User": USER}
-        return Image("belay.test/controller", [self._base(), self._static(binary)], config)
+        # As in the real image, its user is not in /etc/passwd.
+        return Image("belay.test/controller", [self._base(), self._git(), self._static(binary)], config)
 
     def runner(self, binary: Path) -> Image:
-        layers = [self._base(), self._providers(), self._engine("tofu"), self._static(binary)]
+        layers = [*self._engine_base(), self._engine("tofu"), self._static(binary)]
         config = {"Entrypoint": ["/usr/local/bin/belay-runner"], "Env": ENGINE_ENV, "User": USER}
         return Image("belay.test/runner", layers, config)
 
     def terraform(self) -> Image:
         """Stands for a user's own image: it has Terraform, and nothing of Belay."""
-        layers = [self._base(), self._providers(), self._engine("terraform")]
+        layers = [*self._engine_base(), self._engine("terraform")]
         return Image("belay.test/terraform", layers, {"Cmd": ["/bin/sh"], "Env": ENGINE_ENV, "User": USER}, "test")
 
     def _base(self) -> Blob:
@@ -49,14 +52,28 @@ class Images:
             **{f"bin/{applet}": Symlink("busybox") for applet in run(busybox, "--list").split()},
             "bin/busybox": busybox,
             **_dependencies(busybox),
-            "etc/group": "root:x:0:\nrunner:x:65532:\n",
-            "etc/passwd": "root:x:0:0::/:/bin/sh\nrunner:x:65532:65532::/home/runner:/bin/sh\n",
             "etc/ssl/certs/ca-certificates.crt": paths.CONDA / "ssl/cacert.pem",
             "home/runner": Folder(0o1777),
             "tmp": Folder(0o1777),
             "usr/bin/env": Symlink("/bin/busybox"),
         }
         return self._layer("base", entries)
+
+    def _engine_base(self) -> list[Blob]:
+        users = {
+            "etc/group": "root:x:0:\nrunner:x:65532:\n",
+            "etc/passwd": "root:x:0:0::/:/bin/sh\nrunner:x:65532:65532::/home/runner:/bin/sh\n",
+        }
+        return [self._base(), self._git(), self._layer("users", users), self._providers()]
+
+    def _git(self) -> Blob:
+        """This machine's git and ssh, each file at the path that it has here."""
+        git, ssh = Path(str(which("git"))), Path(str(which("ssh")))
+        helpers = Path(run(git, "--exec-path").strip())
+        entries: dict[str, Entry] = {}
+        for program in (git, ssh, *(helpers / name for name in GIT_HELPERS)):
+            entries.update({_name(program): program, **_dependencies(program)})
+        return self._layer("git", entries)
 
     def _providers(self) -> Blob:
         entries: dict[str, Entry] = {_name(ENGINE_CONFIG): tools.engine_config(MIRROR)}

@@ -12,12 +12,14 @@ from .shell import HarnessError, as_root, run, say, which
 # Program -> Debian package.
 INSTALLED = {
     "conntrack": "conntrack",
+    "git": "git",
     "ip": "iproute2",
     "iptables": "iptables",
     "mount": "mount",
     "nsenter": "util-linux",
     "openssl": "openssl",
     "setpriv": "util-linux",
+    "ssh": "openssh-client",
     "unshare": "util-linux",
 }
 # Unpacked into .tools instead. Installing containerd would start a service and remove Docker's own

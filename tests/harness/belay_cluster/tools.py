@@ -39,6 +39,10 @@ CONDA_PACKAGES = [
     "terraform-provider-random==3.9.0",
     "terraform-provider-time==0.14.0",
 ]
+# The tests' SSH server. Debian's would start a service. It has a folder of its own, so that its client never hides
+# the user's.
+SSHD_PACKAGES = ["openssh==10.5p1"]
+SSHD = paths.TOOLS / "sshd"
 
 # Without these, the engines look for updates and for a cloud's metadata service.
 OFFLINE_ENGINE_ENV = {"CHECKPOINT_DISABLE": "1", "AWS_EC2_METADATA_DISABLED": "true"}
@@ -52,6 +56,7 @@ def install() -> None:
         _step("python", PYTHON_PACKAGES, _make_venv)
         _step("conda", CONDA_PACKAGES, _install_conda_packages)
         _step("providers", CONDA_PACKAGES, _make_mirror)
+        _step("sshd", SSHD_PACKAGES, lambda: _conda_install(SSHD, SSHD_PACKAGES))
         _step("containerd", list(system.UNPACKED), system.fill_libexec)
 
 
@@ -78,9 +83,13 @@ def _make_venv() -> None:
     run(paths.VENV / "bin/python", "-m", "pip", "install", "--no-compile", *PYTHON_PACKAGES)
 
 
+def _conda_install(prefix: Path, packages: list[str]) -> None:
+    shutil.rmtree(prefix, ignore_errors=True)
+    run(paths.VENV / "bin/python", "-I", Path(__file__).with_name("conda_install.py"), prefix, *packages)
+
+
 def _install_conda_packages() -> None:
-    shutil.rmtree(paths.CONDA, ignore_errors=True)
-    run(paths.VENV / "bin/python", "-I", Path(__file__).with_name("conda_install.py"), paths.CONDA, *CONDA_PACKAGES)
+    _conda_install(paths.CONDA, CONDA_PACKAGES)
     paths.BIN.unlink(missing_ok=True)
     paths.BIN.symlink_to("conda/bin")
 

@@ -1,0 +1,146 @@
+use std::net::SocketAddr;
+use std::path::{Path, PathBuf};
+use std::process::Stdio;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+
+use axum::body::{Body, Bytes};
+use axum::http::request::Parts;
+use axum::http::{Response, StatusCode, header};
+use base64::prelude::{BASE64_STANDARD, Engine};
+use rustls::ServerConfig;
+use rustls::pki_types::PrivatePkcs8KeyDer;
+use tokio::io::AsyncWriteExt;
+use tokio::net::{TcpListener, TcpStream};
+use tokio::sync::watch;
+use tokio_rustls::TlsAcceptor;
+use tokio_rustls::server::TlsStream;
+
+use super::{Repositories, isolated};
+
+/// Good as a bearer token, and as the password of the user `me`.
+pub const TOKEN: &str = "canary-git-token";
+
+/// Below `/moved/PORT/`, it redirects to the server at that port.
+pub struct HttpsServer {
+    pub port: u16,
+    pub certificate: String,
+    shared: Arc<Shared>,
+}
+
+struct Shared {
+    root: PathBuf,
+    is_silent: watch::Sender<bool>,
+    requests: AtomicUsize,
+}
+
+impl HttpsServer {
+    pub async fn start(repositories: &Repositories) -> Self {
+        let tcp = TcpListener::bind((crate::host(), 0)).await.unwrap();
+        let port = tcp.local_addr().unwrap().port();
+        let key = rcgen::KeyPair::generate().unwrap();
+        let mut params = rcgen::CertificateParams::new([crate::host()]).unwrap();
+        params.distinguished_name.push(rcgen::DnType::CommonName, format!("git at {port}"));
+        let certificate = params.self_signed(&key).unwrap();
+        let config =
+            ServerConfig::builder_with_provider(rustls::crypto::aws_lc_rs::default_provider().into())
+                .with_safe_default_protocol_versions()
+                .unwrap()
+                .with_no_client_auth()
+                .with_single_cert(
+                    vec![certificate.der().clone()],
+                    PrivatePkcs8KeyDer::from(key.serialize_der()).into(),
+                )
+                .unwrap();
+        let shared = Arc::new(Shared {
+            root: repositories.path(),
+            is_silent: <_>::default(),
+            requests: <_>::default(),
+        });
+        let server = Self { port, certificate: certificate.pem(), shared: Arc::clone(&shared) };
+        let serve = async move |request: Parts, body: Bytes| shared.answer(request, body).await;
+        let listener = TlsListener(tcp, Arc::new(config).into());
+        tokio::spawn(axum::serve(listener, axum::Router::new().fallback(serve)).into_future());
+        server
+    }
+
+    pub fn url(&self, path: &str) -> String {
+        format!("https://{}:{}/{path}", crate::host(), self.port)
+    }
+
+    /// A silent server takes requests, and answers them only once it is no longer silent.
+    pub fn set_silent(&self, is_silent: bool) {
+        self.shared.is_silent.send_replace(is_silent);
+    }
+
+    pub fn requests(&self) -> usize {
+        self.shared.requests.load(Ordering::SeqCst)
+    }
+}
+
+impl Shared {
+    async fn answer(&self, request: Parts, body: Bytes) -> Response<Body> {
+        let credentials = request.headers.get(header::AUTHORIZATION);
+        self.requests.fetch_add(1, Ordering::SeqCst);
+        self.is_silent.subscribe().wait_for(|is_silent| !is_silent).await.unwrap();
+        let accepted =
+            [format!("Bearer {TOKEN}"), format!("Basic {}", BASE64_STANDARD.encode(format!("me:{TOKEN}")))];
+        let response = Response::builder();
+        let response = if !accepted.iter().any(|accepted| credentials.is_some_and(|given| given == accepted))
+        {
+            response.status(StatusCode::UNAUTHORIZED).header(header::WWW_AUTHENTICATE, "Basic realm=\"git\"")
+        } else if let Some(rest) = request.uri.to_string().strip_prefix("/moved/") {
+            response
+                .status(StatusCode::FOUND)
+                .header(header::LOCATION, format!("https://{}:{rest}", crate::host()))
+        } else {
+            return http_backend(&self.root, &request, &body).await;
+        };
+        response.body(Body::empty()).unwrap()
+    }
+}
+
+/// Calls it by CGI.
+async fn http_backend(root: &Path, request: &Parts, body: &[u8]) -> Response<Body> {
+    let header = |name: &str| request.headers.get(name).map_or("", |value| value.to_str().unwrap());
+    let mut backend = tokio::process::Command::from(isolated("git"));
+    backend.arg("http-backend").env("GIT_PROJECT_ROOT", root).envs([
+        ("GIT_HTTP_EXPORT_ALL", "1"),
+        ("GIT_PROTOCOL", header("git-protocol")),
+        ("REQUEST_METHOD", request.method.as_str()),
+        ("PATH_INFO", request.uri.path()),
+        ("QUERY_STRING", request.uri.query().unwrap_or_default()),
+        ("CONTENT_TYPE", header("content-type")),
+        ("HTTP_CONTENT_ENCODING", header("content-encoding")),
+    ]);
+    let mut backend =
+        backend.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null()).spawn().unwrap();
+    backend.stdin.take().unwrap().write_all(body).await.unwrap();
+    let output = backend.wait_with_output().await.unwrap().stdout;
+    let (head, body) = output.split_at(output.windows(4).position(|bytes| bytes == b"\r\n\r\n").unwrap() + 4);
+    let mut response = Response::builder();
+    for (name, value) in str::from_utf8(head).unwrap().lines().filter_map(|line| line.split_once(": ")) {
+        response = if name == "Status" { response.status(&value[..3]) } else { response.header(name, value) };
+    }
+    response.body(body.to_vec().into()).unwrap()
+}
+
+struct TlsListener(TcpListener, TlsAcceptor);
+
+impl axum::serve::Listener for TlsListener {
+    type Io = TlsStream<TcpStream>;
+    type Addr = SocketAddr;
+
+    async fn accept(&mut self) -> (Self::Io, SocketAddr) {
+        loop {
+            let (tcp, address) = self.0.accept().await.unwrap();
+            if let Ok(tls) = self.1.accept(tcp).await {
+                return (tls, address);
+            }
+        }
+    }
+
+    fn local_addr(&self) -> std::io::Result<SocketAddr> {
+        self.0.local_addr()
+    }
+}
