@@ -1,13 +1,24 @@
 //! Belay as users meet it: through the API server, with real kubelets, engines and providers.
+//!
+//! `harness/suite.sh` names the modules that mostly wait, and gives them a cluster of their own.
 
 mod bad_input;
+mod certificates;
 mod controller_faults;
 mod deletion;
+mod dependencies;
 mod git;
 mod inputs;
 mod lifecycle;
+mod limits;
+mod namespace_deletion;
+mod network;
+mod node_faults;
 mod own_backend;
 mod pod_faults;
+mod restarts;
 mod runner_pod;
+mod sidecars;
 mod sources;
 mod state;
+mod waiting;

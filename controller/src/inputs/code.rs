@@ -99,7 +99,10 @@ impl Code {
     pub async fn store(&self, vault: &Vault) -> anyhow::Result<BlobRef> {
         match self {
             Code::Artifact(artifact) => vault.put(&artifact.download().await?).await,
-            Code::Commit(commit, _) => Ok(commit.archive.clone()),
+            Code::Commit(commit, _) => {
+                vault.touch(&commit.archive).await;
+                Ok(commit.archive.clone())
+            }
             Code::Files(files) => vault.put(&gzip::compress(tar(files)?.into()).await?).await,
         }
     }

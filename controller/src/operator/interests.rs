@@ -11,6 +11,8 @@ pub enum Kind {
     Data(DataKind),
     Source(SourceKind),
     Lease,
+    ServiceAccount,
+    Terraform,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -62,6 +64,18 @@ impl Interests {
 
     pub fn add(&self, key: &Key, more: impl IntoIterator<Item = Watched>) {
         self.0.with(|index| index.add(key, more));
+    }
+
+    pub fn readers_of_any(&self, kind: Kind) -> Vec<Key> {
+        self.0.with(|index| {
+            index
+                .readers
+                .iter()
+                .filter(|(watched, _)| watched.kind == kind)
+                .flat_map(|(_, keys)| keys)
+                .cloned()
+                .collect()
+        })
     }
 
     pub fn readers_of(&self, watched: &Watched) -> Vec<Key> {

@@ -6,24 +6,27 @@ pub mod health;
 pub mod interests;
 pub mod leader;
 mod marks;
+pub mod peers;
 mod slots;
 mod sweep;
 mod watches;
 
+use std::collections::HashSet;
 use std::sync::{Arc, Mutex, PoisonError};
 
 use anyhow::Result;
-use belay_api::Terraform;
 use futures::StreamExt;
 use futures::channel::mpsc::{UnboundedSender, unbounded};
 use kube::Client;
-use kube::api::{Api, PartialObjectMeta};
+use kube::api::Api;
 use kube::runtime::controller::{self, Action, Controller};
 use kube::runtime::reflector::{self, ObjectRef};
+use tokio::sync::Notify;
 use tracing::debug;
 
 use self::interests::Interests;
 use self::marks::Marks;
+use self::peers::{Peer, Peers};
 use self::slots::Slots;
 use crate::inputs::git::Polls;
 use crate::options::Options;
@@ -38,7 +41,7 @@ use crate::store::vault::Vault;
 const PASSES_AT_ONCE: u16 = 32;
 
 /// Names a Terraform object.
-pub type Key = ObjectRef<PartialObjectMeta<Terraform>>;
+pub type Key = ObjectRef<Peer>;
 
 /// Asks for a pass over an object.
 #[derive(Clone)]
@@ -77,6 +80,11 @@ pub struct Context {
     pub marks: Marks,
     pub polls: Polls,
     pub slots: Slots,
+    pub peers: Peers,
+    /// The objects that have copied their namespace's NetworkPolicies since those last changed.
+    pub policies_noted: Shared<HashSet<Key>>,
+    /// Tells the sweep that an object has gone, whose copies of Secrets should not wait for the next round.
+    pub departure: Notify,
 }
 
 impl Context {
@@ -85,6 +93,7 @@ impl Context {
         self.attendants.dismiss(key);
         self.interests.replace(key, []);
         self.marks.age(key, None);
+        self.policies_noted.with(|noted| noted.remove(key));
         self.polls.forget(key);
         self.slots.give_up(key);
     }
@@ -95,14 +104,18 @@ pub async fn run(client: Client, options: Options, identity: String) -> Result<(
     let (documents, vault) = (Documents(secrets.clone()), Vault::new(secrets.clone()));
     let (waker, wakes) = unbounded();
     let waker = Waker(waker);
+    let (objects, writer) = reflector::store();
     let context = Arc::new(Context {
-        authority: Authority::load_or_create(&secrets).await?,
+        authority: Authority::load_or_create(&secrets, &options).await?,
         states: States { client: client.clone(), documents: documents.clone(), vault: vault.clone() },
         locks: Locks(client.clone()),
         slots: Slots::new(options.concurrent.get(), waker.clone()),
         attendants: Attendants::default(),
         interests: Interests::default(),
         marks: Marks::default(),
+        peers: Peers(objects.clone()),
+        policies_noted: Shared::default(),
+        departure: Notify::new(),
         polls: Polls::new(vault.clone(), waker.clone()),
         client,
         options,
@@ -114,7 +127,6 @@ pub async fn run(client: Client, options: Options, identity: String) -> Result<(
     // Runs that are under way count against the limit before any new one asks.
     sweep::pods(&context).await?;
 
-    let (objects, writer) = reflector::store();
     let passes = Controller::for_stream(watches::objects(Arc::clone(&context), writer), objects)
         .with_config(controller::Config::default().concurrency(PASSES_AT_ONCE))
         .reconcile_on(wakes)
@@ -124,6 +136,11 @@ pub async fn run(client: Client, options: Options, identity: String) -> Result<(
                 debug!(%error, "a pass was skipped");
             }
         });
-    tokio::join!(passes, watches::references(&context), sweep::forever(&context));
+    tokio::join!(
+        passes,
+        watches::references(&context),
+        sweep::forever(&context),
+        context.authority.rotate_forever()
+    );
     Ok(())
 }

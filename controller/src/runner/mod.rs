@@ -2,5 +2,10 @@
 
 pub mod attendant;
 pub mod client;
+pub mod identity;
+mod journal_room;
 pub mod pod;
+pub mod pod_copy;
 pub mod pod_facts;
+pub mod references;
+pub mod rescue;

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use belay_api::names::{POD_FINALIZER, RUNNER_CONTAINER, TERRAFORM_LABEL, TERRAFORM_UID_LABEL};
-use belay_api::{RunnerPodSpec, Terraform};
+use belay_api::{RunnerPodSpec, RunnerPodTemplate, Terraform};
 use k8s_openapi::api::core::v1::{
     Capabilities, Container, ContainerPort, EmptyDirVolumeSource, EnvVar, EnvVarSource, ObjectFieldSelector,
     Pod, PodSpec, SeccompProfile, SecretVolumeSource, SecurityContext, Volume, VolumeMount,
@@ -15,6 +15,8 @@ use crate::naming;
 use crate::options::Options;
 
 pub const DEFAULT_SERVICE_ACCOUNT: &str = "tf-runner";
+/// Always mounted. A template may replace them.
+pub const SCRATCH_VOLUMES: [&str; 2] = ["temp", "home"];
 const DEFAULT_GRACE_SECONDS: i64 = 600;
 const USER: i64 = 65532;
 const HOME: &str = "/home/runner";
@@ -40,8 +42,13 @@ pub fn owned_by(object: &Terraform, name: &str) -> ObjectMeta {
 }
 
 /// With no `service_account`, the pod gets no token at all.
-pub fn build(object: &Terraform, name: &str, service_account: Option<String>, options: &Options) -> Pod {
-    let template = object.spec.runner_pod_template.clone().unwrap_or_default();
+pub fn build(
+    object: &Terraform,
+    name: &str,
+    template: RunnerPodTemplate,
+    service_account: Option<String>,
+    options: &Options,
+) -> Pod {
     let spec = template.spec.unwrap_or_default();
     let grace = object
         .spec
@@ -84,7 +91,11 @@ fn metadata(object: &Terraform, name: &str, template: belay_api::RunnerPodMetada
         ("app.kubernetes.io/name", RUNNER_CONTAINER),
         ("infra.contrib.fluxcd.io/terraform", &namespace),
     ]);
+    let port = belay_proto::PORT.to_string();
     let mut annotations = strings([
+        // A mesh's proxy may exit first on SIGTERM, and the runner must still be able to hand over its state.
+        ("traffic.sidecar.istio.io/excludeInboundPorts", &port),
+        ("config.linkerd.io/skip-inbound-ports", &port),
         ("kubectl.kubernetes.io/default-container", RUNNER_CONTAINER),
         ("cluster-autoscaler.kubernetes.io/safe-to-evict", "false"),
         ("karpenter.sh/do-not-disrupt", "true"),
@@ -190,7 +201,7 @@ fn volumes(tls_secret: &str, own: Vec<Volume>) -> Vec<Volume> {
         secret_name: Some(tls_secret.to_owned()),
         ..SecretVolumeSource::default()
     });
-    let mut all: Vec<_> = ["temp", "home"]
+    let mut all: Vec<_> = SCRATCH_VOLUMES
         .into_iter()
         .filter(|name| own.iter().all(|own| own.name != *name))
         .map(scratch)
@@ -204,7 +215,7 @@ fn mount(name: &str, path: &str) -> VolumeMount {
     VolumeMount { name: name.to_owned(), mount_path: path.to_owned(), ..VolumeMount::default() }
 }
 
-fn restricted() -> SecurityContext {
+pub fn restricted() -> SecurityContext {
     SecurityContext {
         run_as_user: Some(USER),
         run_as_group: Some(USER),

@@ -2,8 +2,7 @@
 //! share one copy of it.
 
 use std::collections::{BTreeMap, HashMap};
-use std::sync::Arc;
-use std::time::Duration;
+use std::sync::{Arc, Weak};
 
 use anyhow::{Result, ensure};
 use bytes::Bytes;
@@ -18,6 +17,7 @@ use tokio::time::Instant;
 use super::KIND_LABEL;
 use crate::memory::Charge;
 use crate::naming::sha256_hex;
+use crate::operator::Shared;
 use crate::problem::{CONFLICT, tolerate};
 
 /// The kind carries the version of this layout.
@@ -28,8 +28,6 @@ const CHECKSUM_ANNOTATION: &str = "belay.dev/sha256";
 const CHUNKS_ANNOTATION: &str = "belay.dev/chunks";
 const CHUNK_KEY: &str = "chunk";
 const CHUNK_BYTES: usize = 1_000_000;
-/// How long a group that no document names is kept after a write, for the document to follow.
-const COMMIT_WINDOW: Duration = Duration::from_secs(600);
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct BlobRef {
@@ -48,15 +46,61 @@ impl BlobRef {
 pub struct Vault {
     secrets: Api<Secret>,
     last_written: Arc<Mutex<HashMap<String, Instant>>>,
+    commits: Arc<Shared<Vec<Weak<Instant>>>>,
+    pins: Arc<Shared<Vec<Weak<String>>>>,
 }
+
+/// Keeps one group from being collected, for a blob that may wait long for a document to name it.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Pin(Arc<String>);
+
+/// While this lives, no blob that is written is collected, as the document that names it may be yet to come.
+pub struct OpenCommit(#[expect(dead_code, reason = "held for its drop")] Arc<Instant>);
 
 impl Vault {
     pub fn new(secrets: Api<Secret>) -> Self {
-        Self { secrets, last_written: Arc::default() }
+        Self { secrets, last_written: Arc::default(), commits: Arc::default(), pins: Arc::default() }
+    }
+
+    pub fn open_commit(&self) -> OpenCommit {
+        let began = Arc::new(Instant::now());
+        self.commits.with(|commits| {
+            commits.retain(|commit| commit.strong_count() > 0);
+            commits.push(Arc::downgrade(&began));
+        });
+        OpenCommit(began)
+    }
+
+    /// A blob written before this time is by now named by a document, or never will be.
+    pub fn settled_until(&self) -> Instant {
+        let oldest = self.commits.with(|commits| commits.iter().filter_map(|it| Some(*it.upgrade()?)).min());
+        oldest.unwrap_or_else(Instant::now)
+    }
+
+    pub async fn put_pinned(&self, content: &[u8]) -> Result<(BlobRef, Pin)> {
+        let group = Arc::new(own_group(content));
+        self.pins.with(|pins| {
+            pins.retain(|pin| pin.strong_count() > 0);
+            pins.push(Arc::downgrade(&group));
+        });
+        Ok((self.put_in(&group, content).await?, Pin(group)))
+    }
+
+    /// Brings a blob that is pinned or named under the commit that is open, as a write of it would.
+    pub async fn touch(&self, blob: &BlobRef) {
+        self.last_written.lock().await.insert(blob.group.clone(), Instant::now());
+    }
+
+    /// Spares the write where `known` already has this content.
+    pub async fn put_unless(&self, known: Option<&BlobRef>, content: &[u8]) -> Result<BlobRef> {
+        match known.filter(|known| known.sha256 == sha256_hex(content)) {
+            Some(known) => Ok(known.clone()),
+            None => self.put(content).await,
+        }
     }
 
     pub async fn put(&self, content: &[u8]) -> Result<BlobRef> {
-        self.put_in(&format!("{:.40}", sha256_hex(content)), content).await
+        self.put_in(&own_group(content), content).await
     }
 
     pub async fn put_in(&self, group: &str, content: &[u8]) -> Result<BlobRef> {
@@ -120,18 +164,28 @@ impl Vault {
         Ok(chunks.iter().filter_map(|chunk| chunk.labels().get(GROUP_LABEL).cloned()).collect())
     }
 
-    /// Deletes groups that no document named at `as_of`, unless one may have been about to.
-    pub async fn collect(&self, unnamed: impl IntoIterator<Item = String>, as_of: Instant) -> Result<()> {
-        self.last_written.lock().await.retain(|_, written| *written + COMMIT_WINDOW > as_of);
+    /// Deletes groups that no document names. `settled_until` is from before the documents were read.
+    pub async fn collect(
+        &self,
+        unnamed: impl IntoIterator<Item = String>,
+        settled_until: Instant,
+    ) -> Result<()> {
+        self.last_written.lock().await.retain(|_, written| *written >= settled_until);
         for group in unnamed {
             // Held over the deletion, so that a `put` of the same content comes wholly before or after it.
             let last_written = self.last_written.lock().await;
-            if !last_written.contains_key(&group) {
+            let is_pinned =
+                self.pins.with(|pins| pins.iter().filter_map(Weak::upgrade).any(|pin| *pin == group));
+            if !last_written.contains_key(&group) && !is_pinned {
                 self.delete_group(&group).await?;
             }
         }
         Ok(())
     }
+}
+
+fn own_group(content: &[u8]) -> String {
+    format!("{:.40}", sha256_hex(content))
 }
 
 fn in_group(group: &str) -> ListParams {

@@ -9,10 +9,6 @@ use crate::decide::Wishes;
 use crate::decide::schedule::Schedule;
 use crate::problem::Problem;
 
-/// The vault keeps a blob that no record names for 10 minutes. If no run has begun by these times, the archive
-/// is stored again, and then no longer trusted to be there.
-const STORE_AGAIN: Duration = Duration::from_secs(4 * 60);
-const MAY_BE_COLLECTED: Duration = Duration::from_secs(8 * 60);
 const MIN_PAUSE: Duration = Duration::from_secs(1);
 const PATIENCE_OF_A_DESTROY: Duration = Duration::from_secs(10);
 
@@ -20,8 +16,6 @@ const PATIENCE_OF_A_DESTROY: Duration = Duration::from_secs(10);
 pub struct Answer {
     pub result: Result<Commit, Problem>,
     pub at: Instant,
-    /// False if the poll found the archive in the object's record.
-    pub stored_archive: bool,
 }
 
 impl Answer {
@@ -29,17 +23,17 @@ impl Answer {
     pub fn next_poll_in(&self, schedule: &Schedule, named: &[String], now: Instant) -> Duration {
         let pause = match &self.result {
             Err(_) => schedule.retry,
-            Ok(commit) if named.contains(&commit.archive.group) => schedule.interval,
-            Ok(_) if self.stored_archive => schedule.interval.min(STORE_AGAIN),
+            Ok(_) if self.serves(named) => schedule.interval,
             Ok(_) => return Duration::ZERO,
         };
         pause.max(MIN_PAUSE).saturating_sub(now - self.at)
     }
 
     /// An answer goes on serving while the next poll runs, so that status does not flap.
-    pub fn serves(&self, named: &[String], now: Instant) -> bool {
-        let is_new = self.stored_archive && now - self.at < MAY_BE_COLLECTED;
-        self.result.as_ref().map_or(true, |commit| is_new || named.contains(&commit.archive.group))
+    pub fn serves(&self, named: &[String]) -> bool {
+        self.result
+            .as_ref()
+            .map_or(true, |commit| commit.pin.is_some() || named.contains(&commit.archive.group))
     }
 }
 
@@ -58,20 +52,20 @@ mod tests {
     use crate::testing::{blob, object};
 
     /// The seconds to the next poll, and whether the answer serves, under an interval of 600 s.
-    fn after(seconds: u64, result: Result<(), Problem>, stored_archive: bool, is_named: bool) -> (u64, bool) {
-        let commit = Commit { revision: String::new(), digest: String::new(), archive: blob() };
-        let answer = Answer { result: result.map(|()| commit), at: Instant::now(), stored_archive };
+    fn after(seconds: u64, result: Result<(), Problem>, is_named: bool) -> (u64, bool) {
+        let commit = Commit { revision: String::new(), digest: String::new(), archive: blob(), pin: None };
+        let answer = Answer { result: result.map(|()| commit), at: Instant::now() };
         let (named, now) =
             (Vec::from_iter(is_named.then(|| blob().group)), answer.at + Duration::from_secs(seconds));
-        (answer.next_poll_in(&Schedule::default(), &named, now).as_secs(), answer.serves(&named, now))
+        (answer.next_poll_in(&Schedule::default(), &named, now).as_secs(), answer.serves(&named))
     }
 
     #[test]
     fn a_commit_is_polled_each_interval_and_a_failure_each_retry_interval() {
-        assert_eq!(after(100, Ok(()), true, true), (500, true));
-        assert_eq!(after(9000, Ok(()), false, true), (0, true));
-        assert_eq!(after(5, Err(invalid("")), false, false), (10, true));
-        assert_eq!(after(9000, Err(invalid("")), false, false), (0, true));
+        assert_eq!(after(100, Ok(()), true), (500, true));
+        assert_eq!(after(9000, Ok(()), true), (0, true));
+        assert_eq!(after(5, Err(invalid("")), false), (10, true));
+        assert_eq!(after(9000, Err(invalid("")), false), (0, true));
     }
 
     #[test]
@@ -86,10 +80,7 @@ mod tests {
     }
 
     #[test]
-    fn an_archive_that_no_record_names_is_stored_again_before_it_can_be_collected() {
-        assert_eq!(after(100, Ok(()), true, false), (140, true));
-        assert_eq!(after(300, Ok(()), true, false), (0, true));
-        assert_eq!(after(480, Ok(()), true, false), (0, false));
-        assert_eq!(after(0, Ok(()), false, false), (0, false));
+    fn an_archive_that_is_neither_pinned_nor_named_is_fetched_again() {
+        assert_eq!(after(0, Ok(()), false), (0, false));
     }
 }

@@ -27,7 +27,7 @@ use super::data::{Lookup, Referenced};
 use super::invalid;
 use crate::naming::sha256_hex;
 use crate::problem::Problem;
-use crate::store::vault::BlobRef;
+use crate::store::vault::{BlobRef, Pin};
 
 /// What to fetch and how, checked.
 #[derive(Clone)]
@@ -43,6 +43,8 @@ pub struct Commit {
     pub revision: String,
     pub digest: String,
     pub archive: BlobRef,
+    /// Absent if the poll found the archive in the object's record.
+    pin: Option<Pin>,
 }
 
 impl Remote {

@@ -123,7 +123,7 @@ impl Polls {
                 Duration::ZERO => self.start(key, poll, remote, record),
                 pause => poll.alarm = Some(self.wake_after(key, pause)),
             }
-            if let Some(answer) = answer.filter(|answer| answer.serves(&named, now)) {
+            if let Some(answer) = answer.filter(|answer| answer.serves(&named)) {
                 return Ok(answer.result?);
             }
             let patience = freshness::patience(wishes, record.wreck.is_some(), now - poll.first_asked);
@@ -148,10 +148,9 @@ impl Polls {
         let (key, remote) = (key.clone(), remote.clone());
         let task = async move {
             let found = poller.turns.in_turn(line, poller.poll(&remote, &earlier)).await;
-            let stored_archive = matches!(found, Ok((_, true)));
-            let result = found.map(|(commit, _)| commit).map_err(|error| problem(&remote, error));
+            let result = found.map_err(|error| problem(&remote, error));
             debug!(?result, "polled Git");
-            let answer = Some(Answer { result, at: Instant::now(), stored_archive });
+            let answer = Some(Answer { result, at: Instant::now() });
             progress.with(|progress| *progress = Progress { answer, is_polling: false });
             poller.waker.wake(&key);
         };
@@ -180,19 +179,20 @@ impl Poll {
 }
 
 impl Poller {
-    /// Also returns whether it stored the archive. Only this object's own `earlier` inputs can spare it that, so
-    /// nobody gets code that their credentials cannot fetch.
-    async fn poll(&self, remote: &Remote, earlier: &[Inputs]) -> Result<(Commit, bool)> {
+    /// Only this object's own `earlier` inputs can spare it the download, so nobody gets code that their credentials
+    /// cannot fetch.
+    async fn poll(&self, remote: &Remote, earlier: &[Inputs]) -> Result<Commit> {
         let repository = Repository::open(&self.scratch, remote)?;
         let tip = repository.tip().await?;
         let digest = remote.digest(&tip.id);
         if let Some(same) = earlier.iter().find(|inputs| inputs.code_digest == digest) {
-            return Ok((Commit { revision: tip.revision(), digest, archive: same.source.clone() }, false));
+            return Ok(Commit { revision: tip.revision(), digest, archive: same.source.clone(), pin: None });
         }
         let (tip, archive) = repository.download(tip).await?;
-        let stored = self.vault.put(&archive).await;
-        let archive = stored.map_err(|error| anyhow!("The controller could not store it: {error}."))?;
-        Ok((Commit { revision: tip.revision(), digest: remote.digest(&tip.id), archive }, true))
+        let stored = self.vault.put_pinned(&archive).await;
+        let (archive, pin) =
+            stored.map_err(|error| anyhow!("The controller could not store it: {error}."))?;
+        Ok(Commit { revision: tip.revision(), digest: remote.digest(&tip.id), archive, pin: Some(pin) })
     }
 }
 
