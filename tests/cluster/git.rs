@@ -1,11 +1,11 @@
-use belay_tests::api::{self, merged, name_of};
+use belay_tests::api::{self, merged};
 use belay_tests::git::{HttpsServer, KeyPair, Repositories, SshServer, TOKEN};
 use belay_tests::world::{GATED, ONE_FILE};
-use belay_tests::{Engine, Site, condition, faults, until};
+use belay_tests::{Engine, Site, condition, faults};
 use serde_json::{Value, json};
 
 /// With so long a retry and interval, only an edit, a request or a changed Secret can move the object on.
-async fn create(site: &Site, name: &str, engine: Engine, url: &str, secret: &str, more: Value) {
+pub async fn create(site: &Site, name: &str, engine: Engine, url: &str, secret: &str, more: Value) {
     let git = json!({"url": url, "secretRef": {"name": secret}});
     let spec =
         merged(site.spec(engine, ""), json!({"module": {"files": null, "git": git}, "retryInterval": "1h"}));
@@ -30,7 +30,7 @@ fn saying(text: &str) -> String {
     ONE_FILE.replace("first", text)
 }
 
-async fn create_secret(site: &Site, name: &str, data: Value) {
+pub async fn create_secret(site: &Site, name: &str, data: Value) {
     site.api.create(api::SECRET, name, json!({ "stringData": data })).await;
 }
 
@@ -284,26 +284,4 @@ async fn a_recovery_and_a_destroy_go_on_without_the_server_or_the_secret() {
     site.api.delete(api::SECRET, "private").await;
     tokio::join!(site.delete("private"), site.delete("gated"));
     assert!(site.world.files().is_empty());
-}
-
-#[tokio::test]
-async fn a_new_controller_changes_no_status_starts_no_run_and_downloads_nothing() {
-    let (site, repositories) = (Site::alone().await, Repositories::default());
-    let server = HttpsServer::start(&repositories).await;
-    repositories.commit("code", &[("main.tf", ONE_FILE)]);
-    create_secret(&site, "git", json!({"bearerToken": TOKEN, "ca.crt": server.certificate})).await;
-    create(&site, "app", Engine::Tofu, &server.url("code"), "git", json!({})).await;
-    site.ready("app").await;
-    let object = async || site.api.get(api::TERRAFORM, "app").await.unwrap();
-    let (before, earlier) = (object().await, server.requests());
-
-    server.set_silent(true);
-    site.controller().delete(api::POD, &name_of(&faults::leader(&site).await)).await;
-    until("the new leader's poll", async || (server.requests() > earlier).then_some(())).await;
-    server.set_silent(false);
-    // A listing takes two requests, and a download three more.
-    until("the listing", async || (server.requests() >= earlier + 2).then_some(())).await;
-    faults::scale_controller(&site, 2).await;
-    assert_eq!(object().await, before);
-    assert_eq!((site.runs("app").await.len(), server.requests()), (1, earlier + 2));
 }

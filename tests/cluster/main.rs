@@ -8,6 +8,7 @@ mod controller_faults;
 mod deletion;
 mod dependencies;
 mod git;
+mod git_restart;
 mod inputs;
 mod lifecycle;
 mod limits;

@@ -16,7 +16,7 @@ use tokio::sync::watch;
 use tokio_rustls::TlsAcceptor;
 use tokio_rustls::server::TlsStream;
 
-use super::{Repositories, isolated};
+use super::{Repositories, host, isolated};
 
 /// Good as a bearer token, and as the password of the user `me`.
 pub const TOKEN: &str = "canary-git-token";
@@ -65,7 +65,7 @@ impl HttpsServer {
     }
 
     pub fn url(&self, path: &str) -> String {
-        format!("https://{}:{}/{path}", crate::host(), self.port)
+        format!("https://{}:{}/{path}", host(), self.port)
     }
 
     /// A silent server takes requests, and answers them only once it is no longer silent.
@@ -90,9 +90,7 @@ impl Shared {
         {
             response.status(StatusCode::UNAUTHORIZED).header(header::WWW_AUTHENTICATE, "Basic realm=\"git\"")
         } else if let Some(rest) = request.uri.to_string().strip_prefix("/moved/") {
-            response
-                .status(StatusCode::FOUND)
-                .header(header::LOCATION, format!("https://{}:{rest}", crate::host()))
+            response.status(StatusCode::FOUND).header(header::LOCATION, format!("https://{}:{rest}", host()))
         } else {
             return http_backend(&self.root, &request, &body).await;
         };

@@ -46,6 +46,12 @@ impl Repositories {
     }
 }
 
+/// As a URL has it.
+fn host() -> String {
+    let host = crate::host();
+    if host.contains(':') { format!("[{host}]") } else { host }
+}
+
 /// Without the settings of whoever runs the tests.
 fn isolated(program: impl AsRef<Path>) -> Command {
     let mut command = Command::new(program.as_ref());

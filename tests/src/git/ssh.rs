@@ -6,7 +6,7 @@ use std::process::{Command, Stdio};
 use tempfile::TempDir;
 use tokio::net::TcpListener;
 
-use super::{Repositories, isolated, output_of};
+use super::{Repositories, host, isolated, output_of};
 
 const PROGRAMS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../.tools/sshd/bin");
 
@@ -72,7 +72,7 @@ impl SshServer {
     }
 
     pub fn url(&self, name: &str) -> String {
-        format!("ssh://{}@{}:{}{}", self.user, crate::host(), self.port, self.root.join(name).display())
+        format!("ssh://{}@{}:{}{}", self.user, host(), self.port, self.root.join(name).display())
     }
 
     /// The line that says that this server has `key`.

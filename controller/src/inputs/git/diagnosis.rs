@@ -1,7 +1,8 @@
 //! From what git printed as it failed to the cause and the way out.
 
+use belay_proto::shorten;
+
 use super::process::{MAX_MEMORY_MIB, MAX_PACK_MIB};
-use crate::problem::shorten;
 
 const MAX_QUOTE_BYTES: usize = 600;
 /// ssh's warning of a changed host key has a dozen lines before those that matter.
