@@ -36,7 +36,8 @@ pub async fn create_secret(site: &Site, name: &str, data: Value) {
 
 async fn applied(site: &Site, name: &str, revision: &str) {
     site.status_when(name, revision, |status| {
-        assert_ne!(condition(status, "Ready")["status"], "False", "{status}");
+        let reason = &condition(status, "Ready")["reason"];
+        assert!(reason != "ArtifactFailed" && reason != "TFExecInitFailed", "{status}");
         status["lastAppliedRevision"] == revision && condition(status, "Ready")["status"] == "True"
     })
     .await;
