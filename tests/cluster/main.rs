@@ -7,6 +7,7 @@ mod certificates;
 mod controller_faults;
 mod deletion;
 mod dependencies;
+mod fields;
 mod git;
 mod git_restart;
 mod inputs;
