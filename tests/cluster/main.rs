@@ -8,6 +8,8 @@ mod controller_faults;
 mod deletion;
 mod dependencies;
 mod fields;
+mod git;
+mod git_restart;
 mod inputs;
 mod lifecycle;
 mod limits;

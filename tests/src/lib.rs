@@ -4,6 +4,7 @@ pub mod api;
 pub mod cloud;
 pub mod faults;
 pub mod flux;
+pub mod git;
 pub mod kept;
 pub mod moto;
 pub mod plain;
