@@ -47,7 +47,7 @@ impl Access {
                 Transport::Ssh(ssh) => ssh_config = Some(ssh::configure(&folder, host, ssh, others)?),
             }
         }
-        environment.extend(ssh::wrap(&folder, ssh_config.as_deref())?);
+        environment.extend(ssh::wrap(&folder, ssh_config.as_deref(), others)?);
         if others == OtherSettings::Ignored {
             let settings = [("GIT_CONFIG_NOSYSTEM", "1"), ("GIT_CONFIG_GLOBAL", "/dev/null")];
             environment.extend(settings.map(|(name, value)| (name, value.into())));

@@ -10,6 +10,7 @@ use crate::{Folder, OtherSettings, PRIVATE_FILE, PRIVATE_PROGRAM_OR_FOLDER, conf
 const ANY_USER: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/any_user.so"));
 
 const FOR_THE_HOST: &str = "\
+BatchMode yes
 IdentitiesOnly yes
 PreferredAuthentications publickey
 StrictHostKeyChecking yes
@@ -41,7 +42,11 @@ pub fn configure(
 
 /// Returns a PATH that begins with the script, unless there is no ssh to stand in for. GIT_SSH_COMMAND would not
 /// do: users set their own, and so does the engine.
-pub fn wrap(folder: &Folder, config: Option<&str>) -> io::Result<Option<(&'static str, OsString)>> {
+pub fn wrap(
+    folder: &Folder,
+    config: Option<&str>,
+    others: OtherSettings,
+) -> io::Result<Option<(&'static str, OsString)>> {
     let path = std::env::var_os("PATH").unwrap_or_default();
     let Some(ssh) = std::env::split_paths(&path).map(|dir| dir.join("ssh")).find(|file| file.is_file())
     else {
@@ -50,9 +55,13 @@ pub fn wrap(folder: &Folder, config: Option<&str>) -> io::Result<Option<(&'stati
     let ssh = shell_word(&ssh.to_string_lossy());
     let any_user = shell_word(&folder.write("any_user.so", PRIVATE_PROGRAM_OR_FOLDER, ANY_USER)?);
     let config = config.map(|file| format!("-F {}", shell_word(file))).unwrap_or_default();
+    // A command of the user's own may answer the prompts, as sshpass does.
+    let is_users = others == OtherSettings::Kept
+        && ["GIT_SSH", "GIT_SSH_COMMAND"].iter().any(|it| std::env::var_os(it).is_some());
+    let batch = if is_users { "" } else { "-o BatchMode=yes" };
     // Without a user, ssh will not even print its version.
     let script = format!(
-        "#!/bin/sh\n{ssh} -V 2>/dev/null || export LD_PRELOAD={any_user}\nexec {ssh} -o BatchMode=yes {config} \"$@\"\n"
+        "#!/bin/sh\n{ssh} -V 2>/dev/null || export LD_PRELOAD={any_user}\nexec {ssh} {batch} {config} \"$@\"\n"
     );
     folder.write("ssh", PRIVATE_PROGRAM_OR_FOLDER, script)?;
     let mut wrapped = folder.0.path().as_os_str().to_owned();

@@ -286,3 +286,31 @@ async fn a_recovery_and_a_destroy_go_on_without_the_server_or_the_secret() {
     tokio::join!(site.delete("private"), site.delete("gated"));
     assert!(site.world.files().is_empty());
 }
+
+#[tokio::test]
+async fn a_commit_that_a_dependant_hears_of_first_runs_its_dependency_first() {
+    let (site, repositories) = (Site::new().await, Repositories::default());
+    let server = HttpsServer::start(&repositories).await;
+    create_secret(&site, "git", json!({"bearerToken": TOKEN, "ca.crt": server.certificate})).await;
+    let commit = |word: &str| {
+        let base = format!("output \"word\" {{ value = \"{word}\" }}");
+        let top = format!("variable \"word\" {{}}\noutput \"seen\" {{ value = \"{word} ${{var.word}}\" }}");
+        format!(
+            "main@sha1:{}",
+            repositories.commit("code", &[("base/main.tf", &base), ("top/main.tf", &top)])
+        )
+    };
+    let first = commit("one");
+    let spec = |path| json!({"path": path, "writeOutputsToSecret": {"name": path}});
+    let follows = json!({"dependsOn": [{"name": "base"}], "varsFrom": [{"kind": "Secret", "name": "base"}]});
+    create(&site, "base", Engine::Tofu, &server.url("code"), "git", spec("base")).await;
+    create(&site, "top", Engine::Tofu, &server.url("code"), "git", merged(spec("top"), follows)).await;
+    applied(&site, "top", &first).await;
+    let second = commit("two");
+    site.annotate("top", "reconcile.fluxcd.io/requestedAt", "now").await;
+    applied(&site, "top", &second).await;
+    assert_eq!(
+        (site.api.secret_text("top", "seen").await.as_str(), site.runs("top").await.len()),
+        ("two two", 2)
+    );
+}

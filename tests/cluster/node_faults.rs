@@ -28,6 +28,8 @@ async fn a_run_whose_node_dies_goes_on_on_another() {
     }
     for (site, _, pod) in &applies {
         assert_mended(site, pod, &["local_file.gated"]).await;
+        let cause = text(&site.event("RunnerLost").await["note"]);
+        assert!(cause.contains("lost with its node, node-3"), "{cause}");
     }
     node.inject("power-on").await;
     for (site, _, pod) in &applies {

@@ -153,10 +153,9 @@ fn recover(facts: &Facts<'_>, wreck: &Wreck) -> Result<Step, Problem> {
         )
     });
     // The dead run's credentials may have expired, or be why it died, so every other attempt has the live ones.
-    let is_same_backend =
-        |live: &Live| live.location.is_none() && live.state_identity == dead.inputs.state_identity;
+    let is_same_backend = |live: &Live| live.state_identity == dead.inputs.state_identity;
     let inputs = match wreck.attempts % 2 == 1 && facts.live.as_ref().is_ok_and(is_same_backend) {
-        true => Choice::StoredWithLiveBackend(Box::new(dead.inputs.clone())),
+        true => Choice::StoredWithLiveCredentials(Box::new(dead.inputs.clone())),
         false => Choice::Stored(Box::new(dead.inputs.clone())),
     };
     let placement = placement?;

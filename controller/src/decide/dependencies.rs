@@ -2,9 +2,10 @@
 //!
 //! Nothing is stored. Every answer is computed from the objects as they are now.
 
+use std::collections::btree_map::Entry;
 use std::collections::{BTreeMap, VecDeque};
 
-use belay_api::{Reason, SourceKind};
+use belay_api::{GitRef, Reason, SourceKind};
 
 use crate::problem::Problem;
 
@@ -23,6 +24,12 @@ impl std::fmt::Display for Name {
     }
 }
 
+#[derive(Clone, Debug, PartialEq)]
+pub enum Source {
+    Flux(SourceKind, Name),
+    Git(String, Option<GitRef>),
+}
+
 #[derive(Clone, Debug, Default)]
 pub struct Node {
     pub uid: String,
@@ -33,7 +40,7 @@ pub struct Node {
     pub plan_only: bool,
     /// Ready's reason, unless that is True for the present generation.
     pub unready: Option<String>,
-    pub source: Option<(SourceKind, Name)>,
+    pub source: Option<Source>,
     /// Those that it last planned and applied.
     pub revisions: Vec<String>,
 }
@@ -53,11 +60,10 @@ impl Neighbourhood {
         let mut upstream = BTreeMap::new();
         let mut next: VecDeque<_> = node.depends_on.iter().map(|to| (to.clone(), name.clone())).collect();
         while let Some((to, from)) = next.pop_front() {
-            if !upstream.contains_key(&to) {
-                let found = if to == name { Some(node.clone()) } else { look_up(&to) };
-                next.extend(found.iter().flat_map(|it| &it.depends_on).map(|on| (on.clone(), to.clone())));
-                upstream.insert(to, (found, from));
-            }
+            let Entry::Vacant(new) = upstream.entry(to.clone()) else { continue };
+            let found = if to == name { Some(node.clone()) } else { look_up(&to) };
+            next.extend(found.iter().flat_map(|it| &it.depends_on).map(|on| (on.clone(), to.clone())));
+            new.insert((found, from));
         }
         Self { name, node, upstream, dependants: Vec::new() }
     }
@@ -100,9 +106,7 @@ impl Neighbourhood {
                     format!("is not ready ({reason}). This object runs as soon as it is")
                 }
                 Some(node) => {
-                    let shares_source = node.source.is_some() && node.source == self.node.source;
-                    let ahead =
-                        revision.filter(|it| shares_source && node.revisions.iter().all(|old| old != it))?;
+                    let ahead = revision.filter(|revision| self.is_out_of_step(node, revision))?;
                     format!(
                         "has not yet run revision {ahead} of their source. This object runs as soon as it has"
                     )
@@ -110,6 +114,14 @@ impl Neighbourhood {
             };
             Some(Problem::new(Reason::DependencyNotReady, format!("The dependency {name} {predicate}.")))
         })
+    }
+
+    /// Whether a dependency that is otherwise ready has run another revision of the same source.
+    pub fn is_out_of_step(&self, dependency: &Node, revision: &str) -> bool {
+        dependency.unready.is_none()
+            && dependency.source.is_some()
+            && dependency.source == self.node.source
+            && dependency.revisions.iter().all(|theirs| theirs != revision)
     }
 
     /// Why this object, which is being deleted, may not go yet.

@@ -13,7 +13,7 @@ use crate::state::Holder;
 use crate::store::record::{Purpose, Run, Stage, Verdict};
 
 /// A runner that has just started needs a moment before it listens.
-pub(super) const UNREMARKABLE_SILENCE: Duration = Duration::from_secs(5);
+pub(super) const UNREMARKABLE_SILENCE: Duration = Duration::from_secs(8);
 /// Past this a recovery makes do with what is stored. It names a call whose result it lacks as uncertain.
 const JOURNAL_PATIENCE: Duration = Duration::from_mins(5);
 

@@ -83,8 +83,8 @@ pub struct Intent {
 pub enum Choice {
     Live,
     Stored(Box<Inputs>),
-    /// The stored code and variables, with the live settings of the same backend.
-    StoredWithLiveBackend(Box<Inputs>),
+    /// The stored code and variables, with the live settings of the same backend, and the live ways to modules.
+    StoredWithLiveCredentials(Box<Inputs>),
 }
 
 /// Why nothing more can be done now. Status is derived from this.

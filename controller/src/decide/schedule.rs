@@ -160,7 +160,7 @@ impl Schedule {
         if at <= now { Due::Now(trigger) } else { Due::At(at) }
     }
 
-    fn backoff(&self, failures: u32) -> Duration {
+    pub fn backoff(&self, failures: u32) -> Duration {
         let doubled = |times: u32| self.retry.saturating_mul(2u32.saturating_pow(times));
         match self.strategy {
             Some(RetryStrategy::StaticInterval) => self.retry,

@@ -3,7 +3,7 @@
 use std::hash::{DefaultHasher, Hash, Hasher};
 
 use belay_api::names::condition;
-use belay_api::{Dependency, SourceRef, Terraform};
+use belay_api::{Dependency, GitModule, SourceRef, Terraform};
 use kube::api::ObjectMeta;
 use kube::runtime::reflector::Store;
 use kube::{Resource, ResourceExt};
@@ -11,7 +11,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Deserializer};
 
 use super::Key;
-use crate::decide::dependencies::{Name, Neighbourhood, Node};
+use crate::decide::dependencies::{Name, Neighbourhood, Node, Source};
 use crate::options::Options;
 use crate::problem::Problem;
 
@@ -33,9 +33,15 @@ pub struct Peer {
 struct Spec {
     depends_on: Option<Vec<Dependency>>,
     source_ref: Option<SourceRef>,
+    module: Option<Module>,
     destroy_resources_on_deletion: Option<bool>,
     plan_only: Option<bool>,
     force: Option<bool>,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+struct Module {
+    git: Option<Box<GitModule>>,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -66,6 +72,7 @@ impl Peer {
         let spec = Spec {
             depends_on: spec.depends_on.clone(),
             source_ref: spec.source_ref.clone(),
+            module: spec.module.as_ref().map(|module| Module { git: module.git.clone().map(Box::new) }),
             destroy_resources_on_deletion: spec.destroy_resources_on_deletion,
             plan_only: spec.plan_only,
             force: spec.force,
@@ -114,6 +121,9 @@ impl Peer {
             Some(_) if status.observed_generation == self.metadata.generation => None,
             _ => Some("Progressing".to_owned()),
         };
+        let flux =
+            spec.source_ref.as_ref().map(|it| Source::Flux(it.kind, self.resolve(&it.namespace, &it.name)));
+        let git = spec.module.as_ref().and_then(|module| module.git.as_ref());
         Node {
             uid: self.uid().unwrap_or_default(),
             depends_on: self.dependencies().filter(|name| self.check(name, options).is_ok()).collect(),
@@ -121,7 +131,7 @@ impl Peer {
             destroys: spec.destroy_resources_on_deletion == Some(true),
             plan_only: spec.plan_only == Some(true) && spec.force != Some(true),
             unready,
-            source: spec.source_ref.as_ref().map(|it| (it.kind, self.resolve(&it.namespace, &it.name))),
+            source: flux.or(git.map(|git| Source::Git(git.url.clone(), git.reference.clone()))),
             revisions: status
                 .last_planned_revision
                 .iter()
@@ -163,6 +173,6 @@ pub fn check_dependencies(object: &Terraform, options: &Options) -> Result<(), P
     peer.dependencies().try_for_each(|name| peer.check(&name, options))
 }
 
-fn key_of(name: &Name) -> Key {
+pub fn key_of(name: &Name) -> Key {
     Key::new(&name.name).within(&name.namespace)
 }

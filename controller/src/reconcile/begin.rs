@@ -22,7 +22,7 @@ impl Pass<'_> {
         let inputs = match intent.inputs {
             Choice::Live => self.store_live_inputs().await?,
             Choice::Stored(inputs) => *inputs,
-            Choice::StoredWithLiveBackend(inputs) => self.with_live_backend(*inputs).await?,
+            Choice::StoredWithLiveCredentials(inputs) => self.with_live_credentials(*inputs).await?,
         };
         let (record, id) = (&self.record.value, uuid::Uuid::new_v4().to_string());
         let dead = record.wreck.as_ref().map(|wreck| &wreck.dead);
@@ -81,10 +81,13 @@ impl Pass<'_> {
         })
     }
 
-    async fn with_live_backend(&self, inputs: Inputs) -> Result<Inputs> {
+    async fn with_live_credentials(&self, inputs: Inputs) -> Result<Inputs> {
         let live = &self.desired.as_ref().context("the live inputs were not read")?.bundle.spec;
         let mut bundle = Bundle::load(&self.context.vault, &inputs.bundle).await?;
-        bundle.spec.backend.clone_from(&live.backend);
+        if inputs.location.is_none() {
+            bundle.spec.backend.clone_from(&live.backend);
+        }
+        bundle.spec.files.extend_from_slice(&live.files);
         bundle.spec.git_credentials.clone_from(&live.git_credentials);
         bundle.spec.secrets.extend_from_slice(&live.secrets);
         Ok(Inputs { bundle: bundle.store(&self.context.vault).await?, ..inputs })

@@ -33,7 +33,7 @@ use tracing::{debug, warn};
 use self::finish::set_finalizers;
 pub use self::pods::remove_pod_finalizer;
 use crate::decide::{Step, Wait, Wishes, transition};
-use crate::inputs::{Desired, git};
+use crate::inputs::Desired;
 use crate::operator::peers::Peer;
 use crate::operator::{Context, Key};
 use crate::problem::{CONFLICT, Problem};
@@ -132,7 +132,9 @@ impl Pass<'_> {
             Ok(Some(wait)) => (wait, None),
             Ok(None) => return Ok(Action::await_change()),
             Err(error) if is_conflict(&error) => return Err(error),
-            Err(error) if error.is::<git::Unanswered>() => return self.await_poll().await,
+            Err(ref error) if let Some(unanswered) = error.downcast_ref() => {
+                return self.await_poll(unanswered).await;
+            }
             Err(error) => match error.downcast::<Problem>() {
                 Ok(problem) => (Wait::Blocked(problem), None),
                 // A runner that has gone silent is told of by the next pass, with more to say.

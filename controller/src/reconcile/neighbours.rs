@@ -30,6 +30,7 @@ impl Pass<'_> {
         neighbours: &Neighbourhood,
     ) -> Result<Desired> {
         peers::check_dependencies(&self.object, &self.context.options)?;
+        self.hurry_polls(neighbours, &desired.revision);
         for (_, node) in neighbours.dependencies() {
             let state = match node {
                 Some(node) => {
@@ -41,5 +42,19 @@ impl Pass<'_> {
             desired.fingerprint = sha256_hex(format!("{}\n{version}", desired.fingerprint));
         }
         Ok(desired)
+    }
+
+    /// Each object polls Git for itself, so either may be the one that has not heard of a commit.
+    fn hurry_polls(&self, neighbours: &Neighbourhood, revision: &str) {
+        let existing = neighbours.dependencies().filter_map(|(name, node)| Some((name, node?)));
+        let others: Vec<_> = existing.filter(|(_, node)| neighbours.is_out_of_step(node, revision)).collect();
+        for (name, _) in &others {
+            self.context.polls.hurry(&peers::key_of(name), revision);
+        }
+        let theirs: String =
+            others.iter().flat_map(|(_, node)| &node.revisions).map(String::as_str).collect();
+        if !others.is_empty() {
+            self.context.polls.hurry(&self.key, &theirs);
+        }
     }
 }

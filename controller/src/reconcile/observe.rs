@@ -38,10 +38,12 @@ impl Pass<'_> {
         // Before the reads, so that no change falls between a read and its watch.
         context.interests.replace(&self.key, fetch::watched(&self.object));
         let neighbours = self.neighbours();
-        let live = self.live(&neighbours).await?;
+        // Upkeep must not wait for inputs that are slow to come.
+        let live = self.live(&neighbours).await;
         let mut surroundings = self.surroundings().await?;
         self.keep_state().await?;
         surroundings.namespace_is_terminating = self.keep_network_policies().await?;
+        let live = live?;
         self.keep_claim(self.wishes.deleting || surroundings.namespace_is_terminating).await?;
         let (wishes, record) = (&self.wishes, &self.record.value);
         let state_is_empty =

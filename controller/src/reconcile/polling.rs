@@ -6,17 +6,20 @@ use kube::runtime::controller::Action;
 
 use super::{AT_THE_LATEST, Pass};
 use crate::decide::Wait;
+use crate::inputs::git::Unanswered;
 
 impl Pass<'_> {
-    /// An outcome that is about the present spec stands meanwhile, so that a restart of the controller is not seen.
-    pub(super) async fn await_poll(&self) -> Result<Action> {
+    /// An outcome that is about the present spec stands for a while, so that a restart of the controller is not seen.
+    pub(super) async fn await_poll(&self, unanswered: &Unanswered) -> Result<Action> {
         self.context.slots.give_up(&self.key);
         let has_outcome = self.object.status.iter().flat_map(|status| &status.conditions).any(|ready| {
             ready.type_ == condition::READY
                 && ready.status != "Unknown"
                 && ready.observed_generation == Some(self.wishes.generation)
         });
-        if !has_outcome {
+        if let Some(notice) = &unanswered.notice {
+            self.report(&Wait::Awaiting(notice.clone())).await?;
+        } else if !has_outcome {
             self.report(&Wait::Working("Fetching the code from Git")).await?;
         }
         Ok(Action::requeue(AT_THE_LATEST))

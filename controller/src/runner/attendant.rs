@@ -172,7 +172,8 @@ impl Assignment {
         let mut batches = entries.into_inner().ready_chunks(MAX_BATCH_ENTRIES);
         while let Some(batch) = batches.next().await {
             let batch = batch.into_iter().collect::<Result<Vec<_>, _>>()?;
-            let room = journal_room::left_after(self.journal_bytes.load(Ordering::Relaxed));
+            let weight = self.journal_bytes.load(Ordering::Relaxed) + journal_room::weight(&batch, 0);
+            let room = journal_room::left_after(weight);
             if room != Room::Plenty {
                 runner.cancel(journal_room::REASON_TO_STOP, None).await?;
             }

@@ -15,7 +15,7 @@ pub enum Room {
     None,
 }
 
-/// `weight` is the sum over the batches so far.
+/// `weight` is the sum over the batches so far and the next.
 pub fn left_after(weight: usize) -> Room {
     match weight {
         _ if weight < MAX_STORED_BYTES / 2 => Room::Plenty,

@@ -133,12 +133,11 @@ fn the_list_of_uncertain_changes_is_bounded_and_says_so() {
 
 #[test]
 fn a_failed_recovery_tries_the_live_credentials_of_the_same_backend_only() {
-    let mut dead = run(Stage::Applying);
-    dead.inputs.location = None;
+    let dead = run(Stage::Applying);
     let record =
         after([lost(dead), Run { purpose: Purpose::Recover, ..ended(failed(Reason::TFExecInitFailed)) }]);
     let inputs = |live| intent(step(&wishes(), &record, Ok(live), 60)).inputs;
-    assert!(matches!(inputs(Live { location: None, ..live() }), Choice::StoredWithLiveBackend(_)));
+    assert!(matches!(inputs(live()), Choice::StoredWithLiveCredentials(_)));
     assert!(matches!(
         inputs(Live { location: None, state_identity: "other".into(), ..live() }),
         Choice::Stored(_)

@@ -1,6 +1,6 @@
 use belay_api::SourceKind;
 
-use crate::decide::dependencies::Node;
+use crate::decide::dependencies::{Node, Source};
 use crate::testing::{name, neighbourhood};
 
 fn cycle(edges: &[(&str, &[&str])]) -> Option<String> {
@@ -20,7 +20,10 @@ fn a_cycle_is_reported_by_its_members_alone() {
 fn a_dependency_on_the_same_source_must_have_run_the_same_revision() {
     let obstacle = |source: &str, revision| {
         let around = neighbourhood(&[("a", &["b"]), ("b", &[])], |own| Node {
-            source: Some((SourceKind::GitRepository, name(if own == "a" { "repo" } else { source }))),
+            source: Some(Source::Flux(
+                SourceKind::GitRepository,
+                name(if own == "a" { "repo" } else { source }),
+            )),
             revisions: vec!["old".into()],
             ..Node::default()
         });

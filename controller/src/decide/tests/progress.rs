@@ -280,7 +280,7 @@ impl World {
         };
         let inputs = match intent.inputs {
             Choice::Live => self.inputs(),
-            Choice::Stored(inputs) | Choice::StoredWithLiveBackend(inputs) => *inputs,
+            Choice::Stored(inputs) | Choice::StoredWithLiveCredentials(inputs) => *inputs,
         };
         let touches_the_cloud = intent.purpose == Purpose::Destroy || !self.is_managed;
         let goes_without_identity = match intent.placement {

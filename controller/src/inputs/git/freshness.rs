@@ -16,13 +16,15 @@ const PATIENCE_OF_A_DESTROY: Duration = Duration::from_secs(10);
 pub struct Answer {
     pub result: Result<Commit, Problem>,
     pub at: Instant,
+    /// In a row, this one included.
+    pub failures: u32,
 }
 
 impl Answer {
     /// `named` are the vault's groups that the object's record names.
     pub fn next_poll_in(&self, schedule: &Schedule, named: &[String], now: Instant) -> Duration {
         let pause = match &self.result {
-            Err(_) => schedule.retry,
+            Err(_) => schedule.backoff(self.failures),
             Ok(_) if self.serves(named) => schedule.interval,
             Ok(_) => return Duration::ZERO,
         };
@@ -54,17 +56,17 @@ mod tests {
     /// The seconds to the next poll, and whether the answer serves, under an interval of 600 s.
     fn after(seconds: u64, result: Result<(), Problem>, is_named: bool) -> (u64, bool) {
         let commit = Commit { revision: String::new(), digest: String::new(), archive: blob(), pin: None };
-        let answer = Answer { result: result.map(|()| commit), at: Instant::now() };
+        let answer = Answer { result: result.map(|()| commit), at: Instant::now(), failures: 2 };
         let (named, now) =
             (Vec::from_iter(is_named.then(|| blob().group)), answer.at + Duration::from_secs(seconds));
         (answer.next_poll_in(&Schedule::default(), &named, now).as_secs(), answer.serves(&named))
     }
 
     #[test]
-    fn a_commit_is_polled_each_interval_and_a_failure_each_retry_interval() {
+    fn a_commit_is_polled_each_interval_and_failures_back_off() {
         assert_eq!(after(100, Ok(()), true), (500, true));
         assert_eq!(after(9000, Ok(()), true), (0, true));
-        assert_eq!(after(5, Err(invalid("")), false), (10, true));
+        assert_eq!(after(5, Err(invalid("")), false), (25, true));
         assert_eq!(after(9000, Err(invalid("")), false), (0, true));
     }
 

@@ -27,10 +27,17 @@ use crate::problem::Problem;
 use crate::store::record::{Inputs, Record};
 use crate::store::vault::Vault;
 
+/// How long the last outcome may stand in status while a poll is awaited.
+const UNREMARKABLE_WAIT: Duration = Duration::from_secs(12);
+const REMEMBERED_RUMOURS: usize = 8;
+
 /// The object can do nothing until its poll ends, which wakes it.
 #[derive(Debug, thiserror::Error)]
 #[error("the Git server has not answered yet")]
-pub struct Unanswered;
+pub struct Unanswered {
+    /// What to tell the user, once the wait is long.
+    pub notice: Option<Problem>,
+}
 
 pub struct Polls {
     all: Shared<HashMap<Key, Poll>>,
@@ -45,6 +52,9 @@ struct Poll {
     progress: Arc<Shared<Progress>>,
     task: Option<Task>,
     alarm: Option<Task>,
+    /// The latest news from other objects that each brought one poll forward.
+    rumours: Vec<String>,
+    is_hurried: bool,
 }
 
 #[derive(Clone, Default)]
@@ -81,6 +91,18 @@ impl Polls {
 
     pub fn forget(&self, key: &Key) {
         self.all.with(|all| all.remove(key));
+    }
+
+    /// Has an object that polls do so now, once for each `rumour` of another commit.
+    pub fn hurry(&self, key: &Key, rumour: &str) {
+        let rumour = sha256_hex(rumour);
+        self.all.with(|all| {
+            let Some(poll) = all.get_mut(key).filter(|poll| !poll.rumours.contains(&rumour)) else { return };
+            poll.rumours.insert(0, rumour);
+            poll.rumours.truncate(REMEMBERED_RUMOURS);
+            poll.is_hurried = true;
+            self.poller.waker.wake(key);
+        });
     }
 
     /// Absent if the object does not use Git. Fails with a [`Problem`], or with [`Unanswered`].
@@ -120,7 +142,7 @@ impl Polls {
             match answer.as_ref().map_or(Duration::ZERO, |answer| answer.next_poll_in(&schedule, &named, now))
             {
                 _ if is_polling => {}
-                Duration::ZERO => self.start(key, poll, remote, record),
+                pause if pause.is_zero() || poll.is_hurried => self.start(key, poll, remote, record),
                 pause => poll.alarm = Some(self.wake_after(key, pause)),
             }
             if let Some(answer) = answer.filter(|answer| answer.serves(&named)) {
@@ -131,26 +153,39 @@ impl Polls {
             if patience == Some(Duration::ZERO) {
                 return Err(problem(remote, "The server has not answered yet.").into());
             }
-            poll.alarm = patience.map(|patience| self.wake_after(key, patience));
-            Err(Unanswered.into())
+            let quiet = UNREMARKABLE_WAIT.checked_sub(now - poll.first_asked);
+            poll.alarm = patience.or(quiet).map(|pause| self.wake_after(key, pause));
+            let message = format!(
+                "Fetching the code from Git. The server of {} is slow, or other polls are ahead.",
+                remote.url
+            );
+            Err(Unanswered { notice: quiet.is_none().then(|| Problem::new(Reason::Progressing, message)) }
+                .into())
         })
     }
 
     fn start(&self, key: &Key, poll: &mut Poll, remote: &Remote, record: &Record) {
-        let is_retry = poll.progress.with(|progress| {
+        poll.is_hurried = false;
+        let failures = poll.progress.with(|progress| {
             progress.is_polling = true;
-            progress.answer.as_ref().is_some_and(|answer| answer.result.is_err())
+            progress.answer.as_ref().map_or(0, |answer| answer.failures)
         });
-        let line = Line { host: remote.url.host.clone(), port: remote.url.port, is_retry };
+        let namespace = record.namespace.clone();
+        let line = Line { host: remote.url.host.clone(), port: remote.url.port, is_retry: failures > 0 };
         let earlier: Vec<Inputs> =
             record.kept.iter().chain(record.last.iter().map(|last| &last.inputs)).cloned().collect();
         let (poller, progress) = (Arc::clone(&self.poller), Arc::clone(&poll.progress));
         let (key, remote) = (key.clone(), remote.clone());
         let task = async move {
-            let found = poller.turns.in_turn(line, poller.poll(&remote, &earlier)).await;
+            let found =
+                poller.turns.in_turn(&namespace, line, poller.poll(&namespace, &remote, &earlier)).await;
             let result = found.map_err(|error| problem(&remote, error));
             debug!(?result, "polled Git");
-            let answer = Some(Answer { result, at: Instant::now() });
+            let answer = Some(Answer {
+                failures: if result.is_ok() { 0 } else { failures.saturating_add(1) },
+                result,
+                at: Instant::now(),
+            });
             progress.with(|progress| *progress = Progress { answer, is_polling: false });
             poller.waker.wake(&key);
         };
@@ -174,6 +209,8 @@ impl Poll {
             progress: Arc::default(),
             task: None,
             alarm: None,
+            rumours: Vec::new(),
+            is_hurried: false,
         }
     }
 }
@@ -181,14 +218,14 @@ impl Poll {
 impl Poller {
     /// Only this object's own `earlier` inputs can spare it the download, so nobody gets code that their credentials
     /// cannot fetch.
-    async fn poll(&self, remote: &Remote, earlier: &[Inputs]) -> Result<Commit> {
+    async fn poll(&self, namespace: &str, remote: &Remote, earlier: &[Inputs]) -> Result<Commit> {
         let repository = Repository::open(&self.scratch, remote)?;
         let tip = repository.tip().await?;
         let digest = remote.digest(&tip.id);
         if let Some(same) = earlier.iter().find(|inputs| inputs.code_digest == digest) {
             return Ok(Commit { revision: tip.revision(), digest, archive: same.source.clone(), pin: None });
         }
-        let (tip, archive) = repository.download(tip).await?;
+        let (tip, archive) = self.turns.to_download(namespace, repository.download(tip)).await?;
         let stored = self.vault.put_pinned(&archive).await;
         let (archive, pin) =
             stored.map_err(|error| anyhow!("The controller could not store it: {error}."))?;

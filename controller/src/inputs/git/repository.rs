@@ -123,7 +123,15 @@ impl<'a> Repository<'a> {
         };
         if shallow.is_err() {
             // A server that speaks only git's first protocol gives out nothing but its branches and tags.
-            fetch(&["--", &url, "refs/heads/*:refs/heads/*", "refs/tags/*:refs/tags/*"]).await?;
+            // Even an endless depth rules out the dumb protocol, whose many files would escape the limit on one.
+            fetch(&[
+                "--depth=2147483647",
+                "--",
+                &url,
+                "refs/heads/*:refs/heads/*",
+                "refs/tags/*:refs/tags/*",
+            ])
+            .await?;
         }
         let is_there = commit_of(id).await.is_ok_and(|found| found == *id);
         ensure!(is_there, "It has no commit {id}. Push it, or correct spec.module.git.ref.");
