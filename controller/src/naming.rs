@@ -24,6 +24,18 @@ pub fn run_name(name: &str, run_id: &str) -> String {
     format!("{}-{unique}", prefix(name, LABEL_LENGTH - 1 - unique.len()).replace('.', "-"))
 }
 
+/// Of one part of a readable plan. `name` may end in ".json".
+pub fn plan_name(workspace: &str, name: &str, chunk: Option<usize>) -> String {
+    let whole =
+        fit(&format!("tfplan-{}-{name}", workspace.to_lowercase().replace('_', "-")), 253 - "-99".len());
+    chunk.map_or(whole.clone(), |chunk| format!("{whole}-{chunk}"))
+}
+
+/// As tofu-controller shortens it, since its tools select by it.
+pub fn plan_label(text: &str) -> String {
+    if text.len() <= LABEL_LENGTH { text.to_owned() } else { format!("{text:.46}-{:.16}", sha256_hex(text)) }
+}
+
 pub const RESCUE_PREFIX: &str = "belay-rescue-";
 
 /// Unique to one run, so that nobody can have prepared it.

@@ -78,6 +78,8 @@ pub fn run(stage: Stage) -> Run {
         halt: None,
         placement: Default::default(),
         saw: Default::default(),
+        readable: None,
+        parked: None,
     }
 }
 
@@ -95,7 +97,14 @@ pub fn ended(verdict: Verdict) -> Run {
 /// The same as those of [`run`].
 pub fn live() -> Live {
     let Inputs { fingerprint, revision, state_identity, location, .. } = run(Stage::Launching).inputs;
-    Live { fingerprint, revision, state_identity, location, missing_optional: Default::default() }
+    Live {
+        fingerprint,
+        setting: "setting".into(),
+        revision,
+        state_identity,
+        location,
+        missing_optional: Default::default(),
+    }
 }
 
 pub fn name(name: &str) -> Name {

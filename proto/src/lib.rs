@@ -29,7 +29,13 @@ impl RunSpec {
     pub fn level(&self) -> u32 {
         let has_options = self.plan_only || self.parallelism > 0 || self.lock_timeout_millis > 0;
         let has_lists = !(self.targets.is_empty() && self.var_files.is_empty() && self.files.is_empty());
-        (has_options || has_lists || self.git_credentials.is_some()).into()
+        (has_options
+            || has_lists
+            || self.portable_plan
+            || self.apply_saved
+            || self.readable != 0
+            || self.git_credentials.is_some())
+        .into()
     }
 }
 

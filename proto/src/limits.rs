@@ -17,6 +17,7 @@ impl Blob {
         match self {
             Blob::Unspecified => 0,
             Blob::Source | Blob::State | Blob::ErroredState | Blob::Plan => 256 * MIB,
+            Blob::ReadablePlan => 64 * MIB,
             Blob::Journal => 512 * MIB,
             Blob::Variables | Blob::Outputs => 16 * MIB,
         }
@@ -32,6 +33,7 @@ impl Blob {
                 ("The variables are", "Put large values in files of the source or of a volume")
             }
             Blob::Outputs => ("The outputs are", "Remove or shorten the large ones"),
+            Blob::ReadablePlan => ("The readable plan is", "Set spec.storeReadablePlan to none"),
             Blob::Plan => ("The saved plan is", SPLIT),
             Blob::State | Blob::ErroredState => ("The state is", SPLIT),
             Blob::Journal => ("The journal is", SPLIT),

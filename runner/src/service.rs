@@ -8,9 +8,9 @@ use std::time::Duration;
 use belay_proto::transfer::{self, Assembly};
 use belay_proto::{
     AcknowledgeJournalRequest, AcknowledgeJournalResponse, ApplyRequest, Blob, CancelRequest, Chunk,
-    DownloadRequest, Event, EventsRequest, GetLockStatusRequest, GetStatusRequest, JournalEntry, LeaseAnswer,
-    LeaseAsk, LockStatus, Phase, ReadJournalRequest, ReleaseRequest, ReleaseResponse, RunStatus,
-    StartRequest, UnlockRequest, UploadRequest, UploadResponse, runner_server,
+    DeclineRequest, DownloadRequest, Event, EventsRequest, GetLockStatusRequest, GetStatusRequest,
+    JournalEntry, LeaseAnswer, LeaseAsk, LockStatus, Phase, ReadJournalRequest, ReleaseRequest,
+    ReleaseResponse, RunStatus, StartRequest, UnlockRequest, UploadRequest, UploadResponse, runner_server,
 };
 use bytes::Bytes;
 use futures::{Stream, StreamExt};
@@ -121,6 +121,12 @@ impl runner_server::Runner for Service {
         Ok(Response::new(run.status()))
     }
 
+    async fn decline(&self, request: Request<DeclineRequest>) -> Reply<RunStatus> {
+        let run = self.run(&request.get_ref().run_id)?;
+        run.decline()?;
+        Ok(Response::new(run.status()))
+    }
+
     async fn cancel(&self, request: Request<CancelRequest>) -> Reply<RunStatus> {
         let CancelRequest { run_id, reason, grace_millis } = request.into_inner();
         let run = self.run(&run_id)?;
@@ -184,7 +190,7 @@ async fn receive(mut requests: Streaming<UploadRequest>) -> Result<(Blob, Bytes)
     let invalid = |error: transfer::Error| Status::invalid_argument(error.to_string());
     let mut next = requests.message().await?;
     let blob = next.as_ref().map(UploadRequest::blob).unwrap_or_default();
-    if matches!(blob, Blob::Unspecified | Blob::Outputs) {
+    if matches!(blob, Blob::Unspecified | Blob::Outputs | Blob::ReadablePlan) {
         return Err(Status::invalid_argument(format!("{} is not an input", blob.as_str_name())));
     }
     let mut assembly = Assembly::new(blob);

@@ -2,6 +2,7 @@
 //!
 //! `harness/suite.sh` names the modules that mostly wait, and gives them a cluster of their own.
 
+mod approval;
 mod bad_input;
 mod certificates;
 mod controller_faults;

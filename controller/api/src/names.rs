@@ -39,6 +39,7 @@ pub mod condition {
     pub const OUTPUT: &str = "Output";
     pub const STATE_LOCKED: &str = "StateLocked";
     pub const UNPROTECTED: &str = "Unprotected";
+    pub const APPROVAL_REFUSED: &str = "ApprovalRefused";
     pub const QUEUED: &str = "Queued";
     pub const NOT_CONVERGING: &str = "NotConverging";
     pub const STATE_SHARED: &str = "StateShared";

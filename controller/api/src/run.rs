@@ -43,6 +43,7 @@ pub enum Trigger {
     Deletion,
     Recovery,
     Interval,
+    Approval,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]

@@ -1,4 +1,4 @@
-//! The parts of a spec that put files into a run and bound its retries.
+//! The parts of a spec that put files into a run, take its plan out, and bound its retries.
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -38,4 +38,12 @@ pub struct SecretRef {
 pub struct Remediation {
     /// How often a failed run is repeated with the same inputs. 0 if unset; a negative number means no limit.
     pub retries: Option<i64>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum ReadablePlan {
+    None,
+    Json,
+    Human,
 }

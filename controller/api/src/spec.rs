@@ -6,8 +6,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    AnyJson, FileMapping, GoDuration, Remediation, RunnerPodTemplate, SecretRef, TerraformStatus,
-    UnsupportedFields,
+    AnyJson, FileMapping, GoDuration, ReadablePlan, Remediation, RunnerPodTemplate, SecretRef,
+    TerraformStatus, UnsupportedFields,
 };
 
 /// A root module that Belay keeps applied.
@@ -53,8 +53,11 @@ pub struct TerraformSpec {
     pub path: Option<String>,
     /// If unset, terraform where the runner's image has it, else tofu.
     pub engine: Option<Engine>,
-    /// "auto" applies every plan, and "disable" only reports drift. One of them is needed, or force or planOnly.
+    /// The id of the plan to apply, from status.plan.pending. "auto" applies every plan, "non-destructive" those that
+    /// delete and replace nothing, and "disable" only reports drift.
     pub approve_plan: Option<String>,
+    /// Keeps each plan for people: as text in ConfigMaps, or as JSON in Secrets. none if unset.
+    pub store_readable_plan: Option<ReadablePlan>,
     /// Plans, and never applies or destroys.
     pub plan_only: Option<bool>,
     /// Applies every plan, whatever approvePlan and planOnly say.
@@ -67,7 +70,7 @@ pub struct TerraformSpec {
     pub targets: Option<Vec<String>>,
     /// How many changes are applied at once. 10 if unset or 0.
     pub parallelism: Option<i32>,
-    /// Always so: each apply follows straight on a plan that has refreshed.
+    /// Changes nothing, as in tofu-controller: every plan refreshes, and an approved one is applied as it is.
     pub refresh_before_apply: Option<bool>,
     /// Files for the run, from Secrets.
     pub file_mappings: Option<Vec<FileMapping>>,

@@ -50,7 +50,8 @@ pub struct TerraformStatus {
     /// When a run that failed is next tried, unless an input changes first.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub next_retry_at: Option<Time>,
-    /// Kept as tofu-controller left it.
+    /// The ids of the plan that is pending and of the lastApplied, and whether the latest isDestroyPlan or
+    /// isDriftDetectionPlan.
     #[serde(default, skip_serializing_if = "AnyJson::is_null")]
     pub plan: AnyJson,
     /// Kept as tofu-controller left it.
@@ -134,6 +135,7 @@ pub enum Reason {
     Cancelled,
     NotConverging,
     RetryLimitReached,
+    ApprovalRefused,
 
     DependencyNotReady,
     DependencyCycle,

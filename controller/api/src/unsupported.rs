@@ -29,13 +29,12 @@ impl AnyJson {
     }
 }
 
-const NAMES: [&str; 8] = [
+const NAMES: [&str; 7] = [
     "breakTheGlass",
     "cloud",
     "enableInventory",
     "healthChecks",
     "readInputsFromSecrets",
-    "storeReadablePlan",
     "values",
     "webhooks",
 ];
@@ -57,7 +56,6 @@ impl UnsupportedFields {
 fn is_default(name: &str, value: &Value) -> bool {
     match (name, value) {
         (_, Value::Null) => true,
-        ("storeReadablePlan", _) => value == "none",
         ("values", _) => false,
         (_, Value::Bool(on)) => !on,
         (_, Value::Array(items)) => items.is_empty(),
@@ -94,7 +92,7 @@ mod tests {
 
     #[test]
     fn the_defaults_that_tofu_controller_stored_ask_for_nothing() {
-        let stored = json!({"enableInventory": false, "storeReadablePlan": "none", "webhooks": []});
+        let stored = json!({"enableInventory": false, "webhooks": []});
         assert!(in_use(stored).is_empty());
     }
 

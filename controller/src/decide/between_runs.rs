@@ -8,8 +8,8 @@ use jiff::Timestamp;
 
 use super::dependencies::Neighbourhood;
 use super::placement::Surroundings;
-use super::schedule::Due;
-use super::{Choice, Intent, Step, Wait, Wishes, admission, deletion};
+use super::schedule::{Due, Schedule};
+use super::{Choice, Intent, Step, Wait, Wishes, admission, approval, deletion};
 use crate::problem::Problem;
 use crate::state::Location;
 use crate::store::record::{Placement, Purpose, Record, Run, Sight, Verdict, Wreck};
@@ -21,6 +21,7 @@ const TIDYING_ATTEMPTS: u32 = 2;
 #[derive(Clone, Debug)]
 pub struct Live {
     pub fingerprint: String,
+    pub setting: String,
     pub revision: String,
     pub state_identity: String,
     pub location: Option<Location>,
@@ -45,6 +46,11 @@ impl Facts<'_> {
     pub fn sight(&self) -> Sight {
         Sight {
             fingerprint: self.live.as_ref().ok().map(|live| live.fingerprint.clone()),
+            setting: self
+                .live
+                .as_ref()
+                .ok()
+                .map(|live| format!("{}/{}", live.setting, self.surroundings.credentials)),
             references: self.surroundings.found.clone(),
         }
     }
@@ -78,7 +84,7 @@ pub(super) fn held(Facts { wishes, record, .. }: &Facts<'_>) -> Option<Wait> {
 }
 
 fn apply(facts: &Facts<'_>) -> Result<Step, Problem> {
-    let Facts { wishes, record, surroundings, neighbours, now, .. } = facts;
+    let Facts { wishes, record, surroundings, neighbours, .. } = facts;
     if surroundings.namespace_is_terminating {
         let message =
             "The namespace is being deleted, so nothing more runs until this object is deleted with it.";
@@ -91,35 +97,46 @@ fn apply(facts: &Facts<'_>) -> Result<Step, Problem> {
         true => problem,
         false => neighbours.unready_dependency(None).unwrap_or(problem),
     })?;
-    let due = record.last.as_ref().map_or(Due::Now(Trigger::Created), |last| {
-        // Records of format 1 have no copy of the pod, which a destroy may need long before the interval is over.
-        let lacks_copy =
-            last.purpose == Purpose::Apply && last.inputs.pod.is_none() && wishes.destroy_on_deletion;
-        if lacks_copy && last.generation == wishes.generation && last.verdict() == Some(&Verdict::Succeeded) {
-            return Due::Now(Trigger::DriftCheck);
-        }
-        let has_changed = last.inputs.fingerprint != live.fingerprint
-            || surroundings.are_new_since(last)
-            || (facts.outputs_are_gone && last.verdict() == Some(&Verdict::Succeeded));
-        let due = schedule.next_after(last, record.failures, wishes, has_changed, *now);
-        schedule.slowed(due, last, record.restless_runs, wishes, &live.revision, *now)
-    });
-    if let (Due::Now(Trigger::Retry) | Due::At(_), Some(last)) = (&due, &record.last) {
+    let step = match &record.pending {
+        Some(pending) => approval::next(facts, pending, &live, &schedule),
+        None => begin_when(next_run(facts, &live, &schedule), |trigger| Intent {
+            purpose: wishes.purpose,
+            trigger,
+            inputs: Choice::Live,
+            location: live.location.clone(),
+            placement: Placement::Live,
+            is_dispensable: false,
+            saw: facts.sight(),
+        }),
+    };
+    if let (Step::Begin(Intent { trigger: Trigger::Retry, .. }) | Step::Wait(Wait::Resting(_)), Some(last)) =
+        (&step, &record.last)
+    {
         schedule.exhausted(last, record.failures).map_or(Ok(()), Err)?;
     }
-    if let Due::Now(_) = due {
+    if let Step::Begin(_) = step {
         let obstacle = neighbours.unready_dependency(Some(&live.revision));
         obstacle.or_else(|| surroundings.lost_default_identity(record.kept.as_ref())).map_or(Ok(()), Err)?;
     }
-    Ok(begin_when(due, |trigger| Intent {
-        purpose: wishes.purpose,
-        trigger,
-        inputs: Choice::Live,
-        location: live.location,
-        placement: Placement::Live,
-        is_dispensable: false,
-        saw: facts.sight(),
-    }))
+    Ok(step)
+}
+
+fn next_run(facts: &Facts<'_>, live: &Live, schedule: &Schedule) -> Due {
+    let Facts { wishes, record, surroundings, now, .. } = facts;
+    let Some(last) = &record.last else { return Due::Now(Trigger::Created) };
+    let has_succeeded = last.verdict() == Some(&Verdict::Succeeded);
+    // Records of format 1 have no copy of the pod, which a destroy may need long before the interval is over.
+    let lacks_copy =
+        last.purpose == Purpose::Apply && last.inputs.pod.is_none() && wishes.destroy_on_deletion;
+    if lacks_copy && has_succeeded && last.generation == wishes.generation {
+        return Due::Now(Trigger::DriftCheck);
+    }
+    let plan_was_dropped = last.parked.is_some();
+    let has_changed = last.inputs.fingerprint != live.fingerprint
+        || surroundings.are_new_since(last)
+        || (has_succeeded && (facts.outputs_are_gone || plan_was_dropped));
+    let due = schedule.next_after(last, record.failures, wishes, has_changed, *now);
+    schedule.slowed(due, last, record.restless_runs, wishes, &live.revision, *now)
 }
 
 fn recover(facts: &Facts<'_>, wreck: &Wreck) -> Result<Step, Problem> {

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use belay_api::Reason;
+use belay_api::{Reason, Trigger};
 use belay_proto::{Phase, RunStatus};
 use jiff::Timestamp;
 
@@ -123,7 +123,12 @@ fn drive(facts: &Facts<'_>, status: &RunStatus, lock: Option<&Holder>, journal_i
     match (stopping::decide(facts, status), status.plan) {
         (Some(step), _) => step,
         (None, Some(plan)) if phase == Phase::AwaitingApply && !facts.run.purpose.only_plans() => {
-            Step::PermitApply(plan)
+            let Facts { run, wishes, .. } = facts;
+            // An edit since the run began has stopped it above, so the approval that it began with stands.
+            let is_approved = run.stage == Stage::Applying
+                || matches!(run.trigger, Trigger::Approval | Trigger::Deletion)
+                || (run.parked.is_none() && wishes.approval.is_implied(plan.destroy.into()));
+            if is_approved { Step::PermitApply(plan) } else { Step::Park(Box::new(status.clone())) }
         }
         (None, _) => Step::Wait(working(facts, phase)),
     }

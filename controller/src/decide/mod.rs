@@ -5,6 +5,7 @@
 //! ```
 
 pub mod admission;
+pub mod approval;
 pub mod between_runs;
 pub mod deletion;
 pub mod dependencies;
@@ -38,6 +39,10 @@ pub enum Step {
     SkipRecovery,
     /// Frees someone else's lock on managed state, as the spec asks.
     BreakLease(Location, Holder),
+    /// Forgets the pending plan, so that a new one is made.
+    DropPlan,
+    /// Finds out whether the pending plan stands with the code as it is now.
+    CompareCode,
     Begin(Intent),
     /// Removes the finalizer.
     LetGo,
@@ -45,6 +50,8 @@ pub enum Step {
     CreatePod,
     Start,
     PermitApply(PlanSummary),
+    /// Stores the plan for approval, and has the runner finish.
+    Park(Box<RunStatus>),
     /// Records why the run is about to be stopped.
     Halt(Problem),
     Cancel {
@@ -102,6 +109,8 @@ pub enum Wait {
     Locked(Holder),
     /// The last outcome stands until then.
     Resting(Timestamp),
+    /// For the pending plan.
+    Approval,
     Suspended,
 }
 

@@ -3,12 +3,12 @@
 use belay_api::Reason;
 use belay_api::names::condition;
 
-use super::Wait;
 use super::schedule::RESTLESS_RUNS;
 use super::status::Finding;
+use super::{Wait, Wishes, approval};
 use crate::store::record::{Record, Run};
 
-pub fn derive(record: &Record, wait: &Wait) -> impl Iterator<Item = Finding> {
+pub fn derive(wishes: &Wishes, record: &Record, wait: &Wait) -> impl Iterator<Item = Finding> {
     // Ready keeps its outcome while a drift check or a retry queues.
     let queued = match wait {
         Wait::Queued(_, place) => Some((condition::QUEUED, Reason::Queued, queue_message(*place))),
@@ -24,7 +24,10 @@ pub fn derive(record: &Record, wait: &Wait) -> impl Iterator<Item = Finding> {
         let message = format!("The state belongs to {owner}, so deleting this object destroys nothing.");
         (condition::STATE_SHARED, Reason::StateNotOwned, message)
     });
-    let flags = [queued, restless, shared].into_iter().flatten();
+    let pending = record.pending.as_ref().filter(|_| *wait == Wait::Approval);
+    let refusal = pending.and_then(|pending| approval::refusal(pending, wishes, record));
+    let refused = refusal.map(|it| (condition::APPROVAL_REFUSED, it.reason, it.message));
+    let flags = [queued, refused, restless, shared].into_iter().flatten();
     progress(record).chain(flags.map(|(kind, reason, message)| (kind, Some(true), reason, message)))
 }
 

@@ -1,13 +1,14 @@
 //! The one place where status is made. It is derived afresh from the record and from what the object waits for.
 
 use belay_api::names::{ABANDON_ANNOTATION, SKIP_RECOVERY_ANNOTATION, condition};
-use belay_api::{Changes, LockStatus, Reason, TerraformStatus, Trigger};
+use belay_api::{AnyJson, Changes, LockStatus, Reason, TerraformStatus, Trigger};
 use belay_proto::LockInfo;
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
+use serde_json::{Map, Value};
 
 use super::during_run::is_outdated;
-use super::{Wait, Wishes, side_conditions};
+use super::{Wait, Wishes, approval, side_conditions};
 use crate::problem::Problem;
 use crate::state::Holder;
 use crate::store::record::{Purpose, Record, Run, Verdict, Wreck};
@@ -41,8 +42,9 @@ pub fn derive(
     let last_applied_lock = previous.lock.as_ref().and_then(|lock| lock.last_applied.clone());
     let lock = LockStatus { pending: pending_lock, last_applied: last_applied_lock };
 
-    let findings =
-        readiness(headline, wishes, record, wait).into_iter().chain(side_conditions::derive(record, wait));
+    let findings = readiness(headline, wishes, record, wait)
+        .into_iter()
+        .chain(side_conditions::derive(wishes, record, wait));
     let latest_run = record.current.as_ref().or(record.last.as_ref());
     let (milestones, planned, old) =
         (&record.milestones, record.milestones.planned.as_ref(), previous.clone());
@@ -86,9 +88,36 @@ pub fn derive(
             }
             _ => None,
         },
-        plan: old.plan,
+        plan: plans(wishes, record),
         inventory: old.inventory,
     }
+}
+
+fn plans(wishes: &Wishes, record: &Record) -> AnyJson {
+    let is_unapplied =
+        |run: &&Run| run.purpose == Purpose::Plan && run.outcome().is_some_and(|it| it.left_changes);
+    let pending =
+        record.pending.as_ref().map(|pending| &pending.run).or(record.last.as_ref().filter(is_unapplied));
+    let latest = pending.or(record.last.as_ref().filter(|last| last.began_to_apply()));
+    let flag = |holds: fn(&Run) -> bool| latest.is_some_and(holds).then_some(Value::Bool(true));
+    let fields = [
+        ("pending", pending.map(|run| approval::plan_id(run).into())),
+        (
+            "lastApplied",
+            record
+                .milestones
+                .applied_plans
+                .first()
+                .or(wishes.last_applied_plan.as_ref())
+                .cloned()
+                .map(Value::from),
+        ),
+        ("isDestroyPlan", flag(|run| run.inputs.destroy || run.purpose == Purpose::Destroy)),
+        ("isDriftDetectionPlan", flag(|run| run.trigger == Trigger::DriftCheck)),
+    ];
+    let present: Map<_, _> =
+        fields.into_iter().filter_map(|(name, value)| Some((name.to_owned(), value?))).collect();
+    AnyJson(if present.is_empty() { Value::Null } else { present.into() })
 }
 
 fn latest_attempt(record: &Record) -> Option<&Run> {
@@ -105,6 +134,14 @@ fn headline<'a>(wishes: &Wishes, record: &'a Record, wait: &'a Wait) -> Headline
     let headline = match wait {
         Wait::Troubled(problem) | Wait::Blocked(problem) => Some(Headline::Trouble(problem.clone())),
         Wait::Locked(lock) => Some(Headline::Locked(lock)),
+        Wait::Approval => record.pending.as_ref().map(|pending| {
+            let ((reason, prompt), refusal) =
+                (unapplied(&pending.run), approval::refusal(pending, wishes, record));
+            Headline::Unapplied(
+                reason,
+                refusal.map_or(prompt.clone(), |refusal| format!("{prompt} {refusal}")),
+            )
+        }),
         Wait::Resting(_) => last_outcome(),
         Wait::Suspended if wishes.deleting => None,
         Wait::Suspended => last_outcome(),
@@ -175,6 +212,11 @@ pub fn success(run: &Run, outputs_written: bool) -> (Reason, String) {
 }
 
 fn unapplied(run: &Run) -> (Reason, String) {
+    if run.parked.is_some() {
+        let message =
+            format!("Plan generated: set approvePlan: \"{}\" to approve this plan.", approval::plan_id(run));
+        return (Reason::TerraformPlannedWithChanges, message);
+    }
     if run.purpose == Purpose::Plan {
         return (
             Reason::TerraformPlannedWithChanges,

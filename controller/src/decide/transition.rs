@@ -10,11 +10,14 @@ use super::during_run::is_outdated;
 use super::schedule::RESTLESS_RUNS;
 use crate::problem::Problem;
 use crate::state::Holder;
-use crate::store::record::{Milestones, Outcome, Planned, Purpose, Record, Run, Stage, Verdict, Wreck};
+use crate::store::record::{
+    Inputs, Milestones, Outcome, Pending, Planned, Purpose, Record, Run, Stage, Verdict, Wreck,
+};
 
 /// With the limit on each field, this keeps the record and the status well below 1 MiB.
 const MAX_UNCERTAIN: usize = 300;
 const MAX_UNCERTAIN_FIELD_BYTES: usize = 600;
+const REMEMBERED_PLANS: usize = 20;
 const MAX_DEAD_HOSTS: usize = 200;
 /// Variables that change this soon after an apply may have been changed by it, as through its own outputs.
 const ECHO: SignedDuration = SignedDuration::from_mins(1);
@@ -117,6 +120,19 @@ pub fn skip_recovery(record: &mut Record) {
     }
 }
 
+/// For the write that permits an apply: no plan is pending after it, and the id approves nothing more.
+pub fn spend(record: &mut Record, id: String, wishes: &Wishes) {
+    record.pending = None;
+    if record.milestones.applied_plans.is_empty() {
+        record
+            .milestones
+            .applied_plans
+            .extend(wishes.last_applied_plan.iter().map(|id| format!("{id:.300}")));
+    }
+    record.milestones.applied_plans.insert(0, id);
+    record.milestones.applied_plans.truncate(REMEMBERED_PLANS);
+}
+
 /// Forgets the state that the user has said to go on without.
 pub fn accept_state(record: &mut Record, version: Option<&str>) {
     for known in [&mut record.known_state, &mut record.kept_state] {
@@ -155,9 +171,15 @@ pub fn retire(record: &mut Record) {
         Verdict::Failed(_) => earlier_failures.saturating_add(1),
     };
     record.restless_runs = restless_runs(record, &run, &outcome);
-    if (outcome.verdict == Verdict::Succeeded && !run.purpose.only_plans()) || run.began_to_apply() {
+    if (outcome.verdict == Verdict::Succeeded && !run.purpose.only_plans() && run.parked.is_none())
+        || run.began_to_apply()
+    {
         record.kept = Some(run.inputs.clone());
         record.kept_state.take_if(|known| known.identity != run.inputs.state_identity);
+    }
+    if outcome.verdict == Verdict::Succeeded && run.parked.is_some() {
+        let Inputs { fingerprint, revision, .. } = run.inputs.clone();
+        record.pending = Some(Pending { run: run.clone(), fingerprint, revision });
     }
     note_milestones(&mut record.milestones, &run, &outcome);
     record.last = Some(run);
@@ -222,7 +244,7 @@ fn note_milestones(milestones: &mut Milestones, run: &Run, outcome: &Outcome) {
         milestones.drift_corrected_at =
             outcome.applied.then_some(outcome.at).or(milestones.drift_corrected_at);
     }
-    if run.purpose == Purpose::Report && outcome.left_changes {
+    if (run.purpose == Purpose::Report || run.trigger == Trigger::DriftCheck) && outcome.left_changes {
         milestones.drift_detected_at = Some(outcome.at);
     }
     if outcome.verdict == Verdict::Succeeded {

@@ -7,6 +7,7 @@ use belay_api::names::{
 use belay_api::{ForceUnlock, OnUncertain, Terraform, Trigger};
 use kube::ResourceExt;
 
+use super::approval::Approval;
 use super::schedule::Schedule;
 use super::timeouts::Timeouts;
 use crate::problem::Problem;
@@ -20,6 +21,9 @@ pub struct Wishes {
     pub suspended: bool,
     /// Of the runs that are neither a recovery nor a destroy on deletion.
     pub purpose: Purpose,
+    pub approval: Approval,
+    /// As status has it, which may be from another controller.
+    pub last_applied_plan: Option<String>,
     pub hold_on_uncertain: bool,
     pub lock_drift_checks: bool,
     pub deleting: bool,
@@ -45,6 +49,7 @@ impl Wishes {
         let annotation = |key: &str| object.annotations().get(key).map(|value| value.trim().to_owned());
         let acknowledged = annotation(ACKNOWLEDGE_ANNOTATION).unwrap_or_default();
         let unlock = spec.tfstate.as_ref().filter(|tfstate| tfstate.force_unlock == Some(ForceUnlock::Yes));
+        let approval = spec.approve_plan.as_deref().unwrap_or_default().trim();
         let deleting = object.metadata.deletion_timestamp.is_some();
         Self {
             generation: object.metadata.generation.unwrap_or_default(),
@@ -52,12 +57,17 @@ impl Wishes {
             suspended: spec.suspend == Some(true),
             hold_on_uncertain: spec.on_uncertain == Some(OnUncertain::Hold),
             lock_drift_checks: spec.plan.and_then(|plan| plan.lock).unwrap_or(true),
-            purpose: match (spec.force, spec.plan_only, spec.approve_plan.as_deref()) {
+            purpose: match (spec.force, spec.plan_only, approval.eq_ignore_ascii_case("disable")) {
                 (Some(true), _, _) => Purpose::Apply,
                 (_, Some(true), _) => Purpose::Plan,
-                (_, _, Some("disable")) => Purpose::Report,
+                (_, _, true) => Purpose::Report,
                 _ => Purpose::Apply,
             },
+            approval: if spec.force == Some(true) { Approval::Auto } else { Approval::parse(approval) },
+            last_applied_plan: object
+                .status
+                .as_ref()
+                .and_then(|status| Some(status.plan.0.get("lastApplied")?.as_str()?.to_owned())),
             deleting,
             abandoned: deleting
                 && annotation(ABANDON_ANNOTATION)
@@ -83,7 +93,7 @@ impl Wishes {
         !self.lock_drift_checks
             && match trigger {
                 Trigger::DriftCheck | Trigger::Interval => true,
-                Trigger::Recovery | Trigger::Deletion => false,
+                Trigger::Recovery | Trigger::Deletion | Trigger::Approval => false,
                 _ => self.purpose.only_plans(),
             }
     }

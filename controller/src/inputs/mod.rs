@@ -10,6 +10,7 @@ mod data;
 pub mod fetch;
 mod files;
 pub mod git;
+pub mod used_files;
 mod variables;
 
 use std::collections::BTreeSet;
@@ -31,6 +32,8 @@ use crate::state::Location;
 /// The inputs that the object asks for now.
 pub struct Desired {
     pub fingerprint: String,
+    /// As the fingerprint, without the code.
+    pub setting: String,
     pub revision: String,
     pub state_identity: String,
     pub location: Option<Location>,
@@ -76,6 +79,7 @@ impl Desired {
         let parts =
             [sha256_hex(bundle.encode_to_vec()), code.digest(), revision.clone(), backend.identity.clone()];
         let fingerprint = sha256_hex(parts.join("\n"));
+        let setting = sha256_hex(format!("{}\n{}", parts[0], backend.identity));
         let found: BTreeSet<_> =
             referenced.0.keys().map(|(kind, name)| naming::reference(kind, name)).collect();
         let all = data::references(spec).into_iter().map(|(kind, name)| naming::reference(kind, name));
@@ -83,6 +87,7 @@ impl Desired {
             missing_optional: all.filter(|reference| !found.contains(reference)).collect(),
             found,
             fingerprint,
+            setting,
             revision,
             state_identity: backend.identity,
             location: backend.location,
@@ -100,12 +105,6 @@ fn check_supported(spec: &TerraformSpec) -> Result<(), Problem> {
             "This version of Belay does not support spec.{}. Nothing runs while it is set.",
             fields.join(", spec.")
         );
-        return Err(Problem::new(Reason::UnsupportedField, message));
-    }
-    if !matches!(spec.approve_plan.as_deref(), Some("auto" | "disable"))
-        && ![spec.plan_only, spec.force].contains(&Some(true))
-    {
-        let message = "This version of Belay has no manual approval. Set spec.approvePlan to \"auto\" to have every plan applied, or to \"disable\" to have none.";
         return Err(Problem::new(Reason::UnsupportedField, message));
     }
     Ok(())

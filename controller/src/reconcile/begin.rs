@@ -1,6 +1,7 @@
 //! Puts a run that is due on record.
 
 use anyhow::{Context, Result};
+use belay_api::{ReadablePlan, Trigger};
 use jiff::Timestamp;
 use tracing::info;
 
@@ -25,6 +26,8 @@ impl Pass<'_> {
             Choice::StoredWithLiveCredentials(inputs) => self.with_live_credentials(*inputs).await?,
         };
         let (record, id) = (&self.record.value, uuid::Uuid::new_v4().to_string());
+        // An approved plan has been shown, and a deletion leaves nobody to read one.
+        let is_read = !matches!(intent.trigger, Trigger::Approval | Trigger::Deletion | Trigger::Recovery);
         let dead = record.wreck.as_ref().map(|wreck| &wreck.dead);
         let run = Run {
             name: naming::run_name(&record.name, &id),
@@ -44,6 +47,12 @@ impl Pass<'_> {
             halt: None,
             placement: intent.placement,
             saw: intent.saw,
+            readable: self
+                .object
+                .spec
+                .store_readable_plan
+                .filter(|form| *form != ReadablePlan::None && is_read),
+            parked: None,
         };
         info!(run = run.name, trigger = ?run.trigger, revision = run.inputs.revision, "beginning a run");
         self.save(|record| record.current = Some(run)).await?;

@@ -34,7 +34,8 @@ impl Pass<'_> {
             needs_recovery,
             applied: result.applied,
             errored_state: None,
-            left_changes: run.purpose.only_plans() && status.plan.is_some_and(|plan| plan.has_changes),
+            left_changes: (run.purpose.only_plans() || run.parked.is_some())
+                && status.plan.is_some_and(|plan| plan.has_changes),
         };
         let mut known_state = self.store_state(&run, &result, &mut outcome).await?;
         if let Some(found) = status.state_version.map(Version::found) {
@@ -50,6 +51,17 @@ impl Pass<'_> {
             match self.write_outputs(&self.runner()?.download(Blob::Outputs).await?).await {
                 Ok(written) => outputs = Some(written),
                 Err(error) => outcome.verdict = Verdict::Failed(error.downcast()?),
+            }
+        }
+
+        if result.blobs().any(|blob| blob == Blob::ReadablePlan) {
+            let written =
+                self.write_readable_plan(&run, self.runner()?.download(Blob::ReadablePlan).await?).await;
+            if let Err(error) = written {
+                let problem = error.downcast()?;
+                if outcome.verdict == Verdict::Succeeded {
+                    outcome.verdict = Verdict::Failed(problem);
+                }
             }
         }
 

@@ -1,14 +1,15 @@
 //! The two moments at which a runner is told to go on: the start, and the apply.
 
 use anyhow::{Context, Result};
-use belay_api::{Changes, Reason, Trigger};
-use belay_proto::run_spec::Backend;
+use belay_api::{Changes, ReadablePlan, Reason, Trigger};
+use belay_proto::run_spec::{Backend, Readable};
 use belay_proto::{Blob, LockStatus, ManagedBackend, PlanSummary, Recovery};
 use jiff::Timestamp;
 
 use super::Pass;
 use super::report::Severity;
-use crate::decide::{admission, takeover};
+use crate::decide::approval::{self, Approval};
+use crate::decide::{admission, takeover, transition};
 use crate::gzip;
 use crate::inputs::Bundle;
 use crate::problem::{Problem, refusal};
@@ -34,6 +35,17 @@ impl Pass<'_> {
         spec.plan_without_lock = self.wishes.plans_without_lock(run.trigger);
         spec.plan_only = run.purpose.only_plans();
         spec.destroy |= run.purpose == Purpose::Destroy;
+        spec.apply_saved = run.trigger == Trigger::Approval;
+        spec.portable_plan =
+            run.purpose == Purpose::Apply && self.wishes.approval != Approval::Auto && !spec.apply_saved;
+        spec.set_readable(match run.readable {
+            Some(ReadablePlan::Human) => Readable::Text,
+            Some(ReadablePlan::Json) => Readable::Json,
+            _ => Readable::Unspecified,
+        });
+        if spec.apply_saved {
+            runner.upload(Blob::Plan, vault.get(&self.pending()?.1.plan).await?).await?;
+        }
         if let Some(wreck) = &self.record.value.wreck {
             self.upload_wreck(&runner, wreck).await?;
             spec.destroy |= wreck.dead.purpose == Purpose::Destroy;
@@ -155,13 +167,19 @@ impl Pass<'_> {
     pub(super) async fn permit_apply(&mut self, summary: PlanSummary) -> Result<()> {
         let (run, runner) = (self.current()?, self.runner()?);
         if run.stage != Stage::Applying {
-            if let Some(owner) = self.rival_for(&run, runner.status().await?.state_version).await? {
-                let message = format!(
-                    "The plan has changes, but the state belongs to {owner}, so nothing was applied. Give this object \
-                     a state of its own, make it planOnly, or delete that one without a destroy."
-                );
-                return self.end(Verdict::Failed(Problem::new(Reason::StateNotOwned, message))).await;
-            }
+            let status = runner.status().await?;
+            self.check_ownership(&run, &status).await?;
+            let id = match run.trigger {
+                Trigger::Approval if self.plan_is_stale(&run, &status)? => {
+                    self.save(|record| record.pending = None).await?;
+                    return self.end(Verdict::Withdrawn).await;
+                }
+                Trigger::Approval => {
+                    approval::approved_as(self.pending()?.0, &self.wishes, &self.record.value)
+                }
+                _ => Some(approval::plan_id(&run)),
+            };
+            let Some(id) = id else { return self.end(Verdict::Withdrawn).await };
             if let Some(location) = &run.inputs.location
                 && let Some(verdict) = self.objection(&run, location).await?
             {
@@ -173,8 +191,16 @@ impl Pass<'_> {
                 }
                 plan => self.context.vault.put(&plan?).await?,
             };
-            self.save_run(|run| {
-                (run.stage, run.plan, run.changes) = (Stage::Applying, Some(plan), Some(changes(summary)))
+            let wishes = self.wishes.clone();
+            let applying = Run {
+                stage: Stage::Applying,
+                plan: Some(plan),
+                changes: Some(changes(summary)),
+                ..run.clone()
+            };
+            self.save(|record| {
+                transition::spend(record, id, &wishes);
+                record.current = Some(applying);
             })
             .await?;
         }

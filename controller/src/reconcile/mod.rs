@@ -9,8 +9,10 @@ mod neighbours;
 mod observe;
 mod outputs;
 mod oversized;
+mod pending;
 mod pods;
 mod polling;
+mod readable;
 mod report;
 mod surroundings;
 mod upkeep;
@@ -185,6 +187,8 @@ impl Pass<'_> {
                 let accepted = self.wishes.accept_state.clone();
                 self.save(|record| transition::accept_state(record, accepted.as_deref())).await?
             }
+            Step::DropPlan => self.save(|record| record.pending = None).await?,
+            Step::CompareCode => self.compare_code().await?,
             Step::SkipRecovery => self.skip_recovery().await?,
             Step::BreakLease(location, lock) => self.break_lease(&location, lock).await?,
             Step::CreatePod => return self.create_pod().await,
@@ -195,6 +199,10 @@ impl Pass<'_> {
             Step::PermitApply(plan) => {
                 let permitted = self.permit_apply(plan).await;
                 self.end_on_problem(permitted).await?;
+            }
+            Step::Park(status) => {
+                let parked = self.park(*status).await;
+                self.end_on_problem(parked).await?;
             }
             Step::Halt(problem) => self.save_run(|run| run.halt = Some(problem)).await?,
             Step::KillPod => self.kill_pod().await?,
@@ -219,7 +227,7 @@ impl Pass<'_> {
             Wait::Blocked(_) | Wait::Locked(_) => retry.max(DURING_RUN),
             Wait::Queued(..) => IN_THE_QUEUE,
             Wait::Resting(until) => until.duration_since(Timestamp::now()).try_into().unwrap_or_default(),
-            Wait::Suspended => AT_THE_LATEST,
+            Wait::Approval | Wait::Suspended => AT_THE_LATEST,
         };
         time.min(AT_THE_LATEST)
     }

@@ -39,7 +39,9 @@ impl Pass<'_> {
                 None => None,
             };
             let version = state.map(|state| state.version.to_string()).unwrap_or_default();
-            desired.fingerprint = sha256_hex(format!("{}\n{version}", desired.fingerprint));
+            for sum in [&mut desired.fingerprint, &mut desired.setting] {
+                *sum = sha256_hex(format!("{sum}\n{version}"));
+            }
         }
         Ok(desired)
     }

@@ -16,6 +16,7 @@ use crate::decide::dependencies::Neighbourhood;
 use crate::decide::during_run::{self, Contact, PodFacts, PodState};
 use crate::decide::{Step, deletion};
 use crate::inputs::fetch;
+use crate::naming::sha256_hex;
 use crate::operator::interests::{Kind, Watched};
 use crate::problem::Problem;
 use crate::runner::attendant::{Assignment, Link};
@@ -91,6 +92,7 @@ impl Pass<'_> {
         };
         Ok(Ok(Live {
             fingerprint: desired.fingerprint.clone(),
+            setting: sha256_hex(format!("{}\n{:?}", desired.setting, self.object.spec.service_account_name)),
             revision: desired.revision.clone(),
             state_identity: desired.state_identity.clone(),
             location: desired.location.clone(),

@@ -20,8 +20,8 @@ use crate::problem::{NOT_FOUND, tolerate};
 
 /// The API refuses a note of more than 1,024 bytes.
 const MAX_NOTE_BYTES: usize = 1000;
-/// Conditions that deserve a look though the object is Ready.
-const FLAGS: [&str; 2] = [condition::NOT_CONVERGING, condition::STATE_SHARED];
+/// Conditions that deserve a look though Ready is not False.
+const FLAGS: [&str; 3] = [condition::APPROVAL_REFUSED, condition::NOT_CONVERGING, condition::STATE_SHARED];
 
 #[derive(Clone, Copy, Debug)]
 pub enum Severity {
@@ -43,11 +43,12 @@ impl Pass<'_> {
             self.api::<Terraform>().replace_status(&self.key.name, &PostParams::default(), &object).await,
         )?;
 
+        let is_a_plan = |ready: &Condition| ready.reason == Reason::TerraformPlannedWithChanges.to_string();
         let gist = |ready: &Condition| (ready.reason.clone(), ready.message.clone());
-        if let Some(ready) =
-            ready(&new).filter(|new| new.status != "Unknown" && ready(&old).map(gist) != Some(gist(new)))
-        {
-            let severity = if ready.status == "True" { Severity::Normal } else { Severity::Warning };
+        if let Some(ready) = ready(&new).filter(|new| {
+            (new.status != "Unknown" || is_a_plan(new)) && ready(&old).map(gist) != Some(gist(new))
+        }) {
+            let severity = if ready.status == "False" { Severity::Warning } else { Severity::Normal };
             self.emit(severity, &ready.reason, &ready.message).await;
         }
         for flag in new.conditions.iter().filter(|flag| FLAGS.contains(&flag.type_.as_str())) {

@@ -62,13 +62,21 @@ impl Pass<'_> {
             Err(error) if error.is::<Problem>() => None,
             state => state?,
         };
+        let sum = state.as_ref().map(|state| state.sha256.clone());
         let known = record.known_version(&location.identity());
         if let Some(state) =
             state.filter(|state| known.is_none_or(|known| state.version.descends_from(known)))
         {
             states.remember(location, &state).await?;
         }
-        self.save(|record| record.state_seen = stamp).await
+        let location = Some(location.clone());
+        self.save(|record| {
+            record.state_seen = stamp;
+            record
+                .pending
+                .take_if(|pending| pending.run.inputs.location == location && pending.run.base_state != sum);
+        })
+        .await
     }
 
     /// Of the state that was applied. Before any apply of ours, there may be one of another controller's.

@@ -9,9 +9,9 @@ use anyhow::{Result, anyhow};
 use belay_proto::runner_client::RunnerClient;
 use belay_proto::transfer::{self, Assembly};
 use belay_proto::{
-    AcknowledgeJournalRequest, ApplyRequest, Blob, CancelRequest, DownloadRequest, GetLockStatusRequest,
-    GetStatusRequest, LockStatus, ReleaseRequest, RunSpec, RunStatus, StartRequest, UnlockRequest,
-    UploadRequest, limits,
+    AcknowledgeJournalRequest, ApplyRequest, Blob, CancelRequest, DeclineRequest, DownloadRequest,
+    GetLockStatusRequest, GetStatusRequest, LockStatus, ReleaseRequest, RunSpec, RunStatus, StartRequest,
+    UnlockRequest, UploadRequest, limits,
 };
 use bytes::Bytes;
 use tonic::transport::{Channel, ClientTlsConfig, Endpoint};
@@ -88,6 +88,10 @@ impl Runner {
 
     pub async fn permit_apply(&self) -> Result<RunStatus, Status> {
         within(CALL, self.grpc().apply(ApplyRequest { run_id: self.run_id.clone() })).await
+    }
+
+    pub async fn decline(&self) -> Result<(), Status> {
+        within(CALL, self.grpc().decline(DeclineRequest { run_id: self.run_id.clone() })).await.map(drop)
     }
 
     pub async fn cancel(&self, reason: &str, grace: Option<Duration>) -> Result<RunStatus, Status> {

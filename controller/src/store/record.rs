@@ -3,7 +3,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use belay_api::{Changes, Trigger, UncertainChange};
+use belay_api::{Changes, ReadablePlan, Trigger, UncertainChange};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
@@ -25,6 +25,7 @@ pub struct Record {
     pub skipped: Option<Run>,
     /// The latest run that ended, other than a recovery.
     pub last: Option<Run>,
+    pub pending: Option<Pending>,
     /// Failures in a row, with the same inputs.
     pub failures: u32,
     /// The inputs of the latest run that succeeded or began to apply, for a destroy that has lost the live ones.
@@ -82,6 +83,30 @@ pub struct Run {
     pub placement: Placement,
     #[serde(default)]
     pub saw: Sight,
+    pub readable: Option<ReadablePlan>,
+    /// Stored before the runner is told that its plan must wait.
+    pub parked: Option<Parked>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Parked {
+    pub plan: BlobRef,
+    /// Those of the source that the module uses.
+    pub folders: Vec<String>,
+    /// Of the user's own backend.
+    pub state_version: Option<Version>,
+    /// What `approvePlan` said before the plan was shown.
+    pub approval: String,
+}
+
+/// A plan that waits for approval. It is taken off the record by the write that permits its apply.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Pending {
+    pub run: Run,
+    /// Of the latest inputs that were found to have the same code as the run's.
+    pub fingerprint: String,
+    pub revision: String,
 }
 
 /// What a run's pod is made from, and where.
@@ -99,6 +124,8 @@ pub enum Placement {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Sight {
     pub fingerprint: Option<String>,
+    /// Covers all but the code: the other inputs, and where the pod gets its credentials from.
+    pub setting: Option<String>,
     /// What a pod would refer to, as KIND/NAME, each with a checksum.
     pub references: BTreeMap<String, String>,
 }
@@ -176,7 +203,7 @@ pub struct Outcome {
     pub applied: bool,
     /// The state that the user's own backend refused.
     pub errored_state: Option<BlobRef>,
-    /// Whether a run that only plans found changes.
+    /// Whether the plan has changes that the run was not to apply.
     #[serde(default)]
     pub left_changes: bool,
 }
@@ -213,6 +240,8 @@ pub struct KnownState {
 pub struct Milestones {
     pub planned: Option<Planned>,
     pub applied_revision: Option<String>,
+    /// The ids of the latest plans that began to apply, the latest first.
+    pub applied_plans: Vec<String>,
     /// Whether the latest apply ran to its end.
     pub last_apply_succeeded: Option<bool>,
     pub succeeded_at: Option<Timestamp>,
@@ -294,8 +323,15 @@ impl Record {
         let mut inputs: Vec<&Inputs> =
             self.kept.iter().chain(self.last.iter().map(|last| &last.inputs)).collect();
         let mut groups: Vec<String> = self.network_policies.iter().map(|blob| blob.group.clone()).collect();
-        for run in self.current.iter().chain(self.wreck.iter().map(|wreck| &wreck.dead)).chain(&self.skipped)
+        let waiting = self.pending.iter().map(|pending| &pending.run);
+        for run in self
+            .current
+            .iter()
+            .chain(self.wreck.iter().map(|wreck| &wreck.dead))
+            .chain(&self.skipped)
+            .chain(waiting)
         {
+            groups.extend(run.parked.iter().map(|parked| parked.plan.group.clone()));
             inputs.push(&run.inputs);
             groups.push(run.id.clone());
             groups.extend(run.plan.iter().map(|plan| plan.group.clone()));

@@ -101,6 +101,12 @@ impl Commands {
         command
     }
 
+    pub fn show(&self, form: &str) -> Command {
+        let mut command = self.command(&["show", form]);
+        command.arg(&self.plan_file);
+        command
+    }
+
     pub fn outputs(&self) -> Command {
         self.command(&["output", "-json"])
     }

@@ -1,4 +1,6 @@
-//! Commands that only read, for a recovery.
+//! Commands that only read.
+
+use std::process::Command;
 
 use belay_proto::Failure;
 use belay_proto::failure::Kind;
@@ -8,18 +10,22 @@ use crate::process::Patience;
 
 impl Engine {
     pub async fn schemas(&self) -> Result<String, Failure> {
-        self.capture(&["providers", "schema", "-json"]).await
+        self.capture(self.commands.command(&["providers", "schema", "-json"]), Kind::Recovery).await
     }
 
     pub async fn graph(&self) -> Result<String, Failure> {
-        self.capture(&["graph", "-type=plan"]).await
+        self.capture(self.commands.command(&["graph", "-type=plan"]), Kind::Recovery).await
     }
 
-    async fn capture(&self, arguments: &[&str]) -> Result<String, Failure> {
+    /// `command` is [`super::Commands::show`].
+    pub async fn show(&self, command: Command) -> Result<String, Failure> {
+        self.capture(command, Kind::Plan).await
+    }
+
+    async fn capture(&self, command: Command, kind: Kind) -> Result<String, Failure> {
         let mut text = String::new();
-        let finished =
-            self.run(self.commands.command(arguments), Patience::Brief, Output::Captured(&mut text)).await?;
-        self.expect_success(&finished, Kind::Recovery)?;
+        let finished = self.run(command, Patience::Brief, Output::Captured(&mut text)).await?;
+        self.expect_success(&finished, kind)?;
         Ok(text)
     }
 }

@@ -1,7 +1,7 @@
 //! Lets the runner read the plan of a module that uses OpenTofu's encryption.
 //!
 //! No command decrypts a plan, and the module's keys may be in any key service. So the plan file, which only
-//! this run uses, is encrypted with a key made for the run. The state keeps the module's own.
+//! we use, is encrypted with a key made for it. The state keeps the module's own.
 
 use std::collections::BTreeMap;
 use std::num::NonZeroU32;
@@ -18,7 +18,7 @@ const NAME: &str = "belay_plan";
 const ITERATIONS: u32 = 200_000;
 
 pub struct PlanKey {
-    passphrase: String,
+    pub passphrase: String,
 }
 
 #[derive(Deserialize)]
@@ -33,6 +33,10 @@ struct Derivation {
 }
 
 impl PlanKey {
+    pub fn new(passphrase: &str) -> Self {
+        Self { passphrase: passphrase.to_owned() }
+    }
+
     pub fn random() -> Self {
         Self { passphrase: uuid::Uuid::new_v4().to_string() }
     }

@@ -4,6 +4,7 @@ mod address;
 mod bundle;
 mod config;
 mod file;
+pub mod generated;
 pub mod key;
 pub mod value;
 
@@ -15,7 +16,7 @@ use prost::Message;
 use zip::ZipArchive;
 
 pub use self::address::{Address, Key};
-pub use self::bundle::Bundle;
+pub use self::bundle::{Bundle, Portable};
 pub use self::config::{Config, Traits};
 pub use self::file::{attribute_step, index_step};
 use self::value::Value;

@@ -12,7 +12,7 @@ use super::{Keeper, Run};
 use crate::engine::Engine;
 use crate::failure;
 use crate::plan::key::{self, PlanKey};
-use crate::plan::{Bundle, SavedPlan};
+use crate::plan::{Bundle, Portable, SavedPlan};
 use crate::rebuild::doubt::{self, Doubt};
 use crate::source::module::Module;
 use crate::tap::{Recorder, Tap, install};
@@ -37,23 +37,25 @@ impl Protection {
     }
 }
 
-fn plan_key(engine: &Engine, workdir: &Workdir) -> Option<(PlanKey, String)> {
+fn plan_key(engine: &Engine, workdir: &Workdir, passphrase: Option<&str>) -> Option<(PlanKey, String)> {
     let settings = std::env::var(key::SETTINGS_VARIABLE).unwrap_or_default();
     let encrypts = || {
         !settings.is_empty()
             || Module::open(&workdir.module_dir, "").is_ok_and(|module| module.encrypts_state)
     };
-    let key = (engine.commands.program.ends_with("tofu") && encrypts()).then(PlanKey::random)?;
+    let key = (engine.commands.program.ends_with("tofu") && encrypts())
+        .then(|| passphrase.map_or_else(PlanKey::random, PlanKey::new))?;
     key.add_to(&settings).map(|settings| (key, settings))
 }
 
 impl Run {
-    /// Between `init` and `plan`.
+    /// Between `init` and `plan`. `passphrase` is that of a plan which an earlier run made.
     pub(super) fn protect(
         &self,
         engine: &Engine,
         workdir: &Workdir,
         spec: &RunSpec,
+        passphrase: Option<&str>,
     ) -> Result<Protection, Failure> {
         let dir = &workdir.module_dir;
         let lock_file = std::fs::read(dir.join(install::LOCK_FILE)).unwrap_or_default().into();
@@ -70,7 +72,11 @@ impl Run {
         } else if engine.overrides_providers() {
             self.report_unprotected("Providers from dev_overrides or TF_REATTACH_PROVIDERS bypass the tap");
         }
-        Ok(Protection { tapped, lock_file, plan_key: tapped.then(|| plan_key(engine, workdir)).flatten() })
+        Ok(Protection {
+            tapped,
+            lock_file,
+            plan_key: tapped.then(|| plan_key(engine, workdir, passphrase)).flatten(),
+        })
     }
 
     /// Offers the saved plan for download, and reads it for the tap.
@@ -78,19 +84,25 @@ impl Run {
         &self,
         workdir: &Workdir,
         protection: &Protection,
+        mut portable: Option<Portable>,
         result: &mut RunResult,
     ) -> Result<SavedPlan, Failure> {
         let saved = std::fs::read(&workdir.plan_file)
             .map_err(|error| failure(Kind::Plan, format!("Cannot read the saved plan: {error}")))?;
-        let saved = protection.plan_key.as_ref().and_then(|(key, _)| key.decrypt(&saved)).unwrap_or(saved);
-        if self.host.keeper == Keeper::Controller && saved.len() > Blob::Plan.limit() {
-            return Err(failure(Kind::Plan, format!("{} Nothing was applied.", Blob::Plan.too_large())));
+        let key = protection.plan_key.as_ref().map(|(key, _)| key);
+        if let Some((key, portable)) = key.zip(portable.as_mut()) {
+            (portable.passphrase, portable.sealed_plan) = (key.passphrase.clone(), saved.clone().into());
         }
+        let saved = key.and_then(|key| key.decrypt(&saved)).unwrap_or(saved);
         let plan = SavedPlan::read(&saved).unwrap_or_else(|error| {
             self.report_unprotected(&format!("Belay cannot read the saved plan ({error})"));
             SavedPlan::default()
         });
-        let bundle = Bundle::new(saved.into(), protection.lock_file.clone(), self.is_protected());
+        let bundle = Bundle::new(saved.into(), protection.lock_file.clone(), self.is_protected(), portable);
+        if self.host.keeper == Keeper::Controller && prost::Message::encoded_len(&bundle) > Blob::Plan.limit()
+        {
+            return Err(failure(Kind::Plan, format!("{} Nothing was applied.", Blob::Plan.too_large())));
+        }
         self.keep(Blob::Plan, prost::Message::encode_to_vec(&bundle).into(), result);
         Ok(plan)
     }

@@ -5,6 +5,7 @@ mod claim;
 mod continuity;
 mod files;
 mod lease;
+mod planning;
 mod reclaim;
 mod recover;
 mod steps;
@@ -21,7 +22,7 @@ use belay_proto::lock_status::State;
 use belay_proto::run_spec::Backend;
 use belay_proto::{Blob, Level, LockStatus, Phase, RunSpec, RunStatus, Stop};
 use bytes::Bytes;
-use tokio::sync::{Mutex, Notify, watch};
+use tokio::sync::{Mutex, watch};
 
 pub use self::claim::Claim;
 use self::workdir::DEFAULT_WORKSPACE;
@@ -88,7 +89,8 @@ pub struct Run {
     phase_began: watch::Sender<Instant>,
     lock: watch::Sender<LockStatus>,
     results: watch::Sender<HashMap<Blob, Bytes>>,
-    apply_permitted: Notify,
+    /// Whether the plan is to be applied, once that is said. The first word stands.
+    permission: watch::Sender<Option<bool>>,
     /// Handed over by the finished run, for calls about the lock. The mutex keeps them one at a time.
     engine: Mutex<Option<Engine>>,
 }
@@ -113,7 +115,7 @@ impl Run {
             host,
             lock: watch::Sender::new(lock),
             results: watch::Sender::default(),
-            apply_permitted: Notify::new(),
+            permission: watch::Sender::default(),
             engine: Mutex::default(),
         });
         run.enter(Phase::Preparing, &format!("Starting run {}", run.id));
@@ -160,21 +162,30 @@ impl Run {
     }
 
     pub fn permit_apply(&self) -> Result<(), Refused> {
+        self.answer(true, Phase::Applying, "Applying")
+    }
+
+    pub fn decline(&self) -> Result<(), Refused> {
+        self.answer(false, Phase::Planning, "The plan waits for approval")
+    }
+
+    fn answer(&self, is_permitted: bool, next: Phase, heading: &str) -> Result<(), Refused> {
         let mut phase = Phase::Unspecified;
         // Moving on here, and not in the run's task, lets the caller see the effect in its reply.
-        let permitted = self.status.send_if_modified(|status| {
+        self.status.send_if_modified(|status| {
             phase = status.phase();
             if phase == Phase::AwaitingApply {
-                self.set_phase(status, Phase::Applying);
+                self.set_phase(status, next);
+                self.announce(next, heading);
+                self.permission.send_replace(Some(is_permitted));
             }
             phase == Phase::AwaitingApply
         });
-        if permitted {
-            self.announce(Phase::Applying, "Applying");
-            self.apply_permitted.notify_one();
-        }
-        match phase {
-            Phase::Preparing | Phase::Initializing | Phase::Planning => {
+        match (*self.permission.borrow(), phase) {
+            (Some(earlier), _) if earlier != is_permitted => {
+                Err(Refused("the plan has had the opposite answer".to_owned()))
+            }
+            (None, Phase::Preparing | Phase::Initializing | Phase::Planning) => {
                 Err(Refused("there is no plan yet".to_owned()))
             }
             _ => Ok(()),

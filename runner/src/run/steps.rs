@@ -5,11 +5,13 @@ use belay_proto::lock_status::State;
 use belay_proto::run_spec::Backend;
 use belay_proto::{Blob, Failure, LockStatus, Phase, RunResult, RunSpec, shorten};
 
+use super::planning::{self, Planned};
 use super::workdir::{Workdir, selected_workspace};
 use super::{Inputs, Keeper, Run};
 use crate::engine::command::{self, Commands};
 use crate::engine::{self, Engine};
 use crate::failure;
+use crate::plan::{Bundle, Portable};
 use crate::process::memory;
 
 /// These backends tie their lock to a session, which a frozen engine cannot keep alive.
@@ -21,12 +23,12 @@ impl Run {
     pub(super) async fn execute(&self, spec: RunSpec, inputs: Inputs) {
         let (mut result, oom_kills) = (RunResult::default(), memory::oom_kills());
         result.failure = match self.prepare(&spec, inputs.clone()).await {
-            Ok((engine, workdir)) => {
+            Ok((engine, workdir, earlier)) => {
                 let outcome = match &spec.recovery {
                     Some(recovery) => {
                         self.recover(&engine, &workdir, &spec, recovery, &inputs, &mut result).await
                     }
-                    None => self.drive(&engine, &workdir, &spec, &mut result).await,
+                    None => self.drive(&engine, &workdir, &spec, earlier, &mut result).await,
                 };
                 // Managed state is locked by the controller, so there only an apply can leave work behind.
                 result.needs_recovery |=
@@ -46,7 +48,11 @@ impl Run {
         self.finish(&spec, result);
     }
 
-    async fn prepare(&self, spec: &RunSpec, inputs: Inputs) -> Result<(Engine, Workdir), Failure> {
+    async fn prepare(
+        &self,
+        spec: &RunSpec,
+        mut inputs: Inputs,
+    ) -> Result<(Engine, Workdir, Option<(Bundle, Portable)>), Failure> {
         let managed = matches!(spec.backend, Some(Backend::Managed(_)));
         if managed {
             let lock = self.lock_status();
@@ -56,6 +62,10 @@ impl Run {
             }
         }
         let program = command::find(spec.engine()).map_err(|message| failure(Kind::Setup, message))?;
+        let earlier = planning::earlier_plan(spec, inputs.plan.clone())?;
+        // A plan fits only the lineage that it was made with.
+        let made_up = earlier.as_ref().map(|(_, portable)| portable.made_up_state.clone());
+        inputs.state = inputs.state.or(made_up.filter(|state| !state.is_empty()));
         let (base, blocking_spec) = (self.host.work_dir.clone(), spec.clone());
         let workdir = tokio::task::spawn_blocking(move || Workdir::prepare(&base, &blocking_spec, inputs))
             .await
@@ -79,7 +89,7 @@ impl Run {
             own_lock,
             seen: Default::default(),
         };
-        Ok((engine, workdir))
+        Ok((engine, workdir, earlier))
     }
 
     pub(super) async fn initialize(
@@ -108,24 +118,29 @@ impl Run {
         engine: &Engine,
         workdir: &Workdir,
         spec: &RunSpec,
+        earlier: Option<(Bundle, Portable)>,
         result: &mut RunResult,
     ) -> Result<(), Failure> {
-        self.initialize(engine, workdir, spec).await?;
-        self.check_continuity(engine, spec).await?;
-        let protection = self.protect(engine, workdir, spec)?;
-        self.enter(Phase::Planning, if spec.destroy { "Planning to destroy" } else { "Planning" });
-        let plan = engine.plan(protection.with_key(engine.commands.plan())).await?;
-        self.status.send_modify(|status| status.plan = Some(plan));
+        let Planned { summary, protection, portable } = match earlier {
+            Some(earlier) => self.take_up_plan(engine, workdir, spec, earlier).await?,
+            None => self.make_plan(engine, workdir, spec).await?,
+        };
+        self.render_plan(engine, &protection, spec.readable(), result).await?;
+        self.status.send_modify(|status| status.plan = Some(summary));
         if spec.plan_only {
             return Ok(());
         }
-        if plan.has_changes {
-            let saved = self.bundle(workdir, &protection, result)?;
+        if summary.has_changes {
+            let saved = self.bundle(workdir, &protection, portable, result)?;
             self.enter(Phase::AwaitingApply, self.host.keeper.awaiting_apply());
-            tokio::select! {
+            let mut permission = self.permission.subscribe();
+            let is_permitted = tokio::select! {
                 biased;
                 () = self.host.supervisor.stop.thrown() => return Err(engine.stopped()),
-                () = self.apply_permitted.notified() => {}
+                answer = permission.wait_for(Option::is_some) => answer.is_ok_and(|answer| *answer == Some(true)),
+            };
+            if !is_permitted {
+                return Ok(());
             }
             if spec.plan_without_lock && engine.own_lock.is_none() {
                 self.lock.send_replace(LockStatus::held_by_this_run(Default::default()));

@@ -34,6 +34,7 @@ pub struct Workdir {
 struct ManagedState {
     file: PathBuf,
     before: Bytes,
+    is_made_up: bool,
 }
 
 impl Workdir {
@@ -93,6 +94,15 @@ impl Workdir {
         backend_setting(&self.module_dir, "type").unwrap_or_else(|| LOCAL_BACKEND.to_owned())
     }
 
+    /// The empty state that stands in for a managed state that does not exist yet.
+    pub fn made_up_state(&self) -> Bytes {
+        self.managed
+            .as_ref()
+            .filter(|state| state.is_made_up)
+            .map(|state| state.before.clone())
+            .unwrap_or_default()
+    }
+
     pub fn has_errored_state(&self) -> bool {
         self.module_dir.join(ERRORED_STATE_FILE).exists()
     }
@@ -141,9 +151,10 @@ impl ManagedState {
         replace(&module.dir.join(OVERRIDE_FILE).with_extension("tf.json"), block.to_string().as_bytes())?;
 
         let encrypted = module.encrypts_state || std::env::var_os("TF_ENCRYPTION").is_some();
+        let is_made_up = stored.is_none();
         let before = stored.unwrap_or_else(|| if encrypted { Bytes::new() } else { empty_state() });
         replace(&file, &before)?;
-        Ok(Self { file, before })
+        Ok(Self { file, before, is_made_up })
     }
 }
 

@@ -1,5 +1,6 @@
 use std::time::Duration;
 
+use belay_api::Trigger;
 use belay_proto::{Phase, PlanSummary, RunStatus, Stop};
 use proptest::prelude::*;
 use proptest::sample::select;
@@ -107,6 +108,26 @@ fn each_phase_has_its_own_timeout() {
             matches!(step_after(seconds * 1000 + 1), Step::Halt(problem) if problem.message.contains(words))
         );
     }
+}
+
+#[test]
+fn a_plan_is_parked_unless_it_is_approved_or_needs_no_approval() {
+    let is_applied = |approval: &str, trigger, destroy| {
+        let (wishes, run) =
+            (Wishes::of(&object(json!({ "approvePlan": approval }))), Run { trigger, ..run(Stage::Started) });
+        let plan = Some(PlanSummary { destroy, ..PlanSummary::default() });
+        let status = Box::new(RunStatus { phase: Phase::AwaitingApply.into(), plan, ..RunStatus::default() });
+        match decide(&facts(&wishes, &run, Contact::Reached { status, lock: None, journal_is_stored: true }))
+        {
+            Step::Park(_) => false,
+            step => matches!(step, Step::PermitApply(_)),
+        }
+    };
+    assert!(is_applied("Auto", Trigger::Created, 1) && is_applied("non-destructive", Trigger::Created, 0));
+    assert!(is_applied("plan-1", Trigger::Approval, 1) && is_applied("", Trigger::Deletion, 1));
+    assert!(
+        !is_applied("non-destructive", Trigger::Created, 1) && !is_applied("plan-1", Trigger::DriftCheck, 0)
+    );
 }
 
 #[test]

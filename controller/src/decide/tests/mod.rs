@@ -1,3 +1,4 @@
+mod approval;
 mod between;
 mod deletion;
 mod dependencies;

@@ -4,20 +4,23 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use belay_api::{Reason, TerraformStatus};
+use belay_api::{Reason, TerraformStatus, Trigger};
 use belay_proto::failure::Kind;
 use belay_proto::{Failure, Phase, PlanSummary, RunResult, RunStatus, Stop};
 use proptest::prelude::*;
 use proptest::test_runner::{RngAlgorithm, TestRng};
 
 use crate::decide::admission::{StateFacts, admit};
+use crate::decide::approval::{Approval, plan_id};
 use crate::decide::dependencies::Node;
 use crate::decide::during_run::{self, Contact, PodFacts, PodState};
 use crate::decide::placement::Surroundings;
 use crate::decide::{Choice, Step, Wait, Wishes, between_runs, status, transition};
 use crate::problem::Problem;
 use crate::state::Holder;
-use crate::store::record::{Inputs, KeptPod, Outcome, Placement, Purpose, Record, Run, Stage};
+use crate::store::record::{
+    Inputs, KeptPod, Outcome, Parked, Pending, Placement, Purpose, Record, Run, Stage,
+};
 use crate::testing::{at, blob, live, name, neighbourhood, run, wishes};
 
 const GRACE: i64 = 600;
@@ -240,8 +243,24 @@ impl World {
             Step::PermitApply(_) => {
                 enter(Phase::Applying);
                 assert!(matches!(run.purpose, Purpose::Apply | Purpose::Destroy));
+                if run.purpose == Purpose::Apply && self.wishes.approval != Approval::Auto {
+                    let Pending { run: planned, .. } = self.record.pending.as_ref().unwrap();
+                    assert_eq!(
+                        (self.wishes.approval.text(), &planned.inputs.fingerprint),
+                        (&*plan_id(planned), &run.inputs.fingerprint)
+                    );
+                }
+                transition::spend(&mut self.record, plan_id(&run), &self.wishes);
                 assert!(!(run.purpose == Purpose::Destroy && self.wishes.abandoned));
                 (run.stage, run.plan) = (Stage::Applying, Some(blob()));
+            }
+            Step::Park(_) => {
+                enter(Phase::Finished);
+                self.runner.as_mut().unwrap().result = Some(RunResult::default());
+                let approval = self.wishes.approval.text().to_owned();
+                run.parked =
+                    Some(Parked { plan: blob(), folders: Vec::new(), state_version: None, approval });
+                run.changes = Some(Default::default());
             }
             Step::Halt(problem) => run.halt = Some(problem),
             Step::Cancel { .. } => self.runner.as_mut().unwrap().stopped_at = Some(now),
@@ -261,7 +280,7 @@ impl World {
                     needs_recovery,
                     applied,
                     errored_state: None,
-                    left_changes: false,
+                    left_changes: run.parked.is_some(),
                 });
             }
             Step::CleanUp => {
@@ -274,9 +293,11 @@ impl World {
     }
 
     fn act_between_runs(&mut self, step: Step) {
-        let Step::Begin(intent) = step else {
-            assert_eq!(step, Step::SkipRecovery);
-            return transition::skip_recovery(&mut self.record);
+        let intent = match step {
+            Step::Begin(intent) => intent,
+            Step::SkipRecovery => return transition::skip_recovery(&mut self.record),
+            Step::DropPlan | Step::CompareCode => return self.record.pending = None,
+            other => panic!("{other:?} between runs"),
         };
         let inputs = match intent.inputs {
             Choice::Live => self.inputs(),
@@ -298,6 +319,7 @@ impl World {
         assert_eq!(intent.placement == Placement::Rescue, self.is_terminating);
         (self.runs, self.reached_at) = (self.runs + 1, self.now);
         self.record.current = Some(Run {
+            id: self.runs.to_string(),
             name: format!("app-{}", self.runs),
             purpose: intent.purpose,
             trigger: intent.trigger,
@@ -319,7 +341,7 @@ impl World {
         match runner.state {
             _ if runner.is_deleted => runner.state = PodState::Ended("killed".into()),
             PodState::Ended(_) => {}
-            PodState::Running => self.work(&mut runner, run.purpose),
+            PodState::Running => self.work(&mut runner, run),
             _ if self.has(Unschedulable) => runner.state = PodState::Delayed("no node".into()),
             _ if self.has(SlowStart) => runner.state = PodState::Slow("pulling".into()),
             _ if lacks => runner.state = PodState::Lacking("not found".into()),
@@ -332,7 +354,8 @@ impl World {
         self.runner = Some(runner);
     }
 
-    fn work(&self, runner: &mut Runner, purpose: Purpose) {
+    fn work(&self, runner: &mut Runner, run: &Run) {
+        let (purpose, is_approved) = (run.purpose, run.trigger == Trigger::Approval);
         let was_applying = runner.phase == Phase::Applying;
         let failure = match runner.phase {
             Phase::Idle | Phase::Finished => return,
@@ -342,7 +365,9 @@ impl World {
             _ if self.has(EngineHangs) => return,
             _ if self.has(EngineFails) => Some(Kind::Init),
             Phase::Initializing
-                if purpose == Purpose::Destroy || (purpose == Purpose::Apply && self.has(Drifts)) =>
+                if is_approved
+                    || purpose == Purpose::Destroy
+                    || (purpose == Purpose::Apply && self.has(Drifts)) =>
             {
                 return runner.phase = Phase::AwaitingApply;
             }
@@ -379,8 +404,20 @@ impl World {
             }
             36 => self.is_terminating = true,
             37 => wishes.abandoned = wishes.deleting,
+            45 => {
+                (wishes.approval, wishes.generation) =
+                    (Approval::parse(["", "auto"][detail % 2]), wishes.generation + 1)
+            }
+            46..56 => self.approve(),
             38..45 => self.tick([30, 400, AN_AGE][detail % 3]),
             _ => self.tick(1),
+        }
+    }
+
+    fn approve(&mut self) {
+        if let Some(pending) = &self.record.pending {
+            self.wishes.approval = Approval::parse(&plan_id(&pending.run));
+            self.wishes.generation += 1;
         }
     }
 
@@ -404,6 +441,7 @@ impl World {
                 assert!((at(self.now + 1)..=at(self.now + AN_AGE)).contains(until));
                 assert_eq!(status.next_retry_at.is_some(), ready.status == "False", "{ready:?}");
             }
+            Wait::Approval => assert!(ready.message.contains("set approvePlan")),
             Wait::Queued(..) => assert!(find("Queued").is_some()),
             Wait::Awaiting(what) => assert!(ready.status != "Unknown" || ready.message == what.message),
             Wait::Suspended => assert!(ready.reason == "Suspended" || !self.wishes.deleting),
@@ -441,6 +479,7 @@ impl World {
                     assert!(self.is_terminating && !self.wishes.abandoned);
                     self.wishes.abandoned = true;
                 }
+                Wait::Approval => self.approve(),
                 _ => self.tick(20),
             }
         }
@@ -495,6 +534,7 @@ fn every_reachable_state_makes_progress_or_names_what_it_waits_for() {
         RunnerUnreachable,
         Stopping,
         TimedOut,
+        TerraformPlannedWithChanges,
     ] {
         assert!(seen.contains(&reason.to_string()), "no history reaches {reason}");
     }

@@ -1,0 +1,172 @@
+//! Which plans may be applied, and what becomes of one that waits.
+//!
+//! An id is made from the run that planned, so it names one saved plan and never another. It stands only while the
+//! code, the inputs and the state that the plan was made from do.
+
+use belay_api::{Changes, Reason, Trigger};
+
+use super::between_runs::{Facts, Live, begin_when};
+use super::schedule::{Due, Schedule};
+use super::{Choice, Intent, Step, Wait, Wishes};
+use crate::naming::sha256_hex;
+use crate::problem::Problem;
+use crate::store::record::{Pending, Placement, Purpose, Record, Run};
+
+const ID_DIGITS: usize = 12;
+const OLD_ID_DIGITS: usize = 10;
+const FEWEST_DIGITS: usize = 7;
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Approval {
+    Auto,
+    NonDestructive,
+    /// With what `approvePlan` says, which may be empty.
+    Manual(String),
+}
+
+impl Approval {
+    pub fn parse(text: &str) -> Self {
+        match text.trim() {
+            word if word.eq_ignore_ascii_case("auto") => Self::Auto,
+            word if word.eq_ignore_ascii_case("non-destructive") => Self::NonDestructive,
+            other => Self::Manual(format!("{other:.300}")),
+        }
+    }
+
+    /// The engines count a replacement as an addition and a destruction.
+    pub fn is_implied(&self, destructions: i64) -> bool {
+        *self == Self::Auto || (*self == Self::NonDestructive && destructions == 0)
+    }
+
+    pub fn text(&self) -> &str {
+        if let Self::Manual(text) = self { text } else { "" }
+    }
+}
+
+pub fn plan_id(run: &Run) -> String {
+    format!("plan-{:.ID_DIGITS$}", sha256_hex(&run.id))
+}
+
+/// tofu-controller's id for any plan of a revision.
+fn old_id(revision: &str) -> Option<String> {
+    let (reference, hash) = match revision.split_once('@') {
+        Some((reference, digest)) => (reference, digest.split_once(':')?.1),
+        None => match revision.split_once('/').filter(|(_, hash)| !hash.contains('/')) {
+            Some(parts) => parts,
+            None => return Some(format!("plan-{}", revision.get(..OLD_ID_DIGITS)?)),
+        },
+    };
+    Some(format!("plan-{reference}-{}", hash.get(..OLD_ID_DIGITS)?))
+}
+
+/// Whether `text` is `id`, which ends in that many digits, or enough of it.
+fn names(text: &str, id: &str, digits: usize) -> bool {
+    text.len() + digits >= id.len() + FEWEST_DIGITS
+        && id.get(..text.len()).is_some_and(|start| start.eq_ignore_ascii_case(text))
+}
+
+/// The id under which the plan is approved, if it is.
+pub fn approved_as(pending: &Pending, wishes: &Wishes, record: &Record) -> Option<String> {
+    let (text, id) = (wishes.approval.text(), plan_id(&pending.run));
+    let Changes { destroy, .. } = pending.run.changes?;
+    if wishes.approval.is_implied(destroy) || names(text, &id, ID_DIGITS) {
+        return Some(id);
+    }
+    // It fits every plan of its commit, so it counts only if it is news, and only once.
+    let is_news = pending.run.parked.as_ref().is_some_and(|parked| parked.approval != text);
+    old_id(&pending.revision)
+        .filter(|old| names(text, old, OLD_ID_DIGITS) && is_news && !is_spent(old, wishes, record))
+}
+
+fn is_spent(text: &str, wishes: &Wishes, record: &Record) -> bool {
+    let mut spent = record.milestones.applied_plans.iter().chain(&wishes.last_applied_plan);
+    spent.any(|id| id.get(..text.len()).is_some_and(|start| start.eq_ignore_ascii_case(text)))
+}
+
+/// Why what `approvePlan` says approves nothing. An id that has done its work is no news, unless it is set anew.
+pub fn refusal(pending: &Pending, wishes: &Wishes, record: &Record) -> Option<Problem> {
+    let (text, parked) = (wishes.approval.text(), pending.run.parked.as_ref()?);
+    let cause = match (is_spent(text, wishes, record), parked.approval == text) {
+        _ if text.is_empty() || text.starts_with("replan") => return None,
+        (true, true) => return None,
+        (true, false) => "it has been used, and an id approves one apply",
+        (false, _) if !text.to_lowercase().starts_with("plan-") => {
+            "it is neither a plan's id nor auto, non-destructive or disable"
+        }
+        (false, true) if old_id(&pending.revision).is_some_and(|old| names(text, &old, OLD_ID_DIGITS)) => {
+            "it names a commit, and was set before this plan was made"
+        }
+        (false, _) => {
+            "it does not name the pending plan. A plan is superseded when its code, its inputs or the state change"
+        }
+    };
+    Some(Problem::new(Reason::ApprovalRefused, format!("spec.approvePlan {text:?} is refused: {cause}.")))
+}
+
+/// For an object that has a plan pending.
+pub fn next(facts: &Facts<'_>, pending: &Pending, live: &Live, schedule: &Schedule) -> Step {
+    let Facts { wishes, record, surroundings, now, .. } = facts;
+    let (run, id) = (&pending.run, approved_as(pending, wishes, record));
+    let text = wishes.approval.text();
+    let wants_another = (wishes.requested_at.is_some() && wishes.requested_at != run.requested_at)
+        || (text.starts_with("replan") && run.parked.as_ref().is_some_and(|parked| parked.approval != text));
+    let needs_approval = wishes.purpose == Purpose::Apply && wishes.approval != Approval::Auto;
+    if !needs_approval || run.saw.setting != facts.sight().setting || (wants_another && id.is_none()) {
+        return Step::DropPlan;
+    }
+    if pending.fingerprint != live.fingerprint {
+        return Step::CompareCode;
+    }
+    if id.is_none() {
+        return Step::Wait(Wait::Approval);
+    }
+    // An attempt that failed before the apply has not used the plan up.
+    let due = match record.last.as_ref().filter(|last| last.id != run.id) {
+        Some(last) => {
+            schedule.next_after(last, record.failures, wishes, surroundings.are_new_since(last), *now)
+        }
+        None => Due::Now(Trigger::Approval),
+    };
+    begin_when(due, |_| Intent {
+        purpose: Purpose::Apply,
+        trigger: Trigger::Approval,
+        inputs: Choice::Stored(Box::new(run.inputs.clone())),
+        location: run.inputs.location.clone(),
+        placement: Placement::Live,
+        saw: facts.sight(),
+        is_dispensable: false,
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn old_ids_are_those_of_tofu_controller() {
+        for (revision, id) in [
+            ("feature/x@sha1:b8e362c206e3d0cbb7ed", "plan-feature/x-b8e362c206"),
+            ("main/b8e362c206e3d0cbb7ed", "plan-main-b8e362c206"),
+            ("sha256:c3ab8ff13720e8ad", "plan-sha256:c3a"),
+        ] {
+            assert_eq!(old_id(revision).unwrap(), id);
+        }
+        assert_eq!([old_id("short"), old_id("main@sha1:1")], [None, None]);
+    }
+
+    #[test]
+    fn seven_digits_are_enough_and_six_are_not() {
+        let named = [
+            "plan-main-b8e362c206",
+            "PLAN-MAIN-B8E362C",
+            "plan-main-b8e362",
+            "plan-main-b8e362c2067",
+            "plan-",
+            "",
+        ];
+        assert_eq!(
+            named.map(|text| names(text, "plan-main-b8e362c206", 10)),
+            [true, true, false, false, false, false]
+        );
+    }
+}

@@ -1,0 +1,101 @@
+use belay_api::{Changes, Reason, TerraformStatus, Trigger};
+
+use super::{after, facts, failed, intent};
+use crate::decide::approval::{Approval, plan_id};
+use crate::decide::between_runs::{Facts, Live, choose};
+use crate::decide::{Choice, Step, Wait, Wishes, status, transition};
+use crate::store::record::{Parked, Record, Run, Stage, Verdict};
+use crate::testing::{at, blob, ended, live, wishes};
+
+const OLD_ID: &str = "plan-main-0123456789";
+
+fn saying(text: &str) -> Wishes {
+    Wishes { approval: Approval::parse(text), ..wishes() }
+}
+
+/// With a plan pending, that was made while `approvePlan` said `approval`.
+fn waiting(approval: &str, trigger: Trigger) -> Record {
+    let mut run = Run {
+        trigger,
+        changes: Some(Changes { add: 1, change: 0, destroy: 1 }),
+        parked: Some(Parked {
+            plan: blob(),
+            folders: Vec::new(),
+            state_version: None,
+            approval: approval.into(),
+        }),
+        saw: facts(&wishes(), &Record::default()).sight(),
+        ..ended(Verdict::Succeeded)
+    };
+    run.inputs.revision = "main@sha1:0123456789abcdef".into();
+    let Stage::Ended(outcome) = &mut run.stage else { unreachable!() };
+    outcome.left_changes = true;
+    after([run])
+}
+
+fn id() -> String {
+    plan_id(&ended(Verdict::Succeeded))
+}
+
+fn is_approved(wishes: &Wishes, record: &Record) -> bool {
+    match choose(&facts(wishes, record)) {
+        Step::Wait(Wait::Approval) => false,
+        step => matches!(intent(step).inputs, Choice::Stored(_)),
+    }
+}
+
+#[test]
+fn a_plan_that_waits_is_not_what_a_destroy_would_use_and_only_its_id_approves_it() {
+    let record = waiting("", Trigger::Created);
+    assert_eq!(record.kept, None);
+    assert!(is_approved(&saying(&format!(" {} ", id().to_uppercase())), &record));
+    for text in ["", "plan-", "plan-000000000000", "non-destructive", "yes"] {
+        assert!(!is_approved(&saying(text), &record), "{text}");
+    }
+}
+
+#[test]
+fn an_id_that_names_a_commit_counts_once_and_only_if_it_came_after_the_plan() {
+    let mut record = waiting("", Trigger::Created);
+    assert!(is_approved(&saying(OLD_ID), &record));
+    assert!(!is_approved(&saying(OLD_ID), &waiting(OLD_ID, Trigger::Created)));
+    let used_by_tofu_controller =
+        Wishes { last_applied_plan: Some(OLD_ID.into()), ..saying("plan-main-01234567") };
+    assert!(!is_approved(&used_by_tofu_controller, &record));
+
+    transition::spend(&mut record, id(), &used_by_tofu_controller);
+    let later = Record { milestones: record.milestones, ..waiting("", Trigger::Created) };
+    assert!(record.pending.is_none() && !is_approved(&saying(OLD_ID), &later));
+}
+
+#[test]
+fn a_plan_is_made_anew_when_anything_but_unused_code_changes() {
+    let (record, approved) = (waiting("", Trigger::Created), saying(&id()));
+    let step = |wishes: &Wishes, live| choose(&Facts { live: Ok(live), ..facts(wishes, &record) });
+    assert_eq!(step(&approved, Live { setting: "another variable".into(), ..live() }), Step::DropPlan);
+    assert_eq!(step(&approved, Live { fingerprint: "another commit".into(), ..live() }), Step::CompareCode);
+    for wishes in
+        [saying("auto"), saying("replan-main-1"), Wishes { requested_at: Some("now".into()), ..saying("") }]
+    {
+        assert_eq!(step(&wishes, live()), Step::DropPlan);
+    }
+    let dropped = Record { pending: None, ..record.clone() };
+    assert_eq!(intent(choose(&facts(&saying(""), &dropped))).inputs, Choice::Live);
+}
+
+#[test]
+fn an_attempt_that_fails_before_the_apply_is_repeated_with_the_same_plan() {
+    let (mut record, wishes) = (waiting("", Trigger::Created), saying(&id()));
+    record.current = Some(Run { id: "attempt".into(), ..ended(failed(Reason::TFExecInitFailed)) });
+    transition::retire(&mut record);
+    assert_eq!(choose(&facts(&wishes, &record)), Step::Wait(Wait::Resting(at(15))));
+    assert_eq!(intent(choose(&Facts { now: at(15), ..facts(&wishes, &record) })).trigger, Trigger::Approval);
+}
+
+#[test]
+fn drift_gives_a_plan_to_approve() {
+    let record = waiting("", Trigger::DriftCheck);
+    let status = status::derive(&TerraformStatus::default(), &saying(""), &record, &Wait::Approval, at(0));
+    assert_eq!(status.plan.0, serde_json::json!({"pending": id(), "isDriftDetectionPlan": true}));
+    assert!(status.last_drift_detected_at.is_some() && status.conditions[0].status == "Unknown");
+}

@@ -1,0 +1,71 @@
+//! A plan that waits for approval: storing it, and seeing whether a new commit has overtaken it.
+
+use anyhow::{Context, Result};
+use belay_api::Reason;
+use belay_proto::{Blob, RunStatus};
+
+use super::Pass;
+use crate::inputs::used_files;
+use crate::problem::Problem;
+use crate::state::Version;
+use crate::store::record::{Parked, Pending, Run};
+
+impl Pass<'_> {
+    /// Safe to repeat. The plan becomes pending once its run has ended.
+    pub(super) async fn park(&mut self, status: RunStatus) -> Result<()> {
+        let (run, runner) = (self.current()?, self.runner()?);
+        if run.parked.is_none() {
+            self.check_ownership(&run, &status).await?;
+            let parked = Parked {
+                plan: self.context.vault.put(&runner.download(Blob::Plan).await?).await?,
+                folders: status.module_folders,
+                state_version: status.state_version.and_then(Version::found),
+                approval: self.wishes.approval.text().to_owned(),
+            };
+            self.save_run(|run| run.parked = Some(parked)).await?;
+        }
+        Ok(runner.decline().await?)
+    }
+
+    /// Fails with a [`Problem`] if `run` has planned changes to another object's state.
+    pub(super) async fn check_ownership(&self, run: &Run, status: &RunStatus) -> Result<()> {
+        let Some(owner) = self.rival_for(run, status.state_version.clone()).await? else { return Ok(()) };
+        let message = format!(
+            "The plan has changes, but the state belongs to {owner}, so nothing was applied. Give this object a state \
+             of its own, make it planOnly, or delete that one without a destroy."
+        );
+        Err(Problem::new(Reason::StateNotOwned, message).into())
+    }
+
+    pub(super) fn pending(&self) -> Result<(&Pending, &Parked)> {
+        let pending = self.record.value.pending.as_ref().context("no plan is pending")?;
+        Ok((pending, pending.run.parked.as_ref().context("the pending plan was not stored")?))
+    }
+
+    /// Whether the state has been written since the pending plan was made, as `run` has found it.
+    pub(super) fn plan_is_stale(&self, run: &Run, status: &RunStatus) -> Result<bool> {
+        let (pending, parked) = self.pending()?;
+        // A backend that could not be read is left for the engine, which refuses a stale plan too.
+        let has_moved =
+            status.state_version.clone().is_some_and(|found| Version::found(found) != parked.state_version);
+        Ok(has_moved || pending.run.base_state != run.base_state)
+    }
+
+    /// A plan is applied with the code that it was made from, so at worst this lets one stand for too long.
+    pub(super) async fn compare_code(&mut self) -> Result<()> {
+        let (desired, vault) =
+            (self.desired.as_ref().context("the live inputs were not read")?, &self.context.vault);
+        let (pending, parked) = self.pending()?;
+        let spec = &desired.bundle.spec;
+        let used = [parked.folders.as_slice(), &spec.var_files, std::slice::from_ref(&spec.path)].concat();
+        let mut sums = Vec::new();
+        for source in [pending.run.inputs.source.clone(), desired.code.store(vault).await?] {
+            let (archive, used) = (vault.get(&source).await?, used.clone());
+            sums.push(tokio::task::spawn_blocking(move || used_files::checksum(&archive, &used).ok()).await?);
+        }
+        let stands = matches!(sums.as_slice(), [Some(planned), Some(live)] if planned == live);
+        let (fingerprint, revision) = (desired.fingerprint.clone(), desired.revision.clone());
+        let pending = stands.then(|| Pending { run: pending.run.clone(), fingerprint, revision });
+        self.save(|record| record.pending = pending).await
+    }
+}

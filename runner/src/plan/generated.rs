@@ -1,0 +1,121 @@
+//! The files that a saved plan needs in another pod, and that the source lacks: the modules that `init` fetched,
+//! and what planning wrote, such as the archive of a data source.
+
+use std::collections::HashMap;
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::time::SystemTime;
+
+use anyhow::{Result, ensure};
+use belay_proto::Blob;
+use bytes::Bytes;
+use flate2::Compression;
+use flate2::write::GzEncoder;
+use serde::Deserialize;
+use walkdir::{DirEntry, WalkDir};
+
+use crate::source::archive;
+
+const MODULES: &str = ".terraform/modules";
+/// Ours, the engine's, and the history of a fetched module.
+const PASSED_OVER: [&str; 3] = [".belay", ".git", ".terraform"];
+/// Past this, the whole source counts as the module's.
+const MAX_FOLDERS: usize = 200;
+
+/// The files under a folder, each with its size and the time of its last change.
+pub struct Snapshot(HashMap<PathBuf, (u64, Option<SystemTime>)>);
+
+impl Snapshot {
+    pub fn of(folder: &Path) -> Self {
+        let stamp = |entry: DirEntry| {
+            let metadata = entry.metadata().ok()?;
+            Some((entry.into_path(), (metadata.len(), metadata.modified().ok())))
+        };
+        Self(files_in(folder).filter_map(stamp).collect())
+    }
+
+    /// A gzipped tar archive of the modules, and of what has been written under `base` since this snapshot of it.
+    pub fn pack_changes(&self, base: &Path, module_dir: &Path) -> Result<Bytes> {
+        let written = Self::of(base).0.into_iter().filter(|(file, stamp)| self.0.get(file) != Some(stamp));
+        let modules = files_in(&module_dir.join(MODULES)).map(DirEntry::into_path);
+        let mut archive = tar::Builder::new(GzEncoder::new(Vec::new(), Compression::fast()));
+        archive.follow_symlinks(false);
+        archive.sparse(false);
+        for file in written.map(|(file, _)| file).chain(modules) {
+            let room = Blob::Plan.limit().saturating_sub(archive.get_ref().get_ref().len());
+            ensure!(fs::symlink_metadata(&file)?.len() <= room as u64, "{}", Blob::Plan.too_large());
+            archive.append_path_with_name(&file, file.strip_prefix(base)?)?;
+        }
+        Ok(archive.into_inner()?.finish()?.into())
+    }
+}
+
+pub fn restore(packed: &[u8], base: &Path) -> Result<()> {
+    archive::unpack(packed, base, archive::LIMITS)
+}
+
+/// What cannot be read was not written by the engine, which runs as we do.
+fn files_in(folder: &Path) -> impl Iterator<Item = DirEntry> + use<> {
+    let is_wanted =
+        |entry: &DirEntry| entry.depth() == 0 || PASSED_OVER.iter().all(|name| entry.file_name() != *name);
+    let entries = WalkDir::new(folder).into_iter().filter_entry(is_wanted).flatten();
+    entries.filter(|entry| entry.file_type().is_file() || entry.file_type().is_symlink())
+}
+
+/// After `init`: the folders of the root module and of its local modules, from the top of the source.
+pub fn module_folders(root: &Path, module_dir: &Path) -> Vec<String> {
+    #[derive(Default, Deserialize)]
+    #[serde(rename_all = "PascalCase")]
+    struct Manifest {
+        modules: Vec<Entry>,
+    }
+    #[derive(Deserialize)]
+    #[serde(rename_all = "PascalCase")]
+    struct Entry {
+        dir: PathBuf,
+    }
+    let manifest = fs::read(module_dir.join(MODULES).join("modules.json")).unwrap_or_default();
+    let called = serde_json::from_slice::<Manifest>(&manifest).unwrap_or_default().modules;
+    let local = called
+        .iter()
+        .filter(|entry| !entry.dir.starts_with(MODULES))
+        .map(|entry| module_dir.join(&entry.dir));
+    let within = |dir: PathBuf| Some(dir.canonicalize().ok()?.strip_prefix(root).ok()?.to_str()?.to_owned());
+    let mut folders: Vec<String> = local.chain([module_dir.to_owned()]).filter_map(within).collect();
+    folders.sort();
+    folders.dedup();
+    if folders.len() > MAX_FOLDERS { vec![String::new()] } else { folders }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn write(base: &Path, files: &[(&str, &str)]) {
+        for (name, text) in files {
+            fs::create_dir_all(base.join(name).parent().unwrap()).unwrap();
+            fs::write(base.join(name), text).unwrap();
+        }
+    }
+
+    #[test]
+    fn another_pod_gets_the_modules_and_what_planning_wrote_and_nothing_else() {
+        let (first, second) = (tempfile::tempdir().unwrap(), tempfile::tempdir().unwrap());
+        let source = [("code/main.tf", "code"), ("code/build.zip", "old")];
+        write(first.path(), &source);
+        write(
+            first.path(),
+            &[("code/.terraform/modules/m/main.tf", "module"), ("code/.terraform/modules/m/.git/x", "")],
+        );
+        let before = Snapshot::of(first.path());
+        write(first.path(), &[("code/build.zip", "rebuilt"), ("beside.zip", "new")]);
+        write(first.path(), &[(".belay/plan", ""), ("code/.terraform/providers/p", "")]);
+
+        write(second.path(), &[("code/build.zip", "old")]);
+        restore(&before.pack_changes(first.path(), &first.path().join("code")).unwrap(), second.path())
+            .unwrap();
+        let files = WalkDir::new(second.path()).sort_by_file_name().into_iter().flatten();
+        let texts: Vec<_> = files.filter_map(|entry| fs::read_to_string(entry.path()).ok()).collect();
+        assert_eq!(texts, ["new", "module", "rebuilt"]);
+    }
+}

@@ -1,0 +1,132 @@
+//! From an initialized folder to a plan on offer: a new one, or one that an earlier run made.
+
+use std::fmt::Display;
+
+use belay_proto::failure::Kind;
+use belay_proto::run_spec::Readable;
+use belay_proto::{Blob, Failure, Phase, PlanSummary, RunResult, RunSpec};
+use bytes::Bytes;
+
+use super::Run;
+use super::apply::Protection;
+use super::workdir::Workdir;
+use crate::engine::Engine;
+use crate::failure;
+use crate::plan::generated::{self, Snapshot};
+use crate::plan::{Bundle, Portable};
+use crate::tap::install;
+
+const KEEP: &str = "keep the files that the plan needs";
+const RESTORE: &str = "put the approved plan in place";
+
+/// A plan that is in the plan file.
+pub(super) struct Planned {
+    pub summary: PlanSummary,
+    pub protection: Protection,
+    /// If it is to be applied in another pod.
+    pub portable: Option<Portable>,
+}
+
+fn cannot(what: &str, error: impl Display) -> Failure {
+    failure(Kind::Plan, format!("Cannot {what}: {error:#}. Nothing was applied."))
+}
+
+/// Off the thread that renews the lease, as a source can have many files.
+async fn on_disk<T: Send + 'static>(
+    what: &str,
+    work: impl FnOnce() -> anyhow::Result<T> + Send + 'static,
+) -> Result<T, Failure> {
+    tokio::task::spawn_blocking(work)
+        .await
+        .unwrap_or_else(|error| Err(error.into()))
+        .map_err(|error| cannot(what, error))
+}
+
+/// The plan of an earlier run, if the spec says to apply one.
+pub(super) fn earlier_plan(
+    spec: &RunSpec,
+    uploaded: Option<Bytes>,
+) -> Result<Option<(Bundle, Portable)>, Failure> {
+    let read = || {
+        let mut bundle = Bundle::read(uploaded.unwrap_or_default())?;
+        let portable =
+            bundle.portable.take().ok_or_else(|| anyhow::anyhow!("it was not made for another pod"))?;
+        anyhow::Ok((bundle, portable))
+    };
+    spec.apply_saved.then(read).transpose().map_err(|error| cannot("use the approved plan", error))
+}
+
+impl Run {
+    pub(super) async fn make_plan(
+        &self,
+        engine: &Engine,
+        workdir: &Workdir,
+        spec: &RunSpec,
+    ) -> Result<Planned, Failure> {
+        self.initialize(engine, workdir, spec).await?;
+        self.check_continuity(engine, spec).await?;
+        let protection = self.protect(engine, workdir, spec, None)?;
+        let (base, module_dir) = (self.host.work_dir.clone(), workdir.module_dir.clone());
+        let watched = spec.portable_plan.then(|| base.clone());
+        let before = on_disk(KEEP, move || Ok(watched.as_deref().map(Snapshot::of))).await?;
+        self.enter(Phase::Planning, if spec.destroy { "Planning to destroy" } else { "Planning" });
+        let summary = engine.plan(protection.with_key(engine.commands.plan())).await?;
+        let Some(before) = before.filter(|_| summary.has_changes) else {
+            return Ok(Planned { summary, protection, portable: None });
+        };
+        let folders = generated::module_folders(&base.join(&spec.source_folder), &module_dir);
+        self.status.send_modify(|status| status.module_folders = folders);
+        let portable = Portable {
+            summary,
+            files: on_disk(KEEP, move || before.pack_changes(&base, &module_dir)).await?,
+            made_up_state: workdir.made_up_state(),
+            ..Portable::default()
+        };
+        Ok(Planned { summary, protection, portable: Some(portable) })
+    }
+
+    /// With the same providers, modules and files as the run that made it.
+    pub(super) async fn take_up_plan(
+        &self,
+        engine: &Engine,
+        workdir: &Workdir,
+        spec: &RunSpec,
+        (bundle, portable): (Bundle, Portable),
+    ) -> Result<Planned, Failure> {
+        let (files, base) = (portable.files.clone(), self.host.work_dir.clone());
+        on_disk(RESTORE, move || generated::restore(&files, &base)).await?;
+        if !bundle.lock_file.is_empty() {
+            install::replace_lock_file(&workdir.module_dir, &bundle.lock_file)
+                .map_err(|error| cannot(RESTORE, error))?;
+        }
+        self.initialize(engine, workdir, &RunSpec { upgrade_on_init: false, ..spec.clone() }).await?;
+        self.check_continuity(engine, spec).await?;
+        let protection = self.protect(engine, workdir, spec, Some(&portable.passphrase))?;
+        let plan = if portable.sealed_plan.is_empty() { &bundle.plan } else { &portable.sealed_plan };
+        std::fs::write(&workdir.plan_file, plan).map_err(|error| cannot(RESTORE, error))?;
+        self.enter(Phase::Planning, "Taking up the approved plan");
+        Ok(Planned { summary: portable.summary, protection, portable: None })
+    }
+
+    pub(super) async fn render_plan(
+        &self,
+        engine: &Engine,
+        protection: &Protection,
+        form: Readable,
+        result: &mut RunResult,
+    ) -> Result<(), Failure> {
+        let shown = match form {
+            Readable::Unspecified => return Ok(()),
+            Readable::Text => self
+                .host
+                .log
+                .redact(&engine.show(protection.with_key(engine.commands.show("-no-color"))).await?),
+            Readable::Json => engine.show(protection.with_key(engine.commands.show("-json"))).await?,
+        };
+        if shown.len() > Blob::ReadablePlan.limit() {
+            return Err(failure(Kind::Plan, Blob::ReadablePlan.too_large()));
+        }
+        self.keep(Blob::ReadablePlan, shown.into(), result);
+        Ok(())
+    }
+}
