@@ -168,7 +168,12 @@ terraform {
     let backend = moto.backend_for(&site, "app", Locking::LockFile).await;
     site.create("app", Engine::Tofu, &format!("{ENCRYPTION}\n{ONE_FILE}"), manual(backend)).await;
     let first = pending(&site, "").await;
-    approve(&site, &first).await;
+    moto.put_object("app.tflock", Some(&json!({"ID": "theirs", "Who": "someone@laptop"}))).await;
+    site.edit("app", json!({ "approvePlan": first })).await;
+    assert_eq!(site.trouble("app", "LockHeld", "someone@laptop").await["plan"]["pending"], first);
+    moto.put_object("app.tflock", None).await;
+    site.edit("app", json!({"retryInterval": "2h"})).await;
+    site.ready("app").await;
     assert_eq!(site.world.texts(), ["first"]);
 
     site.edit("app", saying("second")).await;

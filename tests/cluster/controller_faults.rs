@@ -125,7 +125,7 @@ async fn runs_past_the_concurrency_wait_their_turn() {
     let (gate, pod) = mid_apply(&site, Engine::Tofu, json!({})).await;
     restart_with(limited).await;
     site.create("next", Engine::Tofu, "output \"x\" { value = 1 }", json!({"retryInterval": "1h"})).await;
-    site.reason("next", "Queued").await;
+    site.trouble("next", "Queued", "Number 1 in the queue").await;
     assert!(site.runs("next").await.is_empty());
     gate.open().await;
     site.ready("next").await;

@@ -1,8 +1,8 @@
-//! What waits across a restart of the controller, or for its attention. Each test has the cluster to itself.
+//! What waits across a restart of the controller.
 
-use belay_tests::api::{self, merged, text};
+use belay_tests::api::{self, merged};
 use belay_tests::cloud::{Answer, Cloud};
-use belay_tests::{Engine, Site, condition, faults};
+use belay_tests::{Engine, Site, faults};
 use serde_json::json;
 
 use crate::dependencies::after;
@@ -42,30 +42,4 @@ async fn a_chain_is_destroyed_in_reverse_and_a_backoff_stands_though_the_control
     site.api.patch(api::CONFIG_MAP, "input", json!({"data": {"n": "1"}})).await;
     assert!(site.ready("failing").await["nextRetryAt"].is_null());
     assert_eq!(site.runs("failing").await.len(), 2);
-}
-
-#[tokio::test]
-async fn an_object_in_the_queue_gives_its_place_and_runs_when_a_slot_is_free() {
-    const CONCURRENCY: usize = 24;
-    let site = Site::alone().await;
-    let nowhere = json!({"runnerPodTemplate": {"spec": {"nodeSelector": {"disk": "none"}}}});
-    for index in 0..CONCURRENCY {
-        site.create(&format!("stuck-{index}"), Engine::Tofu, "locals {}", nowhere.clone()).await;
-    }
-    for index in 0..CONCURRENCY {
-        site.trouble(&format!("stuck-{index}"), "RunnerNotStarted", "cannot be scheduled").await;
-    }
-    for (name, place) in [("first", 1), ("second", 2)] {
-        site.create(name, Engine::Tofu, "locals {}", json!({})).await;
-        let status = site.trouble(name, "Queued", "in the queue").await;
-        assert!(
-            text(&condition(&status, "Queued")["message"]).starts_with(&format!("Number {place} ")),
-            "{status}"
-        );
-    }
-    site.delete("stuck-0").await;
-    site.ready("second").await;
-    for index in 1..CONCURRENCY {
-        site.api.delete(api::TERRAFORM, &format!("stuck-{index}")).await;
-    }
 }

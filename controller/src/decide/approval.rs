@@ -104,30 +104,37 @@ pub fn refusal(pending: &Pending, wishes: &Wishes, record: &Record) -> Option<Pr
 }
 
 /// For an object that has a plan pending.
-pub fn next(facts: &Facts<'_>, pending: &Pending, live: &Live, schedule: &Schedule) -> Step {
+pub fn next(facts: &Facts<'_>, pending: &Pending, live: &Live, schedule: &Schedule) -> Result<Step, Problem> {
     let Facts { wishes, record, surroundings, now, .. } = facts;
     let (run, id) = (&pending.run, approved_as(pending, wishes, record));
     let text = wishes.approval.text();
-    let wants_another = (wishes.requested_at.is_some() && wishes.requested_at != run.requested_at)
+    // An attempt that failed before the apply has not used the plan up.
+    let attempt = record.last.as_ref().filter(|last| last.id != run.id);
+    let is_requested =
+        wishes.requested_at.is_some() && wishes.requested_at != attempt.unwrap_or(run).requested_at;
+    let wants_another = is_requested
+        || (wishes.readable.is_some() && wishes.readable != run.readable)
         || (text.starts_with("replan") && run.parked.as_ref().is_some_and(|parked| parked.approval != text));
     let needs_approval = wishes.purpose == Purpose::Apply && wishes.approval != Approval::Auto;
-    if !needs_approval || run.saw.setting != facts.sight().setting || (wants_another && id.is_none()) {
-        return Step::DropPlan;
+    // An approval that comes with such a wish goes first, once.
+    let gives_way = id.is_none() || (attempt.is_some() && is_requested);
+    if !needs_approval || run.saw.setting != facts.sight().setting || (wants_another && gives_way) {
+        return Ok(Step::DropPlan);
     }
     if pending.fingerprint != live.fingerprint {
-        return Step::CompareCode;
+        return Ok(Step::CompareCode);
     }
     if id.is_none() {
-        return Step::Wait(Wait::Approval);
+        return Ok(Step::Wait(Wait::Approval));
     }
-    // An attempt that failed before the apply has not used the plan up.
-    let due = match record.last.as_ref().filter(|last| last.id != run.id) {
+    let due = match attempt {
         Some(last) => {
             schedule.next_after(last, record.failures, wishes, surroundings.are_new_since(last), *now)
         }
         None => Due::Now(Trigger::Approval),
     };
-    begin_when(due, |_| Intent {
+    schedule.check_retry(&due, attempt, record.failures)?;
+    Ok(begin_when(due, |_| Intent {
         purpose: Purpose::Apply,
         trigger: Trigger::Approval,
         inputs: Choice::Stored(Box::new(run.inputs.clone())),
@@ -135,7 +142,7 @@ pub fn next(facts: &Facts<'_>, pending: &Pending, live: &Live, schedule: &Schedu
         placement: Placement::Live,
         saw: facts.sight(),
         is_dispensable: false,
-    })
+    }))
 }
 
 #[cfg(test)]

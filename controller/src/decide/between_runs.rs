@@ -98,8 +98,8 @@ fn apply(facts: &Facts<'_>) -> Result<Step, Problem> {
         false => neighbours.unready_dependency(None).unwrap_or(problem),
     })?;
     let step = match &record.pending {
-        Some(pending) => approval::next(facts, pending, &live, &schedule),
-        None => begin_when(next_run(facts, &live, &schedule), |trigger| Intent {
+        Some(pending) => approval::next(facts, pending, &live, &schedule)?,
+        None => begin_when(next_run(facts, &live, &schedule)?, |trigger| Intent {
             purpose: wishes.purpose,
             trigger,
             inputs: Choice::Live,
@@ -109,11 +109,6 @@ fn apply(facts: &Facts<'_>) -> Result<Step, Problem> {
             saw: facts.sight(),
         }),
     };
-    if let (Step::Begin(Intent { trigger: Trigger::Retry, .. }) | Step::Wait(Wait::Resting(_)), Some(last)) =
-        (&step, &record.last)
-    {
-        schedule.exhausted(last, record.failures).map_or(Ok(()), Err)?;
-    }
     if let Step::Begin(_) = step {
         let obstacle = neighbours.unready_dependency(Some(&live.revision));
         obstacle.or_else(|| surroundings.lost_default_identity(record.kept.as_ref())).map_or(Ok(()), Err)?;
@@ -121,22 +116,23 @@ fn apply(facts: &Facts<'_>) -> Result<Step, Problem> {
     Ok(step)
 }
 
-fn next_run(facts: &Facts<'_>, live: &Live, schedule: &Schedule) -> Due {
+fn next_run(facts: &Facts<'_>, live: &Live, schedule: &Schedule) -> Result<Due, Problem> {
     let Facts { wishes, record, surroundings, now, .. } = facts;
-    let Some(last) = &record.last else { return Due::Now(Trigger::Created) };
+    let Some(last) = &record.last else { return Ok(Due::Now(Trigger::Created)) };
     let has_succeeded = last.verdict() == Some(&Verdict::Succeeded);
     // Records of format 1 have no copy of the pod, which a destroy may need long before the interval is over.
     let lacks_copy =
         last.purpose == Purpose::Apply && last.inputs.pod.is_none() && wishes.destroy_on_deletion;
     if lacks_copy && has_succeeded && last.generation == wishes.generation {
-        return Due::Now(Trigger::DriftCheck);
+        return Ok(Due::Now(Trigger::DriftCheck));
     }
     let plan_was_dropped = last.parked.is_some();
     let has_changed = last.inputs.fingerprint != live.fingerprint
         || surroundings.are_new_since(last)
         || (has_succeeded && (facts.outputs_are_gone || plan_was_dropped));
     let due = schedule.next_after(last, record.failures, wishes, has_changed, *now);
-    schedule.slowed(due, last, record.restless_runs, wishes, &live.revision, *now)
+    schedule.check_retry(&due, Some(last), record.failures)?;
+    Ok(schedule.slowed(due, last, record.restless_runs, wishes, &live.revision, *now))
 }
 
 fn recover(facts: &Facts<'_>, wreck: &Wreck) -> Result<Step, Problem> {

@@ -115,8 +115,14 @@ impl Schedule {
         if wait.is_zero() || at <= now { Due::Now(trigger) } else { Due::At(at) }
     }
 
+    /// Fails if what is due is only a retry, and `remediation` allows no more.
+    pub fn check_retry(&self, due: &Due, last: Option<&Run>, failures: u32) -> Result<(), Problem> {
+        let retried = last.filter(|_| matches!(due, Due::Now(Trigger::Retry) | Due::At(_)));
+        retried.and_then(|last| self.exhausted(last, failures)).map_or(Ok(()), Err)
+    }
+
     /// A run that was cut short is always repeated: it has half applied a plan, through no fault of the inputs.
-    pub fn exhausted(&self, last: &Run, failures: u32) -> Option<Problem> {
+    fn exhausted(&self, last: &Run, failures: u32) -> Option<Problem> {
         let is_cut_short =
             |reason| matches!(reason, Reason::RunInterrupted | Reason::RunnerLost | Reason::Cancelled);
         let problem = last.problem().filter(|problem| !is_cut_short(problem.reason))?;

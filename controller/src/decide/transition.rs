@@ -171,9 +171,7 @@ pub fn retire(record: &mut Record) {
         Verdict::Failed(_) => earlier_failures.saturating_add(1),
     };
     record.restless_runs = restless_runs(record, &run, &outcome);
-    if (outcome.verdict == Verdict::Succeeded && !run.purpose.only_plans() && run.parked.is_none())
-        || run.began_to_apply()
-    {
+    if is_worth_keeping(record, &run, &outcome) {
         record.kept = Some(run.inputs.clone());
         record.kept_state.take_if(|known| known.identity != run.inputs.state_identity);
     }
@@ -183,6 +181,16 @@ pub fn retire(record: &mut Record) {
     }
     note_milestones(&mut record.milestones, &run, &outcome);
     record.last = Some(run);
+}
+
+/// Code that was not applied is no guide to a destroy, unless it is all that we have for a state that was there before.
+fn is_worth_keeping(record: &Record, run: &Run, outcome: &Outcome) -> bool {
+    let is_adopted = record.kept.is_none() && record.known_version(&run.inputs.state_identity).is_some();
+    let matches_state = run.purpose != Purpose::Report && run.parked.is_none();
+    run.began_to_apply()
+        || (outcome.verdict == Verdict::Succeeded
+            && run.purpose != Purpose::Plan
+            && (matches_state || is_adopted))
 }
 
 fn restless_runs(record: &Record, run: &Run, outcome: &Outcome) -> u32 {

@@ -4,7 +4,7 @@ use belay_api::names::{
     ABANDON_ANNOTATION, ACCEPT_STATE_ANNOTATION, ACKNOWLEDGE_ANNOTATION, CANCEL_ANNOTATION,
     REQUESTED_AT_ANNOTATION, SKIP_RECOVERY_ANNOTATION,
 };
-use belay_api::{ForceUnlock, OnUncertain, Terraform, Trigger};
+use belay_api::{ForceUnlock, OnUncertain, ReadablePlan, Terraform, Trigger};
 use kube::ResourceExt;
 
 use super::approval::Approval;
@@ -22,6 +22,7 @@ pub struct Wishes {
     /// Of the runs that are neither a recovery nor a destroy on deletion.
     pub purpose: Purpose,
     pub approval: Approval,
+    pub readable: Option<ReadablePlan>,
     /// As status has it, which may be from another controller.
     pub last_applied_plan: Option<String>,
     pub hold_on_uncertain: bool,
@@ -64,6 +65,7 @@ impl Wishes {
                 _ => Purpose::Apply,
             },
             approval: if spec.force == Some(true) { Approval::Auto } else { Approval::parse(approval) },
+            readable: spec.store_readable_plan.filter(|form| *form != ReadablePlan::None),
             last_applied_plan: object
                 .status
                 .as_ref()

@@ -12,8 +12,8 @@ use sha2::{Digest, Sha256};
 const MAX_UNPACKED_BYTES: u64 = 2048 * MIB as u64;
 const MAX_ENTRIES: usize = 200_000;
 const MAX_MANIFEST_BYTES: u64 = MIB as u64;
-/// What marks a manifest, in which the approval itself is committed.
-const API_GROUP: &[u8] = b"apiVersion: infra.contrib.fluxcd.io/";
+/// What marks a manifest or a patch of one, in which the approval itself is committed.
+const MARKS: [&[u8]; 2] = [b"infra.contrib.fluxcd.io", b"approvePlan"];
 
 /// `used` are folders and files, from the top of the source. Documents and manifests in them do not count.
 pub fn checksum(archive: &[u8], used: &[String]) -> io::Result<[u8; 32]> {
@@ -41,7 +41,7 @@ pub fn checksum(archive: &[u8], used: &[String]) -> io::Result<[u8; 32]> {
         let mut chunk = Vec::new();
         entry.by_ref().take(MAX_MANIFEST_BYTES).read_to_end(&mut chunk)?;
         if ["yaml", "yml"].contains(&extension.as_str())
-            && chunk.windows(API_GROUP.len()).any(|it| it == API_GROUP)
+            && MARKS.iter().any(|mark| chunk.windows(mark.len()).any(|it| it == *mark))
         {
             continue;
         }

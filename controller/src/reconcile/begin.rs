@@ -1,7 +1,7 @@
 //! Puts a run that is due on record.
 
 use anyhow::{Context, Result};
-use belay_api::{ReadablePlan, Trigger};
+use belay_api::Trigger;
 use jiff::Timestamp;
 use tracing::info;
 
@@ -47,11 +47,7 @@ impl Pass<'_> {
             halt: None,
             placement: intent.placement,
             saw: intent.saw,
-            readable: self
-                .object
-                .spec
-                .store_readable_plan
-                .filter(|form| *form != ReadablePlan::None && is_read),
+            readable: self.wishes.readable.filter(|_| is_read),
             parked: None,
         };
         info!(run = run.name, trigger = ?run.trigger, revision = run.inputs.revision, "beginning a run");

@@ -43,6 +43,9 @@ impl Pass<'_> {
             Some(ReadablePlan::Json) => Readable::Json,
             _ => Readable::Unspecified,
         });
+        if spec.readable() == Readable::Text {
+            spec.secrets.extend(self.more_secrets(&run).await?);
+        }
         if spec.apply_saved {
             runner.upload(Blob::Plan, vault.get(&self.pending()?.1.plan).await?).await?;
         }

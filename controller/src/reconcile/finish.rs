@@ -60,6 +60,10 @@ impl Pass<'_> {
     pub(super) async fn clean_up(&mut self) -> Result<()> {
         let (run, before) = (self.current()?, self.record.value.clone());
         let mut after = before.clone();
+        // This write is the one that shows the plan.
+        if let Some(parked) = after.current.as_mut().and_then(|run| run.parked.as_mut()) {
+            self.wishes.approval.text().clone_into(&mut parked.approval);
+        }
         transition::retire(&mut after);
         // Until a recovery, the state lacks changes, and the lock keeps everyone from using it.
         if after.wreck.is_none() {

@@ -90,9 +90,16 @@ impl Pass<'_> {
             Ok(desired) => self.desired.insert(desired),
             Err(error) => return Ok(Err(error.downcast()?)),
         };
+        // A plan fits only the version of the engine that made it.
+        let pod = self.object.spec.runner_pod_template.as_ref().and_then(|template| template.spec.as_ref());
+        let image = pod.and_then(|pod| pod.image.as_ref()).unwrap_or(&context.options.runner_image);
         Ok(Ok(Live {
             fingerprint: desired.fingerprint.clone(),
-            setting: sha256_hex(format!("{}\n{:?}", desired.setting, self.object.spec.service_account_name)),
+            setting: sha256_hex(format!(
+                "{}\n{:?}",
+                desired.setting,
+                (&self.object.spec.service_account_name, image)
+            )),
             revision: desired.revision.clone(),
             state_identity: desired.state_identity.clone(),
             location: desired.location.clone(),

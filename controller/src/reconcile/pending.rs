@@ -20,7 +20,7 @@ impl Pass<'_> {
                 plan: self.context.vault.put(&runner.download(Blob::Plan).await?).await?,
                 folders: status.module_folders,
                 state_version: status.state_version.and_then(Version::found),
-                approval: self.wishes.approval.text().to_owned(),
+                approval: String::new(),
             };
             self.save_run(|run| run.parked = Some(parked)).await?;
         }

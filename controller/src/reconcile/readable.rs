@@ -18,9 +18,12 @@ use serde::de::DeserializeOwned;
 use super::Pass;
 use crate::decide::approval::plan_id;
 use crate::gzip;
+use crate::inputs::Bundle;
 use crate::naming::{self, sha256_hex};
 use crate::problem::{NOT_FOUND, Problem, refusal, tolerate};
 use crate::runner::pod::owned_by;
+use crate::runner::pod_copy::PodCopy;
+use crate::store::packed;
 use crate::store::record::Run;
 
 const KEY: &str = "tfplan";
@@ -30,6 +33,30 @@ const NAME_LABEL: &str = "infra.contrib.fluxcd.io/plan-name";
 impl Pass<'_> {
     /// Fails with a [`Problem`] where trying again would not help.
     pub(super) async fn write_readable_plan(&self, run: &Run, content: Bytes) -> Result<()> {
+        let Err(error) = self.replace_readable_plan(run, content).await else { return Ok(()) };
+        let cause = match error.downcast_ref() {
+            Some(kube::Error::Api(status)) if status.is_already_exists() => Some(status.message.as_str()),
+            other => other.and_then(refusal),
+        };
+        let Some(cause) = cause else { return Err(error) };
+        let message = format!("The cluster refused the plan of spec.storeReadablePlan: {cause}.");
+        Err(Problem::new(Reason::TFExecPlanFailed, message).into())
+    }
+
+    /// A text plan shows values that other Secrets than those of the variables have, and those that they had.
+    pub(super) async fn more_secrets(&self, run: &Run) -> Result<Vec<String>> {
+        let (vault, mut secrets) = (&self.context.vault, Vec::new());
+        if let Some(kept) = &self.record.value.kept {
+            secrets.extend(Bundle::load(vault, &kept.bundle).await?.spec.secrets);
+        }
+        for pod in self.record.value.kept.iter().chain([&run.inputs]).filter_map(|inputs| inputs.pod.as_ref())
+        {
+            secrets.extend(packed::load::<PodCopy>(vault, &pod.blob).await?.short_secrets());
+        }
+        Ok(secrets)
+    }
+
+    async fn replace_readable_plan(&self, run: &Run, content: Bytes) -> Result<()> {
         // The form that the run was asked for, since the spec may have changed.
         match run.readable {
             Some(ReadablePlan::Json) => {
@@ -118,22 +145,7 @@ impl Pass<'_> {
             }
         }
         for object in new {
-            let Err(error) = api.create(&PostParams::default(), &object).await else { continue };
-            let cause = match &error {
-                kube::Error::Api(status) if status.is_already_exists() => {
-                    "one of that name exists, and is not this object's"
-                }
-                _ => match refusal(&error) {
-                    Some(cause) => cause,
-                    None => return Err(error.into()),
-                },
-            };
-            let message = format!(
-                "Cannot write the {} {} of spec.storeReadablePlan: {cause}.",
-                K::kind(&()),
-                object.name_any()
-            );
-            return Err(Problem::new(Reason::TFExecPlanFailed, message).into());
+            api.create(&PostParams::default(), &object).await?;
         }
         Ok(())
     }

@@ -58,8 +58,8 @@ impl Pass<'_> {
             return Ok(());
         }
         let state = match states.read(location).await {
-            // The next run says what is wrong with it.
-            Err(error) if error.is::<Problem>() => None,
+            // Terraform may be between two parts. If not, the next run says what is wrong with it.
+            Err(error) if error.is::<Problem>() => return Ok(()),
             state => state?,
         };
         let sum = state.as_ref().map(|state| state.sha256.clone());

@@ -14,6 +14,9 @@ use super::references;
 use crate::naming::{self, sha256_hex};
 use crate::store::packed::Packed;
 
+/// Linux's limit on one variable of the environment.
+const MAX_VARIABLE_BYTES: usize = 128 << 10;
+
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct PodCopy {
@@ -68,6 +71,18 @@ impl PodCopy {
         spec.image_pull_secrets = Some(
             self.image_pull_secrets.iter().map(|name| LocalObjectReference { name: copy(name) }).collect(),
         );
+    }
+
+    /// The values of its Secrets, other than files too large to be a variable.
+    pub fn short_secrets(self) -> impl Iterator<Item = String> {
+        let values = self
+            .data
+            .into_values()
+            .filter(|data| data.secret_type.is_some())
+            .flat_map(|data| data.entries.into_values());
+        values
+            .filter(|value| value.0.len() <= MAX_VARIABLE_BYTES)
+            .filter_map(|value| String::from_utf8(value.0).ok())
     }
 
     /// `metadata` is the same for all, but for the name.

@@ -1,6 +1,7 @@
 //! Blanks known secrets out of text.
 
 use aho_corasick::{AhoCorasick, MatchKind};
+use serde_json::Value;
 
 const MASK: &str = "(redacted)";
 
@@ -13,7 +14,13 @@ pub struct Redactor(Option<AhoCorasick>);
 impl Redactor {
     pub fn new(secrets: &[String]) -> Result<Self, aho_corasick::BuildError> {
         // Output arrives line by line, and the engine quotes values with JSON's escapes.
-        let lines = secrets.iter().flat_map(|secret| secret.lines()).map(str::trim);
+        // It takes a value that is JSON apart, to show it or when the module decodes it.
+        let parts: Vec<String> = secrets
+            .iter()
+            .filter_map(|secret| serde_json::from_str(secret).ok())
+            .flat_map(strings_in)
+            .collect();
+        let lines = secrets.iter().chain(&parts).flat_map(|secret| secret.lines()).map(str::trim);
         let forms = lines
             .filter(|line| line.len() >= MIN_SECRET_BYTES)
             .flat_map(|line| [line.to_owned(), escaped(line)]);
@@ -31,8 +38,17 @@ impl Redactor {
     }
 }
 
+fn strings_in(value: Value) -> Vec<String> {
+    match value {
+        Value::String(text) => vec![text],
+        Value::Array(items) => items.into_iter().flat_map(strings_in).collect(),
+        Value::Object(fields) => fields.into_values().flat_map(strings_in).collect(),
+        _ => Vec::new(),
+    }
+}
+
 fn escaped(text: &str) -> String {
-    let quoted = serde_json::Value::from(text).to_string();
+    let quoted = Value::from(text).to_string();
     quoted.strip_prefix('"').and_then(|rest| rest.strip_suffix('"')).unwrap_or(text).to_owned()
 }
 
@@ -53,6 +69,11 @@ mod tests {
     fn quoted_and_multi_line_secrets_are_masked() {
         assert_eq!(redact(&["pa\"ss\\word"], r#"var.x is "pa\"ss\\word""#), r#"var.x is "(redacted)""#);
         assert_eq!(redact(&["first\r\nsecond\n"], "got second"), "got (redacted)");
+    }
+
+    #[test]
+    fn the_strings_within_a_json_secret_are_masked() {
+        assert_eq!(redact(&[r#"{"user": ["hunter2"]}"#], "user = hunter2"), "user = (redacted)");
     }
 
     #[test]

@@ -10,15 +10,15 @@ use anyhow::{Result, ensure};
 use belay_proto::Blob;
 use bytes::Bytes;
 use flate2::Compression;
+use flate2::read::GzDecoder;
 use flate2::write::GzEncoder;
 use serde::Deserialize;
 use walkdir::{DirEntry, WalkDir};
 
-use crate::source::archive;
-
 const MODULES: &str = ".terraform/modules";
-/// Ours, the engine's, and the history of a fetched module.
-const PASSED_OVER: [&str; 3] = [".belay", ".git", ".terraform"];
+/// Ours, the history of a fetched module, and what `init` installs.
+const PASSED_OVER: [&str; 5] =
+    [".belay", ".git", MODULES, ".terraform/providers", ".terraform/providers.belay"];
 /// Past this, the whole source counts as the module's.
 const MAX_FOLDERS: usize = 200;
 
@@ -50,14 +50,15 @@ impl Snapshot {
     }
 }
 
+/// Unlike a source's, its links may lead anywhere: `init` makes one to a module that is given by an absolute path.
 pub fn restore(packed: &[u8], base: &Path) -> Result<()> {
-    archive::unpack(packed, base, archive::LIMITS)
+    Ok(tar::Archive::new(GzDecoder::new(packed)).unpack(base)?)
 }
 
 /// What cannot be read was not written by the engine, which runs as we do.
 fn files_in(folder: &Path) -> impl Iterator<Item = DirEntry> + use<> {
     let is_wanted =
-        |entry: &DirEntry| entry.depth() == 0 || PASSED_OVER.iter().all(|name| entry.file_name() != *name);
+        |entry: &DirEntry| entry.depth() == 0 || PASSED_OVER.iter().all(|name| !entry.path().ends_with(name));
     let entries = WalkDir::new(folder).into_iter().filter_entry(is_wanted).flatten();
     entries.filter(|entry| entry.file_type().is_file() || entry.file_type().is_symlink())
 }
@@ -107,8 +108,13 @@ mod tests {
             first.path(),
             &[("code/.terraform/modules/m/main.tf", "module"), ("code/.terraform/modules/m/.git/x", "")],
         );
+        std::os::unix::fs::symlink("/opt/module", first.path().join("code/.terraform/modules/linked"))
+            .unwrap();
         let before = Snapshot::of(first.path());
-        write(first.path(), &[("code/build.zip", "rebuilt"), ("beside.zip", "new")]);
+        write(
+            first.path(),
+            &[("code/build.zip", "rebuilt"), ("beside.zip", "new"), ("code/.terraform/a.zip", "tucked away")],
+        );
         write(first.path(), &[(".belay/plan", ""), ("code/.terraform/providers/p", "")]);
 
         write(second.path(), &[("code/build.zip", "old")]);
@@ -116,6 +122,7 @@ mod tests {
             .unwrap();
         let files = WalkDir::new(second.path()).sort_by_file_name().into_iter().flatten();
         let texts: Vec<_> = files.filter_map(|entry| fs::read_to_string(entry.path()).ok()).collect();
-        assert_eq!(texts, ["new", "module", "rebuilt"]);
+        assert_eq!(texts, ["new", "tucked away", "module", "rebuilt"]);
+        assert!(second.path().join("code/.terraform/modules/linked").is_symlink());
     }
 }

@@ -10,7 +10,7 @@ use bytes::Bytes;
 use super::Run;
 use super::apply::Protection;
 use super::workdir::Workdir;
-use crate::engine::Engine;
+use crate::engine::{Engine, locked};
 use crate::failure;
 use crate::plan::generated::{self, Snapshot};
 use crate::plan::{Bundle, Portable};
@@ -23,7 +23,7 @@ const RESTORE: &str = "put the approved plan in place";
 pub(super) struct Planned {
     pub summary: PlanSummary,
     pub protection: Protection,
-    /// If it is to be applied in another pod.
+    /// If it may be applied in another pod than the one that made it. A recovery then has the same modules too.
     pub portable: Option<Portable>,
 }
 
@@ -93,19 +93,31 @@ impl Run {
         spec: &RunSpec,
         (bundle, portable): (Bundle, Portable),
     ) -> Result<Planned, Failure> {
-        let (files, base) = (portable.files.clone(), self.host.work_dir.clone());
-        on_disk(RESTORE, move || generated::restore(&files, &base)).await?;
+        self.restore_files(&portable).await?;
         if !bundle.lock_file.is_empty() {
             install::replace_lock_file(&workdir.module_dir, &bundle.lock_file)
                 .map_err(|error| cannot(RESTORE, error))?;
         }
         self.initialize(engine, workdir, &RunSpec { upgrade_on_init: false, ..spec.clone() }).await?;
         self.check_continuity(engine, spec).await?;
+        // Meeting it in the apply would use the approval up.
+        if engine.own_lock.is_some() {
+            engine.probe_lock().await?;
+            let lock = self.lock_status();
+            if lock.other_holder().is_some() {
+                return Err(locked(&lock));
+            }
+        }
         let protection = self.protect(engine, workdir, spec, Some(&portable.passphrase))?;
         let plan = if portable.sealed_plan.is_empty() { &bundle.plan } else { &portable.sealed_plan };
         std::fs::write(&workdir.plan_file, plan).map_err(|error| cannot(RESTORE, error))?;
         self.enter(Phase::Planning, "Taking up the approved plan");
-        Ok(Planned { summary: portable.summary, protection, portable: None })
+        Ok(Planned { summary: portable.summary, protection, portable: Some(portable) })
+    }
+
+    pub(super) async fn restore_files(&self, portable: &Portable) -> Result<(), Failure> {
+        let (files, base) = (portable.files.clone(), self.host.work_dir.clone());
+        on_disk(RESTORE, move || generated::restore(&files, &base)).await
     }
 
     pub(super) async fn render_plan(

@@ -39,6 +39,9 @@ impl Run {
             install::replace_lock_file(&workdir.module_dir, lock_file)
                 .map_err(|error| cannot_recover(error.into()))?;
         }
+        if let Some(portable) = remains.as_ref().and_then(|remains| remains.bundle.portable.as_ref()) {
+            self.restore_files(portable).await?;
+        }
         let upgrade_on_init = spec.upgrade_on_init && pinned.is_none();
         let spec = RunSpec { upgrade_on_init, ..spec.clone() };
         let remains = remains.filter(|remains| !remains.history.is_empty() || inputs.errored_state.is_some());

@@ -54,7 +54,7 @@ impl<R: io::Read> io::Read for Rationed<'_, R> {
     }
 }
 
-/// `root` must hold no link that leads out of it.
+/// `root` must be a new, empty folder.
 pub fn unpack(archive: &[u8], root: &Path, limits: Limits) -> Result<()> {
     let ration = Cell::new(MAX_HEADER_BYTES);
     let mut archive = tar::Archive::new(Rationed { source: MultiGzDecoder::new(archive), ration: &ration });

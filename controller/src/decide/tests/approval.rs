@@ -4,6 +4,7 @@ use super::{after, facts, failed, intent};
 use crate::decide::approval::{Approval, plan_id};
 use crate::decide::between_runs::{Facts, Live, choose};
 use crate::decide::{Choice, Step, Wait, Wishes, status, transition};
+use crate::state::Version;
 use crate::store::record::{Parked, Record, Run, Stage, Verdict};
 use crate::testing::{at, blob, ended, live, wishes};
 
@@ -98,4 +99,22 @@ fn drift_gives_a_plan_to_approve() {
     let status = status::derive(&TerraformStatus::default(), &saying(""), &record, &Wait::Approval, at(0));
     assert_eq!(status.plan.0, serde_json::json!({"pending": id(), "isDriftDetectionPlan": true}));
     assert!(status.last_drift_detected_at.is_some() && status.conditions[0].status == "Unknown");
+}
+
+#[test]
+fn a_request_replaces_an_approved_plan_only_once_that_has_failed() {
+    let (mut record, wishes) =
+        (waiting("", Trigger::Created), Wishes { requested_at: Some("now".into()), ..saying(&id()) });
+    assert!(is_approved(&wishes, &record));
+    record.last = Some(Run { id: "attempt".into(), ..ended(failed(Reason::TFExecInitFailed)) });
+    assert_eq!(choose(&facts(&wishes, &record)), Step::DropPlan);
+}
+
+#[test]
+fn the_first_plan_for_a_state_that_was_there_before_is_kept_for_a_destroy() {
+    let run = waiting("", Trigger::Created).last.unwrap();
+    let known_state = Some(run.known_state(Version { lineage: "theirs".into(), serial: 1 }));
+    let mut record = Record { current: Some(run), known_state, ..Record::default() };
+    transition::retire(&mut record);
+    assert!(record.kept.is_some());
 }
