@@ -65,6 +65,7 @@ spec:
                 - Deletion
                 - Recovery
                 - Interval
+                - Approval
                 type: string
             required:
             - generation

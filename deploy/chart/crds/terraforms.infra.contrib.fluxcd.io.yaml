@@ -38,7 +38,9 @@ spec:
                 nullable: true
                 type: boolean
               approvePlan:
-                description: "\"auto\" applies every plan, and \"disable\" only reports drift. One of them is needed, or force or planOnly."
+                description: |-
+                  The id of the plan to apply, from status.plan.pending. "auto" applies every plan, "non-destructive" those that
+                  delete and replace nothing, and "disable" only reports drift.
                 nullable: true
                 type: string
               backendConfig:
@@ -328,7 +330,7 @@ spec:
                 description: "Not supported: an object that sets this stalls with the reason UnsupportedField."
                 x-kubernetes-preserve-unknown-fields: true
               refreshBeforeApply:
-                description: "Always so: each apply follows straight on a plan that has refreshed."
+                description: "Changes nothing, as in tofu-controller: every plan refreshes, and an approved one is applied as it is."
                 nullable: true
                 type: boolean
               remediation:
@@ -2540,8 +2542,14 @@ spec:
                 - name
                 type: object
               storeReadablePlan:
-                description: "Not supported: an object that sets this stalls with the reason UnsupportedField."
-                x-kubernetes-preserve-unknown-fields: true
+                description: "Keeps each plan for people: as text in ConfigMaps, or as JSON in Secrets. none if unset."
+                enum:
+                - none
+                - json
+                - human
+                - null
+                nullable: true
+                type: string
               suspend:
                 description: Starts no further plan or apply. An apply under way finishes.
                 nullable: true
@@ -2940,7 +2948,9 @@ spec:
                 nullable: true
                 type: integer
               plan:
-                description: Kept as tofu-controller left it.
+                description: |-
+                  The ids of the plan that is pending and of the lastApplied, and whether the latest isDestroyPlan or
+                  isDriftDetectionPlan.
                 nullable: true
                 x-kubernetes-preserve-unknown-fields: true
               reconciliationFailures:
@@ -3290,7 +3300,13 @@ spec:
                 - name
                 type: object
               storeReadablePlan:
-                x-kubernetes-preserve-unknown-fields: true
+                enum:
+                - none
+                - json
+                - human
+                - null
+                nullable: true
+                type: string
               suspend:
                 nullable: true
                 type: boolean
