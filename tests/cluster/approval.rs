@@ -5,8 +5,8 @@ use std::io::Read;
 use belay_tests::api::{self, merged, text};
 use belay_tests::flux::{self, ArtifactServer};
 use belay_tests::moto::{Locking, Moto};
-use belay_tests::world::ONE_FILE;
-use belay_tests::{Engine, Site, condition, on_both_engines};
+use belay_tests::world::{GATED, GATED_FILES, ONE_FILE};
+use belay_tests::{Engine, Site, condition, faults, on_both_engines};
 use serde_json::{Value, json};
 
 on_both_engines!(an_approval_applies_that_saved_plan_and_no_later_one);
@@ -185,4 +185,19 @@ terraform {
     pending(&site, &second).await;
     site.trouble("app", "TerraformPlannedWithChanges", "superseded").await;
     assert_eq!((site.world.texts(), site.applies("app").await), (vec!["first".to_owned()], 1));
+}
+
+#[tokio::test]
+async fn an_approved_apply_that_is_killed_is_recovered_and_the_rest_needs_a_new_approval() {
+    let site = Site::new().await;
+    let mut gate = site.world.gate();
+    site.create("app", Engine::Tofu, GATED, manual(json!({}))).await;
+    let first = pending(&site, "").await;
+    site.edit("app", json!({ "approvePlan": first })).await;
+    gate.reached().await;
+    faults::kill_container(&site.pod("app").await).await;
+    let rest = pending(&site, &first).await;
+    assert_eq!(site.world.resources(), GATED_FILES[..3]);
+    approve(&site, &rest).await;
+    assert_eq!(site.world.resources(), GATED_FILES);
 }

@@ -98,11 +98,12 @@ pub fn add_uncertain(record: &mut Record, run: &str, changes: &[belay_proto::Unc
         }
         let new = entry(field(&change.address), field(&change.action), field(&change.detail));
         // A run names what it knows to be uncertain, and its recovery may name the same again.
-        if !record
-            .uncertain
-            .iter()
-            .any(|old| (&old.run, &old.address, &old.action) == (&new.run, &new.address, &new.action))
-        {
+        // Calls that have the same candidates differ only in their detail.
+        let is_same = |old: &UncertainChange| {
+            (&old.run, &old.address, &old.action) == (&new.run, &new.address, &new.action)
+                && (old.detail == new.detail || !new.address.contains(" or "))
+        };
+        if !record.uncertain.iter().any(is_same) {
             record.uncertain.push(new);
         }
     }

@@ -83,8 +83,10 @@ pub fn explain_slow_start(pod: &Pod, events: &[Event]) -> PodState {
     }
     let is_warning = |event: &Event| event.type_.as_deref() == Some("Warning");
     let of_the_node = events.iter().filter(|event| event.reason.as_deref() != Some("FailedScheduling"));
-    let Some(latest) = of_the_node.max_by_key(|event| (event.last_timestamp.clone(), is_warning(event)))
-    else {
+    // Times are in seconds, and a kubelet follows the cause with a mere label for it.
+    let Some(latest) = of_the_node.max_by_key(|event| {
+        (event.last_timestamp.clone(), is_warning(event), event.message.as_ref().map(String::len))
+    }) else {
         return PodState::Slow("Neither a scheduler nor a node has taken it up yet.".to_owned());
     };
     let (reason, message) =

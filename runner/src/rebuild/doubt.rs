@@ -73,19 +73,26 @@ pub fn name(doubts: &[Doubt], plan: &SavedPlan) -> Vec<UncertainChange> {
     for doubt in doubts {
         alike.entry((&doubt.type_name, doubt.action)).or_default().push(doubt);
     }
-    let mut named = BTreeSet::new();
+    let mut named = BTreeMap::<_, usize>::new();
     for ((_, action), doubts) in alike {
         let all_in_doubt =
             doubts.iter().flat_map(|doubt| &doubt.steps).collect::<BTreeSet<_>>().len() <= doubts.len();
         for doubt in doubts {
             let addresses = doubt.addresses(all_in_doubt && doubt.id.is_none());
-            named.extend(addresses.into_iter().map(|address| (address, action, doubt.detail(plan))));
+            for address in addresses {
+                *named.entry((address, action, doubt.detail(plan))).or_default() += 1;
+            }
         }
     }
-    let change = |(address, action, detail): (_, Action, _)| UncertainChange {
+    let change = |((address, action, detail), calls): ((String, Action, String), usize)| UncertainChange {
+        // Whoever finds one of the candidates must not stop looking.
+        detail: if calls > 1 && address.contains(" or ") {
+            format!("{calls} of these, not one. {detail}")
+        } else {
+            detail
+        },
         address,
         action: action.word().into(),
-        detail,
     };
     named.into_iter().map(change).collect()
 }

@@ -111,3 +111,14 @@ fn a_sensitive_id_is_not_shown() {
     assert_eq!(detail(Vec::new()), "Why. Its id is token.");
     assert_eq!(detail(vec![json!([attribute_step("id")])]), "Why.");
 }
+
+#[test]
+fn calls_that_share_their_candidates_are_counted() {
+    let steps = || {
+        (0..3).map(|index| Step { address: format!("thing.it[{index}]"), ..step(Action::Create) }).collect()
+    };
+    let doubts =
+        [(); 2].map(|()| Doubt { steps: steps(), ..Doubt::of_step(step(Action::Create), None, "Why.") });
+    let named = doubt::name(&doubts, &SavedPlan::default());
+    assert_eq!(named.iter().map(|it| it.detail.as_str()).collect::<Vec<_>>(), ["2 of these, not one. Why."]);
+}

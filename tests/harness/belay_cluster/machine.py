@@ -55,6 +55,8 @@ class Init:
         mount("--no-canonicalize", "--bind", ".", TOOLS)
         os.chdir(host.dir)
         os.environ.update(PATH=f"{TOOLS}/libexec:{TOOLS}/bin:{SYSTEM_PATH}", HOME=str(host.dir))
+        # By default, collecting garbage takes a large share of the API server's time.
+        os.environ.update(GOGC="400", GOMEMLIMIT="1500MiB")
 
     def start(self, *argv: Arg) -> None:
         command = [str(arg) for arg in argv]

@@ -226,3 +226,15 @@ fn retries_are_counted_after_the_first_failure_and_a_lost_run_is_always_repeated
     assert!(!is_stalled(json!({"retries": -1}), &[failure; 9]) && !is_stalled(json!(null), &[failure; 9]));
     assert!(!is_stalled(json!({}), &[Reason::RunnerLost; 3]));
 }
+
+#[test]
+fn calls_with_the_same_candidates_are_each_named() {
+    let call = |id: &str| belay_proto::UncertainChange {
+        address: "a.b[0] or a.b[1] or a.b[2]".into(),
+        action: "create".into(),
+        detail: id.into(),
+    };
+    let mut record = Record::default();
+    transition::add_uncertain(&mut record, "app-1", &[call("id 1"), call("id 2"), call("id 1")]);
+    assert_eq!(record.uncertain.len(), 2);
+}
