@@ -4,6 +4,9 @@ pub mod limits;
 mod lock;
 pub mod transfer;
 
+use std::path::{Component, Path, PathBuf};
+use std::time::Duration;
+
 pub use generated::*;
 
 #[allow(clippy::all, clippy::restriction, reason = "generated code")]
@@ -43,6 +46,24 @@ impl StateVersion {
     pub fn descends_from(&self, earlier: &Self) -> bool {
         self.lineage == earlier.lineage && self.serial >= earlier.serial
     }
+}
+
+/// For the fields that end in `_millis`.
+pub fn millis(duration: Duration) -> u64 {
+    duration.as_millis().try_into().unwrap_or(u64::MAX)
+}
+
+/// Resolves `path` as if the source were the whole file system, so `..` and a leading `/` stay inside it.
+pub fn clamp(path: impl AsRef<Path>) -> PathBuf {
+    let mut clamped = PathBuf::new();
+    for part in path.as_ref().components() {
+        match part {
+            Component::Normal(name) => clamped.push(name),
+            Component::ParentDir => _ = clamped.pop(),
+            _ => {}
+        }
+    }
+    clamped
 }
 
 /// Cuts a message for people, and marks the cut.

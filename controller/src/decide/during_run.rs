@@ -128,7 +128,8 @@ fn drive(facts: &Facts<'_>, status: &RunStatus, lock: Option<&Holder>, journal_i
             let is_approved = run.stage == Stage::Applying
                 || matches!(run.trigger, Trigger::Approval | Trigger::Deletion)
                 || (run.parked.is_none() && wishes.approval.is_implied(plan.destroy.into()));
-            if is_approved { Step::PermitApply(plan) } else { Step::Park(Box::new(status.clone())) }
+            let status = Box::new(status.clone());
+            if is_approved { Step::PermitApply(status) } else { Step::Park(status) }
         }
         (None, _) => Step::Wait(working(facts, phase)),
     }

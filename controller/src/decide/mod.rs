@@ -24,7 +24,7 @@ mod wishes;
 use std::time::Duration;
 
 use belay_api::Trigger;
-use belay_proto::{PlanSummary, RunStatus};
+use belay_proto::RunStatus;
 use jiff::Timestamp;
 
 pub use self::wishes::Wishes;
@@ -49,7 +49,7 @@ pub enum Step {
 
     CreatePod,
     Start,
-    PermitApply(PlanSummary),
+    PermitApply(Box<RunStatus>),
     /// Stores the plan for approval, and has the runner finish.
     Park(Box<RunStatus>),
     /// Records why the run is about to be stopped.

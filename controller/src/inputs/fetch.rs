@@ -2,6 +2,7 @@
 
 use anyhow::Result;
 use belay_api::{DataKind, Reason, SourceKind, SourceRef, Terraform};
+use k8s_openapi::ByteString;
 use k8s_openapi::api::core::v1::{ConfigMap, Secret};
 use kube::api::{Api, ApiResource, DynamicObject, GroupVersionKind};
 use kube::{Client, ResourceExt};
@@ -15,6 +16,7 @@ use crate::operator::interests::{Kind, Watched};
 use crate::operator::{Context, Key};
 use crate::options::Options;
 use crate::problem::Problem;
+use crate::runner::pod_copy::Data;
 use crate::store::record::Record;
 
 pub const SOURCE_KINDS: [SourceKind; 4] =
@@ -89,20 +91,33 @@ async fn entries(
     kind: DataKind,
     name: &str,
 ) -> kube::Result<Option<Entries>> {
-    let (binary, text) = match kind {
-        DataKind::Secret => match Api::<Secret>::namespaced(client.clone(), namespace).get_opt(name).await? {
-            Some(secret) => (secret.data, None),
-            None => return Ok(None),
-        },
-        DataKind::ConfigMap => {
-            match Api::<ConfigMap>::namespaced(client.clone(), namespace).get_opt(name).await? {
-                Some(map) => (map.binary_data, map.data),
-                None => return Ok(None),
-            }
+    let found = data(client, namespace, kind, name).await?;
+    Ok(found.map(|data| data.entries.into_iter().map(|(key, bytes)| (key, bytes.0)).collect()))
+}
+
+pub async fn data(
+    client: &Client,
+    namespace: &str,
+    kind: DataKind,
+    name: &str,
+) -> kube::Result<Option<Data>> {
+    Ok(match kind {
+        DataKind::Secret => {
+            let secret = Api::<Secret>::namespaced(client.clone(), namespace).get_opt(name).await?;
+            secret.map(|secret| Data { secret_type: secret.type_, entries: secret.data.unwrap_or_default() })
         }
-    };
-    let binary = binary.into_iter().flatten().map(|(key, bytes)| (key, bytes.0));
-    Ok(Some(binary.chain(text.into_iter().flatten().map(|(key, text)| (key, text.into_bytes()))).collect()))
+        DataKind::ConfigMap => {
+            let map = Api::<ConfigMap>::namespaced(client.clone(), namespace).get_opt(name).await?;
+            map.map(|map| {
+                let texts =
+                    map.data.into_iter().flatten().map(|(key, text)| (key, ByteString(text.into_bytes())));
+                Data {
+                    secret_type: None,
+                    entries: texts.chain(map.binary_data.into_iter().flatten()).collect(),
+                }
+            })
+        }
+    })
 }
 
 fn namespace_of<'a>(source: &'a SourceRef, own: &'a str) -> &'a str {

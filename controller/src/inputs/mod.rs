@@ -17,7 +17,7 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use belay_api::{Engine, Reason, Terraform, TerraformSpec};
-use belay_proto::RunSpec;
+use belay_proto::{RunSpec, millis};
 use kube::ResourceExt;
 use prost::Message;
 
@@ -26,7 +26,6 @@ pub use self::code::Code;
 use self::data::Referenced;
 use crate::naming::{self, sha256_hex};
 use crate::problem::Problem;
-use crate::runner::client::millis;
 use crate::state::Location;
 
 /// The inputs that the object asks for now.

@@ -2,8 +2,9 @@
 
 use std::collections::BTreeMap;
 use std::io::{self, Read};
-use std::path::{Component, Path, PathBuf};
+use std::path::PathBuf;
 
+use belay_proto::clamp;
 use belay_proto::limits::MIB;
 use flate2::read::MultiGzDecoder;
 use sha2::{Digest, Sha256};
@@ -17,7 +18,7 @@ const MARKS: [&[u8]; 2] = [b"infra.contrib.fluxcd.io", b"approvePlan"];
 
 /// `used` are folders and files, from the top of the source. Documents and manifests in them do not count.
 pub fn checksum(archive: &[u8], used: &[String]) -> io::Result<[u8; 32]> {
-    let used: Vec<PathBuf> = used.iter().map(|path| normal(Path::new(path))).collect();
+    let used: Vec<PathBuf> = used.iter().map(clamp).collect();
     let mut archive = tar::Archive::new(MultiGzDecoder::new(archive).take(MAX_UNPACKED_BYTES));
     let mut files = BTreeMap::new();
     // Raw, as the reader would hold a long name in memory whatever its size. Such a name is an entry of its own.
@@ -29,7 +30,7 @@ pub fn checksum(archive: &[u8], used: &[String]) -> io::Result<[u8; 32]> {
             long_name = name_in(&mut entry, kind.is_gnu_longname())?.or(long_name);
             continue;
         }
-        let path = normal(&long_name.take().map_or_else(|| entry.path().map(Into::into), Ok)?);
+        let path = clamp(long_name.take().map_or_else(|| entry.path().map(Into::into), Ok)?);
         let extension = path.extension().and_then(|it| it.to_str()).unwrap_or_default().to_lowercase();
         if !(kind.is_file() || kind.is_symlink())
             || extension == "md"
@@ -67,18 +68,6 @@ fn name_in(entry: impl Read, is_gnu: bool) -> io::Result<Option<PathBuf>> {
             .map(|it| it.value_bytes()),
     };
     Ok(name.map(|name| String::from_utf8_lossy(name).into_owned().into()))
-}
-
-/// As the runner resolves a path: `..` and a leading `/` stay inside the source.
-fn normal(path: &Path) -> PathBuf {
-    path.components().fold(PathBuf::new(), |mut normal, part| {
-        match part {
-            Component::Normal(name) => normal.push(name),
-            Component::ParentDir => _ = normal.pop(),
-            _ => {}
-        }
-        normal
-    })
 }
 
 #[cfg(test)]

@@ -18,7 +18,7 @@ use super::{Context, Key};
 use crate::problem::{NOT_FOUND, tolerate};
 use crate::reconcile::remove_pod_finalizer;
 use crate::state::{History, Location};
-use crate::store::claim::Claim;
+use crate::store::claim;
 use crate::store::document::Stored;
 use crate::store::record::Record;
 
@@ -157,12 +157,7 @@ async fn drop_record(context: &Context, mut stored: Stored<Record>) -> Result<()
     {
         return Ok(());
     }
-    if let Some(key) = &record.claim {
-        let claim = context.documents.load(key, Claim::default).await?;
-        if claim.value.uid == record.uid {
-            context.documents.delete(&claim).await?;
-        }
-    }
+    claim::release(&context.documents, record).await?;
     let now = Timestamp::now();
     match (record.unrecorded(), record.gone_at) {
         (Some(run), None) => {

@@ -3,7 +3,7 @@
 use anyhow::{Context, Result};
 use belay_api::{Changes, ReadablePlan, Reason, Trigger};
 use belay_proto::run_spec::{Backend, Readable};
-use belay_proto::{Blob, LockStatus, ManagedBackend, PlanSummary, Recovery};
+use belay_proto::{Blob, LockStatus, ManagedBackend, PlanSummary, Recovery, RunStatus, millis};
 use jiff::Timestamp;
 
 use super::Pass;
@@ -13,7 +13,7 @@ use crate::decide::{admission, takeover, transition};
 use crate::gzip;
 use crate::inputs::Bundle;
 use crate::problem::{Problem, refusal};
-use crate::runner::client::{Runner, millis};
+use crate::runner::client::Runner;
 use crate::state::{Holder, Location, State};
 use crate::store::journal;
 use crate::store::record::{Placement, Purpose, Run, Stage, Verdict, Wreck};
@@ -167,10 +167,10 @@ impl Pass<'_> {
     }
 
     /// All that a recovery would need is stored before the runner may change anything.
-    pub(super) async fn permit_apply(&mut self, summary: PlanSummary) -> Result<()> {
+    pub(super) async fn permit_apply(&mut self, status: RunStatus) -> Result<()> {
+        let summary = status.plan.context("the runner has no plan")?;
         let (run, runner) = (self.current()?, self.runner()?);
         if run.stage != Stage::Applying {
-            let status = runner.status().await?;
             self.check_ownership(&run, &status).await?;
             let id = match run.trigger {
                 Trigger::Approval if self.plan_is_stale(&run, &status)? => {

@@ -13,6 +13,7 @@ use super::{Next, Pass};
 use crate::decide::{between_runs, deletion, status, transition};
 use crate::problem::{NOT_FOUND, Problem, tolerate};
 use crate::state::{Holder, Location};
+use crate::store::claim;
 use crate::store::record::{Purpose, Run, Verdict};
 
 impl Pass<'_> {
@@ -133,7 +134,7 @@ impl Pass<'_> {
             self.object.finalizers().iter().map(String::as_str).filter(|name| !is_ours(name)).collect();
         tolerate(NOT_FOUND, set_finalizers(&self.api(), &self.object, others).await)?;
         self.context.forget(&self.key);
-        self.drop_claim().await?;
+        claim::release(&self.context.documents, record).await?;
         // The sweep keeps a journal that was never recovered for a while.
         if record.unrecorded().is_none() {
             self.context.documents.delete(&self.record).await?;

@@ -9,6 +9,7 @@ mod neighbours;
 mod observe;
 mod outputs;
 mod oversized;
+mod ownership;
 mod pending;
 mod pods;
 mod polling;
@@ -196,8 +197,8 @@ impl Pass<'_> {
                 let started = self.start().await;
                 self.end_on_problem(started).await?;
             }
-            Step::PermitApply(plan) => {
-                let permitted = self.permit_apply(plan).await;
+            Step::PermitApply(status) => {
+                let permitted = self.permit_apply(*status).await;
                 self.end_on_problem(permitted).await?;
             }
             Step::Park(status) => {

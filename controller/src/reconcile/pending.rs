@@ -1,12 +1,10 @@
 //! A plan that waits for approval: storing it, and seeing whether a new commit has overtaken it.
 
 use anyhow::{Context, Result};
-use belay_api::Reason;
 use belay_proto::{Blob, RunStatus};
 
 use super::Pass;
 use crate::inputs::used_files;
-use crate::problem::Problem;
 use crate::state::Version;
 use crate::store::record::{Parked, Pending, Run};
 
@@ -25,16 +23,6 @@ impl Pass<'_> {
             self.save_run(|run| run.parked = Some(parked)).await?;
         }
         Ok(runner.decline().await?)
-    }
-
-    /// Fails with a [`Problem`] if `run` has planned changes to another object's state.
-    pub(super) async fn check_ownership(&self, run: &Run, status: &RunStatus) -> Result<()> {
-        let Some(owner) = self.rival_for(run, status.state_version.clone()).await? else { return Ok(()) };
-        let message = format!(
-            "The plan has changes, but the state belongs to {owner}, so nothing was applied. Give this object a state \
-             of its own, make it planOnly, or delete that one without a destroy."
-        );
-        Err(Problem::new(Reason::StateNotOwned, message).into())
     }
 
     pub(super) fn pending(&self) -> Result<(&Pending, &Parked)> {

@@ -3,14 +3,13 @@
 use anyhow::Result;
 use belay_api::{DataKind, Reason};
 use belay_proto::limits::MIB;
-use k8s_openapi::ByteString;
-use k8s_openapi::api::core::v1::{ConfigMap, Namespace, Pod, Secret, ServiceAccount};
+use k8s_openapi::api::core::v1::{Namespace, Pod, ServiceAccount};
 use kube::Api;
 use kube::api::ObjectMeta;
 
 use super::Pass;
 use crate::decide::placement::{self, Surroundings};
-use crate::inputs::invalid;
+use crate::inputs::{fetch, invalid};
 use crate::memory::Charge;
 use crate::naming::{is_object_name, sha256_hex};
 use crate::operator::interests::{Kind, Watched};
@@ -153,23 +152,7 @@ impl Pass<'_> {
     }
 
     async fn data(&self, Reference { kind, name, .. }: &Reference) -> Result<Option<Data>> {
-        Ok(match kind {
-            DataKind::Secret => {
-                let secret = self.api::<Secret>().get_opt(name).await?;
-                secret.map(|secret| Data {
-                    secret_type: secret.type_,
-                    entries: secret.data.unwrap_or_default(),
-                })
-            }
-            DataKind::ConfigMap => self.api::<ConfigMap>().get_opt(name).await?.map(|map| {
-                let texts =
-                    map.data.into_iter().flatten().map(|(key, text)| (key, ByteString(text.into_bytes())));
-                Data {
-                    secret_type: None,
-                    entries: texts.chain(map.binary_data.into_iter().flatten()).collect(),
-                }
-            }),
-        })
+        Ok(fetch::data(&self.context.client, &self.record.value.namespace, *kind, name).await?)
     }
 }
 

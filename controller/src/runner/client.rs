@@ -11,7 +11,7 @@ use belay_proto::transfer::{self, Assembly};
 use belay_proto::{
     AcknowledgeJournalRequest, ApplyRequest, Blob, CancelRequest, DeclineRequest, DownloadRequest,
     GetLockStatusRequest, GetStatusRequest, LockStatus, ReleaseRequest, RunSpec, RunStatus, StartRequest,
-    UnlockRequest, UploadRequest, limits,
+    UnlockRequest, UploadRequest, limits, millis,
 };
 use bytes::Bytes;
 use tonic::transport::{Channel, ClientTlsConfig, Endpoint};
@@ -171,10 +171,6 @@ fn in_plain_words(error: anyhow::Error) -> anyhow::Error {
 fn is_untrusted(error: &anyhow::Error) -> bool {
     let mut wrapped = error.chain().filter_map(|cause| cause.downcast_ref::<std::io::Error>()?.get_ref());
     wrapped.any(|cause| matches!(cause.downcast_ref(), Some(rustls::Error::InvalidCertificate(_))))
-}
-
-pub fn millis(duration: Duration) -> u64 {
-    duration.as_millis().try_into().unwrap_or(u64::MAX)
 }
 
 async fn within<T>(

@@ -7,10 +7,9 @@ use std::path::{Path, PathBuf};
 
 use belay_proto::failure::Kind;
 use belay_proto::file::Place;
-use belay_proto::{Failure, File};
+use belay_proto::{Failure, File, clamp};
 
 use crate::failure;
-use crate::source::module::clamp;
 
 /// Returns the CLI configuration, if that is among them.
 pub fn write(files: &[File], module_dir: &Path, private: &Path) -> Result<Option<PathBuf>, Failure> {

@@ -20,7 +20,7 @@ use std::time::{Duration, Instant};
 use belay_proto::event::Detail;
 use belay_proto::lock_status::State;
 use belay_proto::run_spec::Backend;
-use belay_proto::{Blob, Level, LockStatus, Phase, RunSpec, RunStatus, Stop};
+use belay_proto::{Blob, Level, LockStatus, Phase, RunSpec, RunStatus, Stop, millis};
 use bytes::Bytes;
 use tokio::sync::{Mutex, watch};
 
@@ -218,10 +218,6 @@ impl Run {
     fn announce(&self, phase: Phase, heading: &str) {
         self.host.log.push(Level::Info, heading, Some(Detail::Phase(phase.into())));
     }
-}
-
-fn millis(duration: Duration) -> u64 {
-    duration.as_millis().try_into().unwrap_or(u64::MAX)
 }
 
 /// Returns the lock status that the run begins with.

@@ -4,6 +4,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
+use belay_proto::clamp;
 
 const HCL_SUFFIXES: [&str; 2] = [".tf", ".tofu"];
 const JSON_SUFFIXES: [&str; 2] = [".tf.json", ".tofu.json"];
@@ -50,19 +51,6 @@ impl Module {
 pub fn has_code(dir: &Path) -> bool {
     let mut entries = fs::read_dir(dir).into_iter().flatten().flatten();
     entries.any(|entry| reader_for(&entry.file_name().to_string_lossy()).is_some())
-}
-
-/// Resolves `path` as if the source were the whole file system, so `..` and a leading `/` stay inside it.
-pub fn clamp(path: &str) -> PathBuf {
-    let mut clamped = PathBuf::new();
-    for part in path.split('/') {
-        match part {
-            "" | "." => {}
-            ".." => drop(clamped.pop()),
-            name => clamped.push(name),
-        }
-    }
-    clamped
 }
 
 /// Each reader lists the blocks inside a file's `terraform` blocks. A file that does not parse has none: the

@@ -1,21 +1,20 @@
-//! From every state that the decisions can reach, they make progress or name what they wait for. The decisions, the
-//! transitions and the status are the real ones. The cluster, the runner and the acts are a model.
+//! A cluster, a runner and the controller's acts, as a model around the real decisions.
 
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use belay_api::{Reason, TerraformStatus, Trigger};
+use belay_api::{Reason, Trigger};
 use belay_proto::failure::Kind;
 use belay_proto::{Failure, Phase, PlanSummary, RunResult, RunStatus, Stop};
 use proptest::prelude::*;
-use proptest::test_runner::{RngAlgorithm, TestRng};
+use proptest::test_runner::TestRng;
 
 use crate::decide::admission::{StateFacts, admit};
 use crate::decide::approval::{Approval, plan_id};
 use crate::decide::dependencies::Node;
 use crate::decide::during_run::{self, Contact, PodFacts, PodState};
 use crate::decide::placement::Surroundings;
-use crate::decide::{Choice, Step, Wait, Wishes, between_runs, status, transition};
+use crate::decide::{Choice, Step, Wait, Wishes, between_runs, transition};
 use crate::problem::Problem;
 use crate::state::Holder;
 use crate::store::record::{
@@ -25,11 +24,11 @@ use crate::testing::{at, blob, live, name, neighbourhood, run, wishes};
 
 const GRACE: i64 = 600;
 /// Longer than every timeout and grace period together.
-const AN_AGE: i64 = 24 * 3600;
+pub const AN_AGE: i64 = 24 * 3600;
 
 /// What is wrong with the world. Each comes and goes by itself.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-enum Fault {
+pub enum Fault {
     NoSource,
     NoSecret,
     NoAccount,
@@ -78,15 +77,15 @@ struct Runner {
 }
 
 #[derive(Clone)]
-struct World {
-    now: i64,
-    wishes: Wishes,
-    record: Record,
-    faults: BTreeSet<Fault>,
+pub struct World {
+    pub now: i64,
+    pub wishes: Wishes,
+    pub record: Record,
+    pub faults: BTreeSet<Fault>,
     revision: u32,
     is_managed: bool,
     is_cloud: bool,
-    is_terminating: bool,
+    pub is_terminating: bool,
     runner: Option<Runner>,
     reached_at: i64,
     marked_at: i64,
@@ -94,11 +93,29 @@ struct World {
 }
 
 impl World {
+    pub fn new(random: &mut TestRng) -> Self {
+        let mut coin = || random.next_u32().is_multiple_of(2);
+        Self {
+            now: 0,
+            wishes: Wishes { destroy_on_deletion: coin() || coin(), ..wishes() },
+            record: Record::default(),
+            faults: [Drifts].into(),
+            revision: 0,
+            is_managed: coin(),
+            is_cloud: coin(),
+            is_terminating: false,
+            runner: None,
+            reached_at: 0,
+            marked_at: 0,
+            runs: 0,
+        }
+    }
+
     fn has(&self, fault: Fault) -> bool {
         self.faults.contains(&fault)
     }
 
-    fn decide(&self) -> Step {
+    pub fn decide(&self) -> Step {
         self.record.current.as_ref().map_or_else(|| self.between_runs(), |run| self.during_run(run))
     }
 
@@ -195,7 +212,7 @@ impl World {
     }
 
     /// Returns what the object waits for, or nothing once it is gone.
-    fn pass(&mut self) -> Option<Wait> {
+    pub fn pass(&mut self) -> Option<Wait> {
         let mut steps = Vec::new();
         while steps.len() < 16 {
             match self.decide() {
@@ -333,7 +350,7 @@ impl World {
     }
 
     /// Time passes, and the pod gets as much further as the faults let it.
-    fn tick(&mut self, seconds: i64) {
+    pub fn tick(&mut self, seconds: i64) {
         self.now += seconds;
         let (Some(mut runner), Some(run)) = (self.runner.take(), &self.record.current) else { return };
         let lacks = run.placement == Placement::Live && (self.has(NoSecret) || self.has(NoAccount));
@@ -383,7 +400,7 @@ impl World {
         });
     }
 
-    fn disturb(&mut self, random: &mut TestRng) {
+    pub fn disturb(&mut self, random: &mut TestRng) {
         let (kind, detail) = (random.next_u32() % 100, random.next_u32() as usize);
         let wishes = &mut self.wishes;
         match kind {
@@ -414,128 +431,10 @@ impl World {
         }
     }
 
-    fn approve(&mut self) {
+    pub fn approve(&mut self) {
         if let Some(pending) = &self.record.pending {
             self.wishes.approval = Approval::parse(&plan_id(&pending.run));
             self.wishes.generation += 1;
         }
-    }
-
-    fn status(&self, wait: &Wait) -> TerraformStatus {
-        status::derive(&TerraformStatus::default(), &self.wishes, &self.record, wait, at(self.now))
-    }
-
-    /// Returns Ready's reason.
-    fn assert_explained(&self, wait: &Wait) -> String {
-        let status = self.status(wait);
-        let find = |kind: &str| status.conditions.iter().find(|it| it.type_ == kind);
-        let ready = find("Ready").unwrap();
-        match wait {
-            // The one wait that names no cause, so it must end by itself.
-            Wait::Working(_) => {
-                let mut later = self.clone();
-                later.now += AN_AGE;
-                assert!(!matches!(later.decide(), Step::Wait(Wait::Working(_))), "{wait:?} has no deadline");
-            }
-            Wait::Resting(until) => {
-                assert!((at(self.now + 1)..=at(self.now + AN_AGE)).contains(until));
-                assert_eq!(status.next_retry_at.is_some(), ready.status == "False", "{ready:?}");
-            }
-            Wait::Approval => assert!(ready.message.contains("set approvePlan")),
-            Wait::Queued(..) => assert!(find("Queued").is_some()),
-            Wait::Awaiting(what) => assert!(ready.status != "Unknown" || ready.message == what.message),
-            Wait::Suspended => assert!(ready.reason == "Suspended" || !self.wishes.deleting),
-            Wait::Troubled(_) | Wait::Blocked(_) | Wait::Locked(_) => assert_eq!(ready.status, "False"),
-        }
-        if ready.status == "False" && self.wishes.deleting && !self.wishes.abandoned {
-            assert!(ready.message.contains("belay.dev/abandon"), "{ready:?}");
-        }
-        // kstatus reads these three, and they must agree.
-        assert!(find("Stalled").is_none() || ready.status == "False");
-        assert!(find("Reconciling").is_none() || ready.status == "Unknown");
-        assert!(
-            ready.status != "True" || !(self.wishes.deleting || self.record.wreck.is_some()),
-            "{wait:?}: {ready:?}"
-        );
-        let is_settled =
-            self.record.last.as_ref().is_some_and(|last| last.generation == self.wishes.generation);
-        assert!(ready.status != "True" || is_settled || self.wishes.suspended, "{wait:?}: {ready:?}");
-        ready.reason.clone()
-    }
-
-    /// With every fault mended, it takes no help but what status asks for.
-    fn assert_it_settles(&mut self) {
-        self.faults.clear();
-        self.wishes.suspended = false;
-        self.wishes.deleting |= self.is_terminating;
-        for _ in 0..40 {
-            let Some(wait) = self.pass() else { return };
-            match wait {
-                Wait::Resting(_) if self.status(&wait).conditions[0].status == "True" => return,
-                Wait::Resting(until) => self.tick(until.as_second() - at(self.now).as_second()),
-                Wait::Blocked(problem)
-                    if matches!(problem.reason, Reason::IdentityLost | Reason::RescueImpossible) =>
-                {
-                    assert!(self.is_terminating && !self.wishes.abandoned);
-                    self.wishes.abandoned = true;
-                }
-                Wait::Approval => self.approve(),
-                _ => self.tick(20),
-            }
-        }
-        panic!("it never settles: {:?}", self.decide());
-    }
-}
-
-/// Returns the reasons that Ready had.
-fn play(random: &mut TestRng) -> BTreeSet<String> {
-    let mut coin = || random.next_u32().is_multiple_of(2);
-    let mut world = World {
-        now: 0,
-        wishes: Wishes { destroy_on_deletion: coin() || coin(), ..wishes() },
-        record: Record::default(),
-        faults: [Drifts].into(),
-        revision: 0,
-        is_managed: coin(),
-        is_cloud: coin(),
-        is_terminating: false,
-        runner: None,
-        reached_at: 0,
-        marked_at: 0,
-        runs: 0,
-    };
-    let mut reasons = BTreeSet::new();
-    for _ in 0..random.next_u32() % 200 {
-        world.disturb(random);
-        let Some(wait) = world.pass() else { return reasons };
-        reasons.insert(world.assert_explained(&wait));
-    }
-    world.assert_it_settles();
-    reasons
-}
-
-#[test]
-fn every_reachable_state_makes_progress_or_names_what_it_waits_for() {
-    let mut random = TestRng::from_seed(RngAlgorithm::XorShift, b"never be stuck..");
-    let seen: BTreeSet<String> = (0..1000).flat_map(|_| play(&mut random)).collect();
-    use Reason::*;
-    for reason in [
-        Cancelled,
-        DeletionBlockedByDependantsReason,
-        DependencyNotReady,
-        IdentityLost,
-        LockHeld,
-        NamespaceTerminating,
-        Queued,
-        Recovering,
-        RunnerLost,
-        RunnerNotStarted,
-        RunnerStarting,
-        RunnerUnreachable,
-        Stopping,
-        TimedOut,
-        TerraformPlannedWithChanges,
-    ] {
-        assert!(seen.contains(&reason.to_string()), "no history reaches {reason}");
     }
 }
