@@ -264,8 +264,11 @@ spec:
                 nullable: true
                 x-kubernetes-preserve-unknown-fields: true
               breakTheGlass:
-                description: "Not supported: an object that sets this stalls with the reason UnsupportedField."
-                x-kubernetes-preserve-unknown-fields: true
+                description: >-
+                  Holds each run after init, for a person to work in its pod. It needs the
+                  controller's --allow-break-the-glass.
+                nullable: true
+                type: boolean
               cliConfigSecretRef:
                 description: A Secret whose one key, ending in .tfrc, is the engine's CLI configuration.
                 nullable: true
@@ -279,8 +282,37 @@ spec:
                     type: string
                 type: object
               cloud:
-                description: "Not supported: an object that sets this stalls with the reason UnsupportedField."
-                x-kubernetes-preserve-unknown-fields: true
+                description: >-
+                  Keeps the state in HCP Terraform, or a service like it. It goes before
+                  backendConfig.
+                nullable: true
+                properties:
+                  hostname:
+                    description: The engine's default if unset. OpenTofu has none.
+                    nullable: true
+                    type: string
+                  organization:
+                    type: string
+                  token:
+                    description: Whoever can read this object can read it. Prefer cliConfigSecretRef.
+                    nullable: true
+                    type: string
+                  workspaces:
+                    properties:
+                      name:
+                        nullable: true
+                        type: string
+                      tags:
+                        description: In place of a name. spec.workspace picks one of the workspaces that have them.
+                        items:
+                          type: string
+                        nullable: true
+                        type: array
+                    type: object
+                required:
+                - organization
+                - workspaces
+                type: object
               dependsOn:
                 description: >-
                   Terraform objects that must be Ready before this one runs, and that are
@@ -314,8 +346,9 @@ spec:
                 nullable: true
                 type: boolean
               enableInventory:
-                description: "Not supported: an object that sets this stalls with the reason UnsupportedField."
-                x-kubernetes-preserve-unknown-fields: true
+                description: Lists the state's resources in status.inventory.
+                nullable: true
+                type: boolean
               engine:
                 description: If unset, terraform where the runner's image has it, else tofu.
                 enum:
@@ -364,8 +397,44 @@ spec:
                 nullable: true
                 type: boolean
               healthChecks:
-                description: "Not supported: an object that sets this stalls with the reason UnsupportedField."
-                x-kubernetes-preserve-unknown-fields: true
+                description: >-
+                  Made from the controller's pod after an apply, in order, and repeated until all
+                  pass.
+                items:
+                  description: The address and the URL may name keys of the outputs Secret, as ${{ .key }}.
+                  properties:
+                    address:
+                      description: "For tcp: HOST:PORT, which must accept a connection."
+                      nullable: true
+                      type: string
+                    name:
+                      type: string
+                    timeout:
+                      description: 20s if unset, and at most 5m.
+                      maxLength: 64
+                      nullable: true
+                      type: string
+                      x-kubernetes-validations:
+                      - message: must be a duration above zero in h, m, s or ms, such as 90s, 10m or 1h30m
+                        rule: >-
+                          self.matches('^(([0-9]+[.]?[0-9]*|[.][0-9]+)(ns|us|µs|ms|s|m|h))+$') &&
+                          self.matches('[1-9]')
+                    type:
+                      enum:
+                      - tcp
+                      - http
+                      type: string
+                    url:
+                      description: "For http: a GET must be answered with a status from 200 to 399."
+                      nullable: true
+                      type: string
+                  required:
+                  - name
+                  - type
+                  type: object
+                maxItems: 100
+                nullable: true
+                type: array
               interval:
                 description: The time from a successful run to the next drift check.
                 maxLength: 64
@@ -479,8 +548,21 @@ spec:
                 nullable: true
                 type: boolean
               readInputsFromSecrets:
-                description: "Not supported: an object that sets this stalls with the reason UnsupportedField."
-                x-kubernetes-preserve-unknown-fields: true
+                description: Secrets for the templates in values.
+                items:
+                  properties:
+                    as:
+                      description: Its name in the templates.
+                      type: string
+                    name:
+                      description: Of a Secret.
+                      type: string
+                  required:
+                  - as
+                  - name
+                  type: object
+                nullable: true
+                type: array
               refreshBeforeApply:
                 description: "Changes nothing, as in tofu-controller: every plan refreshes, and an approved one is applied as it is."
                 nullable: true
@@ -2804,7 +2886,10 @@ spec:
                 nullable: true
                 type: boolean
               values:
-                description: "Not supported: an object that sets this stalls with the reason UnsupportedField."
+                description: >-
+                  The input variable "values". Its strings may name keys of
+                  readInputsFromSecrets, as ${{ .AS.KEY }}.
+                nullable: true
                 x-kubernetes-preserve-unknown-fields: true
               vars:
                 description: Input variables. A later one replaces an earlier one of the same name.
@@ -2817,7 +2902,7 @@ spec:
                       nullable: true
                       x-kubernetes-preserve-unknown-fields: true
                     valueFrom:
-                      description: A string from a secretKeyRef or a configMapKeyRef.
+                      description: A string from a Secret, a ConfigMap, or the runner's pod.
                       nullable: true
                       properties:
                         configMapKeyRef:
@@ -2922,8 +3007,44 @@ spec:
                 nullable: true
                 type: array
               webhooks:
-                description: "Not supported: an object that sets this stalls with the reason UnsupportedField."
-                x-kubernetes-preserve-unknown-fields: true
+                description: Servers that are shown each plan, and may refuse it.
+                items:
+                  properties:
+                    enabled:
+                      description: True if unset.
+                      nullable: true
+                      type: boolean
+                    errorMessageTemplate:
+                      description: A template over the reply, for the message of a refusal.
+                      nullable: true
+                      type: string
+                    payloadType:
+                      description: >-
+                        SpecAndPlan, SpecOnly or PlanOnly. SpecAndPlan if unset. A plan has its
+                        sensitive values in clear.
+                      nullable: true
+                      type: string
+                    stage:
+                      description: post-planning if unset.
+                      enum:
+                      - post-planning
+                      - null
+                      nullable: true
+                      type: string
+                    testExpression:
+                      description: >-
+                        A template over the reply, within ${{ }}. It must give true or yes to pass, or
+                        false or no to refuse.
+                      type: string
+                    url:
+                      type: string
+                  required:
+                  - testExpression
+                  - url
+                  type: object
+                maxItems: 20
+                nullable: true
+                type: array
               workspace:
                 description: "\"default\" if unset."
                 nullable: true
@@ -3020,9 +3141,28 @@ spec:
                 - type
                 x-kubernetes-list-type: map
               inventory:
-                description: Kept as tofu-controller left it.
+                description: The state's resources, with spec.enableInventory.
                 nullable: true
-                x-kubernetes-preserve-unknown-fields: true
+                properties:
+                  entries:
+                    items:
+                      properties:
+                        id:
+                          description: The attribute arn, else id, else empty. Secrets in it are blanked out.
+                          type: string
+                        "n":
+                          type: string
+                        t:
+                          type: string
+                      required:
+                      - id
+                      - "n"
+                      - t
+                      type: object
+                    type: array
+                required:
+                - entries
+                type: object
               lastAppliedByDriftDetectionAt:
                 description: >-
                   Time is a wrapper around time.Time which supports correct marshaling to YAML
@@ -3081,7 +3221,7 @@ spec:
                 nullable: true
                 properties:
                   lastApplied:
-                    description: Kept as tofu-controller left it.
+                    description: The id of the lock that it waited for before that.
                     nullable: true
                     type: string
                   pending:
@@ -3100,11 +3240,25 @@ spec:
                 nullable: true
                 type: integer
               plan:
-                description: |-
-                  The ids of the plan that is pending and of the lastApplied, and whether the latest isDestroyPlan or
-                  isDriftDetectionPlan.
                 nullable: true
-                x-kubernetes-preserve-unknown-fields: true
+                properties:
+                  isDestroyPlan:
+                    description: Of the pending plan, or else of the one that the latest run applied.
+                    nullable: true
+                    type: boolean
+                  isDriftDetectionPlan:
+                    description: Of the same plan.
+                    nullable: true
+                    type: boolean
+                  lastApplied:
+                    description: The id of the latest plan that began to apply.
+                    nullable: true
+                    type: string
+                  pending:
+                    description: The id of the plan whose changes are not applied.
+                    nullable: true
+                    type: string
+                type: object
               reconciliationFailures:
                 description: Failed runs since the last success or change of inputs.
                 format: int64
@@ -3216,7 +3370,8 @@ spec:
                 nullable: true
                 x-kubernetes-preserve-unknown-fields: true
               breakTheGlass:
-                x-kubernetes-preserve-unknown-fields: true
+                nullable: true
+                type: boolean
               cliConfigSecretRef:
                 nullable: true
                 properties:
@@ -3228,7 +3383,31 @@ spec:
                     type: string
                 type: object
               cloud:
-                x-kubernetes-preserve-unknown-fields: true
+                nullable: true
+                properties:
+                  hostname:
+                    nullable: true
+                    type: string
+                  organization:
+                    type: string
+                  token:
+                    nullable: true
+                    type: string
+                  workspaces:
+                    properties:
+                      name:
+                        nullable: true
+                        type: string
+                      tags:
+                        items:
+                          type: string
+                        nullable: true
+                        type: array
+                    type: object
+                required:
+                - organization
+                - workspaces
+                type: object
               dependsOn:
                 items:
                   properties:
@@ -3253,7 +3432,8 @@ spec:
                 nullable: true
                 type: boolean
               enableInventory:
-                x-kubernetes-preserve-unknown-fields: true
+                nullable: true
+                type: boolean
               engine:
                 enum:
                 - tofu
@@ -3295,7 +3475,37 @@ spec:
                 nullable: true
                 type: boolean
               healthChecks:
-                x-kubernetes-preserve-unknown-fields: true
+                items:
+                  properties:
+                    address:
+                      nullable: true
+                      type: string
+                    name:
+                      type: string
+                    timeout:
+                      maxLength: 64
+                      nullable: true
+                      type: string
+                      x-kubernetes-validations:
+                      - message: must be a duration above zero in h, m, s or ms, such as 90s, 10m or 1h30m
+                        rule: >-
+                          self.matches('^(([0-9]+[.]?[0-9]*|[.][0-9]+)(ns|us|µs|ms|s|m|h))+$') &&
+                          self.matches('[1-9]')
+                    type:
+                      enum:
+                      - tcp
+                      - http
+                      type: string
+                    url:
+                      nullable: true
+                      type: string
+                  required:
+                  - name
+                  - type
+                  type: object
+                maxItems: 100
+                nullable: true
+                type: array
               interval:
                 maxLength: 64
                 type: string
@@ -3390,7 +3600,18 @@ spec:
                 nullable: true
                 type: boolean
               readInputsFromSecrets:
-                x-kubernetes-preserve-unknown-fields: true
+                items:
+                  properties:
+                    as:
+                      type: string
+                    name:
+                      type: string
+                  required:
+                  - as
+                  - name
+                  type: object
+                nullable: true
+                type: array
               refreshBeforeApply:
                 nullable: true
                 type: boolean
@@ -3537,6 +3758,7 @@ spec:
                 nullable: true
                 type: boolean
               values:
+                nullable: true
                 x-kubernetes-preserve-unknown-fields: true
               vars:
                 items:
@@ -3643,7 +3865,34 @@ spec:
                 nullable: true
                 type: array
               webhooks:
-                x-kubernetes-preserve-unknown-fields: true
+                items:
+                  properties:
+                    enabled:
+                      nullable: true
+                      type: boolean
+                    errorMessageTemplate:
+                      nullable: true
+                      type: string
+                    payloadType:
+                      nullable: true
+                      type: string
+                    stage:
+                      enum:
+                      - post-planning
+                      - null
+                      nullable: true
+                      type: string
+                    testExpression:
+                      type: string
+                    url:
+                      type: string
+                  required:
+                  - testExpression
+                  - url
+                  type: object
+                maxItems: 20
+                nullable: true
+                type: array
               workspace:
                 nullable: true
                 type: string
@@ -3715,7 +3964,25 @@ spec:
                 x-kubernetes-list-type: map
               inventory:
                 nullable: true
-                x-kubernetes-preserve-unknown-fields: true
+                properties:
+                  entries:
+                    items:
+                      properties:
+                        id:
+                          type: string
+                        "n":
+                          type: string
+                        t:
+                          type: string
+                      required:
+                      - id
+                      - "n"
+                      - t
+                      type: object
+                    type: array
+                required:
+                - entries
+                type: object
               lastAppliedByDriftDetectionAt:
                 format: date-time
                 nullable: true
@@ -3771,7 +4038,20 @@ spec:
                 type: integer
               plan:
                 nullable: true
-                x-kubernetes-preserve-unknown-fields: true
+                properties:
+                  isDestroyPlan:
+                    nullable: true
+                    type: boolean
+                  isDriftDetectionPlan:
+                    nullable: true
+                    type: boolean
+                  lastApplied:
+                    nullable: true
+                    type: string
+                  pending:
+                    nullable: true
+                    type: string
+                type: object
               reconciliationFailures:
                 format: int64
                 nullable: true

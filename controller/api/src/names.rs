@@ -27,6 +27,14 @@ pub const SKIP_RECOVERY_ANNOTATION: &str = "belay.dev/skip-recovery";
 pub const CANCEL_ANNOTATION: &str = "belay.dev/cancel";
 /// Lets an object that is being deleted go without a destroy. Its state is kept.
 pub const ABANDON_ANNOTATION: &str = "belay.dev/abandon";
+/// Confirms that an object which was taken over from tofu-controller destroys what is in a backend of its own.
+pub const CONFIRM_DESTROY_ANNOTATION: &str = "belay.dev/confirm-destroy";
+/// Has one run for each new value held after init, as `spec.breakTheGlass` has every run.
+pub const BREAK_GLASS_ANNOTATION: &str = "break-the-glass.tf-controller/requestedAt";
+/// The file in the runner's container that holds such a run until it is removed.
+pub const BREAK_GLASS_FILE: &str = "/tmp/.break-glass";
+/// The message of Ready begins with this while that file is there.
+pub const BREAK_GLASS_MESSAGE: &str = "Breaking the glass ...";
 
 pub const RUNNER_CONTAINER: &str = "tf-runner";
 
@@ -38,6 +46,8 @@ pub mod condition {
     pub const APPLY: &str = "Apply";
     pub const OUTPUT: &str = "Output";
     pub const STATE_LOCKED: &str = "StateLocked";
+    pub const HEALTH_CHECK: &str = "HealthCheck";
+    pub const RUNNER_OVERPRIVILEGED: &str = "RunnerOverprivileged";
     pub const UNPROTECTED: &str = "Unprotected";
     pub const APPROVAL_REFUSED: &str = "ApprovalRefused";
     pub const QUEUED: &str = "Queued";

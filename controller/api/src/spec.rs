@@ -6,8 +6,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    AnyJson, FileMapping, GoDuration, ReadablePlan, Remediation, RunnerPodTemplate, SecretRef,
-    TerraformStatus, UnsupportedFields,
+    AnyJson, BackendConfig, BackendConfigsReference, Cloud, FileMapping, GoDuration, HealthCheck,
+    ReadablePlan, Remediation, RunnerPodTemplate, SecretRef, StateLocking, TerraformStatus, Webhook,
 };
 
 /// A root module that Belay keeps applied.
@@ -79,6 +79,11 @@ pub struct TerraformSpec {
     /// Whether init may move providers and modules past the lock file's versions. True if unset.
     pub upgrade_on_init: Option<bool>,
 
+    /// The input variable "values". Its strings may name keys of readInputsFromSecrets, as ${{ .AS.KEY }}.
+    #[serde(default, skip_serializing_if = "AnyJson::is_null")]
+    pub values: AnyJson,
+    /// Secrets for the templates in values.
+    pub read_inputs_from_secrets: Option<Vec<TemplateInput>>,
     /// Input variables. A later one replaces an earlier one of the same name.
     pub vars: Option<Vec<Variable>>,
     /// Input variables from Secrets and ConfigMaps, as strings. They replace those of vars.
@@ -92,9 +97,20 @@ pub struct TerraformSpec {
     pub backend_config: Option<BackendConfig>,
     /// Settings of the backend, as with init -backend-config.
     pub backend_configs_from: Option<Vec<BackendConfigsReference>>,
+    /// Keeps the state in HCP Terraform, or a service like it. It goes before backendConfig.
+    pub cloud: Option<Cloud>,
     pub tfstate: Option<StateLocking>,
     pub plan: Option<PlanOptions>,
     pub write_outputs_to_secret: Option<WriteOutputsToSecret>,
+    /// Lists the state's resources in status.inventory.
+    pub enable_inventory: Option<bool>,
+
+    /// Servers that are shown each plan, and may refuse it.
+    #[schemars(length(max = 20))]
+    pub webhooks: Option<Vec<Webhook>>,
+    /// Made from the controller's pod after an apply, in order, and repeated until all pass.
+    #[schemars(length(max = 100))]
+    pub health_checks: Option<Vec<HealthCheck>>,
 
     /// Whether each change is journaled as it happens, so that a killed run forgets none. True if unset.
     pub tap: Option<bool>,
@@ -105,6 +121,8 @@ pub struct TerraformSpec {
     pub destroy_resources_on_deletion: Option<bool>,
     /// Starts no further plan or apply. An apply under way finishes.
     pub suspend: Option<bool>,
+    /// Holds each run after init, for a person to work in its pod. It needs the controller's --allow-break-the-glass.
+    pub break_the_glass: Option<bool>,
 
     /// The runner's cloud identity. If unset, tf-runner where that exists, else none.
     pub service_account_name: Option<String>,
@@ -121,9 +139,6 @@ pub struct TerraformSpec {
     /// A placeholder of tofu-controller's. Belay does not read it.
     #[serde(default, skip_serializing_if = "AnyJson::is_null")]
     pub enterprise: AnyJson,
-
-    #[serde(flatten)]
-    pub unsupported: UnsupportedFields,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -155,25 +170,6 @@ pub struct PlanOptions {
 pub enum OnUncertain {
     Continue,
     Hold,
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "camelCase")]
-pub struct StateLocking {
-    /// "yes" frees the lock that lockIdentifier names. The locks of Belay's own dead runs are always freed, and
-    /// "auto" frees no others.
-    pub force_unlock: Option<ForceUnlock>,
-    pub lock_identifier: Option<String>,
-    /// How long the engine waits for the lock of your own backend, before the run ends and is tried again.
-    pub lock_timeout: Option<String>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "lowercase")]
-pub enum ForceUnlock {
-    Yes,
-    No,
-    Auto,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -265,7 +261,7 @@ pub struct Variable {
     /// Any JSON value. It keeps its type.
     #[serde(default, skip_serializing_if = "AnyJson::is_null")]
     pub value: AnyJson,
-    /// A string from a secretKeyRef or a configMapKeyRef.
+    /// A string from a Secret, a ConfigMap, or the runner's pod.
     pub value_from: Option<EnvVarSource>,
 }
 
@@ -288,31 +284,13 @@ pub struct VarsReference {
     pub optional: Option<bool>,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "camelCase")]
-pub struct BackendConfig {
-    /// Uses the backend that the module declares.
-    pub disable: Option<bool>,
-    /// HCL for the inside of a terraform block, such as a backend block. It overrides the module's.
-    pub custom_configuration: Option<String>,
-    /// The last part of the state Secret's name.
-    pub secret_suffix: Option<String>,
-    /// Keeps the state in this cluster, even where configPath is set.
-    pub in_cluster_config: Option<bool>,
-    /// A kubeconfig in the runner's pod, with which the engine itself uses the kubernetes backend.
-    pub config_path: Option<String>,
-    /// Labels for the state's Secret and Lease.
-    pub labels: Option<BTreeMap<String, String>>,
-}
-
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-pub struct BackendConfigsReference {
-    pub kind: DataKind,
+pub struct TemplateInput {
+    /// Of a Secret.
     pub name: String,
-    /// All keys if unset.
-    pub keys: Option<Vec<String>>,
-    /// Whether the Secret or ConfigMap may be absent.
-    pub optional: Option<bool>,
+    /// Its name in the templates.
+    #[serde(rename = "as")]
+    pub alias: String,
 }
 
 /// A Secret for the module's outputs, sensitive ones included.

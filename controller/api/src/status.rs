@@ -2,8 +2,6 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::AnyJson;
-
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct TerraformStatus {
@@ -50,13 +48,43 @@ pub struct TerraformStatus {
     /// When a run that failed is next tried, unless an input changes first.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub next_retry_at: Option<Time>,
-    /// The ids of the plan that is pending and of the lastApplied, and whether the latest isDestroyPlan or
-    /// isDriftDetectionPlan.
-    #[serde(default, skip_serializing_if = "AnyJson::is_null")]
-    pub plan: AnyJson,
-    /// Kept as tofu-controller left it.
-    #[serde(default, skip_serializing_if = "AnyJson::is_null")]
-    pub inventory: AnyJson,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub plan: Option<PlanStatus>,
+    /// The state's resources, with spec.enableInventory.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub inventory: Option<Inventory>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct PlanStatus {
+    /// The id of the plan whose changes are not applied.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub pending: Option<String>,
+    /// The id of the latest plan that began to apply.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub last_applied: Option<String>,
+    /// Of the pending plan, or else of the one that the latest run applied.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub is_destroy_plan: Option<bool>,
+    /// Of the same plan.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub is_drift_detection_plan: Option<bool>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct Inventory {
+    pub entries: Vec<InventoryEntry>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct InventoryEntry {
+    #[serde(rename = "n")]
+    pub name: String,
+    #[serde(rename = "t")]
+    pub kind: String,
+    /// The attribute arn, else id, else empty. Secrets in it are blanked out.
+    pub id: String,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -65,7 +93,7 @@ pub struct LockStatus {
     /// The id of someone else's lock that this object waits for.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub pending: Option<String>,
-    /// Kept as tofu-controller left it.
+    /// The id of the lock that it waited for before that.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub last_applied: Option<String>,
 }
@@ -146,6 +174,14 @@ pub enum Reason {
     RescueImpossible,
     StateNotOwned,
     NotDestroyed,
+
+    TemplateGenerationFailed,
+    PostPlanningWebhookFailed,
+    HealthChecksSucceed,
+    HealthChecksFailed,
+    GlassBroken,
+    DestroyNotConfirmed,
+    RunnerOverprivileged,
 }
 
 impl std::fmt::Display for Reason {

@@ -1,11 +1,10 @@
 //! The one place where status is made. It is derived afresh from the record and from what the object waits for.
 
 use belay_api::names::{ABANDON_ANNOTATION, SKIP_RECOVERY_ANNOTATION, condition};
-use belay_api::{AnyJson, Changes, LockStatus, Reason, TerraformStatus, Trigger};
+use belay_api::{Changes, LockStatus, PlanStatus, Reason, TerraformStatus, Trigger};
 use belay_proto::LockInfo;
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
-use serde_json::{Map, Value};
 
 use super::during_run::is_outdated;
 use super::{Wait, Wishes, approval, side_conditions};
@@ -93,31 +92,20 @@ pub fn derive(
     }
 }
 
-fn plans(wishes: &Wishes, record: &Record) -> AnyJson {
+fn plans(wishes: &Wishes, record: &Record) -> Option<PlanStatus> {
     let is_unapplied =
         |run: &&Run| run.purpose == Purpose::Plan && run.outcome().is_some_and(|it| it.left_changes);
     let pending =
         record.pending.as_ref().map(|pending| &pending.run).or(record.last.as_ref().filter(is_unapplied));
     let latest = pending.or(record.last.as_ref().filter(|last| last.began_to_apply()));
-    let flag = |holds: fn(&Run) -> bool| latest.is_some_and(holds).then_some(Value::Bool(true));
-    let fields = [
-        ("pending", pending.map(|run| approval::plan_id(run).into())),
-        (
-            "lastApplied",
-            record
-                .milestones
-                .applied_plans
-                .first()
-                .or(wishes.last_applied_plan.as_ref())
-                .cloned()
-                .map(Value::from),
-        ),
-        ("isDestroyPlan", flag(|run| run.inputs.destroy || run.purpose == Purpose::Destroy)),
-        ("isDriftDetectionPlan", flag(|run| run.trigger == Trigger::DriftCheck)),
-    ];
-    let present: Map<_, _> =
-        fields.into_iter().filter_map(|(name, value)| Some((name.to_owned(), value?))).collect();
-    AnyJson(if present.is_empty() { Value::Null } else { present.into() })
+    let flag = |holds: fn(&Run) -> bool| latest.is_some_and(holds).then_some(true);
+    let plans = PlanStatus {
+        pending: pending.map(approval::plan_id),
+        last_applied: record.milestones.applied_plans.first().or(wishes.last_applied_plan.as_ref()).cloned(),
+        is_destroy_plan: flag(|run| run.inputs.destroy || run.purpose == Purpose::Destroy),
+        is_drift_detection_plan: flag(|run| run.trigger == Trigger::DriftCheck),
+    };
+    Some(plans).filter(|plans| *plans != PlanStatus::default())
 }
 
 fn latest_attempt(record: &Record) -> Option<&Run> {

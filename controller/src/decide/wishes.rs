@@ -69,7 +69,7 @@ impl Wishes {
             last_applied_plan: object
                 .status
                 .as_ref()
-                .and_then(|status| Some(status.plan.0.get("lastApplied")?.as_str()?.to_owned())),
+                .and_then(|status| status.plan.as_ref()?.last_applied.clone()),
             deleting,
             abandoned: deleting
                 && annotation(ABANDON_ANNOTATION)

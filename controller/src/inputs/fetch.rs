@@ -10,7 +10,7 @@ use serde_json::Value;
 
 use super::artifact::Artifact;
 use super::data::{self, Entries, Referenced};
-use super::{Code, Desired, check_supported, files, invalid};
+use super::{Code, Desired, files, invalid};
 use crate::naming::is_object_name;
 use crate::operator::interests::{Kind, Watched};
 use crate::operator::{Context, Key};
@@ -51,7 +51,6 @@ pub fn watched(object: &Terraform) -> Vec<Watched> {
 /// Fails with a [`Problem`] where the fault is the user's to mend, or with [`super::git::Unanswered`].
 pub async fn desired(context: &Context, key: &Key, object: &Terraform, record: &Record) -> Result<Desired> {
     let Context { client, options, .. } = context;
-    check_supported(&object.spec)?;
     if let Some(bad) =
         watched(object).iter().flat_map(|it| [&it.namespace, &it.name]).find(|name| !is_object_name(name))
     {

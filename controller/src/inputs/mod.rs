@@ -96,19 +96,6 @@ impl Desired {
     }
 }
 
-/// Refuses a spec that asks for what Belay does not do.
-fn check_supported(spec: &TerraformSpec) -> Result<(), Problem> {
-    let fields = spec.unsupported.in_use();
-    if !fields.is_empty() {
-        let message = format!(
-            "This version of Belay does not support spec.{}. Nothing runs while it is set.",
-            fields.join(", spec.")
-        );
-        return Err(Problem::new(Reason::UnsupportedField, message));
-    }
-    Ok(())
-}
-
 fn lock_timeout(spec: &TerraformSpec) -> Result<Duration, Problem> {
     let text = spec
         .tfstate

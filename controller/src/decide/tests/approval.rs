@@ -97,7 +97,10 @@ fn an_attempt_that_fails_before_the_apply_is_repeated_with_the_same_plan() {
 fn drift_gives_a_plan_to_approve() {
     let record = waiting("", Trigger::DriftCheck);
     let status = status::derive(&TerraformStatus::default(), &saying(""), &record, &Wait::Approval, at(0));
-    assert_eq!(status.plan.0, serde_json::json!({"pending": id(), "isDriftDetectionPlan": true}));
+    assert_eq!(
+        serde_json::json!(status.plan),
+        serde_json::json!({"pending": id(), "isDriftDetectionPlan": true})
+    );
     assert!(status.last_drift_detected_at.is_some() && status.conditions[0].status == "Unknown");
 }
 
