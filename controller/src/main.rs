@@ -1,6 +1,7 @@
 //! Keeps Terraform objects applied, through runner pods. docs/architecture.md has the map.
 
 mod decide;
+mod egress;
 mod gzip;
 mod inputs;
 mod memory;
@@ -27,6 +28,7 @@ use tracing::{error, info, warn};
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
 
+use crate::egress::{Egress, Proxies};
 use crate::operator::leader::Election;
 use crate::options::{LogEncoding, Options};
 
@@ -39,6 +41,7 @@ async fn main() -> Result<()> {
     let _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
 
+    let egress = Egress::new(options.egress.clone(), Proxies::new(|name| std::env::var(name).ok())?);
     let client = Client::try_from(Config::infer().await.context("cannot find the cluster")?)?;
     let host = std::env::var("HOSTNAME").unwrap_or_default();
     let identity = format!("{host}_{:.8}", uuid::Uuid::new_v4().to_string());
@@ -47,7 +50,7 @@ async fn main() -> Result<()> {
 
     // There is nothing to drain: runs go on in their pods, and every step is safe to cut short.
     tokio::select! {
-        () = lead_whenever_elected(&election, &client, &options) => {}
+        () = lead_whenever_elected(&election, &client, &options, &egress) => {}
         failed = operator::health::serve(&options.health_addr) => failed?,
         _ = terminate.recv() => {}
         _ = interrupt.recv() => {}
@@ -58,13 +61,13 @@ async fn main() -> Result<()> {
     Ok(())
 }
 
-async fn lead_whenever_elected(election: &Election, client: &Client, options: &Options) {
+async fn lead_whenever_elected(election: &Election, client: &Client, options: &Options, egress: &Egress) {
     loop {
         let since = election.win().await;
         info!("leading");
         tokio::select! {
             () = election.hold(since) => warn!("lost the leader's Lease; stopped acting"),
-            Err(error) = operator::run(client.clone(), options.clone(), election.identity.clone()) => {
+            Err(error) = operator::run(client.clone(), options.clone(), egress.clone(), election.identity.clone()) => {
                 error!(error = format!("{error:#}"), "cannot start");
                 tokio::time::sleep(AFTER_FAILED_START).await;
             }

@@ -2,11 +2,13 @@
 
 use std::net::SocketAddr;
 use std::num::NonZeroUsize;
+use std::path::PathBuf;
 use std::time::Duration;
 
 use belay_api::{GoDuration, Reason};
 use clap::{ArgAction, Parser, ValueEnum};
 
+use crate::egress::Policy;
 use crate::problem::Problem;
 
 #[derive(Clone, Debug, Parser)]
@@ -30,6 +32,18 @@ pub struct Options {
     /// Whether an object may refer to another namespace
     #[arg(long, default_value = "false", default_missing_value = "true", num_args = 0..=1, action = ArgAction::Set)]
     pub allow_cross_namespace_refs: bool,
+    /// Whether an object may have its runner held for a shell, by spec.breakTheGlass or the annotation
+    #[arg(long, default_value = "false", default_missing_value = "true", num_args = 0..=1, action = ArgAction::Set)]
+    pub allow_break_the_glass: bool,
+    #[command(flatten)]
+    pub egress: Policy,
+    /// The folder that has the certificates for webhooks, in a folder for each host
+    #[arg(long, default_value = "/etc/certs")]
+    pub webhook_certificates: PathBuf,
+    /// Whether a webhook's server may show any certificate
+    #[arg(long, env = "DISABLE_WEBHOOK_TLS_VERIFY", default_value = "0", default_missing_value = "1", num_args = 0..=1)]
+    #[arg(action = ArgAction::Set, value_parser = switch)]
+    pub disable_webhook_tls_verify: bool,
     /// How long one authority signs for new runs. It is then kept only for the runs that have it
     #[arg(long, default_value = "168h", value_parser = authority_term)]
     pub ca_cert_validity_duration: Duration,
@@ -70,6 +84,15 @@ pub enum LogEncoding {
 /// The first of these that can be bound is used.
 #[derive(Clone, Debug)]
 pub struct ListenAddresses(pub Vec<SocketAddr>);
+
+/// As Go reads a boolean. An empty variable is off.
+fn switch(text: &str) -> Result<bool, String> {
+    match text.to_lowercase().as_str() {
+        "1" | "t" | "true" => Ok(true),
+        "" | "0" | "f" | "false" => Ok(false),
+        _ => Err("must be true, false, 1 or 0".to_owned()),
+    }
+}
 
 fn duration(text: &str) -> Result<Duration, String> {
     GoDuration(text.to_owned()).parse()

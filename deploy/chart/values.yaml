@@ -23,6 +23,18 @@ concurrency: 24
 # Whether a Terraform object may refer to an object in another namespace.
 allowCrossNamespaceRefs: false
 
+# Whether an object may have its runner held for a shell, by spec.breakTheGlass or the annotation.
+allowBreakTheGlass: false
+
+# Where health checks, webhooks and Git URLs may point. See docs/network.md.
+egress:
+  # Hosts, *.domains, addresses and networks. If there are any, all else is refused.
+  allow: []
+  # The same forms. These are refused whatever else allows them.
+  deny: []
+  # Loopback, link-local and the clouds' metadata addresses are refused unless they are listed here.
+  allowReserved: []
+
 # How long one authority signs the certificates of new runs. A rotation never disturbs a run under way.
 caCertValidityDuration: 168h
 # How often to look for an authority to replace, and for old ones that no run needs.

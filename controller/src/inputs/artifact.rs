@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use belay_api::Reason;
 use belay_proto::Blob;
 use belay_proto::limits::TRIM_THE_SOURCE;
@@ -10,6 +10,7 @@ use bytes::Bytes;
 use serde::Deserialize;
 use sha2::{Digest, Sha256, Sha384, Sha512};
 
+use crate::egress::Egress;
 use crate::memory::{self, Charge};
 use crate::problem::Problem;
 
@@ -27,8 +28,12 @@ pub struct Artifact {
 
 impl Artifact {
     /// Fails with a [`Problem`] where the fault is the source's.
-    pub async fn download(&self) -> Result<Bytes> {
-        match self.get().await.and_then(|archive| verify(&self.digest, &archive).map(|()| archive)) {
+    pub async fn download(&self, egress: &Egress) -> Result<Bytes> {
+        match self
+            .get(&egress.without_lists())
+            .await
+            .and_then(|archive| verify(&self.digest, &archive).map(|()| archive))
+        {
             Err(error) if !memory::is_exhausted(&error) => {
                 let message = format!("Cannot use the artifact of revision {}: {error:#}.", self.revision);
                 Err(Problem::new(Reason::ArtifactFailed, message).into())
@@ -37,8 +42,11 @@ impl Artifact {
         }
     }
 
-    async fn get(&self) -> Result<Bytes> {
-        let mut client = reqwest::Client::builder()
+    async fn get(&self, egress: &Egress) -> Result<Bytes> {
+        let url = self.url.parse().context("its URL cannot be read")?;
+        egress.check_url(&url)?;
+        let mut client = egress
+            .client()
             .connect_timeout(CONNECT_TIMEOUT)
             .read_timeout(STALL_TIMEOUT)
             .timeout(TOTAL_TIMEOUT)
@@ -47,7 +55,7 @@ impl Artifact {
             // source-controller serves plain HTTP, which must not depend on the image having CA certificates.
             client = client.tls_certs_only([]);
         }
-        let mut response = client.build()?.get(&self.url).send().await?;
+        let mut response = client.build()?.get(url).send().await?;
         ensure!(response.status().is_success(), "{} answered {}", self.url, response.status());
         let fits = |bytes: u64| {
             let limit = Blob::Source.limit();
@@ -86,6 +94,7 @@ fn verify(digest: &str, archive: &[u8]) -> Result<()> {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::egress::tests::{allowing, serve};
 
     #[test]
     fn each_of_fluxs_algorithms_is_checked() {
@@ -113,9 +122,20 @@ mod tests {
             client
         };
         let artifact = Artifact { url, ..Artifact::default() };
-        let (refusal, _client) = tokio::join!(artifact.download(), headers_alone);
+        let egress = allowing(&["127.0.0.1"]);
+        let (refusal, _client) = tokio::join!(artifact.download(&egress), headers_alone);
         let message = refusal.unwrap_err().downcast::<Problem>().unwrap().message;
         assert!(message.contains("limit of 256 MiB") && message.contains(".sourceignore"), "{message}");
+    }
+
+    #[tokio::test]
+    async fn an_artifact_at_a_reserved_address_is_refused() {
+        let port = serve(axum::Router::new()).await.port();
+        for host in ["127.0.0.1", "localhost"] {
+            let artifact = Artifact { url: format!("http://{host}:{port}/"), ..Artifact::default() };
+            let refusal = artifact.download(&allowing(&[])).await.unwrap_err().downcast::<Problem>().unwrap();
+            assert!(refusal.message.contains("egress.allowReserved"), "{refusal}");
+        }
     }
 
     #[test]

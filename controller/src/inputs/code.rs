@@ -11,8 +11,9 @@ use super::data::{Entries, Lookup, Referenced};
 use super::git::Commit;
 use super::invalid;
 use crate::gzip;
+use crate::operator::Context;
 use crate::problem::Problem;
-use crate::store::vault::{BlobRef, Vault};
+use crate::store::vault::BlobRef;
 
 pub enum Code {
     Artifact(Artifact),
@@ -96,9 +97,10 @@ impl Code {
     }
 
     /// As a gzipped tar archive.
-    pub async fn store(&self, vault: &Vault) -> anyhow::Result<BlobRef> {
+    pub async fn store(&self, context: &Context) -> anyhow::Result<BlobRef> {
+        let vault = &context.vault;
         match self {
-            Code::Artifact(artifact) => vault.put(&artifact.download().await?).await,
+            Code::Artifact(artifact) => vault.put(&artifact.download(&context.egress).await?).await,
             Code::Commit(commit, _) => {
                 vault.touch(&commit.archive).await;
                 Ok(commit.archive.clone())

@@ -28,6 +28,7 @@ use self::interests::Interests;
 use self::marks::Marks;
 use self::peers::{Peer, Peers};
 use self::slots::Slots;
+use crate::egress::Egress;
 use crate::inputs::git::Polls;
 use crate::options::Options;
 use crate::pki::Authority;
@@ -67,6 +68,7 @@ impl<T> Shared<T> {
 pub struct Context {
     pub client: Client,
     pub options: Options,
+    pub egress: Egress,
     /// Of this process.
     pub identity: String,
     pub authority: Authority,
@@ -99,7 +101,7 @@ impl Context {
     }
 }
 
-pub async fn run(client: Client, options: Options, identity: String) -> Result<()> {
+pub async fn run(client: Client, options: Options, egress: Egress, identity: String) -> Result<()> {
     let secrets = Api::namespaced(client.clone(), &options.namespace);
     let (documents, vault) = (Documents(secrets.clone()), Vault::new(secrets.clone()));
     let (waker, wakes) = unbounded();
@@ -116,9 +118,10 @@ pub async fn run(client: Client, options: Options, identity: String) -> Result<(
         peers: Peers(objects.clone()),
         policies_noted: Shared::default(),
         departure: Notify::new(),
-        polls: Polls::new(vault.clone(), waker.clone()),
+        polls: Polls::new(vault.clone(), egress.clone(), waker.clone()),
         client,
         options,
+        egress,
         identity,
         documents,
         vault,

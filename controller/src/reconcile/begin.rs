@@ -70,7 +70,7 @@ impl Pass<'_> {
         }
         let source = match earlier().find(|inputs| inputs.code_digest == code_digest) {
             Some(same_code) => same_code.source.clone(),
-            None => desired.code.store(vault).await?,
+            None => desired.code.store(self.context).await?,
         };
         Ok(Inputs {
             fingerprint: desired.fingerprint.clone(),

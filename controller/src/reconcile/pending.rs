@@ -47,7 +47,7 @@ impl Pass<'_> {
         let spec = &desired.bundle.spec;
         let used = [parked.folders.as_slice(), &spec.var_files, std::slice::from_ref(&spec.path)].concat();
         let mut sums = Vec::new();
-        for source in [pending.run.inputs.source.clone(), desired.code.store(vault).await?] {
+        for source in [pending.run.inputs.source.clone(), desired.code.store(self.context).await?] {
             let (archive, used) = (vault.get(&source).await?, used.clone());
             sums.push(tokio::task::spawn_blocking(move || used_files::checksum(&archive, &used).ok()).await?);
         }

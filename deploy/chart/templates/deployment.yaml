@@ -58,6 +58,14 @@ spec:
             {{- with .Values.certRotationCheckFrequency }}
             - --cert-rotation-check-frequency={{ . }}
             {{- end }}
+            {{- with .Values.allowBreakTheGlass }}
+            - --allow-break-the-glass=true
+            {{- end }}
+            {{- range $list, $entries := .Values.egress }}
+            {{- with $entries }}
+            - {{ printf "--egress-%s=%s" (kebabcase $list) (join "," .) | quote }}
+            {{- end }}
+            {{- end }}
           env:
             - name: RUNTIME_NAMESPACE
               valueFrom:

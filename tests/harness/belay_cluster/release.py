@@ -11,6 +11,8 @@ from .shell import HarnessError, say
 
 RELEASE = "belay"
 NAMESPACE = "belay-system"
+# What the tests need beyond the chart's defaults. A later --set overrules it.
+TEST_VALUES = ["allowBreakTheGlass=true"]
 
 
 def install(cluster: Cluster, bin_dir: Path, overrides: list[str]) -> None:
@@ -26,7 +28,7 @@ def install(cluster: Cluster, bin_dir: Path, overrides: list[str]) -> None:
     # Helm installs CRDs, but never upgrades them.
     if RELEASE in helm(cluster, "list", "--short", "--namespace", NAMESPACE).split():
         kubectl(cluster, "apply", "--server-side", "--force-conflicts", "--filename", paths.CHART / "crds")
-    values = [*_image_values("image", controller), *_image_values("runner.image", runner), *overrides]
+    values = [*_image_values("image", controller), *_image_values("runner.image", runner), *TEST_VALUES, *overrides]
     options = ["--namespace", NAMESPACE, "--create-namespace", "--wait", "--timeout=2m"]
     try:
         helm(cluster, "upgrade", "--install", RELEASE, paths.CHART, *options, *(f"--set={value}" for value in values))

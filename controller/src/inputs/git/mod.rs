@@ -4,7 +4,7 @@
 //! pass -> polls (answers at once; asks in the background) -> repository (git's commands) -> process (limits)
 //! ```
 //!
-//! `url`, `reference`, `credentials`, `freshness` and `diagnosis` are pure.
+//! `way` asks the egress policy. `url`, `reference`, `credentials`, `freshness` and `diagnosis` are pure.
 
 mod credentials;
 mod diagnosis;
@@ -15,6 +15,7 @@ mod reference;
 mod repository;
 mod turns;
 mod url;
+mod way;
 
 use belay_api::{DataKind, GitModule, Reason};
 use belay_proto::GitCredentials;

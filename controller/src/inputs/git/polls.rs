@@ -19,6 +19,7 @@ use super::repository::Repository;
 use super::turns::{Line, Turns};
 use super::{Commit, Remote};
 use crate::decide::Wishes;
+use crate::egress::Egress;
 use crate::inputs::Code;
 use crate::inputs::data::Referenced;
 use crate::naming::sha256_hex;
@@ -74,18 +75,19 @@ impl Drop for Task {
 struct Poller {
     scratch: PathBuf,
     turns: Turns,
+    egress: Egress,
     vault: Vault,
     waker: Waker,
 }
 
 impl Polls {
-    pub fn new(vault: Vault, waker: Waker) -> Self {
+    pub fn new(vault: Vault, egress: Egress, waker: Waker) -> Self {
         let scratch = std::env::temp_dir().join("belay-git");
         // A controller that was killed leaves keys and downloads on its pod's volume.
         let _ = std::fs::remove_dir_all(&scratch);
         Self {
             all: Shared::default(),
-            poller: Arc::new(Poller { scratch, turns: Turns::default(), vault, waker }),
+            poller: Arc::new(Poller { scratch, turns: Turns::default(), egress, vault, waker }),
         }
     }
 
@@ -219,8 +221,7 @@ impl Poller {
     /// Only this object's own `earlier` inputs can spare it the download, so nobody gets code that their credentials
     /// cannot fetch.
     async fn poll(&self, namespace: &str, remote: &Remote, earlier: &[Inputs]) -> Result<Commit> {
-        let repository = Repository::open(&self.scratch, remote)?;
-        let tip = repository.tip().await?;
+        let (repository, tip) = Repository::reach(&self.scratch, remote, &self.egress).await?;
         let digest = remote.digest(&tip.id);
         if let Some(same) = earlier.iter().find(|inputs| inputs.code_digest == digest) {
             return Ok(Commit { revision: tip.revision(), digest, archive: same.source.clone(), pin: None });

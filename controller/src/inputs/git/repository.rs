@@ -16,24 +16,16 @@ use tokio::time::timeout;
 
 use super::process::{self, Failure};
 use super::reference::{Reference, Tip};
+use super::way::{self, Way};
 use super::{Remote, diagnosis, secrets};
+use crate::egress::{Egress, Refusal};
 
 const LIST_TIMEOUT: Duration = Duration::from_secs(30);
 const FETCH_TIMEOUT: Duration = Duration::from_secs(120);
 const MAX_LISTING_BYTES: usize = 32 * MIB;
 
 /// All that git gets of the controller's own environment.
-const INHERITED: [&str; 9] = [
-    "PATH",
-    "HTTPS_PROXY",
-    "https_proxy",
-    "NO_PROXY",
-    "no_proxy",
-    "SSL_CERT_DIR",
-    "SSL_CERT_FILE",
-    "GIT_SSL_CAINFO",
-    "GIT_SSL_CAPATH",
-];
+const INHERITED: [&str; 5] = ["PATH", "SSL_CERT_DIR", "SSL_CERT_FILE", "GIT_SSL_CAINFO", "GIT_SSL_CAPATH"];
 const SETTINGS: [&str; 9] = [
     "core.hooksPath=/dev/null",
     // The host in the spec is then the only one that the controller dials.
@@ -50,22 +42,42 @@ const SETTINGS: [&str; 9] = [
 ];
 /// These overrule the repository's own attributes, so that the archive has every file as it was committed.
 const ATTRIBUTES: &str = "* -export-ignore -export-subst -text -ident -filter -working-tree-encoding\n";
+const SSH_CANNOT_CONNECT: &str = "ssh: connect to host";
 const SUBMODULE_MODE: &[u8] = b"160000 ";
 
 /// Its errors are whole sentences.
 pub struct Repository<'a> {
     remote: &'a Remote,
+    way: Way,
     access: Access,
     folder: TempDir,
 }
 
 impl<'a> Repository<'a> {
-    pub(super) fn open(scratch: &Path, remote: &'a Remote) -> Result<Self> {
+    /// Returns the tip too, as asking for it is what shows that a way leads to the server.
+    pub(super) async fn reach(scratch: &Path, remote: &'a Remote, egress: &Egress) -> Result<(Self, Tip)> {
+        let ways = way::all(egress, &remote.url).await.map_err(|error| match error.is::<Refusal>() {
+            true => anyhow!("The controller may not dial it: {error}."),
+            false => anyhow!("Check the URL's host: {error}."),
+        })?;
+        let mut failure = anyhow!("Its host has no address.");
+        for way in ways {
+            let repository = Self::open(scratch, remote, way)?;
+            match repository.tip().await {
+                Ok(tip) => return Ok((repository, tip)),
+                Err(error) if error.to_string().contains(SSH_CANNOT_CONNECT) => failure = error,
+                Err(error) => return Err(error),
+            }
+        }
+        Err(failure)
+    }
+
+    pub(super) fn open(scratch: &Path, remote: &'a Remote, way: Way) -> Result<Self> {
         let open = || {
             std::fs::create_dir_all(scratch)?;
             let folder = TempDir::new_in(scratch)?;
             let access = Access::new(folder.path(), remote.credentials.as_ref(), OtherSettings::Ignored)?;
-            std::io::Result::Ok(Self { remote, access, folder })
+            std::io::Result::Ok(Self { remote, way, access, folder })
         };
         open().map_err(|error| {
             anyhow!("The controller cannot write to {}: {error}. Mount a volume there.", scratch.display())
@@ -155,7 +167,7 @@ impl<'a> Repository<'a> {
 
     fn git(&self, arguments: &[&str]) -> Command {
         let mut git = process::limited("git");
-        git.args(SETTINGS.iter().flat_map(|setting| ["-c", setting]))
+        git.args(SETTINGS.into_iter().chain(self.way.setting.as_deref()).flat_map(|setting| ["-c", setting]))
             .args(arguments)
             .current_dir(self.folder.path())
             .envs(INHERITED.iter().filter_map(|name| Some((name, std::env::var_os(name)?))))
@@ -164,6 +176,7 @@ impl<'a> Repository<'a> {
                 ("GIT_ALLOW_PROTOCOL", "https:ssh"),
                 ("GIT_ATTR_NOSYSTEM", "1"),
             ])
+            .envs(self.way.proxy.iter().map(|proxy| ("https_proxy", proxy)))
             .env("HOME", self.folder.path())
             .envs(self.access.environment());
         git
@@ -179,7 +192,9 @@ impl<'a> Repository<'a> {
             Err(Failure::Exit(stderr)) => {
                 // The folder's name is random, and each new message would be a new Event.
                 let stderr = stderr.replace(&format!("{}/", self.access.folder().display()), "");
-                bail!(diagnosis::explain(&stderr, &secrets(self.remote.credentials.as_ref())))
+                let mut secrets = secrets(self.remote.credentials.as_ref());
+                secrets.extend(self.way.proxy.clone());
+                bail!(diagnosis::explain(&stderr, &secrets))
             }
             Err(failure @ Failure::TooLarge(_)) => {
                 bail!("It is too large: {failure}. Move large files out of it.")

@@ -1,0 +1,161 @@
+//! Every connection to a host that an object names goes through here.
+//!
+//! A name is resolved once, and only the addresses that passed are dialled, so a second answer from DNS gains
+//! nothing. `policy`, `rule`, `reserved` and `proxies` are pure.
+
+mod policy;
+mod proxies;
+mod reserved;
+mod rule;
+
+use std::net::{IpAddr, SocketAddr};
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow, ensure};
+use reqwest::dns::{Addrs, Name, Resolve, Resolving};
+use reqwest::{ClientBuilder, Proxy, Url, redirect};
+use tokio::net::{TcpStream, lookup_host};
+use tokio::time::timeout;
+
+pub use self::policy::{Policy, Refusal};
+pub use self::proxies::Proxies;
+
+const RESOLVE_TIMEOUT: Duration = Duration::from_secs(15);
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(60);
+const MAX_REDIRECTS: usize = 10;
+
+#[derive(Clone, Debug)]
+pub struct Egress {
+    policy: Arc<Policy>,
+    proxies: Arc<Proxies>,
+}
+
+/// How another program is to reach a host.
+pub enum Route {
+    /// By one of these addresses, of which there is at least one.
+    Direct(Vec<IpAddr>),
+    Proxy(Url),
+}
+
+impl Egress {
+    pub fn new(policy: Policy, proxies: Proxies) -> Self {
+        Self { policy: Arc::new(policy), proxies: Arc::new(proxies) }
+    }
+
+    /// For Flux's artifacts. Lists that keep tenants off the cluster's own services must not cut these off.
+    pub fn without_lists(&self) -> Self {
+        self.with(Policy { allow_reserved: self.policy.allow_reserved.clone(), ..Policy::default() })
+    }
+
+    fn with(&self, policy: Policy) -> Self {
+        Self { policy: Arc::new(policy), proxies: Arc::clone(&self.proxies) }
+    }
+
+    /// Tries each address that passes in turn, and takes no proxy.
+    #[cfg_attr(not(test), allow(dead_code))]
+    pub async fn connect(&self, host_and_port: &str) -> Result<TcpStream> {
+        let parts = host_and_port.trim().rsplit_once(':');
+        let (host, port) = parts
+            .and_then(|(host, port)| Some((host, port.parse::<u16>().ok().filter(|port| *port > 0)?)))
+            .filter(|(host, _)| {
+                !host.is_empty() && (literal(host).is_some() || !host.contains([':', '/', '@']))
+            })
+            .context("the address must be HOST:PORT")?;
+        let mut failure = anyhow!("{host} has no address");
+        for address in self.addresses(host).await? {
+            let address = SocketAddr::new(address, port);
+            failure = match timeout(CONNECT_TIMEOUT, TcpStream::connect(address)).await {
+                Ok(Ok(stream)) => return Ok(stream),
+                Ok(Err(error)) => anyhow!("cannot connect to {address}: {error}"),
+                Err(_) => anyhow!("{address} did not answer within {CONNECT_TIMEOUT:?}"),
+            };
+        }
+        Err(failure)
+    }
+
+    /// Its errors quote no more of the URL than the host, as the rest may hold a token.
+    pub fn check_url(&self, url: &Url) -> Result<()> {
+        ensure!(matches!(url.scheme(), "http" | "https"), "the URL must begin with http:// or https://");
+        let host = url.host_str().context("the URL has no host")?;
+        Ok(match literal(host) {
+            Some(address) => self.policy.check_address(None, address),
+            // The resolver lets a proxy's own name through, whoever asks for it.
+            None if self.proxies.for_url(url).is_some() || self.proxies.has_host(host) => {
+                self.policy.check_name_alone(host)
+            }
+            None => self.policy.check_name(host),
+        }?)
+    }
+
+    /// The first URL of each request must have passed [`Self::check_url`]: no resolver is asked about a literal
+    /// address, or about a name that goes to a proxy.
+    pub fn client(&self) -> ClientBuilder {
+        let (egress, proxies) = (self.clone(), Arc::clone(&self.proxies));
+        let each_hop = redirect::Policy::custom(move |hop| match egress.check_url(hop.url()) {
+            Err(refusal) => hop.error(refusal),
+            Ok(()) if hop.previous().len() > MAX_REDIRECTS => {
+                hop.error(format!("there are more than {MAX_REDIRECTS} redirects"))
+            }
+            Ok(()) => hop.follow(),
+        });
+        reqwest::Client::builder()
+            .proxy(Proxy::custom(move |url| proxies.for_url(url).cloned()))
+            .dns_resolver(self.clone())
+            .redirect(each_hop)
+            .referer(false)
+            .connect_timeout(CONNECT_TIMEOUT)
+            .timeout(REQUEST_TIMEOUT)
+    }
+
+    /// For HTTP or HTTPS that another program speaks.
+    pub async fn route(&self, url: &Url) -> Result<Route> {
+        self.check_url(url)?;
+        match self.proxies.for_url(url) {
+            Some(proxy) => Ok(Route::Proxy(proxy.clone())),
+            None => self.addresses(url.host_str().unwrap_or_default()).await.map(Route::Direct),
+        }
+    }
+
+    /// Those of a host that may be dialled, of which there is at least one.
+    pub async fn addresses(&self, host: &str) -> Result<Vec<IpAddr>> {
+        if let Some(address) = literal(host) {
+            self.policy.check_address(None, address)?;
+            return Ok(vec![address]);
+        }
+        self.policy.check_name(host)?;
+        Ok(self.policy.sift(host, look_up(host).await?)?)
+    }
+}
+
+impl Resolve for Egress {
+    fn resolve(&self, name: Name) -> Resolving {
+        let egress = self.clone();
+        Box::pin(async move {
+            let name = name.as_str();
+            let found = match egress.proxies.has_host(name) {
+                true => look_up(name).await,
+                false => egress.addresses(name).await,
+            };
+            Ok(Box::new(found?.into_iter().map(|address| SocketAddr::new(address, 0))) as Addrs)
+        })
+    }
+}
+
+fn literal(host: &str) -> Option<IpAddr> {
+    host.strip_prefix('[').and_then(|host| host.strip_suffix(']')).unwrap_or(host).parse().ok()
+}
+
+async fn look_up(name: &str) -> Result<Vec<IpAddr>> {
+    let found = timeout(RESOLVE_TIMEOUT, lookup_host((name, 0)))
+        .await
+        .map_err(|_| anyhow!("DNS did not answer for {name} within {RESOLVE_TIMEOUT:?}"))?
+        .map_err(|error| anyhow!("cannot resolve {name}: {error}"))?;
+    let addresses: Vec<_> = found.map(|address| address.ip()).collect();
+    ensure!(!addresses.is_empty(), "{name} has no address");
+    Ok(addresses)
+}
+
+#[cfg(test)]
+pub mod tests;
