@@ -1,0 +1,140 @@
+//! What a function is given, and how it is charged.
+
+use std::rc::Rc;
+
+use gotmpl::parse::Expr;
+
+use crate::Outcome;
+use crate::budget::Budget;
+use crate::value::{Map, Value};
+
+pub type Body = fn(&mut Call) -> Outcome<Value>;
+
+pub struct Function {
+    least: usize,
+    most: usize,
+    is_deep: bool,
+    body: Body,
+}
+
+impl Function {
+    /// It is charged for all of its arguments and of its result. If the result can be many times larger than the
+    /// arguments, the body must pay for it beforehand.
+    pub fn of(arguments: usize, body: Body) -> Self {
+        Self { least: arguments, most: arguments, is_deep: true, body }
+    }
+
+    pub fn or_more(self) -> Self {
+        Self { most: usize::MAX, ..self }
+    }
+
+    /// It neither walks through lists and maps nor makes any, so their size is not charged.
+    pub fn shallow(self) -> Self {
+        Self { is_deep: false, ..self }
+    }
+
+    pub fn apply(&self, call: &mut Call) -> Outcome<Value> {
+        let Self { least, most, is_deep, body } = *self;
+        if !(least..=most).contains(&call.arguments.len()) {
+            let more = if most > least { " or more" } else { "" };
+            return Err(format!(
+                "{} takes {least}{more} argument(s), and got {}",
+                call.name,
+                call.arguments.len()
+            ));
+        }
+        for argument in call.arguments.iter().filter(|it| is_deep || matches!(it, Value::Text(_))) {
+            call.budget.weigh(argument)?;
+        }
+        let result = body(call)?;
+        if is_deep {
+            call.budget.weigh(&result)?;
+        }
+        Ok(result)
+    }
+}
+
+pub struct Call<'c> {
+    pub name: &'c str,
+    pub arguments: &'c [Value],
+    /// The arguments as the template has them, without a piped one.
+    pub written: &'c [Expr],
+    pub is_strict: bool,
+    pub budget: &'c mut Budget,
+    pub changed: &'c mut Changed,
+}
+
+impl<'c> Call<'c> {
+    pub fn any(&self, index: usize) -> Value {
+        self.arguments.get(index).cloned().unwrap_or_default()
+    }
+
+    pub fn from(&self, index: usize) -> &'c [Value] {
+        self.arguments.get(index..).unwrap_or_default()
+    }
+
+    pub fn text(&self, index: usize) -> Outcome<&'c str> {
+        match self.arguments.get(index) {
+            Some(Value::Text(text)) => Ok(text),
+            _ => Err(self.needs(index, "a string")),
+        }
+    }
+
+    pub fn int(&self, index: usize) -> Outcome<i64> {
+        match self.any(index) {
+            Value::Int(number) => Ok(number),
+            Value::Float(number) if number.fract() == 0.0 => Ok(number as i64),
+            _ => Err(self.needs(index, "an integer")),
+        }
+    }
+
+    pub fn count(&self, index: usize) -> Outcome<usize> {
+        self.int(index)?.try_into().map_err(|_| self.fails("got a negative number"))
+    }
+
+    pub fn list(&self, index: usize) -> Outcome<&'c [Value]> {
+        match self.arguments.get(index) {
+            Some(Value::List(items)) => Ok(items),
+            _ => Err(self.needs(index, "a list")),
+        }
+    }
+
+    /// Go passes a missing value as an empty map.
+    pub fn map(&self, index: usize) -> Outcome<Map> {
+        match self.any(index) {
+            Value::Map(map) => Ok(map),
+            Value::Nil => Ok(Map::default()),
+            _ => Err(self.needs(index, "a map")),
+        }
+    }
+
+    pub fn needs(&self, index: usize, kind: &str) -> String {
+        self.fails(&format!(
+            "needs {kind} as argument {}, and got {}",
+            index + 1,
+            self.any(index).described()
+        ))
+    }
+
+    pub fn fails(&self, predicate: &str) -> String {
+        format!("{} {predicate}", self.name)
+    }
+}
+
+/// The maps that were changed in place. Only through them can a value hold itself or grow too deep to drop, so they
+/// are emptied one by one at the end.
+#[derive(Default)]
+pub struct Changed(Vec<Map>);
+
+impl Changed {
+    pub fn insert(&mut self, map: &Map, key: Rc<str>, value: Value) {
+        self.0.push(map.clone());
+        map.borrow_mut().insert(key, value);
+    }
+}
+
+impl Drop for Changed {
+    fn drop(&mut self) {
+        self.0.iter().for_each(|map| drop(map.take()));
+    }
+}

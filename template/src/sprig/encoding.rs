@@ -1,0 +1,56 @@
+use aws_lc_rs::digest::{self, Algorithm};
+use base64::prelude::{BASE64_STANDARD, Engine};
+use serde_json::Value as Json;
+
+use crate::Outcome;
+use crate::call::{Call, Function};
+use crate::value::Value;
+
+/// Go's JSON spells these out, for the sake of web pages.
+const MARKUP: [char; 3] = ['<', '>', '&'];
+const LINE_BREAKS: [char; 2] = ['\u{2028}', '\u{2029}'];
+
+pub fn find(name: &str) -> Option<Function> {
+    let of = Function::of;
+    Some(match name {
+        "toJson" => of(1, |call| Ok(spell_out(json(&call.any(0)).to_string(), &MARKUP))),
+        "toPrettyJson" => of(1, |call| Ok(spell_out(format!("{:#}", json(&call.any(0))), &MARKUP))),
+        "toRawJson" => of(1, |call| Ok(spell_out(json(&call.any(0)).to_string(), &[]))),
+        "fromJson" => of(1, |call| match serde_json::from_str::<Json>(call.text(0)?) {
+            Ok(json) => Ok((&json).into()),
+            Err(_) if call.name == "fromJson" => Ok(Value::Nil),
+            Err(_) => Err(call.fails("got a string that is not JSON")),
+        }),
+        "b64enc" => of(1, |call| Ok(BASE64_STANDARD.encode(call.text(0)?).into())),
+        "b64dec" => of(1, |call| {
+            let bytes = BASE64_STANDARD.decode(call.text(0)?.replace(['\r', '\n'], "")).ok();
+            let text = bytes.and_then(|bytes| String::from_utf8(bytes).ok());
+            text.map(Value::from).ok_or_else(|| call.fails("got a string that is not base64 of UTF-8 text"))
+        }),
+        "sha1sum" => of(1, |call| sum(call, &digest::SHA1_FOR_LEGACY_USE_ONLY)),
+        "sha256sum" => of(1, |call| sum(call, &digest::SHA256)),
+        "sha512sum" => of(1, |call| sum(call, &digest::SHA512)),
+        _ => return None,
+    })
+}
+
+fn json(value: &Value) -> Json {
+    match value {
+        Value::Nil => Json::Null,
+        Value::Bool(truth) => (*truth).into(),
+        Value::Int(number) => (*number).into(),
+        Value::Float(number) => number.to_string().parse::<i64>().map_or((*number).into(), Json::from),
+        Value::Text(text) => (**text).into(),
+        Value::List(items) => items.iter().map(json).collect(),
+        Value::Map(map) => map.borrow().iter().map(|(key, it)| (key.to_string(), json(it))).collect(),
+    }
+}
+
+fn spell_out(json: String, characters: &[char]) -> Value {
+    let spell = |json: String, it: &char| json.replace(*it, &format!("\\u{:04x}", u32::from(*it)));
+    characters.iter().chain(&LINE_BREAKS).fold(json, spell).into()
+}
+
+fn sum(call: &Call, algorithm: &'static Algorithm) -> Outcome<Value> {
+    Ok(hex::encode(digest::digest(algorithm, call.text(0)?.as_bytes())).into())
+}
