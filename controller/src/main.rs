@@ -6,6 +6,7 @@ mod gzip;
 mod inputs;
 mod memory;
 mod naming;
+mod notifications;
 mod operator;
 mod options;
 mod pki;
@@ -29,6 +30,8 @@ use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
 
 use crate::egress::{Egress, Proxies};
+use crate::notifications::Notifier;
+use crate::operator::Process;
 use crate::operator::leader::Election;
 use crate::options::{LogEncoding, Options};
 
@@ -45,13 +48,16 @@ async fn main() -> Result<()> {
     let client = Client::try_from(Config::infer().await.context("cannot find the cluster")?)?;
     let host = std::env::var("HOSTNAME").unwrap_or_default();
     let identity = format!("{host}_{:.8}", uuid::Uuid::new_v4().to_string());
-    let election = Election { leases: Api::namespaced(client.clone(), &options.namespace), identity };
-    info!(version = env!("CARGO_PKG_VERSION"), identity = election.identity, "starting");
+    let election =
+        Election { leases: Api::namespaced(client.clone(), &options.namespace), identity: identity.clone() };
+    info!(version = env!("CARGO_PKG_VERSION"), identity, "starting");
+    let notifier = Notifier::start(options.events_addr.as_ref(), &egress)?;
+    let process = Process { client, options, identity, egress, notifier };
 
     // There is nothing to drain: runs go on in their pods, and every step is safe to cut short.
     tokio::select! {
-        () = lead_whenever_elected(&election, &client, &options, &egress) => {}
-        failed = operator::health::serve(&options.health_addr) => failed?,
+        () = lead_whenever_elected(&election, &process) => {}
+        failed = operator::health::serve(&process.options.health_addr) => failed?,
         _ = terminate.recv() => {}
         _ = interrupt.recv() => {}
     }
@@ -61,13 +67,13 @@ async fn main() -> Result<()> {
     Ok(())
 }
 
-async fn lead_whenever_elected(election: &Election, client: &Client, options: &Options, egress: &Egress) {
+async fn lead_whenever_elected(election: &Election, process: &Process) {
     loop {
         let since = election.win().await;
         info!("leading");
         tokio::select! {
             () = election.hold(since) => warn!("lost the leader's Lease; stopped acting"),
-            Err(error) = operator::run(client.clone(), options.clone(), egress.clone(), election.identity.clone()) => {
+            Err(error) = operator::run(process.clone()) => {
                 error!(error = format!("{error:#}"), "cannot start");
                 tokio::time::sleep(AFTER_FAILED_START).await;
             }

@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use belay_api::{GoDuration, Reason};
 use clap::{ArgAction, Parser, ValueEnum};
+use reqwest::Url;
 
 use crate::egress::Policy;
 use crate::problem::Problem;
@@ -50,6 +51,10 @@ pub struct Options {
     /// How often to look for an authority to replace, and for old ones that no run needs
     #[arg(long, default_value = "30m", value_parser = duration)]
     pub cert_rotation_check_frequency: Duration,
+    /// The URL of Flux's notification-controller. Without one, events go to Kubernetes alone
+    // The long path keeps clap from taking the Option for its own.
+    #[arg(long, default_value = "", value_parser = optional_url)]
+    pub events_addr: std::option::Option<Url>,
     /// Where /healthz and /readyz are served; ":PORT" means all addresses
     #[arg(long, default_value = ":9440", value_parser = listen_addresses)]
     pub health_addr: ListenAddresses,
@@ -96,6 +101,11 @@ fn switch(text: &str) -> Result<bool, String> {
 
 fn duration(text: &str) -> Result<Duration, String> {
     GoDuration(text.to_owned()).parse()
+}
+
+fn optional_url(text: &str) -> Result<Option<Url>, String> {
+    let url = Url::parse(text).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
+    if url.is_some() || text.is_empty() { Ok(url) } else { Err("must be an http or https URL".to_owned()) }
 }
 
 fn authority_term(text: &str) -> Result<Duration, String> {

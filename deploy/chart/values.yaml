@@ -35,6 +35,12 @@ egress:
   # Loopback, link-local and the clouds' metadata addresses are refused unless they are listed here.
   allowReserved: []
 
+# The URL of Flux's notification-controller, or "" for none. "auto" means the one in flux-system, if the cluster has
+# Flux's notification API when the chart is installed or upgraded.
+eventsAddress: auto
+# The cluster's DNS domain, for that address.
+clusterDomain: cluster.local
+
 # How long one authority signs the certificates of new runs. A rotation never disturbs a run under way.
 caCertValidityDuration: 168h
 # How often to look for an authority to replace, and for old ones that no run needs.

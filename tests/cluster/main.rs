@@ -9,6 +9,7 @@ mod controller_faults;
 mod deletion;
 mod dependencies;
 mod fields;
+mod flux_events;
 mod git;
 mod git_restart;
 mod inputs;

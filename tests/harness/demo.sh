@@ -31,7 +31,7 @@ eval "$exports"
 trap '(($? == 0)) || explain_failure' EXIT
 
 step "Installing Belay"
-cluster install --bin-dir "$bin_dir" --set allowBreakTheGlass=false
+cluster install --bin-dir "$bin_dir" --set allowBreakTheGlass=false --set eventsAddress=auto
 
 step "Applying deploy/examples/hello.yaml"
 kubectl apply --filename deploy/examples/hello.yaml

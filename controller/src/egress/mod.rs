@@ -13,6 +13,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, ensure};
+use ipnet::{Ipv4Net, Ipv6Net};
 use reqwest::dns::{Addrs, Name, Resolve, Resolving};
 use reqwest::{ClientBuilder, Proxy, Url, redirect};
 use tokio::net::{TcpStream, lookup_host};
@@ -47,6 +48,12 @@ impl Egress {
     /// For Flux's artifacts. Lists that keep tenants off the cluster's own services must not cut these off.
     pub fn without_lists(&self) -> Self {
         self.with(Policy { allow_reserved: self.policy.allow_reserved.clone(), ..Policy::default() })
+    }
+
+    /// For a host that the operator named.
+    pub fn unrestricted(&self) -> Self {
+        let everything = vec![Ipv4Net::default().into(), Ipv6Net::default().into()];
+        self.with(Policy { allow_reserved: everything, ..Policy::default() })
     }
 
     fn with(&self, policy: Policy) -> Self {

@@ -30,6 +30,7 @@ use self::peers::{Peer, Peers};
 use self::slots::Slots;
 use crate::egress::Egress;
 use crate::inputs::git::Polls;
+use crate::notifications::Notifier;
 use crate::options::Options;
 use crate::pki::Authority;
 use crate::reconcile::reconcile;
@@ -65,10 +66,21 @@ impl<T> Shared<T> {
     }
 }
 
+/// What lasts from one term as leader to the next.
+#[derive(Clone)]
+pub struct Process {
+    pub client: Client,
+    pub options: Options,
+    pub identity: String,
+    pub egress: Egress,
+    pub notifier: Notifier,
+}
+
 pub struct Context {
     pub client: Client,
     pub options: Options,
     pub egress: Egress,
+    pub notifier: Notifier,
     /// Of this process.
     pub identity: String,
     pub authority: Authority,
@@ -101,7 +113,8 @@ impl Context {
     }
 }
 
-pub async fn run(client: Client, options: Options, egress: Egress, identity: String) -> Result<()> {
+pub async fn run(process: Process) -> Result<()> {
+    let Process { client, options, identity, egress, notifier } = process;
     let secrets = Api::namespaced(client.clone(), &options.namespace);
     let (documents, vault) = (Documents(secrets.clone()), Vault::new(secrets.clone()));
     let (waker, wakes) = unbounded();
@@ -122,6 +135,7 @@ pub async fn run(client: Client, options: Options, egress: Egress, identity: Str
         client,
         options,
         egress,
+        notifier,
         identity,
         documents,
         vault,

@@ -15,11 +15,13 @@ use tracing::{debug, info};
 use super::Pass;
 use crate::decide::{Wait, status};
 use crate::naming;
+use crate::notifications::event;
 use crate::operator::Context;
 use crate::problem::{NOT_FOUND, tolerate};
 
 /// The API refuses a note of more than 1,024 bytes.
 const MAX_NOTE_BYTES: usize = 1000;
+const MAX_NOTIFICATION_BYTES: usize = 20_000;
 /// Conditions that deserve a look though Ready is not False.
 const FLAGS: [&str; 3] = [condition::APPROVAL_REFUSED, condition::NOT_CONVERGING, condition::STATE_SHARED];
 
@@ -49,7 +51,7 @@ impl Pass<'_> {
             (new.status != "Unknown" || is_a_plan(new)) && ready(&old).map(gist) != Some(gist(new))
         }) {
             let severity = if ready.status == "False" { Severity::Warning } else { Severity::Normal };
-            self.emit(severity, &ready.reason, &ready.message).await;
+            self.tell(severity, ready.reason.clone(), &ready.message, self.revision_of(wait)).await;
         }
         for flag in new.conditions.iter().filter(|flag| FLAGS.contains(&flag.type_.as_str())) {
             if old.conditions.iter().all(|old| old.type_ != flag.type_) {
@@ -59,13 +61,51 @@ impl Pass<'_> {
         Ok(())
     }
 
-    /// An Event that cannot be written, as in a namespace that is going, is still in the log.
+    /// What keeps a run from beginning is news about the revision that it would have had.
+    fn revision_of(&self, wait: &Wait) -> Option<&str> {
+        let record = &self.record.value;
+        let is_held_back = matches!(wait, Wait::Blocked(_) | Wait::Locked(_)) && record.wreck.is_none();
+        let wanted = self.desired.as_ref().filter(|_| is_held_back);
+        wanted.map(|desired| desired.revision.as_str()).or_else(|| event::revision(record))
+    }
+
+    /// Tells Kubernetes and notification-controller, and never fails.
     pub(super) async fn emit(&self, severity: Severity, reason: impl ToString, message: &str) {
-        let (reason, note) = (reason.to_string(), shorten(message.to_owned(), MAX_NOTE_BYTES));
+        self.tell(severity, reason.to_string(), message, event::revision(&self.record.value)).await;
+    }
+
+    async fn tell(&self, severity: Severity, reason: String, message: &str, revision: Option<&str>) {
+        let metadata = event::metadata(&self.object, revision);
+        self.context.notifier.send(event::Event {
+            involved_object: self.object.object_ref(&()),
+            severity: match severity {
+                Severity::Normal => "info",
+                Severity::Warning => "error",
+            },
+            timestamp: status::time(Timestamp::now()),
+            reason: reason.clone(),
+            message: shorten(message.to_owned(), MAX_NOTIFICATION_BYTES),
+            metadata: metadata.clone(),
+            reporting_controller: event::REPORTING_CONTROLLER,
+            reporting_instance: self.context.identity.clone(),
+        });
+        self.write_event(severity, reason, message, metadata).await;
+    }
+
+    /// An Event that cannot be written, as in a namespace that is going, is still in the log.
+    async fn write_event(
+        &self,
+        severity: Severity,
+        reason: String,
+        message: &str,
+        metadata: event::Metadata,
+    ) {
+        let note = shorten(message.to_owned(), MAX_NOTE_BYTES);
         info!(reason, "{note}");
         let event = Event {
             metadata: ObjectMeta {
                 name: Some(naming::run_name(&self.key.name, &uuid::Uuid::new_v4().to_string())),
+                annotations: Some(metadata),
                 ..ObjectMeta::default()
             },
             regarding: Some(self.object.object_ref(&())),

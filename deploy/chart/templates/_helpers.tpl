@@ -8,6 +8,14 @@ app.kubernetes.io/instance: {{ .Release.Name }}
 app.kubernetes.io/version: {{ .Chart.AppVersion | quote }}
 {{- end }}
 
+{{- define "belay.eventsAddress" -}}
+{{- if ne (.Values.eventsAddress | default "") "auto" -}}
+{{ .Values.eventsAddress | default "" }}
+{{- else if .Capabilities.APIVersions.Has "notification.toolkit.fluxcd.io/v1" -}}
+http://notification-controller.flux-system.svc.{{ .Values.clusterDomain | default "cluster.local" | trimSuffix "." }}./
+{{- end -}}
+{{- end }}
+
 {{/* Takes (list IMAGE ROOT). A tag of digits arrives as a number, which from a file would print as 2.026e+07. */}}
 {{- define "belay.image" -}}
 {{- $image := first . -}}

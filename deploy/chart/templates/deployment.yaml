@@ -58,6 +58,9 @@ spec:
             {{- with .Values.certRotationCheckFrequency }}
             - --cert-rotation-check-frequency={{ . }}
             {{- end }}
+            {{- with include "belay.eventsAddress" . }}
+            - {{ printf "--events-addr=%s" . | quote }}
+            {{- end }}
             {{- with .Values.allowBreakTheGlass }}
             - --allow-break-the-glass=true
             {{- end }}

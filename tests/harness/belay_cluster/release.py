@@ -11,8 +11,8 @@ from .shell import HarnessError, say
 
 RELEASE = "belay"
 NAMESPACE = "belay-system"
-# What the tests need beyond the chart's defaults. A later --set overrules it.
-TEST_VALUES = ["allowBreakTheGlass=true"]
+# tests/cluster/flux_events.rs listens here, in the cluster's own network.
+EVENTS_PORT = 9090
 
 
 def install(cluster: Cluster, bin_dir: Path, overrides: list[str]) -> None:
@@ -28,7 +28,8 @@ def install(cluster: Cluster, bin_dir: Path, overrides: list[str]) -> None:
     # Helm installs CRDs, but never upgrades them.
     if RELEASE in helm(cluster, "list", "--short", "--namespace", NAMESPACE).split():
         kubectl(cluster, "apply", "--server-side", "--force-conflicts", "--filename", paths.CHART / "crds")
-    values = [*_image_values("image", controller), *_image_values("runner.image", runner), *TEST_VALUES, *overrides]
+    values = [*_image_values("image", controller), *_image_values("runner.image", runner), *_test_values(cluster)]
+    values += overrides
     options = ["--namespace", NAMESPACE, "--create-namespace", "--wait", "--timeout=2m"]
     try:
         helm(cluster, "upgrade", "--install", RELEASE, paths.CHART, *options, *(f"--set={value}" for value in values))
@@ -58,6 +59,13 @@ def _apply_namespace(cluster: Cluster) -> None:
     metadata = {"name": NAMESPACE, "labels": {"pod-security.kubernetes.io/enforce": "restricted"}}
     manifest = json.dumps({"apiVersion": "v1", "kind": "Namespace", "metadata": metadata})
     kubectl(cluster, "apply", "--server-side", "--filename=-", stdin=manifest)
+
+
+def _test_values(cluster: Cluster) -> list[str]:
+    """What the tests need beyond the chart's defaults."""
+    ip = cluster.control_plane.ip
+    host = f"[{ip}]" if ":" in ip else ip
+    return ["allowBreakTheGlass=true", f"eventsAddress=http://{host}:{EVENTS_PORT}/"]
 
 
 def _image_values(key: str, image: oci.Image) -> list[str]:

@@ -1,0 +1,56 @@
+//! An event as Flux's notification-controller reads it, and the metadata that it shares with the Kubernetes Event.
+
+use std::collections::BTreeMap;
+
+use belay_api::Terraform;
+use k8s_openapi::api::core::v1::ObjectReference;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+use kube::{Resource, ResourceExt};
+use serde::Serialize;
+
+use crate::store::record::Record;
+
+/// tofu-controller's name, by which Alertmanager routes and Grafana annotations select.
+pub const REPORTING_CONTROLLER: &str = "tf-controller";
+const USERS_PREFIX: &str = "event.toolkit.fluxcd.io/";
+/// An object's annotations can fill 256 KiB, and each event in the queue has a copy.
+const MAX_USERS_BYTES: usize = 8 << 10;
+
+pub type Metadata = BTreeMap<String, String>;
+
+#[derive(Clone, Debug, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Event {
+    pub involved_object: ObjectReference,
+    /// `info` or `error`.
+    pub severity: &'static str,
+    pub timestamp: Time,
+    pub reason: String,
+    pub message: String,
+    pub metadata: Metadata,
+    pub reporting_controller: &'static str,
+    pub reporting_instance: String,
+}
+
+/// notification-controller drops every key that has neither the object's group nor its own as a prefix.
+pub fn metadata(object: &Terraform, revision: Option<&str>) -> Metadata {
+    let mut metadata = Metadata::new();
+    let mut room = MAX_USERS_BYTES;
+    for (key, value) in object.annotations().iter().filter(|(key, _)| key.starts_with(USERS_PREFIX)) {
+        if let Some(left) = room.checked_sub(key.len() + value.len()) {
+            metadata.insert(key.clone(), value.clone());
+            room = left;
+        }
+    }
+    metadata.extend(revision.map(|it| (format!("{}/revision", Terraform::group(&())), it.to_owned())));
+    metadata
+}
+
+/// The revision that the object's latest news is about.
+pub fn revision(record: &Record) -> Option<&str> {
+    let dead = record.wreck.as_ref().map(|wreck| &wreck.dead);
+    let run = record.current.as_ref().or(dead).or(record.last.as_ref())?;
+    // A plan stands for later commits that leave its files alone.
+    let pending = record.pending.as_ref().filter(|pending| pending.run.id == run.id);
+    Some(pending.map_or(&run.inputs.revision, |pending| &pending.revision))
+}
