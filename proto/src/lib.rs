@@ -25,11 +25,14 @@ pub mod tls_files {
 }
 
 /// This release's [`RunStatus::level`].
-pub const LEVEL: u32 = 1;
+pub const LEVEL: u32 = 2;
 
 impl RunSpec {
     /// The lowest [`RunStatus::level`] of a runner that does all that this asks.
     pub fn level(&self) -> u32 {
+        if self.review != 0 || self.inventory || self.confirm_saved || !self.hold_file.is_empty() {
+            return 2;
+        }
         let has_options = self.plan_only || self.parallelism > 0 || self.lock_timeout_millis > 0;
         let has_lists = !(self.targets.is_empty() && self.var_files.is_empty() && self.files.is_empty());
         (has_options
@@ -84,4 +87,4 @@ macro_rules! opaque_debug {
         }
     )*};
 }
-opaque_debug!(File, RunSpec, OwnBackend, BackendSetting, HttpsCredentials, SshCredentials);
+opaque_debug!(File, ReviewRequest, RunSpec, OwnBackend, BackendSetting, HttpsCredentials, SshCredentials);

@@ -17,7 +17,7 @@ impl Blob {
         match self {
             Blob::Unspecified => 0,
             Blob::Source | Blob::State | Blob::ErroredState | Blob::Plan => 256 * MIB,
-            Blob::ReadablePlan => 64 * MIB,
+            Blob::ReadablePlan | Blob::JsonPlan => 64 * MIB,
             Blob::Journal => 512 * MIB,
             Blob::Variables | Blob::Outputs => 16 * MIB,
         }
@@ -34,6 +34,7 @@ impl Blob {
             }
             Blob::Outputs => ("The outputs are", "Remove or shorten the large ones"),
             Blob::ReadablePlan => ("The readable plan is", "Set spec.storeReadablePlan to none"),
+            Blob::JsonPlan => ("The plan for the webhooks is", SPLIT),
             Blob::Plan => ("The saved plan is", SPLIT),
             Blob::State | Blob::ErroredState => ("The state is", SPLIT),
             Blob::Journal => ("The journal is", SPLIT),

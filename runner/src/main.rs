@@ -13,8 +13,10 @@ mod plan;
 mod process;
 mod rebuild;
 mod run;
+mod sensitive;
 mod serve;
 mod service;
+mod snapshot;
 mod source;
 mod tap;
 

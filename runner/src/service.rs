@@ -10,7 +10,8 @@ use belay_proto::{
     AcknowledgeJournalRequest, AcknowledgeJournalResponse, ApplyRequest, Blob, CancelRequest, Chunk,
     DeclineRequest, DownloadRequest, Event, EventsRequest, GetLockStatusRequest, GetStatusRequest,
     JournalEntry, LeaseAnswer, LeaseAsk, LockStatus, Phase, ReadJournalRequest, ReleaseRequest,
-    ReleaseResponse, RunStatus, StartRequest, UnlockRequest, UploadRequest, UploadResponse, runner_server,
+    ReleaseResponse, ReviewRequest, RunStatus, StartRequest, UnlockRequest, UploadRequest, UploadResponse,
+    runner_server,
 };
 use bytes::Bytes;
 use futures::{Stream, StreamExt};
@@ -115,6 +116,13 @@ impl runner_server::Runner for Service {
         Ok(Response::new(self.host.log.follow(request.get_ref().from).map(Ok).boxed()))
     }
 
+    async fn review(&self, request: Request<ReviewRequest>) -> Reply<RunStatus> {
+        let ReviewRequest { run_id, refusal } = request.into_inner();
+        let run = self.run(&run_id)?;
+        run.review(refusal)?;
+        Ok(Response::new(run.status()))
+    }
+
     async fn apply(&self, request: Request<ApplyRequest>) -> Reply<RunStatus> {
         let run = self.run(&request.get_ref().run_id)?;
         run.permit_apply()?;
@@ -190,7 +198,7 @@ async fn receive(mut requests: Streaming<UploadRequest>) -> Result<(Blob, Bytes)
     let invalid = |error: transfer::Error| Status::invalid_argument(error.to_string());
     let mut next = requests.message().await?;
     let blob = next.as_ref().map(UploadRequest::blob).unwrap_or_default();
-    if matches!(blob, Blob::Unspecified | Blob::Outputs | Blob::ReadablePlan) {
+    if matches!(blob, Blob::Unspecified | Blob::Outputs | Blob::ReadablePlan | Blob::JsonPlan) {
         return Err(Status::invalid_argument(format!("{} is not an input", blob.as_str_name())));
     }
     let mut assembly = Assembly::new(blob);

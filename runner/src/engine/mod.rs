@@ -40,6 +40,7 @@ pub struct Seen {
     cut_short: bool,
     overrides_providers: bool,
     last_exit: Option<Exit>,
+    last_outline: u64,
 }
 
 /// What becomes of a command's output.
@@ -150,6 +151,7 @@ impl Engine {
             seen.cut_short |= !finished.cleaned_up();
             seen.overrides_providers |= finished.transcript.overrides_providers;
             seen.last_exit = Some(finished.ended.exit);
+            seen.last_outline = finished.transcript.outline;
         });
         if let Some(lock) = finished.lock_afterwards() {
             self.report_lock(lock);
@@ -170,6 +172,11 @@ impl Engine {
 
     pub fn last_exit(&self) -> Option<Exit> {
         self.seen.borrow().last_exit
+    }
+
+    /// Straight after a plan: a checksum of what it does to which resources.
+    pub fn last_outline(&self) -> u64 {
+        self.seen.borrow().last_outline
     }
 
     fn report_lock(&self, lock: LockStatus) {

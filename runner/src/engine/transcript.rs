@@ -1,7 +1,9 @@
 //! What one command said, gathered line by line.
 
 use belay_proto::event::Detail;
+use belay_proto::resource_progress::Step;
 use belay_proto::{Level, LockStatus};
+use sha2::{Digest, Sha256};
 
 use super::lock;
 use super::ui::{Counts, Happening, Message};
@@ -25,6 +27,8 @@ pub struct Transcript {
     stderr: String,
     refusal: Option<LockStatus>,
     pub counts: Counts,
+    /// Sums up the planned changes, in whichever order they come.
+    pub outline: u64,
     pub took_lock: bool,
     pub failed_to_release_lock: bool,
     pub summed_up: bool,
@@ -44,6 +48,11 @@ impl Transcript {
         self.took_lock |= message.implies_lock();
         self.summed_up |= message.changes.is_some();
         self.counts = message.changes.unwrap_or(self.counts);
+        if let Some(change) = message.progress().filter(|change| change.step() == Step::Planned) {
+            let sum = Sha256::digest(format!("{} {}", change.action, change.address));
+            self.outline =
+                self.outline.wrapping_add(sum.first_chunk().copied().map_or(0, u64::from_be_bytes));
+        }
         match &message.diagnostic {
             Some(error) if error.summary == lock::NOT_ACQUIRED => {
                 self.refusal = Some(lock::status_from(&error.detail))

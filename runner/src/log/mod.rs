@@ -8,6 +8,7 @@ use std::collections::VecDeque;
 
 use belay_proto::event::Detail;
 use belay_proto::limits::MIB;
+use belay_proto::resource_progress::Step;
 use belay_proto::{Event, Level, Notice, shorten};
 use futures::Stream;
 use tokio::sync::watch;
@@ -24,6 +25,7 @@ struct Events {
     kept_bytes: usize,
     next_number: u64,
     redactor: Redactor,
+    withholds_new_ids: bool,
     closed: bool,
 }
 
@@ -42,12 +44,27 @@ impl Log {
         self.0.send_modify(|events| events.redactor = redactor);
     }
 
+    pub fn learn(&self, sensitive: &[String]) {
+        if !sensitive.is_empty() {
+            self.0.send_if_modified(|events| {
+                events.withholds_new_ids |= !events.redactor.learn(sensitive);
+                false
+            });
+        }
+    }
+
+    pub fn withhold_new_ids(&self) {
+        self.0.send_modify(|events| events.withholds_new_ids = true);
+    }
+
     pub fn redact(&self, text: &str) -> String {
         self.0.borrow().redactor.apply(text)
     }
 
     pub fn push(&self, level: Level, text: &str, mut detail: Option<Detail>) {
-        let text = cut(self.redact(text));
+        let is_withheld = self.0.borrow().withholds_new_ids
+            && matches!(&detail, Some(Detail::Resource(resource)) if resource.step() == Step::Completed);
+        let text = cut(self.redact(if is_withheld { without_id(text) } else { text }));
         if let Some(Detail::Resource(resource)) = &mut detail {
             resource.address = cut(self.redact(&resource.address));
         }
@@ -89,6 +106,13 @@ impl Log {
             Some((event, (log, next)))
         })
     }
+}
+
+/// The engine shows the attribute `id`, or else `name`.
+fn without_id(line: &str) -> &str {
+    [" [id=", " [name="]
+        .iter()
+        .fold(line, |line, mark| line.split_once(mark).map_or(line, |(start, _)| start))
 }
 
 fn weight(event: &Event) -> usize {

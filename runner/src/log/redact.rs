@@ -1,6 +1,8 @@
 //! Blanks known secrets out of text.
 
-use aho_corasick::{AhoCorasick, MatchKind};
+use std::collections::{BTreeSet, HashSet};
+
+use aho_corasick::{AhoCorasick, AhoCorasickKind, BuildError, MatchKind};
 use serde_json::Value;
 
 const MASK: &str = "(redacted)";
@@ -8,34 +10,81 @@ const MASK: &str = "(redacted)";
 /// Masking shorter values, such as `1` or `yes`, would garble the log and show where they occur.
 const MIN_SECRET_BYTES: usize = 4;
 
+/// Of what is learned on the way. A search takes some twenty times the memory of what it looks for.
+const MAX_LEARNED_BYTES: usize = 2 << 20;
+
 #[derive(Default)]
-pub struct Redactor(Option<AhoCorasick>);
+pub struct Redactor {
+    given: Option<AhoCorasick>,
+    /// Each has at most half the forms of the one before, so that learning one at a time rebuilds little.
+    learned: Vec<(Vec<String>, AhoCorasick)>,
+    known: HashSet<String>,
+    learned_bytes: usize,
+}
 
 impl Redactor {
-    pub fn new(secrets: &[String]) -> Result<Self, aho_corasick::BuildError> {
-        // Output arrives line by line, and the engine quotes values with JSON's escapes.
-        // It takes a value that is JSON apart, to show it or when the module decodes it.
-        let parts: Vec<String> = secrets
-            .iter()
-            .filter_map(|secret| serde_json::from_str(secret).ok())
-            .flat_map(strings_in)
-            .collect();
-        let lines = secrets.iter().chain(&parts).flat_map(|secret| secret.lines()).map(str::trim);
-        let forms = lines
-            .filter(|line| line.len() >= MIN_SECRET_BYTES)
-            .flat_map(|line| [line.to_owned(), escaped(line)]);
-        Ok(Self(Some(AhoCorasick::builder().match_kind(MatchKind::LeftmostLongest).build(forms)?)))
+    pub fn new(secrets: &[String]) -> Result<Self, BuildError> {
+        Ok(Self { given: Some(search(&forms(secrets))?), ..Self::default() })
+    }
+
+    /// Returns whether there was room for all. The shortest go first.
+    pub fn learn(&mut self, secrets: &[String]) -> bool {
+        let (mut forms, mut new, mut had_room) = (forms(secrets), Vec::new(), true);
+        forms.sort_by_key(String::len);
+        for form in forms {
+            if self.known.contains(&form) {
+                continue;
+            }
+            had_room &= self.learned_bytes + form.len() <= MAX_LEARNED_BYTES;
+            if had_room {
+                self.learned_bytes += form.len();
+                self.known.insert(form.clone());
+                new.push(form);
+            }
+        }
+        while let Some((earlier, _)) = self.learned.pop_if(|(earlier, _)| earlier.len() < 2 * new.len()) {
+            new.extend(earlier);
+        }
+        if new.is_empty() {
+            return had_room;
+        }
+        search(&new).map(|search| self.learned.push((new, search))).is_ok() && had_room
     }
 
     pub fn apply(&self, text: &str) -> String {
-        let Some(secrets) = &self.0 else { return text.to_owned() };
-        let mut redacted = String::with_capacity(text.len());
-        secrets.replace_all_with(text, &mut redacted, |_, _, output| {
-            output.push_str(MASK);
-            true
-        });
-        redacted
+        let searches = self.given.iter().chain(self.learned.iter().map(|(_, search)| search));
+        let mut found: Vec<_> =
+            searches.flat_map(|search| search.find_iter(text)).map(|it| it.range()).collect();
+        found.sort_by_key(|range| range.start);
+        let (mut redacted, mut done) = (String::with_capacity(text.len()), 0);
+        for range in found {
+            // One that overlaps the last only lengthens its mask.
+            if let Some(between) = text.get(done..range.start) {
+                redacted.extend([between, MASK]);
+            }
+            done = done.max(range.end);
+        }
+        redacted + text.get(done..).unwrap_or_default()
     }
+}
+
+fn search(forms: &[String]) -> Result<AhoCorasick, BuildError> {
+    // The kind that it would choose for a few forms takes a kilobyte for each of their bytes.
+    AhoCorasick::builder()
+        .match_kind(MatchKind::LeftmostLongest)
+        .kind(Some(AhoCorasickKind::ContiguousNFA))
+        .build(forms)
+}
+
+/// Output arrives line by line, and the engine quotes values with JSON's escapes. It takes a value that is JSON apart,
+/// to show it or when the module decodes it.
+fn forms(secrets: &[String]) -> Vec<String> {
+    let parts: Vec<String> =
+        secrets.iter().filter_map(|secret| serde_json::from_str(secret).ok()).flat_map(strings_in).collect();
+    let lines = secrets.iter().chain(&parts).flat_map(|secret| secret.lines()).map(str::trim);
+    let forms =
+        lines.filter(|line| line.len() >= MIN_SECRET_BYTES).flat_map(|line| [line.to_owned(), escaped(line)]);
+    forms.collect::<BTreeSet<_>>().into_iter().collect()
 }
 
 fn strings_in(value: Value) -> Vec<String> {
@@ -74,6 +123,23 @@ mod tests {
     #[test]
     fn the_strings_within_a_json_secret_are_masked() {
         assert_eq!(redact(&[r#"{"user": ["hunter2"]}"#], "user = hunter2"), "user = (redacted)");
+    }
+
+    #[test]
+    fn what_is_learned_later_is_masked_whole_though_it_overlaps_what_was_given() {
+        let mut redactor = Redactor::new(&["hunter".into()]).unwrap();
+        for number in 0..100 {
+            assert!(redactor.learn(&[format!("ter-{number}-x")]));
+        }
+        assert_eq!(redactor.apply("a hunter-0-x, ter-99-xter-7-x é"), "a (redacted), (redacted)(redacted) é");
+        assert!(redactor.learned.len() <= 7);
+    }
+
+    #[test]
+    fn past_its_limit_it_learns_the_short_values_and_says_so() {
+        let mut redactor = Redactor::default();
+        assert!(!redactor.learn(&["x".repeat(MAX_LEARNED_BYTES), "short".into()]));
+        assert_eq!(redactor.apply("short"), "(redacted)");
     }
 
     #[test]

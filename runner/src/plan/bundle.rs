@@ -41,6 +41,9 @@ pub struct Portable {
     pub sealed_plan: Bytes,
     #[prost(string, tag = "5")]
     pub passphrase: String,
+    /// A checksum of what the plan does to which resources.
+    #[prost(uint64, tag = "6")]
+    pub outline: u64,
 }
 
 impl Bundle {

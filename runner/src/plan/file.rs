@@ -14,6 +14,16 @@ pub struct Plan {
     pub version: u64,
     #[prost(message, repeated, tag = "3")]
     pub resource_changes: Vec<ResourceChange>,
+    #[prost(message, repeated, tag = "4")]
+    pub output_changes: Vec<OutputChange>,
+}
+
+#[derive(Message)]
+pub struct OutputChange {
+    #[prost(message, required, tag = "2")]
+    pub change: Change,
+    #[prost(bool, tag = "3")]
+    pub sensitive: bool,
 }
 
 #[derive(Message)]

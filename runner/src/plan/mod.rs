@@ -33,6 +33,8 @@ pub struct SavedPlan {
     /// The same before the refresh and the imports.
     pub unrefreshed_state: Vec<u8>,
     pub config: Config,
+    /// Their values, before and after.
+    pub sensitive_outputs: Vec<Value>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -80,7 +82,10 @@ impl SavedPlan {
         }
         let (prior_state, unrefreshed_state) =
             (member(&mut zip, "tfstate")?, member(&mut zip, "tfstate-prev")?);
-        Ok(Self { changes, prior_state, unrefreshed_state, config })
+        let outputs =
+            plan.output_changes.iter().filter(|output| output.sensitive).flat_map(|it| &it.change.values);
+        let sensitive_outputs = outputs.filter_map(|packed| value::decode(&packed.msgpack)).collect();
+        Ok(Self { changes, prior_state, unrefreshed_state, config, sensitive_outputs })
     }
 
     pub fn changes_at(&self, address: &str) -> &[Change] {

@@ -16,6 +16,14 @@ pub fn id(object: &Value) -> Option<String> {
     attribute(object, "id")?.as_str().map(str::to_owned)
 }
 
+pub fn has_unknown(value: &Value) -> bool {
+    match value {
+        Value::Array(items) => items.iter().any(has_unknown),
+        Value::Map(fields) => fields.iter().any(|(_, field)| has_unknown(field)),
+        _ => value.is_ext(),
+    }
+}
+
 /// Whether `actual` cannot be what was `planned`. Ruling out the right plan would be far worse than keeping a
 /// wrong one, so nulls, which old providers fill in, and arrays, which may be reordered sets, never count.
 pub fn contradicts(planned: &Value, actual: &Value) -> bool {

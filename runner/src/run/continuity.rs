@@ -1,25 +1,26 @@
-//! Keeps a run from planning against a state of the user's own backend that is missing, older or foreign.
+//! Looks at the state around a run's commands: for its secrets, for its inventory, and so that no plan is made against
+//! a state of the user's own backend that is missing, older or foreign.
 
 use belay_proto::failure::Kind;
 use belay_proto::run_spec::Backend;
-use belay_proto::{Failure, RunSpec, StateVersion};
-use serde::Deserialize;
+use belay_proto::{Failure, RunSpec};
 
+use super::workdir::Workdir;
 use super::{Keeper, Run};
 use crate::engine::Engine;
-use crate::failure;
-
-#[derive(Default, Deserialize)]
-struct Header {
-    lineage: String,
-    serial: u64,
-}
+use crate::snapshot::Snapshot;
+use crate::{failure, sensitive};
 
 impl Run {
     /// Before the plan. A backend that cannot be read is left for the plan to report.
-    pub(super) async fn check_continuity(&self, engine: &Engine, spec: &RunSpec) -> Result<(), Failure> {
+    pub(super) async fn check_continuity(
+        &self,
+        engine: &Engine,
+        workdir: &Workdir,
+        spec: &RunSpec,
+    ) -> Result<(), Failure> {
+        self.look_at_state(engine, workdir, spec).await;
         let Some(Backend::Own(backend)) = &spec.backend else { return Ok(()) };
-        self.note_state_version(engine, spec).await;
         let found = self.status.borrow().state_version.clone();
         match (&backend.expected_state, found) {
             (Some(expected), Some(found)) if !found.descends_from(expected) => Err(failure(
@@ -33,15 +34,29 @@ impl Run {
         }
     }
 
-    pub(super) async fn note_state_version(&self, engine: &Engine, spec: &RunSpec) {
-        if engine.own_lock.is_none() || self.host.keeper != Keeper::Controller {
+    pub(super) async fn look_at_state(&self, engine: &Engine, workdir: &Workdir, spec: &RunSpec) {
+        if self.host.keeper != Keeper::Controller {
             return;
         }
-        if let Ok(state) = engine.pull(&spec.workspace).await {
-            // For a missing state, the engines print nothing, or a new one with serial 0.
-            let header = serde_json::from_str(&state).ok().filter(|header: &Header| header.serial > 0);
-            let Header { lineage, serial } = header.unwrap_or_default();
-            self.status.send_modify(|status| status.state_version = Some(StateVersion { lineage, serial }));
+        let is_own = engine.own_lock.is_some();
+        let file = if is_own { Vec::new() } else { std::fs::read(workdir.state_file()).unwrap_or_default() };
+        let pulled;
+        let state = match Snapshot::parse(&file) {
+            Some(state) if !state.is_encrypted() => state,
+            None if !is_own => return,
+            _ => {
+                let Ok(text) = engine.pull(&spec.workspace).await else { return };
+                pulled = text;
+                Snapshot::parse(pulled.as_bytes()).unwrap_or_default()
+            }
+        };
+        let log = &self.host.log;
+        log.learn(&sensitive::of_state(&state));
+        if spec.inventory {
+            self.inventory.send_replace(Some(state.inventory(|id| log.redact(id))));
+        }
+        if is_own {
+            self.status.send_modify(|status| status.state_version = Some(state.version()));
         }
     }
 }

@@ -4,10 +4,12 @@ mod apply;
 mod claim;
 mod continuity;
 mod files;
+mod hold;
 mod lease;
 mod planning;
 mod reclaim;
 mod recover;
+mod review;
 mod steps;
 mod unlock;
 mod workdir;
@@ -20,7 +22,7 @@ use std::time::{Duration, Instant};
 use belay_proto::event::Detail;
 use belay_proto::lock_status::State;
 use belay_proto::run_spec::Backend;
-use belay_proto::{Blob, Level, LockStatus, Phase, RunSpec, RunStatus, Stop, millis};
+use belay_proto::{Blob, Inventory, Level, LockStatus, Phase, RunSpec, RunStatus, Stop, millis};
 use bytes::Bytes;
 use tokio::sync::{Mutex, watch};
 
@@ -91,6 +93,9 @@ pub struct Run {
     results: watch::Sender<HashMap<Blob, Bytes>>,
     /// Whether the plan is to be applied, once that is said. The first word stands.
     permission: watch::Sender<Option<bool>>,
+    /// The word of the plan's review, once that is said. Empty if it has passed.
+    refusal: watch::Sender<Option<String>>,
+    inventory: watch::Sender<Option<Inventory>>,
     /// Handed over by the finished run, for calls about the lock. The mutex keeps them one at a time.
     engine: Mutex<Option<Engine>>,
 }
@@ -116,6 +121,8 @@ impl Run {
             lock: watch::Sender::new(lock),
             results: watch::Sender::default(),
             permission: watch::Sender::default(),
+            refusal: watch::Sender::default(),
+            inventory: watch::Sender::default(),
             engine: Mutex::default(),
         });
         run.enter(Phase::Preparing, &format!("Starting run {}", run.id));
@@ -185,7 +192,8 @@ impl Run {
             (Some(earlier), _) if earlier != is_permitted => {
                 Err(Refused("the plan has had the opposite answer".to_owned()))
             }
-            (None, Phase::Preparing | Phase::Initializing | Phase::Planning) => {
+            (None, Phase::AwaitingReview) => Err(Refused("the plan awaits its review".to_owned())),
+            (None, Phase::Preparing | Phase::Initializing | Phase::Planning | Phase::Held) => {
                 Err(Refused("there is no plan yet".to_owned()))
             }
             _ => Ok(()),

@@ -64,7 +64,7 @@ impl Run {
         spec: &RunSpec,
     ) -> Result<Planned, Failure> {
         self.initialize(engine, workdir, spec).await?;
-        self.check_continuity(engine, spec).await?;
+        self.check_continuity(engine, workdir, spec).await?;
         let protection = self.protect(engine, workdir, spec, None)?;
         let (base, module_dir) = (self.host.work_dir.clone(), workdir.module_dir.clone());
         let watched = spec.portable_plan.then(|| base.clone());
@@ -79,6 +79,7 @@ impl Run {
         let portable = Portable {
             summary,
             files: on_disk(KEEP, move || before.pack_changes(&base, &module_dir)).await?,
+            outline: engine.last_outline(),
             made_up_state: workdir.made_up_state(),
             ..Portable::default()
         };
@@ -99,7 +100,7 @@ impl Run {
                 .map_err(|error| cannot(RESTORE, error))?;
         }
         self.initialize(engine, workdir, &RunSpec { upgrade_on_init: false, ..spec.clone() }).await?;
-        self.check_continuity(engine, spec).await?;
+        self.check_continuity(engine, workdir, spec).await?;
         // Meeting it in the apply would use the approval up.
         if engine.own_lock.is_some() {
             engine.probe_lock().await?;
@@ -109,10 +110,31 @@ impl Run {
             }
         }
         let protection = self.protect(engine, workdir, spec, Some(&portable.passphrase))?;
+        if spec.confirm_saved {
+            self.confirm(engine, &protection, &portable).await?;
+        }
         let plan = if portable.sealed_plan.is_empty() { &bundle.plan } else { &portable.sealed_plan };
         std::fs::write(&workdir.plan_file, plan).map_err(|error| cannot(RESTORE, error))?;
         self.enter(Phase::Planning, "Taking up the approved plan");
         Ok(Planned { summary: portable.summary, protection, portable: Some(portable) })
+    }
+
+    /// Values are not compared, as some differ in every plan.
+    async fn confirm(
+        &self,
+        engine: &Engine,
+        protection: &Protection,
+        saved: &Portable,
+    ) -> Result<(), Failure> {
+        self.enter(Phase::Planning, "Refreshing, to see whether the approved plan still fits");
+        let summary = engine.plan(protection.with_key(engine.commands.plan())).await?;
+        if (summary, engine.last_outline()) != (saved.summary, saved.outline) {
+            let message =
+                "The real resources have changed since the approved plan was made, so it was not applied.";
+            return Err(failure(Kind::Superseded, message));
+        }
+        // Planning may have written them anew.
+        self.restore_files(saved).await
     }
 
     pub(super) async fn restore_files(&self, portable: &Portable) -> Result<(), Failure> {

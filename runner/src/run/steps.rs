@@ -10,9 +10,9 @@ use super::workdir::{Workdir, selected_workspace};
 use super::{Inputs, Keeper, Run};
 use crate::engine::command::{self, Commands};
 use crate::engine::{self, Engine};
-use crate::failure;
 use crate::plan::{Bundle, Portable};
 use crate::process::memory;
+use crate::{failure, sensitive};
 
 /// These backends tie their lock to a session, which a frozen engine cannot keep alive.
 const SELF_EXPIRING_LOCKS: [&str; 2] = ["consul", "pg"];
@@ -24,17 +24,24 @@ impl Run {
         let (mut result, oom_kills) = (RunResult::default(), memory::oom_kills());
         result.failure = match self.prepare(&spec, inputs.clone()).await {
             Ok((engine, workdir, earlier)) => {
+                self.host.log.learn(&sensitive::of_variables(&workdir.module_dir));
                 let outcome = match &spec.recovery {
                     Some(recovery) => {
                         self.recover(&engine, &workdir, &spec, recovery, &inputs, &mut result).await
                     }
+                    None if !spec.hold_file.is_empty() => Err(self.hold(&engine, &workdir, &spec).await),
                     None => self.drive(&engine, &workdir, &spec, earlier, &mut result).await,
                 };
                 // Managed state is locked by the controller, so there only an apply can leave work behind.
                 result.needs_recovery |=
                     engine.own_lock.is_some() && (engine.left_work_behind() || workdir.has_errored_state());
-                if result.applied || (spec.recovery.is_some() && outcome.is_ok()) {
-                    self.note_state_version(&engine, &spec).await;
+                let may_have_changed = match engine.own_lock {
+                    Some(_) => result.applied || (spec.recovery.is_some() && outcome.is_ok()),
+                    // The error of an apply may quote what has only now become a sensitive output.
+                    None => *self.permission.borrow() == Some(true) && (spec.inventory || outcome.is_err()),
+                };
+                if may_have_changed {
+                    self.look_at_state(&engine, &workdir, &spec).await;
                 }
                 *self.engine.lock().await = Some(engine);
                 self.keep_state(&workdir, &mut result).and(outcome).err()
@@ -125,13 +132,21 @@ impl Run {
             Some(earlier) => self.take_up_plan(engine, workdir, spec, earlier).await?,
             None => self.make_plan(engine, workdir, spec).await?,
         };
+        let saved =
+            summary.has_changes.then(|| self.bundle(workdir, &protection, portable, result)).transpose()?;
+        if let Some(plan) = &saved {
+            self.host.log.learn(&sensitive::of_plan(plan));
+            if sensitive::may_be_any_id(plan) {
+                self.host.log.withhold_new_ids();
+            }
+        }
         self.render_plan(engine, &protection, spec.readable(), result).await?;
         self.status.send_modify(|status| status.plan = Some(summary));
+        self.await_review(engine, &protection, spec, summary, result).await?;
         if spec.plan_only {
             return Ok(());
         }
-        if summary.has_changes {
-            let saved = self.bundle(workdir, &protection, portable, result)?;
+        if let Some(saved) = saved {
             self.enter(Phase::AwaitingApply, self.host.keeper.awaiting_apply());
             let mut permission = self.permission.subscribe();
             let is_permitted = tokio::select! {
@@ -177,6 +192,7 @@ impl Run {
     fn finish(&self, spec: &RunSpec, mut result: RunResult) {
         let log = &self.host.log;
         result.journal_length = self.journal.length();
+        result.inventory = self.inventory.send_replace(None);
         if let Some(failure) = &mut result.failure {
             failure.message = shorten(log.redact(&failure.message), MAX_FAILURE_BYTES);
         }

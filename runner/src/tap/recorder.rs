@@ -10,10 +10,12 @@ use tokio::time::{sleep, timeout};
 use super::pairing::{Answer, Pairing, Sign};
 use super::wire::Asked;
 use crate::engine::Happening;
-use crate::journal::{Action, Entry, History, Journal, Outcome};
+use crate::journal::{Action, Encoded, Entry, History, Journal, Outcome, Reply};
 use crate::log::Log;
 use crate::plan::SavedPlan;
+use crate::plan::value::{self, Value};
 use crate::process::{Rung, Supervisor};
+use crate::sensitive;
 
 /// The engine prints a step's start before it makes the call. Waiting on a timer makes the runtime read the
 /// pipe first.
@@ -27,6 +29,7 @@ const HEED_INTERRUPT: Duration = Duration::from_secs(1);
 
 pub struct Recorder {
     books: watch::Sender<Books>,
+    plan: Arc<SavedPlan>,
     journal: Journal,
     supervisor: Arc<Supervisor>,
     log: Log,
@@ -79,13 +82,13 @@ impl Recorder {
         log: Log,
     ) -> Self {
         let books = watch::Sender::new(Books {
-            pairing: Pairing::new(plan),
+            pairing: Pairing::new(Arc::clone(&plan)),
             history: History::default(),
             journal: journal.clone(),
             engine_is_stopping: false,
             warned_of_unstored: false,
         });
-        Self { books, journal, supervisor, log, protected, next_call: AtomicU64::new(0) }
+        Self { books, plan, journal, supervisor, log, protected, next_call: AtomicU64::new(0) }
     }
 
     pub fn observe(&self, happening: Happening) {
@@ -118,10 +121,12 @@ impl Recorder {
         let call = self.next_call.fetch_add(1, Ordering::Relaxed);
         let (action, type_name) = (asked.action, asked.type_name.clone());
         sleep(READ_EVENTS).await;
+        let planned = asked.planned.clone();
         let follows_provisioner = self.update(|books| {
             books.pairing.arrive(call, asked);
             books.pairing.follows_provisioner(call)
         });
+        self.learn(call, || Some(planned));
         let stopping = || async {
             match follows_provisioner {
                 true => self.supervisor.descent.reached(Rung::Interrupt).await,
@@ -153,6 +158,9 @@ impl Recorder {
             Outcome::Replied(reply) => Answer { id: reply.id(), failed: reply.failed },
             Outcome::Refused | Outcome::Lost => Answer { id: None, failed: true },
         };
+        if let Outcome::Replied(Reply { state: Some(Encoded::Msgpack(object)), .. }) = &outcome {
+            self.learn(call, || value::decode(object));
+        }
         self.update(|books| {
             let candidates = books.pairing.candidates(call);
             books.write(Entry::Result { call, outcome, candidates });
@@ -195,6 +203,16 @@ impl Recorder {
         });
         history.pair_by_elimination();
         history
+    }
+
+    /// Tells the log of the sensitive values in an object of `call`, before the engine can quote them.
+    fn learn(&self, call: u64, object: impl FnOnce() -> Option<Value>) {
+        let steps = self.update(|books| books.pairing.candidates(call));
+        let changes = steps.iter().filter_map(|step| self.plan.change_of(step));
+        let marked: Vec<_> = changes.filter(|change| !change.sensitive_paths.is_empty()).collect();
+        if let Some(object) = (!marked.is_empty()).then(object).flatten() {
+            marked.iter().for_each(|change| self.log.learn(&sensitive::of_object(change, &object)));
+        }
     }
 
     async fn park(&self) {

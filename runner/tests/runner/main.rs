@@ -13,6 +13,7 @@ mod limits;
 mod lock_status;
 mod logs;
 mod processes;
+mod sensitive;
 mod stopping;
 mod support;
 mod transfers;

@@ -1,0 +1,129 @@
+//! Finds the values that a module treats as sensitive, so that the log can blank them out.
+//!
+//! The engine hides such a value only while it carries its mark, which is lost in a provider: the value then shows in
+//! an id or an error.
+
+mod variables;
+
+use serde_json::Value;
+
+pub use self::variables::of_variables;
+use crate::plan::value::{self, Value as Packed};
+use crate::plan::{Change, SavedPlan};
+use crate::snapshot::Snapshot;
+
+/// A sensitive object also holds words such as `default` or `enabled`, which would be blanked out everywhere.
+const MIN_MEMBER_BYTES: usize = 8;
+
+pub fn of_state(state: &Snapshot<'_>) -> Vec<String> {
+    let outputs = state.outputs.values().filter(|output| output.sensitive);
+    let mut found: Vec<String> = outputs.flat_map(|output| texts(&parsed(output.value.get()))).collect();
+    for instance in state.resources.iter().flat_map(|resource| &resource.instances) {
+        if let Some(attributes) = instance.attributes.filter(|_| !instance.sensitive_attributes.is_empty()) {
+            found.extend(at_paths(&parsed(attributes.get()), &instance.sensitive_attributes));
+        }
+    }
+    found
+}
+
+pub fn of_plan(plan: &SavedPlan) -> Vec<String> {
+    let mut found = Snapshot::parse(&plan.prior_state).map(|state| of_state(&state)).unwrap_or_default();
+    found.extend(plan.changes.values().flatten().flat_map(|change| of_object(change, &change.after)));
+    found.extend(plan.sensitive_outputs.iter().flat_map(|output| texts(&plain(output))));
+    found
+}
+
+/// `object` is what `change` is to make, or has made.
+pub fn of_object(change: &Change, object: &Packed) -> Vec<String> {
+    match change.sensitive_paths.as_slice() {
+        [] => Vec::new(),
+        paths => at_paths(&plain(object), paths),
+    }
+}
+
+/// Whether any id that the apply makes could turn out to be a sensitive output, or a part of one.
+pub fn may_be_any_id(plan: &SavedPlan) -> bool {
+    plan.sensitive_outputs.iter().any(value::has_unknown)
+}
+
+fn parsed(json: &str) -> Value {
+    serde_json::from_str(json).unwrap_or_default()
+}
+
+/// Keeps only the structure and the strings.
+fn plain(packed: &Packed) -> Value {
+    match packed {
+        Packed::String(text) => text.as_str().into(),
+        Packed::Array(items) => match items.as_slice() {
+            [Packed::Binary(_), dynamic] => plain(dynamic),
+            _ => items.iter().map(plain).collect(),
+        },
+        Packed::Map(fields) => {
+            fields.iter().filter_map(|(name, field)| Some((name.as_str()?, plain(field)))).collect()
+        }
+        _ => Value::Null,
+    }
+}
+
+/// `paths` are spelled as a state's `sensitive_attributes`.
+fn at_paths(object: &Value, paths: &[Value]) -> Vec<String> {
+    paths.iter().filter_map(|path| follow(object, path.as_array()?)).flat_map(texts).collect()
+}
+
+fn follow<'a>(object: &'a Value, steps: &[Value]) -> Option<&'a Value> {
+    let object = without_type(object);
+    let Some((step, rest)) = steps.split_first() else { return Some(object) };
+    match (object, without_type(step.get("value")?)) {
+        (Value::Object(fields), Value::String(name)) => follow(fields.get(name)?, rest),
+        (Value::Array(items), Value::Number(index)) => {
+            follow(items.get(usize::try_from(index.as_u64()?).ok()?)?, rest)
+        }
+        // A member of a set has no address, so all count.
+        _ => Some(object),
+    }
+}
+
+/// A state spells a value of a dynamic type together with that type.
+fn without_type(value: &Value) -> &Value {
+    let is_typed = value.as_object().is_some_and(|fields| fields.len() == 2 && fields.contains_key("type"));
+    value.get("value").filter(|_| is_typed).unwrap_or(value)
+}
+
+fn texts(value: &Value) -> Vec<String> {
+    let members: Vec<&Value> = match value {
+        Value::String(text) => return vec![text.clone()],
+        Value::Array(items) => items.iter().collect(),
+        Value::Object(fields) => fields.values().collect(),
+        _ => Vec::new(),
+    };
+    members.into_iter().flat_map(texts).filter(|text| text.len() >= MIN_MEMBER_BYTES).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::plan::{attribute_step, index_step};
+
+    #[test]
+    fn a_state_gives_its_sensitive_outputs_and_attributes_and_nothing_else() {
+        let paths = [
+            vec![attribute_step("password")],
+            vec![attribute_step("input"), index_step("keys".into()), index_step(1.into())],
+            vec![attribute_step("absent")],
+        ];
+        let input = json!({"value": {"keys": ["first-key", "second-key"]}, "type": ["object", {}]});
+        let state = json!({
+            "outputs": {"open": {"value": "in-the-open"}, "all": {"value": ["default", "long-enough"], "sensitive": true}},
+            "resources": [{"type": "t", "name": "n", "instances": [
+                {"attributes": {"id": "public-id", "password": "pass", "input": input}, "sensitive_attributes": paths},
+            ]}],
+        });
+        let state = state.to_string();
+        assert_eq!(
+            of_state(&Snapshot::parse(state.as_bytes()).unwrap()),
+            ["long-enough", "pass", "second-key"]
+        );
+    }
+}

@@ -1,0 +1,91 @@
+//! Values that nobody has named as secrets, but that the module treats as sensitive.
+
+use belay_proto::failure::Kind;
+use belay_proto::run_spec::Readable;
+use belay_proto::{Blob, RunResult};
+use serde_json::Value;
+
+use crate::support::job::Job;
+use crate::support::runner::Runner;
+use crate::support::{assert_failed, on_both_engines};
+
+const CANARY: &str = "canary-5d1e";
+
+/// All that a person could read of a run.
+async fn shown(runner: &Runner, result: &RunResult) -> String {
+    let plan = runner.download(Blob::ReadablePlan).await;
+    format!("{result:?} {:?} {}", runner.events(0).await, String::from_utf8_lossy(&plan))
+}
+
+#[tokio::test]
+async fn they_show_in_no_id_error_plan_or_inventory_as_they_are_made_refreshed_and_destroyed() {
+    on_both_engines(async |engine| {
+        let module = r#"
+            variable "given" { sensitive = true }
+            resource "random_pet" "of_variable" { prefix = var.given }
+            resource "random_password" "made" {
+              length  = 20
+              special = false
+            }
+            resource "random_pet" "of_password" { prefix = random_password.made.result }
+            resource "random_id" "bare" { byte_length = 12 }
+            output "bare" {
+              value     = random_id.bare.id
+              sensitive = true
+            }
+            resource "local_file" "quoted_in_an_error" {
+              filename   = "/dev/null/${random_password.made.result}/x"
+              content    = ""
+              depends_on = [random_pet.of_variable, random_pet.of_password, random_id.bare]
+            }"#;
+        let job = Job::new(engine, module)
+            .with_blob(Blob::Variables, format!(r#"{{"given": "{CANARY}"}}"#))
+            .with(|spec| {
+                (spec.tap, spec.inventory) = (true, true);
+                spec.set_readable(Readable::Text);
+            });
+        let (runner, result) = Runner::completed(&job).await;
+        assert_failed(&result, Kind::Apply, "/dev/null");
+        let state = runner.download(Blob::State).await;
+        let parsed: Value = serde_json::from_slice(&state).unwrap();
+        let attribute = |name: &str, attribute: &str| {
+            let resource =
+                parsed["resources"].as_array().unwrap().iter().find(|it| it["name"] == name).unwrap();
+            resource["instances"][0]["attributes"][attribute].as_str().unwrap().to_owned()
+        };
+        let secrets = [CANARY.to_owned(), attribute("made", "result"), attribute("bare", "id")];
+        let ids = &result.inventory.as_ref().unwrap().entries;
+        assert!(
+            ids.iter().any(|entry| entry.name == "of_variable" && entry.id.starts_with("(redacted)-")),
+            "{ids:?}"
+        );
+        let first = shown(&runner, &result).await;
+
+        let (runner, result) =
+            Runner::completed(&job.with_state(state).with(|spec| spec.destroy = true)).await;
+        assert_eq!((&result.failure, result.inventory.as_ref().unwrap().entries.len()), (&None, 0));
+        let second = shown(&runner, &result).await;
+        assert!(second.contains("Refreshing state... [id=(redacted)-"), "{second}");
+        for (text, secret) in
+            [first, second].iter().flat_map(|text| secrets.iter().map(move |secret| (text, secret)))
+        {
+            assert!(!text.contains(secret), "{secret} in {text}");
+        }
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn an_id_that_cannot_be_sensitive_is_shown_with_only_the_secret_part_hidden() {
+    on_both_engines(async |engine| {
+        let module = r#"
+            resource "random_password" "made" { length = 20 }
+            resource "random_pet" "it" { prefix = "db-${random_password.made.result}" }
+            resource "random_pet" "open" { prefix = "open" }"#;
+        let (runner, result) =
+            Runner::completed(&Job::new(engine, module).with(|spec| spec.tap = true)).await;
+        let log = runner.logged("==> Finished").await;
+        assert!(log.contains("[id=(redacted)-") && log.contains("[id=open-"), "{result:?} {log}");
+    })
+    .await;
+}
