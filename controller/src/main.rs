@@ -1,5 +1,6 @@
 //! Keeps Terraform objects applied, through runner pods. docs/architecture.md has the map.
 
+mod checks;
 mod decide;
 mod egress;
 mod gzip;

@@ -35,6 +35,8 @@ impl Problem {
                 | IdentityLost
                 | RescueImpossible
                 | RetryLimitReached
+                | GlassBroken
+                | DestroyNotConfirmed
         )
     }
 }

@@ -74,6 +74,7 @@ spec:
                 - Recovery
                 - Interval
                 - Approval
+                - BreakGlass
                 type: string
             required:
             - generation
@@ -564,7 +565,9 @@ spec:
                 nullable: true
                 type: array
               refreshBeforeApply:
-                description: "Changes nothing, as in tofu-controller: every plan refreshes, and an approved one is applied as it is."
+                description: >-
+                  Plans again before an approved plan is applied, and drops that if other
+                  resources or actions are now needed.
                 nullable: true
                 type: boolean
               remediation:

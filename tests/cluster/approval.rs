@@ -201,3 +201,19 @@ async fn an_approved_apply_that_is_killed_is_recovered_and_the_rest_needs_a_new_
     approve(&site, &rest).await;
     assert_eq!(site.world.resources(), GATED_FILES);
 }
+
+#[tokio::test]
+async fn with_refresh_before_apply_an_approved_plan_that_the_world_has_left_behind_is_dropped() {
+    let site = Site::new().await;
+    let code = "resource \"local_file\" \"it\" {\n  for_each = fileset(\"/world\", \"want-*\")\n  filename = \"/world/made-${each.key}\"\n  content = \"\"\n}";
+    let want = |name: &str| site.world.path().join(format!("want-{name}"));
+    std::fs::write(want("a"), "").unwrap();
+    site.create("app", Engine::Tofu, code, manual(json!({"refreshBeforeApply": true}))).await;
+    let first = pending(&site, "").await;
+    std::fs::rename(want("a"), want("b")).unwrap();
+    site.edit("app", json!({ "approvePlan": first })).await;
+    let second = pending(&site, &first).await;
+    assert_eq!(site.world.resources(), ["want"]);
+    approve(&site, &second).await;
+    assert!(site.world.path().join("made-want-b").exists());
+}

@@ -3,7 +3,7 @@
 use belay_tests::api::{self, Kind, merged, text};
 use belay_tests::cloud::{Answer, Cloud};
 use belay_tests::plain::Plain;
-use belay_tests::{Engine, Site, condition, on_both_engines, until};
+use belay_tests::{Engine, Site, condition, faults, on_both_engines, until};
 use serde_json::json;
 
 on_both_engines!(a_run_has_its_files_variables_targets_and_options);
@@ -129,4 +129,37 @@ async fn a_v1alpha1_object_takes_over_a_state_that_terraform_has_split() {
     site.reason("app", "TerraformAppliedSucceed").await;
     assert_eq!(site.api.list_names(api::SECRET, "tfstate=true").await, ["tfstate-default-app"]);
     assert_eq!(plain.run(&["state", "list"]).await.trim(), "random_bytes.it[0]");
+}
+
+#[tokio::test]
+async fn with_the_glass_broken_a_person_works_on_the_state_under_the_lock_and_it_is_kept() {
+    let site = Site::new().await;
+    let code = "resource \"random_integer\" \"it\" {\n  min = 1\n  max = 1000000\n}";
+    site.create("app", Engine::Tofu, code, json!({"breakTheGlass": true, "workspace": "blue"})).await;
+    site.trouble("app", "Progressing", "Breaking the glass ...").await;
+    let lease = site.api.get(api::LEASE, "lock-tfstate-blue-app").await.unwrap();
+    assert!(lease["spec"]["holderIdentity"].is_string());
+    let work = ". /tmp/.break-glass && tofu import random_integer.it 7,1,1000000 && rm /tmp/.break-glass";
+    faults::exec(&site, &site.pod("app").await, work).await;
+    site.trouble("app", "GlassBroken", "Nothing runs while spec.breakTheGlass is set").await;
+    site.edit("app", json!({"breakTheGlass": false})).await;
+    site.reason("app", "TerraformPlannedNoChanges").await;
+}
+
+#[tokio::test]
+async fn the_lock_files_versions_hold_only_without_upgrade_on_init() {
+    let site = Site::new().await;
+    let code = "resource \"random_pet\" \"it\" {}";
+    let plain = Plain::new(&site, Engine::Tofu, "unused", code);
+    plain.run(&["init", "-backend=false"]).await;
+    let locked = plain.file(".terraform.lock.hcl");
+    let pin = locked.replace(
+        locked.lines().find(|line| line.trim().starts_with("version")).unwrap(),
+        "version = \"0.0.1\"",
+    );
+    let more = json!({"module": {"files": {".terraform.lock.hcl": pin}}, "upgradeOnInit": false, "retryInterval": "1h"});
+    site.create("app", Engine::Tofu, code, more).await;
+    site.trouble("app", "TFExecInitFailed", "0.0.1").await;
+    site.edit("app", json!({"upgradeOnInit": null})).await;
+    site.ready("app").await;
 }

@@ -1,5 +1,5 @@
 use belay_tests::world::ONE_FILE;
-use belay_tests::{Engine, Site, api, on_both_engines, until};
+use belay_tests::{Engine, Site, api, condition, on_both_engines, until};
 use serde_json::{Value, json};
 
 on_both_engines!(variables_arrive_as_given_and_outputs_keep_their_types);
@@ -87,21 +87,48 @@ async fn a_change_to_a_referenced_secret_or_config_map_starts_a_run() {
 }
 
 #[tokio::test]
-async fn a_secret_that_the_engine_quotes_reaches_no_log_status_or_event() {
-    const CANARY: &str = "canary-7f3a91";
+async fn no_secret_reaches_a_log_status_event_config_map_or_argument_though_it_is_in_an_id_or_an_error() {
+    const CODE: &str = r#"
+variable "token" {}
+variable "from_pod" {}
+variable "fails" { default = false }
+resource "random_pet" "it" { prefix = "${var.token}-${var.from_pod}" }
+resource "terraform_data" "look" {
+  provisioner "local-exec" { command = "cat /proc/[0-9]*/cmdline > /world/arguments || true" }
+}
+output "made" {
+  value     = "${lower("CANARY")}-${terraform_data.look.id}"
+  sensitive = true
+}
+output "number" { value = var.fails ? tonumber(random_pet.it.id) : 0 }"#;
     let site = Site::new().await;
-    site.api.create(api::SECRET, "vars", json!({"stringData": {"token": CANARY}})).await;
-    let code = "variable \"token\" {}\noutput \"number\" { value = tonumber(var.token) }";
-    site.create("app", Engine::Tofu, code, json!({"varsFrom": [{"kind": "Secret", "name": "vars"}], "alwaysCleanupRunnerPod": false, "retryInterval": "1h"})).await;
-    let message = site.reason("app", "TFExecPlanFailed").await;
-    assert!(message.contains("cannot convert \"(redacted)\" to number"), "{message}");
+    site.api.create(api::SECRET, "vars", json!({"stringData": {"token": "canary-7f3a91"}})).await;
+    site.api.create(api::SECRET, "env", json!({"stringData": {"TF_VAR_from_pod": "canary-0c55e2"}})).await;
+    let more = json!({
+        "varsFrom": [{"kind": "Secret", "name": "vars"}], "runnerPodTemplate": {"spec": {"envFrom": [{"secretRef": {"name": "env"}}]}},
+        "alwaysCleanupRunnerPod": false, "retryInterval": "1h", "enableInventory": true, "storeReadablePlan": "human",
+    });
+    site.create("app", Engine::Tofu, CODE, more).await;
+    let first = site.ready("app").await;
+    assert!(first["inventory"].to_string().contains("(redacted)-(redacted)-"));
+    let mut public = site.log_with(&site.pod("app").await, "Finished").await + &site.world.texts().concat();
+    assert!(public.contains("apply\0-json"), "{public}");
 
-    let pod = site.pod("app").await;
-    let leader = api::name_of(&belay_tests::faults::leader(&site).await);
-    let objects = json!([pod, site.event("TFExecPlanFailed").await, site.runs("app").await]);
-    for seen in
-        [site.log_with(&pod, "(redacted)").await, site.controller().log(&leader).await, objects.to_string()]
-    {
-        assert!(!seen.is_empty() && !seen.contains(CANARY), "{seen}");
+    // The old value lives on in the id.
+    site.api.patch(api::SECRET, "vars", json!({"stringData": {"token": "canary-rotated"}})).await;
+    site.status_when("app", "a second apply", |status| {
+        status["plan"] != first["plan"] && condition(status, "Ready")["status"] == "True"
+    })
+    .await;
+    public += &site.log_with(&site.pod("app").await, "Finished").await;
+    site.edit("app", json!({"vars": [{"name": "fails", "value": true}]})).await;
+    site.trouble("app", "TFExecPlanFailed", "cannot convert \"(redacted)-(redacted)-").await;
+    site.event("TFExecPlanFailed").await;
+    public += &site.log_with(&site.pod("app").await, "Failed").await;
+    public += &site.controller().log(&api::name_of(&belay_tests::faults::leader(&site).await)).await;
+    for kind in [api::TERRAFORM, api::RUN, api::EVENT, api::POD, api::CONFIG_MAP] {
+        public += &json!(site.api.list(kind, "").await).to_string();
     }
+    let leaks: Vec<_> = public.lines().filter(|line| line.contains("canary-")).collect();
+    assert!(leaks.is_empty(), "{leaks:?}");
 }

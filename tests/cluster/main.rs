@@ -5,6 +5,7 @@
 mod approval;
 mod bad_input;
 mod certificates;
+mod checks;
 mod controller_faults;
 mod deletion;
 mod dependencies;
@@ -15,6 +16,7 @@ mod git_restart;
 mod inputs;
 mod lifecycle;
 mod limits;
+mod migration;
 mod namespace_deletion;
 mod network;
 mod node_faults;

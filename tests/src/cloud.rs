@@ -17,7 +17,7 @@ pub enum Answer {
 
 /// Serves until the test's runtime ends.
 pub struct Cloud {
-    address: String,
+    pub address: String,
     calls: watch::Sender<Vec<String>>,
     answers: watch::Sender<HashMap<String, Answer>>,
 }

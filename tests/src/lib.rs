@@ -13,7 +13,7 @@ pub mod world;
 
 use std::time::Duration;
 
-pub use site::{Engine, Site, condition};
+pub use site::{CONTROLLER_NAMESPACE, Engine, Site, condition};
 
 /// Far above what any wait needs on a loaded machine. It only turns a hang into a failure.
 const PATIENCE: Duration = Duration::from_secs(300);

@@ -22,6 +22,10 @@ impl Plain {
         Self { engine, dir }
     }
 
+    pub fn file(&self, name: &str) -> String {
+        std::fs::read_to_string(self.dir.path().join(name)).unwrap()
+    }
+
     pub async fn attempt(&self, arguments: &[&str]) -> Output {
         self.spawn(arguments).wait_with_output().await.unwrap()
     }

@@ -42,6 +42,12 @@ pub struct Webhook {
     pub error_message_template: Option<String>,
 }
 
+impl Webhook {
+    pub fn is_enabled(&self) -> bool {
+        self.enabled != Some(false)
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub enum WebhookStage {
     #[serde(rename = "post-planning")]

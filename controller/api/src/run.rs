@@ -44,6 +44,7 @@ pub enum Trigger {
     Recovery,
     Interval,
     Approval,
+    BreakGlass,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]

@@ -70,7 +70,7 @@ pub struct TerraformSpec {
     pub targets: Option<Vec<String>>,
     /// How many changes are applied at once. 10 if unset or 0.
     pub parallelism: Option<i32>,
-    /// Changes nothing, as in tofu-controller: every plan refreshes, and an approved one is applied as it is.
+    /// Plans again before an approved plan is applied, and drops that if other resources or actions are now needed.
     pub refresh_before_apply: Option<bool>,
     /// Files for the run, from Secrets.
     pub file_mappings: Option<Vec<FileMapping>>,

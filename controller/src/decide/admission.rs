@@ -3,7 +3,7 @@
 use belay_api::Reason;
 use belay_api::names::ACCEPT_STATE_ANNOTATION;
 
-use super::{Intent, Step, Wait, Wishes};
+use super::{Intent, Step, Wait, Wishes, inheritance};
 use crate::problem::Problem;
 use crate::state::{Holder, Location, Version};
 use crate::store::record::Record;
@@ -52,8 +52,9 @@ fn pass_lock(
 
 /// Whether the user has said to go on without the state on record.
 pub fn is_accepted(wishes: &Wishes, record: &Record) -> bool {
-    record.wreck.is_none()
-        && record.known_states().any(|known| wishes.accept_state == Some(known.version.to_string()))
+    let unseen = record.inheritance.filter(|it| it.expects_state).map(|_| inheritance::NO_STATE.to_owned());
+    let mut versions = record.known_states().map(|known| known.version.to_string()).chain(unseen);
+    record.wreck.is_none() && versions.any(|version| wishes.accept_state == Some(version))
 }
 
 /// Why the managed state must not be used.
@@ -67,7 +68,10 @@ pub fn mismatch(record: &Record, location: &Location, state: &StateFacts) -> Opt
             );
             Problem::new(Reason::StateMismatch, message)
         }),
-        None => discontinuity(&secret, record.known_version(&location.identity())?, state.version.as_ref()),
+        None => match record.known_version(&location.identity()) {
+            Some(known) => discontinuity(&secret, known, state.version.as_ref()),
+            None => inheritance::missing_state(&secret, record).filter(|_| state.version.is_none()),
+        },
     }
 }
 

@@ -9,7 +9,7 @@ use jiff::Timestamp;
 use super::dependencies::Neighbourhood;
 use super::placement::Surroundings;
 use super::schedule::{Due, Schedule};
-use super::{Choice, Intent, Step, Wait, Wishes, admission, approval, deletion};
+use super::{Choice, Intent, Step, Wait, Wishes, admission, approval, deletion, glass, inheritance};
 use crate::problem::Problem;
 use crate::state::Location;
 use crate::store::record::{Placement, Purpose, Record, Run, Sight, Verdict, Wreck};
@@ -39,6 +39,7 @@ pub struct Facts<'a> {
     pub state_is_empty: bool,
     /// Whether the Secret that the last run wrote its outputs to has been deleted.
     pub outputs_are_gone: bool,
+    pub may_break_glass: bool,
     pub now: Timestamp,
 }
 
@@ -69,6 +70,7 @@ pub fn choose(facts: &Facts<'_>) -> Step {
     let step = match &record.wreck {
         // Recovery changes no infrastructure, so neither a suspension nor a hold stands in its way.
         Some(wreck) => recover(facts, wreck),
+        None if let Some(step) = glass::choose(facts) => step,
         None if wishes.deleting => deletion::choose(facts),
         None => held(facts).map_or_else(|| apply(facts), |wait| Ok(Step::Wait(wait))),
     };
@@ -92,6 +94,9 @@ fn apply(facts: &Facts<'_>) -> Result<Step, Problem> {
     }
     let schedule = wishes.schedule.clone()?;
     neighbours.cycle().map_or(Ok(()), Err)?;
+    if wishes.destroy && wishes.purpose == Purpose::Apply {
+        inheritance::check_destroy(wishes, record)?;
+    }
     // An input that is missing may be the output of a dependency.
     let live = facts.live.clone().map_err(|problem| match problem.stalls() {
         true => problem,
@@ -157,13 +162,7 @@ fn recover(facts: &Facts<'_>, wreck: &Wreck) -> Result<Step, Problem> {
     }
     let due = wreck.last_attempt.as_ref().map_or(Due::Now(Trigger::Recovery), |last| {
         let has_changed = surroundings.are_new_since(last) || has_a_new_place(facts, wreck, &placement);
-        wishes.schedule.clone().unwrap_or_default().next_after(
-            last,
-            wreck.attempts,
-            wishes,
-            has_changed,
-            *now,
-        )
+        wishes.schedule().next_after(last, wreck.attempts, wishes, has_changed, *now)
     });
     // The dead run's credentials may have expired, or be why it died, so every other attempt has the live ones.
     let is_same_backend = |live: &Live| live.state_identity == dead.inputs.state_identity;

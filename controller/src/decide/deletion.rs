@@ -4,7 +4,7 @@ use belay_api::{Reason, Trigger};
 
 use super::between_runs::{Facts, Live, begin_when, held};
 use super::schedule::Due;
-use super::{Choice, Intent, Step, Wait, Wishes, placement};
+use super::{Choice, Intent, Step, Wait, Wishes, inheritance, placement};
 use crate::problem::Problem;
 use crate::store::record::{Inputs, Placement, Purpose, Record, Run, Verdict};
 
@@ -23,6 +23,7 @@ pub fn choose(facts: &Facts<'_>) -> Result<Step, Problem> {
     if let Some(wait) = held(facts) {
         return Ok(Step::Wait(wait));
     }
+    inheritance::check_destroy(wishes, record)?;
     destroy(facts)
 }
 
@@ -80,13 +81,7 @@ fn destroy(facts: &Facts<'_>) -> Result<Step, Problem> {
         let has_changed = facts.sight().fingerprint != last.saw.fingerprint
             || surroundings.are_new_since(last)
             || surroundings.have_moved_since(last, placement);
-        wishes.schedule.clone().unwrap_or_default().next_after(
-            last,
-            record.failures,
-            wishes,
-            has_changed,
-            *now,
-        )
+        wishes.schedule().next_after(last, record.failures, wishes, has_changed, *now)
     });
     let trigger = Trigger::Deletion;
     Ok(begin_when(due, |_| Intent {

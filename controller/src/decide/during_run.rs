@@ -7,7 +7,7 @@ use belay_proto::{Phase, RunStatus};
 use jiff::Timestamp;
 
 use super::takeover::{self, Move};
-use super::{Step, Wait, Wishes, launch, stopping};
+use super::{Step, Wait, Wishes, glass, launch, stopping};
 use crate::problem::Problem;
 use crate::state::Holder;
 use crate::store::record::{Purpose, Run, Stage, Verdict};
@@ -96,7 +96,11 @@ pub fn decide(facts: &Facts<'_>) -> Step {
 /// Whether the object has changed in a way that makes the run's plan unwanted. Deletion is such a change.
 pub fn is_outdated(run: &Run, wishes: &Wishes) -> bool {
     run.generation != wishes.generation
-        || (wishes.deleting && !matches!(run.purpose, Purpose::Destroy | Purpose::Recover))
+        || match run.purpose {
+            Purpose::Destroy | Purpose::Recover => false,
+            Purpose::Hold => wishes.glass.is_none() || wishes.abandoned,
+            Purpose::Apply | Purpose::Plan | Purpose::Report => wishes.deleting,
+        }
 }
 
 fn drive(facts: &Facts<'_>, status: &RunStatus, lock: Option<&Holder>, journal_is_stored: bool) -> Step {
@@ -122,6 +126,8 @@ fn drive(facts: &Facts<'_>, status: &RunStatus, lock: Option<&Holder>, journal_i
     }
     match (stopping::decide(facts, status), status.plan) {
         (Some(step), _) => step,
+        (None, _) if phase == Phase::AwaitingReview => Step::Review,
+        (None, _) if phase == Phase::Held => Step::Wait(glass::held(facts.run)),
         (None, Some(plan)) if phase == Phase::AwaitingApply && !facts.run.purpose.only_plans() => {
             let Facts { run, wishes, .. } = facts;
             // An edit since the run began has stopped it above, so the approval that it began with stands.

@@ -10,6 +10,9 @@ pub mod between_runs;
 pub mod deletion;
 pub mod dependencies;
 pub mod during_run;
+pub mod glass;
+pub mod health;
+pub mod inheritance;
 mod launch;
 pub mod placement;
 pub mod schedule;
@@ -49,6 +52,8 @@ pub enum Step {
 
     CreatePod,
     Start,
+    /// Has the webhooks asked, and tells the runner what they say.
+    Review,
     PermitApply(Box<RunStatus>),
     /// Stores the plan for approval, and has the runner finish.
     Park(Box<RunStatus>),

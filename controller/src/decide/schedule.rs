@@ -182,17 +182,23 @@ impl Schedule {
 
 #[cfg(test)]
 mod tests {
+    use serde_json::json;
+
     use super::*;
 
-    fn waits(strategy: Option<RetryStrategy>) -> [u64; 4] {
-        let schedule = Schedule { strategy, ..Schedule::default() };
+    fn waits(spec: serde_json::Value) -> [u64; 4] {
+        let schedule = Schedule::of(&crate::testing::object(spec).spec).unwrap();
         [1, 2, 3, u32::MAX].map(|failures| schedule.backoff(failures).as_secs())
     }
 
     #[test]
     fn each_strategy_backs_off_to_its_own_limit() {
-        assert_eq!(waits(None), [15, 30, 60, 600]);
-        assert_eq!(waits(Some(RetryStrategy::StaticInterval)), [15, 15, 15, 15]);
-        assert_eq!(waits(Some(RetryStrategy::ExponentialBackoff)), [30, 60, 120, 86_400]);
+        assert_eq!(waits(json!({})), [15, 30, 60, 600]);
+        assert_eq!(waits(json!({"retryStrategy": "StaticInterval", "retryInterval": "7s"})), [7, 7, 7, 7]);
+        assert_eq!(waits(json!({"retryStrategy": "ExponentialBackoff"})), [30, 60, 120, 86_400]);
+        assert_eq!(
+            waits(json!({"retryStrategy": "ExponentialBackoff", "maxRetryInterval": "100s"})),
+            [30, 60, 100, 100]
+        );
     }
 }

@@ -5,7 +5,7 @@ use belay_api::names::condition;
 
 use super::schedule::RESTLESS_RUNS;
 use super::status::Finding;
-use super::{Wait, Wishes, approval};
+use super::{Wait, Wishes, approval, health};
 use crate::store::record::{Record, Run};
 
 pub fn derive(wishes: &Wishes, record: &Record, wait: &Wait) -> impl Iterator<Item = Finding> {
@@ -27,8 +27,17 @@ pub fn derive(wishes: &Wishes, record: &Record, wait: &Wait) -> impl Iterator<It
     let pending = record.pending.as_ref().filter(|_| *wait == Wait::Approval);
     let refusal = pending.and_then(|pending| approval::refusal(pending, wishes, record));
     let refused = refusal.map(|it| (condition::APPROVAL_REFUSED, it.reason, it.message));
-    let flags = [queued, refused, restless, shared].into_iter().flatten();
-    progress(record).chain(flags.map(|(kind, reason, message)| (kind, Some(true), reason, message)))
+    let overprivileged = record.overprivileged_account.as_ref().map(|account| {
+        let message = format!(
+            "The runner's service account {account:?} can read the Secrets in Belay's namespace, and so can any module \
+             that runs as it: Belay's keys, and every tenant's state and variables. Remove the binding that allows this."
+        );
+        (condition::RUNNER_OVERPRIVILEGED, Reason::RunnerOverprivileged, message)
+    });
+    let flags = [queued, refused, restless, shared, overprivileged].into_iter().flatten();
+    progress(record)
+        .chain(health::finding(wishes, record))
+        .chain(flags.map(|(kind, reason, message)| (kind, Some(true), reason, message)))
 }
 
 pub fn queue_message(place: usize) -> String {
@@ -41,7 +50,15 @@ fn progress(record: &Record) -> impl Iterator<Item = Finding> {
     let applying = record.current.as_ref().is_some_and(Run::began_to_apply);
     let has_changes =
         if applying { Some(true) } else { milestones.planned.as_ref().map(|planned| planned.has_changes) };
+    let refused = record
+        .last
+        .as_ref()
+        .and_then(Run::problem)
+        .filter(|it| it.reason == Reason::PostPlanningWebhookFailed);
     let plan = has_changes.map(|has_changes| match has_changes {
+        _ if let Some(refusal) = refused.filter(|_| !applying) => {
+            (condition::PLAN, Some(false), refusal.reason, refusal.message.as_str())
+        }
         true => (condition::PLAN, Some(true), Reason::TerraformPlannedWithChanges, "Plan generated"),
         false => (condition::PLAN, Some(false), Reason::TerraformPlannedNoChanges, "Plan no changes"),
     });

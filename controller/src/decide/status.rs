@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
 
 use super::during_run::is_outdated;
-use super::{Wait, Wishes, approval, side_conditions};
+use super::{Wait, Wishes, approval, inheritance, side_conditions};
 use crate::problem::Problem;
 use crate::state::Holder;
 use crate::store::record::{Purpose, Record, Run, Verdict, Wreck};
@@ -38,7 +38,9 @@ pub fn derive(
         Headline::Locked(lock) => Some(lock.id.clone()),
         _ => None,
     };
-    let last_applied_lock = previous.lock.as_ref().and_then(|lock| lock.last_applied.clone());
+    let earlier = previous.lock.clone().unwrap_or_default();
+    let last_applied_lock =
+        earlier.pending.filter(|id| Some(id) != pending_lock.as_ref()).or(earlier.last_applied);
     let lock = LockStatus { pending: pending_lock, last_applied: last_applied_lock };
 
     let findings = readiness(headline, wishes, record, wait)
@@ -57,7 +59,7 @@ pub fn derive(
         } else {
             old.last_handled_reconcile_at
         },
-        last_run: latest_run.map(|run| run.name.clone()),
+        last_run: latest_run.map(|run| run.name.clone()).or(old.last_run),
         last_attempted_revision: latest_run
             .map(|run| run.inputs.revision.clone())
             .or(old.last_attempted_revision),
@@ -88,7 +90,7 @@ pub fn derive(
             _ => None,
         },
         plan: plans(wishes, record),
-        inventory: old.inventory,
+        inventory: old.inventory.filter(|_| wishes.inventory),
     }
 }
 
@@ -191,7 +193,7 @@ pub fn success(run: &Run, outputs_written: bool) -> (Reason, String) {
         (Purpose::Destroy, false) => (Reason::TerraformPlannedNoChanges, "No objects need to be destroyed"),
         (Purpose::Apply, false) if run.trigger == Trigger::DriftCheck => (Reason::NoDrift, "No drift"),
         (Purpose::Report, _) => (Reason::NoDrift, "No drift"),
-        (Purpose::Plan, _) => (Reason::TerraformPlannedNoChanges, "Plan no changes"),
+        (Purpose::Plan | Purpose::Hold, _) => (Reason::TerraformPlannedNoChanges, "Plan no changes"),
         (Purpose::Apply, _) if outputs_written => (Reason::TerraformOutputsWritten, "Outputs written"),
         (Purpose::Apply, true) => (Reason::TerraformAppliedSucceed, "Applied successfully"),
         (Purpose::Apply, false) => (Reason::TerraformPlannedNoChanges, "Plan no changes"),
@@ -236,7 +238,7 @@ fn readiness(headline: Headline<'_>, wishes: &Wishes, record: &Record, wait: &Wa
             [(condition::READY, Some(false), problem.reason, message)].into_iter().chain(stalled).collect()
         }
         Headline::Locked(lock) => {
-            let message = with_way_out(&lock_message(lock, wishes), wishes, record);
+            let message = with_way_out(&lock_message(lock, wishes, record), wishes, record);
             let detailed = format!("Terraform Locked with Lock Identifier: {}\n{message}", lock.id);
             vec![
                 (condition::READY, Some(false), Reason::LockHeld, message),
@@ -261,14 +263,19 @@ fn with_way_out(message: &str, wishes: &Wishes, record: &Record) -> String {
     lines.join("\n")
 }
 
-fn lock_message(lock: &Holder, wishes: &Wishes) -> String {
+fn lock_message(lock: &Holder, wishes: &Wishes, record: &Record) -> String {
+    let (holder, old_runner) = (LockInfo::from(lock.clone()), inheritance::old_runner(&record.name));
     let advice = match wishes.force_unlock.as_deref() {
         Some("") => "spec.tfstate.forceUnlock is refused, because spec.tfstate.lockIdentifier is empty.".to_owned(),
         Some(id) if id != lock.id => format!("spec.tfstate.forceUnlock is refused, because it names another lock, {id:?}."),
         _ if lock.id.is_empty() => "The backend does not say whose it is.".to_owned(),
+        _ if holder.host() == Some(&old_runner) => format!(
+            "It is tofu-controller's. Once the pod {old_runner} is gone, set spec.tfstate.forceUnlock to \"yes\" and \
+             spec.tfstate.lockIdentifier to that id. If that pod was applying, the state may lack its changes."
+        ),
         _ => "If its holder is dead, set spec.tfstate.forceUnlock to \"yes\" and spec.tfstate.lockIdentifier to that id.".to_owned(),
     };
-    format!("The state lock is {}. Belay goes on once it is free. {advice}", LockInfo::from(lock.clone()))
+    format!("The state lock is {holder}. Belay goes on once it is free. {advice}")
 }
 
 fn stamp(

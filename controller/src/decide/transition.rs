@@ -50,6 +50,7 @@ pub fn verdict_of(
             Verdict::Failed(Problem::new(Reason::RunInterrupted, message))
         }
         (Kind::Locked, Some(lock)) => Verdict::Locked(lock),
+        (Kind::Superseded, _) => Verdict::Withdrawn,
         (Kind::Stopped, _) if !run.began_to_apply() && is_outdated(run, wishes) => Verdict::Withdrawn,
         (Kind::Stopped, _) => Verdict::Failed(run.halt.clone().unwrap_or_else(|| {
             let evicted = eviction.map(|why| format!(" Its pod was Evicted ({why}).")).unwrap_or_default();
@@ -79,6 +80,9 @@ fn reason_for(run: &Run, failure: &Failure) -> Reason {
         Kind::Stopped => Reason::RunInterrupted,
         Kind::Recovery => Reason::RecoveryFailed,
         Kind::StateMoved | Kind::StateMismatch => Reason::StateMismatch,
+        Kind::Refused => Reason::PostPlanningWebhookFailed,
+        Kind::Held => Reason::GlassBroken,
+        Kind::Superseded => Reason::ApprovalRefused,
         Kind::Unspecified => Reason::ReconciliationFailed,
     }
 }
@@ -139,6 +143,7 @@ pub fn accept_state(record: &mut Record, version: Option<&str>) {
     for known in [&mut record.known_state, &mut record.kept_state] {
         known.take_if(|known| version == Some(&known.version.to_string()));
     }
+    record.inheritance.iter_mut().for_each(|inheritance| inheritance.expects_state = false);
     (record.last, record.failures) = (None, 0);
 }
 
@@ -157,6 +162,9 @@ pub fn retire(record: &mut Record) {
             last_attempt: None,
             attempts: 0,
         });
+    }
+    if run.purpose == Purpose::Hold {
+        return;
     }
     // A destroy takes turns with the live inputs and the kept ones, and must back off all the same.
     let has_same_inputs = |last: &Run| {

@@ -2,14 +2,16 @@
 
 use belay_api::names::{
     ABANDON_ANNOTATION, ACCEPT_STATE_ANNOTATION, ACKNOWLEDGE_ANNOTATION, CANCEL_ANNOTATION,
-    REQUESTED_AT_ANNOTATION, SKIP_RECOVERY_ANNOTATION,
+    CONFIRM_DESTROY_ANNOTATION, REQUESTED_AT_ANNOTATION, SKIP_RECOVERY_ANNOTATION,
 };
 use belay_api::{ForceUnlock, OnUncertain, ReadablePlan, Terraform, Trigger};
 use kube::ResourceExt;
 
 use super::approval::Approval;
+use super::glass;
 use super::schedule::Schedule;
 use super::timeouts::Timeouts;
+use crate::naming::sha256_hex;
 use crate::problem::Problem;
 use crate::state::Holder;
 use crate::store::record::{Purpose, Wreck};
@@ -42,6 +44,14 @@ pub struct Wishes {
     pub acknowledged_runs: Vec<String>,
     /// The id given with `forceUnlock: yes`, which may be empty.
     pub force_unlock: Option<String>,
+    pub glass: Option<glass::Wish>,
+    /// A checksum of them, if there are any.
+    pub health_checks: Option<String>,
+    pub inventory: bool,
+    pub destroy: bool,
+    /// tofu-controller's mode without plan files: `backendConfig.disable`, or `cloud`.
+    pub has_backend_disabled: bool,
+    pub destroy_is_confirmed: bool,
 }
 
 impl Wishes {
@@ -70,6 +80,18 @@ impl Wishes {
                 .status
                 .as_ref()
                 .and_then(|status| status.plan.as_ref()?.last_applied.clone()),
+            glass: glass::Wish::of(object),
+            health_checks: spec
+                .health_checks
+                .as_ref()
+                .filter(|checks| !checks.is_empty())
+                .map(|checks| format!("{:.16}", sha256_hex(serde_json::json!(checks).to_string()))),
+            inventory: spec.enable_inventory == Some(true),
+            destroy: spec.destroy == Some(true),
+            has_backend_disabled: spec.cloud.is_some()
+                || spec.backend_config.as_ref().is_some_and(|it| it.disable == Some(true)),
+            destroy_is_confirmed: annotation(CONFIRM_DESTROY_ANNOTATION)
+                .is_some_and(|value| ["true", "yes"].contains(&&*value.to_lowercase())),
             deleting,
             abandoned: deleting
                 && annotation(ABANDON_ANNOTATION)
@@ -95,7 +117,7 @@ impl Wishes {
         !self.lock_drift_checks
             && match trigger {
                 Trigger::DriftCheck | Trigger::Interval => true,
-                Trigger::Recovery | Trigger::Deletion | Trigger::Approval => false,
+                Trigger::Recovery | Trigger::Deletion | Trigger::Approval | Trigger::BreakGlass => false,
                 _ => self.purpose.only_plans(),
             }
     }
@@ -104,8 +126,13 @@ impl Wishes {
         self.purpose == Purpose::Plan
     }
 
+    /// For what must go on even if the spec's own is invalid.
+    pub fn schedule(&self) -> Schedule {
+        self.schedule.clone().unwrap_or_default()
+    }
+
     pub fn timeouts(&self) -> Timeouts {
-        self.schedule.clone().unwrap_or_default().timeouts
+        self.schedule().timeouts
     }
 
     /// Even an object that is abandoned gets one attempt, so that the state that it leaves is whole and unlocked.

@@ -61,7 +61,6 @@ impl Egress {
     }
 
     /// Tries each address that passes in turn, and takes no proxy.
-    #[cfg_attr(not(test), allow(dead_code))]
     pub async fn connect(&self, host_and_port: &str) -> Result<TcpStream> {
         let parts = host_and_port.trim().rsplit_once(':');
         let (host, port) = parts

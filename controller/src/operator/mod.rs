@@ -2,6 +2,7 @@
 //!
 //! All of it ends when [`run`]'s future is dropped. Nothing in [`Context`] needs to survive that.
 
+mod errands;
 pub mod health;
 pub mod interests;
 pub mod leader;
@@ -24,6 +25,7 @@ use kube::runtime::reflector::{self, ObjectRef};
 use tokio::sync::Notify;
 use tracing::debug;
 
+use self::errands::Errands;
 use self::interests::Interests;
 use self::marks::Marks;
 use self::peers::{Peer, Peers};
@@ -95,6 +97,9 @@ pub struct Context {
     pub polls: Polls,
     pub slots: Slots,
     pub peers: Peers,
+    /// Each finds what is wrong, if anything, unless an error of our own keeps it from asking.
+    pub reviews: Errands<Result<Option<String>, String>>,
+    pub health_checks: Errands<Result<Option<String>, String>>,
     /// The objects that have copied their namespace's NetworkPolicies since those last changed.
     pub policies_noted: Shared<HashSet<Key>>,
     /// Tells the sweep that an object has gone, whose copies of Secrets should not wait for the next round.
@@ -109,6 +114,8 @@ impl Context {
         self.marks.age(key, None);
         self.policies_noted.with(|noted| noted.remove(key));
         self.polls.forget(key);
+        self.reviews.forget(key);
+        self.health_checks.forget(key);
         self.slots.give_up(key);
     }
 }
@@ -130,6 +137,8 @@ pub async fn run(process: Process) -> Result<()> {
         marks: Marks::default(),
         peers: Peers(objects.clone()),
         policies_noted: Shared::default(),
+        reviews: Errands::new(waker.clone()),
+        health_checks: Errands::new(waker.clone()),
         departure: Notify::new(),
         polls: Polls::new(vault.clone(), egress.clone(), waker.clone()),
         client,

@@ -9,7 +9,7 @@ use super::{Next, Pass};
 use crate::decide::{Choice, Intent, Wait};
 use crate::inputs::Bundle;
 use crate::naming;
-use crate::store::record::{Inputs, Run, Stage};
+use crate::store::record::{Inputs, Purpose, Run, Stage};
 
 /// More would crowd the record. Of the rest, a destroy notices only the loss of those that are not optional.
 const MAX_REFERENCES: usize = 200;
@@ -51,7 +51,13 @@ impl Pass<'_> {
             parked: None,
         };
         info!(run = run.name, trigger = ?run.trigger, revision = run.inputs.revision, "beginning a run");
-        self.save(|record| record.current = Some(run)).await?;
+        let ticket =
+            self.wishes.glass.clone().filter(|_| run.purpose == Purpose::Hold).map(|wish| wish.ticket);
+        self.save(|record| {
+            record.glass_ticket = ticket.or(record.glass_ticket.take());
+            record.current = Some(run);
+        })
+        .await?;
         Ok(Next::Observe)
     }
 

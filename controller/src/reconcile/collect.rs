@@ -3,7 +3,7 @@
 use anyhow::{Context, Result};
 use belay_api::Reason;
 use belay_proto::failure::Kind;
-use belay_proto::{Blob, RunResult, RunStatus};
+use belay_proto::{Blob, Failure, RunResult, RunStatus};
 use jiff::Timestamp;
 
 use super::Pass;
@@ -41,7 +41,9 @@ impl Pass<'_> {
         if let Some(found) = status.state_version.map(Version::found) {
             let known = self.record.value.known_version(&run.inputs.state_identity);
             match known.and_then(|known| admission::discontinuity("backend", known, found.as_ref())) {
-                Some(problem) if is_state_mismatch(&result) => outcome.verdict = Verdict::Failed(problem),
+                Some(problem) if failed_as(&result, Kind::StateMismatch).is_some() => {
+                    outcome.verdict = Verdict::Failed(problem)
+                }
                 _ => known_state = found.map(|version| run.known_state(version)),
             }
         }
@@ -65,9 +67,15 @@ impl Pass<'_> {
             }
         }
 
+        if let Some(inventory) = result.inventory.clone() {
+            self.write_inventory(inventory).await?;
+        }
+
+        let is_superseded = failed_as(&result, Kind::Superseded).is_some();
         let culprit = self.record.value.wreck.as_ref().map_or(&run.name, |wreck| &wreck.dead.name).clone();
         self.save(|record| {
             transition::add_uncertain(record, &culprit, &result.uncertain);
+            record.pending.take_if(|_| is_superseded);
             known_state.into_iter().for_each(|known| record.note_state(known));
             if run.inputs.destroy && outcome.verdict == Verdict::Succeeded {
                 (record.milestones.outputs, record.milestones.outputs_written) = (Vec::new(), false);
@@ -134,6 +142,9 @@ impl Pass<'_> {
                 format!("Freed the state lock {}, which the dead run {culprit} held", result.freed_lock_id);
             self.emit(Severity::Normal, Reason::ForceUnlock, &message).await;
         }
+        if let Some(failure) = failed_as(result, Kind::Superseded) {
+            self.emit(Severity::Warning, Reason::ApprovalRefused, &failure.message).await;
+        }
         if !result.uncertain.is_empty() {
             let problem = between_runs::uncertainty(&self.record.value);
             self.emit(Severity::Warning, problem.reason, &problem.message).await;
@@ -141,8 +152,8 @@ impl Pass<'_> {
     }
 }
 
-fn is_state_mismatch(result: &RunResult) -> bool {
-    result.failure.as_ref().is_some_and(|failure| failure.kind() == Kind::StateMismatch)
+fn failed_as(result: &RunResult, kind: Kind) -> Option<&Failure> {
+    result.failure.as_ref().filter(|failure| failure.kind() == kind)
 }
 
 fn overtaken(run: &Run, location: &Location, state: &State) -> Problem {

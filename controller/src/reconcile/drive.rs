@@ -1,9 +1,13 @@
 //! The two moments at which a runner is told to go on: the start, and the apply.
 
+use std::collections::BTreeSet;
+
 use anyhow::{Context, Result};
-use belay_api::{Changes, ReadablePlan, Reason, Trigger};
-use belay_proto::run_spec::{Backend, Readable};
-use belay_proto::{Blob, LockStatus, ManagedBackend, PlanSummary, Recovery, RunStatus, millis};
+use belay_api::names::BREAK_GLASS_FILE;
+use belay_api::{Changes, ReadablePlan, Reason, Trigger, Webhook};
+use belay_proto::limits::MIB;
+use belay_proto::run_spec::{Backend, Readable, Review};
+use belay_proto::{Blob, LockStatus, ManagedBackend, PlanSummary, Recovery, RunSpec, RunStatus, millis};
 use jiff::Timestamp;
 
 use super::Pass;
@@ -18,6 +22,9 @@ use crate::state::{Holder, Location, State};
 use crate::store::journal;
 use crate::store::record::{Placement, Purpose, Run, Stage, Verdict, Wreck};
 
+/// Of the pod's Secrets and of earlier inputs. A runner needs many times this memory to search for them.
+const MAX_OTHER_SECRET_BYTES: usize = MIB;
+
 impl Pass<'_> {
     pub(super) async fn start(&mut self) -> Result<()> {
         let (mut run, runner, vault) = (self.current()?, self.runner()?, &self.context.vault);
@@ -31,21 +38,9 @@ impl Pass<'_> {
         let Bundle { mut spec, variables } = Bundle::load(vault, &run.inputs.bundle).await?;
         runner.upload(Blob::Source, vault.get(&run.inputs.source).await?).await?;
         runner.upload(Blob::Variables, variables).await?;
-        spec.lease_millis = millis(takeover::LEASE);
-        spec.plan_without_lock = self.wishes.plans_without_lock(run.trigger);
-        spec.plan_only = run.purpose.only_plans();
-        spec.destroy |= run.purpose == Purpose::Destroy;
-        spec.apply_saved = run.trigger == Trigger::Approval;
-        spec.portable_plan =
-            run.purpose == Purpose::Apply && self.wishes.approval != Approval::Auto && !spec.apply_saved;
-        spec.set_readable(match run.readable {
-            Some(ReadablePlan::Human) => Readable::Text,
-            Some(ReadablePlan::Json) => Readable::Json,
-            _ => Readable::Unspecified,
-        });
-        if spec.readable() == Readable::Text {
-            spec.secrets.extend(self.more_secrets(&run).await?);
-        }
+        self.give_orders(&run, &mut spec);
+        spec.secrets.extend(shortest(self.more_secrets(&run).await?));
+        let overprivileged = self.overprivileged_account(pod).await;
         if spec.apply_saved {
             runner.upload(Blob::Plan, vault.get(&self.pending()?.1.plan).await?).await?;
         }
@@ -77,6 +72,7 @@ impl Pass<'_> {
             if let Some(state) = &state {
                 record.note_state(run.known_state(state.version.clone()));
             }
+            record.overprivileged_account = overprivileged;
             record.current =
                 Some(Run { stage: Stage::Started, base_state: state.map(|state| state.sha256), ..run });
         })
@@ -85,6 +81,34 @@ impl Pass<'_> {
         self.context.attendants.notify_started(&self.key);
         self.update_history(&self.current()?).await;
         Ok(())
+    }
+
+    /// What is asked of this run, apart from its inputs. None of it makes a saved plan another.
+    fn give_orders(&self, run: &Run, spec: &mut RunSpec) {
+        let wanted = &self.object.spec;
+        spec.lease_millis = millis(takeover::LEASE);
+        spec.plan_without_lock = self.wishes.plans_without_lock(run.trigger);
+        spec.plan_only = run.purpose.only_plans();
+        spec.destroy |= run.purpose == Purpose::Destroy;
+        spec.apply_saved = run.trigger == Trigger::Approval;
+        spec.confirm_saved = spec.apply_saved && wanted.refresh_before_apply == Some(true);
+        spec.portable_plan =
+            run.purpose == Purpose::Apply && self.wishes.approval != Approval::Auto && !spec.apply_saved;
+        spec.inventory = self.wishes.inventory && run.purpose != Purpose::Recover;
+        spec.set_readable(match run.readable {
+            Some(ReadablePlan::Human) => Readable::Text,
+            Some(ReadablePlan::Json) => Readable::Json,
+            _ => Readable::Unspecified,
+        });
+        spec.set_review(match (run.purpose, run.trigger) {
+            _ if !wanted.webhooks.iter().flatten().any(Webhook::is_enabled) => Review::Unspecified,
+            (Purpose::Recover | Purpose::Report | Purpose::Hold, _) => Review::Unspecified,
+            (_, Trigger::DriftCheck | Trigger::Deletion) => Review::Changes,
+            _ => Review::Always,
+        });
+        if run.purpose == Purpose::Hold {
+            BREAK_GLASS_FILE.clone_into(&mut spec.hold_file);
+        }
     }
 
     async fn upload_wreck(&self, runner: &Runner, wreck: &Wreck) -> Result<()> {
@@ -216,6 +240,15 @@ impl Pass<'_> {
         }
         Ok(())
     }
+}
+
+fn shortest(secrets: Vec<String>) -> impl Iterator<Item = String> {
+    let (by_length, mut bytes) =
+        (BTreeSet::from_iter(secrets.into_iter().map(|secret| (secret.len(), secret))), 0);
+    by_length.into_iter().map_while(move |(length, secret)| {
+        bytes += length;
+        (bytes <= MAX_OTHER_SECRET_BYTES).then_some(secret)
+    })
 }
 
 pub fn changes(summary: PlanSummary) -> Changes {

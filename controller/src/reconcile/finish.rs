@@ -1,7 +1,7 @@
 //! Letting go: of locks, of an ended run, and of the object.
 
 use anyhow::Result;
-use belay_api::names::{DEPENDANT_FINALIZER_PREFIX, FINALIZER};
+use belay_api::names::FINALIZER;
 use belay_api::{Reason, Terraform};
 use belay_proto::LockInfo;
 use kube::ResourceExt;
@@ -70,10 +70,17 @@ impl Pass<'_> {
         if after.wreck.is_none() {
             self.release_lock(&run).await?;
         }
+        let had_lock =
+            run.verdict() == Some(&Verdict::Succeeded) && !self.wishes.plans_without_lock(run.trigger);
+        if let Some(inheritance) = after.inheritance.as_mut().filter(|it| it.has_leftovers && had_lock) {
+            self.remove_old_runner().await?;
+            inheritance.has_leftovers = false;
+        }
         self.remove_pods(&run).await?;
         self.update_history(&run).await;
         self.save(|record| *record = after).await?;
         self.context.attendants.dismiss(&self.key);
+        self.context.reviews.forget(&self.key);
         self.context.slots.give_up(&self.key);
         info!(run = run.name, verdict = verdict_word(&run), "the run has ended");
 
@@ -90,7 +97,8 @@ impl Pass<'_> {
     async fn announce_end(&self, run: &Run, dead: &Run) {
         match (run.verdict(), run.purpose) {
             (Some(Verdict::Failed(problem)), _)
-                if self.record.value.wreck.is_some() && run.purpose != Purpose::Recover =>
+                if run.purpose == Purpose::Hold
+                    || (self.record.value.wreck.is_some() && run.purpose != Purpose::Recover) =>
             {
                 self.emit(Severity::Warning, problem.reason, &problem.message).await;
             }
@@ -129,9 +137,11 @@ impl Pass<'_> {
         for location in record.locations().collect::<Vec<_>>() {
             self.context.locks.remove_if_free(location).await?;
         }
-        let is_ours = |name: &&str| *name == FINALIZER || name.starts_with(DEPENDANT_FINALIZER_PREFIX);
+        if record.inheritance.is_some_and(|inheritance| inheritance.has_leftovers) {
+            self.remove_old_runner().await?;
+        }
         let others =
-            self.object.finalizers().iter().map(String::as_str).filter(|name| !is_ours(name)).collect();
+            self.object.finalizers().iter().map(String::as_str).filter(|name| *name != FINALIZER).collect();
         tolerate(NOT_FOUND, set_finalizers(&self.api(), &self.object, others).await)?;
         self.context.forget(&self.key);
         claim::release(&self.context.documents, record).await?;

@@ -1,10 +1,13 @@
 //! The thin shell around `decide`: observe, decide, act, and again, until there is only waiting left.
 
 mod begin;
+mod checks;
 mod collect;
 mod drive;
 mod finish;
 mod history;
+mod inventory;
+mod leftovers;
 mod neighbours;
 mod observe;
 mod outputs;
@@ -22,7 +25,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
-use belay_api::names::FINALIZER;
+use belay_api::names::{DEPENDANT_FINALIZER_PREFIX, FINALIZER};
 use belay_api::{Reason, Terraform};
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Pod;
@@ -35,7 +38,7 @@ use tracing::{debug, warn};
 
 use self::finish::set_finalizers;
 pub use self::pods::remove_pod_finalizer;
-use crate::decide::{Step, Wait, Wishes, transition};
+use crate::decide::{Step, Wait, Wishes, inheritance, transition};
 use crate::inputs::Desired;
 use crate::operator::peers::Peer;
 use crate::operator::{Context, Key};
@@ -114,16 +117,25 @@ async fn load_and_pass(context: &Context, key: Key) -> Result<Action> {
         uid: uid.clone(),
         ..Record::default()
     };
-    let record = context.documents.load(&uid, blank).await?;
+    let mut record = context.documents.load(&uid, blank).await?;
+    // Status shows this until a run has begun, and the write that begins one stores it.
+    record.value.inheritance = record.value.inheritance.or(inheritance::of(&object));
     let is_refused = namespace == context.options.namespace;
-    if !is_refused && !object.finalizers().iter().any(|name| name == FINALIZER) {
-        if wishes.deleting {
+    let is_held = object.finalizers().iter().any(|name| name == FINALIZER);
+    let is_inherited = |name: &String| name.starts_with(DEPENDANT_FINALIZER_PREFIX);
+    if !is_refused && (!is_held || object.finalizers().iter().any(is_inherited)) {
+        // Dependants are found among the live objects. A mark that outlived one would hang a return to tofu-controller.
+        let others = object.finalizers().iter().filter(|name| !is_inherited(name)).map(String::as_str);
+        let finalizers: Vec<_> = others.chain((!is_held && !wishes.deleting).then_some(FINALIZER)).collect();
+        if finalizers != object.finalizers() {
+            object =
+                set_finalizers(&Api::namespaced(context.client.clone(), &namespace), &object, finalizers)
+                    .await?;
+        }
+        if !is_held && wishes.deleting {
             context.forget(&key);
             return Ok(Action::await_change());
         }
-        let finalizers = object.finalizers().iter().map(String::as_str).chain([FINALIZER]).collect();
-        object =
-            set_finalizers(&Api::namespaced(context.client.clone(), &namespace), &object, finalizers).await?;
     }
     let pass = Pass { context, key, object, wishes, record, desired: None, pod: None };
     if is_refused { pass.refuse().await } else { pass.run().await }
@@ -197,6 +209,7 @@ impl Pass<'_> {
                 let started = self.start().await;
                 self.end_on_problem(started).await?;
             }
+            Step::Review => return self.review().await,
             Step::PermitApply(status) => {
                 let permitted = self.permit_apply(*status).await;
                 self.end_on_problem(permitted).await?;
@@ -221,7 +234,7 @@ impl Pass<'_> {
     }
 
     fn time_to_wait(&self, wait: &Wait) -> Duration {
-        let retry = self.wishes.schedule.clone().unwrap_or_default().retry;
+        let retry = self.wishes.schedule().retry;
         let time = match wait {
             Wait::Working(_) | Wait::Awaiting(_) | Wait::Troubled(_) => DURING_RUN,
             Wait::Blocked(problem) if problem.stalls() => AT_THE_LATEST,

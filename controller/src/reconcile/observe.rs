@@ -44,6 +44,7 @@ impl Pass<'_> {
         let mut surroundings = self.surroundings().await?;
         self.keep_state().await?;
         surroundings.namespace_is_terminating = self.keep_network_policies().await?;
+        self.keep_health().await?;
         let live = live?;
         self.keep_claim(self.wishes.deleting || surroundings.namespace_is_terminating).await?;
         let (wishes, record) = (&self.wishes, &self.record.value);
@@ -57,6 +58,7 @@ impl Pass<'_> {
             neighbours,
             state_is_empty,
             outputs_are_gone: self.outputs_are_gone().await?,
+            may_break_glass: context.options.allow_break_the_glass,
             now: Timestamp::now(),
         };
         let step = between_runs::choose(&facts);

@@ -23,7 +23,12 @@ use crate::problem::{NOT_FOUND, tolerate};
 const MAX_NOTE_BYTES: usize = 1000;
 const MAX_NOTIFICATION_BYTES: usize = 20_000;
 /// Conditions that deserve a look though Ready is not False.
-const FLAGS: [&str; 3] = [condition::APPROVAL_REFUSED, condition::NOT_CONVERGING, condition::STATE_SHARED];
+const FLAGS: [&str; 4] = [
+    condition::RUNNER_OVERPRIVILEGED,
+    condition::APPROVAL_REFUSED,
+    condition::NOT_CONVERGING,
+    condition::STATE_SHARED,
+];
 
 #[derive(Clone, Copy, Debug)]
 pub enum Severity {

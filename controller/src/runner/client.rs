@@ -90,6 +90,11 @@ impl Runner {
         within(CALL, self.grpc().apply(ApplyRequest { run_id: self.run_id.clone() })).await
     }
 
+    pub async fn review(&self, refusal: String) -> Result<(), Status> {
+        let request = belay_proto::ReviewRequest { run_id: self.run_id.clone(), refusal };
+        within(CALL, self.grpc().review(request)).await.map(drop)
+    }
+
     pub async fn decline(&self) -> Result<(), Status> {
         within(CALL, self.grpc().decline(DeclineRequest { run_id: self.run_id.clone() })).await.map(drop)
     }

@@ -48,6 +48,34 @@ pub struct Record {
     pub network_policies: Option<BlobRef>,
     /// When the object was found gone, if its record is kept for the sake of a journal.
     pub gone_at: Option<Timestamp>,
+    /// Set for an object that tofu-controller has run.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub inheritance: Option<Inheritance>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub health: Option<Health>,
+    /// Of the latest wish to break the glass that a run was begun for.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub glass_ticket: Option<String>,
+    /// The service account of the latest run, if it can read Belay's own Secrets.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub overprivileged_account: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Inheritance {
+    /// It has applied, and we have not yet seen its state.
+    pub expects_state: bool,
+    /// Its old runner may still exist.
+    pub has_leftovers: bool,
+}
+
+/// What the health checks last found.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Health {
+    /// Changes with the checks, and with each apply.
+    pub subject: String,
+    pub failure: Option<String>,
 }
 
 impl Document for Record {
@@ -138,6 +166,8 @@ pub enum Purpose {
     Plan,
     /// A plan whose changes are reported as drift.
     Report,
+    /// No plan: the pod is held for a person.
+    Hold,
 }
 
 impl Purpose {
@@ -304,6 +334,7 @@ impl Record {
         let kept = self.kept.as_ref().map(|kept| &kept.state_identity).filter(|kept| **kept != new.identity);
         let displaced = self.known_states().find(|known| Some(&known.identity) == kept).cloned();
         (self.known_state, self.kept_state) = (Some(new), displaced);
+        self.inheritance.iter_mut().for_each(|inheritance| inheritance.expects_state = false);
     }
 
     /// Where the managed states are that this object may yet need.

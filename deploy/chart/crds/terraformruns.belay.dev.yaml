@@ -66,6 +66,7 @@ spec:
                 - Recovery
                 - Interval
                 - Approval
+                - BreakGlass
                 type: string
             required:
             - generation

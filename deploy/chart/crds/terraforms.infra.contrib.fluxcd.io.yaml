@@ -412,7 +412,9 @@ spec:
                 nullable: true
                 type: array
               refreshBeforeApply:
-                description: "Changes nothing, as in tofu-controller: every plan refreshes, and an approved one is applied as it is."
+                description: >-
+                  Plans again before an approved plan is applied, and drops that if other
+                  resources or actions are now needed.
                 nullable: true
                 type: boolean
               remediation:

@@ -1,5 +1,6 @@
 mod approval;
 mod between;
+mod care;
 mod deletion;
 mod dependencies;
 mod during;
@@ -38,6 +39,7 @@ fn facts<'a>(wishes: &'a Wishes, record: &'a Record) -> Facts<'a> {
         neighbours,
         state_is_empty: false,
         outputs_are_gone: false,
+        may_break_glass: false,
         now: at(0),
     }
 }

@@ -1,0 +1,93 @@
+//! `spec.healthChecks`.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow, ensure};
+use belay_api::{HealthCheck, HealthCheckType};
+use reqwest::Url;
+use serde_json::json;
+use tokio::sync::Semaphore;
+
+use super::without_url;
+use crate::egress::Egress;
+
+const DEFAULT_TIMEOUT: Duration = Duration::from_secs(20);
+const MAX_TIMEOUT: Duration = Duration::from_mins(5);
+
+/// However many objects fail theirs, the controller keeps sockets for its own work.
+static AT_ONCE: Semaphore = Semaphore::const_new(256);
+
+/// Returns what is wrong with the first that fails.
+pub async fn first_failure(
+    checks: &[HealthCheck],
+    outputs: &BTreeMap<String, String>,
+    egress: &Egress,
+) -> Option<String> {
+    let _turn = AT_ONCE.acquire().await;
+    for check in checks {
+        if let Err(cause) = make(check, outputs, egress).await {
+            return Some(format!("The health check {:?} fails: {cause:#}.", check.name));
+        }
+    }
+    None
+}
+
+async fn make(check: &HealthCheck, outputs: &BTreeMap<String, String>, egress: &Egress) -> Result<()> {
+    let (field, template) = match check.kind {
+        HealthCheckType::Tcp => ("address", &check.address),
+        HealthCheckType::Http => ("url", &check.url),
+    };
+    let template = template.as_deref().with_context(|| format!("it has no {field}"))?;
+    let target = belay_template::render_strict(template, &json!(outputs)).map_err(|error| {
+        anyhow!("its {field} cannot be filled in from the Secret of spec.writeOutputsToSecret: {error}")
+    })?;
+    let timeout = check.timeout.as_ref().map_or(Ok(DEFAULT_TIMEOUT), |text| text.parse());
+    let timeout = timeout.map_err(|error| anyhow!("its timeout {error}"))?;
+    ensure!(timeout <= MAX_TIMEOUT, "its timeout is above the limit of {} s", MAX_TIMEOUT.as_secs());
+
+    let late = |_| Err(anyhow!("no answer within {timeout:?}"));
+    let outcome =
+        tokio::time::timeout(timeout, probe(check.kind, target.trim(), egress)).await.unwrap_or_else(late);
+    outcome.map_err(|cause| {
+        anyhow!("{template}: {}", hide_outputs(&format!("{cause:#}"), template, target.trim()))
+    })
+}
+
+async fn probe(kind: HealthCheckType, target: &str, egress: &Egress) -> Result<()> {
+    if kind == HealthCheckType::Tcp {
+        return egress.connect(target).await.map(drop);
+    }
+    let url = Url::parse(target).context("it is no URL")?;
+    egress.check_url(&url)?;
+    let status = egress.client().build()?.get(url).send().await.map_err(without_url)?.status();
+    ensure!((200..400).contains(&status.as_u16()), "it answers {status}");
+    Ok(())
+}
+
+/// An output may be sensitive, and an error may name the target or its host.
+fn hide_outputs(cause: &str, template: &str, target: &str) -> String {
+    let url = Url::parse(target).ok().filter(Url::has_host);
+    let host = url.as_ref().and_then(Url::host_str).or(target.rsplit_once(':').map(|(host, _)| host));
+    let names = [Some(target), host.map(|host| host.trim_matches(['[', ']']))].into_iter().flatten();
+    let from_outputs = names.filter(|name| !name.is_empty() && !template.contains(name));
+    from_outputs
+        .flat_map(|name| [name.to_owned(), name.to_lowercase()])
+        .fold(cause.to_owned(), |cause, name| cause.replace(&name, "(redacted)"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_error_names_only_the_host_that_the_spec_does() {
+        for (template, target, expected) in [
+            ("${{ .url }}", "https://Secret.test/x", "(redacted) or public.test"),
+            ("${{ .host }}:80", "Secret.test:80", "(redacted) or public.test"),
+            ("http://public.test/${{ .path }}", "http://public.test/x", "secret.test or public.test"),
+        ] {
+            assert_eq!(hide_outputs("secret.test or public.test", template, target), expected);
+        }
+    }
+}

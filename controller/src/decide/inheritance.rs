@@ -1,0 +1,47 @@
+//! Care for an object that tofu-controller has run before.
+
+use belay_api::names::{ACCEPT_STATE_ANNOTATION, CONFIRM_DESTROY_ANNOTATION};
+use belay_api::{Reason, Terraform};
+
+use super::Wishes;
+use crate::problem::Problem;
+use crate::store::record::{Inheritance, Record};
+
+/// What `belay.dev/accept-state` says in place of a version that Belay never saw.
+pub const NO_STATE: &str = "none";
+
+/// Status names a revision as soon as either controller has begun a run, but only ours name the run too.
+pub fn of(object: &Terraform) -> Option<Inheritance> {
+    let status = object.status.as_ref().filter(|status| status.last_run.is_none())?;
+    let has_applied = status.last_applied_revision.is_some();
+    (has_applied || status.last_attempted_revision.is_some())
+        .then_some(Inheritance { expects_state: has_applied, has_leftovers: true })
+}
+
+/// Fails for a destroy that tofu-controller would have taken for one with nothing to do.
+pub fn check_destroy(wishes: &Wishes, record: &Record) -> Result<(), Problem> {
+    if record.inheritance.is_none() || !wishes.has_backend_disabled || wishes.destroy_is_confirmed {
+        return Ok(());
+    }
+    let message = format!(
+        "With backendConfig.disable or cloud, tofu-controller destroyed nothing, and Belay does. To destroy this \
+         object's resources, annotate it with {CONFIRM_DESTROY_ANNOTATION}=true"
+    );
+    Err(Problem::new(Reason::DestroyNotConfirmed, message))
+}
+
+pub fn missing_state(place: &str, record: &Record) -> Option<Problem> {
+    record.inheritance.filter(|inheritance| inheritance.expects_state).map(|_| {
+        let message = format!(
+            "The {place} has no state, but this object's status tells of an apply, so a run would create everything \
+             again. Restore the state, or correct spec.backendConfig. To start from nothing, annotate this object \
+             with {ACCEPT_STATE_ANNOTATION}={NO_STATE}"
+        );
+        Problem::new(Reason::StateMismatch, message)
+    })
+}
+
+/// The pod that tofu-controller runs an object in. Every one has had this name, so a lock does not say which it was.
+pub fn old_runner(object_name: &str) -> String {
+    format!("{object_name}-tf-runner")
+}
