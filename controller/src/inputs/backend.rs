@@ -6,11 +6,12 @@ use belay_proto::{BackendSetting, ManagedBackend, OwnBackend};
 use kube::ResourceExt;
 
 use super::data::{Lookup, Referenced};
-use super::invalid;
+use super::{cloud, invalid};
 use crate::naming::{self, sha256_hex};
 use crate::problem::Problem;
 use crate::state::Location;
 
+pub const DEFAULT_WORKSPACE: &str = "default";
 const REASON: Reason = Reason::BackendConfigFailed;
 /// The settings reach the engine in one environment variable, which Linux limits to 128 KiB.
 const MAX_SETTINGS_BYTES: usize = 64 << 10;
@@ -44,8 +45,11 @@ pub fn resolve(
     referenced: &Referenced,
     secrets: &mut Vec<String>,
 ) -> Result<Choice, Problem> {
+    if let Some(cloud) = &object.spec.cloud {
+        return cloud::resolve(&object.spec, cloud, secrets);
+    }
     let config = object.spec.backend_config.clone().unwrap_or_default();
-    let workspace = given(&object.spec.workspace).unwrap_or("default").to_owned();
+    let workspace = given(&object.spec.workspace).unwrap_or(DEFAULT_WORKSPACE).to_owned();
     let mut settings = settings(&object.spec, referenced, secrets)?;
     let configuration = if config.disable == Some(true) {
         String::new()
@@ -62,13 +66,7 @@ pub fn resolve(
         let backend = Backend::Managed(ManagedBackend { may_override, ..ManagedBackend::default() });
         return Ok(Choice { backend, workspace, identity: location.identity(), location: Some(location) });
     };
-    if workspace.starts_with(['.', '-'])
-        || !workspace.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c))
-    {
-        return Err(invalid(format!(
-            "spec.workspace {workspace:?} must be letters, digits, '-', '_' and '.', and not start with '-' or '.'."
-        )));
-    }
+    check_workspace(&workspace)?;
     let place: Vec<_> = settings
         .iter()
         .filter(|it| PLACE_SETTINGS.contains(&it.key.as_str()))
@@ -83,7 +81,18 @@ pub fn resolve(
     })
 }
 
-fn given(text: &Option<String>) -> Option<&str> {
+pub fn check_workspace(workspace: &str) -> Result<(), Problem> {
+    if workspace.starts_with(['.', '-'])
+        || !workspace.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c))
+    {
+        return Err(invalid(format!(
+            "spec.workspace {workspace:?} must be letters, digits, '-', '_' and '.', and not start with '-' or '.'."
+        )));
+    }
+    Ok(())
+}
+
+pub fn given(text: &Option<String>) -> Option<&str> {
     text.as_deref().filter(|text| !text.trim().is_empty())
 }
 

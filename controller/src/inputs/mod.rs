@@ -5,6 +5,7 @@
 pub mod artifact;
 mod backend;
 mod bundle;
+mod cloud;
 mod code;
 mod data;
 pub mod fetch;
