@@ -10,6 +10,11 @@ use belay_git_access::{Access, OtherSettings};
 use belay_proto::{BackendSetting, Engine, GitCredentials, RunSpec};
 use nix::unistd::{AccessFlags, access};
 
+use super::cloud::{Cloud, Saved};
+
+const NO_LOCK: &str = "-lock=false";
+const PARALLELISM: &str = "-parallelism=";
+
 /// Each of these would let a prompt wait for ever, or move the engine's files from where we look for them.
 const UNSET: [&str; 4] = ["SSH_ASKPASS", "SSH_ASKPASS_REQUIRE", "TF_DATA_DIR", "TF_WORKSPACE"];
 const SET: [(&str, &str); 4] =
@@ -34,7 +39,7 @@ pub fn find(engine: Engine) -> Result<PathBuf, String> {
 }
 
 pub fn plan_options(spec: &RunSpec) -> Vec<String> {
-    let switches = [spec.destroy.then_some("-destroy"), spec.plan_without_lock.then_some("-lock=false")];
+    let switches = [spec.destroy.then_some("-destroy"), spec.plan_without_lock.then_some(NO_LOCK)];
     let mut options: Vec<String> = switches.into_iter().flatten().map(str::to_owned).collect();
     options.extend(spec.targets.iter().map(|target| format!("-target={target}")));
     options.extend(lock_timeout(spec));
@@ -42,7 +47,7 @@ pub fn plan_options(spec: &RunSpec) -> Vec<String> {
 }
 
 pub fn apply_options(spec: &RunSpec) -> Vec<String> {
-    let parallelism = (spec.parallelism > 0).then(|| format!("-parallelism={}", spec.parallelism));
+    let parallelism = (spec.parallelism > 0).then(|| format!("{PARALLELISM}{}", spec.parallelism));
     parallelism.into_iter().chain(lock_timeout(spec)).collect()
 }
 
@@ -58,6 +63,7 @@ pub struct Commands {
     pub workspace: String,
     /// Set where the workspace is known to exist, which saves a call to select it.
     pub fixed_workspace: Option<String>,
+    pub cloud: Option<Cloud>,
     pub git_credentials: Option<GitCredentials>,
     pub cli_config: Option<PathBuf>,
     pub plan_options: Vec<String>,
@@ -90,15 +96,36 @@ impl Commands {
     }
 
     pub fn plan(&self) -> Command {
-        let mut command = self.command(&["plan", "-json", "-input=false", "-detailed-exitcode"]);
-        command.args(&self.plan_options).arg("-out").arg(&self.plan_file);
+        let mut command = self.unsaved_plan();
+        if self.cloud.as_ref().is_none_or(|cloud| cloud.needs_plan_file) {
+            command.arg("-out").arg(&self.plan_file);
+        }
+        command
+    }
+
+    pub fn unsaved_plan(&self) -> Command {
+        let mut command = self.command(&["plan", "-json", "-no-color", "-input=false", "-detailed-exitcode"]);
+        command.args(&self.plan_options);
         command
     }
 
     pub fn apply(&self) -> Command {
-        let mut command = self.command(&["apply", "-json", "-input=false"]);
-        command.args(&self.apply_options).arg(&self.plan_file);
+        let mut command = self.command(&["apply", "-json", "-no-color", "-input=false"]);
+        match Saved::of(&self.plan_file) {
+            Saved::Here => command.args(&self.apply_options).arg(&self.plan_file),
+            // The engine refuses a parallelism for a run on the server.
+            Saved::OnServer => command
+                .args(self.apply_options.iter().filter(|option| !option.starts_with(PARALLELISM)))
+                .arg(&self.plan_file),
+            Saved::Nowhere => command
+                .arg("-auto-approve")
+                .args(self.plan_options.iter().filter(|option| *option != NO_LOCK)),
+        };
         command
+    }
+
+    pub fn sets_parallelism(&self) -> bool {
+        self.apply_options.iter().any(|option| option.starts_with(PARALLELISM))
     }
 
     pub fn show(&self, form: &str) -> Command {
@@ -108,12 +135,25 @@ impl Commands {
     }
 
     pub fn outputs(&self) -> Command {
-        self.command(&["output", "-json"])
+        self.command(&["output", "-json", "-no-color"])
+    }
+
+    pub fn pull(&self) -> Command {
+        self.command(&["state", "pull", "-no-color"])
     }
 
     /// The cheapest command that takes the lock. It changes nothing.
     pub fn probe_lock(&self) -> Command {
-        self.command(&["state", "rm", "-no-color", "-dry-run", "-lock=true", "belay_lock.probe"])
+        let mut command = self.command(&["state", "rm", "-no-color", "-dry-run", "-lock=true"]);
+        command.args(self.cloud.as_ref().map(|_| "-ignore-remote-version")).arg("belay_lock.probe");
+        command
+    }
+
+    /// Under a cloud block a run has one workspace, which every command is in already.
+    pub fn put_in_workspace(&self, command: &mut Command, workspace: &str) {
+        if self.cloud.is_none() {
+            command.env("TF_WORKSPACE", workspace);
+        }
     }
 
     pub fn force_unlock(&self, id: &str) -> Command {
@@ -127,7 +167,8 @@ impl Commands {
             command.env_remove(name);
         }
         command.envs(self.cli_config.iter().map(|file| ("TF_CLI_CONFIG_FILE", file)));
-        command.envs(self.fixed_workspace.iter().map(|name| ("TF_WORKSPACE", name)));
+        let picked = self.cloud.as_ref().and_then(|cloud| cloud.workspace.as_ref());
+        command.envs(self.fixed_workspace.iter().chain(picked).map(|name| ("TF_WORKSPACE", name)));
         command
     }
 }

@@ -5,6 +5,7 @@ use std::process::Command;
 use belay_proto::Failure;
 use belay_proto::failure::Kind;
 
+use super::cloud::Saved;
 use super::{Engine, Output};
 use crate::process::Patience;
 
@@ -19,6 +20,9 @@ impl Engine {
 
     /// `command` is [`super::Commands::show`].
     pub async fn show(&self, command: Command) -> Result<String, Failure> {
+        if Saved::of(&self.commands.plan_file) == Saved::Nowhere {
+            return self.show_unsaved(command.get_args().any(|argument| argument == "-json"));
+        }
         self.capture(command, Kind::Plan).await
     }
 

@@ -22,6 +22,9 @@ pub const INFO_HEADING: &str = "Lock Info:";
 /// `detail` is that of a [`NOT_ACQUIRED`] diagnostic.
 pub fn status_from(detail: &str) -> LockStatus {
     let detail = detail.trim_start().trim_start_matches("Error message:");
+    if let Some(holder) = cloud_holder(&unwrapped(detail)) {
+        return LockStatus::held_by_another(holder);
+    }
     let Some((cause, info)) = detail.split_once(INFO_HEADING) else {
         // azurerm takes its lease and records the holder in two calls, so a lease can be nameless.
         if unwrapped(detail).contains("state blob is already locked") {
@@ -49,6 +52,16 @@ pub fn status_from(detail: &str) -> LockStatus {
     // When gcs finds no lock object to describe, it describes the caller, under a negative generation.
     let is_holder = !info.id.is_empty() && !info.id.starts_with('-');
     if is_holder { LockStatus::held_by_another(info) } else { LockStatus::unknown(cause) }
+}
+
+/// A cloud workspace's `Lock Info` describes the caller. What it calls the lock's id is the workspace's name, which
+/// would fit every later lock too, so it must not become one that `force-unlock` is given.
+fn cloud_holder(detail: &str) -> Option<LockInfo> {
+    let (workspace, _) = detail.strip_prefix("workspace already locked (lock ID: \"")?.split_once('"')?;
+    let who = format!(
+        "whoever the page of workspace {workspace} shows (if that is a run of Belay's that died, unlock it there)"
+    );
+    Some(LockInfo { who, path: workspace.to_owned(), ..LockInfo::default() })
 }
 
 /// Outside `-json`, the engine breaks its lines at any space.

@@ -1,5 +1,6 @@
 //! OpenTofu or Terraform, as the steps of a run. Each step is one supervised command.
 
+mod cloud;
 pub mod command;
 mod inspect;
 mod lock;
@@ -14,6 +15,7 @@ use belay_proto::failure::Kind;
 use belay_proto::{BackendSetting, Blob, Failure, LockInfo, LockStatus, PlanSummary};
 use tokio::sync::watch;
 
+pub use self::cloud::Cloud;
 use self::command::Commands;
 pub use self::own_backend::DECRYPTING_OVERRIDE;
 use self::transcript::Transcript;
@@ -66,7 +68,7 @@ impl Engine {
             .give_git_access(&mut init)
             .map_err(|error| failure(Kind::Setup, format!("Cannot write the settings for git: {error}")))?;
         let finished = self.run(init, Patience::Brief, Output::Logged).await?;
-        self.expect_success(&finished, Kind::Init)
+        self.expect_success(&finished, Kind::Init).map_err(|failure| self.with_workspace_remedy(failure))
     }
 
     /// `select -or-create` would be one call, but Terraform before 1.4 lacks it.
@@ -84,6 +86,12 @@ impl Engine {
     /// `command` is [`Commands::plan`].
     pub async fn plan(&self, command: Command) -> Result<PlanSummary, Failure> {
         let finished = self.run(command, Patience::Brief, Output::Logged).await?;
+        if finished.transcript.remote.began() {
+            return self.sum_up_remote_plan(&finished).await;
+        }
+        if cloud::refuses_to_save(finished.transcript.errors()) {
+            return self.plan_unsaved().await;
+        }
         // A Go runtime crash exits with 2 as well, but never gets as far as a summary.
         let has_changes = finished.ended.exit == PLAN_HAS_CHANGES && finished.transcript.summed_up;
         if !has_changes {
@@ -100,6 +108,9 @@ impl Engine {
         observer: &(dyn Fn(Happening) + Sync),
     ) -> Result<(), Failure> {
         let finished = self.run(command, Patience::WholeGracePeriod, Output::Observed(observer)).await?;
+        if finished.transcript.remote.began() {
+            return self.expect_remote_apply(&finished);
+        }
         self.expect_success(&finished, Kind::Apply)
     }
 
@@ -107,6 +118,10 @@ impl Engine {
         let mut outputs = String::new();
         let finished =
             self.run(self.commands.outputs(), Patience::Brief, Output::Captured(&mut outputs)).await?;
+        if finished.ended.exit != SUCCESS && self.lacks_cloud_state().await {
+            self.log.notice("The workspace has no state yet, so there are no outputs");
+            return Ok("{}".to_owned());
+        }
         self.expect_success(&finished, Kind::Output)?;
         if outputs.len() > Blob::Outputs.limit() {
             return Err(failure(Kind::Output, Blob::Outputs.too_large()));
@@ -129,14 +144,18 @@ impl Engine {
                 return;
             }
             let had_lock = transcript.took_lock;
-            let shown = transcript.read(pipe, line);
+            let line = if transcript.remote.began() { cloud::without_colors(line) } else { line.into() };
+            let shown = transcript.read(pipe, &line);
+            if pipe == Pipe::Stdout {
+                transcript.remote.push(&shown.text);
+            }
             if transcript.took_lock && !had_lock {
                 self.report_lock(LockStatus::held_by_this_run(LockInfo::default()));
             }
             if let (Output::Observed(observer), Some(happening)) = (&output, shown.happening) {
                 observer(happening);
             }
-            if !matches!(output, Output::Silent) {
+            if !matches!(output, Output::Silent) && !cloud::refuses_to_save(&shown.text) {
                 self.log.push(shown.level, &shown.text, shown.detail);
             }
         };
@@ -219,7 +238,9 @@ pub fn locked(lock: &LockStatus) -> Failure {
 impl Finished {
     fn cleaned_up(&self) -> bool {
         let exit = self.ended.exit;
-        (matches!(exit, Exit::Code(0 | 1)) || (exit == PLAN_HAS_CHANGES && self.transcript.summed_up))
+        // The engine takes no lock for a run on the server.
+        let is_no_crash = self.transcript.summed_up || self.transcript.remote.began();
+        (matches!(exit, Exit::Code(0 | 1)) || (exit == PLAN_HAS_CHANGES && is_no_crash))
             && !self.ended.forced
             && !self.transcript.failed_to_release_lock
     }

@@ -5,6 +5,7 @@ use belay_proto::resource_progress::Step;
 use belay_proto::{Level, LockStatus};
 use sha2::{Digest, Sha256};
 
+use super::cloud::RemoteLog;
 use super::lock;
 use super::ui::{Counts, Happening, Message};
 use crate::process::Pipe;
@@ -26,6 +27,7 @@ pub struct Transcript {
     diagnostics: String,
     stderr: String,
     refusal: Option<LockStatus>,
+    pub remote: RemoteLog,
     pub counts: Counts,
     /// Sums up the planned changes, in whichever order they come.
     pub outline: u64,

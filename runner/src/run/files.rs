@@ -2,7 +2,7 @@
 
 use std::fs::{self, DirBuilder, OpenOptions};
 use std::io::{self, Write};
-use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt, symlink};
+use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
 use belay_proto::failure::Kind;
@@ -52,7 +52,9 @@ pub fn link_var_files(names: &[String], root: &Path, module_dir: &Path) -> Resul
         let stem = file.file_prefix().unwrap_or_default().to_string_lossy();
         let json = if name.ends_with(".json") { ".json" } else { "" };
         let link = module_dir.join(format!("~{index:04}-{stem:.100}.auto.tfvars{json}"));
-        symlink(&file, &link)
+        // A symbolic link would be uploaded as one for a remote run, and lead nowhere there.
+        fs::canonicalize(&file)
+            .and_then(|file| fs::hard_link(file, &link))
             .map_err(|error| failure(Kind::Setup, format!("Cannot write {}: {error}", link.display())))?;
     }
     Ok(())

@@ -9,7 +9,7 @@ use super::planning::{self, Planned};
 use super::workdir::{Workdir, selected_workspace};
 use super::{Inputs, Keeper, Run};
 use crate::engine::command::{self, Commands};
-use crate::engine::{self, Engine};
+use crate::engine::{self, Cloud, Engine};
 use crate::plan::{Bundle, Portable};
 use crate::process::memory;
 use crate::{failure, sensitive};
@@ -78,6 +78,7 @@ impl Run {
             .await
             .map_err(|error| failure(Kind::Setup, error.to_string()))??;
         let commands = Commands {
+            cloud: Cloud::of(spec, &program, &workdir.module_dir).await,
             program,
             module_dir: workdir.module_dir.clone(),
             plan_file: workdir.plan_file.clone(),
@@ -113,6 +114,9 @@ impl Run {
         let backend = workdir.own_backend(&self.host.work_dir, &spec.workspace)?;
         if SELF_EXPIRING_LOCKS.contains(&backend.as_str()) {
             self.host.supervisor.lease.forbid_thaw();
+        }
+        if let Some(cloud) = &engine.commands.cloud {
+            return cloud.check_workspace(&spec.workspace, &selected_workspace(&workdir.module_dir));
         }
         if spec.workspace != selected_workspace(&workdir.module_dir) {
             engine.select_workspace(&spec.workspace).await?;

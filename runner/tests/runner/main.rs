@@ -5,6 +5,7 @@
 mod access;
 mod backend_settings;
 mod bad_input;
+mod cloud;
 mod dead_locks;
 mod errored_state;
 mod lease;

@@ -1,7 +1,7 @@
 //! Finds the backend of a module whose `init` fails before it gets there. Terraform fetches modules and
 //! providers first, so any fault in those would otherwise hide the lock.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::{fs, io};
 
 use belay_proto::{BackendSetting, Failure};
@@ -21,14 +21,23 @@ impl Engine {
         if Record::read(module_dir).is_some() {
             return Ok(true);
         }
-        let dir = self.commands.plan_file.with_file_name("backend-alone");
-        copy_backend_blocks(module_dir, &dir).map_err(|error| cannot_write(&dir, &error))?;
-        let mut init = self.commands.init(false, settings);
-        init.current_dir(&dir);
-        self.run(init, Patience::Brief, Output::Silent).await?;
+        let dir = self.initialize_backend_alone(settings).await?;
         let Some(record) = Record::read(&dir) else { return Ok(false) };
         record.write(module_dir).map_err(|error| cannot_write(module_dir, &error))?;
         Ok(true)
+    }
+
+    /// Returns a folder, which has a record if that succeeded.
+    pub(super) async fn initialize_backend_alone(
+        &self,
+        settings: &[BackendSetting],
+    ) -> Result<PathBuf, Failure> {
+        let dir = self.commands.plan_file.with_file_name("backend-alone");
+        copy_backend_blocks(&self.commands.module_dir, &dir).map_err(|error| cannot_write(&dir, &error))?;
+        let mut init = self.commands.init(false, settings);
+        init.current_dir(&dir);
+        self.run(init, Patience::Brief, Output::Silent).await?;
+        Ok(dir)
     }
 }
 

@@ -6,7 +6,7 @@
 use belay_proto::{Failure, LockInfo};
 
 use super::record::Record;
-use super::{Place, at, digest, dynamodb, probe};
+use super::{Place, digest, dynamodb, probe};
 use crate::engine::{Engine, Output};
 use crate::process::Patience;
 
@@ -46,7 +46,7 @@ impl Engine {
 
     /// `state pull` checks the digest and takes no lock.
     async fn errors_of_reading(&self, place: &Place) -> Result<String, Failure> {
-        let pull = at(place, self.commands.command(&["state", "pull", "-no-color"]));
+        let pull = self.at(place, self.commands.pull());
         let pulled = self.run(pull, Patience::Brief, Output::Captured(&mut String::new())).await?;
         Ok(pulled.transcript.errors().to_owned())
     }

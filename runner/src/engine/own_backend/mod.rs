@@ -20,6 +20,7 @@ use belay_proto::{Failure, LockStatus};
 
 use self::probe::{Reading, Verdict};
 pub use self::push::DECRYPTING_OVERRIDE;
+pub(super) use self::record::DEFAULT_WORKSPACE;
 use self::record::Record;
 use super::{Engine, Output, SUCCESS, lock};
 use crate::failure;
@@ -97,7 +98,7 @@ impl Engine {
         };
         let mut reading = self.probe_at(&place).await?;
         if !reading.reached_lock {
-            place = self.stand_in(record)?;
+            place = self.stand_in(record).await?;
             reading = self.probe_at(&place).await?;
         }
         self.report_lock(reading.lock.clone());
@@ -105,7 +106,14 @@ impl Engine {
     }
 
     /// A module that has the backend and nothing else, so that nothing else can be wrong with it.
-    fn stand_in(&self, record: Record) -> Result<Place, Failure> {
+    async fn stand_in(&self, record: Record) -> Result<Place, Failure> {
+        // A cloud block cannot be written back from its record, but it takes no settings either.
+        if self.commands.cloud.as_ref().is_some_and(|cloud| !cloud.is_backend()) {
+            let dir = self.initialize_backend_alone(&[]).await?;
+            // With no record the engine may fall back to a local file, whose lock is always free.
+            let dir = if Record::read(&dir).is_some() { dir } else { self.commands.module_dir.clone() };
+            return Ok(Place { dir, workspace: self.commands.workspace.clone() });
+        }
         let dir = self.commands.plan_file.with_file_name("backend");
         let (record, workspace) = record.without_workspace(&self.commands.workspace);
         let evaluates_templates = self.commands.program.ends_with("tofu");
@@ -115,7 +123,7 @@ impl Engine {
 
     async fn probe_at(&self, place: &Place) -> Result<Reading, Failure> {
         let finished =
-            self.run(at(place, self.commands.probe_lock()), Patience::Brief, Output::Silent).await?;
+            self.run(self.at(place, self.commands.probe_lock()), Patience::Brief, Output::Silent).await?;
         let errors = finished.transcript.errors();
         self.note_unreleased_lock(errors);
         Ok(probe::read(finished.ended.exit, errors))
@@ -123,7 +131,7 @@ impl Engine {
 
     /// The inner error is what the engine said.
     async fn unlock_at(&self, place: &Place, id: &str) -> Result<Result<(), String>, Failure> {
-        let command = at(place, self.commands.force_unlock(id));
+        let command = self.at(place, self.commands.force_unlock(id));
         let finished = self.run(command, Patience::Brief, Output::Logged).await?;
         Ok(if finished.ended.exit == SUCCESS { Ok(()) } else { Err(finished.transcript.errors().to_owned()) })
     }
@@ -132,13 +140,13 @@ impl Engine {
     fn note_unreleased_lock(&self, errors: &str) {
         self.seen.send_modify(|seen| seen.cut_short |= errors.contains(lock::NOT_RELEASED));
     }
-}
 
-fn at(place: &Place, mut command: Command) -> Command {
-    command.current_dir(&place.dir).env("TF_WORKSPACE", &place.workspace);
-    // The answer is read from stderr, where a debug log would bury it.
-    command.env_remove("TF_LOG").env_remove("TF_LOG_CORE");
-    command
+    fn at(&self, place: &Place, mut command: Command) -> Command {
+        self.commands.put_in_workspace(command.current_dir(&place.dir), &place.workspace);
+        // The answer is read from stderr, where a debug log would bury it.
+        command.env_remove("TF_LOG").env_remove("TF_LOG_CORE");
+        command
+    }
 }
 
 fn cannot_write(path: &Path, error: &std::io::Error) -> Failure {

@@ -1,6 +1,7 @@
 //! Writes a dead run's state to the backend.
 
 use std::fs;
+use std::process::Command;
 
 use belay_proto::failure::Kind;
 use belay_proto::{Blob, Failure};
@@ -52,8 +53,12 @@ impl Engine {
 
     /// Empty if there is no state.
     pub async fn pull(&self, workspace: &str) -> Result<String, Failure> {
-        let mut pull = self.commands.command(&["state", "pull", "-no-color"]);
-        pull.env("TF_WORKSPACE", workspace);
+        let mut pull = self.commands.pull();
+        self.commands.put_in_workspace(&mut pull, workspace);
+        self.pull_with(pull).await
+    }
+
+    async fn pull_with(&self, pull: Command) -> Result<String, Failure> {
         let mut state = String::new();
         let pulled = self.run(pull, Patience::Brief, Output::Captured(&mut state)).await?;
         // The rest was not captured, and a cut state must not pass for a missing one.
@@ -77,7 +82,9 @@ impl Engine {
         };
         fs::write(dir.join(DECRYPTING_OVERRIDE), local.block(true)).map_err(disk)?;
         local.write(dir).map_err(disk)?;
-        let state = self.pull(DEFAULT_WORKSPACE).await;
+        let mut pull = self.commands.pull();
+        pull.env("TF_WORKSPACE", DEFAULT_WORKSPACE);
+        let state = self.pull_with(pull).await;
         fs::remove_file(dir.join(DECRYPTING_OVERRIDE)).map_err(disk)?;
         real.write(dir).map_err(disk)?;
         state

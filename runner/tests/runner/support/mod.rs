@@ -1,5 +1,7 @@
 //! What the tests stand on. Everything listens on loopback, and ends with the test that started it.
 
+pub mod cloud_server;
+mod cloud_worker;
 pub mod gate;
 pub mod http_backend;
 pub mod job;

@@ -1,0 +1,123 @@
+//! What the engine relays of a run on the server. It is text for people, even under `-json`.
+//!
+//! The exit code alone proves nothing there: an engine that was interrupted, by a signal or by its own
+//! `-lock-timeout`, can exit with 0 while the run has not even begun.
+
+use std::borrow::Cow;
+
+use belay_proto::Blob;
+
+use crate::engine::ui::Counts;
+
+const BEGINNINGS: [&str; 2] = ["Preparing the remote plan...", "Preparing the remote apply..."];
+const ONLY_OUTPUTS: &str = "You can apply this plan to save these new output values";
+const ENDINGS: [&str; 3] = ["Apply complete!", "Destroy complete!", "No changes."];
+const GAVE_UP: &str = "Lock timeout exceeded";
+
+/// Empty unless the command runs on the server.
+#[derive(Default)]
+pub struct RemoteLog(String);
+
+impl RemoteLog {
+    pub fn push(&mut self, line: &str) {
+        if (self.began() || BEGINNINGS.contains(&line)) && self.0.len() <= Blob::ReadablePlan.limit() {
+            self.0.extend([line, "\n"]);
+        }
+    }
+
+    pub fn began(&self) -> bool {
+        !self.0.is_empty()
+    }
+
+    pub fn text(&self) -> &str {
+        &self.0
+    }
+
+    /// Whether the log says that nothing is left to do.
+    pub fn is_complete(&self) -> bool {
+        ENDINGS.iter().any(|ending| has_line(&self.0, ending))
+    }
+
+    pub fn gave_up_waiting(&self) -> bool {
+        has_line(&self.0, GAVE_UP)
+    }
+
+    /// The run's page.
+    pub fn url(&self) -> Option<&str> {
+        self.0.lines().find(|line| line.starts_with("https://") && line.contains("/runs/"))
+    }
+
+    /// From the first error on, without the frame that the engines draw around each.
+    pub fn errors(&self) -> String {
+        let lines = self.0.lines().map(|line| {
+            line.strip_prefix(['│', '╷', '╵']).map_or(line, |rest| rest.strip_prefix(' ').unwrap_or(rest))
+        });
+        lines.skip_while(|line| !line.starts_with("Error: ")).collect::<Vec<_>>().join("\n").trim().to_owned()
+    }
+}
+
+/// Those of a rendered plan, if it states them. Values are indented there, so none can pass for the summary. Should
+/// there be several all the same, the one that destroys most counts.
+pub fn counts(plan: &str) -> Option<Counts> {
+    let stated = plan.lines().filter_map(summary).max_by_key(|counts| counts.remove);
+    stated.or_else(|| (has_line(plan, ONLY_OUTPUTS) && !has_line(plan, "Plan:")).then(Counts::default))
+}
+
+fn summary(line: &str) -> Option<Counts> {
+    let parts = line.strip_prefix("Plan: ")?.split([',', '.']);
+    let count = |what| parts.clone().find_map(|part| part.trim().strip_suffix(what)?.parse().ok());
+    Some(Counts { add: count(" to add")?, change: count(" to change")?, remove: count(" to destroy")? })
+}
+
+fn has_line(text: &str, beginning: &str) -> bool {
+    text.lines().any(|line| line.starts_with(beginning))
+}
+
+/// The server colours its log, whatever the engine here is told.
+pub fn without_colors(line: &str) -> Cow<'_, str> {
+    let Some((before, rest)) = line.split_once("\x1b[") else { return line.into() };
+    let after_codes = rest.split("\x1b[").map(|part| {
+        part.trim_start_matches(|c: char| c.is_ascii_digit() || c == ';').strip_prefix('m').unwrap_or(part)
+    });
+    std::iter::once(before).chain(after_codes).collect::<String>().into()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn counted(plan: &str) -> Option<[u32; 3]> {
+        counts(&without_colors(plan)).map(|counts| [counts.add, counts.change, counts.remove])
+    }
+
+    #[test]
+    fn counts_are_read_among_others_and_through_colors() {
+        assert_eq!(counted("\x1b[1mPlan:\x1b[0m 1 to add, 2 to change, 3 to destroy."), Some([1, 2, 3]));
+        let more = "Plan: 9 to import, 1 to add, 0 to change, 12 to destroy. Actions: 4 to invoke.";
+        assert_eq!(counted(more), Some([1, 0, 12]));
+        assert_eq!(counted(&format!("Changes to Outputs:\n{ONLY_OUTPUTS} to the state")), Some([0; 3]));
+    }
+
+    #[test]
+    fn no_destruction_is_never_a_guess() {
+        let (harmless, harmful) =
+            ("Plan: 1 to add, 0 to change, 0 to destroy.", "Plan: 0 to add, 0 to change, 2 to destroy.");
+        assert_eq!(counted(&format!("{harmless}\n{harmful}\n{harmless}")), Some([0, 0, 2]));
+        let reworded = format!("Plan: 1 to add, 0 to change, 2 to delete.\n{ONLY_OUTPUTS}");
+        for plan in ["", "Changes to Outputs:", &format!("    {harmless}"), &reworded] {
+            assert_eq!(counted(plan), None, "{plan}");
+        }
+    }
+
+    #[test]
+    fn only_a_remote_run_is_recorded() {
+        let mut log = RemoteLog::default();
+        log.push("Apply complete! Resources: 1 added, 0 changed, 0 destroyed.");
+        assert!(!log.began());
+        for line in [BEGINNINGS[1], "╷", "│ Error: No quota", "│", "│   on main.tf", "╵"] {
+            log.push(line);
+        }
+        assert!(log.began() && !log.is_complete());
+        assert_eq!(log.errors(), "Error: No quota\n\n  on main.tf");
+    }
+}
