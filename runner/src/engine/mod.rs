@@ -86,6 +86,9 @@ impl Engine {
     /// `command` is [`Commands::plan`].
     pub async fn plan(&self, command: Command) -> Result<PlanSummary, Failure> {
         let finished = self.run(command, Patience::Brief, Output::Logged).await?;
+        if self.commands.cloud.as_ref().is_some_and(|cloud| !cloud.needs_plan_file) {
+            self.leave_unsaved(&finished)?;
+        }
         if finished.transcript.remote.began() {
             return self.sum_up_remote_plan(&finished).await;
         }

@@ -86,6 +86,7 @@ async fn a_named_workspace_with_local_execution_is_a_backend_like_any_other() {
         let server = CloudServer::start(engine, Execution::Local);
         let module = format!("terraform {{\n backend \"s3\" {{}}\n}}\n{MODULE}");
         let job = job(engine, &server, &by_name("cloud"), &module);
+        succeeds(&job.clone().with(|spec| spec.plan_only = true), 1, 0).await;
         assert_created(&succeeds(&approved(&job).await, 1, 0).await.0).await;
         succeeds(&job, 0, 0).await;
         assert_destroys(&job, &server).await;
@@ -99,13 +100,13 @@ async fn remote_execution_applies_the_very_run_that_was_approved() {
     on_both_engines(async |engine| {
         let server = CloudServer::start(engine, Execution::Structured);
         let job = job(engine, &server, &by_tags(), MODULE).with(|spec| spec.workspace = WORKSPACE.into());
-        let approved = approved(&job).await;
+        let approved = approved(&job).await.with(|spec| spec.confirm_saved = true);
         assert!(server.cloud().state.is_empty());
         assert_created(&succeeds(&approved, 1, 0).await.0).await;
         succeeds(&job.clone().with(|spec| (spec.plan_only, spec.plan_without_lock) = (true, true)), 0, 0)
             .await;
         let runs: Vec<_> = server.cloud().runs.iter().map(|run| (run.status, run.is_speculative)).collect();
-        assert_eq!(runs, [("applied", false), ("planned_and_finished", true)]);
+        assert_eq!(runs, [("applied", false), ("planned_and_saved", false), ("planned_and_finished", true)]);
 
         // The log now has no counts.
         server.cloud().hides_its_name = true;

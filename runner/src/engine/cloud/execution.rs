@@ -1,5 +1,6 @@
 //! Plans and applies that run on the server, while the engine here only watches.
 
+use std::borrow::Cow;
 use std::fs::{self, File};
 use std::io::Read;
 use std::path::Path;
@@ -61,10 +62,14 @@ impl Engine {
         if summary.has_changes && self.commands.cloud.as_ref().is_none_or(|cloud| cloud.needs_approval) {
             return Err(failure(Kind::OwnBackend, NEEDS_SAVED_PLAN));
         }
+        self.leave_unsaved(&finished).map(|()| summary)
+    }
+
+    /// Later steps expect a plan file.
+    pub(in crate::engine) fn leave_unsaved(&self, plan: &Finished) -> Result<(), Failure> {
         let file = &self.commands.plan_file;
-        fs::write(file, [UNSAVED, finished.transcript.remote.text()].concat())
-            .map_err(|error| failure(Kind::Setup, format!("Cannot write {}: {error}", file.display())))?;
-        Ok(summary)
+        fs::write(file, [UNSAVED, plan.transcript.remote.text()].concat())
+            .map_err(|error| failure(Kind::Setup, format!("Cannot write {}: {error}", file.display())))
     }
 
     pub(in crate::engine) async fn sum_up_remote_plan(
@@ -89,11 +94,12 @@ impl Engine {
     /// The engine drops the summary from a structured log, and renders the plan only for some servers.
     async fn count_remote_changes(&self, finished: &Finished) -> Result<Counts, Failure> {
         let log = &finished.transcript.remote;
-        let mut counts = remote_log::counts(log.text());
-        if counts.is_none() && Saved::of(&self.commands.plan_file) == Saved::OnServer {
-            counts = remote_log::counts(&self.show(self.commands.show("-no-color")).await?);
+        let mut plan = Cow::from(log.text());
+        if remote_log::counts(&plan).is_none() && Saved::of(&self.commands.plan_file) == Saved::OnServer {
+            plan = self.show(self.commands.show("-no-color")).await?.into();
         }
-        counts.ok_or_else(|| {
+        self.seen.send_modify(|seen| seen.last_outline = remote_log::outline(&plan));
+        remote_log::counts(&plan).ok_or_else(|| {
             let cause = "The server's log does not say how much the plan adds, changes and destroys, so nothing was \
                          applied. Set the workspace's user interface to the console, or its execution mode to local.";
             failure(Kind::Plan, with_url(cause, log.url()))
@@ -117,7 +123,7 @@ impl Engine {
     pub(in crate::engine) fn show_unsaved(&self, as_json: bool) -> Result<String, Failure> {
         if as_json {
             let cause = "This workspace cannot save a plan, so there is none to show as JSON. Set \
-                         spec.storeReadablePlan to human or none.";
+                         spec.storeReadablePlan to human or none and do without spec.webhooks, or use a cloud block.";
             return Err(failure(Kind::Plan, cause));
         }
         let text = fs::read_to_string(&self.commands.plan_file)

@@ -10,7 +10,7 @@ mod remote_log;
 use std::path::Path;
 
 use belay_proto::failure::Kind;
-use belay_proto::run_spec::{Backend, Readable};
+use belay_proto::run_spec::{Backend, Readable, Review};
 use belay_proto::{Failure, RunSpec};
 use serde_json::Value;
 
@@ -43,7 +43,9 @@ impl Cloud {
         Some(Self {
             block,
             workspace: picks.then(|| spec.workspace.clone()),
-            needs_plan_file: !spec.plan_only || spec.readable() != Readable::Unspecified,
+            needs_plan_file: !spec.plan_only
+                || spec.readable() != Readable::Unspecified
+                || spec.review() != Review::Unspecified,
             needs_approval: spec.portable_plan,
         })
     }

@@ -6,6 +6,7 @@
 use std::borrow::Cow;
 
 use belay_proto::Blob;
+use sha2::{Digest, Sha256};
 
 use crate::engine::ui::Counts;
 
@@ -63,6 +64,14 @@ pub fn counts(plan: &str) -> Option<Counts> {
     stated.or_else(|| (has_line(plan, ONLY_OUTPUTS) && !has_line(plan, "Plan:")).then(Counts::default))
 }
 
+/// A checksum of what a rendered plan does to which resources, from the heading of each change.
+pub fn outline(plan: &str) -> u64 {
+    let is_change =
+        |line: &&str| line.starts_with("  # ") && (line.contains(" will ") || line.contains(" must "));
+    let sum = Sha256::digest(plan.lines().filter(is_change).collect::<String>());
+    sum.first_chunk().copied().map_or(0, u64::from_be_bytes)
+}
+
 fn summary(line: &str) -> Option<Counts> {
     let parts = line.strip_prefix("Plan: ")?.split([',', '.']);
     let count = |what| parts.clone().find_map(|part| part.trim().strip_suffix(what)?.parse().ok());
@@ -107,6 +116,15 @@ mod tests {
         for plan in ["", "Changes to Outputs:", &format!("    {harmless}"), &reworded] {
             assert_eq!(counted(plan), None, "{plan}");
         }
+    }
+
+    #[test]
+    fn an_outline_changes_with_addresses_and_actions_and_not_with_values() {
+        let of = |heading: &str, value: &str| outline(&format!("  # {heading}\n      ~ time = {value}\n"));
+        let updated = of("a.b will be updated in-place", "1");
+        assert_eq!(of("a.b will be updated in-place", "2"), updated);
+        assert_ne!(of("a.c will be updated in-place", "1"), updated);
+        assert_ne!(of("a.b must be replaced", "1"), of("a.c must be replaced", "1"));
     }
 
     #[test]
