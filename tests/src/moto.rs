@@ -28,7 +28,7 @@ pub struct Moto {
 impl Moto {
     pub async fn start() -> Self {
         let log = NamedTempFile::new().unwrap();
-        let mut server = Command::new("moto_server");
+        let mut server = Command::new(concat!(env!("CARGO_MANIFEST_DIR"), "/harness/moto.sh"));
         server
             .args(["--host", &crate::host(), "--port", "0"])
             .stdout(Stdio::null())

@@ -51,7 +51,7 @@ async fn a_recovery_accepts_the_dead_engines_snapshot_and_refuses_anyone_elses_w
     on_both_engines(async |engine| {
         let server = HttpBackend::start();
         let job = |module: &str| tapped(engine, module).on(&server.config());
-        assert!(Runner::completed(&job("resource \"random_pet\" \"old\" {}")).await.1.applied);
+        Runner::applies(&job("resource \"random_pet\" \"old\" {}")).await;
         let moved =
             "resource \"random_pet\" \"new\" {}\nmoved {\n from = random_pet.old\n to = random_pet.new\n}\n";
         let (run, _valve) = held(|module| job(&format!("{moved}{module}"))).await;
@@ -144,7 +144,7 @@ async fn a_journal_with_a_gap_or_of_another_format_recovers_nothing() {
     for (remains, words) in [(gapped, "lacks entry 2"), (newer, "format 99")] {
         let result = Runner::completed(&remains.recovery()).await.1;
         assert_failed(&result, Kind::Recovery, words);
-        assert!(result.needs_recovery && result.blobs.is_empty());
+        assert!(result.needs_recovery && result.blobs.is_empty(), "{result:?}");
     }
 }
 
@@ -176,7 +176,8 @@ async fn an_answer_that_waits_in_the_tap_when_its_provider_dies_is_recovered() {
     let mut processes = run.runner.descendants().into_iter();
     let provider = processes.find(|process| process.arguments().contains("providers.belay/")).unwrap();
     kill(provider.pid, Signal::SIGKILL).unwrap();
-    assert!(run.runner.result().await.needs_recovery);
+    let result = run.runner.result().await;
+    assert!(result.needs_recovery, "{result:?}");
 
     run.follow();
     run.finished().await;

@@ -201,7 +201,8 @@ async fn an_encrypted_state_is_rebuilt_and_stays_encrypted() {
         let job =
             tapped(Engine::Tofu, &format!("{settings}\nresource \"random_pet\" \"pets\" {{ count = 2 }}"));
         let run = Attended::applying_in(&job, env).await;
-        assert!(run.finished().await.applied);
+        let result = run.finished().await;
+        assert!(result.applied, "{result:?}");
         assert_eq!(run.runner.status().await.unprotected, "");
         let (result, state) = recover(&run.kill().recovery(), env).await;
         assert!(result.uncertain.is_empty() && result.blobs().eq([Blob::State]), "{result:?}");

@@ -52,7 +52,8 @@ async fn nested_dynamic_and_identity_values_are_rebuilt_and_write_only_ones_neve
 async fn an_object_past_the_usual_message_limit_passes_and_is_rebuilt() {
     let provider = Provider::start();
     let run = Attended::applying_in(&things(Engine::Tofu, 1, "name = \"large\""), &provider.env()).await;
-    assert!(run.finished().await.applied);
+    let result = run.finished().await;
+    assert!(result.applied, "{result:?}");
     let (engines_own, remains) = (run.state().await, run.kill());
     assert!(engines_own.len() > 5 << 20 && remains.journal.iter().all(|entry| entry.data.len() < 1 << 20));
     assert_same_resources(&recover(&remains.recovery(), &provider.env()).await.1, &engines_own);
@@ -101,7 +102,8 @@ async fn the_engine_has_a_result_only_once_it_is_stored() {
     provider.permits.add_permits(1);
     assert!(!run.runner.logged("Still creating").await.contains("Creation complete"));
     run.follow();
-    assert!(run.finished().await.applied);
+    let result = run.finished().await;
+    assert!(result.applied, "{result:?}");
 }
 
 #[tokio::test]
@@ -110,7 +112,8 @@ async fn a_provider_from_dev_overrides_leaves_the_run_unprotected() {
         let provider = Provider::start();
         provider.become_override();
         let run = Attended::applying_in(&things(engine, 1, "name = \"plain\""), &provider.env()).await;
-        assert!(run.finished().await.applied);
+        let result = run.finished().await;
+        assert!(result.applied, "{result:?}");
         assert!(run.runner.status().await.unprotected.contains("dev_overrides"));
         let (result, _) = recover(&run.kill().recovery(), &provider.env()).await;
         assert_eq!(uncertain(&result), ["create six_thing.things[0]"]);

@@ -103,7 +103,7 @@ async fn near_the_deadline_calls_are_cancelled_and_a_create_without_an_object_is
         let result = run.finished().await;
         assert!(run.runner.log().contains("told the providers to cancel"));
         // On a slow enough machine the next rung comes before the provider's answer.
-        assert_eq!(result.needs_recovery, run.runner.log().contains("second SIGINT"));
+        assert_eq!(result.needs_recovery, run.runner.log().contains("second SIGINT"), "{result:?}");
         let result =
             if result.needs_recovery { recover(&run.kill().recovery(), &[]).await.0 } else { result };
         assert_eq!(uncertain(&result), ["create time_sleep.endless"]);

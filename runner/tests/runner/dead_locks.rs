@@ -51,7 +51,7 @@ async fn spares_the_living_and_frees_the_dead(
     assert_frees(&job.recovery(), lock_id).await;
     let again = outcome(&job.recovery()).await;
     assert_eq!((again.failure, again.freed_lock_id.as_str()), (None, ""));
-    assert!(outcome(&job).await.applied);
+    Runner::applies(&job).await;
 }
 
 #[tokio::test]
@@ -105,7 +105,7 @@ async fn on_pg_a_live_lock_is_reported_and_a_dead_one_goes_with_its_session() {
         let recovered =
             async || Some(outcome(&job.recovery()).await).filter(|result| result.failure.is_none());
         assert_eq!(eventually("the session to end", recovered).await.freed_lock_id, "");
-        assert!(outcome(&job).await.applied);
+        Runner::applies(&job).await;
     })
     .await;
 }
@@ -136,7 +136,7 @@ async fn a_lock_that_keeps_a_workspace_from_being_created_is_freed() {
         s3.dynamodb("PutItem", json!({ "Item": { "LockID": { "S": path }, "Info": { "S": info } } }));
         assert_failed(&outcome(&job.recovery_of("another-host")).await, Kind::Locked, "1234");
         assert_frees(&job.recovery(), || s3.lock_id("env:/blue/state")).await;
-        assert!(outcome(&job).await.applied);
+        Runner::applies(&job).await;
     })
     .await;
 }
@@ -187,7 +187,8 @@ async fn a_recovery_fails_unless_it_has_seen_the_lock_free() {
         server.store().feigns_unlock = true;
         assert_failed(&outcome(&job.recovery()).await, Kind::Recovery, &id);
         server.store().hangs_up = true;
-        assert!(outcome(&job.recovery()).await.failure.is_some());
+        let result = outcome(&job.recovery()).await;
+        assert!(result.failure.is_some(), "{result:?}");
     })
     .await;
 }
@@ -217,7 +218,7 @@ fn with_settings(mut backend: OwnBackend, settings: &[(&str, &str)]) -> OwnBacke
 
 /// What a kill between the two writes leaves: a state, a lock, and the digest of another state.
 async fn killed_before_the_digest(s3: &S3, key: &str, job: impl Fn(&str) -> Job) -> Job {
-    assert!(outcome(&job(ONE_RESOURCE)).await.applied);
+    Runner::applies(&job(ONE_RESOURCE)).await;
     let mut gate = Gate::new();
     let runner = Runner::started(&job(&gate.in_plan())).await;
     gate.reached().await;

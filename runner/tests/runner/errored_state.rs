@@ -20,7 +20,7 @@ async fn refused_mid_apply(engine: Engine, server: &HttpBackend, module: &str) -
     gate.open();
     let result = runner.result().await;
     assert_failed(&result, Kind::Apply, "errored.tfstate");
-    assert!(result.needs_recovery);
+    assert!(result.needs_recovery, "{result:?}");
     server.store().forbidden = "";
     job.recovery()
         .with_blob(Blob::Plan, runner.download(Blob::Plan).await)
@@ -32,7 +32,7 @@ async fn outcome(job: &Job) -> RunResult {
 }
 
 async fn apply(engine: Engine, server: &HttpBackend, module: &str) {
-    assert!(outcome(&Job::new(engine, module).on(&server.config())).await.applied);
+    Runner::applies(&Job::new(engine, module).on(&server.config())).await;
 }
 
 async fn outcome_without_a_write(recovery: &Job, server: &HttpBackend) -> RunResult {

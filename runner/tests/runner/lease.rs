@@ -90,7 +90,7 @@ async fn a_refusal_kills_a_frozen_engine_before_it_does_anything_more() {
         let _refusing = Answering::with(&runner, false);
         let result = runner.result().await;
         assert_failed(&result, Kind::Stopped, "another run has taken over");
-        assert!(result.needs_recovery && runner.descendants().is_empty());
+        assert!(result.needs_recovery && runner.descendants().is_empty(), "{result:?}");
         assert!(!runner.logged("==> The run was stopped").await.contains("after: Creating"));
     })
     .await;
@@ -108,7 +108,7 @@ async fn on_pg_a_frozen_engine_is_killed_and_not_thawed() {
         let _granting = Answering::with(&runner, true);
         let result = runner.result().await;
         assert_failed(&result, Kind::Apply, "SIGKILL");
-        assert!(result.needs_recovery);
+        assert!(result.needs_recovery, "{result:?}");
         let log = runner.logged("==> Failed").await;
         assert!(log.contains("may have expired") && !log.contains("after: Creating"), "{log}");
     })

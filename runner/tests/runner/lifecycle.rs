@@ -124,7 +124,7 @@ async fn a_failed_apply_hands_over_what_it_made() {
         let (mut runner, result) =
             Runner::completed(&Job::new(engine, &[ONE_RESOURCE, failing].concat())).await;
         assert_failed(&result, Kind::Apply, "exit status 7");
-        assert!(!result.applied && !result.needs_recovery);
+        assert!(!result.applied && !result.needs_recovery, "{result:?}");
         assert_eq!(resources(&runner.download(Blob::State).await), ["one", "two"]);
         assert_eq!(runner.release().await, 1);
     })

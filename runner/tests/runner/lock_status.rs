@@ -23,7 +23,7 @@ async fn a_held_lock_names_its_holder_and_only_its_id_frees_it() {
 
         let (runner, result) = Runner::completed(&Job::new(engine, ONE_RESOURCE).on(&server.config())).await;
         assert_failed(&result, Kind::Locked, &id);
-        assert!(!result.needs_recovery);
+        assert!(!result.needs_recovery, "{result:?}");
         for probe in [false, true] {
             let holder = runner.lock_status(probe).await.other_holder().unwrap().clone();
             assert_eq!((&holder.id, holder.operation.as_str()), (&id, "OperationTypeApply"));

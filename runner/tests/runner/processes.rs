@@ -65,7 +65,7 @@ async fn providers_do_not_outlive_a_killed_engine() {
         kill(processes[0].pid, Signal::SIGKILL).unwrap();
         let result = runner.result().await;
         assert_failed(&result, Kind::Apply, "SIGKILL");
-        assert!(result.needs_recovery);
+        assert!(result.needs_recovery, "{result:?}");
         assert!(processes.iter().all(|process| Process::find(process.pid).is_none()));
     })
     .await;

@@ -87,7 +87,7 @@ async fn a_signal_stops_a_plan_and_its_lock_is_released() {
         gate.open();
         let result = runner.result().await;
         assert_failed(&result, Kind::Stopped, signal.as_str());
-        assert!(!result.applied && !result.needs_recovery);
+        assert!(!result.applied && !result.needs_recovery, "{result:?}");
         assert_eq!((server.lock_id(), runner.lock_status(false).await), (None, LockStatus::free()));
     })
     .await;
@@ -120,7 +120,7 @@ async fn a_signalled_apply_hands_over_what_had_finished_and_stays_until_released
         gate.open();
         let result = runner.result().await;
         assert_failed(&result, Kind::Stopped, signal.as_str());
-        assert!(!result.needs_recovery);
+        assert!(!result.needs_recovery, "{result:?}");
         // On a busy machine the gate can open before the engine has acted on the interrupt.
         let log = runner.logged("==> The run was stopped").await;
         let finished =
@@ -147,7 +147,7 @@ async fn a_nearer_deadline_brings_the_second_interrupt_and_a_first_apply_keeps_w
         assert!(runner.cancel(Some(500_000)).await.remaining_millis <= 20_000);
         let result = runner.result().await;
         assert_failed(&result, Kind::Stopped, "the test asked");
-        assert!(result.needs_recovery && runner.descendants().is_empty());
+        assert!(result.needs_recovery && runner.descendants().is_empty(), "{result:?}");
         assert_eq!(resources(&runner.download(Blob::State).await), ["before"]);
         runner.logged("second SIGINT").await;
     })
@@ -166,7 +166,7 @@ async fn a_first_apply_that_has_to_be_killed_keeps_what_had_finished() {
         runner.cancel(Some(0)).await;
         let result = runner.result().await;
         assert_failed(&result, Kind::Stopped, "SIGTERM");
-        assert!(result.needs_recovery && runner.descendants().is_empty());
+        assert!(result.needs_recovery && runner.descendants().is_empty(), "{result:?}");
         assert_eq!(resources(&runner.download(Blob::State).await), ["before"]);
         runner.logged("sent SIGKILL").await;
     })

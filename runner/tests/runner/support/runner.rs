@@ -80,6 +80,16 @@ impl Runner {
         (runner, result)
     }
 
+    /// Checks while the runner lives, so that a failure comes with its log.
+    pub async fn applies(job: &Job) {
+        let (_runner, result) = Self::completed(job).await;
+        assert!(
+            result.applied && result.failure.is_none(),
+            "{}: {result:?}",
+            job.spec.engine().as_str_name()
+        );
+    }
+
     pub fn channel(&self, credentials: Option<Credentials>) -> Channel {
         let mut tls = ClientTlsConfig::new()
             .ca_certificate(Certificate::from_pem(self.authority.pem()))

@@ -76,7 +76,9 @@ pub async fn postgres() -> OwnBackend {
 /// Its host and port.
 pub async fn moto() -> String {
     static SERVER: OnceCell<Server> = OnceCell::const_new();
-    let start = || Server::start("exec moto_server -H 127.0.0.1 -p 0", "Running on http://", None);
+    let script =
+        concat!("exec '", env!("CARGO_MANIFEST_DIR"), "/../tests/harness/moto.sh' -H 127.0.0.1 -p 0");
+    let start = || Server::start(script, "Running on http://", None);
     SERVER.get_or_init(start).await.greeting.clone()
 }
 
