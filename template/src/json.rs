@@ -8,6 +8,7 @@ use std::collections::BTreeSet;
 
 use serde_json::Value as Json;
 
+use crate::budget::Limits;
 use crate::{Dialect, Error, eval, syntax};
 
 #[derive(Debug)]
@@ -52,6 +53,8 @@ enum Step<'d> {
 
 /// Of a path, as each string with an action keeps a copy.
 const MAX_STEPS: usize = 16;
+/// More strings with actions than this are past the limit on actions, so their paths are never needed.
+const MAX_STARTS: usize = Limits::SHARED.actions / "${{}}".len() + 1;
 
 fn place(name: &str, path: &[Step]) -> String {
     let steps = path.iter().map(|step| match step {
@@ -111,7 +114,7 @@ impl<'d> Source<'d> {
     }
 
     fn string(&mut self, mut text: &str, path: &[Step<'d>]) -> Written<'d> {
-        if text.contains(self.opener) {
+        if text.contains(self.opener) && self.starts.len() < MAX_STARTS {
             self.text.push('\n');
             self.starts.push((self.text.len(), path.iter().take(MAX_STEPS).copied().collect()));
         }

@@ -124,7 +124,7 @@ impl<'t> Blocks<'t> {
                 block.takes_else = matches!(first_word(rest).0, "if" | "with");
                 block.depth += usize::from(block.takes_else);
             }
-            ("end", _) => drop(self.0.pop().ok_or("this end closes nothing. Remove it")?),
+            ("end", _) => _ = self.0.pop().ok_or("this end closes nothing. Remove it")?,
             _ => {}
         }
         if self.depth() > MAX_NESTING {
