@@ -68,6 +68,7 @@ pub fn is_own_lock(run: &Run, lock: &Holder) -> bool {
 fn reason_for(run: &Run, failure: &Failure) -> Reason {
     match failure.kind() {
         Kind::Source => Reason::ArtifactFailed,
+        Kind::Template => Reason::TemplateGenerationFailed,
         Kind::Setup => Reason::TFExecNewFailed,
         Kind::OwnBackend => Reason::InvalidSpec,
         Kind::Init => Reason::TFExecInitFailed,

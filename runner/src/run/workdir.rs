@@ -13,8 +13,8 @@ use serde_json::{Value, json};
 
 use super::{Inputs, Source, files};
 use crate::failure;
-use crate::source::archive;
 use crate::source::module::Module;
+use crate::source::{archive, template};
 
 pub const DEFAULT_WORKSPACE: &str = "default";
 pub const LOCAL_BACKEND: &str = "local";
@@ -43,17 +43,25 @@ impl Workdir {
         let plan_file = private.join("plan");
         let create = |dir| DirBuilder::new().mode(0o700).create(dir).map_err(disk_failure(dir));
         create(&private)?;
-        let source = match inputs.source {
+        let source = match &inputs.source {
             Source::Archive(source) => source,
             Source::Folder(module_dir) => {
-                return Ok(Self { module_dir, plan_file, cli_config: None, managed: None });
+                template::refuse_unrendered(module_dir)
+                    .map_err(|message| failure(Kind::Template, message))?;
+                return Ok(Self {
+                    module_dir: module_dir.clone(),
+                    plan_file,
+                    cli_config: None,
+                    managed: None,
+                });
             }
         };
         create(&root)?;
-        archive::unpack(&source, &root, archive::LIMITS)
+        archive::unpack(source, &root, archive::LIMITS)
             .map_err(|error| failure(Kind::Source, format!("The source archive is unusable: {error:#}.")))?;
-        let module =
-            Module::open(&root, &spec.path).map_err(|error| failure(Kind::Source, error.to_string()))?;
+        let unusable = |error: anyhow::Error| failure(Kind::Source, error.to_string());
+        render_template(&Module::find(&root, &spec.path).map_err(unusable)?, spec, &inputs)?;
+        let module = Module::open(&root, &spec.path).map_err(unusable)?;
 
         let cli_config = files::write(&spec.files, &module.dir, &private)?;
         files::link_var_files(&spec.var_files, &root, &module.dir)?;
@@ -156,6 +164,18 @@ impl ManagedState {
         replace(&file, &before)?;
         Ok(Self { file, before, is_made_up })
     }
+}
+
+fn render_template(module_dir: &Path, spec: &RunSpec, inputs: &Inputs) -> Result<(), Failure> {
+    // A dead run that never applied may have died of this very template, and its recovery must not fail for ever.
+    let needs_no_code = spec.recovery.is_some() && inputs.plan.is_none() && inputs.errored_state.is_none();
+    let code = match template::render(module_dir, &spec.files, inputs.variables.as_deref()) {
+        Ok(None) => return Ok(()),
+        Ok(Some(code)) => code,
+        Err(_) if needs_no_code => String::new(),
+        Err(message) => return Err(failure(Kind::Template, message)),
+    };
+    replace(&module_dir.join(template::RESULT), code.as_bytes())
 }
 
 /// The one that a plain engine would use.

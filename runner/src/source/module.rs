@@ -17,14 +17,14 @@ pub struct Module {
 }
 
 impl Module {
-    pub fn open(root: &Path, path: &str) -> Result<Self> {
+    pub fn find(root: &Path, path: &str) -> Result<PathBuf> {
         let dir = root.join(clamp(path));
         ensure!(dir.is_dir(), "The source has no folder {path:?}. Correct spec.path.");
-        // Ignoring it would plan to destroy whatever the template describes.
-        ensure!(
-            !dir.join("main.tf.tpl").exists(),
-            "This version of Belay does not render main.tf.tpl. Replace it with main.tf."
-        );
+        Ok(dir)
+    }
+
+    pub fn open(root: &Path, path: &str) -> Result<Self> {
+        let dir = Self::find(root, path)?;
         let mut module = Self { dir, backend_file: None, encrypts_state: false };
         let mut has_code = false;
         for entry in fs::read_dir(&module.dir)? {

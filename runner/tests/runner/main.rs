@@ -17,4 +17,5 @@ mod processes;
 mod sensitive;
 mod stopping;
 mod support;
+mod templates;
 mod transfers;

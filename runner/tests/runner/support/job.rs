@@ -19,6 +19,11 @@ pub struct Job {
 impl Job {
     /// With managed state, of which there is none yet.
     pub fn new(engine: Engine, module: &str) -> Self {
+        Self::of_files(engine, &[("main.tf", module)])
+    }
+
+    /// A text of `-> TARGET` stands for a link.
+    pub fn of_files(engine: Engine, files: &[(&str, &str)]) -> Self {
         let lock = Some(LockStatus::held_by_this_run(LockInfo::default()));
         let spec = RunSpec {
             engine: engine.into(),
@@ -26,7 +31,7 @@ impl Job {
             backend: Some(Backend::Managed(ManagedBackend { lock, ..ManagedBackend::default() })),
             ..RunSpec::default()
         };
-        Self { spec, blobs: vec![(Blob::Source, archive(module))] }
+        Self { spec, blobs: vec![(Blob::Source, archive(files))] }
     }
 
     pub fn with(mut self, change: impl FnOnce(&mut RunSpec)) -> Self {
@@ -78,11 +83,19 @@ pub fn hostname() -> String {
     nix::unistd::gethostname().unwrap().into_string().unwrap()
 }
 
-fn archive(module: &str) -> Bytes {
+fn archive(files: &[(&str, &str)]) -> Bytes {
     let mut archive = tar::Builder::new(GzEncoder::new(Vec::new(), Compression::fast()));
-    let mut header = tar::Header::new_gnu();
-    header.set_size(module.len() as u64);
-    header.set_mode(0o644);
-    archive.append_data(&mut header, "main.tf", module.as_bytes()).unwrap();
+    for (name, text) in files {
+        let mut header = tar::Header::new_gnu();
+        header.set_mode(0o644);
+        if let Some(target) = text.strip_prefix("-> ") {
+            header.set_size(0);
+            header.set_entry_type(tar::EntryType::Symlink);
+            archive.append_link(&mut header, name, target).unwrap();
+        } else {
+            header.set_size(text.len() as u64);
+            archive.append_data(&mut header, name, text.as_bytes()).unwrap();
+        }
+    }
     archive.into_inner().unwrap().finish().unwrap().into()
 }
