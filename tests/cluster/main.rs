@@ -27,4 +27,5 @@ mod runner_pod;
 mod sidecars;
 mod sources;
 mod state;
+mod templates;
 mod waiting;

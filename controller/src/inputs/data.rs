@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, HashMap};
 
 use belay_api::{DataKind, Reason, TerraformSpec};
+use serde::de::DeserializeOwned;
 
 use crate::problem::Problem;
 
@@ -24,6 +25,9 @@ pub fn references(spec: &TerraformSpec) -> Vec<(DataKind, &str)> {
     );
     all.extend(
         spec.file_mappings.iter().flatten().map(|file| (DataKind::Secret, file.secret_ref.name.as_str())),
+    );
+    all.extend(
+        spec.read_inputs_from_secrets.iter().flatten().map(|input| (DataKind::Secret, input.name.as_str())),
     );
     for source in spec.vars.iter().flatten().filter_map(|variable| variable.value_from.as_ref()) {
         all.extend(source.secret_key_ref.iter().map(|key| (DataKind::Secret, key.name.as_str())));
@@ -74,6 +78,15 @@ impl Lookup<'_> {
             texts.insert(key.to_owned(), text);
         }
         Ok(texts)
+    }
+
+    /// The value of a key that has a type beside it.
+    pub fn typed<T: DeserializeOwned>(&self, key: &str, text: &str) -> Result<T, Problem> {
+        serde_json::from_str(text.trim_start_matches('\u{feff}')).map_err(|_| {
+            self.problem(&format!(
+                "has a type for the key {key:?}, whose value is not JSON. Correct it, or remove the type"
+            ))
+        })
     }
 
     pub fn problem(&self, predicate: &str) -> Problem {

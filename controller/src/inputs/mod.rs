@@ -12,6 +12,7 @@ pub mod fetch;
 mod files;
 pub mod git;
 pub mod used_files;
+mod values;
 mod variables;
 
 use std::collections::BTreeSet;
@@ -25,6 +26,7 @@ use prost::Message;
 pub use self::bundle::Bundle;
 pub use self::code::Code;
 use self::data::Referenced;
+pub use self::variables::from_pod as pod_variables;
 use crate::naming::{self, sha256_hex};
 use crate::problem::Problem;
 use crate::state::Location;
@@ -76,8 +78,8 @@ impl Desired {
             ..RunSpec::default()
         };
         let bundle = Bundle { spec: run, variables };
-        let parts =
-            [sha256_hex(bundle.encode_to_vec()), code.digest(), revision.clone(), backend.identity.clone()];
+        let given = [bundle.encode_to_vec(), variables::pod_sources(spec)].concat();
+        let parts = [sha256_hex(given), code.digest(), revision.clone(), backend.identity.clone()];
         let fingerprint = sha256_hex(parts.join("\n"));
         let setting = sha256_hex(format!("{}\n{}", parts[0], backend.identity));
         let found: BTreeSet<_> =

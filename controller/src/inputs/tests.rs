@@ -60,9 +60,10 @@ fn bad_variables_name_their_cause() {
         message(build(value_from(json!({"secretKeyRef": {"name": "secret", "key": "z"}}))))
             .contains("no key \"z\"")
     );
-    assert!(
-        message(build(value_from(json!({"fieldRef": {"fieldPath": "x"}})))).contains("exactly one of value")
-    );
+    let both = json!({"fieldRef": {"fieldPath": "x"}, "secretKeyRef": {"name": "secret", "key": "a"}});
+    for source in [json!({}), both] {
+        assert!(message(build(value_from(source))).contains("exactly one source"));
+    }
     assert_eq!(
         variables(value_from(json!({"secretKeyRef": {"name": "secret", "key": "z", "optional": true}}))),
         json!({})
@@ -154,6 +155,80 @@ fn typed_variables_keep_their_types_and_digits_and_others_stay_strings() {
     let message =
         variables(r#", "typed": true"#, &[("n", b"hunter2"), ("n__type", b"")]).unwrap_err().message;
     assert!(message.contains("is not JSON") && !message.contains("hunter2"), "{message}");
+}
+
+fn templated(values: Value) -> Value {
+    json!({"values": values, "readInputsFromSecrets": [{"name": "secret", "as": "db"}]})
+}
+
+#[test]
+fn values_read_secrets_as_text_or_by_their_type_and_all_of_that_is_redacted() {
+    let secret: &[(&str, &[u8])] = &[
+        ("password", b"a \"b\"\n${c}"),
+        ("ports", b"[80, 443]"),
+        ("ports__type", br#"["list", "number"]"#),
+        ("binary", b"\xff"),
+    ];
+    let values = json!({"as is": "${{ .db.password }}", "${{ index .db.ports 1 }}": [1, "${{ urlquery .db.password }}"]});
+    let Bundle { variables, spec } = build_with(templated(values), secret).unwrap().bundle;
+    let escaped = "a+%22b%22%0A%24%7Bc%7D";
+    assert_eq!(
+        serde_json::from_slice::<Value>(&variables).unwrap(),
+        json!({"values": {"as is": "a \"b\"\n${c}", "443": [1, escaped]}})
+    );
+    assert_eq!(spec.secrets, ["443", "[80, 443]", "a \"b\"\n${c}", escaped, "\u{fffd}"]);
+}
+
+#[test]
+fn values_need_no_secret_and_give_way_to_a_variable() {
+    assert_eq!(
+        variables(json!({"values": {"a": "${b} ${{ .c }}"}})),
+        json!({"values": {"a": "${b} <no value>"}})
+    );
+    assert_eq!(
+        variables(json!({"values": 1, "vars": [{"name": "values", "value": 2}]})),
+        json!({"values": 2})
+    );
+    let unused = build(templated(Value::Null)).unwrap();
+    assert_eq!((&*unused.bundle.variables, unused.bundle.spec.secrets), (&b"{}"[..], vec![]));
+    assert_eq!(data::references(&object(templated(Value::Null)).spec), [(DataKind::Secret, "secret")]);
+}
+
+#[test]
+fn bad_values_name_their_cause_and_quote_no_secret() {
+    let (large, values) = (vec![b'x'; 1 << 20], json!({"a": ["${{ .db.a.b }}"]}));
+    let reading = |name, count| json!({"values": values, "readInputsFromSecrets": vec![json!({"name": name, "as": "db"}); count]});
+    for (result, words) in [
+        (build(reading("secret", 1)), "spec.values.a[0]: .b needs a map before it, and got a string."),
+        (build(reading("absent", 1)), "Secret \"absent\" of spec.readInputsFromSecrets does not exist"),
+        (build_with(reading("secret", 1), &[("a", b"hidden"), ("a__type", b"")]), "is not JSON"),
+        (build_with(reading("secret", 3), &[("a", &large)]), "limit of 2 MiB"),
+        (build(templated("${{ range 1000000000 }}${{ end }}".into())), "steps"),
+    ] {
+        let Problem { reason, message } = result.err().unwrap();
+        assert!(message.contains(words) && !message.contains("hidden"), "{message}");
+        assert_eq!(reason, Reason::VarsGenerationFailed);
+    }
+}
+
+#[test]
+fn a_variable_from_the_pod_replaces_an_earlier_one_and_counts_as_an_input() {
+    let field = |name, path| json!({"name": name, "valueFrom": {"fieldRef": {"fieldPath": path}}});
+    let plain = |name| json!({"name": name, "value": 1});
+    let file = json!({"fileKeyRef": {"volumeName": "temp", "path": "env", "key": "K"}});
+    let spec = |path| {
+        json!({
+            "vars": [plain("a"), field("a", "first"), field("a", path), {"name": "b", "valueFrom": file}, plain("b")],
+            "runnerPodTemplate": {"spec": {"env": [{"name": "TF_VAR_a", "value": "x"}, {"name": "OWN", "value": "x"}]}},
+        })
+    };
+    assert_eq!(variables(spec("last")), json!({"b": 1}));
+    assert_eq!(
+        json!(crate::runner::pod::template(&object(spec("last")).spec))["spec"]["env"],
+        json!([field("TF_VAR_a", "last"), {"name": "TF_VAR_b", "valueFrom": file}, {"name": "OWN", "value": "x"}])
+    );
+    let (one, other) = (build(spec("one")).unwrap(), build(spec("other")).unwrap());
+    assert!(one.fingerprint != other.fingerprint && one.setting != other.setting);
 }
 
 #[test]

@@ -90,7 +90,7 @@ impl Pass<'_> {
         let is_used = !optional
             || run.saw.references.contains_key(&service_account_reference(name))
             || self.service_account(name).await?.is_some();
-        let template = self.object.spec.runner_pod_template.clone().unwrap_or_default();
+        let template = pod::template(&self.object.spec);
         Ok(pod::build(
             &self.object,
             &run.name,

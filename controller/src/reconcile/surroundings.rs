@@ -14,9 +14,9 @@ use crate::memory::Charge;
 use crate::naming::{is_object_name, sha256_hex};
 use crate::operator::interests::{Kind, Watched};
 use crate::problem::Problem;
-use crate::runner::identity;
 use crate::runner::pod_copy::{Data, PodCopy};
 use crate::runner::references::{self, Reference, service_account_reference};
+use crate::runner::{identity, pod};
 use crate::store::packed;
 use crate::store::record::{KeptPod, Run};
 
@@ -60,7 +60,7 @@ impl Pass<'_> {
 
     /// Gives `run`, whose runner has answered, a copy of its pod. Fails with a [`Problem`] if a part has gone.
     pub(super) async fn keep_pod(&self, run: &mut Run, pod: &Pod) -> Result<()> {
-        let mut copy = PodCopy::of(self.object.spec.runner_pod_template.clone().unwrap_or_default(), pod);
+        let mut copy = PodCopy::of(pod::template(&self.object.spec), pod);
         let pull_secret =
             |name: &String| Reference { kind: DataKind::Secret, name: name.clone(), optional: true };
         let mut all = self.pod_references();
@@ -118,7 +118,7 @@ impl Pass<'_> {
     }
 
     fn credentials(&self) -> String {
-        let template = self.object.spec.runner_pod_template.clone().unwrap_or_default();
+        let template = pod::template(&self.object.spec);
         let spec = template.spec.unwrap_or_default();
         checksum(&(
             template.metadata,

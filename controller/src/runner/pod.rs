@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use belay_api::names::{POD_FINALIZER, RUNNER_CONTAINER, TERRAFORM_LABEL, TERRAFORM_UID_LABEL};
-use belay_api::{RunnerPodSpec, RunnerPodTemplate, Terraform};
+use belay_api::{RunnerPodSpec, RunnerPodTemplate, Terraform, TerraformSpec};
 use k8s_openapi::api::core::v1::{
     Capabilities, Container, ContainerPort, EmptyDirVolumeSource, EnvVar, EnvVarSource, ObjectFieldSelector,
     Pod, PodSpec, SeccompProfile, SecretVolumeSource, SecurityContext, Volume, VolumeMount,
@@ -11,8 +11,8 @@ use k8s_openapi::api::core::v1::{
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ObjectMeta, OwnerReference};
 use kube::{Resource, ResourceExt};
 
-use crate::naming;
 use crate::options::Options;
+use crate::{inputs, naming};
 
 pub const DEFAULT_SERVICE_ACCOUNT: &str = "tf-runner";
 /// Always mounted. A template may replace them.
@@ -39,6 +39,18 @@ pub fn owned_by(object: &Terraform, name: &str) -> ObjectMeta {
         owner_references: Some(owner.into_iter().collect()),
         ..ObjectMeta::default()
     }
+}
+
+/// The object's, with the input variables that come from the pod. They are part of it so that a copy keeps them.
+pub fn template(spec: &TerraformSpec) -> RunnerPodTemplate {
+    let mut template = spec.runner_pod_template.clone().unwrap_or_default();
+    let variables = inputs::pod_variables(spec);
+    if !variables.is_empty() {
+        let env = template.spec.get_or_insert_default().env.get_or_insert_default();
+        env.retain(|own| variables.iter().all(|variable| variable.name != own.name));
+        env.splice(..0, variables);
+    }
+    template
 }
 
 /// With no `service_account`, the pod gets no token at all.

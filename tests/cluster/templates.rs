@@ -1,0 +1,52 @@
+use belay_tests::{Engine, Site, api};
+use serde_json::json;
+
+const TEMPLATE: &str = r#"
+variable "values" {}
+variable "place" {}
+variable "memory" {}
+{{- range $name, $size := .Values.sizes }}
+resource "local_file" {{ quote $name }} {
+  filename = "/world/{{ $name }}"
+  content  = "{{ mul $size 2 }} in ${var.place} with ${var.memory}"
+}
+{{- end }}
+output "password" { value = var.values.password }
+"#;
+
+#[tokio::test]
+async fn values_a_template_and_the_pods_fields_make_a_module_that_is_destroyed_without_them() {
+    const AWKWARD: &str = "a \"quote\", ${interpolation}, \\n\nand a second line";
+    let site = Site::new().await;
+    let more = json!({
+        "module": {"files": {"main.tf": null, "main.tf.tpl": TEMPLATE}},
+        "readInputsFromSecrets": [{"name": "database", "as": "db"}],
+        "values": {"password": "${{ .db.password }}", "sizes": {"${{ .db.name }}": "${{ index .db.sizes 1 }}"}},
+        "vars": [
+            {"name": "place", "value": "replaced"},
+            {"name": "place", "valueFrom": {"fieldRef": {"fieldPath": "metadata.namespace"}}},
+            {"name": "memory", "valueFrom": {"resourceFieldRef": {"resource": "limits.memory", "divisor": "1Mi"}}},
+        ],
+        "runnerPodTemplate": {"spec": {"resources": {"requests": {"memory": 0}, "limits": {"memory": "1Gi"}}}},
+        "writeOutputsToSecret": {"name": "out"},
+        "destroyResourcesOnDeletion": true,
+        "retryInterval": "1h",
+    });
+    site.create("app", Engine::Tofu, "", more).await;
+    let message = site.reason("app", "VarsGenerationFailed").await;
+    assert!(message.contains("\"database\" of spec.readInputsFromSecrets does not exist"), "{message}");
+
+    let data = json!({"password": AWKWARD, "name": "disk", "sizes": "[1, 21]", "sizes__type": r#"["list","number"]"#});
+    site.api.create(api::SECRET, "database", json!({ "stringData": data })).await;
+    site.ready("app").await;
+    assert_eq!(site.world.resources(), ["disk"]);
+    assert_eq!(site.world.texts(), [format!("42 in {} with 1024", site.namespace)]);
+    assert_eq!(site.api.secret_text("out", "password").await, AWKWARD);
+
+    // The variables have no defaults, so the destroy needs the kept inputs and the copy of the pod.
+    site.api.delete(api::SECRET, "database").await;
+    site.reason("app", "VarsGenerationFailed").await;
+    site.edit("app", json!({"vars": null})).await;
+    site.delete("app").await;
+    assert_eq!(site.world.resources(), [""; 0]);
+}
