@@ -22,7 +22,6 @@ mod testing;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use clap::Parser;
 use kube::{Api, Client, Config};
 use tokio::signal::unix::{SignalKind, signal};
 use tracing::level_filters::LevelFilter;
@@ -40,8 +39,9 @@ const AFTER_FAILED_START: Duration = Duration::from_secs(5);
 
 #[tokio::main(worker_threads = 4)]
 async fn main() -> Result<()> {
-    let options = Options::parse();
+    let options = Options::read()?;
     start_logging(&options);
+    options.remarks.iter().for_each(|remark| info!("{remark}"));
     let _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
 
@@ -49,8 +49,11 @@ async fn main() -> Result<()> {
     let client = Client::try_from(Config::infer().await.context("cannot find the cluster")?)?;
     let host = std::env::var("HOSTNAME").unwrap_or_default();
     let identity = format!("{host}_{:.8}", uuid::Uuid::new_v4().to_string());
-    let election =
-        Election { leases: Api::namespaced(client.clone(), &options.namespace), identity: identity.clone() };
+    let election = Election {
+        leases: Api::namespaced(client.clone(), &options.namespace),
+        identity: identity.clone(),
+        options: options.election,
+    };
     info!(version = env!("CARGO_PKG_VERSION"), identity, "starting");
     let notifier = Notifier::start(options.events_addr.as_ref(), &egress)?;
     let process = Process { client, options, identity, egress, notifier };
@@ -62,7 +65,7 @@ async fn main() -> Result<()> {
         _ = terminate.recv() => {}
         _ = interrupt.recv() => {}
     }
-    if election.resign().await.is_ok() {
+    if election.options.release && election.resign().await.is_ok() {
         info!("resigned");
     }
     Ok(())

@@ -1,19 +1,27 @@
 //! The command line, read once. Flags have tofu-controller's names where they mean the same.
 
+mod legacy;
+
+use std::fmt;
 use std::net::SocketAddr;
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use anyhow::ensure;
 use belay_api::{GoDuration, Reason};
-use clap::{ArgAction, Parser, ValueEnum};
+use clap::{ArgAction, ArgMatches, Command, CommandFactory, FromArgMatches, Parser, ValueEnum};
+use k8s_openapi::api::core::v1::EnvVar;
 use reqwest::Url;
 
 use crate::egress::Policy;
 use crate::problem::Problem;
 
+const PROXY_VARIABLES: [&str; 6] =
+    ["HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY", "http_proxy", "https_proxy", "no_proxy"];
+
 #[derive(Clone, Debug, Parser)]
-#[command(version, about)]
+#[command(version, about, args_override_self = true)]
 pub struct Options {
     /// Belay's own namespace, where it keeps its records. No Terraform object may be in it
     #[arg(long, env = "RUNTIME_NAMESPACE")]
@@ -27,12 +35,27 @@ pub struct Options {
     /// How long a runner's pod may take to start
     #[arg(long, default_value = "5m", value_parser = duration)]
     pub runner_creation_timeout: Duration,
+    /// Whether runners get the controller's HTTP_PROXY, HTTPS_PROXY and NO_PROXY
+    #[arg(long, default_value = "true", default_missing_value = "true", num_args = 0..=1, action = ArgAction::Set)]
+    runner_inherit_proxy: bool,
+    #[arg(skip)]
+    inherited: Inherited,
+    /// How often an artifact's download is tried again at once, before the object's own retries take over
+    #[arg(long, default_value = "2")]
+    pub http_retry: u32,
+    /// The HOST:PORT to fetch artifacts from, whatever their URLs say
+    #[arg(long, env = "SOURCE_CONTROLLER_LOCALHOST")]
+    pub source_controller_host: Option<String>,
     /// How many runs may be under way at once
     #[arg(long, default_value = "24")]
     pub concurrent: NonZeroUsize,
     /// Whether an object may refer to another namespace
     #[arg(long, default_value = "false", default_missing_value = "true", num_args = 0..=1, action = ArgAction::Set)]
+    #[arg(default_value_if("no_cross_namespace_refs", "false", "true"))]
     pub allow_cross_namespace_refs: bool,
+    /// The opposite, which counts only without the other flag
+    #[arg(long, default_missing_value = "true", num_args = 0..=1)]
+    no_cross_namespace_refs: Option<bool>,
     /// Whether an object may have its runner held for a shell, by spec.breakTheGlass or the annotation
     #[arg(long, default_value = "false", default_missing_value = "true", num_args = 0..=1, action = ArgAction::Set)]
     pub allow_break_the_glass: bool,
@@ -51,6 +74,8 @@ pub struct Options {
     /// How often to look for an authority to replace, and for old ones that no run needs
     #[arg(long, default_value = "30m", value_parser = duration)]
     pub cert_rotation_check_frequency: Duration,
+    #[command(flatten)]
+    pub election: ElectionOptions,
     /// The URL of Flux's notification-controller. Without one, events go to Kubernetes alone
     // The long path keeps clap from taking the Option for its own.
     #[arg(long, default_value = "", value_parser = optional_url)]
@@ -64,9 +89,77 @@ pub struct Options {
     /// The form of the controller's log
     #[arg(long, value_enum, default_value = "console")]
     pub log_encoding: LogEncoding,
+    /// For the log, which has not begun when the options are read.
+    #[arg(skip)]
+    pub remarks: Vec<String>,
+}
+
+#[derive(Clone, Copy, Debug, clap::Args)]
+pub struct ElectionOptions {
+    /// How long the others wait for a silent leader
+    #[arg(long = "leader-election-lease-duration", default_value = "15s", value_parser = election_time)]
+    pub lease: Duration,
+    /// How long a leader that cannot renew goes on. It must have stopped before another may start
+    #[arg(long = "leader-election-renew-deadline", default_value = "10s", value_parser = election_time)]
+    pub renew_deadline: Duration,
+    /// The pause between attempts to take or renew the Lease
+    #[arg(long = "leader-election-retry-period", default_value = "2s", value_parser = election_time)]
+    pub retry_period: Duration,
+    /// Whether a leader that is stopped spares the next one the wait
+    #[arg(
+        long = "leader-election-release-on-cancel",
+        default_value = "true",
+        default_missing_value = "true"
+    )]
+    #[arg(num_args = 0..=1, action = ArgAction::Set)]
+    pub release: bool,
+}
+
+/// The variables that runners get from the controller.
+#[derive(Clone, Default)]
+struct Inherited(Vec<EnvVar>);
+
+/// A proxy's URL may hold a password.
+impl fmt::Debug for Inherited {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_list().entries(self.0.iter().map(|variable| &variable.name)).finish()
+    }
 }
 
 impl Options {
+    pub fn read() -> anyhow::Result<Self> {
+        Self::of(&Self::all_flags().get_matches(), |name| std::env::var(name).ok())
+    }
+
+    fn all_flags() -> Command {
+        Self::command().args(legacy::arguments())
+    }
+
+    fn of(given: &ArgMatches, variable: impl Fn(&str) -> Option<String>) -> anyhow::Result<Self> {
+        legacy::check_environment(&variable)?;
+        let options = Self::from_arg_matches(given)?;
+        let ElectionOptions { lease, renew_deadline, retry_period, .. } = options.election;
+        ensure!(
+            retry_period < renew_deadline && renew_deadline < lease,
+            "--leader-election-retry-period ({retry_period:?}) must be shorter than --leader-election-renew-deadline \
+             ({renew_deadline:?}), and that shorter than --leader-election-lease-duration ({lease:?})"
+        );
+        let inherit = |name: &str| {
+            let value = variable(name).filter(|value| options.runner_inherit_proxy && !value.is_empty())?;
+            Some(EnvVar { name: name.to_owned(), value: Some(value), value_from: None })
+        };
+        let inherited = Inherited(PROXY_VARIABLES.into_iter().filter_map(inherit).collect());
+        Ok(Self { inherited, remarks: legacy::remarks(given), ..options })
+    }
+
+    /// The template's `own` variable wins in either case, since programs differ in which spelling they prefer.
+    pub fn runner_environment(&self, own: Vec<EnvVar>) -> Vec<EnvVar> {
+        let mut all = self.inherited.0.clone();
+        all.retain(|ours| own.iter().all(|own| !own.name.eq_ignore_ascii_case(&ours.name)));
+        all.extend(own);
+        all
+    }
+
     /// Whether an object in the namespace `from` may refer to `what`, which is in `to`.
     pub fn check_reference(&self, from: &str, to: &str, what: &str) -> Result<(), Problem> {
         let predicate = if to == self.namespace {
@@ -108,6 +201,13 @@ fn optional_url(text: &str) -> Result<Option<Url>, String> {
     if url.is_some() || text.is_empty() { Ok(url) } else { Err("must be an http or https URL".to_owned()) }
 }
 
+fn election_time(text: &str) -> Result<Duration, String> {
+    let allowed = Duration::from_millis(100)..=Duration::from_hours(1);
+    Some(duration(text)?)
+        .filter(|time| allowed.contains(time))
+        .ok_or_else(|| "must be between 100ms and 1h".to_owned())
+}
+
 fn authority_term(text: &str) -> Result<Duration, String> {
     let allowed = Duration::from_secs(10)..=Duration::from_hours(876_000);
     Some(duration(text)?)
@@ -122,14 +222,4 @@ fn listen_addresses(text: &str) -> Result<ListenAddresses, std::net::AddrParseEr
 }
 
 #[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn an_authoritys_term_is_neither_a_blink_nor_past_the_calendar() {
-        assert_eq!(authority_term("168h0m"), Ok(Duration::from_hours(168)));
-        for text in ["1s", "2000000h"] {
-            assert!(authority_term(text).unwrap_err().contains("between 10s and 876000h"), "{text}");
-        }
-    }
-}
+mod tests;

@@ -13,6 +13,16 @@ runner:
     pullPolicy: IfNotPresent
   # How long a runner pod may take to start.
   creationTimeout: 5m
+  # Whether runners get the HTTP_PROXY, HTTPS_PROXY and NO_PROXY of extraEnv. Tenants can then read them.
+  inheritProxy: true
+  # Runners need no service account. These are for cloud identities: they get no rights, and stay after an uninstall.
+  serviceAccount:
+    create: true
+    # Defaults to tf-runner, which objects use unless they set spec.serviceAccountName.
+    name: ""
+    annotations: {}
+    # One is made in each of these namespaces, which must exist.
+    allowedNamespaces: []
 
 # One leads, and the others stand by.
 replicaCount: 2
@@ -63,10 +73,24 @@ logLevel: info
 # console or json.
 logEncoding: console
 
-# The rest applies to the controller's pod. Runner pods are shaped by each object's runnerPodTemplate.
+# The OCIRepository aws-package, which tofu-controller's chart installs by default.
+awsPackage:
+  install: false
+  namespace: flux-system
+  repository: ""
+  tag: ""
+
+# For the controller's pod, and for the accounts of runner.serviceAccount.
 imagePullSecrets: []
 
+# The rest applies to the controller's pod. Runner pods are shaped by each object's runnerPodTemplate.
+rbac:
+  create: true
+
 serviceAccount:
+  create: true
+  # Defaults to belay-controller.
+  name: ""
   annotations: {}
 
 resources:
@@ -76,7 +100,19 @@ resources:
   limits:
     memory: 1Gi
 
-extraEnv: []
+# A list of variables as a container has them, or a map of names to values.
+extraEnv:
+# Flags that have no value here. They overrule the chart's own.
+extraArgs: []
+volumes: []
+volumeMounts: []
+# Fields to add to, or replace in, contexts that meet the restricted Pod Security level.
+podSecurityContext: {}
+securityContext: {}
+priorityClassName: ""
+terminationGracePeriodSeconds: 30
+deploymentLabels: {}
+podLabels: {}
 podAnnotations: {}
 nodeSelector: {}
 tolerations: []

@@ -4090,7 +4090,7 @@ spec:
 apiVersion: v1
 kind: ServiceAccount
 metadata:
-  name: belay-controller
+  name: "belay-controller"
   namespace: "belay-system"
   labels:
     app.kubernetes.io/name: belay
@@ -4170,7 +4170,7 @@ roleRef:
   name: belay-controller
 subjects:
   - kind: ServiceAccount
-    name: belay-controller
+    name: "belay-controller"
     namespace: "belay-system"
 ---
 # Source: belay/templates/rbac.yaml
@@ -4204,7 +4204,7 @@ roleRef:
   name: belay-controller
 subjects:
   - kind: ServiceAccount
-    name: belay-controller
+    name: "belay-controller"
     namespace: "belay-system"
 
 ---
@@ -4215,9 +4215,9 @@ metadata:
   name: belay-controller
   namespace: "belay-system"
   labels:
-    app.kubernetes.io/name: belay
     app.kubernetes.io/instance: belay
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/name: belay
+    app.kubernetes.io/version: 0.1.0
 spec:
   replicas: 2
   selector:
@@ -4227,11 +4227,11 @@ spec:
   template:
     metadata:
       labels:
-        app.kubernetes.io/name: belay
         app.kubernetes.io/instance: belay
-        app.kubernetes.io/version: "0.1.0"
+        app.kubernetes.io/name: belay
+        app.kubernetes.io/version: 0.1.0
     spec:
-      serviceAccountName: belay-controller
+      serviceAccountName: "belay-controller"
       # A standby is of little use on the leader's node.
       topologySpreadConstraints:
         - topologyKey: kubernetes.io/hostname
@@ -4242,9 +4242,9 @@ spec:
               app.kubernetes.io/name: belay
               app.kubernetes.io/instance: belay
       securityContext:
+        runAsGroup: 65532
         runAsNonRoot: true
         runAsUser: 65532
-        runAsGroup: 65532
         seccompProfile:
           type: RuntimeDefault
       containers:
@@ -4284,9 +4284,10 @@ spec:
             timeoutSeconds: 5
           securityContext:
             allowPrivilegeEscalation: false
-            readOnlyRootFilesystem: true
             capabilities:
-              drop: [ALL]
+              drop:
+              - ALL
+            readOnlyRootFilesystem: true
           volumeMounts:
             - name: scratch
               mountPath: /tmp
@@ -4300,3 +4301,4 @@ spec:
         # For git. It has no size limit, as passing one would evict the controller.
         - name: scratch
           emptyDir: {}
+      terminationGracePeriodSeconds: 30

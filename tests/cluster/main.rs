@@ -5,6 +5,7 @@
 mod approval;
 mod bad_input;
 mod certificates;
+mod chart;
 mod checks;
 mod controller_faults;
 mod deletion;

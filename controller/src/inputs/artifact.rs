@@ -7,16 +7,22 @@ use belay_api::Reason;
 use belay_proto::Blob;
 use belay_proto::limits::TRIM_THE_SOURCE;
 use bytes::Bytes;
+use reqwest::{Response, Url};
 use serde::Deserialize;
 use sha2::{Digest, Sha256, Sha384, Sha512};
+use tokio::time::{Instant, sleep};
 
 use crate::egress::Egress;
 use crate::memory::{self, Charge};
+use crate::operator;
 use crate::problem::Problem;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 const STALL_TIMEOUT: Duration = Duration::from_secs(15);
 const TOTAL_TIMEOUT: Duration = Duration::from_secs(120);
+const BETWEEN_ATTEMPTS: Duration = Duration::from_secs(1);
+/// The pass waits meanwhile.
+const LATEST_RETRY: Duration = Duration::from_secs(15);
 
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default)]
@@ -26,13 +32,65 @@ pub struct Artifact {
     pub digest: String,
 }
 
+/// How the operator wants artifacts fetched.
+pub struct Downloader {
+    egress: Egress,
+    /// Stands in for the host and the port of every URL.
+    host: Option<String>,
+    retries: u32,
+}
+
+impl Downloader {
+    pub fn of(context: &operator::Context) -> Self {
+        let host = context.options.source_controller_host.clone().filter(|host| !host.is_empty());
+        let egress =
+            if host.is_some() { context.egress.unrestricted() } else { context.egress.without_lists() };
+        Self { egress, host, retries: context.options.http_retry }
+    }
+
+    fn locate(&self, url: &str) -> Result<Url> {
+        let mut url: Url = url.parse().context("its URL cannot be read")?;
+        if let Some(host) = &self.host {
+            let moved = format!("{}://{host}/", url.scheme()).parse();
+            let mut moved: Url = moved.context("SOURCE_CONTROLLER_LOCALHOST must be HOST:PORT")?;
+            moved.set_path(url.path());
+            moved.set_query(url.query());
+            url = moved;
+        }
+        self.egress.check_url(&url)?;
+        Ok(url)
+    }
+
+    /// The retries keep a dropped connection from becoming an alert.
+    async fn request(&self, url: &str) -> Result<Response> {
+        let url = self.locate(url)?;
+        let mut client = self
+            .egress
+            .client()
+            .connect_timeout(CONNECT_TIMEOUT)
+            .read_timeout(STALL_TIMEOUT)
+            .timeout(TOTAL_TIMEOUT)
+            .redirect(reqwest::redirect::Policy::none());
+        if url.scheme() == "http" {
+            // source-controller serves plain HTTP, which must not depend on the image having CA certificates.
+            client = client.tls_certs_only([]);
+        }
+        let (client, began, mut retries) = (client.build()?, Instant::now(), 0..self.retries);
+        loop {
+            let answer = client.get(url.clone()).send().await;
+            let may_pass = answer.as_ref().map_or(true, |response| response.status().is_server_error());
+            if !may_pass || retries.next().is_none() || began.elapsed() > LATEST_RETRY {
+                return Ok(answer?);
+            }
+            sleep(BETWEEN_ATTEMPTS).await;
+        }
+    }
+}
+
 impl Artifact {
     /// Fails with a [`Problem`] where the fault is the source's.
-    pub async fn download(&self, egress: &Egress) -> Result<Bytes> {
-        match self
-            .get(&egress.without_lists())
-            .await
-            .and_then(|archive| verify(&self.digest, &archive).map(|()| archive))
+    pub async fn download(&self, downloader: &Downloader) -> Result<Bytes> {
+        match self.get(downloader).await.and_then(|archive| verify(&self.digest, &archive).map(|()| archive))
         {
             Err(error) if !memory::is_exhausted(&error) => {
                 let message = format!("Cannot use the artifact of revision {}: {error:#}.", self.revision);
@@ -42,21 +100,9 @@ impl Artifact {
         }
     }
 
-    async fn get(&self, egress: &Egress) -> Result<Bytes> {
-        let url = self.url.parse().context("its URL cannot be read")?;
-        egress.check_url(&url)?;
-        let mut client = egress
-            .client()
-            .connect_timeout(CONNECT_TIMEOUT)
-            .read_timeout(STALL_TIMEOUT)
-            .timeout(TOTAL_TIMEOUT)
-            .redirect(reqwest::redirect::Policy::none());
-        if self.url.starts_with("http:") {
-            // source-controller serves plain HTTP, which must not depend on the image having CA certificates.
-            client = client.tls_certs_only([]);
-        }
-        let mut response = client.build()?.get(url).send().await?;
-        ensure!(response.status().is_success(), "{} answered {}", self.url, response.status());
+    async fn get(&self, downloader: &Downloader) -> Result<Bytes> {
+        let mut response = downloader.request(&self.url).await?;
+        ensure!(response.status().is_success(), "{} answered {}", response.url(), response.status());
         let fits = |bytes: u64| {
             let limit = Blob::Source.limit();
             ensure!(
@@ -96,6 +142,27 @@ mod tests {
     use super::*;
     use crate::egress::tests::{allowing, serve};
 
+    fn reaching(reserved: &[&str]) -> Downloader {
+        Downloader { egress: allowing(reserved), host: None, retries: 0 }
+    }
+
+    #[tokio::test]
+    async fn the_operators_host_stands_in_and_a_passing_fault_is_retried_as_often_as_asked() {
+        use axum::http::StatusCode;
+        let requests = std::sync::Arc::new(operator::Shared::<u32>::default());
+        let every_third = async move || match requests.with(|count| std::mem::replace(count, *count + 1)) % 3
+        {
+            2 => StatusCode::OK,
+            _ => StatusCode::SERVICE_UNAVAILABLE,
+        };
+        let server = serve(axum::Router::new().route("/a.tar.gz", axum::routing::get(every_third))).await;
+        for (retries, status) in [(0, 503), (1, 200)] {
+            let downloader =
+                Downloader { host: Some(server.to_string()), retries, ..reaching(&["127.0.0.1"]) };
+            assert_eq!(downloader.request("http://127.0.0.2:1/a.tar.gz").await.unwrap().status(), status);
+        }
+    }
+
     #[test]
     fn each_of_fluxs_algorithms_is_checked() {
         for digest in [
@@ -122,8 +189,8 @@ mod tests {
             client
         };
         let artifact = Artifact { url, ..Artifact::default() };
-        let egress = allowing(&["127.0.0.1"]);
-        let (refusal, _client) = tokio::join!(artifact.download(&egress), headers_alone);
+        let downloader = reaching(&["127.0.0.1"]);
+        let (refusal, _client) = tokio::join!(artifact.download(&downloader), headers_alone);
         let message = refusal.unwrap_err().downcast::<Problem>().unwrap().message;
         assert!(message.contains("limit of 256 MiB") && message.contains(".sourceignore"), "{message}");
     }
@@ -133,7 +200,7 @@ mod tests {
         let port = serve(axum::Router::new()).await.port();
         for host in ["127.0.0.1", "localhost"] {
             let artifact = Artifact { url: format!("http://{host}:{port}/"), ..Artifact::default() };
-            let refusal = artifact.download(&allowing(&[])).await.unwrap_err().downcast::<Problem>().unwrap();
+            let refusal = artifact.download(&reaching(&[])).await.unwrap_err().downcast::<Problem>().unwrap();
             assert!(refusal.message.contains("egress.allowReserved"), "{refusal}");
         }
     }

@@ -6,7 +6,7 @@ use belay_api::{DataKind, Reason, TerraformSpec};
 use belay_proto::GitCredentials;
 use sha2::{Digest, Sha256};
 
-use super::artifact::Artifact;
+use super::artifact::{Artifact, Downloader};
 use super::data::{Entries, Lookup, Referenced};
 use super::git::Commit;
 use super::invalid;
@@ -100,7 +100,7 @@ impl Code {
     pub async fn store(&self, context: &Context) -> anyhow::Result<BlobRef> {
         let vault = &context.vault;
         match self {
-            Code::Artifact(artifact) => vault.put(&artifact.download(&context.egress).await?).await,
+            Code::Artifact(artifact) => vault.put(&artifact.download(&Downloader::of(context)).await?).await,
             Code::Commit(commit, _) => {
                 vault.touch(&commit.archive).await;
                 Ok(commit.archive.clone())

@@ -14,18 +14,16 @@ use kube::api::{Api, ObjectMeta, PostParams};
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 use tracing::warn;
 
+use crate::options::ElectionOptions;
 use crate::problem::{CONFLICT, tolerate};
 
 const LEASE_NAME: &str = "belay-controller";
-const LEASE_SECONDS: u16 = 15;
-/// Shorter than the Lease, so that a leader has stopped before another may start.
-const RENEW_DEADLINE: Duration = Duration::from_secs(10);
-const RETRY: Duration = Duration::from_secs(2);
 const ATTEMPT_DEADLINE: Duration = Duration::from_secs(4);
 
 pub struct Election {
     pub leases: Api<Lease>,
     pub identity: String,
+    pub options: ElectionOptions,
 }
 
 /// Another's hold on the Lease: its resource version, and when we first saw that.
@@ -40,7 +38,7 @@ impl Election {
             if self.attempt(&mut sighting).await == Some(true) {
                 return asked_at;
             }
-            sleep(RETRY).await;
+            sleep(self.options.retry_period).await;
         }
     }
 
@@ -48,10 +46,10 @@ impl Election {
     pub async fn hold(&self, mut renewed_at: Instant) {
         loop {
             let renewal = async {
-                sleep(RETRY).await;
+                sleep(self.options.retry_period).await;
                 (Instant::now(), self.attempt(&mut None).await)
             };
-            match timeout_at(renewed_at + RENEW_DEADLINE, renewal).await {
+            match timeout_at(renewed_at + self.options.renew_deadline, renewal).await {
                 Ok((asked_at, Some(true))) => renewed_at = asked_at,
                 Ok((_, None)) => {}
                 Ok((_, Some(false))) | Err(_) => return,
@@ -85,7 +83,7 @@ impl Election {
     async fn take_or_renew(&self, sighting: &mut Sighting) -> Result<bool> {
         let spec = Some(LeaseSpec {
             holder_identity: Some(self.identity.clone()),
-            lease_duration_seconds: Some(LEASE_SECONDS.into()),
+            lease_duration_seconds: Some(self.options.lease.as_secs_f64().ceil() as i32),
             renew_time: Some(MicroTime(Timestamp::now())),
             ..LeaseSpec::default()
         });
@@ -97,7 +95,9 @@ impl Election {
         if holder.is_some_and(|holder| *holder != self.identity) {
             sighting.take_if(|(version, _)| *version != lease.resource_version());
             let (_, since) = sighting.get_or_insert_with(|| (lease.resource_version(), Instant::now()));
-            if since.elapsed() < Duration::from_secs(LEASE_SECONDS.into()) {
+            // During a rollout, the holder may have other timings than ours.
+            let theirs = lease.spec.as_ref().and_then(|spec| spec.lease_duration_seconds?.try_into().ok());
+            if since.elapsed() < theirs.map_or(self.options.lease, Duration::from_secs) {
                 return Ok(false);
             }
         }

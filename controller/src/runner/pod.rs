@@ -158,7 +158,7 @@ fn runner_container(spec: &RunnerPodSpec, grace_seconds: i64, options: &Options)
             container_port: belay_proto::PORT.into(),
             ..ContainerPort::default()
         }]),
-        env: Some(environment(spec.env.clone().unwrap_or_default())),
+        env: Some(environment(options.runner_environment(spec.env.clone().unwrap_or_default()))),
         env_from: spec.env_from.clone(),
         volume_mounts: Some(mounts),
         resources: spec.resources.clone(),

@@ -8,6 +8,46 @@ app.kubernetes.io/instance: {{ .Release.Name }}
 app.kubernetes.io/version: {{ .Chart.AppVersion | quote }}
 {{- end }}
 
+{{/* Takes (list LABELS ROOT). The chart's own labels win, as selectors rest on them. */}}
+{{- define "belay.labelsWith" -}}
+{{ merge (include "belay.labels" (last .) | fromYaml) (first . | default dict) | toYaml }}
+{{- end }}
+
+{{/* "true" unless the given section has `create: false`. `--reuse-values` from an older release leaves it out. */}}
+{{- define "belay.creates" -}}
+{{ ne (toString (. | default dict).create) "false" | ternary "true" "" }}
+{{- end }}
+
+{{- define "belay.serviceAccountName" -}}
+{{- if include "belay.creates" .Values.serviceAccount -}}
+{{ (.Values.serviceAccount).name | default "belay-controller" | quote }}
+{{- else -}}
+{{ required "With serviceAccount.create false, set serviceAccount.name." .Values.serviceAccount.name | quote }}
+{{- end -}}
+{{- end }}
+
+{{/* Takes (list DEFAULTS GIVEN). Each given field replaces its default whole. */}}
+{{- define "belay.overlay" -}}
+{{- $all := first . | deepCopy }}
+{{- range $field, $value := last . }}
+{{- $_ := set $all $field $value }}
+{{- end }}
+{{- toYaml $all }}
+{{- end }}
+
+{{/* As a list, whichever of its two forms it has. */}}
+{{- define "belay.extraEnv" -}}
+{{- if kindIs "map" .Values.extraEnv }}
+{{- $all := list }}
+{{- range $name, $value := .Values.extraEnv }}
+{{- $all = append $all (dict "name" $name "value" (toString $value)) }}
+{{- end }}
+{{- toYaml $all }}
+{{- else }}
+{{- .Values.extraEnv | default list | toYaml }}
+{{- end }}
+{{- end }}
+
 {{- define "belay.eventsAddress" -}}
 {{- if ne (.Values.eventsAddress | default "") "auto" -}}
 {{ .Values.eventsAddress | default "" }}

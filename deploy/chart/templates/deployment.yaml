@@ -1,13 +1,17 @@
-{{- if eq .Release.Namespace "flux-system" }}
-{{- fail "Belay needs a namespace of its own, such as belay-system. It keeps its keys and records there and refuses every Terraform object in it, so it cannot be installed in flux-system." }}
-{{- end -}}
+{{- include "belay.refusals" . }}
+{{- $needsScratch := true }}
+{{- range .Values.volumeMounts }}
+{{- $needsScratch = and $needsScratch (ne (clean .mountPath) "/tmp") }}
+{{- end }}
+{{- $podSecurity := dict "runAsNonRoot" true "runAsUser" 65532 "runAsGroup" 65532 "seccompProfile" (dict "type" "RuntimeDefault") }}
+{{- $security := dict "allowPrivilegeEscalation" false "readOnlyRootFilesystem" true "capabilities" (dict "drop" (list "ALL")) -}}
 apiVersion: apps/v1
 kind: Deployment
 metadata:
   name: belay-controller
   namespace: {{ .Release.Namespace | quote }}
   labels:
-    {{- include "belay.labels" . | nindent 4 }}
+    {{- include "belay.labelsWith" (list .Values.deploymentLabels .) | nindent 4 }}
 spec:
   replicas: {{ .Values.replicaCount | int }}
   selector:
@@ -16,13 +20,13 @@ spec:
   template:
     metadata:
       labels:
-        {{- include "belay.labels" . | nindent 8 }}
+        {{- include "belay.labelsWith" (list .Values.podLabels .) | nindent 8 }}
       {{- with .Values.podAnnotations }}
       annotations:
         {{- toYaml . | nindent 8 }}
       {{- end }}
     spec:
-      serviceAccountName: belay-controller
+      serviceAccountName: {{ include "belay.serviceAccountName" . }}
       # A standby is of little use on the leader's node.
       topologySpreadConstraints:
         - topologyKey: kubernetes.io/hostname
@@ -32,11 +36,7 @@ spec:
             matchLabels:
               {{- include "belay.selectorLabels" . | nindent 14 }}
       securityContext:
-        runAsNonRoot: true
-        runAsUser: 65532
-        runAsGroup: 65532
-        seccompProfile:
-          type: RuntimeDefault
+        {{- include "belay.overlay" (list $podSecurity .Values.podSecurityContext) | nindent 8 }}
       containers:
         - name: controller
           image: {{ include "belay.image" (list .Values.image .) | quote }}
@@ -69,12 +69,18 @@ spec:
             - {{ printf "--egress-%s=%s" (kebabcase $list) (join "," .) | quote }}
             {{- end }}
             {{- end }}
+            {{- if eq (toString .Values.runner.inheritProxy) "false" }}
+            - --runner-inherit-proxy=false
+            {{- end }}
+            {{- with .Values.extraArgs }}
+            {{- toYaml . | nindent 12 }}
+            {{- end }}
           env:
             - name: RUNTIME_NAMESPACE
               valueFrom:
                 fieldRef:
                   fieldPath: metadata.namespace
-            {{- with .Values.extraEnv }}
+            {{- with include "belay.extraEnv" . | fromYamlArray }}
             {{- toYaml . | nindent 12 }}
             {{- end }}
           ports:
@@ -92,21 +98,34 @@ spec:
             periodSeconds: 2
             timeoutSeconds: 5
           securityContext:
-            allowPrivilegeEscalation: false
-            readOnlyRootFilesystem: true
-            capabilities:
-              drop: [ALL]
+            {{- include "belay.overlay" (list $security .Values.securityContext) | nindent 12 }}
           volumeMounts:
+            {{- if $needsScratch }}
             - name: scratch
               mountPath: /tmp
+            {{- end }}
+            {{- with .Values.volumeMounts }}
+            {{- toYaml . | nindent 12 }}
+            {{- end }}
           {{- with .Values.resources }}
           resources:
             {{- toYaml . | nindent 12 }}
           {{- end }}
       volumes:
+        {{- if $needsScratch }}
         # For git. It has no size limit, as passing one would evict the controller.
         - name: scratch
           emptyDir: {}
+        {{- end }}
+        {{- with .Values.volumes }}
+        {{- toYaml . | nindent 8 }}
+        {{- end }}
+      {{- with .Values.priorityClassName }}
+      priorityClassName: {{ . | quote }}
+      {{- end }}
+      {{- with .Values.terminationGracePeriodSeconds }}
+      terminationGracePeriodSeconds: {{ . | int }}
+      {{- end }}
       {{- range $field, $value := pick .Values "imagePullSecrets" "nodeSelector" "tolerations" "affinity" }}
       {{- with $value }}
       {{ $field }}:

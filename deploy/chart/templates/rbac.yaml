@@ -2,6 +2,7 @@
 The names are fixed, so Helm refuses a second release: two installations would drive the same objects.
 Runner pods get no rights. All that they need comes over gRPC.
 */ -}}
+{{- if include "belay.creates" .Values.rbac -}}
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
@@ -68,7 +69,7 @@ roleRef:
   name: belay-controller
 subjects:
   - kind: ServiceAccount
-    name: belay-controller
+    name: {{ include "belay.serviceAccountName" . }}
     namespace: {{ .Release.Namespace | quote }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
@@ -96,5 +97,6 @@ roleRef:
   name: belay-controller
 subjects:
   - kind: ServiceAccount
-    name: belay-controller
+    name: {{ include "belay.serviceAccountName" . }}
     namespace: {{ .Release.Namespace | quote }}
+{{- end }}

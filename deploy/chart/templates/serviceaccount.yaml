@@ -1,7 +1,8 @@
+{{- if include "belay.creates" .Values.serviceAccount -}}
 apiVersion: v1
 kind: ServiceAccount
 metadata:
-  name: belay-controller
+  name: {{ include "belay.serviceAccountName" . }}
   namespace: {{ .Release.Namespace | quote }}
   labels:
     {{- include "belay.labels" . | nindent 4 }}
@@ -9,3 +10,4 @@ metadata:
   annotations:
     {{- toYaml . | nindent 4 }}
   {{- end }}
+{{- end }}

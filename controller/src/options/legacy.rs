@@ -1,0 +1,79 @@
+//! tofu-controller's settings that have no job here. Each is refused with the way out, or named in the log.
+
+use anyhow::{Result, ensure};
+use clap::{Arg, ArgMatches};
+
+use super::switch;
+
+const APF: &str = "the API server's Priority and Fairness paces the controller";
+const BY_ADDRESS: &str = "runners are dialled by address";
+const ALWAYS_RETRIED: &str = "a pod that a quota refuses is always retried, with the object's backoff";
+
+/// Each flag, whether it is a switch, and why it has no effect.
+const NEEDLESS: [(&str, bool, &str); 13] = [
+    ("cluster-domain", false, BY_ADDRESS),
+    ("enable-leader-election", true, "a leader is always elected"),
+    ("graceful-shutdown-timeout", false, "runs go on while the controller is away, so it stops at once"),
+    ("kube-api-burst", false, APF),
+    ("kube-api-qps", false, APF),
+    ("quota-retry-delay", false, ALWAYS_RETRIED),
+    ("quota-retry-enabled", true, ALWAYS_RETRIED),
+    ("quota-retry-jitter-factor", false, ALWAYS_RETRIED),
+    ("requeue-dependency", false, "dependencies are watched"),
+    ("runner-grpc-max-message-size", false, "large data is streamed"),
+    ("runner-rpc-timeout", false, "a silent runner is always noticed, and spec.timeouts bounds a run"),
+    ("use-pod-subdomain-resolution", true, BY_ADDRESS),
+    (
+        "use-priority-queue",
+        true,
+        "no pass waits for a run, and runs begin in the order in which they fall due",
+    ),
+];
+
+/// Each variable, and why it must not be on.
+const REFUSED_VARIABLES: [(&str, &str); 2] = [
+    (
+        "DISABLE_TF_K8S_BACKEND",
+        "it throws the state away after each run. Unset it. To keep an object's state out of the cluster, give it a \
+         backend of its own with spec.backendConfig",
+    ),
+    ("INSECURE_LOCAL_RUNNER", "runners are always pods, reached with mutual TLS. Unset it"),
+];
+
+pub fn arguments() -> impl Iterator<Item = Arg> {
+    let flag = |name: &'static str, is_switch: bool| {
+        let flag = Arg::new(name).long(name).hide(true);
+        if is_switch { flag.num_args(0..=1).default_missing_value("true") } else { flag }
+    };
+    let restated = [
+        flag("watch-all-namespaces", true).value_parser(all_namespaces),
+        flag("runner-grpc-port", false).value_parser(the_one_port),
+    ];
+    NEEDLESS.into_iter().map(move |(name, is_switch, _)| flag(name, is_switch)).chain(restated)
+}
+
+/// A line for each needless flag that was given.
+pub fn remarks(given: &ArgMatches) -> Vec<String> {
+    let needless = NEEDLESS.into_iter().filter(|(name, ..)| given.contains_id(name));
+    needless.map(|(name, _, why)| format!("--{name} has no effect: {why}")).collect()
+}
+
+pub fn check_environment(variable: impl Fn(&str) -> Option<String>) -> Result<()> {
+    for (name, why) in REFUSED_VARIABLES {
+        ensure!(variable(name).is_none_or(|value| value != "1"), "{name}=1 is refused, as {why}");
+    }
+    Ok(())
+}
+
+fn all_namespaces(text: &str) -> Result<bool, String> {
+    let refusal = "false means the controller's own namespace alone, where Belay allows no object. Remove the flag, and \
+                   use RBAC to limit where Terraform objects may be created";
+    switch(text)?.then_some(true).ok_or_else(|| refusal.to_owned())
+}
+
+fn the_one_port(text: &str) -> Result<u16, String> {
+    let port = belay_proto::PORT;
+    let refusal =
+        || format!("runners always listen on {port}. Remove the flag, and admit that port in your policies");
+    text.parse().ok().filter(|given| *given == port).ok_or_else(refusal)
+}

@@ -1,0 +1,83 @@
+use super::*;
+
+fn read(flags: &str, variables: &[(&str, &str)]) -> Result<Options, String> {
+    let line = format!("belay-controller --namespace=belay-system --runner-image=runner {flags}");
+    let variable = |name: &str| variables.iter().find(|it| it.0 == name).map(|it| it.1.to_owned());
+    let given =
+        Options::all_flags().try_get_matches_from(line.split_whitespace()).map_err(|it| it.to_string())?;
+    Options::of(&given, variable).map_err(|error| error.to_string())
+}
+
+#[test]
+fn an_authoritys_term_is_neither_a_blink_nor_past_the_calendar() {
+    assert_eq!(authority_term("168h0m"), Ok(Duration::from_hours(168)));
+    for text in ["1s", "2000000h"] {
+        assert!(authority_term(text).unwrap_err().contains("between 10s and 876000h"), "{text}");
+    }
+}
+
+#[test]
+fn tofu_controllers_usual_flags_are_taken_and_each_needless_one_is_named_in_the_log_and_the_manual() {
+    let working = "--watch-all-namespaces --runner-grpc-port=30000 --log-level=info --log-encoding=json --concurrent=4 \
+                   --events-addr= --http-retry=9 --allow-break-the-glass=false --runner-creation-timeout=5m0s \
+                   --leader-election-lease-duration=35s --leader-election-renew-deadline=30s \
+                   --leader-election-retry-period=5s --leader-election-release-on-cancel=false";
+    let needless = "--cluster-domain=cluster.local --enable-leader-election --graceful-shutdown-timeout=240s \
+                    --kube-api-burst=100 --kube-api-qps=50 --quota-retry-delay=5s --quota-retry-enabled=false \
+                    --quota-retry-jitter-factor=0.4 --requeue-dependency=30s --runner-grpc-max-message-size=4 \
+                    --runner-rpc-timeout=30m --use-pod-subdomain-resolution=true --use-priority-queue=true";
+    let options = read(working, &[]).unwrap();
+    assert_eq!((options.remarks.len(), options.events_addr, options.election.lease.as_secs()), (0, None, 35));
+    let remarks = read(&format!("{working} {needless}"), &[]).unwrap().remarks.join("\n");
+    for flag in needless.split_whitespace().filter_map(|flag| flag.split('=').next()) {
+        assert!(remarks.contains(&format!("{flag} has no effect")), "{flag}");
+        assert!(include_str!("../../../docs/install.md").contains(&format!("`{flag}`")), "{flag}");
+    }
+}
+
+#[test]
+fn what_cannot_be_honoured_is_refused_with_the_way_out() {
+    for (flags, variables, words) in [
+        ("--watch-all-namespaces=false", &[][..], "use RBAC"),
+        ("--runner-grpc-port=30001", &[], "always listen on 30000"),
+        ("--leader-election-renew-deadline=30s", &[], "shorter than"),
+        ("--events-addr=notification-controller", &[], "http or https"),
+        ("--egress-deny=https://a.example", &[], "no scheme"),
+        ("", &[("DISABLE_TF_K8S_BACKEND", "1")], "spec.backendConfig"),
+        ("", &[("INSECURE_LOCAL_RUNNER", "1")], "Unset it"),
+    ] {
+        let refusal = read(flags, variables).unwrap_err();
+        assert!(refusal.contains(words), "{refusal}");
+    }
+}
+
+#[test]
+fn the_flag_that_allows_other_namespaces_beats_the_one_that_forbids_them() {
+    for (flags, is_allowed) in [
+        ("", false),
+        ("--no-cross-namespace-refs", false),
+        ("--no-cross-namespace-refs=false", true),
+        ("--no-cross-namespace-refs --allow-cross-namespace-refs", true),
+        ("--no-cross-namespace-refs=false --allow-cross-namespace-refs=false", false),
+    ] {
+        assert_eq!(
+            read(flags, &[]).unwrap().check_reference("a", "b", "source").is_ok(),
+            is_allowed,
+            "{flags}"
+        );
+    }
+}
+
+#[test]
+fn runners_get_the_proxy_variables_that_their_template_does_not_set() {
+    let variables =
+        [("HTTPS_PROXY", "http://me:hidden@proxy.example"), ("NO_PROXY", "ours"), ("HTTP_PROXY", "")];
+    let names = |flags| {
+        let options = read(flags, &variables).unwrap();
+        assert!(!format!("{options:?}").contains("hidden"));
+        let own = vec![EnvVar { name: "no_proxy".into(), ..EnvVar::default() }];
+        options.runner_environment(own).into_iter().map(|it| it.name).collect::<Vec<_>>()
+    };
+    assert_eq!(names(""), ["HTTPS_PROXY", "no_proxy"]);
+    assert_eq!(names("--runner-inherit-proxy=false"), ["no_proxy"]);
+}
