@@ -6,6 +6,7 @@ mod egress;
 mod gzip;
 mod inputs;
 mod memory;
+mod metrics;
 mod naming;
 mod notifications;
 mod operator;
@@ -30,9 +31,10 @@ use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
 
 use crate::egress::{Egress, Proxies};
+use crate::metrics::Totals;
 use crate::notifications::Notifier;
-use crate::operator::Process;
 use crate::operator::leader::Election;
+use crate::operator::{Process, serve};
 use crate::options::{LogEncoding, Options};
 
 const AFTER_FAILED_START: Duration = Duration::from_secs(5);
@@ -53,15 +55,18 @@ async fn main() -> Result<()> {
         leases: Api::namespaced(client.clone(), &options.namespace),
         identity: identity.clone(),
         options: options.election,
+        pulse: Default::default(),
     };
     info!(version = env!("CARGO_PKG_VERSION"), identity, "starting");
-    let notifier = Notifier::start(options.events_addr.as_ref(), &egress)?;
-    let process = Process { client, options, identity, egress, notifier };
+    let totals = Totals::default();
+    let notifier = Notifier::start(options.events_addr.as_ref(), &egress, totals.clone())?;
+    let process = Process { client, options, identity, egress, notifier, totals, term: Default::default() };
 
     // There is nothing to drain: runs go on in their pods, and every step is safe to cut short.
     tokio::select! {
         () = lead_whenever_elected(&election, &process) => {}
-        failed = operator::health::serve(&process.options.health_addr) => failed?,
+        failed = serve::probes(&process, &election) => failed?,
+        failed = serve::metrics(&process) => failed?,
         _ = terminate.recv() => {}
         _ = interrupt.recv() => {}
     }

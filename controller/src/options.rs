@@ -83,6 +83,9 @@ pub struct Options {
     /// Where /healthz and /readyz are served; ":PORT" means all addresses
     #[arg(long, default_value = ":9440", value_parser = listen_addresses)]
     pub health_addr: ListenAddresses,
+    /// Where /metrics is served, or 0 for nowhere
+    #[arg(long, default_value = ":8080", value_parser = listen_addresses)]
+    pub metrics_addr: ListenAddresses,
     /// The least severe level that is logged
     #[arg(long, default_value = "info")]
     pub log_level: tracing::Level,
@@ -179,7 +182,7 @@ pub enum LogEncoding {
     Json,
 }
 
-/// The first of these that can be bound is used.
+/// The first of these that can be bound is used. With none, nothing is served.
 #[derive(Clone, Debug)]
 pub struct ListenAddresses(pub Vec<SocketAddr>);
 
@@ -216,6 +219,9 @@ fn authority_term(text: &str) -> Result<Duration, String> {
 }
 
 fn listen_addresses(text: &str) -> Result<ListenAddresses, std::net::AddrParseError> {
+    if text == "0" {
+        return Ok(ListenAddresses(Vec::new()));
+    }
     // The IPv6 wildcard takes IPv4 too. The second is for kernels without IPv6.
     let hosts: &[&str] = if text.starts_with(':') { &["[::]", "0.0.0.0"] } else { &[""] };
     hosts.iter().map(|host| format!("{host}{text}").parse()).collect::<Result<_, _>>().map(ListenAddresses)

@@ -59,14 +59,47 @@ certRotationCheckFrequency: 30m
 # See docs/network.md.
 networkPolicy:
   controller:
-    # Admits nothing to the controller but its health probes.
+    # Admits nothing to the controller but its health probes and, with metrics.enabled, scrapes.
     enabled: false
+    # With metrics.enabled, the peers that may scrape the controller. Empty admits all.
+    metricsFrom: []
     # More ingress rules.
     extraIngress: []
     # Egress rules. The API server's address differs between clusters, so all is allowed unless you narrow it.
     egress: [{}]
   # In each of these namespaces, which must exist, runner pods admit the controller and nothing else.
   runnerNamespaces: []
+
+# See docs/monitoring.md. The controller serves its metrics on port 8080 whatever is set here.
+metrics:
+  # A Service for that port.
+  enabled: false
+  # Each of these three goes in the release's namespace unless it names another.
+  serviceMonitor:
+    enabled: false
+    namespace: ""
+    labels: {}
+    annotations: {}
+    # Replaces the selector of the Service.
+    matchLabels: {}
+    targetLabels: []
+    # Any fields of a ServiceMonitor's endpoint.
+    endpoint:
+      interval: 15s
+  prometheusRule:
+    enabled: false
+    namespace: ""
+    labels: {}
+    annotations: {}
+    # The names of alerts to leave out.
+    without: []
+  # A ConfigMap for Grafana's sidecar.
+  dashboard:
+    enabled: false
+    namespace: ""
+    labels:
+      grafana_dashboard: "1"
+    annotations: {}
 
 # trace, debug, info, warn or error.
 logLevel: info

@@ -4271,6 +4271,9 @@ spec:
           ports:
             - name: health
               containerPort: 9440
+            # Flux's name for it, by which PodMonitors select.
+            - name: http-prom
+              containerPort: 8080
           livenessProbe:
             httpGet:
               path: /healthz

@@ -117,6 +117,7 @@ async fn values_that_cannot_be_honoured_are_refused_with_the_way_out() {
         (json!({"branchPlanner": {"enabled": true}}), "spec.planOnly"),
         (json!({"eksSecurityGroupPolicy": {"create": true}}), "in each namespace"),
         (json!({"runner": {"serviceAccount": {"annotations": {"a": "b"}}}}), "allowedNamespaces"),
+        (json!({"metrics": {"serviceMonitor": {"enabled": true}}}), "metrics.enabled"),
         (json!({"serviceAccount": {"create": false}}), "serviceAccount.name"),
         (json!({"extraEnv": {"DISABLE_TF_K8S_BACKEND": 1}}), "spec.backendConfig"),
         (json!({"extraEnv": [{"name": "RUNNER_POD_IMAGE", "value": "a"}]}), "runner.image"),

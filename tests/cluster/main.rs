@@ -17,6 +17,7 @@ mod git_restart;
 mod inputs;
 mod lifecycle;
 mod limits;
+mod metrics;
 mod migration;
 mod namespace_deletion;
 mod network;

@@ -6,6 +6,7 @@ use belay_tests::{Engine, Site, faults};
 use serde_json::json;
 
 use crate::dependencies::after;
+use crate::metrics;
 
 #[tokio::test]
 async fn a_chain_is_destroyed_in_reverse_and_a_backoff_stands_though_the_controller_is_killed() {
@@ -37,6 +38,7 @@ async fn a_chain_is_destroyed_in_reverse_and_a_backoff_stands_though_the_control
     site.api.gone(api::TERRAFORM, "a").await;
     assert_eq!(cloud.calls(), ["create a", "create b", "create c", "destroy c", "destroy b", "destroy a"]);
 
+    metrics::positive(&site, "belay_object_status", &metrics::labels_of(&site, "failing")).await;
     // The new leader has by now passed over every object.
     assert_eq!(site.api.get(api::TERRAFORM, "failing").await.unwrap()["status"], backoff);
     site.api.patch(api::CONFIG_MAP, "input", json!({"data": {"n": "1"}})).await;

@@ -16,6 +16,7 @@ use tracing::{info, warn};
 
 use self::event::Event;
 use crate::egress::Egress;
+use crate::metrics::Totals;
 
 const QUEUE: usize = 1024;
 const PATIENCE: Patience = Patience {
@@ -40,11 +41,11 @@ struct Patience {
 pub struct Notifier(Option<Sender<(Instant, Event)>>);
 
 impl Notifier {
-    pub fn start(address: Option<&Url>, egress: &Egress) -> Result<Self> {
-        address.map_or(Ok(Self::default()), |address| Self::with(address, egress, PATIENCE))
+    pub fn start(address: Option<&Url>, egress: &Egress, totals: Totals) -> Result<Self> {
+        address.map_or(Ok(Self::default()), |address| Self::with(address, egress, totals, PATIENCE))
     }
 
-    fn with(address: &Url, egress: &Egress, patience: Patience) -> Result<Self> {
+    fn with(address: &Url, egress: &Egress, totals: Totals, patience: Patience) -> Result<Self> {
         let mut client = egress
             .unrestricted()
             .client()
@@ -56,7 +57,7 @@ impl Notifier {
         }
         let client = client.build().context("cannot make a client for --events-addr")?;
         let (sender, queue) = broadcast::channel(QUEUE);
-        tokio::spawn(Courier { client, address: address.clone(), patience }.work(queue));
+        tokio::spawn(Courier { client, address: address.clone(), totals, patience }.work(queue));
         Ok(Self(Some(sender)))
     }
 
@@ -71,6 +72,7 @@ impl Notifier {
 struct Courier {
     client: Client,
     address: Url,
+    totals: Totals,
     patience: Patience,
 }
 
@@ -95,6 +97,12 @@ impl Courier {
                 Ok(()) if lost > 0 => info!(lost, "events reach notification-controller again"),
                 _ => {}
             }
+            let total = if result.is_ok() {
+                &self.totals.notifications_sent
+            } else {
+                &self.totals.notifications_lost
+            };
+            total.inc_by(count);
             lost = if result.is_ok() { 0 } else { lost + count };
         }
     }

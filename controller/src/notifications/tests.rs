@@ -26,7 +26,7 @@ impl Requests {
     }
 }
 
-async fn start(patience: Patience) -> (Notifier, Requests) {
+async fn start(patience: Patience) -> (Notifier, Requests, Totals) {
     let (sender, requests) = mpsc::unbounded_channel();
     let receive = async move |body: String| {
         let (answer, status) = oneshot::channel();
@@ -34,8 +34,14 @@ async fn start(patience: Patience) -> (Notifier, Requests) {
         status.await.unwrap_or(StatusCode::BAD_GATEWAY)
     };
     let address = serve(axum::Router::new().route("/", axum::routing::post(receive))).await;
-    let notifier = Notifier::with(&format!("http://{address}/").parse().unwrap(), &allowing(&[]), patience);
-    (notifier.unwrap(), Requests(requests))
+    let totals = Totals::default();
+    let notifier = Notifier::with(
+        &format!("http://{address}/").parse().unwrap(),
+        &allowing(&[]),
+        totals.clone(),
+        patience,
+    );
+    (notifier.unwrap(), Requests(requests), totals)
 }
 
 fn saying(message: impl ToString) -> Event {
@@ -53,7 +59,7 @@ fn saying(message: impl ToString) -> Event {
 
 #[tokio::test]
 async fn events_keep_their_order_and_only_what_may_pass_is_retried() {
-    let (notifier, mut requests) = start(HASTY).await;
+    let (notifier, mut requests, totals) = start(HASTY).await;
     for message in ["flaky", "duplicate", "malformed", "hopeless", "last"] {
         notifier.send(saying(message));
     }
@@ -63,22 +69,24 @@ async fn events_keep_their_order_and_only_what_may_pass_is_retried() {
     for _ in 0..=RETRIES {
         requests.answer("hopeless", 500).await;
     }
-    requests.answer("last", 202).await;
+    let _held = requests.next("last").await;
+    assert_eq!((totals.notifications_sent.get(), totals.notifications_lost.get()), (2, 2));
 }
 
 #[tokio::test]
 async fn a_receiver_that_hangs_holds_up_no_sender_and_costs_the_oldest_events() {
-    let (notifier, mut requests) = start(HASTY).await;
+    let (notifier, mut requests, totals) = start(HASTY).await;
     notifier.send(saying("first"));
     let held = requests.next("first").await;
     (0..QUEUE + 5).for_each(|number| notifier.send(saying(number)));
     held.send(StatusCode::ACCEPTED).unwrap();
     requests.answer("5", 202).await;
+    assert_eq!(totals.notifications_lost.get(), 5);
 }
 
 #[tokio::test]
 async fn an_attempt_ends_at_its_deadline() {
-    let (notifier, mut requests) = start(Patience { deadline: Duration::from_secs(1), ..HASTY }).await;
+    let (notifier, mut requests, _) = start(Patience { deadline: Duration::from_secs(1), ..HASTY }).await;
     notifier.send(saying("slow"));
     let _unanswered = requests.next("slow").await;
     requests.next("slow").await;

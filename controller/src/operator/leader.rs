@@ -3,6 +3,7 @@
 //! It saves work and is no fence: every write that safety rests on is a compare-and-swap of its own. Each
 //! process times the Lease by its own clock, from when it last saw it change.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
@@ -14,6 +15,8 @@ use kube::api::{Api, ObjectMeta, PostParams};
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 use tracing::warn;
 
+use super::Shared;
+use super::health::Pulse;
 use crate::options::ElectionOptions;
 use crate::problem::{CONFLICT, tolerate};
 
@@ -24,6 +27,7 @@ pub struct Election {
     pub leases: Api<Lease>,
     pub identity: String,
     pub options: ElectionOptions,
+    pub pulse: Arc<Shared<Pulse>>,
 }
 
 /// Another's hold on the Lease: its resource version, and when we first saw that.
@@ -57,6 +61,11 @@ impl Election {
         }
     }
 
+    /// More than two attempts and the pause between them take.
+    pub fn patience(&self) -> Duration {
+        self.options.lease + ATTEMPT_DEADLINE * 2
+    }
+
     /// Spares the next leader the wait.
     pub async fn resign(&self) -> Result<()> {
         let resign = async {
@@ -73,6 +82,10 @@ impl Election {
         let answer = timeout(ATTEMPT_DEADLINE, self.take_or_renew(sighting))
             .await
             .unwrap_or_else(|late| Err(late.into()));
+        self.pulse.with(|pulse| {
+            pulse.attempted = Instant::now();
+            pulse.answered = answer.as_ref().map(|leads| (pulse.attempted, *leads)).ok().or(pulse.answered);
+        });
         answer
             .inspect_err(|error| {
                 warn!(error = format!("{error:#}"), "cannot take or renew the leader's Lease")

@@ -3,17 +3,19 @@
 //! All of it ends when [`run`]'s future is dropped. Nothing in [`Context`] needs to survive that.
 
 mod errands;
-pub mod health;
+mod health;
 pub mod interests;
 pub mod leader;
 mod marks;
 pub mod peers;
+pub mod serve;
 mod slots;
 mod sweep;
 mod watches;
 
 use std::collections::HashSet;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex, PoisonError, Weak};
 
 use anyhow::Result;
 use futures::StreamExt;
@@ -32,6 +34,7 @@ use self::peers::{Peer, Peers};
 use self::slots::Slots;
 use crate::egress::Egress;
 use crate::inputs::git::Polls;
+use crate::metrics::{Metrics, Totals};
 use crate::notifications::Notifier;
 use crate::options::Options;
 use crate::pki::Authority;
@@ -76,6 +79,15 @@ pub struct Process {
     pub identity: String,
     pub egress: Egress,
     pub notifier: Notifier,
+    pub totals: Totals,
+    /// The present term's context, which ends with the term.
+    pub term: Arc<Shared<Weak<Context>>>,
+}
+
+impl Process {
+    fn at_work(&self) -> Option<Arc<Context>> {
+        self.term.with(|term| term.upgrade()).filter(|context| context.has_listed.load(Ordering::Relaxed))
+    }
 }
 
 pub struct Context {
@@ -94,6 +106,7 @@ pub struct Context {
     pub attendants: Attendants,
     pub interests: Interests,
     pub marks: Marks,
+    pub metrics: Metrics,
     pub polls: Polls,
     pub slots: Slots,
     pub peers: Peers,
@@ -104,6 +117,8 @@ pub struct Context {
     pub policies_noted: Shared<HashSet<Key>>,
     /// Tells the sweep that an object has gone, whose copies of Secrets should not wait for the next round.
     pub departure: Notify,
+    /// Whether the watch has listed every object.
+    has_listed: AtomicBool,
 }
 
 impl Context {
@@ -112,6 +127,7 @@ impl Context {
         self.attendants.dismiss(key);
         self.interests.replace(key, []);
         self.marks.age(key, None);
+        self.metrics.forget(key);
         self.policies_noted.with(|noted| noted.remove(key));
         self.polls.forget(key);
         self.reviews.forget(key);
@@ -121,7 +137,7 @@ impl Context {
 }
 
 pub async fn run(process: Process) -> Result<()> {
-    let Process { client, options, identity, egress, notifier } = process;
+    let Process { client, options, identity, egress, notifier, totals, term } = process;
     let secrets = Api::namespaced(client.clone(), &options.namespace);
     let (documents, vault) = (Documents(secrets.clone()), Vault::new(secrets.clone()));
     let (waker, wakes) = unbounded();
@@ -135,6 +151,8 @@ pub async fn run(process: Process) -> Result<()> {
         attendants: Attendants::default(),
         interests: Interests::default(),
         marks: Marks::default(),
+        metrics: Metrics::new(totals),
+        has_listed: AtomicBool::new(false),
         peers: Peers(objects.clone()),
         policies_noted: Shared::default(),
         reviews: Errands::new(waker.clone()),
@@ -150,6 +168,7 @@ pub async fn run(process: Process) -> Result<()> {
         vault,
         waker,
     });
+    term.with(|term| *term = Arc::downgrade(&context));
     // Runs that are under way count against the limit before any new one asks.
     sweep::pods(&context).await?;
 

@@ -3,6 +3,7 @@
 use std::collections::{HashSet, VecDeque};
 
 use super::{Key, Shared, Waker};
+use crate::metrics::Load;
 
 #[derive(Default)]
 struct Queue {
@@ -53,6 +54,14 @@ impl Slots {
                 queue.waiting.iter().take(free).for_each(|next| self.waker.wake(next));
             }
         });
+    }
+
+    pub fn load(&self) -> Load {
+        self.queue.with(|queue| Load {
+            active: queue.running.len(),
+            queued: queue.waiting.len(),
+            limit: self.limit,
+        })
     }
 
     pub fn keys(&self) -> Vec<Key> {

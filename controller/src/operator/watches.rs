@@ -3,6 +3,7 @@
 use std::fmt::Debug;
 use std::pin::pin;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use belay_api::names::{RESCUE_ANNOTATION, TERRAFORM_UID_LABEL};
@@ -47,8 +48,11 @@ pub fn objects(
                     context.forget(&Key::from_obj(peer));
                     context.interests.readers_of(&watched(Kind::Terraform, peer.meta()))
                 }
-                // Anything may have changed while the watch was down.
-                Ok(Event::InitDone) => context.interests.readers_of_any(Kind::Terraform),
+                Ok(Event::InitDone) => {
+                    context.has_listed.store(true, Ordering::Relaxed);
+                    // Anything may have changed while the watch was down.
+                    context.interests.readers_of_any(Kind::Terraform)
+                }
                 _ => Vec::new(),
             };
             readers.iter().for_each(|key| context.waker.wake(key));

@@ -19,7 +19,7 @@ fn an_authoritys_term_is_neither_a_blink_nor_past_the_calendar() {
 #[test]
 fn tofu_controllers_usual_flags_are_taken_and_each_needless_one_is_named_in_the_log_and_the_manual() {
     let working = "--watch-all-namespaces --runner-grpc-port=30000 --log-level=info --log-encoding=json --concurrent=4 \
-                   --events-addr= --http-retry=9 --allow-break-the-glass=false --runner-creation-timeout=5m0s \
+                   --events-addr= --metrics-addr=0 --http-retry=9 --allow-break-the-glass=false --runner-creation-timeout=5m0s \
                    --leader-election-lease-duration=35s --leader-election-renew-deadline=30s \
                    --leader-election-retry-period=5s --leader-election-release-on-cancel=false";
     let needless = "--cluster-domain=cluster.local --enable-leader-election --graceful-shutdown-timeout=240s \

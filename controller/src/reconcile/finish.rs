@@ -79,6 +79,7 @@ impl Pass<'_> {
         self.remove_pods(&run).await?;
         self.update_history(&run).await;
         self.save(|record| *record = after).await?;
+        self.context.metrics.count_run(&self.key, &run);
         self.context.attendants.dismiss(&self.key);
         self.context.reviews.forget(&self.key);
         self.context.slots.give_up(&self.key);

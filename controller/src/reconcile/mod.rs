@@ -247,7 +247,9 @@ impl Pass<'_> {
     }
 
     async fn save(&mut self, change: impl FnOnce(&mut Record)) -> Result<()> {
-        self.context.documents.update(&mut self.record, change).await
+        self.context.documents.update(&mut self.record, change).await?;
+        self.context.metrics.note_stage(&self.key, self.record.value.current.as_ref());
+        Ok(())
     }
 
     async fn save_run(&mut self, change: impl FnOnce(&mut Run)) -> Result<()> {

@@ -14,9 +14,10 @@ use tracing::{debug, info};
 
 use super::Pass;
 use crate::decide::{Wait, status};
+use crate::metrics::Vitals;
 use crate::naming;
 use crate::notifications::event;
-use crate::operator::Context;
+use crate::operator::{Context, Key};
 use crate::problem::{NOT_FOUND, tolerate};
 
 /// The API refuses a note of more than 1,024 bytes.
@@ -41,6 +42,8 @@ impl Pass<'_> {
     pub(super) async fn report(&self, wait: &Wait) -> Result<()> {
         let old = self.object.status.clone().unwrap_or_default();
         let new = status::derive(&old, &self.wishes, &self.record.value, wait, Timestamp::now());
+        self.context.metrics.set_vitals(&self.key, Vitals::of(&new, &self.record.value, wait));
+        self.context.metrics.note_stage(&self.key, self.record.value.current.as_ref());
         if new == old {
             return Ok(());
         }
@@ -136,6 +139,8 @@ fn ready(status: &TerraformStatus) -> Option<&Condition> {
 /// For an object that the API server admitted and that we cannot decode.
 pub async fn unreadable(context: &Context, invalid: InvalidObject) -> Result<()> {
     let meta = invalid.metadata;
+    let (namespace, name) = (meta.namespace.unwrap_or_default(), meta.name.unwrap_or_default());
+    context.metrics.set_vitals(&Key::new(&name).within(&namespace), Vitals::unreadable());
     let conditions =
         [(condition::READY, "False"), (condition::STALLED, "True")].map(|(kind, status)| Condition {
             type_: kind.to_owned(),
@@ -151,12 +156,6 @@ pub async fn unreadable(context: &Context, invalid: InvalidObject) -> Result<()>
     let patch = Patch::Merge(
         serde_json::json!({ "status": { "observedGeneration": meta.generation, "conditions": conditions } }),
     );
-    let api = Api::<kube::core::DeserializeGuard<Terraform>>::namespaced(
-        context.client.clone(),
-        &meta.namespace.unwrap_or_default(),
-    );
-    Ok(tolerate(
-        NOT_FOUND,
-        api.patch_status(&meta.name.unwrap_or_default(), &PatchParams::default(), &patch).await,
-    )?)
+    let api = Api::<kube::core::DeserializeGuard<Terraform>>::namespaced(context.client.clone(), &namespace);
+    Ok(tolerate(NOT_FOUND, api.patch_status(&name, &PatchParams::default(), &patch).await)?)
 }

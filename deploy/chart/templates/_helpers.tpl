@@ -35,6 +35,20 @@ app.kubernetes.io/version: {{ .Chart.AppVersion | quote }}
 {{- toYaml $all }}
 {{- end }}
 
+{{/* Takes (list NAME SECTION ROOT), where the section of `metrics` may have a namespace, labels and annotations. */}}
+{{- define "belay.monitoringMetadata" -}}
+{{- $section := index . 1 -}}
+metadata:
+  name: {{ first . }}
+  namespace: {{ $section.namespace | default (last .).Release.Namespace | quote }}
+  labels:
+    {{- include "belay.labelsWith" (list $section.labels (last .)) | nindent 4 }}
+  {{- with $section.annotations }}
+  annotations:
+    {{- toYaml . | nindent 4 }}
+  {{- end }}
+{{- end }}
+
 {{/* As a list, whichever of its two forms it has. */}}
 {{- define "belay.extraEnv" -}}
 {{- if kindIs "map" .Values.extraEnv }}

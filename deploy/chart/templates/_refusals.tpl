@@ -21,8 +21,8 @@
 {{- if (.Values.eksSecurityGroupPolicy).create }}
 {{- fail "eksSecurityGroupPolicy.create is refused: the controller and the runners no longer share a namespace, so one policy cannot cover both. Set it to false, and create a SecurityGroupPolicy in each namespace that needs one." }}
 {{- end }}
-{{- if (.Values.metrics).enabled }}
-{{- fail "The controller serves no metrics. Set metrics.enabled to false." }}
+{{- if and ((.Values.metrics).serviceMonitor).enabled (not .Values.metrics.enabled) }}
+{{- fail "metrics.serviceMonitor needs the Service. Set metrics.enabled too." }}
 {{- end }}
 {{- with .Values.runner.serviceAccount }}
 {{- if and .create (or .annotations .name) (not .allowedNamespaces) }}

@@ -86,6 +86,9 @@ spec:
           ports:
             - name: health
               containerPort: 9440
+            # Flux's name for it, by which PodMonitors select.
+            - name: http-prom
+              containerPort: 8080
           livenessProbe:
             httpGet:
               path: /healthz

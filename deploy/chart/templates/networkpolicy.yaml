@@ -16,6 +16,14 @@ spec:
     # Runners never dial the controller.
     - ports:
         - port: health
+    {{- if ($.Values.metrics).enabled }}
+    - ports:
+        - port: http-prom
+      {{- with .metricsFrom }}
+      from:
+        {{- toYaml . | nindent 8 }}
+      {{- end }}
+    {{- end }}
     {{- with .extraIngress }}
     {{- toYaml . | nindent 4 }}
     {{- end }}
