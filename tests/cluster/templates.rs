@@ -5,10 +5,11 @@ const TEMPLATE: &str = r#"
 variable "values" {}
 variable "place" {}
 variable "memory" {}
+variable "noted" {}
 {{- range $name, $size := .Values.sizes }}
 resource "local_file" {{ quote $name }} {
   filename = "/world/{{ $name }}"
-  content  = "{{ mul $size 2 }} in ${var.place} with ${var.memory}"
+  content  = "{{ mul $size 2 }} in ${var.place} with ${var.memory}, ${var.noted}"
 }
 {{- end }}
 output "password" { value = var.values.password }
@@ -25,9 +26,14 @@ async fn values_a_template_and_the_pods_fields_make_a_module_that_is_destroyed_w
         "vars": [
             {"name": "place", "value": "replaced"},
             {"name": "place", "valueFrom": {"fieldRef": {"fieldPath": "metadata.namespace"}}},
-            {"name": "memory", "valueFrom": {"resourceFieldRef": {"resource": "limits.memory", "divisor": "1Mi"}}},
+            {"name": "memory", "valueFrom": {"resourceFieldRef": {"containerName": "tf-runner", "resource": "limits.memory", "divisor": "1Mi"}}},
+            {"name": "noted", "valueFrom": {"fileKeyRef": {"volumeName": "temp", "path": "notes.env", "key": "NOTE"}}},
         ],
-        "runnerPodTemplate": {"spec": {"resources": {"requests": {"memory": 0}, "limits": {"memory": "1Gi"}}}},
+        "runnerPodTemplate": {"spec": {
+            "resources": {"requests": {"memory": 0}, "limits": {"memory": "1Gi"}},
+            "initContainers": [{"name": "first", "image": "belay.test/terraform:test", "command": ["sh", "-c", "echo NOTE=early > /tmp/notes.env"],
+                                "volumeMounts": [{"name": "temp", "mountPath": "/tmp"}]}],
+        }},
         "writeOutputsToSecret": {"name": "out"},
         "destroyResourcesOnDeletion": true,
         "retryInterval": "1h",
@@ -40,7 +46,7 @@ async fn values_a_template_and_the_pods_fields_make_a_module_that_is_destroyed_w
     site.api.create(api::SECRET, "database", json!({ "stringData": data })).await;
     site.ready("app").await;
     assert_eq!(site.world.resources(), ["disk"]);
-    assert_eq!(site.world.texts(), [format!("42 in {} with 1024", site.namespace)]);
+    assert_eq!(site.world.texts(), [format!("42 in {} with 1024, early", site.namespace)]);
     assert_eq!(site.api.secret_text("out", "password").await, AWKWARD);
 
     // The variables have no defaults, so the destroy needs the kept inputs and the copy of the pod.

@@ -12,8 +12,8 @@ use super::stopwatch::PHASES;
 use super::vitals::found_drift;
 use crate::store::record::{Purpose, Run, Verdict};
 
-const PURPOSES: [Purpose; 5] =
-    [Purpose::Apply, Purpose::Destroy, Purpose::Recover, Purpose::Plan, Purpose::Report];
+const PURPOSES: [Purpose; 6] =
+    [Purpose::Apply, Purpose::Destroy, Purpose::Recover, Purpose::Plan, Purpose::Report, Purpose::Hold];
 const OUTCOMES: [&str; 6] = ["succeeded", "failed", "lost", "cancelled", "locked", "withdrawn"];
 const PHASE_BUCKETS: [f64; 12] = [1.0, 2.5, 5.0, 10.0, 20.0, 40.0, 90.0, 180.0, 450.0, 900.0, 1800.0, 7200.0];
 

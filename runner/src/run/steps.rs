@@ -46,6 +46,12 @@ impl Run {
                 *self.engine.lock().await = Some(engine);
                 self.keep_state(&workdir, &mut result).and(outcome).err()
             }
+            // The dead run had the same source, and so never got as far as a lock.
+            Err(failure)
+                if failure.kind() == Kind::Source && spec.recovery.is_some() && inputs.plan.is_none() =>
+            {
+                None
+            }
             Err(failure) => Some(failure),
         };
         result.needs_recovery |= spec.recovery.is_some() && result.failure.is_some();

@@ -168,7 +168,8 @@ async fn a_run_whose_code_could_never_take_a_lock_is_recovered() {
     on_both_engines(async |engine| {
         let invalid = Job::new(engine, "resource {{");
         let local = Job::new(engine, ONE_RESOURCE).on(&OwnBackend::default());
-        for job in [invalid.clone().on(&OwnBackend::default()), invalid, local] {
+        let misplaced = local.clone().with(|spec| spec.path = "absent".into());
+        for job in [invalid.clone().on(&OwnBackend::default()), invalid, local, misplaced] {
             assert_eq!(outcome(&job.recovery()).await.failure, None);
         }
     })

@@ -49,8 +49,8 @@ def _api_server_flags(cluster: Cluster) -> list[str]:
         "--authorization-mode=RBAC",
         # Some distributions enable this, and it asks more of the controller's RBAC.
         "--enable-admission-plugins=OwnerReferencesPermissionEnforcement",
-        # With these, tests inject sidecars and need no webhook.
-        "--feature-gates=MutatingAdmissionPolicy=true",
+        # With the first of these and its API, tests inject sidecars and need no webhook. The second is for fileKeyRef.
+        "--feature-gates=MutatingAdmissionPolicy=true,EnvFiles=true",
         "--runtime-config=admissionregistration.k8s.io/v1beta1=true",
         f"--client-ca-file={keys}/ca.crt",
         f"--tls-cert-file={keys}/apiserver.crt",

@@ -101,6 +101,7 @@ def _kubelet_config(node: Host) -> dict[str, object]:
         "clusterDomain": node.cluster.domain,
         "containerRuntimeEndpoint": f"unix://{node.containerd_socket}",
         "failSwapOn": False,
+        "featureGates": {"EnvFiles": True},
         "nodeLeaseDurationSeconds": 20,
         "oomScoreAdj": 0,
         "resolvConf": "",
