@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use belay_api::Terraform;
+use belay_api::{Reason, Terraform};
 use k8s_openapi::api::core::v1::ObjectReference;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use kube::{Resource, ResourceExt};
@@ -30,6 +30,12 @@ pub struct Event {
     pub metadata: Metadata,
     pub reporting_controller: &'static str,
     pub reporting_instance: String,
+}
+
+/// Waiting for another object is how every ordered change goes, and must page nobody.
+pub fn severity(is_warning: bool, reason: &str) -> &'static str {
+    let waits = [Reason::DependencyNotReady, Reason::DeletionBlockedByDependantsReason];
+    if is_warning && waits.iter().all(|wait| wait.to_string() != reason) { "error" } else { "info" }
 }
 
 /// notification-controller drops every key that has neither the object's group nor its own as a prefix.

@@ -93,6 +93,12 @@ async fn an_attempt_ends_at_its_deadline() {
 }
 
 #[test]
+fn a_wait_for_a_dependency_is_no_error_but_a_cycle_is() {
+    let severities = ["DependencyNotReady", "DependencyCycle"].map(|reason| event::severity(true, reason));
+    assert_eq!(severities, ["info", "error"]);
+}
+
+#[test]
 fn metadata_has_the_revision_and_the_annotations_meant_for_it_that_fit() {
     let mut object = object(json!({}));
     object.annotations_mut().extend([

@@ -86,10 +86,7 @@ impl Pass<'_> {
         let metadata = event::metadata(&self.object, revision);
         self.context.notifier.send(event::Event {
             involved_object: self.object.object_ref(&()),
-            severity: match severity {
-                Severity::Normal => "info",
-                Severity::Warning => "error",
-            },
+            severity: event::severity(matches!(severity, Severity::Warning), &reason),
             timestamp: status::time(Timestamp::now()),
             reason: reason.clone(),
             message: shorten(message.to_owned(), MAX_NOTIFICATION_BYTES),
