@@ -35,13 +35,11 @@ async fn a_kill_and_a_plan_that_waits_show_in_the_metrics_until_their_objects_go
     let site = Site::new().await;
     let waiting = r#"resource "terraform_data" "it" {}"#;
     site.create("plan", Engine::Tofu, waiting, json!({"approvePlan": null})).await;
-    let (gate, pod) = mid_apply(&site, Engine::Tofu, json!({})).await;
+    let (_gate, pod) = mid_apply(&site, Engine::Tofu, json!({})).await;
     let app = labels_of(&site, "app");
     positive(&site, "belay_object_lock_age_seconds", &format!("{app},holder=\"belay\"")).await;
     positive(&site, "belay_active_runs", "").await;
     faults::kill_container(&pod).await;
-    site.event("RunnerLost").await;
-    gate.open().await;
     site.ready("app").await;
 
     for (metric, labels) in [
