@@ -258,7 +258,7 @@ fn what_an_older_runner_would_ignore_asks_for_a_newer_one() {
         json!({"tfVarsFiles": ["x"]}),
         json!({"tfstate": {"lockTimeout": "1m"}}),
     ] {
-        assert_eq!(level(spec), belay_proto::LEVEL);
+        assert_eq!(level(spec), 1);
     }
     assert!(message(build(json!({"tfstate": {"lockTimeout": "soon"}}))).contains("such as 0s"));
 }
