@@ -30,7 +30,7 @@ impl Pulse {
         match self.answered.filter(|(at, _)| now.duration_since(*at) <= patience) {
             None => Err("cannot use the leader's Lease. Check the API server, and the controller's rights"),
             Some((_, true)) if !is_at_work => {
-                Err("leads, but has not listed the Terraform objects. See the log")
+                Err("has lost the Lease, or has not listed the objects. See the log")
             }
             Some(_) => Ok(()),
         }
