@@ -2,6 +2,7 @@
 
 pub mod limits;
 mod lock;
+mod shown;
 pub mod transfer;
 
 use std::path::{Component, Path, PathBuf};

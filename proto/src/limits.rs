@@ -16,10 +16,10 @@ impl Blob {
     pub fn limit(self) -> usize {
         match self {
             Blob::Unspecified => 0,
-            Blob::Source | Blob::State | Blob::ErroredState | Blob::Plan => 256 * MIB,
             Blob::ReadablePlan | Blob::JsonPlan => 64 * MIB,
+            Blob::Source | Blob::State | Blob::ErroredState | Blob::PulledState | Blob::Plan => 256 * MIB,
             Blob::Journal => 512 * MIB,
-            Blob::Variables | Blob::Outputs => 16 * MIB,
+            Blob::Variables | Blob::Outputs | Blob::TextPlan => 16 * MIB,
         }
     }
 
@@ -36,7 +36,8 @@ impl Blob {
             Blob::ReadablePlan => ("The readable plan is", "Set spec.storeReadablePlan to none"),
             Blob::JsonPlan => ("The plan for the webhooks is", SPLIT),
             Blob::Plan => ("The saved plan is", SPLIT),
-            Blob::State | Blob::ErroredState => ("The state is", SPLIT),
+            Blob::TextPlan => ("The text of the plan is", SPLIT),
+            Blob::State | Blob::ErroredState | Blob::PulledState => ("The state is", SPLIT),
             Blob::Journal => ("The journal is", SPLIT),
         };
         format!("{subject} larger than the limit of {} MiB. {way_out}.", self.limit() / MIB)

@@ -33,7 +33,7 @@ pub async fn print(log: Log, format: Format) -> std::io::Result<()> {
             }
             expected = event.number + 1;
             output += &match format {
-                Format::Text => text(&event),
+                Format::Text => event.shown(),
                 Format::Json => json_line(&event),
             };
             output.push('\n');
@@ -42,15 +42,6 @@ pub async fn print(log: Log, format: Format) -> std::io::Result<()> {
         stdout.flush().await?;
     }
     Ok(())
-}
-
-fn text(event: &Event) -> String {
-    match event.detail {
-        Some(Detail::Phase(_)) => format!("\n==> {}", event.text),
-        Some(Detail::Notice(_)) => format!("belay: {}", event.text),
-        None if event.text.contains('\n') => format!("\n{}\n", event.text),
-        Some(Detail::Resource(_)) | None => event.text.clone(),
-    }
 }
 
 fn json_line(event: &Event) -> String {

@@ -7,6 +7,7 @@ mod files;
 mod hold;
 mod lease;
 mod planning;
+mod reading;
 mod reclaim;
 mod recover;
 mod review;

@@ -30,6 +30,7 @@ impl Run {
                         self.recover(&engine, &workdir, &spec, recovery, &inputs, &mut result).await
                     }
                     None if !spec.hold_file.is_empty() => Err(self.hold(&engine, &workdir, &spec).await),
+                    None if spec.pull_state => self.pull_state(&engine, &workdir, &spec, &mut result).await,
                     None => self.drive(&engine, &workdir, &spec, earlier, &mut result).await,
                 };
                 // Managed state is locked by the controller, so there only an apply can leave work behind.
@@ -151,6 +152,9 @@ impl Run {
             }
         }
         self.render_plan(engine, &protection, spec.readable(), result).await?;
+        if spec.text_plan && summary.has_changes {
+            self.keep_text_plan(engine, &protection, spec, result).await;
+        }
         self.status.send_modify(|status| status.plan = Some(summary));
         self.await_review(engine, &protection, spec, summary, result).await?;
         if spec.plan_only {
@@ -208,6 +212,7 @@ impl Run {
         }
         let heading = match &result.failure {
             None if result.applied => "Finished: applied".to_owned(),
+            None if spec.pull_state => "Finished: read the state".to_owned(),
             None if spec.recovery.is_some() => "Finished: recovered".to_owned(),
             None if self.status().plan.is_some_and(|plan| plan.has_changes) => "Finished: planned".to_owned(),
             None => "Finished: no changes".to_owned(),
