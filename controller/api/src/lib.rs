@@ -7,6 +7,7 @@ mod duration;
 mod json;
 pub mod names;
 mod pod_template;
+pub mod request;
 mod run;
 mod run_options;
 mod spec;

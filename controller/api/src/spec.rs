@@ -21,6 +21,9 @@ use crate::{
     status = "TerraformStatus",
     doc = "A Terraform or OpenTofu root module that Belay keeps applied.",
     printcolumn = r#"{"name": "Ready", "type": "string", "jsonPath": ".status.conditions[?(@.type==\"Ready\")].status"}"#,
+    printcolumn = r#"{"name": "Reason", "type": "string", "jsonPath": ".status.conditions[?(@.type==\"Ready\")].reason"}"#,
+    printcolumn = r#"{"name": "Pending", "type": "string", "jsonPath": ".status.plan.changes"}"#,
+    printcolumn = r#"{"name": "Last Run", "type": "string", "jsonPath": ".status.lastRun", "priority": 1}"#,
     printcolumn = r#"{"name": "Status", "type": "string", "jsonPath": ".status.conditions[?(@.type==\"Ready\")].message"}"#,
     printcolumn = r#"{"name": "Age", "type": "date", "jsonPath": ".metadata.creationTimestamp"}"#
 )]

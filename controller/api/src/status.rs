@@ -53,6 +53,9 @@ pub struct TerraformStatus {
     /// The state's resources, with spec.enableInventory.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub inventory: Option<Inventory>,
+    /// To requests of the CLI. Each stays until its annotation goes.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub answers: Vec<crate::request::Answer>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -61,6 +64,9 @@ pub struct PlanStatus {
     /// The id of the plan whose changes are not applied.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub pending: Option<String>,
+    /// The changes that are not applied, as +ADD ~CHANGE -DESTROY.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub changes: Option<String>,
     /// The id of the latest plan that began to apply.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub last_applied: Option<String>,
@@ -136,6 +142,7 @@ pub enum Reason {
     StateMismatch,
     StateUnreadable,
     StateTooLarge,
+    StateReplaced,
     ForceUnlock,
     Recovering,
     Recovered,

@@ -89,6 +89,7 @@ pub fn derive(
             }
             _ => None,
         },
+        answers: record.desk.answers(),
         plan: plans(wishes, record),
         inventory: old.inventory.filter(|_| wishes.inventory),
     }
@@ -99,10 +100,15 @@ fn plans(wishes: &Wishes, record: &Record) -> Option<PlanStatus> {
         |run: &&Run| run.purpose == Purpose::Plan && run.outcome().is_some_and(|it| it.left_changes);
     let pending =
         record.pending.as_ref().map(|pending| &pending.run).or(record.last.as_ref().filter(is_unapplied));
+    let drift = record
+        .last
+        .as_ref()
+        .filter(|run| run.purpose == Purpose::Report && run.outcome().is_some_and(|it| it.left_changes));
     let latest = pending.or(record.last.as_ref().filter(|last| last.began_to_apply()));
     let flag = |holds: fn(&Run) -> bool| latest.is_some_and(holds).then_some(true);
     let plans = PlanStatus {
         pending: pending.map(approval::plan_id),
+        changes: pending.or(drift).and_then(|run| Some(run.changes?.to_string())),
         last_applied: record.milestones.applied_plans.first().or(wishes.last_applied_plan.as_ref()).cloned(),
         is_destroy_plan: flag(|run| run.inputs.destroy || run.purpose == Purpose::Destroy),
         is_drift_detection_plan: flag(|run| run.trigger == Trigger::DriftCheck),

@@ -164,7 +164,7 @@ pub fn retire(record: &mut Record) {
             attempts: 0,
         });
     }
-    if run.purpose == Purpose::Hold {
+    if run.purpose == Purpose::Hold || run.trigger == Trigger::Command {
         return;
     }
     // A destroy takes turns with the live inputs and the kept ones, and must back off all the same.

@@ -91,6 +91,8 @@ impl Pass<'_> {
         spec.plan_only = run.purpose.only_plans();
         spec.destroy |= run.purpose == Purpose::Destroy;
         spec.apply_saved = run.trigger == Trigger::Approval;
+        spec.text_plan = !spec.apply_saved;
+        spec.pull_state = run.trigger == Trigger::Command;
         spec.confirm_saved = spec.apply_saved && wanted.refresh_before_apply == Some(true);
         spec.portable_plan =
             run.purpose == Purpose::Apply && self.wishes.approval != Approval::Auto && !spec.apply_saved;

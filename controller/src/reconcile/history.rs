@@ -1,8 +1,14 @@
 //! `TerraformRun` objects. Nothing rests on them, so trouble with one is logged and never stops a run.
 
-use belay_api::names::TERRAFORM_UID_LABEL;
-use belay_api::{NameRef, Reason, RunPhase, TerraformRun, TerraformRunSpec, TerraformRunStatus};
+use std::collections::HashMap;
+
+use belay_api::names::{RUN_LABEL, TERRAFORM_UID_LABEL};
+use belay_api::{
+    NameRef, Reason, RunPhase, TerraformRun, TerraformRunSpec, TerraformRunStatus, Trigger, brief_duration,
+    log_name,
+};
 use belay_proto::LockInfo;
+use k8s_openapi::api::core::v1::ConfigMap;
 use kube::ResourceExt;
 use kube::api::{DeleteParams, ListParams, Patch, PatchParams, PostParams};
 use kube::core::DeserializeGuard;
@@ -14,9 +20,17 @@ use crate::problem::{CONFLICT, NOT_FOUND, is_namespace_terminating, tolerate};
 use crate::runner::pod::owned_by;
 use crate::store::record::{Purpose, Run, Stage, Verdict};
 
-/// Counted apart, so that retries and empty drift checks do not push out the runs that changed something.
-const KEPT_APPLIES: usize = 5;
-const KEPT_OTHERS: usize = 5;
+const KEPT_OF_EACH_KIND: usize = 5;
+
+/// Counted apart, so that neither retries nor empty drift checks push out the last apply that worked.
+#[derive(PartialEq, Eq, Hash)]
+enum Kind {
+    /// Named by an uncertain change or by the pending plan.
+    Cited,
+    Applied,
+    FailedToApply,
+    Other,
+}
 
 impl Pass<'_> {
     pub(super) async fn open_history(&self, run: &Run) {
@@ -35,7 +49,15 @@ impl Pass<'_> {
     }
 
     pub(super) async fn update_history(&self, run: &Run) {
-        let patch = Patch::Merge(serde_json::json!({ "status": status_of(run) }));
+        let mut status = status_of(run);
+        self.context.attendants.diary(&self.key, &run.id, |diary| {
+            // With no event yet, as after a restart, what an earlier controller wrote must stand.
+            if diary.next > 0 {
+                status.phases = diary.phases(run.created_at, run.outcome().map(|outcome| outcome.at));
+                status.progress = diary.progress();
+            }
+        });
+        let patch = Patch::Merge(serde_json::json!({ "status": status }));
         log_failure(tolerate(
             NOT_FOUND,
             self.api::<TerraformRun>().patch_status(&run.name, &PatchParams::default(), &patch).await,
@@ -45,11 +67,24 @@ impl Pass<'_> {
     pub(super) async fn prune_history(&self) {
         let api = self.api::<DeserializeGuard<TerraformRun>>();
         let prune = async {
-            let ours =
-                ListParams::default().labels(&format!("{TERRAFORM_UID_LABEL}={}", self.record.value.uid));
-            let runs = api.list(&ours).await?.items.into_iter().filter_map(|guard| guard.0.ok()).collect();
-            for name in surplus(runs) {
+            let record = &self.record.value;
+            let ours = format!("{TERRAFORM_UID_LABEL}={}", record.uid);
+            let runs = api.list(&ListParams::default().labels(&ours)).await?;
+            let runs = runs.into_iter().filter_map(|guard| guard.0.ok()).collect();
+            let cited = record.uncertain.iter().map(|change| change.run.as_str());
+            let cited: Vec<_> = cited.chain(record.pending.iter().map(|it| it.run.name.as_str())).collect();
+            let (kept, surplus) = sort_out(runs, &cited);
+            for name in surplus {
                 tolerate(NOT_FOUND, api.delete(&name, &DeleteParams::default()).await)?;
+            }
+            let logs = self.api::<ConfigMap>();
+            for log in
+                logs.list_metadata(&ListParams::default().labels(&format!("{ours},{RUN_LABEL}"))).await?
+            {
+                let (name, run) = (log.name_any(), log.labels().get(RUN_LABEL));
+                if run.is_some_and(|run| name == log_name(run) && !kept.contains(run)) {
+                    tolerate(NOT_FOUND, logs.delete(&name, &DeleteParams::default()).await)?;
+                }
             }
             Ok(())
         };
@@ -63,17 +98,24 @@ fn log_failure(result: kube::Result<()>) {
     }
 }
 
-fn surplus(mut runs: Vec<TerraformRun>) -> Vec<String> {
+/// The names of the runs that stay, and of those that go.
+fn sort_out(mut runs: Vec<TerraformRun>, cited: &[&str]) -> (Vec<String>, Vec<String>) {
     runs.sort_by_key(|run| std::cmp::Reverse(run.creation_timestamp()));
-    let applied =
-        |run: &TerraformRun| run.status.as_ref().is_some_and(|status| status.apply_started == Some(true));
-    let (applies, others): (Vec<_>, Vec<_>) = runs.into_iter().partition(applied);
-    applies
-        .iter()
-        .skip(KEPT_APPLIES)
-        .chain(others.iter().skip(KEPT_OTHERS))
-        .map(ResourceExt::name_any)
-        .collect()
+    let (mut counts, mut kept, mut surplus) = (HashMap::new(), Vec::new(), Vec::new());
+    for run in runs {
+        let name = run.name_any();
+        let status = run.status.unwrap_or_default();
+        let kind = match (status.apply_started, status.phase) {
+            (Some(true), Some(RunPhase::Succeeded)) => Kind::Applied,
+            _ if cited.contains(&name.as_str()) => Kind::Cited,
+            (Some(true), _) => Kind::FailedToApply,
+            _ => Kind::Other,
+        };
+        let count: &mut usize = counts.entry(kind).or_default();
+        *count += 1;
+        if *count <= KEPT_OF_EACH_KIND { kept.push(name) } else { surplus.push(name) }
+    }
+    (kept, surplus)
 }
 
 fn status_of(run: &Run) -> TerraformRunStatus {
@@ -83,6 +125,7 @@ fn status_of(run: &Run) -> TerraformRunStatus {
         Stage::Started => (RunPhase::Planning, None),
         Stage::Applying => (RunPhase::Applying, None),
         Stage::Ended(outcome) => match &outcome.verdict {
+            Verdict::Succeeded if run.trigger == Trigger::Command => (RunPhase::Succeeded, None),
             Verdict::Succeeded => (RunPhase::Succeeded, Some(success(run, false))),
             Verdict::Failed(problem) if problem.reason == Reason::Cancelled => {
                 (RunPhase::Cancelled, Some((problem.reason, problem.message.clone())))
@@ -99,11 +142,17 @@ fn status_of(run: &Run) -> TerraformRunStatus {
     TerraformRunStatus {
         phase: Some(phase),
         changes: run.changes,
+        summary: run.changes.map(|changes| changes.to_string()),
         apply_started: Some(run.began_to_apply()),
         reason: reason.map(|reason| reason.to_string()),
         message,
         started_at: Some(time(run.created_at)),
         finished_at: run.outcome().map(|outcome| time(outcome.at)),
+        duration: run
+            .outcome()
+            .map(|outcome| brief_duration(outcome.at.duration_since(run.created_at).as_secs())),
+        phases: Vec::new(),
+        progress: None,
     }
 }
 
@@ -115,15 +164,18 @@ mod tests {
     use crate::testing::at;
 
     #[test]
-    fn later_drift_checks_do_not_push_out_an_apply() {
+    fn neither_retries_nor_drift_checks_push_out_an_apply_or_a_run_that_left_doubt() {
         let run = |index: i64| {
+            let phase = if (1..=8).contains(&index) { "Failed" } else { "Succeeded" };
             serde_json::from_value(json!({
                 "metadata": {"name": format!("run-{index}"), "creationTimestamp": time(at(index))},
                 "spec": {"terraformRef": {"name": "x"}, "trigger": "DriftCheck", "revision": "r", "generation": 1},
-                "status": {"applyStarted": index == 0},
+                "status": {"applyStarted": index <= 8, "phase": phase},
             }))
             .unwrap()
         };
-        assert_eq!(surplus((0..8).map(run).collect()), ["run-2", "run-1"]);
+        let (kept, surplus) = sort_out((0..16).map(run).collect(), &["run-1"]);
+        assert_eq!(surplus, ["run-10", "run-9", "run-3", "run-2"]);
+        assert_eq!(kept.len(), 12);
     }
 }

@@ -8,6 +8,7 @@ mod finish;
 mod history;
 mod inventory;
 mod leftovers;
+mod keepsakes;
 mod neighbours;
 mod observe;
 mod outputs;
@@ -18,6 +19,7 @@ mod pods;
 mod polling;
 mod readable;
 mod report;
+mod requests;
 mod surroundings;
 mod upkeep;
 
@@ -176,9 +178,14 @@ impl Pass<'_> {
     /// Returns what the object now waits for, or nothing if it is gone.
     async fn advance(&mut self) -> Result<Option<Wait>> {
         for _ in 0..MAX_STEPS {
-            let step = self.observe_and_decide().await?;
-            debug!(?step, "decided");
-            match self.act(step).await? {
+            let step = self.observe_and_decide().await;
+            debug!(step = ?step.as_ref().ok(), "decided");
+            // Even if the observation failed, since a request may be what mends the object.
+            let next = match self.serve_requests(step.as_ref().ok()).await? {
+                Some(next) => next,
+                None => self.act(step?).await?,
+            };
+            match next {
                 Next::Observe => {}
                 Next::Wait(wait) => return Ok(Some(wait)),
                 Next::Gone => return Ok(None),
@@ -188,6 +195,7 @@ impl Pass<'_> {
     }
 
     async fn act(&mut self, step: Step) -> Result<Next> {
+        self.keep_for_people(&step).await?;
         match step {
             Step::Wait(wait) => return Ok(Next::Wait(wait)),
             Step::Begin(intent) => return self.begin(intent).await,
@@ -296,8 +304,12 @@ fn is_silence(error: &anyhow::Error) -> bool {
         .is_some_and(|status| matches!(status.code(), Cancelled | DeadlineExceeded | Unavailable | Unknown))
 }
 
-/// For status. The libraries' own wording repeats each error in debug form.
 fn describe(error: &anyhow::Error) -> String {
+    format!("Belay keeps trying after an error: {}", causes(error))
+}
+
+/// For status. The libraries' own wording repeats each error in debug form.
+fn causes(error: &anyhow::Error) -> String {
     let mut parts = Vec::new();
     for cause in error.chain() {
         match (cause.downcast_ref::<kube::Error>(), cause.downcast_ref::<tonic::Status>()) {
@@ -310,5 +322,5 @@ fn describe(error: &anyhow::Error) -> String {
         }
         break;
     }
-    format!("Belay keeps trying after an error: {}", parts.join(": "))
+    parts.join(": ")
 }

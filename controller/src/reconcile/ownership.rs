@@ -8,7 +8,7 @@ use super::Pass;
 use crate::decide::dependencies::Name;
 use crate::naming::sha256_hex;
 use crate::problem::Problem;
-use crate::state::Version;
+use crate::state::{Location, Version};
 use crate::store::claim::{self, Claim};
 use crate::store::record::{Inputs, Record, Run};
 
@@ -69,6 +69,13 @@ impl Pass<'_> {
     async fn rival_for(&self, run: &Run, found: Option<StateVersion>) -> Result<Option<Name>> {
         let lineage = found.and_then(Version::found).map(|version| version.lineage);
         let Some(key) = self.key_of(&run.inputs, lineage.as_deref()) else { return Ok(None) };
+        let claim = self.context.documents.load(&key, Claim::default).await?.value;
+        if claim.uid == self.record.value.uid { Ok(None) } else { self.owner_of(&claim, &key).await }
+    }
+
+    /// The other object, if any, that owns a managed state.
+    pub(super) async fn other_owner(&self, location: &Location) -> Result<Option<Name>> {
+        let key = digest(&location.identity());
         let claim = self.context.documents.load(&key, Claim::default).await?.value;
         if claim.uid == self.record.value.uid { Ok(None) } else { self.owner_of(&claim, &key).await }
     }

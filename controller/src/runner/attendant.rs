@@ -1,5 +1,6 @@
 //! One task for each run, which does what cannot wait for a reconcile: it grants the lease, stores the
-//! journal, and wakes the object when the runner has news. It holds nothing that a restart would miss.
+//! journal, keeps the diary, and wakes the object when the runner has news.
+//! It holds nothing that a restart would miss.
 
 use std::collections::HashMap;
 use std::convert::Infallible;
@@ -19,6 +20,7 @@ use tokio_stream::wrappers::ReceiverStream;
 use tracing::{Instrument, debug, warn};
 
 use super::client::Runner;
+use super::diary::Diary;
 use super::journal_room::{self, Room};
 use crate::decide::takeover::{self, Answer};
 use crate::operator::{Key, Shared, Waker};
@@ -57,6 +59,7 @@ struct Attendant {
     run_id: String,
     link: watch::Receiver<Link>,
     started: Arc<Notify>,
+    diary: watch::Sender<Diary>,
     task: JoinHandle<()>,
 }
 
@@ -85,8 +88,27 @@ impl Attendants {
         });
         let (key, run_id, started) =
             (assignment.key.clone(), assignment.run_id.clone(), Arc::new(Notify::new()));
-        let task = tokio::spawn(assignment.attend(sender, Arc::clone(&started)).in_current_span());
-        self.0.with(|all| all.insert(key, Attendant { run_id, link, started, task }));
+        let diary = watch::Sender::default();
+        let task =
+            tokio::spawn(assignment.attend(sender, Arc::clone(&started), diary.clone()).in_current_span());
+        self.0.with(|all| all.insert(key, Attendant { run_id, link, started, diary, task }));
+    }
+
+    pub fn diary<R>(&self, key: &Key, run_id: &str, use_it: impl FnOnce(&mut Diary) -> R) -> Option<R> {
+        let mut result = None;
+        self.diary_of(key, run_id)?.send_modify(|diary| result = Some(use_it(diary)));
+        result
+    }
+
+    /// Waits until the diary has the run's last event.
+    pub async fn catch_up(&self, key: &Key, run_id: &str, patience: Duration) {
+        if let Some(diary) = self.diary_of(key, run_id) {
+            let _ = timeout(patience, diary.subscribe().wait_for(Diary::is_complete)).await;
+        }
+    }
+
+    fn diary_of(&self, key: &Key, run_id: &str) -> Option<watch::Sender<Diary>> {
+        self.0.with(|all| all.get(key).filter(|it| it.run_id == run_id).map(|it| it.diary.clone()))
     }
 
     /// Saves the attendant from finding out by itself that the run has started.
@@ -100,10 +122,10 @@ impl Attendants {
 }
 
 impl Assignment {
-    async fn attend(self, link: watch::Sender<Link>, started: Arc<Notify>) {
+    async fn attend(self, link: watch::Sender<Link>, started: Arc<Notify>, diary: watch::Sender<Diary>) {
         let mut pause = FIRST_REDIAL;
         loop {
-            let Err(error) = self.stay_connected(&link, &started).await;
+            let Err(error) = self.stay_connected(&link, &started, &diary).await;
             debug!(error = format!("{error:#}"), "no connection to the runner");
             let since = match &*link.borrow() {
                 Link::Down { since, .. } => *since,
@@ -118,7 +140,12 @@ impl Assignment {
         }
     }
 
-    async fn stay_connected(&self, link: &watch::Sender<Link>, started: &Notify) -> Result<Infallible> {
+    async fn stay_connected(
+        &self,
+        link: &watch::Sender<Link>,
+        started: &Notify,
+        diary: &watch::Sender<Diary>,
+    ) -> Result<Infallible> {
         let runner = Runner::connect(self.address, &self.tls, &self.run_id).await?;
         let mut phase = runner.status().await?.phase();
         link.send_replace(Link::Up(runner.clone()));
@@ -128,17 +155,19 @@ impl Assignment {
             phase = runner.status().await?.phase();
         }
         tokio::select! {
-            ended = self.wake_on_phases(&runner) => ended?,
+            ended = self.follow_events(&runner, diary) => ended?,
             ended = self.grant_leases(&runner) => ended?,
             ended = self.store_journal(&runner) => ended?,
         }
         Err(anyhow!("the runner closed the connection"))
     }
 
-    async fn wake_on_phases(&self, runner: &Runner) -> Result<()> {
+    async fn follow_events(&self, runner: &Runner, diary: &watch::Sender<Diary>) -> Result<()> {
+        let from = diary.borrow().next;
         let mut events =
-            runner.grpc().events(EventsRequest { run_id: self.run_id.clone(), from: 0 }).await?.into_inner();
+            runner.grpc().events(EventsRequest { run_id: self.run_id.clone(), from }).await?.into_inner();
         while let Some(event) = events.message().await? {
+            diary.send_modify(|diary| diary.note(&event));
             if matches!(event.detail, Some(Detail::Phase(_))) {
                 self.waker.wake(&self.key);
             }

@@ -2,6 +2,7 @@
 
 pub mod attendant;
 pub mod client;
+pub mod diary;
 pub mod identity;
 mod journal_room;
 pub mod pod;

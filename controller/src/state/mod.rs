@@ -4,6 +4,7 @@
 mod history;
 mod lease;
 mod parts;
+mod replace;
 mod secret;
 
 use std::collections::BTreeMap;

@@ -28,7 +28,7 @@ struct Marker {
     belay_state_sha256: String,
 }
 
-fn marker_for(state: &State) -> Bytes {
+pub(super) fn marker_for(state: &State) -> Bytes {
     let note = "This state is larger than a Secret. Belay keeps it in its own namespace.";
     serde_json::json!({ "version": 1_000_001, "note": note, "belay_state_sha256": state.sha256 })
         .to_string()
@@ -87,7 +87,7 @@ impl States {
         self.documents.update(&mut history, |history| history.add(kept, None)).await
     }
 
-    async fn keep(&self, state: &State, packed: &[u8], lock_id: &str) -> Result<Kept> {
+    pub(super) async fn keep(&self, state: &State, packed: &[u8], lock_id: &str) -> Result<Kept> {
         Ok(Kept {
             version: state.version.clone(),
             sha256: state.sha256.clone(),
@@ -154,7 +154,12 @@ impl States {
         self.commit(location, existing, content).await
     }
 
-    async fn commit(&self, location: &Location, existing: Option<Secret>, content: Bytes) -> Result<Commit> {
+    pub(super) async fn commit(
+        &self,
+        location: &Location,
+        existing: Option<Secret>,
+        content: Bytes,
+    ) -> Result<Commit> {
         let (api, name, is_new) = (self.api(location), location.secret_name(), existing.is_none());
         let metadata = ObjectMeta { name: Some(name.clone()), ..ObjectMeta::default() };
         let mut secret = existing.unwrap_or(Secret { metadata, ..Secret::default() });
@@ -176,7 +181,11 @@ impl States {
         }
     }
 
-    async fn state_in(&self, location: &Location, secret: Option<&Secret>) -> Result<Option<State>> {
+    pub(super) async fn state_in(
+        &self,
+        location: &Location,
+        secret: Option<&Secret>,
+    ) -> Result<Option<State>> {
         let Some(packed) = secret.and_then(packed_in) else {
             return Ok(None);
         };
@@ -206,11 +215,11 @@ impl States {
         Ok(Some(State::parse(content).map_err(unreadable)?))
     }
 
-    async fn history(&self, location: &Location) -> Result<Stored<History>> {
+    pub(super) async fn history(&self, location: &Location) -> Result<Stored<History>> {
         self.documents.load(&History::key(location), || History::new(location.clone())).await
     }
 
-    fn api(&self, location: &Location) -> Api<Secret> {
+    pub(super) fn api(&self, location: &Location) -> Api<Secret> {
         Api::namespaced(self.client.clone(), &location.namespace)
     }
 }

@@ -4,6 +4,7 @@
 //! document names it, so that one write commits any amount of data.
 
 pub mod claim;
+pub mod desk;
 pub mod document;
 pub mod journal;
 pub mod packed;

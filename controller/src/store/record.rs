@@ -7,6 +7,7 @@ use belay_api::{Changes, ReadablePlan, Trigger, UncertainChange};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
+use super::desk::Desk;
 use super::document::Document;
 use super::vault::BlobRef;
 use crate::problem::Problem;
@@ -36,6 +37,8 @@ pub struct Record {
     pub kept_state: Option<KnownState>,
     pub uncertain: Vec<UncertainChange>,
     pub milestones: Milestones,
+    #[serde(skip_serializing_if = "Desk::is_empty")]
+    pub desk: Desk,
     /// Runs in a row that applied changes which no edit of the spec or the code had asked for.
     pub restless_runs: u32,
     /// The key of the state that this object owns, or would own but for its `rival`.
@@ -354,6 +357,7 @@ impl Record {
         let mut inputs: Vec<&Inputs> =
             self.kept.iter().chain(self.last.iter().map(|last| &last.inputs)).collect();
         let mut groups: Vec<String> = self.network_policies.iter().map(|blob| blob.group.clone()).collect();
+        groups.extend(self.desk.plan.iter().map(|plan| plan.text.group.clone()));
         let waiting = self.pending.iter().map(|pending| &pending.run);
         for run in self
             .current

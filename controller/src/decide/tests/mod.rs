@@ -6,6 +6,7 @@ mod dependencies;
 mod during;
 mod lease_model;
 mod progress;
+mod requests;
 mod stored_format;
 
 use belay_api::Reason;

@@ -1,0 +1,91 @@
+//! What people read of a run after its pod has gone: its log, and the text of its plan, both as the runner
+//! redacted them. Trouble with either is logged and never stops a run.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use anyhow::Result;
+use belay_api::names::RUN_LABEL;
+use belay_api::request::ShownPlan;
+use belay_api::{LOG_KEY, log_name};
+use belay_proto::{Blob, RunStatus};
+use jiff::Timestamp;
+use k8s_openapi::ByteString;
+use k8s_openapi::api::core::v1::ConfigMap;
+use kube::api::PostParams;
+use tracing::warn;
+
+use super::drive::changes;
+use super::{Pass, is_conflict};
+use crate::decide::Step;
+use crate::decide::approval::plan_id;
+use crate::gzip;
+use crate::problem::{CONFLICT, is_namespace_terminating, tolerate};
+use crate::runner::pod::owned_by;
+use crate::store::desk::TextPlan;
+use crate::store::record::Run;
+
+/// For the last events of a runner that has finished, which travel apart from its status.
+const CATCH_UP: Duration = Duration::from_secs(3);
+
+impl Pass<'_> {
+    /// Before `step`, while the runner still has what it would take away.
+    pub(super) async fn keep_for_people(&mut self, step: &Step) -> Result<()> {
+        let Some(run) = self.record.value.current.clone() else { return Ok(()) };
+        let kept = match step {
+            Step::Collect(status, _) => {
+                self.context.attendants.catch_up(&self.key, &run.id, CATCH_UP).await;
+                let plan = self.keep_text_plan(&run, status).await;
+                plan.and(self.keep_log(&run).await)
+            }
+            Step::End(_) | Step::CleanUp => self.keep_log(&run).await,
+            _ => {
+                if self.context.attendants.diary(&self.key, &run.id, |it| std::mem::take(&mut it.has_news))
+                    == Some(true)
+                {
+                    self.update_history(&run).await;
+                }
+                Ok(())
+            }
+        };
+        match kept {
+            Err(error) if is_conflict(&error) => return Err(error),
+            Err(error) if error.downcast_ref().is_some_and(is_namespace_terminating) => {}
+            Err(error) => warn!(error = format!("{error:#}"), "cannot keep the log or the plan of a run"),
+            Ok(()) => {}
+        }
+        Ok(())
+    }
+
+    async fn keep_log(&self, run: &Run) -> Result<()> {
+        let attendants = &self.context.attendants;
+        let log = attendants.diary(&self.key, &run.id, |diary| (!diary.log_is_stored).then(|| diary.log()));
+        let Some(log) = log.flatten().filter(|log| !log.is_empty()) else { return Ok(()) };
+        let packed = gzip::compress(log.into()).await?;
+        let mut metadata = owned_by(&self.object, &log_name(&run.name));
+        metadata.labels.get_or_insert_default().insert(RUN_LABEL.to_owned(), run.name.clone());
+        let binary_data = Some(BTreeMap::from([(LOG_KEY.to_owned(), ByteString(packed.into()))]));
+        let map = ConfigMap { metadata, binary_data, immutable: Some(true), data: None };
+        tolerate(CONFLICT, self.api().create(&PostParams::default(), &map).await)?;
+        attendants.diary(&self.key, &run.id, |diary| diary.log_is_stored = true);
+        self.update_history(run).await;
+        Ok(())
+    }
+
+    async fn keep_text_plan(&mut self, run: &Run, status: &RunStatus) -> Result<()> {
+        let is_offered =
+            status.result.iter().flat_map(|result| result.blobs()).any(|blob| blob == Blob::TextPlan);
+        let is_kept = self.record.value.desk.plan.as_ref().is_some_and(|plan| plan.about.run == run.name);
+        let Some(summary) = status.plan.filter(|_| is_offered && !is_kept) else { return Ok(()) };
+        let packed = gzip::compress(self.runner()?.download(Blob::TextPlan).await?).await?;
+        let about = ShownPlan {
+            id: plan_id(run),
+            run: run.name.clone(),
+            revision: run.inputs.revision.clone(),
+            at: Timestamp::now(),
+            changes: changes(summary),
+        };
+        let text = self.context.vault.put(&packed).await?;
+        self.save(|record| record.desk.plan = Some(TextPlan { about, text })).await
+    }
+}

@@ -1,0 +1,220 @@
+//! Serves users' requests, between the decision on a step and the step itself.
+
+mod lock;
+mod parcels;
+mod state;
+
+use anyhow::Result;
+use belay_api::request::{Answer, Ask, REQUEST_ANNOTATION_PREFIX};
+use belay_api::{AnyJson, Reason, Terraform, Trigger};
+use belay_proto::shorten;
+use jiff::Timestamp;
+use kube::ResourceExt;
+use kube::api::{Patch, PatchParams};
+use serde_json::json;
+use tracing::{info, warn};
+
+use self::parcels::Wrapping;
+use super::{Next, Pass, causes, is_conflict, is_silence};
+use crate::decide::requests::{self, ANSWER_LIFE, Chore, Facts, Place, Service};
+use crate::decide::{Choice, Intent, Step, Wait};
+use crate::problem::Problem;
+use crate::store::desk::Answered;
+use crate::store::record::{Placement, Purpose, Record, Sight, Verdict};
+
+/// So that a flood of requests keeps neither a run nor other objects waiting.
+const CHORES_AT_ONCE: usize = 4;
+const MAX_MESSAGE_BYTES: usize = 4000;
+
+enum Served {
+    Answer(Answer),
+    /// With the answer on record, if there is one. The step that was decided on no longer holds.
+    Moved(Next),
+}
+
+impl Pass<'_> {
+    /// Returns what follows, if that is no longer `step`.
+    pub(super) async fn serve_requests(&mut self, step: Option<&Step>) -> Result<Option<Next>> {
+        for _ in 0..CHORES_AT_ONCE {
+            let Some(chore) = self.next_chore(step).await? else { return self.end_idle_errand(step).await };
+            match chore {
+                Chore::Settle(writing) => {
+                    return self.settle(&writing, None).await.map(|()| Some(Next::Observe));
+                }
+                Chore::Expire(id) => self.withdraw(&id).await?,
+                Chore::Close(id) => self.close(&id).await?,
+                Chore::Serve(id, service) => match self.serve(&id, service, step).await {
+                    Ok(Served::Moved(next)) => return Ok(Some(next)),
+                    Ok(Served::Answer(answer)) => self.answer(&id, answer, |_| {}).await?,
+                    Err(error) if is_conflict(&error) || self.record.value.desk.writing.is_some() => {
+                        return Err(error);
+                    }
+                    // Trying again is left to the user, as the object's own work must go on.
+                    Err(error) => self.answer(&id, refusal(explain(&error)), |_| {}).await?,
+                },
+            }
+        }
+        self.context.waker.wake(&self.key);
+        Ok(None)
+    }
+
+    async fn next_chore(&self, step: Option<&Step>) -> Result<Option<Chore>> {
+        let record = &self.record.value;
+        let requests = &requests::parse(self.object.annotations(), &record.uid);
+        let is_waited_on = requests.keys().any(|id| !record.desk.has_dealt_with(id));
+        let place = &if is_waited_on { self.place().await? } else { Place::Unknown };
+        let (deleting, runner_is_reached, now) =
+            (self.wishes.deleting, self.runner().is_ok(), Timestamp::now());
+        Ok(requests::next(&Facts { requests, record, step, place, deleting, runner_is_reached, now }))
+    }
+
+    /// The state that the run under way has, or else the one that the next would.
+    async fn place(&self) -> Result<Place> {
+        let record = &self.record.value;
+        let unfinished = record.current.as_ref().or(record.wreck.as_ref().map(|wreck| &wreck.dead));
+        let to_destroy = record.kept.as_ref().filter(|_| self.wishes.deleting);
+        let earlier = record.last.as_ref().map(|last| &last.inputs).or(record.kept.as_ref());
+        let location = (unfinished.map(|run| &run.inputs).or(to_destroy).map(|inputs| &inputs.location))
+            .or(self.desired.as_ref().map(|desired| &desired.location))
+            .or(earlier.map(|inputs| &inputs.location));
+        Ok(match location {
+            Some(Some(location)) => match self.other_owner(location).await? {
+                Some(owner) => Place::Foreign(owner.to_string()),
+                None => Place::Managed(location.clone()),
+            },
+            Some(None) => record.rival.clone().map_or(Place::Own, Place::Foreign),
+            None => Place::Unknown,
+        })
+    }
+
+    async fn serve(&mut self, id: &str, service: Service, step: Option<&Step>) -> Result<Served> {
+        Ok(Served::Answer(match service {
+            Service::Confirm(message) => done(message),
+            Service::Refuse(why) => refusal(why),
+            Service::SendPlan => self.send_plan(id).await?,
+            Service::SendHistory(location) => found(self.context.states.describe(&location).await?),
+            Service::SendState(location, version) => self.send_state(id, &location, version).await?,
+            Service::SendPulledState(status) => self.send_pulled_state(id, &status).await?,
+            Service::DescribeLock(location) => found(self.describe_lock(location.as_ref()).await?),
+            Service::BreakLease { location, id, force } => self.unlock_lease(&location, &id, force).await?,
+            Service::BreakThroughRunner { lock, force } => return self.unlock_backend(id, lock, force).await,
+            Service::Write { location, source, basis, force } => {
+                return self.write_state(id, location, source, &basis, force).await;
+            }
+            Service::BeginErrand => return self.begin_errand(step).await,
+        }))
+    }
+
+    async fn send_plan(&self, id: &str) -> Result<Answer> {
+        let Some(plan) = &self.record.value.desk.plan else {
+            return Ok(refusal(
+                "No plan with changes has been kept for this object. `belay runs` lists its runs.",
+            ));
+        };
+        let parcel = self.send(id, Wrapping::ConfigMaps, &self.context.vault.get(&plan.text).await?).await?;
+        Ok(Answer { parcel: Some(parcel), ..found(&plan.about) })
+    }
+
+    async fn begin_errand(&mut self, step: Option<&Step>) -> Result<Served> {
+        let Some(location) = self.desired.as_ref().map(|desired| desired.location.clone()) else {
+            return Ok(Served::Answer(refusal(requests::obstacle(
+                step.unwrap_or(&Step::Wait(Wait::Suspended)),
+            ))));
+        };
+        let surroundings = self.surroundings().await?;
+        surroundings.lost_default_identity(self.record.value.kept.as_ref()).map_or(Ok(()), Err)?;
+        let intent = Intent {
+            // A runner that does not know errands then changes nothing either.
+            purpose: Purpose::Plan,
+            trigger: Trigger::Command,
+            inputs: Choice::Live,
+            location,
+            placement: Placement::Live,
+            saw: Sight { references: surroundings.found, ..Sight::default() },
+            is_dispensable: false,
+        };
+        Ok(Served::Moved(self.begin(intent).await?))
+    }
+
+    /// An errand is started only to read the user's own backend. Any other has done its job once it is reached.
+    async fn end_idle_errand(&mut self, step: Option<&Step>) -> Result<Option<Next>> {
+        let record = &self.record.value;
+        let errand = record.current.as_ref().filter(|run| run.trigger == Trigger::Command);
+        let Some(errand) = errand.filter(|_| step == Some(&Step::Start)) else { return Ok(None) };
+        let mut asked = requests::parse(self.object.annotations(), &record.uid).into_iter();
+        let has_a_reader =
+            asked.any(|(id, ask)| matches!(ask, Ok(Ask::Pull { .. })) && !record.desk.has_dealt_with(&id));
+        if has_a_reader && errand.inputs.location.is_none() {
+            return Ok(None);
+        }
+        self.end(Verdict::Succeeded).await.map(|()| Some(Next::Observe))
+    }
+
+    /// `effect` is recorded by the same write.
+    async fn answer(&mut self, id: &str, answer: Answer, effect: impl FnOnce(&mut Record)) -> Result<()> {
+        let answer =
+            Answer { id: id.to_owned(), message: shorten(answer.message, MAX_MESSAGE_BYTES), ..answer };
+        info!(request = id, done = answer.done, "answered a request");
+        self.save(|record| {
+            effect(record);
+            record.desk.answered.push(Answered { at: Timestamp::now(), answer });
+        })
+        .await?;
+        let (waker, key) = (self.context.waker.clone(), self.key.clone());
+        tokio::spawn(async move {
+            tokio::time::sleep(ANSWER_LIFE.unsigned_abs()).await;
+            waker.wake(&key);
+        });
+        Ok(())
+    }
+
+    async fn withdraw(&mut self, id: &str) -> Result<()> {
+        let annotations = json!({ format!("{REQUEST_ANNOTATION_PREFIX}{id}"): null });
+        let patch = json!({"metadata": {"resourceVersion": self.object.resource_version(), "annotations": annotations}});
+        match self
+            .api::<Terraform>()
+            .patch(&self.key.name, &PatchParams::default(), &Patch::Merge(patch))
+            .await
+        {
+            Ok(object) => self.object = object,
+            // Its id stays on record, so an annotation that a policy will not let go of does no harm.
+            Err(error) if crate::problem::refusal(&error).is_some() => self.close(id).await?,
+            Err(error) => return Err(error.into()),
+        }
+        Ok(())
+    }
+
+    async fn close(&mut self, id: &str) -> Result<()> {
+        if let Err(error) = self.remove_parcels(id).await {
+            warn!(error = format!("{error:#}"), "cannot remove the parcels of a request");
+        }
+        self.save(|record| record.desk.close(id)).await
+    }
+}
+
+fn done(message: impl Into<String>) -> Answer {
+    Answer { done: true, message: message.into(), ..Answer::default() }
+}
+
+fn found(finding: impl serde::Serialize) -> Answer {
+    Answer { done: true, finding: AnyJson(json!(finding)), ..Answer::default() }
+}
+
+fn refusal(why: impl Into<String>) -> Answer {
+    Answer { message: why.into(), ..Answer::default() }
+}
+
+/// Carries a refusal out of a step.
+fn refuse(why: impl Into<String>) -> anyhow::Error {
+    Problem::new(Reason::ReconciliationFailed, why).into()
+}
+
+fn explain(error: &anyhow::Error) -> String {
+    match error.downcast_ref::<Problem>() {
+        Some(problem) => problem.message.clone(),
+        None if is_silence(error) => {
+            "The runner did not answer, so the outcome is not known. Try again.".to_owned()
+        }
+        None => format!("The request failed: {}. Try again.", causes(error)),
+    }
+}

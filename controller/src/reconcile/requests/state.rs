@@ -1,0 +1,186 @@
+//! Hands out a state, and writes one on request.
+
+use anyhow::Result;
+use belay_api::Reason;
+use belay_api::request::{Answer, StateSource};
+use belay_proto::{Blob, LockInfo, RunStatus};
+use bytes::Bytes;
+use jiff::Timestamp;
+
+use super::{Next, Pass, Served, Wrapping, done, explain, refusal, refuse};
+use crate::decide::requests::check_succession;
+use crate::reconcile::report::Severity;
+use crate::state::{Commit, Holder, Location, State};
+use crate::store::desk::Writing;
+use crate::store::record::KnownState;
+use crate::{gzip, memory};
+
+const NO_STATE: &str = "There is no state yet.";
+
+impl Pass<'_> {
+    pub(super) async fn send_state(
+        &self,
+        id: &str,
+        location: &Location,
+        version: Option<String>,
+    ) -> Result<Answer> {
+        let state = match &version {
+            Some(version) => self.context.states.read_version(location, version).await?,
+            None => self.read_state(location).await?.ok_or_else(|| {
+                refuse(format!(
+                    "Secret {} has no state. `belay state history` lists earlier ones.",
+                    location.secret_name()
+                ))
+            })?,
+        };
+        let record = &self.record.value;
+        let unstored = record
+            .wreck
+            .iter()
+            .map(|wreck| &wreck.dead)
+            .chain(&record.current)
+            .find(|run| run.began_to_apply());
+        let warning = unstored
+            .filter(|_| version.is_none())
+            .map(|run| format!("This lacks the changes of run {}.", run.name));
+        self.send_as_secrets(id, state.content, warning.unwrap_or_default()).await
+    }
+
+    pub(super) async fn send_pulled_state(&self, id: &str, status: &RunStatus) -> Result<Answer> {
+        if !status.result.iter().flat_map(|result| result.blobs()).any(|blob| blob == Blob::PulledState) {
+            return Ok(refusal(
+                "The runner's image is too old for this. Upgrade it with the chart's runner.image.",
+            ));
+        }
+        let content = self.runner()?.download(Blob::PulledState).await?;
+        // For a missing state, the engines print nothing, or a new one with serial 0.
+        match State::parse(content) {
+            Ok(state) if state.version.serial > 0 => {
+                self.send_as_secrets(id, state.content, String::new()).await
+            }
+            _ => Ok(refusal(NO_STATE)),
+        }
+    }
+
+    async fn send_as_secrets(&self, id: &str, content: Bytes, warning: String) -> Result<Answer> {
+        let parcel = self.send(id, Wrapping::Secrets, &gzip::compress(content).await?).await?;
+        Ok(Answer { parcel: Some(parcel), ..done(warning) })
+    }
+
+    pub(super) async fn write_state(
+        &mut self,
+        id: &str,
+        location: Location,
+        source: StateSource,
+        basis: &str,
+        force: bool,
+    ) -> Result<Served> {
+        let new = match &source {
+            StateSource::Version(version) => self.context.states.read_version(&location, version).await?,
+            StateSource::Pushed(parcel) => unpack(self.receive(id, parcel).await?).await?,
+        };
+        let writing =
+            Writing { id: id.to_owned(), location, sha256: new.sha256.clone(), version: new.version.clone() };
+        self.save(|record| record.desk.writing = Some(writing.clone())).await?;
+        let is_restore = matches!(source, StateSource::Version(_));
+        let report = self.write_under_lock(&writing, &new, basis, is_restore, force).await;
+        self.settle(&writing, Some(report.map_err(|error| explain(&error)))).await?;
+        Ok(Served::Moved(Next::Observe))
+    }
+
+    /// Returns what became of the state that was there.
+    async fn write_under_lock(
+        &self,
+        writing: &Writing,
+        new: &State,
+        basis: &str,
+        is_restore: bool,
+        force: bool,
+    ) -> Result<String> {
+        let (location, states) = (&writing.location, &self.context.states);
+        let us = Holder {
+            id: writing.lock_id(),
+            operation: "state push".to_owned(),
+            info: format!("Belay, for request {} of {}", writing.id, self.key.name),
+            who: format!("belay@{}", self.context.identity),
+            created: Timestamp::now().to_string(),
+        };
+        let holder = self.context.locks.acquire(location, &us).await?;
+        if holder.id != us.id {
+            return Err(refuse(format!(
+                "The state lock is {}. See `belay force-unlock`.",
+                LockInfo::from(holder)
+            )));
+        }
+        let found = states.find(location).await?;
+        let stored = found.readable();
+        if stored.is_some_and(|stored| stored.sha256 == new.sha256) {
+            return Ok("It was there already.".to_owned());
+        }
+        if found.basis() != basis {
+            return Err(refuse("The state has been written since you looked at it. Look again."));
+        }
+        let known = self.record.value.known_version(&location.identity());
+        // Putting back what was last seen is no step backwards, whatever has taken its place.
+        if known != Some(&new.version)
+            || stored.is_some_and(|stored| stored.version.descends_from(&new.version))
+        {
+            let old = stored.map(|stored| &stored.version).or(known);
+            check_succession(old, &new.version, is_restore, force).map_err(refuse)?;
+        }
+        match states.replace(writing, found, new).await? {
+            (Commit::Done, whereabouts) => Ok(whereabouts),
+            _ => Err(refuse("The namespace is being deleted, and takes no new Secret.")),
+        }
+    }
+
+    /// Frees the lock and answers by what the Secret now holds, as a write can fail for us and yet take effect.
+    /// There is no report after a restart.
+    pub(super) async fn settle(
+        &mut self,
+        writing: &Writing,
+        report: Option<Result<String, String>>,
+    ) -> Result<()> {
+        let Writing { id, location, sha256, version } = writing;
+        let is_there = matches!(report, Some(Ok(_)))
+            || self
+                .context
+                .states
+                .find(location)
+                .await?
+                .readable()
+                .is_some_and(|state| state.sha256 == *sha256);
+        self.context.locks.release(location, &writing.lock_id()).await?;
+        if !is_there {
+            let why = report
+                .and_then(Result::err)
+                .unwrap_or("The controller was interrupted. Try again.".to_owned());
+            let answer = refusal(format!("Nothing was written. {why}"));
+            return self.answer(id, answer, |record| record.desk.writing = None).await;
+        }
+        let message = format!(
+            "Secret {} now has serial {} of lineage {}. {}",
+            location.secret_name(),
+            version.serial,
+            version.lineage,
+            report.and_then(Result::ok).unwrap_or("`belay state history` has what it replaced.".to_owned())
+        );
+        let known = KnownState { identity: location.identity(), version: version.clone() };
+        self.answer(id, done(&message), |record| {
+            record.desk.writing = None;
+            record.note_state(known);
+            record.pending.take_if(|pending| pending.run.base_state.as_ref() != Some(sha256));
+        })
+        .await?;
+        self.emit(Severity::Warning, Reason::StateReplaced, &format!("On request: {message}")).await;
+        Ok(())
+    }
+}
+
+async fn unpack(packed: Bytes) -> Result<State> {
+    match gzip::decompress(packed, Blob::State.limit()).await {
+        Err(error) if memory::is_exhausted(&error) => Err(error),
+        content => (content.map_err(|error| error.to_string()).and_then(State::parse))
+            .map_err(|cause| refuse(format!("The new state cannot be used: {cause}."))),
+    }
+}

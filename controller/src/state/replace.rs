@@ -1,0 +1,129 @@
+//! Versions of a state as users see them, and a write that a user asks for.
+
+use anyhow::Result;
+use belay_api::Reason;
+use belay_api::request::{StateHistory, StateVersion};
+use belay_proto::Blob;
+use k8s_openapi::api::core::v1::Secret;
+use kube::ResourceExt;
+use kube::api::{ObjectMeta, PostParams};
+
+use super::secret::{MAX_SECRET_BYTES, marker_for};
+use super::{Commit, Location, State, States};
+use crate::gzip;
+use crate::problem::{CONFLICT, Problem, tolerate};
+use crate::store::desk::Writing;
+
+const ID_DIGITS: usize = 12;
+const FEWEST_DIGITS: usize = 7;
+
+/// The state's Secret, as one read found it.
+pub struct Found {
+    secret: Option<Secret>,
+    pub state: Result<Option<State>, Problem>,
+}
+
+impl Found {
+    pub fn basis(&self) -> String {
+        self.secret.as_ref().and_then(ResourceExt::resource_version).unwrap_or_default()
+    }
+
+    pub fn readable(&self) -> Option<&State> {
+        self.state.as_ref().ok()?.as_ref()
+    }
+}
+
+pub fn version_id(sha256: &str) -> String {
+    format!("{sha256:.ID_DIGITS$}")
+}
+
+impl States {
+    pub async fn find(&self, location: &Location) -> Result<Found> {
+        let secret = self.api(location).get_opt(&location.secret_name()).await?;
+        let state = match self.state_in(location, secret.as_ref()).await {
+            Ok(state) => Ok(state),
+            Err(error) => Err(error.downcast()?),
+        };
+        Ok(Found { secret, state })
+    }
+
+    pub async fn describe(&self, location: &Location) -> Result<StateHistory> {
+        let (found, history) = (self.find(location).await?, self.history(location).await?.value);
+        let versions = history.versions.iter().rev().map(|kept| StateVersion {
+            id: version_id(&kept.sha256),
+            lineage: kept.version.lineage.clone(),
+            serial: kept.version.serial,
+            at: kept.at,
+            writer: match kept.lock_id.as_str() {
+                "" => "other",
+                id if id.starts_with(Writing::LOCK_PREFIX) => "command",
+                _ => "run",
+            }
+            .to_owned(),
+            current: found.readable().is_some_and(|state| state.sha256 == kept.sha256),
+        });
+        let stored = match &found.state {
+            Ok(Some(state)) => {
+                format!("serial {} of lineage {}", state.version.serial, state.version.lineage)
+            }
+            Ok(None) => "no state".to_owned(),
+            Err(_) => "something that is not a state".to_owned(),
+        };
+        Ok(StateHistory {
+            secret: location.secret_name(),
+            basis: found.basis(),
+            stored,
+            versions: versions.collect(),
+        })
+    }
+
+    /// Fails with a [`Problem`] unless `id` is, or begins, that of one version.
+    pub async fn read_version(&self, location: &Location, id: &str) -> Result<State> {
+        let history = self.history(location).await?.value;
+        let mut named =
+            history.versions.iter().filter(|it| id.len() >= FEWEST_DIGITS && it.sha256.starts_with(id));
+        let (Some(kept), None) = (named.next(), named.next()) else {
+            let message = format!("No one version has the id {id:.64}. `belay state history` lists them.");
+            return Err(Problem::new(Reason::StateMismatch, message).into());
+        };
+        let content = gzip::decompress(self.vault.get(&kept.blob).await?, Blob::State.limit()).await?;
+        State::parse(content).map_err(anyhow::Error::msg)
+    }
+
+    /// Puts `new` in the place of what was found, by compare-and-swap, and says where that is kept.
+    pub async fn replace(&self, writing: &Writing, found: Found, new: &State) -> Result<(Commit, String)> {
+        let (location, old) = (&writing.location, found.readable());
+        let mut history = self.history(location).await?;
+        let kept_old = match (old, old.and_then(|old| history.value.find(&old.sha256))) {
+            (Some(old), None) => Some(self.keep(old, &gzip::compress(old.content.clone()).await?, "").await?),
+            (_, kept) => kept.cloned(),
+        };
+        let whereabouts = match (old, found.secret.as_ref().filter(|_| found.state.is_err())) {
+            (Some(old), _) => format!("What it replaced is version {}.", version_id(&old.sha256)),
+            (None, Some(secret)) => {
+                format!("What it replaced is in Secret {}.", self.set_aside(writing, secret).await?)
+            }
+            (None, None) => "It replaced nothing.".to_owned(),
+        };
+        let packed = gzip::compress(new.content.clone()).await?;
+        let kept_new = self.keep(new, &packed, &writing.lock_id()).await?;
+        // One write, in which neither pushes the other out.
+        let add_both = |history: &mut super::History| {
+            kept_old.into_iter().for_each(|kept| history.add(kept, Some(&new.sha256)));
+            history.add(kept_new, old.map(|old| old.sha256.as_str()));
+        };
+        self.documents.update(&mut history, add_both).await?;
+        let content =
+            if packed.len() < MAX_SECRET_BYTES { packed } else { gzip::compress(marker_for(new)).await? };
+        Ok((self.commit(location, found.secret, content).await?, whereabouts))
+    }
+
+    /// For what is no state, and so has no place in the history. The copy is the user's to delete.
+    async fn set_aside(&self, writing: &Writing, secret: &Secret) -> Result<String> {
+        let name = format!("belay-replaced-{}", writing.id);
+        let metadata = ObjectMeta { name: Some(name.clone()), ..ObjectMeta::default() };
+        let copy = Secret { metadata, data: secret.data.clone(), ..Secret::default() };
+        tolerate(CONFLICT, self.api(&writing.location).create(&PostParams::default(), &copy).await)?;
+        Ok(name)
+    }
+}

@@ -1,0 +1,73 @@
+//! The part of a record that serves users' requests.
+
+use belay_api::request::{Answer, ShownPlan};
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use super::vault::BlobRef;
+use crate::state::{Location, Version};
+
+const REMEMBERED_IDS: usize = 50;
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Desk {
+    /// Set before the lock is taken, and cleared by the write that answers.
+    pub writing: Option<Writing>,
+    /// Oldest first. Each stays until its annotation goes.
+    pub answered: Vec<Answered>,
+    /// The ids of the latest requests before those, so that an annotation which is put back does nothing.
+    pub closed: Vec<String>,
+    /// The latest plan that had changes.
+    pub plan: Option<TextPlan>,
+}
+
+/// A write of the state that may have begun.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Writing {
+    pub id: String,
+    pub location: Location,
+    pub sha256: String,
+    pub version: Version,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Answered {
+    pub at: Timestamp,
+    pub answer: Answer,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct TextPlan {
+    pub about: ShownPlan,
+    /// Redacted and gzipped.
+    pub text: BlobRef,
+}
+
+impl Writing {
+    pub const LOCK_PREFIX: &str = "belay-request-";
+
+    pub fn lock_id(&self) -> String {
+        format!("{}{}", Self::LOCK_PREFIX, self.id)
+    }
+}
+
+impl Desk {
+    pub fn is_empty(&self) -> bool {
+        *self == Self::default()
+    }
+
+    pub fn answers(&self) -> Vec<Answer> {
+        self.answered.iter().map(|it| it.answer.clone()).collect()
+    }
+
+    pub fn has_dealt_with(&self, id: &str) -> bool {
+        self.answered.iter().any(|it| it.answer.id == id) || self.closed.iter().any(|closed| closed == id)
+    }
+
+    pub fn close(&mut self, id: &str) {
+        self.answered.retain(|it| it.answer.id != id);
+        self.closed.insert(0, id.to_owned());
+        self.closed.truncate(REMEMBERED_IDS);
+    }
+}
