@@ -1,0 +1,89 @@
+//! The next command to type.
+
+use belay_api::Reason::{self, *};
+use serde::Serialize;
+
+use crate::object::{Object, State};
+
+#[derive(Debug, Serialize)]
+pub struct Advice {
+    pub command: String,
+    pub why: &'static str,
+}
+
+/// The most pressing first.
+pub fn next_steps(object: &Object) -> Vec<Advice> {
+    let advise = |verb, why| Advice { command: object.command(verb), why };
+    let among = |reasons: &[Reason]| reasons.iter().any(|reason| object.has_reason(*reason));
+    let in_namespace = |verb, why| Advice { command: format!("belay {verb} -n {}", object.namespace), why };
+    let first = match object.state() {
+        State::Ready => None,
+        State::Unseen => Some(in_namespace("doctor", "if this lasts, see whether the controller runs")),
+        State::Suspended => Some(advise("resume", "let it run again")),
+        State::Planned if object.is_plan_only() => Some(advise("show plan", "read the plan")),
+        State::Planned => Some(advise("approve", "read the plan, and approve it")),
+        State::Running | State::Deleting => Some(advise("logs -f", "follow the run")),
+        State::Locked => Some(advise("force-unlock", "see whether the holder is alive, and free the lock")),
+        _ if among(&[UncertainChanges]) => None,
+        _ if among(&[DriftDetected]) => Some(advise("show plan", "see what has drifted")),
+        _ if among(&[StateMismatch, StateUnreadable]) => {
+            Some(advise("state history", "find a version to restore"))
+        }
+        _ if among(&[DependencyNotReady, DependencyCycle, DeletionBlockedByDependantsReason]) => {
+            Some(in_namespace("graph", "see what it waits for"))
+        }
+        _ if among(&[RunnerNotStarted, RunnerUnreachable]) => {
+            Some(advise("doctor", "try to start and reach a runner"))
+        }
+        _ if among(&[RetryLimitReached, Cancelled]) => Some(advise("reconcile --wait", "run it again")),
+        _ if among(&[
+            InvalidSpec,
+            UnsupportedField,
+            AccessDenied,
+            ArtifactFailed,
+            VarsGenerationFailed,
+            BackendConfigFailed,
+        ]) =>
+        {
+            let command = format!("kubectl edit terraform {} -n {}", object.name, object.namespace);
+            Some(Advice { command, why: "mend what the message names, here or where the manifest is kept" })
+        }
+        _ => Some(advise("logs", "read why the run failed")),
+    };
+    let is_stuck_going = object.is_deleting() && object.state() != State::Deleting;
+    let more = [
+        (!object.status.uncertain.is_empty())
+            .then(|| advise("uncertain", "check the changes that the state may lack")),
+        is_stuck_going.then(|| advise("abandon", "let it go without a destroy")),
+    ];
+    first.into_iter().chain(more.into_iter().flatten()).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::object::tests::object;
+
+    #[test]
+    fn each_trouble_leads_to_the_command_that_mends_it() {
+        for (ready, reason, more, verb) in [
+            ("Unknown", "TerraformPlannedWithChanges", &[][..], "approve"),
+            ("False", "LockHeld", &["StateLocked"], "force-unlock"),
+            ("False", "StateMismatch", &["Stalled"], "state history"),
+            ("False", "TFExecApplyFailed", &[], "logs"),
+        ] {
+            let steps = next_steps(&object(json!({}), ready, reason, more));
+            assert_eq!(steps[0].command, format!("belay {verb} app -n team"));
+        }
+        assert!(next_steps(&object(json!({}), "True", "NoDrift", &[])).is_empty());
+    }
+
+    #[test]
+    fn a_deletion_that_fails_also_has_a_way_out() {
+        let mut object = object(json!({}), "False", "TFExecPlanFailed", &[]);
+        object.raw["metadata"]["deletionTimestamp"] = "2026-01-02T03:04:05Z".into();
+        assert_eq!(next_steps(&object)[1].command, "belay abandon app -n team");
+    }
+}

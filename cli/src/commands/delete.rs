@@ -1,0 +1,73 @@
+//! `delete` and `abandon`.
+
+use anyhow::{Result, ensure};
+use belay_api::names::ABANDON_ANNOTATION;
+
+use super::status::{headline, print_advice};
+use crate::args::{Abandon, Delete};
+use crate::cluster::{Cluster, TERRAFORM};
+use crate::exit::Exit;
+use crate::follow::Follower;
+use crate::log::Filter;
+use crate::object::{Object, State};
+use crate::output::{Tone, confirm, say, tell};
+
+pub async fn delete(cluster: &Cluster, args: Delete) -> Result<()> {
+    let object = cluster.object(&args.target.name).await?;
+    let destroys = object.destroys_on_deletion() && !args.abandon;
+    if destroys && !object.is_deleting() {
+        confirm(&format!("Delete {} and destroy its resources?", object.full_name()), args.yes).await?;
+    }
+    let follower = if args.target.wait { Some(Follower::new(cluster, &object).await?) } else { None };
+    if args.abandon {
+        cluster.annotate(&object, ABANDON_ANNOTATION, "true").await?;
+    }
+    let deleted = cluster.delete(TERRAFORM, &object.namespace, &object.name, Some(&object.uid)).await;
+    // Left behind, it would spare the resources in a later deletion that is meant to destroy them.
+    if deleted.is_err() && args.abandon && object.annotation(ABANDON_ANNOTATION).is_none() {
+        cluster.annotate_at_the_end(&object, serde_json::json!({ABANDON_ANNOTATION: null}));
+    }
+    Exit::NotFound.allow(deleted)?;
+    let fate =
+        if destroys { "Its resources are destroyed first." } else { "Its resources and its state stay." };
+    say!(format!("Deleting {}. {fate}", object.full_name()))?;
+    if let Some(keeper) = object.keeper() {
+        tell!(Tone::Warn.on("warning: "), format!("{keeper} may create it again. Remove its manifest too."));
+    }
+    await_departure(follower, &object, !args.abandon).await
+}
+
+pub async fn abandon(cluster: &Cluster, args: Abandon) -> Result<()> {
+    let object = cluster.object(&args.target.name).await?;
+    ensure!(
+        object.is_deleting(),
+        "{} is not being deleted. `{}` deletes it and keeps its resources.",
+        object.name,
+        object.command("delete --abandon")
+    );
+    confirm(
+        &format!("Let {} go, and leave its resources with nothing to manage them?", object.full_name()),
+        args.yes,
+    )
+    .await?;
+    let follower = if args.target.wait { Some(Follower::new(cluster, &object).await?) } else { None };
+    cluster.annotate(&object, ABANDON_ANNOTATION, "true").await?;
+    say!(format!("Abandoning {}. Its resources and its state stay.", object.full_name()))?;
+    await_departure(follower, &object, false).await
+}
+
+/// Fails if the deletion `may_stick` and comes to need a person. It stays under way all the same.
+async fn await_departure(follower: Option<Follower<'_>>, object: &Object, may_stick: bool) -> Result<()> {
+    let Some(mut follower) = follower else { return Ok(()) };
+    let is_stuck = |now: &Object| {
+        let awaits_others = now.has_reason(belay_api::Reason::DeletionBlockedByDependantsReason);
+        let is_held = now.state().exit() == Exit::Failed || now.state() == State::Suspended;
+        may_stick && now.is_settled() && is_held && !awaits_others
+    };
+    let Some(stuck) = follower.follow(Filter::default(), is_stuck).await? else {
+        return say!(format!("{} has gone.", object.full_name()));
+    };
+    headline(&stuck)?;
+    print_advice(&stuck)?;
+    anyhow::bail!("the deletion of {} is held up. Belay goes on with it when it can.", object.name)
+}

@@ -1,0 +1,118 @@
+use std::collections::HashMap;
+use std::pin::pin;
+
+use anyhow::Result;
+use futures::StreamExt;
+use kube::api::{Api, ApiResource, DynamicObject};
+use kube::runtime::WatchStreamExt;
+use kube::runtime::watcher::{self, Event, watcher};
+use serde_json::json;
+
+use crate::args::Get;
+use crate::cluster::Cluster;
+use crate::exit::Exit;
+use crate::object::{Object, State};
+use crate::output::{self, Span, Table, Tone, age, gist, tell};
+
+const HEADINGS: [&str; 9] =
+    ["NAMESPACE", "NAME", "STATE", "REASON", "PENDING", "LOCK", "UNCERTAIN", "AGE", "MESSAGE"];
+
+pub async fn run(cluster: &Cluster, args: Get) -> Result<()> {
+    let (scope, selector) =
+        (cluster.scope(args.all_namespaces), args.selector.as_deref().unwrap_or_default());
+    let objects = match &args.name {
+        Some(name) => vec![cluster.object(name).await?],
+        None => cluster.objects(scope, selector).await?,
+    };
+    let mut table = Table::default();
+    match args.output {
+        Some(format) if args.name.is_some() || args.watch => {
+            objects.iter().try_for_each(|object| output::data(format, &object.raw))?
+        }
+        Some(format) => {
+            let items: Vec<_> = objects.iter().map(|object| &object.raw).collect();
+            output::data(format, &json!({"apiVersion": "v1", "kind": "List", "items": items}))?
+        }
+        None if objects.is_empty() && !args.watch => {
+            tell!(scope.map_or("There are no Terraform objects.".to_owned(), |namespace| {
+                format!("There are no Terraform objects in the namespace {namespace}. `belay get -A` looks in all.")
+            }))
+        }
+        None => {
+            let headings = HEADINGS.get(usize::from(!args.all_namespaces)..).unwrap_or_default();
+            table = Table::print(headings, objects.iter().map(|it| row(it, it.state().span(), &args)))?
+        }
+    }
+    if args.watch { watch(cluster, &args, &objects, table).await } else { Ok(()) }
+}
+
+/// Prints an object again whenever what is shown of it changes.
+async fn watch(cluster: &Cluster, args: &Get, shown: &[Object], mut table: Table) -> Result<()> {
+    let resource = ApiResource::erase::<belay_api::Terraform>(&());
+    let api = match cluster.scope(args.all_namespaces) {
+        Some(namespace) => {
+            Api::<DynamicObject>::namespaced_with(cluster.client.clone(), namespace, &resource)
+        }
+        None => Api::all_with(cluster.client.clone(), &resource),
+    };
+    let config = watcher::Config {
+        label_selector: args.selector.clone(),
+        field_selector: args.name.as_ref().map(|name| format!("metadata.name={name}")),
+        ..watcher::Config::default()
+    };
+    let look = |object: &Object| match args.output {
+        Some(_) => object.text("/metadata/resourceVersion").to_owned(),
+        None => {
+            let flags = (object.pending_changes(), object.lock(), object.status.uncertain.len());
+            format!("{:?}", (object.state(), object.reason(), object.message(), flags))
+        }
+    };
+    let mut looks: HashMap<_, _> = shown.iter().map(|object| (object.uid.clone(), look(object))).collect();
+    let mut events = pin!(watcher(api, config).default_backoff());
+    while let Some(event) = events.next().await {
+        let (object, is_gone) = match event {
+            Ok(Event::Apply(object) | Event::InitApply(object)) => (Object::new(json!(object)), false),
+            Ok(Event::Delete(object)) => (Object::new(json!(object)), true),
+            Ok(_) => continue,
+            Err(watcher::Error::InitialListFailed(error) | watcher::Error::WatchStartFailed(error)) => {
+                let error = cluster.explain(error);
+                if Exit::of(&error) != Exit::Unreachable {
+                    return Err(error);
+                }
+                tell!(Tone::Warn.on("warning: "), error.to_string());
+                continue;
+            }
+            Err(_) => continue,
+        };
+        let before = if is_gone {
+            looks.remove(&object.uid).and(None)
+        } else {
+            looks.insert(object.uid.clone(), look(&object))
+        };
+        match args.output {
+            _ if before == Some(look(&object)) => {}
+            Some(format) => output::data(format, &object.raw)?,
+            None => table.add(vec![row(
+                &object,
+                if is_gone { "Deleted".into() } else { object.state().span() },
+                args,
+            )])?,
+        }
+    }
+    Ok(())
+}
+
+fn row(object: &Object, state: Span, args: &Get) -> Vec<Span> {
+    let uncertain = Some(object.status.uncertain.len()).filter(|count| *count > 0);
+    let cells = [
+        object.name.as_str().into(),
+        state,
+        object.reason().into(),
+        Tone::Warn.on(object.pending_changes().unwrap_or_default()),
+        Tone::Bad.on(if object.state() == State::Locked { "held" } else { "" }),
+        Tone::Warn.on(uncertain.map(|count| count.to_string()).unwrap_or_default()),
+        age(object.created_at()).into(),
+        gist(object.message(), 60).into(),
+    ];
+    args.all_namespaces.then(|| object.namespace.as_str().into()).into_iter().chain(cells).collect()
+}

@@ -1,0 +1,209 @@
+//! `state list`, `pull`, `push`, `history` and `restore`.
+
+use std::io::IsTerminal;
+use std::path::Path;
+
+use anyhow::{Context, Result, anyhow, bail};
+use belay_api::request::{Ask, StateHistory, StateSource, StateVersion};
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use crate::args::{Consent, Shown, State};
+use crate::cluster::{Cluster, SECRET};
+use crate::object::Object;
+use crate::output::{self, Span, Table, Tone, age, confirm, say, tell};
+use crate::request::{Inquiry, read_bounded};
+
+#[derive(Deserialize)]
+struct StateFile {
+    lineage: String,
+    serial: u64,
+    resources: Option<Vec<Resource>>,
+    encrypted_data: Option<serde::de::IgnoredAny>,
+}
+
+#[derive(Deserialize)]
+struct Resource {
+    module: Option<String>,
+    mode: String,
+    r#type: String,
+    name: String,
+    #[serde(default)]
+    instances: Vec<Instance>,
+}
+
+#[derive(Deserialize)]
+struct Instance {
+    index_key: Option<Value>,
+}
+
+pub async fn run(cluster: &Cluster, command: State) -> Result<()> {
+    match command {
+        State::List { target, version } => {
+            let addresses = addresses(&parse(&pull(cluster, &target.name, version).await?)?)?;
+            match target.output {
+                Some(format) => output::data(format, &json!(addresses)),
+                None => addresses.iter().try_for_each(|address| say!(address.replace('\n', " "))),
+            }
+        }
+        State::Pull { target, version } => match pull(cluster, &target.name, version).await? {
+            state if std::io::stdout().is_terminal() => say!(String::from_utf8_lossy(&state).trim_end()),
+            state => output::raw(&state),
+        },
+        State::History(target) => history(cluster, target).await,
+        State::Push { target, file, consent } => push(cluster, &target.name, &file, consent).await,
+        State::Restore { target, version, consent } => {
+            restore(cluster, &target.name, &version, consent).await
+        }
+    }
+}
+
+async fn pull(cluster: &Cluster, name: &str, version: Option<String>) -> Result<Vec<u8>> {
+    let object = cluster.object(name).await?;
+    let inquiry = Inquiry::new(cluster, &object);
+    let answer = inquiry.ask(Ask::Pull { version }).await?;
+    if !answer.message.is_empty() {
+        tell!(Tone::Warn.on("warning: "), &answer.message);
+    }
+    inquiry.receive(SECRET, &answer).await
+}
+
+async fn history(cluster: &Cluster, args: Shown) -> Result<()> {
+    let history: StateHistory =
+        Inquiry::new(cluster, &cluster.object(&args.name).await?).find(Ask::History).await?;
+    if let Some(format) = args.output {
+        return output::data(format, &json!(history));
+    }
+    let row = |it: &StateVersion| {
+        let cells =
+            [it.id.clone(), it.serial.to_string(), it.lineage.clone(), it.writer.clone(), age(Some(it.at))];
+        cells
+            .map(Span::from)
+            .into_iter()
+            .chain([Tone::Good.on(if it.current { "yes" } else { "" })])
+            .collect()
+    };
+    if !history.versions.is_empty() {
+        Table::print(
+            &["VERSION", "SERIAL", "LINEAGE", "WRITER", "AGE", "CURRENT"],
+            history.versions.iter().map(row),
+        )?;
+    }
+    tell!(Tone::Faint.on(format!("Secret {} holds {}.", history.secret, history.stored)));
+    Ok(())
+}
+
+async fn push(cluster: &Cluster, name: &str, path: &Path, consent: Consent) -> Result<()> {
+    let read = || match path == Path::new("-") {
+        true => read_bounded(std::io::stdin()),
+        false => read_bounded(std::fs::File::open(path)?),
+    };
+    let content = read().with_context(|| format!("cannot read {}", path.display()))?;
+    // The engines do not read past one.
+    let content = content.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&content);
+    let state = parse(content).with_context(|| format!("cannot push {}", path.display()))?;
+    let object = cluster.object(name).await?;
+    let history = Inquiry::new(cluster, &object).find(Ask::History).await?;
+    agree(&object, &history, state.serial, &state.lineage, &consent).await?;
+    let inquiry = Inquiry::new(cluster, &object);
+    let source = StateSource::Pushed(inquiry.send(content).await?);
+    say!(inquiry.ask(Ask::Write { source, basis: history.basis, force: consent.force }).await?.message)
+}
+
+async fn restore(cluster: &Cluster, name: &str, id: &str, consent: Consent) -> Result<()> {
+    let object = cluster.object(name).await?;
+    let history: StateHistory = Inquiry::new(cluster, &object).find(Ask::History).await?;
+    let Some(version) = history.versions.iter().find(|version| version.id == id) else {
+        bail!("the state has no version {id}. `{}` lists them.", object.command("state history"));
+    };
+    agree(&object, &history, version.serial, &version.lineage, &consent).await?;
+    let source = StateSource::Version(version.id.clone());
+    say!(
+        Inquiry::new(cluster, &object)
+            .ask(Ask::Write { source, basis: history.basis, force: consent.force })
+            .await?
+            .message
+    )
+}
+
+async fn agree(
+    object: &Object,
+    history: &StateHistory,
+    serial: u64,
+    lineage: &str,
+    consent: &Consent,
+) -> Result<()> {
+    tell!(format!("Secret {} holds {}.", history.secret, history.stored));
+    if !object.is_suspended() && !consent.yes {
+        tell!(format!(
+            "The next run creates whatever the new state lacks. `{}` would hold it back.",
+            object.command("suspend")
+        ));
+    }
+    confirm(&format!("Replace that with serial {serial} of lineage {lineage}?"), consent.yes).await
+}
+
+/// The error never quotes the content.
+fn parse(content: &[u8]) -> Result<StateFile> {
+    let state: StateFile = serde_json::from_slice(
+        content.strip_prefix("\u{feff}".as_bytes()).unwrap_or(content),
+    )
+    .map_err(|error| {
+        anyhow!("it is not a state file in UTF-8 (line {}, column {})", error.line(), error.column())
+    })?;
+    anyhow::ensure!(!state.lineage.is_empty(), "it has no lineage");
+    anyhow::ensure!(
+        state.resources.is_some() || state.encrypted_data.is_some(),
+        "it has no list of resources"
+    );
+    Ok(state)
+}
+
+fn addresses(state: &StateFile) -> Result<Vec<String>> {
+    let resources = state
+        .resources
+        .as_ref()
+        .context("the state is encrypted. Use `state list` in `belay break-glass`")?;
+    let mut addresses = Vec::new();
+    for Resource { module, mode, r#type, name, instances } in resources {
+        let module = module.as_ref().map(|module| format!("{module}.")).unwrap_or_default();
+        let data = if mode == "data" { "data." } else { "" };
+        let keys = instances
+            .iter()
+            .map(|it| it.index_key.as_ref().map(|key| format!("[{key}]")).unwrap_or_default());
+        addresses.extend(keys.map(|key| format!("{module}{data}{type}.{name}{key}")));
+    }
+    // A deposed object has the address of its successor.
+    addresses.dedup();
+    Ok(addresses)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn addresses_are_spelt_as_the_engines_do() {
+        let state = json!({"lineage": "l", "serial": 1, "resources": [
+            {"mode": "data", "type": "a", "name": "b", "instances": [{}]},
+            {"module": "module.m[0]", "mode": "managed", "type": "c", "name": "d",
+             "instances": [{"index_key": "x\"y"}, {"index_key": 2}, {"index_key": 2, "deposed": "1"}]},
+        ]});
+        let listed = addresses(&parse(state.to_string().as_bytes()).unwrap()).unwrap();
+        assert_eq!(listed, ["data.a.b", r#"module.m[0].c.d["x\"y"]"#, "module.m[0].c.d[2]"]);
+    }
+
+    #[test]
+    fn an_encrypted_state_is_not_listed_as_empty_and_no_error_quotes_a_state() {
+        let encrypted = parse(br#"{"lineage": "l", "serial": 1, "encrypted_data": "..."}"#).unwrap();
+        assert!(addresses(&encrypted).unwrap_err().to_string().contains("encrypted"));
+        assert!(parse(br#"{"lineage": "l", "serial": 1}"#).is_err());
+        assert!(
+            !parse(br#"{"lineage": "l", "serial": "hunter2"}"#)
+                .err()
+                .unwrap()
+                .to_string()
+                .contains("hunter2")
+        );
+    }
+}

@@ -1,0 +1,36 @@
+use anyhow::Result;
+use serde_json::{Value, json};
+
+use crate::args::Version;
+use crate::cluster::{Cluster, DEPLOYMENT, text};
+use crate::exit::Exit;
+use crate::output::{self, say};
+
+/// The chart's label.
+pub const CONTROLLER_SELECTOR: &str = "app.kubernetes.io/name=belay";
+
+pub async fn run(cluster: &Cluster, args: Version) -> Result<()> {
+    let controller = match Exit::Forbidden.allow(cluster.list(DEPLOYMENT, None, CONTROLLER_SELECTOR).await) {
+        Ok(Some(found)) => found.first().map(version_of).ok_or("not installed"),
+        Ok(None) => Err("not known, as you may not list Deployments in all namespaces"),
+        Err(error) => return print(&args, None).and(Err(error)),
+    };
+    print(&args, Some(controller))
+}
+
+pub fn version_of(deployment: &Value) -> String {
+    text(deployment, "/metadata/labels/app.kubernetes.io~1version").to_owned()
+}
+
+pub fn print(args: &Version, controller: Option<Result<String, &str>>) -> Result<()> {
+    let client = env!("CARGO_PKG_VERSION");
+    if let Some(format) = args.output {
+        return output::data(
+            format,
+            &json!({"client": client, "controller": controller.and_then(Result::ok)}),
+        );
+    }
+    say!(format!("client: {client}"))?;
+    controller
+        .map_or(Ok(()), |version| say!(format!("controller: {}", version.unwrap_or_else(str::to_owned))))
+}

@@ -1,0 +1,217 @@
+//! A Terraform object as the CLI reads it, and what follows from that alone.
+
+use belay_api::names::{REQUESTED_AT_ANNOTATION, condition};
+use belay_api::{Reason, TerraformStatus};
+use jiff::Timestamp;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use crate::cluster::text;
+use crate::exit::Exit;
+use crate::output::{Span, Tone};
+
+#[derive(Clone)]
+pub struct Object {
+    pub raw: Value,
+    pub namespace: String,
+    pub name: String,
+    pub uid: String,
+    pub status: TerraformStatus,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+pub enum State {
+    Ready,
+    Running,
+    /// A plan has changes that are not applied.
+    Planned,
+    Suspended,
+    Deleting,
+    Locked,
+    Failing,
+    Stalled,
+    /// No controller has acted on its latest edit.
+    Unseen,
+}
+
+impl State {
+    pub fn span(self) -> Span {
+        let tone = match self.exit() {
+            Exit::Done => Tone::Good,
+            Exit::Pending => Tone::Warn,
+            _ => Tone::Bad,
+        };
+        tone.on(format!("{self:?}"))
+    }
+
+    pub fn exit(self) -> Exit {
+        match self {
+            State::Ready => Exit::Done,
+            State::Locked | State::Failing | State::Stalled => Exit::Failed,
+            _ => Exit::Pending,
+        }
+    }
+}
+
+impl Object {
+    pub fn new(raw: Value) -> Self {
+        let [namespace, name, uid] = ["/metadata/namespace", "/metadata/name", "/metadata/uid"]
+            .map(|pointer| text(&raw, pointer).to_owned());
+        let status = raw
+            .get("status")
+            .and_then(|status| TerraformStatus::deserialize(status).ok())
+            .unwrap_or_default();
+        Self { raw, namespace, name, uid, status }
+    }
+
+    pub fn full_name(&self) -> String {
+        format!("{}/{}", self.namespace, self.name)
+    }
+
+    pub fn text(&self, pointer: &str) -> &str {
+        text(&self.raw, pointer)
+    }
+
+    pub fn is_set(&self, pointer: &str) -> bool {
+        self.raw.pointer(pointer) == Some(&Value::Bool(true))
+    }
+
+    pub fn annotation(&self, key: &str) -> Option<&str> {
+        self.raw.pointer("/metadata/annotations")?.get(key)?.as_str()
+    }
+
+    pub fn created_at(&self) -> Option<Timestamp> {
+        self.text("/metadata/creationTimestamp").parse().ok()
+    }
+
+    pub fn is_deleting(&self) -> bool {
+        !self.text("/metadata/deletionTimestamp").is_empty()
+    }
+
+    pub fn is_suspended(&self) -> bool {
+        self.is_set("/spec/suspend")
+    }
+
+    pub fn is_plan_only(&self) -> bool {
+        self.is_set("/spec/planOnly") && !self.is_set("/spec/force")
+    }
+
+    pub fn destroys_on_deletion(&self) -> bool {
+        self.is_set("/spec/destroyResourcesOnDeletion") && !self.is_plan_only()
+    }
+
+    pub fn condition(&self, kind: &str) -> Option<&Condition> {
+        self.status.conditions.iter().find(|it| it.type_ == kind)
+    }
+
+    pub fn reason(&self) -> &str {
+        self.condition(condition::READY).map_or("", |ready| &ready.reason)
+    }
+
+    pub fn has_reason(&self, reason: Reason) -> bool {
+        self.reason() == reason.to_string()
+    }
+
+    pub fn message(&self) -> &str {
+        self.condition(condition::READY).map_or("", |ready| &ready.message)
+    }
+
+    pub fn pending_plan(&self) -> Option<&str> {
+        self.status.plan.as_ref()?.pending.as_deref().filter(|id| !id.is_empty())
+    }
+
+    pub fn pending_changes(&self) -> Option<&str> {
+        self.status.plan.as_ref()?.changes.as_deref()
+    }
+
+    pub fn lock(&self) -> Option<&str> {
+        self.status.lock.as_ref()?.pending.as_deref()
+    }
+
+    /// Whether Ready is about the spec as it is now.
+    pub fn is_seen(&self) -> bool {
+        let generation = self.raw.pointer("/metadata/generation").and_then(Value::as_i64);
+        self.condition(condition::READY).is_some_and(|ready| ready.observed_generation == generation)
+    }
+
+    /// Whether Ready gives an outcome, for this spec and for the latest request of a run.
+    pub fn is_settled(&self) -> bool {
+        let requested = self.annotation(REQUESTED_AT_ANNOTATION);
+        self.is_seen()
+            && self.condition(condition::RECONCILING).is_none()
+            && (requested.is_none() || requested == self.status.last_handled_reconcile_at.as_deref())
+    }
+
+    pub fn state(&self) -> State {
+        let holds = |kind| self.condition(kind).is_some_and(|it| it.status == "True");
+        let ready = self.condition(condition::READY).map(|ready| ready.status.as_str());
+        match ready {
+            _ if !self.is_seen() => State::Unseen,
+            _ if self.is_suspended() && !holds(condition::RECONCILING) => State::Suspended,
+            _ if holds(condition::STALLED) => State::Stalled,
+            _ if holds(condition::STATE_LOCKED) => State::Locked,
+            Some("False") => State::Failing,
+            _ if self.is_deleting() => State::Deleting,
+            Some("True") => State::Ready,
+            _ if self.has_reason(Reason::TerraformPlannedWithChanges) => State::Planned,
+            _ => State::Running,
+        }
+    }
+
+    /// The tool that would set an edit of the spec back.
+    pub fn keeper(&self) -> Option<&'static str> {
+        let marks = [
+            ("/metadata/labels/kustomize.toolkit.fluxcd.io~1name", "Flux"),
+            ("/metadata/labels/helm.toolkit.fluxcd.io~1name", "Flux"),
+            ("/metadata/annotations/argocd.argoproj.io~1tracking-id", "Argo CD"),
+            ("/metadata/annotations/meta.helm.sh~1release-name", "Helm"),
+        ];
+        marks.into_iter().find(|(pointer, _)| !self.text(pointer).is_empty()).map(|(_, keeper)| keeper)
+    }
+
+    /// `verb` for this object, as it can be typed from any namespace.
+    pub fn command(&self, verb: &str) -> String {
+        format!("belay {verb} {} -n {}", self.name, self.namespace)
+    }
+}
+
+#[cfg(test)]
+pub mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    /// Of generation 1, with Ready and the conditions that are true beside it.
+    pub fn object(spec: Value, ready: &str, reason: &str, more: &[&str]) -> Object {
+        let condition = |kind: &str, status: &str| {
+            json!({"type": kind, "status": status, "reason": reason, "message": "", "observedGeneration": 1,
+                   "lastTransitionTime": "2026-01-02T03:04:05Z"})
+        };
+        let conditions: Vec<_> =
+            more.iter().map(|kind| condition(kind, "True")).chain([condition("Ready", ready)]).collect();
+        let metadata = json!({"namespace": "team", "name": "app", "generation": 1});
+        Object::new(json!({"metadata": metadata, "spec": spec, "status": {"conditions": conditions}}))
+    }
+
+    #[test]
+    fn the_state_follows_from_the_conditions() {
+        let state = |ready, reason, more| object(json!({}), ready, reason, more).state();
+        assert_eq!(state("True", "NoDrift", &[]), State::Ready);
+        assert_eq!(state("Unknown", "Progressing", &["Reconciling"]), State::Running);
+        assert_eq!(state("Unknown", "TerraformPlannedWithChanges", &[]), State::Planned);
+        assert_eq!(state("False", "LockHeld", &["StateLocked"]), State::Locked);
+        assert_eq!(state("False", "InvalidSpec", &["Stalled"]), State::Stalled);
+        assert_eq!(object(json!({"suspend": true}), "True", "NoDrift", &[]).state(), State::Suspended);
+    }
+
+    #[test]
+    fn an_old_outcome_counts_for_neither_an_edit_nor_a_request() {
+        let ready = object(json!({}), "True", "NoDrift", &[]);
+        let (mut edited, mut requested) = (ready.clone(), ready.clone());
+        edited.raw["metadata"]["generation"] = 2.into();
+        requested.raw["metadata"]["annotations"] = json!({REQUESTED_AT_ANNOTATION: "now"});
+        assert_eq!([&ready, &edited, &requested].map(Object::is_settled), [true, false, false]);
+        assert_eq!(edited.state(), State::Unseen);
+    }
+}
