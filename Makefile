@@ -35,7 +35,7 @@ OFFLINE_HELM := KUBECONFIG="$(TOOLS)/helm/no-kubeconfig" \
 UNIT_TESTS := $(WITH_TOOLS) $(OFFLINE_ENGINES) cargo test $(WORKSPACE)
 SUITE = tests/harness/suite.sh $(TEST_CLUSTER) "$(TARGET)/debug" $(TEST_THREADS) "$(FILTER)"
 
-.PHONY: help demo demo-down test lint test-unit test-cluster test-aws chaos tools generate dist images deploy
+.PHONY: help demo demo-down test lint test-unit test-cluster test-aws test-install chaos tools generate dist images deploy
 .PHONY: debug-binaries cluster-test-binary
 
 help: ## List the targets
@@ -79,6 +79,11 @@ test-aws: tools ## Kill and stop runs of the real AWS provider, which takes 1.3 
 	$(WITH_TOOLS) $(OFFLINE_ENGINES) TF_CLI_CONFIG_FILE="$(TOOLS)/aws/engine.tfrc" \
 		cargo test $(WORKSPACE) --test aws -- --test-threads 1
 
+test-install: ## Install the CLI as a user would, from the last commit, outside the checkout
+	dir=$$(mktemp -d); trap 'rm -r "$$dir"' EXIT; cd "$$dir"; \
+		env -u CARGO_TARGET_DIR cargo install --locked --git "file://$(CURDIR)" --rev "$$(git -C "$(CURDIR)" rev-parse HEAD)" --root . belay-cli; \
+		bin/belay version --client
+
 chaos: tools dist ## Kill KILLS runs at moments drawn from SEED, and count the cost beside a bare engine
 	cargo test $(WORKSPACE) --test chaos --no-run
 	tests/harness/with-cluster.sh chaos dist cargo test $(WORKSPACE) --offline --test chaos -- $(KILLS) $(SEED)
@@ -91,7 +96,8 @@ generate: tools debug-binaries ## Write the CRDs and the plain manifests
 
 dist: ## Build the release binaries into dist/
 	cargo build $(WORKSPACE) --release --bins
-	install -D --target-directory dist "$(TARGET)/release/belay-controller" "$(TARGET)/release/belay-runner"
+	install -D --target-directory dist $(addprefix "$(TARGET)"/release/,belay belay-controller belay-runner)
+	ln -sf belay dist/kubectl-belay
 
 images: dist ## Build CONTROLLER_IMAGE:TAG and RUNNER_IMAGE:TAG with Docker
 	docker build --file deploy/controller.Dockerfile --tag $(CONTROLLER_IMAGE):$(TAG) .

@@ -129,9 +129,11 @@ pub fn is_over(runs: &[TerraformRun], name: &str) -> bool {
     runs.last().is_none_or(|latest| latest.name_any() != name || has_ended(latest))
 }
 
-/// The latest that did more than answer a command, if there is one.
+/// The latest that did more than serve a command, if there is one.
 pub fn latest(runs: &[TerraformRun]) -> Option<&TerraformRun> {
-    runs.iter().rfind(|run| run.spec.trigger != Trigger::Command).or(runs.last())
+    runs.iter()
+        .rfind(|run| ![Trigger::Command, Trigger::BreakGlass].contains(&run.spec.trigger))
+        .or(runs.last())
 }
 
 pub fn phase(phase: Option<RunPhase>) -> Span {

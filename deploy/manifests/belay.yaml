@@ -34,6 +34,12 @@ spec:
     - jsonPath: .status.reason
       name: Reason
       type: string
+    - jsonPath: .status.summary
+      name: Changes
+      type: string
+    - jsonPath: .status.duration
+      name: Duration
+      type: string
     - jsonPath: .spec.revision
       name: Revision
       priority: 1
@@ -75,6 +81,7 @@ spec:
                 - Interval
                 - Approval
                 - BreakGlass
+                - Command
                 type: string
             required:
             - generation
@@ -107,6 +114,10 @@ spec:
                 - change
                 - destroy
                 type: object
+              duration:
+                description: From start to finish, such as 1m5s.
+                nullable: true
+                type: string
               finishedAt:
                 description: >-
                   Time is a wrapper around time.Time which supports correct marshaling to YAML
@@ -130,6 +141,48 @@ spec:
                 - null
                 nullable: true
                 type: string
+              phases:
+                description: Where the time went, in order.
+                items:
+                  properties:
+                    millis:
+                      description: Absent while it lasts.
+                      format: int64
+                      nullable: true
+                      type: integer
+                    name:
+                      type: string
+                    startedAt:
+                      description: >-
+                        Time is a wrapper around time.Time which supports correct marshaling to YAML
+                        and JSON.  Wrappers are provided for many of the factory methods that the time
+                        package offers.
+                      format: date-time
+                      type: string
+                  required:
+                  - name
+                  - startedAt
+                  type: object
+                type: array
+              progress:
+                description: Of the apply.
+                nullable: true
+                properties:
+                  done:
+                    default: 0
+                    format: int64
+                    type: integer
+                  failed:
+                    default: 0
+                    format: int64
+                    type: integer
+                  inFlight:
+                    default: []
+                    description: The addresses of up to 10 changes that have begun and not ended.
+                    items:
+                      type: string
+                    type: array
+                type: object
               reason:
                 nullable: true
                 type: string
@@ -139,6 +192,10 @@ spec:
                   and JSON.  Wrappers are provided for many of the factory methods that the time
                   package offers.
                 format: date-time
+                nullable: true
+                type: string
+              summary:
+                description: The same, as +ADD ~CHANGE -DESTROY.
                 nullable: true
                 type: string
             type: object
@@ -169,6 +226,16 @@ spec:
   - additionalPrinterColumns:
     - jsonPath: .status.conditions[?(@.type=="Ready")].status
       name: Ready
+      type: string
+    - jsonPath: .status.conditions[?(@.type=="Ready")].reason
+      name: Reason
+      type: string
+    - jsonPath: .status.plan.changes
+      name: Pending
+      type: string
+    - jsonPath: .status.lastRun
+      name: Last Run
+      priority: 1
       type: string
     - jsonPath: .status.conditions[?(@.type=="Ready")].message
       name: Status
@@ -3088,6 +3155,40 @@ spec:
               observedGeneration: -1
             nullable: true
             properties:
+              answers:
+                description: To requests of the CLI. Each stays until its annotation goes.
+                items:
+                  properties:
+                    done:
+                      description: Whether the request was carried out.
+                      type: boolean
+                    finding:
+                      nullable: true
+                      x-kubernetes-preserve-unknown-fields: true
+                    id:
+                      type: string
+                    message:
+                      type: string
+                    parcel:
+                      description: Gzipped data, split over Secrets if it is a state and else over ConfigMaps.
+                      nullable: true
+                      properties:
+                        parts:
+                          format: uint32
+                          minimum: 0.0
+                          type: integer
+                        sha256:
+                          description: Of the parts together.
+                          type: string
+                      required:
+                      - parts
+                      - sha256
+                      type: object
+                  required:
+                  - done
+                  - id
+                  type: object
+                type: array
               availableOutputs:
                 description: The names of the module's outputs, sorted.
                 items:
@@ -3245,6 +3346,10 @@ spec:
               plan:
                 nullable: true
                 properties:
+                  changes:
+                    description: The changes that are not applied, as +ADD ~CHANGE -DESTROY.
+                    nullable: true
+                    type: string
                   isDestroyPlan:
                     description: Of the pending plan, or else of the one that the latest run applied.
                     nullable: true
@@ -3301,6 +3406,16 @@ spec:
   - additionalPrinterColumns:
     - jsonPath: .status.conditions[?(@.type=="Ready")].status
       name: Ready
+      type: string
+    - jsonPath: .status.conditions[?(@.type=="Ready")].reason
+      name: Reason
+      type: string
+    - jsonPath: .status.plan.changes
+      name: Pending
+      type: string
+    - jsonPath: .status.lastRun
+      name: Last Run
+      priority: 1
       type: string
     - jsonPath: .status.conditions[?(@.type=="Ready")].message
       name: Status
@@ -3933,6 +4048,36 @@ spec:
               observedGeneration: -1
             nullable: true
             properties:
+              answers:
+                items:
+                  properties:
+                    done:
+                      type: boolean
+                    finding:
+                      nullable: true
+                      x-kubernetes-preserve-unknown-fields: true
+                    id:
+                      type: string
+                    message:
+                      type: string
+                    parcel:
+                      nullable: true
+                      properties:
+                        parts:
+                          format: uint32
+                          minimum: 0.0
+                          type: integer
+                        sha256:
+                          type: string
+                      required:
+                      - parts
+                      - sha256
+                      type: object
+                  required:
+                  - done
+                  - id
+                  type: object
+                type: array
               availableOutputs:
                 items:
                   type: string
@@ -4042,6 +4187,9 @@ spec:
               plan:
                 nullable: true
                 properties:
+                  changes:
+                    nullable: true
+                    type: string
                   isDestroyPlan:
                     nullable: true
                     type: boolean

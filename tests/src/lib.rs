@@ -1,6 +1,7 @@
 //! What the cluster tests share. They run inside `tests/harness/cluster exec`, from where pods can be reached.
 
 pub mod api;
+pub mod cli;
 pub mod cloud;
 pub mod faults;
 pub mod flux;

@@ -4,21 +4,24 @@ use std::io::IsTerminal;
 use std::process::{ExitStatus, Stdio};
 
 use anyhow::{Context, Result, bail, ensure};
+use belay_api::Trigger;
 use belay_api::names::{
     BREAK_GLASS_ANNOTATION, BREAK_GLASS_FILE, BREAK_GLASS_MESSAGE, CANCEL_ANNOTATION, RUNNER_CONTAINER,
+    condition,
 };
+use belay_api::request::Ask;
 use jiff::Timestamp;
-use kube::ResourceExt;
 use serde_json::json;
 use tokio::process::Command;
 use tokio::time::sleep;
 
-use super::steer::ensure_running;
 use crate::args::BreakGlass;
 use crate::cluster::{Cluster, POLL, gone};
+use crate::exit::Exit;
 use crate::follow::has_ended;
 use crate::object::{Object, State};
 use crate::output::{Tone, bar, gist, tell};
+use crate::request::Inquiry;
 
 const NO_KUBECTL: &str = "cannot run kubectl, which this command needs on the PATH";
 
@@ -67,26 +70,33 @@ fn held_pod(object: &Object) -> Option<String> {
     object.status.last_run.clone().filter(|_| object.message().starts_with(BREAK_GLASS_MESSAGE))
 }
 
-/// Asks for a run that is held, and returns its pod.
+/// Asks for a run that is held, and returns its pod. Taking the annotation back ends that run too.
 async fn hold(cluster: &Cluster, object: &Object) -> Result<String> {
-    ensure_running(object)?;
-    let earlier: Vec<_> = cluster.runs(object).await?.iter().map(ResourceExt::name_any).collect();
     cluster.annotate_at_the_end(object, json!({BREAK_GLASS_ANNOTATION: null}));
     cluster.annotate(object, BREAK_GLASS_ANNOTATION, &Timestamp::now().to_string()).await?;
     tell!(Tone::Faint.on("Waiting for a runner ..."));
+    let mut is_fresh = false;
     loop {
-        let latest = cluster.runs(object).await?.pop();
         let now = cluster.refresh(object).await?.ok_or_else(|| gone(object))?;
         if let Some(pod) = held_pod(&now) {
             return Ok(pod);
         }
-        let is_idle = latest.as_ref().is_none_or(has_ended);
-        let has_tried = latest.is_some_and(|run| !earlier.contains(&run.name_any()));
-        let is_refused = now.state() == State::Stalled && now.message() != object.message();
-        if is_idle && (is_refused || (has_tried && now.state() == State::Failing)) {
-            bail!("no runner is held. {}: {}", now.reason(), now.message());
+        let runs = cluster.runs(object).await?;
+        let is_idle = runs.last().is_none_or(has_ended) && now.condition(condition::RECONCILING).is_none();
+        if is_idle && is_fresh {
+            let attempt = runs
+                .last()
+                .filter(|run| run.spec.trigger == Trigger::BreakGlass && now.state() != State::Stalled);
+            let cause = attempt.and_then(|run| run.status.as_ref()?.message.as_deref());
+            bail!("no runner is held. {}", cause.unwrap_or(now.message()));
         }
-        bar::show(&[now.state().span(), " ".into(), Tone::Faint.on(gist(now.message(), 200))]);
-        sleep(POLL).await;
+        is_fresh = is_idle;
+        if is_idle {
+            // Status may be from before the annotation. With any answer, even a refusal, it no longer is.
+            Exit::Failed.allow(Inquiry::new(cluster, object).ask(Ask::Lock).await)?;
+        } else {
+            bar::show(&[now.state().span(), " ".into(), Tone::Faint.on(gist(now.message(), 200))]);
+            sleep(POLL).await;
+        }
     }
 }

@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use belay_api::names::FINALIZER;
-use belay_api::{Reason, Terraform};
+use belay_api::{Reason, Terraform, Trigger};
 use belay_proto::LockInfo;
 use kube::ResourceExt;
 use kube::api::{Api, Patch, PatchParams};
@@ -70,8 +70,9 @@ impl Pass<'_> {
         if after.wreck.is_none() {
             self.release_lock(&run).await?;
         }
-        let had_lock =
-            run.verdict() == Some(&Verdict::Succeeded) && !self.wishes.plans_without_lock(run.trigger);
+        let had_lock = run.trigger != Trigger::Command
+            && run.verdict() == Some(&Verdict::Succeeded)
+            && !self.wishes.plans_without_lock(run.trigger);
         if let Some(inheritance) = after.inheritance.as_mut().filter(|it| it.has_leftovers && had_lock) {
             self.remove_old_runner().await?;
             inheritance.has_leftovers = false;

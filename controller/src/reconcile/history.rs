@@ -130,6 +130,9 @@ fn status_of(run: &Run) -> TerraformRunStatus {
             Verdict::Failed(problem) if problem.reason == Reason::Cancelled => {
                 (RunPhase::Cancelled, Some((problem.reason, problem.message.clone())))
             }
+            Verdict::Failed(problem) if problem.reason == Reason::GlassBroken => {
+                (RunPhase::Succeeded, Some((problem.reason, problem.message.clone())))
+            }
             Verdict::Failed(problem) => (RunPhase::Failed, Some((problem.reason, problem.message.clone()))),
             Verdict::Locked(lock) => (
                 RunPhase::Failed,

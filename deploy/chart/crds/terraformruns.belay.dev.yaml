@@ -26,6 +26,12 @@ spec:
     - jsonPath: .status.reason
       name: Reason
       type: string
+    - jsonPath: .status.summary
+      name: Changes
+      type: string
+    - jsonPath: .status.duration
+      name: Duration
+      type: string
     - jsonPath: .spec.revision
       name: Revision
       priority: 1
@@ -67,6 +73,7 @@ spec:
                 - Interval
                 - Approval
                 - BreakGlass
+                - Command
                 type: string
             required:
             - generation
@@ -99,6 +106,10 @@ spec:
                 - change
                 - destroy
                 type: object
+              duration:
+                description: From start to finish, such as 1m5s.
+                nullable: true
+                type: string
               finishedAt:
                 description: >-
                   Time is a wrapper around time.Time which supports correct marshaling to YAML
@@ -122,6 +133,48 @@ spec:
                 - null
                 nullable: true
                 type: string
+              phases:
+                description: Where the time went, in order.
+                items:
+                  properties:
+                    millis:
+                      description: Absent while it lasts.
+                      format: int64
+                      nullable: true
+                      type: integer
+                    name:
+                      type: string
+                    startedAt:
+                      description: >-
+                        Time is a wrapper around time.Time which supports correct marshaling to YAML
+                        and JSON.  Wrappers are provided for many of the factory methods that the time
+                        package offers.
+                      format: date-time
+                      type: string
+                  required:
+                  - name
+                  - startedAt
+                  type: object
+                type: array
+              progress:
+                description: Of the apply.
+                nullable: true
+                properties:
+                  done:
+                    default: 0
+                    format: int64
+                    type: integer
+                  failed:
+                    default: 0
+                    format: int64
+                    type: integer
+                  inFlight:
+                    default: []
+                    description: The addresses of up to 10 changes that have begun and not ended.
+                    items:
+                      type: string
+                    type: array
+                type: object
               reason:
                 nullable: true
                 type: string
@@ -131,6 +184,10 @@ spec:
                   and JSON.  Wrappers are provided for many of the factory methods that the time
                   package offers.
                 format: date-time
+                nullable: true
+                type: string
+              summary:
+                description: The same, as +ADD ~CHANGE -DESTROY.
                 nullable: true
                 type: string
             type: object

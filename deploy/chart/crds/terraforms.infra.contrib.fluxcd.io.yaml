@@ -17,6 +17,16 @@ spec:
     - jsonPath: .status.conditions[?(@.type=="Ready")].status
       name: Ready
       type: string
+    - jsonPath: .status.conditions[?(@.type=="Ready")].reason
+      name: Reason
+      type: string
+    - jsonPath: .status.plan.changes
+      name: Pending
+      type: string
+    - jsonPath: .status.lastRun
+      name: Last Run
+      priority: 1
+      type: string
     - jsonPath: .status.conditions[?(@.type=="Ready")].message
       name: Status
       type: string
@@ -2935,6 +2945,40 @@ spec:
               observedGeneration: -1
             nullable: true
             properties:
+              answers:
+                description: To requests of the CLI. Each stays until its annotation goes.
+                items:
+                  properties:
+                    done:
+                      description: Whether the request was carried out.
+                      type: boolean
+                    finding:
+                      nullable: true
+                      x-kubernetes-preserve-unknown-fields: true
+                    id:
+                      type: string
+                    message:
+                      type: string
+                    parcel:
+                      description: Gzipped data, split over Secrets if it is a state and else over ConfigMaps.
+                      nullable: true
+                      properties:
+                        parts:
+                          format: uint32
+                          minimum: 0.0
+                          type: integer
+                        sha256:
+                          description: Of the parts together.
+                          type: string
+                      required:
+                      - parts
+                      - sha256
+                      type: object
+                  required:
+                  - done
+                  - id
+                  type: object
+                type: array
               availableOutputs:
                 description: The names of the module's outputs, sorted.
                 items:
@@ -3092,6 +3136,10 @@ spec:
               plan:
                 nullable: true
                 properties:
+                  changes:
+                    description: The changes that are not applied, as +ADD ~CHANGE -DESTROY.
+                    nullable: true
+                    type: string
                   isDestroyPlan:
                     description: Of the pending plan, or else of the one that the latest run applied.
                     nullable: true
@@ -3148,6 +3196,16 @@ spec:
   - additionalPrinterColumns:
     - jsonPath: .status.conditions[?(@.type=="Ready")].status
       name: Ready
+      type: string
+    - jsonPath: .status.conditions[?(@.type=="Ready")].reason
+      name: Reason
+      type: string
+    - jsonPath: .status.plan.changes
+      name: Pending
+      type: string
+    - jsonPath: .status.lastRun
+      name: Last Run
+      priority: 1
       type: string
     - jsonPath: .status.conditions[?(@.type=="Ready")].message
       name: Status
@@ -3780,6 +3838,36 @@ spec:
               observedGeneration: -1
             nullable: true
             properties:
+              answers:
+                items:
+                  properties:
+                    done:
+                      type: boolean
+                    finding:
+                      nullable: true
+                      x-kubernetes-preserve-unknown-fields: true
+                    id:
+                      type: string
+                    message:
+                      type: string
+                    parcel:
+                      nullable: true
+                      properties:
+                        parts:
+                          format: uint32
+                          minimum: 0.0
+                          type: integer
+                        sha256:
+                          type: string
+                      required:
+                      - parts
+                      - sha256
+                      type: object
+                  required:
+                  - done
+                  - id
+                  type: object
+                type: array
               availableOutputs:
                 items:
                   type: string
@@ -3889,6 +3977,9 @@ spec:
               plan:
                 nullable: true
                 properties:
+                  changes:
+                    nullable: true
+                    type: string
                   isDestroyPlan:
                     nullable: true
                     type: boolean

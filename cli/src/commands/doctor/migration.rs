@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use belay_api::Reason;
-use belay_api::names::{CONFIRM_DESTROY_ANNOTATION, TERRAFORM_UID_LABEL};
+use belay_api::names::{CONFIRM_DESTROY_ANNOTATION, TERRAFORM_UID_LABEL, condition};
 use serde_json::Value;
 
 use super::{Finding, Level, full_name};
@@ -170,6 +170,9 @@ pub fn objects(objects: &[Object]) -> Vec<Finding> {
                 Level::Warning,
                 "forceUnlock: auto frees only the locks of Belay's own dead runs.".to_owned(),
             );
+        }
+        if let Some(flag) = object.condition(condition::RUNNER_OVERPRIVILEGED) {
+            note(Level::Problem, gist(&flag.message, 300));
         }
         if object.pending_plan().is_some()
             && object.pending_changes().is_none()
