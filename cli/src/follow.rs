@@ -4,6 +4,7 @@ use std::collections::HashSet;
 use std::time::Duration;
 
 use anyhow::Result;
+use belay_api::names::condition;
 use belay_api::{RunPhase, TerraformRun, Trigger};
 use kube::ResourceExt;
 use tokio::time::{sleep, timeout};
@@ -47,7 +48,10 @@ impl<'a> Follower<'a> {
             } else if is_done(&object) {
                 return Ok(Some(object));
             } else {
-                self.tell_of_trouble(&object);
+                // Otherwise Ready is still about the run before the one that was asked for.
+                if object.is_settled() || object.condition(condition::RECONCILING).is_some() {
+                    self.tell_of_trouble(&object);
+                }
                 bar::show(&[object.state().span(), " ".into(), Tone::Faint.on(gist(object.message(), 200))]);
                 sleep(POLL).await;
             }
@@ -101,10 +105,7 @@ impl<'a> Follower<'a> {
         let is_routine =
             ["", "Progressing"].contains(&object.reason()) || object.state().exit() == Exit::Done;
         let news = format!("{}: {}", object.reason(), gist(object.message(), 300));
-        let is_new = !self.told.is_empty()
-            || object.condition(belay_api::names::condition::RECONCILING).is_some()
-            || object.message() != self.object.message();
-        if !is_routine && object.is_seen() && is_new && news != self.told {
+        if !is_routine && object.is_seen() && news != self.told {
             tell!(Tone::Warn.on(&news));
             self.told = news;
         }

@@ -56,7 +56,10 @@ async fn a_user_of_one_namespace_reviews_approves_inspects_and_deletes() {
         &["Approved", "local_file.it: Creation complete", "Ready"],
     );
     assert_eq!(site.world.texts(), ["first"]);
-    has(&belay.ok("runs app").await, &["Approval", "Succeeded", "+3 ~0 -0", "Requested", "Created"]);
+    has(
+        &belay.ok("runs app").await,
+        &["Approval", "Succeeded", "+3 ~0 -0", "TerraformPlannedWithChanges", "Created"],
+    );
     assert_eq!(belay.json("show plan app -o json").await["plan"]["id"], id);
     has(&belay.ok("status app -o yaml").await, &["state: Ready"]);
 

@@ -93,6 +93,31 @@ async fn managed_state_is_pulled_pushed_and_restored_under_its_lock() {
     site.reason("app", "TerraformPlannedNoChanges").await;
     assert_eq!((site.world.texts(), site.lock_holder("app").await), (vec!["first".to_owned()], None));
     all_is_tidy(&site).await;
+    a_write_that_was_cut_short_is_settled_and_not_repeated(&site, &belay).await;
+}
+
+/// Puts the Lease and the record as a controller leaves them that dies with the lock in hand.
+async fn a_write_that_was_cut_short_is_settled_and_not_repeated(site: &Site, belay: &Belay) {
+    const ID: &str = "cutshort";
+    let (before, history) = (site.state("app").await, belay.json("state history app -o json").await);
+    all_is_tidy(site).await;
+    let uid = text(&site.api.get(api::TERRAFORM, "app").await.unwrap()["metadata"]["uid"]);
+    site.api
+        .patch(api::LEASE, LEASE, json!({"spec": {"holderIdentity": format!("belay-request-{ID}")}}))
+        .await;
+    let (controller, name) = (site.controller(), format!("belay-record-{uid}"));
+    let mut record: Value = serde_json::from_str(&controller.secret_text(&name, "document").await).unwrap();
+    let location = &record["last"]["inputs"]["location"];
+    let writing = json!({"id": ID, "location": location, "sha256": "unwritten", "version": {"lineage": "l", "serial": 9}});
+    record["desk"]["writing"] = writing;
+    controller.patch(api::SECRET, &name, json!({"stringData": {"document": record.to_string()}})).await;
+
+    let source = json!({"version": history["versions"][1]["id"]});
+    let again = json!({"format": 1, "uid": uid, "ask": "write", "source": source, "basis": history["basis"], "force": true});
+    site.annotate("app", &format!("request.belay.dev/{ID}"), &again.to_string()).await;
+    until("the lock to be freed", async || site.lock_holder("app").await.is_none().then_some(())).await;
+    assert_eq!(belay.json("state history app -o json").await, history);
+    assert_eq!(site.state("app").await, before);
 }
 
 #[derive(Default)]

@@ -14,8 +14,18 @@ use crate::exit::Exit;
 use crate::object::{Object, State};
 use crate::output::{self, Span, Table, Tone, age, gist, tell};
 
-const HEADINGS: [&str; 9] =
-    ["NAMESPACE", "NAME", "STATE", "REASON", "PENDING", "LOCK", "UNCERTAIN", "AGE", "MESSAGE"];
+/// With the room that a watch leaves for later rows.
+const COLUMNS: [(&str, usize); 9] = [
+    ("NAMESPACE", 0),
+    ("NAME", 12),
+    ("STATE", 9),
+    ("REASON", 27),
+    ("PENDING", 10),
+    ("LOCK", 0),
+    ("UNCERTAIN", 0),
+    ("AGE", 6),
+    ("MESSAGE", 0),
+];
 
 pub async fn run(cluster: &Cluster, args: Get) -> Result<()> {
     let (scope, selector) =
@@ -24,7 +34,9 @@ pub async fn run(cluster: &Cluster, args: Get) -> Result<()> {
         Some(name) => vec![cluster.object(name).await?],
         None => cluster.objects(scope, selector).await?,
     };
-    let mut table = Table::default();
+    let (headings, widths): (Vec<_>, Vec<_>) =
+        COLUMNS.into_iter().skip(usize::from(!args.all_namespaces)).unzip();
+    let mut table = Table::with_widths(widths.into_iter().filter(|_| args.watch));
     match args.output {
         Some(format) if args.name.is_some() || args.watch => {
             objects.iter().try_for_each(|object| output::data(format, &object.raw))?
@@ -38,10 +50,7 @@ pub async fn run(cluster: &Cluster, args: Get) -> Result<()> {
                 format!("There are no Terraform objects in the namespace {namespace}. `belay get -A` looks in all.")
             }))
         }
-        None => {
-            let headings = HEADINGS.get(usize::from(!args.all_namespaces)..).unwrap_or_default();
-            table = Table::print(headings, objects.iter().map(|it| row(it, it.state().span(), &args)))?
-        }
+        None => table.begin(&headings, objects.iter().map(|it| row(it, it.state().span(), &args)))?,
     }
     if args.watch { watch(cluster, &args, &objects, table).await } else { Ok(()) }
 }

@@ -94,11 +94,15 @@ async fn history(cluster: &Cluster, args: Shown) -> Result<()> {
 }
 
 async fn push(cluster: &Cluster, name: &str, path: &Path, consent: Consent) -> Result<()> {
-    let read = || match path == Path::new("-") {
+    let file = path.to_owned();
+    let read = move || match file == Path::new("-") {
         true => read_bounded(std::io::stdin()),
-        false => read_bounded(std::fs::File::open(path)?),
+        false => read_bounded(std::fs::File::open(file)?),
     };
-    let content = read().with_context(|| format!("cannot read {}", path.display()))?;
+    // On another thread, so that Ctrl-C ends a wait for standard input.
+    let content = tokio::task::spawn_blocking(read)
+        .await?
+        .with_context(|| format!("cannot read {}", path.display()))?;
     // The engines do not read past one.
     let content = content.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&content);
     let state = parse(content).with_context(|| format!("cannot push {}", path.display()))?;

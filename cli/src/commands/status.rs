@@ -160,5 +160,5 @@ fn print_runs(runs: &[&TerraformRun], is_wide: bool) -> Result<()> {
     };
     let narrow = ["RUN", "TRIGGER", "RESULT", "REASON", "CHANGES", "AGE", "TOOK"];
     let wide: &[&str] = if is_wide { &["START", "INIT", "PLAN", "APPLY", "REVISION"] } else { &[] };
-    Table::print(&[&narrow, wide].concat(), runs.iter().map(row)).map(drop)
+    Table::print(&[&narrow, wide].concat(), runs.iter().map(row))
 }

@@ -61,7 +61,7 @@ pub async fn run(cluster: &Cluster, args: Uncertain) -> Result<()> {
 
 pub fn print(changes: &[&UncertainChange]) -> Result<()> {
     let row = |it: &&UncertainChange| [&it.address, &it.action, &it.run, &it.detail].map(Span::from).to_vec();
-    Table::print(&["ADDRESS", "ACTION", "RUN", "DETAIL"], changes.iter().map(row)).map(drop)
+    Table::print(&["ADDRESS", "ACTION", "RUN", "DETAIL"], changes.iter().map(row))
 }
 
 /// The id is left out, so that the engine refuses a block that nobody has filled in.

@@ -12,11 +12,17 @@ pub struct Table {
 }
 
 impl Table {
-    pub fn print(headings: &[&str], rows: impl IntoIterator<Item = Vec<Span>>) -> Result<Self> {
-        let headings = headings.iter().map(Span::from).collect();
-        let mut table = Self::default();
-        table.add([headings].into_iter().chain(rows).collect())?;
-        Ok(table)
+    pub fn print(headings: &[&str], rows: impl IntoIterator<Item = Vec<Span>>) -> Result<()> {
+        Self::default().begin(headings, rows)
+    }
+
+    /// With room for rows that are yet to come.
+    pub fn with_widths(widths: impl IntoIterator<Item = usize>) -> Self {
+        Self { widths: widths.into_iter().collect() }
+    }
+
+    pub fn begin(&mut self, headings: &[&str], rows: impl IntoIterator<Item = Vec<Span>>) -> Result<()> {
+        self.add([headings.iter().map(Span::from).collect()].into_iter().chain(rows).collect())
     }
 
     /// Columns only grow, so rows that come later stay in line where they can.

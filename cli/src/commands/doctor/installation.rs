@@ -76,11 +76,13 @@ pub fn accounts(objects: &[Object], accounts: &[Value]) -> Vec<Finding> {
         let wanted = format!("{}/{}", object.namespace, name.unwrap_or("tf-runner"));
         let object = object.full_name();
         match accounts.iter().find(|account| full_name(account) == wanted) {
-            // tofu-controller's CRD writes that name into every object, and Belay does without the account.
-            None if name.is_none_or(|name| name == "tf-runner") => None,
-            None => {
-                Some((Level::Problem, format!("{object} needs the service account {wanted}. Create it.")))
-            }
+            None if name.is_none() => None,
+            None => Some((
+                Level::Problem,
+                format!(
+                    "{object} needs the service account {wanted}. Create it, or unset serviceAccountName."
+                ),
+            )),
             Some(account) => super::migration::old_release(account).map(|release| {
                 (
                     Level::Warning,
@@ -116,7 +118,7 @@ mod tests {
     #[test]
     fn an_account_that_is_missing_or_would_go_with_the_old_release_is_found() {
         let running_as = |name: &str| [object(json!({"serviceAccountName": name}), "True", "", &[])];
-        assert_eq!(accounts(&running_as("deployer"), &[])[0].0, Level::Problem);
+        assert_eq!(accounts(&running_as("tf-runner"), &[])[0].0, Level::Problem);
         assert_eq!(accounts(&running_as(""), &[]), []);
         let metadata = json!({"namespace": "team", "name": "tf-runner", "annotations": {"meta.helm.sh/release-name": "tofu-controller"}});
         assert_eq!(accounts(&running_as(""), &[json!({"metadata": metadata})])[0].0, Level::Warning);
