@@ -15,7 +15,7 @@ use jiff::{SignedDuration, Timestamp};
 use super::{Step, Wait};
 use crate::state::{Holder, Location, Version};
 use crate::store::desk::Writing;
-use crate::store::record::{Record, Run, Verdict};
+use crate::store::record::{Record, Run, Stage, Verdict};
 
 /// How long an answer waits for a client that has gone.
 pub const ANSWER_LIFE: SignedDuration = SignedDuration::from_mins(10);
@@ -54,6 +54,8 @@ pub enum Chore {
     /// Removes an answer and its parcels.
     Close(String),
     Serve(String, Service),
+    /// Ends an errand that has not started, and that nobody waits for.
+    EndErrand(Verdict),
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -116,11 +118,33 @@ pub fn next(facts: &Facts<'_>) -> Option<Chore> {
             return Some(Chore::Expire(id.clone()));
         }
     }
-    if desk.answered.len() >= MAX_ANSWERS {
-        return None;
-    }
-    let waiting = requests.iter().filter(|(id, _)| !desk.has_dealt_with(id));
-    let services = waiting.filter_map(|(id, ask)| {
+    let service = (desk.answered.len() < MAX_ANSWERS).then(|| next_service(facts));
+    service.flatten().or_else(|| idle_errand(facts))
+}
+
+fn waiting<'a>(facts: &Facts<'a>) -> impl Iterator<Item = (&'a String, &'a Result<Ask, String>)> {
+    facts.requests.iter().filter(|(id, _)| !facts.record.desk.has_dealt_with(id))
+}
+
+/// An errand is started only to read the user's own backend. Any other has done its job once it is reached.
+fn idle_errand(facts: &Facts<'_>) -> Option<Chore> {
+    let current = facts.record.current.as_ref();
+    let errand = current.filter(|run| run.trigger == Trigger::Command && run.stage == Stage::Launching)?;
+    let is_reached = facts.step == Some(&Step::Start);
+    let is_awaited = waiting(facts).any(|(_, ask)| match ask {
+        Ok(Ask::Probe) => !is_reached,
+        Ok(Ask::Pull { .. }) => errand.inputs.location.is_none(),
+        _ => false,
+    });
+    (!is_awaited).then_some(Chore::EndErrand(if is_reached {
+        Verdict::Succeeded
+    } else {
+        Verdict::Withdrawn
+    }))
+}
+
+fn next_service(facts: &Facts<'_>) -> Option<Chore> {
+    let services = waiting(facts).filter_map(|(id, ask)| {
         let service = ask.clone().and_then(|ask| serve(facts, ask));
         Some((id, service.unwrap_or_else(|why| Some(Service::Refuse(why)))?))
     });

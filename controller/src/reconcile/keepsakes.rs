@@ -33,12 +33,10 @@ impl Pass<'_> {
     pub(super) async fn keep_for_people(&mut self, step: &Step) -> Result<()> {
         let Some(run) = self.record.value.current.clone() else { return Ok(()) };
         let kept = match step {
-            Step::Collect(status, _) => {
-                self.context.attendants.catch_up(&self.key, &run.id, CATCH_UP).await;
-                let plan = self.keep_text_plan(&run, status).await;
-                plan.and(self.keep_log(&run).await)
-            }
-            Step::End(_) | Step::CleanUp => self.keep_log(&run).await,
+            // A state goes first, as its pod may have only moments left.
+            Step::Collect(status, _) if offers(status, Blob::State) => Ok(()),
+            Step::Collect(status, _) => self.keep_both(&run, status).await,
+            Step::CleanUp => self.keep_the_rest(&run).await,
             _ => {
                 if self.context.attendants.diary(&self.key, &run.id, |it| std::mem::take(&mut it.has_news))
                     == Some(true)
@@ -57,6 +55,22 @@ impl Pass<'_> {
         Ok(())
     }
 
+    async fn keep_the_rest(&mut self, run: &Run) -> Result<()> {
+        if self.context.attendants.diary(&self.key, &run.id, |diary| !diary.log_is_stored) != Some(true) {
+            return Ok(());
+        }
+        match async { self.runner().ok()?.status().await.ok() }.await {
+            Some(status) if status.result.is_some() => self.keep_both(run, &status).await,
+            _ => self.keep_log(run).await,
+        }
+    }
+
+    async fn keep_both(&mut self, run: &Run, status: &RunStatus) -> Result<()> {
+        self.context.attendants.catch_up(&self.key, &run.id, CATCH_UP).await;
+        let plan = self.keep_text_plan(run, status).await;
+        plan.and(self.keep_log(run).await)
+    }
+
     async fn keep_log(&self, run: &Run) -> Result<()> {
         let attendants = &self.context.attendants;
         let log = attendants.diary(&self.key, &run.id, |diary| (!diary.log_is_stored).then(|| diary.log()));
@@ -68,15 +82,14 @@ impl Pass<'_> {
         let map = ConfigMap { metadata, binary_data, immutable: Some(true), data: None };
         tolerate(CONFLICT, self.api().create(&PostParams::default(), &map).await)?;
         attendants.diary(&self.key, &run.id, |diary| diary.log_is_stored = true);
-        self.update_history(run).await;
         Ok(())
     }
 
     async fn keep_text_plan(&mut self, run: &Run, status: &RunStatus) -> Result<()> {
-        let is_offered =
-            status.result.iter().flat_map(|result| result.blobs()).any(|blob| blob == Blob::TextPlan);
         let is_kept = self.record.value.desk.plan.as_ref().is_some_and(|plan| plan.about.run == run.name);
-        let Some(summary) = status.plan.filter(|_| is_offered && !is_kept) else { return Ok(()) };
+        let Some(summary) = status.plan.filter(|_| offers(status, Blob::TextPlan) && !is_kept) else {
+            return Ok(());
+        };
         let packed = gzip::compress(self.runner()?.download(Blob::TextPlan).await?).await?;
         let about = ShownPlan {
             id: plan_id(run),
@@ -88,4 +101,8 @@ impl Pass<'_> {
         let text = self.context.vault.put(&packed).await?;
         self.save(|record| record.desk.plan = Some(TextPlan { about, text })).await
     }
+}
+
+fn offers(status: &RunStatus, blob: Blob) -> bool {
+    status.result.as_ref().is_some_and(|result| result.blobs().any(|offered| offered == blob))
 }

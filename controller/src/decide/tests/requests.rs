@@ -103,6 +103,16 @@ fn an_own_backend_is_read_by_an_errand_that_leaves_no_outcome() {
 }
 
 #[test]
+fn an_errand_ends_once_nobody_waits_for_it_and_never_starts_on_managed_state() {
+    let (errand, place) =
+        (during(Run { trigger: Trigger::Command, ..run(Stage::Launching) }), Place::Managed(location()));
+    let next = |ask, step| chore(ask, &errand, &place, &step, 0);
+    assert_eq!(next(Some(Ask::Probe), Step::CreatePod), None);
+    assert_eq!(next(None, Step::CreatePod), Some(Chore::EndErrand(Verdict::Withdrawn)));
+    assert_eq!(next(Some(Ask::Probe), Step::Start), Some(Chore::EndErrand(Verdict::Succeeded)));
+}
+
+#[test]
 fn an_own_backends_lock_is_freed_only_by_its_id_and_every_other_end_is_told() {
     let lock = |id: &str| Holder { id: id.into(), ..Holder::default() };
     let unlock = |record: &Record, step: &Step| {

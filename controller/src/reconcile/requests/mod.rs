@@ -5,7 +5,7 @@ mod parcels;
 mod state;
 
 use anyhow::Result;
-use belay_api::request::{Answer, Ask, REQUEST_ANNOTATION_PREFIX};
+use belay_api::request::{Answer, REQUEST_ANNOTATION_PREFIX};
 use belay_api::{AnyJson, Reason, Terraform, Trigger};
 use belay_proto::shorten;
 use jiff::Timestamp;
@@ -20,7 +20,7 @@ use crate::decide::requests::{self, ANSWER_LIFE, Chore, Facts, Place, Service};
 use crate::decide::{Choice, Intent, Step, Wait};
 use crate::problem::Problem;
 use crate::store::desk::Answered;
-use crate::store::record::{Placement, Purpose, Record, Sight, Verdict};
+use crate::store::record::{Placement, Purpose, Record, Sight};
 
 /// So that a flood of requests keeps neither a run nor other objects waiting.
 const CHORES_AT_ONCE: usize = 4;
@@ -36,11 +36,12 @@ impl Pass<'_> {
     /// Returns what follows, if that is no longer `step`.
     pub(super) async fn serve_requests(&mut self, step: Option<&Step>) -> Result<Option<Next>> {
         for _ in 0..CHORES_AT_ONCE {
-            let Some(chore) = self.next_chore(step).await? else { return self.end_idle_errand(step).await };
+            let Some(chore) = self.next_chore(step).await? else { return Ok(None) };
             match chore {
                 Chore::Settle(writing) => {
                     return self.settle(&writing, None).await.map(|()| Some(Next::Observe));
                 }
+                Chore::EndErrand(verdict) => return self.end(verdict).await.map(|()| Some(Next::Observe)),
                 Chore::Expire(id) => self.withdraw(&id).await?,
                 Chore::Close(id) => self.close(&id).await?,
                 Chore::Serve(id, service) => match self.serve(&id, service, step).await {
@@ -55,7 +56,9 @@ impl Pass<'_> {
             }
         }
         self.context.waker.wake(&self.key);
-        Ok(None)
+        // An errand's step stands only once it is known that someone still waits for it.
+        let is_errand = self.record.value.current.as_ref().is_some_and(|run| run.trigger == Trigger::Command);
+        Ok(is_errand.then_some(Next::Wait(Wait::Working("Reconciliation in progress"))))
     }
 
     async fn next_chore(&self, step: Option<&Step>) -> Result<Option<Chore>> {
@@ -134,20 +137,6 @@ impl Pass<'_> {
             is_dispensable: false,
         };
         Ok(Served::Moved(self.begin(intent).await?))
-    }
-
-    /// An errand is started only to read the user's own backend. Any other has done its job once it is reached.
-    async fn end_idle_errand(&mut self, step: Option<&Step>) -> Result<Option<Next>> {
-        let record = &self.record.value;
-        let errand = record.current.as_ref().filter(|run| run.trigger == Trigger::Command);
-        let Some(errand) = errand.filter(|_| step == Some(&Step::Start)) else { return Ok(None) };
-        let mut asked = requests::parse(self.object.annotations(), &record.uid).into_iter();
-        let has_a_reader =
-            asked.any(|(id, ask)| matches!(ask, Ok(Ask::Pull { .. })) && !record.desk.has_dealt_with(&id));
-        if has_a_reader && errand.inputs.location.is_none() {
-            return Ok(None);
-        }
-        self.end(Verdict::Succeeded).await.map(|()| Some(Next::Observe))
     }
 
     /// `effect` is recorded by the same write.
