@@ -99,7 +99,7 @@ fn drift_gives_a_plan_to_approve() {
     let status = status::derive(&TerraformStatus::default(), &saying(""), &record, &Wait::Approval, at(0));
     assert_eq!(
         serde_json::json!(status.plan),
-        serde_json::json!({"pending": id(), "isDriftDetectionPlan": true})
+        serde_json::json!({"pending": id(), "changes": "+1 ~0 -1", "isDriftDetectionPlan": true})
     );
     assert!(status.last_drift_detected_at.is_some() && status.conditions[0].status == "Unknown");
 }
