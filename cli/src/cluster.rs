@@ -18,7 +18,7 @@ use tokio::time::{Instant, sleep, timeout};
 use crate::connection::Connection;
 use crate::exit::Exit;
 use crate::object::Object;
-use crate::output::{Tone, tell};
+use crate::output::{Tone, gist, tell};
 
 pub const POLL: Duration = Duration::from_millis(400);
 /// How long a command that waits bears with an API server that is away.
@@ -53,6 +53,8 @@ pub struct Cluster {
 impl Cluster {
     pub async fn connect(connection: Connection) -> Result<Self> {
         let unusable = |error: anyhow::Error| {
+            // The lines after the first quote the kubeconfig, with its credentials.
+            let error = gist(&error.to_string(), 300);
             Exit::Unreachable
                 .because(format!("cannot find the cluster: {error}. Set KUBECONFIG, or use --kubeconfig."))
         };

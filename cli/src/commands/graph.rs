@@ -10,7 +10,7 @@ use crate::args::{Graph, GraphFormat};
 use crate::cluster::{Cluster, items, text};
 use crate::exit::Exit;
 use crate::object::{Object, State};
-use crate::output::{self, Format, Span, Tone, say, to_stdout};
+use crate::output::{self, Format, Span, Tone, say, tell, to_stdout};
 
 #[derive(Default, Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -27,6 +27,10 @@ pub async fn run(cluster: &Cluster, args: Graph) -> Result<()> {
     let scope = cluster.scope(args.all_namespaces);
     let nodes = nodes(&cluster.objects(scope, "").await?, scope);
     match args.output {
+        GraphFormat::Tree if nodes.is_empty() => {
+            tell!("There are no Terraform objects here.");
+            Ok(())
+        }
         GraphFormat::Tree => tree(&nodes).iter().try_for_each(|line| to_stdout(line)),
         GraphFormat::Dot => say!(dot(&nodes)),
         GraphFormat::Json => output::data(Format::Json, &json!(nodes)),
