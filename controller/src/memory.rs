@@ -12,7 +12,7 @@ use bytes::Bytes;
 /// Room for the largest state twice, as a write compares the old with the new.
 const BUDGET: usize = 600 * MIB;
 /// Of each buffer, so that large objects never crowd out ordinary ones.
-const FREE: usize = 2 * MIB;
+pub const FREE: usize = 2 * MIB;
 
 static IN_USE: AtomicUsize = AtomicUsize::new(0);
 

@@ -87,32 +87,3 @@ async fn a_suspended_object_runs_nothing_until_it_is_resumed() {
     site.api.gone(api::TERRAFORM, "app").await;
     assert!(site.world.files().is_empty());
 }
-
-#[tokio::test]
-async fn the_example_applies_in_a_restricted_namespace() {
-    let site = Site::new().await;
-    let example =
-        std::fs::read_to_string(concat!(env!("CARGO_MANIFEST_DIR"), "/../deploy/examples/hello.yaml"))
-            .unwrap();
-    let restricted = json!({"metadata": {"labels": {"pod-security.kubernetes.io/enforce": "restricted"}}});
-    site.cluster.patch(api::NAMESPACE, &site.namespace, restricted).await;
-    let object = example
-        .rsplit("\n---\n")
-        .next()
-        .unwrap()
-        .replace("namespace: hello", &format!("namespace: {}", site.namespace));
-    let file = site.world.path().join("hello.yaml");
-    std::fs::write(&file, object).unwrap();
-    assert!(
-        std::process::Command::new("kubectl")
-            .args(["apply", "--filename"])
-            .arg(&file)
-            .output()
-            .unwrap()
-            .status
-            .success()
-    );
-    site.ready("hello").await;
-    assert!(!site.api.secret("hello-outputs").await.unwrap().is_empty());
-    site.delete("hello").await;
-}

@@ -12,6 +12,7 @@ mod cli_state;
 mod controller_faults;
 mod deletion;
 mod dependencies;
+mod examples;
 mod fields;
 mod flux_events;
 mod git;

@@ -169,6 +169,8 @@ async fn an_object_whose_state_is_not_found_creates_nothing_and_one_with_its_own
     let backend =
         json!({"configPath": "/home/runner/kubeconfig", "secretSuffix": "far", "labels": {"team": "blue"}});
     site.edit("lost", json!({"backendConfig": backend, "fileMappings": [file]})).await;
+    site.trouble("lost", "StateMismatch", "The backend has no state").await;
+    site.annotate("lost", "belay.dev/accept-state", "none").await;
     site.reason("lost", "TerraformAppliedSucceed").await;
     let secret = until("the state", async || site.api.get(api::SECRET, "tfstate-default-far").await).await;
     assert_eq!(secret["metadata"]["labels"]["team"], "blue");

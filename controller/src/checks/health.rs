@@ -47,20 +47,31 @@ async fn make(check: &HealthCheck, outputs: &BTreeMap<String, String>, egress: &
     ensure!(timeout <= MAX_TIMEOUT, "its timeout is above the limit of {} s", MAX_TIMEOUT.as_secs());
 
     let late = |_| Err(anyhow!("no answer within {timeout:?}"));
-    let outcome =
-        tokio::time::timeout(timeout, probe(check.kind, target.trim(), egress)).await.unwrap_or_else(late);
+    let outcome = tokio::time::timeout(timeout, probe(check.kind, target.trim(), timeout, egress))
+        .await
+        .unwrap_or_else(late);
     outcome.map_err(|cause| {
         anyhow!("{template}: {}", hide_outputs(&format!("{cause:#}"), template, target.trim()))
     })
 }
 
-async fn probe(kind: HealthCheckType, target: &str, egress: &Egress) -> Result<()> {
+async fn probe(kind: HealthCheckType, target: &str, timeout: Duration, egress: &Egress) -> Result<()> {
     if kind == HealthCheckType::Tcp {
-        return egress.connect(target).await.map(drop);
+        return egress.connect(target, timeout).await.map(drop);
     }
     let url = Url::parse(target).context("it is no URL")?;
     egress.check_url(&url)?;
-    let status = egress.client().build()?.get(url).send().await.map_err(without_url)?.status();
+    // The caller has the deadline.
+    let status = egress
+        .client()
+        .connect_timeout(MAX_TIMEOUT)
+        .timeout(MAX_TIMEOUT)
+        .build()?
+        .get(url)
+        .send()
+        .await
+        .map_err(without_url)?
+        .status();
     ensure!((200..400).contains(&status.as_u16()), "it answers {status}");
     Ok(())
 }

@@ -26,13 +26,9 @@ impl Wish {
         let is_standing =
             object.spec.break_the_glass == Some(true) && object.metadata.deletion_timestamp.is_none();
         let annotation = |name| object.annotations().get(name);
-        let occasion = match annotation(BREAK_GLASS_ANNOTATION) {
-            Some(value) => value.clone(),
-            None if is_standing => {
-                format!("{:?}", (object.metadata.generation, annotation(REQUESTED_AT_ANNOTATION)))
-            }
-            None => return None,
-        };
+        let once = annotation(BREAK_GLASS_ANNOTATION);
+        let standing = is_standing.then(|| (object.metadata.generation, annotation(REQUESTED_AT_ANNOTATION)));
+        let occasion = (is_standing || once.is_some()).then(|| format!("{:?}", (once, standing)))?;
         Some(Self { ticket: format!("{:.16}", sha256_hex(occasion)), is_standing })
     }
 }

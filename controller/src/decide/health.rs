@@ -7,6 +7,7 @@ use belay_api::names::condition;
 
 use super::Wishes;
 use super::status::Finding;
+use crate::naming::sha256_hex;
 use crate::store::record::{Health, Purpose, Record, Verdict};
 
 /// A short `retryInterval` must not turn the controller into a load generator.
@@ -15,6 +16,7 @@ const SHORTEST_PAUSE: Duration = Duration::from_secs(1);
 #[derive(Debug, PartialEq)]
 pub struct Due {
     pub subject: String,
+    pub occasion: String,
     pub after: Duration,
 }
 
@@ -33,13 +35,14 @@ pub fn due(wishes: &Wishes, record: &Record) -> Option<Due> {
         last.purpose == Purpose::Apply
             && last.outcome().is_some_and(|it| it.verdict == Verdict::Succeeded && !it.left_changes)
     });
-    match record.health.as_ref().filter(|health| health.subject == subject) {
-        Some(Health { failure: Some(_), .. }) => {
-            Some(Due { subject, after: wishes.schedule().retry.max(SHORTEST_PAUSE) })
-        }
-        Some(_) => None,
-        None => has_outputs.then_some(Due { subject, after: Duration::ZERO }),
-    }
+    let occasion = format!("{:.16}", sha256_hex(format!("{:?}", (wishes.generation, &wishes.requested_at))));
+    let after = match record.health.as_ref().filter(|health| health.subject == subject) {
+        Some(Health { failure: None, .. }) => return None,
+        Some(failed) if failed.occasion == occasion => wishes.schedule().retry.max(SHORTEST_PAUSE),
+        Some(_) => Duration::ZERO,
+        None => has_outputs.then_some(Duration::ZERO)?,
+    };
+    Some(Due { subject, occasion, after })
 }
 
 pub fn finding(wishes: &Wishes, record: &Record) -> Option<Finding> {

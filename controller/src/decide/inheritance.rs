@@ -2,6 +2,7 @@
 
 use belay_api::names::{ACCEPT_STATE_ANNOTATION, CONFIRM_DESTROY_ANNOTATION};
 use belay_api::{Reason, Terraform};
+use belay_proto::RunStatus;
 
 use super::Wishes;
 use crate::problem::Problem;
@@ -28,6 +29,12 @@ pub fn check_destroy(wishes: &Wishes, record: &Record) -> Result<(), Problem> {
          object's resources, annotate it with {CONFIRM_DESTROY_ANNOTATION}=true"
     );
     Err(Problem::new(Reason::DestroyNotConfirmed, message))
+}
+
+/// Fails for a plan that was made against a backend of the user's own, and found no state there.
+pub fn check_backend(status: &RunStatus, record: &Record) -> Result<(), Problem> {
+    let is_missing = status.state_version.as_ref().is_some_and(|version| version.lineage.is_empty());
+    missing_state("backend", record).filter(|_| is_missing).map_or(Ok(()), Err)
 }
 
 pub fn missing_state(place: &str, record: &Record) -> Option<Problem> {

@@ -164,8 +164,11 @@ pub fn retire(record: &mut Record) {
             attempts: 0,
         });
     }
-    if run.purpose == Purpose::Hold || run.trigger == Trigger::Command {
+    if run.trigger == Trigger::Command {
         return;
+    }
+    if run.purpose == Purpose::Hold {
+        return retire_hold(record, &run, &outcome.verdict);
     }
     // A destroy takes turns with the live inputs and the kept ones, and must back off all the same.
     let has_same_inputs = |last: &Run| {
@@ -218,6 +221,17 @@ fn restless_runs(record: &Record, run: &Run, outcome: &Outcome) -> u32 {
             count.saturating_add(1)
         }
         _ => count,
+    }
+}
+
+/// A hold leaves the last outcome standing.
+fn retire_hold(record: &mut Record, run: &Run, verdict: &Verdict) {
+    if matches!(verdict, Verdict::Withdrawn | Verdict::Locked(_)) {
+        record.glass_ticket = None;
+    }
+    // A person may have made resources, which a destroy then needs code for.
+    if record.kept.is_none() && record.known_version(&run.inputs.state_identity).is_some() {
+        record.kept = Some(run.inputs.clone());
     }
 }
 

@@ -8,7 +8,7 @@ mod proxies;
 mod reserved;
 mod rule;
 
-use std::net::{IpAddr, SocketAddr};
+use std::net::{IpAddr, SocketAddr, ToSocketAddrs};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -16,7 +16,8 @@ use anyhow::{Context, Result, anyhow, ensure};
 use ipnet::{Ipv4Net, Ipv6Net};
 use reqwest::dns::{Addrs, Name, Resolve, Resolving};
 use reqwest::{ClientBuilder, Proxy, Url, redirect};
-use tokio::net::{TcpStream, lookup_host};
+use tokio::net::TcpStream;
+use tokio::sync::Semaphore;
 use tokio::time::timeout;
 
 pub use self::policy::{Policy, Refusal};
@@ -27,10 +28,15 @@ const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(60);
 const MAX_REDIRECTS: usize = 10;
 
+/// A lookup cannot be cancelled, and keeps one of the threads that storing a state needs too.
+static LOOKUPS: Semaphore = Semaphore::const_new(128);
+static HEALTH_CHECK_LOOKUPS: Semaphore = Semaphore::const_new(64);
+
 #[derive(Clone, Debug)]
 pub struct Egress {
     policy: Arc<Policy>,
     proxies: Arc<Proxies>,
+    lookups: &'static Semaphore,
 }
 
 /// How another program is to reach a host.
@@ -42,7 +48,7 @@ pub enum Route {
 
 impl Egress {
     pub fn new(policy: Policy, proxies: Proxies) -> Self {
-        Self { policy: Arc::new(policy), proxies: Arc::new(proxies) }
+        Self { policy: Arc::new(policy), proxies: Arc::new(proxies), lookups: &LOOKUPS }
     }
 
     /// For Flux's artifacts. Lists that keep tenants off the cluster's own services must not cut these off.
@@ -57,11 +63,16 @@ impl Egress {
     }
 
     fn with(&self, policy: Policy) -> Self {
-        Self { policy: Arc::new(policy), proxies: Arc::clone(&self.proxies) }
+        Self { policy: Arc::new(policy), ..self.clone() }
+    }
+
+    /// These may be made every second, and must not use up the lookups of Git, sources and webhooks.
+    pub fn for_health_checks(&self) -> Self {
+        Self { lookups: &HEALTH_CHECK_LOOKUPS, ..self.clone() }
     }
 
     /// Tries each address that passes in turn, and takes no proxy.
-    pub async fn connect(&self, host_and_port: &str) -> Result<TcpStream> {
+    pub async fn connect(&self, host_and_port: &str, patience: Duration) -> Result<TcpStream> {
         let parts = host_and_port.trim().rsplit_once(':');
         let (host, port) = parts
             .and_then(|(host, port)| Some((host, port.parse::<u16>().ok().filter(|port| *port > 0)?)))
@@ -70,12 +81,14 @@ impl Egress {
             })
             .context("the address must be HOST:PORT")?;
         let mut failure = anyhow!("{host} has no address");
-        for address in self.addresses(host).await? {
+        let addresses = self.addresses(host).await?;
+        let share = patience / u32::try_from(addresses.len())?.max(1);
+        for address in addresses {
             let address = SocketAddr::new(address, port);
-            failure = match timeout(CONNECT_TIMEOUT, TcpStream::connect(address)).await {
+            failure = match timeout(share, TcpStream::connect(address)).await {
                 Ok(Ok(stream)) => return Ok(stream),
                 Ok(Err(error)) => anyhow!("cannot connect to {address}: {error}"),
-                Err(_) => anyhow!("{address} did not answer within {CONNECT_TIMEOUT:?}"),
+                Err(_) => anyhow!("{address} did not answer within {share:?}"),
             };
         }
         Err(failure)
@@ -131,7 +144,7 @@ impl Egress {
             return Ok(vec![address]);
         }
         self.policy.check_name(host)?;
-        Ok(self.policy.sift(host, look_up(host).await?)?)
+        Ok(self.policy.sift(host, look_up(host, self.lookups).await?)?)
     }
 }
 
@@ -141,7 +154,7 @@ impl Resolve for Egress {
         Box::pin(async move {
             let name = name.as_str();
             let found = match egress.proxies.has_host(name) {
-                true => look_up(name).await,
+                true => look_up(name, egress.lookups).await,
                 false => egress.addresses(name).await,
             };
             Ok(Box::new(found?.into_iter().map(|address| SocketAddr::new(address, 0))) as Addrs)
@@ -153,8 +166,16 @@ fn literal(host: &str) -> Option<IpAddr> {
     host.strip_prefix('[').and_then(|host| host.strip_suffix(']')).unwrap_or(host).parse().ok()
 }
 
-async fn look_up(name: &str) -> Result<Vec<IpAddr>> {
-    let found = timeout(RESOLVE_TIMEOUT, lookup_host((name, 0)))
+async fn look_up(name: &str, lookups: &'static Semaphore) -> Result<Vec<IpAddr>> {
+    let lookup = async {
+        let (turn, host) = (lookups.acquire().await, (name.to_owned(), 0));
+        tokio::task::spawn_blocking(move || {
+            let _turn = turn;
+            host.to_socket_addrs()
+        })
+        .await?
+    };
+    let found = timeout(RESOLVE_TIMEOUT, lookup)
         .await
         .map_err(|_| anyhow!("DNS did not answer for {name} within {RESOLVE_TIMEOUT:?}"))?
         .map_err(|error| anyhow!("cannot resolve {name}: {error}"))?;

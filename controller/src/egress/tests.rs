@@ -161,16 +161,22 @@ async fn a_name_is_dialled_only_at_addresses_that_pass() {
     let port = serve(Router::new().fallback(async || "hello")).await.port();
     let (address, url) = (format!("localhost:{port}"), format!("http://localhost:{port}"));
     let (closed, open) = (allowing(&[]), allowing(&["127.0.0.1"]));
-    for refusal in [closed.connect(&address).await.unwrap_err(), fetch(&closed, &url).await.unwrap_err()] {
+    for refusal in [
+        closed.connect(&address, CONNECT_TIMEOUT).await.unwrap_err(),
+        fetch(&closed, &url).await.unwrap_err(),
+    ] {
         assert!(
             format!("{refusal:#}").contains("127.0.0.1 (localhost) is a loopback address"),
             "{refusal:#}"
         );
     }
-    assert_eq!(open.connect(&address).await.unwrap().peer_addr().unwrap().port(), port);
+    assert_eq!(open.connect(&address, CONNECT_TIMEOUT).await.unwrap().peer_addr().unwrap().port(), port);
     assert_eq!(fetch(&open, &url).await.unwrap(), "hello");
     for address in ["localhost", ":80", "localhost:0", "http://localhost:80"] {
-        assert!(open.connect(address).await.unwrap_err().to_string().contains("HOST:PORT"), "{address}");
+        assert!(
+            open.connect(address, CONNECT_TIMEOUT).await.unwrap_err().to_string().contains("HOST:PORT"),
+            "{address}"
+        );
     }
 }
 

@@ -49,6 +49,7 @@ impl Totals {
     pub(super) fn count_run(&self, run: &Run) {
         let outcome = match run.verdict() {
             Some(Verdict::Succeeded) => "succeeded",
+            Some(Verdict::Failed(problem)) if problem.reason == Reason::GlassBroken => "succeeded",
             Some(Verdict::Failed(problem)) if problem.reason == Reason::RunnerLost => "lost",
             Some(Verdict::Failed(problem)) if problem.reason == Reason::Cancelled => "cancelled",
             Some(Verdict::Failed(_)) => "failed",

@@ -5,16 +5,20 @@ use std::collections::BTreeMap;
 use anyhow::{Context as _, Result, anyhow};
 use belay_api::{DataKind, Reason, Terraform};
 use belay_proto::Blob;
+use bytes::Bytes;
 use kube::api::{Api, ApiResource, DynamicObject};
+use tokio::sync::{Semaphore, SemaphorePermit};
 
 use super::report::Severity;
 use super::{Next, Pass};
 use crate::checks::{health, webhook};
+use crate::decide::health::Due;
 use crate::decide::{self, Wait};
 use crate::inputs::fetch;
-use crate::memory::Charge;
+use crate::memory::{self, Charge};
 use crate::naming::is_object_name;
 use crate::problem::Problem;
+use crate::runner::client::Runner;
 use crate::store::record::Health;
 
 impl Pass<'_> {
@@ -33,7 +37,8 @@ impl Pass<'_> {
             object.metadata.managed_fields = None;
             let object =
                 serde_json::json!(object).as_object().cloned().context("the object is no JSON object")?;
-            let subject = webhook::Subject { object, plan: source.download(Blob::JsonPlan).await? };
+            let (plan, _turn) = download_in_turn(&source).await?;
+            let subject = webhook::Subject { object, plan };
             let mut for_the_request = Charge::default();
             for_the_request.add(subject.plan.len())?;
             anyhow::Ok(webhook::first_refusal(&webhooks, &subject, &egress, &options).await)
@@ -49,10 +54,10 @@ impl Pass<'_> {
     }
 
     pub(super) async fn keep_health(&mut self) -> Result<()> {
-        let Some((subject, outcome)) = self.health_outcome() else { return Ok(()) };
+        let Some((due, outcome)) = self.health_outcome() else { return Ok(()) };
         self.context.health_checks.forget(&self.key);
         let failure = outcome.map_err(|cause| anyhow!(cause))?;
-        let health = Some(Health { subject, failure: failure.clone() });
+        let health = Some(Health { subject: due.subject, occasion: due.occasion, failure: failure.clone() });
         if health != self.record.value.health {
             let was_failing =
                 self.record.value.health.as_ref().is_some_and(|health| health.failure.is_some());
@@ -72,14 +77,14 @@ impl Pass<'_> {
         Ok(())
     }
 
-    /// What the checks that are due were about, and what they found, once they have been made.
-    fn health_outcome(&self) -> Option<(String, Result<Option<String>, String>)> {
+    /// The checks that are due and what they found, once they have been made.
+    fn health_outcome(&self) -> Option<(Due, Result<Option<String>, String>)> {
         let (context, spec) = (self.context, &self.object.spec);
         let Some(due) = decide::health::due(&self.wishes, &self.record.value) else {
             context.health_checks.forget(&self.key);
             return None;
         };
-        let (client, egress) = (context.client.clone(), context.egress.clone());
+        let (client, egress) = (context.client.clone(), context.egress.for_health_checks());
         let (namespace, checks) =
             (self.record.value.namespace.clone(), spec.health_checks.clone().unwrap_or_default());
         let secret =
@@ -101,11 +106,24 @@ impl Pass<'_> {
             let failure = health::first_failure(&checks, &outputs, &egress).await;
             anyhow::Ok(failure.map(|message| Problem::new(Reason::HealthChecksFailed, message).message))
         };
-        context
-            .health_checks
-            .outcome(&self.key, &due.subject, in_words(checking))
-            .map(|outcome| (due.subject, outcome))
+        let ticket = format!("{}/{}", due.subject, due.occasion);
+        context.health_checks.outcome(&self.key, &ticket, in_words(checking)).map(|outcome| (due, outcome))
     }
+}
+
+/// A slow webhook keeps its plan in memory, where large ones must leave room for other objects' states.
+async fn download_in_turn(runner: &Runner) -> Result<(Bytes, Option<SemaphorePermit<'static>>)> {
+    static LARGE_PLANS: Semaphore = Semaphore::const_new(2);
+    let plan = runner.download(Blob::JsonPlan).await?;
+    if plan.len() <= memory::FREE {
+        return Ok((plan, None));
+    }
+    if let Ok(turn) = LARGE_PLANS.try_acquire() {
+        return Ok((plan, Some(turn)));
+    }
+    drop(plan);
+    let turn = LARGE_PLANS.acquire().await?;
+    Ok((runner.download(Blob::JsonPlan).await?, Some(turn)))
 }
 
 async fn in_words<T>(work: impl Future<Output = Result<T>>) -> Result<T, String> {

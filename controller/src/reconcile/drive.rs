@@ -13,7 +13,7 @@ use jiff::Timestamp;
 use super::Pass;
 use super::report::Severity;
 use crate::decide::approval::{self, Approval};
-use crate::decide::{admission, takeover, transition};
+use crate::decide::{admission, inheritance, takeover, transition};
 use crate::gzip;
 use crate::inputs::Bundle;
 use crate::problem::{Problem, refusal};
@@ -198,6 +198,7 @@ impl Pass<'_> {
         let (run, runner) = (self.current()?, self.runner()?);
         if run.stage != Stage::Applying {
             self.check_ownership(&run, &status).await?;
+            inheritance::check_backend(&status, &self.record.value)?;
             let id = match run.trigger {
                 Trigger::Approval if self.plan_is_stale(&run, &status)? => {
                     self.save(|record| record.pending = None).await?;

@@ -1,10 +1,12 @@
 //! `status.inventory`. It goes straight into status, as it would crowd the record and every run can make it again.
 
 use anyhow::Result;
-use belay_api::{Inventory, InventoryEntry, Terraform};
+use belay_api::{Inventory, InventoryEntry, Reason, Terraform};
 use kube::api::PostParams;
 
 use super::Pass;
+use super::report::Severity;
+use crate::problem::CONFLICT;
 
 /// An object has room for about 1.5 MiB.
 const MAX_BYTES: usize = 512 << 10;
@@ -14,11 +16,18 @@ impl Pass<'_> {
     pub(super) async fn write_inventory(&mut self, inventory: belay_proto::Inventory) -> Result<()> {
         let mut object = self.object.clone();
         object.status.get_or_insert_default().inventory = Some(bounded(inventory));
-        if object.status != self.object.status {
-            self.object = self
-                .api::<Terraform>()
-                .replace_status(&self.key.name, &PostParams::default(), &object)
-                .await?;
+        if object.status == self.object.status {
+            return Ok(());
+        }
+        match self.api::<Terraform>().replace_status(&self.key.name, &PostParams::default(), &object).await {
+            Ok(written) => self.object = written,
+            // As when the object would be too large. A run must end all the same, and free its lock.
+            Err(kube::Error::Api(status)) if status.code != CONFLICT => {
+                let message =
+                    format!("status.inventory is out of date, as the cluster refused it: {}", status.message);
+                self.emit(Severity::Warning, Reason::ReconciliationFailed, &message).await;
+            }
+            Err(error) => return Err(error.into()),
         }
         Ok(())
     }

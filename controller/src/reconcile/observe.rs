@@ -45,6 +45,10 @@ impl Pass<'_> {
         self.keep_state().await?;
         surroundings.namespace_is_terminating = self.keep_network_policies().await?;
         self.keep_health().await?;
+        // The same wish may then be made again.
+        if self.wishes.glass.is_none() && self.record.value.glass_ticket.is_some() {
+            self.save(|record| record.glass_ticket = None).await?;
+        }
         let live = live?;
         self.keep_claim(self.wishes.deleting || surroundings.namespace_is_terminating).await?;
         let (wishes, record) = (&self.wishes, &self.record.value);

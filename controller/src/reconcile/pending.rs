@@ -4,6 +4,7 @@ use anyhow::{Context, Result};
 use belay_proto::{Blob, RunStatus};
 
 use super::Pass;
+use crate::decide::inheritance;
 use crate::inputs::used_files;
 use crate::state::Version;
 use crate::store::record::{Parked, Pending, Run};
@@ -14,6 +15,7 @@ impl Pass<'_> {
         let (run, runner) = (self.current()?, self.runner()?);
         if run.parked.is_none() {
             self.check_ownership(&run, &status).await?;
+            inheritance::check_backend(&status, &self.record.value)?;
             let parked = Parked {
                 plan: self.context.vault.put(&runner.download(Blob::Plan).await?).await?,
                 folders: status.module_folders,

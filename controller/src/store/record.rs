@@ -78,6 +78,8 @@ pub struct Inheritance {
 pub struct Health {
     /// Changes with the checks, and with each apply.
     pub subject: String,
+    /// Changes with an edit or a request, either of which is worth another try at once.
+    pub occasion: String,
     pub failure: Option<String>,
 }
 

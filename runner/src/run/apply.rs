@@ -153,7 +153,7 @@ impl Run {
         }
     }
 
-    fn is_protected(&self) -> bool {
+    pub(super) fn is_protected(&self) -> bool {
         self.status.borrow().unprotected.is_empty()
     }
 

@@ -36,10 +36,13 @@ impl Run {
                 // Managed state is locked by the controller, so there only an apply can leave work behind.
                 result.needs_recovery |=
                     engine.own_lock.is_some() && (engine.left_work_behind() || workdir.has_errored_state());
+                // The error of an apply may quote what has only now become a sensitive output.
+                let has_failed_apply = outcome.as_ref().is_err_and(|failure| failure.kind() == Kind::Apply);
                 let may_have_changed = match engine.own_lock {
+                    // Work that is left behind must not wait for a backend that may be down.
+                    Some(_) if has_failed_apply => !result.needs_recovery,
                     Some(_) => result.applied || (spec.recovery.is_some() && outcome.is_ok()),
-                    // The error of an apply may quote what has only now become a sensitive output.
-                    None => *self.permission.borrow() == Some(true) && (spec.inventory || outcome.is_err()),
+                    None => has_failed_apply || (result.applied && spec.inventory),
                 };
                 if may_have_changed {
                     self.look_at_state(&engine, &workdir, &spec).await;
@@ -147,7 +150,7 @@ impl Run {
             summary.has_changes.then(|| self.bundle(workdir, &protection, portable, result)).transpose()?;
         if let Some(plan) = &saved {
             self.host.log.learn(&sensitive::of_plan(plan));
-            if sensitive::may_be_any_id(plan) {
+            if sensitive::may_be_any_id(plan, self.is_protected()) {
                 self.host.log.withhold_new_ids();
             }
         }

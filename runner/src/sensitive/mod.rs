@@ -41,9 +41,11 @@ pub fn of_object(change: &Change, object: &Packed) -> Vec<String> {
     }
 }
 
-/// Whether any id that the apply makes could turn out to be a sensitive output, or a part of one.
-pub fn may_be_any_id(plan: &SavedPlan) -> bool {
-    plan.sensitive_outputs.iter().any(value::has_unknown)
+/// Whether any id that the apply makes could hold a sensitive value which we learn too late. Only the tap sees
+/// attributes in time, and nothing sees outputs.
+pub fn may_be_any_id(plan: &SavedPlan, is_tapped: bool) -> bool {
+    let has_marks = || plan.changes.values().flatten().any(|change| !change.sensitive_paths.is_empty());
+    plan.sensitive_outputs.iter().any(value::has_unknown) || (!is_tapped && has_marks())
 }
 
 fn parsed(json: &str) -> Value {

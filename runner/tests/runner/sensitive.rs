@@ -76,7 +76,7 @@ async fn they_show_in_no_id_error_plan_or_inventory_as_they_are_made_refreshed_a
 }
 
 #[tokio::test]
-async fn an_id_that_cannot_be_sensitive_is_shown_with_only_the_secret_part_hidden() {
+async fn behind_the_tap_an_id_loses_only_its_secret_part_and_without_it_none_is_shown() {
     on_both_engines(async |engine| {
         let module = r#"
             resource "random_password" "made" { length = 20 }
@@ -86,6 +86,10 @@ async fn an_id_that_cannot_be_sensitive_is_shown_with_only_the_secret_part_hidde
             Runner::completed(&Job::new(engine, module).with(|spec| spec.tap = true)).await;
         let log = runner.logged("==> Finished").await;
         assert!(log.contains("[id=(redacted)-") && log.contains("[id=open-"), "{result:?} {log}");
+
+        let (untapped, _) = Runner::completed(&Job::new(engine, module)).await;
+        let log = untapped.logged("==> Finished: applied").await;
+        assert!(!log.contains("[id="), "{log}");
     })
     .await;
 }

@@ -11,6 +11,7 @@ use super::{after, facts, failed, intent};
 use crate::decide::admission::{self, StateFacts};
 use crate::decide::between_runs::{Facts, choose};
 use crate::decide::{Step, Wait, Wishes, health, inheritance, transition};
+use crate::state::Version;
 use crate::store::record::{Health, Purpose, Record, Run, Verdict};
 use crate::testing::{at, ended, location, object};
 
@@ -37,14 +38,22 @@ fn health_checks_follow_each_apply_or_edit_and_repeat_only_while_they_fail() {
 
     let mut record = after([ended(Verdict::Succeeded)]);
     let first = health::due(&wishes, &record).unwrap();
-    record.health = Some(Health { subject: first.subject.clone(), failure: Some("why".into()) });
+    record.health = Some(Health {
+        subject: first.subject.clone(),
+        occasion: first.occasion.clone(),
+        failure: Some("why".into()),
+    });
     assert_eq!(
         (first.after, health::due(&wishes, &record).unwrap().after),
         (Duration::ZERO, Duration::from_secs(15))
     );
+    assert_eq!(
+        health::due(&Wishes { generation: 2, ..wishes.clone() }, &record).unwrap().after,
+        Duration::ZERO
+    );
     assert_eq!(health::due(&Wishes { suspended: true, ..wishes.clone() }, &record), None);
 
-    record.health = Some(Health { subject: first.subject, failure: None });
+    record.health = Some(Health { subject: first.subject, occasion: first.occasion, failure: None });
     assert_eq!(
         (health::due(&wishes, &record), health::finding(&wishes, &record).unwrap().1),
         (None, Some(true))
@@ -77,6 +86,28 @@ fn each_wish_to_break_the_glass_holds_one_run_which_leaves_no_failure() {
         assert!(matches!(step(object, &record, true), Step::Wait(_)));
         assert_eq!(blocked(step(object, &record, true)), afterwards);
     }
+}
+
+#[test]
+fn a_hold_that_never_took_place_is_repeated_and_what_one_has_made_is_destroyed_on_deletion() {
+    let retired = |verdict| {
+        let run = Run { purpose: Purpose::Hold, ..ended(verdict) };
+        let known_state = Some(run.known_state(Version { lineage: "l".into(), serial: 1 }));
+        let mut record = Record {
+            glass_ticket: Some("wish".into()),
+            known_state,
+            current: Some(run),
+            ..Record::default()
+        };
+        transition::retire(&mut record);
+        record
+    };
+    assert_eq!(retired(Verdict::Withdrawn).glass_ticket, None);
+    let record = retired(failed(Reason::GlassBroken));
+    let wishes = Wishes::of(&deleted(object(json!({"destroyResourcesOnDeletion": true}))));
+    assert!(
+        record.glass_ticket.is_some() && intent(choose(&facts(&wishes, &record))).purpose == Purpose::Destroy
+    );
 }
 
 fn inherited(more: serde_json::Value) -> (Terraform, Record) {
