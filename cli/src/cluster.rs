@@ -176,6 +176,10 @@ impl Cluster {
         self.leftovers.borrow_mut().push(leftover);
     }
 
+    pub fn keep_the_last_leftover(&self) {
+        self.leftovers.borrow_mut().pop();
+    }
+
     pub fn annotate_at_the_end(&self, object: &Object, annotations: Value) {
         let patch = json!({"metadata": {"uid": object.uid, "annotations": annotations}});
         self.leave(Leftover::Annotations {

@@ -1,7 +1,5 @@
 //! An operator's day, through the built `belay`.
 
-use std::process::Stdio;
-
 use belay_tests::api::{self, Kind, name_of, text};
 use belay_tests::cli::{Belay, has};
 use belay_tests::world::{GATED, GATED_FILES, ONE_FILE};
@@ -204,10 +202,11 @@ async fn objects_that_cannot_run_are_created_drawn_cancelled_and_diagnosed() {
     has(&belay.ok("version").await, &["client: 0.", "controller: 0."]);
     has(&belay.ok("completion bash").await, &["force-unlock"]);
     has(&belay.ok("delete stuck --wait").await, &["has gone"]);
-    let (reader, writer) = std::io::pipe().unwrap();
-    drop(reader);
-    let mut closed = belay.command("get -w");
+    // A shell makes the pipe, as another test's child could inherit one of ours and keep it open.
+    let piped = belay.command("get -w");
+    let mut shell = tokio::process::Command::new("sh");
+    shell.arg("-c").arg(r#"{ yes 2>&-; "$0" "$@"; echo "exit $?" >&2; } | true"#);
     let closed =
-        closed.stdout(writer).stderr(Stdio::piped()).spawn().unwrap().wait_with_output().await.unwrap();
-    assert_eq!((closed.status.code(), closed.stderr), (Some(141), Vec::new()));
+        shell.arg(piped.as_std().get_program()).args(piped.as_std().get_args()).output().await.unwrap();
+    assert_eq!(String::from_utf8_lossy(&closed.stderr), "exit 141\n");
 }

@@ -18,16 +18,20 @@ pub use site::{CONTROLLER_NAMESPACE, Engine, Site, condition};
 
 /// Far above what any wait needs on a loaded machine. It only turns a hang into a failure.
 const PATIENCE: Duration = Duration::from_secs(300);
-const POLL: Duration = Duration::from_millis(150);
+const FIRST_POLL: Duration = Duration::from_millis(100);
+/// Polling is a large share of what the API server does in these tests.
+const SLOWEST_POLL: Duration = Duration::from_millis(400);
 
 /// Polls until `probe` gives a value.
 pub async fn until<T>(what: &str, mut probe: impl AsyncFnMut() -> Option<T>) -> T {
     let polling = async {
+        let mut pause = FIRST_POLL;
         loop {
             if let Some(value) = probe().await {
                 return value;
             }
-            tokio::time::sleep(POLL).await;
+            tokio::time::sleep(pause).await;
+            pause = SLOWEST_POLL.min(pause + pause / 4);
         }
     };
     tokio::time::timeout(PATIENCE, polling).await.unwrap_or_else(|_| panic!("gave up waiting for {what}"))

@@ -1,7 +1,7 @@
 //! `delete` and `abandon`.
 
 use anyhow::{Result, ensure};
-use belay_api::names::ABANDON_ANNOTATION;
+use belay_api::names::{ABANDON_ANNOTATION, abandons};
 
 use super::status::{headline, print_advice};
 use crate::args::{Abandon, Delete};
@@ -15,19 +15,28 @@ use crate::output::{Tone, confirm, say, tell};
 pub async fn delete(cluster: &Cluster, args: Delete) -> Result<()> {
     let object = cluster.object(&args.target.name).await?;
     let destroys = object.destroys_on_deletion() && !args.abandon;
+    ensure!(
+        !destroys || !object.annotation(ABANDON_ANNOTATION).is_some_and(abandons),
+        "{} has the annotation {ABANDON_ANNOTATION}, so nothing would be destroyed. Remove that, or add --abandon.",
+        object.name
+    );
     if destroys && !object.is_deleting() {
         confirm(&format!("Delete {} and destroy its resources?", object.full_name()), args.yes).await?;
     }
     let follower = if args.target.wait { Some(Follower::new(cluster, &object).await?) } else { None };
+    // Left behind, it would spare the resources in a later deletion that is meant to destroy them.
+    let is_new = args.abandon && object.annotation(ABANDON_ANNOTATION).is_none();
+    if is_new {
+        cluster.annotate_at_the_end(&object, serde_json::json!({ABANDON_ANNOTATION: null}));
+    }
     if args.abandon {
         cluster.annotate(&object, ABANDON_ANNOTATION, "true").await?;
     }
-    let deleted = cluster.delete(TERRAFORM, &object.namespace, &object.name, Some(&object.uid)).await;
-    // Left behind, it would spare the resources in a later deletion that is meant to destroy them.
-    if deleted.is_err() && args.abandon && object.annotation(ABANDON_ANNOTATION).is_none() {
-        cluster.annotate_at_the_end(&object, serde_json::json!({ABANDON_ANNOTATION: null}));
+    Exit::NotFound
+        .allow(cluster.delete(TERRAFORM, &object.namespace, &object.name, Some(&object.uid)).await)?;
+    if is_new {
+        cluster.keep_the_last_leftover();
     }
-    Exit::NotFound.allow(deleted)?;
     let fate =
         if destroys { "Its resources are destroyed first." } else { "Its resources and its state stay." };
     say!(format!("Deleting {}. {fate}", object.full_name()))?;

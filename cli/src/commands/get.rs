@@ -1,4 +1,4 @@
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::pin::pin;
 
 use anyhow::Result;
@@ -52,11 +52,11 @@ pub async fn run(cluster: &Cluster, args: Get) -> Result<()> {
         }
         None => table.begin(&headings, objects.iter().map(|it| row(it, it.state().span(), &args)))?,
     }
-    if args.watch { watch(cluster, &args, &objects, table).await } else { Ok(()) }
+    if args.watch { watch(cluster, &args, objects, table).await } else { Ok(()) }
 }
 
 /// Prints an object again whenever what is shown of it changes.
-async fn watch(cluster: &Cluster, args: &Get, shown: &[Object], mut table: Table) -> Result<()> {
+async fn watch(cluster: &Cluster, args: &Get, shown: Vec<Object>, mut table: Table) -> Result<()> {
     let resource = ApiResource::erase::<belay_api::Terraform>(&());
     let api = match cluster.scope(args.all_namespaces) {
         Some(namespace) => {
@@ -76,36 +76,42 @@ async fn watch(cluster: &Cluster, args: &Get, shown: &[Object], mut table: Table
             format!("{:?}", (object.state(), object.reason(), object.message(), flags))
         }
     };
-    let mut looks: HashMap<_, _> = shown.iter().map(|object| (object.uid.clone(), look(object))).collect();
+    let mut known: HashMap<_, _> = shown.into_iter().map(|object| (object.uid.clone(), object)).collect();
+    let mut print = |object: &Object, state: Span| match args.output {
+        Some(format) => output::data(format, &object.raw),
+        None => table.add(vec![row(object, state, args)]),
+    };
+    let mut unlisted = HashSet::new();
     let mut events = pin!(watcher(api, config).default_backoff());
     while let Some(event) = events.next().await {
-        let (object, is_gone) = match event {
-            Ok(Event::Apply(object) | Event::InitApply(object)) => (Object::new(json!(object)), false),
-            Ok(Event::Delete(object)) => (Object::new(json!(object)), true),
-            Ok(_) => continue,
+        match event {
+            Ok(Event::Apply(object) | Event::InitApply(object)) => {
+                let object = Object::new(json!(object));
+                unlisted.remove(&object.uid);
+                if known.get(&object.uid).map(look) != Some(look(&object)) {
+                    print(&object, object.state().span())?;
+                }
+                known.insert(object.uid.clone(), object);
+            }
+            Ok(Event::Delete(object)) => {
+                let object = Object::new(json!(object));
+                known.remove(&object.uid);
+                print(&object, "Deleted".into())?;
+            }
+            // What a new list lacks was deleted while the watch was down.
+            Ok(Event::Init) => unlisted = known.keys().cloned().collect(),
+            Ok(Event::InitDone) => unlisted
+                .drain()
+                .filter_map(|uid| known.remove(&uid))
+                .try_for_each(|gone| print(&gone, "Deleted".into()))?,
             Err(watcher::Error::InitialListFailed(error) | watcher::Error::WatchStartFailed(error)) => {
                 let error = cluster.explain(error);
                 if Exit::of(&error) != Exit::Unreachable {
                     return Err(error);
                 }
                 tell!(Tone::Warn.on("warning: "), error.to_string());
-                continue;
             }
-            Err(_) => continue,
-        };
-        let before = if is_gone {
-            looks.remove(&object.uid).and(None)
-        } else {
-            looks.insert(object.uid.clone(), look(&object))
-        };
-        match args.output {
-            _ if before == Some(look(&object)) => {}
-            Some(format) => output::data(format, &object.raw)?,
-            None => table.add(vec![row(
-                &object,
-                if is_gone { "Deleted".into() } else { object.state().span() },
-                args,
-            )])?,
+            Err(_) => {}
         }
     }
     Ok(())

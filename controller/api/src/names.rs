@@ -38,6 +38,11 @@ pub const BREAK_GLASS_MESSAGE: &str = "Breaking the glass ...";
 
 pub const RUNNER_CONTAINER: &str = "tf-runner";
 
+/// Whether [`ABANDON_ANNOTATION`] with this value does.
+pub fn abandons(value: &str) -> bool {
+    !["false", "no", "off", "0"].contains(&&*value.trim().to_lowercase())
+}
+
 pub mod condition {
     pub const READY: &str = "Ready";
     pub const RECONCILING: &str = "Reconciling";

@@ -42,6 +42,8 @@ pub struct Facts<'a> {
     pub place: &'a Place,
     pub deleting: bool,
     pub runner_is_reached: bool,
+    /// False while the run under way plans without the lock, and so cannot meet one.
+    pub run_takes_lock: bool,
     pub now: Timestamp,
 }
 
@@ -214,12 +216,16 @@ fn unlock_through_runner(facts: &Facts<'_>, id: &str, force: bool) -> Result<Opt
             Ok(Some(Service::BreakThroughRunner { lock: lock.clone(), force }))
         }
         (_, Some(Verdict::Locked(lock))) if lock.id == id && !id.is_empty() => Ok(None),
+        (_, Some(Verdict::Succeeded)) if !facts.run_takes_lock => Err(
+            "Nothing was freed, as the run planned without the lock. Unset spec.plan.lock, and ask again."
+                .to_owned(),
+        ),
         (_, Some(Verdict::Succeeded)) => {
             Ok(Some(Service::Confirm("The next run met no lock, so there was nothing to free.".to_owned())))
         }
-        (_, Some(_)) => {
-            run.and_then(failure).map_or(Ok(None), |why| Err(format!("Nothing was freed. {why}")))
-        }
+        (_, Some(_)) => run
+            .and_then(failure)
+            .map_or(Ok(None), |why| Err(format!("The lock is not known to be free. {why}"))),
         (Some(step @ Step::Wait(Wait::Blocked(_) | Wait::Suspended | Wait::Approval)), _) => {
             Err(format!("It takes a run to free the lock of your own backend. {}", obstacle(step)))
         }

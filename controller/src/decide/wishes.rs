@@ -94,8 +94,7 @@ impl Wishes {
                 .is_some_and(|value| ["true", "yes"].contains(&&*value.to_lowercase())),
             deleting,
             abandoned: deleting
-                && annotation(ABANDON_ANNOTATION)
-                    .is_some_and(|value| !["false", "no", "off", "0"].contains(&&*value.to_lowercase())),
+                && annotation(ABANDON_ANNOTATION).is_some_and(|value| belay_api::names::abandons(&value)),
             cancelled_run: annotation(CANCEL_ANNOTATION),
             destroy_on_deletion: spec.destroy_resources_on_deletion == Some(true),
             dependents_are_being_deleted: object.finalizers().iter().any(|name| name == "foregroundDeletion"),

@@ -26,7 +26,7 @@ use crate::store::desk::TextPlan;
 use crate::store::record::Run;
 
 /// For the last events of a runner that has finished, which travel apart from its status.
-const CATCH_UP: Duration = Duration::from_secs(3);
+const CATCH_UP: Duration = Duration::from_secs(15);
 
 impl Pass<'_> {
     /// Before `step`, while the runner still has what it would take away.
@@ -59,16 +59,25 @@ impl Pass<'_> {
         if self.context.attendants.diary(&self.key, &run.id, |diary| !diary.log_is_stored) != Some(true) {
             return Ok(());
         }
-        match async { self.runner().ok()?.status().await.ok() }.await {
-            Some(status) if status.result.is_some() => self.keep_both(run, &status).await,
-            _ => self.keep_log(run).await,
+        let attendants = &self.context.attendants;
+        // A new leader has yet to reach the runner, whose result the last one has stored.
+        if run.changes.is_some()
+            && self.pod.as_ref().is_some_and(|pod| pod.metadata.deletion_timestamp.is_none())
+        {
+            attendants.catch_up(&self.key, &run.id, CATCH_UP).await;
         }
+        let both = match async { self.runner().ok()?.status().await.ok() }.await {
+            Some(status) if status.result.is_some() => self.keep_both(run, &status).await,
+            _ => Ok(()),
+        };
+        both.and(self.keep_log(run).await)
     }
 
+    /// The log goes last, as its absence is what has this tried again.
     async fn keep_both(&mut self, run: &Run, status: &RunStatus) -> Result<()> {
+        self.keep_text_plan(run, status).await?;
         self.context.attendants.catch_up(&self.key, &run.id, CATCH_UP).await;
-        let plan = self.keep_text_plan(run, status).await;
-        plan.and(self.keep_log(run).await)
+        self.keep_log(run).await
     }
 
     async fn keep_log(&self, run: &Run) -> Result<()> {

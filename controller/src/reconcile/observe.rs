@@ -77,7 +77,10 @@ impl Pass<'_> {
                 watched(Kind::Data(DataKind::Secret), location.secret_name()),
             ],
         );
-        let lock = context.locks.holder(&location).await?;
+        let mut lock = context.locks.holder(&location).await?;
+        if let Some(stray) = lock.take_if(|lock| record.desk.has_left(&lock.id)) {
+            context.locks.release(&location, &stray.id).await?;
+        }
         let state = match self.read_state(&location).await {
             Err(error) if intent.is_dispensable && error.is::<Problem>() => return Ok(Step::SkipRecovery),
             state => self.state_facts(&location, state?.as_ref(), lock).await?,

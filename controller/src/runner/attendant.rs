@@ -171,6 +171,8 @@ impl Assignment {
             if matches!(event.detail, Some(Detail::Phase(_))) {
                 self.waker.wake(&self.key);
             }
+            // A flood must not keep this thread from other runs' leases.
+            tokio::task::yield_now().await;
         }
         Ok(())
     }

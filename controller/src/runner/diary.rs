@@ -14,6 +14,8 @@ use crate::decide::status::time;
 const HEAD_BYTES: usize = 128 << 10;
 const TAIL_BYTES: usize = 768 << 10;
 const MAX_LINE_BYTES: usize = 32 << 10;
+/// A tenant chooses the runner's image, and so what it sends.
+const MAX_EVENT_LINES: usize = 2000;
 const MAX_PHASES: usize = 16;
 const MAX_IN_FLIGHT: usize = 10;
 const MAX_ADDRESS_BYTES: usize = 200;
@@ -30,6 +32,7 @@ pub struct Diary {
     tail_bytes: usize,
     dropped_lines: u64,
     phases: Vec<(&'static str, Timestamp)>,
+    last_at: Option<Timestamp>,
     finished_at: Option<Timestamp>,
     progress: Option<Progress>,
 }
@@ -43,8 +46,13 @@ impl Diary {
                 &format!("belay: {} lines were not read in time and are lost", event.number - self.next),
             );
         }
-        self.next = event.number.saturating_add(1);
-        event.shown().split('\n').for_each(|line| self.write(at, line));
+        (self.next, self.last_at) = (event.number.saturating_add(1), Some(at));
+        let text = event.shown();
+        let mut lines = text.split('\n');
+        lines.by_ref().take(MAX_EVENT_LINES).for_each(|line| self.write(at, line));
+        if lines.next().is_some() {
+            self.write(at, "belay: the rest of this message is left out");
+        }
         match &event.detail {
             Some(Detail::Phase(phase)) => self.enter(Phase::try_from(*phase).unwrap_or_default(), at),
             Some(Detail::Resource(resource)) => self.count(resource),
@@ -65,6 +73,9 @@ impl Diary {
             log += &format!("{at} belay: {} lines are left out here\n", self.dropped_lines);
         }
         log.extend(self.tail.iter().map(String::as_str));
+        if let Some(at) = self.last_at.filter(|_| !self.is_complete()) {
+            log += &format!("{at} belay: the runner was lost or not heard from here on\n");
+        }
         log
     }
 
@@ -185,11 +196,15 @@ mod tests {
         let mut diary = Diary::default();
         tell(&mut diary, 0, &format!("first {}", "é".repeat(MAX_LINE_BYTES)), None);
         (0..5000).for_each(|_| tell(&mut diary, 1, &"x".repeat(1000), None));
-        tell(&mut diary, 2, "last", None);
+        tell(&mut diary, 1, &"\n".repeat(1 << 20), None);
+        assert!(
+            diary.log().ends_with("not heard from here on\n") && diary.log().contains("rest of this message")
+        );
+        tell(&mut diary, 2, "last", Some(Detail::Phase(Phase::Finished.into())));
         let log = diary.log();
         assert!(log.len() < HEAD_BYTES + TAIL_BYTES + 100 && log.contains(" lines are left out here\n"));
         assert!(
-            log.starts_with(&format!("{} first é", at(0))) && log.ends_with(&format!("{} last\n", at(2)))
+            log.starts_with(&format!("{} first é", at(0))) && log.ends_with(&format!("{} ==> last\n", at(2)))
         );
     }
 }

@@ -31,9 +31,8 @@ pub async fn join(secrets: &Api<Secret>, location: &Location, first: &[u8]) -> R
     Ok(charge.attach(packed))
 }
 
-/// Terraform would append them to a state that we have written since. The last goes first, so that none is
-/// left behind a gap.
-pub async fn remove(secrets: &Api<Secret>, location: &Location) -> Result<()> {
+/// Of those that exist, in order.
+pub async fn names(secrets: &Api<Secret>, location: &Location) -> Result<Vec<String>> {
     let mut names = Vec::new();
     while let Some(part) = secrets.get_metadata_opt(&name(location, names.len() + 1)).await? {
         // Not the state of an object whose own name ends like a part's.
@@ -42,7 +41,13 @@ pub async fn remove(secrets: &Api<Secret>, location: &Location) -> Result<()> {
         }
         names.push(name(location, names.len() + 1));
     }
-    for name in names.iter().rev() {
+    Ok(names)
+}
+
+/// Terraform would append them to a state that we have written since. The last goes first, so that none is
+/// left behind a gap.
+pub async fn remove(secrets: &Api<Secret>, location: &Location) -> Result<()> {
+    for name in names(secrets, location).await?.iter().rev() {
         tolerate(NOT_FOUND, secrets.delete(name, &DeleteParams::default()).await)?;
     }
     Ok(())

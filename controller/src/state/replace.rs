@@ -9,7 +9,7 @@ use kube::ResourceExt;
 use kube::api::{ObjectMeta, PostParams};
 
 use super::secret::{MAX_SECRET_BYTES, marker_for};
-use super::{Commit, Location, State, States};
+use super::{Commit, Location, State, States, parts};
 use crate::gzip;
 use crate::problem::{CONFLICT, Problem, tolerate};
 use crate::store::desk::Writing;
@@ -120,10 +120,18 @@ impl States {
 
     /// For what is no state, and so has no place in the history. The copy is the user's to delete.
     async fn set_aside(&self, writing: &Writing, secret: &Secret) -> Result<String> {
-        let name = format!("belay-replaced-{}", writing.id);
-        let metadata = ObjectMeta { name: Some(name.clone()), ..ObjectMeta::default() };
-        let copy = Secret { metadata, data: secret.data.clone(), ..Secret::default() };
-        tolerate(CONFLICT, self.api(&writing.location).create(&PostParams::default(), &copy).await)?;
+        let (api, name) = (self.api(&writing.location), format!("belay-replaced-{}", writing.id));
+        let copy = async |name: String, data| {
+            let metadata = ObjectMeta { name: Some(name), ..ObjectMeta::default() };
+            tolerate(
+                CONFLICT,
+                api.create(&PostParams::default(), &Secret { metadata, data, ..Secret::default() }).await,
+            )
+        };
+        copy(name.clone(), secret.data.clone()).await?;
+        for (number, part) in (1..).zip(parts::names(&api, &writing.location).await?) {
+            copy(format!("{name}-part-{number}"), api.get(&part).await?.data).await?;
+        }
         Ok(name)
     }
 }

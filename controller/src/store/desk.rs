@@ -65,6 +65,11 @@ impl Desk {
         self.answered.iter().any(|it| it.answer.id == id) || self.closed.iter().any(|closed| closed == id)
     }
 
+    /// A write that takes the lock can fail for us, be answered as failed, and only then take effect.
+    pub fn has_left(&self, lock_id: &str) -> bool {
+        lock_id.strip_prefix(Writing::LOCK_PREFIX).is_some_and(|id| self.has_dealt_with(id))
+    }
+
     pub fn close(&mut self, id: &str) {
         self.answered.retain(|it| it.answer.id != id);
         self.closed.insert(0, id.to_owned());

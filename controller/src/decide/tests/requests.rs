@@ -17,7 +17,16 @@ const IDLE: Step = Step::Wait(Wait::Suspended);
 fn chore(ask: Option<Ask>, record: &Record, place: &Place, step: &Step, second: i64) -> Option<Chore> {
     let requests = &ask.map(|ask| (ID.to_owned(), Ok(ask))).into_iter().collect();
     let now = at(second);
-    next(&Facts { requests, record, step: Some(step), place, deleting: false, runner_is_reached: false, now })
+    next(&Facts {
+        requests,
+        record,
+        step: Some(step),
+        place,
+        deleting: false,
+        run_takes_lock: true,
+        runner_is_reached: false,
+        now,
+    })
 }
 
 fn service(ask: Ask, record: &Record, place: &Place, step: &Step) -> Option<Service> {

@@ -18,7 +18,7 @@ use self::parcels::Wrapping;
 use super::{Next, Pass, causes, is_conflict, is_silence};
 use crate::decide::requests::{self, ANSWER_LIFE, Chore, Facts, Place, Service};
 use crate::decide::{Choice, Intent, Step, Wait};
-use crate::problem::Problem;
+use crate::problem::{CONFLICT, Problem};
 use crate::store::desk::Answered;
 use crate::store::record::{Placement, Purpose, Record, Sight};
 
@@ -68,7 +68,18 @@ impl Pass<'_> {
         let place = &if is_waited_on { self.place().await? } else { Place::Unknown };
         let (deleting, runner_is_reached, now) =
             (self.wishes.deleting, self.runner().is_ok(), Timestamp::now());
-        Ok(requests::next(&Facts { requests, record, step, place, deleting, runner_is_reached, now }))
+        let run_takes_lock =
+            record.current.as_ref().is_none_or(|run| !self.wishes.plans_without_lock(run.trigger));
+        Ok(requests::next(&Facts {
+            requests,
+            record,
+            step,
+            place,
+            deleting,
+            run_takes_lock,
+            runner_is_reached,
+            now,
+        }))
     }
 
     /// The state that the run under way has, or else the one that the next would.
@@ -166,9 +177,11 @@ impl Pass<'_> {
             .await
         {
             Ok(object) => self.object = object,
-            // Its id stays on record, so an annotation that a policy will not let go of does no harm.
-            Err(error) if crate::problem::refusal(&error).is_some() => self.close(id).await?,
-            Err(error) => return Err(error.into()),
+            Err(kube::Error::Api(status)) if status.code == CONFLICT => {
+                return Err(kube::Error::Api(status).into());
+            }
+            // Its id stays on record, so an annotation that admission will not let go of does no harm.
+            Err(_) => self.close(id).await?,
         }
         Ok(())
     }

@@ -142,14 +142,14 @@ impl Pass<'_> {
         report: Option<Result<String, String>>,
     ) -> Result<()> {
         let Writing { id, location, sha256, version } = writing;
+        let states = &self.context.states;
         let is_there = matches!(report, Some(Ok(_)))
-            || self
-                .context
-                .states
-                .find(location)
-                .await?
-                .readable()
-                .is_some_and(|state| state.sha256 == *sha256);
+            || match states.find(location).await?.readable() {
+                Some(stored) if stored.sha256 == *sha256 => true,
+                // The new one may be the latest in the history, which stands in for a Secret that goes with its namespace.
+                Some(stored) => states.remember(location, stored).await.map(|()| false)?,
+                None => false,
+            };
         self.context.locks.release(location, &writing.lock_id()).await?;
         if !is_there {
             let why = report
