@@ -26,6 +26,8 @@ runner:
 
 # One leads, and the others stand by.
 replicaCount: 2
+# The Deployment's strategy.
+updateStrategy: {}
 
 # How many runs may go on at once.
 concurrency: 24

@@ -14,6 +14,10 @@ metadata:
     {{- include "belay.labelsWith" (list .Values.deploymentLabels .) | nindent 4 }}
 spec:
   replicas: {{ .Values.replicaCount | int }}
+  {{- with .Values.updateStrategy }}
+  strategy:
+    {{- toYaml . | nindent 4 }}
+  {{- end }}
   selector:
     matchLabels:
       {{- include "belay.selectorLabels" . | nindent 6 }}

@@ -23,9 +23,9 @@ impl Run {
         let text = match self.result(Blob::ReadablePlan).filter(|_| spec.readable() == Readable::Text) {
             Some(shown) => String::from_utf8_lossy(&shown).into_owned(),
             None => match engine.show(protection.with_key(engine.commands.show("-no-color"))).await {
-                Ok(shown) => self.host.log.redact(&shown),
+                Ok(shown) if !shown.is_empty() => self.host.log.redact(&shown),
                 Err(failure) if failure.kind() == Kind::Stopped => return,
-                Err(_) => return self.host.log.warn("The text of the plan cannot be kept"),
+                _ => return self.host.log.warn("The text of the plan cannot be kept"),
             },
         };
         self.keep(Blob::TextPlan, cut(text, Blob::TextPlan.limit()).into(), result);
