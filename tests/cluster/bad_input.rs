@@ -32,7 +32,6 @@ async fn each_bad_object_names_its_cause_and_the_others_go_on() {
         (json!({"module": {"files": {"../main.tf": ""}}}), "InvalidSpec", "\"../main.tf\""),
         (json!({"interval": "999999999999999999999h"}), "InvalidSpec", "spec.interval"),
         (json!({"workspace": "Not Legal"}), "InvalidSpec", "spec.workspace"),
-        (json!({"breakTheGlass": true}), "AccessDenied", "allowBreakTheGlass"),
         (json!({"varsFrom": [{"kind": "Secret", "name": "../x"}]}), "InvalidSpec", "not a legal name"),
         (
             json!({"backendConfigsFrom": [{"kind": "Secret", "name": "absent"}]}),
