@@ -58,6 +58,10 @@ impl<'a> Snapshot<'a> {
         self.encrypted_data.is_some()
     }
 
+    pub fn is_blank(&self) -> bool {
+        self.serial <= 1 && self.resources.is_empty() && self.outputs.is_empty()
+    }
+
     /// For a missing state, the engines print nothing, or a new one with serial 0.
     pub fn version(&self) -> StateVersion {
         match self.serial {

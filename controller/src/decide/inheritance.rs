@@ -33,8 +33,7 @@ pub fn check_destroy(wishes: &Wishes, record: &Record) -> Result<(), Problem> {
 
 /// Fails for a plan that was made against a backend of the user's own, and found no state there.
 pub fn check_backend(status: &RunStatus, record: &Record) -> Result<(), Problem> {
-    let is_missing = status.state_version.as_ref().is_some_and(|version| version.lineage.is_empty());
-    missing_state("backend", record).filter(|_| is_missing).map_or(Ok(()), Err)
+    missing_state("backend", record).filter(|_| status.state_is_blank).map_or(Ok(()), Err)
 }
 
 pub fn missing_state(place: &str, record: &Record) -> Option<Problem> {

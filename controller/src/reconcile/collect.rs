@@ -1,7 +1,7 @@
 //! Stores the result of a finished runner: state first, then outputs, then the record.
 
 use anyhow::{Context, Result};
-use belay_api::Reason;
+use belay_api::{Reason, Trigger};
 use belay_proto::failure::Kind;
 use belay_proto::{Blob, Failure, RunResult, RunStatus};
 use jiff::Timestamp;
@@ -9,7 +9,7 @@ use jiff::Timestamp;
 use super::Pass;
 use super::drive::changes;
 use super::report::Severity;
-use crate::decide::{admission, between_runs, transition};
+use crate::decide::{admission, between_runs, inheritance, transition};
 use crate::gzip;
 use crate::problem::Problem;
 use crate::runner::pod_facts;
@@ -23,7 +23,7 @@ impl Pass<'_> {
     /// Safe to repeat: the runner keeps its result until it is released.
     pub(super) async fn collect(&mut self, status: RunStatus, lock: Option<Holder>) -> Result<()> {
         let (run, result) =
-            (self.current()?, status.result.context("the runner has finished without a result")?);
+            (self.current()?, status.result.clone().context("the runner has finished without a result")?);
         let needs_recovery =
             result.needs_recovery || lock.as_ref().is_some_and(|lock| transition::is_own_lock(&run, lock));
         let eviction = self.pod.as_ref().and_then(pod_facts::eviction);
@@ -38,7 +38,12 @@ impl Pass<'_> {
                 && status.plan.is_some_and(|plan| plan.has_changes),
         };
         let mut known_state = self.store_state(&run, &result, &mut outcome).await?;
-        if let Some(found) = status.state_version.map(Version::found) {
+        if let Err(problem) = inheritance::check_backend(&status, &self.record.value) {
+            // A destroy that finds no state has not succeeded.
+            if outcome.verdict == Verdict::Succeeded && run.trigger != Trigger::Command {
+                outcome.verdict = Verdict::Failed(problem);
+            }
+        } else if let Some(found) = status.state_version.map(Version::found) {
             let known = self.record.value.known_version(&run.inputs.state_identity);
             match known.and_then(|known| admission::discontinuity("backend", known, found.as_ref())) {
                 Some(problem) if failed_as(&result, Kind::StateMismatch).is_some() => {

@@ -56,7 +56,9 @@ impl Run {
             self.inventory.send_replace(Some(state.inventory(|id| log.redact(id))));
         }
         if is_own {
-            self.status.send_modify(|status| status.state_version = Some(state.version()));
+            self.status.send_modify(|status| {
+                (status.state_version, status.state_is_blank) = (Some(state.version()), state.is_blank())
+            });
         }
     }
 }
