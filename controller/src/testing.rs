@@ -80,6 +80,7 @@ pub fn run(stage: Stage) -> Run {
         saw: Default::default(),
         readable: None,
         parked: None,
+        folders: Vec::new(),
     }
 }
 

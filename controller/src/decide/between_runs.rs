@@ -6,6 +6,7 @@ use belay_api::names::ACKNOWLEDGE_ANNOTATION;
 use belay_api::{Reason, Trigger};
 use jiff::Timestamp;
 
+use super::commits::{self, Inputs};
 use super::dependencies::Neighbourhood;
 use super::placement::Surroundings;
 use super::schedule::{Due, Schedule};
@@ -102,9 +103,18 @@ fn apply(facts: &Facts<'_>) -> Result<Step, Problem> {
         true => problem,
         false => neighbours.unready_dependency(None).unwrap_or(problem),
     })?;
+    let inputs = commits::judge(facts, &live);
     let step = match &record.pending {
         Some(pending) => approval::next(facts, pending, &live, &schedule)?,
-        None => begin_when(next_run(facts, &live, &schedule)?, |trigger| Intent {
+        None if inputs == Inputs::Uncompared
+            && matches!(
+                next_run(facts, &live, &schedule, false)?,
+                Due::At(_) | Due::Now(Trigger::DriftCheck | Trigger::Interval)
+            ) =>
+        {
+            Step::CompareCommit
+        }
+        None => begin_when(next_run(facts, &live, &schedule, inputs != Inputs::Same)?, |trigger| Intent {
             purpose: wishes.purpose,
             trigger,
             inputs: Choice::Live,
@@ -114,14 +124,20 @@ fn apply(facts: &Facts<'_>) -> Result<Step, Problem> {
             saw: facts.sight(),
         }),
     };
-    if let Step::Begin(_) = step {
+    // To be spared a commit is to have run it, which dependants wait for.
+    if let Step::Begin(_) | Step::CompareCommit = step {
         let obstacle = neighbours.unready_dependency(Some(&live.revision));
         obstacle.or_else(|| surroundings.lost_default_identity(record.kept.as_ref())).map_or(Ok(()), Err)?;
     }
     Ok(step)
 }
 
-fn next_run(facts: &Facts<'_>, live: &Live, schedule: &Schedule) -> Result<Due, Problem> {
+fn next_run(
+    facts: &Facts<'_>,
+    live: &Live,
+    schedule: &Schedule,
+    has_new_inputs: bool,
+) -> Result<Due, Problem> {
     let Facts { wishes, record, surroundings, now, .. } = facts;
     let Some(last) = &record.last else { return Ok(Due::Now(Trigger::Created)) };
     let has_succeeded = last.verdict() == Some(&Verdict::Succeeded);
@@ -132,7 +148,7 @@ fn next_run(facts: &Facts<'_>, live: &Live, schedule: &Schedule) -> Result<Due, 
         return Ok(Due::Now(Trigger::DriftCheck));
     }
     let plan_was_dropped = last.parked.is_some();
-    let has_changed = last.inputs.fingerprint != live.fingerprint
+    let has_changed = has_new_inputs
         || surroundings.are_new_since(last)
         || (has_succeeded && (facts.outputs_are_gone || plan_was_dropped));
     let due = schedule.next_after(last, record.failures, wishes, has_changed, *now);

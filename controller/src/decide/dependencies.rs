@@ -12,7 +12,7 @@ use crate::problem::Problem;
 /// A longer list says no more.
 const MAX_NAMED: usize = 10;
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct Name {
     pub namespace: String,
     pub name: String,

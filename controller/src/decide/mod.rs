@@ -7,6 +7,7 @@
 pub mod admission;
 pub mod approval;
 pub mod between_runs;
+pub mod commits;
 pub mod deletion;
 pub mod dependencies;
 pub mod during_run;
@@ -16,6 +17,7 @@ pub mod inheritance;
 mod launch;
 pub mod lock_holder;
 pub mod placement;
+pub mod queue;
 pub mod requests;
 pub mod schedule;
 mod side_conditions;
@@ -48,6 +50,8 @@ pub enum Step {
     DropPlan,
     /// Finds out whether the pending plan stands with the code as it is now.
     CompareCode,
+    /// Finds out whether the code has changed in any file that the last run used.
+    CompareCommit,
     Begin(Intent),
     /// Removes the finalizer.
     LetGo,

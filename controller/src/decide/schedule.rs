@@ -21,6 +21,8 @@ const MAX_STRETCH: u32 = 8;
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Schedule {
     pub interval: Duration,
+    /// Added to the interval, so that objects which once ran together drift apart.
+    jitter: Duration,
     pub retry: Duration,
     strategy: Option<RetryStrategy>,
     max_retry: Option<Duration>,
@@ -35,6 +37,7 @@ impl Default for Schedule {
     fn default() -> Self {
         Self {
             interval: Duration::from_secs(600),
+            jitter: Duration::ZERO,
             retry: DEFAULT_RETRY,
             strategy: None,
             max_retry: None,
@@ -58,6 +61,7 @@ impl Schedule {
         };
         Ok(Self {
             interval: parse("interval", &spec.interval)?,
+            jitter: Duration::ZERO,
             retry: spec
                 .retry_interval
                 .as_ref()
@@ -77,6 +81,12 @@ impl Schedule {
         })
     }
 
+    /// Gives the object with this UID its own jitter, of up to a twentieth of the interval.
+    pub fn spread(self, uid: &str) -> Self {
+        let share = uid.get(..4).and_then(|random| u16::from_str_radix(random, 16).ok()).unwrap_or_default();
+        Self { jitter: self.interval / 20 / u32::from(u16::MAX) * u32::from(share), ..self }
+    }
+
     /// `failures` counts `last`, if that failed.
     pub fn next_after(
         &self,
@@ -94,7 +104,7 @@ impl Schedule {
         }
         let Some(outcome) = last.outcome() else { return Due::Now(Trigger::Retry) };
         let (wait, trigger) = match &outcome.verdict {
-            Verdict::Succeeded => (self.interval, self.periodic),
+            Verdict::Succeeded => (self.interval.saturating_add(self.jitter), self.periodic),
             // Admission looks at a managed lock for free. Looking at any other takes a pod.
             Verdict::Locked(_) if last.inputs.location.is_none() => (self.retry, Trigger::Retry),
             Verdict::Locked(_) | Verdict::Withdrawn => (Duration::ZERO, Trigger::Retry),
@@ -189,6 +199,12 @@ mod tests {
     fn waits(spec: serde_json::Value) -> [u64; 4] {
         let schedule = Schedule::of(&crate::testing::object(spec).spec).unwrap();
         [1, 2, 3, u32::MAX].map(|failures| schedule.backoff(failures).as_secs())
+    }
+
+    #[test]
+    fn jitter_adds_up_to_a_twentieth_of_the_interval() {
+        let jitter = |uid| Schedule::default().spread(uid).jitter.as_secs_f64().round();
+        assert_eq!(["0000aaaa-", "8000aaaa-", "ffffaaaa-", "é"].map(jitter), [0.0, 15.0, 30.0, 0.0]);
     }
 
     #[test]

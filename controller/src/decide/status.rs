@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
 
 use super::during_run::is_outdated;
-use super::{Wait, Wishes, approval, inheritance, side_conditions};
+use super::{Wait, Wishes, approval, commits, inheritance, side_conditions};
 use crate::problem::Problem;
 use crate::state::Holder;
 use crate::store::record::{Purpose, Record, Run, Verdict, Wreck};
@@ -46,6 +46,7 @@ pub fn derive(
     let findings = readiness(headline, wishes, record, wait)
         .into_iter()
         .chain(side_conditions::derive(wishes, record, wait));
+    let spared = commits::spared_revision(record).map(str::to_owned);
     let latest_run = record.current.as_ref().or(record.last.as_ref());
     let (milestones, planned, old) =
         (&record.milestones, record.milestones.planned.as_ref(), previous.clone());
@@ -60,8 +61,8 @@ pub fn derive(
             old.last_handled_reconcile_at
         },
         last_run: latest_run.map(|run| run.name.clone()).or(old.last_run),
-        last_attempted_revision: latest_run
-            .map(|run| run.inputs.revision.clone())
+        last_attempted_revision: (spared.filter(|_| record.current.is_none()))
+            .or(latest_run.map(|run| run.inputs.revision.clone()))
             .or(old.last_attempted_revision),
         last_planned_revision: planned.map(|planned| planned.revision.clone()).or(old.last_planned_revision),
         last_planned_generation: planned.map(|planned| planned.generation).or(old.last_planned_generation),
@@ -172,6 +173,10 @@ fn pending<'a>(wishes: &Wishes, record: &Record, wait: &Wait) -> Headline<'a> {
 
 fn outcome_of<'a>(run: &'a Run, record: &Record) -> Option<Headline<'a>> {
     Some(match run.verdict()? {
+        Verdict::Succeeded if let Some(revision) = commits::spared_revision(record) => Headline::Success(
+            Reason::TerraformPlannedNoChanges,
+            format!("No changes to the module: {revision}"),
+        ),
         Verdict::Succeeded => {
             let (reason, message) = success(run, record.milestones.outputs_written);
             match reason {

@@ -64,7 +64,7 @@ impl Wishes {
         let deleting = object.metadata.deletion_timestamp.is_some();
         Self {
             generation: object.metadata.generation.unwrap_or_default(),
-            schedule: Schedule::of(spec),
+            schedule: Schedule::of(spec).map(|schedule| schedule.spread(&object.uid().unwrap_or_default())),
             suspended: spec.suspend == Some(true),
             hold_on_uncertain: spec.on_uncertain == Some(OnUncertain::Hold),
             lock_drift_checks: spec.plan.and_then(|plan| plan.lock).unwrap_or(true),

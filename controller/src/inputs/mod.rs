@@ -11,6 +11,7 @@ mod data;
 pub mod fetch;
 mod files;
 pub mod git;
+pub mod reach;
 pub mod used_files;
 mod values;
 mod variables;

@@ -8,6 +8,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use kube::{Resource, ResourceExt};
 use serde::Serialize;
 
+use crate::decide::commits;
 use crate::store::record::Record;
 
 /// tofu-controller's name, by which Alertmanager routes and Grafana annotations select.
@@ -56,7 +57,8 @@ pub fn metadata(object: &Terraform, revision: Option<&str>) -> Metadata {
 pub fn revision(record: &Record) -> Option<&str> {
     let dead = record.wreck.as_ref().map(|wreck| &wreck.dead);
     let run = record.current.as_ref().or(dead).or(record.last.as_ref())?;
-    // A plan stands for later commits that leave its files alone.
+    // A plan or an outcome stands for later commits that leave its files alone.
     let pending = record.pending.as_ref().filter(|pending| pending.run.id == run.id);
-    Some(pending.map_or(&run.inputs.revision, |pending| &pending.revision))
+    let spared = commits::spared_revision(record).filter(|_| record.current.is_none());
+    Some(pending.map(|pending| pending.revision.as_str()).or(spared).unwrap_or(&run.inputs.revision))
 }

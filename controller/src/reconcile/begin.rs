@@ -6,6 +6,7 @@ use jiff::Timestamp;
 use tracing::info;
 
 use super::{Next, Pass};
+use crate::decide::queue::Urgency;
 use crate::decide::{Choice, Intent, Wait};
 use crate::inputs::Bundle;
 use crate::naming;
@@ -17,7 +18,11 @@ const MAX_REFERENCES: usize = 200;
 impl Pass<'_> {
     /// Records the run, with inputs that no later edit can change.
     pub(super) async fn begin(&mut self, intent: Intent) -> Result<Next> {
-        if let Err(place) = self.context.slots.try_take(&self.key) {
+        let (record, requested_at) = (&self.record.value, &self.wishes.requested_at);
+        let is_requested = requested_at.is_some()
+            && record.last.as_ref().is_none_or(|last| last.requested_at != *requested_at);
+        let urgency = Urgency::of(intent.trigger, is_requested, record.failures > 0);
+        if let Err(place) = self.context.slots.try_take(&self.key, urgency) {
             return Ok(Next::Wait(Wait::Queued(intent.trigger, place)));
         }
         let inputs = match intent.inputs {
@@ -49,6 +54,7 @@ impl Pass<'_> {
             saw: intent.saw,
             readable: self.wishes.readable.filter(|_| is_read),
             parked: None,
+            folders: Vec::new(),
         };
         info!(run = run.name, trigger = ?run.trigger, revision = run.inputs.revision, "beginning a run");
         let ticket =

@@ -18,6 +18,7 @@ use crate::store::record::{KnownState, Outcome, Purpose, Run, Stage, Verdict};
 
 /// A longer list would crowd the record.
 const MAX_LISTED_OUTPUTS: usize = 1000;
+const MAX_FOLDER_BYTES: usize = 16 << 10;
 
 impl Pass<'_> {
     /// Safe to repeat: the runner keeps its result until it is released.
@@ -76,6 +77,9 @@ impl Pass<'_> {
             self.write_inventory(inventory).await?;
         }
 
+        let folders = Some(status.module_folders)
+            .filter(|all| all.concat().len() + all.len() <= MAX_FOLDER_BYTES)
+            .unwrap_or_default();
         let is_superseded = failed_as(&result, Kind::Superseded).is_some();
         let culprit = self.record.value.wreck.as_ref().map_or(&run.name, |wreck| &wreck.dead.name).clone();
         self.save(|record| {
@@ -93,7 +97,7 @@ impl Pass<'_> {
                 record.milestones.unprotected = Some(status.unprotected).filter(|why| !why.is_empty());
             }
             record.current =
-                Some(Run { stage: Stage::Ended(outcome), changes: status.plan.map(changes), ..run });
+                Some(Run { stage: Stage::Ended(outcome), changes: status.plan.map(changes), folders, ..run });
         })
         .await?;
         self.announce(&result, &culprit).await;

@@ -3,6 +3,7 @@
 mod begin;
 mod checks;
 mod collect;
+mod commits;
 mod drive;
 mod finish;
 mod history;
@@ -56,7 +57,7 @@ const AFTER_ERROR: Duration = Duration::from_secs(3);
 const LATEST_WRITE: Duration = Duration::from_secs(90);
 /// Watches and attendants bring the news. This only notices that time has passed.
 const DURING_RUN: Duration = Duration::from_secs(2);
-/// Its turn wakes it. This only brings the place in its status up to date.
+/// Its turn wakes it. This only brings the place in its status up to date, and less often far back in a long queue.
 const IN_THE_QUEUE: Duration = Duration::from_secs(15);
 const AT_THE_LATEST: Duration = Duration::from_secs(3600);
 
@@ -105,6 +106,7 @@ async fn load_and_pass(context: &Context, key: Key) -> Result<Action> {
     let mut object = match api.get_opt(&key.name).await? {
         Some(DeserializeGuard(Ok(object))) => object,
         Some(DeserializeGuard(Err(invalid))) => {
+            context.slots.give_up(&key);
             return report::unreadable(context, invalid).await.map(|()| Action::await_change());
         }
         None => {
@@ -149,6 +151,7 @@ impl Pass<'_> {
             Ok(Some(wait)) => (wait, None),
             Ok(None) => return Ok(Action::await_change()),
             Err(error) if is_conflict(&error) => return Err(error),
+            Err(error) if error.is::<commits::Crowded>() => return Ok(Action::requeue(AFTER_ERROR)),
             Err(ref error) if let Some(unanswered) = error.downcast_ref() => {
                 return self.await_poll(unanswered).await;
             }
@@ -210,6 +213,7 @@ impl Pass<'_> {
             }
             Step::DropPlan => self.save(|record| record.pending = None).await?,
             Step::CompareCode => self.compare_code().await?,
+            Step::CompareCommit => self.compare_commit().await?,
             Step::SkipRecovery => self.skip_recovery().await?,
             Step::BreakLease(location, lock) => self.break_lease(&location, lock).await?,
             Step::CreatePod => return self.create_pod().await,
@@ -247,7 +251,7 @@ impl Pass<'_> {
             Wait::Working(_) | Wait::Awaiting(_) | Wait::Troubled(_) => DURING_RUN,
             Wait::Blocked(problem) if problem.stalls() => AT_THE_LATEST,
             Wait::Blocked(_) | Wait::Locked(_) => retry.max(DURING_RUN),
-            Wait::Queued(..) => IN_THE_QUEUE,
+            Wait::Queued(_, place) => IN_THE_QUEUE.max(Duration::from_secs(*place as u64)),
             Wait::Resting(until) => until.duration_since(Timestamp::now()).try_into().unwrap_or_default(),
             Wait::Approval | Wait::Suspended => AT_THE_LATEST,
         };

@@ -1,11 +1,10 @@
-//! A plan that waits for approval: storing it, and seeing whether a new commit has overtaken it.
+//! A plan that waits for approval: storing it, and seeing whether the state has overtaken it.
 
 use anyhow::{Context, Result};
 use belay_proto::{Blob, RunStatus};
 
 use super::Pass;
 use crate::decide::inheritance;
-use crate::inputs::used_files;
 use crate::state::Version;
 use crate::store::record::{Parked, Pending, Run};
 
@@ -39,23 +38,5 @@ impl Pass<'_> {
         let has_moved =
             status.state_version.clone().is_some_and(|found| Version::found(found) != parked.state_version);
         Ok(has_moved || pending.run.base_state != run.base_state)
-    }
-
-    /// A plan is applied with the code that it was made from, so at worst this lets one stand for too long.
-    pub(super) async fn compare_code(&mut self) -> Result<()> {
-        let (desired, vault) =
-            (self.desired.as_ref().context("the live inputs were not read")?, &self.context.vault);
-        let (pending, parked) = self.pending()?;
-        let spec = &desired.bundle.spec;
-        let used = [parked.folders.as_slice(), &spec.var_files, std::slice::from_ref(&spec.path)].concat();
-        let mut sums = Vec::new();
-        for source in [pending.run.inputs.source.clone(), desired.code.store(self.context).await?] {
-            let (archive, used) = (vault.get(&source).await?, used.clone());
-            sums.push(tokio::task::spawn_blocking(move || used_files::checksum(&archive, &used).ok()).await?);
-        }
-        let stands = matches!(sums.as_slice(), [Some(planned), Some(live)] if planned == live);
-        let (fingerprint, revision) = (desired.fingerprint.clone(), desired.revision.clone());
-        let pending = stands.then(|| Pending { run: pending.run.clone(), fingerprint, revision });
-        self.save(|record| record.pending = pending).await
     }
 }

@@ -51,6 +51,8 @@ pub struct Record {
     pub network_policies: Option<BlobRef>,
     /// When the object was found gone, if its record is kept for the sake of a journal.
     pub gone_at: Option<Timestamp>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub comparison: Option<Comparison>,
     /// Set for an object that tofu-controller has run.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub inheritance: Option<Inheritance>,
@@ -71,6 +73,17 @@ pub struct Inheritance {
     pub expects_state: bool,
     /// Its old runner may still exist.
     pub has_leftovers: bool,
+}
+
+/// Of the files that a run used with those of later inputs.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Comparison {
+    /// Its id.
+    pub run: String,
+    pub fingerprint: String,
+    pub revision: String,
+    pub is_same: bool,
 }
 
 /// What the health checks last found.
@@ -119,6 +132,9 @@ pub struct Run {
     pub readable: Option<ReadablePlan>,
     /// Stored before the runner is told that its plan must wait.
     pub parked: Option<Parked>,
+    /// Those of the source that the module uses, once it has ended. Empty where they are not known.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub folders: Vec<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -74,8 +74,6 @@ impl Run {
         let Some(before) = before.filter(|_| summary.has_changes) else {
             return Ok(Planned { summary, protection, portable: None });
         };
-        let folders = generated::module_folders(&base.join(&spec.source_folder), &module_dir);
-        self.status.send_modify(|status| status.module_folders = folders);
         let portable = Portable {
             summary,
             files: on_disk(KEEP, move || before.pack_changes(&base, &module_dir)).await?,

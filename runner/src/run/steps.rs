@@ -10,7 +10,7 @@ use super::workdir::{Workdir, selected_workspace};
 use super::{Inputs, Keeper, Run};
 use crate::engine::command::{self, Commands};
 use crate::engine::{self, Cloud, Engine};
-use crate::plan::{Bundle, Portable};
+use crate::plan::{Bundle, Portable, generated};
 use crate::process::memory;
 use crate::{failure, sensitive};
 
@@ -146,6 +146,9 @@ impl Run {
             Some(earlier) => self.take_up_plan(engine, workdir, spec, earlier).await?,
             None => self.make_plan(engine, workdir, spec).await?,
         };
+        let folders =
+            generated::module_folders(&self.host.work_dir.join(&spec.source_folder), &workdir.module_dir);
+        self.status.send_modify(|status| status.module_folders = folders);
         let saved =
             summary.has_changes.then(|| self.bundle(workdir, &protection, portable, result)).transpose()?;
         if let Some(plan) = &saved {

@@ -1,6 +1,7 @@
 mod approval;
 mod between;
 mod care;
+mod commits;
 mod deletion;
 mod dependencies;
 mod during;

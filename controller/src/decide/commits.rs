@@ -1,0 +1,48 @@
+//! Whether new code calls for a run. It does not if the last run left nothing to do, and none of its files has changed.
+
+use super::between_runs::{Facts, Live};
+use crate::store::record::{Comparison, Record, Verdict};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Inputs {
+    Same,
+    /// Only the code is another, and its files have not been compared.
+    Uncompared,
+    Changed,
+}
+
+/// How the live inputs stand to those of the last run.
+pub fn judge(facts: &Facts<'_>, live: &Live) -> Inputs {
+    let Some(last) = &facts.record.last else { return Inputs::Changed };
+    let is_settled =
+        last.outcome().is_some_and(|outcome| outcome.verdict == Verdict::Succeeded && !outcome.left_changes);
+    match comparison(facts.record) {
+        Some(compared) if compared.fingerprint == live.fingerprint => {
+            if compared.is_same {
+                Inputs::Same
+            } else {
+                Inputs::Changed
+            }
+        }
+        // After a comparison, even a return to the last run's own commit takes one, for status to name it.
+        None if last.inputs.fingerprint == live.fingerprint => Inputs::Same,
+        _ if is_settled && !last.folders.is_empty() && last.saw.setting == facts.sight().setting => {
+            Inputs::Uncompared
+        }
+        _ if last.inputs.fingerprint == live.fingerprint => Inputs::Same,
+        _ => Inputs::Changed,
+    }
+}
+
+/// A later revision than its own for which the last run stands.
+pub fn spared_revision(record: &Record) -> Option<&str> {
+    let compared = comparison(record).filter(|compared| compared.is_same)?;
+    (compared.revision != record.last.as_ref()?.inputs.revision).then_some(&compared.revision)
+}
+
+fn comparison(record: &Record) -> Option<&Comparison> {
+    record
+        .comparison
+        .as_ref()
+        .filter(|compared| record.last.as_ref().is_some_and(|last| last.id == compared.run))
+}

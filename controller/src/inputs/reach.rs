@@ -1,0 +1,60 @@
+//! Whether a file may read from outside the folders that its module is known to use.
+//!
+//! Code can compute any path, so this looks only for the signs of one that leads upwards, and errs towards yes.
+
+use std::path::{Path, PathBuf};
+
+use belay_proto::clamp;
+
+const SIGNS: [&str; 4] = ["abspath", "dirname", "path.cwd", "/tmp/"];
+/// A module from Git may be a branch of this very repository.
+const GIT_SOURCES: [&str; 4] = ["\"git::", "\"git@", "\"github.com/", "\"bitbucket.org/"];
+
+/// `folder` is the file's own.
+pub fn leads_out(text: &str, folder: &Path, used: &[PathBuf]) -> bool {
+    // A resource may have a `source` too, which then leads to no module.
+    let is_a_module = |source: &str| source.starts_with('.') && used.contains(&clamp(folder.join(source)));
+    text.lines().filter(|line| !source_in(line).is_some_and(is_a_module)).any(|line| {
+        has_sign(line) || (GIT_SOURCES.iter().any(|source| line.contains(source)) && !line.contains("ref=v"))
+    })
+}
+
+pub fn has_sign(text: &str) -> bool {
+    // Three dots expand a list.
+    text.split(|character| character != '.').any(|dots| dots.len() == 2)
+        || SIGNS.iter().any(|sign| text.contains(sign))
+}
+
+fn source_in(line: &str) -> Option<&str> {
+    let value = line.trim().strip_prefix("source")?.trim_start().strip_prefix('=')?.trim_start();
+    Some(value.strip_prefix('"')?.split_once('"')?.0)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_call_of_a_known_module_may_lead_upwards() {
+        let leads_out =
+            |line| leads_out(line, Path::new("envs/prod"), &["envs/prod".into(), "modules/net".into()]);
+        for line in [
+            "  source = \"../../modules/net/\" # ours\r\n",
+            "source = \"integrations/github\"",
+            "source = \"git::https://git.test/net.git?ref=v1.2\"",
+            "x = merge(local.all...)",
+        ] {
+            assert!(!leads_out(line), "{line}");
+        }
+        for line in [
+            "source = \"../../files/app.zip\"",
+            "source = \"git@git.test:infra.git//net\"",
+            "x = file(\"${path.module}/../shared.yaml\")",
+            "x = trimsuffix(abspath(path.root), \"prod\")",
+            "{\"source\": \"git::https://git.test/infra.git\"}",
+            "cd .. && make",
+        ] {
+            assert!(leads_out(line), "{line}");
+        }
+    }
+}
