@@ -147,7 +147,9 @@ fn next_run(
     if lacks_copy && has_succeeded && last.generation == wishes.generation {
         return Ok(Due::Now(Trigger::DriftCheck));
     }
-    let plan_was_dropped = last.parked.is_some();
+    // A request drops a plan too, and is then the cause to name.
+    let plan_was_dropped =
+        last.parked.is_some() && (wishes.requested_at.is_none() || wishes.requested_at == last.requested_at);
     let has_changed = has_new_inputs
         || surroundings.are_new_since(last)
         || (has_succeeded && (facts.outputs_are_gone || plan_was_dropped));

@@ -19,9 +19,11 @@ use super::drive::changes;
 use super::{Pass, is_conflict};
 use crate::decide::Step;
 use crate::decide::approval::plan_id;
+use crate::decide::during_run::PodState;
 use crate::gzip;
 use crate::problem::{CONFLICT, is_namespace_terminating, tolerate};
 use crate::runner::pod::owned_by;
+use crate::runner::pod_facts;
 use crate::store::desk::TextPlan;
 use crate::store::record::Run;
 
@@ -61,9 +63,9 @@ impl Pass<'_> {
         }
         let attendants = &self.context.attendants;
         // A new leader has yet to reach the runner, whose result the last one has stored.
-        if run.changes.is_some()
-            && self.pod.as_ref().is_some_and(|pod| pod.metadata.deletion_timestamp.is_none())
-        {
+        let has_finished =
+            run.changes.is_some() && run.outcome().is_some_and(|outcome| !outcome.needs_recovery);
+        if has_finished && pod_facts::facts(self.pod.as_ref(), Timestamp::now()).state == PodState::Running {
             attendants.catch_up(&self.key, &run.id, CATCH_UP).await;
         }
         let both = match async { self.runner().ok()?.status().await.ok() }.await {
