@@ -25,7 +25,6 @@ async fn each_example_applies_in_a_restricted_namespace() {
     let namespace = site.cluster.get(api::NAMESPACE, &site.namespace).await.unwrap();
     assert_eq!(namespace["metadata"]["labels"]["pod-security.kubernetes.io/enforce"], json!("restricted"));
 
-    site.reason("review-me", "TerraformPlannedWithChanges").await;
     Belay::as_admin(&site).ok("approve review-me --yes --wait").await;
     assert_eq!(site.api.secret_text("review-me-outputs", "names").await.split(' ').count(), 2);
     site.ready("hello").await;

@@ -60,16 +60,13 @@ echo "SIGKILL to $pod: ten resources are made, and none of them is in the stored
 
 step "What Belay did about it"
 hello wait terraform/kill-me --for=condition=Ready --timeout=3m >/dev/null
-hello get terraformruns --selector belay.dev/terraform=kill-me --sort-by=.metadata.creationTimestamp \
-  --output=custom-columns=RUN:.metadata.name,TRIGGER:.spec.trigger,REASON:.status.reason,TO-ADD:.status.changes.add
-hello get terraform/kill-me --output='jsonpath={range .status.uncertain[*]}{"\n"}In flight at the kill, so named as uncertain: {.address}{"\n"}{end}'
+"$bin_dir/belay" status kill-me --namespace hello
 
 step "Look around"
 cat <<TEXT
 eval "\$($harness --name $name env)"   # points kubectl at the demo, in this shell only
-kubectl -n hello get terraforms,terraformruns,pods,secrets
-kubectl -n hello edit terraform hello     # change the greeting to start a run
-kubectl -n hello delete terraform hello   # destroys what it made
+export PATH="\$PWD/$bin_dir:\$PATH"
+belay get -A                              # docs/getting-started.md goes on from here
 
 Take the cluster down with: make demo-down
 TEXT

@@ -28,8 +28,12 @@ pub async fn show(cluster: &Cluster, args: Shown) -> Result<()> {
 }
 
 pub async fn approve(cluster: &Cluster, args: Approve) -> Result<Exit> {
-    let object = cluster.object(&args.target.name).await?;
+    let mut object = cluster.object(&args.target.name).await?;
     ensure!(!object.is_plan_only(), "{} is planOnly, so no approval applies its plan.", object.name);
+    // Straight after an edit, the plan to approve is the one on its way.
+    if matches!(object.state(), State::Unseen | State::Running) {
+        object = outcome(Follower::new(cluster, &object).await?, &object).await?;
+    }
     let Some(id) = object.pending_plan() else {
         bail!(
             "{} has no plan that waits for approval. `{}` says what it is doing.",

@@ -109,14 +109,14 @@ pub fn age(since: Option<Timestamp>) -> String {
     since.map(|since| brief_duration(Timestamp::now().duration_since(since).as_secs())).unwrap_or_default()
 }
 
-/// The first line, cut to fit a table.
+/// The first line, with each digest shortened, and cut to fit a table.
 pub fn gist(text: &str, width: usize) -> String {
-    let line = text.trim().lines().next().unwrap_or_default();
-    if line.chars().count() > width {
-        format!("{line:.*}...", width.saturating_sub(3))
-    } else {
-        line.to_owned()
-    }
+    let parts = text.trim().lines().next().unwrap_or_default().split(':').map(|part| {
+        let is_digest = part.len() >= 40 && part.chars().all(|digit| digit.is_ascii_hexdigit());
+        if is_digest { format!("{part:.10}") } else { part.to_owned() }
+    });
+    let line = parts.collect::<Vec<_>>().join(":");
+    if line.chars().count() > width { format!("{line:.*}...", width.saturating_sub(3)) } else { line }
 }
 
 fn can_move_cursor(stream: &impl IsTerminal) -> bool {
@@ -157,6 +157,12 @@ mod tests {
         let spans = [Tone::Bad.on("a\x1b[2J\rb\u{9b}\u{202e}\r\n\té")];
         assert_eq!(render(&spans, false), "a\\u001b[2J\\u000db\\u009b\\u202e\n\té");
         assert_eq!(render(&spans, true).matches('\x1b').count(), 2);
+    }
+
+    #[test]
+    fn a_gist_has_one_line_and_short_digests() {
+        let text = format!("Applied: main@sha1:{}\nmore", "0123456789".repeat(4));
+        assert_eq!([gist(&text, 60), gist(&text, 10)], ["Applied: main@sha1:0123456789", "Applied..."]);
     }
 
     #[test]
