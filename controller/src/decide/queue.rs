@@ -177,7 +177,8 @@ mod tests {
 
     /// `a1` is the object `1` in the namespace `a`.
     fn named(text: &str) -> Name {
-        Name { namespace: text[..1].to_owned(), name: text[1..].to_owned() }
+        let (namespace, name) = text.split_at(1);
+        Name { namespace: namespace.to_owned(), name: name.to_owned() }
     }
 
     /// With one slot, which is taken until all have asked.
