@@ -39,8 +39,15 @@ use crate::options::{LogEncoding, Options};
 
 const AFTER_FAILED_START: Duration = Duration::from_secs(5);
 
-#[tokio::main(worker_threads = 4)]
-async fn main() -> Result<()> {
+/// Unoptimised, the nested futures of a pass take more than the usual 2 MiB. Only what is used becomes memory.
+const STACK_BYTES: usize = 16 << 20;
+
+fn main() -> Result<()> {
+    let mut runtime = tokio::runtime::Builder::new_multi_thread();
+    runtime.worker_threads(4).thread_stack_size(STACK_BYTES).enable_all().build()?.block_on(run())
+}
+
+async fn run() -> Result<()> {
     let options = Options::read()?;
     start_logging(&options);
     options.remarks.iter().for_each(|remark| info!("{remark}"));

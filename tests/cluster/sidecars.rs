@@ -73,7 +73,7 @@ async fn a_run_waits_for_a_late_sidecar_and_not_for_one_that_never_exits_or_for_
     let name = name_of(&site.pod("app").await);
     let is_held = |pod: &Value| pod["status"]["initContainerStatuses"][0]["state"]["running"].is_object();
     let pod = pod_when(&site, &name, "the late sidecar", is_held).await;
-    site.reason("app", "Progressing").await;
+    site.trouble("app", "RunnerStarting", "the init container late").await;
     assert!(site.world.files().is_empty());
 
     kubectl(&site, &["exec", &name, "--container=late", "--", "touch", "/tmp/go"]).await;
