@@ -105,7 +105,8 @@ output "number" { value = var.fails ? tonumber(random_pet.it.id) : 0 }"#;
     site.api.create(api::SECRET, "vars", json!({"stringData": {"token": "canary-7f3a91"}})).await;
     site.api.create(api::SECRET, "env", json!({"stringData": {"TF_VAR_from_pod": "canary-0c55e2"}})).await;
     let more = json!({
-        "varsFrom": [{"kind": "Secret", "name": "vars"}], "runnerPodTemplate": {"spec": {"envFrom": [{"secretRef": {"name": "env"}}]}},
+        "varsFrom": [{"kind": "Secret", "name": "vars"}],
+        "runnerPodTemplate": {"spec": {"envFrom": [{"secretRef": {"name": "env"}}], "env": [{"name": "TF_LOG", "value": "debug"}]}},
         "alwaysCleanupRunnerPod": false, "retryInterval": "1h", "enableInventory": true, "storeReadablePlan": "human",
     });
     site.create("app", Engine::Tofu, CODE, more).await;
