@@ -15,6 +15,11 @@ FILTER ?=
 TEST_CLUSTER ?= test
 TEST_THREADS ?= 4
 
+# For `bench`. No scenes means all.
+ENGINE ?= tofu
+ROUNDS ?= 9
+SCENES ?=
+
 # For `chaos`.
 KILLS ?= 200
 SEED ?= 1
@@ -35,8 +40,8 @@ OFFLINE_HELM := KUBECONFIG="$(TOOLS)/helm/no-kubeconfig" \
 UNIT_TESTS := $(WITH_TOOLS) $(OFFLINE_ENGINES) cargo test $(WORKSPACE)
 SUITE = tests/harness/suite.sh $(TEST_CLUSTER) "$(TARGET)/debug" $(TEST_THREADS) "$(FILTER)"
 
-.PHONY: help demo demo-down test lint test-unit test-cluster test-aws test-install chaos tools generate dist images deploy
-.PHONY: debug-binaries cluster-test-binary
+.PHONY: help demo demo-down test lint test-unit test-cluster test-aws test-install test-scale bench chaos tools generate dist images deploy
+.PHONY: aws-provider debug-binaries cluster-test-binary
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "%-14s%s\n", $$1, $$2 }' Makefile
@@ -56,7 +61,7 @@ lint: tools debug-binaries ## Run the lints, and check that generated files are 
 	cargo fmt --all --check
 	cargo clippy $(WORKSPACE) --all-targets -- -D warnings
 	@# --all-targets leaves out targets marked `test = false`.
-	cargo clippy $(WORKSPACE) --test cluster --test chaos --test aws -- -D warnings
+	cargo clippy $(WORKSPACE) --test cluster --test bench --test chaos --test aws -- -D warnings
 	@tree=$$(cargo tree $(WORKSPACE) --prefix none); \
 		if grep '^ring ' <<<"$$tree"; then echo "ring is a second TLS provider, and rustls panics with two"; exit 1; fi
 	@tree=$$(cargo tree --locked --package belay-runner --edges normal,build --prefix none); \
@@ -74,8 +79,7 @@ test-unit: tools ## Run the tests that need no cluster
 test-cluster: tools cluster-test-binary ## Run the cluster tests, or those that match FILTER
 	$(SUITE)
 
-test-aws: tools ## Kill and stop runs of the real AWS provider, which takes 1.3 GB, against moto
-	cd tests/harness && python3 -B -m belay_cluster.aws
+test-aws: aws-provider ## Kill and stop runs of the real AWS provider, which takes 1.3 GB, against moto
 	$(WITH_TOOLS) $(OFFLINE_ENGINES) TF_CLI_CONFIG_FILE="$(TOOLS)/aws/engine.tfrc" \
 		cargo test $(WORKSPACE) --test aws -- --test-threads 1
 
@@ -83,6 +87,14 @@ test-install: ## Install the CLI as a user would, from the last commit, outside 
 	dir=$$(mktemp -d); trap 'rm -r "$$dir"' EXIT; cd "$$dir"; \
 		env -u CARGO_TARGET_DIR cargo install --locked --git "file://$(CURDIR)" --rev "$$(git -C "$(CURDIR)" rev-parse HEAD)" --root . belay-cli; \
 		bin/belay version --client
+
+test-scale: tools dist ## Run the tests of scale at their full size, with the release binaries
+	cargo test $(WORKSPACE) --test cluster --no-run
+	tests/harness/with-cluster.sh scale dist env BELAY_TEST_FULL_SIZE=1 cargo test $(WORKSPACE) --offline --test cluster -- scale::
+
+bench: tools dist $(if $(filter aws,$(or $(SCENES),aws)),aws-provider) ## Measure the release binaries beside a bare engine
+	cargo test $(WORKSPACE) --test bench --no-run
+	tests/harness/with-cluster.sh bench dist cargo test $(WORKSPACE) --offline --test bench -- $(ENGINE) $(ROUNDS) $(SCENES)
 
 chaos: tools dist ## Kill KILLS runs at moments drawn from SEED, and count the cost beside a bare engine
 	cargo test $(WORKSPACE) --test chaos --no-run
@@ -112,6 +124,9 @@ deploy: ## Install or upgrade Belay, with those images, on your current cluster
 	helm template $(RELEASE) >/dev/null
 	kubectl apply --server-side --force-conflicts --filename deploy/chart/crds
 	helm upgrade --install --create-namespace --skip-crds --wait $(RELEASE)
+
+aws-provider: tools
+	cd tests/harness && python3 -B -m belay_cluster.aws
 
 debug-binaries:
 	cargo build $(WORKSPACE) --bins

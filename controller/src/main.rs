@@ -15,6 +15,7 @@ mod pki;
 mod problem;
 mod reconcile;
 mod runner;
+mod shard;
 mod state;
 mod store;
 #[cfg(test)]
@@ -60,6 +61,7 @@ async fn run() -> Result<()> {
     let identity = format!("{host}_{:.8}", uuid::Uuid::new_v4().to_string());
     let election = Election {
         leases: Api::namespaced(client.clone(), &options.namespace),
+        name: shard::lease_name(options.watch_label_selector.id()),
         identity: identity.clone(),
         options: options.election,
         pulse: Default::default(),

@@ -16,6 +16,7 @@ use reqwest::Url;
 
 use crate::egress::Policy;
 use crate::problem::Problem;
+use crate::shard::Shard;
 
 const PROXY_VARIABLES: [&str; 6] =
     ["HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY", "http_proxy", "https_proxy", "no_proxy"];
@@ -35,6 +36,15 @@ pub struct Options {
     /// How long a runner's pod may take to start
     #[arg(long, default_value = "5m", value_parser = duration)]
     pub runner_creation_timeout: Duration,
+    /// How long a runner is kept without a run, for an object with alwaysCleanupRunnerPod: false
+    #[arg(long, default_value = "2h", value_parser = duration)]
+    pub warm_runner_idle_timeout: Duration,
+    /// The name of the PersistentVolumeClaim that holds the provider cache, in each namespace that has one
+    #[arg(long, value_parser = object_name)]
+    pub provider_cache_claim: Option<String>,
+    /// Which Terraform objects this controller works on, such as sharding.fluxcd.io/key=one
+    #[arg(long, default_value = "", value_parser = Shard::parse)]
+    pub watch_label_selector: Shard,
     /// Whether runners get the controller's HTTP_PROXY, HTTPS_PROXY and NO_PROXY
     #[arg(long, default_value = "true", default_missing_value = "true", num_args = 0..=1, action = ArgAction::Set)]
     runner_inherit_proxy: bool,
@@ -197,6 +207,11 @@ fn switch(text: &str) -> Result<bool, String> {
 
 fn duration(text: &str) -> Result<Duration, String> {
     GoDuration(text.to_owned()).parse()
+}
+
+fn object_name(text: &str) -> Result<String, String> {
+    let is_legal = crate::naming::is_object_name(text);
+    is_legal.then(|| text.to_owned()).ok_or_else(|| "must be a legal name in Kubernetes".to_owned())
 }
 
 fn optional_url(text: &str) -> Result<Option<Url>, String> {

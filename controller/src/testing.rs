@@ -70,6 +70,8 @@ pub fn run(stage: Stage) -> Run {
         created_at: at(0),
         inputs,
         lock_id: "id".into(),
+        recipe: None,
+        warm: None,
         plan: (stage == Stage::Applying).then(blob),
         stage,
         base_state: None,

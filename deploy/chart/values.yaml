@@ -13,6 +13,12 @@ runner:
     pullPolicy: IfNotPresent
   # How long a runner pod may take to start.
   creationTimeout: 5m
+  # How long the runner of an object with alwaysCleanupRunnerPod: false is kept without a run.
+  warmIdleTimeout: 2h
+  providerCache:
+    # In each namespace that has a PersistentVolumeClaim of this name, runners share providers there. See
+    # docs/providers.md.
+    claimName: ""
   # Whether runners get the HTTP_PROXY, HTTPS_PROXY and NO_PROXY of extraEnv. Tenants can then read them.
   inheritProxy: true
   # Runners need no service account. These are for cloud identities: they get no rights, and stay after an uninstall.
@@ -29,8 +35,11 @@ replicaCount: 2
 # The Deployment's strategy.
 updateStrategy: {}
 
-# How many runs may go on at once.
+# How many runs may go on at once, in each shard.
 concurrency: 24
+
+# One more controller for each name. It has the objects with that name in the label sharding.fluxcd.io/key.
+shards: []
 
 # Whether a Terraform object may refer to an object in another namespace.
 allowCrossNamespaceRefs: false

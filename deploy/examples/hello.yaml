@@ -15,7 +15,7 @@ spec:
   interval: 10m
   approvePlan: auto
   destroyResourcesOnDeletion: true
-  # Keeps the ended pod, so that its log stays readable.
+  # Keeps the runner warm between runs, and with it its log.
   alwaysCleanupRunnerPod: false
   vars:
     - name: greeting

@@ -7,7 +7,6 @@ metadata:
 spec:
   interval: 10m
   approvePlan: auto
-  alwaysCleanupRunnerPod: false
   module:
     files:
       main.tf: |

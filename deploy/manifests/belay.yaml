@@ -164,6 +164,12 @@ spec:
                   - startedAt
                   type: object
                 type: array
+              pod:
+                description: >-
+                  The runner's pod. It has the run's name, unless it is a warm one from an
+                  earlier run.
+                nullable: true
+                type: string
               progress:
                 description: Of the apply.
                 nullable: true
@@ -4281,6 +4287,9 @@ rules:
     resources: [serviceaccounts]
     verbs: [get, list, watch]
   - apiGroups: [""]
+    resources: [persistentvolumeclaims]
+    verbs: [get]
+  - apiGroups: [""]
     resources: [events]
     verbs: [list]
   # A destroy whose namespace is being deleted runs in one of its own, under the same policies.
@@ -4411,6 +4420,7 @@ spec:
             - --allow-cross-namespace-refs=false
             - --ca-cert-validity-duration=168h
             - --cert-rotation-check-frequency=30m
+            - --warm-runner-idle-timeout=2h
           env:
             - name: RUNTIME_NAMESPACE
               valueFrom:

@@ -9,8 +9,10 @@ mod engine;
 mod journal;
 mod log;
 mod once;
+mod outputs;
 mod plan;
 mod process;
+mod providers;
 mod rebuild;
 mod run;
 mod sensitive;
@@ -19,6 +21,7 @@ mod service;
 mod snapshot;
 mod source;
 mod tap;
+mod turns;
 
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -31,7 +34,7 @@ use clap::Parser;
 #[derive(Parser)]
 #[command(version, about)]
 enum Cli {
-    /// Wait for the controller, and carry out one run for it
+    /// Wait for the controller, and carry out its runs, one at a time
     Serve(serve::Options),
     /// Plan, apply or destroy a folder with no cluster, after recovering a run that was killed
     Once(once::Options),

@@ -1,4 +1,4 @@
-//! The life of a runner process: listen, let a run happen, and leave only when its result is safe.
+//! The life of a runner process: listen, let runs happen, and leave only when no result is at stake.
 
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::path::{Path, PathBuf};
@@ -12,7 +12,7 @@ use belay_proto::{limits, tls_files};
 use tokio::net::TcpListener;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::{oneshot, watch};
-use tokio::time::{sleep, timeout};
+use tokio::time::timeout;
 use tonic::transport::server::TcpIncoming;
 use tonic::transport::{Certificate, Identity, Server, ServerTlsConfig};
 
@@ -41,22 +41,33 @@ pub struct Options {
     /// The form of the log on standard output
     #[arg(long, env = "BELAY_LOG_FORMAT", value_enum, ignore_case = true, default_value = "text")]
     log_format: console::Format,
+    /// A folder of providers, which any number of runners may share
+    #[arg(long, env = "BELAY_PROVIDER_CACHE")]
+    provider_cache: Option<PathBuf>,
+    /// Log where the time of each plan goes in its providers
+    #[arg(long, env = "BELAY_PROFILE", value_parser = clap::builder::FalseyValueParser::new())]
+    profile: bool,
 }
 
 pub async fn serve(options: Options) -> Result<ExitCode> {
     let log = Log::default();
     let grace = Duration::from_secs(options.grace_seconds.into());
     let stop = StopSwitch::new(grace);
-    let signalled = watch_signals(stop.clone(), log.clone())?;
-    let console = tokio::spawn(console::print(log.clone(), options.log_format));
-
     let work_dir = options
         .work_dir
         .canonicalize()
         .with_context(|| format!("cannot use {}", options.work_dir.display()))?;
-    let supervisor = Arc::new(Supervisor::start(stop, log.clone())?);
-    let service =
-        Arc::new(Service::new(Host { work_dir, supervisor, log: log.clone(), keeper: Keeper::Controller }));
+    let supervisor = Arc::new(Supervisor::start(stop.clone(), log.clone())?);
+    let service = Arc::new(Service::new(Host {
+        work_dir,
+        supervisor,
+        log,
+        keeper: Keeper::Controller,
+        provider_cache: options.provider_cache.map(std::path::absolute).transpose()?,
+        profile: options.profile,
+    }));
+    let signalled = watch_signals(stop, service.turns.logs())?;
+    let console = tokio::spawn(print_each(service.turns.logs(), options.log_format));
 
     let listener = bind(options.listen).await.context("cannot listen")?;
     let address = listener.local_addr()?;
@@ -70,33 +81,43 @@ pub async fn serve(options: Options) -> Result<ExitCode> {
             let _ = shutdown.await;
         });
     let server = tokio::spawn(server);
-    log.notice(format!("Runner {} listening on {address}", env!("CARGO_PKG_VERSION")));
+    service.turns.host().log.notice(format!("Runner {} listening on {address}", env!("CARGO_PKG_VERSION")));
 
-    let code = wait_until_done(&service, signalled, grace, &log).await;
-    log.close();
+    let code = wait_until_done(&service, signalled, grace).await;
+    service.turns.host().log.close();
     drop(shut_down);
     let _ = timeout(FLUSH, async { tokio::join!(server, console) }).await;
     Ok(code)
+}
+
+async fn print_each(mut logs: watch::Receiver<Log>, format: console::Format) -> std::io::Result<()> {
+    loop {
+        let log = logs.borrow_and_update().clone();
+        console::print(log, format).await?;
+        if !logs.has_changed().unwrap_or_default() {
+            return Ok(());
+        }
+    }
 }
 
 async fn wait_until_done(
     service: &Service,
     mut signalled: watch::Receiver<bool>,
     grace: Duration,
-    log: &Log,
 ) -> ExitCode {
     let must_go = async {
         let _ = signalled.wait_for(|signalled| *signalled).await;
         // The switch is thrown by now, so no run can start after this look.
-        if service.current_run().is_some() {
-            sleep(grace).await;
-        }
+        let _ = timeout(grace, service.turns.idle()).await;
     };
     let released = tokio::select! {
         () = service.released.notified() => true,
         () = must_go => false,
+        () = service.turns.idled_out() => false,
     };
-    let Some(run) = service.current_run() else {
+    let Host { log, supervisor, .. } = service.turns.host();
+    let Some(run) = service.turns.run() else {
+        supervisor.stop.throw("the runner is exiting", None);
         log.notice("No run was started; exiting");
         return ExitCode::SUCCESS;
     };
@@ -111,7 +132,7 @@ async fn wait_until_done(
 }
 
 /// Throws the stop switch on SIGTERM and SIGINT. The receiver turns true at the first of them.
-pub fn watch_signals(stop: StopSwitch, log: Log) -> Result<watch::Receiver<bool>> {
+pub fn watch_signals(stop: StopSwitch, logs: watch::Receiver<Log>) -> Result<watch::Receiver<bool>> {
     let mut terminate = signal(SignalKind::terminate())?;
     let mut interrupt = signal(SignalKind::interrupt())?;
     let mut hangup = signal(SignalKind::hangup())?;
@@ -122,10 +143,11 @@ pub fn watch_signals(stop: StopSwitch, log: Log) -> Result<watch::Receiver<bool>
                 _ = terminate.recv() => "SIGTERM",
                 _ = interrupt.recv() => "SIGINT",
                 _ = hangup.recv() => {
-                    log.notice("Received SIGHUP; ignoring it");
+                    logs.borrow().notice("Received SIGHUP; ignoring it");
                     continue;
                 }
             };
+            let log = logs.borrow().clone();
             // Logged first, so that it stands before what the supervisor does about it.
             match stop.current() {
                 None => log.warn(format!("Received {name}; stopping")),

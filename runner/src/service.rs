@@ -1,8 +1,7 @@
 //! The gRPC face of the runner. `runner.proto` has the contract of each call.
 
-use std::collections::HashMap;
 use std::pin::Pin;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 use std::time::Duration;
 
 use belay_proto::transfer::{self, Assembly};
@@ -19,41 +18,27 @@ use tokio::sync::Notify;
 use tonic::{Request, Response, Status, Streaming};
 
 use crate::run::{Host, Inputs, Refused, Run, Source};
+use crate::turns::{Turn, Turns};
 
 type Reply<T> = Result<Response<T>, Status>;
 type ReplyStream<T> = Pin<Box<dyn Stream<Item = Result<T, Status>> + Send>>;
 
-enum Slot {
-    Idle(HashMap<Blob, Bytes>),
-    Taken(Arc<Run>),
-}
-
 pub struct Service {
-    host: Host,
-    slot: Mutex<Slot>,
+    pub turns: Turns,
+    /// Tells that the runner may exit.
     pub released: Notify,
 }
 
 impl Service {
     pub fn new(host: Host) -> Self {
-        Self { host, slot: Mutex::new(Slot::Idle(HashMap::new())), released: Notify::new() }
-    }
-
-    pub fn current_run(&self) -> Option<Arc<Run>> {
-        match &*self.slot() {
-            Slot::Idle(_) => None,
-            Slot::Taken(run) => Some(Arc::clone(run)),
-        }
+        Self { turns: Turns::new(host), released: Notify::new() }
     }
 
     fn run(&self, id: &str) -> Result<Arc<Run>, Status> {
-        self.current_run()
+        self.turns
+            .run()
             .filter(|run| run.id == id)
             .ok_or_else(|| Status::not_found(format!("this runner has no run {id:?}")))
-    }
-
-    fn slot(&self) -> MutexGuard<'_, Slot> {
-        self.slot.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
@@ -65,55 +50,26 @@ impl runner_server::Runner for Service {
     type DownloadStream = ReplyStream<Chunk>;
 
     async fn upload(&self, request: Request<Streaming<UploadRequest>>) -> Reply<UploadResponse> {
-        let (blob, content) = receive(request.into_inner()).await?;
-        match &mut *self.slot() {
-            Slot::Idle(uploads) => uploads.insert(blob, content),
-            Slot::Taken(run) => return Err(already_taken(run)),
-        };
+        let (number, blob, content) = receive(request.into_inner()).await?;
+        self.turns.change(|turn| turn.check_open(number).map(|()| turn.uploads.insert(blob, content)))?;
         Ok(Response::new(UploadResponse {}))
     }
 
     async fn start(&self, request: Request<StartRequest>) -> Reply<RunStatus> {
-        let StartRequest { run_id, spec } = request.into_inner();
-        let mut slot = self.slot();
-        let uploads = match &*slot {
-            Slot::Taken(run) if run.id == run_id => return Ok(Response::new(run.status())),
-            Slot::Taken(run) => return Err(already_taken(run)),
-            Slot::Idle(uploads) => uploads,
-        };
-        if self.host.supervisor.stop.current().is_some() {
-            return Err(Status::unavailable("the runner is stopping"));
-        }
-        let spec = spec
-            .filter(|_| !run_id.is_empty())
-            .ok_or_else(|| Status::invalid_argument("a run needs an id and a spec"))?;
-        let uploaded = |blob| uploads.get(&blob).cloned();
-        let source =
-            uploaded(Blob::Source).ok_or_else(|| Status::failed_precondition("no source was uploaded"))?;
-        let inputs = Inputs {
-            source: Source::Archive(source),
-            variables: uploaded(Blob::Variables),
-            state: uploaded(Blob::State),
-            errored_state: uploaded(Blob::ErroredState),
-            plan: uploaded(Blob::Plan),
-            journal: uploaded(Blob::Journal),
-            dead_claim: None,
-        };
-        let run = Run::start(self.host.clone(), run_id, spec, inputs)
-            .map_err(|refused| Status::invalid_argument(refused.0))?;
-        *slot = Slot::Taken(Arc::clone(&run));
+        let request = request.into_inner();
+        let run = self.run(&request.run_id).or_else(|_| self.turns.change(|turn| start(turn, request)))?;
         Ok(Response::new(run.status()))
     }
 
     async fn get_status(&self, _: Request<GetStatusRequest>) -> Reply<RunStatus> {
         let idle =
             || RunStatus { phase: Phase::Idle.into(), level: belay_proto::LEVEL, ..RunStatus::default() };
-        Ok(Response::new(self.current_run().map_or_else(idle, |run| run.status())))
+        Ok(Response::new(self.turns.run().map_or_else(idle, |run| run.status())))
     }
 
     async fn events(&self, request: Request<EventsRequest>) -> Reply<Self::EventsStream> {
         self.run(&request.get_ref().run_id)?;
-        Ok(Response::new(self.host.log.follow(request.get_ref().from).map(Ok).boxed()))
+        Ok(Response::new(self.turns.host().log.follow(request.get_ref().from).map(Ok).boxed()))
     }
 
     async fn review(&self, request: Request<ReviewRequest>) -> Reply<RunStatus> {
@@ -138,16 +94,17 @@ impl runner_server::Runner for Service {
     async fn cancel(&self, request: Request<CancelRequest>) -> Reply<RunStatus> {
         let CancelRequest { run_id, reason, grace_millis } = request.into_inner();
         let run = self.run(&run_id)?;
-        let stop = &self.host.supervisor.stop;
+        let Host { supervisor, log, .. } = self.turns.host();
+        let stop = &supervisor.stop;
         if !run.is_finished() && stop.throw(&reason, grace_millis.map(Duration::from_millis)) {
             let seconds = stop.current().map_or(0.0, |stop| stop.remaining().as_secs_f64());
-            self.host.log.warn(format!("Asked to stop within {seconds:.0} s: {reason}"));
+            log.warn(format!("Asked to stop within {seconds:.0} s: {reason}"));
         }
         Ok(Response::new(run.status()))
     }
 
     async fn lease(&self, request: Request<Streaming<LeaseAnswer>>) -> Reply<Self::LeaseStream> {
-        let run = self.current_run().ok_or_else(|| Status::not_found("this runner has no run"))?;
+        let run = self.turns.run().ok_or_else(|| Status::not_found("this runner has no run"))?;
         Ok(Response::new(run.ask_for_lease(request.into_inner()).map(Ok).boxed()))
     }
 
@@ -186,18 +143,57 @@ impl runner_server::Runner for Service {
     }
 
     async fn release(&self, request: Request<ReleaseRequest>) -> Reply<ReleaseResponse> {
-        if !self.run(&request.get_ref().run_id)?.is_finished() {
-            return Err(Status::failed_precondition("the run has not finished"));
+        let ReleaseRequest { run_id, stay_millis } = request.into_inner();
+        if !self.turns.has_stayed_after(&run_id) {
+            let run = self.run(&run_id)?;
+            if !run.is_finished() {
+                return Err(Status::failed_precondition("the run has not finished"));
+            }
+            let is_stopping = self.turns.host().supervisor.stop.current().is_some();
+            if stay_millis > 0 && !is_stopping && run.make_way().await {
+                self.turns.stay_after(&run_id, Duration::from_millis(stay_millis));
+            } else {
+                self.released.notify_one();
+            }
         }
-        self.released.notify_one();
-        Ok(Response::new(ReleaseResponse {}))
+        Ok(Response::new(ReleaseResponse { stays: self.turns.has_stayed_after(&run_id) }))
     }
 }
 
-async fn receive(mut requests: Streaming<UploadRequest>) -> Result<(Blob, Bytes), Status> {
+fn start(
+    turn: &mut Turn,
+    StartRequest { run_id, spec, turn: number }: StartRequest,
+) -> Result<Arc<Run>, Status> {
+    turn.check_open(number)?;
+    if turn.host.supervisor.stop.current().is_some() {
+        return Err(Status::unavailable("the runner is stopping"));
+    }
+    let spec = spec
+        .filter(|_| !run_id.is_empty())
+        .ok_or_else(|| Status::invalid_argument("a run needs an id and a spec"))?;
+    let uploaded = |blob| turn.uploads.get(&blob).cloned();
+    let source =
+        uploaded(Blob::Source).ok_or_else(|| Status::failed_precondition("no source was uploaded"))?;
+    let inputs = Inputs {
+        source: Source::Archive(source),
+        variables: uploaded(Blob::Variables),
+        state: uploaded(Blob::State),
+        errored_state: uploaded(Blob::ErroredState),
+        plan: uploaded(Blob::Plan),
+        journal: uploaded(Blob::Journal),
+        dead_claim: None,
+    };
+    let run =
+        Run::start(turn.host.clone(), run_id, spec, inputs).map_err(|it| Status::invalid_argument(it.0))?;
+    turn.uploads.clear();
+    Ok(Arc::clone(turn.run.insert(run)))
+}
+
+/// Returns the turn first.
+async fn receive(mut requests: Streaming<UploadRequest>) -> Result<(u32, Blob, Bytes), Status> {
     let invalid = |error: transfer::Error| Status::invalid_argument(error.to_string());
     let mut next = requests.message().await?;
-    let blob = next.as_ref().map(UploadRequest::blob).unwrap_or_default();
+    let (turn, blob) = next.as_ref().map(|first| (first.turn, first.blob())).unwrap_or_default();
     if matches!(blob, Blob::Unspecified | Blob::Outputs | Blob::ReadablePlan | Blob::JsonPlan) {
         return Err(Status::invalid_argument(format!("{} is not an input", blob.as_str_name())));
     }
@@ -206,11 +202,7 @@ async fn receive(mut requests: Streaming<UploadRequest>) -> Result<(Blob, Bytes)
         assembly.push(request.chunk.unwrap_or_default()).map_err(invalid)?;
         next = requests.message().await?;
     }
-    Ok((blob, assembly.finish().map_err(invalid)?))
-}
-
-fn already_taken(run: &Run) -> Status {
-    Status::failed_precondition(format!("this runner already has run {:?}", run.id))
+    Ok((turn, blob, assembly.finish().map_err(invalid)?))
 }
 
 impl From<Refused> for Status {

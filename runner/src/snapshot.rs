@@ -28,6 +28,8 @@ pub struct Snapshot<'a> {
 pub struct Output<'a> {
     #[serde(borrow)]
     pub value: &'a RawValue,
+    #[serde(borrow, rename = "type")]
+    pub kind: Option<&'a RawValue>,
     #[serde(default)]
     pub sensitive: bool,
 }

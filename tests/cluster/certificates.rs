@@ -1,4 +1,4 @@
-//! For the unusual cluster, whose authority is replaced every minute.
+//! For the unusual cluster, whose authority is replaced every minute, and whose idle runners go after 90 s.
 
 use belay_tests::api::{self, name_of};
 use belay_tests::{Engine, Site, faults, until};
@@ -14,9 +14,15 @@ async fn authority_after(site: &Site, earlier: &str) -> String {
 }
 
 #[tokio::test]
-async fn an_apply_outlasts_three_rotations_and_a_restart_and_then_its_authority_goes() {
+async fn an_apply_and_a_warm_runner_outlast_three_rotations_and_a_restart_and_then_their_authority_goes() {
     let site = Site::alone().await;
     let (gate, pod) = mid_apply(&site, Engine::Tofu, json!({})).await;
+    for (name, interval) in [("in-use", "30s"), ("idle", "1h")] {
+        site.create(name, Engine::Tofu, "", json!({"alwaysCleanupRunnerPod": false, "interval": interval}))
+            .await;
+        site.ready(name).await;
+    }
+    let (in_use, idle) = (name_of(&site.pod("in-use").await), name_of(&site.pod("idle").await));
     let own = site.api.secret_text(&name_of(&pod), "ca.crt").await;
     let is_kept = async || {
         let quoted = json!(own).to_string();
@@ -35,5 +41,10 @@ async fn an_apply_outlasts_three_rotations_and_a_restart_and_then_its_authority_
     gate.open().await;
     assert_mended(&site, &pod, &[]).await;
     assert_eq!(site.runs("app").await.iter().map(name_of).collect::<Vec<_>>(), [name_of(&pod)]);
+
+    site.api.gone(api::POD, &idle).await;
+    site.request_run("in-use").await;
+    assert_eq!(name_of(&site.pod("in-use").await), in_use);
+    site.delete("in-use").await;
     until("the run's authority to be dropped", async || (!is_kept().await).then_some(())).await;
 }

@@ -126,3 +126,14 @@ async fn values_that_cannot_be_honoured_are_refused_with_the_way_out() {
         assert!(refusal.contains(words), "{refusal}");
     }
 }
+
+#[tokio::test]
+async fn each_object_is_in_one_shard_whatever_its_label_says() {
+    let objects = render(json!({"shards": ["a", "b"]})).await;
+    let selector = |it: &&Value| flag(std::slice::from_ref(*it), "--watch-label-selector").unwrap();
+    assert_eq!(
+        of_kind(&objects, "Deployment").iter().map(selector).collect::<Vec<_>>(),
+        [" notin (a,b)", "=a", "=b"].map(|term| format!("sharding.fluxcd.io/key{term}"))
+    );
+    assert_eq!(flag(&render(json!({})).await, "--watch-label-selector"), None);
+}

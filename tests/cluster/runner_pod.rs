@@ -131,7 +131,7 @@ async fn the_pod_template_shapes_the_pod() {
     );
     assert_eq!(pod["spec"]["tolerations"][0]["key"], "dedicated");
     let lines: Vec<Value> = site
-        .log_with(&pod, "exiting")
+        .log_with(&pod, "staying")
         .await
         .lines()
         .map(|line| serde_json::from_str(line).unwrap())

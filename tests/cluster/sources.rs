@@ -1,15 +1,13 @@
-use std::collections::BTreeMap;
-
 use belay_tests::api::{self, Kind, merged};
 use belay_tests::flux::{self, ArtifactServer, archive};
 use belay_tests::world::ONE_FILE;
 use belay_tests::{Engine, Site};
 use serde_json::{Value, json};
 
-const GIT: Kind = flux::source("GitRepository");
+pub const GIT: Kind = flux::source("GitRepository");
 
 /// With so long a retry, only a watch can move the object on.
-fn from(kind: Kind, name: &str) -> Value {
+pub fn from(kind: Kind, name: &str) -> Value {
     json!({"module": null, "sourceRef": {"kind": kind.2, "name": name}, "retryInterval": "1h"})
 }
 
@@ -103,42 +101,5 @@ async fn a_source_in_another_namespace_is_refused() {
         )
         .await;
         assert!(site.reason(namespace, "AccessDenied").await.contains(cause));
-    }
-}
-
-#[tokio::test]
-async fn a_commit_runs_only_the_objects_whose_files_it_has_changed() {
-    const ROOTS: [&str; 3] = ["alone", "one", "two"];
-    let (site, server) = (Site::new().await, ArtifactServer::start().await);
-    flux::install_crd(&site, GIT).await;
-    site.api.create(GIT, "code", json!({})).await;
-    let calling = "module \"it\" {\n  source = \"../module\"\n}";
-    let mut files = BTreeMap::from([
-        ("alone/main.tf", "locals {}"),
-        ("one/main.tf", calling),
-        ("two/main.tf", calling),
-        ("module/main.tf", ""),
-    ]);
-    for name in ROOTS {
-        site.create(name, Engine::Tofu, "", merged(from(GIT, "code"), json!({ "path": name }))).await;
-    }
-    for (edited, runs) in [
-        ("LICENSE", [1, 1, 1]),
-        ("README.md", [1, 1, 1]),
-        ("alone/more.tf", [2, 1, 1]),
-        ("module/more.tf", [2, 2, 2]),
-    ] {
-        files.insert(edited, "# new");
-        let all: Vec<_> = files.iter().map(|(name, text)| (*name, text.as_bytes())).collect();
-        site.api.patch_status(GIT, "code", server.publish(&edited.replace('/', "-"), archive(&all))).await;
-        for (name, runs) in ROOTS.into_iter().zip(runs) {
-            let is_current = |status: &Value| status["lastPlannedRevision"] == edited.replace('/', "-");
-            let status = site.status_when(name, edited, is_current).await;
-            assert_eq!(
-                (&belay_tests::condition(&status, "Ready")["status"], site.runs(name).await.len()),
-                (&json!("True"), runs),
-                "{name}, {edited}"
-            );
-        }
     }
 }

@@ -38,7 +38,8 @@ kubectl apply --filename deploy/examples/hello.yaml
 
 step "The runner's log"
 pod=$(started_pod hello)
-hello logs "$pod" --container tf-runner --follow --request-timeout=5m
+# A warm runner stays, so its log has no end.
+sed '/==> Finished\|==> Failed/q' < <(hello logs "$pod" --container tf-runner --follow --request-timeout=5m)
 
 step "The result"
 hello wait terraform/hello --for=condition=Ready --timeout=2m >/dev/null

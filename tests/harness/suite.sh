@@ -5,7 +5,7 @@
 #   - the tests that wait on timers or take a cluster alone, on the unusual cluster NAME-slow.
 set -euo pipefail
 
-slow_modules='^(certificates|controller_faults|git_restart|network|node_faults|restarts|sidecars)::'
+slow_modules='^(certificates|controller_faults|git_restart|network|node_faults|provider_cache|restarts|scale|shards|sidecars)::'
 # They take turns by their own locks, and a thread that waits for one must not hold up the rest.
 slow_threads=32
 

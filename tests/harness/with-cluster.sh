@@ -1,7 +1,8 @@
 #!/usr/bin/env bash
 # Usage: with-cluster.sh [--unusual] NAME BIN_DIR COMMAND...
 # Runs COMMAND against a new cluster with Belay installed, and takes the cluster down whatever happens.
-# An unusual cluster has only IPv6, a DNS domain of its own, a new authority every minute, and no break-glass.
+# An unusual cluster has only IPv6, a DNS domain of its own, a new authority every minute, no break-glass, a
+# provider cache, and little patience with idle runners.
 set -euo pipefail
 
 # Tests kill and cut off node-3, so the controller stays away from it.
@@ -9,6 +10,7 @@ shape=(--nodes 3) values=(--set 'nodeSelector.kubernetes\.io/hostname=node-1')
 if [[ $1 == --unusual ]]; then
   shape+=(--family ipv6 --domain belay.test)
   values+=(--set caCertValidityDuration=60s --set certRotationCheckFrequency=5s --set allowBreakTheGlass=false)
+  values+=(--set runner.providerCache.claimName=providers --set runner.warmIdleTimeout=90s)
   shift
 fi
 name=$1 bin_dir=$2

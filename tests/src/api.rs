@@ -15,6 +15,7 @@ pub struct Kind(pub &'static str, pub &'static str, pub &'static str);
 
 pub const CONFIG_MAP: Kind = Kind("", "v1", "ConfigMap");
 pub const CRD: Kind = Kind("apiextensions.k8s.io", "v1", "CustomResourceDefinition");
+pub const CLAIM: Kind = Kind("", "v1", "PersistentVolumeClaim");
 pub const DEPLOYMENT: Kind = Kind("apps", "v1", "Deployment");
 pub const EVENT: Kind = Kind("events.k8s.io", "v1", "Event");
 pub const LEASE: Kind = Kind("coordination.k8s.io", "v1", "Lease");
@@ -29,6 +30,7 @@ pub const RUN: Kind = Kind("belay.dev", "v1alpha1", "TerraformRun");
 pub const SECRET: Kind = Kind("", "v1", "Secret");
 pub const SERVICE_ACCOUNT: Kind = Kind("", "v1", "ServiceAccount");
 pub const TERRAFORM: Kind = Kind("infra.contrib.fluxcd.io", "v1alpha2", "Terraform");
+pub const VOLUME: Kind = Kind("", "v1", "PersistentVolume");
 
 /// One namespace, or the cluster's own scope.
 #[derive(Clone)]
@@ -73,13 +75,24 @@ impl Api {
     }
 
     /// The error is the API server's message.
-    pub async fn try_create(&self, kind: Kind, name: &str, mut body: Value) -> Result<(), String> {
+    pub async fn try_create(&self, kind: Kind, name: &str, body: Value) -> Result<(), String> {
+        self.post(kind, name, body).await.map(drop).map_err(|error| error.to_string())
+    }
+
+    pub async fn create_and_get(&self, kind: Kind, name: &str, body: Value) -> Value {
+        json!(self.post(kind, name, body).await.unwrap())
+    }
+
+    pub async fn replace_status(&self, kind: Kind, object: Value) {
+        let (name, object) = (name_of(&object), serde_json::from_value(object).unwrap());
+        self.of(kind).replace_status(&name, &PostParams::default(), &object).await.unwrap();
+    }
+
+    async fn post(&self, kind: Kind, name: &str, mut body: Value) -> kube::Result<DynamicObject> {
         body["metadata"]["name"] = name.into();
         body["apiVersion"] = resource(kind).api_version.into();
         body["kind"] = kind.2.into();
-        let created =
-            self.of(kind).create(&PostParams::default(), &serde_json::from_value(body).unwrap()).await;
-        created.map(drop).map_err(|error| error.to_string())
+        self.of(kind).create(&PostParams::default(), &serde_json::from_value(body).unwrap()).await
     }
 
     pub async fn create(&self, kind: Kind, name: &str, body: Value) {
@@ -138,7 +151,7 @@ impl Api {
         kube::Api::namespaced(self.client.clone(), self.namespace.as_ref().unwrap())
     }
 
-    fn of(&self, kind: Kind) -> kube::Api<DynamicObject> {
+    pub(crate) fn of(&self, kind: Kind) -> kube::Api<DynamicObject> {
         match &self.namespace {
             Some(namespace) => kube::Api::namespaced_with(self.client.clone(), namespace, &resource(kind)),
             None => kube::Api::all_with(self.client.clone(), &resource(kind)),

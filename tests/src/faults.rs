@@ -81,6 +81,24 @@ pub async fn scale_controller(site: &Site, replicas: usize) {
     .await;
 }
 
+/// The controller's Deployment, with each of `flags` in the place of any with the same name.
+pub async fn controller_with(site: &Site, flags: &[&str]) -> Value {
+    let mut deployment = site.controller().get(api::DEPLOYMENT, CONTROLLER).await.unwrap();
+    let arguments = deployment["spec"]["template"]["spec"]["containers"][0]["args"].as_array_mut().unwrap();
+    let name = |flag: &str| flag.split('=').next().map(str::to_owned);
+    arguments.retain(|old| flags.iter().all(|new| name(new) != name(&text(old))));
+    arguments.extend(flags.iter().map(|flag| json!(flag)));
+    json!({"spec": deployment["spec"]})
+}
+
+/// Stops the controller, and starts it as [`controller_with`] has given it.
+pub async fn restart_controller_as(site: &Site, deployment: &Value) {
+    scale_controller(site, 0).await;
+    let template = json!({"spec": {"template": deployment["spec"]["template"]}});
+    site.controller().patch(api::DEPLOYMENT, CONTROLLER, template).await;
+    scale_controller(site, deployment["spec"]["replicas"].as_u64().unwrap() as usize).await;
+}
+
 pub(crate) async fn reserve_spare_node(cluster: &api::Api) {
     static RESERVED: OnceCell<()> = OnceCell::const_new();
     let taints = json!({"spec": {"taints": [{"key": SPARE_TAINT, "effect": "NoSchedule"}]}});

@@ -4,12 +4,15 @@ pub mod api;
 pub mod cli;
 pub mod cloud;
 pub mod faults;
+pub mod fleet;
 pub mod flux;
 pub mod git;
 pub mod kept;
 pub mod moto;
 pub mod plain;
 mod site;
+pub mod usage;
+pub mod watch;
 pub mod world;
 
 use std::time::Duration;
@@ -35,6 +38,11 @@ pub async fn until<T>(what: &str, mut probe: impl AsyncFnMut() -> Option<T>) -> 
         }
     };
     tokio::time::timeout(PATIENCE, polling).await.unwrap_or_else(|_| panic!("gave up waiting for {what}"))
+}
+
+/// The size of a test of scale: a tenth, except in `make test-scale`.
+pub fn sized(full: usize) -> usize {
+    if std::env::var_os("BELAY_TEST_FULL_SIZE").is_some() { full } else { full / 10 }
 }
 
 /// The address at which pods reach servers that a test starts.

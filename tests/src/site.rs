@@ -153,7 +153,8 @@ impl Site {
     pub async fn pod(&self, name: &str) -> Value {
         until("a runner pod", async || {
             let run = text(&self.api.get(api::TERRAFORM, name).await?["status"]["lastRun"]);
-            self.api.list(api::POD, "").await.into_iter().find(|pod| name_of(pod) == run)
+            let run = self.api.list(api::RUN, "").await.into_iter().find(|it| name_of(it) == run)?;
+            self.api.get(api::POD, run["status"]["pod"].as_str()?).await
         })
         .await
     }
@@ -163,6 +164,14 @@ impl Site {
             Some(self.api.log(&name_of(pod)).await).filter(|log| log.contains(words))
         })
         .await
+    }
+
+    pub async fn log_of_leader_with(&self, words: &str) {
+        until(&format!("{words:?} in the controller's log"), async || {
+            let leader = name_of(&crate::faults::leader(self).await);
+            self.controller().log(&leader).await.contains(words).then_some(())
+        })
+        .await;
     }
 
     /// Waits for an Event with `reason`, and returns it.

@@ -54,6 +54,8 @@ pub enum Trigger {
 #[serde(rename_all = "camelCase")]
 pub struct TerraformRunStatus {
     pub phase: Option<RunPhase>,
+    /// The runner's pod. It has the run's name, unless it is a warm one from an earlier run.
+    pub pod: Option<String>,
     /// What the plan held.
     pub changes: Option<Changes>,
     /// The same, as +ADD ~CHANGE -DESTROY.

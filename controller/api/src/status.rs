@@ -143,6 +143,7 @@ pub enum Reason {
     StateUnreadable,
     StateTooLarge,
     StateReplaced,
+    ProviderCacheUnused,
     ForceUnlock,
     Recovering,
     Recovered,

@@ -14,6 +14,10 @@ use crate::store::record::{Purpose, Run, Stage, Verdict};
 
 /// A runner that has just started needs a moment before it listens.
 pub(super) const UNREMARKABLE_SILENCE: Duration = Duration::from_secs(8);
+/// Up to here a start is not worth a word, nor a look at the pod's Events.
+pub const BRISK_START: Duration = Duration::from_secs(6);
+/// Between looks at a run that is held up, where deadlines are many and no watch brings the news.
+pub const WHILE_HELD_UP: Duration = Duration::from_secs(2);
 /// Past this a recovery makes do with what is stored. It names a call whose result it lacks as uncertain.
 const JOURNAL_PATIENCE: Duration = Duration::from_mins(5);
 
@@ -93,6 +97,18 @@ pub fn decide(facts: &Facts<'_>) -> Step {
     }
 }
 
+/// How long the decision stands unless the object, the pod or the runner has news.
+pub fn stands_for(Facts { wishes, run, pod, contact, now, .. }: &Facts<'_>) -> Duration {
+    let time = match (&pod.state, contact) {
+        (PodState::Starting, _) => BRISK_START.checked_sub(now.duration_since(run.created_at).unsigned_abs()),
+        (PodState::Running, Contact::Reached { status, .. }) if status.stop.is_none() && !pod.is_deleted => {
+            wishes.timeouts().time_left(status)
+        }
+        _ => None,
+    };
+    time.unwrap_or_default().max(WHILE_HELD_UP)
+}
+
 /// Whether the object has changed in a way that makes the run's plan unwanted. Deletion is such a change.
 pub fn is_outdated(run: &Run, wishes: &Wishes) -> bool {
     run.generation != wishes.generation
@@ -157,14 +173,14 @@ fn lost(facts: &Facts<'_>, how: &str) -> Step {
         None if pod.is_deleted || pod.eviction.is_some() => format!("{} and was lost", pod.removal()),
         None => "lost".to_owned(),
     };
-    let message = format!("The pod {} was {fate} before it handed over its result: {how}.", facts.run.name);
+    let message = format!("The pod {} was {fate} before it handed over its result: {how}.", facts.run.pod());
     Step::End(Verdict::Failed(Problem::new(Reason::RunnerLost, message)))
 }
 
 pub(super) fn unreachable(run: &Run, error: &str) -> Problem {
     let message = format!(
         "The runner in pod {} cannot be reached: {error}. Check its node, and that no NetworkPolicy blocks the controller.",
-        run.name
+        run.pod()
     );
     Problem::new(Reason::RunnerUnreachable, message)
 }

@@ -69,7 +69,7 @@ pub fn choose(facts: &Facts<'_>) -> Option<Result<Step, Problem>> {
 pub fn held(run: &Run) -> Wait {
     let message = format!(
         "{BREAK_GLASS_MESSAGE} In pod {}, source {BREAK_GLASS_FILE} to work on the module, and remove it to end the run.",
-        run.name
+        run.pod()
     );
     Wait::Awaiting(Problem::new(Reason::Progressing, message))
 }

@@ -8,7 +8,7 @@ use belay_proto::Phase;
 use super::during_run::{Contact, Facts, PodState, UNREMARKABLE_SILENCE, is_outdated, unreachable, working};
 use super::{Step, Wait, stopping};
 use crate::problem::Problem;
-use crate::store::record::Verdict;
+use crate::store::record::{Stage, Verdict};
 
 /// For a Secret that a driver makes as it mounts the pod. A longer wait would keep the slot from other objects.
 const PATIENCE_WITH_WHAT_IS_MISSING: Duration = Duration::from_secs(30);
@@ -16,7 +16,7 @@ const PATIENCE_WITH_WHAT_IS_MISSING: Duration = Duration::from_secs(30);
 pub fn decide(facts: &Facts<'_>) -> Step {
     let Facts { run, pod, wishes, .. } = facts;
     let not_started = |cause: &str| {
-        Problem::new(Reason::RunnerNotStarted, format!("The pod {} has not started: {cause}", run.name))
+        Problem::new(Reason::RunnerNotStarted, format!("The pod {} has not started: {cause}", run.pod()))
     };
     if facts.recovery_is_given_up || is_outdated(run, wishes) {
         return Step::End(Verdict::Withdrawn);
@@ -24,8 +24,11 @@ pub fn decide(facts: &Facts<'_>) -> Step {
     if let Some(problem) = stopping::request(run, wishes) {
         return Step::End(Verdict::Failed(problem));
     }
+    if run.warm.is_some() && run.stage == Stage::Launching && !is_at_hand(facts) {
+        return Step::ForgoWarmRunner;
+    }
     if pod.is_deleted {
-        let message = format!("The pod {} was {} before the run began.", run.name, pod.removal());
+        let message = format!("The pod {} was {} before the run began.", run.pod(), pod.removal());
         return Step::End(Verdict::Failed(Problem::new(Reason::RunInterrupted, message)));
     }
     let timeout = wishes.timeouts().start.unwrap_or(facts.creation_timeout);
@@ -59,9 +62,15 @@ pub fn decide(facts: &Facts<'_>) -> Step {
             Step::End(Verdict::Failed(not_started(&cause)))
         }
         (None, PodState::Slow(activity)) => {
-            let message = format!("The pod {} is starting. {activity}", run.name);
+            let message = format!("The pod {} is starting. {activity}", run.pod());
             Step::Wait(Wait::Awaiting(Problem::new(Reason::RunnerStarting, message)))
         }
         (None, _) => Step::Wait(working(facts, Phase::Idle)),
     }
+}
+
+/// Whatever became of a warm runner while it idled is no failure of this run.
+fn is_at_hand(Facts { pod, contact, .. }: &Facts<'_>) -> bool {
+    let is_silent = matches!(contact, Contact::Silent { lasting, .. } if *lasting >= UNREMARKABLE_SILENCE);
+    pod.state == PodState::Running && !pod.is_deleted && !is_silent
 }

@@ -26,6 +26,7 @@ mod stopping;
 pub mod takeover;
 mod timeouts;
 pub mod transition;
+pub mod warm;
 mod wishes;
 
 use std::time::Duration;
@@ -57,6 +58,8 @@ pub enum Step {
     LetGo,
 
     CreatePod,
+    /// Lets the run have a pod of its own.
+    ForgoWarmRunner,
     Start,
     /// Has the webhooks asked, and tells the runner what they say.
     Review,

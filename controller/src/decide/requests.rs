@@ -187,7 +187,7 @@ fn serve(facts: &Facts<'_>, ask: Ask) -> Result<Option<Service>, String> {
 fn probe(facts: &Facts<'_>) -> Result<Option<Service>, String> {
     match &facts.record.current {
         Some(run) if facts.runner_is_reached => {
-            Ok(Some(Service::Confirm(format!("The controller reached the runner in pod {}.", run.name))))
+            Ok(Some(Service::Confirm(format!("The controller reached the runner in pod {}.", run.pod()))))
         }
         Some(run) => failure(run).map_or(Ok(None), Err),
         None if matches!(facts.step, Some(Step::Begin(_))) => Ok(None),

@@ -44,13 +44,21 @@ impl Timeouts {
         })
     }
 
+    fn limit(&self, status: &RunStatus) -> Option<(&'static str, Duration)> {
+        match status.phase() {
+            Phase::Idle | Phase::Finished => None,
+            Phase::Preparing | Phase::Initializing => Some(("init", self.init)),
+            Phase::Applying => Some(("apply", self.apply)),
+            _ => Some(("plan", self.plan)),
+        }
+    }
+
+    pub fn time_left(&self, status: &RunStatus) -> Option<Duration> {
+        self.limit(status)?.1.checked_sub(Duration::from_millis(status.phase_millis))
+    }
+
     pub fn exceeded(&self, status: &RunStatus) -> Option<Problem> {
-        let (field, limit) = match status.phase() {
-            Phase::Idle | Phase::Finished => return None,
-            Phase::Preparing | Phase::Initializing => ("init", self.init),
-            Phase::Applying => ("apply", self.apply),
-            _ => ("plan", self.plan),
-        };
+        let (field, limit) = self.limit(status)?;
         (Duration::from_millis(status.phase_millis) > limit).then(|| {
             let message = format!(
                 "The run was stopped, as it took longer than spec.timeouts.{field}, which is {:#}. Its log shows \

@@ -62,7 +62,7 @@ pub fn verdict_of(
 
 /// The engine repeats a request that timed out, and then finds the lock that its first attempt took.
 pub fn is_own_lock(run: &Run, lock: &Holder) -> bool {
-    LockInfo::from(lock.clone()).host() == Some(&run.name)
+    LockInfo::from(lock.clone()).host() == Some(run.pod())
 }
 
 fn reason_for(run: &Run, failure: &Failure) -> Reason {
@@ -159,7 +159,7 @@ pub fn retire(record: &mut Record) {
     if outcome.needs_recovery && (run.began_to_apply() || run.inputs.location.is_none()) {
         record.wreck = Some(Wreck {
             dead: run.clone(),
-            dead_hosts: vec![run.name.clone()],
+            dead_hosts: vec![run.pod().to_owned()],
             last_attempt: None,
             attempts: 0,
         });
@@ -238,7 +238,7 @@ fn retire_hold(record: &mut Record, run: &Run, verdict: &Verdict) {
 fn retire_recovery(record: &mut Record, run: Run, outcome: &Outcome) {
     let Some(wreck) = &mut record.wreck else { return };
     if outcome.needs_recovery {
-        wreck.dead_hosts.push(run.name.clone());
+        wreck.dead_hosts.push(run.pod().to_owned());
         if wreck.dead_hosts.len() > MAX_DEAD_HOSTS {
             // The first is the dead run's own.
             wreck.dead_hosts.remove(1);

@@ -48,6 +48,7 @@ pub struct Wishes {
     /// A checksum of them, if there are any.
     pub health_checks: Option<String>,
     pub inventory: bool,
+    pub keeps_runner: bool,
     pub destroy: bool,
     /// tofu-controller's mode without plan files: `backendConfig.disable`, or `cloud`.
     pub has_backend_disabled: bool,
@@ -86,6 +87,7 @@ impl Wishes {
                 .as_ref()
                 .filter(|checks| !checks.is_empty())
                 .map(|checks| format!("{:.16}", sha256_hex(serde_json::json!(checks).to_string()))),
+            keeps_runner: spec.always_cleanup_runner_pod == Some(false),
             inventory: spec.enable_inventory == Some(true),
             destroy: spec.destroy == Some(true),
             has_backend_disabled: spec.cloud.is_some()

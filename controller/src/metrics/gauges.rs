@@ -68,6 +68,7 @@ pub fn of_objects(registry: &mut Registry, objects: &[(Key, Vitals)], now: Times
 pub fn of_load(registry: &mut Registry, load: Load) {
     single(registry, "belay_active_runs", "Runs under way", load.active);
     single(registry, "belay_queued_runs", "Runs that are due and wait for their turn", load.queued);
+    single(registry, "belay_objects_to_review", "Objects that wait to be looked at", load.to_review);
     single(registry, "belay_max_active_runs", "How many runs may be under way at once", load.limit);
 }
 

@@ -30,6 +30,8 @@ pub struct Load {
     pub active: usize,
     pub queued: usize,
     pub limit: usize,
+    /// Objects that are owed a pass.
+    pub to_review: usize,
 }
 
 /// Of one term as leader.
@@ -97,10 +99,17 @@ fn flux_labels(key: &Key) -> [(&'static str, String); 3] {
 }
 
 /// `term` is absent on a replica that stands by.
-pub fn render(totals: &Totals, term: Option<(&Metrics, Load)>, now: Timestamp) -> Result<String, fmt::Error> {
+pub fn render(
+    totals: &Totals,
+    shard: Option<String>,
+    term: Option<(&Metrics, Load)>,
+    now: Timestamp,
+) -> Result<String, fmt::Error> {
     let mut registry = Registry::default();
     totals.register(&mut registry);
-    gauges::single(&mut registry, "belay_leader", "Whether this replica is at work", term.is_some().into());
+    let of_the_shard =
+        registry.sub_registry_with_labels(shard.map(|name| ("shard".into(), name.into())).into_iter());
+    gauges::single(of_the_shard, "belay_leader", "Whether this replica is at work", term.is_some().into());
     if let Some((metrics, load)) = term {
         let objects: Vec<_> = metrics
             .objects

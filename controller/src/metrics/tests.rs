@@ -10,7 +10,7 @@ use crate::state::Holder;
 use crate::store::record::{Pending, Purpose, Record, Stage, Verdict, Wreck};
 use crate::testing::{at, blob, ended, run, wishes};
 
-const LOAD: Load = Load { active: 1, queued: 2, limit: 3 };
+const LOAD: Load = Load { active: 1, queued: 2, limit: 3, to_review: 4 };
 const APP: &str = r#"exported_namespace="team",name="app""#;
 
 fn key() -> Key {
@@ -22,7 +22,7 @@ fn vitals(record: &Record, wait: Wait) -> Vitals {
 }
 
 fn text(metrics: &Metrics) -> String {
-    render(&metrics.totals, Some((metrics, LOAD)), at(100)).unwrap()
+    render(&metrics.totals, None, Some((metrics, LOAD)), at(100)).unwrap()
 }
 
 /// With an object that has every series.
@@ -58,7 +58,7 @@ fn an_objects_series_go_with_it_and_the_totals_stay() {
     ] {
         assert!(text(&metrics).contains(line), "{line}\n{}", text(&metrics));
     }
-    let standby = render(&metrics.totals, None, at(100)).unwrap();
+    let standby = render(&metrics.totals, None, None, at(100)).unwrap();
     assert!(standby.contains("belay_leader 0") && !standby.contains("app\""));
     metrics.keep_only(|_| false);
     assert!(text(&metrics).contains(lost) && !text(&metrics).contains("app\""));

@@ -20,11 +20,11 @@ use super::health::Pulse;
 use crate::options::ElectionOptions;
 use crate::problem::{CONFLICT, tolerate};
 
-const LEASE_NAME: &str = "belay-controller";
 const ATTEMPT_DEADLINE: Duration = Duration::from_secs(4);
 
 pub struct Election {
     pub leases: Api<Lease>,
+    pub name: String,
     pub identity: String,
     pub options: ElectionOptions,
     pub pulse: Arc<Shared<Pulse>>,
@@ -69,10 +69,10 @@ impl Election {
     /// Spares the next leader the wait.
     pub async fn resign(&self) -> Result<()> {
         let resign = async {
-            let mut lease = self.leases.get(LEASE_NAME).await?;
+            let mut lease = self.leases.get(&self.name).await?;
             let holder = lease.spec.get_or_insert_default().holder_identity.take();
             ensure!(holder.as_ref() == Some(&self.identity), "this process does not lead");
-            Ok(self.leases.replace(LEASE_NAME, &PostParams::default(), &lease).await.map(drop)?)
+            Ok(self.leases.replace(&self.name, &PostParams::default(), &lease).await.map(drop)?)
         };
         timeout(ATTEMPT_DEADLINE, resign).await?
     }
@@ -100,8 +100,8 @@ impl Election {
             renew_time: Some(MicroTime(Timestamp::now())),
             ..LeaseSpec::default()
         });
-        let Some(lease) = self.leases.get_opt(LEASE_NAME).await? else {
-            let metadata = ObjectMeta { name: Some(LEASE_NAME.to_owned()), ..ObjectMeta::default() };
+        let Some(lease) = self.leases.get_opt(&self.name).await? else {
+            let metadata = ObjectMeta { name: Some(self.name.clone()), ..ObjectMeta::default() };
             return won(self.leases.create(&PostParams::default(), &Lease { metadata, spec }).await);
         };
         let holder = lease.spec.as_ref().and_then(|spec| spec.holder_identity.as_ref());
@@ -114,7 +114,7 @@ impl Election {
                 return Ok(false);
             }
         }
-        won(self.leases.replace(LEASE_NAME, &PostParams::default(), &Lease { spec, ..lease }).await)
+        won(self.leases.replace(&self.name, &PostParams::default(), &Lease { spec, ..lease }).await)
     }
 }
 

@@ -2,6 +2,7 @@
 //!
 //! All of it ends when [`run`]'s future is dropped. Nothing in [`Context`] needs to survive that.
 
+mod backlog;
 mod errands;
 mod health;
 pub mod interests;
@@ -27,6 +28,7 @@ use kube::runtime::reflector::{self, ObjectRef};
 use tokio::sync::Notify;
 use tracing::debug;
 
+use self::backlog::{Backlog, Likelihood};
 use self::errands::Errands;
 use self::interests::Interests;
 use self::marks::Marks;
@@ -103,6 +105,7 @@ pub struct Context {
     pub states: States,
     pub locks: Locks,
     pub waker: Waker,
+    pub backlog: Backlog,
     pub attendants: Attendants,
     pub interests: Interests,
     pub marks: Marks,
@@ -122,6 +125,14 @@ pub struct Context {
 }
 
 impl Context {
+    /// For the readers of something that has changed.
+    fn wake_all(&self, keys: Vec<Key>) {
+        match keys.len() > PASSES_AT_ONCE.into() {
+            true => self.backlog.add(keys, Likelihood::Work),
+            false => keys.iter().for_each(|key| self.waker.wake(key)),
+        }
+    }
+
     /// Drops all that is held in memory for an object.
     pub fn forget(&self, key: &Key) {
         self.attendants.dismiss(key);
@@ -139,7 +150,8 @@ impl Context {
 pub async fn run(process: Process) -> Result<()> {
     let Process { client, options, identity, egress, notifier, totals, term } = process;
     let secrets = Api::namespaced(client.clone(), &options.namespace);
-    let (documents, vault) = (Documents(secrets.clone()), Vault::new(secrets.clone()));
+    let (documents, vault) =
+        (Documents(secrets.clone()), Vault::new(secrets.clone(), options.watch_label_selector.id()));
     let (waker, wakes) = unbounded();
     let waker = Waker(waker);
     let (objects, writer) = reflector::store();
@@ -148,6 +160,7 @@ pub async fn run(process: Process) -> Result<()> {
         states: States { client: client.clone(), documents: documents.clone(), vault: vault.clone() },
         locks: Locks(client.clone()),
         slots: Slots::new(options.concurrent.get(), waker.clone()),
+        backlog: Backlog::default(),
         attendants: Attendants::default(),
         interests: Interests::default(),
         marks: Marks::default(),
@@ -172,7 +185,7 @@ pub async fn run(process: Process) -> Result<()> {
     // Runs that are under way count against the limit before any new one asks.
     sweep::pods(&context).await?;
 
-    let passes = Controller::for_stream(watches::objects(Arc::clone(&context), writer), objects)
+    let passes = Controller::for_stream(watches::objects(Arc::clone(&context), writer), objects.clone())
         .with_config(controller::Config::default().concurrency(PASSES_AT_ONCE))
         .reconcile_on(wakes)
         .run(reconcile, |_, never, _| -> Action { match *never {} }, Arc::clone(&context))
@@ -181,11 +194,10 @@ pub async fn run(process: Process) -> Result<()> {
                 debug!(%error, "a pass was skipped");
             }
         });
-    tokio::join!(
-        passes,
-        watches::references(&context),
-        sweep::forever(&context),
-        context.authority.rotate_forever()
-    );
+    let once_listed = async {
+        let _ = objects.wait_until_ready().await;
+        tokio::join!(context.backlog.work_off(&context.waker), sweep::forever(&context))
+    };
+    tokio::join!(passes, once_listed, watches::references(&context), context.authority.rotate_forever());
     Ok(())
 }

@@ -2,7 +2,8 @@
 
 use std::hash::{DefaultHasher, Hash, Hasher};
 
-use belay_api::names::condition;
+use belay_api::names::{BREAK_GLASS_ANNOTATION, REQUESTED_AT_ANNOTATION, condition};
+use belay_api::request::REQUEST_ANNOTATION_PREFIX;
 use belay_api::{Dependency, GitModule, SourceRef, Terraform};
 use kube::api::ObjectMeta;
 use kube::runtime::reflector::Store;
@@ -14,6 +15,7 @@ use super::Key;
 use crate::decide::dependencies::{Name, Neighbourhood, Node, Source};
 use crate::options::Options;
 use crate::problem::Problem;
+use crate::shard::Shard;
 
 #[derive(Clone, Debug, Default, Deserialize, Resource)]
 #[resource(inherit = Terraform)]
@@ -26,6 +28,12 @@ pub struct Peer {
     /// Changes with all that calls for a pass, and so not with our own status writes.
     #[serde(skip)]
     pub stamp: u64,
+    /// Whether it is another shard's. Those are kept too, as ours may depend on them.
+    #[serde(skip)]
+    pub is_foreign: bool,
+    /// Whether it is Ready, and nobody has asked for anything.
+    #[serde(skip)]
+    pub is_settled: bool,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -51,6 +59,7 @@ struct Status {
     conditions: Vec<Condition>,
     last_planned_revision: Option<String>,
     last_applied_revision: Option<String>,
+    last_handled_reconcile_at: Option<String>,
 }
 
 #[derive(Clone, Debug, Deserialize)]
@@ -80,9 +89,24 @@ impl Peer {
         Self { metadata: object.metadata.clone(), spec, ..Self::default() }
     }
 
-    pub fn shrink(&mut self) {
+    fn looks_settled(&self) -> bool {
+        let status = &self.status;
+        let holds = |kind: &str| status.conditions.iter().any(|it| it.kind == kind && it.status == "True");
+        let is_request = |(key, value): (&String, &String)| match key.as_str() {
+            REQUESTED_AT_ANNOTATION => status.last_handled_reconcile_at.as_ref() != Some(value),
+            key => key.starts_with(REQUEST_ANNOTATION_PREFIX) || key == BREAK_GLASS_ANNOTATION,
+        };
+        holds(condition::READY)
+            && !holds(condition::RECONCILING)
+            && status.observed_generation == self.metadata.generation
+            && !self.annotations().iter().any(is_request)
+    }
+
+    pub fn shrink(&mut self, shard: &Shard) {
+        (self.is_foreign, self.is_settled) = (!shard.has(&self.metadata), self.looks_settled());
+        self.status.last_handled_reconcile_at = None;
         let mut hasher = DefaultHasher::new();
-        (self.metadata.generation, self.annotations(), self.finalizers()).hash(&mut hasher);
+        (self.metadata.generation, self.annotations(), self.finalizers(), self.is_foreign).hash(&mut hasher);
         self.stamp = hasher.finish();
         let ObjectMeta { name, namespace, uid, generation, deletion_timestamp, .. } =
             std::mem::take(&mut self.metadata);
@@ -145,8 +169,19 @@ impl Peer {
 pub struct Peers(pub Store<Peer>);
 
 impl Peers {
+    /// Whether `peer` is new, or has changed in a way that calls for a pass.
+    pub fn lacks(&self, peer: &Peer) -> bool {
+        self.0
+            .get(&Key::from_obj(peer))
+            .is_none_or(|known| (known.stamp, known.uid()) != (peer.stamp, peer.uid()))
+    }
+
+    pub fn uid_at(&self, key: &Key) -> Option<String> {
+        self.0.get(key)?.uid()
+    }
+
     pub fn uid_of(&self, name: &Name) -> Option<String> {
-        self.0.get(&key_of(name))?.uid()
+        self.uid_at(&key_of(name))
     }
 
     /// Dependants are looked for only where they matter, which is in a deletion.

@@ -44,9 +44,9 @@ fn render(process: &Process) -> Result<String, std::fmt::Error> {
     let context = process.at_work();
     let term = context.as_ref().map(|context| {
         context.metrics.keep_only(|key| context.peers.0.get(key).is_some());
-        (&context.metrics, context.slots.load())
+        (&context.metrics, context.slots.load(context.backlog.size()))
     });
-    metrics::render(&process.totals, term, Timestamp::now())
+    metrics::render(&process.totals, process.options.watch_label_selector.name(), term, Timestamp::now())
 }
 
 async fn listen(addresses: &ListenAddresses, router: Router) -> std::io::Result<()> {

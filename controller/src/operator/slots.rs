@@ -41,9 +41,9 @@ impl Slots {
         });
     }
 
-    pub fn load(&self) -> Load {
+    pub fn load(&self, to_review: usize) -> Load {
         let (active, queued) = self.queue.with(|queue| queue.load());
-        Load { active, queued, limit: self.limit }
+        Load { active, queued, limit: self.limit, to_review }
     }
 
     pub fn keys(&self) -> Vec<Key> {

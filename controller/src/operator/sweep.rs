@@ -5,25 +5,31 @@ use std::time::Duration;
 
 use anyhow::Result;
 use belay_api::Terraform;
-use belay_api::names::{POD_FINALIZER, RUN_LABEL, TERRAFORM_UID_LABEL};
+use belay_api::names::{RUN_LABEL, TERRAFORM_UID_LABEL};
 use jiff::{SignedDuration, Timestamp};
+use k8s_openapi::api::coordination::v1::Lease;
 use k8s_openapi::api::core::v1::{Namespace, Pod, Secret};
 use kube::ResourceExt;
 use kube::api::{Api, DeleteParams, ListParams, ObjectMeta};
 use tokio::time::{Instant, sleep, timeout};
-use tracing::warn;
+use tracing::{info, warn};
 
-use super::watches::owner_of;
+use super::watches::{has_a_run, owner_of};
 use super::{Context, Key};
 use crate::problem::{NOT_FOUND, tolerate};
 use crate::reconcile::remove_pod_finalizer;
+use crate::shard;
 use crate::state::{History, Location};
-use crate::store::claim;
 use crate::store::document::Stored;
 use crate::store::record::Record;
+use crate::store::{claim, vault};
 
 const POD_SWEEP: Duration = Duration::from_secs(20);
 const STORE_SWEEP: Duration = Duration::from_secs(300);
+/// With many objects, rounds that nobody has asked for are this many times further apart than they are long.
+const SPACING: u32 = 200;
+/// After this, the default shard collects the blobs of one whose Lease is not renewed.
+const SHARD_GONE: SignedDuration = SignedDuration::from_hours(1);
 const SHORTEST_REST: Duration = Duration::from_secs(1);
 /// How long a state's history outlives its Secret and its object, and an unrecovered journal its object.
 const RETENTION: SignedDuration = SignedDuration::from_hours(7 * 24);
@@ -37,12 +43,13 @@ pub async fn forever(context: &Context) {
     };
     let of_the_store = async {
         loop {
+            let _ = timeout(STORE_SWEEP, context.backlog.emptied()).await;
             let began = Instant::now();
             log_failure(rescue_namespaces(context).await);
             log_failure(store(context).await);
             // However many objects go, sweeping takes a small share of the time.
             let rest = (began.elapsed() * 5).max(SHORTEST_REST);
-            let _ = timeout(STORE_SWEEP, context.departure.notified()).await;
+            let _ = timeout(STORE_SWEEP.max(began.elapsed() * SPACING), context.departure.notified()).await;
             let asked_at = Instant::now();
             sleep(rest).await;
             // What was written during a pass that is still under way would be spared until the next round.
@@ -66,7 +73,13 @@ pub async fn pods(context: &Context) -> Result<()> {
     let pods = Api::<Pod>::all(context.client.clone())
         .list_metadata(&ListParams::default().labels(TERRAFORM_UID_LABEL))
         .await?;
-    for pod in pods.iter().filter(|pod| pod.finalizers().iter().any(|name| name == POD_FINALIZER)) {
+    let known: HashSet<Key> = context.slots.keys().into_iter().collect();
+    let is_known = |pod: &ObjectMeta| {
+        owner_of(pod).is_some_and(|(key, uid)| {
+            known.contains(&key) && context.peers.uid_at(&key).as_deref() == Some(uid)
+        })
+    };
+    for pod in pods.iter().filter(|pod| has_a_run(&pod.metadata) && !is_known(&pod.metadata)) {
         log_failure(sweep_pod(context, &pod.metadata).await);
     }
     Ok(())
@@ -74,10 +87,14 @@ pub async fn pods(context: &Context) -> Result<()> {
 
 async fn sweep_pod(context: &Context, pod: &ObjectMeta) -> Result<()> {
     match owner_of(pod) {
-        Some((key, uid)) if uid_of(context, &key).await?.as_deref() == Some(uid) => {
-            context.slots.hold(&key);
-            // If the run has ended since the list, the pass gives the slot up again.
-            context.waker.wake(&key);
+        Some((key, uid))
+            if let Some(object) = find(context, &key).await?.filter(|it| it.uid.as_deref() == Some(uid)) =>
+        {
+            if context.options.watch_label_selector.has(&object) {
+                context.slots.hold(&key);
+                // If the run has ended since the list, the pass gives the slot up again.
+                context.waker.wake(&key);
+            }
         }
         // Without an owner reference, the object is being deleted with --cascade=orphan and still needs it.
         None if pod.deletion_timestamp.is_none() => {}
@@ -107,18 +124,21 @@ async fn rescue_namespaces(context: &Context) -> Result<()> {
 }
 
 async fn uid_of(context: &Context, key: &Key) -> Result<Option<String>> {
+    Ok(find(context, key).await?.and_then(|object| object.uid))
+}
+
+async fn find(context: &Context, key: &Key) -> Result<Option<ObjectMeta>> {
     let api =
         Api::<Terraform>::namespaced(context.client.clone(), key.namespace.as_deref().unwrap_or_default());
-    Ok(api.get_metadata_opt(&key.name).await?.and_then(|object| object.uid()))
+    Ok(api.get_metadata_opt(&key.name).await?.map(|object| object.metadata))
 }
 
 async fn store(context: &Context) -> Result<()> {
     let settled_until = context.vault.settled_until();
     // Listed before the documents, so that a blob which is written in between is not even considered.
     let groups = context.vault.groups().await?;
-    let objects = Api::<Terraform>::all(context.client.clone()).list_metadata(&ListParams::default()).await?;
-    let uids: HashSet<String> = objects.iter().filter_map(ResourceExt::uid).collect();
-    for key in context.slots.keys() {
+    // What the watch lacks is only suspected to be gone, and is looked for before anything is done about it.
+    for key in context.slots.keys().into_iter().filter(|key| context.peers.uid_at(key).is_none()) {
         if matches!(uid_of(context, &key).await, Ok(None)) {
             context.forget(&key);
         }
@@ -128,7 +148,8 @@ async fn store(context: &Context) -> Result<()> {
     let mut needed = HashSet::new();
     let keep_blobs = |record: Stored<Record>| {
         named.extend(record.value.blob_groups());
-        match uids.contains(&record.value.uid) {
+        let Record { namespace, name, uid, .. } = &record.value;
+        match context.peers.uid_at(&Key::new(name).within(namespace)).as_ref() == Some(uid) {
             true => needed.extend(record.value.locations().map(Location::identity)),
             false => strays.push(record),
         }
@@ -136,18 +157,37 @@ async fn store(context: &Context) -> Result<()> {
     context.documents.for_each(keep_blobs).await?;
     let keep_blobs = |history: Stored<History>| {
         named.extend(history.value.versions.iter().map(|kept| kept.blob.group.clone()));
-        histories.push(history);
+        let is_needed = needed.contains(&history.value.location.identity());
+        histories
+            .extend((!is_needed || history.value.missing_since.is_some()).then_some((history, is_needed)));
     };
     context.documents.for_each(keep_blobs).await?;
 
     for record in strays {
         log_failure(drop_record(context, record).await);
     }
-    for history in histories {
-        let is_needed = needed.contains(&history.value.location.identity());
+    for (history, is_needed) in histories {
         log_failure(expire_history(context, history, is_needed).await);
     }
-    context.vault.collect(&groups - &named, settled_until).await
+    let own = context.options.watch_label_selector.id();
+    let (ours, others): (Vec<_>, Vec<_>) = groups
+        .into_iter()
+        .filter(|group| !named.contains(group))
+        .partition(|group| vault::shard_of(group) == own);
+    context.vault.collect(ours, settled_until).await?;
+    for group in others.iter().filter(|_| own.is_none()) {
+        if is_gone(context, vault::shard_of(group)).await? {
+            context.vault.delete_group(group).await?;
+        }
+    }
+    info!(blobs = named.len(), "swept the store");
+    Ok(())
+}
+
+async fn is_gone(context: &Context, shard: Option<&str>) -> Result<bool> {
+    let leases = Api::<Lease>::namespaced(context.client.clone(), &context.options.namespace);
+    let renewed = leases.get_opt(&shard::lease_name(shard)).await?.and_then(|lease| lease.spec?.renew_time);
+    Ok(renewed.is_none_or(|at| Timestamp::now().duration_since(at.0) > SHARD_GONE))
 }
 
 /// The lock of a run that began to apply stays, as the only sign that the state lacks changes.

@@ -6,10 +6,10 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
-use belay_api::names::{RESCUE_ANNOTATION, TERRAFORM_UID_LABEL};
+use belay_api::names::{POD_FINALIZER, RESCUE_ANNOTATION, TERRAFORM_UID_LABEL};
 use belay_api::{DataKind, Terraform};
 use futures::future::join_all;
-use futures::{Stream, StreamExt};
+use futures::{Stream, StreamExt, TryStreamExt};
 use k8s_openapi::api::coordination::v1::Lease;
 use k8s_openapi::api::core::v1::{ConfigMap, Pod, Secret, ServiceAccount};
 use k8s_openapi::api::networking::v1::NetworkPolicy;
@@ -21,6 +21,7 @@ use kube::runtime::watcher::{self, Config, Event, watcher};
 use serde::de::DeserializeOwned;
 use tracing::{debug, warn};
 
+use super::backlog::Likelihood;
 use super::interests::{Kind, Watched};
 use super::peers::Peer;
 use super::{Context, Key};
@@ -34,31 +35,52 @@ const AFTER_WATCH_ERROR: Duration = Duration::from_secs(3);
 
 pub fn objects(
     context: Arc<Context>,
-    writer: Writer<Peer>,
+    mut writer: Writer<Peer>,
 ) -> impl Stream<Item = Result<Peer, watcher::Error>> + Send {
+    let shard = context.options.watch_label_selector.clone();
+    let mut listed = Vec::new();
     pausing_on_errors(watcher(Api::<Peer>::all(context.client.clone()), Config::default()))
-        .modify(Peer::shrink)
-        .reflect(writer)
-        .inspect(move |event| {
-            let readers = match event {
-                Ok(Event::Apply(peer)) => {
-                    context.interests.readers_of(&watched(Kind::Terraform, peer.meta()))
+        .modify(move |peer| peer.shrink(&shard))
+        .map_ok(move |event| {
+            // Asked before the store has it.
+            let mut is_news = false;
+            match &event {
+                Event::Init => listed.clear(),
+                Event::InitApply(peer) if context.peers.lacks(peer) => {
+                    listed.push((Key::from_obj(peer), peer.is_settled || peer.is_foreign))
                 }
-                Ok(Event::Delete(peer)) => {
-                    context.forget(&Key::from_obj(peer));
-                    context.interests.readers_of(&watched(Kind::Terraform, peer.meta()))
+                Event::Apply(peer) => is_news = context.peers.lacks(peer),
+                _ => {}
+            }
+            writer.apply_watcher_event(&event);
+            match event {
+                Event::Apply(peer) => {
+                    context.wake_all(context.interests.readers_of(&watched(Kind::Terraform, peer.meta())));
+                    return is_news.then_some(peer);
                 }
-                Ok(Event::InitDone) => {
+                Event::Delete(peer) => {
+                    context.forget(&Key::from_obj(&peer));
+                    context.wake_all(context.interests.readers_of(&watched(Kind::Terraform, peer.meta())));
+                }
+                Event::InitDone => {
+                    for (key, is_settled) in std::mem::take(&mut listed) {
+                        context
+                            .backlog
+                            .add([key], if is_settled { Likelihood::Nothing } else { Likelihood::Work });
+                    }
+                    after_a_gap(&context, Kind::Terraform);
                     context.has_listed.store(true, Ordering::Relaxed);
-                    // Anything may have changed while the watch was down.
-                    context.interests.readers_of_any(Kind::Terraform)
                 }
-                _ => Vec::new(),
-            };
-            readers.iter().for_each(|key| context.waker.wake(key));
+                Event::Init | Event::InitApply(_) => {}
+            }
+            None
         })
-        .applied_objects()
-        .predicate_filter(|peer: &Peer| Some(peer.stamp), Default::default())
+        .filter_map(|peer| std::future::ready(peer.transpose()))
+}
+
+/// Anything may have changed, or gone, while a watch was down.
+fn after_a_gap(context: &Context, kind: Kind) {
+    context.backlog.add(context.interests.readers_of_any(kind), Likelihood::Nothing);
 }
 
 fn watched(kind: Kind, meta: &ObjectMeta) -> Watched {
@@ -75,16 +97,24 @@ pub async fn references(context: &Context) {
     let of_tenants =
         || Config::default().fields(&format!("metadata.namespace!={}", context.options.namespace));
     let wake_readers = |kind: Kind| {
-        move |meta: &ObjectMeta| {
-            context.interests.readers_of(&watched(kind, meta)).iter().for_each(|key| context.waker.wake(key));
+        move |change: Change<'_>| match change {
+            Change::Touched(meta) => context.wake_all(context.interests.readers_of(&watched(kind, meta))),
+            Change::Listed(_) => {}
+            Change::ListEnded => after_a_gap(context, kind),
         }
     };
-    let wake_owner = |pod: &ObjectMeta| owner_of(pod).iter().for_each(|(key, _)| context.waker.wake(key));
-    let wake_namespace = |policy: &ObjectMeta| {
+    let wake_owner = |change: Change<'_>| {
+        let pod = match change {
+            Change::Listed(pod) if has_a_run(pod) => pod,
+            Change::Touched(pod) => pod,
+            _ => return,
+        };
+        owner_of(pod).iter().for_each(|(key, _)| context.waker.wake(key));
+    };
+    let wake_namespace = |change: Change<'_>| {
+        let (Change::Listed(policy) | Change::Touched(policy)) = change else { return };
         let is_there = |key: &Key| key.namespace == policy.namespace;
-        context
-            .policies_noted
-            .with(|noted| noted.extract_if(is_there).for_each(|key| context.waker.wake(&key)));
+        context.wake_all(context.policies_noted.with(|noted| noted.extract_if(is_there).collect()));
     };
     let sources = SOURCE_KINDS.map(|kind| {
         let api = Api::<PartialObjectMeta<DynamicObject>>::all_with(client(), &source_resource(kind));
@@ -139,14 +169,29 @@ pub fn owner_of(meta: &ObjectMeta) -> Option<(Key, &str)> {
     Some((Key::new(&owner.name).within(meta.namespace.as_deref()?), &owner.uid))
 }
 
-async fn watch<K>(api: Api<K>, config: Config, on_change: impl Fn(&ObjectMeta))
+/// Warm runners, and pods that are kept for their log, have none.
+pub fn has_a_run(pod: &ObjectMeta) -> bool {
+    pod.finalizers.iter().flatten().any(|name| name == POD_FINALIZER)
+}
+
+/// A watch begins with a list, and does so again after a long break.
+enum Change<'a> {
+    Listed(&'a ObjectMeta),
+    ListEnded,
+    Touched(&'a ObjectMeta),
+}
+
+async fn watch<K>(api: Api<K>, config: Config, on_change: impl Fn(Change<'_>))
 where
     K: Resource + Clone + DeserializeOwned + Debug + Send + 'static,
 {
-    let mut changes = pin!(pausing_on_errors(watcher(api, config)).touched_objects());
+    let mut changes = pin!(pausing_on_errors(watcher(api, config)));
     while let Some(change) = changes.next().await {
-        if let Ok(object) = change {
-            on_change(object.meta());
+        match change {
+            Ok(Event::Apply(object) | Event::Delete(object)) => on_change(Change::Touched(object.meta())),
+            Ok(Event::InitApply(object)) => on_change(Change::Listed(object.meta())),
+            Ok(Event::InitDone) => on_change(Change::ListEnded),
+            Ok(Event::Init) | Err(_) => {}
         }
     }
 }

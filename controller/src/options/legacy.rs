@@ -26,7 +26,7 @@ const NEEDLESS: [(&str, bool, &str); 13] = [
     (
         "use-priority-queue",
         true,
-        "no pass waits for a run, and runs begin in the order in which they fall due",
+        "no pass waits for a run, and the queue always puts recoveries and requests first",
     ),
 ];
 

@@ -101,6 +101,12 @@ impl Keyring {
         Ok(Self { current: make()?, rotation: Some(rotation) })
     }
 
+    /// Whether [`Self::next`] would change nothing, whatever runs there are. Listing those reads every record.
+    pub fn is_at_rest(&self, validity: Duration, now: Timestamp) -> bool {
+        self.rotation.as_ref().is_some_and(|it| it.retired.is_empty())
+            && !self.time_left(validity, now).is_zero()
+    }
+
     /// Until the current authority is to be replaced.
     pub fn time_left(&self, validity: Duration, now: Timestamp) -> Duration {
         let Some(Rotation { since, until, .. }) = &self.rotation else { return validity };

@@ -86,6 +86,9 @@ impl Authority {
     /// Makes at most one write, and returns how soon the next may be due.
     async fn check(&self) -> Result<Duration> {
         let (metadata, keyring) = self.read().await?;
+        if keyring.is_at_rest(self.validity, Timestamp::now()) {
+            return Ok(keyring.time_left(self.validity, Timestamp::now()));
+        }
         let (runs, now) = (self.runs().await?, Timestamp::now());
         let next = keyring.clone().next(&runs, self.validity, now, || Signer::new(self.validity, now))?;
         if next == keyring {
@@ -118,7 +121,13 @@ impl Authority {
     async fn runs(&self) -> Result<Runs> {
         let mut runs = Runs::default();
         let note = |record: Stored<Record>| {
-            let Some(run) = record.value.current else { return };
+            let Record { current, warm, .. } = record.value;
+            // A warm runner keeps the certificate of its first run.
+            for warm in warm.iter().chain(current.iter().flat_map(|run| &run.warm)) {
+                runs.launched.insert(warm.first_run.clone());
+                runs.all.insert(warm.first_run.clone());
+            }
+            let Some(run) = current else { return };
             runs.launched.extend((run.stage != Stage::Launching).then(|| run.id.clone()));
             runs.all.insert(run.id);
         };

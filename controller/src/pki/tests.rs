@@ -28,7 +28,7 @@ fn serve(signer: &Signer, run_id: &str, now: Timestamp) -> SocketAddr {
 async fn is_let_in(address: SocketAddr, run_id: &str, signers: &[&Signer]) -> bool {
     let credentials =
         Credentials { run_id: run_id.into(), signers: signers.iter().copied().cloned().collect() };
-    let Ok(runner) = Runner::connect(address, &credentials, run_id).await else { return false };
+    let Ok(runner) = Runner::connect(address, &credentials, run_id, 0).await else { return false };
     runner.status().await.unwrap_err().code() == tonic::Code::Unimplemented
 }
 

@@ -7,7 +7,7 @@ use tracing::info;
 
 use super::{Next, Pass};
 use crate::decide::queue::Urgency;
-use crate::decide::{Choice, Intent, Wait};
+use crate::decide::{Choice, Intent, Wait, warm};
 use crate::inputs::Bundle;
 use crate::naming;
 use crate::store::record::{Inputs, Purpose, Run, Stage};
@@ -24,6 +24,10 @@ impl Pass<'_> {
         let urgency = Urgency::of(intent.trigger, is_requested, record.failures > 0);
         if let Err(place) = self.context.slots.try_take(&self.key, urgency) {
             return Ok(Next::Wait(Wait::Queued(intent.trigger, place)));
+        }
+        let recipe = warm::suits(&intent, &self.wishes).then(|| self.recipe(&intent.saw.references));
+        if recipe.is_none() {
+            self.dismiss_warm_runner("the next run needs a pod of its own").await?;
         }
         let inputs = match intent.inputs {
             Choice::Live => self.store_live_inputs().await?,
@@ -55,15 +59,21 @@ impl Pass<'_> {
             readable: self.wishes.readable.filter(|_| is_read),
             parked: None,
             folders: Vec::new(),
+            recipe,
+            warm: record.warm.clone(),
         };
         info!(run = run.name, trigger = ?run.trigger, revision = run.inputs.revision, "beginning a run");
         let ticket =
             self.wishes.glass.clone().filter(|_| run.purpose == Purpose::Hold).map(|wish| wish.ticket);
         self.save(|record| {
             record.glass_ticket = ticket.or(record.glass_ticket.take());
-            record.current = Some(run);
+            (record.current, record.warm) = (Some(run.clone()), None);
         })
         .await?;
+        // Any other gets its entry after its pod, which then starts meanwhile.
+        if run.warm.is_some() {
+            self.open_history(&run).await;
+        }
         Ok(Next::Observe)
     }
 

@@ -29,6 +29,9 @@ impl Pass<'_> {
     pub(super) async fn start(&mut self) -> Result<()> {
         let (mut run, runner, vault) = (self.current()?, self.runner()?, &self.context.vault);
         let pod = self.pod.as_ref().context("the run's pod is gone")?;
+        if run.warm.is_some() {
+            self.set_busy(&run, true).await?;
+        }
         if run.purpose == Purpose::Destroy {
             self.check_identity(pod).await?;
         }
@@ -91,6 +94,7 @@ impl Pass<'_> {
         spec.plan_only = run.purpose.only_plans();
         spec.destroy |= run.purpose == Purpose::Destroy;
         spec.apply_saved = run.trigger == Trigger::Approval;
+        spec.keep_folder = run.recipe.is_some();
         spec.text_plan = !spec.apply_saved;
         spec.pull_state = run.trigger == Trigger::Command;
         spec.confirm_saved = spec.apply_saved && wanted.refresh_before_apply == Some(true);
@@ -166,7 +170,7 @@ impl Pass<'_> {
             id: run.lock_id.clone(),
             operation: "OperationTypeApply".to_owned(),
             info: format!("Belay run {}/{}, pod UID {pod_uid}", location.namespace, run.name),
-            who: format!("belay@{}", run.name),
+            who: format!("belay@{}", run.pod()),
             created: Timestamp::now().to_string(),
         };
         self.context.locks.acquire(location, &us).await.map_err(|error| {

@@ -77,7 +77,7 @@ impl Pass<'_> {
             self.remove_old_runner().await?;
             inheritance.has_leftovers = false;
         }
-        self.remove_pods(&run).await?;
+        after.warm = self.remove_pods(&run).await?;
         self.update_history(&run).await;
         self.save(|record| *record = after).await?;
         self.context.metrics.count_run(&self.key, &run);

@@ -144,6 +144,7 @@ fn status_of(run: &Run) -> TerraformRunStatus {
     let (reason, message) = summary.unzip();
     TerraformRunStatus {
         phase: Some(phase),
+        pod: Some(run.pod().to_owned()),
         changes: run.changes,
         summary: run.changes.map(|changes| changes.to_string()),
         apply_started: Some(run.began_to_apply()),

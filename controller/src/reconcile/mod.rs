@@ -23,6 +23,7 @@ mod report;
 mod requests;
 mod surroundings;
 mod upkeep;
+mod warm;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -41,7 +42,8 @@ use tracing::{debug, warn};
 
 use self::finish::set_finalizers;
 pub use self::pods::remove_pod_finalizer;
-use crate::decide::{Step, Wait, Wishes, inheritance, transition};
+use crate::decide::during_run::WHILE_HELD_UP;
+use crate::decide::{self, Step, Wait, Wishes, inheritance, transition};
 use crate::inputs::Desired;
 use crate::operator::peers::Peer;
 use crate::operator::{Context, Key};
@@ -55,11 +57,10 @@ const AFTER_CONFLICT: Duration = Duration::from_millis(200);
 const AFTER_ERROR: Duration = Duration::from_secs(3);
 /// A write that failed for us may yet take effect, until the API server gives up on it.
 const LATEST_WRITE: Duration = Duration::from_secs(90);
-/// Watches and attendants bring the news. This only notices that time has passed.
-const DURING_RUN: Duration = Duration::from_secs(2);
 /// Its turn wakes it. This only brings the place in its status up to date, and less often far back in a long queue.
 const IN_THE_QUEUE: Duration = Duration::from_secs(15);
-const AT_THE_LATEST: Duration = Duration::from_secs(3600);
+/// Watches bring the news, so this is only a net below them.
+const AT_THE_LATEST: Duration = Duration::from_hours(10);
 
 /// One pass over one object.
 struct Pass<'a> {
@@ -72,6 +73,8 @@ struct Pass<'a> {
     desired: Option<Desired>,
     /// The run's pod, as the latest observation during a run found it.
     pod: Option<Pod>,
+    /// How long the latest decision to wait for a run stands without news.
+    stands_for: Duration,
 }
 
 /// What follows a step.
@@ -83,6 +86,11 @@ enum Next {
 
 pub async fn reconcile(meta: Arc<Peer>, context: Arc<Context>) -> Result<Action, std::convert::Infallible> {
     let key = ObjectRef::new(&meta.name_any()).within(&meta.namespace().unwrap_or_default());
+    let _turn = context.backlog.take(&key);
+    if meta.is_foreign {
+        context.forget(&key);
+        return Ok(Action::await_change());
+    }
     let commit = context.vault.open_commit();
     Ok(load_and_pass(&context, key).await.unwrap_or_else(|error| {
         if is_conflict(&error) {
@@ -103,13 +111,14 @@ pub async fn reconcile(meta: Arc<Peer>, context: Arc<Context>) -> Result<Action,
 async fn load_and_pass(context: &Context, key: Key) -> Result<Action> {
     let namespace = key.namespace.clone().unwrap_or_default();
     let api = Api::<DeserializeGuard<Terraform>>::namespaced(context.client.clone(), &namespace);
+    let shard = &context.options.watch_label_selector;
     let mut object = match api.get_opt(&key.name).await? {
-        Some(DeserializeGuard(Ok(object))) => object,
-        Some(DeserializeGuard(Err(invalid))) => {
+        Some(DeserializeGuard(Ok(object))) if shard.has(&object.metadata) => object,
+        Some(DeserializeGuard(Err(invalid))) if shard.has(&invalid.metadata) => {
             context.slots.give_up(&key);
             return report::unreadable(context, invalid).await.map(|()| Action::await_change());
         }
-        None => {
+        _ => {
             context.forget(&key);
             return Ok(Action::await_change());
         }
@@ -141,7 +150,8 @@ async fn load_and_pass(context: &Context, key: Key) -> Result<Action> {
             return Ok(Action::await_change());
         }
     }
-    let pass = Pass { context, key, object, wishes, record, desired: None, pod: None };
+    let pass =
+        Pass { context, key, object, wishes, record, desired: None, pod: None, stands_for: WHILE_HELD_UP };
     if is_refused { pass.refuse().await } else { pass.run().await }
 }
 
@@ -217,6 +227,7 @@ impl Pass<'_> {
             Step::SkipRecovery => self.skip_recovery().await?,
             Step::BreakLease(location, lock) => self.break_lease(&location, lock).await?,
             Step::CreatePod => return self.create_pod().await,
+            Step::ForgoWarmRunner => self.forgo_warm_runner().await?,
             Step::Start => {
                 let started = self.start().await;
                 self.end_on_problem(started).await?;
@@ -247,15 +258,18 @@ impl Pass<'_> {
 
     fn time_to_wait(&self, wait: &Wait) -> Duration {
         let retry = self.wishes.schedule().retry;
+        let until = |end: Timestamp| end.duration_since(Timestamp::now()).try_into().unwrap_or_default();
         let time = match wait {
-            Wait::Working(_) | Wait::Awaiting(_) | Wait::Troubled(_) => DURING_RUN,
+            Wait::Working(_) | Wait::Awaiting(_) | Wait::Troubled(_) => self.stands_for,
             Wait::Blocked(problem) if problem.stalls() => AT_THE_LATEST,
-            Wait::Blocked(_) | Wait::Locked(_) => retry.max(DURING_RUN),
+            Wait::Blocked(_) | Wait::Locked(_) => retry.max(WHILE_HELD_UP),
             Wait::Queued(_, place) => IN_THE_QUEUE.max(Duration::from_secs(*place as u64)),
-            Wait::Resting(until) => until.duration_since(Timestamp::now()).try_into().unwrap_or_default(),
+            Wait::Resting(end) => until(*end),
             Wait::Approval | Wait::Suspended => AT_THE_LATEST,
         };
-        time.min(AT_THE_LATEST)
+        let idle_timeout = self.context.options.warm_runner_idle_timeout;
+        let expiry = self.record.value.warm.as_ref().map(|warm| decide::warm::expiry(warm, idle_timeout));
+        time.min(expiry.map_or(AT_THE_LATEST, |end| until(end).clamp(WHILE_HELD_UP, AT_THE_LATEST)))
     }
 
     async fn save(&mut self, change: impl FnOnce(&mut Record)) -> Result<()> {

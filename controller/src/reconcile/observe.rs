@@ -28,6 +28,7 @@ use crate::store::record::Run;
 
 impl Pass<'_> {
     pub(super) async fn observe_and_decide(&mut self) -> Result<Step> {
+        self.stands_for = during_run::WHILE_HELD_UP;
         match self.record.value.current.clone() {
             Some(run) => self.during_run(&run).await,
             None => self.between_runs().await,
@@ -42,6 +43,7 @@ impl Pass<'_> {
         // Upkeep must not wait for inputs that are slow to come.
         let live = self.live(&neighbours).await;
         let mut surroundings = self.surroundings().await?;
+        self.review_warm_runner(&surroundings.found).await?;
         self.keep_state().await?;
         surroundings.namespace_is_terminating = self.keep_network_policies().await?;
         self.keep_health().await?;
@@ -169,7 +171,7 @@ impl Pass<'_> {
         if !context.policies_noted.with(|noted| noted.contains(&self.key)) {
             self.keep_network_policies().await?;
         }
-        self.pod = self.api_for::<Pod>(run).get_opt(&run.name).await?;
+        self.pod = self.api_for::<Pod>(run).get_opt(run.pod()).await?;
         let facts = self.pod_facts(run, now).await?;
         let address =
             self.pod.as_ref().and_then(pod_facts::address).filter(|_| facts.state == PodState::Running);
@@ -178,8 +180,9 @@ impl Pass<'_> {
                 key: self.key.clone(),
                 uid: self.record.value.uid.clone(),
                 run_id: run.id.clone(),
+                turn: run.turn(),
                 address,
-                tls: context.authority.credentials(&run.id).await?,
+                tls: context.authority.credentials(run.certified_id()).await?,
                 documents: context.documents.clone(),
                 vault: context.vault.clone(),
                 waker: context.waker.clone(),
@@ -200,7 +203,7 @@ impl Pass<'_> {
         };
         let marked_for = context.marks.age(&self.key, run.takeover_mark.as_deref());
         let creation_timeout = context.options.runner_creation_timeout;
-        Ok(during_run::decide(&during_run::Facts {
+        let facts = during_run::Facts {
             wishes: &self.wishes,
             run,
             pod: facts,
@@ -214,7 +217,9 @@ impl Pass<'_> {
                 .is_some_and(|wreck| self.wishes.skips(wreck)),
             creation_timeout,
             now,
-        }))
+        };
+        self.stands_for = during_run::stands_for(&facts);
+        Ok(during_run::decide(&facts))
     }
 
     async fn pod_facts(&self, run: &Run, now: Timestamp) -> Result<PodFacts> {
@@ -222,7 +227,7 @@ impl Pass<'_> {
         if let Some(pod) =
             self.pod.as_ref().filter(|pod| facts.state == PodState::Starting && pod_facts::is_slow(pod, now))
         {
-            let about_it = ListParams::default().fields(&format!("involvedObject.name={}", run.name));
+            let about_it = ListParams::default().fields(&format!("involvedObject.name={}", run.pod()));
             facts.state =
                 pod_facts::explain_slow_start(pod, &self.api_for::<Event>(run).list(&about_it).await?.items);
         }

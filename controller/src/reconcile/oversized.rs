@@ -30,7 +30,7 @@ impl Pass<'_> {
         if self.wishes.skip_recovery.as_ref() != Some(culprit) && !self.wishes.abandoned {
             let pods = self.api_for::<Pod>(run);
             return Err(
-                held(pods.namespace().unwrap_or_default(), &run.name, &result.state_file, culprit).into()
+                held(pods.namespace().unwrap_or_default(), run.pod(), &result.state_file, culprit).into()
             );
         }
         // The annotation then skips the recovery, which frees the lock and names all changes as uncertain.

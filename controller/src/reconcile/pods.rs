@@ -1,24 +1,28 @@
 //! Makes a run's pod with all that goes with it, and removes them again.
 
+use std::time::Duration;
+
 use anyhow::{Context, Result};
 use belay_api::Reason;
 use belay_api::names::{POD_FINALIZER, RUN_LABEL, TERRAFORM_UID_LABEL};
-use k8s_openapi::api::core::v1::{Namespace, Pod, Secret, ServiceAccount};
+use k8s_openapi::api::core::v1::{Namespace, PersistentVolumeClaim, Pod, Secret, ServiceAccount};
 use k8s_openapi::api::networking::v1::NetworkPolicy;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use kube::api::{Api, DeleteParams, ListParams, Patch, PatchParams, PostParams};
 use kube::{Resource, ResourceExt};
 use tracing::info;
 
+use super::report::Severity;
 use super::{Next, Pass};
 use crate::decide::Wait;
 use crate::naming;
 use crate::problem::{CONFLICT, NOT_FOUND, Problem, refusal, tolerate};
-use crate::runner::pod;
 use crate::runner::pod_copy::PodCopy;
 use crate::runner::references::{self, service_account_reference};
 use crate::runner::rescue::{self, Policies};
+use crate::runner::{pod, provider_cache};
 use crate::store::packed;
-use crate::store::record::{Placement, Run, Verdict};
+use crate::store::record::{Placement, Run, Verdict, WarmRunner};
 
 /// With no grace at all the Pod would vanish, and a kubelet that was cut off would never learn of the hurry.
 const SHORTEST_GRACE: u32 = 1;
@@ -90,7 +94,10 @@ impl Pass<'_> {
         let is_used = !optional
             || run.saw.references.contains_key(&service_account_reference(name))
             || self.service_account(name).await?.is_some();
-        let template = pod::template(&self.object.spec);
+        let mut template = pod::template(&self.object.spec);
+        if let Some(claim) = self.provider_cache().await? {
+            provider_cache::mount(&mut template, &claim);
+        }
         Ok(pod::build(
             &self.object,
             &run.name,
@@ -98,6 +105,20 @@ impl Pass<'_> {
             is_used.then(|| name.to_owned()),
             &self.context.options,
         ))
+    }
+
+    /// A claim can be mounted only in its own namespace, which is what keeps tenants' caches apart.
+    async fn provider_cache(&self) -> Result<Option<provider_cache::Claim>> {
+        let Some(name) = &self.context.options.provider_cache_claim else { return Ok(None) };
+        let Some(claim) = self.api::<PersistentVolumeClaim>().get_opt(name).await? else { return Ok(None) };
+        match provider_cache::Claim::of(&claim) {
+            Ok(claim) => return Ok(Some(claim)),
+            Err(why) => {
+                let message = format!("This run goes without the provider cache, as the claim {name} {why}.");
+                self.emit(Severity::Warning, Reason::ProviderCacheUnused, &message).await;
+            }
+        }
+        Ok(None)
     }
 
     async fn copied_pod(&self, run: &Run) -> Result<(Pod, Vec<Secret>)> {
@@ -131,39 +152,66 @@ impl Pass<'_> {
 
     pub(super) async fn kill_pod(&self) -> Result<()> {
         let (run, params) = (self.current()?, DeleteParams::default().grace_period(SHORTEST_GRACE));
-        Ok(tolerate(NOT_FOUND, self.api_for::<Pod>(&run).delete(&run.name, &params).await)?)
+        Ok(tolerate(NOT_FOUND, self.api_for::<Pod>(&run).delete(run.pod(), &params).await)?)
     }
 
-    /// Removes the run's pod, unless it is to be kept for its log, and any that was kept before.
-    pub(super) async fn remove_pods(&self, run: &Run) -> Result<()> {
-        let released = match self.runner() {
-            Ok(runner) => runner.release().await.is_ok(),
-            Err(_) => false,
-        };
-        let keep = released && self.object.spec.always_cleanup_runner_pod == Some(false);
-        // An unreleased runner would wait out its grace period, frozen or holding a result that nobody needs.
-        let params =
-            DeleteParams::default().grace_period(if released { SIDECAR_GRACE } else { SHORTEST_GRACE });
-        let pods = self.api_for::<Pod>(run);
-        let ours = ListParams::default().labels(&format!("{TERRAFORM_UID_LABEL}={}", self.record.value.uid));
-        for pod in pods.list_metadata(&ours).await? {
-            let name = pod.name_any();
-            if pod.finalizers().iter().any(|finalizer| finalizer == POD_FINALIZER) {
-                tolerate(NOT_FOUND, remove_pod_finalizer(&pods, &name).await)?;
-            }
-            if released && name == run.name && pod.metadata.deletion_timestamp.is_some() {
-                // A kubelet does not shorten a wait that it has begun, and a drain would sit it out for a sidecar.
-                tolerate(NOT_FOUND, pods.delete(&name, &DeleteParams::default().grace_period(0)).await)?;
-            } else if !(keep && name == run.name) {
-                tolerate(NOT_FOUND, pods.delete(&name, &params).await)?;
+    /// Removes the run's pod, unless it stays warm or is kept for its log, and any that was kept before.
+    pub(super) async fn remove_pods(&self, run: &Run) -> Result<Option<WarmRunner>> {
+        let warm = self.keep_warm(run).await?;
+        if warm.is_none() {
+            self.remove_own_pod(run).await?;
+            self.remove_belongings(run).await?;
+        }
+        // A warm runner's first run has seen to the others.
+        if warm.is_none() || run.warm.is_none() {
+            let ours =
+                ListParams::default().labels(&format!("{TERRAFORM_UID_LABEL}={}", self.record.value.uid));
+            let names = self.api::<Pod>().list_metadata(&ours).await?.into_iter().map(|pod| pod.name_any());
+            for name in names.filter(|name| name != run.pod()) {
+                self.remove_idle_pod(&name).await?;
             }
         }
-        self.remove_belongings(run).await
+        Ok(warm)
+    }
+
+    async fn remove_own_pod(&self, run: &Run) -> Result<()> {
+        let released = match self.runner() {
+            Ok(runner) => runner.release(Duration::ZERO).await.is_ok(),
+            Err(_) => false,
+        };
+        let pods = self.api_for::<Pod>(run);
+        let Some(pod) = pods.get_metadata_opt(run.pod()).await? else { return Ok(()) };
+        let grace = match (released, pod.metadata.deletion_timestamp) {
+            // An unreleased runner would wait out its grace period, frozen or holding a result that nobody needs.
+            (false, _) => Some(SHORTEST_GRACE),
+            // A kubelet does not shorten a wait that it has begun, and a drain would sit it out for a sidecar.
+            (true, Some(_)) => Some(0),
+            (true, None) => (!self.wishes.keeps_runner).then_some(SIDECAR_GRACE),
+        };
+        tolerate(NOT_FOUND, remove_pod_finalizer(&pods, run.pod()).await)?;
+        if let Some(grace) = grace {
+            tolerate(NOT_FOUND, pods.delete(run.pod(), &DeleteParams::default().grace_period(grace)).await)?;
+        }
+        Ok(())
+    }
+
+    /// For one that has no run.
+    pub(super) async fn remove_idle_pod(&self, name: &str) -> Result<()> {
+        let (pods, params) = (self.api::<Pod>(), DeleteParams::default());
+        tolerate(NOT_FOUND, remove_pod_finalizer(&pods, name).await)?;
+        tolerate(NOT_FOUND, pods.delete(name, &params.clone().grace_period(SIDECAR_GRACE)).await)?;
+        // Anyone can give a pod our label, and the name of a Secret that is none of ours.
+        let secret = self.api::<Secret>().get_metadata_opt(name).await?;
+        let is_ours = |owner: &OwnerReference| owner.uid == self.record.value.uid;
+        if secret.is_some_and(|it| it.owner_references().iter().any(is_ours)) {
+            tolerate(NOT_FOUND, self.api::<Secret>().delete(name, &params).await)?;
+        }
+        Ok(())
     }
 
     async fn remove_belongings(&self, run: &Run) -> Result<()> {
         let (secrets, params) = (self.api::<Secret>(), DeleteParams::default());
-        let mut names = vec![run.name.clone()];
+        let mut names = vec![run.pod().to_owned()];
         match run.placement {
             Placement::Live => {}
             Placement::Copy => {

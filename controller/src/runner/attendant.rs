@@ -15,7 +15,7 @@ use belay_proto::{EventsRequest, LeaseAnswer, Phase, ReadJournalRequest};
 use futures::StreamExt;
 use tokio::sync::{Notify, mpsc, watch};
 use tokio::task::JoinHandle;
-use tokio::time::{Instant, sleep, timeout};
+use tokio::time::{Instant, sleep, sleep_until, timeout};
 use tokio_stream::wrappers::ReceiverStream;
 use tracing::{Instrument, debug, warn};
 
@@ -34,6 +34,8 @@ const FIRST_REDIAL: Duration = Duration::from_millis(50);
 const SLOWEST_REDIAL: Duration = Duration::from_secs(2);
 const STORE_RETRY: Duration = Duration::from_secs(1);
 const STORE_DEADLINE: Duration = Duration::from_secs(10);
+/// How often progress is worth a pass.
+const PROGRESS: Duration = Duration::from_secs(2);
 const MAX_BATCH_ENTRIES: usize = 256;
 
 #[derive(Clone)]
@@ -47,6 +49,7 @@ pub struct Assignment {
     pub key: Key,
     pub uid: String,
     pub run_id: String,
+    pub turn: u32,
     pub address: SocketAddr,
     pub tls: Credentials,
     pub documents: Documents,
@@ -134,7 +137,11 @@ impl Assignment {
             let cause = error
                 .downcast_ref::<tonic::Status>()
                 .map_or_else(|| error.root_cause().to_string(), |status| status.message().to_owned());
-            link.send_replace(Link::Down { since, error: format!("{}: {cause}", self.address) });
+            if let Link::Up(_) =
+                link.send_replace(Link::Down { since, error: format!("{}: {cause}", self.address) })
+            {
+                self.waker.wake(&self.key);
+            }
             sleep(pause).await;
             pause = SLOWEST_REDIAL.min(pause * 2);
         }
@@ -146,7 +153,7 @@ impl Assignment {
         started: &Notify,
         diary: &watch::Sender<Diary>,
     ) -> Result<Infallible> {
-        let runner = Runner::connect(self.address, &self.tls, &self.run_id).await?;
+        let runner = Runner::connect(self.address, &self.tls, &self.run_id, self.turn).await?;
         let mut phase = runner.status().await?.phase();
         link.send_replace(Link::Up(runner.clone()));
         self.waker.wake(&self.key);
@@ -166,15 +173,31 @@ impl Assignment {
         let from = diary.borrow().next;
         let mut events =
             runner.grpc().events(EventsRequest { run_id: self.run_id.clone(), from }).await?.into_inner();
-        while let Some(event) = events.message().await? {
+        let mut tell_at = None;
+        loop {
+            let event = tokio::select! {
+                biased;
+                () = sleep_until(tell_at.unwrap_or_else(Instant::now)), if tell_at.is_some() => {
+                    tell_at = None;
+                    self.waker.wake(&self.key);
+                    continue;
+                }
+                event = events.message() => event?,
+            };
+            let Some(event) = event else { return Ok(()) };
             diary.send_modify(|diary| diary.note(&event));
-            if matches!(event.detail, Some(Detail::Phase(_))) {
-                self.waker.wake(&self.key);
+            match event.detail {
+                Some(Detail::Phase(_)) => {
+                    tell_at = None;
+                    self.waker.wake(&self.key);
+                }
+                // A notice may tell of a stop.
+                Some(_) => tell_at = tell_at.or_else(|| Some(Instant::now() + PROGRESS)),
+                None => {}
             }
             // A flood must not keep this thread from other runs' leases.
             tokio::task::yield_now().await;
         }
-        Ok(())
     }
 
     async fn grant_leases(&self, runner: &Runner) -> Result<()> {

@@ -30,15 +30,21 @@ const PING: Duration = Duration::from_secs(5);
 #[derive(Clone)]
 pub struct Runner {
     pub run_id: String,
+    turn: u32,
     grpc: RunnerClient<Channel>,
     journal_is_cut_off: Arc<AtomicBool>,
 }
 
 impl Runner {
-    pub async fn connect(address: SocketAddr, credentials: &Credentials, run_id: &str) -> Result<Self> {
+    pub async fn connect(
+        address: SocketAddr,
+        credentials: &Credentials,
+        run_id: &str,
+        turn: u32,
+    ) -> Result<Self> {
         let mut refusal = anyhow!("the authority that signed its certificate is gone");
         for tls in credentials.candidates() {
-            match Self::dial(address, tls?, run_id).await {
+            match Self::dial(address, tls?, run_id, turn).await {
                 Err(error) if is_untrusted(&error) => refusal = error,
                 outcome => return outcome,
             }
@@ -46,7 +52,7 @@ impl Runner {
         Err(refusal)
     }
 
-    async fn dial(address: SocketAddr, tls: ClientTlsConfig, run_id: &str) -> Result<Self> {
+    async fn dial(address: SocketAddr, tls: ClientTlsConfig, run_id: &str, turn: u32) -> Result<Self> {
         let endpoint = Endpoint::from_shared(format!("https://{address}"))?
             .tls_config(tls.timeout(CALL))?
             .connect_timeout(CONNECT)
@@ -55,7 +61,7 @@ impl Runner {
             .keep_alive_while_idle(true);
         let channel = endpoint.connect().await.map_err(|error| in_plain_words(error.into()))?;
         let grpc = RunnerClient::new(channel).max_decoding_message_size(limits::MESSAGE);
-        Ok(Self { run_id: run_id.to_owned(), grpc, journal_is_cut_off: Arc::default() })
+        Ok(Self { run_id: run_id.to_owned(), turn, grpc, journal_is_cut_off: Arc::default() })
     }
 
     /// Whether the journal has passed its limit, so that nobody should wait for the rest to be stored.
@@ -73,17 +79,33 @@ impl Runner {
     }
 
     pub async fn status(&self) -> Result<RunStatus, Status> {
-        within(CALL, self.grpc().get_status(GetStatusRequest {})).await
+        let status = within(CALL, self.grpc().get_status(GetStatusRequest {})).await?;
+        match status.run_id.is_empty() || status.run_id == self.run_id {
+            true => Ok(status),
+            false => Err(Status::unavailable("the runner has gone on to another run")),
+        }
     }
 
     pub async fn upload(&self, blob: Blob, content: Bytes) -> Result<(), Status> {
-        let chunks = transfer::chunks(content)
-            .map(move |chunk| UploadRequest { blob: blob.into(), chunk: Some(chunk) });
+        let turn = self.turn;
+        let chunks = transfer::chunks(content).map(move |chunk| UploadRequest {
+            blob: blob.into(),
+            chunk: Some(chunk),
+            turn,
+        });
         within(LONG_CALL, self.grpc().upload(futures::stream::iter(chunks))).await.map(drop)
     }
 
     pub async fn start(&self, spec: RunSpec) -> Result<RunStatus, Status> {
-        within(CALL, self.grpc().start(StartRequest { run_id: self.run_id.clone(), spec: Some(spec) })).await
+        within(
+            CALL,
+            self.grpc().start(StartRequest {
+                run_id: self.run_id.clone(),
+                spec: Some(spec),
+                turn: self.turn,
+            }),
+        )
+        .await
     }
 
     pub async fn permit_apply(&self) -> Result<RunStatus, Status> {
@@ -158,8 +180,10 @@ impl Runner {
         within(LONG_CALL, download).await
     }
 
-    pub async fn release(&self) -> Result<(), Status> {
-        within(CALL, self.grpc().release(ReleaseRequest { run_id: self.run_id.clone() })).await.map(drop)
+    /// Returns whether the runner stays.
+    pub async fn release(&self, stay: Duration) -> Result<bool, Status> {
+        let request = ReleaseRequest { run_id: self.run_id.clone(), stay_millis: millis(stay) };
+        Ok(within(CALL, self.grpc().release(request)).await?.stays)
     }
 }
 

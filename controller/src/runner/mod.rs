@@ -8,5 +8,6 @@ mod journal_room;
 pub mod pod;
 pub mod pod_copy;
 pub mod pod_facts;
+pub mod provider_cache;
 pub mod references;
 pub mod rescue;

@@ -23,6 +23,11 @@ const HOME: &str = "/home/runner";
 const IMAGE_BINARY: &str = "/usr/local/bin/belay-runner";
 const BROUGHT_BINARY: &str = "/belay/bin/belay-runner";
 const TLS_DIR: &str = "/belay/tls";
+/// What tells autoscalers whether they may take the pod's node away: during a run, and between runs.
+const DISRUPTION: [(&str, &str, Option<&str>); 2] = [
+    ("cluster-autoscaler.kubernetes.io/safe-to-evict", "false", Some("true")),
+    ("karpenter.sh/do-not-disrupt", "true", None),
+];
 
 /// The metadata of something that belongs to `object` and goes with it.
 pub fn owned_by(object: &Terraform, name: &str) -> ObjectMeta {
@@ -109,9 +114,8 @@ fn metadata(object: &Terraform, name: &str, template: belay_api::RunnerPodMetada
         ("traffic.sidecar.istio.io/excludeInboundPorts", &port),
         ("config.linkerd.io/skip-inbound-ports", &port),
         ("kubectl.kubernetes.io/default-container", RUNNER_CONTAINER),
-        ("cluster-autoscaler.kubernetes.io/safe-to-evict", "false"),
-        ("karpenter.sh/do-not-disrupt", "true"),
     ]);
+    annotations.extend(DISRUPTION.map(|(key, busy, _)| (key.to_owned(), busy.to_owned())));
     let owned = owned_by(object, name);
     labels.extend(template.labels.into_iter().chain(owned.labels.clone()).flatten());
     annotations.extend(template.annotations.into_iter().flatten());
@@ -121,6 +125,17 @@ fn metadata(object: &Terraform, name: &str, template: belay_api::RunnerPodMetada
         finalizers: Some(vec![POD_FINALIZER.to_owned()]),
         ..owned
     }
+}
+
+/// The strategic patch for a warm runner's pod as a run begins or ends in it. An idle one holds nothing up.
+pub fn business(spec: &TerraformSpec, is_busy: bool) -> serde_json::Value {
+    let theirs = spec.runner_pod_template.as_ref().and_then(|it| it.metadata.as_ref()?.annotations.as_ref());
+    let ours =
+        DISRUPTION.into_iter().filter(|(key, ..)| theirs.is_none_or(|theirs| !theirs.contains_key(*key)));
+    let annotations: BTreeMap<_, _> =
+        ours.map(|(key, busy, idle)| (key, if is_busy { Some(busy) } else { idle })).collect();
+    let finalizers = if is_busy { "finalizers" } else { "$deleteFromPrimitiveList/finalizers" };
+    serde_json::json!({ "metadata": { "annotations": annotations, finalizers: [POD_FINALIZER] } })
 }
 
 fn custom_image<'a>(spec: &'a RunnerPodSpec, options: &Options) -> Option<&'a str> {

@@ -5,18 +5,16 @@ use std::net::SocketAddr;
 use std::time::Duration;
 
 use belay_api::names::RUNNER_CONTAINER;
-use jiff::{SignedDuration, Timestamp};
+use jiff::Timestamp;
 use k8s_openapi::api::core::v1::{
     ContainerStateTerminated, ContainerStatus, Event, Pod, PodCondition, PodStatus,
 };
 
-use crate::decide::during_run::{PodFacts, PodState};
+use crate::decide::during_run::{BRISK_START, PodFacts, PodState};
 
 const HOPELESS: [&str; 4] =
     ["CreateContainerError", "ErrImageNeverPull", "ImagePullBackOff", "InvalidImageName"];
 const ORDINARY: [&str; 2] = ["ContainerCreating", "PodInitializing"];
-/// Up to here a start is not worth a word, nor a look at the pod's Events.
-const BRISK_START: SignedDuration = SignedDuration::from_secs(6);
 
 pub fn facts(pod: Option<&Pod>, now: Timestamp) -> PodFacts {
     let Some(pod) = pod else {
@@ -64,10 +62,9 @@ fn condition<'a>(pod: &'a PodStatus, kind: &str, status: &str) -> Option<&'a Pod
 }
 
 pub fn is_slow(pod: &Pod, now: Timestamp) -> bool {
-    pod.metadata
-        .creation_timestamp
-        .as_ref()
-        .is_some_and(|created| now.duration_since(created.0) >= BRISK_START)
+    pod.metadata.creation_timestamp.as_ref().is_some_and(|created| {
+        Duration::try_from(now.duration_since(created.0)).is_ok_and(|age| age >= BRISK_START)
+    })
 }
 
 /// For a pod whose status says only that it is starting. A volume or a network that fails shows in Events alone.

@@ -1,7 +1,7 @@
 //! Blobs of any size, split over Secrets and named by their checksum, so that objects which share a source
 //! share one copy of it.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::{Arc, Weak};
 
 use anyhow::{Result, ensure};
@@ -27,6 +27,7 @@ const GROUP_LABEL: &str = "belay.dev/group";
 const CHECKSUM_ANNOTATION: &str = "belay.dev/sha256";
 const CHUNKS_ANNOTATION: &str = "belay.dev/chunks";
 const CHUNK_KEY: &str = "chunk";
+const PAGE_SIZE: u32 = 500;
 const CHUNK_BYTES: usize = 1_000_000;
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -45,6 +46,8 @@ impl BlobRef {
 #[derive(Clone)]
 pub struct Vault {
     secrets: Api<Secret>,
+    /// Begins the names of our groups. Only the process that writes a group knows when it may be collected.
+    shard: Option<String>,
     last_written: Arc<Mutex<HashMap<String, Instant>>>,
     commits: Arc<Shared<Vec<Weak<Instant>>>>,
     pins: Arc<Shared<Vec<Weak<String>>>>,
@@ -58,8 +61,14 @@ pub struct Pin(Arc<String>);
 pub struct OpenCommit(#[expect(dead_code, reason = "held for its drop")] Arc<Instant>);
 
 impl Vault {
-    pub fn new(secrets: Api<Secret>) -> Self {
-        Self { secrets, last_written: Arc::default(), commits: Arc::default(), pins: Arc::default() }
+    pub fn new(secrets: Api<Secret>, shard: Option<&str>) -> Self {
+        Self {
+            secrets,
+            shard: shard.map(str::to_owned),
+            last_written: Arc::default(),
+            commits: Arc::default(),
+            pins: Arc::default(),
+        }
     }
 
     pub fn open_commit(&self) -> OpenCommit {
@@ -78,7 +87,7 @@ impl Vault {
     }
 
     pub async fn put_pinned(&self, content: &[u8]) -> Result<(BlobRef, Pin)> {
-        let group = Arc::new(own_group(content));
+        let group = Arc::new(self.own_group(content));
         self.pins.with(|pins| {
             pins.retain(|pin| pin.strong_count() > 0);
             pins.push(Arc::downgrade(&group));
@@ -100,7 +109,7 @@ impl Vault {
     }
 
     pub async fn put(&self, content: &[u8]) -> Result<BlobRef> {
-        self.put_in(&own_group(content), content).await
+        self.put_in(&self.own_group(content), content).await
     }
 
     pub async fn put_in(&self, group: &str, content: &[u8]) -> Result<BlobRef> {
@@ -156,12 +165,17 @@ impl Vault {
         Ok(())
     }
 
-    pub async fn groups(&self) -> Result<std::collections::HashSet<String>> {
-        let chunks = self
-            .secrets
-            .list_metadata(&ListParams::default().labels(&format!("{KIND_LABEL}={KIND}")))
-            .await?;
-        Ok(chunks.iter().filter_map(|chunk| chunk.labels().get(GROUP_LABEL).cloned()).collect())
+    pub async fn groups(&self) -> Result<HashSet<String>> {
+        let mut params = ListParams::default().labels(&format!("{KIND_LABEL}={KIND}")).limit(PAGE_SIZE);
+        let mut groups = HashSet::new();
+        loop {
+            let page = self.secrets.list_metadata(&params).await?;
+            groups.extend(page.iter().filter_map(|chunk| chunk.labels().get(GROUP_LABEL).cloned()));
+            params.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
+            if params.continue_token.is_none() {
+                return Ok(groups);
+            }
+        }
     }
 
     /// Deletes groups that no document names. `settled_until` is from before the documents were read.
@@ -182,10 +196,16 @@ impl Vault {
         }
         Ok(())
     }
+
+    fn own_group(&self, content: &[u8]) -> String {
+        let prefix = self.shard.as_ref().map(|id| format!("{id}.")).unwrap_or_default();
+        format!("{prefix}{:.40}", sha256_hex(content))
+    }
 }
 
-fn own_group(content: &[u8]) -> String {
-    format!("{:.40}", sha256_hex(content))
+/// The id of the shard that wrote a group. Journals count as the default shard's: a record names one before it exists.
+pub fn shard_of(group: &str) -> Option<&str> {
+    group.split_once('.').map(|(id, _)| id)
 }
 
 fn in_group(group: &str) -> ListParams {

@@ -156,6 +156,12 @@ spec:
                   - startedAt
                   type: object
                 type: array
+              pod:
+                description: >-
+                  The runner's pod. It has the run's name, unless it is a warm one from an
+                  earlier run.
+                nullable: true
+                type: string
               progress:
                 description: Of the apply.
                 nullable: true

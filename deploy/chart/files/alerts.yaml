@@ -3,12 +3,19 @@ groups:
   - name: belay
     rules:
       - alert: BelayDown
-        expr: absent(belay_leader == 1)
+        expr: absent(belay_leader{shard=""} == 1)
         for: 5m
         labels: {severity: critical}
         annotations:
           summary: No replica of Belay is at work, or none is scraped.
           description: Nothing is planned or applied. Check the controller's pods and their log.
+      - alert: BelayShardDown
+        expr: max by (shard) (belay_leader{shard!=""}) == 0
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: No replica of the shard {{ $labels.shard }} is at work.
+          description: Its objects are neither planned nor applied. Check its pods and their log.
       - alert: BelayRecoveryStuck
         expr: max by (exported_namespace, name) (belay_object_needs_recovery) > 0
         for: 15m

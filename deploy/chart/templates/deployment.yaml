@@ -4,11 +4,15 @@
 {{- $needsScratch = and $needsScratch (ne (clean .mountPath) "/tmp") }}
 {{- end }}
 {{- $podSecurity := dict "runAsNonRoot" true "runAsUser" 65532 "runAsGroup" 65532 "seccompProfile" (dict "type" "RuntimeDefault") }}
-{{- $security := dict "allowPrivilegeEscalation" false "readOnlyRootFilesystem" true "capabilities" (dict "drop" (list "ALL")) -}}
+{{- $security := dict "allowPrivilegeEscalation" false "readOnlyRootFilesystem" true "capabilities" (dict "drop" (list "ALL")) }}
+{{- $shards := .Values.shards | default list }}
+{{- range $shard := prepend $shards "" }}
+{{- with $ }}
+---
 apiVersion: apps/v1
 kind: Deployment
 metadata:
-  name: belay-controller
+  name: {{ list "belay-controller" $shard | compact | join "-" }}
   namespace: {{ .Release.Namespace | quote }}
   labels:
     {{- include "belay.labelsWith" (list .Values.deploymentLabels .) | nindent 4 }}
@@ -21,10 +25,16 @@ spec:
   selector:
     matchLabels:
       {{- include "belay.selectorLabels" . | nindent 6 }}
+      {{- with $shard }}
+      belay.dev/shard: {{ . | quote }}
+      {{- end }}
   template:
     metadata:
       labels:
         {{- include "belay.labelsWith" (list .Values.podLabels .) | nindent 8 }}
+        {{- with $shard }}
+        belay.dev/shard: {{ . | quote }}
+        {{- end }}
       {{- with .Values.podAnnotations }}
       annotations:
         {{- toYaml . | nindent 8 }}
@@ -39,6 +49,9 @@ spec:
           labelSelector:
             matchLabels:
               {{- include "belay.selectorLabels" . | nindent 14 }}
+              {{- with $shard }}
+              belay.dev/shard: {{ . | quote }}
+              {{- end }}
       securityContext:
         {{- include "belay.overlay" (list $podSecurity .Values.podSecurityContext) | nindent 8 }}
       containers:
@@ -61,6 +74,17 @@ spec:
             {{- end }}
             {{- with .Values.certRotationCheckFrequency }}
             - --cert-rotation-check-frequency={{ . }}
+            {{- end }}
+            {{- with .Values.runner.warmIdleTimeout }}
+            - --warm-runner-idle-timeout={{ . }}
+            {{- end }}
+            {{- with (.Values.runner.providerCache).claimName }}
+            - --provider-cache-claim={{ . }}
+            {{- end }}
+            {{- if $shard }}
+            - --watch-label-selector=sharding.fluxcd.io/key={{ $shard }}
+            {{- else if $shards }}
+            - --watch-label-selector=sharding.fluxcd.io/key notin ({{ join "," $shards }})
             {{- end }}
             {{- with include "belay.eventsAddress" . }}
             - {{ printf "--events-addr=%s" . | quote }}
@@ -139,3 +163,5 @@ spec:
         {{- toYaml . | nindent 8 }}
       {{- end }}
       {{- end }}
+{{- end }}
+{{- end }}

@@ -35,6 +35,9 @@ rules:
     resources: [serviceaccounts]
     verbs: [get, list, watch]
   - apiGroups: [""]
+    resources: [persistentvolumeclaims]
+    verbs: [get]
+  - apiGroups: [""]
     resources: [events]
     verbs: [list]
   # A destroy whose namespace is being deleted runs in one of its own, under the same policies.

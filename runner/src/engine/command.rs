@@ -3,7 +3,7 @@
 use std::ffi::OsString;
 use std::io;
 use std::os::unix::ffi::OsStringExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use belay_git_access::{Access, OtherSettings};
@@ -55,6 +55,16 @@ fn lock_timeout(spec: &RunSpec) -> Option<String> {
     (spec.lock_timeout_millis > 0).then(|| format!("-lock-timeout={}ms", spec.lock_timeout_millis))
 }
 
+/// Where `init` gets providers from.
+#[derive(Clone, Copy)]
+pub enum Providers<'a> {
+    AsConfigured,
+    /// From this folder, and from no registry.
+    Only(&'a Path),
+    /// From this folder if it has the version that the registry names. Others are downloaded into it.
+    Preferably(&'a Path),
+}
+
 #[derive(Default)]
 pub struct Commands {
     pub program: PathBuf,
@@ -79,9 +89,18 @@ impl Commands {
         Ok(access)
     }
 
-    pub fn init(&self, upgrade: bool, settings: &[BackendSetting]) -> Command {
+    pub fn init(&self, upgrade: bool, settings: &[BackendSetting], providers: Providers<'_>) -> Command {
         let mut command = self.command(&["init", "-no-color", "-input=false"]);
         command.arg(format!("-upgrade={upgrade}"));
+        match providers {
+            Providers::AsConfigured => &mut command,
+            Providers::Only(folder) => command.arg("-plugin-dir").arg(folder),
+            // Without the second, a module with no lock file would download all again. The folder has only what a
+            // lock file allows, so the engine's leniency has nothing to act on.
+            Providers::Preferably(folder) => command
+                .env("TF_PLUGIN_CACHE_DIR", folder)
+                .env("TF_PLUGIN_CACHE_MAY_BREAK_DEPENDENCY_LOCK_FILE", "1"),
+        };
         // Settings can be credentials, so they stay out of the process's arguments. A file would not do: only
         // as `key=value` does the engine decide by the backend's schema whether a value is text or HCL.
         const ARGUMENTS: &str = "TF_CLI_ARGS_init";
@@ -186,8 +205,11 @@ mod tests {
     #[test]
     fn backend_settings_stay_out_of_the_arguments() {
         let commands = Commands::default();
-        let init =
-            commands.init(true, &[BackendSetting { key: "password".into(), value: "it's $(x)".into() }]);
+        let init = commands.init(
+            true,
+            &[BackendSetting { key: "password".into(), value: "it's $(x)".into() }],
+            Providers::AsConfigured,
+        );
         assert_eq!(
             init.get_args().collect::<Vec<_>>(),
             ["init", "-no-color", "-input=false", "-upgrade=true"]

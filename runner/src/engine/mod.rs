@@ -16,7 +16,7 @@ use belay_proto::{BackendSetting, Blob, Failure, LockInfo, LockStatus, PlanSumma
 use tokio::sync::watch;
 
 pub use self::cloud::Cloud;
-use self::command::Commands;
+use self::command::{Commands, Providers};
 pub use self::own_backend::DECRYPTING_OVERRIDE;
 use self::transcript::Transcript;
 pub use self::ui::Happening;
@@ -61,8 +61,13 @@ struct Finished {
 }
 
 impl Engine {
-    pub async fn init(&self, upgrade: bool, settings: &[BackendSetting]) -> Result<(), Failure> {
-        let mut init = self.commands.init(upgrade, settings);
+    pub async fn init(
+        &self,
+        upgrade: bool,
+        settings: &[BackendSetting],
+        providers: Providers<'_>,
+    ) -> Result<(), Failure> {
+        let mut init = self.commands.init(upgrade, settings, providers);
         let _access = self
             .commands
             .give_git_access(&mut init)
@@ -126,9 +131,6 @@ impl Engine {
             return Ok("{}".to_owned());
         }
         self.expect_success(&finished, Kind::Output)?;
-        if outputs.len() > Blob::Outputs.limit() {
-            return Err(failure(Kind::Output, Blob::Outputs.too_large()));
-        }
         Ok(outputs)
     }
 

@@ -110,7 +110,7 @@ impl<'a> Job<'a> {
             Store::open(&options.journal_dir).await.with_context(|| unusable(&options.journal_dir))?;
         ensure!(store.dir != dir, "--journal-dir must be a folder of its own");
         let stop = StopSwitch::new(Duration::from_secs(options.grace_seconds.into()));
-        crate::serve::watch_signals(stop.clone(), log.clone())?;
+        crate::serve::watch_signals(stop.clone(), tokio::sync::watch::channel(log.clone()).1)?;
         let supervisor = Arc::new(Supervisor::start(stop, log.clone())?.guarded());
         let hostname = nix::unistd::gethostname()?.to_string_lossy().into_owned();
         Ok(Self { options, dir, hostname, store, supervisor, log: log.clone(), uncertain })
@@ -171,7 +171,14 @@ impl<'a> Job<'a> {
         }
         let id = if spec.recovery.is_some() { "recovery" } else { "once" }.to_owned();
         let (supervisor, log) = (self.supervisor.clone(), self.log.clone());
-        let host = Host { work_dir: self.store.scratch()?, supervisor, log, keeper: Keeper::Folder };
+        let host = Host {
+            work_dir: self.store.scratch()?,
+            supervisor,
+            log,
+            keeper: Keeper::Folder,
+            provider_cache: None,
+            profile: false,
+        };
         self.store.write_record(&record)?;
         folder::borrow(&self.dir)?;
         let run = Run::start(host, id, spec, inputs).map_err(|refused| self.abandon(refused.into()))?;

@@ -17,8 +17,8 @@ use walkdir::{DirEntry, WalkDir};
 
 const MODULES: &str = ".terraform/modules";
 /// Ours, the history of a fetched module, and what `init` installs.
-const PASSED_OVER: [&str; 5] =
-    [".belay", ".git", MODULES, ".terraform/providers", ".terraform/providers.belay"];
+const PASSED_OVER: [&str; 6] =
+    [".belay", ".belay-kept", ".git", MODULES, ".terraform/providers", ".terraform/providers.belay"];
 /// Past this, the whole source counts as the module's.
 const MAX_FOLDERS: usize = 200;
 

@@ -73,6 +73,18 @@ impl Supervisor {
         })
     }
 
+    /// For the next run of the same process, which a stop still concerns.
+    pub fn successor(&self, log: Log) -> Self {
+        Self {
+            reaper: Arc::clone(&self.reaper),
+            stop: self.stop.clone(),
+            lease: Lease::default(),
+            descent: Descent::default(),
+            guarded: self.guarded,
+            log,
+        }
+    }
+
     /// For a runner that is not a container's first process. See [`guard`].
     pub fn guarded(self) -> Self {
         Self { guarded: true, ..self }

@@ -15,7 +15,7 @@ use crate::plan::key::{self, PlanKey};
 use crate::plan::{Bundle, Portable, SavedPlan};
 use crate::rebuild::doubt::{self, Doubt};
 use crate::source::module::Module;
-use crate::tap::{Recorder, Tap, install};
+use crate::tap::{Recorder, Role, Tap, install};
 
 /// These can run the engine on another machine, and would take our lock file along.
 const REMOTE_BACKENDS: [&str; 2] = ["cloud", "remote"];
@@ -124,8 +124,8 @@ impl Run {
             log.clone(),
         ));
         // Without the plan's changes no call could be paired.
-        let tap =
-            (protection.tapped && !plan.changes.is_empty()).then(|| Tap::open(recorder.clone(), log.clone()));
+        let tap = (protection.tapped && !plan.changes.is_empty())
+            .then(|| Tap::open(Role::Record(recorder.clone()), log.clone()));
         let tap = tap
             .transpose()
             .map_err(|error| failure(Kind::Setup, format!("Cannot open the tap: {error}.")))?;

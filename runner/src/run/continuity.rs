@@ -1,5 +1,5 @@
-//! Looks at the state around a run's commands: for its secrets, for its inventory, and so that no plan is made against
-//! a state of the user's own backend that is missing, older or foreign.
+//! Looks at the state around a run's commands: for its secrets, its outputs and its inventory, and so that no plan is
+//! made against a state of the user's own backend that is missing, older or foreign.
 
 use belay_proto::failure::Kind;
 use belay_proto::run_spec::Backend;
@@ -9,7 +9,7 @@ use super::workdir::Workdir;
 use super::{Keeper, Run};
 use crate::engine::Engine;
 use crate::snapshot::Snapshot;
-use crate::{failure, sensitive};
+use crate::{failure, outputs, sensitive};
 
 impl Run {
     /// Before the plan. A backend that cannot be read is left for the plan to report.
@@ -38,19 +38,21 @@ impl Run {
         if self.host.keeper != Keeper::Controller {
             return;
         }
+        self.outputs.send_replace(None);
         let is_own = engine.own_lock.is_some();
         let file = if is_own { Vec::new() } else { std::fs::read(workdir.state_file()).unwrap_or_default() };
         let pulled;
         let state = match Snapshot::parse(&file) {
-            Some(state) if !state.is_encrypted() => state,
+            Some(state) if !state.is_encrypted() => Some(state),
             None if !is_own => return,
             _ => {
                 let Ok(text) = engine.pull(&spec.workspace).await else { return };
                 pulled = text;
-                Snapshot::parse(pulled.as_bytes()).unwrap_or_default()
+                Snapshot::parse(pulled.as_bytes())
             }
         };
-        let log = &self.host.log;
+        self.outputs.send_replace(state.as_ref().and_then(outputs::of));
+        let (state, log) = (state.unwrap_or_default(), &self.host.log);
         log.learn(&sensitive::of_state(&state));
         if spec.inventory {
             self.inventory.send_replace(Some(state.inventory(|id| log.redact(id))));

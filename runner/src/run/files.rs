@@ -16,9 +16,7 @@ pub fn write(files: &[File], module_dir: &Path, private: &Path) -> Result<Option
     let mut cli_config = None;
     for file in files {
         let target = match file.place() {
-            Place::Home => {
-                PathBuf::from(std::env::var_os("HOME").unwrap_or_default()).join(clamp(&file.path))
-            }
+            Place::Home => at_home(file),
             Place::Module => module_dir.join(clamp(&file.path)),
             Place::CliConfig => cli_config.insert(private.join("cli.tfrc")).clone(),
             Place::Unspecified => {
@@ -29,6 +27,15 @@ pub fn write(files: &[File], module_dir: &Path, private: &Path) -> Result<Option
             .map_err(|error| failure(Kind::Setup, format!("Cannot write {}: {error}", target.display())))?;
     }
     Ok(cli_config)
+}
+
+/// Those that [`write`] puts outside the run's own folders.
+pub fn outside(files: &[File]) -> impl Iterator<Item = PathBuf> {
+    files.iter().filter(|file| file.place() == Place::Home).map(at_home)
+}
+
+fn at_home(file: &File) -> PathBuf {
+    PathBuf::from(std::env::var_os("HOME").unwrap_or_default()).join(clamp(&file.path))
 }
 
 /// A file of that name may be a link, or readable by all, so it is made anew.

@@ -37,7 +37,10 @@ impl Run {
                 };
                 if !answer.granted {
                     supervisor.lease.revoke();
-                    supervisor.stop.throw("another run has taken over", None);
+                    // By now the switch may be the next run's.
+                    if !self.is_finished() {
+                        supervisor.stop.throw("another run has taken over", None);
+                    }
                     return;
                 }
                 supervisor.lease.grant(asked_at);

@@ -5,6 +5,7 @@ mod claim;
 mod continuity;
 mod files;
 mod hold;
+mod init;
 mod lease;
 mod planning;
 mod reading;
@@ -13,6 +14,7 @@ mod recover;
 mod review;
 mod steps;
 mod unlock;
+mod warm;
 mod workdir;
 
 use std::collections::HashMap;
@@ -42,6 +44,10 @@ pub struct Host {
     pub supervisor: Arc<Supervisor>,
     pub log: Log,
     pub keeper: Keeper,
+    /// A folder that other runners may use at the same time.
+    pub provider_cache: Option<PathBuf>,
+    /// Whether to log where a plan's time goes in its providers.
+    pub profile: bool,
 }
 
 /// Who stores the plan and the journal.
@@ -97,6 +103,9 @@ pub struct Run {
     /// The word of the plan's review, once that is said. Empty if it has passed.
     refusal: watch::Sender<Option<String>>,
     inventory: watch::Sender<Option<Inventory>>,
+    /// Of the state as the run last saw it, if that could be read.
+    outputs: watch::Sender<Option<String>>,
+    leavings: Mutex<Option<warm::Leavings>>,
     /// Handed over by the finished run, for calls about the lock. The mutex keeps them one at a time.
     engine: Mutex<Option<Engine>>,
 }
@@ -124,6 +133,8 @@ impl Run {
             permission: watch::Sender::default(),
             refusal: watch::Sender::default(),
             inventory: watch::Sender::default(),
+            outputs: watch::Sender::default(),
+            leavings: Mutex::default(),
             engine: Mutex::default(),
         });
         run.enter(Phase::Preparing, &format!("Starting run {}", run.id));

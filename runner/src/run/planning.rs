@@ -14,7 +14,7 @@ use crate::engine::{Engine, locked};
 use crate::failure;
 use crate::plan::generated::{self, Snapshot};
 use crate::plan::{Bundle, Portable};
-use crate::tap::install;
+use crate::tap::{Profile, Role, Tap, install};
 
 const KEEP: &str = "keep the files that the plan needs";
 const RESTORE: &str = "put the approved plan in place";
@@ -70,7 +70,7 @@ impl Run {
         let watched = spec.portable_plan.then(|| base.clone());
         let before = on_disk(KEEP, move || Ok(watched.as_deref().map(Snapshot::of))).await?;
         self.enter(Phase::Planning, if spec.destroy { "Planning to destroy" } else { "Planning" });
-        let summary = engine.plan(protection.with_key(engine.commands.plan())).await?;
+        let summary = self.plan(engine, &protection).await?;
         let Some(before) = before.filter(|_| summary.has_changes) else {
             return Ok(Planned { summary, protection, portable: None });
         };
@@ -82,6 +82,17 @@ impl Run {
             ..Portable::default()
         };
         Ok(Planned { summary, protection, portable: Some(portable) })
+    }
+
+    async fn plan(&self, engine: &Engine, protection: &Protection) -> Result<PlanSummary, Failure> {
+        let (mut command, profile, log) =
+            (protection.with_key(engine.commands.plan()), Profile::default(), &self.host.log);
+        let tap = self.host.profile.then(|| Tap::open(Role::Profile(profile.clone()), log.clone()));
+        let tap = tap.transpose().map_err(|error| cannot("open the tap", error))?;
+        tap.iter().for_each(|tap| tap.attach(&mut command));
+        let outcome = engine.plan(command).await;
+        profile.lines().iter().for_each(|line| log.notice(line));
+        outcome
     }
 
     /// With the same providers, modules and files as the run that made it.

@@ -6,6 +6,7 @@ use belay_proto::run_spec::Backend;
 use belay_proto::{Blob, Failure, LockStatus, Phase, RunResult, RunSpec, shorten};
 
 use super::planning::{self, Planned};
+use super::warm::Leavings;
 use super::workdir::{Workdir, selected_workspace};
 use super::{Inputs, Keeper, Run};
 use crate::engine::command::{self, Commands};
@@ -41,12 +42,14 @@ impl Run {
                 let may_have_changed = match engine.own_lock {
                     // Work that is left behind must not wait for a backend that may be down.
                     Some(_) if has_failed_apply => !result.needs_recovery,
-                    Some(_) => result.applied || (spec.recovery.is_some() && outcome.is_ok()),
-                    None => has_failed_apply || (result.applied && spec.inventory),
+                    Some(_) => spec.recovery.is_some() && outcome.is_ok(),
+                    None => has_failed_apply,
                 };
                 if may_have_changed {
                     self.look_at_state(&engine, &workdir, &spec).await;
                 }
+                *self.leavings.lock().await =
+                    Some(Leavings::of(&self.host.work_dir, &spec, &workdir, &engine));
                 *self.engine.lock().await = Some(engine);
                 self.keep_state(&workdir, &mut result).and(outcome).err()
             }
@@ -118,9 +121,9 @@ impl Run {
     ) -> Result<(), Failure> {
         self.enter(Phase::Initializing, "Initializing");
         let Some(Backend::Own(backend)) = &spec.backend else {
-            return engine.init(spec.upgrade_on_init, &[]).await;
+            return self.init(engine, workdir, spec, &[]).await;
         };
-        engine.init(spec.upgrade_on_init, &backend.settings).await?;
+        self.init(engine, workdir, spec, &backend.settings).await?;
         let backend = workdir.own_backend(&self.host.work_dir, &spec.workspace)?;
         if SELF_EXPIRING_LOCKS.contains(&backend.as_str()) {
             self.host.supervisor.lease.forbid_thaw();
@@ -181,13 +184,26 @@ impl Run {
                 self.lock.send_replace(LockStatus::held_by_this_run(Default::default()));
             }
             self.apply(engine, workdir, saved, &protection, result).await?;
+            self.look_at_state(engine, workdir, spec).await;
         }
 
         if !spec.destroy {
             self.enter(Phase::ReadingOutputs, "Reading outputs");
-            self.keep(Blob::Outputs, engine.outputs().await?.into(), result);
+            self.keep(Blob::Outputs, self.read_outputs(engine).await?.into(), result);
         }
         Ok(())
+    }
+
+    async fn read_outputs(&self, engine: &Engine) -> Result<String, Failure> {
+        // A server may have outputs that it has not yet put in the state which it hands out.
+        let outputs = match self.outputs.send_replace(None).filter(|_| engine.commands.cloud.is_none()) {
+            Some(outputs) => outputs,
+            None => engine.outputs().await?,
+        };
+        if outputs.len() > Blob::Outputs.limit() {
+            return Err(failure(Kind::Output, Blob::Outputs.too_large()));
+        }
+        Ok(outputs)
     }
 
     fn keep_state(&self, workdir: &Workdir, result: &mut RunResult) -> Result<(), Failure> {

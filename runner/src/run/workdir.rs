@@ -11,13 +11,15 @@ use belay_proto::{Failure, ManagedBackend, RunSpec};
 use bytes::Bytes;
 use serde_json::{Value, json};
 
-use super::{Inputs, Source, files};
+use super::{Inputs, Source, files, warm};
 use crate::failure;
 use crate::source::module::Module;
 use crate::source::{archive, template};
 
 pub const DEFAULT_WORKSPACE: &str = "default";
 pub const LOCAL_BACKEND: &str = "local";
+/// Under the work folder, for the plan and the state.
+pub const PRIVATE: &str = ".belay";
 const VARIABLES_FILE: &str = "generated.auto.tfvars.json";
 /// Override files apply in the order of their names, and ours must have the last word.
 const OVERRIDE_FILE: &str = "zzz_belay_override.tf";
@@ -28,6 +30,10 @@ pub struct Workdir {
     pub module_dir: PathBuf,
     pub plan_file: PathBuf,
     pub cli_config: Option<PathBuf>,
+    /// Where the work of `init` goes after the run, if it is to be kept.
+    pub keep_in: Option<PathBuf>,
+    /// By an earlier run.
+    pub is_initialized: bool,
     managed: Option<ManagedState>,
 }
 
@@ -39,7 +45,7 @@ struct ManagedState {
 
 impl Workdir {
     pub fn prepare(base: &Path, spec: &RunSpec, inputs: Inputs) -> Result<Self, Failure> {
-        let (private, root) = (base.join(".belay"), base.join(&spec.source_folder));
+        let (private, root) = (base.join(PRIVATE), base.join(&spec.source_folder));
         let plan_file = private.join("plan");
         let create = |dir| DirBuilder::new().mode(0o700).create(dir).map_err(disk_failure(dir));
         create(&private)?;
@@ -52,6 +58,8 @@ impl Workdir {
                     module_dir: module_dir.clone(),
                     plan_file,
                     cli_config: None,
+                    keep_in: None,
+                    is_initialized: false,
                     managed: None,
                 });
             }
@@ -69,6 +77,9 @@ impl Workdir {
         if let Some(variables) = &inputs.variables {
             replace(&module.dir.join(VARIABLES_FILE), variables)?;
         }
+        let keep_in = warm::folder_for(base, spec, &inputs);
+        let is_initialized =
+            warm::take_up(base, keep_in.as_deref(), &module.dir).map_err(disk_failure(base))?;
         let managed = match &spec.backend {
             Some(Backend::Managed(backend)) => {
                 Some(ManagedState::prepare(&private, &module, backend, &spec.workspace, inputs.state)?)
@@ -81,7 +92,7 @@ impl Workdir {
             }
             _ => None,
         };
-        Ok(Self { module_dir: module.dir, plan_file, cli_config, managed })
+        Ok(Self { module_dir: module.dir, plan_file, cli_config, keep_in, is_initialized, managed })
     }
 
     /// After `init`: the type of the own backend. Refuses one that is a file in this pod's scratch space, for every run would

@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 
-const PROVIDERS: &str = ".terraform/providers";
+pub const PROVIDERS: &str = ".terraform/providers";
 const REAL_PROVIDERS: &str = ".terraform/providers.belay";
 pub const LOCK_FILE: &str = ".terraform.lock.hcl";
 const REAL_LOCK_FILE: &str = ".terraform.lock.hcl.belay";

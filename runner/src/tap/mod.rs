@@ -11,6 +11,7 @@
 
 pub mod install;
 mod pairing;
+mod profile;
 mod proxy;
 mod recorder;
 pub mod shim;
@@ -21,6 +22,7 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::PathBuf;
 use std::process::Command;
 use std::sync::Arc;
+use std::time::Instant;
 
 use anyhow::{Context, Result, bail};
 use hyper::client::conn::http2::{self as client, SendRequest};
@@ -33,11 +35,19 @@ use tokio::net::{TcpStream, UnixListener, UnixStream};
 use tokio::task::JoinSet;
 use tonic::body::Body;
 
+pub use self::profile::Profile;
 use self::proxy::Proxy;
 pub use self::recorder::Recorder;
 use crate::log::Log;
 
 const CONTROL_SOCKET: &str = "control";
+
+#[derive(Clone)]
+pub enum Role {
+    Record(Arc<Recorder>),
+    /// Only times the calls.
+    Profile(Profile),
+}
 
 /// Serves shims until it is dropped.
 pub struct Tap {
@@ -46,13 +56,13 @@ pub struct Tap {
 }
 
 impl Tap {
-    pub fn open(recorder: Arc<Recorder>, log: Log) -> io::Result<Self> {
+    pub fn open(role: Role, log: Log) -> io::Result<Self> {
         // The link has no TLS, so only we may enter. The work folder's path could be too long for a socket.
         let private = std::fs::Permissions::from_mode(0o700);
         let sockets = tempfile::Builder::new().prefix("belay-tap").permissions(private).tempdir()?;
         let control = UnixListener::bind(sockets.path().join(CONTROL_SOCKET))?;
         let mut task = JoinSet::new();
-        task.spawn(serve_shims(control, sockets.path().to_owned(), recorder, log));
+        task.spawn(serve_shims(control, sockets.path().to_owned(), role, log));
         Ok(Self { sockets, _task: task })
     }
 
@@ -63,7 +73,7 @@ impl Tap {
     }
 }
 
-async fn serve_shims(control: UnixListener, dir: PathBuf, recorder: Arc<Recorder>, log: Log) {
+async fn serve_shims(control: UnixListener, dir: PathBuf, role: Role, log: Log) {
     let mut links = JoinSet::new();
     for number in 0_u64.. {
         let shim = match control.accept().await {
@@ -71,20 +81,29 @@ async fn serve_shims(control: UnixListener, dir: PathBuf, recorder: Arc<Recorder
             // With the socket closed, shims fail and the engine says so.
             Err(error) => return log.warn(format!("The tap takes no more providers: {error}")),
         };
-        let (socket, recorder, log) = (dir.join(number.to_string()), Arc::clone(&recorder), log.clone());
+        let (socket, role, log) = (dir.join(number.to_string()), role.clone(), log.clone());
         links.spawn(async move {
-            if let Err(error) = link(shim, socket, recorder).await {
+            if let Err(error) = link(shim, socket, role).await {
                 log.warn(format!("The tap cannot reach a provider: {error:#}"));
             }
         });
     }
 }
 
-/// The handshake is `core version|protocol version|network|address|grpc|...`.
-async fn link(shim: UnixStream, socket: PathBuf, recorder: Arc<Recorder>) -> Result<()> {
-    let mut shim = BufReader::new(shim);
-    let mut handshake = String::new();
-    shim.read_line(&mut handshake).await?;
+/// A shim says whom it is about to start, and then hands on the handshake, which is
+/// `core version|protocol version|network|address|grpc|...`.
+async fn link(shim: UnixStream, socket: PathBuf, role: Role) -> Result<()> {
+    let (mut shim, began) = (BufReader::new(shim), Instant::now());
+    let (mut name, mut handshake) = (String::new(), String::new());
+    shim.read_line(&mut name).await?;
+    // The provider did not start, and the engine says why.
+    if shim.read_line(&mut handshake).await? == 0 {
+        return Ok(());
+    }
+    let name: Arc<str> = name.trim_end().into();
+    if let Role::Profile(profile) = &role {
+        profile.note(&name, "launch", began.elapsed());
+    }
     let fields: Vec<_> = handshake.trim_end().split('|').collect();
     let (core, protocol, provider) = match *fields.as_slice() {
         [core, protocol @ ("5" | "6"), "unix", path, "grpc", ..] => {
@@ -97,7 +116,7 @@ async fn link(shim: UnixStream, socket: PathBuf, recorder: Arc<Recorder>) -> Res
     };
     let listener = UnixListener::bind(&socket).context("cannot listen")?;
     shim.write_all(format!("{core}|{protocol}|unix|{}|grpc|\n", socket.display()).as_bytes()).await?;
-    let service = TowerToHyperService::new(Proxy { provider, recorder });
+    let service = TowerToHyperService::new(Proxy { provider, name, role });
     let mut server = server::Builder::new(TokioExecutor::new());
     server.max_concurrent_streams(None);
     loop {

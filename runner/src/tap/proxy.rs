@@ -3,6 +3,7 @@
 use std::convert::Infallible;
 use std::sync::Arc;
 use std::task::{Context, Poll};
+use std::time::Instant;
 
 use bytes::Bytes;
 use futures::FutureExt;
@@ -14,8 +15,8 @@ use hyper::client::conn::http2::SendRequest;
 use tonic::Status;
 use tonic::body::Body;
 
-use super::Recorder;
 use super::wire::{self, Method};
+use super::{Profile, Recorder, Role};
 use crate::journal::Outcome;
 
 const NOT_STARTED: &str = "Not started, because the run is stopping";
@@ -23,7 +24,8 @@ const NOT_STARTED: &str = "Not started, because the run is stopping";
 #[derive(Clone)]
 pub struct Proxy {
     pub provider: SendRequest<Body>,
-    pub recorder: Arc<Recorder>,
+    pub name: Arc<str>,
+    pub role: Role,
 }
 
 impl tower::Service<Request<Incoming>> for Proxy {
@@ -37,11 +39,14 @@ impl tower::Service<Request<Incoming>> for Proxy {
 
     fn call(&mut self, request: Request<Incoming>) -> Self::Future {
         let proxy = self.clone();
-        let response = match Method::of(request.uri().path()) {
+        let response = match (self.role.clone(), Method::of(request.uri().path())) {
+            (Role::Profile(profile), _) => proxy.time(request, profile).boxed(),
             // In a task of its own, so that the result is recorded even if the engine hangs up.
-            Method::Apply => tokio::spawn(proxy.apply(request)).map(|done| done.map_err(broken)?).boxed(),
-            Method::Stop => proxy.stop(request).boxed(),
-            Method::Other => proxy.pass(request.map(Body::new)).boxed(),
+            (Role::Record(recorder), Method::Apply) => {
+                tokio::spawn(proxy.apply(request, recorder)).map(|done| done.map_err(broken)?).boxed()
+            }
+            (Role::Record(recorder), Method::Stop) => proxy.stop(request, recorder).boxed(),
+            (Role::Record(_), Method::Other) => proxy.pass(request.map(Body::new)).boxed(),
         };
         response.map(|response| Ok(response.unwrap_or_else(Status::into_http))).boxed()
     }
@@ -52,11 +57,25 @@ impl Proxy {
         Ok(self.provider.send_request(request).await.map_err(broken)?.map(Body::new))
     }
 
-    async fn apply(self, request: Request<Incoming>) -> Result<Response<Body>, Status> {
+    /// A reply's headers come when the provider has done the work.
+    async fn time(self, request: Request<Incoming>, profile: Profile) -> Result<Response<Body>, Status> {
+        let (path, name, began) = (request.uri().path().to_owned(), Arc::clone(&self.name), Instant::now());
+        let response = self.pass(request.map(Body::new)).await;
+        // The other services are streams that last as long as the provider.
+        if let Some((_, method)) = path.strip_prefix("/tfplugin").and_then(|rest| rest.split_once('/')) {
+            profile.note(&name, method, began.elapsed());
+        }
+        response
+    }
+
+    async fn apply(
+        self,
+        request: Request<Incoming>,
+        recorder: Arc<Recorder>,
+    ) -> Result<Response<Body>, Status> {
         let (request, body) = buffer(request).await?;
         let asked = wire::read_request(body)
             .ok_or_else(|| Status::internal("Belay's tap cannot read this call, and so cannot journal it"))?;
-        let recorder = Arc::clone(&self.recorder);
         let (call, admitted) = recorder.admit(asked).await;
         let (outcome, response) = if admitted {
             match self.exchange(request).await {
@@ -73,10 +92,14 @@ impl Proxy {
     }
 
     /// Answers at once, and keeps the call for when time runs out.
-    async fn stop(self, request: Request<Incoming>) -> Result<Response<Body>, Status> {
+    async fn stop(
+        self,
+        request: Request<Incoming>,
+        recorder: Arc<Recorder>,
+    ) -> Result<Response<Body>, Status> {
         let (request, _) = buffer(request).await?;
         tokio::spawn(async move {
-            self.recorder.withhold_stop().await;
+            recorder.withhold_stop().await;
             // The provider has mostly ended by now.
             let _ = self.exchange(request).await;
         });

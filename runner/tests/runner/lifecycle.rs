@@ -71,7 +71,8 @@ async fn calls_can_be_repeated_and_those_out_of_turn_are_refused() {
     let runner = Runner::started(&job).await;
     gate.reached().await;
     assert_eq!(runner.start_as(RUN, &job).await.unwrap().phase(), Phase::Planning);
-    let release = runner.client().release(ReleaseRequest { run_id: RUN.into() }).await.map(drop);
+    let release =
+        runner.client().release(ReleaseRequest { run_id: RUN.into(), stay_millis: 0 }).await.map(drop);
     let upload = runner.upload(Blob::Variables, transfer::chunks("{}".into())).await;
     for refused in [runner.start_as("another", &job).await.map(drop), runner.apply().await, release, upload] {
         assert_eq!(refused.unwrap_err().code(), Code::FailedPrecondition);

@@ -34,7 +34,9 @@ async fn a_plan_past_the_limit_is_not_applied() {
 
 #[tokio::test]
 async fn outputs_past_the_limit_fail_the_run_and_its_state_is_handed_over() {
-    let (runner, result) = completed_with(&job(), "output", "head -c 17M /dev/zero").await;
+    let output = r#"output "large" { value = join("", [for _ in range(17) : format("%1048576s", "")]) }"#;
+    let (runner, result) =
+        Runner::completed(&Job::new(Engine::Tofu, &format!("{ONE_RESOURCE}{output}"))).await;
     assert_failed(&result, Kind::Output, "limit of 16 MiB. Remove or shorten");
     assert!(result.applied && !result.needs_recovery, "{result:?}");
     assert_eq!(resources(&runner.download(Blob::State).await), ["one"]);

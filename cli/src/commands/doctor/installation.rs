@@ -30,7 +30,7 @@ pub fn crds(crds: &[Value]) -> Vec<Finding> {
                 .then(|| format!("The CRD of {plural} is of an older release. {APPLY_CRDS}")),
         }
     };
-    let wanted = [("terraforms", "status/properties/answers"), ("terraformruns", "status/properties/phases")];
+    let wanted = [("terraforms", "status/properties/answers"), ("terraformruns", "status/properties/pod")];
     wanted.into_iter().filter_map(judge).map(|detail| (Level::Problem, detail)).collect()
 }
 

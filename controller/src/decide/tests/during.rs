@@ -11,14 +11,14 @@ use crate::decide::{Step, Wait, Wishes};
 use crate::store::record::{Purpose, Run, Stage};
 use crate::testing::{at, object, run, seeded, wishes};
 
-fn reached(phase: Phase, stops_in: Option<u64>) -> Contact {
+pub fn reached(phase: Phase, stops_in: Option<u64>) -> Contact {
     let stop = stops_in.map(|seconds| Stop { cause: String::new(), remaining_millis: seconds * 1000 });
     let status =
         RunStatus { phase: phase.into(), plan: Some(PlanSummary::default()), stop, ..RunStatus::default() };
     Contact::Reached { status: Box::new(status), lock: None, journal_is_stored: true }
 }
 
-fn facts<'a>(wishes: &'a Wishes, run: &'a Run, contact: Contact) -> Facts<'a> {
+pub fn facts<'a>(wishes: &'a Wishes, run: &'a Run, contact: Contact) -> Facts<'a> {
     let pod = PodFacts {
         state: PodState::Running,
         is_deleted: false,

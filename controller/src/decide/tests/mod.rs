@@ -9,6 +9,7 @@ mod lease_model;
 mod progress;
 mod requests;
 mod stored_format;
+mod warm;
 
 use belay_api::Reason;
 

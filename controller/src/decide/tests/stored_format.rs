@@ -31,9 +31,10 @@ fn a_record_of_format_one_opens_whole() {
 
 #[test]
 fn documents_of_the_present_formats_open_unchanged() {
-    assert_eq!([Record::FORMAT, History::FORMAT, Claim::FORMAT], [2, 1, 1]);
+    assert_eq!([Record::FORMAT, History::FORMAT, Claim::FORMAT], [3, 1, 1]);
     for (now, then) in [
         reopened::<Record>(include_str!("record-v2.json")),
+        reopened::<Record>(include_str!("record-v3.json")),
         reopened::<History>(include_str!("state-v1.json")),
         reopened::<Claim>(r#"{"namespace": "team", "name": "app", "uid": "u"}"#),
     ] {

@@ -9,6 +9,7 @@ use serde_json::{Value, json};
 
 use super::cannot_write;
 use super::record::Record;
+use crate::engine::command::Providers;
 use crate::engine::{Engine, Output};
 use crate::process::Patience;
 
@@ -34,7 +35,7 @@ impl Engine {
     ) -> Result<PathBuf, Failure> {
         let dir = self.commands.plan_file.with_file_name("backend-alone");
         copy_backend_blocks(&self.commands.module_dir, &dir).map_err(|error| cannot_write(&dir, &error))?;
-        let mut init = self.commands.init(false, settings);
+        let mut init = self.commands.init(false, settings, Providers::AsConfigured);
         init.current_dir(&dir);
         self.run(init, Patience::Brief, Output::Silent).await?;
         Ok(dir)

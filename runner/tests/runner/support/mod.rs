@@ -5,6 +5,7 @@ mod cloud_worker;
 pub mod gate;
 pub mod http_backend;
 pub mod job;
+pub mod mirror;
 pub mod pki;
 pub mod processes;
 pub mod runner;

@@ -36,6 +36,7 @@ pub struct Options<'a> {
 pub struct Runner {
     pub process: Child,
     pub authority: Authority,
+    turn: u32,
     dir: TempDir,
     address: String,
 }
@@ -49,7 +50,7 @@ impl Runner {
         let _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
         let (dir, authority) = (tempfile::tempdir().unwrap(), Authority::new());
         let process = command(&dir, &authority, &options).spawn().unwrap();
-        let mut runner = Self { process, authority, dir, address: String::new() };
+        let mut runner = Self { process, authority, turn: 0, dir, address: String::new() };
         let mut greeting = String::new();
         match &mut runner.process.stdout {
             Some(stdout) => drop(BufReader::new(stdout).read_line(&mut greeting).unwrap()),
@@ -114,12 +115,13 @@ impl Runner {
         blob: Blob,
         chunks: impl Iterator<Item = Chunk> + Send + 'static,
     ) -> Result<(), Status> {
-        let requests = chunks.map(move |chunk| UploadRequest { blob: blob.into(), chunk: Some(chunk) });
+        let turn = self.turn;
+        let requests = chunks.map(move |chunk| UploadRequest { blob: blob.into(), chunk: Some(chunk), turn });
         self.client().upload(futures::stream::iter(requests)).await.map(drop)
     }
 
     pub async fn start_as(&self, id: &str, job: &Job) -> Result<RunStatus, Status> {
-        let request = StartRequest { run_id: id.into(), spec: Some(job.spec.clone()) };
+        let request = StartRequest { run_id: id.into(), spec: Some(job.spec.clone()), turn: self.turn };
         Ok(self.client().start(request).await?.into_inner())
     }
 
@@ -127,15 +129,15 @@ impl Runner {
         for (blob, content) in &job.blobs {
             self.upload(*blob, transfer::chunks(content.clone())).await.unwrap();
         }
-        self.start_as(RUN, job).await.unwrap();
-        let mut client = self.client();
+        self.start_as(&self.run_id(), job).await.unwrap();
+        let (mut client, run_id) = (self.client(), self.run_id());
         tokio::spawn(async move {
-            let request = ReadJournalRequest { run_id: RUN.into(), from: 0 };
+            let request = ReadJournalRequest { run_id: run_id.clone(), from: 0 };
             let mut entries = client.read_journal(request).await?.into_inner();
             while let Some(entry) = entries.message().await? {
                 client
                     .acknowledge_journal(AcknowledgeJournalRequest {
-                        run_id: RUN.into(),
+                        run_id: run_id.clone(),
                         stored: entry.number + 1,
                     })
                     .await?;
@@ -164,7 +166,7 @@ impl Runner {
     }
 
     pub async fn apply(&self) -> Result<(), Status> {
-        self.client().apply(ApplyRequest { run_id: RUN.into() }).await.map(drop)
+        self.client().apply(ApplyRequest { run_id: self.run_id() }).await.map(drop)
     }
 
     pub async fn result(&self) -> RunResult {
@@ -179,12 +181,12 @@ impl Runner {
     }
 
     pub async fn cancel(&self, grace_millis: Option<u64>) -> Stop {
-        let request = CancelRequest { run_id: RUN.into(), reason: "the test asked".into(), grace_millis };
+        let request = CancelRequest { run_id: self.run_id(), reason: "the test asked".into(), grace_millis };
         self.client().cancel(request).await.unwrap().into_inner().stop.unwrap()
     }
 
     pub async fn download(&self, blob: Blob) -> Bytes {
-        let request = DownloadRequest { run_id: RUN.into(), blob: blob.into() };
+        let request = DownloadRequest { run_id: self.run_id(), blob: blob.into() };
         let mut chunks = self.client().download(request).await.unwrap().into_inner();
         let mut assembly = Assembly::new(blob);
         while let Some(chunk) = chunks.message().await.unwrap() {
@@ -196,7 +198,7 @@ impl Runner {
     /// Those of a finished run, up to the one that says so.
     pub async fn events(&self, from: u64) -> Vec<Event> {
         let mut stream =
-            self.client().events(EventsRequest { run_id: RUN.into(), from }).await.unwrap().into_inner();
+            self.client().events(EventsRequest { run_id: self.run_id(), from }).await.unwrap().into_inner();
         let last = Some(event::Detail::Phase(Phase::Finished.into()));
         let mut events: Vec<Event> = Vec::new();
         while events.last().is_none_or(|event| event.detail != last) {
@@ -206,18 +208,35 @@ impl Runner {
     }
 
     pub async fn lock_status(&self, probe: bool) -> LockStatus {
-        let request = GetLockStatusRequest { run_id: RUN.into(), probe };
+        let request = GetLockStatusRequest { run_id: self.run_id(), probe };
         self.client().get_lock_status(request).await.unwrap().into_inner()
     }
 
     pub async fn unlock(&self, id: &str) -> Result<LockStatus, Status> {
-        Ok(self.client().unlock(UnlockRequest { run_id: RUN.into(), lock_id: id.into() }).await?.into_inner())
+        Ok(self
+            .client()
+            .unlock(UnlockRequest { run_id: self.run_id(), lock_id: id.into() })
+            .await?
+            .into_inner())
     }
 
     /// Returns the exit code.
     pub async fn release(&mut self) -> i32 {
-        self.client().release(ReleaseRequest { run_id: RUN.into() }).await.unwrap();
+        self.client().release(ReleaseRequest { run_id: self.run_id(), stay_millis: 0 }).await.unwrap();
         self.exit_code().await
+    }
+
+    /// Returns whether it stays.
+    pub async fn release_to_stay(&mut self, stay_millis: u64) -> bool {
+        let request = ReleaseRequest { run_id: self.run_id(), stay_millis };
+        let stays = self.client().release(request).await.unwrap().into_inner().stays;
+        self.turn += u32::from(stays);
+        stays
+    }
+
+    /// [`RUN`] in its first turn.
+    pub fn run_id(&self) -> String {
+        format!("run-{}", self.turn + 1)
     }
 
     pub async fn exit_code(&mut self) -> i32 {

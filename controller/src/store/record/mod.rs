@@ -1,17 +1,19 @@
 //! All that the controller knows of one object. Each step is written here before it takes effect, so that a
 //! controller can die after any write and the next one carries on.
 
-use std::collections::{BTreeMap, BTreeSet};
+mod run;
 
-use belay_api::{Changes, ReadablePlan, Trigger, UncertainChange};
+use belay_api::UncertainChange;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
+pub use self::run::{
+    Inputs, KeptPod, Outcome, Parked, Placement, Purpose, Run, Sight, Stage, Verdict, WarmRunner,
+};
 use super::desk::Desk;
 use super::document::Document;
 use super::vault::BlobRef;
-use crate::problem::Problem;
-use crate::state::{Holder, Location, Version};
+use crate::state::{Location, Version};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
@@ -64,6 +66,9 @@ pub struct Record {
     /// The service account of the latest run, if it can read Belay's own Secrets.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub overprivileged_account: Option<String>,
+    /// Only between runs: the write that begins one takes it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub warm: Option<WarmRunner>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -98,55 +103,7 @@ pub struct Health {
 
 impl Document for Record {
     const KIND: &str = "record";
-    const FORMAT: u32 = 2;
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub struct Run {
-    pub id: String,
-    /// Of the pod, its host, its TLS Secret and the TerraformRun.
-    pub name: String,
-    pub purpose: Purpose,
-    pub trigger: Trigger,
-    pub generation: i64,
-    pub requested_at: Option<String>,
-    pub created_at: Timestamp,
-    pub inputs: Inputs,
-    /// A recovery inherits the dead run's lock, so that nobody can use the state in between.
-    pub lock_id: String,
-    pub stage: Stage,
-    /// The checksum of the managed state that the run started from.
-    pub base_state: Option<String>,
-    pub changes: Option<Changes>,
-    /// Stored before the apply is permitted.
-    pub plan: Option<BlobRef>,
-    /// While set, no lease is granted. It is unique, so that a wait for one mark never counts for another.
-    pub takeover_mark: Option<String>,
-    /// Why we stop the run. It is the verdict if the stop cuts the run short.
-    pub halt: Option<Problem>,
-    #[serde(default)]
-    pub placement: Placement,
-    #[serde(default)]
-    pub saw: Sight,
-    pub readable: Option<ReadablePlan>,
-    /// Stored before the runner is told that its plan must wait.
-    pub parked: Option<Parked>,
-    /// Those of the source that the module uses, once it has ended. Empty where they are not known.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub folders: Vec<String>,
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub struct Parked {
-    pub plan: BlobRef,
-    /// Those of the source that the module uses.
-    pub folders: Vec<String>,
-    /// Of the user's own backend.
-    pub state_version: Option<Version>,
-    /// What `approvePlan` said before the plan was shown.
-    pub approval: String,
+    const FORMAT: u32 = 3;
 }
 
 /// A plan that waits for approval. It is taken off the record by the write that permits its apply.
@@ -156,116 +113,6 @@ pub struct Pending {
     /// Of the latest inputs that were found to have the same code as the run's.
     pub fingerprint: String,
     pub revision: String,
-}
-
-/// What a run's pod is made from, and where.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Placement {
-    #[default]
-    Live,
-    /// From the copy in its inputs, in the object's namespace.
-    Copy,
-    /// From that copy, in a namespace of its own.
-    Rescue,
-}
-
-/// What was live when a run began, whether or not it used that. A change is worth a retry at once.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Sight {
-    pub fingerprint: Option<String>,
-    /// Covers all but the code: the other inputs, and where the pod gets its credentials from.
-    pub setting: Option<String>,
-    /// What a pod would refer to, as KIND/NAME, each with a checksum.
-    pub references: BTreeMap<String, String>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Purpose {
-    Apply,
-    Destroy,
-    Recover,
-    Plan,
-    /// A plan whose changes are reported as drift.
-    Report,
-    /// No plan: the pod is held for a person.
-    Hold,
-}
-
-impl Purpose {
-    pub fn only_plans(self) -> bool {
-        matches!(self, Purpose::Plan | Purpose::Report)
-    }
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub enum Stage {
-    /// The pod may not exist. The runner has been told nothing.
-    Launching,
-    /// The runner may have been started, and so may hold a lock.
-    Started,
-    /// The runner may have been permitted to apply.
-    Applying,
-    /// The runner can no longer act and its result is stored. Clean-up remains.
-    Ended(Outcome),
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub struct Inputs {
-    /// Covers the code, the bundle and the state's identity, and the states of the dependencies.
-    pub fingerprint: String,
-    pub revision: String,
-    pub code_digest: String,
-    /// Changes when the inputs lead to another state.
-    pub state_identity: String,
-    /// Where the managed state is. Absent for the user's own backend.
-    pub location: Option<Location>,
-    pub source: BlobRef,
-    pub bundle: BlobRef,
-    /// The Secrets, ConfigMaps and service account that existed, as KIND/NAME.
-    #[serde(default)]
-    pub references: BTreeSet<String>,
-    /// Whether they ask for a destroy, by `spec.destroy`.
-    #[serde(default)]
-    pub destroy: bool,
-    /// Set once the runner has answered.
-    pub pod: Option<KeptPod>,
-}
-
-/// What it takes to make a run's pod again after all that it referred to is gone.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub struct KeptPod {
-    pub blob: BlobRef,
-    /// A checksum of the parts of the template that can hold credentials.
-    pub credentials: String,
-    pub service_account: Option<String>,
-    /// What shows that the pod had credentials which cannot be copied.
-    pub cloud_identity: Option<String>,
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub struct Outcome {
-    pub at: Timestamp,
-    pub verdict: Verdict,
-    pub needs_recovery: bool,
-    /// Whether the saved plan was applied to its end.
-    pub applied: bool,
-    /// The state that the user's own backend refused.
-    pub errored_state: Option<BlobRef>,
-    /// Whether the plan has changes that the run was not to apply.
-    #[serde(default)]
-    pub left_changes: bool,
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub enum Verdict {
-    Succeeded,
-    Failed(Problem),
-    Locked(Holder),
-    /// Overtaken by a change before it began to apply. It counts neither as success nor as failure.
-    Withdrawn,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -311,35 +158,6 @@ pub struct Planned {
     pub generation: i64,
     pub at: Timestamp,
     pub has_changes: bool,
-}
-
-impl Run {
-    pub fn outcome(&self) -> Option<&Outcome> {
-        match &self.stage {
-            Stage::Ended(outcome) => Some(outcome),
-            _ => None,
-        }
-    }
-
-    pub fn verdict(&self) -> Option<&Verdict> {
-        self.outcome().map(|outcome| &outcome.verdict)
-    }
-
-    pub fn known_state(&self, version: Version) -> KnownState {
-        KnownState { identity: self.inputs.state_identity.clone(), version }
-    }
-
-    pub fn problem(&self) -> Option<&Problem> {
-        match self.verdict()? {
-            Verdict::Failed(problem) => Some(problem),
-            _ => None,
-        }
-    }
-
-    /// Whether the runner may have changed infrastructure.
-    pub fn began_to_apply(&self) -> bool {
-        self.plan.is_some()
-    }
 }
 
 impl Record {

@@ -1,0 +1,132 @@
+//! Passes that are owed to many objects at once, as after a start or a change of an input that they share. They are
+//! let in a few at a time, so that the news of a run or a new object never waits behind thousands of them.
+
+use std::collections::{HashMap, HashSet, VecDeque};
+use std::time::Duration;
+
+use futures::future::join_all;
+use tokio::sync::{oneshot, watch};
+use tokio::time::timeout;
+
+use super::{Key, Shared, Waker};
+
+const AT_ONCE: usize = 8;
+/// A pass that takes longer is waiting for something else than the API server.
+const PATIENCE: Duration = Duration::from_secs(2);
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Likelihood {
+    /// There is something to do, as far as we can tell.
+    Work,
+    Nothing,
+}
+
+#[derive(Default)]
+struct Owed {
+    /// The lines may also have keys that have had their pass since.
+    keys: HashSet<Key>,
+    first: VecDeque<Key>,
+    in_first: HashSet<Key>,
+    last: VecDeque<Key>,
+}
+
+impl Owed {
+    fn add(&mut self, key: Key, likelihood: Likelihood) {
+        let is_new = self.keys.insert(key.clone());
+        match likelihood {
+            Likelihood::Work if self.in_first.insert(key.clone()) => self.first.push_back(key),
+            Likelihood::Nothing if is_new => self.last.push_back(key),
+            _ => {}
+        }
+    }
+
+    fn next(&mut self) -> Option<Key> {
+        loop {
+            let Some(key) = self.first.pop_front().or_else(|| self.last.pop_front()) else {
+                *self = Self::default();
+                return None;
+            };
+            self.in_first.remove(&key);
+            if self.keys.remove(&key) {
+                return Some(key);
+            }
+        }
+    }
+}
+
+#[derive(Default)]
+pub struct Backlog {
+    owed: watch::Sender<Owed>,
+    let_in: Shared<HashMap<Key, Turn>>,
+}
+
+/// Lets the next one in when it is dropped.
+pub type Turn = oneshot::Sender<()>;
+
+impl Backlog {
+    pub fn add(&self, keys: impl IntoIterator<Item = Key>, likelihood: Likelihood) {
+        self.owed.send_modify(|owed| keys.into_iter().for_each(|key| owed.add(key, likelihood)));
+    }
+
+    /// For a pass that is about to read the object, whatever has caused it.
+    pub fn take(&self, key: &Key) -> Option<Turn> {
+        self.owed.send_if_modified(|owed| owed.keys.remove(key));
+        self.let_in.with(|all| all.remove(key))
+    }
+
+    pub fn size(&self) -> usize {
+        self.owed.borrow().keys.len() + self.let_in.with(|all| all.len())
+    }
+
+    pub async fn emptied(&self) {
+        // `self` holds the sender, so the wait cannot fail.
+        let _ = self.owed.subscribe().wait_for(|owed| owed.keys.is_empty()).await;
+    }
+
+    pub async fn work_off(&self, waker: &Waker) {
+        join_all((0..AT_ONCE).map(|_| self.one_by_one(waker))).await;
+    }
+
+    async fn one_by_one(&self, waker: &Waker) {
+        while self.owed.subscribe().wait_for(|owed| !owed.keys.is_empty()).await.is_ok() {
+            let mut next = None;
+            self.owed.send_modify(|owed| next = owed.next());
+            let Some(key) = next else { continue };
+            let (turn, passed) = oneshot::channel();
+            self.let_in.with(|all| all.insert(key.clone(), turn));
+            waker.wake(&key);
+            let _ = timeout(PATIENCE, passed).await;
+            self.let_in.with(|all| all.remove(&key));
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use futures::{FutureExt, StreamExt};
+
+    use super::*;
+
+    fn keys(numbers: std::ops::Range<usize>) -> Vec<Key> {
+        numbers.map(|number| Key::new(&number.to_string())).collect()
+    }
+
+    #[tokio::test]
+    async fn a_few_go_at_a_time_likely_work_first_and_none_twice() {
+        let (backlog, (waker, mut woken)) = (Backlog::default(), futures::channel::mpsc::unbounded());
+        backlog.add(keys(0..20), Likelihood::Nothing);
+        backlog.add([keys(18..20), keys(18..20)].concat(), Likelihood::Work);
+        assert!(backlog.take(&Key::new("0")).is_none());
+        let waker = Waker(waker);
+        let mut working = Box::pin(backlog.work_off(&waker));
+        let mut order = Vec::new();
+        while backlog.size() > 0 {
+            working.as_mut().now_or_never();
+            let round: Vec<_> = std::iter::from_fn(|| woken.next().now_or_never().flatten()).collect();
+            assert!((1..=AT_ONCE).contains(&round.len()));
+            assert!(round.iter().all(|key| backlog.take(key).is_some()));
+            order.extend(round);
+        }
+        assert_eq!(order, [keys(18..20), keys(1..18)].concat());
+    }
+}

@@ -1,0 +1,79 @@
+//! Gives a runner its namespace's provider cache.
+
+use belay_api::RunnerPodTemplate;
+use k8s_openapi::api::core::v1::{
+    EnvVar, PersistentVolumeClaim, PersistentVolumeClaimVolumeSource, Volume, VolumeMount,
+};
+use kube::ResourceExt;
+
+const VARIABLE: &str = "BELAY_PROVIDER_CACHE";
+const VOLUME: &str = "belay-providers";
+const FOLDER: &str = "/belay/providers";
+
+#[derive(Debug, PartialEq)]
+pub struct Claim {
+    name: String,
+    is_read_only: bool,
+}
+
+impl Claim {
+    /// The error completes "the claim ...".
+    pub fn of(claim: &PersistentVolumeClaim) -> Result<Self, &'static str> {
+        let modes = claim.spec.as_ref().and_then(|spec| spec.access_modes.as_deref()).unwrap_or_default();
+        let allows = |mode: &str| modes.iter().any(|it| it == mode);
+        if claim.metadata.deletion_timestamp.is_some() {
+            return Err("is being deleted");
+        }
+        if !allows("ReadWriteMany") && !allows("ReadOnlyMany") {
+            return Err("fits one node alone, whose loss would hold up every run. Make it ReadWriteMany");
+        }
+        Ok(Self { name: claim.name_any(), is_read_only: !allows("ReadWriteMany") })
+    }
+}
+
+/// A template that names a cache of its own keeps that.
+pub fn mount(template: &mut RunnerPodTemplate, claim: &Claim) {
+    let spec = template.spec.get_or_insert_default();
+    let env = spec.env.get_or_insert_default();
+    if env.iter().any(|variable| variable.name == VARIABLE) {
+        return;
+    }
+    env.push(EnvVar { name: VARIABLE.to_owned(), value: Some(FOLDER.to_owned()), value_from: None });
+    let source = PersistentVolumeClaimVolumeSource {
+        claim_name: claim.name.clone(),
+        read_only: Some(claim.is_read_only),
+    };
+    let volume =
+        Volume { name: VOLUME.to_owned(), persistent_volume_claim: Some(source), ..Volume::default() };
+    spec.volumes.get_or_insert_default().push(volume);
+    let mount =
+        VolumeMount { name: VOLUME.to_owned(), mount_path: FOLDER.to_owned(), ..VolumeMount::default() };
+    spec.volume_mounts.get_or_insert_default().push(mount);
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    fn claim(mode: &str) -> Result<Claim, &'static str> {
+        let claim = json!({"metadata": {"name": "cache"}, "spec": {"accessModes": [mode]}});
+        Claim::of(&serde_json::from_value(claim).unwrap())
+    }
+
+    #[test]
+    fn only_a_claim_that_every_node_can_mount_is_used() {
+        assert!(!claim("ReadWriteMany").unwrap().is_read_only && claim("ReadOnlyMany").unwrap().is_read_only);
+        assert!(claim("ReadWriteOnce").unwrap_err().contains("Make it ReadWriteMany"));
+    }
+
+    #[test]
+    fn a_template_keeps_a_cache_of_its_own() {
+        let own = json!({"spec": {"env": [{"name": VARIABLE, "value": "/own"}]}});
+        let mut template: RunnerPodTemplate = serde_json::from_value(own).unwrap();
+        mount(&mut template, &claim("ReadWriteMany").unwrap());
+        let spec = template.spec.unwrap();
+        assert_eq!((spec.env.unwrap().len(), spec.volumes), (1, None));
+    }
+}

@@ -1,0 +1,234 @@
+//! One run, as the record has it.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use belay_api::{Changes, ReadablePlan, Trigger};
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use super::KnownState;
+use crate::problem::Problem;
+use crate::state::{Holder, Location, Version};
+use crate::store::vault::BlobRef;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Run {
+    pub id: String,
+    /// Of the TerraformRun.
+    pub name: String,
+    pub purpose: Purpose,
+    pub trigger: Trigger,
+    pub generation: i64,
+    pub requested_at: Option<String>,
+    pub created_at: Timestamp,
+    pub inputs: Inputs,
+    /// A recovery inherits the dead run's lock, so that nobody can use the state in between.
+    pub lock_id: String,
+    pub stage: Stage,
+    /// The checksum of the managed state that the run started from.
+    pub base_state: Option<String>,
+    pub changes: Option<Changes>,
+    /// Stored before the apply is permitted.
+    pub plan: Option<BlobRef>,
+    /// While set, no lease is granted. It is unique, so that a wait for one mark never counts for another.
+    pub takeover_mark: Option<String>,
+    /// Why we stop the run. It is the verdict if the stop cuts the run short.
+    pub halt: Option<Problem>,
+    #[serde(default)]
+    pub placement: Placement,
+    #[serde(default)]
+    pub saw: Sight,
+    pub readable: Option<ReadablePlan>,
+    /// Stored before the runner is told that its plan must wait.
+    pub parked: Option<Parked>,
+    /// Those of the source that the module uses, once it has ended. Empty where they are not known.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub folders: Vec<String>,
+    /// Set if its runner may stay for the next run: a checksum of all that the pod is made from.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub recipe: Option<String>,
+    /// In place of a pod of its own.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub warm: Option<WarmRunner>,
+}
+
+/// A runner that has stayed after a run.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct WarmRunner {
+    pub pod: String,
+    /// The id that its certificate names.
+    pub first_run: String,
+    /// How many runs it has had.
+    pub turn: u32,
+    /// As in [`Run::recipe`].
+    pub recipe: String,
+    pub created_at: Timestamp,
+    pub idle_since: Timestamp,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Parked {
+    pub plan: BlobRef,
+    /// Those of the source that the module uses.
+    pub folders: Vec<String>,
+    /// Of the user's own backend.
+    pub state_version: Option<Version>,
+    /// What `approvePlan` said before the plan was shown.
+    pub approval: String,
+}
+
+/// What a run's pod is made from, and where.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Placement {
+    #[default]
+    Live,
+    /// From the copy in its inputs, in the object's namespace.
+    Copy,
+    /// From that copy, in a namespace of its own.
+    Rescue,
+}
+
+/// What was live when a run began, whether or not it used that. A change is worth a retry at once.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Sight {
+    pub fingerprint: Option<String>,
+    /// Covers all but the code: the other inputs, and where the pod gets its credentials from.
+    pub setting: Option<String>,
+    /// What a pod would refer to, as KIND/NAME, each with a checksum.
+    pub references: BTreeMap<String, String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Purpose {
+    Apply,
+    Destroy,
+    Recover,
+    Plan,
+    /// A plan whose changes are reported as drift.
+    Report,
+    /// No plan: the pod is held for a person.
+    Hold,
+}
+
+impl Purpose {
+    pub fn only_plans(self) -> bool {
+        matches!(self, Purpose::Plan | Purpose::Report)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Stage {
+    /// The pod may not exist. The runner has been told nothing.
+    Launching,
+    /// The runner may have been started, and so may hold a lock.
+    Started,
+    /// The runner may have been permitted to apply.
+    Applying,
+    /// The runner can no longer act and its result is stored. Clean-up remains.
+    Ended(Outcome),
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Inputs {
+    /// Covers the code, the bundle and the state's identity, and the states of the dependencies.
+    pub fingerprint: String,
+    pub revision: String,
+    pub code_digest: String,
+    /// Changes when the inputs lead to another state.
+    pub state_identity: String,
+    /// Where the managed state is. Absent for the user's own backend.
+    pub location: Option<Location>,
+    pub source: BlobRef,
+    pub bundle: BlobRef,
+    /// The Secrets, ConfigMaps and service account that existed, as KIND/NAME.
+    #[serde(default)]
+    pub references: BTreeSet<String>,
+    /// Whether they ask for a destroy, by `spec.destroy`.
+    #[serde(default)]
+    pub destroy: bool,
+    /// Set once the runner has answered.
+    pub pod: Option<KeptPod>,
+}
+
+/// What it takes to make a run's pod again after all that it referred to is gone.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct KeptPod {
+    pub blob: BlobRef,
+    /// A checksum of the parts of the template that can hold credentials.
+    pub credentials: String,
+    pub service_account: Option<String>,
+    /// What shows that the pod had credentials which cannot be copied.
+    pub cloud_identity: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Outcome {
+    pub at: Timestamp,
+    pub verdict: Verdict,
+    pub needs_recovery: bool,
+    /// Whether the saved plan was applied to its end.
+    pub applied: bool,
+    /// The state that the user's own backend refused.
+    pub errored_state: Option<BlobRef>,
+    /// Whether the plan has changes that the run was not to apply.
+    #[serde(default)]
+    pub left_changes: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Verdict {
+    Succeeded,
+    Failed(Problem),
+    Locked(Holder),
+    /// Overtaken by a change before it began to apply. It counts neither as success nor as failure.
+    Withdrawn,
+}
+
+impl Run {
+    /// Also the name of its host and of its TLS Secret.
+    pub fn pod(&self) -> &str {
+        self.warm.as_ref().map_or(&self.name, |warm| &warm.pod)
+    }
+
+    /// The id that its runner's certificate names.
+    pub fn certified_id(&self) -> &str {
+        self.warm.as_ref().map_or(&self.id, |warm| &warm.first_run)
+    }
+
+    pub fn turn(&self) -> u32 {
+        self.warm.as_ref().map_or(0, |warm| warm.turn)
+    }
+
+    pub fn outcome(&self) -> Option<&Outcome> {
+        match &self.stage {
+            Stage::Ended(outcome) => Some(outcome),
+            _ => None,
+        }
+    }
+
+    pub fn verdict(&self) -> Option<&Verdict> {
+        self.outcome().map(|outcome| &outcome.verdict)
+    }
+
+    pub fn known_state(&self, version: Version) -> KnownState {
+        KnownState { identity: self.inputs.state_identity.clone(), version }
+    }
+
+    pub fn problem(&self) -> Option<&Problem> {
+        match self.verdict()? {
+            Verdict::Failed(problem) => Some(problem),
+            _ => None,
+        }
+    }
+
+    /// Whether the runner may have changed infrastructure.
+    pub fn began_to_apply(&self) -> bool {
+        self.plan.is_some()
+    }
+}

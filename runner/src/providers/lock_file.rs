@@ -1,0 +1,102 @@
+//! Which cached packages a lock file lets a run use.
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use hcl_edit::structure::Block;
+
+use super::Package;
+
+#[derive(Default)]
+pub struct LockFile(Vec<Selection>);
+
+struct Selection {
+    source: String,
+    version: String,
+    hashes: Vec<String>,
+}
+
+impl LockFile {
+    /// The engine says what is wrong with one that does not parse.
+    pub fn parse(text: &str) -> Self {
+        let body = hcl_edit::parser::parse_body(text.trim_start_matches('\u{feff}')).unwrap_or_default();
+        Self(body.get_blocks("provider").filter_map(Selection::of).collect())
+    }
+
+    /// Whether it has the hash of this very package.
+    pub fn pins(&self, package: &Package) -> bool {
+        let hash = format!("h1:{}", BASE64_STANDARD.encode(hex::decode(&package.sum).unwrap_or_default()));
+        self.selection_of(package).is_some_and(|selection| selection.hashes.contains(&hash))
+    }
+
+    pub fn selects(&self, package: &Package) -> bool {
+        self.selection_of(package).is_some()
+    }
+
+    /// Where it has no hashes, any build of a version will do, unless the cache has two that differ.
+    pub fn allowed(&self, cached: &[Package]) -> Vec<Package> {
+        let is_allowed = |package: &&Package| match self.selection_of(package) {
+            Some(selection) if !selection.hashes.is_empty() => self.pins(package),
+            _ => cached.iter().all(|other| other == *package || other.place() != package.place()),
+        };
+        cached.iter().filter(is_allowed).cloned().collect()
+    }
+
+    /// Whether all that it selects is among `packages`.
+    pub fn is_met_by(&self, packages: &[Package]) -> bool {
+        !self.0.is_empty() && self.0.iter().all(|selection| packages.iter().any(|it| selection.is_of(it)))
+    }
+
+    fn selection_of(&self, package: &Package) -> Option<&Selection> {
+        self.0.iter().find(|selection| selection.is_of(package))
+    }
+}
+
+impl Selection {
+    fn of(block: &Block) -> Option<Self> {
+        let attribute = |name| Some(&block.body.get_attribute(name)?.value);
+        let hashes = attribute("hashes").and_then(|hashes| hashes.as_array()).into_iter().flatten();
+        Some(Self {
+            source: block.labels.first()?.as_str().to_owned(),
+            version: attribute("version")?.as_str()?.to_owned(),
+            hashes: hashes.filter_map(|hash| Some(hash.as_str()?.to_owned())).collect(),
+        })
+    }
+
+    fn is_of(&self, package: &Package) -> bool {
+        self.source == package.source && self.version == package.version
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn package(version: &str, sum: &str) -> Package {
+        Package::at(&format!("host/team/it/{version}/linux_amd64"), sum).unwrap()
+    }
+
+    fn lock(hashes: &str) -> String {
+        format!("provider \"host/team/it\" {{\n  version = \"1.0.0\"\n  hashes = [\n{hashes}\n]\n}}\n")
+    }
+
+    #[test]
+    fn a_locked_version_is_taken_from_the_cache_only_with_its_hash_however_the_file_was_saved() {
+        let cached = [package("1.0.0", "00"), package("1.0.0", "01"), package("2.0.0", "02")];
+        let clean = lock("\"zh:00\",\n\"h1:AQ==\",");
+        for text in [clean.clone(), format!("\u{feff}\r\n{}", clean.replace('\n', "\r\n"))] {
+            let lock = LockFile::parse(&text);
+            assert_eq!(lock.allowed(&cached), cached[1..]);
+            assert!(lock.is_met_by(&cached[1..]) && !lock.is_met_by(&cached[2..]));
+        }
+        assert_eq!(LockFile::parse(&lock("\"zh:00\",")).allowed(&cached), cached[2..]);
+    }
+
+    #[test]
+    fn without_hashes_two_builds_of_one_version_are_both_passed_over() {
+        let cached = [package("1.0.0", "00"), package("1.0.0", "01"), package("2.0.0", "02")];
+        for lock in [LockFile::default(), LockFile::parse(&lock(""))] {
+            assert_eq!(lock.allowed(&cached), cached[2..]);
+            assert_eq!(lock.allowed(&cached[1..]), cached[1..]);
+        }
+        assert!(!LockFile::default().is_met_by(&cached));
+    }
+}

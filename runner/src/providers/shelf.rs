@@ -1,0 +1,152 @@
+//! The shared folder: `v1/HOST/NAMESPACE/TYPE/VERSION/PLATFORM/SUM`.
+//!
+//! A package comes and goes by one rename, and never changes in between, so a runner can die at any moment.
+
+use std::fs::{self, File, Permissions};
+use std::io::{self, BufRead, BufReader};
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+use std::time::{Duration, SystemTime};
+
+use aws_lc_rs::digest::{Context, SHA256};
+use tempfile::TempDir;
+use walkdir::WalkDir;
+
+use super::Package;
+
+/// The version of the layout.
+const PACKAGES: &str = "v1";
+const SCRATCH: &str = "scratch";
+const PACKAGE_DEPTH: usize = 6;
+/// Far longer than any run or any warm runner lasts.
+const UNUSED: Duration = Duration::from_hours(30 * 24);
+const ABANDONED: Duration = Duration::from_hours(24);
+
+#[derive(Clone)]
+pub struct Shelf(pub PathBuf);
+
+impl Shelf {
+    pub fn packages(&self) -> Vec<Package> {
+        let top = self.0.join(PACKAGES);
+        let entries =
+            WalkDir::new(&top).min_depth(PACKAGE_DEPTH).max_depth(PACKAGE_DEPTH).into_iter().flatten();
+        let package = |entry: walkdir::DirEntry| {
+            let (place, sum) = entry.path().strip_prefix(&top).ok()?.to_str()?.rsplit_once('/')?;
+            Package::at(place, sum)
+        };
+        entries.filter_map(package).collect()
+    }
+
+    pub fn folder_of(&self, package: &Package) -> PathBuf {
+        self.0.join(PACKAGES).join(package.place()).join(&package.sum)
+    }
+
+    /// Copies in the package that `from` holds for `place`, if `is_right` says so of the copy.
+    pub fn add(&self, from: &Path, place: &str, is_right: impl Fn(&Package) -> bool) -> io::Result<()> {
+        let scratch = self.scratch()?;
+        let copy = scratch.path().join("package");
+        for name in files_in(from)? {
+            let (original, target) = (from.join(&name), copy.join(&name));
+            fs::create_dir_all(target.parent().unwrap_or(&copy))?;
+            fs::copy(&original, &target)?;
+            // Read-only, so that no engine can write through its link.
+            let mode = if original.metadata()?.permissions().mode() & 0o100 == 0 { 0o444 } else { 0o555 };
+            fs::set_permissions(&target, Permissions::from_mode(mode))?;
+        }
+        let package = Package::at(place, &checksum(&copy)?).filter(is_right);
+        let folder =
+            self.folder_of(&package.ok_or_else(|| io::Error::other("the lock file lacks its hash"))?);
+        fs::create_dir_all(folder.parent().unwrap_or(&folder))?;
+        // Another runner may have been quicker, with the same content.
+        fs::rename(copy, &folder).or_else(|error| if folder.is_dir() { Ok(()) } else { Err(error) })
+    }
+
+    pub fn is_intact(&self, package: &Package) -> bool {
+        checksum(&self.folder_of(package)).is_ok_and(|sum| sum == package.sum)
+    }
+
+    pub fn remove(&self, package: &Package) -> io::Result<()> {
+        fs::rename(self.folder_of(package), self.scratch()?.path().join("package"))
+    }
+
+    /// On a read-only volume nothing is removed either.
+    pub fn note_use(&self, package: &Package) {
+        let _ = File::open(self.folder_of(package)).and_then(|folder| folder.set_modified(SystemTime::now()));
+    }
+
+    /// Removes what nobody has used for long, and what dead runners left. Whatever fails is left for the next time.
+    pub fn tidy(&self) {
+        let is_older = |path: &Path, age| {
+            path.metadata()
+                .and_then(|it| it.modified())
+                .is_ok_and(|at| at.elapsed().unwrap_or_default() > age)
+        };
+        for package in self.packages().iter().filter(|package| is_older(&self.folder_of(package), UNUSED)) {
+            let _ = self.remove(package);
+        }
+        let leftovers = fs::read_dir(self.0.join(SCRATCH)).into_iter().flatten().flatten();
+        for folder in leftovers.map(|entry| entry.path()).filter(|folder| is_older(folder, ABANDONED)) {
+            let _ = fs::remove_dir_all(folder);
+        }
+    }
+
+    fn scratch(&self) -> io::Result<TempDir> {
+        fs::create_dir_all(self.0.join(SCRATCH))?;
+        TempDir::new_in(self.0.join(SCRATCH))
+    }
+}
+
+fn files_in(folder: &Path) -> io::Result<Vec<String>> {
+    let mut names = Vec::new();
+    for entry in WalkDir::new(folder) {
+        let entry = entry?;
+        let name = entry.path().strip_prefix(folder).map_err(io::Error::other)?;
+        names.extend((!entry.file_type().is_dir()).then(|| name.to_string_lossy().into_owned()));
+    }
+    names.sort();
+    Ok(names)
+}
+
+/// The engines' `h1`: the SHA-256 of what `sha256sum` prints for the files, in the order of their names.
+fn checksum(folder: &Path) -> io::Result<String> {
+    let mut listing = Context::new(&SHA256);
+    for name in files_in(folder)? {
+        let (mut file, mut sum) =
+            (BufReader::with_capacity(1 << 16, File::open(folder.join(&name))?), Context::new(&SHA256));
+        while let part @ [_, ..] = file.fill_buf()? {
+            let length = part.len();
+            sum.update(part);
+            file.consume(length);
+        }
+        listing.update(format!("{}  {name}\n", hex::encode(sum.finish())).as_bytes());
+    }
+    Ok(hex::encode(listing.finish()))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn what_is_unused_or_abandoned_goes_and_a_refused_copy_leaves_nothing() {
+        let (dir, download) = (TempDir::new().unwrap(), TempDir::new().unwrap());
+        let shelf = Shelf(dir.path().to_owned());
+        fs::write(download.path().join("program"), "text").unwrap();
+        assert!(shelf.add(download.path(), "a/b/c/0/linux", |_| false).is_err());
+        assert!(shelf.packages().is_empty());
+        for place in ["a/b/c/1/linux", "a/b/c/2/linux", "a/b/c/2/linux"] {
+            shelf.add(download.path(), place, |_| true).unwrap();
+        }
+        let (packages, abandoned, busy) =
+            (shelf.packages(), shelf.scratch().unwrap(), shelf.scratch().unwrap());
+        assert!(packages.len() == 2 && packages.iter().all(|package| shelf.is_intact(package)));
+
+        for folder in packages.iter().map(|it| shelf.folder_of(it)).chain([abandoned.path().to_owned()]) {
+            File::open(folder).unwrap().set_modified(SystemTime::now() - UNUSED * 2).unwrap();
+        }
+        shelf.note_use(&packages[0]);
+        shelf.tidy();
+        assert_eq!(shelf.packages(), packages[..1]);
+        assert!(busy.path().exists() && !abandoned.path().exists());
+    }
+}

@@ -1,0 +1,167 @@
+//! Thousands of settled objects, without a run for each: copies of one that has run, with all that is stored for it.
+//!
+//! This knows the stored formats. If it gets one wrong, the copies are not settled, and their runs fail the test.
+
+use std::collections::BTreeMap;
+use std::io::{Read, Write};
+use std::ops::Range;
+
+use base64::prelude::{BASE64_STANDARD, Engine as _};
+use futures::StreamExt;
+use serde_json::{Value, json};
+use sha2::{Digest, Sha256};
+
+use crate::api::{self, Api, merged, text};
+use crate::{Engine, Site, faults, until, usage};
+
+/// As long as the name of each copy, so that it can be replaced in encoded messages.
+const SEED: &str = "seed-xxxxx";
+const AT_ONCE: usize = 16;
+/// The ConfigMap that all take their variables from.
+pub const SHARED_INPUT: &str = "shared";
+pub const MODULE: &str =
+    "variable \"text\" {}\nresource \"null_resource\" \"it\" {\n  triggers = { text = var.text }\n}\n";
+
+pub struct Fleet<'a> {
+    site: &'a Site,
+    object: Value,
+    state: Value,
+    record: String,
+    history: String,
+    bundle: Vec<u8>,
+    bundle_secret: Value,
+}
+
+pub fn name(number: usize) -> String {
+    format!("copy-{number:05}")
+}
+
+impl<'a> Fleet<'a> {
+    /// Runs the original. The copies have `more` in their spec, which must not be an input.
+    pub async fn seed(site: &'a Site, more: Value) -> Self {
+        site.api.create(api::CONFIG_MAP, SHARED_INPUT, json!({"data": {"text": "first"}})).await;
+        let spec = json!({"interval": "24h", "varsFrom": [{"kind": "ConfigMap", "name": SHARED_INPUT}]});
+        site.create(SEED, Engine::Tofu, MODULE, spec).await;
+        site.ready(SEED).await;
+        let (own, object) = (site.controller(), site.api.get(api::TERRAFORM, SEED).await.unwrap());
+        let document = async |name: String| own.secret_text(&name, "document").await;
+        let record = document(format!("belay-record-{}", text(&object["metadata"]["uid"]))).await;
+        let blob = &serde_json::from_str::<Value>(&record).unwrap()["kept"]["bundle"];
+        let bundle_name = blob_name(&text(&blob["sha256"]));
+        let (packed, mut bundle) = (own.secret(&bundle_name).await.unwrap(), Vec::new());
+        flate2::read::GzDecoder::new(packed["chunk"].as_slice()).read_to_end(&mut bundle).unwrap();
+        Self {
+            object: merged(object, json!({ "spec": more })),
+            state: site.api.get(api::SECRET, &format!("tfstate-default-{SEED}")).await.unwrap(),
+            history: document(format!("belay-state-{:.32}", sum(identity(site, SEED)))).await,
+            bundle_secret: own.get(api::SECRET, &bundle_name).await.unwrap(),
+            site,
+            record,
+            bundle,
+        }
+    }
+
+    /// The controller must be away, or it would meet half-made copies.
+    pub async fn grow(&self, numbers: Range<usize>) {
+        futures::stream::iter(numbers).for_each_concurrent(AT_ONCE, |number| self.copy(name(number))).await;
+    }
+
+    /// Of each object, by its name.
+    pub async fn versions(&self) -> BTreeMap<String, String> {
+        let all = self.site.api.of(api::TERRAFORM).list_metadata(&Default::default()).await.unwrap();
+        all.into_iter().map(|it| (it.metadata.name.unwrap(), it.metadata.resource_version.unwrap())).collect()
+    }
+
+    async fn copy(&self, name: String) {
+        let (tenant, own) = (&self.site.api, self.site.controller());
+        let renamed = |original: &Value| fresh(&original.to_string().replace(SEED, &name));
+        let mut object = tenant.create_and_get(api::TERRAFORM, &name, renamed(&self.object)).await;
+        object["status"] = renamed(&self.object)["status"].take();
+        let uid = text(&object["metadata"]["uid"]);
+        tenant.replace_status(api::TERRAFORM, object).await;
+        let state_name = format!("tfstate-default-{name}");
+        let state = tenant.create_and_get(api::SECRET, &state_name, renamed(&self.state)).await;
+
+        let mut bundle = self.bundle.clone();
+        let at = bundle.windows(SEED.len()).position(|part| part == SEED.as_bytes()).unwrap();
+        bundle[at..at + SEED.len()].copy_from_slice(name.as_bytes());
+        let mut packed = flate2::write::GzEncoder::new(Vec::new(), Default::default());
+        packed.write_all(&bundle).unwrap();
+        let packed = packed.finish().unwrap();
+
+        let original: Value = serde_json::from_str(&self.record).unwrap();
+        let (inputs, identity) = (&original["kept"], identity(self.site, &name));
+        let parts = [sum(&bundle), text(&inputs["codeDigest"]), text(&inputs["revision"]), identity.clone()];
+        let (key, blob_sum) = (format!("{:.32}", sum(&identity)), sum(&packed));
+        let changes = [
+            (json!(SEED), name.clone()),
+            (original["uid"].clone(), uid.clone()),
+            (original["claim"].clone(), key.clone()),
+            (inputs["fingerprint"].clone(), sum(parts.join("\n"))),
+            (inputs["bundle"]["sha256"].clone(), blob_sum.clone()),
+            (inputs["bundle"]["group"].clone(), format!("{blob_sum:.40}")),
+        ];
+        let adapted = |stored: &str| {
+            changes.iter().fold(stored.to_owned(), |stored, (old, new)| stored.replace(&text(old), new))
+        };
+        let mut blob = fresh(&adapted(&self.bundle_secret.to_string()));
+        blob["data"]["chunk"] = BASE64_STANDARD.encode(packed).into();
+        own.create(api::SECRET, &blob_name(&blob_sum), blob).await;
+        let mut record: Value = serde_json::from_str(&adapted(&self.record)).unwrap();
+        record["stateSeen"] = state["metadata"]["resourceVersion"].clone();
+        store(&own, "record", &uid, "3", record.to_string()).await;
+        store(&own, "state", &key, "1", adapted(&self.history)).await;
+        let claim = json!({"namespace": self.site.namespace, "name": name, "uid": uid});
+        store(&own, "owner", &key, "1", claim.to_string()).await;
+    }
+}
+
+/// Secrets of 2 KiB that no object refers to.
+pub async fn add_unrelated_secrets(site: &Site, count: usize) {
+    let create = async |number: usize| {
+        let secret = json!({"stringData": {"key": sum(number.to_string()).repeat(32)}});
+        site.api.create(api::SECRET, &format!("unrelated-{number}"), secret).await;
+    };
+    futures::stream::iter(0..count).for_each_concurrent(AT_ONCE, create).await;
+}
+
+/// Waits until the leader has looked at every object, and returns its pod.
+pub async fn caught_up(site: &Site) -> Value {
+    loop {
+        let leader = faults::leader(site).await;
+        let left =
+            until("the leader's metrics", async || usage::metric(&leader, "belay_objects_to_review").await);
+        if left.await == 0.0 {
+            return leader;
+        }
+        // A scrape of so many objects is work of its own.
+        tokio::time::sleep(std::time::Duration::from_secs(2)).await;
+    }
+}
+
+async fn store(own: &Api, kind: &str, key: &str, format: &str, document: String) {
+    let secret = json!({
+        "metadata": {"labels": {"belay.dev/kind": kind}},
+        "stringData": {"format": format, "document": document},
+    });
+    own.create(api::SECRET, &format!("belay-{kind}-{key}"), secret).await;
+}
+
+/// Without what the API server gave the original.
+fn fresh(original: &str) -> Value {
+    let given =
+        json!({"uid": null, "resourceVersion": null, "managedFields": null, "creationTimestamp": null});
+    merged(serde_json::from_str(original).unwrap(), json!({ "metadata": given }))
+}
+
+fn identity(site: &Site, name: &str) -> String {
+    format!("{}/tfstate-default-{name}", site.namespace)
+}
+
+fn blob_name(sum: &str) -> String {
+    format!("belay-blob-{sum:.40}-{sum:.12}-0")
+}
+
+fn sum(bytes: impl AsRef<[u8]>) -> String {
+    hex::encode(Sha256::digest(bytes))
+}
