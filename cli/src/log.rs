@@ -50,15 +50,18 @@ impl<'a> Reader<'a> {
         let seen_until = self.last.as_ref().map(|(at, _)| *at);
         // In a warm runner's log the run must be found first, so the kubelet can be left only a rough cut.
         let must_search = pod != self.run && seen_until.is_none();
+        let cuts_itself =
+            must_search || (seen_until.is_none() && !text(&run, "/status/finishedAt").is_empty());
         let started_at = text(&run, "/status/startedAt").parse::<Timestamp>().ok();
-        let (since, tail) = match (must_search, seen_until) {
+        let (since, tail) = match (cuts_itself, seen_until) {
+            (true, _) if !must_search => (None, None),
             (true, _) => (started_at.and_then(|at| at.checked_sub(CLOCK_SLACK).ok()), None),
             (false, None) => (self.filter.since, self.filter.tail),
             (false, seen) => (seen, None),
         };
         let params = LogParams {
             container: Some(RUNNER_CONTAINER.to_owned()),
-            follow: follow && !must_search,
+            follow: follow && !cuts_itself,
             timestamps: true,
             // The API rounds it to a second, perhaps upwards.
             since_time: since.and_then(|at| Timestamp::from_second(at.as_second()).ok()),
@@ -83,7 +86,7 @@ impl<'a> Reader<'a> {
                 if self.last.is_some() && is_ours == Some(false) {
                     self.is_past_the_end = true;
                 } else if !must_search || self.last.is_some() || is_ours == Some(true) {
-                    if must_search {
+                    if cuts_itself {
                         found.push((at, line.to_owned()))
                     } else {
                         self.print(at, line)?

@@ -23,6 +23,7 @@ const PASSED_OVER: [&str; 6] =
 const MAX_FOLDERS: usize = 200;
 
 /// The files under a folder, each with its size and the time of its last change.
+#[derive(Clone, PartialEq)]
 pub struct Snapshot(HashMap<PathBuf, (u64, Option<SystemTime>)>);
 
 impl Snapshot {
@@ -32,6 +33,11 @@ impl Snapshot {
             Some((entry.into_path(), (metadata.len(), metadata.modified().ok())))
         };
         Self(files_in(folder).filter_map(stamp).collect())
+    }
+
+    /// Of what `init` leaves, but for providers.
+    pub fn of_init(module_dir: &Path) -> Self {
+        Self([".terraform", MODULES].iter().flat_map(|folder| Self::of(&module_dir.join(folder)).0).collect())
     }
 
     /// A gzipped tar archive of the modules, and of what has been written under `base` since this snapshot of it.

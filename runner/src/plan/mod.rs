@@ -154,6 +154,11 @@ impl Change {
     }
 }
 
+/// The state as the engine read it for this plan.
+pub fn state_behind(plan: &[u8]) -> Result<Vec<u8>> {
+    member(&mut ZipArchive::new(Cursor::new(plan))?, "tfstate-prev")
+}
+
 type Zip<'a> = ZipArchive<Cursor<&'a [u8]>>;
 
 fn member(zip: &mut Zip, name: &str) -> Result<Vec<u8>> {

@@ -1,5 +1,6 @@
-//! Which cached packages a lock file lets a run use.
+//! The dependency lock file: which cached packages it lets a run use.
 
+use anyhow::{Context, Result};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use hcl_edit::structure::Block;
 
@@ -40,6 +41,14 @@ impl LockFile {
         cached.iter().filter(is_allowed).cloned().collect()
     }
 
+    /// An older provider may not understand the state that a newer one wrote.
+    pub fn is_newer_than(&self, package: &Package) -> bool {
+        let version = |text: &str| semver::Version::parse(text).ok();
+        self.0
+            .iter()
+            .any(|it| it.source == package.source && version(&it.version) > version(&package.version))
+    }
+
     /// Whether all that it selects is among `packages`.
     pub fn is_met_by(&self, packages: &[Package]) -> bool {
         !self.0.is_empty() && self.0.iter().all(|selection| packages.iter().any(|it| selection.is_of(it)))
@@ -66,6 +75,17 @@ impl Selection {
     }
 }
 
+/// `goes` is asked for each provider, with the number of its hashes.
+pub fn without_hashes(lock_file: &str, goes: impl Fn(usize) -> bool) -> Result<String> {
+    let mut body = hcl_edit::parser::parse_body(lock_file).context("cannot parse the lock file")?;
+    for provider in body.get_blocks_mut("provider") {
+        if goes(Selection::of(provider).map_or(0, |selection| selection.hashes.len())) {
+            provider.body.remove_attribute("hashes");
+        }
+    }
+    Ok(body.to_string())
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -88,6 +108,13 @@ mod tests {
             assert!(lock.is_met_by(&cached[1..]) && !lock.is_met_by(&cached[2..]));
         }
         assert_eq!(LockFile::parse(&lock("\"zh:00\",")).allowed(&cached), cached[2..]);
+    }
+
+    #[test]
+    fn versions_are_compared_as_numbers() {
+        let lock = LockFile::parse(&lock("").replace("1.0.0", "1.10.0"));
+        let versions = ["1.9.0", "1.10.0-rc1", "1.10.0", "2.0.0"];
+        assert_eq!(versions.map(|it| lock.is_newer_than(&package(it, "00"))), [true, true, false, false]);
     }
 
     #[test]

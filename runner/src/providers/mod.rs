@@ -8,7 +8,7 @@ mod lock_file;
 mod shelf;
 mod view;
 
-pub use self::lock_file::LockFile;
+pub use self::lock_file::{LockFile, without_hashes};
 pub use self::shelf::Shelf;
 pub use self::view::View;
 
@@ -27,6 +27,11 @@ impl Package {
     /// Where the engines keep it in any folder of providers.
     fn place(&self) -> String {
         format!("{}/{}/{}", self.source, self.version, self.platform)
+    }
+
+    /// The engines leave out their own registry's host.
+    pub fn is_named_in(&self, message: &str) -> bool {
+        self.source.split_once('/').is_some_and(|(_, name)| message.contains(name))
     }
 
     fn at(place: &str, sum: &str) -> Option<Self> {

@@ -49,6 +49,7 @@ impl Shelf {
             let (original, target) = (from.join(&name), copy.join(&name));
             fs::create_dir_all(target.parent().unwrap_or(&copy))?;
             fs::copy(&original, &target)?;
+            File::open(&target)?.sync_all()?;
             // Read-only, so that no engine can write through its link.
             let mode = if original.metadata()?.permissions().mode() & 0o100 == 0 { 0o444 } else { 0o555 };
             fs::set_permissions(&target, Permissions::from_mode(mode))?;
@@ -61,8 +62,8 @@ impl Shelf {
         fs::rename(copy, &folder).or_else(|error| if folder.is_dir() { Ok(()) } else { Err(error) })
     }
 
-    pub fn is_intact(&self, package: &Package) -> bool {
-        checksum(&self.folder_of(package)).is_ok_and(|sum| sum == package.sum)
+    pub fn is_intact(&self, package: &Package) -> io::Result<bool> {
+        Ok(checksum(&self.folder_of(package))? == package.sum)
     }
 
     pub fn remove(&self, package: &Package) -> io::Result<()> {
@@ -139,7 +140,7 @@ mod tests {
         }
         let (packages, abandoned, busy) =
             (shelf.packages(), shelf.scratch().unwrap(), shelf.scratch().unwrap());
-        assert!(packages.len() == 2 && packages.iter().all(|package| shelf.is_intact(package)));
+        assert!(packages.len() == 2 && packages.iter().all(|package| shelf.is_intact(package).unwrap()));
 
         for folder in packages.iter().map(|it| shelf.folder_of(it)).chain([abandoned.path().to_owned()]) {
             File::open(folder).unwrap().set_modified(SystemTime::now() - UNUSED * 2).unwrap();

@@ -32,13 +32,18 @@ impl View {
         Ok(())
     }
 
-    /// Takes out, here and from the shelf, those suspects that are not what their names say.
+    /// Takes out those suspects that are not what their names say. One that cannot be read stays on the shelf, as
+    /// the fault may be this node's, and others may be running it.
     pub fn drop_damaged(&mut self, is_suspect: impl Fn(&Package) -> bool) -> Vec<Package> {
-        let is_damaged = |package: &mut Package| is_suspect(package) && !self.shelf.is_intact(package);
-        let damaged: Vec<_> = self.packages.extract_if(.., is_damaged).collect();
-        // On a read-only volume each run finds it anew.
-        damaged.iter().for_each(|package| drop(self.shelf.remove(package)));
-        damaged
+        let is_unusable = |package: &mut Package| {
+            let is_intact = if is_suspect(package) { self.shelf.is_intact(package).ok() } else { Some(true) };
+            if is_intact == Some(false) {
+                // On a read-only volume each run finds it anew.
+                let _ = self.shelf.remove(package);
+            }
+            is_intact != Some(true)
+        };
+        self.packages.extract_if(.., is_unusable).collect()
     }
 
     /// Adds to the shelf what the engine has downloaded, and has vouched for in `lock`.

@@ -50,7 +50,7 @@ fn plan_key(engine: &Engine, workdir: &Workdir, passphrase: Option<&str>) -> Opt
 
 impl Run {
     /// Between `init` and `plan`. `passphrase` is that of a plan which an earlier run made.
-    pub(super) fn protect(
+    pub(super) async fn protect(
         &self,
         engine: &Engine,
         workdir: &Workdir,
@@ -62,7 +62,10 @@ impl Run {
         let remote = REMOTE_BACKENDS.contains(&workdir.backend_type().as_str());
         let tapped = spec.tap && !remote;
         if tapped {
-            install::install(dir)
+            // It follows links into the provider cache.
+            let dir = dir.clone();
+            self.on_volume(engine, move || install::install(&dir))
+                .await?
                 .map_err(|error| failure(Kind::Setup, format!("Cannot put the tap in place: {error:#}.")))?;
         }
         if !spec.tap {

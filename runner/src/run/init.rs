@@ -11,7 +11,7 @@ use super::{Run, warm};
 use crate::engine::Engine;
 use crate::engine::command::Providers;
 use crate::failure;
-use crate::providers::{LockFile, Shelf, View};
+use crate::providers::{LockFile, Package, Shelf, View};
 use crate::tap::install::{LOCK_FILE, PROVIDERS};
 
 /// How the engines begin their errors about finding and fetching providers.
@@ -20,6 +20,16 @@ const PROVIDER_TROUBLE: [&str; 3] = [
     "Failed to resolve provider packages",
     "Failed to install provider",
 ];
+/// How they say that a download is not what was signed or locked. No other version must paper over that.
+const FORGERY: [&str; 5] = [
+    "match any of the checksums",
+    "incorrect checksum",
+    "unexpected SHA-256",
+    "signature from unknown issuer",
+    "error checking signature",
+];
+/// Providers that come with the source. A commit can replace one and keep its version.
+const BROUGHT_PROVIDERS: &str = "terraform.d/plugins";
 /// Where the engine remembers a `-plugin-dir`.
 const PLUGIN_PATH: &str = ".terraform/plugin_path";
 
@@ -48,20 +58,21 @@ impl Run {
         let (upgrade, kept) = (spec.upgrade_on_init, self.host.work_dir.join(warm::KEPT));
         // A cache that the user has given the engine serves a warm runner as well.
         let wants_own = spec.keep_folder && std::env::var_os("TF_PLUGIN_CACHE_DIR").is_none();
-        let Some(shelf) = self.host.provider_cache.clone().or(wants_own.then(|| kept.join("providers")))
-        else {
+        let shelf = self.host.provider_cache.clone().or(wants_own.then(|| kept.join("providers")));
+        let Some(shelf) = shelf.filter(|_| !workdir.module_dir.join(BROUGHT_PROVIDERS).exists()) else {
             return engine.init(upgrade, settings, Providers::AsConfigured).await;
         };
         let (shelf, lock_file) = (Shelf(shelf), read_lock_file(&workdir.module_dir));
         let (lock, listed) = (LockFile::parse(lock_file.as_deref().unwrap_or_default()), shelf.clone());
-        let packages = lock.allowed(&self.on_volume(engine, move || listed.packages()).await?);
+        let mut packages = lock.allowed(&self.on_volume(engine, move || listed.packages()).await?);
+        packages.retain(|package| !lock.is_newer_than(package));
         let is_offline = !upgrade && lock.is_met_by(&packages);
         let view = View { folder: kept.join("view"), shelf, packages };
         Init { run: self, engine, upgrade, settings, lock_file, view }.carry_out(is_offline).await
     }
 
     /// A network volume can hang, and must hold up neither the lease nor a stop.
-    async fn on_volume<T: Send + 'static>(
+    pub(super) async fn on_volume<T: Send + 'static>(
         &self,
         engine: &Engine,
         work: impl FnOnce() -> T + Send + 'static,
@@ -81,7 +92,7 @@ impl Init<'_> {
                 log.notice("The provider cache lacks something; asking the registry");
                 self.attempt(false).await?
             }
-            Err(trouble) if is_about_providers(&trouble) && !self.view.packages.is_empty() => {
+            Err(trouble) if is_an_outage(&trouble) && !self.view.packages.is_empty() => {
                 log.warn("The providers cannot be fetched; trying the provider cache alone");
                 let or_the_cause =
                     |failure: Failure| if is_about_providers(&failure) { trouble } else { failure };
@@ -108,9 +119,12 @@ impl Init<'_> {
                 return outcome;
             }
             // The engine has hashed what it used: it has either refused it, or written the hash down.
-            let (mut view, lock, has_failed) = (self.view.clone(), self.lock_now(), outcome.is_err());
-            let check =
-                move || (view.drop_damaged(|it| lock.selects(it) && (has_failed || !lock.pins(it))), view);
+            let (mut view, lock, failure) = (self.view.clone(), self.lock_now(), outcome.clone().err());
+            let is_suspect = move |package: &Package| match &failure {
+                Some(failure) => package.is_named_in(&failure.message),
+                None => lock.selects(package) && !lock.pins(package),
+            };
+            let check = move || (view.drop_damaged(is_suspect), view);
             let damaged;
             (damaged, self.view) = self.run.on_volume(self.engine, check).await?;
             if damaged.is_empty() {
@@ -145,4 +159,10 @@ fn read_lock_file(module_dir: &Path) -> Option<String> {
 
 fn is_about_providers(failure: &Failure) -> bool {
     failure.kind() == Kind::Init && PROVIDER_TROUBLE.iter().any(|words| failure.message.contains(words))
+}
+
+fn is_an_outage(failure: &Failure) -> bool {
+    // The engines wrap their messages.
+    let message = failure.message.split_whitespace().collect::<Vec<_>>().join(" ");
+    is_about_providers(failure) && !FORGERY.iter().any(|words| message.contains(words))
 }

@@ -64,8 +64,12 @@ impl Run {
         spec: &RunSpec,
     ) -> Result<Planned, Failure> {
         self.initialize(engine, workdir, spec).await?;
+        if workdir.keep_in.is_some() {
+            let module_dir = workdir.module_dir.clone();
+            let _ = workdir.after_init.set(on_disk(KEEP, move || Ok(Snapshot::of_init(&module_dir))).await?);
+        }
         self.check_continuity(engine, workdir, spec).await?;
-        let protection = self.protect(engine, workdir, spec, None)?;
+        let protection = self.protect(engine, workdir, spec, None).await?;
         let (base, module_dir) = (self.host.work_dir.clone(), workdir.module_dir.clone());
         let watched = spec.portable_plan.then(|| base.clone());
         let before = on_disk(KEEP, move || Ok(watched.as_deref().map(Snapshot::of))).await?;
@@ -118,7 +122,7 @@ impl Run {
                 return Err(locked(&lock));
             }
         }
-        let protection = self.protect(engine, workdir, spec, Some(&portable.passphrase))?;
+        let protection = self.protect(engine, workdir, spec, Some(&portable.passphrase)).await?;
         if spec.confirm_saved {
             self.confirm(engine, &protection, &portable).await?;
         }

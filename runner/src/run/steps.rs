@@ -11,9 +11,10 @@ use super::workdir::{Workdir, selected_workspace};
 use super::{Inputs, Keeper, Run};
 use crate::engine::command::{self, Commands};
 use crate::engine::{self, Cloud, Engine};
-use crate::plan::{Bundle, Portable, generated};
+use crate::plan::{self, Bundle, Portable, generated};
 use crate::process::memory;
-use crate::{failure, sensitive};
+use crate::snapshot::Snapshot;
+use crate::{failure, outputs, sensitive};
 
 /// These backends tie their lock to a session, which a frozen engine cannot keep alive.
 const SELF_EXPIRING_LOCKS: [&str; 2] = ["consul", "pg"];
@@ -185,6 +186,11 @@ impl Run {
             }
             self.apply(engine, workdir, saved, &protection, result).await?;
             self.look_at_state(engine, workdir, spec).await;
+        } else if engine.own_lock.is_some() {
+            // Someone else may have applied between our look at the state and the plan.
+            let state = plan::state_behind(&std::fs::read(&workdir.plan_file).unwrap_or_default());
+            self.outputs
+                .send_replace(Snapshot::parse(&state.unwrap_or_default()).as_ref().and_then(outputs::of));
         }
 
         if !spec.destroy {

@@ -15,6 +15,7 @@ use sha2::{Digest, Sha256};
 use super::workdir::{PRIVATE, Workdir};
 use super::{Inputs, Run, Source, files};
 use crate::engine::Engine;
+use crate::plan::generated::Snapshot;
 use crate::tap::install::{self, LOCK_FILE};
 
 pub const KEPT: &str = ".belay-kept";
@@ -64,10 +65,11 @@ pub fn take_up(base: &Path, folder: Option<&Path>, module_dir: &Path) -> io::Res
 }
 
 /// What a run has put on the disk.
-#[derive(Clone)]
+#[derive(Default)]
 pub struct Leavings {
     module_dir: PathBuf,
     keep_in: Option<PathBuf>,
+    after_init: Option<Snapshot>,
     paths: Vec<PathBuf>,
 }
 
@@ -78,12 +80,16 @@ impl Leavings {
             module_dir: workdir.module_dir.clone(),
             // Only `init` tells of providers that bypass the tap, so a run with those never skips it.
             keep_in: workdir.keep_in.clone().filter(|_| !engine.overrides_providers()),
+            after_init: workdir.after_init.get().cloned(),
             paths: files::outside(&spec.files).chain(folders).collect(),
         }
     }
 
     fn clear(&self) -> io::Result<()> {
-        if let Some(folder) = &self.keep_in {
+        // A fetched module can write into its own folder, and a new pod would not find that.
+        if let Some(folder) = &self.keep_in
+            && self.after_init == Some(Snapshot::of_init(&self.module_dir))
+        {
             install::remove(&self.module_dir)?;
             fs::create_dir_all(folder)?;
             move_init(&self.module_dir, folder)?;
@@ -101,9 +107,8 @@ impl Run {
         let mut leavings = self.leavings.lock().await;
         let Some(known) = leavings.take().filter(|_| is_clean) else { return false };
         drop(self.engine.lock().await.take());
-        let nothing = Leavings { keep_in: None, paths: Vec::new(), ..known.clone() };
         match tokio::task::spawn_blocking(move || known.clear()).await.unwrap_or_else(|it| Err(it.into())) {
-            Ok(()) => *leavings = Some(nothing),
+            Ok(()) => *leavings = Some(Leavings::default()),
             Err(error) => self.host.log.warn(format!("Cannot make way for another run: {error}")),
         }
         leavings.is_some()

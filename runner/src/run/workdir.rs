@@ -4,6 +4,7 @@ use std::fs::{self, DirBuilder};
 use std::io;
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
 
 use belay_proto::failure::Kind;
 use belay_proto::run_spec::Backend;
@@ -13,6 +14,7 @@ use serde_json::{Value, json};
 
 use super::{Inputs, Source, files, warm};
 use crate::failure;
+use crate::plan::generated::Snapshot;
 use crate::source::module::Module;
 use crate::source::{archive, template};
 
@@ -34,6 +36,8 @@ pub struct Workdir {
     pub keep_in: Option<PathBuf>,
     /// By an earlier run.
     pub is_initialized: bool,
+    /// Taken if the work of `init` is to be kept.
+    pub after_init: OnceLock<Snapshot>,
     managed: Option<ManagedState>,
 }
 
@@ -60,6 +64,7 @@ impl Workdir {
                     cli_config: None,
                     keep_in: None,
                     is_initialized: false,
+                    after_init: OnceLock::new(),
                     managed: None,
                 });
             }
@@ -92,7 +97,15 @@ impl Workdir {
             }
             _ => None,
         };
-        Ok(Self { module_dir: module.dir, plan_file, cli_config, keep_in, is_initialized, managed })
+        Ok(Self {
+            module_dir: module.dir,
+            plan_file,
+            cli_config,
+            keep_in,
+            is_initialized,
+            after_init: OnceLock::new(),
+            managed,
+        })
     }
 
     /// After `init`: the type of the own backend. Refuses one that is a file in this pod's scratch space, for every run would

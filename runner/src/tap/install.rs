@@ -10,6 +10,8 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 
+use crate::providers::without_hashes;
+
 pub const PROVIDERS: &str = ".terraform/providers";
 const REAL_PROVIDERS: &str = ".terraform/providers.belay";
 pub const LOCK_FILE: &str = ".terraform.lock.hcl";
@@ -23,7 +25,8 @@ pub fn install(module_dir: &Path) -> Result<()> {
     if !shims.exists() || !module_dir.join(LOCK_FILE).exists() {
         return Ok(());
     }
-    let locks = without_hashes(&fs::read_to_string(module_dir.join(LOCK_FILE))?)?;
+    // The engine checks a package again before each start, unless the lock file has no hash for it.
+    let locks = without_hashes(&fs::read_to_string(module_dir.join(LOCK_FILE))?, |_| true)?;
     let runner = std::env::current_exe()?;
     fs::rename(&shims, &real)?;
     for executable in executables(&real, EXECUTABLE_DEPTH)? {
@@ -72,15 +75,6 @@ fn executables(dir: &Path, depth: usize) -> io::Result<Vec<PathBuf>> {
         }
     }
     Ok(found)
-}
-
-/// The engine checks a package again before each start, unless the lock file has no hash for it.
-fn without_hashes(lock_file: &str) -> Result<String> {
-    let mut body = hcl_edit::parser::parse_body(lock_file).context("cannot parse the lock file")?;
-    for provider in body.get_blocks_mut("provider") {
-        provider.body.remove_attribute("hashes");
-    }
-    Ok(body.to_string())
 }
 
 fn unless_missing(result: io::Result<()>) -> io::Result<()> {

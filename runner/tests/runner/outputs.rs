@@ -2,6 +2,7 @@ use std::process::Command;
 
 use belay_proto::*;
 
+use crate::support::http_backend::HttpBackend;
 use crate::support::job::Job;
 use crate::support::on_both_engines;
 use crate::support::runner::Runner;
@@ -31,6 +32,23 @@ async fn outputs_are_what_the_engine_would_print_to_the_byte() {
             let ours = runner.download(Blob::Outputs).await;
             assert_eq!(String::from_utf8_lossy(&ours), String::from_utf8_lossy(&printed));
         }
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn outputs_are_those_of_the_state_that_the_plan_has_met() {
+    on_both_engines(async |engine| {
+        let backend = HttpBackend::start();
+        let job = Job::new(engine, EVERY_KIND).on(&backend.config());
+        let applied = Runner::completed(&job).await.0.download(Blob::Outputs).await;
+
+        // As if someone else were applying, and had not written their state until we get the lock.
+        let theirs = std::mem::take(&mut backend.store().state);
+        backend.store().state_once_locked = Some(theirs);
+        let (runner, result) = Runner::completed(&job).await;
+        assert!(!result.applied);
+        assert_eq!(runner.download(Blob::Outputs).await, applied);
     })
     .await;
 }

@@ -101,8 +101,43 @@ async fn a_lock_file_decides_what_is_taken_from_the_cache_and_damage_is_mended()
             applies(&mirror, cache.path(), &job).await.logged("is damaged").await;
             assert!(fs::read(&program).unwrap() == genuine);
         }
+        fs::remove_file(&program).unwrap();
+        applies(&mirror, cache.path(), &Job::new(engine, NULL)).await;
+        assert!(fs::read(&program).unwrap() == genuine);
     })
     .await;
+}
+
+#[tokio::test]
+async fn the_cache_stands_in_neither_for_a_wrong_download_nor_for_a_newer_version() {
+    on_both_engines(async |engine| {
+        let (mut mirror, cache) = (Mirror::start(&["null"]).await, tempfile::tempdir().unwrap());
+        let first = applies(&mirror, cache.path(), &Job::new(engine, NULL)).await;
+        let lock = fs::read_to_string(first.scratch(&format!("work/source/{LOCK_FILE}.belay"))).unwrap();
+        let version = programs(cache.path())[0].ancestors().nth(3).unwrap().to_owned();
+        let fails = async |mirror: &Mirror, lock: &str, words| {
+            let job = Job::of_files(engine, &[("main.tf", NULL), (LOCK_FILE, lock)]);
+            let runner = started(mirror, cache.path(), &job.with(|spec| spec.upgrade_on_init = true)).await;
+            assert_failed(&runner.result().await, Kind::Init, words);
+        };
+
+        fs::rename(&version, version.with_file_name("99.0.0")).unwrap();
+        let hash = lock.split('"').find(|part| part.starts_with("h1:")).unwrap();
+        fails(&mirror, &lock.replace(hash, &format!("h1:{}=", "A".repeat(43))), "checksums").await;
+
+        fs::rename(version.with_file_name("99.0.0"), version.with_file_name("0.1.0")).unwrap();
+        mirror.stop().await;
+        fails(&mirror, &lock, "refused").await;
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn a_module_that_brings_providers_bypasses_the_cache() {
+    let (mirror, cache) = (Mirror::start(&["null"]).await, tempfile::tempdir().unwrap());
+    let files = [("main.tf", NULL), ("terraform.d/plugins/README", "")];
+    applies(&mirror, cache.path(), &Job::of_files(Engine::Tofu, &files)).await;
+    assert!(programs(cache.path()).is_empty());
 }
 
 #[tokio::test]

@@ -76,6 +76,21 @@ async fn a_warm_runner_needs_no_registry_and_keeps_nothing_else_of_a_run() {
 }
 
 #[tokio::test]
+async fn what_a_run_writes_among_the_modules_does_not_reach_the_next() {
+    let code = r#"module "it" { source = "./it" }
+        resource "terraform_data" "it" {
+          provisioner "local-exec" { command = "mkdir .terraform/modules/it && touch .terraform/modules/it/written" }
+        }"#;
+    let job = warm(Job::of_files(Engine::Tofu, &[("main.tf", code), ("it/main.tf", "")]));
+    let mut runner = Runner::spawn_with(Options::default()).await;
+    for _ in 0..2 {
+        runner.start(&job).await;
+        assert_eq!(runner.complete().await.failure, None);
+        assert!(runner.release_to_stay(LONG).await);
+    }
+}
+
+#[tokio::test]
 async fn late_calls_for_one_run_do_not_count_for_the_next() {
     let job = warm(Job::new(Engine::Tofu, ""));
     let (mut runner, _) = Runner::completed(&job).await;

@@ -22,6 +22,7 @@ pub struct Store {
     /// Answers an unlock with 200, and keeps the lock.
     pub feigns_unlock: bool,
     pub hangs_up: bool,
+    pub state_once_locked: Option<Vec<u8>>,
 }
 
 pub struct HttpBackend {
@@ -96,7 +97,10 @@ impl Store {
             ("GET", _) => return (if self.state.is_empty() { 404 } else { 200 }, self.state.clone()),
             ("POST", _) => (self.state, self.writes) = (body, self.writes + 1),
             ("LOCK", Some(holder)) => return (423, holder.clone()),
-            ("LOCK", None) => self.lock = Some(body),
+            ("LOCK", None) => {
+                self.lock = Some(body);
+                self.state_once_locked.take().into_iter().for_each(|state| self.state = state);
+            }
             ("UNLOCK", Some(holder))
                 if self.unlock_needs_id && (body.is_empty() || id_in(&body) != id_in(holder)) =>
             {
