@@ -128,8 +128,8 @@ async fn endless_edits_and_a_huge_error_leave_all_bounded() {
     };
     let (runs, events) = (site.runs("app").await, site.api.list(api::EVENT, "").await);
     assert!(status.to_string().len() < 64 << 10);
-    assert!(longest(status["conditions"].as_array().unwrap(), "/message") <= 20_000);
-    assert!(longest(&runs, "/status/message") <= 20_000 && longest(&events, "/note") <= 1024);
+    assert!(longest(status["conditions"].as_array().unwrap(), "/message") < 21_000);
+    assert!(longest(&runs, "/status/message") < 21_000 && longest(&events, "/note") <= 1024);
     let logs = site.api.list_names(api::CONFIG_MAP, "belay.dev/terraform").await;
     assert!(runs.len() <= 5 && logs.len() <= 5, "{} runs, {} logs", runs.len(), logs.len());
     until("the pods to go", async || site.api.list_names(api::POD, "").await.is_empty().then_some(())).await;

@@ -1,6 +1,6 @@
-use belay_tests::api::{self, merged};
+use belay_tests::api::{self, merged, text};
 use belay_tests::world::GATED;
-use belay_tests::{Engine, Site, faults};
+use belay_tests::{Engine, Site, condition, faults};
 use serde_json::{Value, json};
 
 use crate::pod_faults::assert_mended;
@@ -40,4 +40,19 @@ async fn each_shard_has_its_own_objects_and_one_can_move_in_the_middle_of_an_app
     assert_eq!(site.runs("app").await.len(), 1);
     site.ready("dependant").await;
     faults::restart_controller_as(&site, &usual).await;
+}
+
+#[tokio::test]
+async fn a_lock_that_a_losing_controller_takes_for_an_ended_run_is_freed() {
+    let site = Site::new().await;
+    site.create("app", Engine::Tofu, "", json!({})).await;
+    site.ready("app").await;
+    let uid = text(&site.api.get(api::TERRAFORM, "app").await.unwrap()["metadata"]["uid"]);
+    let record = site.controller().secret_text(&format!("belay-record-{uid}"), "document").await;
+    let id = serde_json::from_str::<Value>(&record).unwrap()["last"]["lockId"].take();
+    site.api.patch(api::LEASE, "lock-tfstate-default-app", json!({"spec": {"holderIdentity": id}})).await;
+    assert!(site.lock_holder("app").await.is_some());
+
+    assert_eq!(condition(&site.request_run("app").await, "Ready")["status"], "True");
+    assert_eq!(site.lock_holder("app").await, None);
 }

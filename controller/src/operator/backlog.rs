@@ -11,6 +11,8 @@ use tokio::time::timeout;
 use super::{Key, Shared, Waker};
 
 const AT_ONCE: usize = 8;
+/// An input that keeps changing must not keep other objects from their first pass.
+const LAST_LINES_TURN: usize = 4;
 /// A pass that takes longer is waiting for something else than the API server.
 const PATIENCE: Duration = Duration::from_secs(2);
 
@@ -28,6 +30,7 @@ struct Owed {
     first: VecDeque<Key>,
     in_first: HashSet<Key>,
     last: VecDeque<Key>,
+    taken: usize,
 }
 
 impl Owed {
@@ -42,7 +45,11 @@ impl Owed {
 
     fn next(&mut self) -> Option<Key> {
         loop {
-            let Some(key) = self.first.pop_front().or_else(|| self.last.pop_front()) else {
+            self.taken += 1;
+            let overdue =
+                if self.taken.is_multiple_of(LAST_LINES_TURN) { self.last.pop_front() } else { None };
+            let Some(key) = overdue.or_else(|| self.first.pop_front()).or_else(|| self.last.pop_front())
+            else {
                 *self = Self::default();
                 return None;
             };
@@ -109,6 +116,17 @@ mod tests {
 
     fn keys(numbers: std::ops::Range<usize>) -> Vec<Key> {
         numbers.map(|number| Key::new(&number.to_string())).collect()
+    }
+
+    #[test]
+    fn endless_work_starves_nobody() {
+        let (mut owed, mut seen) = (Owed::default(), HashSet::new());
+        keys(0..10).into_iter().for_each(|key| owed.add(key, Likelihood::Nothing));
+        for _ in 0..10 * LAST_LINES_TURN {
+            keys(10..12).into_iter().for_each(|key| owed.add(key, Likelihood::Work));
+            seen.extend(owed.next());
+        }
+        assert_eq!(seen, HashSet::from_iter(keys(0..12)));
     }
 
     #[tokio::test]

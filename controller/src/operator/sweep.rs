@@ -31,6 +31,7 @@ const SPACING: u32 = 200;
 /// After this, the default shard collects the blobs of one whose Lease is not renewed.
 const SHARD_GONE: SignedDuration = SignedDuration::from_hours(1);
 const SHORTEST_REST: Duration = Duration::from_secs(1);
+const LONGEST_REST: Duration = Duration::from_hours(1);
 /// How long a state's history outlives its Secret and its object, and an unrecovered journal its object.
 const RETENTION: SignedDuration = SignedDuration::from_hours(7 * 24);
 
@@ -49,7 +50,11 @@ pub async fn forever(context: &Context) {
             log_failure(store(context).await);
             // However many objects go, sweeping takes a small share of the time.
             let rest = (began.elapsed() * 5).max(SHORTEST_REST);
-            let _ = timeout(STORE_SWEEP.max(began.elapsed() * SPACING), context.departure.notified()).await;
+            let _ = timeout(
+                (began.elapsed() * SPACING).clamp(STORE_SWEEP, LONGEST_REST),
+                context.departure.notified(),
+            )
+            .await;
             let asked_at = Instant::now();
             sleep(rest).await;
             // What was written during a pass that is still under way would be spared until the next round.

@@ -69,6 +69,7 @@ impl Pass<'_> {
         // Until a recovery, the state lacks changes, and the lock keeps everyone from using it.
         if after.wreck.is_none() {
             self.release_lock(&run).await?;
+            after.spend_lock(&run.lock_id);
         }
         let had_lock = run.trigger != Trigger::Command
             && run.verdict() == Some(&Verdict::Succeeded)

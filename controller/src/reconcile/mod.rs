@@ -278,6 +278,12 @@ impl Pass<'_> {
         Ok(())
     }
 
+    /// Fails with a conflict if another controller has gone on, as one does while an object changes shards. What was
+    /// read before this is then known to be no later run's.
+    async fn confirm_record(&mut self) -> Result<()> {
+        self.save(|_| {}).await
+    }
+
     async fn save_run(&mut self, change: impl FnOnce(&mut Run)) -> Result<()> {
         self.save(|record| {
             if let Some(run) = &mut record.current {

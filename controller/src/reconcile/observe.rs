@@ -80,7 +80,7 @@ impl Pass<'_> {
             ],
         );
         let mut lock = context.locks.holder(&location).await?;
-        if let Some(stray) = lock.take_if(|lock| record.desk.has_left(&lock.id)) {
+        if let Some(stray) = lock.take_if(|lock| record.has_left(&lock.id)) {
             context.locks.release(&location, &stray.id).await?;
         }
         let state = match self.read_state(&location).await {
@@ -168,6 +168,7 @@ impl Pass<'_> {
     async fn during_run(&mut self, run: &Run) -> Result<Step> {
         let (context, now) = (self.context, Timestamp::now());
         context.slots.hold(&self.key);
+        context.attendants.dismiss_unless_at(&self.key, run.pod());
         if !context.policies_noted.with(|noted| noted.contains(&self.key)) {
             self.keep_network_policies().await?;
         }
@@ -180,6 +181,7 @@ impl Pass<'_> {
                 key: self.key.clone(),
                 uid: self.record.value.uid.clone(),
                 run_id: run.id.clone(),
+                pod: run.pod().to_owned(),
                 turn: run.turn(),
                 address,
                 tls: context.authority.credentials(run.certified_id()).await?,

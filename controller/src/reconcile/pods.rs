@@ -8,7 +8,7 @@ use belay_api::names::{POD_FINALIZER, RUN_LABEL, TERRAFORM_UID_LABEL};
 use k8s_openapi::api::core::v1::{Namespace, PersistentVolumeClaim, Pod, Secret, ServiceAccount};
 use k8s_openapi::api::networking::v1::NetworkPolicy;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
-use kube::api::{Api, DeleteParams, ListParams, Patch, PatchParams, PostParams};
+use kube::api::{Api, DeleteParams, ListParams, Patch, PatchParams, PostParams, Preconditions};
 use kube::{Resource, ResourceExt};
 use tracing::info;
 
@@ -111,7 +111,7 @@ impl Pass<'_> {
     async fn provider_cache(&self) -> Result<Option<provider_cache::Claim>> {
         let Some(name) = &self.context.options.provider_cache_claim else { return Ok(None) };
         let Some(claim) = self.api::<PersistentVolumeClaim>().get_opt(name).await? else { return Ok(None) };
-        match provider_cache::Claim::of(&claim) {
+        match provider_cache::Claim::of(&claim, &self.record.value) {
             Ok(claim) => return Ok(Some(claim)),
             Err(why) => {
                 let message = format!("This run goes without the provider cache, as the claim {name} {why}.");
@@ -156,7 +156,7 @@ impl Pass<'_> {
     }
 
     /// Removes the run's pod, unless it stays warm or is kept for its log, and any that was kept before.
-    pub(super) async fn remove_pods(&self, run: &Run) -> Result<Option<WarmRunner>> {
+    pub(super) async fn remove_pods(&mut self, run: &Run) -> Result<Option<WarmRunner>> {
         let warm = self.keep_warm(run).await?;
         if warm.is_none() {
             self.remove_own_pod(run).await?;
@@ -168,31 +168,38 @@ impl Pass<'_> {
                 ListParams::default().labels(&format!("{TERRAFORM_UID_LABEL}={}", self.record.value.uid));
             let names = self.api::<Pod>().list_metadata(&ours).await?.into_iter().map(|pod| pod.name_any());
             for name in names.filter(|name| name != run.pod()) {
+                self.confirm_record().await?;
                 self.remove_idle_pod(&name).await?;
             }
         }
         Ok(warm)
     }
 
-    async fn remove_own_pod(&self, run: &Run) -> Result<()> {
+    async fn remove_own_pod(&mut self, run: &Run) -> Result<()> {
         let released = match self.runner() {
-            Ok(runner) => runner.release(Duration::ZERO).await.is_ok(),
+            Ok(runner) => runner.release(Duration::ZERO).await.is_ok_and(|stays| !stays),
             Err(_) => false,
         };
         let pods = self.api_for::<Pod>(run);
         let Some(pod) = pods.get_metadata_opt(run.pod()).await? else { return Ok(()) };
-        let grace = match (released, pod.metadata.deletion_timestamp) {
+        let grace = match (released, &pod.metadata.deletion_timestamp) {
             // An unreleased runner would wait out its grace period, frozen or holding a result that nobody needs.
             (false, _) => Some(SHORTEST_GRACE),
             // A kubelet does not shorten a wait that it has begun, and a drain would sit it out for a sidecar.
             (true, Some(_)) => Some(0),
             (true, None) => (!self.wishes.keeps_runner).then_some(SIDECAR_GRACE),
         };
-        tolerate(NOT_FOUND, remove_pod_finalizer(&pods, run.pod()).await)?;
-        if let Some(grace) = grace {
-            tolerate(NOT_FOUND, pods.delete(run.pod(), &DeleteParams::default().grace_period(grace)).await)?;
+        let mut params = DeleteParams::default();
+        // It may have stayed, and be at work for a later run.
+        if !released && run.recipe.is_some() {
+            self.confirm_record().await?;
+            params.preconditions =
+                Some(Preconditions { resource_version: pod.resource_version(), uid: None });
         }
-        Ok(())
+        if let Some(grace) = grace {
+            tolerate(NOT_FOUND, pods.delete(run.pod(), &params.grace_period(grace)).await)?;
+        }
+        Ok(tolerate(NOT_FOUND, remove_pod_finalizer(&pods, run.pod()).await)?)
     }
 
     /// For one that has no run.

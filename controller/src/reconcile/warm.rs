@@ -6,6 +6,7 @@ use std::time::Duration;
 use anyhow::Result;
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Pod;
+use kube::ResourceExt;
 use kube::api::{Patch, PatchParams};
 use tracing::info;
 
@@ -45,7 +46,6 @@ impl Pass<'_> {
     pub(super) async fn forgo_warm_runner(&mut self) -> Result<()> {
         let Some(runner) = self.current()?.warm else { return Ok(()) };
         self.save_run(|run| run.warm = None).await?;
-        self.context.attendants.dismiss(&self.key);
         self.remove_warm_runner(&runner, "it is gone, going or silent").await
     }
 
@@ -57,20 +57,26 @@ impl Pass<'_> {
     }
 
     /// Releases the runner of a run that has ended, and returns it if it stays.
-    pub(super) async fn keep_warm(&self, run: &Run) -> Result<Option<WarmRunner>> {
+    pub(super) async fn keep_warm(&mut self, run: &Run) -> Result<Option<WarmRunner>> {
         let (Some(next), Ok(runner)) = (warm::after(run, &self.wishes), self.runner()) else {
             return Ok(None);
         };
         let stay = self.context.options.warm_runner_idle_timeout.saturating_add(OUTSTAY);
-        let is_going = self.pod.as_ref().is_none_or(|pod| pod.metadata.deletion_timestamp.is_some());
-        if is_going || !runner.release(stay).await.unwrap_or_default() {
+        if self.pod.as_ref().is_none_or(|pod| pod.metadata.deletion_timestamp.is_some()) {
+            return Ok(None);
+        }
+        let (stays, confirmed) = tokio::join!(runner.release(stay), self.confirm_record());
+        confirmed?;
+        if !stays.unwrap_or_default() {
             return Ok(None);
         }
         self.set_busy(run, false).await.map(|()| Some(next))
     }
 
+    /// Fails with a conflict if the pod has changed since it was observed, as for another run.
     pub(super) async fn set_busy(&self, run: &Run, is_busy: bool) -> Result<()> {
-        let patch = Patch::Strategic(pod::business(&self.object.spec, is_busy));
-        Ok(self.api::<Pod>().patch(run.pod(), &PatchParams::default(), &patch).await.map(drop)?)
+        let version = self.pod.as_ref().and_then(ResourceExt::resource_version);
+        let patch = Patch::Strategic(pod::business(&self.object.spec, is_busy, version));
+        Ok(self.api::<Pod>().patch_metadata(run.pod(), &PatchParams::default(), &patch).await.map(drop)?)
     }
 }

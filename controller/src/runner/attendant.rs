@@ -49,6 +49,7 @@ pub struct Assignment {
     pub key: Key,
     pub uid: String,
     pub run_id: String,
+    pub pod: String,
     pub turn: u32,
     pub address: SocketAddr,
     pub tls: Credentials,
@@ -60,6 +61,7 @@ pub struct Assignment {
 
 struct Attendant {
     run_id: String,
+    pod: String,
     link: watch::Receiver<Link>,
     started: Arc<Notify>,
     diary: watch::Sender<Diary>,
@@ -91,10 +93,10 @@ impl Attendants {
         });
         let (key, run_id, started) =
             (assignment.key.clone(), assignment.run_id.clone(), Arc::new(Notify::new()));
-        let diary = watch::Sender::default();
+        let (pod, diary) = (assignment.pod.clone(), watch::Sender::default());
         let task =
             tokio::spawn(assignment.attend(sender, Arc::clone(&started), diary.clone()).in_current_span());
-        self.0.with(|all| all.insert(key, Attendant { run_id, link, started, diary, task }));
+        self.0.with(|all| all.insert(key, Attendant { run_id, pod, link, started, diary, task }));
     }
 
     pub fn diary<R>(&self, key: &Key, run_id: &str, use_it: impl FnOnce(&mut Diary) -> R) -> Option<R> {
@@ -117,6 +119,11 @@ impl Attendants {
     /// Saves the attendant from finding out by itself that the run has started.
     pub fn notify_started(&self, key: &Key) {
         self.0.with(|all| all.get(key).map(|attendant| attendant.started.notify_one()));
+    }
+
+    /// A run moves to a new pod if its warm runner fails it.
+    pub fn dismiss_unless_at(&self, key: &Key, pod: &str) {
+        self.0.with(|all| all.get(key).is_some_and(|it| it.pod != pod).then(|| all.remove(key)));
     }
 
     pub fn dismiss(&self, key: &Key) {
@@ -210,7 +217,11 @@ impl Assignment {
                     until_stored("read the run's record", || self.documents.load(&self.uid, Record::default))
                         .await;
                 match takeover::answer(&record.value, &self.run_id) {
-                    Answer::Withhold => sleep(STORE_RETRY).await,
+                    Answer::Withhold => {
+                        // The mark may be another controller's, and a pass takes it back.
+                        self.waker.wake(&self.key);
+                        sleep(STORE_RETRY).await;
+                    }
                     answer => break answer == Answer::Grant,
                 }
             };

@@ -128,14 +128,14 @@ fn metadata(object: &Terraform, name: &str, template: belay_api::RunnerPodMetada
 }
 
 /// The strategic patch for a warm runner's pod as a run begins or ends in it. An idle one holds nothing up.
-pub fn business(spec: &TerraformSpec, is_busy: bool) -> serde_json::Value {
+pub fn business(spec: &TerraformSpec, is_busy: bool, version: Option<String>) -> serde_json::Value {
     let theirs = spec.runner_pod_template.as_ref().and_then(|it| it.metadata.as_ref()?.annotations.as_ref());
     let ours =
         DISRUPTION.into_iter().filter(|(key, ..)| theirs.is_none_or(|theirs| !theirs.contains_key(*key)));
     let annotations: BTreeMap<_, _> =
         ours.map(|(key, busy, idle)| (key, if is_busy { Some(busy) } else { idle })).collect();
     let finalizers = if is_busy { "finalizers" } else { "$deleteFromPrimitiveList/finalizers" };
-    serde_json::json!({ "metadata": { "annotations": annotations, finalizers: [POD_FINALIZER] } })
+    serde_json::json!({ "metadata": { "resourceVersion": version, "annotations": annotations, finalizers: [POD_FINALIZER] } })
 }
 
 fn custom_image<'a>(spec: &'a RunnerPodSpec, options: &Options) -> Option<&'a str> {

@@ -1,10 +1,12 @@
 //! Gives a runner its namespace's provider cache.
 
-use belay_api::RunnerPodTemplate;
+use belay_api::{Reason, RunnerPodTemplate};
 use k8s_openapi::api::core::v1::{
     EnvVar, PersistentVolumeClaim, PersistentVolumeClaimVolumeSource, Volume, VolumeMount,
 };
 use kube::ResourceExt;
+
+use crate::store::record::{Record, Run, Verdict};
 
 const VARIABLE: &str = "BELAY_PROVIDER_CACHE";
 const VOLUME: &str = "belay-providers";
@@ -18,7 +20,7 @@ pub struct Claim {
 
 impl Claim {
     /// The error completes "the claim ...".
-    pub fn of(claim: &PersistentVolumeClaim) -> Result<Self, &'static str> {
+    pub fn of(claim: &PersistentVolumeClaim, record: &Record) -> Result<Self, &'static str> {
         let modes = claim.spec.as_ref().and_then(|spec| spec.access_modes.as_deref()).unwrap_or_default();
         let allows = |mode: &str| modes.iter().any(|it| it == mode);
         if claim.metadata.deletion_timestamp.is_some() {
@@ -26,6 +28,15 @@ impl Claim {
         }
         if !allows("ReadWriteMany") && !allows("ReadOnlyMany") {
             return Err("fits one node alone, whose loss would hold up every run. Make it ReadWriteMany");
+        }
+        if claim.status.as_ref().and_then(|status| status.phase.as_deref()) != Some("Bound") {
+            return Err("is not bound. If its class waits for a first consumer, mount it in any pod once");
+        }
+        let last = record.wreck.as_ref().map_or(&record.last, |wreck| &wreck.last_attempt);
+        if let Some(Verdict::Failed(problem)) = last.as_ref().and_then(Run::verdict)
+            && problem.reason == Reason::RunnerNotStarted
+        {
+            return Err("may be why the last pod did not start");
         }
         Ok(Self { name: claim.name_any(), is_read_only: !allows("ReadWriteMany") })
     }
@@ -56,10 +67,26 @@ mod tests {
     use serde_json::json;
 
     use super::*;
+    use crate::problem::Problem;
+    use crate::testing::ended;
 
     fn claim(mode: &str) -> Result<Claim, &'static str> {
-        let claim = json!({"metadata": {"name": "cache"}, "spec": {"accessModes": [mode]}});
-        Claim::of(&serde_json::from_value(claim).unwrap())
+        claim_in(mode, "Bound", &Record::default())
+    }
+
+    fn claim_in(mode: &str, phase: &str, record: &Record) -> Result<Claim, &'static str> {
+        let claim = json!({"metadata": {}, "spec": {"accessModes": [mode]}, "status": {"phase": phase}});
+        Claim::of(&serde_json::from_value(claim).unwrap(), record)
+    }
+
+    #[test]
+    fn a_claim_that_cannot_be_mounted_holds_up_one_attempt_at_most() {
+        let mut record = Record::default();
+        assert!(claim_in("ReadWriteMany", "Pending", &record).unwrap_err().contains("not bound"));
+        for (reason, is_used) in [(Reason::RunnerNotStarted, false), (Reason::TFExecInitFailed, true)] {
+            record.last = Some(ended(Verdict::Failed(Problem::new(reason, ""))));
+            assert_eq!(claim_in("ReadWriteMany", "Bound", &record).is_ok(), is_used);
+        }
     }
 
     #[test]

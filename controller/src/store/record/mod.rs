@@ -15,6 +15,8 @@ use super::document::Document;
 use super::vault::BlobRef;
 use crate::state::{Location, Version};
 
+const SPENT_LOCKS: usize = 5;
+
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Record {
@@ -69,6 +71,10 @@ pub struct Record {
     /// Only between runs: the write that begins one takes it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub warm: Option<WarmRunner>,
+    /// The ids of the latest locks that ended runs gave up, the latest first. A controller that is losing the object
+    /// to another may yet take one.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub spent_locks: Vec<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -161,6 +167,16 @@ pub struct Planned {
 }
 
 impl Record {
+    pub fn spend_lock(&mut self, id: &str) {
+        self.spent_locks.insert(0, id.to_owned());
+        self.spent_locks.truncate(SPENT_LOCKS);
+    }
+
+    /// Whether a lock is ours, and has nothing behind it.
+    pub fn has_left(&self, lock_id: &str) -> bool {
+        self.desk.has_left(lock_id) || self.spent_locks.iter().any(|id| id == lock_id)
+    }
+
     pub fn known_version(&self, state_identity: &str) -> Option<&Version> {
         self.known_states().find(|known| known.identity == state_identity).map(|known| &known.version)
     }
