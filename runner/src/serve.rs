@@ -81,6 +81,8 @@ pub async fn serve(options: Options) -> Result<ExitCode> {
             let _ = shutdown.await;
         });
     let server = tokio::spawn(server);
+    // The first random bytes take tens of milliseconds to gather, which is better spent before the controller calls.
+    let _ = aws_lc_rs::rand::fill(&mut [0]);
     service.turns.host().log.notice(format!("Runner {} listening on {address}", env!("CARGO_PKG_VERSION")));
 
     let code = wait_until_done(&service, signalled, grace).await;

@@ -38,12 +38,15 @@ impl Pass<'_> {
         if run.placement == Placement::Live && run.purpose != Purpose::Recover {
             self.keep_pod(&mut run, pod).await?;
         }
-        let Bundle { mut spec, variables } = Bundle::load(vault, &run.inputs.bundle).await?;
-        runner.upload(Blob::Source, vault.get(&run.inputs.source).await?).await?;
+        let (Bundle { mut spec, variables }, more_secrets, (), overprivileged) = tokio::try_join!(
+            Bundle::load(vault, &run.inputs.bundle),
+            self.more_secrets(&run),
+            async { Ok(runner.upload(Blob::Source, vault.get(&run.inputs.source).await?).await?) },
+            async { Ok(self.overprivileged_account(pod).await) },
+        )?;
         runner.upload(Blob::Variables, variables).await?;
         self.give_orders(&run, &mut spec);
-        spec.secrets.extend(shortest(self.more_secrets(&run).await?));
-        let overprivileged = self.overprivileged_account(pod).await;
+        spec.secrets.extend(shortest(more_secrets));
         if spec.apply_saved {
             runner.upload(Blob::Plan, vault.get(&self.pending()?.1.plan).await?).await?;
         }

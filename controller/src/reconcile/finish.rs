@@ -88,12 +88,13 @@ impl Pass<'_> {
         info!(run = run.name, verdict = verdict_word(&run), "the run has ended");
 
         let dead = before.wreck.map_or(run.clone(), |wreck| wreck.dead);
-        self.announce_end(&run, &dead).await;
-        self.prune_history().await;
-        if self.record.value.wreck.is_none() && dead.began_to_apply() {
-            self.context.vault.delete_group(&dead.id).await?;
-        }
-        Ok(())
+        let drop_journal = async {
+            match self.record.value.wreck.is_none() && dead.began_to_apply() {
+                true => self.context.vault.delete_group(&dead.id).await,
+                false => Ok(()),
+            }
+        };
+        tokio::join!(drop_journal, self.announce_end(&run, &dead), self.prune_history()).0
     }
 
     /// Tells of ends that never become the Ready condition, because something else follows at once.

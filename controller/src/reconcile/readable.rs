@@ -1,6 +1,6 @@
 //! The readable plan, in tofu-controller's layout: text in ConfigMaps, or gzipped JSON in Secrets.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Debug;
 
 use anyhow::Result;
@@ -45,13 +45,14 @@ impl Pass<'_> {
 
     /// A text plan shows values that other Secrets than those of the variables have, and those that they had.
     pub(super) async fn more_secrets(&self, run: &Run) -> Result<Vec<String>> {
-        let (vault, mut secrets) = (&self.context.vault, Vec::new());
-        if let Some(kept) = &self.record.value.kept {
+        let (vault, kept, mut secrets) = (&self.context.vault, self.record.value.kept.as_ref(), Vec::new());
+        if let Some(kept) = kept.filter(|kept| kept.bundle != run.inputs.bundle) {
             secrets.extend(Bundle::load(vault, &kept.bundle).await?.spec.secrets);
         }
-        for pod in self.record.value.kept.iter().chain([&run.inputs]).filter_map(|inputs| inputs.pod.as_ref())
-        {
-            secrets.extend(packed::load::<PodCopy>(vault, &pod.blob).await?.short_secrets());
+        let pods =
+            kept.into_iter().chain([&run.inputs]).filter_map(|inputs| Some(&inputs.pod.as_ref()?.blob));
+        for pod in pods.collect::<BTreeSet<_>>() {
+            secrets.extend(packed::load::<PodCopy>(vault, pod).await?.short_secrets());
         }
         Ok(secrets)
     }

@@ -5,23 +5,36 @@ mod entry;
 mod history;
 
 use std::collections::VecDeque;
+use std::time::Duration;
 
 use belay_proto::JournalEntry;
-use futures::Stream;
+use futures::{Stream, StreamExt};
 use tokio::sync::watch;
+use tokio::time::{Instant, timeout_at};
 
 pub use self::entry::{Action, Encoded, Entry, Outcome, Reply, Step};
 pub use self::history::{Call, History, Progress};
+
+/// Each write costs a Secret, so in a busy apply entries gather for this long, unless all steps wait for them.
+const SPACING: Duration = Duration::from_millis(30);
 
 #[derive(Default)]
 struct Entries {
     stored: u64,
     unstored: VecDeque<JournalEntry>,
+    /// For each call that waits, the length that it waits for.
+    awaited: Vec<u64>,
+    open_steps: usize,
 }
 
 impl Entries {
     fn length(&self) -> u64 {
         self.stored + self.unstored.len() as u64
+    }
+
+    /// Whether the engine can do nothing until entries from `from` on are stored.
+    fn holds_up_all(&self, from: u64) -> bool {
+        self.awaited.iter().filter(|length| **length > from).count() >= self.open_steps
     }
 }
 
@@ -41,8 +54,14 @@ impl Journal {
         });
     }
 
-    /// Resolves once the first `length` entries are stored.
-    pub async fn stored(&self, length: u64) {
+    pub fn note_open_steps(&self, count: usize) {
+        self.0.send_if_modified(|entries| std::mem::replace(&mut entries.open_steps, count) > count);
+    }
+
+    /// Resolves once all that has been appended is stored.
+    pub async fn stored(&self) {
+        let length = self.length();
+        self.0.send_modify(|entries| entries.awaited.push(length));
         // `self` holds the sender, so the wait cannot fail.
         let _ = self.0.subscribe().wait_for(|entries| entries.stored >= length).await;
     }
@@ -52,19 +71,55 @@ impl Journal {
             while entries.stored < stored && entries.unstored.pop_front().is_some() {
                 entries.stored += 1;
             }
+            entries.awaited.retain(|length| *length > stored);
         });
     }
 
     /// Starts at `from`, or at the first entry that is not stored if that is later.
     pub fn follow(&self, from: u64) -> impl Stream<Item = JournalEntry> + use<> {
-        futures::stream::unfold((self.0.subscribe(), from), |(mut journal, from)| async move {
-            let entry = {
-                let entries =
-                    journal.wait_for(|entries| entries.length() > from.max(entries.stored)).await.ok()?;
-                entries.unstored.get(usize::try_from(from.saturating_sub(entries.stored)).ok()?)?.clone()
+        let start = (self.0.subscribe(), from, Instant::now());
+        let batches = futures::stream::unfold(start, |(mut journal, from, due)| async move {
+            let has_news = |entries: &Entries| entries.length() > from.max(entries.stored);
+            drop(
+                timeout_at(due, journal.wait_for(|entries| has_news(entries) && entries.holds_up_all(from)))
+                    .await,
+            );
+            let (batch, next) = {
+                let entries = journal.wait_for(has_news).await.ok()?;
+                let known = usize::try_from(from.saturating_sub(entries.stored)).ok()?;
+                (entries.unstored.iter().skip(known).cloned().collect::<Vec<_>>(), entries.length())
             };
-            let next = entry.number + 1;
-            Some((entry, (journal, next)))
-        })
+            Some((futures::stream::iter(batch), (journal, next, Instant::now() + SPACING)))
+        });
+        batches.flatten()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use futures::FutureExt;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn a_write_is_urgent_only_once_every_open_step_waits_for_it() {
+        let journal = Journal::default();
+        let wait = || {
+            journal.append(&Entry::CutOff);
+            assert!(journal.stored().now_or_never().is_none());
+        };
+        let is_urgent = |from| journal.0.borrow().holds_up_all(from);
+        journal.note_open_steps(2);
+        wait();
+        assert!(!is_urgent(0));
+        wait();
+        assert!(is_urgent(0) && !is_urgent(1));
+
+        let mut numbers = Box::pin(journal.follow(0).map(|entry| entry.number).ready_chunks(10));
+        assert_eq!(numbers.next().await.unwrap(), [0, 1]);
+        journal.acknowledge(2);
+        wait();
+        assert!(!is_urgent(0));
+        assert_eq!(numbers.next().await.unwrap(), [2]);
     }
 }

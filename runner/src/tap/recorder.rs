@@ -138,7 +138,7 @@ impl Recorder {
                 let candidates = books.pairing.candidates(call);
                 books.write(Entry::Intent { call, action, type_name, candidates });
             });
-            self.journal.stored(self.journal.length()).await;
+            self.journal.stored().await;
         };
         let admitted = tokio::select! {
             biased;
@@ -198,7 +198,7 @@ impl Recorder {
     /// Ends the journal. A call that is still unwinding adds nothing, so the length that we report holds.
     pub fn close(&self) -> History {
         let mut history = self.update(|books| {
-            books.journal = Journal::default();
+            std::mem::take(&mut books.journal).note_open_steps(0);
             std::mem::take(&mut books.history)
         });
         history.pair_by_elimination();
@@ -230,7 +230,7 @@ impl Recorder {
         };
         tokio::select! {
             biased;
-            () = self.journal.stored(self.journal.length()) => {}
+            () = self.journal.stored() => {}
             () = give_up => if !self.update(|books| std::mem::replace(&mut books.warned_of_unstored, true)) {
                 self.log.warn("Results go to the engine before they are stored, so that it can save them in time");
             },
@@ -244,7 +244,10 @@ impl Recorder {
 
     fn update<T: Default>(&self, change: impl FnOnce(&mut Books) -> T) -> T {
         let mut output = T::default();
-        self.books.send_modify(|books| output = change(books));
+        self.books.send_modify(|books| {
+            output = change(books);
+            books.journal.note_open_steps(books.pairing.open_steps());
+        });
         // Where new calls cannot be held back, only the interrupt keeps the engine from starting more.
         if self.protected {
             self.supervisor.descent.defer_interrupt_for(self.books.borrow().pairing.provisioning());

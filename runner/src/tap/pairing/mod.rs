@@ -80,6 +80,10 @@ impl Pairing {
         }
     }
 
+    pub fn open_steps(&self) -> usize {
+        self.open.len()
+    }
+
     fn keep_as_candidate(&mut self, step: &Step) {
         if self.paired.contains(step) {
             return;
