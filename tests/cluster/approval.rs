@@ -48,6 +48,10 @@ async fn an_approval_applies_that_saved_plan_and_no_later_one(engine: Engine) {
     let first = pending(&site, "").await;
     assert_eq!((site.world.files().len(), site.lock_holder("app").await), (1, None));
 
+    // So the first plan is applied in another pod than the one that made it, and the second in the same.
+    let planner = api::name_of(&site.pod("app").await);
+    site.api.delete(api::POD, &planner).await;
+    site.api.gone(api::POD, &planner).await;
     std::fs::write(&input, "since").unwrap();
     assert_eq!(approve(&site, &first).await["plan"], json!({ "lastApplied": first }));
     assert_eq!(site.world.texts(), ["since", "planned"]);

@@ -110,8 +110,7 @@ pub fn next(facts: &Facts<'_>, pending: &Pending, live: &Live, schedule: &Schedu
     let text = wishes.approval.text();
     // An attempt that failed before the apply has not used the plan up.
     let attempt = record.last.as_ref().filter(|last| last.id != run.id);
-    let is_requested =
-        wishes.requested_at.is_some() && wishes.requested_at != attempt.unwrap_or(run).requested_at;
+    let is_requested = wishes.has_request_since(attempt.or(Some(run)));
     let wants_another = is_requested
         || (wishes.readable.is_some() && wishes.readable != run.readable)
         || (text.starts_with("replan") && run.parked.as_ref().is_some_and(|parked| parked.approval != text));

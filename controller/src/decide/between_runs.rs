@@ -148,8 +148,7 @@ fn next_run(
         return Ok(Due::Now(Trigger::DriftCheck));
     }
     // A request drops a plan too, and is then the cause to name.
-    let plan_was_dropped =
-        last.parked.is_some() && (wishes.requested_at.is_none() || wishes.requested_at == last.requested_at);
+    let plan_was_dropped = last.parked.is_some() && !wishes.has_request_since(Some(last));
     let has_changed = has_new_inputs
         || surroundings.are_new_since(last)
         || (has_succeeded && (facts.outputs_are_gone || plan_was_dropped));

@@ -1,7 +1,7 @@
 //! Whether new code calls for a run. It does not if the last run left nothing to do, and none of its files has changed.
 
 use super::between_runs::{Facts, Live};
-use crate::store::record::{Comparison, Record, Verdict};
+use crate::store::record::{Comparison, Record};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Inputs {
@@ -14,8 +14,7 @@ pub enum Inputs {
 /// How the live inputs stand to those of the last run.
 pub fn judge(facts: &Facts<'_>, live: &Live) -> Inputs {
     let Some(last) = &facts.record.last else { return Inputs::Changed };
-    let is_settled =
-        last.outcome().is_some_and(|outcome| outcome.verdict == Verdict::Succeeded && !outcome.left_changes);
+    let is_settled = last.left_nothing_to_do();
     match comparison(facts.record) {
         Some(compared) if compared.fingerprint == live.fingerprint => {
             if compared.is_same {

@@ -8,7 +8,7 @@ use belay_api::names::condition;
 use super::Wishes;
 use super::status::Finding;
 use crate::naming::sha256_hex;
-use crate::store::record::{Health, Purpose, Record, Verdict};
+use crate::store::record::{Health, Purpose, Record};
 
 /// A short `retryInterval` must not turn the controller into a load generator.
 const SHORTEST_PAUSE: Duration = Duration::from_secs(1);
@@ -31,10 +31,8 @@ fn subject(wishes: &Wishes, record: &Record) -> Option<String> {
 pub fn due(wishes: &Wishes, record: &Record) -> Option<Due> {
     let subject = subject(wishes, record).filter(|_| !wishes.deleting && !wishes.suspended)?;
     // Only such a run writes the outputs that the checks may name.
-    let has_outputs = record.last.as_ref().is_some_and(|last| {
-        last.purpose == Purpose::Apply
-            && last.outcome().is_some_and(|it| it.verdict == Verdict::Succeeded && !it.left_changes)
-    });
+    let has_outputs =
+        record.last.as_ref().is_some_and(|last| last.purpose == Purpose::Apply && last.left_nothing_to_do());
     let occasion = format!("{:.16}", sha256_hex(format!("{:?}", (wishes.generation, &wishes.requested_at))));
     let after = match record.health.as_ref().filter(|health| health.subject == subject) {
         Some(Health { failure: None, .. }) => return None,

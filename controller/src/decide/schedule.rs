@@ -99,7 +99,7 @@ impl Schedule {
         if last.generation != wishes.generation || inputs_have_changed {
             return Due::Now(Trigger::InputsChanged);
         }
-        if wishes.requested_at.is_some() && last.requested_at != wishes.requested_at {
+        if wishes.has_request_since(Some(last)) {
             return Due::Now(Trigger::Requested);
         }
         let Some(outcome) = last.outcome() else { return Due::Now(Trigger::Retry) };
@@ -158,7 +158,7 @@ impl Schedule {
     ) -> Due {
         let is_asked_for = last.generation != wishes.generation
             || last.inputs.revision != revision
-            || (wishes.requested_at.is_some() && last.requested_at != wishes.requested_at);
+            || wishes.has_request_since(Some(last));
         let succeeded =
             last.outcome().filter(|outcome| outcome.verdict == Verdict::Succeeded && !is_asked_for);
         let Some((outcome, excess)) = succeeded.zip(restless_runs.checked_sub(RESTLESS_RUNS)) else {

@@ -14,7 +14,7 @@ use super::timeouts::Timeouts;
 use crate::naming::sha256_hex;
 use crate::problem::Problem;
 use crate::state::Holder;
-use crate::store::record::{Purpose, Wreck};
+use crate::store::record::{Purpose, Run, Wreck};
 
 #[derive(Clone, Debug)]
 pub struct Wishes {
@@ -121,6 +121,11 @@ impl Wishes {
                 Trigger::Recovery | Trigger::Deletion | Trigger::Approval | Trigger::BreakGlass => false,
                 _ => self.purpose.only_plans(),
             }
+    }
+
+    /// Whether there is a request for a run that `run` did not answer.
+    pub fn has_request_since(&self, run: Option<&Run>) -> bool {
+        self.requested_at.is_some() && run.is_none_or(|run| run.requested_at != self.requested_at)
     }
 
     pub fn is_plan_only(&self) -> bool {

@@ -18,9 +18,8 @@ const MAX_REFERENCES: usize = 200;
 impl Pass<'_> {
     /// Records the run, with inputs that no later edit can change.
     pub(super) async fn begin(&mut self, intent: Intent) -> Result<Next> {
-        let (record, requested_at) = (&self.record.value, &self.wishes.requested_at);
-        let is_requested = requested_at.is_some()
-            && record.last.as_ref().is_none_or(|last| last.requested_at != *requested_at);
+        let record = &self.record.value;
+        let is_requested = self.wishes.has_request_since(record.last.as_ref());
         let urgency = Urgency::of(intent.trigger, is_requested, record.failures > 0);
         if let Err(place) = self.context.slots.try_take(&self.key, urgency) {
             return Ok(Next::Wait(Wait::Queued(intent.trigger, place)));

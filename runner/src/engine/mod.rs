@@ -24,6 +24,7 @@ use crate::failure;
 use crate::log::Log;
 use crate::process::{Ended, Exit, NotRun, Patience, Pipe, Supervisor};
 
+pub const DEFAULT_WORKSPACE: &str = "default";
 const PLAN_HAS_CHANGES: Exit = Exit::Code(2);
 const SUCCESS: Exit = Exit::Code(0);
 

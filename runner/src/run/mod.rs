@@ -30,9 +30,8 @@ use bytes::Bytes;
 use tokio::sync::{Mutex, watch};
 
 pub use self::claim::Claim;
-use self::workdir::DEFAULT_WORKSPACE;
 pub use self::workdir::{ERRORED_STATE_FILE, local_state_file, selected_workspace};
-use crate::engine::Engine;
+use crate::engine::{DEFAULT_WORKSPACE, Engine};
 use crate::journal::Journal;
 use crate::log::{Log, Redactor};
 use crate::process::{Exit, Supervisor};

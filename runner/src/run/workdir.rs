@@ -13,12 +13,12 @@ use bytes::Bytes;
 use serde_json::{Value, json};
 
 use super::{Inputs, Source, files, warm};
+use crate::engine::DEFAULT_WORKSPACE;
 use crate::failure;
 use crate::plan::generated::Snapshot;
 use crate::source::module::Module;
 use crate::source::{archive, template};
 
-pub const DEFAULT_WORKSPACE: &str = "default";
 pub const LOCAL_BACKEND: &str = "local";
 /// Under the work folder, for the plan and the state.
 pub const PRIVATE: &str = ".belay";

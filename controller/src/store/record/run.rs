@@ -216,6 +216,10 @@ impl Run {
         self.outcome().map(|outcome| &outcome.verdict)
     }
 
+    pub fn left_nothing_to_do(&self) -> bool {
+        self.outcome().is_some_and(|outcome| outcome.verdict == Verdict::Succeeded && !outcome.left_changes)
+    }
+
     pub fn known_state(&self, version: Version) -> KnownState {
         KnownState { identity: self.inputs.state_identity.clone(), version }
     }

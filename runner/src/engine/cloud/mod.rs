@@ -17,7 +17,7 @@ use serde_json::Value;
 use self::block::Block;
 pub(super) use self::execution::{Saved, refuses_to_save};
 pub(super) use self::remote_log::{RemoteLog, without_colors};
-use super::own_backend::DEFAULT_WORKSPACE;
+use super::DEFAULT_WORKSPACE;
 use super::{Engine, lock};
 use crate::failure;
 

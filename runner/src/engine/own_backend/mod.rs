@@ -20,7 +20,6 @@ use belay_proto::{Failure, LockStatus};
 
 use self::probe::{Reading, Verdict};
 pub use self::push::DECRYPTING_OVERRIDE;
-pub(super) use self::record::DEFAULT_WORKSPACE;
 use self::record::Record;
 use super::{Engine, Output, SUCCESS, lock};
 use crate::failure;

@@ -8,8 +8,9 @@ use belay_proto::{Blob, Failure};
 use serde_json::{Map, json};
 
 use super::cannot_write;
-use super::record::{DEFAULT_WORKSPACE, Record};
+use super::record::Record;
 use super::succession::{self, Succession};
+use crate::engine::DEFAULT_WORKSPACE;
 use crate::engine::{Engine, Output};
 use crate::failure;
 use crate::process::Patience;

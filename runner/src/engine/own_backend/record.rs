@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
 const FILE: &str = ".terraform/terraform.tfstate";
-pub const DEFAULT_WORKSPACE: &str = "default";
+use crate::engine::DEFAULT_WORKSPACE;
 
 #[derive(Deserialize, Serialize)]
 pub struct Record {
