@@ -4,6 +4,7 @@ Run by the tools' own Python, the only one that has py-rattler.
 """
 
 import asyncio
+import os
 import sys
 
 import rattler
@@ -16,3 +17,5 @@ async def install(prefix: str, specs: list[str]) -> None:
 
 if __name__ == "__main__":
     asyncio.run(install(sys.argv[1], sys.argv[2:]))
+    # One of rattler's threads may still be leaving the interpreter, which aborts if it shuts down meanwhile.
+    os._exit(0)
