@@ -118,6 +118,8 @@ pub struct Context {
     pub health_checks: Errands<Result<Option<String>, String>>,
     /// The objects that have copied their namespace's NetworkPolicies since those last changed.
     pub policies_noted: Shared<HashSet<Key>>,
+    /// The UIDs of pods that were deleted after their run, and have not yet gone. Their last moments are no news.
+    pub discarded_pods: Shared<HashSet<String>>,
     /// Tells the sweep that an object has gone, whose copies of Secrets should not wait for the next round.
     pub departure: Notify,
     /// Whether the watch has listed every object.
@@ -168,6 +170,7 @@ pub async fn run(process: Process) -> Result<()> {
         has_listed: AtomicBool::new(false),
         peers: Peers(objects.clone()),
         policies_noted: Shared::default(),
+        discarded_pods: Shared::default(),
         reviews: Errands::new(waker.clone()),
         health_checks: Errands::new(waker.clone()),
         departure: Notify::new(),

@@ -1,5 +1,6 @@
 //! Turns changes in the cluster into passes. Of all but Terraform objects only metadata is watched, and none is kept.
 
+use std::collections::HashSet;
 use std::fmt::Debug;
 use std::pin::pin;
 use std::sync::Arc;
@@ -98,21 +99,21 @@ pub async fn references(context: &Context) {
         || Config::default().fields(&format!("metadata.namespace!={}", context.options.namespace));
     let wake_readers = |kind: Kind| {
         move |change: Change<'_>| match change {
-            Change::Touched(meta) => context.wake_all(context.interests.readers_of(&watched(kind, meta))),
+            Change::Touched(meta) | Change::Gone(meta) => {
+                context.wake_all(context.interests.readers_of(&watched(kind, meta)))
+            }
             Change::Listed(_) => {}
             Change::ListEnded => after_a_gap(context, kind),
         }
     };
     let wake_owner = |change: Change<'_>| {
-        let pod = match change {
-            Change::Listed(pod) if has_a_run(pod) => pod,
-            Change::Touched(pod) => pod,
-            _ => return,
-        };
-        owner_of(pod).iter().for_each(|(key, _)| context.waker.wake(key));
+        let pod = context.discarded_pods.with(|discarded| pod_with_news(change, discarded));
+        pod.and_then(owner_of).iter().for_each(|(key, _)| context.waker.wake(key));
     };
     let wake_namespace = |change: Change<'_>| {
-        let (Change::Listed(policy) | Change::Touched(policy)) = change else { return };
+        let (Change::Listed(policy) | Change::Touched(policy) | Change::Gone(policy)) = change else {
+            return;
+        };
         let is_there = |key: &Key| key.namespace == policy.namespace;
         context.wake_all(context.policies_noted.with(|noted| noted.extract_if(is_there).collect()));
     };
@@ -151,6 +152,19 @@ pub async fn references(context: &Context) {
     );
 }
 
+fn pod_with_news<'a>(change: Change<'a>, discarded: &mut HashSet<String>) -> Option<&'a ObjectMeta> {
+    match change {
+        Change::Listed(pod) => has_a_run(pod).then_some(pod),
+        Change::Touched(pod) => (!discarded.contains(pod.uid.as_ref()?)).then_some(pod),
+        Change::Gone(pod) => (!discarded.remove(pod.uid.as_ref()?)).then_some(pod),
+        // Some may have gone unseen.
+        Change::ListEnded => {
+            discarded.clear();
+            None
+        }
+    }
+}
+
 /// The Terraform object that owns something, and its UID.
 pub fn owner_of(meta: &ObjectMeta) -> Option<(Key, &str)> {
     if meta.namespace.as_ref().or(meta.name.as_ref())?.starts_with(RESCUE_PREFIX)
@@ -179,6 +193,7 @@ enum Change<'a> {
     Listed(&'a ObjectMeta),
     ListEnded,
     Touched(&'a ObjectMeta),
+    Gone(&'a ObjectMeta),
 }
 
 async fn watch<K>(api: Api<K>, config: Config, on_change: impl Fn(Change<'_>))
@@ -188,7 +203,8 @@ where
     let mut changes = pin!(pausing_on_errors(watcher(api, config)));
     while let Some(change) = changes.next().await {
         match change {
-            Ok(Event::Apply(object) | Event::Delete(object)) => on_change(Change::Touched(object.meta())),
+            Ok(Event::Apply(object)) => on_change(Change::Touched(object.meta())),
+            Ok(Event::Delete(object)) => on_change(Change::Gone(object.meta())),
             Ok(Event::InitApply(object)) => on_change(Change::Listed(object.meta())),
             Ok(Event::InitDone) => on_change(Change::ListEnded),
             Ok(Event::Init) | Err(_) => {}
@@ -212,4 +228,23 @@ fn pausing_on_errors<T: Send>(
         tokio::time::sleep(AFTER_WATCH_ERROR).await;
         None
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_discarded_pod_ends_unnoticed_and_none_is_remembered_for_ever() {
+        let pod = |uid: &str| ObjectMeta { uid: Some(uid.to_owned()), ..ObjectMeta::default() };
+        let mut discarded = HashSet::from(["done", "missed"].map(str::to_owned));
+        for (pod, is_news) in [(pod("done"), false), (pod("evicted"), true)] {
+            for change in [Change::Touched(&pod), Change::Gone(&pod)] {
+                assert_eq!(pod_with_news(change, &mut discarded).is_some(), is_news);
+            }
+        }
+        assert_eq!(discarded.len(), 1);
+        assert_eq!(pod_with_news(Change::ListEnded, &mut discarded), None);
+        assert!(discarded.is_empty());
+    }
 }

@@ -198,6 +198,7 @@ impl Pass<'_> {
         }
         if let Some(grace) = grace {
             tolerate(NOT_FOUND, pods.delete(run.pod(), &params.grace_period(grace)).await)?;
+            self.context.discarded_pods.with(|all| all.extend(pod.uid()));
         }
         Ok(tolerate(NOT_FOUND, remove_pod_finalizer(&pods, run.pod()).await)?)
     }
