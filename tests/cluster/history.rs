@@ -1,8 +1,10 @@
 use belay_tests::api::{self, name_of, text};
 use belay_tests::cli::{Belay, has};
-use belay_tests::{Engine, Site, until};
+use belay_tests::{Engine, Site, kept, until};
 use serde_json::json;
 use tokio::process::Command;
+
+use crate::pod_faults::mid_apply;
 
 const CODE: &str = r#"
 variable "word" {}
@@ -65,4 +67,17 @@ async fn applies_outlive_their_pods_with_redacted_logs_and_retries_do_not_push_t
         .unwrap();
     let columns = ["REASON", "PENDING", "RetryLimitReached", "CHANGES", "DURATION", "+1 ~0 -1"];
     has(&String::from_utf8(table.stdout).unwrap(), &columns);
+}
+
+#[tokio::test]
+async fn a_journal_goes_once_its_run_is_stored() {
+    let site = Site::new().await;
+    let (gate, _) = mid_apply(&site, Engine::Tofu, json!({})).await;
+    let uid = text(&site.api.get(api::TERRAFORM, "app").await.unwrap()["metadata"]["uid"]);
+    let record = kept::document(&site, &format!("belay-record-{uid}")).await.unwrap();
+    let journal = json!({"group": record["current"]["id"]});
+    assert!(!kept::chunks(&site, &journal).await.is_empty());
+    gate.open().await;
+    site.ready("app").await;
+    until("the journal to go", async || kept::chunks(&site, &journal).await.is_empty().then_some(())).await;
 }

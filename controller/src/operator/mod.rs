@@ -8,6 +8,7 @@ mod health;
 pub mod interests;
 pub mod leader;
 mod marks;
+mod news;
 pub mod peers;
 pub mod serve;
 mod slots;

@@ -177,12 +177,12 @@ async fn store(context: &Context) -> Result<()> {
     let own = context.options.watch_label_selector.id();
     let (ours, others): (Vec<_>, Vec<_>) = groups
         .into_iter()
-        .filter(|group| !named.contains(group))
-        .partition(|group| vault::shard_of(group) == own);
+        .filter(|(group, _)| !named.contains(group))
+        .partition(|(group, _)| vault::shard_of(group) == own);
     context.vault.collect(ours, settled_until).await?;
-    for group in others.iter().filter(|_| own.is_none()) {
-        if is_gone(context, vault::shard_of(group)).await? {
-            context.vault.delete_group(group).await?;
+    for (group, chunks) in others.into_iter().filter(|_| own.is_none()) {
+        if is_gone(context, vault::shard_of(&group)).await? {
+            context.vault.delete_chunks(chunks).await?;
         }
     }
     info!(blobs = named.len(), "swept the store");

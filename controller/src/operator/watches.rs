@@ -5,7 +5,6 @@ use std::fmt::Debug;
 use std::pin::pin;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
-use std::time::Duration;
 
 use belay_api::names::{POD_FINALIZER, RESCUE_ANNOTATION, TERRAFORM_UID_LABEL};
 use belay_api::{DataKind, Terraform};
@@ -15,24 +14,21 @@ use k8s_openapi::api::coordination::v1::Lease;
 use k8s_openapi::api::core::v1::{ConfigMap, Pod, Secret, ServiceAccount};
 use k8s_openapi::api::networking::v1::NetworkPolicy;
 use kube::Resource;
-use kube::api::{Api, DynamicObject, ObjectMeta, PartialObjectMeta};
+use kube::api::{Api, DynamicObject, ObjectMeta, PartialObjectMeta, WatchParams};
 use kube::runtime::WatchStreamExt;
 use kube::runtime::reflector::store::Writer;
 use kube::runtime::watcher::{self, Config, Event, watcher};
 use serde::de::DeserializeOwned;
-use tracing::{debug, warn};
+use tracing::warn;
 
 use super::backlog::Likelihood;
 use super::interests::{Kind, Watched};
+use super::news::{AFTER_WATCH_ERROR, News, follow};
 use super::peers::Peer;
 use super::{Context, Key};
 use crate::inputs::fetch::{SOURCE_KINDS, source_resource};
 use crate::naming::{RESCUE_PREFIX, is_object_name};
-use crate::problem::NOT_FOUND;
 use crate::state::BACKEND_SELECTOR;
-
-/// Also how soon Flux's CRDs are noticed once they are installed.
-const AFTER_WATCH_ERROR: Duration = Duration::from_secs(3);
 
 pub fn objects(
     context: Arc<Context>,
@@ -95,15 +91,12 @@ fn watched(kind: Kind, meta: &ObjectMeta) -> Watched {
 /// Wakes objects when their pod, their source, or something else that they read has changed.
 pub async fn references(context: &Context) {
     let client = || context.client.clone();
-    let of_tenants =
-        || Config::default().fields(&format!("metadata.namespace!={}", context.options.namespace));
+    let elsewhere = format!("metadata.namespace!={}", context.options.namespace);
+    let of_tenants = || WatchParams::default().fields(&elsewhere);
     let wake_readers = |kind: Kind| {
-        move |change: Change<'_>| match change {
-            Change::Touched(meta) | Change::Gone(meta) => {
-                context.wake_all(context.interests.readers_of(&watched(kind, meta)))
-            }
-            Change::Listed(_) => {}
-            Change::ListEnded => after_a_gap(context, kind),
+        move |news: News<'_>| match news {
+            News::Changed(meta) => context.wake_all(context.interests.readers_of(&watched(kind, meta))),
+            News::Gap => after_a_gap(context, kind),
         }
     };
     let wake_owner = |change: Change<'_>| {
@@ -119,7 +112,7 @@ pub async fn references(context: &Context) {
     };
     let sources = SOURCE_KINDS.map(|kind| {
         let api = Api::<PartialObjectMeta<DynamicObject>>::all_with(client(), &source_resource(kind));
-        watch(api, of_tenants(), wake_readers(Kind::Source(kind)))
+        follow(api, of_tenants(), wake_readers(Kind::Source(kind)))
     });
     tokio::join!(
         watch(
@@ -127,27 +120,31 @@ pub async fn references(context: &Context) {
             Config::default().labels(TERRAFORM_UID_LABEL),
             wake_owner
         ),
-        watch(
+        follow(
             Api::<PartialObjectMeta<Secret>>::all(client()),
             of_tenants(),
             wake_readers(Kind::Data(DataKind::Secret))
         ),
-        watch(
+        follow(
             Api::<PartialObjectMeta<ConfigMap>>::all(client()),
             of_tenants(),
             wake_readers(Kind::Data(DataKind::ConfigMap))
         ),
-        watch(
+        follow(
             Api::<PartialObjectMeta<Lease>>::all(client()),
-            Config::default().labels(BACKEND_SELECTOR),
+            WatchParams::default().labels(BACKEND_SELECTOR),
             wake_readers(Kind::Lease)
         ),
-        watch(
+        follow(
             Api::<PartialObjectMeta<ServiceAccount>>::all(client()),
             of_tenants(),
             wake_readers(Kind::ServiceAccount)
         ),
-        watch(Api::<PartialObjectMeta<NetworkPolicy>>::all(client()), of_tenants(), wake_namespace),
+        watch(
+            Api::<PartialObjectMeta<NetworkPolicy>>::all(client()),
+            Config::default().fields(&elsewhere),
+            wake_namespace
+        ),
         join_all(sources),
     );
 }
@@ -212,17 +209,13 @@ where
     }
 }
 
-/// A watcher tries again as soon as it is polled. A fixed pause keeps the wait for a missing CRD short.
+/// A watcher tries again as soon as it is polled.
 fn pausing_on_errors<T: Send>(
     events: impl Stream<Item = watcher::Result<T>> + Send,
 ) -> impl Stream<Item = watcher::Result<T>> + Send {
     events.filter_map(|event| async move {
         match &event {
             Ok(_) => return Some(event),
-            Err(
-                watcher::Error::InitialListFailed(kube::Error::Api(status))
-                | watcher::Error::WatchStartFailed(kube::Error::Api(status)),
-            ) if status.code == NOT_FOUND => debug!("a watched kind is not installed"),
             Err(error) => warn!(%error, "a watch failed and will be resumed"),
         }
         tokio::time::sleep(AFTER_WATCH_ERROR).await;

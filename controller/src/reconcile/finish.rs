@@ -13,8 +13,8 @@ use super::{Next, Pass};
 use crate::decide::{between_runs, deletion, status, transition};
 use crate::problem::{NOT_FOUND, Problem, tolerate};
 use crate::state::{Holder, Location};
-use crate::store::claim;
 use crate::store::record::{Purpose, Run, Verdict};
+use crate::store::{claim, journal};
 
 impl Pass<'_> {
     pub(super) async fn break_lease(&self, location: &Location, lock: Holder) -> Result<()> {
@@ -82,15 +82,16 @@ impl Pass<'_> {
         self.update_history(&run).await;
         self.save(|record| *record = after).await?;
         self.context.metrics.count_run(&self.key, &run);
+        let dead = before.wreck.map_or(run.clone(), |wreck| wreck.dead);
+        let trail = self.context.attendants.trail(&self.key, &dead.id);
         self.context.attendants.dismiss(&self.key);
         self.context.reviews.forget(&self.key);
         self.context.slots.give_up(&self.key);
         info!(run = run.name, verdict = verdict_word(&run), "the run has ended");
 
-        let dead = before.wreck.map_or(run.clone(), |wreck| wreck.dead);
         let drop_journal = async {
             match self.record.value.wreck.is_none() && dead.began_to_apply() {
-                true => self.context.vault.delete_group(&dead.id).await,
+                true => journal::delete(&self.context.vault, &dead.id, trail).await,
                 false => Ok(()),
             }
         };

@@ -189,6 +189,7 @@ impl Pass<'_> {
                 vault: context.vault.clone(),
                 waker: context.waker.clone(),
                 journal_bytes: 0.into(),
+                trail: journal::Trail::default(),
             });
         }
         let contact = match context.attendants.link(&self.key, &run.id) {

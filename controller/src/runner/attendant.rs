@@ -26,7 +26,7 @@ use crate::decide::takeover::{self, Answer};
 use crate::operator::{Key, Shared, Waker};
 use crate::pki::Credentials;
 use crate::store::document::Documents;
-use crate::store::journal;
+use crate::store::journal::{self, Trail};
 use crate::store::record::Record;
 use crate::store::vault::Vault;
 
@@ -57,6 +57,7 @@ pub struct Assignment {
     pub vault: Vault,
     pub waker: Waker,
     pub journal_bytes: AtomicUsize,
+    pub trail: Trail,
 }
 
 struct Attendant {
@@ -65,6 +66,7 @@ struct Attendant {
     link: watch::Receiver<Link>,
     started: Arc<Notify>,
     diary: watch::Sender<Diary>,
+    trail: Trail,
     task: JoinHandle<()>,
 }
 
@@ -93,10 +95,11 @@ impl Attendants {
         });
         let (key, run_id, started) =
             (assignment.key.clone(), assignment.run_id.clone(), Arc::new(Notify::new()));
-        let (pod, diary) = (assignment.pod.clone(), watch::Sender::default());
+        let (pod, diary, trail) =
+            (assignment.pod.clone(), watch::Sender::default(), assignment.trail.clone());
         let task =
             tokio::spawn(assignment.attend(sender, Arc::clone(&started), diary.clone()).in_current_span());
-        self.0.with(|all| all.insert(key, Attendant { run_id, pod, link, started, diary, task }));
+        self.0.with(|all| all.insert(key, Attendant { run_id, pod, link, started, diary, trail, task }));
     }
 
     pub fn diary<R>(&self, key: &Key, run_id: &str, use_it: impl FnOnce(&mut Diary) -> R) -> Option<R> {
@@ -118,7 +121,16 @@ impl Attendants {
 
     /// Saves the attendant from finding out by itself that the run has started.
     pub fn notify_started(&self, key: &Key) {
-        self.0.with(|all| all.get(key).map(|attendant| attendant.started.notify_one()));
+        self.0.with(|all| {
+            if let Some(attendant) = all.get(key) {
+                attendant.trail.begin();
+                attendant.started.notify_one();
+            }
+        });
+    }
+
+    pub fn trail(&self, key: &Key, run_id: &str) -> Option<Trail> {
+        self.0.with(|all| all.get(key).filter(|it| it.run_id == run_id).map(|it| it.trail.clone()))
     }
 
     /// A run moves to a new pod if its warm runner fails it.
@@ -246,7 +258,7 @@ impl Assignment {
                 runner.cut_off_journal();
                 continue;
             }
-            let append = || journal::append(&self.vault, &self.run_id, &batch);
+            let append = || journal::append(&self.vault, &self.run_id, &batch, &self.trail);
             let stored_bytes = until_stored("store the journal", append).await;
             self.journal_bytes.fetch_add(journal_room::weight(&batch, stored_bytes), Ordering::Relaxed);
             runner.acknowledge_journal(batch.last().map_or(0, |entry| entry.number + 1)).await?;

@@ -2,23 +2,46 @@
 //!
 //! A runner sends again whatever was not acknowledged, so batches may overlap and no cursor is kept.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
 use anyhow::Result;
 use belay_proto::{Blob, JournalEntry};
 use bytes::Bytes;
 use prost::Message;
 
-use super::vault::Vault;
+use super::vault::{BlobRef, Vault};
 use crate::gzip;
+use crate::operator::Shared;
 
 /// Compressed, for one run. It all lands in etcd, which the whole cluster needs.
 pub const MAX_STORED_BYTES: usize = 128 << 20;
 
+/// The names of a journal's Secrets, if this process has seen it from its beginning. They spare the API server a search.
+#[derive(Clone, Default)]
+pub struct Trail(Arc<Shared<Option<BTreeSet<String>>>>);
+
+impl Trail {
+    /// For a journal that is known to be empty.
+    pub fn begin(&self) {
+        self.0.with(|names| _ = names.get_or_insert_default());
+    }
+}
+
 /// Returns how many bytes the batch takes in the store.
-pub async fn append(vault: &Vault, run_id: &str, batch: &[JournalEntry]) -> Result<usize> {
+pub async fn append(vault: &Vault, run_id: &str, batch: &[JournalEntry], trail: &Trail) -> Result<usize> {
     let packed = gzip::compress(encode(batch)).await?;
+    // Noted first, as a write that is given up may still take effect.
+    let blob = BlobRef::of(run_id, &packed);
+    trail.0.with(|names| names.iter_mut().for_each(|names| names.extend(blob.chunk_names())));
     vault.put_in(run_id, &packed).await.map(|_| packed.len())
+}
+
+pub async fn delete(vault: &Vault, run_id: &str, trail: Option<Trail>) -> Result<()> {
+    match trail.and_then(|trail| trail.0.with(Option::take)) {
+        Some(names) => vault.delete_chunks(names.into_iter().collect()).await,
+        None => vault.delete_group(run_id).await,
+    }
 }
 
 pub async fn read(vault: &Vault, run_id: &str) -> Result<Vec<JournalEntry>> {

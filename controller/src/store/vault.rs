@@ -1,11 +1,12 @@
 //! Blobs of any size, split over Secrets and named by their checksum, so that objects which share a source
 //! share one copy of it.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{BTreeMap, HashMap};
 use std::sync::{Arc, Weak};
 
 use anyhow::{Result, ensure};
 use bytes::Bytes;
+use futures::{StreamExt, TryStreamExt};
 use k8s_openapi::ByteString;
 use k8s_openapi::api::core::v1::Secret;
 use kube::ResourceExt;
@@ -18,7 +19,7 @@ use super::KIND_LABEL;
 use crate::memory::Charge;
 use crate::naming::sha256_hex;
 use crate::operator::Shared;
-use crate::problem::{CONFLICT, tolerate};
+use crate::problem::{CONFLICT, NOT_FOUND, tolerate};
 
 /// The kind carries the version of this layout.
 const KIND: &str = "blob-v1";
@@ -28,6 +29,7 @@ const CHECKSUM_ANNOTATION: &str = "belay.dev/sha256";
 const CHUNKS_ANNOTATION: &str = "belay.dev/chunks";
 const CHUNK_KEY: &str = "chunk";
 const PAGE_SIZE: u32 = 500;
+const DELETIONS_AT_ONCE: usize = 8;
 const CHUNK_BYTES: usize = 1_000_000;
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -38,6 +40,18 @@ pub struct BlobRef {
 }
 
 impl BlobRef {
+    pub fn of(group: &str, content: &[u8]) -> Self {
+        Self {
+            group: group.to_owned(),
+            sha256: sha256_hex(content),
+            chunks: content.len().div_ceil(CHUNK_BYTES),
+        }
+    }
+
+    pub fn chunk_names(&self) -> impl Iterator<Item = String> {
+        (0..self.chunks).map(|index| self.chunk_name(index))
+    }
+
     fn chunk_name(&self, index: usize) -> String {
         format!("belay-blob-{}-{:.12}-{index}", self.group, self.sha256)
     }
@@ -114,11 +128,7 @@ impl Vault {
 
     pub async fn put_in(&self, group: &str, content: &[u8]) -> Result<BlobRef> {
         self.last_written.lock().await.insert(group.to_owned(), Instant::now());
-        let blob = BlobRef {
-            group: group.to_owned(),
-            sha256: sha256_hex(content),
-            chunks: content.len().div_ceil(CHUNK_BYTES),
-        };
+        let blob = BlobRef::of(group, content);
         for (index, chunk) in content.chunks(CHUNK_BYTES).enumerate() {
             // Looking first saves sending a large chunk that is there already.
             if blob.chunks == 1 || self.secrets.get_metadata_opt(&blob.chunk_name(index)).await?.is_none() {
@@ -160,17 +170,30 @@ impl Vault {
         whole.collect()
     }
 
+    pub async fn delete_chunks(&self, names: Vec<String>) -> Result<()> {
+        let delete = |name: String| async move {
+            tolerate(NOT_FOUND, self.secrets.delete(&name, &DeleteParams::default()).await)
+        };
+        Ok(futures::stream::iter(names).map(Ok).try_for_each_concurrent(DELETIONS_AT_ONCE, delete).await?)
+    }
+
+    /// For when the names are not known. To find them, the API server reads every Secret in our namespace.
     pub async fn delete_group(&self, group: &str) -> Result<()> {
         self.secrets.delete_collection(&DeleteParams::default(), &in_group(group)).await?;
         Ok(())
     }
 
-    pub async fn groups(&self) -> Result<HashSet<String>> {
+    /// Each with the names of its chunks.
+    pub async fn groups(&self) -> Result<HashMap<String, Vec<String>>> {
         let mut params = ListParams::default().labels(&format!("{KIND_LABEL}={KIND}")).limit(PAGE_SIZE);
-        let mut groups = HashSet::new();
+        let mut groups: HashMap<String, Vec<String>> = HashMap::new();
         loop {
             let page = self.secrets.list_metadata(&params).await?;
-            groups.extend(page.iter().filter_map(|chunk| chunk.labels().get(GROUP_LABEL).cloned()));
+            for chunk in &page {
+                if let Some(group) = chunk.labels().get(GROUP_LABEL) {
+                    groups.entry(group.clone()).or_default().push(chunk.name_any());
+                }
+            }
             params.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
             if params.continue_token.is_none() {
                 return Ok(groups);
@@ -181,17 +204,17 @@ impl Vault {
     /// Deletes groups that no document names. `settled_until` is from before the documents were read.
     pub async fn collect(
         &self,
-        unnamed: impl IntoIterator<Item = String>,
+        unnamed: impl IntoIterator<Item = (String, Vec<String>)>,
         settled_until: Instant,
     ) -> Result<()> {
         self.last_written.lock().await.retain(|_, written| *written >= settled_until);
-        for group in unnamed {
+        for (group, chunks) in unnamed {
             // Held over the deletion, so that a `put` of the same content comes wholly before or after it.
             let last_written = self.last_written.lock().await;
             let is_pinned =
                 self.pins.with(|pins| pins.iter().filter_map(Weak::upgrade).any(|pin| *pin == group));
             if !last_written.contains_key(&group) && !is_pinned {
-                self.delete_group(&group).await?;
+                self.delete_chunks(chunks).await?;
             }
         }
         Ok(())
