@@ -81,11 +81,11 @@ pub struct Attendants(Shared<HashMap<Key, Attendant>>);
 
 impl Attendants {
     pub fn link(&self, key: &Key, run_id: &str) -> Option<Link> {
-        self.0.with(|all| {
-            all.get(key)
-                .filter(|attendant| attendant.run_id == run_id)
-                .map(|attendant| attendant.link.borrow().clone())
-        })
+        self.of_run(key, run_id, |it| it.link.borrow().clone())
+    }
+
+    fn of_run<R>(&self, key: &Key, run_id: &str, read: impl FnOnce(&Attendant) -> R) -> Option<R> {
+        self.0.with(|all| all.get(key).filter(|it| it.run_id == run_id).map(read))
     }
 
     pub fn assign(&self, assignment: Assignment) {
@@ -116,10 +116,10 @@ impl Attendants {
     }
 
     fn diary_of(&self, key: &Key, run_id: &str) -> Option<watch::Sender<Diary>> {
-        self.0.with(|all| all.get(key).filter(|it| it.run_id == run_id).map(|it| it.diary.clone()))
+        self.of_run(key, run_id, |it| it.diary.clone())
     }
 
-    /// Saves the attendant from finding out by itself that the run has started.
+    /// Saves the attendant from finding out by itself that the run has started, and so that its journal is empty.
     pub fn notify_started(&self, key: &Key) {
         self.0.with(|all| {
             if let Some(attendant) = all.get(key) {
@@ -129,8 +129,8 @@ impl Attendants {
         });
     }
 
-    pub fn trail(&self, key: &Key, run_id: &str) -> Option<Trail> {
-        self.0.with(|all| all.get(key).filter(|it| it.run_id == run_id).map(|it| it.trail.clone()))
+    pub fn trail(&self, key: &Key, run_id: &str) -> Trail {
+        self.of_run(key, run_id, |it| it.trail.clone()).unwrap_or_default()
     }
 
     /// A run moves to a new pod if its warm runner fails it.

@@ -37,8 +37,8 @@ pub async fn append(vault: &Vault, run_id: &str, batch: &[JournalEntry], trail: 
     vault.put_in(run_id, &packed).await.map(|_| packed.len())
 }
 
-pub async fn delete(vault: &Vault, run_id: &str, trail: Option<Trail>) -> Result<()> {
-    match trail.and_then(|trail| trail.0.with(Option::take)) {
+pub async fn delete(vault: &Vault, run_id: &str, trail: Trail) -> Result<()> {
+    match trail.0.with(Option::take) {
         Some(names) => vault.delete_chunks(names.into_iter().collect()).await,
         None => vault.delete_group(run_id).await,
     }
