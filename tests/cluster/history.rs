@@ -76,8 +76,12 @@ async fn a_journal_goes_once_its_run_is_stored() {
     let uid = text(&site.api.get(api::TERRAFORM, "app").await.unwrap()["metadata"]["uid"]);
     let record = kept::document(&site, &format!("belay-record-{uid}")).await.unwrap();
     let journal = json!({"group": record["current"]["id"]});
-    assert!(!kept::chunks(&site, &journal).await.is_empty());
+    let early = kept::chunks(&site, &journal).await;
+    assert!(!early.is_empty());
     gate.open().await;
     site.ready("app").await;
+    // At once, or the sweep would do. Only a write that was in flight as the run ended is left to that.
+    let left = kept::chunks(&site, &journal).await;
+    assert!(early.iter().all(|name| !left.contains(name)), "{left:?} have outlived the run");
     until("the journal to go", async || kept::chunks(&site, &journal).await.is_empty().then_some(())).await;
 }
