@@ -26,11 +26,16 @@ pub mod tls_files {
 }
 
 /// This release's [`RunStatus::level`].
-pub const LEVEL: u32 = 2;
+pub const LEVEL: u32 = 3;
 
 impl RunSpec {
     /// The lowest [`RunStatus::level`] of a runner that does all that this asks.
     pub fn level(&self) -> u32 {
+        let expects_identity =
+            matches!(&self.backend, Some(run_spec::Backend::Own(own)) if own.expected_identity.is_some());
+        if self.push_state || expects_identity {
+            return 3;
+        }
         if self.review != 0 || self.inventory || self.confirm_saved || !self.hold_file.is_empty() {
             return 2;
         }

@@ -74,7 +74,7 @@ pub fn resolve(
         .collect();
     let identity = sha256_hex(serde_json::json!([workspace, configuration, place]).to_string());
     Ok(Choice {
-        backend: Backend::Own(OwnBackend { configuration, settings, expected_state: None }),
+        backend: Backend::Own(OwnBackend { configuration, settings, ..OwnBackend::default() }),
         workspace,
         location: None,
         identity,

@@ -21,6 +21,7 @@ mod polling;
 mod readable;
 mod report;
 mod requests;
+mod runner_status;
 mod surroundings;
 mod upkeep;
 mod warm;

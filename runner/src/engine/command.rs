@@ -7,7 +7,8 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use belay_git_access::{Access, OtherSettings};
-use belay_proto::{BackendSetting, Engine, GitCredentials, RunSpec};
+use belay_proto::run_spec::Backend;
+use belay_proto::{BackendSetting, Engine, Failure, GitCredentials, RunSpec};
 use nix::unistd::{AccessFlags, access};
 
 use super::cloud::{Cloud, Saved};
@@ -38,7 +39,7 @@ pub fn find(engine: Engine) -> Result<PathBuf, String> {
     })
 }
 
-pub fn plan_options(spec: &RunSpec) -> Vec<String> {
+fn plan_options(spec: &RunSpec) -> Vec<String> {
     let switches = [spec.destroy.then_some("-destroy"), spec.plan_without_lock.then_some(NO_LOCK)];
     let mut options: Vec<String> = switches.into_iter().flatten().map(str::to_owned).collect();
     options.extend(spec.targets.iter().map(|target| format!("-target={target}")));
@@ -46,7 +47,7 @@ pub fn plan_options(spec: &RunSpec) -> Vec<String> {
     options
 }
 
-pub fn apply_options(spec: &RunSpec) -> Vec<String> {
+fn apply_options(spec: &RunSpec) -> Vec<String> {
     let parallelism = (spec.parallelism > 0).then(|| format!("{PARALLELISM}{}", spec.parallelism));
     parallelism.into_iter().chain(lock_timeout(spec)).collect()
 }
@@ -80,7 +81,31 @@ pub struct Commands {
     pub apply_options: Vec<String>,
 }
 
+pub struct Paths {
+    pub program: PathBuf,
+    pub module_dir: PathBuf,
+    pub plan_file: PathBuf,
+    pub cli_config: Option<PathBuf>,
+}
+
 impl Commands {
+    pub fn new(spec: &RunSpec, paths: Paths, cloud: Option<Cloud>) -> Result<Self, Failure> {
+        let Paths { program, module_dir, plan_file, cli_config } = paths;
+        let is_managed = matches!(spec.backend, Some(Backend::Managed(_)));
+        Ok(Self {
+            program,
+            module_dir,
+            plan_file,
+            cli_config,
+            cloud,
+            workspace: spec.workspace.clone(),
+            fixed_workspace: is_managed.then(|| spec.workspace.clone()),
+            plan_options: plan_options(spec),
+            apply_options: apply_options(spec),
+            git_credentials: spec.git_credentials.clone(),
+        })
+    }
+
     /// Lets `init` fetch modules with git for as long as the result is held.
     pub fn give_git_access(&self, init: &mut Command) -> io::Result<Access> {
         let private = std::path::absolute(self.plan_file.with_file_name(""))?;

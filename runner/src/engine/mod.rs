@@ -107,7 +107,13 @@ impl Engine {
             self.expect_success(&finished, Kind::Plan)?;
         }
         let counts = finished.transcript.counts;
-        Ok(PlanSummary { has_changes, add: counts.add, change: counts.change, destroy: counts.remove })
+        Ok(PlanSummary {
+            has_changes,
+            add: counts.add,
+            change: counts.change,
+            destroy: counts.remove,
+            forget: 0,
+        })
     }
 
     /// `command` is [`Commands::apply`], with the tap attached.

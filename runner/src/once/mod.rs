@@ -105,7 +105,6 @@ impl<'a> Job<'a> {
     async fn open(options: &'a Options, log: &Log, uncertain: &'a mut Vec<UncertainChange>) -> Result<Self> {
         let unusable = |dir: &Path| format!("cannot use {}", dir.display());
         let dir = options.dir.canonicalize().with_context(|| unusable(&options.dir))?;
-        ensure!(crate::source::module::has_code(&dir), "{} has no .tf or .tofu files", dir.display());
         let store =
             Store::open(&options.journal_dir).await.with_context(|| unusable(&options.journal_dir))?;
         ensure!(store.dir != dir, "--journal-dir must be a folder of its own");

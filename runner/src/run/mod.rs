@@ -1,6 +1,7 @@
 //! One run. It lives in a task of its own, and calls only look at it or leave word for it.
 
 mod apply;
+mod backend;
 mod claim;
 mod continuity;
 mod files;
@@ -8,6 +9,7 @@ mod hold;
 mod init;
 mod lease;
 mod planning;
+mod prepare;
 mod reading;
 mod reclaim;
 mod recover;
@@ -29,8 +31,9 @@ use belay_proto::{Blob, Inventory, Level, LockStatus, Phase, RunSpec, RunStatus,
 use bytes::Bytes;
 use tokio::sync::{Mutex, watch};
 
+pub use self::backend::{local_state_file, selected_workspace};
 pub use self::claim::Claim;
-pub use self::workdir::{ERRORED_STATE_FILE, local_state_file, selected_workspace};
+pub use self::workdir::ERRORED_STATE_FILE;
 use crate::engine::{DEFAULT_WORKSPACE, Engine};
 use crate::journal::Journal;
 use crate::log::{Log, Redactor};

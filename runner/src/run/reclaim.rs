@@ -7,7 +7,8 @@ use belay_proto::failure::Kind;
 use belay_proto::run_spec::Backend;
 use belay_proto::{Failure, LockInfo, OwnBackend, Phase, RunSpec};
 
-use super::workdir::{LOCAL_BACKEND, Workdir};
+use super::backend::LOCAL_BACKEND;
+use super::workdir::Workdir;
 use super::{Claim, Run};
 use crate::engine::Engine;
 

@@ -1,16 +1,15 @@
 //! The course of a run: prepare, init, plan, wait for permission, apply, read outputs, hand over.
 
 use belay_proto::failure::Kind;
-use belay_proto::lock_status::State;
 use belay_proto::run_spec::Backend;
 use belay_proto::{Blob, Failure, LockStatus, Phase, RunResult, RunSpec, shorten};
 
-use super::planning::{self, Planned};
+use super::backend::selected_workspace;
+use super::planning::Planned;
 use super::warm::Leavings;
-use super::workdir::{Workdir, selected_workspace};
+use super::workdir::Workdir;
 use super::{Inputs, Keeper, Run};
-use crate::engine::command::{self, Commands};
-use crate::engine::{self, Cloud, Engine};
+use crate::engine::Engine;
 use crate::plan::{self, Bundle, Portable, generated};
 use crate::process::memory;
 use crate::snapshot::Snapshot;
@@ -26,7 +25,6 @@ impl Run {
         let (mut result, oom_kills) = (RunResult::default(), memory::oom_kills());
         result.failure = match self.prepare(&spec, inputs.clone()).await {
             Ok((engine, workdir, earlier)) => {
-                self.host.log.learn(&sensitive::of_variables(&workdir.module_dir));
                 let outcome = match &spec.recovery {
                     Some(recovery) => {
                         self.recover(&engine, &workdir, &spec, recovery, &inputs, &mut result).await
@@ -67,51 +65,6 @@ impl Run {
             failure.message = format!("{OUT_OF_MEMORY}\n{}", failure.message);
         }
         self.finish(&spec, result);
-    }
-
-    async fn prepare(
-        &self,
-        spec: &RunSpec,
-        mut inputs: Inputs,
-    ) -> Result<(Engine, Workdir, Option<(Bundle, Portable)>), Failure> {
-        let managed = matches!(spec.backend, Some(Backend::Managed(_)));
-        if managed {
-            let lock = self.lock_status();
-            self.host.log.notice(format!("The state lock is {lock}"));
-            if !spec.plan_without_lock && !matches!(lock.state, Some(State::HeldByThisRun(_))) {
-                return Err(engine::locked(&lock));
-            }
-        }
-        let program = command::find(spec.engine()).map_err(|message| failure(Kind::Setup, message))?;
-        let earlier = planning::earlier_plan(spec, inputs.plan.clone())?;
-        // A plan fits only the lineage that it was made with.
-        let made_up = earlier.as_ref().map(|(_, portable)| portable.made_up_state.clone());
-        inputs.state = inputs.state.or(made_up.filter(|state| !state.is_empty()));
-        let (base, blocking_spec) = (self.host.work_dir.clone(), spec.clone());
-        let workdir = tokio::task::spawn_blocking(move || Workdir::prepare(&base, &blocking_spec, inputs))
-            .await
-            .map_err(|error| failure(Kind::Setup, error.to_string()))??;
-        let commands = Commands {
-            cloud: Cloud::of(spec, &program, &workdir.module_dir).await,
-            program,
-            module_dir: workdir.module_dir.clone(),
-            plan_file: workdir.plan_file.clone(),
-            workspace: spec.workspace.clone(),
-            fixed_workspace: managed.then(|| spec.workspace.clone()),
-            cli_config: workdir.cli_config.clone(),
-            plan_options: command::plan_options(spec),
-            apply_options: command::apply_options(spec),
-            git_credentials: spec.git_credentials.clone(),
-        };
-        let own_lock = (!managed).then(|| self.lock.clone());
-        let engine = Engine {
-            commands,
-            supervisor: self.host.supervisor.clone(),
-            log: self.host.log.clone(),
-            own_lock,
-            seen: Default::default(),
-        };
-        Ok((engine, workdir, earlier))
     }
 
     pub(super) async fn initialize(

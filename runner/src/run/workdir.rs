@@ -10,16 +10,14 @@ use belay_proto::failure::Kind;
 use belay_proto::run_spec::Backend;
 use belay_proto::{Failure, ManagedBackend, RunSpec};
 use bytes::Bytes;
-use serde_json::{Value, json};
+use serde_json::json;
 
 use super::{Inputs, Source, files, warm};
-use crate::engine::DEFAULT_WORKSPACE;
 use crate::failure;
 use crate::plan::generated::Snapshot;
-use crate::source::module::Module;
+use crate::source::module::{self, Module};
 use crate::source::{archive, template};
 
-pub const LOCAL_BACKEND: &str = "local";
 /// Under the work folder, for the plan and the state.
 pub const PRIVATE: &str = ".belay";
 const VARIABLES_FILE: &str = "generated.auto.tfvars.json";
@@ -56,6 +54,10 @@ impl Workdir {
         let source = match &inputs.source {
             Source::Archive(source) => source,
             Source::Folder(module_dir) => {
+                if !module::has_code(module_dir) {
+                    let message = format!("{} has no .tf or .tofu files", module_dir.display());
+                    return Err(failure(Kind::Source, message));
+                }
                 template::refuse_unrendered(module_dir)
                     .map_err(|message| failure(Kind::Template, message))?;
                 return Ok(Self {
@@ -106,24 +108,6 @@ impl Workdir {
             after_init: OnceLock::new(),
             managed,
         })
-    }
-
-    /// After `init`: the type of the own backend. Refuses one that is a file in this pod's scratch space, for every run would
-    /// start from nothing and create everything again.
-    pub fn own_backend(&self, base: &Path, workspace: &str) -> Result<String, Failure> {
-        if local_state_file(&self.module_dir, workspace).is_none_or(|file| !file.starts_with(base)) {
-            return Ok(self.backend_type());
-        }
-        Err(failure(
-            Kind::OwnBackend,
-            "The state would be a local file that is lost with the pod. Give the module a remote backend, or remove \
-             spec.backendConfig to let Belay keep the state.",
-        ))
-    }
-
-    /// After `init`.
-    pub fn backend_type(&self) -> String {
-        backend_setting(&self.module_dir, "type").unwrap_or_else(|| LOCAL_BACKEND.to_owned())
     }
 
     /// The empty state that stands in for a managed state that does not exist yet.
@@ -200,29 +184,6 @@ fn render_template(module_dir: &Path, spec: &RunSpec, inputs: &Inputs) -> Result
         Err(message) => return Err(failure(Kind::Template, message)),
     };
     replace(&module_dir.join(template::RESULT), code.as_bytes())
-}
-
-/// The one that a plain engine would use.
-pub fn selected_workspace(module_dir: &Path) -> String {
-    let selected = fs::read_to_string(module_dir.join(".terraform/environment")).unwrap_or_default();
-    Some(selected.trim()).filter(|name| !name.is_empty()).unwrap_or(DEFAULT_WORKSPACE).to_owned()
-}
-
-/// Where the state is, if the last `init` chose the local backend.
-pub fn local_state_file(module_dir: &Path, workspace: &str) -> Option<PathBuf> {
-    let setting = |name, default: &str| {
-        module_dir.join(backend_setting(module_dir, name).unwrap_or_else(|| default.to_owned()))
-    };
-    backend_setting(module_dir, "type").is_none_or(|kind| kind == LOCAL_BACKEND).then(|| match workspace {
-        DEFAULT_WORKSPACE => setting("config/path", "terraform.tfstate"),
-        _ => setting("config/workspace_dir", "terraform.tfstate.d").join(workspace).join("terraform.tfstate"),
-    })
-}
-
-fn backend_setting(module_dir: &Path, name: &str) -> Option<String> {
-    let initialized: Value =
-        serde_json::from_slice(&fs::read(module_dir.join(".terraform/terraform.tfstate")).ok()?).ok()?;
-    initialized.pointer(&format!("/backend/{name}"))?.as_str().map(str::to_owned)
 }
 
 /// Without a state to start from, OpenTofu's snapshots during an apply hold only the latest resource, so a

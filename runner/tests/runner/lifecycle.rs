@@ -29,7 +29,7 @@ async fn a_module_is_created_only_when_permitted_then_left_alone_then_destroyed(
 
         let mut runner = Runner::started(&job).await;
         let plan = runner.reaches(Phase::AwaitingApply).await.plan;
-        assert_eq!(plan, Some(PlanSummary { has_changes: true, add: 1, change: 0, destroy: 0 }));
+        assert_eq!(plan, Some(PlanSummary { has_changes: true, add: 1, change: 0, destroy: 0, forget: 0 }));
         assert!(!runner.download(Blob::Plan).await.is_empty());
         assert!(runner.descendants().is_empty() && !file.exists());
         let result = runner.complete().await;

@@ -88,7 +88,13 @@ impl Engine {
         if has_changes && self.commands.sets_parallelism() {
             self.log.warn("spec.parallelism does not reach a run on the server");
         }
-        Ok(PlanSummary { has_changes, add: counts.add, change: counts.change, destroy: counts.remove })
+        Ok(PlanSummary {
+            has_changes,
+            add: counts.add,
+            change: counts.change,
+            destroy: counts.remove,
+            forget: 0,
+        })
     }
 
     /// The engine drops the summary from a structured log, and renders the plan only for some servers.

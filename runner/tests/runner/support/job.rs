@@ -75,7 +75,7 @@ pub fn own_backend(kind: &str, settings: &[(&str, &str)]) -> OwnBackend {
     OwnBackend {
         configuration: format!("backend {kind:?} {{}}"),
         settings: settings.collect(),
-        expected_state: None,
+        ..OwnBackend::default()
     }
 }
 
