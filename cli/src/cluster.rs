@@ -11,7 +11,8 @@ use kube::Client;
 use kube::api::{
     DeleteParams, GetParams, ListParams, LogParams, Patch, PatchParams, PostParams, Preconditions,
 };
-use kube::core::Request;
+use kube::core::response::reason;
+use kube::core::{Request, Status};
 use serde_json::{Value, json};
 use tokio::time::{Instant, sleep, timeout};
 
@@ -24,6 +25,7 @@ pub const POLL: Duration = Duration::from_millis(400);
 /// How long a command that waits bears with an API server that is away.
 const OUTAGE: Duration = Duration::from_secs(120);
 const PAGE_SIZE: u32 = 500;
+const CREATE_RETRIES: u32 = 5;
 
 /// The path of an API group, and a resource in it.
 #[derive(Clone, Copy, PartialEq)]
@@ -87,8 +89,19 @@ impl Cluster {
     }
 
     pub async fn create(&self, kind: Kind, namespace: &str, body: &Value) -> Result<Value> {
-        self.call(path(kind, Some(namespace)).create(&PostParams::default(), serde_json::to_vec(body)?)?)
-            .await
+        let attempt = async || {
+            let request =
+                path(kind, Some(namespace)).create(&PostParams::default(), serde_json::to_vec(body)?)?;
+            self.call(request).await
+        };
+        for _ in 0..CREATE_RETRIES {
+            match attempt().await {
+                // Admission lost a race to update a ResourceQuota, and stored nothing.
+                Err(error) if error.is::<Conflict>() => sleep(POLL).await,
+                answer => return answer,
+            }
+        }
+        attempt().await
     }
 
     pub async fn delete(&self, kind: Kind, namespace: &str, name: &str, uid: Option<&str>) -> Result<()> {
@@ -236,16 +249,49 @@ impl Cluster {
             ));
         };
         let message = status.message.trim().to_owned();
-        match status.code {
-            401 => Exit::Forbidden.because("the cluster does not accept your credentials. Log in again."),
-            403 => Exit::Forbidden.because(message),
-            404 if status.details.is_none_or(|details| details.name.is_empty()) => {
+        match reason_of(&status) {
+            reason::UNAUTHORIZED => {
+                Exit::Forbidden.because("the cluster does not accept your credentials. Log in again.")
+            }
+            reason::FORBIDDEN => Exit::Forbidden.because(message),
+            reason::NOT_FOUND if status.details.as_ref().is_none_or(|details| details.name.is_empty()) => {
                 Exit::NotFound.because("the cluster lacks a CRD of Belay's. `belay doctor` says more.")
             }
-            404 => Exit::NotFound.because(message),
-            429 | 500.. => Exit::Unreachable.because(message),
+            reason::NOT_FOUND => Exit::NotFound.because(message),
+            reason::CONFLICT => Conflict(message).into(),
+            reason::TOO_MANY_REQUESTS
+            | reason::INTERNAL_ERROR
+            | reason::SERVER_TIMEOUT
+            | reason::SERVICE_UNAVAILABLE
+            | reason::STORAGE_READ_ERROR
+            | reason::TIMEOUT => Exit::Unreachable.because(message),
             _ => anyhow!(message),
         }
+    }
+}
+
+/// A write that lost a race with another, and stored nothing.
+#[derive(Debug)]
+struct Conflict(String);
+
+impl std::fmt::Display for Conflict {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+impl std::error::Error for Conflict {}
+
+/// The code counts only where there is no reason, as in the answer of a proxy or for an unknown API group.
+fn reason_of(status: &Status) -> &str {
+    match status.code {
+        _ if reason::is_known(&status.reason) => &status.reason,
+        401 => reason::UNAUTHORIZED,
+        403 => reason::FORBIDDEN,
+        404 => reason::NOT_FOUND,
+        429 => reason::TOO_MANY_REQUESTS,
+        500.. => reason::INTERNAL_ERROR,
+        _ => reason::UNKNOWN,
     }
 }
 

@@ -1,8 +1,15 @@
 //! What a user has to know or mend, as opposed to an error that a retry may cure.
 
+mod api_error;
+
 use belay_api::Reason;
 use belay_proto::shorten;
 use serde::{Deserialize, Serialize};
+
+pub use self::api_error::{
+    NOT_FOUND, create, create_if_absent, has_reason, is_conflict, is_kind_missing, is_namespace_terminating,
+    is_watch_expired, refusal, tolerate,
+};
 
 /// Where tofu-controller cuts its messages.
 const MAX_MESSAGE_BYTES: usize = 20_000;
@@ -49,29 +56,3 @@ impl std::fmt::Display for Problem {
 
 /// So that `?` can carry one out of a step, to be recognised where status is derived.
 impl std::error::Error for Problem {}
-
-/// What the API server said, if it refused the request as such, so that repeating it will not help.
-pub fn refusal(error: &kube::Error) -> Option<&str> {
-    match error {
-        kube::Error::Api(status) if matches!(status.code, 400 | 403 | 413 | 422) => Some(&status.message),
-        _ => None,
-    }
-}
-
-/// Whether the API server refused to create something because its namespace is being deleted.
-pub fn is_namespace_terminating(error: &kube::Error) -> bool {
-    let kube::Error::Api(status) = error else { return false };
-    let mut causes = status.details.iter().flat_map(|details| &details.causes);
-    causes.any(|cause| cause.reason == "NamespaceTerminating")
-}
-
-/// For creating what may exist and deleting what may be gone.
-pub fn tolerate<T>(code: u16, result: kube::Result<T>) -> kube::Result<()> {
-    match result {
-        Err(kube::Error::Api(status)) if status.code == code => Ok(()),
-        other => other.map(drop),
-    }
-}
-
-pub const NOT_FOUND: u16 = 404;
-pub const CONFLICT: u16 = 409;

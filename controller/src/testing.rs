@@ -1,5 +1,7 @@
 //! Plain values for unit tests.
 
+pub mod api_server;
+
 use belay_api::Trigger;
 use jiff::Timestamp;
 use proptest::test_runner::{Config, RngSeed};

@@ -142,13 +142,12 @@ async fn artifact(
         .get(&source.name)
         .await
     {
-        Err(kube::Error::Api(status)) if status.code == crate::problem::NOT_FOUND => {
-            // Only the answer for a missing object has details that name it.
-            let predicate = if status.details.is_some_and(|details| !details.name.is_empty()) {
-                "does not exist. Create it, or correct spec.sourceRef."
-            } else {
-                "cannot exist, as the cluster does not serve that kind in source.toolkit.fluxcd.io/v1. Install or upgrade Flux."
-            };
+        Err(error) if crate::problem::is_kind_missing(&error) => {
+            let predicate = "cannot exist, as the cluster does not serve that kind in source.toolkit.fluxcd.io/v1. Install or upgrade Flux.";
+            return Err(problem(Reason::ArtifactFailed, predicate).into());
+        }
+        Err(error) if crate::problem::has_reason(&error, crate::problem::NOT_FOUND) => {
+            let predicate = "does not exist. Create it, or correct spec.sourceRef.";
             return Err(problem(Reason::ArtifactFailed, predicate).into());
         }
         other => other?,

@@ -18,7 +18,7 @@ use tracing::warn;
 use super::Shared;
 use super::health::Pulse;
 use crate::options::ElectionOptions;
-use crate::problem::{CONFLICT, tolerate};
+use crate::problem::{create, is_conflict};
 
 const ATTEMPT_DEADLINE: Duration = Duration::from_secs(4);
 
@@ -102,7 +102,7 @@ impl Election {
         });
         let Some(lease) = self.leases.get_opt(&self.name).await? else {
             let metadata = ObjectMeta { name: Some(self.name.clone()), ..ObjectMeta::default() };
-            return won(self.leases.create(&PostParams::default(), &Lease { metadata, spec }).await);
+            return won(create(&self.leases, &Lease { metadata, spec }).await);
         };
         let holder = lease.spec.as_ref().and_then(|spec| spec.holder_identity.as_ref());
         if holder.is_some_and(|holder| *holder != self.identity) {
@@ -119,6 +119,9 @@ impl Election {
 }
 
 fn won(write: kube::Result<Lease>) -> Result<bool> {
-    let won = write.is_ok();
-    Ok(tolerate(CONFLICT, write).map(|()| won)?)
+    match write {
+        Ok(_) => Ok(true),
+        Err(error) if is_conflict(&error) => Ok(false),
+        Err(error) => Err(error.into()),
+    }
 }

@@ -12,13 +12,12 @@ use serde::de::DeserializeOwned;
 use tokio::time::{sleep, timeout};
 use tracing::{debug, warn};
 
-use crate::problem::NOT_FOUND;
+use crate::problem::{is_kind_missing, is_watch_expired};
 
 /// Also how soon Flux's CRDs are noticed once they are installed.
 pub const AFTER_WATCH_ERROR: Duration = Duration::from_secs(3);
 /// The API server is asked to end each watch after 290 s, so one that lasts longer has lost its connection.
 const LONGEST_WATCH: Duration = Duration::from_secs(300);
-const EXPIRED: u16 = 410;
 
 pub enum News<'a> {
     Changed(&'a ObjectMeta),
@@ -36,8 +35,8 @@ where
             continue;
         };
         match &error {
-            kube::Error::Api(status) if status.code == NOT_FOUND => debug!("a watched kind is not installed"),
-            kube::Error::Api(status) if status.code == EXPIRED => version = None,
+            error if is_kind_missing(error) => debug!("a watched kind is not installed"),
+            error if is_watch_expired(error) => version = None,
             _ => warn!(%error, "a watch failed and will be resumed"),
         }
         sleep(AFTER_WATCH_ERROR).await;
@@ -109,7 +108,10 @@ mod tests {
                 ("limit=1", page("10")),
                 ("resourceVersion=10", event("MODIFIED", "11")),
                 ("resourceVersion=11", event("BOOKMARK", "12")),
-                ("resourceVersion=12", json!({"type": "ERROR", "object": {"code": EXPIRED}})),
+                (
+                    "resourceVersion=12",
+                    json!({"type": "ERROR", "object": {"code": 410, "reason": "Expired"}}),
+                ),
                 ("limit=1", page("20")),
                 ("resourceVersion=20", event("DELETED", "21")),
                 ("resourceVersion=21", Value::Null),

@@ -26,7 +26,7 @@ use self::certificates::Signer;
 use self::keyring::{Keyring, Runs};
 use self::layout::SECRET_NAME;
 use crate::options::Options;
-use crate::problem::{CONFLICT, tolerate};
+use crate::problem::create_if_absent;
 use crate::store::document::{Documents, Stored};
 use crate::store::record::{Record, Stage};
 
@@ -114,7 +114,7 @@ impl Authority {
         let keyring = Keyring::new(Signer::new(self.validity, now)?, self.validity, now)?;
         let metadata = ObjectMeta { name: Some(SECRET_NAME.to_owned()), ..ObjectMeta::default() };
         let secret = layout::encode(metadata, &keyring)?;
-        tolerate(CONFLICT, self.secrets.create(&PostParams::default(), &secret).await)?;
+        create_if_absent(&self.secrets, &secret).await?;
         Ok(self.secrets.get(SECRET_NAME).await?)
     }
 

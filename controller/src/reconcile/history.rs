@@ -10,13 +10,13 @@ use belay_api::{
 use belay_proto::LockInfo;
 use k8s_openapi::api::core::v1::ConfigMap;
 use kube::ResourceExt;
-use kube::api::{DeleteParams, ListParams, Patch, PatchParams, PostParams};
+use kube::api::{DeleteParams, ListParams, Patch, PatchParams};
 use kube::core::DeserializeGuard;
 use tracing::warn;
 
 use super::Pass;
 use crate::decide::status::{success, time};
-use crate::problem::{CONFLICT, NOT_FOUND, is_namespace_terminating, tolerate};
+use crate::problem::{NOT_FOUND, create_if_absent, is_namespace_terminating, tolerate};
 use crate::runner::pod::owned_by;
 use crate::store::record::{Purpose, Run, Stage, Verdict};
 
@@ -41,10 +41,7 @@ impl Pass<'_> {
             generation: run.generation,
         };
         let entry = TerraformRun { metadata: owned_by(&self.object, &run.name), spec, status: None };
-        log_failure(tolerate(
-            CONFLICT,
-            self.api::<TerraformRun>().create(&PostParams::default(), &entry).await,
-        ));
+        log_failure(create_if_absent(&self.api(), &entry).await);
         self.update_history(run).await;
     }
 

@@ -6,7 +6,7 @@ use kube::api::PostParams;
 
 use super::Pass;
 use super::report::Severity;
-use crate::problem::CONFLICT;
+use crate::problem::is_conflict;
 
 /// An object has room for about 1.5 MiB.
 const MAX_BYTES: usize = 512 << 10;
@@ -21,8 +21,9 @@ impl Pass<'_> {
         }
         match self.api::<Terraform>().replace_status(&self.key.name, &PostParams::default(), &object).await {
             Ok(written) => self.object = written,
+            Err(error) if is_conflict(&error) => return Err(error.into()),
             // As when the object would be too large. A run must end all the same, and free its lock.
-            Err(kube::Error::Api(status)) if status.code != CONFLICT => {
+            Err(kube::Error::Api(status)) => {
                 let message =
                     format!("status.inventory is out of date, as the cluster refused it: {}", status.message);
                 self.emit(Severity::Warning, Reason::ReconciliationFailed, &message).await;

@@ -12,7 +12,6 @@ use belay_proto::{Blob, RunStatus};
 use jiff::Timestamp;
 use k8s_openapi::ByteString;
 use k8s_openapi::api::core::v1::ConfigMap;
-use kube::api::PostParams;
 use tracing::warn;
 
 use super::drive::changes;
@@ -21,7 +20,7 @@ use crate::decide::Step;
 use crate::decide::approval::plan_id;
 use crate::decide::during_run::PodState;
 use crate::gzip;
-use crate::problem::{CONFLICT, is_namespace_terminating, tolerate};
+use crate::problem::{create_if_absent, is_namespace_terminating};
 use crate::runner::pod::owned_by;
 use crate::runner::pod_facts;
 use crate::store::desk::TextPlan;
@@ -91,7 +90,7 @@ impl Pass<'_> {
         metadata.labels.get_or_insert_default().insert(RUN_LABEL.to_owned(), run.name.clone());
         let binary_data = Some(BTreeMap::from([(LOG_KEY.to_owned(), ByteString(packed.into()))]));
         let map = ConfigMap { metadata, binary_data, immutable: Some(true), data: None };
-        tolerate(CONFLICT, self.api().create(&PostParams::default(), &map).await)?;
+        create_if_absent(&self.api(), &map).await?;
         attendants.diary(&self.key, &run.id, |diary| diary.log_is_stored = true);
         Ok(())
     }

@@ -48,7 +48,7 @@ use crate::decide::{self, Step, Wait, Wishes, inheritance, transition};
 use crate::inputs::Desired;
 use crate::operator::peers::Peer;
 use crate::operator::{Context, Key};
-use crate::problem::{CONFLICT, Problem};
+use crate::problem::{self, Problem};
 use crate::store::document::Stored;
 use crate::store::record::{Record, Run, Stage, Verdict};
 
@@ -319,7 +319,7 @@ impl Pass<'_> {
 }
 
 fn is_conflict(error: &anyhow::Error) -> bool {
-    matches!(error.downcast_ref(), Some(kube::Error::Api(status)) if status.code == CONFLICT)
+    error.downcast_ref().is_some_and(problem::is_conflict)
 }
 
 fn is_silence(error: &anyhow::Error) -> bool {

@@ -8,7 +8,7 @@ use belay_api::names::{POD_FINALIZER, RUN_LABEL, TERRAFORM_UID_LABEL};
 use k8s_openapi::api::core::v1::{Namespace, PersistentVolumeClaim, Pod, Secret, ServiceAccount};
 use k8s_openapi::api::networking::v1::NetworkPolicy;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
-use kube::api::{Api, DeleteParams, ListParams, Patch, PatchParams, PostParams, Preconditions};
+use kube::api::{Api, DeleteParams, ListParams, Patch, PatchParams, Preconditions};
 use kube::{Resource, ResourceExt};
 use tracing::info;
 
@@ -16,7 +16,7 @@ use super::report::Severity;
 use super::{Next, Pass};
 use crate::decide::Wait;
 use crate::naming;
-use crate::problem::{CONFLICT, NOT_FOUND, Problem, refusal, tolerate};
+use crate::problem::{NOT_FOUND, Problem, create_if_absent, refusal, tolerate};
 use crate::runner::pod_copy::PodCopy;
 use crate::runner::references::{self, service_account_reference};
 use crate::runner::rescue::{self, Policies};
@@ -80,11 +80,10 @@ impl Pass<'_> {
             let all = secrets.iter_mut().map(|secret| &mut secret.metadata).chain([&mut pod.metadata]);
             all.for_each(|metadata| rescue::relocate(metadata, &self.record.value, run));
         }
-        let params = PostParams::default();
         for secret in &secrets {
-            tolerate(CONFLICT, self.api_for(run).create(&params, secret).await)?;
+            create_if_absent(&self.api_for(run), secret).await?;
         }
-        tolerate(CONFLICT, self.api_for(run).create(&params, &pod).await)?;
+        create_if_absent(&self.api_for(run), &pod).await?;
         Ok(Next::Observe)
     }
 
@@ -136,15 +135,15 @@ impl Pass<'_> {
 
     /// Returns whether the namespace is ready for the pod.
     async fn prepare_rescue(&self, run: &Run) -> Result<bool> {
-        let (record, params) = (&self.record.value, PostParams::default());
+        let record = &self.record.value;
         let namespace = rescue::namespace(record, run, &self.namespace().await?);
-        tolerate(CONFLICT, Api::all(self.context.client.clone()).create(&params, &namespace).await)?;
+        create_if_absent(&Api::all(self.context.client.clone()), &namespace).await?;
         let policies = match &record.network_policies {
             Some(blob) => packed::load(&self.context.vault, blob).await?,
             None => Policies::default(),
         };
         for policy in policies.copies() {
-            tolerate(CONFLICT, self.api_for::<NetworkPolicy>(run).create(&params, &policy).await)?;
+            create_if_absent(&self.api_for::<NetworkPolicy>(run), &policy).await?;
         }
         // The cluster admits no pod until it has made this, though ours gets no token of it.
         Ok(self.api_for::<ServiceAccount>(run).get_metadata_opt("default").await?.is_some())

@@ -9,7 +9,7 @@ use belay_api::{ReadablePlan, Reason};
 use bytes::Bytes;
 use k8s_openapi::ByteString;
 use k8s_openapi::api::core::v1::{ConfigMap, Secret};
-use kube::api::{DeleteParams, ListParams, ObjectMeta, PostParams};
+use kube::api::{DeleteParams, ListParams, ObjectMeta};
 use kube::core::NamespaceResourceScope;
 use kube::{Resource, ResourceExt};
 use serde::Serialize;
@@ -20,7 +20,7 @@ use crate::decide::approval::plan_id;
 use crate::gzip;
 use crate::inputs::Bundle;
 use crate::naming::{self, sha256_hex};
-use crate::problem::{NOT_FOUND, Problem, refusal, tolerate};
+use crate::problem::{NOT_FOUND, Problem, create, refusal, tolerate};
 use crate::runner::pod::owned_by;
 use crate::runner::pod_copy::PodCopy;
 use crate::store::packed;
@@ -146,7 +146,7 @@ impl Pass<'_> {
             }
         }
         for object in new {
-            api.create(&PostParams::default(), &object).await?;
+            create(&api, &object).await?;
         }
         Ok(())
     }

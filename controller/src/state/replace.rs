@@ -6,12 +6,12 @@ use belay_api::request::{StateHistory, StateVersion};
 use belay_proto::Blob;
 use k8s_openapi::api::core::v1::Secret;
 use kube::ResourceExt;
-use kube::api::{ObjectMeta, PostParams};
+use kube::api::ObjectMeta;
 
 use super::secret::{MAX_SECRET_BYTES, marker_for};
 use super::{Commit, Location, State, States, parts};
 use crate::gzip;
-use crate::problem::{CONFLICT, Problem, tolerate};
+use crate::problem::{Problem, create_if_absent};
 use crate::store::desk::Writing;
 
 const ID_DIGITS: usize = 12;
@@ -123,10 +123,7 @@ impl States {
         let (api, name) = (self.api(&writing.location), format!("belay-replaced-{}", writing.id));
         let copy = async |name: String, data| {
             let metadata = ObjectMeta { name: Some(name), ..ObjectMeta::default() };
-            tolerate(
-                CONFLICT,
-                api.create(&PostParams::default(), &Secret { metadata, data, ..Secret::default() }).await,
-            )
+            create_if_absent(&api, &Secret { metadata, data, ..Secret::default() }).await
         };
         copy(name.clone(), secret.data.clone()).await?;
         for (number, part) in (1..).zip(parts::names(&api, &writing.location).await?) {

@@ -11,7 +11,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::KIND_LABEL;
-use crate::problem::{NOT_FOUND, tolerate};
+use crate::problem::{NOT_FOUND, create, has_reason, tolerate};
 
 const CONTENT_KEY: &str = "document";
 const FORMAT_KEY: &str = "format";
@@ -36,9 +36,12 @@ pub struct Documents(pub Api<Secret>);
 impl Documents {
     pub async fn load<T: Document>(&self, key: &str, blank: impl FnOnce() -> T) -> Result<Stored<T>> {
         let name = format!("belay-{}-{key}", T::KIND);
-        match self.0.get_opt(&name).await? {
-            Some(secret) => decode(&secret),
-            None => Ok(Stored { value: blank(), name, resource_version: None }),
+        match self.0.get(&name).await {
+            Ok(secret) => decode(&secret),
+            Err(error) if has_reason(&error, NOT_FOUND) => {
+                Ok(Stored { value: blank(), name, resource_version: None })
+            }
+            Err(error) => Err(error.into()),
         }
     }
 
@@ -65,7 +68,7 @@ impl Documents {
         };
         let saved = match stored.resource_version {
             Some(_) => self.0.replace(&stored.name, &PostParams::default(), &secret).await?,
-            None => self.0.create(&PostParams::default(), &secret).await?,
+            None => create(&self.0, &secret).await?,
         };
         (stored.value, stored.resource_version) = (value, saved.resource_version());
         Ok(())

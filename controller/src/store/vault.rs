@@ -1,6 +1,9 @@
 //! Blobs of any size, split over Secrets and named by their checksum, so that objects which share a source
 //! share one copy of it.
 
+#[cfg(test)]
+mod tests;
+
 use std::collections::{BTreeMap, HashMap};
 use std::sync::{Arc, Weak};
 
@@ -10,7 +13,7 @@ use futures::{StreamExt, TryStreamExt};
 use k8s_openapi::ByteString;
 use k8s_openapi::api::core::v1::Secret;
 use kube::ResourceExt;
-use kube::api::{Api, DeleteParams, ListParams, ObjectMeta, PostParams};
+use kube::api::{Api, DeleteParams, ListParams, ObjectMeta};
 use serde::{Deserialize, Serialize};
 use tokio::sync::Mutex;
 use tokio::time::Instant;
@@ -19,7 +22,7 @@ use super::KIND_LABEL;
 use crate::memory::Charge;
 use crate::naming::sha256_hex;
 use crate::operator::Shared;
-use crate::problem::{CONFLICT, NOT_FOUND, tolerate};
+use crate::problem::{NOT_FOUND, create_if_absent, tolerate};
 
 /// The kind carries the version of this layout.
 const KIND: &str = "blob-v1";
@@ -132,10 +135,7 @@ impl Vault {
         for (index, chunk) in content.chunks(CHUNK_BYTES).enumerate() {
             // Looking first saves sending a large chunk that is there already.
             if blob.chunks == 1 || self.secrets.get_metadata_opt(&blob.chunk_name(index)).await?.is_none() {
-                tolerate(
-                    CONFLICT,
-                    self.secrets.create(&PostParams::default(), &chunk_secret(&blob, index, chunk)).await,
-                )?;
+                create_if_absent(&self.secrets, &chunk_secret(&blob, index, chunk)).await?;
             }
         }
         Ok(blob)

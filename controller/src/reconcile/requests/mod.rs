@@ -18,7 +18,7 @@ use self::parcels::Wrapping;
 use super::{Next, Pass, causes, is_conflict, is_silence};
 use crate::decide::requests::{self, ANSWER_LIFE, Chore, Facts, Place, Service};
 use crate::decide::{Choice, Intent, Step, Wait};
-use crate::problem::{CONFLICT, Problem};
+use crate::problem::{self, Problem};
 use crate::store::desk::Answered;
 use crate::store::record::{Placement, Purpose, Record, Sight};
 
@@ -177,9 +177,7 @@ impl Pass<'_> {
             .await
         {
             Ok(object) => self.object = object,
-            Err(kube::Error::Api(status)) if status.code == CONFLICT => {
-                return Err(kube::Error::Api(status).into());
-            }
+            Err(error) if problem::is_conflict(&error) => return Err(error.into()),
             // Its id stays on record, so an annotation that admission will not let go of does no harm.
             Err(_) => self.close(id).await?,
         }

@@ -10,7 +10,7 @@ use bytes::Bytes;
 use jiff::Timestamp;
 use k8s_openapi::ByteString;
 use k8s_openapi::api::core::v1::{ConfigMap, Secret};
-use kube::api::{DeleteParams, ListParams, PostParams};
+use kube::api::{DeleteParams, ListParams};
 use kube::core::NamespaceResourceScope;
 use kube::{Resource, ResourceExt};
 use serde::de::DeserializeOwned;
@@ -19,7 +19,7 @@ use super::{Pass, refuse};
 use crate::decide::requests::{self, ANSWER_LIFE};
 use crate::memory::Charge;
 use crate::naming::sha256_hex;
-use crate::problem::{CONFLICT, NOT_FOUND, tolerate};
+use crate::problem::{NOT_FOUND, create, tolerate};
 use crate::runner::pod::owned_by;
 
 #[derive(Clone, Copy)]
@@ -32,25 +32,23 @@ impl Pass<'_> {
     /// Safe to repeat: the parts of an earlier attempt give way.
     pub(super) async fn send(&self, id: &str, wrapping: Wrapping, packed: &[u8]) -> Result<Parcel> {
         self.remove_parcels(id).await?;
-        let (params, mut parts) = (PostParams::default(), 0);
+        let mut parts = 0;
         for part in packed.chunks(Parcel::PART_BYTES) {
             let name = Parcel::answer_part(id, parts);
             let mut metadata = owned_by(&self.object, &name);
             metadata.labels.get_or_insert_default().insert(REQUEST_LABEL.to_owned(), id.to_owned());
             let data = Some(BTreeMap::from([(Parcel::KEY.to_owned(), ByteString(part.to_vec()))]));
             let created = match wrapping {
-                Wrapping::Secrets => self
-                    .api()
-                    .create(&params, &Secret { metadata, data, ..Secret::default() })
-                    .await
-                    .map(drop),
+                Wrapping::Secrets => {
+                    create(&self.api(), &Secret { metadata, data, ..Secret::default() }).await.map(drop)
+                }
                 Wrapping::ConfigMaps => {
                     let map = ConfigMap { metadata, binary_data: data, ..ConfigMap::default() };
-                    self.api().create(&params, &map).await.map(drop)
+                    create(&self.api(), &map).await.map(drop)
                 }
             };
             match created {
-                Err(kube::Error::Api(status)) if status.code == CONFLICT => {
+                Err(kube::Error::Api(status)) if status.is_already_exists() => {
                     return Err(refuse(format!("The name {name} is taken. Ask again, with another id.")));
                 }
                 created => created?,
