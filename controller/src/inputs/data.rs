@@ -1,10 +1,12 @@
 //! The Secrets and ConfigMaps that a spec refers to.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use belay_api::{DataKind, Reason, TerraformSpec};
 use serde::de::DeserializeOwned;
 
+use super::key_and_alias;
+use crate::naming;
 use crate::problem::Problem;
 
 pub type Entries = BTreeMap<String, Vec<u8>>;
@@ -36,6 +38,55 @@ pub fn references(spec: &TerraformSpec) -> Vec<(DataKind, &str)> {
     all
 }
 
+/// Which of a spec's references exist, by the names that a run's record gives them.
+#[derive(Default)]
+pub struct Presence {
+    pub found: BTreeSet<String>,
+    pub missing: BTreeSet<String>,
+}
+
+/// A Secret or a ConfigMap is KIND/NAME. An optional key is key/KIND/NAME/KEY, which sorts after those, so that a
+/// record that is full drops keys first.
+pub fn presence(spec: &TerraformSpec, referenced: &Referenced) -> Presence {
+    let mut presence = Presence::default();
+    presence.found.extend(referenced.0.keys().map(|(kind, name)| naming::reference(kind, name)));
+    for (kind, name) in references(spec) {
+        if !referenced.0.contains_key(&(kind, name.to_owned())) {
+            presence.missing.insert(naming::reference(kind, name));
+        }
+    }
+    for (kind, name, key) in optional_keys(spec) {
+        let reference = format!("key/{}/{key}", naming::reference(kind, name));
+        if referenced.0.get(&(kind, name.to_owned())).is_some_and(|entries| entries.contains_key(key)) {
+            presence.found.insert(reference);
+        } else {
+            presence.missing.insert(reference);
+        }
+    }
+    presence
+}
+
+/// Each is a kind, a name and a key.
+fn optional_keys(spec: &TerraformSpec) -> Vec<(DataKind, &str, &str)> {
+    let mut all = Vec::new();
+    for from in spec.vars_from.iter().flatten().filter(|from| from.optional == Some(true)) {
+        let keys = from.vars_keys.iter().flatten().filter_map(|entry| key_and_alias(entry));
+        all.extend(keys.map(|(key, _)| (from.kind, from.name.as_str(), key)));
+    }
+    for from in spec.backend_configs_from.iter().flatten().filter(|from| from.optional == Some(true)) {
+        all.extend(from.keys.iter().flatten().map(|key| (from.kind, from.name.as_str(), key.as_str())));
+    }
+    for source in spec.vars.iter().flatten().filter_map(|variable| variable.value_from.as_ref()) {
+        if let Some(secret) = source.secret_key_ref.as_ref().filter(|it| it.optional == Some(true)) {
+            all.push((DataKind::Secret, &secret.name, &secret.key));
+        }
+        if let Some(map) = source.config_map_key_ref.as_ref().filter(|it| it.optional == Some(true)) {
+            all.push((DataKind::ConfigMap, &map.name, &map.key));
+        }
+    }
+    all
+}
+
 /// One reference, with what its errors should say.
 pub struct Lookup<'a> {
     pub kind: DataKind,
@@ -55,7 +106,7 @@ impl Lookup<'_> {
 
     /// The values of `keys`, or of all keys if there are none, as text. Those of a Secret are added to `secrets`.
     ///
-    /// As in tofu-controller, a listed key that is absent is empty in a Secret and skipped in a ConfigMap.
+    /// An optional key that is missing is left out.
     pub fn texts(
         &self,
         referenced: &Referenced,
@@ -68,8 +119,8 @@ impl Lookup<'_> {
         for &key in if keys.is_empty() { all_keys.as_slice() } else { keys } {
             let bytes = match entries.and_then(|entries| entries.get(key)) {
                 Some(bytes) => bytes.clone(),
-                None if self.kind == DataKind::Secret => Vec::new(),
-                None => continue,
+                None if self.optional => continue,
+                None => return Err(self.missing_key(key)),
             };
             let text = String::from_utf8(bytes).map_err(|_| {
                 self.problem(&format!("has a key {key:?} that is not UTF-8 text. Encode it, or leave it out"))
@@ -87,6 +138,10 @@ impl Lookup<'_> {
                 "has a type for the key {key:?}, whose value is not JSON. Correct it, or remove the type"
             ))
         })
+    }
+
+    pub fn missing_key(&self, key: &str) -> Problem {
+        self.problem(&format!("has no key {key:?}. Add the key, or correct its name in the spec"))
     }
 
     pub fn problem(&self, predicate: &str) -> Problem {

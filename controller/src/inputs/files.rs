@@ -62,17 +62,20 @@ fn mapped(mapping: &FileMapping, referenced: &Referenced) -> Result<File, Proble
             mapping.path
         )));
     }
-    let entries = lookup(&mapping.secret_ref.name, "fileMappings").entries(referenced)?;
-    let content = entries.zip(mapping.secret_ref.key.as_ref()).and_then(|(entries, key)| entries.get(key));
+    let Some(key) = &mapping.secret_ref.key else {
+        return Err(invalid(format!(
+            "The file {:?} in spec.fileMappings needs secretRef.key. Name the key that holds its content.",
+            mapping.path
+        )));
+    };
+    let lookup = lookup(&mapping.secret_ref.name, "fileMappings");
+    let content = lookup.entries(referenced)?.and_then(|entries| entries.get(key));
+    let content = content.ok_or_else(|| lookup.missing_key(key))?;
     let place = match mapping.location {
         FileLocation::Home => Place::Home,
         FileLocation::Workspace => Place::Module,
     };
-    Ok(File {
-        place: place.into(),
-        path: parts.join("/"),
-        content: content.cloned().unwrap_or_default().into(),
-    })
+    Ok(File { place: place.into(), path: parts.join("/"), content: content.clone().into() })
 }
 
 fn cli_config(name: &str, referenced: &Referenced) -> Result<File, Problem> {

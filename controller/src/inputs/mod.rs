@@ -42,7 +42,7 @@ pub struct Desired {
     pub location: Option<Location>,
     pub code: Code,
     pub bundle: Bundle,
-    /// The Secrets and ConfigMaps that the spec refers to, as KIND/NAME.
+    /// The Secrets, ConfigMaps and optional keys that the spec refers to, as [`data::presence`] names them.
     pub found: BTreeSet<String>,
     pub missing_optional: BTreeSet<String>,
 }
@@ -83,12 +83,10 @@ impl Desired {
         let parts = [sha256_hex(given), code.digest(), revision.clone(), backend.identity.clone()];
         let fingerprint = sha256_hex(parts.join("\n"));
         let setting = sha256_hex(format!("{}\n{}", parts[0], backend.identity));
-        let found: BTreeSet<_> =
-            referenced.0.keys().map(|(kind, name)| naming::reference(kind, name)).collect();
-        let all = data::references(spec).into_iter().map(|(kind, name)| naming::reference(kind, name));
+        let presence = data::presence(spec, referenced);
         Ok(Self {
-            missing_optional: all.filter(|reference| !found.contains(reference)).collect(),
-            found,
+            missing_optional: presence.missing,
+            found: presence.found,
             fingerprint,
             setting,
             revision,

@@ -39,13 +39,54 @@ fn later_variables_win_and_only_those_from_secrets_are_redacted() {
 }
 
 #[test]
-fn an_absent_key_is_empty_from_a_secret_and_skipped_from_a_config_map() {
-    let spec = json!({"varsFrom": [
-        {"kind": "Secret", "name": "secret", "varsKeys": ["a:one", "a:two", "s"]},
-        {"kind": "ConfigMap", "name": "map", "varsKeys": ["m"]},
-        {"kind": "Secret", "name": "absent", "varsKeys": ["o"], "optional": true},
-    ]});
-    assert_eq!(variables(spec), json!({"one": "hidden", "two": "hidden", "s": "", "o": ""}));
+fn a_named_key_that_is_missing_is_refused_by_name() {
+    let mapping = |secret: Value| json!([{"secretRef": secret, "location": "home", "path": "file"}]);
+    for (field, value, words) in [
+        ("varsFrom", json!([{"kind": "Secret", "name": "secret", "varsKeys": ["a", "z:x"]}]), "no key \"z\""),
+        ("varsFrom", json!([{"kind": "ConfigMap", "name": "map", "varsKeys": ["z"]}]), "no key \"z\""),
+        ("backendConfigsFrom", json!([{"kind": "Secret", "name": "secret", "keys": ["z"]}]), "no key \"z\""),
+        ("backendConfigsFrom", json!([{"kind": "ConfigMap", "name": "map", "keys": ["z"]}]), "no key \"z\""),
+        ("fileMappings", mapping(json!({"name": "secret", "key": "z"})), "no key \"z\""),
+        ("fileMappings", mapping(json!({"name": "secret"})), "needs secretRef.key"),
+    ] {
+        let message = message(build(json!({field: value, "backendConfig": {"disable": true}})));
+        assert!(message.contains(field) && message.contains(words), "{message}");
+    }
+}
+
+#[test]
+fn an_optional_key_that_is_missing_is_left_out_and_an_empty_one_is_kept() {
+    let spec = json!({
+        "vars": [{"name": "earlier", "value": 1}],
+        "varsFrom": [
+            {"kind": "Secret", "name": "secret", "varsKeys": ["a:one", "a:two", "z:earlier"], "optional": true},
+            {"kind": "ConfigMap", "name": "map", "varsKeys": ["m"], "optional": true},
+            {"kind": "Secret", "name": "absent", "varsKeys": ["o"], "optional": true},
+        ],
+        "backendConfig": {"disable": true},
+        "backendConfigsFrom": [{"kind": "Secret", "name": "secret", "keys": ["z"], "optional": true}],
+    });
+    let bundle = build_with(spec, &[("a", b"")]).unwrap().bundle;
+    assert_eq!(bundle.variables, r#"{"earlier":1,"one":"","two":""}"#);
+    assert!(matches!(bundle.spec.backend, Some(Backend::Own(own)) if own.settings.is_empty()));
+}
+
+/// A destroy turns to the kept inputs if what the last apply found is among what is missing now.
+#[test]
+fn an_optional_key_counts_as_lost_only_if_it_was_there_before() {
+    let by_key = json!({"secretKeyRef": {"name": "secret", "key": "a", "optional": true}});
+    let listed = |field: &str, key: &str| json!([{"kind": "Secret", "name": "secret", field: [key], "optional": true}]);
+    for spec in [
+        json!({"varsFrom": listed("varsKeys", "a:x")}),
+        json!({"vars": [{"name": "x", "valueFrom": by_key}]}),
+        json!({"backendConfigsFrom": listed("keys", "a"), "backendConfig": {"disable": true}}),
+    ] {
+        let with = build_with(spec.clone(), &[("a", b"1")]).unwrap();
+        let without = build_with(spec.clone(), &[("renamed", b"1")]).unwrap();
+        assert!(!with.found.is_disjoint(&without.missing_optional), "{spec}");
+        assert!(with.found.is_disjoint(&with.missing_optional), "{spec}");
+        assert!(without.found.is_disjoint(&without.missing_optional), "{spec}");
+    }
 }
 
 #[test]
@@ -240,7 +281,6 @@ fn a_mapped_file_stays_in_its_place_and_out_of_the_log() {
     };
     let spec = mapping("/./.aws//config", "a").unwrap().bundle.spec;
     assert_eq!((spec.files[0].path.as_str(), spec.secrets), (".aws/config", vec!["hidden".to_owned()]));
-    assert!(mapping("file", "absent").unwrap().bundle.spec.files[0].content.is_empty());
     for path in ["", "/", "../x", "a/../../x"] {
         assert!(message(mapping(path, "a")).contains("must name a file"), "{path}");
     }

@@ -110,10 +110,7 @@ fn value_of(
             }
         };
     let lookup = Lookup { kind, name, optional: optional.unwrap_or(false), field: "vars", reason: REASON };
-    if lookup.entries(referenced)?.is_some_and(|entries| entries.contains_key(key)) {
-        return Ok(lookup.texts(referenced, &[key], secrets)?.remove(key).map(Value::from));
-    }
-    if lookup.optional { Ok(None) } else { Err(lookup.problem(&format!("has no key {key:?}"))) }
+    Ok(lookup.texts(referenced, &[key], secrets)?.remove(key).map(Value::from))
 }
 
 fn values_of(
