@@ -1,7 +1,7 @@
 //! What a journal holds. An entry is JSON, stored in pieces. Each piece starts with a byte that gives the format,
 //! and one that says whether the entry continues.
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Result, bail};
 use serde::{Deserialize, Serialize};
 
 use crate::plan::value::{self, Value};
@@ -119,17 +119,30 @@ impl Entry {
 #[derive(Default)]
 pub struct Pieces(Vec<u8>);
 
+pub enum Assembled {
+    Entry(Entry),
+    /// The entry continues in the next piece.
+    Partial,
+    /// The entry is damaged, or some of its pieces are lost.
+    Lost,
+}
+
 impl Pieces {
-    /// Returns the entry that `piece` completes, if any.
-    pub fn push(&mut self, piece: &[u8]) -> Result<Option<Entry>> {
+    /// An empty piece stands for one that the store has lost.
+    pub fn push(&mut self, piece: &[u8]) -> Result<Assembled> {
         match piece {
             [FORMAT, continues, json @ ..] => {
                 self.0.extend_from_slice(json);
-                let whole = (*continues == 0).then(|| std::mem::take(&mut self.0));
-                // serde's own message could quote a secret.
-                whole.map(|json| serde_json::from_slice(&json).ok().context("it is damaged")).transpose()
+                if *continues != 0 {
+                    return Ok(Assembled::Partial);
+                }
+                let json = std::mem::take(&mut self.0);
+                Ok(serde_json::from_slice(&json).map_or(Assembled::Lost, Assembled::Entry))
             }
-            [] | [FORMAT] => bail!("it is empty"),
+            [] | [FORMAT] => {
+                self.0.clear();
+                Ok(Assembled::Lost)
+            }
             [format, ..] => bail!("it has format {format}, and this runner reads format {FORMAT}"),
         }
     }

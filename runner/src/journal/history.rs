@@ -2,13 +2,14 @@
 
 use std::collections::BTreeMap;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use belay_proto::JournalEntry;
 use bytes::Bytes;
 use prost::Message;
 
-use super::entry::Pieces;
+use super::entry::{Assembled, Pieces};
 use super::{Action, Entry, Outcome, Reply, Step};
+use crate::plan::Address;
 
 #[derive(Default)]
 pub struct History {
@@ -18,6 +19,8 @@ pub struct History {
     /// Terraform then drops every answer of that provider that still waits in the tap. Only the run knows this.
     pub lost_a_provider: bool,
     paired: BTreeMap<Step, u64>,
+    /// At how many places entries are lost. These gaps divide the journal into segments, numbered from 0.
+    gaps: usize,
 }
 
 pub struct Call {
@@ -38,6 +41,9 @@ pub struct Progress {
     pub successes: usize,
     pub failures: usize,
     pub final_id: Option<String>,
+    /// The segments of the journal that have its first start and its last end.
+    started_in: Option<usize>,
+    ended_in: Option<usize>,
 }
 
 impl History {
@@ -46,35 +52,50 @@ impl History {
         let (mut history, mut pieces) = (Self::default(), Pieces::default());
         let mut expected = 0;
         while !journal.is_empty() {
-            let stored = JournalEntry::decode_length_delimited(&mut journal)
-                .with_context(|| format!("the journal breaks off in entry {expected}"))?;
-            ensure!(stored.number == expected, "the journal lacks entry {expected}");
-            if let Some(entry) =
-                pieces.push(&stored.data).with_context(|| format!("journal entry {expected}"))?
-            {
-                history.add(entry);
+            let Ok(stored) = JournalEntry::decode_length_delimited(&mut journal) else {
+                history.add_gap();
+                break;
+            };
+            if stored.number != expected {
+                history.add_gap();
+                pieces = Pieces::default();
             }
-            expected += 1;
+            match pieces.push(&stored.data).with_context(|| format!("journal entry {}", stored.number))? {
+                Assembled::Entry(entry) => history.add(entry),
+                Assembled::Partial => {}
+                Assembled::Lost => history.add_gap(),
+            }
+            expected = stored.number.saturating_add(1);
         }
         history.pair_by_elimination();
         Ok(history)
     }
 
+    pub fn add_gap(&mut self) {
+        self.gaps += 1;
+    }
+
     pub fn add(&mut self, entry: Entry) {
         match entry {
             Entry::Started { address, action, id } => {
-                self.progress.entry((address, action)).or_default().started_ids.push(id);
+                let progress = self.progress.entry((address, action)).or_default();
+                progress.started_ids.push(id);
+                progress.started_in.get_or_insert(self.gaps);
             }
             Entry::Ended { address, action, succeeded, id } => {
                 let progress = self.progress.entry((address, action)).or_default();
                 *(if succeeded { &mut progress.successes } else { &mut progress.failures }) += 1;
                 progress.final_id = id;
+                progress.ended_in = Some(self.gaps);
             }
             Entry::Intent { call, action, type_name, candidates } => {
                 self.calls
                     .insert(call, Call { action, type_name, candidates, outcome: None, cut_off: false });
             }
             Entry::Result { call, outcome, candidates } => {
+                if let Some(step) = candidates.first() {
+                    self.calls.entry(call).or_insert_with(|| Call::without_intent(step));
+                }
                 if let Some(call) = self.calls.get_mut(&call) {
                     (call.outcome, call.candidates, call.cut_off) = (Some(outcome), candidates, self.cut_off);
                 }
@@ -107,8 +128,21 @@ impl History {
         }
     }
 
+    /// Whether it proves that no change began.
     pub fn is_empty(&self) -> bool {
-        self.progress.is_empty() && self.calls.is_empty()
+        self.progress.is_empty() && self.calls.is_empty() && !self.has_gaps()
+    }
+
+    pub fn has_gaps(&self) -> bool {
+        self.gaps > 0
+    }
+
+    /// Whether a lost entry could have been about `step`: all entries about a step lie between its start and its end.
+    pub fn may_lack_entries_of(&self, step: &Step) -> bool {
+        let Some(Progress { started_in: Some(start), ended_in, .. }) = self.progress_of(step) else {
+            return self.has_gaps();
+        };
+        *start != ended_in.unwrap_or(self.gaps)
     }
 
     pub fn is_paired(&self, number: u64) -> bool {
@@ -145,6 +179,17 @@ impl History {
 }
 
 impl Call {
+    /// For a result whose intent is lost.
+    fn without_intent(candidate: &Step) -> Self {
+        Self {
+            action: candidate.action,
+            type_name: Address::parse(&candidate.address).map(|it| it.type_name).unwrap_or_default(),
+            candidates: Vec::new(),
+            outcome: None,
+            cut_off: false,
+        }
+    }
+
     pub fn reply(&self) -> Option<&Reply> {
         match &self.outcome {
             Some(Outcome::Replied(reply)) => Some(reply),

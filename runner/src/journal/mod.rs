@@ -1,5 +1,5 @@
-//! The record of an apply. A `Journal` holds the entries that are not yet stored, and a `History` is what a
-//! recovery makes of those that were.
+//! The record of an apply. A `Journal` holds the entries that are not yet stored and the latest that are, and a
+//! `History` is what a recovery makes of those that it gets.
 
 mod entry;
 mod history;
@@ -17,10 +17,15 @@ pub use self::history::{Call, History, Progress};
 
 /// Each write costs a Secret, so in a busy apply entries gather for this long, unless all steps wait for them.
 const SPACING: Duration = Duration::from_millis(30);
+/// Of acknowledged entries. They are sent again if the store loses them, as in a restore of etcd.
+const MAX_RETAINED_BYTES: usize = 32 << 20;
 
 #[derive(Default)]
 struct Entries {
     stored: u64,
+    /// The latest of the stored entries.
+    retained: VecDeque<JournalEntry>,
+    retained_bytes: usize,
     unstored: VecDeque<JournalEntry>,
     /// For each call that waits, the length that it waits for.
     awaited: Vec<u64>,
@@ -30,6 +35,21 @@ struct Entries {
 impl Entries {
     fn length(&self) -> u64 {
         self.stored + self.unstored.len() as u64
+    }
+
+    /// The number of the first entry that can still be sent.
+    fn first(&self) -> u64 {
+        self.stored - self.retained.len() as u64
+    }
+
+    fn retain(&mut self, entry: JournalEntry) {
+        self.retained_bytes += entry.data.len();
+        self.retained.push_back(entry);
+        while self.retained_bytes > MAX_RETAINED_BYTES
+            && let Some(oldest) = self.retained.pop_front()
+        {
+            self.retained_bytes -= oldest.data.len();
+        }
     }
 
     /// Whether the engine can do nothing until entries from `from` on are stored.
@@ -68,26 +88,30 @@ impl Journal {
 
     pub fn acknowledge(&self, stored: u64) {
         self.0.send_modify(|entries| {
-            while entries.stored < stored && entries.unstored.pop_front().is_some() {
+            while entries.stored < stored
+                && let Some(entry) = entries.unstored.pop_front()
+            {
+                entries.retain(entry);
                 entries.stored += 1;
             }
             entries.awaited.retain(|length| *length > stored);
         });
     }
 
-    /// Starts at `from`, or at the first entry that is not stored if that is later.
+    /// Starts at `from`, or at the first entry that it still has if that is later.
     pub fn follow(&self, from: u64) -> impl Stream<Item = JournalEntry> + use<> {
         let start = (self.0.subscribe(), from, Instant::now());
         let batches = futures::stream::unfold(start, |(mut journal, from, due)| async move {
-            let has_news = |entries: &Entries| entries.length() > from.max(entries.stored);
+            let has_news = |entries: &Entries| entries.length() > from.max(entries.first());
             drop(
                 timeout_at(due, journal.wait_for(|entries| has_news(entries) && entries.holds_up_all(from)))
                     .await,
             );
             let (batch, next) = {
                 let entries = journal.wait_for(has_news).await.ok()?;
-                let known = usize::try_from(from.saturating_sub(entries.stored)).ok()?;
-                (entries.unstored.iter().skip(known).cloned().collect::<Vec<_>>(), entries.length())
+                let known = usize::try_from(from.saturating_sub(entries.first())).ok()?;
+                let all = entries.retained.iter().chain(&entries.unstored);
+                (all.skip(known).cloned().collect::<Vec<_>>(), entries.length())
             };
             Some((futures::stream::iter(batch), (journal, next, Instant::now() + SPACING)))
         });
@@ -121,5 +145,15 @@ mod tests {
         wait();
         assert!(!is_urgent(0));
         assert_eq!(numbers.next().await.unwrap(), [2]);
+    }
+
+    #[tokio::test]
+    async fn only_the_latest_acknowledged_entries_are_kept() {
+        let (journal, data) = (Journal::default(), bytes::Bytes::from(vec![0; MAX_RETAINED_BYTES / 2]));
+        let large = (0..4).map(|number| JournalEntry { number, data: data.clone() });
+        journal.0.send_modify(|entries| entries.unstored.extend(large));
+        journal.acknowledge(3);
+        let mut numbers = Box::pin(journal.follow(0).map(|entry| entry.number).ready_chunks(10));
+        assert_eq!(numbers.next().await.unwrap(), [1, 2, 3]);
     }
 }

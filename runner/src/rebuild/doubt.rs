@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use belay_proto::UncertainChange;
 
+use super::gaps;
 use crate::journal::{Action, Call, History, Outcome, Progress, Step};
 use crate::plan::{SavedPlan, attribute_step};
 
@@ -57,7 +58,9 @@ pub fn without_a_state(history: &History, plan: &SavedPlan, protected: bool) -> 
         let id = progress.final_id.clone().or_else(|| progress.started_ids.first().cloned().flatten());
         Doubt::of_step(step, id, reason)
     });
-    calls.chain(steps).collect()
+    let mut doubts = calls.chain(steps).collect();
+    gaps::add_uncertain_steps(&mut doubts, history, plan);
+    doubts
 }
 
 /// The recorded changes, for when they cannot be written either.

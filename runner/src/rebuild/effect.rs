@@ -26,7 +26,7 @@ impl Judge<'_> {
     pub fn by_journal(&mut self, change: &Change, step: &Step) -> Result<Option<Effect>> {
         let progress = self.history.progress_of(step);
         match self.history.call_for(step).and_then(|call| call.reply()) {
-            Some(reply) => self.by_reply(change, step.action, reply, progress),
+            Some(reply) => self.by_reply(change, step, reply, progress),
             None => progress.map_or(Ok(None), |progress| self.by_events(change, step.action, progress)),
         }
     }
@@ -44,10 +44,11 @@ impl Judge<'_> {
     fn by_reply(
         &mut self,
         change: &Change,
-        action: Action,
+        step: &Step,
         reply: &Reply,
         progress: Option<&Progress>,
     ) -> Result<Option<Effect>> {
+        let action = step.action;
         let Some(state) = &reply.state else {
             return Ok((action == Action::Delete && !reply.failed).then_some(Effect::Gone));
         };
@@ -62,8 +63,14 @@ impl Judge<'_> {
         let is_anothers = || object.id().is_some_and(|id| self.history.has_ended_without_a_call(action, &id));
         ensure!(is_confirmed || !is_anothers(), "the engine reported its id for another address");
         let failed = reply.failed || progress.is_some_and(|progress| progress.failures > 0);
-        let unprovisioned = change.provisions_on(action) && !is_confirmed;
-        if action == Action::Create && (failed || unprovisioned) {
+        let is_tainted = if !is_confirmed && self.history.may_lack_entries_of(step) {
+            // Its end may be among the lost entries, and a taint on a guess would replace a sound object.
+            let saved = self.witness.and_then(|witness| witness.find(&change.address, ""));
+            saved.is_some_and(|saved| saved.is_tainted() && saved.equals(&object))
+        } else {
+            change.provisions_on(action) && !is_confirmed
+        };
+        if action == Action::Create && (failed || is_tainted) {
             object.fields.set("status", Some("tainted"));
         }
         Ok(Some(Effect::Exists(self.maker.place(change, object))))
@@ -81,7 +88,9 @@ impl Judge<'_> {
                     self.past.prior.at(&change.address).iter().filter(|other| other.id() == object.id());
                 let started = progress.started_ids.iter().filter(|id| **id == value::id(&change.before));
                 let alone = self.past.prior.at(&change.address).len() == 1;
-                return Ok((alone || started.count() >= alike.count().max(1)).then_some(Effect::Gone));
+                // With a start lost, the end of one object could pass for that of another.
+                let is_among_them = !self.history.has_gaps() && started.count() >= alike.count().max(1);
+                return Ok((alone || is_among_them).then_some(Effect::Gone));
             }
             // A change of sensitivity alone makes no call.
             Action::Update if change.before == change.after => {

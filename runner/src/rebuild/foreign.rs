@@ -37,7 +37,9 @@ pub fn write_to(
         return Some(format!("{address} is not as the dead run found or left it"));
     }
     // A snapshot can fall between the two halves of a replacement whose new object equals the old.
-    let may_be_absent = addresses_where(plan, |change| change.imports || was_deleted(change));
+    let may_be_absent = addresses_where(plan, |change| {
+        change.imports || was_deleted(change) || past.may_be_dropped(&change.address)
+    });
     let missing = prior.managed().find(|(address, old)| {
         let untouched = rebuilt.at(address).iter().any(|ours| ours.equals(old));
         untouched && !may_be_absent.contains(address) && !past.is_still_in(stored, address, old)

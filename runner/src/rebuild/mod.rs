@@ -6,6 +6,7 @@
 pub mod doubt;
 mod effect;
 mod foreign;
+mod gaps;
 mod graph;
 mod object;
 mod past;

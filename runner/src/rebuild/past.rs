@@ -3,19 +3,21 @@
 //! Terraform's snapshots during an apply start from the plan's prior state. OpenTofu's start from the stored
 //! one, so they lack the plan's refresh, moves, imports and schema upgrades.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Context, Result};
 use serde_json::Value as Json;
 
 use super::state::{Object, State};
-use crate::plan::{Address, SavedPlan};
+use crate::plan::{Address, Kind, SavedPlan};
 
 pub struct Past {
     pub prior: State,
     unrefreshed: State,
     /// Each move, in both directions.
     other_address: BTreeMap<Address, Address>,
+    /// The new addresses of the moved objects that a snapshot may have at neither address.
+    droppable: BTreeSet<Address>,
 }
 
 impl Past {
@@ -33,6 +35,7 @@ impl Past {
             prior: parse(&plan.prior_state)?,
             unrefreshed: parse(&plan.unrefreshed_state)?,
             other_address,
+            droppable: droppable_moves(plan),
         })
     }
 
@@ -54,8 +57,14 @@ impl Past {
     /// Whether `saved` proves that `old` was deleted. An object with its id may be it, in a form we do not know.
     pub fn is_gone_from(&self, saved: &State, address: &Address, old: &Object) -> bool {
         let mut objects = self.addresses(address).flat_map(|at| saved.at(at));
-        !self.is_still_in(saved, address, old)
+        !self.may_be_dropped(address)
+            && !self.is_still_in(saved, address, old)
             && !objects.any(|object| old.id().is_some() && object.id() == old.id())
+    }
+
+    /// Whether a snapshot can lack the object at `address` although it exists.
+    pub fn may_be_dropped(&self, address: &Address) -> bool {
+        self.droppable.contains(address)
     }
 
     /// A state that nothing was ever written to has no lineage to keep.
@@ -67,6 +76,22 @@ impl Past {
     fn addresses<'a>(&'a self, address: &'a Address) -> impl Iterator<Item = &'a Address> {
         std::iter::once(address).chain(self.other_address.get(address))
     }
+}
+
+/// When a change leaves a resource with no instance, OpenTofu removes the whole resource from its snapshot. An object
+/// that the plan moved out of that resource is still at its old address there, and so goes with it.
+fn droppable_moves(plan: &SavedPlan) -> BTreeSet<Address> {
+    let resource = |address: &Address| Address { key: None, ..address.clone() };
+    let mut may_become_empty = BTreeMap::new();
+    for change in plan.changes.values().flatten() {
+        let stays = matches!(change.kind, Kind::Keep | Kind::Update);
+        *may_become_empty.entry(resource(&change.address)).or_insert(true) &= !stays;
+    }
+    let moved = plan.changes.values().flatten().filter(|change| {
+        let Some(source) = change.moved_from.as_ref().map(resource) else { return false };
+        source != resource(&change.address) && may_become_empty.get(&source) == Some(&true)
+    });
+    moved.map(|change| change.address.clone()).collect()
 }
 
 /// Whatever the apply writes has the provider's present schema, so an older one marks an untouched object.

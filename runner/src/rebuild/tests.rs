@@ -1,9 +1,12 @@
 //! Cases that the providers of the oracle tests cannot be made to show.
 
+mod lost_entries;
+mod snapshots;
+
 use serde_json::{Value as Json, json};
 
 use super::*;
-use crate::journal::Entry;
+use crate::journal::{Encoded, Entry, Outcome, Reply};
 use crate::plan::value::Value;
 use crate::plan::{Address, Traits, attribute_step};
 
@@ -26,7 +29,7 @@ fn plan(kind: Kind, before: Json, sensitive_paths: Vec<Json>) -> SavedPlan {
         address: Address::parse(ADDRESS).unwrap(),
         moved_from: None,
         deposed: String::new(),
-        provider: String::new(),
+        provider: "provider[\"example.com/a/b\"]".into(),
         kind,
         imports: false,
         before: Value::Nil,
@@ -37,6 +40,49 @@ fn plan(kind: Kind, before: Json, sensitive_paths: Vec<Json>) -> SavedPlan {
     let prior = state(1, Some(before));
     let changes = [(ADDRESS.to_owned(), vec![change])].into();
     SavedPlan { changes, prior_state: prior.clone(), unrefreshed_state: prior, ..SavedPlan::default() }
+}
+
+/// Adds a change like that of `thing.it`, at another address.
+fn add_change(plan: &mut SavedPlan, address: &str, kind: Kind) {
+    let mut change = self::plan(kind, json!({}), Vec::new()).changes.remove(ADDRESS).unwrap().remove(0);
+    change.spelled = address.into();
+    change.address = Address::parse(address).unwrap();
+    plan.changes.entry(address.into()).or_default().push(change);
+}
+
+fn the_change(plan: &mut SavedPlan) -> &mut Change {
+    &mut plan.changes.get_mut(ADDRESS).unwrap()[0]
+}
+
+fn rebuilt(plan: &SavedPlan, history: &History, stored: &State) -> Rebuilt {
+    let thing = json!({"version": 0, "block": {"attributes": {"id": {"type": "string"}}}});
+    let schemas = json!({"provider_schemas": {"example.com/a/b": {"resource_schemas": {"thing": thing}}}});
+    let evidence = Evidence {
+        plan,
+        protected: true,
+        history,
+        schemas: &Schemas::parse(&schemas.to_string()).unwrap(),
+        graph: &Graph::default(),
+        stored: Some(stored),
+        errored: None,
+    };
+    rebuild(&evidence).unwrap()
+}
+
+/// Each as `action address`.
+fn named(rebuilt: &Rebuilt, plan: &SavedPlan) -> Vec<String> {
+    doubt::name(&rebuilt.doubts, plan).iter().map(|it| format!("{} {}", it.action, it.address)).collect()
+}
+
+fn intent(call: u64, action: Action) -> Entry {
+    Entry::Intent { call, action, type_name: "thing".into(), candidates: vec![step(action)] }
+}
+
+/// A create or an update returns an object with the id `new`.
+fn result(call: u64, action: Action) -> Entry {
+    let state = (action != Action::Delete).then(|| Encoded::Json(json!({"id": "new"}).to_string()));
+    let outcome = Outcome::Replied(Reply { state, ..Reply::default() });
+    Entry::Result { call, outcome, candidates: vec![step(action)] }
 }
 
 fn step(action: Action) -> Step {

@@ -1,7 +1,7 @@
 //! The course of a recovery: init, free the dead run's lock, and bring the state up to date.
 
 use belay_proto::failure::Kind;
-use belay_proto::{Failure, Recovery, RunResult, RunSpec};
+use belay_proto::{Failure, Recovery, RunResult, RunSpec, UncertainChange};
 
 use super::reclaim::Dead;
 use super::workdir::Workdir;
@@ -48,6 +48,9 @@ impl Run {
         let has_changes = remains.is_some() || inputs.errored_state.is_some();
         let dead = Dead { hostnames: &recovery.dead_hostnames, claim: inputs.dead_claim.as_ref() };
         result.freed_lock_id = self.reclaim(engine, workdir, &spec, &dead, has_changes).await?;
+        if let Some(remains) = remains.as_ref().filter(|remains| remains.history.has_gaps()) {
+            self.report_lost_entries(remains, result);
+        }
         if let Some(Remains { bundle, plan: Some(plan), history }) = &remains {
             return self.restore(engine, plan, history, bundle.protected, inputs, result).await;
         }
@@ -61,6 +64,21 @@ impl Run {
         };
         self.report_uncertain(&doubts, &no_plan, result);
         Ok(())
+    }
+
+    fn report_lost_entries(&self, remains: &Remains, result: &mut RunResult) {
+        self.host.log.warn("Part of the dead run's journal is lost. Recovering from the rest");
+        // With a plan, the changes are named one by one.
+        if remains.plan.is_none() {
+            let detail = "Part of the run's journal is lost and its plan is unreadable, so any change of this run \
+                          may be missing from the state.";
+            self.host.log.warn(format!("Uncertain: {detail}"));
+            result.uncertain.push(UncertainChange {
+                address: "*".to_owned(),
+                action: "unknown".to_owned(),
+                detail: detail.to_owned(),
+            });
+        }
     }
 
     async fn restore(

@@ -1,5 +1,8 @@
 //! SIGKILL of a run, or of one of its processes, in the middle of an apply.
 
+mod lost_entries;
+mod snapshots;
+
 use belay_proto::failure::Kind;
 use belay_proto::{Blob, Engine, ReadJournalRequest};
 use nix::sys::signal::{Signal, kill};
@@ -135,17 +138,13 @@ async fn without_the_tap_a_recovery_names_every_change_that_began() {
 }
 
 #[tokio::test]
-async fn a_journal_with_a_gap_or_of_another_format_recovers_nothing() {
+async fn a_journal_of_another_format_recovers_nothing() {
     let (run, _valve) = held(|module| tapped(Engine::Tofu, module)).await;
-    let remains = run.kill();
-    let (mut gapped, mut newer) = (remains.clone(), remains);
-    gapped.journal.remove(2);
-    newer.journal[0].data = vec![99].into();
-    for (remains, words) in [(gapped, "lacks entry 2"), (newer, "format 99")] {
-        let result = Runner::completed(&remains.recovery()).await.1;
-        assert_failed(&result, Kind::Recovery, words);
-        assert!(result.needs_recovery && result.blobs.is_empty(), "{result:?}");
-    }
+    let mut remains = run.kill();
+    remains.journal[0].data = vec![99].into();
+    let result = Runner::completed(&remains.recovery()).await.1;
+    assert_failed(&result, Kind::Recovery, "format 99");
+    assert!(result.needs_recovery && result.blobs.is_empty(), "{result:?}");
 }
 
 #[tokio::test]
