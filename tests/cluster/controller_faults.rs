@@ -1,8 +1,8 @@
-use belay_tests::api::{self, name_of};
-use belay_tests::{Engine, Site, faults, until};
+use belay_tests::api::{self, name_of, text};
+use belay_tests::{Engine, Site, faults, kept, until};
 use serde_json::json;
 
-use crate::pod_faults::{assert_mended, mid_apply};
+use crate::pod_faults::{assert_mended, lose_journal, mid_apply};
 
 /// Longer than a lease and a takeover together.
 const ABSENCE: std::time::Duration = std::time::Duration::from_secs(120);
@@ -53,6 +53,51 @@ async fn a_controller_and_a_runner_killed_together_forget_nothing() {
     let leader = faults::leader(&site).await;
     tokio::join!(faults::kill_container(&leader), faults::kill_container(&pod));
     assert_mended(&site, &pod, &["local_file.gated"]).await;
+}
+
+#[tokio::test]
+async fn the_next_leader_refills_a_journal_that_the_store_has_lost() {
+    let site = Site::alone().await;
+    let (_gate, pod) = mid_apply(&site, Engine::Tofu, json!({})).await;
+    let journal = lose_journal(&site).await;
+    site.controller().delete(api::POD, &name_of(&faults::leader(&site).await)).await;
+    until("the journal to return", async || kept::chunks(&site, &journal).await.pop()).await;
+    faults::kill_container(&pod).await;
+    assert_mended(&site, &pod, &["local_file.gated"]).await;
+}
+
+#[tokio::test]
+async fn a_sweep_spares_what_a_backup_has_just_restored() {
+    let site = Site::new().await;
+    let own = site.controller();
+    let code = format!("# {}", site.namespace);
+    site.create("app", Engine::Tofu, &code, json!({})).await;
+    site.ready("app").await;
+    let uid = text(&site.api.get(api::TERRAFORM, "app").await.unwrap()["metadata"]["uid"]);
+    let record = format!("belay-record-{uid}");
+    let source = kept::document(&site, &record).await.unwrap()["kept"]["source"].take();
+    let original = kept::chunks(&site, &source).await.pop().unwrap();
+
+    // A blob whose document has not arrived, and a record whose object has not.
+    let (blob, stray) = (format!("belay-blob-{uid}-0"), format!("belay-record-restored-{uid}"));
+    let mut backup =
+        [own.get(api::SECRET, &original).await.unwrap(), own.get(api::SECRET, &record).await.unwrap()];
+    backup[0]["metadata"]["labels"]["belay.dev/group"] = json!(uid);
+    backup[1]["data"]["document"] = json!(k8s_openapi::ByteString(
+        json!({"namespace": site.namespace, "name": "later", "uid": "restored"}).to_string().into()
+    ));
+    for (name, secret) in [&blob, &stray].into_iter().zip(backup) {
+        let annotations = json!({"belay.dev/written-at": "2020-01-01T00:00:00Z"});
+        let metadata = json!({"labels": secret["metadata"]["labels"], "annotations": annotations});
+        own.create(api::SECRET, name, json!({"metadata": metadata, "data": secret["data"]})).await;
+    }
+
+    site.delete("app").await;
+    own.gone(api::SECRET, &original).await;
+    for name in [&blob, &stray] {
+        assert!(own.get(api::SECRET, name).await.is_some(), "{name}");
+        own.delete(api::SECRET, name).await;
+    }
 }
 
 #[tokio::test]

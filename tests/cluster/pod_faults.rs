@@ -2,7 +2,7 @@
 
 use belay_tests::api::{self, name_of, text};
 use belay_tests::world::{GATED, GATED_FILES, Gate};
-use belay_tests::{Engine, Site, condition, faults, on_both_engines, until};
+use belay_tests::{Engine, Site, condition, faults, kept, on_both_engines, until};
 use kube::api::DeleteParams;
 use serde_json::{Value, json};
 
@@ -40,6 +40,19 @@ pub async fn assert_mended(site: &Site, pod: &Value, uncertain: &[&str]) {
             .map(|address| [address.to_string(), "create".to_owned(), name_of(pod)])
             .collect::<Vec<_>>()
     );
+}
+
+/// Deletes all that is stored of the apply's journal, as a restore of etcd can. Returns what finds its Secrets.
+pub async fn lose_journal(site: &Site) -> Value {
+    let uid = text(&site.api.get(api::TERRAFORM, "app").await.unwrap()["metadata"]["uid"]);
+    let record = kept::document(site, &format!("belay-record-{uid}")).await.unwrap();
+    let journal = json!({"group": record["current"]["id"]});
+    let batches = kept::chunks(site, &journal).await;
+    assert!(!batches.is_empty());
+    for batch in batches {
+        site.controller().delete(api::SECRET, &batch).await;
+    }
+    journal
 }
 
 async fn a_pod_deleted_mid_apply_records_the_call_in_flight(engine: Engine) {
@@ -103,6 +116,10 @@ async fn a_killed_runner_forgets_nothing(engine: Engine) {
 async fn a_killed_engine_leaves_no_process_to_act(engine: Engine) {
     let site = Site::new().await;
     let (gate, pod) = mid_apply(&site, engine, json!({"alwaysCleanupRunnerPod": false})).await;
+    // The runner lives on, and so can store it again.
+    if engine == Engine::Tofu {
+        lose_journal(&site).await;
+    }
     faults::exec(&site, &pod, &format!("kill -KILL $(pidof {})", engine.name())).await;
     site.event("Recovered").await;
     assert!(gate.is_abandoned());

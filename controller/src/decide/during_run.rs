@@ -1,5 +1,7 @@
 //! With a run under way: what moves it on?
 
+mod unstored_journal;
+
 use std::time::Duration;
 
 use belay_api::{Reason, Trigger};
@@ -18,8 +20,6 @@ pub(super) const UNREMARKABLE_SILENCE: Duration = Duration::from_secs(8);
 pub const BRISK_START: Duration = Duration::from_secs(6);
 /// Between looks at a run that is held up, where deadlines are many and no watch brings the news.
 pub const WHILE_HELD_UP: Duration = Duration::from_secs(2);
-/// Past this a recovery makes do with what is stored. It names a call whose result it lacks as uncertain.
-const JOURNAL_PATIENCE: Duration = Duration::from_mins(5);
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum PodState {
@@ -63,7 +63,7 @@ pub enum Contact {
         status: Box<RunStatus>,
         /// Set where the run failed on someone else's lock.
         lock: Option<Holder>,
-        /// False while a recovery would need journal entries that are not yet stored.
+        /// False while a recovery would need journal entries that the runner has and that are not yet stored.
         journal_is_stored: bool,
     },
     Silent {
@@ -127,11 +127,7 @@ fn drive(facts: &Facts<'_>, status: &RunStatus, lock: Option<&Holder>, journal_i
         }
         // It gets no lease once the run has ended, so a start that is still on its way does nothing.
         (Phase::Idle, _) => return launch::decide(facts),
-        (Phase::Finished, _)
-            if !journal_is_stored && Duration::from_millis(status.phase_millis) < JOURNAL_PATIENCE =>
-        {
-            return Step::Wait(working(facts, phase));
-        }
+        (Phase::Finished, _) if !journal_is_stored => return unstored_journal::decide(facts, status, lock),
         (Phase::Finished, Some(lock))
             if facts.wishes.may_break(lock) && facts.run.inputs.location.is_none() =>
         {

@@ -1,4 +1,5 @@
 //! Collects what no pass will: blobs that nothing names, and the leavings of objects whose finalizer someone removed.
+//! What a backup has just brought back is spared, as the rest of it may be yet to come.
 
 use std::collections::HashSet;
 use std::time::Duration;
@@ -195,15 +196,18 @@ async fn is_gone(context: &Context, shard: Option<&str>) -> Result<bool> {
     Ok(renewed.is_none_or(|at| Timestamp::now().duration_since(at.0) > SHARD_GONE))
 }
 
-/// The lock of a run that began to apply stays, as the only sign that the state lacks changes.
 async fn drop_record(context: &Context, mut stored: Stored<Record>) -> Result<()> {
     let record = &stored.value;
     if uid_of(context, &Key::new(&record.name).within(&record.namespace)).await?.as_ref() == Some(&record.uid)
     {
         return Ok(());
     }
-    claim::release(&context.documents, record).await?;
     let now = Timestamp::now();
+    if stored.age.is_newly_restored(now) {
+        // The rest of its backup may be yet to come, so only the lock of its run goes.
+        return release_idle_lock(context, record).await;
+    }
+    claim::release(&context.documents, record).await?;
     match (record.unrecorded(), record.gone_at) {
         (Some(run), None) => {
             warn!(
@@ -213,17 +217,23 @@ async fn drop_record(context: &Context, mut stored: Stored<Record>) -> Result<()
             );
             return context.documents.update(&mut stored, |record| record.gone_at = Some(now)).await;
         }
-        (Some(_), Some(since)) if now.duration_since(since) < RETENTION => return Ok(()),
+        (Some(_), Some(since)) if stored.age.time_since(since, now) < RETENTION => return Ok(()),
         _ => {}
     }
+    release_idle_lock(context, record).await?;
+    context.documents.delete(&stored).await?;
+    // For the blobs that it named.
+    context.departure.notify_one();
+    Ok(())
+}
+
+/// The lock of a run that began to apply stays, as the only sign that the state lacks changes.
+async fn release_idle_lock(context: &Context, record: &Record) -> Result<()> {
     if let Some(run) = record.current.as_ref().filter(|run| !run.began_to_apply() && record.wreck.is_none())
         && let Some(location) = &run.inputs.location
     {
         context.locks.release(location, &run.lock_id).await?;
     }
-    context.documents.delete(&stored).await?;
-    // For the blobs that it named.
-    context.departure.notify_one();
     Ok(())
 }
 
@@ -240,7 +250,7 @@ async fn expire_history(context: &Context, mut history: Stored<History>, is_need
         (false, None) => {
             context.documents.update(&mut history, |history| history.missing_since = Some(now)).await
         }
-        (false, Some(since)) if now.duration_since(since) > RETENTION => {
+        (false, Some(since)) if history.age.time_since(since, now) > RETENTION => {
             context.documents.delete(&history).await
         }
         (false, Some(_)) => Ok(()),

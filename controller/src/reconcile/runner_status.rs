@@ -4,13 +4,17 @@ use std::time::Duration;
 
 use anyhow::Result;
 use belay_proto::failure::Kind as FailureKind;
+use futures::TryFutureExt;
+use tokio::time::timeout;
+use tracing::warn;
 
 use super::Pass;
 use crate::decide::during_run::Contact;
-use crate::runner::attendant::Link;
+use crate::runner::attendant::{self, Link};
 use crate::runner::client::Runner;
 use crate::state::Holder;
-use crate::store::journal;
+
+const REFILL_TIMEOUT: Duration = Duration::from_mins(1);
 
 impl Pass<'_> {
     pub(super) async fn ask(&self, runner: &Runner) -> Result<Contact> {
@@ -27,12 +31,23 @@ impl Pass<'_> {
                 lock = runner.lock_status().await?.other_holder().cloned().map(Holder::from);
             }
             if result.needs_recovery {
-                journal_is_stored = runner.journal_is_cut_off()
-                    || journal::read(&self.context.vault, &runner.run_id).await?.len() as u64
-                        >= result.journal_length;
+                journal_is_stored = result.journal_length == 0
+                    || runner.journal_is_cut_off()
+                    || self.refill_journal(runner, result.journal_length).await;
             }
         }
         Ok(Contact::Reached { status: Box::new(status), lock, journal_is_stored })
+    }
+
+    /// Returns whether it succeeded. An error must not end the observation, or no way out could be decided on.
+    async fn refill_journal(&self, runner: &Runner, length: u64) -> bool {
+        let trail = self.context.attendants.trail(&self.key, &runner.run_id);
+        let read_from = |from| runner.read_journal(from).map_err(anyhow::Error::from);
+        let refill = attendant::refill(&self.context.vault, &runner.run_id, &trail, length, read_from);
+        let result = timeout(REFILL_TIMEOUT, refill).await.unwrap_or_else(|late| Err(late.into()));
+        result
+            .inspect_err(|error| warn!(error = format!("{error:#}"), "cannot complete the run's journal"))
+            .is_ok()
     }
 
     pub(super) fn runner(&self) -> Result<Runner> {

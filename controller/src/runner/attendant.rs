@@ -2,16 +2,19 @@
 //! journal, keeps the diary, and wakes the object when the runner has news.
 //! It holds nothing that a restart would miss.
 
-use std::collections::HashMap;
+mod refill;
+
+use std::collections::{BTreeSet, HashMap};
 use std::convert::Infallible;
 use std::net::SocketAddr;
+use std::pin::pin;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
 use anyhow::{Result, anyhow};
 use belay_proto::event::Detail;
-use belay_proto::{EventsRequest, LeaseAnswer, Phase, ReadJournalRequest};
+use belay_proto::{EventsRequest, LeaseAnswer, Phase};
 use futures::StreamExt;
 use tokio::sync::{Notify, mpsc, watch};
 use tokio::task::JoinHandle;
@@ -19,6 +22,7 @@ use tokio::time::{Instant, sleep, sleep_until, timeout};
 use tokio_stream::wrappers::ReceiverStream;
 use tracing::{Instrument, debug, warn};
 
+pub use self::refill::refill;
 use super::client::Runner;
 use super::diary::Diary;
 use super::journal_room::{self, Room};
@@ -242,28 +246,41 @@ impl Assignment {
         Ok(())
     }
 
-    /// Whatever arrives during one write goes into the next, so batches grow with the load.
+    /// Whatever arrives during one write goes into the next, so batches grow with the load. On each connection the
+    /// runner first repeats what it still has, which fills any gap that the store has come to have.
     async fn store_journal(&self, runner: &Runner) -> Result<()> {
-        let entries =
-            runner.grpc().read_journal(ReadJournalRequest { run_id: self.run_id.clone(), from: 0 }).await?;
-        let mut batches = entries.into_inner().ready_chunks(MAX_BATCH_ENTRIES);
+        let mut batches = pin!(runner.read_journal(0).await?.ready_chunks(MAX_BATCH_ENTRIES).peekable());
+        // A run that never applies has no journal to search for.
+        batches.as_mut().peek().await;
+        let stored_before = self.stored_numbers().await;
         while let Some(batch) = batches.next().await {
-            let batch = batch.into_iter().collect::<Result<Vec<_>, _>>()?;
+            let mut batch = batch.into_iter().collect::<Result<Vec<_>, _>>()?;
+            let length = batch.last().map_or(0, |entry| entry.number + 1);
+            batch.retain(|entry| !stored_before.contains(&entry.number));
             let weight = self.journal_bytes.load(Ordering::Relaxed) + journal_room::weight(&batch, 0);
             let room = journal_room::left_after(weight);
             if room != Room::Plenty {
                 runner.cancel(journal_room::REASON_TO_STOP, None).await?;
             }
-            if room == Room::None {
+            // A later batch might fit, but its acknowledgement would cover the one that did not.
+            if room == Room::None || runner.journal_is_cut_off() {
                 runner.cut_off_journal();
                 continue;
             }
-            let append = || journal::append(&self.vault, &self.run_id, &batch, &self.trail);
-            let stored_bytes = until_stored("store the journal", append).await;
-            self.journal_bytes.fetch_add(journal_room::weight(&batch, stored_bytes), Ordering::Relaxed);
-            runner.acknowledge_journal(batch.last().map_or(0, |entry| entry.number + 1)).await?;
+            if !batch.is_empty() {
+                let append = || journal::append(&self.vault, &self.run_id, &batch, &self.trail);
+                let stored_bytes = until_stored("store the journal", append).await;
+                self.journal_bytes.fetch_add(journal_room::weight(&batch, stored_bytes), Ordering::Relaxed);
+            }
+            runner.acknowledge_journal(length).await?;
         }
         Ok(())
+    }
+
+    /// None if they cannot be read in time: entries are then stored twice, which is better than a run that waits.
+    async fn stored_numbers(&self) -> BTreeSet<u64> {
+        let search = journal::stored_numbers(&self.vault, &self.run_id, &self.trail);
+        timeout(STORE_DEADLINE, search).await.ok().and_then(Result::ok).unwrap_or_default()
     }
 }
 

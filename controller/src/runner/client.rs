@@ -10,12 +10,12 @@ use belay_proto::runner_client::RunnerClient;
 use belay_proto::transfer::{self, Assembly};
 use belay_proto::{
     AcknowledgeJournalRequest, ApplyRequest, Blob, CancelRequest, DeclineRequest, DownloadRequest,
-    GetLockStatusRequest, GetStatusRequest, LockStatus, ReleaseRequest, RunSpec, RunStatus, StartRequest,
-    UnlockRequest, UploadRequest, limits, millis,
+    GetLockStatusRequest, GetStatusRequest, JournalEntry, LockStatus, ReadJournalRequest, ReleaseRequest,
+    RunSpec, RunStatus, StartRequest, UnlockRequest, UploadRequest, limits, millis,
 };
 use bytes::Bytes;
 use tonic::transport::{Channel, ClientTlsConfig, Endpoint};
-use tonic::{Response, Status};
+use tonic::{Response, Status, Streaming};
 
 use crate::memory::Charge;
 use crate::pki::Credentials;
@@ -132,6 +132,11 @@ impl Runner {
             }),
         )
         .await
+    }
+
+    /// The deadline is for opening the stream, which then lasts as long as the runner.
+    pub async fn read_journal(&self, from: u64) -> Result<Streaming<JournalEntry>, Status> {
+        within(CALL, self.grpc().read_journal(ReadJournalRequest { run_id: self.run_id.clone(), from })).await
     }
 
     pub async fn acknowledge_journal(&self, stored: u64) -> Result<(), Status> {

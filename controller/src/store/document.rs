@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use anyhow::{Context, Result, ensure};
+use jiff::Timestamp;
 use k8s_openapi::ByteString;
 use k8s_openapi::api::core::v1::Secret;
 use kube::ResourceExt;
@@ -11,6 +12,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::KIND_LABEL;
+use super::vault::Age;
 use crate::problem::{NOT_FOUND, create, has_reason, tolerate};
 
 const CONTENT_KEY: &str = "document";
@@ -26,6 +28,7 @@ pub trait Document: Serialize + DeserializeOwned {
 /// A document as it was read. Saving fails with a conflict if it has changed since.
 pub struct Stored<T> {
     pub value: T,
+    pub age: Age,
     name: String,
     resource_version: Option<String>,
 }
@@ -39,7 +42,7 @@ impl Documents {
         match self.0.get(&name).await {
             Ok(secret) => decode(&secret),
             Err(error) if has_reason(&error, NOT_FOUND) => {
-                Ok(Stored { value: blank(), name, resource_version: None })
+                Ok(Stored { value: blank(), age: Age::default(), name, resource_version: None })
             }
             Err(error) => Err(error.into()),
         }
@@ -53,7 +56,7 @@ impl Documents {
     ) -> Result<()> {
         let mut value = stored.value.clone();
         change(&mut value);
-        let secret = Secret {
+        let mut secret = Secret {
             metadata: ObjectMeta {
                 name: Some(stored.name.clone()),
                 resource_version: stored.resource_version.clone(),
@@ -66,11 +69,13 @@ impl Documents {
             ])),
             ..Secret::default()
         };
+        stored.age.annotate(&mut secret.metadata, Timestamp::now());
         let saved = match stored.resource_version {
             Some(_) => self.0.replace(&stored.name, &PostParams::default(), &secret).await?,
             None => create(&self.0, &secret).await?,
         };
         (stored.value, stored.resource_version) = (value, saved.resource_version());
+        stored.age = Age::of(&saved.metadata);
         Ok(())
     }
 
@@ -113,5 +118,5 @@ fn decode<T: Document>(secret: &Secret) -> Result<Stored<T>> {
     );
     let value = serde_json::from_slice(field(CONTENT_KEY))
         .with_context(|| format!("the Secret {name} is damaged"))?;
-    Ok(Stored { value, name, resource_version: secret.resource_version() })
+    Ok(Stored { value, age: Age::of(&secret.metadata), name, resource_version: secret.resource_version() })
 }

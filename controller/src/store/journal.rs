@@ -1,6 +1,10 @@
 //! A run's journal: batches of entries that only runners can read, in the vault's group of that run.
 //!
-//! A runner sends again whatever was not acknowledged, so batches may overlap and no cursor is kept.
+//! A runner sends again whatever was not acknowledged, so batches may overlap and no cursor is kept. The store
+//! can lose batches, as in a restore of etcd. A gap in the numbers shows that, and an entry with no data marks a lost end.
+
+#[cfg(test)]
+pub mod tests;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -11,8 +15,8 @@ use bytes::Bytes;
 use prost::Message;
 
 use super::vault::{BlobRef, Vault};
-use crate::gzip;
 use crate::operator::Shared;
+use crate::{gzip, memory};
 
 /// Compressed, for one run. It all lands in etcd, which the whole cluster needs.
 pub const MAX_STORED_BYTES: usize = 128 << 20;
@@ -25,6 +29,10 @@ impl Trail {
     /// For a journal that is known to be empty.
     pub fn begin(&self) {
         self.0.with(|names| _ = names.get_or_insert_default());
+    }
+
+    fn is_known_to_be_empty(&self) -> bool {
+        self.0.with(|names| names.as_ref().is_some_and(BTreeSet::is_empty))
     }
 }
 
@@ -44,45 +52,63 @@ pub async fn delete(vault: &Vault, run_id: &str, trail: Trail) -> Result<()> {
     }
 }
 
+/// The entries that the store has, in order. A damaged batch may have been the last, and so counts as a lost end.
 pub async fn read(vault: &Vault, run_id: &str) -> Result<Vec<JournalEntry>> {
-    let mut entries = Vec::new();
-    for batch in vault.get_group(run_id).await? {
-        let mut batch = gzip::decompress(batch, Blob::Journal.limit()).await?;
-        while !batch.is_empty() {
-            entries.push(JournalEntry::decode_length_delimited(&mut batch)?);
+    let group = vault.get_group(run_id).await?;
+    let mut has_damage = group.has_damage;
+    let mut by_number = BTreeMap::new();
+    for batch in group.blobs {
+        match unpack(batch).await {
+            Ok(entries) => entries.into_iter().for_each(|entry| insert(&mut by_number, entry)),
+            Err(error) if memory::is_exhausted(&error) => return Err(error),
+            Err(_) => has_damage = true,
         }
     }
-    in_order(entries)
+    if has_damage {
+        let next = by_number.last_key_value().map_or(0, |(last, _)| last.saturating_add(1));
+        by_number.insert(next, lost(next));
+    }
+    Ok(by_number.into_values().collect())
+}
+
+/// The numbers of the entries that need not be stored again.
+pub async fn stored_numbers(vault: &Vault, run_id: &str, trail: &Trail) -> Result<BTreeSet<u64>> {
+    if trail.is_known_to_be_empty() {
+        return Ok(BTreeSet::new());
+    }
+    Ok(numbers(&read(vault, run_id).await?))
 }
 
 pub fn encode(entries: &[JournalEntry]) -> Bytes {
     entries.iter().flat_map(Message::encode_length_delimited_to_vec).collect()
 }
 
-/// A batch is sent only after all before it are stored, so a gap means that one was deleted.
-fn in_order(entries: Vec<JournalEntry>) -> Result<Vec<JournalEntry>> {
-    let by_number: BTreeMap<_, _> = entries.into_iter().map(|entry| (entry.number, entry)).collect();
-    if let Some((missing, _)) = (0..).zip(by_number.keys()).find(|(expected, number)| expected != *number) {
-        anyhow::bail!("entry {missing} of the run's journal is missing from the controller's namespace");
+async fn unpack(batch: Bytes) -> Result<Vec<JournalEntry>> {
+    let mut batch = gzip::decompress(batch, Blob::Journal.limit()).await?;
+    let mut entries = Vec::new();
+    while !batch.is_empty() {
+        entries.push(JournalEntry::decode_length_delimited(&mut batch)?);
     }
-    Ok(by_number.into_values().collect())
+    Ok(entries)
 }
 
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    fn entries(numbers: &[u64]) -> Vec<JournalEntry> {
-        numbers.iter().map(|&number| JournalEntry { number, data: number.to_string().into() }).collect()
+/// An entry takes the place of the mark that it was lost.
+fn insert(by_number: &mut BTreeMap<u64, JournalEntry>, entry: JournalEntry) {
+    if !is_lost(&entry) || !by_number.contains_key(&entry.number) {
+        by_number.insert(entry.number, entry);
     }
+}
 
-    #[test]
-    fn overlapping_batches_give_each_entry_once() {
-        assert_eq!(in_order(entries(&[2, 3, 0, 1, 1, 2])).unwrap(), entries(&[0, 1, 2, 3]));
-    }
+/// Of those that are not lost.
+pub fn numbers(entries: &[JournalEntry]) -> BTreeSet<u64> {
+    entries.iter().filter(|entry| !is_lost(entry)).map(|entry| entry.number).collect()
+}
 
-    #[test]
-    fn a_gap_is_an_error_and_never_a_shorter_journal() {
-        assert!(in_order(entries(&[0, 2])).unwrap_err().to_string().contains("entry 1"));
-    }
+/// The mark that an entry existed.
+pub fn lost(number: u64) -> JournalEntry {
+    JournalEntry { number, data: Bytes::new() }
+}
+
+fn is_lost(entry: &JournalEntry) -> bool {
+    entry.data.is_empty()
 }

@@ -1,15 +1,17 @@
 //! Blobs of any size, split over Secrets and named by their checksum, so that objects which share a source
 //! share one copy of it.
 
+mod age;
 #[cfg(test)]
 mod tests;
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::{Arc, Weak};
 
 use anyhow::{Result, ensure};
 use bytes::Bytes;
 use futures::{StreamExt, TryStreamExt};
+use jiff::Timestamp;
 use k8s_openapi::ByteString;
 use k8s_openapi::api::core::v1::Secret;
 use kube::ResourceExt;
@@ -18,6 +20,7 @@ use serde::{Deserialize, Serialize};
 use tokio::sync::Mutex;
 use tokio::time::Instant;
 
+pub use self::age::Age;
 use super::KIND_LABEL;
 use crate::memory::Charge;
 use crate::naming::sha256_hex;
@@ -58,6 +61,13 @@ impl BlobRef {
     fn chunk_name(&self, index: usize) -> String {
         format!("belay-blob-{}-{:.12}-{index}", self.group, self.sha256)
     }
+}
+
+pub struct Group {
+    /// Those that are whole, in no order.
+    pub blobs: Vec<Bytes>,
+    /// Whether another lacks a chunk or does not match its checksum.
+    pub has_damage: bool,
 }
 
 #[derive(Clone)]
@@ -150,24 +160,25 @@ impl Vault {
         Ok(charge.attach(verified(blob, content)?))
     }
 
-    /// Every blob of a group that was written to its end, in no order.
-    pub async fn get_group(&self, group: &str) -> Result<Vec<Bytes>> {
-        let mut blobs: BTreeMap<BlobRef, HashMap<String, Vec<u8>>> = BTreeMap::new();
+    pub async fn get_group(&self, group: &str) -> Result<Group> {
+        let mut found: BTreeMap<BlobRef, HashMap<String, Vec<u8>>> = BTreeMap::new();
         for secret in self.secrets.list(&in_group(group)).await? {
             let annotation = |key: &str| secret.annotations().get(key).cloned().unwrap_or_default();
             let blob = BlobRef {
                 group: group.to_owned(),
                 sha256: annotation(CHECKSUM_ANNOTATION),
-                chunks: annotation(CHUNKS_ANNOTATION).parse()?,
+                // With no chunks, it fails its checksum.
+                chunks: annotation(CHUNKS_ANNOTATION).parse().unwrap_or_default(),
             };
-            blobs.entry(blob).or_default().insert(secret.name_any(), chunk_of(secret));
+            found.entry(blob).or_default().insert(secret.name_any(), chunk_of(secret));
         }
-        let whole = blobs.into_iter().filter_map(|(blob, mut chunks)| {
-            let chunks: Option<Vec<_>> =
-                (0..blob.chunks).map(|index| chunks.remove(&blob.chunk_name(index))).collect();
-            Some(verified(&blob, chunks?.concat()))
+        let count = found.len();
+        let whole = found.into_iter().filter_map(|(blob, mut chunks)| {
+            let chunks: Option<Vec<_>> = blob.chunk_names().map(|name| chunks.remove(&name)).collect();
+            verified(&blob, chunks?.concat()).ok()
         });
-        whole.collect()
+        let blobs: Vec<_> = whole.collect();
+        Ok(Group { has_damage: blobs.len() < count, blobs })
     }
 
     pub async fn delete_chunks(&self, names: Vec<String>) -> Result<()> {
@@ -183,19 +194,24 @@ impl Vault {
         Ok(())
     }
 
-    /// Each with the names of its chunks.
+    /// Each with the names of its chunks. It leaves out those whose documents a restore may have yet to bring.
     pub async fn groups(&self) -> Result<HashMap<String, Vec<String>>> {
         let mut params = ListParams::default().labels(&format!("{KIND_LABEL}={KIND}")).limit(PAGE_SIZE);
         let mut groups: HashMap<String, Vec<String>> = HashMap::new();
+        let mut spared = HashSet::new();
         loop {
             let page = self.secrets.list_metadata(&params).await?;
             for chunk in &page {
                 if let Some(group) = chunk.labels().get(GROUP_LABEL) {
                     groups.entry(group.clone()).or_default().push(chunk.name_any());
+                    if Age::of(&chunk.metadata).is_newly_restored(Timestamp::now()) {
+                        spared.insert(group.clone());
+                    }
                 }
             }
             params.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
             if params.continue_token.is_none() {
+                groups.retain(|group, _| !spared.contains(group));
                 return Ok(groups);
             }
         }
@@ -238,7 +254,7 @@ fn in_group(group: &str) -> ListParams {
 fn chunk_secret(blob: &BlobRef, index: usize, chunk: &[u8]) -> Secret {
     let map =
         |pairs: [(&str, &str); 2]| Some(pairs.map(|(key, value)| (key.to_owned(), value.to_owned())).into());
-    Secret {
+    let mut secret = Secret {
         metadata: ObjectMeta {
             name: Some(blob.chunk_name(index)),
             labels: map([(KIND_LABEL, KIND), (GROUP_LABEL, &blob.group)]),
@@ -251,7 +267,9 @@ fn chunk_secret(blob: &BlobRef, index: usize, chunk: &[u8]) -> Secret {
         immutable: Some(true),
         data: Some(BTreeMap::from([(CHUNK_KEY.to_owned(), ByteString(chunk.to_vec()))])),
         ..Secret::default()
-    }
+    };
+    Age::default().annotate(&mut secret.metadata, Timestamp::now());
+    secret
 }
 
 fn chunk_of(secret: Secret) -> Vec<u8> {

@@ -7,7 +7,7 @@ use axum::extract::{DefaultBodyLimit, Path, State};
 use axum::http::{StatusCode, Uri};
 use axum::routing::get;
 use axum::{Router, serve};
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::api::core::v1::Secret;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use kube::{Api, Client, ResourceExt};
@@ -48,6 +48,28 @@ impl ApiServer {
 
     pub fn fail_creates(&self, times: usize, code: u16, reason: &'static str) {
         self.contents.with(|contents| contents.failures.extend(vec![(code, reason); times]));
+    }
+
+    /// Moves every time in the Secrets' metadata into the past.
+    pub fn let_time_pass(&self, time: SignedDuration) {
+        self.change_each(|secret| {
+            secret.metadata.creation_timestamp.as_mut().unwrap().0 -= time;
+            for value in secret.annotations_mut().values_mut() {
+                if let Ok(at) = value.parse::<Timestamp>() {
+                    *value = (at - time).to_string();
+                }
+            }
+        });
+    }
+
+    /// Creates every Secret anew, from a backup of this age.
+    pub fn restore_from_backup(&self, age: SignedDuration) {
+        self.let_time_pass(age);
+        self.change_each(|secret| secret.metadata.creation_timestamp = Some(Time(Timestamp::now())));
+    }
+
+    pub fn change_each(&self, change: impl FnMut(&mut Secret)) {
+        self.contents.with(|contents| contents.secrets.values_mut().for_each(change));
     }
 
     pub fn names(&self) -> Vec<String> {

@@ -1,7 +1,7 @@
 use std::time::Duration;
 
 use belay_api::Trigger;
-use belay_proto::{Phase, PlanSummary, RunStatus, Stop};
+use belay_proto::{Phase, PlanSummary, RunResult, RunStatus, Stop};
 use proptest::prelude::*;
 use proptest::sample::select;
 use serde_json::json;
@@ -36,6 +36,37 @@ pub fn facts<'a>(wishes: &'a Wishes, run: &'a Run, contact: Contact) -> Facts<'a
         creation_timeout: Duration::from_secs(300),
         now: at(1),
     }
+}
+
+#[test]
+fn each_way_out_ends_the_wait_for_a_journal_that_cannot_be_stored() {
+    let run = run(Stage::Applying);
+    let after = |seconds: u64, wishes: &Wishes| {
+        let status = RunStatus {
+            phase: Phase::Finished.into(),
+            phase_millis: seconds * 1000,
+            result: Some(RunResult { needs_recovery: true, ..RunResult::default() }),
+            ..RunStatus::default()
+        };
+        let contact = Contact::Reached { status: Box::new(status), lock: None, journal_is_stored: false };
+        decide(&facts(wishes, &run, contact))
+    };
+    let assert_names_everything = |step: Step| {
+        let Step::Collect(status, _) = step else { panic!("{step:?}") };
+        assert_eq!(status.result.unwrap().uncertain[0].address, "*");
+    };
+    for way_out in [
+        Wishes { cancelled_run: Some(run.name.clone()), ..wishes() },
+        Wishes { skip_recovery: Some(run.name.clone()), ..wishes() },
+        Wishes { deleting: true, abandoned: true, ..wishes() },
+        Wishes { deleting: true, ..wishes() },
+    ] {
+        assert!(matches!(after(1, &way_out), Step::Wait(_)));
+        assert_names_everything(after(20, &way_out));
+    }
+    let for_another_run = Wishes { cancelled_run: Some("app-0".into()), ..wishes() };
+    assert!(matches!(after(20, &for_another_run), Step::Wait(_)));
+    assert_names_everything(after(300, &wishes()));
 }
 
 #[test]

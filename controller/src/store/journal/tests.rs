@@ -1,0 +1,48 @@
+use std::ops::Range;
+
+use k8s_openapi::ByteString;
+use k8s_openapi::api::core::v1::Secret;
+use kube::ResourceExt;
+
+use super::*;
+use crate::testing::api_server::ApiServer;
+
+pub fn entries(numbers: impl IntoIterator<Item = u64>) -> Vec<JournalEntry> {
+    numbers.into_iter().map(|number| JournalEntry { number, data: number.to_string().into() }).collect()
+}
+
+pub async fn journal_of(batches: &[Range<u64>]) -> (ApiServer, Vault) {
+    let server = ApiServer::start().await;
+    let vault = Vault::new(server.secrets.clone(), None);
+    for batch in batches {
+        append(&vault, "run", &entries(batch.clone()), &Trail::default()).await.unwrap();
+    }
+    (server, vault)
+}
+
+#[tokio::test]
+async fn overlapping_batches_give_each_entry_once() {
+    let (_server, vault) = journal_of(&[2..4, 0..2, 1..3]).await;
+    assert_eq!(read(&vault, "run").await.unwrap(), entries(0..4));
+}
+
+#[tokio::test]
+async fn the_entries_on_both_sides_of_a_gap_are_read() {
+    let (_server, vault) = journal_of(&[0..2, 5..6]).await;
+    assert_eq!(read(&vault, "run").await.unwrap(), entries([0, 1, 5]));
+}
+
+#[tokio::test]
+async fn a_damaged_or_incomplete_batch_is_read_as_a_lost_end() {
+    let damages: [fn(&mut Secret); 3] = [
+        |secret| secret.data = Some([("chunk".to_owned(), ByteString(vec![1]))].into()),
+        |secret| drop(secret.annotations_mut().insert("belay.dev/chunks".into(), "2".into())),
+        |secret| secret.annotations_mut().clear(),
+    ];
+    for damage in damages {
+        let (server, vault) = journal_of(&[2..3, 3..4]).await;
+        server.change_each(damage);
+        append(&vault, "run", &entries(0..2), &Trail::default()).await.unwrap();
+        assert_eq!(read(&vault, "run").await.unwrap(), [entries(0..2), vec![lost(2)]].concat());
+    }
+}
