@@ -36,6 +36,8 @@ pub struct Output<'a> {
 
 #[derive(Deserialize)]
 pub struct Resource<'a> {
+    #[serde(default)]
+    mode: String,
     #[serde(rename = "type")]
     kind: String,
     name: String,
@@ -54,6 +56,20 @@ pub struct Instance<'a> {
 impl<'a> Snapshot<'a> {
     pub fn parse(state: &'a [u8]) -> Option<Self> {
         serde_json::from_slice(state).ok()
+    }
+
+    /// From what `state pull` printed, which is nothing where there is no state.
+    pub fn of_pulled(text: &'a str) -> Result<Self, &'static str> {
+        if text.trim().is_empty() {
+            return Ok(Self::default());
+        }
+        Self::parse(text.as_bytes())
+            .ok_or("What the engine printed for the backend's state is not a state file.")
+    }
+
+    /// Whether it has no object of a managed resource.
+    pub fn is_empty(&self) -> bool {
+        self.resources.iter().all(|resource| resource.mode == "data" || resource.instances.is_empty())
     }
 
     pub fn is_encrypted(&self) -> bool {
@@ -106,6 +122,18 @@ mod tests {
     use serde_json::json;
 
     use super::*;
+
+    #[test]
+    fn only_an_instance_of_a_managed_resource_keeps_a_state_from_being_empty() {
+        let is_empty = |mode: &str, instances: Value| {
+            let resource = json!({"mode": mode, "type": "t", "name": "n", "instances": instances});
+            Snapshot::of_pulled(&json!({"resources": [resource]}).to_string()).unwrap().is_empty()
+        };
+        assert!(is_empty("data", json!([{}])) && is_empty("managed", json!([])));
+        assert!(!is_empty("managed", json!([{"deposed": "a"}])));
+        assert!(Snapshot::of_pulled("\n").unwrap().is_empty());
+        assert!(Snapshot::of_pulled("Warning: not a state").is_err());
+    }
 
     #[test]
     fn an_inventory_prefers_the_arn_and_counts_what_it_has_no_room_for() {

@@ -12,6 +12,7 @@ use belay_proto::{BackendSetting, Engine, Failure, GitCredentials, RunSpec};
 use nix::unistd::{AccessFlags, access};
 
 use super::cloud::{Cloud, Saved};
+use super::data_dir;
 
 const NO_LOCK: &str = "-lock=false";
 const PARALLELISM: &str = "-parallelism=";
@@ -191,6 +192,14 @@ impl Commands {
         let mut command = self.command(&["state", "rm", "-no-color", "-dry-run", "-lock=true"]);
         command.args(self.cloud.as_ref().map(|_| "-ignore-remote-version")).arg("belay_lock.probe");
         command
+    }
+
+    /// After `init`, which under a cloud block may have chosen it.
+    pub fn workspace_in_use(&self) -> String {
+        match &self.cloud {
+            Some(cloud) if cloud.workspace.is_none() => data_dir::selected_workspace(&self.module_dir),
+            _ => self.workspace.clone(),
+        }
     }
 
     /// Under a cloud block a run has one workspace, which every command is in already.

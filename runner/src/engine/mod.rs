@@ -2,6 +2,7 @@
 
 mod cloud;
 pub mod command;
+pub mod data_dir;
 mod inspect;
 mod lock;
 mod own_backend;
@@ -17,7 +18,7 @@ use tokio::sync::watch;
 
 pub use self::cloud::Cloud;
 use self::command::{Commands, Providers};
-pub use self::own_backend::DECRYPTING_OVERRIDE;
+pub use self::own_backend::{DECRYPTING_OVERRIDE, Record as BackendRecord, identity};
 use self::transcript::Transcript;
 pub use self::ui::Happening;
 use crate::failure;
@@ -112,7 +113,7 @@ impl Engine {
             add: counts.add,
             change: counts.change,
             destroy: counts.remove,
-            forget: 0,
+            forget: counts.forget.max(finished.transcript.planned_forgets),
         })
     }
 

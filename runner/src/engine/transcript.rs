@@ -12,6 +12,8 @@ use crate::process::Pipe;
 
 /// More than a status can show. The log has the rest.
 const MAX_ERROR_BYTES: usize = 64 << 10;
+/// What the engines call a planned change that takes an object out of the state and leaves it be.
+const FORGET_ACTIONS: [&str; 2] = ["remove", "forget"];
 const OVERRIDES_WARNING: &str = "Provider development overrides are in effect";
 
 /// One line of output, as the log shows it.
@@ -29,6 +31,7 @@ pub struct Transcript {
     refusal: Option<LockStatus>,
     pub remote: RemoteLog,
     pub counts: Counts,
+    pub planned_forgets: u32,
     /// Sums up the planned changes, in whichever order they come.
     pub outline: u64,
     pub took_lock: bool,
@@ -51,6 +54,7 @@ impl Transcript {
         self.summed_up |= message.changes.is_some();
         self.counts = message.changes.unwrap_or(self.counts);
         if let Some(change) = message.progress().filter(|change| change.step() == Step::Planned) {
+            self.planned_forgets += u32::from(FORGET_ACTIONS.contains(&change.action.as_str()));
             let sum = Sha256::digest(format!("{} {}", change.action, change.address));
             self.outline =
                 self.outline.wrapping_add(sum.first_chunk().copied().map_or(0, u64::from_be_bytes));

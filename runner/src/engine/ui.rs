@@ -53,6 +53,8 @@ pub struct Counts {
     pub add: u32,
     pub change: u32,
     pub remove: u32,
+    /// Only newer versions of OpenTofu state it.
+    pub forget: u32,
 }
 
 #[derive(Deserialize)]

@@ -18,9 +18,10 @@ use belay_proto::{Engine, OwnBackend, Recovery, RunSpec, UncertainChange};
 
 use self::ending::Ending;
 use self::store::{Record, Store};
+use crate::engine::data_dir::selected_workspace;
 use crate::log::{Log, console};
 use crate::process::{StopSwitch, Supervisor};
-use crate::run::{Host, Inputs, Keeper, Run, Source, selected_workspace};
+use crate::run::{Host, Inputs, Keeper, Run, Source};
 
 const KUBERNETES_TERMINATION_LOG: &str = "/dev/termination-log";
 /// How long the last log lines may take before we exit without them.

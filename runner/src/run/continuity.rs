@@ -3,7 +3,7 @@
 
 use belay_proto::failure::Kind;
 use belay_proto::run_spec::Backend;
-use belay_proto::{Failure, RunSpec};
+use belay_proto::{Failure, RunSpec, StateVersion};
 
 use super::workdir::Workdir;
 use super::{Keeper, Run};
@@ -12,25 +12,19 @@ use crate::snapshot::Snapshot;
 use crate::{failure, outputs, sensitive};
 
 impl Run {
-    /// Before the plan. A backend that cannot be read is left for the plan to report.
+    /// Before a plan is made or taken up. Where no state is expected, the plan reports a backend that cannot be read.
     pub(super) async fn check_continuity(
         &self,
         engine: &Engine,
         workdir: &Workdir,
         spec: &RunSpec,
     ) -> Result<(), Failure> {
-        self.look_at_state(engine, workdir, spec).await;
-        let Some(Backend::Own(backend)) = &spec.backend else { return Ok(()) };
-        let found = self.status.borrow().state_version.clone();
-        match (&backend.expected_state, found) {
-            (Some(expected), Some(found)) if !found.descends_from(expected) => Err(failure(
-                Kind::StateMismatch,
-                format!(
-                    "The backend's state does not descend from {}/{}.",
-                    expected.lineage, expected.serial
-                ),
-            )),
-            _ => Ok(()),
+        match expected_state(spec) {
+            Some(expected) => check_descent(expected, &self.read_own_state(engine, spec).await?.0),
+            None => {
+                self.look_at_state(engine, workdir, spec).await;
+                Ok(())
+            }
         }
     }
 
@@ -39,28 +33,66 @@ impl Run {
             return;
         }
         self.outputs.send_replace(None);
-        let is_own = engine.own_lock.is_some();
-        let file = if is_own { Vec::new() } else { std::fs::read(workdir.state_file()).unwrap_or_default() };
-        let pulled;
-        let state = match Snapshot::parse(&file) {
-            Some(state) if !state.is_encrypted() => Some(state),
-            None if !is_own => return,
-            _ => {
-                let Ok(text) = engine.pull(&spec.workspace).await else { return };
-                pulled = text;
-                Snapshot::parse(pulled.as_bytes())
-            }
-        };
-        self.outputs.send_replace(state.as_ref().and_then(outputs::of));
-        let (state, log) = (state.unwrap_or_default(), &self.host.log);
-        log.learn(&sensitive::of_state(&state));
+        if engine.own_lock.is_some() {
+            let _ = self.read_own_state(engine, spec).await;
+            return;
+        }
+        let file = std::fs::read(workdir.state_file()).unwrap_or_default();
+        let Some(state) = Snapshot::parse(&file) else { return };
+        if !state.is_encrypted() {
+            return self.learn_from(Some(&state), spec);
+        }
+        if let Ok(text) = engine.pull(&spec.workspace).await {
+            self.learn_from(Snapshot::parse(text.as_bytes()).as_ref(), spec);
+        }
+    }
+
+    /// Puts what it finds in the status. Returns the state's version and its text.
+    pub(super) async fn read_own_state(
+        &self,
+        engine: &Engine,
+        spec: &RunSpec,
+    ) -> Result<(StateVersion, String), Failure> {
+        let text = engine.pull(&spec.workspace).await.map_err(|it| outside_recovery(it, Kind::Plan))?;
+        let state = Snapshot::of_pulled(&text).map_err(|cause| failure(Kind::Plan, cause))?;
+        self.learn_from(Some(&state).filter(|_| !text.trim().is_empty()), spec);
+        let version = state.version();
+        self.status.send_modify(|status| {
+            status.state_version = Some(version.clone());
+            status.state_is_blank = state.is_blank();
+            status.state_is_empty = state.is_empty();
+        });
+        Ok((version, text))
+    }
+
+    fn learn_from(&self, state: Option<&Snapshot<'_>>, spec: &RunSpec) {
+        self.outputs.send_replace(state.and_then(outputs::of));
+        let (missing, log) = (Snapshot::default(), &self.host.log);
+        let state = state.unwrap_or(&missing);
+        log.learn(&sensitive::of_state(state));
         if spec.inventory {
             self.inventory.send_replace(Some(state.inventory(|id| log.redact(id))));
         }
-        if is_own {
-            self.status.send_modify(|status| {
-                (status.state_version, status.state_is_blank) = (Some(state.version()), state.is_blank())
-            });
-        }
     }
+}
+
+pub(super) fn expected_state(spec: &RunSpec) -> Option<&StateVersion> {
+    match &spec.backend {
+        Some(Backend::Own(backend)) => backend.expected_state.as_ref(),
+        _ => None,
+    }
+}
+
+pub(super) fn check_descent(expected: &StateVersion, found: &StateVersion) -> Result<(), Failure> {
+    if found.descends_from(expected) {
+        return Ok(());
+    }
+    let message =
+        format!("The backend's state does not descend from {}/{}.", expected.lineage, expected.serial);
+    Err(failure(Kind::StateMismatch, message))
+}
+
+/// The engine's commands on a state fail as a recovery does, which this run is not.
+pub(super) fn outside_recovery(cause: Failure, kind: Kind) -> Failure {
+    if cause.kind() == Kind::Recovery { failure(kind, cause.message) } else { cause }
 }

@@ -18,7 +18,7 @@ impl Run {
     /// It never succeeds, as nothing was planned.
     pub(super) async fn hold(&self, engine: &Engine, workdir: &Workdir, spec: &RunSpec) -> Failure {
         match self.initialize(engine, workdir, spec).await {
-            Err(failure) if failure.kind() == Kind::Stopped => return failure,
+            Err(failure) if matches!(failure.kind(), Kind::Stopped | Kind::StateMismatch) => return failure,
             Err(_) => self.host.log.warn("Initializing failed, which may be what you have come to look into"),
             Ok(()) => {}
         }

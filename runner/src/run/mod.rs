@@ -6,10 +6,12 @@ mod claim;
 mod continuity;
 mod files;
 mod hold;
+mod identity;
 mod init;
 mod lease;
 mod planning;
 mod prepare;
+mod push;
 mod reading;
 mod reclaim;
 mod recover;
@@ -31,7 +33,7 @@ use belay_proto::{Blob, Inventory, Level, LockStatus, Phase, RunSpec, RunStatus,
 use bytes::Bytes;
 use tokio::sync::{Mutex, watch};
 
-pub use self::backend::{local_state_file, selected_workspace};
+pub use self::backend::local_state_file;
 pub use self::claim::Claim;
 pub use self::workdir::ERRORED_STATE_FILE;
 use crate::engine::{DEFAULT_WORKSPACE, Engine};
@@ -248,6 +250,10 @@ fn check(spec: &RunSpec, inputs: &Inputs) -> Result<LockStatus, Refused> {
         if name.is_empty() || name.starts_with(['.', '-']) || name.contains(['/', '\0']) {
             return Err(Refused(format!("{field} {name:?} is not a plain name")));
         }
+    }
+    let is_own = matches!(spec.backend, Some(Backend::Own(_)));
+    if spec.push_state && spec.recovery.is_none() && !(is_own && inputs.state.is_some()) {
+        return Err(Refused("push_state needs the user's own backend and an uploaded state".to_owned()));
     }
     match &spec.backend {
         Some(Backend::Managed(managed)) if managed.has_state != inputs.state.is_some() => {

@@ -13,7 +13,7 @@ use super::workdir::Workdir;
 use crate::engine::{Engine, locked};
 use crate::failure;
 use crate::plan::generated::{self, Snapshot};
-use crate::plan::{Bundle, Portable};
+use crate::plan::{self, Bundle, Portable, SavedPlan};
 use crate::tap::{Profile, Role, Tap, install};
 
 const KEEP: &str = "keep the files that the plan needs";
@@ -54,6 +54,13 @@ pub(super) fn earlier_plan(
         anyhow::Ok((bundle, portable))
     };
     spec.apply_saved.then(read).transpose().map_err(|error| cannot("use the approved plan", error))
+}
+
+pub(super) fn forgotten_by(plan: &SavedPlan) -> u32 {
+    let changes = plan.changes.values().flatten();
+    let forgotten =
+        changes.filter(|change| matches!(change.kind, plan::Kind::Forget | plan::Kind::CreateAndForget));
+    forgotten.count().try_into().unwrap_or(u32::MAX)
 }
 
 impl Run {
@@ -141,6 +148,8 @@ impl Run {
     ) -> Result<(), Failure> {
         self.enter(Phase::Planning, "Refreshing, to see whether the approved plan still fits");
         let summary = engine.plan(protection.with_key(engine.commands.plan())).await?;
+        // The outline covers what is forgotten, which not every saved plan has a count of.
+        let summary = PlanSummary { forget: saved.summary.forget, ..summary };
         if (summary, engine.last_outline()) != (saved.summary, saved.outline) {
             let message =
                 "The real resources have changed since the approved plan was made, so it was not applied.";

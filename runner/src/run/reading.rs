@@ -6,6 +6,7 @@ use belay_proto::{Blob, Failure, RunResult, RunSpec};
 
 use super::Run;
 use super::apply::Protection;
+use super::continuity::{check_descent, expected_state};
 use super::workdir::Workdir;
 use crate::engine::Engine;
 
@@ -40,11 +41,10 @@ impl Run {
     ) -> Result<(), Failure> {
         self.initialize(engine, workdir, spec).await?;
         self.host.log.notice("Reading the state, on request");
-        let state = engine.pull(&spec.workspace).await;
-        let state = state.map_err(|failure| match failure.kind() {
-            Kind::Recovery => crate::failure(Kind::Plan, failure.message),
-            _ => failure,
-        })?;
+        let (version, state) = self.read_own_state(engine, spec).await?;
+        if let Some(expected) = expected_state(spec) {
+            check_descent(expected, &version)?;
+        }
         self.keep(Blob::PulledState, state.into(), result);
         Ok(())
     }

@@ -10,7 +10,7 @@ use belay_proto::{Failure, LockInfo, OwnBackend, Phase, RunSpec};
 use super::backend::LOCAL_BACKEND;
 use super::workdir::Workdir;
 use super::{Claim, Run};
-use crate::engine::Engine;
+use crate::engine::{BackendRecord, Engine};
 
 /// What marks a lock as a dead run's.
 pub(super) struct Dead<'a> {
@@ -32,8 +32,12 @@ impl Run {
         let mut init_failure = self.initialize(engine, workdir, spec).await.err();
         self.enter(Phase::Recovering, "Recovering");
         let may_be_locked = match (&spec.backend, &init_failure) {
-            (_, Some(failure)) if failure.kind() == Kind::Stopped => return Err(failure.clone()),
-            (Some(Backend::Own(backend)), Some(failure)) => can_be_asked(engine, backend, failure).await?,
+            (_, Some(failure)) if matches!(failure.kind(), Kind::Stopped | Kind::StateMismatch) => {
+                return Err(failure.clone());
+            }
+            (Some(Backend::Own(backend)), Some(failure)) => {
+                self.can_be_asked(engine, backend, failure).await?
+            }
             // The kernel frees the lock on a local file.
             (Some(Backend::Own(_)), None) => workdir.backend_type() != LOCAL_BACKEND,
             _ => false,
@@ -68,21 +72,25 @@ impl Run {
         }
         Ok(engine.free_lock_of(dead.hostnames).await?.or(freed))
     }
-}
 
-/// False where the dead run, which failed in the same way, cannot have taken a lock.
-async fn can_be_asked(
-    engine: &Engine,
-    backend: &OwnBackend,
-    init_failure: &Failure,
-) -> Result<bool, Failure> {
-    if init_failure.kind() == Kind::OwnBackend {
-        return Ok(false);
-    }
-    let discovered = engine.discover_backend(&backend.settings).await?;
-    if discovered || Engine::is_invalid_module(init_failure) {
-        Ok(discovered)
-    } else {
-        Err(init_failure.clone())
+    /// False where the dead run, which failed in the same way, cannot have taken a lock.
+    async fn can_be_asked(
+        &self,
+        engine: &Engine,
+        backend: &OwnBackend,
+        init_failure: &Failure,
+    ) -> Result<bool, Failure> {
+        if init_failure.kind() == Kind::OwnBackend {
+            return Ok(false);
+        }
+        let discovered = engine.discover_backend(&backend.settings).await?;
+        if let Some(record) = BackendRecord::read(&engine.commands.module_dir) {
+            self.check_identity(engine, backend, &record).await?;
+        }
+        if discovered || Engine::is_invalid_module(init_failure) {
+            Ok(discovered)
+        } else {
+            Err(init_failure.clone())
+        }
     }
 }

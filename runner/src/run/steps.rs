@@ -4,12 +4,12 @@ use belay_proto::failure::Kind;
 use belay_proto::run_spec::Backend;
 use belay_proto::{Blob, Failure, LockStatus, Phase, RunResult, RunSpec, shorten};
 
-use super::backend::selected_workspace;
-use super::planning::Planned;
+use super::planning::{Planned, forgotten_by};
 use super::warm::Leavings;
 use super::workdir::Workdir;
 use super::{Inputs, Keeper, Run};
-use crate::engine::Engine;
+use crate::engine::data_dir::selected_workspace;
+use crate::engine::{BackendRecord, Engine};
 use crate::plan::{self, Bundle, Portable, generated};
 use crate::process::memory;
 use crate::snapshot::Snapshot;
@@ -31,6 +31,9 @@ impl Run {
                     }
                     None if !spec.hold_file.is_empty() => Err(self.hold(&engine, &workdir, &spec).await),
                     None if spec.pull_state => self.pull_state(&engine, &workdir, &spec, &mut result).await,
+                    None if spec.push_state => {
+                        self.push_state(&engine, &workdir, &spec, &inputs.state.unwrap_or_default()).await
+                    }
                     None => self.drive(&engine, &workdir, &spec, earlier, &mut result).await,
                 };
                 // Managed state is locked by the controller, so there only an apply can leave work behind.
@@ -77,7 +80,17 @@ impl Run {
         let Some(Backend::Own(backend)) = &spec.backend else {
             return self.init(engine, workdir, spec, &[]).await;
         };
-        self.init(engine, workdir, spec, &backend.settings).await?;
+        let initialized = self.init(engine, workdir, spec, &backend.settings).await;
+        // An `init` that fails may have recorded the backend first.
+        let record = match &initialized {
+            Ok(()) => Some(BackendRecord::in_use(&workdir.module_dir)),
+            Err(failure) if failure.kind() == Kind::Stopped => None,
+            Err(_) => BackendRecord::read(&workdir.module_dir),
+        };
+        if let Some(record) = record {
+            self.check_identity(engine, backend, &record).await?;
+        }
+        initialized?;
         let backend = workdir.own_backend(&self.host.work_dir, &spec.workspace)?;
         if SELF_EXPIRING_LOCKS.contains(&backend.as_str()) {
             self.host.supervisor.lease.forbid_thaw();
@@ -99,7 +112,7 @@ impl Run {
         earlier: Option<(Bundle, Portable)>,
         result: &mut RunResult,
     ) -> Result<(), Failure> {
-        let Planned { summary, protection, portable } = match earlier {
+        let Planned { mut summary, protection, portable } = match earlier {
             Some(earlier) => self.take_up_plan(engine, workdir, spec, earlier).await?,
             None => self.make_plan(engine, workdir, spec).await?,
         };
@@ -109,6 +122,8 @@ impl Run {
         let saved =
             summary.has_changes.then(|| self.bundle(workdir, &protection, portable, result)).transpose()?;
         if let Some(plan) = &saved {
+            // Terraform's events show an object that is replaced and forgotten as only replaced.
+            summary.forget = summary.forget.max(forgotten_by(plan));
             self.host.log.learn(&sensitive::of_plan(plan));
             if sensitive::may_be_any_id(plan, self.is_protected()) {
                 self.host.log.withhold_new_ids();
@@ -137,6 +152,8 @@ impl Run {
             if spec.plan_without_lock && engine.own_lock.is_none() {
                 self.lock.send_replace(LockStatus::held_by_this_run(Default::default()));
             }
+            // The look at the state that follows the apply can fail.
+            self.status.send_modify(|status| status.state_is_empty = false);
             self.apply(engine, workdir, saved, &protection, result).await?;
             self.look_at_state(engine, workdir, spec).await;
         } else if engine.own_lock.is_some() {
@@ -195,6 +212,7 @@ impl Run {
             None if result.applied => "Finished: applied".to_owned(),
             None if spec.pull_state => "Finished: read the state".to_owned(),
             None if spec.recovery.is_some() => "Finished: recovered".to_owned(),
+            None if spec.push_state => "Finished: wrote the state".to_owned(),
             None if self.status().plan.is_some_and(|plan| plan.has_changes) => "Finished: planned".to_owned(),
             None => "Finished: no changes".to_owned(),
             Some(failure) if failure.kind() == Kind::Stopped => failure.message.clone(),

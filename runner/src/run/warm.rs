@@ -29,7 +29,9 @@ pub fn folder_for(base: &Path, spec: &RunSpec, inputs: &Inputs) -> Option<PathBu
         return None;
     }
     let backend = match &spec.backend {
-        Some(Backend::Own(own)) => Some(Backend::Own(OwnBackend { expected_state: None, ..own.clone() })),
+        Some(Backend::Own(own)) => {
+            Some(Backend::Own(OwnBackend { expected_state: None, expected_identity: None, ..own.clone() }))
+        }
         _ => None,
     };
     let read_by_init = RunSpec {

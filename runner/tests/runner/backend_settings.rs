@@ -1,3 +1,6 @@
+mod identity;
+mod moving;
+
 use std::net::TcpListener;
 
 use crate::support::http_backend::HttpBackend;

@@ -8,7 +8,7 @@ use belay_proto::{Blob, DeclineRequest, Engine, File, OwnBackend, Phase, RunResu
 use crate::support::cloud_server::{CloudServer, Execution, TAG, TOKEN, WORKSPACE};
 use crate::support::job::Job;
 use crate::support::runner::{RUN, Runner};
-use crate::support::state::json;
+use crate::support::state::{json, one_resource};
 use crate::support::{assert_failed, on_both_engines, until};
 
 const MODULE: &str = r#"
@@ -232,6 +232,25 @@ async fn the_spec_picks_a_workspace_unless_the_block_names_one() {
         let job = with_own_block(engine, &server, &by_prefix, MODULE)
             .with(|spec| (spec.workspace, spec.portable_plan) = (rest.into(), true));
         assert_created(&succeeds(&job, 1, 0).await.0).await;
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn a_state_is_pushed_to_a_workspace_and_a_remote_plan_counts_what_it_forgets() {
+    on_both_engines(async |engine| {
+        let server = CloudServer::start(engine, Execution::Local);
+        let module = "variable \"word\" {}\nremoved {\n from = terraform_data.one\n lifecycle { destroy = false }\n}\n";
+        let job = job(engine, &server, &by_tags(), module).with(|spec| spec.workspace = WORKSPACE.into());
+        let push = job.clone().with(|spec| spec.push_state = true).with_blob(Blob::State, one_resource("ours"));
+        assert_eq!(Runner::completed(&push).await.1.failure, None);
+        assert_eq!(json(&server.cloud().state)["lineage"], "ours");
+
+        server.cloud().execution = Execution::Console;
+        let status = Runner::completed(&job.with(|spec| spec.plan_only = true)).await.0.status().await;
+        assert_eq!(status.plan.map(|plan| plan.forget), Some(1), "{status:?}");
+        let description = format!("cloud (hostname=localhost, organization=acme, workspace={WORKSPACE})");
+        assert_eq!(status.state_identity.unwrap().description, description);
     })
     .await;
 }

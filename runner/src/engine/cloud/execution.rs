@@ -93,7 +93,7 @@ impl Engine {
             add: counts.add,
             change: counts.change,
             destroy: counts.remove,
-            forget: 0,
+            forget: counts.forget,
         })
     }
 

@@ -61,13 +61,25 @@ impl RemoteLog {
 /// there be several all the same, the one that destroys most counts.
 pub fn counts(plan: &str) -> Option<Counts> {
     let stated = plan.lines().filter_map(summary).max_by_key(|counts| counts.remove);
-    stated.or_else(|| (has_line(plan, ONLY_OUTPUTS) && !has_line(plan, "Plan:")).then(Counts::default))
+    let only_outputs = || (has_line(plan, ONLY_OUTPUTS) && !has_line(plan, "Plan:")).then(Counts::default);
+    let counts = stated.or_else(only_outputs)?;
+    // Terraform leaves these out of its summary.
+    let forgotten = plan.lines().filter(|line| is_forgetting(line)).count().try_into().unwrap_or(u32::MAX);
+    Some(Counts { forget: counts.forget.max(forgotten), ..counts })
+}
+
+/// Terraform indents this heading by one space, and all others by two.
+fn is_forgetting(line: &str) -> bool {
+    (line.starts_with(" # ") || line.starts_with("  # "))
+        && line.trim_end().ends_with("will not be destroyed")
 }
 
 /// A checksum of what a rendered plan does to which resources, from the heading of each change.
 pub fn outline(plan: &str) -> u64 {
-    let is_change =
-        |line: &&str| line.starts_with("  # ") && (line.contains(" will ") || line.contains(" must "));
+    let is_change = |line: &&str| {
+        line.starts_with("  # ") && (line.contains(" will ") || line.contains(" must "))
+            || is_forgetting(line)
+    };
     let sum = Sha256::digest(plan.lines().filter(is_change).collect::<String>());
     sum.first_chunk().copied().map_or(0, u64::from_be_bytes)
 }
@@ -75,7 +87,12 @@ pub fn outline(plan: &str) -> u64 {
 fn summary(line: &str) -> Option<Counts> {
     let parts = line.strip_prefix("Plan: ")?.split([',', '.']);
     let count = |what| parts.clone().find_map(|part| part.trim().strip_suffix(what)?.parse().ok());
-    Some(Counts { add: count(" to add")?, change: count(" to change")?, remove: count(" to destroy")? })
+    Some(Counts {
+        add: count(" to add")?,
+        change: count(" to change")?,
+        remove: count(" to destroy")?,
+        forget: count(" to forget").unwrap_or_default(),
+    })
 }
 
 fn has_line(text: &str, beginning: &str) -> bool {
@@ -105,6 +122,17 @@ mod tests {
         let more = "Plan: 9 to import, 1 to add, 0 to change, 12 to destroy. Actions: 4 to invoke.";
         assert_eq!(counted(more), Some([1, 0, 12]));
         assert_eq!(counted(&format!("Changes to Outputs:\n{ONLY_OUTPUTS} to the state")), Some([0; 3]));
+    }
+
+    #[test]
+    fn what_is_forgotten_is_counted_from_the_summary_or_the_headings() {
+        let forgotten = |plan: &str| counts(plan).unwrap().forget;
+        assert_eq!(forgotten("Plan: 0 to add, 0 to change, 0 to destroy, 2 to forget."), 2);
+        let heading = " # a.b will no longer be managed by Terraform, but will not be destroyed";
+        assert_eq!(
+            forgotten(&format!("{heading}\n      {heading}\nPlan: 0 to add, 0 to change, 0 to destroy.")),
+            1
+        );
     }
 
     #[test]

@@ -6,6 +6,8 @@
 mod digest;
 mod discover;
 mod dynamodb;
+pub mod identity;
+mod import;
 mod mend;
 mod probe;
 mod push;
@@ -20,7 +22,7 @@ use belay_proto::{Failure, LockStatus};
 
 use self::probe::{Reading, Verdict};
 pub use self::push::DECRYPTING_OVERRIDE;
-use self::record::Record;
+pub use self::record::Record;
 use super::{Engine, Output, SUCCESS, lock};
 use crate::failure;
 use crate::process::Patience;

@@ -21,26 +21,30 @@ pub const DECRYPTING_OVERRIDE: &str = "zzzz_belay_decrypt_override.tf.json";
 impl Engine {
     /// Writes `state` to the backend, under its lock, unless the backend has it already.
     pub async fn push_state(&self, state: &[u8]) -> Result<(), Failure> {
-        let file = self.commands.plan_file.with_file_name("push.tfstate");
-        let write = |state: &[u8]| fs::write(&file, state).map_err(|error| cannot_write(&file, &error));
         let state = &self.in_plain_text(state).await?;
         let stored = self.pull(&self.commands.workspace).await?;
         match succession::compare(state, stored.as_bytes()).map_err(|cause| failure(Kind::Recovery, cause))? {
-            Succession::Follows => write(state)?,
+            Succession::Follows => {}
             Succession::AlreadyStored => {
                 self.log.notice("The backend already has the dead run's changes");
                 return Ok(());
             }
             Succession::Conflicts(cause) => return Err(failure(Kind::StateMoved, cause)),
         }
-        // Without -force, the engine checks lineage and serial again under the lock.
-        let mut push = self.commands.command(&["state", "push", "-no-color"]);
-        push.arg(&file);
-        let pushed = self.run(push, Patience::Brief, Output::Logged).await?;
-        self.note_unreleased_lock(pushed.transcript.errors());
-        self.expect_success(&pushed, Kind::Recovery)?;
+        self.push(state, false).await?;
         self.log.notice("Wrote the dead run's changes to the backend");
         Ok(())
+    }
+
+    /// Without `force`, the engine checks lineage and serial again under the lock.
+    pub(super) async fn push(&self, state: &[u8], force: bool) -> Result<(), Failure> {
+        let file = self.commands.plan_file.with_file_name("push.tfstate");
+        fs::write(&file, state).map_err(|error| cannot_write(&file, &error))?;
+        let mut push = self.commands.command(&["state", "push", "-no-color"]);
+        push.args(force.then_some("-force")).arg(&file);
+        let pushed = self.run(push, Patience::Brief, Output::Logged).await?;
+        self.note_unreleased_lock(pushed.transcript.errors());
+        self.expect_success(&pushed, Kind::Recovery)
     }
 
     pub async fn in_plain_text(&self, state: &[u8]) -> Result<Vec<u8>, Failure> {

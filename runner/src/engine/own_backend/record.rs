@@ -1,13 +1,14 @@
 //! The backend as `init` resolved and recorded it. `init` writes this before it reads the state.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::{fs, io};
 
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
-const FILE: &str = ".terraform/terraform.tfstate";
-use crate::engine::DEFAULT_WORKSPACE;
+use crate::engine::{DEFAULT_WORKSPACE, data_dir};
+
+const LOCAL: &str = "local";
 
 #[derive(Deserialize, Serialize)]
 pub struct Record {
@@ -20,14 +21,36 @@ pub struct Record {
 }
 
 impl Record {
+    pub fn file(module_dir: &Path) -> PathBuf {
+        data_dir::of(module_dir).join("terraform.tfstate")
+    }
+
+    /// After an `init` that succeeded. A module without a backend block has no record, and a local state.
+    pub fn in_use(module_dir: &Path) -> Self {
+        Self::read(module_dir).unwrap_or_else(|| Self { kind: LOCAL.to_owned(), config: Map::new(), hash: 0 })
+    }
+
+    pub fn is_local(&self) -> bool {
+        self.kind == LOCAL
+    }
+
+    /// Where the local backend keeps a workspace's state.
+    pub fn local_file(&self, module_dir: &Path, workspace: &str) -> Option<PathBuf> {
+        let setting = |name, default| module_dir.join(self.text(name).unwrap_or(default));
+        self.is_local().then(|| match workspace {
+            DEFAULT_WORKSPACE => setting("path", "terraform.tfstate"),
+            _ => setting("workspace_dir", "terraform.tfstate.d").join(workspace).join("terraform.tfstate"),
+        })
+    }
+
     pub fn read(module_dir: &Path) -> Option<Self> {
-        let mut file: Value = serde_json::from_slice(&fs::read(module_dir.join(FILE)).ok()?).ok()?;
+        let mut file: Value = serde_json::from_slice(&fs::read(Self::file(module_dir)).ok()?).ok()?;
         serde_json::from_value(file.get_mut("backend")?.take()).ok()
     }
 
     pub fn write(&self, module_dir: &Path) -> io::Result<()> {
-        fs::create_dir_all(module_dir.join(".terraform"))?;
-        fs::write(module_dir.join(FILE), json!({ "version": 3, "backend": self }).to_string())
+        fs::create_dir_all(data_dir::of(module_dir))?;
+        fs::write(Self::file(module_dir), json!({ "version": 3, "backend": self }).to_string())
     }
 
     pub fn text(&self, setting: &str) -> Option<&str> {

@@ -48,7 +48,7 @@ pub struct Cloud {
     pub is_busy: bool,
     /// Without it the engines do not render a structured plan.
     pub hides_its_name: bool,
-    execution: Execution,
+    pub execution: Execution,
     program: &'static str,
     url: String,
     upload: Vec<u8>,

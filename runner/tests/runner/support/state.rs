@@ -14,3 +14,13 @@ pub fn resources(state: &[u8]) -> Vec<String> {
     names.sort();
     names
 }
+
+/// A state at serial 7 that has `terraform_data.one`.
+pub fn one_resource(lineage: &str) -> String {
+    let resource = serde_json::json!({
+        "mode": "managed", "type": "terraform_data", "name": "one",
+        "provider": "provider[\"terraform.io/builtin/terraform\"]",
+        "instances": [{ "schema_version": 0, "attributes": { "id": "1" } }],
+    });
+    serde_json::json!({ "version": 4, "lineage": lineage, "serial": 7, "resources": [resource] }).to_string()
+}

@@ -1,0 +1,193 @@
+//! Where each backend keeps the state of a workspace.
+
+use std::path::Path;
+
+use super::address::{Address, custom_endpoint, is_credential, join};
+use super::{Parts, Settings, postgres};
+use crate::engine::DEFAULT_WORKSPACE;
+
+const STATE_FILE: &str = "terraform.tfstate";
+/// A bucket's name is unique among the regions that begin alike. All other regions share their names.
+const AWS_PARTITIONS: [&str; 7] = ["cn-", "us-gov-", "us-iso-", "us-isob-", "us-isof-", "eu-isoe-", "eusc-"];
+const AWS_DOMAINS: [&str; 3] = [".amazonaws.com", ".amazonaws.com.cn", ".api.aws"];
+const OWN_CLUSTER: [&str; 3] =
+    ["kubernetes.default", "kubernetes.default.svc", "kubernetes.default.svc.cluster.local"];
+
+/// Returns the kind of backend first.
+pub fn locate<'a>(settings: &Settings<'a>, workspace: &str, module_dir: &Path) -> (&'a str, Parts) {
+    let kind = settings.record.kind.as_str();
+    let parts = match kind {
+        "azurerm" => azurerm(settings, workspace),
+        "cloud" | "remote" => return ("cloud", cloud(settings, workspace)),
+        "consul" => consul(settings, workspace),
+        "cos" => cos(settings, workspace),
+        "gcs" => gcs(settings, workspace),
+        "http" => http(settings),
+        "kubernetes" => kubernetes(settings, workspace),
+        "local" => {
+            let file = settings.record.local_file(module_dir, workspace).unwrap_or_default();
+            vec![("path", format!("/{}", join(&[&file.to_string_lossy()])))]
+        }
+        "oci" => oci(settings, workspace),
+        "oss" => oss(settings, workspace),
+        "pg" => postgres::locate(settings, workspace),
+        "s3" => s3(settings, workspace),
+        _ => unknown(settings, workspace),
+    };
+    (kind, parts)
+}
+
+/// Empty for the default workspace, which most backends leave out of a state's name.
+fn unless_default(workspace: &str, before: &str) -> String {
+    if workspace == DEFAULT_WORKSPACE { String::new() } else { format!("{before}{workspace}") }
+}
+
+fn azurerm(settings: &Settings<'_>, workspace: &str) -> Parts {
+    let cloud = settings.or("environment", &["ARM_ENVIRONMENT"], "").to_lowercase();
+    let metadata = settings.get("metadata_host", &["ARM_METADATA_HOSTNAME", "ARM_METADATA_HOST"]);
+    vec![
+        ("environment", if cloud == "public" { String::new() } else { cloud }),
+        ("metadata_host", custom_endpoint(metadata, &["management.azure.com"])),
+        ("account", settings.text("storage_account_name")),
+        ("container", settings.text("container_name")),
+        ("key", settings.text("key") + &unless_default(workspace, "env:")),
+    ]
+}
+
+fn cloud(settings: &Settings<'_>, workspace: &str) -> Parts {
+    let reads_variables = settings.record.kind == "cloud";
+    let get = |name, variable| settings.get(name, if reads_variables { variable } else { &[] });
+    let host = get("hostname", &["TF_CLOUD_HOSTNAME"]).unwrap_or_else(|| "app.terraform.io".to_owned());
+    let prefix = settings.text("workspaces/prefix");
+    let prefixed = format!("{prefix}{}", workspace.strip_prefix(&prefix).unwrap_or(workspace));
+    vec![
+        ("hostname", Address::split(&host).place()),
+        ("organization", get("organization", &["TF_CLOUD_ORGANIZATION"]).unwrap_or_default()),
+        ("workspace", settings.or("workspaces/name", &[], &prefixed)),
+    ]
+}
+
+fn consul(settings: &Settings<'_>, workspace: &str) -> Parts {
+    let scope =
+        |variable| settings.variable(&[variable]).filter(|name| name != "default").unwrap_or_default();
+    vec![
+        ("address", Address::split(&settings.or("address", &["CONSUL_HTTP_ADDR"], "127.0.0.1:8500")).place()),
+        ("datacenter", settings.text("datacenter")),
+        ("partition", scope("CONSUL_PARTITION")),
+        ("namespace", scope("CONSUL_NAMESPACE")),
+        (
+            "path",
+            settings.text("path").trim_start_matches('/').to_owned() + &unless_default(workspace, "-env:"),
+        ),
+    ]
+}
+
+fn cos(settings: &Settings<'_>, workspace: &str) -> Parts {
+    let endpoint =
+        settings.value("endpoint").and_then(|_| settings.get("endpoint", &["TENCENTCLOUD_ENDPOINT"]));
+    let key = [settings.text("prefix"), unless_default(workspace, ""), settings.or("key", &[], STATE_FILE)];
+    vec![
+        ("endpoint", custom_endpoint(endpoint, &[".myqcloud.com", ".tencentcos.cn"])),
+        ("bucket", settings.text("bucket")),
+        ("key", join(&[&key.join("/")])),
+    ]
+}
+
+fn gcs(settings: &Settings<'_>, workspace: &str) -> Parts {
+    let variables = ["GOOGLE_BACKEND_STORAGE_CUSTOM_ENDPOINT", "GOOGLE_STORAGE_CUSTOM_ENDPOINT"];
+    let universe = settings.get("universe_domain", &["GOOGLE_BACKEND_UNIVERSE_DOMAIN"]);
+    vec![
+        (
+            "endpoint",
+            custom_endpoint(settings.get("storage_custom_endpoint", &variables), &[".googleapis.com"]),
+        ),
+        ("universe", custom_endpoint(universe, &["googleapis.com"])),
+        ("bucket", settings.text("bucket")),
+        ("object", join(&[&settings.text("prefix"), &format!("{workspace}.tfstate")])),
+    ]
+}
+
+/// It has no workspaces.
+fn http(settings: &Settings<'_>) -> Parts {
+    let text = settings.or("address", &["TF_HTTP_ADDRESS"], "");
+    let address = Address::split(&text);
+    vec![("address", address.place()), ("query", address.query_without_credentials())]
+}
+
+fn kubernetes(settings: &Settings<'_>, workspace: &str) -> Parts {
+    let mut parts = cluster(settings);
+    parts.push(("namespace", settings.or("namespace", &["KUBE_NAMESPACE"], "default")));
+    parts.push(("secret", format!("tfstate-{workspace}-{}", settings.text("secret_suffix"))));
+    parts
+}
+
+/// Empty for the cluster that the engine runs in. A kubeconfig is not read, so its name stands for its cluster.
+fn cluster(settings: &Settings<'_>) -> Parts {
+    if let Some(host) = settings.get("host", &["KUBE_HOST"]) {
+        let host = Address::split(&host).place();
+        return if OWN_CLUSTER.contains(&host.as_str()) { Vec::new() } else { vec![("host", host)] };
+    }
+    let in_cluster = settings.or("in_cluster_config", &["KUBE_IN_CLUSTER_CONFIG"], "").to_lowercase();
+    if ["true", "t", "1"].contains(&in_cluster.as_str()) {
+        return Vec::new();
+    }
+    let listed = settings.value("config_paths").and_then(|paths| paths.as_array());
+    let listed =
+        listed.map(|paths| paths.iter().filter_map(|path| path.as_str()).collect::<Vec<_>>().join(":"));
+    let files = settings.get("config_path", &["KUBE_CONFIG_PATH"]).or(listed);
+    vec![
+        ("kubeconfig", files.or_else(|| settings.variable(&["KUBE_CONFIG_PATHS"])).unwrap_or_default()),
+        ("context", settings.or("config_context", &["KUBE_CTX"], "")),
+        ("cluster", settings.or("config_context_cluster", &["KUBE_CTX_CLUSTER"], "")),
+    ]
+}
+
+fn oci(settings: &Settings<'_>, workspace: &str) -> Parts {
+    let prefix = settings.or("workspace_key_prefix", &[], "tf-state-env");
+    let folder = unless_default(workspace, &format!("{prefix}/"));
+    vec![
+        ("region", settings.text("region")),
+        ("namespace", settings.text("namespace")),
+        ("bucket", settings.text("bucket")),
+        ("key", join(&[&folder, &settings.or("key", &[], STATE_FILE)])),
+    ]
+}
+
+fn oss(settings: &Settings<'_>, workspace: &str) -> Parts {
+    let variables = ["ALICLOUD_OSS_ENDPOINT", "ALIBABA_CLOUD_OSS_ENDPOINT", "OSS_ENDPOINT"];
+    let prefix = settings.record.text("prefix").unwrap_or("env:");
+    vec![
+        ("endpoint", custom_endpoint(settings.get("endpoint", &variables), &[".aliyuncs.com"])),
+        ("bucket", settings.text("bucket")),
+        ("key", join(&[prefix, &unless_default(workspace, ""), &settings.or("key", &[], STATE_FILE)])),
+    ]
+}
+
+fn s3(settings: &Settings<'_>, workspace: &str) -> Parts {
+    let variables = ["AWS_ENDPOINT_URL_S3", "AWS_S3_ENDPOINT", "AWS_ENDPOINT_URL"];
+    let endpoint = settings.get("endpoints/s3", &[]).or_else(|| settings.get("endpoint", &variables));
+    let endpoint = custom_endpoint(endpoint, &AWS_DOMAINS);
+    let region = settings.or("region", &["AWS_REGION", "AWS_DEFAULT_REGION"], "");
+    let partition = AWS_PARTITIONS.iter().find(|start| endpoint.is_empty() && region.starts_with(**start));
+    let key = settings.record.s3_key(workspace).unwrap_or_default();
+    vec![
+        ("endpoint", endpoint),
+        ("partition", partition.map(|start| start.trim_end_matches('-').to_owned()).unwrap_or_default()),
+        ("bucket", settings.text("bucket")),
+        ("key", if workspace == DEFAULT_WORKSPACE { key } else { join(&[&key]) }),
+    ]
+}
+
+/// Any setting may locate the state of a backend that is newer than this list.
+fn unknown(settings: &Settings<'_>, workspace: &str) -> Parts {
+    let named = settings.record.config.iter().filter(|(name, _)| !is_credential(name));
+    let mut texts: Vec<String> = named
+        .filter_map(|(name, value)| {
+            let text = value.as_str()?;
+            let text = if text.contains("://") { Address::split(text).place() } else { text.to_owned() };
+            Some(format!("{name}={text:?}"))
+        })
+        .collect();
+    texts.sort();
+    vec![("settings", texts.join(",")), ("workspace", workspace.to_owned())]
+}
