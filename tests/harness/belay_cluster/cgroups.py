@@ -1,4 +1,4 @@
-"""Each host has a cgroup of its own, which a node's kubelet sees as the root."""
+"""Each boot of a host has a cgroup of its own, which a node's kubelet sees as the root."""
 
 import ctypes
 import os
@@ -22,17 +22,17 @@ class Hierarchy:
     own_cgroup: Path
 
 
-def create(host: Host) -> None:
-    if _is_v2():
-        # The caller's cgroup holds processes, and so may not hand controllers down. Only the root is exempt.
-        _delegate(ROOT)
-        parents = [ROOT]
-    else:
-        parents = [hierarchy.own_cgroup for hierarchy in _v1_hierarchies()]
-    groups = [parent / f"belay-{host.cluster.name}.{host.name}" for parent in parents]
-    host.cgroup_record.write_text("".join(f"{group}\n" for group in groups))
-    for group in groups:
-        group.mkdir(exist_ok=True)
+def renew(host: Host) -> None:
+    """Gives the host a new cgroup, in the place of the last boot's.
+
+    On v2, a node enables controllers for the children of its cgroup, which can then be joined by no process.
+    """
+    if not host.cgroup_record.exists():
+        name = f"belay-{host.cluster.name}.{host.name}"
+        host.cgroup_record.write_text("".join(f"{parent / name}\n" for parent in _parents()))
+    remove(host)
+    for group in _recorded(host):
+        group.mkdir()
         # A new v1 cpuset is empty, and admits no process until it is filled.
         if (group / "cpuset.effective_cpus").exists():
             for setting in ("cpuset.cpus", "cpuset.mems"):
@@ -66,6 +66,14 @@ def remount_sys() -> None:
         _mount_v2()
     else:
         _mount_v1(hierarchies)
+
+
+def _parents() -> list[Path]:
+    if _is_v2():
+        # The caller's cgroup holds processes, and so may not hand controllers down. Only the root is exempt.
+        _delegate(ROOT)
+        return [ROOT]
+    return [hierarchy.own_cgroup for hierarchy in _v1_hierarchies()]
 
 
 def _mount_v2() -> None:

@@ -91,7 +91,6 @@ def _start(cluster: Cluster, nodes: int) -> None:
     cluster.user_dir.mkdir(mode=0o700)
     for host in (Host(cluster, number) for number in range(nodes + 1)):
         host.dir.mkdir(parents=True)
-        cgroups.create(host)
     network.create(cluster)
     pki.create(cluster)
     pki.write_kubeconfig(cluster, cluster.inner_kubeconfig, cluster.api_server_url)

@@ -20,6 +20,7 @@ RESTART_DELAY = 1
 
 
 def boot(host: Host, listener_fd: int | None = None) -> None:
+    cgroups.renew(host)
     isolate = ["unshare", "--pid", "--mount", "--uts", "--ipc", "--mount-proc", "--kill-child", "--"]
     init = [*paths.SELF, "--name", host.cluster.name, "_init", str(host.number)]
     inherited = [] if listener_fd is None else [listener_fd]
