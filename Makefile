@@ -10,10 +10,13 @@ TAG ?= $(shell sed -n 's/^appVersion: "\(.*\)"/\1/p' deploy/chart/Chart.yaml)
 NAMESPACE ?= belay-system
 HELM_FLAGS ?=
 
-# For `test-cluster`.
+# For `test-cluster` and `test-upgrade`.
 FILTER ?=
 TEST_CLUSTER ?= test
 TEST_THREADS ?= 4
+
+# For `test-upgrade`: the last release.
+RELEASE_COMMIT ?= 775f34cb250196c780e1886fc4cf3f88baf4942e
 
 # For `bench`. No scenes means all.
 ENGINE ?= tofu
@@ -27,6 +30,7 @@ SEED ?= 1
 # Always the whole workspace: a single package would get other features, and so a second build of everything.
 WORKSPACE := --workspace --locked
 TARGET = $(or $(CARGO_TARGET_DIR),target)/$(shell rustc --print host-tuple)
+RELEASE_DIR = $(or $(CARGO_TARGET_DIR),target)/released/$(RELEASE_COMMIT)
 CLUSTER := tests/harness/cluster
 TOOLS := $(CURDIR)/.tools
 SCRIPTS := .ci/run $(wildcard deploy/*.sh tests/harness/*.sh)
@@ -39,9 +43,10 @@ OFFLINE_HELM := KUBECONFIG="$(TOOLS)/helm/no-kubeconfig" \
 
 UNIT_TESTS := $(WITH_TOOLS) $(OFFLINE_ENGINES) cargo test $(WORKSPACE)
 SUITE = tests/harness/suite.sh $(TEST_CLUSTER) "$(TARGET)/debug" $(TEST_THREADS) "$(FILTER)"
+WITH_RELEASE = tests/harness/with-cluster.sh --chart "$(RELEASE_DIR)/source/deploy/chart" $(TEST_CLUSTER)-upgrade "$(RELEASE_DIR)/bin"
 
-.PHONY: help demo demo-down test lint test-unit test-cluster test-aws test-install test-scale bench chaos tools generate dist images deploy
-.PHONY: aws-provider debug-binaries cluster-test-binary
+.PHONY: help demo demo-down test lint test-unit test-cluster test-aws test-install test-upgrade test-scale bench chaos tools generate dist images deploy
+.PHONY: aws-provider debug-binaries last-release cluster-test-binary
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "%-14s%s\n", $$1, $$2 }' Makefile
@@ -61,7 +66,7 @@ lint: tools debug-binaries ## Run the lints, and check that generated files are 
 	cargo fmt --all --check
 	cargo clippy $(WORKSPACE) --all-targets -- -D warnings
 	@# --all-targets leaves out targets marked `test = false`.
-	cargo clippy $(WORKSPACE) --test cluster --test bench --test chaos --test aws -- -D warnings
+	cargo clippy $(WORKSPACE) --test cluster --test bench --test chaos --test upgrade --test aws -- -D warnings
 	@tree=$$(cargo tree $(WORKSPACE) --prefix none); \
 		if grep '^ring ' <<<"$$tree"; then echo "ring is a second TLS provider, and rustls panics with two"; exit 1; fi
 	@tree=$$(cargo tree --locked --package belay-runner --edges normal,build --prefix none); \
@@ -87,6 +92,10 @@ test-install: ## Install the CLI as a user would, from the last commit, outside 
 	dir=$$(mktemp -d); trap 'rm -r "$$dir"' EXIT; cd "$$dir"; \
 		env -u CARGO_TARGET_DIR cargo install --locked --git "file://$(CURDIR)" --rev "$$(git -C "$(CURDIR)" rev-parse HEAD)" --root . belay-cli; \
 		bin/belay version --client
+
+test-upgrade: tools debug-binaries last-release ## Upgrade from the last release with objects in every condition
+	cargo test $(WORKSPACE) --test upgrade --no-run
+	$(WITH_RELEASE) cargo test $(WORKSPACE) --offline --test upgrade -- "$(FILTER)"
 
 test-scale: tools dist ## Run the tests of scale at their full size, with the release binaries
 	cargo test $(WORKSPACE) --test cluster --no-run
@@ -127,6 +136,9 @@ deploy: ## Install or upgrade Belay, with those images, on your current cluster
 
 aws-provider: tools
 	cd tests/harness && python3 -B -m belay_cluster.aws
+
+last-release:
+	tests/harness/build-release.sh $(RELEASE_COMMIT) "$(RELEASE_DIR)"
 
 debug-binaries:
 	cargo build $(WORKSPACE) --bins

@@ -1,8 +1,8 @@
 #!/usr/bin/env bash
-# Usage: with-cluster.sh [--unusual] NAME BIN_DIR COMMAND...
+# Usage: with-cluster.sh [--unusual | --chart DIR] NAME BIN_DIR COMMAND...
 # Runs COMMAND against a new cluster with Belay installed, and takes the cluster down whatever happens.
 # An unusual cluster has only IPv6, a DNS domain of its own, a new authority every minute, no break-glass, a
-# provider cache, and little patience with idle runners.
+# provider cache, and little patience with idle runners. With --chart, that chart is installed, not this checkout's.
 set -euo pipefail
 
 # Tests kill and cut off node-3, so the controller stays away from it.
@@ -12,6 +12,9 @@ if [[ $1 == --unusual ]]; then
   values+=(--set caCertValidityDuration=60s --set certRotationCheckFrequency=5s --set allowBreakTheGlass=false)
   values+=(--set runner.providerCache.claimName=providers --set runner.warmIdleTimeout=90s)
   shift
+elif [[ $1 == --chart ]]; then
+  values+=(--chart "$2")
+  shift 2
 fi
 name=$1 bin_dir=$2
 shift 2

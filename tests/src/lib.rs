@@ -10,6 +10,7 @@ pub mod git;
 pub mod kept;
 pub mod moto;
 pub mod plain;
+pub mod release;
 mod site;
 pub mod usage;
 pub mod watch;

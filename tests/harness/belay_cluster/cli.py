@@ -43,7 +43,7 @@ def _run(cluster: Cluster, args: argparse.Namespace) -> None:
         case _ if not lifecycle.is_running(cluster):
             raise HarnessError(f"{cluster.name} is not running: start it with `{sys.argv[0]} --name {cluster.name} up`")
         case "install":
-            release.install(cluster, args.bin_dir, args.set)
+            release.install(cluster, args.bin_dir, args.chart, args.set)
         case "exec":
             access.execute(cluster, args.argv)
         case "env":
@@ -88,6 +88,7 @@ def _parser() -> argparse.ArgumentParser:
     commands.add_parser("down", help="remove the cluster and all that it made")
     install = commands.add_parser("install", help="build and load the images, and install or upgrade the chart")
     install.add_argument("--bin-dir", type=Path, required=True, help="the folder of belay-controller and belay-runner")
+    install.add_argument("--chart", type=Path, default=paths.CHART, help="default: that of this checkout")
     install.add_argument("--set", action="append", default=[], metavar="KEY=VALUE", help="a value for the chart")
     execute = commands.add_parser("exec", help="run a command in the cluster's network")
     execute.add_argument("argv", nargs="+", metavar="ARG", help="the command, after --")

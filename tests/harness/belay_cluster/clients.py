@@ -33,9 +33,15 @@ def environment(cluster: Cluster, kubeconfig: Path) -> dict[str, str]:
     return {**kept, **settings(cluster, kubeconfig), "PATH": path}
 
 
+def _own_environment(cluster: Cluster) -> dict[str, str]:
+    """Under `exec`, this process is in the cluster's network, from where the machine's loopback is out of reach."""
+    is_inside = os.environ.get("BELAY_TEST_CLUSTER") == cluster.name
+    return environment(cluster, cluster.inner_kubeconfig if is_inside else cluster.kubeconfig)
+
+
 def kubectl(cluster: Cluster, *args: Arg, stdin: str = "") -> str:
-    return run(paths.BIN / "kubectl", *args, env=environment(cluster, cluster.kubeconfig), stdin=stdin)
+    return run(paths.BIN / "kubectl", *args, env=_own_environment(cluster), stdin=stdin)
 
 
 def helm(cluster: Cluster, *args: Arg) -> str:
-    return run(paths.BIN / "helm", *args, env=environment(cluster, cluster.kubeconfig))
+    return run(paths.BIN / "helm", *args, env=_own_environment(cluster))

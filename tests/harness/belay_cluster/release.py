@@ -3,7 +3,7 @@
 import json
 from pathlib import Path
 
-from . import oci, paths
+from . import oci
 from .clients import helm, kubectl
 from .images import Images
 from .layout import Cluster
@@ -15,7 +15,7 @@ NAMESPACE = "belay-system"
 EVENTS_PORT = 9090
 
 
-def install(cluster: Cluster, bin_dir: Path, overrides: list[str]) -> None:
+def install(cluster: Cluster, bin_dir: Path, chart: Path, overrides: list[str]) -> None:
     say("loading images")
     images = Images(cluster)
     controller = images.controller(bin_dir / "belay-controller")
@@ -27,12 +27,12 @@ def install(cluster: Cluster, bin_dir: Path, overrides: list[str]) -> None:
     _apply_namespace(cluster)
     # Helm installs CRDs, but never upgrades them.
     if RELEASE in helm(cluster, "list", "--short", "--namespace", NAMESPACE).split():
-        kubectl(cluster, "apply", "--server-side", "--force-conflicts", "--filename", paths.CHART / "crds")
+        kubectl(cluster, "apply", "--server-side", "--force-conflicts", "--filename", chart / "crds")
     values = [*_image_values("image", controller), *_image_values("runner.image", runner), *_test_values(cluster)]
     values += overrides
     options = ["--namespace", NAMESPACE, "--create-namespace", "--wait", "--timeout=2m"]
     try:
-        helm(cluster, "upgrade", "--install", RELEASE, paths.CHART, *options, *(f"--set={value}" for value in values))
+        helm(cluster, "upgrade", "--install", RELEASE, chart, *options, *(f"--set={value}" for value in values))
     except HarnessError:
         show_logs(cluster)
         raise
