@@ -16,7 +16,7 @@ use tokio::sync::watch;
 use tokio_rustls::TlsAcceptor;
 use tokio_rustls::server::TlsStream;
 
-use super::{Repositories, host, isolated};
+use super::{Repositories, address, host, isolated};
 
 /// Good as a bearer token, and as the password of the user `me`.
 pub const TOKEN: &str = "canary-git-token";
@@ -36,10 +36,10 @@ struct Shared {
 
 impl HttpsServer {
     pub async fn start(repositories: &Repositories) -> Self {
-        let tcp = TcpListener::bind((crate::host(), 0)).await.unwrap();
+        let tcp = TcpListener::bind((address(), 0)).await.unwrap();
         let port = tcp.local_addr().unwrap().port();
         let key = rcgen::KeyPair::generate().unwrap();
-        let mut params = rcgen::CertificateParams::new([crate::host()]).unwrap();
+        let mut params = rcgen::CertificateParams::new([address()]).unwrap();
         params.distinguished_name.push(rcgen::DnType::CommonName, format!("git at {port}"));
         let certificate = params.self_signed(&key).unwrap();
         let config =

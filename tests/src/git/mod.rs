@@ -39,6 +39,15 @@ impl Repositories {
         self.git(name, &["rev-parse", "HEAD"])
     }
 
+    /// Commits a submodule at `path`, or moves it to another commit. Returns the new commit's id.
+    pub fn commit_submodule(&self, name: &str, path: &str, url: &str, id: &str) -> String {
+        for (key, value) in [("path", path), ("url", url)] {
+            self.git(name, &["config", "--file=.gitmodules", &format!("submodule.{path}.{key}"), value]);
+        }
+        self.git(name, &["update-index", "--add", "--cacheinfo", &format!("160000,{id},{path}")]);
+        self.commit(name, &[])
+    }
+
     pub fn git(&self, name: &str, arguments: &[&str]) -> String {
         let mut git = isolated("git");
         git.args(["-c", "user.name=Test", "-c", "user.email=test@belay.test"]).args(arguments);
@@ -46,9 +55,14 @@ impl Repositories {
     }
 }
 
+/// Where the servers listen. A test without a cluster uses loopback.
+fn address() -> String {
+    std::env::var("BELAY_TEST_HOST").unwrap_or_else(|_| "127.0.0.1".to_owned())
+}
+
 /// As a URL has it.
 fn host() -> String {
-    let host = crate::host();
+    let host = address();
     if host.contains(':') { format!("[{host}]") } else { host }
 }
 

@@ -6,7 +6,7 @@ use std::process::{Command, Stdio};
 use tempfile::TempDir;
 use tokio::net::TcpListener;
 
-use super::{Repositories, host, isolated, output_of};
+use super::{Repositories, address, host, isolated, output_of};
 
 const PROGRAMS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../.tools/sshd/bin");
 
@@ -55,7 +55,7 @@ impl SshServer {
         let is_root = nix::unistd::geteuid().is_root();
         let user = if is_root { "git".to_owned() } else { output_of(isolated("id").arg("-un")) };
 
-        let listener = TcpListener::bind((crate::host(), 0)).await.unwrap();
+        let listener = TcpListener::bind((address(), 0)).await.unwrap();
         let (port, folder) = (listener.local_addr().unwrap().port(), host_key.file(""));
         // One sshd for each connection, as under inetd, leaves no daemon to stop and no port to race for.
         tokio::spawn(async move {
@@ -77,7 +77,7 @@ impl SshServer {
 
     /// The line that says that this server has `key`.
     pub fn known_host(&self, key: &KeyPair) -> String {
-        format!("[{}]:{} {}", crate::host(), self.port, key.public)
+        format!("[{}]:{} {}", address(), self.port, key.public)
     }
 }
 
