@@ -124,6 +124,34 @@ async fn nested_modules_come_over_ssh_for_a_user_whom_no_image_knows() {
 }
 
 #[tokio::test]
+async fn a_submodule_is_applied_at_its_pinned_commit_and_a_missing_one_destroys_nothing() {
+    let (site, repositories) = (Site::new().await, Repositories::default());
+    let server = HttpsServer::start(&repositories).await;
+    let pin =
+        |id: &str| format!("main@sha1:{}", repositories.commit_submodule("code", "app/it", "../inner", id));
+    let first = repositories.commit("inner", &[("main.tf", ONE_FILE)]);
+    repositories.commit("code", &[("app/main.tf", "module \"it\" { source = \"./it\" }")]);
+    let revision = pin(&first);
+    create_secret(&site, "git", json!({"bearerToken": TOKEN, "ca.crt": server.certificate})).await;
+    let more = json!({"path": "app", "destroyResourcesOnDeletion": true});
+    create(&site, "app", Engine::Tofu, &server.url("code"), "git", more).await;
+    applied(&site, "app", &revision).await;
+    assert_eq!(site.world.texts(), ["first"]);
+
+    let revision = pin(&repositories.commit("inner", &[("main.tf", &saying("second"))]));
+    site.annotate("app", "reconcile.fluxcd.io/requestedAt", "moved").await;
+    applied(&site, "app", &revision).await;
+    assert_eq!(site.world.texts(), ["second"]);
+
+    pin(&"1".repeat(40));
+    site.annotate("app", "reconcile.fluxcd.io/requestedAt", "now").await;
+    assert_fails(&site, "app", "ArtifactFailed", "The submodule \"app/it\" cannot be fetched").await;
+    assert_eq!(site.world.texts(), ["second"]);
+    site.delete("app").await;
+    assert!(site.world.files().is_empty());
+}
+
+#[tokio::test]
 async fn each_fault_names_its_cause_while_another_server_is_silent() {
     let (site, repositories) = (Site::new().await, Repositories::default());
     let (https, silent) = (HttpsServer::start(&repositories).await, HttpsServer::start(&repositories).await);
@@ -204,11 +232,11 @@ async fn each_fault_names_its_cause_while_another_server_is_silent() {
 }
 
 #[tokio::test]
-async fn an_init_that_lacks_credentials_or_code_fails_without_a_prompt() {
+async fn an_init_that_lacks_credentials_fails_without_a_prompt() {
     let (site, repositories) = (Site::new().await, Repositories::default());
     let (https, other) = (HttpsServer::start(&repositories).await, HttpsServer::start(&repositories).await);
     let ssh = SshServer::start(&repositories).await;
-    let inner = repositories.commit("inner", &[("main.tf", ONE_FILE)]);
+    repositories.commit("inner", &[("main.tf", ONE_FILE)]);
     let spec = merged(as_a_stranger(), json!({"retryInterval": "1h"}));
     let with_env = |name: &str, value: &str| {
         merged(
@@ -225,9 +253,7 @@ async fn an_init_that_lacks_credentials_or_code_fails_without_a_prompt() {
     // So that it is not the other server's certificate that keeps git from it.
     let careless = with_env("GIT_SSL_NO_VERIFY", "1");
     let moved = calling_url(https.url(&format!("moved/{}/inner", other.port)));
-    repositories.commit("root", &[("moved/main.tf", &moved), ("main.tf", &calling("./a/sub", ""))]);
-    repositories.git("root", &["update-index", "--add", "--cacheinfo", &format!("160000,{inner},a/sub")]);
-    repositories.commit("root", &[("a/main.tf", "")]);
+    repositories.commit("root", &[("moved/main.tf", &moved)]);
     create_secret(&site, "git", json!({"username": "me", "password": TOKEN, "ca.crt": https.certificate}))
         .await;
     create(
@@ -239,13 +265,11 @@ async fn an_init_that_lacks_credentials_or_code_fails_without_a_prompt() {
         merged(careless, json!({"path": "moved"})),
     )
     .await;
-    create(&site, "submodule", Engine::Tofu, &https.url("root"), "git", json!({})).await;
 
     for (name, words) in [
         ("host", "Host key verification failed"),
         ("password", "Permission denied (publickey,password"),
         ("moved", "returned error: 302"),
-        ("submodule", "no such file or directory"),
     ] {
         let message = site.reason(name, "TFExecInitFailed").await;
         // The engine wraps its lines.

@@ -87,6 +87,34 @@ async fn a_change_to_a_referenced_secret_or_config_map_starts_a_run() {
 }
 
 #[tokio::test]
+async fn a_missing_key_changes_nothing_and_a_destroy_then_has_the_kept_value() {
+    let site = Site::new().await;
+    // With no default, a destroy fails unless it has the variable.
+    let code = format!("{ONE_FILE}\nvariable \"needed\" {{}}");
+    let set = async |data: Value| site.api.patch(api::SECRET, "vars", json!({ "stringData": data })).await;
+    let remove = async || site.api.patch(api::SECRET, "vars", json!({"data": {"needed": null}})).await;
+    site.api.create(api::SECRET, "vars", json!({"stringData": {"renamed": "value-1"}})).await;
+    for (name, optional) in [("required", false), ("optional", true)] {
+        let from = json!({"kind": "Secret", "name": "vars", "varsKeys": ["needed"], "optional": optional});
+        let more = json!({"varsFrom": [from], "destroyResourcesOnDeletion": true, "retryInterval": "1h"});
+        site.create(name, Engine::Tofu, &code, more).await;
+    }
+    assert!(site.reason("required", "VarsGenerationFailed").await.contains("has no key \"needed\""));
+    set(json!({"needed": "value-1"})).await;
+    until("both applies", async || (site.world.files().len() == 2).then_some(())).await;
+    for name in ["required", "optional"] {
+        site.reason(name, "TerraformAppliedSucceed").await;
+    }
+
+    remove().await;
+    site.reason("required", "VarsGenerationFailed").await;
+    assert!(site.reason("optional", "TFExecPlanFailed").await.contains("needed"));
+    assert_eq!(site.world.files().len(), 2);
+    tokio::join!(site.delete("required"), site.delete("optional"));
+    assert!(site.world.files().is_empty());
+}
+
+#[tokio::test]
 async fn no_secret_reaches_a_log_status_event_config_map_or_argument_though_it_is_in_an_id_or_an_error() {
     const CODE: &str = r#"
 variable "token" {}

@@ -1,5 +1,6 @@
 //! A Flux source's artifact: where it is, and its download, checked against the digest.
 
+use std::io::ErrorKind;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
@@ -10,8 +11,11 @@ use bytes::Bytes;
 use reqwest::{Response, Url};
 use serde::Deserialize;
 use sha2::{Digest, Sha256, Sha384, Sha512};
+use tokio::task::spawn_blocking;
 use tokio::time::{Instant, sleep};
 
+use super::missing_content::{self, Verdict};
+use super::scope::Scope;
 use crate::egress::Egress;
 use crate::memory::{self, Charge};
 use crate::operator;
@@ -30,6 +34,9 @@ pub struct Artifact {
     pub url: String,
     pub revision: String,
     pub digest: String,
+    /// Of the object that uses the artifact.
+    #[serde(skip)]
+    pub scope: Scope,
 }
 
 /// How the operator wants artifacts fetched.
@@ -90,13 +97,29 @@ impl Downloader {
 impl Artifact {
     /// Fails with a [`Problem`] where the fault is the source's.
     pub async fn download(&self, downloader: &Downloader) -> Result<Bytes> {
-        match self.get(downloader).await.and_then(|archive| verify(&self.digest, &archive).map(|()| archive))
-        {
+        match self.get_checked(downloader).await {
             Err(error) if !memory::is_exhausted(&error) => {
                 let message = format!("Cannot use the artifact of revision {}: {error:#}.", self.revision);
                 Err(Problem::new(Reason::ArtifactFailed, message).into())
             }
             other => other,
+        }
+    }
+
+    async fn get_checked(&self, downloader: &Downloader) -> Result<Bytes> {
+        let archive = self.get(downloader).await?;
+        verify(&self.digest, &archive)?;
+        let (content, scope) = (archive.clone(), self.scope.clone());
+        match spawn_blocking(move || missing_content::check(&content, &scope, &[])).await? {
+            Ok(Verdict::Complete | Verdict::OutOfReach) => Ok(archive),
+            Ok(Verdict::InReach(found)) => bail!(
+                "{found}. Commit the file without LFS, or leave it out with .sourceignore if the module does not need it"
+            ),
+            Err(error) => match error.kind() {
+                ErrorKind::OutOfMemory => Err(error.into()),
+                ErrorKind::FileTooLarge => bail!("it {error}. {TRIM_THE_SOURCE}"),
+                _ => bail!("it is not a whole gzipped tar archive"),
+            },
         }
     }
 
@@ -141,6 +164,7 @@ fn verify(digest: &str, archive: &[u8]) -> Result<()> {
 mod tests {
     use super::*;
     use crate::egress::tests::{allowing, serve};
+    use crate::inputs::testing::{LFS_POINTER, archive};
 
     fn reaching(reserved: &[&str]) -> Downloader {
         Downloader { egress: allowing(reserved), host: None, retries: 0 }
@@ -203,6 +227,18 @@ mod tests {
             let refusal = artifact.download(&reaching(&[])).await.unwrap_err().downcast::<Problem>().unwrap();
             assert!(refusal.message.contains("egress.allowReserved"), "{refusal}");
         }
+    }
+
+    #[tokio::test]
+    async fn an_artifact_with_an_lfs_pointer_in_the_module_is_refused() {
+        let content = archive(&[("main.tf", ""), ("app.zip", LFS_POINTER)]);
+        let digest = format!("sha256:{}", crate::naming::sha256_hex(&content));
+        let server = serve(axum::Router::new().fallback(async move || content)).await;
+        let artifact = Artifact { url: format!("http://{server}/"), digest, ..Artifact::default() };
+        let refusal = artifact.download(&reaching(&["127.0.0.1"])).await.unwrap_err();
+        let message = refusal.downcast::<Problem>().unwrap().message;
+        assert!(message.contains("\"app.zip\" is a Git LFS pointer"), "{message}");
+        assert!(message.contains(".sourceignore"), "{message}");
     }
 
     #[test]

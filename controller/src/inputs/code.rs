@@ -81,7 +81,16 @@ impl Code {
         }
     }
 
+    /// A run may reuse the stored code of another with this digest. [`Self::store`] checks an artifact for one
+    /// scope, so the same artifact in another scope has another digest.
     pub fn digest(&self) -> String {
+        match self {
+            Code::Artifact(artifact) => format!("{}/{}", artifact.digest, artifact.scope.digest()),
+            Code::Commit(..) | Code::Files(_) => self.content_digest(),
+        }
+    }
+
+    pub(super) fn content_digest(&self) -> String {
         match self {
             Code::Artifact(artifact) => artifact.digest.clone(),
             Code::Commit(commit, _) => commit.digest.clone(),

@@ -10,6 +10,7 @@ use serde_json::Value;
 
 use super::artifact::Artifact;
 use super::data::{self, Entries, Referenced};
+use super::scope::Scope;
 use super::{Code, Desired, files, invalid};
 use crate::naming::is_object_name;
 use crate::operator::interests::{Kind, Watched};
@@ -60,7 +61,7 @@ pub async fn desired(context: &Context, key: &Key, object: &Terraform, record: &
     }
     let namespace = object.namespace().unwrap_or_default();
     let artifact = match &object.spec.source_ref {
-        Some(source) => Some(Code::Artifact(artifact(client, options, source, &namespace).await?)),
+        Some(source) => Some(artifact(client, options, source, &namespace).await?),
         None => None,
     };
     let mut referenced = Referenced::default();
@@ -80,6 +81,8 @@ pub async fn desired(context: &Context, key: &Key, object: &Terraform, record: &
         let found = entries(client, &theirs, DataKind::Secret, name).await?;
         referenced.0.extend(found.map(|entries| ((DataKind::Secret, name_there), entries)));
     }
+    let artifact =
+        artifact.map(|it| Code::Artifact(Artifact { scope: Scope::of(object, &referenced), ..it }));
     let commit = context.polls.code(key, object, &referenced, record)?;
     Ok(Desired::build(object, &referenced, artifact.or(commit))?)
 }

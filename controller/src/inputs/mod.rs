@@ -2,6 +2,7 @@
 //!
 //! `fetch` reads the cluster, `artifact` and `git` download and `bundle` stores; the rest is pure.
 
+mod archive;
 pub mod artifact;
 mod backend;
 mod bundle;
@@ -11,7 +12,10 @@ mod data;
 pub mod fetch;
 mod files;
 pub mod git;
+mod links;
+mod missing_content;
 pub mod reach;
+mod scope;
 pub mod used_files;
 mod values;
 mod variables;
@@ -80,7 +84,7 @@ impl Desired {
         };
         let bundle = Bundle { spec: run, variables };
         let given = [bundle.encode_to_vec(), variables::pod_sources(spec)].concat();
-        let parts = [sha256_hex(given), code.digest(), revision.clone(), backend.identity.clone()];
+        let parts = [sha256_hex(given), code.content_digest(), revision.clone(), backend.identity.clone()];
         let fingerprint = sha256_hex(parts.join("\n"));
         let setting = sha256_hex(format!("{}\n{}", parts[0], backend.identity));
         let presence = data::presence(spec, referenced);
@@ -122,5 +126,7 @@ pub fn key_and_alias(entry: &str) -> Option<(&str, &str)> {
     (!key.is_empty() && !alias.is_empty() && !alias.contains(':')).then_some((key, alias))
 }
 
+#[cfg(test)]
+mod testing;
 #[cfg(test)]
 mod tests;

@@ -1,28 +1,24 @@
 //! A checksum of the part of a source that a module uses, which tells whether a commit has touched it.
 
-use std::collections::BTreeMap;
-use std::io::{self, Read};
-use std::path::PathBuf;
+use std::collections::{BTreeMap, HashSet};
+use std::io;
+use std::ops::ControlFlow;
+use std::path::{Path, PathBuf};
 
 use belay_proto::clamp;
 use belay_proto::limits::MIB;
-use flate2::read::MultiGzDecoder;
 use sha2::{Digest, Sha256};
 
+use super::archive::{self, Entry};
+use super::links::{Links, NameBudget};
 use super::reach;
 
-/// A runner unpacks no more.
-const MAX_UNPACKED_BYTES: u64 = 2048 * MIB as u64;
-/// Each of its 200,000 files may have a header before it.
-const MAX_ENTRIES: usize = 400_000;
-/// Of each file, to see what it says.
-const MAX_READ_BYTES: u64 = MIB as u64;
 /// What marks a manifest or a patch of one, in which the approval itself is committed.
 const MARKS: [&[u8]; 2] = [b"infra.contrib.fluxcd.io", b"approvePlan"];
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Strictness {
-    /// Documents and manifests do not count.
+    /// Documents and manifests do not count. What a link leads to does.
     ForApproval,
     /// All counts, and there is no checksum of files that may read others.
     ForSparing,
@@ -32,101 +28,98 @@ pub enum Strictness {
 pub fn checksum(archive: &[u8], used: &[String], strictness: Strictness) -> io::Result<Option<[u8; 32]>> {
     let is_strict = strictness == Strictness::ForSparing;
     let used: Vec<PathBuf> = used.iter().map(clamp).collect();
-    let mut archive = tar::Archive::new(MultiGzDecoder::new(archive).take(MAX_UNPACKED_BYTES));
+    let mut budget = NameBudget::default();
+    let links = if is_strict { Links::default() } else { Links::of(archive, &mut budget)? };
+    let followed = links.followed_from(&used);
+    let reached: HashSet<&Path> =
+        used.iter().chain(followed.values().flatten()).map(PathBuf::as_path).collect();
     let mut files = BTreeMap::new();
-    // Raw, as the reader would hold a long name in memory whatever its size. Such a name is an entry of its own.
-    let mut long_name = None;
-    for (index, entry) in archive.entries()?.raw(true).enumerate() {
-        if index >= MAX_ENTRIES {
-            return Ok(None);
-        }
-        let mut entry = entry?;
-        let kind = entry.header().entry_type();
-        if kind.is_gnu_longname() || kind.is_pax_local_extensions() {
-            long_name = name_in(&mut entry, kind.is_gnu_longname())?.or(long_name);
-            continue;
-        }
-        let path = clamp(long_name.take().map_or_else(|| entry.path().map(Into::into), Ok)?);
-        let extension = path.extension().and_then(|it| it.to_str()).unwrap_or_default().to_lowercase();
-        // What lies behind such a link goes by another name in the archive.
-        if kind.is_symlink() && used.iter().any(|it| it.starts_with(&path)) {
-            return Ok(None);
-        }
-        let is_used = used.iter().any(|it| path.starts_with(it));
-        let counts = match is_strict {
-            true if is_used && kind.is_symlink() => return Ok(None),
-            // The way to a folder may lead through any link.
-            true => kind.is_symlink() || (is_used && kind.is_file()),
-            false => is_used && (kind.is_file() || kind.is_symlink()) && extension != "md",
-        };
-        if !counts {
-            continue;
-        }
-        let mut hash = Sha256::new_with_prefix(entry.header().link_name_bytes().unwrap_or_default());
-        let mut chunk = Vec::new();
-        entry.by_ref().take(MAX_READ_BYTES).read_to_end(&mut chunk)?;
-        if is_strict {
-            hash.update([u8::from(entry.header().mode().is_ok_and(|mode| mode & 0o111 != 0))]);
-            let (is_text, folder) =
-                (extension != "md" && !chunk.contains(&0), path.parent().unwrap_or(&path));
-            if is_text
-                && (entry.size() > MAX_READ_BYTES
-                    || reach::leads_out(&String::from_utf8_lossy(&chunk), folder, &used))
-            {
-                return Ok(None);
+    let walked = archive::walk(archive, |mut entry| {
+        let is_used = entry.path.ancestors().any(|path| reached.contains(path));
+        let name = Sha256::digest(entry.path.as_os_str().as_encoded_bytes());
+        if let Some(target) = &entry.target {
+            // What lies behind such a link goes by another name in the archive.
+            if used.iter().any(|it| it.starts_with(&entry.path)) || (is_strict && is_used) {
+                return Ok(ControlFlow::Break(()));
             }
-        } else if ["yaml", "yml"].contains(&extension.as_str())
-            && MARKS.iter().any(|mark| chunk.windows(mark.len()).any(|it| it == *mark))
-        {
-            continue;
+            // The way to a folder may lead through any link.
+            if is_strict || (is_used && entry.extension() != "md") {
+                let resolved = followed.get(entry.path.as_path());
+                files.insert(name, Sha256::digest(format!("link {target:?} {resolved:?}")));
+            }
+        } else if is_used {
+            let beginning = entry.read_up_to(reach::MAX_TEXT_BYTES)?;
+            if is_strict && may_read_others(&entry, &beginning, &used) {
+                return Ok(ControlFlow::Break(()));
+            }
+            if is_strict || !is_document_or_manifest(&entry, &beginning) {
+                let mut hash = Sha256::new_with_prefix([u8::from(is_strict && entry.is_executable)]);
+                let mut chunk = beginning;
+                while !chunk.is_empty() {
+                    hash.update(chunk);
+                    chunk = entry.read_up_to(MIB as u64)?;
+                }
+                files.insert(name, hash.finalize());
+            }
         }
-        while !chunk.is_empty() {
-            hash.update(std::mem::take(&mut chunk));
-            entry.by_ref().take(MIB as u64).read_to_end(&mut chunk)?;
-        }
-        files.insert(Sha256::digest(path.as_os_str().as_encoded_bytes()), hash.finalize());
-    }
+        Ok(ControlFlow::Continue(()))
+    })?;
     let all =
         files.iter().fold(Sha256::new(), |all, (name, content)| all.chain_update(name).chain_update(content));
-    Ok(Some(all.finalize().into()))
+    Ok(walked.is_continue().then(|| all.finalize().into()))
 }
 
-fn name_in(entry: impl Read, is_gnu: bool) -> io::Result<Option<PathBuf>> {
-    let mut header = Vec::new();
-    entry.take(MIB as u64).read_to_end(&mut header)?;
-    let name = match is_gnu {
-        true => header.split(|byte| *byte == 0).next(),
-        false => tar::PaxExtensions::new(&header)
-            .flatten()
-            .find(|it| it.key_bytes() == b"path")
-            .map(|it| it.value_bytes()),
-    };
-    Ok(name.map(|name| String::from_utf8_lossy(name).into_owned().into()))
+fn may_read_others(entry: &Entry<'_>, beginning: &[u8], used: &[PathBuf]) -> bool {
+    let folder = entry.path.parent().unwrap_or(&entry.path);
+    reach::is_searched(&entry.path, beginning)
+        && (entry.size > reach::MAX_TEXT_BYTES
+            || reach::leads_out(&String::from_utf8_lossy(beginning), folder, used))
+}
+
+fn is_document_or_manifest(entry: &Entry<'_>, beginning: &[u8]) -> bool {
+    match entry.extension().as_str() {
+        "md" => true,
+        "yaml" | "yml" => MARKS.iter().any(|mark| beginning.windows(mark.len()).any(|it| it == *mark)),
+        _ => false,
+    }
 }
 
 #[cfg(test)]
 mod tests {
-    use flate2::write::GzEncoder;
-
     use super::*;
+    use crate::inputs::testing::archive;
 
     fn sum(files: &[(&str, &str)]) -> [u8; 32] {
         sum_for(Strictness::ForApproval, files).unwrap()
     }
 
     fn sum_for(strictness: Strictness, files: &[(&str, &str)]) -> Option<[u8; 32]> {
-        let mut archive = tar::Builder::new(GzEncoder::new(Vec::new(), flate2::Compression::fast()));
-        for (name, text) in files {
-            let mut header = tar::Header::new_gnu();
-            header.set_size(text.len() as u64);
-            archive.append_data(&mut header, name, text.as_bytes()).unwrap();
+        checksum(&archive(files), &["root".into(), "./env/prod.tfvars".into()], strictness).unwrap()
+    }
+
+    #[test]
+    fn a_link_whose_target_is_edited_renamed_or_removed_is_a_change() {
+        let long = format!("{}db.tf", "deep/".repeat(30));
+        let to_long = format!("-> ../{long}");
+        for (links, target) in [
+            (&[("root/db.tf", "-> ../common/db.tf")][..], "common/db.tf"),
+            (&[("root/files", "-> ../common")], "common/a.json"),
+            (&[("root/db.tf", "-> ../current/db.tf"), ("current", "-> v2")], "v2/db.tf"),
+            (&[("root/files", "-> ../common"), ("common/db.tf", "-> ../v2/db.tf")], "v2/db.tf"),
+            (&[("root/db.tf", to_long.as_str())], long.as_str()),
+        ] {
+            let with =
+                |more: &[(&'static str, &'static str)], text| [links, more, &[(target, text)]].concat();
+            let before = with(&[], "code");
+            for after in [with(&[], "edited"), [links, &[("renamed.tf", "code")]].concat(), links.to_vec()] {
+                assert_ne!(sum(&before), sum(&after), "{after:?}");
+                assert_eq!(sum_for(Strictness::ForSparing, &after), None);
+            }
+            assert_eq!(
+                sum(&before),
+                sum(&with(&[("other/main.tf", "x"), ("other/loop", "-> loop")], "code"))
+            );
         }
-        checksum(
-            &archive.into_inner().unwrap().finish().unwrap(),
-            &["root".into(), "./env/prod.tfvars".into()],
-            strictness,
-        )
-        .unwrap()
     }
 
     #[test]

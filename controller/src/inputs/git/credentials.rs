@@ -31,6 +31,11 @@ pub fn secrets(credentials: Option<&GitCredentials>) -> Vec<String> {
     values.into_iter().filter(|value| !value.is_empty()).cloned().collect()
 }
 
+pub fn has_authority(credentials: Option<&GitCredentials>) -> bool {
+    let transport = credentials.and_then(|credentials| credentials.transport.as_ref());
+    matches!(transport, Some(Transport::Https(https)) if !https.authority.is_empty())
+}
+
 fn https(port: u16, entries: &Entries) -> Result<HttpsCredentials, String> {
     let (username, password) = (line(entries, "username")?, line(entries, "password")?);
     let bearer_token = line(entries, "bearerToken")?;

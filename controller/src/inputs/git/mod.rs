@@ -1,18 +1,22 @@
 //! `spec.module.git`: code that the controller fetches itself.
 //!
 //! ```text
-//! pass -> polls (answers at once; asks in the background) -> repository (git's commands) -> process (limits)
+//! pass -> polls (answers at once; asks in the background) -> download (a commit and its submodules)
+//!      -> repository (git's commands) -> process (limits)
 //! ```
 //!
-//! `way` asks the egress policy. `url`, `reference`, `credentials`, `freshness` and `diagnosis` are pure.
+//! `way` asks the egress policy. `url`, `reference`, `credentials`, `gitmodules`, `freshness` and `diagnosis` are pure.
 
 mod credentials;
 mod diagnosis;
+mod download;
 mod freshness;
+mod gitmodules;
 mod polls;
 mod process;
 mod reference;
 mod repository;
+mod submodules;
 mod turns;
 mod url;
 mod way;
@@ -26,6 +30,8 @@ use self::reference::Reference;
 use self::url::{Scheme, Url};
 use super::data::{Lookup, Referenced};
 use super::invalid;
+use super::missing_content::MissingSubmodule;
+use super::scope::Scope;
 use crate::naming::sha256_hex;
 use crate::problem::Problem;
 use crate::store::vault::{BlobRef, Pin};
@@ -76,7 +82,16 @@ impl Remote {
     }
 
     /// It covers the URL, as another server's word for a commit is no proof that it has the same files.
-    fn digest(&self, commit_id: &str) -> String {
-        format!("git:{}", sha256_hex(format!("{}\n{commit_id}", self.url)))
+    ///
+    /// An archive that lacks content serves only the scope that it was checked for, which is `only_for`. `lacking` are
+    /// the submodules that it was made without.
+    fn digest(&self, commit_id: &str, only_for: Option<&Scope>, lacking: &[MissingSubmodule]) -> String {
+        let scope = only_for.map(Scope::digest).unwrap_or_default();
+        let lacking: String =
+            lacking.iter().map(|it| sha256_hex(it.path.as_os_str().as_encoded_bytes())).collect();
+        format!("git:{}", sha256_hex(format!("{}\n{commit_id}\n{scope}\n{lacking}", self.url)))
     }
 }
+
+#[cfg(test)]
+mod tests;

@@ -14,6 +14,7 @@ use tokio::task::JoinHandle;
 use tokio::time::Instant;
 use tracing::{Instrument, debug};
 
+use super::download::Download;
 use super::freshness::{self, Answer};
 use super::repository::Repository;
 use super::turns::{Line, Turns};
@@ -22,6 +23,7 @@ use crate::decide::Wishes;
 use crate::egress::Egress;
 use crate::inputs::Code;
 use crate::inputs::data::Referenced;
+use crate::inputs::scope::Scope;
 use crate::naming::sha256_hex;
 use crate::operator::{Key, Shared, Waker};
 use crate::problem::Problem;
@@ -118,7 +120,8 @@ impl Polls {
         let git = object.spec.module.as_ref().and_then(|module| module.git.as_ref());
         match git.map(|git| Remote::of(git, referenced)) {
             Some(Ok(remote)) => {
-                let commit = self.commit(key, &remote, &Wishes::of(object), record)?;
+                let scope = Scope::of(object, referenced);
+                let commit = self.commit(key, &remote, &scope, &Wishes::of(object), record)?;
                 Ok(Some(Code::Commit(commit, remote.credentials)))
             }
             nothing_to_poll => {
@@ -128,12 +131,19 @@ impl Polls {
         }
     }
 
-    fn commit(&self, key: &Key, remote: &Remote, wishes: &Wishes, record: &Record) -> Result<Commit> {
+    fn commit(
+        &self,
+        key: &Key,
+        remote: &Remote,
+        scope: &Scope,
+        wishes: &Wishes,
+        record: &Record,
+    ) -> Result<Commit> {
         if wishes.suspended || (wishes.deleting && !wishes.destroy_on_deletion) {
             self.forget(key);
             return Err(problem(remote, "It is not polled while the object is suspended or going.").into());
         }
-        let (question, now) = (question(remote, wishes, record), Instant::now());
+        let (question, now) = (question(remote, scope, wishes, record), Instant::now());
         let (schedule, named) = (wishes.schedule.clone().unwrap_or_default(), record.blob_groups());
         self.all.with(|all| {
             let poll = all.entry(key.clone()).or_insert_with(|| Poll::new(&question, now));
@@ -144,7 +154,7 @@ impl Polls {
             match answer.as_ref().map_or(Duration::ZERO, |answer| answer.next_poll_in(&schedule, &named, now))
             {
                 _ if is_polling => {}
-                pause if pause.is_zero() || poll.is_hurried => self.start(key, poll, remote, record),
+                pause if pause.is_zero() || poll.is_hurried => self.start(key, poll, remote, scope, record),
                 pause => poll.alarm = Some(self.wake_after(key, pause)),
             }
             if let Some(answer) = answer.filter(|answer| answer.serves(&named)) {
@@ -166,21 +176,23 @@ impl Polls {
         })
     }
 
-    fn start(&self, key: &Key, poll: &mut Poll, remote: &Remote, record: &Record) {
+    fn start(&self, key: &Key, poll: &mut Poll, remote: &Remote, scope: &Scope, record: &Record) {
         poll.is_hurried = false;
-        let failures = poll.progress.with(|progress| {
+        let last_answer = poll.progress.with(|progress| {
             progress.is_polling = true;
-            progress.answer.as_ref().map_or(0, |answer| answer.failures)
+            progress.answer.clone()
         });
+        let failures = last_answer.as_ref().map_or(0, |answer| answer.failures);
+        let pinned = last_answer.and_then(|answer| answer.result.ok()).filter(|commit| commit.pin.is_some());
         let namespace = record.namespace.clone();
         let line = Line { host: remote.url.host.clone(), port: remote.url.port, is_retry: failures > 0 };
         let earlier: Vec<Inputs> =
             record.kept.iter().chain(record.last.iter().map(|last| &last.inputs)).cloned().collect();
         let (poller, progress) = (Arc::clone(&self.poller), Arc::clone(&poll.progress));
-        let (key, remote) = (key.clone(), remote.clone());
+        let (key, remote, scope) = (key.clone(), remote.clone(), scope.clone());
         let task = async move {
-            let found =
-                poller.turns.in_turn(&namespace, line, poller.poll(&namespace, &remote, &earlier)).await;
+            let poll = poller.poll(&namespace, &remote, &scope, &earlier, pinned);
+            let found = poller.turns.in_turn(&namespace, line, poll).await;
             let result = found.map_err(|error| problem(&remote, error));
             debug!(?result, "polled Git");
             let answer = Some(Answer {
@@ -218,26 +230,38 @@ impl Poll {
 }
 
 impl Poller {
-    /// Only this object's own `earlier` inputs can spare it the download, so nobody gets code that their credentials
-    /// cannot fetch.
-    async fn poll(&self, namespace: &str, remote: &Remote, earlier: &[Inputs]) -> Result<Commit> {
+    /// Only this object's own `earlier` inputs, or the commit that its last poll has `pinned`, can spare it the
+    /// download, so nobody gets code that their credentials cannot fetch.
+    async fn poll(
+        &self,
+        namespace: &str,
+        remote: &Remote,
+        scope: &Scope,
+        earlier: &[Inputs],
+        pinned: Option<Commit>,
+    ) -> Result<Commit> {
         let (repository, tip) = Repository::reach(&self.scratch, remote, &self.egress).await?;
-        let digest = remote.digest(&tip.id);
-        if let Some(same) = earlier.iter().find(|inputs| inputs.code_digest == digest) {
+        let digests = [None, Some(scope)].map(|only_for| remote.digest(&tip.id, only_for, &[]));
+        if let Some(same) = earlier.iter().find(|inputs| digests.contains(&inputs.code_digest)) {
+            let digest = same.code_digest.clone();
             return Ok(Commit { revision: tip.revision(), digest, archive: same.source.clone(), pin: None });
         }
-        let (tip, archive) = self.turns.to_download(namespace, repository.download(tip)).await?;
+        if let Some(same) = pinned.filter(|commit| commit.revision == tip.revision()) {
+            return Ok(same);
+        }
+        let download = Download::of(repository, tip, scope, &self.scratch, &self.egress);
+        let Download { revision, digest, archive } = self.turns.to_download(namespace, download).await?;
         let stored = self.vault.put_pinned(&archive).await;
         let (archive, pin) =
             stored.map_err(|error| anyhow!("The controller could not store it: {error}."))?;
-        Ok(Commit { revision: tip.revision(), digest: remote.digest(&tip.id), archive, pin: Some(pin) })
+        Ok(Commit { revision, digest, archive, pin: Some(pin) })
     }
 }
 
 /// The generation covers the URL and the reference.
-fn question(remote: &Remote, wishes: &Wishes, record: &Record) -> String {
+fn question(remote: &Remote, scope: &Scope, wishes: &Wishes, record: &Record) -> String {
     let credentials = remote.credentials.as_ref().map(|credentials| sha256_hex(credentials.encode_to_vec()));
-    format!("{:?}", (&record.uid, wishes.generation, &wishes.requested_at, credentials))
+    format!("{:?}", (&record.uid, wishes.generation, &wishes.requested_at, credentials, scope))
 }
 
 fn problem(remote: &Remote, sentences: impl std::fmt::Display) -> Problem {

@@ -1,34 +1,33 @@
 //! git's commands, in a folder that serves one poll and is then removed. No commit is ever checked out.
 
-use std::ffi::OsStr;
-use std::os::unix::ffi::OsStrExt;
+use std::ffi::OsString;
 use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use belay_git_access::{Access, OtherSettings};
-use belay_proto::Blob;
 use belay_proto::limits::MIB;
 use bytes::Bytes;
 use tempfile::TempDir;
 use tokio::process::Command;
 use tokio::time::timeout;
 
+use super::gitmodules::{self, Gitlink, Submodule};
 use super::process::{self, Failure};
 use super::reference::{Reference, Tip};
 use super::way::{self, Way};
-use super::{Remote, diagnosis, secrets};
+use super::{Remote, credentials, diagnosis, secrets};
 use crate::egress::{Egress, Refusal};
 
 const LIST_TIMEOUT: Duration = Duration::from_secs(30);
-const FETCH_TIMEOUT: Duration = Duration::from_secs(120);
 const MAX_LISTING_BYTES: usize = 32 * MIB;
+const MAX_GITMODULES_BYTES: usize = MIB;
 
 /// All that git gets of the controller's own environment.
 const INHERITED: [&str; 5] = ["PATH", "SSL_CERT_DIR", "SSL_CERT_FILE", "GIT_SSL_CAINFO", "GIT_SSL_CAPATH"];
 const SETTINGS: [&str; 9] = [
     "core.hooksPath=/dev/null",
-    // The host in the spec is then the only one that the controller dials.
+    // The host that has passed the egress policy is then the only one that git dials.
     "http.followRedirects=false",
     // A download stays one file, to which the limit on a file's size applies.
     "fetch.unpackLimit=1",
@@ -43,11 +42,26 @@ const SETTINGS: [&str; 9] = [
 /// These overrule the repository's own attributes, so that the archive has every file as it was committed.
 const ATTRIBUTES: &str = "* -export-ignore -export-subst -text -ident -filter -working-tree-encoding\n";
 const SSH_CANNOT_CONNECT: &str = "ssh: connect to host";
-const SUBMODULE_MODE: &[u8] = b"160000 ";
+
+#[derive(Debug, thiserror::Error)]
+#[error("The server did not answer within {LIST_TIMEOUT:?}. Check that the controller's pod can reach it.")]
+pub struct NoAnswer;
+
+#[derive(Debug, thiserror::Error)]
+#[error("It has no commit {0}. Push it, or correct spec.module.git.ref.")]
+pub struct NoSuchCommit(pub String);
+
+/// One commit of one repository.
+pub struct Tree {
+    pub tip: Tip,
+    /// A gzipped tar archive, which has nothing of the submodules.
+    pub archive: Bytes,
+    pub submodules: Vec<Submodule>,
+}
 
 /// Its errors are whole sentences.
 pub struct Repository<'a> {
-    remote: &'a Remote,
+    pub(super) remote: &'a Remote,
     way: Way,
     access: Access,
     folder: TempDir,
@@ -94,28 +108,31 @@ impl<'a> Repository<'a> {
         };
         let name = reference.full_name();
         let list = self.git(&["ls-remote", scope, "--", &url.to_string(), &name, &format!("{name}^{{}}")]);
-        let listing = timeout(LIST_TIMEOUT, self.text(list)).await.map_err(|_| {
-            anyhow!(
-                "The server did not answer within {LIST_TIMEOUT:?}. Check that the controller's pod can reach it."
-            )
-        })??;
+        let listing = timeout(LIST_TIMEOUT, self.text(list)).await.map_err(|_| NoAnswer)??;
         reference.find_in(&listing).map_err(anyhow::Error::msg)
     }
 
-    /// Returns the files as a gzipped tar archive, and the tip that they are of, which may have moved on.
-    pub async fn download(&self, tip: Tip) -> Result<(Tip, Bytes)> {
-        let download = async {
-            let format = format!("--object-format={}", tip.algorithm());
-            self.text(self.git(&["init", "--quiet", "--bare", "--template=", &format])).await?;
-            let id = self.fetch().await?;
-            let archive = self.archive(&id).await?;
-            Ok((Tip { id, ..tip }, archive))
-        };
-        timeout(FETCH_TIMEOUT, download).await.map_err(|_| {
-            anyhow!(
-                "The download took more than {FETCH_TIMEOUT:?}. Check the server, or move large files out."
-            )
-        })?
+    /// The archive has its files in the folder `prefix`. The commit may be a later one than `tip`.
+    pub async fn download(self, tip: Tip, prefix: &Path, max_bytes: usize) -> Result<Tree> {
+        let format = format!("--object-format={}", tip.algorithm());
+        self.text(self.git(&["init", "--quiet", "--bare", "--template=", &format])).await?;
+        let id = self.fetch().await?;
+        let folders = self.run(self.git(&["ls-tree", "-r", "-d", "-z", &id]), MAX_LISTING_BYTES).await?;
+        let gitlinks = gitmodules::gitlinks(&folders);
+        let archive = self.archive(&id, &gitlinks, prefix, max_bytes).await?;
+        let settings = if gitlinks.is_empty() { None } else { self.gitmodules(&id).await };
+        let submodules = gitmodules::submodules(gitlinks, settings.as_deref(), &self.remote.url);
+        Ok(Tree { tip: Tip { id, ..tip }, archive, submodules })
+    }
+
+    /// As git lists them. Absent if the commit has no such file, or git cannot parse it.
+    async fn gitmodules(&self, id: &str) -> Option<Bytes> {
+        let show = self.git(&["cat-file", "blob", &format!("{id}:.gitmodules")]);
+        let text = self.run(show, MAX_GITMODULES_BYTES).await.ok()?;
+        // `git config --blob` refuses a byte-order mark, which a checkout accepts.
+        tokio::fs::write(self.folder.path().join("gitmodules"), text).await.ok()?;
+        let list = self.git(&["config", "--file=gitmodules", "--no-includes", "--list", "-z"]);
+        self.run(list, MAX_LISTING_BYTES).await.ok()
     }
 
     /// Returns the commit's id.
@@ -146,23 +163,27 @@ impl<'a> Repository<'a> {
             .await?;
         }
         let is_there = commit_of(id).await.is_ok_and(|found| found == *id);
-        ensure!(is_there, "It has no commit {id}. Push it, or correct spec.module.git.ref.");
+        ensure!(is_there, NoSuchCommit(id.clone()));
         Ok(id.clone())
     }
 
-    async fn archive(&self, id: &str) -> Result<Bytes> {
+    async fn archive(
+        &self,
+        id: &str,
+        gitlinks: &[Gitlink],
+        prefix: &Path,
+        max_bytes: usize,
+    ) -> Result<Bytes> {
         let info = self.folder.path().join("repository/info");
         tokio::fs::create_dir_all(&info).await?;
         tokio::fs::write(info.join("attributes"), ATTRIBUTES).await?;
 
+        let option = |name: &str, path: &Path| OsString::from_iter([name.as_ref(), path.as_os_str()]);
+        let mut archive = self.git(&["archive", "--format=tar.gz"]);
+        archive.arg(option("--prefix=", &prefix.join(""))).args([id, "--"]);
         // A submodule would be an empty folder, and so a valid module whose plan destroys what it had.
-        let folders = self.run(self.git(&["ls-tree", "-r", "-d", "-z", id]), MAX_LISTING_BYTES).await?;
-        let mut archive = self.git(&["archive", "--format=tar.gz", id, "--"]);
-        for entry in folders.split(|byte| *byte == 0).filter(|entry| entry.starts_with(SUBMODULE_MODE)) {
-            let path = entry.splitn(2, |byte| *byte == b'\t').nth(1).unwrap_or_default();
-            archive.arg(OsStr::from_bytes(&[b":(exclude,literal)", path].concat()));
-        }
-        self.run(archive, Blob::Source.limit()).await
+        archive.args(gitlinks.iter().map(|gitlink| option(":(exclude,literal)", &gitlink.path)));
+        self.run(archive, max_bytes).await
     }
 
     fn git(&self, arguments: &[&str]) -> Command {
@@ -179,6 +200,10 @@ impl<'a> Repository<'a> {
             .envs(self.way.proxy.iter().map(|proxy| ("https_proxy", proxy)))
             .env("HOME", self.folder.path())
             .envs(self.access.environment());
+        if credentials::has_authority(self.remote.credentials.as_ref()) {
+            // git prefers this variable to the setting that names the Secret's ca.crt.
+            git.env_remove("GIT_SSL_CAINFO");
+        }
         git
     }
 

@@ -22,6 +22,8 @@ pub struct Url {
     pub host: String,
     pub port: u16,
     text: String,
+    /// Where in `text` the path begins, after the slash or the colon that ends the host.
+    path_start: usize,
 }
 
 impl Url {
@@ -45,7 +47,32 @@ impl Url {
         let port = port.map(checked_port).transpose()?;
         let shown_port = port.map(|port| format!(":{port}")).unwrap_or_default();
         let text = format!("{prefix}{host}{shown_port}/{}", checked_path(path)?);
-        Ok(Self { scheme, host, port: port.unwrap_or(default_port), text })
+        Ok(Self {
+            scheme,
+            host,
+            port: port.unwrap_or(default_port),
+            path_start: text.len() - path.len(),
+            text,
+        })
+    }
+
+    /// Reads a submodule's URL, which may be relative to this one. It then stays on this host.
+    pub fn join(&self, other: &str) -> Result<Self, &'static str> {
+        let mut rest = other.trim();
+        if !rest.starts_with("./") && !rest.starts_with("../") {
+            return Self::parse(rest);
+        }
+        let (origin, path) = self.text.split_at_checked(self.path_start).ok_or(FORMS)?;
+        let mut parts: Vec<&str> = path.split('/').filter(|part| !part.is_empty()).collect();
+        while let Some((step @ ("." | ".."), after)) = rest.split_once('/') {
+            if step == ".." && parts.pop().is_none() {
+                return Err("leads above the top of its server");
+            }
+            rest = after;
+        }
+        parts.extend(rest.split('/').filter(|part| !part.is_empty()));
+        let root = if path.starts_with('/') { "/" } else { "" };
+        Self::parse(&format!("{origin}{root}{}", parts.join("/")))
     }
 
     /// The user is required, which sets this form apart from a local path and from `transport::address`.
@@ -53,8 +80,9 @@ impl Url {
         let (user, rest) = text.split_once('@').ok_or(FORMS)?;
         let user = checked_user(user)?;
         let (host, path) = split_host(rest)?;
-        let text = format!("{user}@{host}:{}", checked_path(path.ok_or(FORMS)?)?);
-        Ok(Self { scheme: Scheme::Ssh, host, port: 22, text })
+        let path = checked_path(path.ok_or(FORMS)?)?;
+        let text = format!("{user}@{host}:{path}");
+        Ok(Self { scheme: Scheme::Ssh, host, port: 22, path_start: text.len() - path.len(), text })
     }
 }
 
@@ -120,8 +148,32 @@ mod tests {
             ("git@a.example:org/repo.git", Ssh, "a.example", 22, None),
             ("git@[::1]:/srv/repo", Ssh, "[::1]", 22, None),
         ] {
-            let expected = Url { scheme, host: host.into(), port, text: text.unwrap_or(given).into() };
-            assert_eq!(Url::parse(given), Ok(expected));
+            let url = Url::parse(given).unwrap();
+            assert_eq!(
+                (url.scheme, &*url.host, url.port, &*url.text),
+                (scheme, host, port, text.unwrap_or(given))
+            );
+        }
+    }
+
+    #[test]
+    fn a_relative_url_is_joined_as_git_does_and_never_leaves_its_host() {
+        let join = |base, other| Url::parse(base).unwrap().join(other).map(|url| url.text);
+        for (base, other, joined) in [
+            ("https://a.example:8443/org/repo.git/", "../b.git", "https://a.example:8443/org/b.git"),
+            ("https://a.example/org/repo", "./.././../c/b/", "https://a.example/c/b"),
+            ("https://a.example/org/repo", "./b", "https://a.example/org/repo/b"),
+            ("git@a.example:org/repo.git", "../../c/b.git", "git@a.example:c/b.git"),
+            ("git@[::1]:/srv/repo", "../b", "git@[::1]:/srv/b"),
+            ("git@a.example:repo", "https://b.example/b", "https://b.example/b"),
+        ] {
+            assert_eq!(join(base, other).as_deref(), Ok(joined));
+        }
+        for other in
+            ["../../b.example/b", "../-v", "../b@b.example:b", "b", "/srv/b", "file:///b", "ext::true"]
+        {
+            assert!(join("git@a.example:repo", other).is_err(), "{other}");
+            assert!(join("https://a.example/repo", other).is_err(), "{other}");
         }
     }
 
