@@ -227,6 +227,9 @@ pub struct Delete {
     /// Keep the resources and the state, whatever the object says
     #[arg(long)]
     pub abandon: bool,
+    /// Destroy even if other objects use the state, or may be about to
+    #[arg(long, conflicts_with = "abandon")]
+    pub destroy_anyway: bool,
     /// Do not ask
     #[arg(short, long)]
     pub yes: bool,
@@ -293,6 +296,8 @@ pub enum State {
         #[command(flatten)]
         consent: Consent,
     },
+    /// Copy the state to the workspace or backend that the object now names
+    Migrate(Named),
     /// List the versions that Belay keeps
     History(Shown),
     /// Replace the state with one of those versions

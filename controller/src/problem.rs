@@ -37,6 +37,7 @@ impl Problem {
                 | StateMismatch
                 | StateUnreadable
                 | StateTooLarge
+                | StateInUse
                 | UncertainChanges
                 | DependencyCycle
                 | IdentityLost

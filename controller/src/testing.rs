@@ -10,8 +10,8 @@ use serde_json::{Value, json};
 use crate::decide::Wishes;
 use crate::decide::between_runs::Live;
 use crate::decide::dependencies::{Name, Neighbourhood, Node};
-use crate::state::Location;
-use crate::store::record::{Inputs, Outcome, Purpose, Run, Stage, Verdict};
+use crate::state::{Location, Version};
+use crate::store::record::{Inputs, KnownState, Outcome, Purpose, Run, Stage, Verdict};
 use crate::store::vault::BlobRef;
 
 pub fn seeded(cases: u32) -> Config {
@@ -29,6 +29,12 @@ pub fn location() -> Location {
         suffix: "app".into(),
         labels: Default::default(),
     }
+}
+
+/// With resources, at [`location`].
+pub fn known(lineage: &str, serial: u64) -> KnownState {
+    let version = Version { lineage: lineage.into(), serial };
+    KnownState { identity: location().identity(), version, is_empty: false, backend: None }
 }
 
 pub fn blob() -> BlobRef {
@@ -74,6 +80,7 @@ pub fn run(stage: Stage) -> Run {
         lock_id: "id".into(),
         recipe: None,
         warm: None,
+        backend: None,
         plan: (stage == Stage::Applying).then(blob),
         stage,
         base_state: None,

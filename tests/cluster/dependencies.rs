@@ -86,3 +86,34 @@ async fn a_cycle_is_reported_and_neither_it_nor_another_namespace_holds_up_a_del
     site.api.gone(api::TERRAFORM, "a").await;
     assert_eq!(cloud.calls().iter().filter(|call| call.starts_with("destroy")).count(), 2);
 }
+
+#[tokio::test]
+async fn spec_destroy_goes_from_the_dependants_to_the_root_and_takes_the_outputs() {
+    let (site, cloud) = (Site::new().await, Cloud::start().await);
+    let net = cloud.resource("net", "") + "output \"id\" { value = terraform_data.net.id }";
+    site.create(
+        "net",
+        Engine::Tofu,
+        &net,
+        json!({"writeOutputsToSecret": {"name": "net"}, "retryInterval": "1h"}),
+    )
+    .await;
+    // It has no resources, and must not hide those of the object above it.
+    site.create("link", Engine::Tofu, "locals {}", after("net")).await;
+    let reads_net = merged(after("link"), json!({"varsFrom": [{"kind": "Secret", "name": "net"}]}));
+    site.create("app", Engine::Tofu, &(cloud.resource("app", "") + "variable \"id\" {}"), reads_net).await;
+    site.ready("app").await;
+
+    site.edit("net", json!({"destroy": true})).await;
+    let status =
+        site.status_when("net", "an outcome", |it| condition(it, "Ready")["status"] != "Unknown").await;
+    assert_eq!(cloud.calls(), ["create net", "create app"]);
+    let message = api::text(&condition(&status, "Ready")["message"]);
+    assert!(message.contains(&format!("no resources: {}/app.", site.namespace)), "{message}");
+
+    site.edit("app", json!({"destroy": true})).await;
+    site.ready("net").await;
+    assert_eq!(cloud.calls(), ["create net", "create app", "destroy app", "destroy net"]);
+    assert_eq!(site.api.get(api::SECRET, "net").await, None);
+    assert_eq!(condition(&site.request_run("app").await, "Ready")["status"], "True");
+}

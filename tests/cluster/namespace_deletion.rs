@@ -4,7 +4,7 @@ use belay_tests::api::{self, merged, name_of, text};
 use belay_tests::cloud::{Answer, Cloud};
 use belay_tests::moto::{Locking, Moto};
 use belay_tests::plain::Plain;
-use belay_tests::world::GATED;
+use belay_tests::world::{GATED, ONE_FILE};
 use belay_tests::{Engine, Site, kept, until};
 use serde_json::{Value, json};
 
@@ -39,7 +39,7 @@ async fn a_destroy_runs_in_a_rescue_namespace_with_no_more_than_it_had() {
     }
     let pod = json!({
         "envFrom": [{"secretRef": {"name": "env"}}], "env": [{"name": "TOKEN", "value": "$(KEY)@$(POD_NAMESPACE)"}],
-        "securityContext": {"runAsUser": 0},
+        "securityContext": {"runAsUser": 0}, "volumes": null, "volumeMounts": null,
     });
     let more = json!({"destroyResourcesOnDeletion": true, "runnerPodTemplate": {"spec": pod}});
     site.create("app", Engine::Terraform, &cloud.resource("it", ""), more).await;
@@ -137,4 +137,22 @@ async fn a_cloud_identity_is_not_done_without_and_abandoning_lets_the_namespace_
         (cloud.calls(), kept::resources(&kept::state(&site, "app").await.unwrap())),
         (vec!["create it".into()], vec!["it".into()])
     );
+}
+
+#[tokio::test]
+async fn a_destroy_does_not_run_without_the_volume_that_has_its_resources() {
+    let site = Site::new().await;
+    site.create("app", Engine::Tofu, ONE_FILE, json!({"destroyResourcesOnDeletion": true})).await;
+    site.ready("app").await;
+    site.cluster.delete(api::NAMESPACE, &site.namespace).await;
+    let stalled = until("the deletion to stall", async || {
+        let object = site.api.get(api::TERRAFORM, "app").await.expect("it went, and left its file");
+        Some(belay_tests::condition(&object["status"], "Stalled").clone()).filter(Value::is_object)
+    })
+    .await;
+    assert!(text(&stalled["message"]).contains("volumes of its pods: world."), "{stalled}");
+
+    site.annotate("app", "belay.dev/abandon", "true").await;
+    site.cluster.gone(api::NAMESPACE, &site.namespace).await;
+    assert_eq!(kept::resources(&kept::state(&site, "app").await.unwrap()), ["it", "name"]);
 }

@@ -1,6 +1,7 @@
 //! The next command to type.
 
 use belay_api::Reason::{self, *};
+use belay_api::names::condition::READY;
 use serde::Serialize;
 
 use crate::object::{Object, State};
@@ -16,6 +17,8 @@ pub fn next_steps(object: &Object) -> Vec<Advice> {
     let advise = |verb, why| Advice { command: object.command(verb), why };
     let among = |reasons: &[Reason]| reasons.iter().any(|reason| object.has_reason(*reason));
     let in_namespace = |verb, why| Advice { command: format!("belay {verb} -n {}", object.namespace), why };
+    let suggests =
+        |verb| object.condition(READY).is_some_and(|ready| ready.message.contains(&object.command(verb)));
     let first = match object.state() {
         State::Ready => None,
         State::Unseen => Some(in_namespace("doctor", "if this lasts, see whether the controller runs")),
@@ -26,10 +29,22 @@ pub fn next_steps(object: &Object) -> Vec<Advice> {
         State::Locked => Some(advise("force-unlock", "see whether the holder is alive, and free the lock")),
         _ if among(&[UncertainChanges]) => None,
         _ if among(&[DriftDetected]) => Some(advise("show plan", "see what has drifted")),
+        _ if among(&[StateMismatch]) && suggests("state migrate") => {
+            Some(advise("state migrate", "copy the state to where the object now leads"))
+        }
+        _ if among(&[StateInUse, WaitingForNewObjects]) => {
+            Some(in_namespace("get", "see the objects that the deletion waits for"))
+        }
         _ if among(&[StateMismatch, StateUnreadable]) => {
             Some(advise("state history", "find a version to restore"))
         }
-        _ if among(&[DependencyNotReady, DependencyCycle, DeletionBlockedByDependantsReason]) => {
+        _ if among(&[
+            DependencyNotReady,
+            DependencyCycle,
+            DeletionBlockedByDependantsReason,
+            DestroyBlockedByDependants,
+        ]) =>
+        {
             Some(in_namespace("graph", "see what it waits for"))
         }
         _ if among(&[RunnerNotStarted, RunnerUnreachable]) => {

@@ -1,7 +1,8 @@
 //! `delete` and `abandon`.
 
 use anyhow::{Result, ensure};
-use belay_api::names::{ABANDON_ANNOTATION, abandons};
+use belay_api::Reason;
+use belay_api::names::{ABANDON_ANNOTATION, DESTROY_ANYWAY_ANNOTATION, abandons};
 
 use super::status::{headline, print_advice};
 use crate::args::{Abandon, Delete};
@@ -20,7 +21,7 @@ pub async fn delete(cluster: &Cluster, args: Delete) -> Result<()> {
         "{} has the annotation {ABANDON_ANNOTATION}, so nothing would be destroyed. Remove that, or add --abandon.",
         object.name
     );
-    if destroys && !object.is_deleting() {
+    if destroys && (args.destroy_anyway || !object.is_deleting()) {
         confirm(&format!("Delete {} and destroy its resources?", object.full_name()), args.yes).await?;
     }
     let follower = if args.target.wait { Some(Follower::new(cluster, &object).await?) } else { None };
@@ -37,13 +38,17 @@ pub async fn delete(cluster: &Cluster, args: Delete) -> Result<()> {
     if is_new {
         cluster.keep_the_last_leftover();
     }
+    // After the deletion, so that the annotation cannot be left on an object that stays.
+    if destroys && args.destroy_anyway {
+        Exit::NotFound.allow(cluster.annotate(&object, DESTROY_ANYWAY_ANNOTATION, "true").await)?;
+    }
     let fate =
         if destroys { "Its resources are destroyed first." } else { "Its resources and its state stay." };
     say!(format!("Deleting {}. {fate}", object.full_name()))?;
     if let Some(keeper) = object.keeper() {
         tell!(Tone::Warn.on("warning: "), format!("{keeper} may create it again. Remove its manifest too."));
     }
-    await_departure(follower, &object, !args.abandon).await
+    await_departure(follower, &object, !args.abandon, args.destroy_anyway).await
 }
 
 pub async fn abandon(cluster: &Cluster, args: Abandon) -> Result<()> {
@@ -62,14 +67,22 @@ pub async fn abandon(cluster: &Cluster, args: Abandon) -> Result<()> {
     let follower = if args.target.wait { Some(Follower::new(cluster, &object).await?) } else { None };
     cluster.annotate(&object, ABANDON_ANNOTATION, "true").await?;
     say!(format!("Abandoning {}. Its resources and its state stay.", object.full_name()))?;
-    await_departure(follower, &object, false).await
+    await_departure(follower, &object, false, false).await
 }
 
 /// Fails if the deletion `may_stick` and comes to need a person. It stays under way all the same.
-async fn await_departure(follower: Option<Follower<'_>>, object: &Object, may_stick: bool) -> Result<()> {
+async fn await_departure(
+    follower: Option<Follower<'_>>,
+    object: &Object,
+    may_stick: bool,
+    destroys_anyway: bool,
+) -> Result<()> {
     let Some(mut follower) = follower else { return Ok(()) };
     let is_stuck = |now: &Object| {
-        let awaits_others = now.has_reason(belay_api::Reason::DeletionBlockedByDependantsReason);
+        let awaits_others = now.has_reason(Reason::DeletionBlockedByDependantsReason)
+            || now.has_reason(Reason::WaitingForNewObjects)
+            // The controller has not seen the annotation yet.
+            || (now.has_reason(Reason::StateInUse) && destroys_anyway);
         let is_held = now.state().exit() == Exit::Failed || now.state() == State::Suspended;
         may_stick && now.is_settled() && is_held && !awaits_others
     };

@@ -93,8 +93,8 @@ pub async fn replan(cluster: &Cluster, args: Named) -> Result<Exit> {
     let object = cluster.object(&args.name).await?;
     ensure_running(&object)?;
     let approval = object.text("/spec/approvePlan").trim().to_lowercase();
-    let applies_unasked =
-        object.is_set("/spec/force") || ["auto", "non-destructive"].contains(&approval.as_str());
+    let applies_unasked = (object.is_set("/spec/force") && approval != "disable")
+        || ["auto", "non-destructive"].contains(&approval.as_str());
     if applies_unasked && !object.is_plan_only() {
         bail!(
             "{} may apply a new plan without asking. If that is what you want, use `{}`.",

@@ -1,4 +1,4 @@
-//! `state list`, `pull`, `push`, `history` and `restore`.
+//! `state list`, `pull`, `push`, `history`, `restore` and `migrate`.
 
 use std::io::IsTerminal;
 use std::path::Path;
@@ -50,6 +50,7 @@ pub async fn run(cluster: &Cluster, command: State) -> Result<()> {
             state if std::io::stdout().is_terminal() => say!(String::from_utf8_lossy(&state).trim_end()),
             state => output::raw(&state),
         },
+        State::Migrate(target) => migrate(cluster, &target.name).await,
         State::History(target) => history(cluster, target).await,
         State::Push { target, file, consent } => push(cluster, &target.name, &file, consent).await,
         State::Restore { target, version, consent } => {
@@ -66,6 +67,13 @@ async fn pull(cluster: &Cluster, name: &str, version: Option<String>) -> Result<
         tell!(Tone::Warn.on("warning: "), &answer.message);
     }
     inquiry.receive(SECRET, &answer).await
+}
+
+async fn migrate(cluster: &Cluster, name: &str) -> Result<()> {
+    let object = cluster.object(name).await?;
+    say!(Inquiry::new(cluster, &object).ask(Ask::Migrate).await?.message)?;
+    tell!("The old copy stays where it was. Delete it once a run has shown no changes.");
+    Ok(())
 }
 
 async fn history(cluster: &Cluster, args: Shown) -> Result<()> {
@@ -90,6 +98,9 @@ async fn history(cluster: &Cluster, args: Shown) -> Result<()> {
         )?;
     }
     tell!(Tone::Faint.on(format!("Secret {} holds {}.", history.secret, history.stored)));
+    for note in &history.withheld {
+        tell!(Tone::Warn.on("warning: "), note);
+    }
     Ok(())
 }
 
@@ -118,7 +129,8 @@ async fn restore(cluster: &Cluster, name: &str, id: &str, consent: Consent) -> R
     let object = cluster.object(name).await?;
     let history: StateHistory = Inquiry::new(cluster, &object).find(Ask::History).await?;
     let Some(version) = history.versions.iter().find(|version| version.id == id) else {
-        bail!("the state has no version {id}. `{}` lists them.", object.command("state history"));
+        let notes: String = history.withheld.iter().map(|note| format!("\n{note}")).collect();
+        bail!("the state has no version {id}. `{}` lists them.{notes}", object.command("state history"));
     };
     agree(&object, &history, version.serial, &version.lineage, &consent).await?;
     let source = StateSource::Version(version.id.clone());

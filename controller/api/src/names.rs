@@ -29,6 +29,8 @@ pub const CANCEL_ANNOTATION: &str = "belay.dev/cancel";
 pub const ABANDON_ANNOTATION: &str = "belay.dev/abandon";
 /// Confirms that an object which was taken over from tofu-controller destroys what is in a backend of its own.
 pub const CONFIRM_DESTROY_ANNOTATION: &str = "belay.dev/confirm-destroy";
+/// Lets an object that is being deleted destroy, though other objects use its state or might.
+pub const DESTROY_ANYWAY_ANNOTATION: &str = "belay.dev/destroy-anyway";
 /// Has one run for each new value held after init, as `spec.breakTheGlass` has every run.
 pub const BREAK_GLASS_ANNOTATION: &str = "break-the-glass.tf-controller/requestedAt";
 /// The file in the runner's container that holds such a run until it is removed.

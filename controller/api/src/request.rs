@@ -40,6 +40,8 @@ pub enum Ask {
     Pull { version: Option<String> },
     /// `basis` is that of the [`StateHistory`] which the user has seen.
     Write { source: StateSource, basis: String, force: bool },
+    /// Copies the state that was applied to where the spec now leads.
+    Migrate,
     /// A [`HeldLock`], or nothing.
     Lock,
     /// Frees the lock with this id. `force` does so even if its holder is alive.
@@ -109,6 +111,9 @@ pub struct StateHistory {
     pub stored: String,
     /// The latest first.
     pub versions: Vec<StateVersion>,
+    /// Why other versions are not listed, and what would release them.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub withheld: Vec<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

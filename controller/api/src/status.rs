@@ -182,6 +182,9 @@ pub enum Reason {
     RescueImpossible,
     StateNotOwned,
     NotDestroyed,
+    DestroyBlockedByDependants,
+    WaitingForNewObjects,
+    StateInUse,
 
     TemplateGenerationFailed,
     PostPlanningWebhookFailed,

@@ -26,10 +26,10 @@ pub enum Approval {
 
 impl Approval {
     pub fn parse(text: &str) -> Self {
-        match text.trim() {
-            word if word.eq_ignore_ascii_case("auto") => Self::Auto,
-            word if word.eq_ignore_ascii_case("non-destructive") => Self::NonDestructive,
-            other => Self::Manual(format!("{other:.300}")),
+        match text {
+            "auto" => Self::Auto,
+            "non-destructive" => Self::NonDestructive,
+            other => Self::Manual(format!("{:.300}", other.trim())),
         }
     }
 
@@ -41,6 +41,27 @@ impl Approval {
     pub fn text(&self) -> &str {
         if let Self::Manual(text) = self { text } else { "" }
     }
+}
+
+/// The keyword of `approvePlan` that `text` is, in any spelling.
+pub fn keyword(text: &str) -> Option<&'static str> {
+    let letters: String = text.chars().filter(|it| it.is_alphanumeric()).collect();
+    match letters.to_lowercase().as_str() {
+        "auto" => Some("auto"),
+        "nondestructive" => Some("non-destructive"),
+        "disable" | "disabled" => Some("disable"),
+        _ => None,
+    }
+}
+
+/// tofu-controller takes another spelling for a plan's id, so neither reading of it is safe.
+pub fn misspelling(text: &str) -> Option<Problem> {
+    let right = keyword(text).filter(|keyword| *keyword != text)?;
+    let message = format!(
+        "spec.approvePlan is {:?}. Write {right:?} if that is meant, or remove it to approve each plan.",
+        format!("{text:.300}")
+    );
+    Some(Problem::new(Reason::InvalidSpec, message))
 }
 
 pub fn plan_id(run: &Run) -> String {

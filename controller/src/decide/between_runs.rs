@@ -7,10 +7,13 @@ use belay_api::{Reason, Trigger};
 use jiff::Timestamp;
 
 use super::commits::{self, Inputs};
-use super::dependencies::Neighbourhood;
+use super::dependencies::{Name, Neighbourhood};
+use super::handover::Interest;
 use super::placement::Surroundings;
 use super::schedule::{Due, Schedule};
-use super::{Choice, Intent, Step, Wait, Wishes, admission, approval, deletion, glass, inheritance};
+use super::{
+    Choice, Intent, Step, Wait, Wishes, approval, continuity, deletion, destroy, glass, inheritance,
+};
 use crate::problem::Problem;
 use crate::state::Location;
 use crate::store::record::{Placement, Purpose, Record, Run, Sight, Verdict, Wreck};
@@ -38,21 +41,27 @@ pub struct Facts<'a> {
     pub neighbours: Neighbourhood,
     /// Whether the managed state is the one on record, and has nothing to destroy. Looked at only for a deletion.
     pub state_is_empty: bool,
+    /// The other objects that use the state, or may. Looked for only before a destroy on deletion.
+    pub state_users: Vec<(Name, Interest)>,
     /// Whether the Secret that the last run wrote its outputs to has been deleted.
     pub outputs_are_gone: bool,
     pub may_break_glass: bool,
     pub now: Timestamp,
 }
 
+impl Live {
+    /// As in [`Sight::setting`].
+    pub fn setting_in(&self, surroundings: &Surroundings) -> String {
+        format!("{}/{}", self.setting, surroundings.credentials)
+    }
+}
+
 impl Facts<'_> {
     pub fn sight(&self) -> Sight {
+        let live = self.live.as_ref().ok();
         Sight {
-            fingerprint: self.live.as_ref().ok().map(|live| live.fingerprint.clone()),
-            setting: self
-                .live
-                .as_ref()
-                .ok()
-                .map(|live| format!("{}/{}", live.setting, self.surroundings.credentials)),
+            fingerprint: live.map(|live| live.fingerprint.clone()),
+            setting: live.map(|live| live.setting_in(&self.surroundings)),
             references: self.surroundings.found.clone(),
         }
     }
@@ -65,7 +74,7 @@ pub fn choose(facts: &Facts<'_>) -> Step {
         return Step::Acknowledge;
     }
     let last_reason = record.last.as_ref().and_then(Run::problem).map(|problem| problem.reason);
-    if last_reason == Some(Reason::StateMismatch) && admission::is_accepted(wishes, record) {
+    if last_reason == Some(Reason::StateMismatch) && continuity::is_accepted(wishes, record) {
         return Step::AcceptState;
     }
     let step = match &record.wreck {
@@ -94,14 +103,21 @@ fn apply(facts: &Facts<'_>) -> Result<Step, Problem> {
         return Err(Problem::new(Reason::NamespaceTerminating, message));
     }
     let schedule = wishes.schedule.clone()?;
+    wishes.misspelt_approval.clone().map_or(Ok(()), Err)?;
     neighbours.cycle().map_or(Ok(()), Err)?;
-    if wishes.destroy && wishes.purpose == Purpose::Apply {
+    if wishes.applies_destroy() {
         inheritance::check_destroy(wishes, record)?;
     }
+    if destroy::has_outlived_its_inputs(facts) {
+        let next_look = facts.now.checked_add(schedule.interval).unwrap_or(Timestamp::MAX);
+        return Ok(Step::Wait(Wait::Resting(next_look)));
+    }
+    // A destroy goes before those of its dependencies, so it cannot wait for them.
+    let unready_dependency = |revision| neighbours.unready_dependency(revision).filter(|_| !wishes.destroy);
     // An input that is missing may be the output of a dependency.
     let live = facts.live.clone().map_err(|problem| match problem.stalls() {
         true => problem,
-        false => neighbours.unready_dependency(None).unwrap_or(problem),
+        false => unready_dependency(None).unwrap_or(problem),
     })?;
     let inputs = commits::judge(facts, &live);
     let step = match &record.pending {
@@ -126,7 +142,11 @@ fn apply(facts: &Facts<'_>) -> Result<Step, Problem> {
     };
     // To be spared a commit is to have run it, which dependants wait for.
     if let Step::Begin(_) | Step::CompareCommit = step {
-        let obstacle = neighbours.unready_dependency(Some(&live.revision));
+        let obstacle = if destroy::is_pending(wishes, record) {
+            destroy::blocking_dependants(neighbours)
+        } else {
+            unready_dependency(Some(&live.revision))
+        };
         obstacle.or_else(|| surroundings.lost_default_identity(record.kept.as_ref())).map_or(Ok(()), Err)?;
     }
     Ok(step)
@@ -151,6 +171,7 @@ fn next_run(
     let plan_was_dropped = last.parked.is_some() && !wishes.has_request_since(Some(last));
     let has_changed = has_new_inputs
         || surroundings.are_new_since(last)
+        || (record.retry_now && !has_succeeded)
         || (has_succeeded && (facts.outputs_are_gone || plan_was_dropped));
     let due = schedule.next_after(last, record.failures, wishes, has_changed, *now);
     schedule.check_retry(&due, Some(last), record.failures)?;
@@ -162,9 +183,15 @@ fn recover(facts: &Facts<'_>, wreck: &Wreck) -> Result<Step, Problem> {
     let dead = &wreck.dead;
     let is_managed = dead.inputs.location.is_some();
     let is_going = wishes.deleting || surroundings.namespace_is_terminating;
-    let placement = match is_going && !surroundings.are_whole(Some(&dead.inputs)) {
-        true => surroundings.place_copy(&dead.inputs, !is_managed),
-        false => Ok(Placement::Live),
+    // The pod's environment can locate the state, and may have been edited since the run died.
+    let live_pod_led_elsewhere = wreck.last_attempt.as_ref().is_some_and(|last| {
+        let is_mismatch = last.problem().is_some_and(|problem| problem.reason == Reason::StateMismatch);
+        !is_managed && last.placement == Placement::Live && is_mismatch
+    });
+    let placement = if live_pod_led_elsewhere || (is_going && !surroundings.are_whole(Some(&dead.inputs))) {
+        surroundings.place_recovery(dead)
+    } else {
+        Ok(Placement::Live)
     };
     // No destroy needs this state, and it is about to be nobody's.
     let only_tidies = surroundings.namespace_is_terminating && is_managed && !wishes.destroy_on_deletion;

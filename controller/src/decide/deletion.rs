@@ -4,7 +4,7 @@ use belay_api::{Reason, Trigger};
 
 use super::between_runs::{Facts, Live, begin_when, held};
 use super::schedule::Due;
-use super::{Choice, Intent, Step, Wait, Wishes, inheritance, placement};
+use super::{Choice, Intent, Step, Wait, Wishes, handover, inheritance, placement};
 use crate::problem::Problem;
 use crate::store::record::{Inputs, Placement, Purpose, Record, Run, Verdict};
 
@@ -22,6 +22,9 @@ pub fn choose(facts: &Facts<'_>) -> Result<Step, Problem> {
     }
     if let Some(wait) = held(facts) {
         return Ok(Step::Wait(wait));
+    }
+    if let Some(successor) = handover::successor(record, &facts.state_users)? {
+        return Ok(Step::HandOver(successor));
     }
     inheritance::check_destroy(wishes, record)?;
     destroy(facts)
@@ -103,7 +106,7 @@ fn place_kept(facts: &Facts<'_>, kept: &Inputs, is_a_retry: bool) -> Result<Plac
         && kept.pod.as_ref().is_some_and(|pod| pod.credentials == surroundings.credentials)
         && live.as_ref().ok().is_none_or(|live| live.state_identity == kept.state_identity);
     let has_same_account = surroundings.found.keys().all(|name| kept.references.contains(name));
-    match surroundings.place_copy(kept, true) {
+    match surroundings.place_destroy(kept) {
         Ok(_) if is_unedited && has_same_account && is_a_retry && record.failures % 2 == 1 => {
             Ok(Placement::Live)
         }

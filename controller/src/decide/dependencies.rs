@@ -3,11 +3,12 @@
 //! Nothing is stored. Every answer is computed from the objects as they are now.
 
 use std::collections::btree_map::Entry;
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use belay_api::{GitRef, Reason, SourceKind};
 
 use crate::problem::Problem;
+use crate::store::record::Resources;
 
 /// A longer list says no more.
 const MAX_NAMED: usize = 10;
@@ -36,7 +37,12 @@ pub struct Node {
     /// Only those that the object may refer to.
     pub depends_on: Vec<Name>,
     pub deleting: bool,
+    /// On deletion.
     pub destroys: bool,
+    /// Whether it has `spec.destroy`, and applies.
+    pub applies_destroy: bool,
+    /// Filled in only for the dependants of an object that has a destroy pending.
+    pub resources: Resources,
     pub plan_only: bool,
     /// Ready's reason, unless that is True for the present generation.
     pub unready: Option<String>,
@@ -52,6 +58,7 @@ pub struct Neighbourhood {
     pub node: Node,
     /// What it depends on, directly or not, each with an object that leads there. Those that do not exist have no node.
     upstream: BTreeMap<Name, (Option<Node>, Name)>,
+    /// What depends on it, directly or not.
     pub dependants: Vec<(Name, Node)>,
 }
 
@@ -66,6 +73,28 @@ impl Neighbourhood {
             new.insert((found, from));
         }
         Self { name, node, upstream, dependants: Vec::new() }
+    }
+
+    /// `edges` are those of all objects, each as a dependant and its dependency.
+    pub fn find_dependants(
+        &mut self,
+        edges: impl Iterator<Item = (Name, Name)>,
+        look_up: impl Fn(&Name) -> Option<Node>,
+    ) {
+        let mut by_dependency: BTreeMap<Name, Vec<Name>> = BTreeMap::new();
+        for (dependant, dependency) in edges {
+            by_dependency.entry(dependency).or_default().push(dependant);
+        }
+        let mut found = BTreeSet::new();
+        let mut next = vec![self.name.clone()];
+        while let Some(name) = next.pop() {
+            let direct = by_dependency.remove(&name).unwrap_or_default();
+            found.extend(direct.iter().cloned());
+            next.extend(direct);
+        }
+        found.remove(&self.name);
+        self.dependants =
+            found.into_iter().filter_map(|name| look_up(&name).map(|node| (name, node))).collect();
     }
 
     /// A change to any of these can change an answer.
@@ -102,6 +131,10 @@ impl Neighbourhood {
                     "is being deleted. Delete this object too, or take that one out of spec.dependsOn"
                         .to_owned()
                 }
+                Some(node) if node.applies_destroy => {
+                    "has spec.destroy set. Set it on this object too, or take that one out of spec.dependsOn"
+                        .to_owned()
+                }
                 Some(Node { unready: Some(reason), .. }) => {
                     format!("is not ready ({reason}). This object runs as soon as it is")
                 }
@@ -135,14 +168,20 @@ impl Neighbourhood {
         let names: Vec<String> =
             self.dependants.iter().filter(blocks).map(|(name, _)| name.to_string()).collect();
         (!names.is_empty() && (has_something_to_destroy || is_a_link)).then(|| {
-            let more = names.len().saturating_sub(MAX_NAMED);
             let message = format!(
-                "The deletion waits until the objects that depend on this one are gone: {}{}. Delete them, or take \
-                 this object out of their spec.dependsOn.",
-                names.get(..MAX_NAMED).unwrap_or(&names).join(", "),
-                if more > 0 { format!(" and {more} more") } else { String::new() }
+                "The deletion waits until the objects that depend on this one are gone: {}. Delete them, or take this \
+                 object out of their spec.dependsOn.",
+                list(&names)
             );
             Problem::new(Reason::DeletionBlockedByDependantsReason, message)
         })
+    }
+}
+
+/// The first few of `names`, for a message.
+pub fn list(names: &[String]) -> String {
+    match names.split_at_checked(MAX_NAMED) {
+        Some((named, rest)) if !rest.is_empty() => format!("{} and {} more", named.join(", "), rest.len()),
+        _ => names.join(", "),
     }
 }

@@ -5,22 +5,28 @@
 //! ```
 
 pub mod admission;
+pub mod apply_gate;
 pub mod approval;
 pub mod between_runs;
 pub mod commits;
+pub mod continuity;
 pub mod deletion;
 pub mod dependencies;
+pub mod destroy;
 pub mod during_run;
 pub mod glass;
+pub mod handover;
 pub mod health;
 pub mod inheritance;
 mod launch;
 pub mod lock_holder;
+pub mod ownership;
 pub mod placement;
 pub mod queue;
 pub mod requests;
 pub mod schedule;
 mod side_conditions;
+mod state_migration;
 pub mod status;
 mod stopping;
 pub mod takeover;
@@ -35,6 +41,7 @@ use belay_api::Trigger;
 use belay_proto::RunStatus;
 use jiff::Timestamp;
 
+use self::dependencies::Name;
 pub use self::wishes::Wishes;
 use crate::problem::Problem;
 use crate::state::{Holder, Location};
@@ -54,6 +61,8 @@ pub enum Step {
     /// Finds out whether the code has changed in any file that the last run used.
     CompareCommit,
     Begin(Intent),
+    /// Gives the state and the outputs Secret to another object, in place of a destroy, and removes the finalizer.
+    HandOver(Name),
     /// Removes the finalizer.
     LetGo,
 

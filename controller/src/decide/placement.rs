@@ -6,7 +6,7 @@ use belay_api::Reason;
 
 use crate::problem::Problem;
 use crate::runner::references::service_account_reference;
-use crate::store::record::{Inputs, KeptPod, Placement, Run};
+use crate::store::record::{Backend, Inputs, KeptPod, Placement, Run};
 
 /// The state of all that a pod would refer to, each as KIND/NAME.
 #[derive(Clone, Debug, Default)]
@@ -18,6 +18,8 @@ pub struct Surroundings {
     /// As in [`KeptPod::credentials`].
     pub credentials: String,
     pub namespace_is_terminating: bool,
+    /// The volumes that a rescue could not mount, by the checksum of a pod's copy. Read only in a terminating namespace.
+    pub external_volumes: BTreeMap<String, Vec<String>>,
 }
 
 impl Surroundings {
@@ -26,6 +28,33 @@ impl Surroundings {
         !self.namespace_is_terminating
             && self.missing.is_empty()
             && earlier.is_none_or(|earlier| earlier.references.is_disjoint(&self.missing_optional))
+    }
+
+    /// With an empty folder in place of a volume, a provider would find nothing there and report success.
+    pub fn place_destroy(&self, inputs: &Inputs) -> Result<Placement, Problem> {
+        let placement = self.place_copy(inputs, true)?;
+        self.lost_volumes(inputs).map_or(Ok(placement), Err)
+    }
+
+    /// A recovery calls no provider, so it needs a volume only if the state is on it.
+    pub fn place_recovery(&self, dead: &Run) -> Result<Placement, Problem> {
+        let is_own_backend = dead.inputs.location.is_none();
+        let placement = self.place_copy(&dead.inputs, is_own_backend)?;
+        let may_be_a_file =
+            is_own_backend && dead.began_to_apply() && dead.backend.as_ref().is_none_or(Backend::is_local);
+        self.lost_volumes(&dead.inputs).filter(|_| may_be_a_file).map_or(Ok(placement), Err)
+    }
+
+    fn lost_volumes(&self, inputs: &Inputs) -> Option<Problem> {
+        let volumes =
+            self.external_volumes.get(&inputs.pod.as_ref()?.blob.sha256).filter(|it| !it.is_empty())?;
+        let message = format!(
+            "The namespace is being deleted, so no pod can start in it, and none elsewhere can mount these volumes of its \
+             pods: {}. Without them a run could report success and leave everything in place. Let this object go, and \
+             then destroy from its kept state, in a namespace that has the volumes.",
+            volumes.join(", ")
+        );
+        Some(Problem::new(Reason::RescueImpossible, message))
     }
 
     /// For a destroy or a recovery with `inputs`. Without credentials, a provider falls back to the node's role,

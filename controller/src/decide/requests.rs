@@ -12,10 +12,11 @@ use belay_api::request::{
 use belay_proto::{LockInfo, RunStatus};
 use jiff::{SignedDuration, Timestamp};
 
-use super::{Step, Wait};
+use super::{Step, Wait, state_migration};
 use crate::state::{Holder, Location, Version};
 use crate::store::desk::Writing;
 use crate::store::record::{Record, Run, Stage, Verdict};
+use crate::store::vault::BlobRef;
 
 /// How long an answer waits for a client that has gone.
 pub const ANSWER_LIFE: SignedDuration = SignedDuration::from_mins(10);
@@ -58,6 +59,8 @@ pub enum Chore {
     Serve(String, Service),
     /// Ends an errand that has not started, and that nobody waits for.
     EndErrand(Verdict),
+    /// Forgets a migration that has been answered or withdrawn.
+    EndMigration,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -86,6 +89,10 @@ pub enum Service {
         force: bool,
     },
     BeginErrand,
+    ReadAppliedState,
+    KeepPulledState,
+    WriteMigratedState(BlobRef),
+    ConfirmMigration,
 }
 
 pub fn parse(annotations: &BTreeMap<String, String>, uid: &str) -> BTreeMap<String, Result<Ask, String>> {
@@ -120,6 +127,12 @@ pub fn next(facts: &Facts<'_>) -> Option<Chore> {
             return Some(Chore::Expire(id.clone()));
         }
     }
+    if let Some(migration) = &desk.migration
+        && record.current.is_none()
+        && waiting(facts).all(|(id, _)| *id != migration.id)
+    {
+        return Some(Chore::EndMigration);
+    }
     let service = (desk.answered.len() < MAX_ANSWERS).then(|| next_service(facts));
     service.flatten().or_else(|| idle_errand(facts))
 }
@@ -133,7 +146,9 @@ fn idle_errand(facts: &Facts<'_>) -> Option<Chore> {
     let current = facts.record.current.as_ref();
     let errand = current.filter(|run| run.trigger == Trigger::Command && run.stage == Stage::Launching)?;
     let is_reached = facts.step == Some(&Step::Start);
-    let is_awaited = waiting(facts).any(|(_, ask)| match ask {
+    let migration = facts.record.desk.migration.as_ref();
+    let is_awaited = waiting(facts).any(|(id, ask)| match ask {
+        _ if let Some(migration) = migration => migration.id == *id,
         Ok(Ask::Probe) => !is_reached,
         Ok(Ask::Pull { .. }) => errand.inputs.location.is_none(),
         _ => false,
@@ -147,7 +162,7 @@ fn idle_errand(facts: &Facts<'_>) -> Option<Chore> {
 
 fn next_service(facts: &Facts<'_>) -> Option<Chore> {
     let services = waiting(facts).filter_map(|(id, ask)| {
-        let service = ask.clone().and_then(|ask| serve(facts, ask));
+        let service = ask.clone().and_then(|ask| serve(facts, id, ask));
         Some((id, service.unwrap_or_else(|why| Some(Service::Refuse(why)))?))
     });
     // An errand may have to queue, and the others should not wait with it.
@@ -156,7 +171,7 @@ fn next_service(facts: &Facts<'_>) -> Option<Chore> {
 }
 
 /// Nothing means that the request waits.
-fn serve(facts: &Facts<'_>, ask: Ask) -> Result<Option<Service>, String> {
+fn serve(facts: &Facts<'_>, request_id: &str, ask: Ask) -> Result<Option<Service>, String> {
     let location = match (&ask, facts.place) {
         (Ask::Plan, _) => return Ok(Some(Service::SendPlan)),
         (Ask::Probe, _) => return probe(facts),
@@ -166,6 +181,7 @@ fn serve(facts: &Facts<'_>, ask: Ask) -> Result<Option<Service>, String> {
         (_, Place::Unknown) => return facts.step.map_or(Ok(None), |step| Err(obstacle(step))),
     };
     Ok(Some(match (ask, location) {
+        (Ask::Migrate, _) => return state_migration::next(facts, request_id),
         (Ask::Lock, location) => Service::DescribeLock(location),
         (Ask::History, Some(location)) => Service::SendHistory(location),
         (Ask::Pull { version }, Some(location)) => Service::SendState(location, version),
@@ -197,6 +213,7 @@ fn probe(facts: &Facts<'_>) -> Result<Option<Service>, String> {
 
 fn pull_through_runner(facts: &Facts<'_>) -> Result<Option<Service>, String> {
     match (&facts.record.current, facts.step) {
+        _ if facts.record.desk.migration.is_some() => Ok(None),
         (None, _) => errand(facts),
         (Some(run), _) if run.trigger != Trigger::Command => Ok(None),
         (Some(_), Some(Step::Collect(status, _)))
@@ -238,10 +255,10 @@ fn errand(facts: &Facts<'_>) -> Result<Option<Service>, String> {
         return Err("The object is being deleted, so no pod is started for a request.".to_owned());
     }
     recovered(facts.record)?;
-    Ok(facts.step.map(|_| Service::BeginErrand))
+    Ok(facts.step.filter(|_| facts.record.desk.migration.is_none()).map(|_| Service::BeginErrand))
 }
 
-fn recovered(record: &Record) -> Result<(), String> {
+pub(super) fn recovered(record: &Record) -> Result<(), String> {
     let Some(wreck) = &record.wreck else { return Ok(()) };
     Err(format!(
         "The state lacks the changes of run {}, which is not yet recovered. Wait for that, or see `belay status`.",
@@ -249,7 +266,7 @@ fn recovered(record: &Record) -> Result<(), String> {
     ))
 }
 
-fn failure(run: &Run) -> Option<String> {
+pub(super) fn failure(run: &Run) -> Option<String> {
     match run.verdict()? {
         Verdict::Failed(problem) => Some(format!("Run {} failed: {problem}", run.name)),
         Verdict::Locked(lock) => Some(format!("The state lock is {}.", LockInfo::from(lock.clone()))),

@@ -20,7 +20,8 @@ pub fn derive(wishes: &Wishes, record: &Record, wait: &Wait) -> impl Iterator<It
                        feeds an input.";
         (condition::NOT_CONVERGING, Reason::NotConverging, message.to_owned())
     });
-    let shared = record.rival.as_ref().map(|owner| {
+    let other_owner = record.rival.as_ref().or_else(|| record.used_state.as_ref()?.owner.as_ref());
+    let shared = other_owner.map(|owner| {
         let message = format!("The state belongs to {owner}, so deleting this object destroys nothing.");
         (condition::STATE_SHARED, Reason::StateNotOwned, message)
     });

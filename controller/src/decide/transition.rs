@@ -5,9 +5,9 @@ use belay_proto::failure::Kind;
 use belay_proto::{Failure, LockInfo, RunResult, shorten};
 use jiff::{SignedDuration, Timestamp};
 
-use super::Wishes;
 use super::during_run::is_outdated;
 use super::schedule::RESTLESS_RUNS;
+use super::{Wishes, continuity};
 use crate::problem::Problem;
 use crate::state::Holder;
 use crate::store::record::{
@@ -139,15 +139,6 @@ pub fn spend(record: &mut Record, id: String, wishes: &Wishes) {
     record.milestones.applied_plans.truncate(REMEMBERED_PLANS);
 }
 
-/// Forgets the state that the user has said to go on without.
-pub fn accept_state(record: &mut Record, version: Option<&str>) {
-    for known in [&mut record.known_state, &mut record.kept_state] {
-        known.take_if(|known| version == Some(&known.version.to_string()));
-    }
-    record.inheritance.iter_mut().for_each(|inheritance| inheritance.expects_state = false);
-    (record.last, record.failures) = (None, 0);
-}
-
 /// Moves the current run, which has ended, into the past.
 pub fn retire(record: &mut Record) {
     let Some(run) = record.current.take() else { return };
@@ -183,6 +174,7 @@ pub fn retire(record: &mut Record) {
         Verdict::Locked(_) => earlier_failures,
         Verdict::Failed(_) => earlier_failures.saturating_add(1),
     };
+    record.superseded_plans = None;
     record.restless_runs = restless_runs(record, &run, &outcome);
     if is_worth_keeping(record, &run, &outcome) {
         record.kept = Some(run.inputs.clone());
@@ -198,12 +190,14 @@ pub fn retire(record: &mut Record) {
 
 /// Code that was not applied is no guide to a destroy, unless it is all that we have for a state that was there before.
 fn is_worth_keeping(record: &Record, run: &Run, outcome: &Outcome) -> bool {
-    let is_adopted = record.kept.is_none() && record.known_version(&run.inputs.state_identity).is_some();
+    let is_adopted = (record.kept.is_none() && record.known_version(&run.inputs.state_identity).is_some())
+        || continuity::has_followed_migration(record, run);
     let matches_state = run.purpose != Purpose::Report && run.parked.is_none();
+    // The outputs Secret may still belong to the object that this one replaces.
+    let engine_has_succeeded = outcome.verdict == Verdict::Succeeded
+        || run.problem().is_some_and(|problem| problem.reason == Reason::OutputsWritingFailed);
     run.began_to_apply()
-        || (outcome.verdict == Verdict::Succeeded
-            && run.purpose != Purpose::Plan
-            && (matches_state || is_adopted))
+        || (engine_has_succeeded && run.purpose != Purpose::Plan && (matches_state || is_adopted))
 }
 
 fn restless_runs(record: &Record, run: &Run, outcome: &Outcome) -> u32 {

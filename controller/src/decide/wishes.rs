@@ -2,12 +2,12 @@
 
 use belay_api::names::{
     ABANDON_ANNOTATION, ACCEPT_STATE_ANNOTATION, ACKNOWLEDGE_ANNOTATION, CANCEL_ANNOTATION,
-    CONFIRM_DESTROY_ANNOTATION, REQUESTED_AT_ANNOTATION, SKIP_RECOVERY_ANNOTATION,
+    CONFIRM_DESTROY_ANNOTATION, DESTROY_ANYWAY_ANNOTATION, REQUESTED_AT_ANNOTATION, SKIP_RECOVERY_ANNOTATION,
 };
 use belay_api::{ForceUnlock, OnUncertain, ReadablePlan, Terraform, Trigger};
 use kube::ResourceExt;
 
-use super::approval::Approval;
+use super::approval::{self, Approval};
 use super::glass;
 use super::schedule::Schedule;
 use super::timeouts::Timeouts;
@@ -24,6 +24,8 @@ pub struct Wishes {
     /// Of the runs that are neither a recovery nor a destroy on deletion.
     pub purpose: Purpose,
     pub approval: Approval,
+    /// Set if `approvePlan` is a keyword in another spelling.
+    pub misspelt_approval: Option<Problem>,
     pub readable: Option<ReadablePlan>,
     /// As status has it, which may be from another controller.
     pub last_applied_plan: Option<String>,
@@ -53,6 +55,10 @@ pub struct Wishes {
     /// tofu-controller's mode without plan files: `backendConfig.disable`, or `cloud`.
     pub has_backend_disabled: bool,
     pub destroy_is_confirmed: bool,
+    pub destroys_anyway: bool,
+    pub has_targets: bool,
+    /// A checksum of the fields that say which state a run uses.
+    pub state_settings: String,
 }
 
 impl Wishes {
@@ -61,7 +67,18 @@ impl Wishes {
         let annotation = |key: &str| object.annotations().get(key).map(|value| value.trim().to_owned());
         let acknowledged = annotation(ACKNOWLEDGE_ANNOTATION).unwrap_or_default();
         let unlock = spec.tfstate.as_ref().filter(|tfstate| tfstate.force_unlock == Some(ForceUnlock::Yes));
-        let approval = spec.approve_plan.as_deref().unwrap_or_default().trim();
+        let approval = spec.approve_plan.as_deref().unwrap_or_default();
+        let is_disabled = approval::keyword(approval) == Some("disable");
+        let is_forced = spec.force == Some(true);
+        let is_confirmed =
+            |key| annotation(key).is_some_and(|value| ["true", "yes"].contains(&&*value.to_lowercase()));
+        let state_settings = serde_json::json!([
+            spec.workspace,
+            spec.backend_config,
+            spec.backend_configs_from,
+            spec.cloud,
+            spec.path
+        ]);
         let deleting = object.metadata.deletion_timestamp.is_some();
         Self {
             generation: object.metadata.generation.unwrap_or_default(),
@@ -69,13 +86,13 @@ impl Wishes {
             suspended: spec.suspend == Some(true),
             hold_on_uncertain: spec.on_uncertain == Some(OnUncertain::Hold),
             lock_drift_checks: spec.plan.and_then(|plan| plan.lock).unwrap_or(true),
-            purpose: match (spec.force, spec.plan_only, approval.eq_ignore_ascii_case("disable")) {
-                (Some(true), _, _) => Purpose::Apply,
-                (_, Some(true), _) => Purpose::Plan,
-                (_, _, true) => Purpose::Report,
+            purpose: match spec.plan_only {
+                Some(true) if !is_forced => Purpose::Plan,
+                _ if is_disabled => Purpose::Report,
                 _ => Purpose::Apply,
             },
-            approval: if spec.force == Some(true) { Approval::Auto } else { Approval::parse(approval) },
+            approval: if is_forced && !is_disabled { Approval::Auto } else { Approval::parse(approval) },
+            misspelt_approval: approval::misspelling(approval),
             readable: spec.store_readable_plan.filter(|form| *form != ReadablePlan::None),
             last_applied_plan: object
                 .status
@@ -92,8 +109,10 @@ impl Wishes {
             destroy: spec.destroy == Some(true),
             has_backend_disabled: spec.cloud.is_some()
                 || spec.backend_config.as_ref().is_some_and(|it| it.disable == Some(true)),
-            destroy_is_confirmed: annotation(CONFIRM_DESTROY_ANNOTATION)
-                .is_some_and(|value| ["true", "yes"].contains(&&*value.to_lowercase())),
+            destroy_is_confirmed: is_confirmed(CONFIRM_DESTROY_ANNOTATION),
+            destroys_anyway: is_confirmed(DESTROY_ANYWAY_ANNOTATION),
+            has_targets: spec.targets.as_ref().is_some_and(|targets| !targets.is_empty()),
+            state_settings: format!("{:.16}", sha256_hex(state_settings.to_string())),
             deleting,
             abandoned: deleting
                 && annotation(ABANDON_ANNOTATION).is_some_and(|value| belay_api::names::abandons(&value)),
@@ -130,6 +149,11 @@ impl Wishes {
 
     pub fn is_plan_only(&self) -> bool {
         self.purpose == Purpose::Plan
+    }
+
+    /// Whether `spec.destroy` is set on an object that applies.
+    pub fn applies_destroy(&self) -> bool {
+        self.destroy && self.purpose == Purpose::Apply
     }
 
     /// For what must go on even if the spec's own is invalid.

@@ -7,6 +7,8 @@ use kube::ResourceExt;
 
 use super::data::{Lookup, Referenced};
 use super::{cloud, invalid};
+use crate::decide::handover::Target;
+use crate::decide::ownership;
 use crate::naming::{self, sha256_hex};
 use crate::problem::Problem;
 use crate::state::Location;
@@ -79,6 +81,18 @@ pub fn resolve(
         location: None,
         identity,
     })
+}
+
+/// Which state `object` leads to, as far as that can be told without what it refers to.
+pub fn target(object: &Terraform) -> Target {
+    let has_references = object.spec.backend_configs_from.as_ref().is_some_and(|all| !all.is_empty());
+    let mut alone = object.clone();
+    alone.spec.backend_configs_from = None;
+    match resolve(&alone, &Referenced::default(), &mut Vec::new()).map(|choice| choice.location) {
+        Ok(Some(location)) if !has_references => Target::Managed(Some(ownership::managed_key(&location))),
+        Ok(None) => Target::OwnBackend,
+        Ok(Some(_)) | Err(_) => Target::Managed(None),
+    }
 }
 
 pub fn check_workspace(workspace: &str) -> Result<(), Problem> {

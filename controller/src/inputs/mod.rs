@@ -28,6 +28,7 @@ use belay_proto::{RunSpec, millis};
 use kube::ResourceExt;
 use prost::Message;
 
+pub use self::backend::target;
 pub use self::bundle::Bundle;
 pub use self::code::Code;
 use self::data::Referenced;

@@ -12,10 +12,12 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Deserializer};
 
 use super::Key;
+use crate::decide::approval;
 use crate::decide::dependencies::{Name, Neighbourhood, Node, Source};
 use crate::options::Options;
 use crate::problem::Problem;
 use crate::shard::Shard;
+use crate::store::record::Resources;
 
 #[derive(Clone, Debug, Default, Deserialize, Resource)]
 #[resource(inherit = Terraform)]
@@ -34,6 +36,9 @@ pub struct Peer {
     /// Whether it is Ready, and nobody has asked for anything.
     #[serde(skip)]
     pub is_settled: bool,
+    /// Whether its status says that it uses another object's state.
+    #[serde(skip)]
+    shares_state: bool,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -45,6 +50,8 @@ struct Spec {
     destroy_resources_on_deletion: Option<bool>,
     plan_only: Option<bool>,
     force: Option<bool>,
+    destroy: Option<bool>,
+    approve_plan: Option<String>,
 }
 
 #[derive(Clone, Debug, Deserialize)]
@@ -85,6 +92,8 @@ impl Peer {
             destroy_resources_on_deletion: spec.destroy_resources_on_deletion,
             plan_only: spec.plan_only,
             force: spec.force,
+            destroy: spec.destroy,
+            approve_plan: spec.approve_plan.clone(),
         };
         Self { metadata: object.metadata.clone(), spec, ..Self::default() }
     }
@@ -104,7 +113,9 @@ impl Peer {
 
     pub fn shrink(&mut self, shard: &Shard) {
         (self.is_foreign, self.is_settled) = (!shard.has(&self.metadata), self.looks_settled());
+        self.shares_state = self.status.conditions.iter().any(|it| it.kind == condition::STATE_SHARED);
         self.status.last_handled_reconcile_at = None;
+        self.spec.approve_plan.take_if(|text| approval::keyword(text) != Some("disable"));
         let mut hasher = DefaultHasher::new();
         (self.metadata.generation, self.annotations(), self.finalizers(), self.is_foreign).hash(&mut hasher);
         self.stamp = hasher.finish();
@@ -148,12 +159,16 @@ impl Peer {
         let flux =
             spec.source_ref.as_ref().map(|it| Source::Flux(it.kind, self.resolve(&it.namespace, &it.name)));
         let git = spec.module.as_ref().and_then(|module| module.git.as_ref());
+        let plan_only = spec.plan_only == Some(true) && spec.force != Some(true);
+        let only_reports = spec.approve_plan.as_deref().and_then(approval::keyword) == Some("disable");
         Node {
             uid: self.uid().unwrap_or_default(),
             depends_on: self.dependencies().filter(|name| self.check(name, options).is_ok()).collect(),
             deleting: self.metadata.deletion_timestamp.is_some(),
             destroys: spec.destroy_resources_on_deletion == Some(true),
-            plan_only: spec.plan_only == Some(true) && spec.force != Some(true),
+            applies_destroy: spec.destroy == Some(true) && !plan_only && !only_reports,
+            resources: Resources::Unknown,
+            plan_only,
             unready,
             source: flux.or(git.map(|git| Source::Git(git.url.clone(), git.reference.clone()))),
             revisions: status
@@ -184,22 +199,32 @@ impl Peers {
         self.uid_at(&key_of(name))
     }
 
-    /// Dependants are looked for only where they matter, which is in a deletion.
-    pub fn around(&self, object: &Terraform, options: &Options) -> Neighbourhood {
+    /// Finding the dependants takes a look at every object.
+    pub fn around(&self, object: &Terraform, options: &Options, with_dependants: bool) -> Neighbourhood {
         let peer = Peer::of(object);
         let look_up = |name: &Name| Some(self.0.get(&key_of(name))?.node(options));
         let mut around = Neighbourhood::explore(peer.name(), peer.node(options), look_up);
-        if around.node.deleting {
+        if with_dependants {
             let all = self.0.state();
-            let depends = |it: &Peer| {
-                it.dependencies().any(|name| name == around.name) && it.check(&around.name, options).is_ok()
-            };
-            let mut dependants: Vec<_> =
-                all.iter().filter(|it| depends(it)).map(|it| (it.name(), it.node(options))).collect();
-            dependants.sort_by(|one, other| one.0.cmp(&other.0));
-            around.dependants = dependants;
+            let edges = all.iter().flat_map(|it| {
+                it.dependencies().filter(|name| it.check(name, options).is_ok()).map(|name| (it.name(), name))
+            });
+            around.find_dependants(edges, look_up);
         }
         around
+    }
+
+    /// The objects whose records can tell whether they use a state that an object of `namespace` owns. Any other is
+    /// settled on a state of its own, or has yet to run in another namespace.
+    pub fn possible_state_users(&self, namespace: &str) -> Vec<Name> {
+        let is_possible = |peer: &Peer| {
+            let is_unsettled_here = !peer.is_settled && peer.metadata.namespace.as_deref() == Some(namespace);
+            peer.metadata.deletion_timestamp.is_none() && (peer.shares_state || is_unsettled_here)
+        };
+        let mut names: Vec<Name> =
+            self.0.state().iter().filter(|it| is_possible(it)).map(|it| it.name()).collect();
+        names.sort();
+        names
     }
 }
 

@@ -59,6 +59,7 @@ impl Pass<'_> {
             parked: None,
             folders: Vec::new(),
             recipe,
+            backend: None,
             warm: record.warm.clone(),
         };
         info!(run = run.name, trigger = ?run.trigger, revision = run.inputs.revision, "beginning a run");
@@ -66,6 +67,7 @@ impl Pass<'_> {
             self.wishes.glass.clone().filter(|_| run.purpose == Purpose::Hold).map(|wish| wish.ticket);
         self.save(|record| {
             record.glass_ticket = ticket.or(record.glass_ticket.take());
+            record.retry_now &= run.trigger == Trigger::Command;
             (record.current, record.warm) = (Some(run.clone()), None);
         })
         .await?;

@@ -7,14 +7,14 @@ use belay_proto::{Blob, Failure, RunResult, RunStatus};
 use jiff::Timestamp;
 
 use super::Pass;
-use super::drive::changes;
+use super::apply::changes;
 use super::report::Severity;
-use crate::decide::{admission, between_runs, inheritance, transition};
+use crate::decide::{between_runs, continuity, destroy, inheritance, transition};
 use crate::gzip;
 use crate::problem::Problem;
 use crate::runner::pod_facts;
-use crate::state::{Commit, Holder, Location, State, Version};
-use crate::store::record::{KnownState, Outcome, Purpose, Run, Stage, Verdict};
+use crate::state::{Commit, Holder, Location, State};
+use crate::store::record::{Backend, KnownState, Outcome, Purpose, Run, Stage, Verdict};
 
 /// A longer list would crowd the record.
 const MAX_LISTED_OUTPUTS: usize = 1000;
@@ -44,14 +44,27 @@ impl Pass<'_> {
             if outcome.verdict == Verdict::Succeeded && run.trigger != Trigger::Command {
                 outcome.verdict = Verdict::Failed(problem);
             }
-        } else if let Some(found) = status.state_version.map(Version::found) {
-            let known = self.record.value.known_version(&run.inputs.state_identity);
-            match known.and_then(|known| admission::discontinuity("backend", known, found.as_ref())) {
-                Some(problem) if failed_as(&result, Kind::StateMismatch).is_some() => {
+        } else if status.state_version.is_some() {
+            match continuity::check_run(&self.record.value, &run, &status) {
+                Ok(()) => known_state = KnownState::reported(&run.inputs.state_identity, &status),
+                Err(problem)
+                    if failed_as(&result, Kind::StateMismatch).is_some()
+                        && run.trigger != Trigger::Command =>
+                {
                     outcome.verdict = Verdict::Failed(problem)
                 }
-                _ => known_state = found.map(|version| run.known_state(version)),
+                Err(_) => {}
             }
+        }
+        // A run that met a lock has not read a managed state.
+        let used_state = match outcome.verdict {
+            Verdict::Locked(_) => None,
+            _ if run.began_to_apply() => None,
+            _ => self.used_state(&run, &status).await?,
+        };
+        let is_destroyed = destroy::has_emptied_state(&run, &outcome, &self.wishes);
+        if is_destroyed {
+            self.remove_outputs().await?;
         }
 
         let mut outputs = None;
@@ -77,15 +90,20 @@ impl Pass<'_> {
             self.write_inventory(inventory).await?;
         }
 
-        let folders = Some(status.module_folders)
+        let folders = Some(status.module_folders.clone())
             .filter(|all| all.concat().len() + all.len() <= MAX_FOLDER_BYTES)
             .unwrap_or_default();
+        let backend = run.backend.clone().or(Backend::reported(&status));
         let is_superseded = failed_as(&result, Kind::Superseded).is_some();
         let culprit = self.record.value.wreck.as_ref().map_or(&run.name, |wreck| &wreck.dead.name).clone();
         self.save(|record| {
             transition::add_uncertain(record, &culprit, &result.uncertain);
             record.pending.take_if(|_| is_superseded);
             known_state.into_iter().for_each(|known| record.note_state(known));
+            let state_of_run =
+                record.known_state.as_mut().filter(|it| it.identity == run.inputs.state_identity);
+            state_of_run.into_iter().for_each(|known| known.is_empty |= is_destroyed);
+            record.used_state = used_state.or(record.used_state.take());
             if run.inputs.destroy && outcome.verdict == Verdict::Succeeded {
                 (record.milestones.outputs, record.milestones.outputs_written) = (Vec::new(), false);
             }
@@ -96,8 +114,13 @@ impl Pass<'_> {
             if matches!(run.purpose, Purpose::Apply | Purpose::Destroy) && status.plan.is_some() {
                 record.milestones.unprotected = Some(status.unprotected).filter(|why| !why.is_empty());
             }
-            record.current =
-                Some(Run { stage: Stage::Ended(outcome), changes: status.plan.map(changes), folders, ..run });
+            record.current = Some(Run {
+                stage: Stage::Ended(outcome),
+                changes: status.plan.map(changes),
+                folders,
+                backend,
+                ..run
+            });
         })
         .await?;
         self.announce(&result, &culprit).await;
@@ -128,11 +151,11 @@ impl Pass<'_> {
                 .await?
             {
                 Commit::Done => {
-                    return Ok(Some(run.known_state(state.version)));
+                    return Ok(Some(KnownState::managed(location, &state)));
                 }
                 // The history is all that is left of any state there.
                 Commit::NoSecret if self.namespace_is_terminating().await? => {
-                    return Ok(Some(run.known_state(state.version)));
+                    return Ok(Some(KnownState::managed(location, &state)));
                 }
                 Commit::Overtaken | Commit::NoSecret => overtaken(run, location, &state),
             },

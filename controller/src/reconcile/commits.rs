@@ -68,7 +68,12 @@ impl Pass<'_> {
         .await
     }
 
-    async fn has_same_files(&self, run: &Run, folders: &[String], strictness: Strictness) -> Result<bool> {
+    pub(super) async fn has_same_files(
+        &self,
+        run: &Run,
+        folders: &[String],
+        strictness: Strictness,
+    ) -> Result<bool> {
         let desired = self.desired.as_ref().context("the live inputs were not read")?;
         let spec = &desired.bundle.spec;
         let used = [folders, &spec.var_files, std::slice::from_ref(&spec.path)].concat();

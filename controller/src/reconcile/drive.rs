@@ -1,26 +1,25 @@
-//! The two moments at which a runner is told to go on: the start, and the apply.
+//! Gives a runner its inputs and its lock, and starts it.
 
 use std::collections::BTreeSet;
 
 use anyhow::{Context, Result};
 use belay_api::names::BREAK_GLASS_FILE;
-use belay_api::{Changes, ReadablePlan, Reason, Trigger, Webhook};
+use belay_api::{ReadablePlan, Reason, Trigger, Webhook};
 use belay_proto::limits::MIB;
 use belay_proto::run_spec::{Backend, Readable, Review};
-use belay_proto::{Blob, LockStatus, ManagedBackend, PlanSummary, Recovery, RunSpec, RunStatus, millis};
+use belay_proto::{Blob, LockStatus, ManagedBackend, OwnBackend, Recovery, RunSpec, StateIdentity, millis};
 use jiff::Timestamp;
 
 use super::Pass;
-use super::report::Severity;
-use crate::decide::approval::{self, Approval};
-use crate::decide::{admission, inheritance, takeover, transition};
+use crate::decide::approval::Approval;
+use crate::decide::{admission, continuity, takeover};
 use crate::gzip;
 use crate::inputs::Bundle;
 use crate::problem::{Problem, refusal};
 use crate::runner::client::Runner;
 use crate::state::{Holder, Location, State};
 use crate::store::journal;
-use crate::store::record::{Placement, Purpose, Run, Stage, Verdict, Wreck};
+use crate::store::record::{KnownState, Placement, Purpose, Run, Stage, Wreck};
 
 /// Of the pod's Secrets and of earlier inputs. A runner needs many times this memory to search for them.
 const MAX_OTHER_SECRET_BYTES: usize = MIB;
@@ -55,15 +54,19 @@ impl Pass<'_> {
             spec.destroy |= wreck.dead.purpose == Purpose::Destroy;
             spec.recovery = Some(Recovery { dead_hostnames: wreck.dead_hosts.clone() });
         }
+        if let Some(state) = self.state_to_migrate(&run) {
+            runner
+                .upload(Blob::State, gzip::decompress(vault.get(state).await?, Blob::State.limit()).await?)
+                .await?;
+        }
+        if let Some(Backend::Own(backend)) = &mut spec.backend {
+            self.set_expectations(&run, backend);
+        }
 
         if runner.status().await?.level < spec.level() {
             let message = "The runner's image is older than the controller, and would ignore a field of this object. \
                            Upgrade it with the chart's runner.image.";
             return Err(Problem::new(Reason::RunnerNotStarted, message).into());
-        }
-        if let Some(Backend::Own(backend)) = &mut spec.backend {
-            backend.expected_state =
-                self.record.value.known_version(&run.inputs.state_identity).cloned().map(Into::into);
         }
 
         // The lock is taken last, so that it is held no longer than needed.
@@ -75,8 +78,8 @@ impl Pass<'_> {
             }
         }
         self.save(|record| {
-            if let Some(state) = &state {
-                record.note_state(run.known_state(state.version.clone()));
+            if let Some((location, state)) = run.inputs.location.as_ref().zip(state.as_ref()) {
+                record.note_state(KnownState::managed(location, state));
             }
             record.overprivileged_account = overprivileged;
             record.current =
@@ -99,7 +102,8 @@ impl Pass<'_> {
         spec.apply_saved = run.trigger == Trigger::Approval;
         spec.keep_folder = run.recipe.is_some();
         spec.text_plan = !spec.apply_saved;
-        spec.pull_state = run.trigger == Trigger::Command;
+        spec.push_state = self.state_to_migrate(run).is_some();
+        spec.pull_state = run.trigger == Trigger::Command && !spec.push_state;
         spec.confirm_saved = spec.apply_saved && wanted.refresh_before_apply == Some(true);
         spec.portable_plan =
             run.purpose == Purpose::Apply && self.wishes.approval != Approval::Auto && !spec.apply_saved;
@@ -118,6 +122,14 @@ impl Pass<'_> {
         if run.purpose == Purpose::Hold {
             BREAK_GLASS_FILE.clone_into(&mut spec.hold_file);
         }
+    }
+
+    fn set_expectations(&self, run: &Run, backend: &mut OwnBackend) {
+        let record = &self.record.value;
+        backend.expected_state = continuity::expected_by(record, run).map(|it| it.version().clone().into());
+        let dead_runs = record.wreck.as_ref().and_then(|wreck| wreck.dead.backend.clone());
+        backend.expected_identity =
+            dead_runs.map(|it| StateIdentity { id: it.id, description: it.description });
     }
 
     async fn upload_wreck(&self, runner: &Runner, wreck: &Wreck) -> Result<()> {
@@ -158,7 +170,7 @@ impl Pass<'_> {
         }
         let state = self.read_state(location).await?;
         let facts = self.state_facts(location, state.as_ref(), None).await?;
-        if let Some(problem) = admission::mismatch(&self.record.value, location, &facts) {
+        if let Some(problem) = admission::mismatch(&self.record.value, location, run.purpose, &facts) {
             return Err(problem.into());
         }
         backend.has_state = state.is_some();
@@ -167,7 +179,7 @@ impl Pass<'_> {
     }
 
     /// Returns who holds the lock afterwards.
-    async fn acquire_lock(&self, run: &Run, location: &Location) -> Result<Holder> {
+    pub(super) async fn acquire_lock(&self, run: &Run, location: &Location) -> Result<Holder> {
         let pod_uid = self.pod.as_ref().and_then(|pod| pod.metadata.uid.as_deref()).unwrap_or_default();
         let us = Holder {
             id: run.lock_id.clone(),
@@ -187,69 +199,6 @@ impl Pass<'_> {
             }
         })
     }
-
-    /// Why a plan against managed state must not be applied. It may have been made without the lock, or someone
-    /// may have broken that since.
-    async fn objection(&self, run: &Run, location: &Location) -> Result<Option<Verdict>> {
-        let holder = self.acquire_lock(run, location).await?;
-        if holder.id != run.lock_id {
-            return Ok(Some(Verdict::Locked(holder)));
-        }
-        let stored = self.read_state(location).await?.map(|state| state.sha256);
-        Ok((stored != run.base_state).then_some(Verdict::Withdrawn))
-    }
-
-    /// All that a recovery would need is stored before the runner may change anything.
-    pub(super) async fn permit_apply(&mut self, status: RunStatus) -> Result<()> {
-        let summary = status.plan.context("the runner has no plan")?;
-        let (run, runner) = (self.current()?, self.runner()?);
-        if run.stage != Stage::Applying {
-            self.check_ownership(&run, &status).await?;
-            inheritance::check_backend(&status, &self.record.value)?;
-            let id = match run.trigger {
-                Trigger::Approval if self.plan_is_stale(&run, &status)? => {
-                    self.save(|record| record.pending = None).await?;
-                    return self.end(Verdict::Withdrawn).await;
-                }
-                Trigger::Approval => {
-                    approval::approved_as(self.pending()?.0, &self.wishes, &self.record.value)
-                }
-                _ => Some(approval::plan_id(&run)),
-            };
-            let Some(id) = id else { return self.end(Verdict::Withdrawn).await };
-            if let Some(location) = &run.inputs.location
-                && let Some(verdict) = self.objection(&run, location).await?
-            {
-                return self.end(verdict).await;
-            }
-            let plan = match runner.download(Blob::Plan).await {
-                Err(error) if error.code() == tonic::Code::OutOfRange => {
-                    return Ok(runner.cancel(error.message(), None).await.map(drop)?);
-                }
-                plan => self.context.vault.put(&plan?).await?,
-            };
-            let wishes = self.wishes.clone();
-            let applying = Run {
-                stage: Stage::Applying,
-                plan: Some(plan),
-                changes: Some(changes(summary)),
-                ..run.clone()
-            };
-            self.save(|record| {
-                transition::spend(record, id, &wishes);
-                record.current = Some(applying);
-            })
-            .await?;
-        }
-        runner.permit_apply().await?;
-        self.update_history(&self.current()?).await;
-        if run.trigger == Trigger::DriftCheck {
-            let PlanSummary { add, change, destroy, .. } = summary;
-            let message = format!("Correcting drift: {add} to add, {change} to change, {destroy} to destroy");
-            self.emit(Severity::Warning, Reason::DriftDetected, &message).await;
-        }
-        Ok(())
-    }
 }
 
 fn shortest(secrets: Vec<String>) -> impl Iterator<Item = String> {
@@ -259,8 +208,4 @@ fn shortest(secrets: Vec<String>) -> impl Iterator<Item = String> {
         bytes += length;
         (bytes <= MAX_OTHER_SECRET_BYTES).then_some(secret)
     })
-}
-
-pub fn changes(summary: PlanSummary) -> Changes {
-    Changes { add: summary.add.into(), change: summary.change.into(), destroy: summary.destroy.into() }
 }

@@ -14,7 +14,7 @@ use k8s_openapi::ByteString;
 use k8s_openapi::api::core::v1::ConfigMap;
 use tracing::warn;
 
-use super::drive::changes;
+use super::apply::changes;
 use super::{Pass, is_conflict};
 use crate::decide::Step;
 use crate::decide::approval::plan_id;

@@ -1,11 +1,13 @@
 //! The thin shell around `decide`: observe, decide, act, and again, until there is only waiting left.
 
+mod apply;
 mod begin;
 mod checks;
 mod collect;
 mod commits;
 mod drive;
 mod finish;
+mod handover;
 mod history;
 mod inventory;
 mod keepsakes;
@@ -44,8 +46,9 @@ use tracing::{debug, warn};
 use self::finish::set_finalizers;
 pub use self::pods::remove_pod_finalizer;
 use crate::decide::during_run::WHILE_HELD_UP;
-use crate::decide::{self, Step, Wait, Wishes, inheritance, transition};
+use crate::decide::{self, Step, Wait, Wishes, continuity, inheritance, transition};
 use crate::inputs::Desired;
+use crate::inputs::git::Unanswered;
 use crate::operator::peers::Peer;
 use crate::operator::{Context, Key};
 use crate::problem::{self, Problem};
@@ -213,6 +216,10 @@ impl Pass<'_> {
         match step {
             Step::Wait(wait) => return Ok(Next::Wait(wait)),
             Step::Begin(intent) => return self.begin(intent).await,
+            Step::HandOver(successor) => {
+                self.hand_over(&successor).await?;
+                return self.let_go().await;
+            }
             Step::LetGo => return self.let_go().await,
             Step::Acknowledge => {
                 let runs = self.wishes.acknowledged_runs.clone();
@@ -220,7 +227,7 @@ impl Pass<'_> {
             }
             Step::AcceptState => {
                 let accepted = self.wishes.accept_state.clone();
-                self.save(|record| transition::accept_state(record, accepted.as_deref())).await?
+                self.save(|record| continuity::accept(record, accepted.as_deref())).await?
             }
             Step::DropPlan => self.save(|record| record.pending = None).await?,
             Step::CompareCode => self.compare_code().await?,
@@ -236,6 +243,10 @@ impl Pass<'_> {
             Step::Review => return self.review().await,
             Step::PermitApply(status) => {
                 let permitted = self.permit_apply(*status).await;
+                // The run keeps its slot, and the end of the poll wakes the object.
+                if permitted.as_ref().is_err_and(|error| error.is::<Unanswered>()) {
+                    return Ok(Next::Wait(Wait::Working("Terraform Planning")));
+                }
                 self.end_on_problem(permitted).await?;
             }
             Step::Park(status) => {

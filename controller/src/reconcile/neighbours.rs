@@ -12,7 +12,19 @@ use crate::store::record::Record;
 
 impl Pass<'_> {
     pub(super) fn neighbours(&self) -> Neighbourhood {
-        let look = || self.context.peers.around(&self.object, &self.context.options);
+        self.look_around(self.wishes.deleting)
+    }
+
+    pub(super) async fn with_dependants_resources(&self) -> Result<Neighbourhood> {
+        let mut neighbours = self.look_around(true);
+        for (_, node) in &mut neighbours.dependants {
+            node.resources = self.context.documents.load(&node.uid, Record::default).await?.value.resources();
+        }
+        Ok(neighbours)
+    }
+
+    fn look_around(&self, with_dependants: bool) -> Neighbourhood {
+        let look = || self.context.peers.around(&self.object, &self.context.options, with_dependants);
         // The first look only finds whom to watch, so that no change falls between the second and its watch.
         self.watch_peers(look().names());
         look()

@@ -13,7 +13,7 @@ use crate::decide::admission::{self, StateFacts};
 use crate::decide::between_runs::{self, Live};
 use crate::decide::dependencies::Neighbourhood;
 use crate::decide::during_run::{self, Contact, PodFacts, PodState};
-use crate::decide::{Step, deletion};
+use crate::decide::{Step, deletion, destroy};
 use crate::inputs::fetch;
 use crate::naming::sha256_hex;
 use crate::operator::interests::{Kind, Watched};
@@ -22,7 +22,7 @@ use crate::runner::attendant::{Assignment, Link};
 use crate::runner::pod_facts;
 use crate::state::{Holder, Location, State};
 use crate::store::journal;
-use crate::store::record::Run;
+use crate::store::record::{Purpose, Run};
 
 impl Pass<'_> {
     pub(super) async fn observe_and_decide(&mut self) -> Result<Step> {
@@ -37,13 +37,21 @@ impl Pass<'_> {
         let context = self.context;
         // Before the reads, so that no change falls between a read and its watch.
         context.interests.replace(&self.key, fetch::watched(&self.object));
-        let neighbours = self.neighbours();
+        let neighbours = if destroy::is_pending(&self.wishes, &self.record.value) {
+            self.with_dependants_resources().await?
+        } else {
+            self.neighbours()
+        };
         // Upkeep must not wait for inputs that are slow to come.
         let live = self.live(&neighbours).await;
         let mut surroundings = self.surroundings().await?;
         self.review_warm_runner(&surroundings.found).await?;
+        self.look_for_earlier_state().await?;
         self.keep_state().await?;
         surroundings.namespace_is_terminating = self.keep_network_policies().await?;
+        if surroundings.namespace_is_terminating {
+            surroundings.external_volumes = self.external_volumes().await?;
+        }
         self.keep_health().await?;
         // The same wish may then be made again.
         if self.wishes.glass.is_none() && self.record.value.glass_ticket.is_some() {
@@ -52,8 +60,10 @@ impl Pass<'_> {
         let live = live?;
         self.keep_claim(self.wishes.deleting || surroundings.namespace_is_terminating).await?;
         let (wishes, record) = (&self.wishes, &self.record.value);
-        let state_is_empty =
-            wishes.deleting && deletion::destroy_is_due(wishes, record) && self.state_is_empty().await?;
+        let is_destroy_due = wishes.deleting && deletion::destroy_is_due(wishes, record);
+        let state_is_empty = is_destroy_due && self.state_is_empty().await?;
+        let state_users =
+            if is_destroy_due && !state_is_empty { self.state_users().await? } else { Vec::new() };
         let facts = between_runs::Facts {
             wishes,
             record,
@@ -61,6 +71,7 @@ impl Pass<'_> {
             surroundings,
             neighbours,
             state_is_empty,
+            state_users,
             outputs_are_gone: self.outputs_are_gone().await?,
             may_break_glass: context.options.allow_break_the_glass,
             now: Timestamp::now(),
@@ -88,7 +99,7 @@ impl Pass<'_> {
         Ok(admission::admit(intent, location, &state, wishes, record))
     }
 
-    async fn live(&mut self, neighbours: &Neighbourhood) -> Result<Result<Live, Problem>> {
+    pub(super) async fn live(&mut self, neighbours: &Neighbourhood) -> Result<Result<Live, Problem>> {
         let context = self.context;
         let desired = match fetch::desired(context, &self.key, &self.object, &self.record.value).await {
             Ok(desired) => self.with_dependencies(desired, neighbours).await,
@@ -130,7 +141,7 @@ impl Pass<'_> {
         }
         let facts = self.state_facts(location, state.as_ref(), None).await?;
         Ok(state.is_none_or(|state| state.is_empty)
-            && admission::mismatch(record, location, &facts).is_none())
+            && admission::mismatch(record, location, Purpose::Destroy, &facts).is_none())
     }
 
     /// A namespace takes the state's Secret with it. From then on, the history stands in.

@@ -7,7 +7,7 @@ use belay_api::{DataKind, Reason};
 use k8s_openapi::ByteString;
 use k8s_openapi::api::core::v1::Secret;
 use kube::ResourceExt;
-use kube::api::PostParams;
+use kube::api::{DeleteParams, PostParams};
 use serde::Deserialize;
 use serde_json::value::RawValue;
 
@@ -15,7 +15,7 @@ use super::Pass;
 use crate::inputs::key_and_alias;
 use crate::naming::is_object_name;
 use crate::operator::interests::{Kind, Watched};
-use crate::problem::{Problem, refusal};
+use crate::problem::{NOT_FOUND, Problem, refusal, tolerate};
 use crate::runner::pod::owned_by;
 use crate::store::record::Purpose;
 
@@ -55,6 +55,23 @@ impl Pass<'_> {
         Ok(self.api::<Secret>().get_metadata_opt(&target.name).await?.is_none())
     }
 
+    pub(super) fn owns(&self, secret: &impl ResourceExt) -> bool {
+        secret.owner_references().iter().any(|owner| owner.uid == self.record.value.uid)
+    }
+
+    /// After a destroy, when the values name nothing any more.
+    pub(super) async fn remove_outputs(&self) -> Result<()> {
+        let target = self.object.spec.write_outputs_to_secret.as_ref();
+        let Some(name) = target.map(|target| &target.name).filter(|name| is_object_name(name)) else {
+            return Ok(());
+        };
+        let api = self.api::<Secret>();
+        if api.get_metadata_opt(name).await?.is_some_and(|secret| self.owns(&secret)) {
+            tolerate(NOT_FOUND, api.delete(name, &DeleteParams::default()).await)?;
+        }
+        Ok(())
+    }
+
     /// `json` is what `output -json` printed. Fails with a [`Problem`] where trying again would not help.
     pub(super) async fn write_outputs(&self, json: &[u8]) -> Result<Written> {
         let outputs = parse(json)?;
@@ -72,10 +89,7 @@ impl Pass<'_> {
         }
         let (api, params) = (self.api::<Secret>(), PostParams::default());
         let existing = api.get_opt(&target.name).await?;
-        let is_ours = |secret: &Secret| {
-            secret.owner_references().iter().any(|owner| owner.uid == self.record.value.uid)
-        };
-        if existing.as_ref().is_some_and(|secret| !is_ours(secret)) {
+        if existing.as_ref().is_some_and(|secret| !self.owns(secret)) {
             let message = format!(
                 "The Secret {} exists and is not this object's. Delete it, or choose another spec.writeOutputsToSecret.name.",
                 target.name

@@ -1,110 +1,161 @@
 //! Which object owns a state, and so may apply to it and destroy it.
 
 use anyhow::Result;
-use belay_api::Reason;
-use belay_proto::{RunStatus, StateVersion};
+use belay_api::Trigger;
+use belay_proto::RunStatus;
 
 use super::Pass;
 use crate::decide::dependencies::Name;
-use crate::naming::sha256_hex;
-use crate::problem::Problem;
+use crate::decide::ownership;
 use crate::state::{Location, Version};
 use crate::store::claim::{self, Claim};
-use crate::store::record::{Inputs, Record, Run};
+use crate::store::record::{Purpose, Record, Run, UsedPlan, UsedState};
 
 impl Pass<'_> {
     /// The first object to apply to a state owns it, for as long as it does so.
     pub(super) async fn keep_claim(&mut self, is_going: bool) -> Result<()> {
-        let key = self.state_key();
-        if key != self.record.value.claim {
-            claim::release(&self.context.documents, &self.record.value).await?;
-            self.save(|record| (record.claim, record.rival) = (key.clone(), None)).await?;
+        let keys = self.keys_to_claim();
+        // Deleted together, a copy must not inherit the state only to destroy what its owner meant to keep.
+        let may_inherit = !is_going;
+        self.claim(&keys, may_inherit).await?;
+        self.sync_lineage_claim().await?;
+        self.refresh_used_state().await
+    }
+
+    pub(super) fn keys_to_claim(&self) -> Vec<String> {
+        ownership::keys_to_claim(&self.wishes, &self.record.value, self.path(), self.managed_location())
+    }
+
+    pub(super) fn keys_of_run(&self, run: &Run, status: &RunStatus) -> Vec<String> {
+        ownership::keys_of_run(&run.inputs, self.path(), status)
+    }
+
+    /// Moves the record's claim to the first of `keys`, and takes that unless the state has another owner, which is
+    /// then the record's rival.
+    pub(super) async fn claim(&mut self, keys: &[String], may_inherit: bool) -> Result<()> {
+        let documents = &self.context.documents;
+        let (key, previous) = (keys.first().cloned(), self.record.value.claim.clone());
+        let mut free_claim = None;
+        let mut rival = None;
+        if let Some(key) = &key {
+            let stored = documents.load(key, Claim::default).await?;
+            if stored.value.uid != self.record.value.uid {
+                rival = self.other_owner_of(keys).await?.as_ref().map(Name::to_string);
+                free_claim = rival.is_none().then_some(stored);
+            }
         }
-        let Some(key) = key else { return Ok(()) };
-        let (documents, record) = (&self.context.documents, &self.record.value);
-        let mut claim = documents.load(&key, Claim::default).await?;
-        let rival = if claim.value.uid == record.uid {
-            None
-        } else if let Some(owner) = self.owner_of(&claim.value, &key).await? {
-            Some(owner.to_string())
-        } else if is_going && record.rival.is_some() {
-            // Deleted together, a copy must not inherit the state only to destroy what its owner meant to keep.
+        let had_rival = key == previous && self.record.value.rival.is_some();
+        if free_claim.is_some() && had_rival && !may_inherit {
             return Ok(());
-        } else {
-            let ours = Claim {
-                namespace: record.namespace.clone(),
-                name: record.name.clone(),
-                uid: record.uid.clone(),
-            };
-            documents.update(&mut claim, |claim| *claim = ours).await?;
-            None
-        };
-        if rival != record.rival {
-            self.save(|record| record.rival = rival).await?;
+        }
+        if key != previous || rival != self.record.value.rival {
+            self.save(|record| {
+                record.retry_now |= had_rival && rival.is_none();
+                record.claim.clone_from(&key);
+                record.rival = rival;
+            })
+            .await?;
+        }
+        if let Some(mut stored) = free_claim {
+            documents.update(&mut stored, |claim| *claim = Claim::of(&self.record.value)).await?;
+        }
+        // Last, so that the state is never without an owner.
+        if let Some(previous) = previous.filter(|previous| key.as_ref() != Some(previous)) {
+            claim::release_key(documents, &previous, &self.record.value.uid).await?;
         }
         Ok(())
     }
 
-    async fn owner_of(&self, claim: &Claim, key: &str) -> Result<Option<Name>> {
+    async fn sync_lineage_claim(&mut self) -> Result<()> {
+        let documents = &self.context.documents;
+        let wanted = ownership::lineage_claim(&self.record.value);
+        if wanted != self.record.value.lineage_claim {
+            if let Some(held) = &self.record.value.lineage_claim {
+                claim::release_key(documents, held, &self.record.value.uid).await?;
+            }
+            self.save(|record| record.lineage_claim.clone_from(&wanted)).await?;
+        }
+        let Some(key) = wanted else { return Ok(()) };
+        let mut stored = documents.load(&key, Claim::default).await?;
+        let is_ours = stored.value.uid == self.record.value.uid;
+        if !is_ours && self.holder(&stored.value, &key, &[]).await?.is_none() {
+            documents.update(&mut stored, |claim| *claim = Claim::of(&self.record.value)).await?;
+        }
+        Ok(())
+    }
+
+    /// Notices that the owner of the state which the last run used has gone.
+    async fn refresh_used_state(&mut self) -> Result<()> {
+        let Some(used) = self.record.value.used_state.clone().filter(|used| used.owner.is_some()) else {
+            return Ok(());
+        };
+        let owner = self.other_owner_of(&used.keys).await?.as_ref().map(Name::to_string);
+        if owner == used.owner {
+            return Ok(());
+        }
+        self.save(|record| {
+            record.retry_now |= owner.is_none();
+            record.used_state = Some(UsedState { owner, ..used });
+        })
+        .await
+    }
+
+    /// What `run` has learnt of its state. Absent if that is nothing, or is not what the present spec would apply to.
+    pub(super) async fn used_state(&self, run: &Run, status: &RunStatus) -> Result<Option<UsedState>> {
+        let keys = self.keys_of_run(run, status);
+        let is_current = run.generation == self.wishes.generation && run.trigger != Trigger::Command;
+        if keys.is_empty() || run.purpose != Purpose::Apply || !is_current {
+            return Ok(None);
+        }
+        let version = match run.inputs.location {
+            Some(_) => self.record.value.known_version(&run.inputs.state_identity).cloned(),
+            None => status.state_version.clone().and_then(Version::found),
+        };
+        Ok(Some(UsedState {
+            settings: self.wishes.state_settings.clone(),
+            owner: self.other_owner_of(&keys).await?.as_ref().map(Name::to_string),
+            keys,
+            plan: status.plan.map(|plan| UsedPlan {
+                generation: run.generation,
+                has_changes: plan.has_changes,
+                version,
+            }),
+        }))
+    }
+
+    /// The other object, if any, that owns a managed state.
+    pub(super) async fn other_owner(&self, location: &Location) -> Result<Option<Name>> {
+        self.other_owner_of(&[ownership::managed_key(location)]).await
+    }
+
+    /// The first of a state's `keys` that has an owner decides.
+    pub(super) async fn other_owner_of(&self, keys: &[String]) -> Result<Option<Name>> {
+        for key in keys {
+            let claim = self.context.documents.load(key, Claim::default).await?.value;
+            if claim.uid == self.record.value.uid {
+                return Ok(None);
+            }
+            if let Some(owner) = self.holder(&claim, key, keys).await? {
+                return Ok(Some(owner));
+            }
+        }
+        Ok(None)
+    }
+
+    async fn holder(&self, claim: &Claim, key: &str, keys: &[String]) -> Result<Option<Name>> {
+        if claim.uid.is_empty() {
+            return Ok(None);
+        }
         let name = Name { namespace: claim.namespace.clone(), name: claim.name.clone() };
         self.watch_peers([&name]);
         if self.context.peers.uid_of(&name).as_ref() != Some(&claim.uid) {
             return Ok(None);
         }
-        let theirs = self.context.documents.load(&claim.uid, Record::default).await?.value.claim;
-        Ok((theirs.as_deref() == Some(key)).then_some(name))
+        let theirs = self.context.documents.load(&claim.uid, Record::default).await?.value;
+        Ok(ownership::is_held(&theirs, key, keys).then_some(name))
     }
 
-    /// Fails with a [`Problem`] if `run` has planned changes to another object's state.
-    pub(super) async fn check_ownership(&self, run: &Run, status: &RunStatus) -> Result<()> {
-        let Some(owner) = self.rival_for(run, status.state_version.clone()).await? else { return Ok(()) };
-        let message = format!(
-            "The plan has changes, but the state belongs to {owner}, so nothing was applied. Give this object a state \
-             of its own, make it planOnly, or delete that one without a destroy."
-        );
-        Err(Problem::new(Reason::StateNotOwned, message).into())
+    fn path(&self) -> &str {
+        self.object.spec.path.as_deref().unwrap_or_default()
     }
-
-    /// The other object, if any, that owns the state which `run` has planned against.
-    async fn rival_for(&self, run: &Run, found: Option<StateVersion>) -> Result<Option<Name>> {
-        let lineage = found.and_then(Version::found).map(|version| version.lineage);
-        let Some(key) = self.key_of(&run.inputs, lineage.as_deref()) else { return Ok(None) };
-        let claim = self.context.documents.load(&key, Claim::default).await?.value;
-        if claim.uid == self.record.value.uid { Ok(None) } else { self.owner_of(&claim, &key).await }
-    }
-
-    /// The other object, if any, that owns a managed state.
-    pub(super) async fn other_owner(&self, location: &Location) -> Result<Option<Name>> {
-        let key = digest(&location.identity());
-        let claim = self.context.documents.load(&key, Claim::default).await?.value;
-        if claim.uid == self.record.value.uid { Ok(None) } else { self.owner_of(&claim, &key).await }
-    }
-
-    fn state_key(&self) -> Option<String> {
-        let record = &self.record.value;
-        match &record.kept {
-            _ if self.wishes.is_plan_only() => None,
-            Some(kept) => {
-                self.key_of(kept, record.known_version(&kept.state_identity).map(|it| it.lineage.as_str()))
-            }
-            None => self
-                .managed_location()
-                .filter(|_| self.wishes.applied_before)
-                .map(|it| digest(&it.identity())),
-        }
-    }
-
-    /// The settings of an own backend may all be in the module, so there it takes the lineage to tell states apart.
-    /// The path tells apart those that were split from one by copying it.
-    fn key_of(&self, inputs: &Inputs, lineage: Option<&str>) -> Option<String> {
-        let path = self.object.spec.path.as_deref().unwrap_or_default().trim_matches(['.', '/']);
-        Some(match inputs.location {
-            Some(_) => digest(&inputs.state_identity),
-            None => digest(&format!("{}/{}/{path}", inputs.state_identity, lineage?)),
-        })
-    }
-}
-
-fn digest(state: &str) -> String {
-    format!("{:.32}", sha256_hex(state))
 }

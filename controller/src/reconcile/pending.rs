@@ -4,7 +4,6 @@ use anyhow::{Context, Result};
 use belay_proto::{Blob, RunStatus};
 
 use super::Pass;
-use crate::decide::inheritance;
 use crate::state::Version;
 use crate::store::record::{Parked, Pending, Run};
 
@@ -13,8 +12,7 @@ impl Pass<'_> {
     pub(super) async fn park(&mut self, status: RunStatus) -> Result<()> {
         let (run, runner) = (self.current()?, self.runner()?);
         if run.parked.is_none() {
-            self.check_ownership(&run, &status).await?;
-            inheritance::check_backend(&status, &self.record.value)?;
+            self.check_state(&run, &status).await?;
             let parked = Parked {
                 plan: self.context.vault.put(&runner.download(Blob::Plan).await?).await?,
                 folders: status.module_folders,

@@ -1,5 +1,7 @@
 //! Reads what a runner's pod refers to: to see whether it is all there, and to keep a copy for when it is not.
 
+use std::collections::BTreeMap;
+
 use anyhow::Result;
 use belay_api::{DataKind, Reason};
 use belay_proto::limits::MIB;
@@ -56,6 +58,18 @@ impl Pass<'_> {
             note(service_account_reference(name), found, optional);
         }
         Ok(Surroundings { credentials: self.credentials(), ..surroundings })
+    }
+
+    /// As in [`Surroundings::external_volumes`].
+    pub(super) async fn external_volumes(&self) -> Result<BTreeMap<String, Vec<String>>> {
+        let record = &self.record.value;
+        let inputs = record.kept.iter().chain(record.wreck.iter().map(|wreck| &wreck.dead.inputs));
+        let mut volumes = BTreeMap::new();
+        for KeptPod { blob, .. } in inputs.filter_map(|inputs| inputs.pod.as_ref()).collect::<Vec<_>>() {
+            let copy: PodCopy = packed::load(&self.context.vault, blob).await?;
+            volumes.insert(blob.sha256.clone(), copy.external_volumes());
+        }
+        Ok(volumes)
     }
 
     /// Gives `run`, whose runner has answered, a copy of its pod. Fails with a [`Problem`] if a part has gone.

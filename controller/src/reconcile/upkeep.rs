@@ -7,11 +7,13 @@ use kube::ResourceExt;
 use kube::api::ListParams;
 
 use super::Pass;
+use crate::decide::continuity;
 use crate::operator::interests::{Kind, Watched};
 use crate::problem::Problem;
 use crate::runner::rescue::Policies;
 use crate::state::Location;
 use crate::store::packed;
+use crate::store::record::Purpose;
 
 impl Pass<'_> {
     /// Returns whether the namespace is terminating.
@@ -41,6 +43,23 @@ impl Pass<'_> {
         Ok(false)
     }
 
+    /// A namespace takes its states with it, and an object that comes back knows nothing of them.
+    pub(super) async fn look_for_earlier_state(&mut self) -> Result<()> {
+        let Some(desired) = &self.desired else { return Ok(()) };
+        let record = &self.record.value;
+        let unseen = desired.location.as_ref().filter(|it| record.known(&it.identity()).is_none());
+        let mut earlier = None;
+        if let Some(location) = unseen.filter(|_| record.wreck.is_none()) {
+            earlier =
+                self.context.states.latest_with_resources(location, record.earlier_state.as_ref()).await?;
+        }
+        earlier.take_if(|earlier| record.dismissed_lineage.as_ref() == Some(&earlier.version.lineage));
+        if earlier != record.earlier_state {
+            self.save(|record| record.earlier_state = earlier).await?;
+        }
+        Ok(())
+    }
+
     /// Copies into the history a state that someone else wrote, so that it outlives the namespace as ours do.
     pub(super) async fn keep_state(&mut self) -> Result<()> {
         let (states, record) = (&self.context.states, &self.record.value);
@@ -58,9 +77,9 @@ impl Pass<'_> {
             state => state?,
         };
         let sum = state.as_ref().map(|state| state.sha256.clone());
-        let known = record.known_version(&location.identity());
-        if let Some(state) =
-            state.filter(|state| known.is_none_or(|known| state.version.descends_from(known)))
+        let expected = continuity::expected(record, &location.identity(), Purpose::Plan);
+        if let Some(state) = state
+            .filter(|state| expected.is_none_or(|expected| state.version.descends_from(expected.version())))
         {
             states.remember(location, &state).await?;
         }

@@ -6,11 +6,11 @@ use anyhow::Result;
 use belay_api::names::RUNNER_CONTAINER;
 use belay_api::{DataKind, RunnerPodTemplate};
 use k8s_openapi::ByteString;
-use k8s_openapi::api::core::v1::{LocalObjectReference, Pod, Secret};
+use k8s_openapi::api::core::v1::{LocalObjectReference, Pod, Secret, Volume};
 use kube::api::ObjectMeta;
 use serde::{Deserialize, Serialize};
 
-use super::references;
+use super::{provider_cache, references, rescue};
 use crate::naming::{self, sha256_hex};
 use crate::store::packed::Packed;
 
@@ -63,6 +63,25 @@ impl PodCopy {
         Ok(RunnerPodTemplate { metadata: self.template.metadata.clone(), spec })
     }
 
+    /// The names of the volumes whose content a pod in another namespace cannot have, and that a run may need.
+    pub fn external_volumes(&self) -> Vec<String> {
+        let Some(spec) = &self.template.spec else { return Vec::new() };
+        let is_needed = |volume: &&Volume| {
+            let starts_empty =
+                volume.ephemeral.as_ref().and_then(|it| it.volume_claim_template.as_ref()).is_some_and(
+                    |claim| {
+                        claim.spec.data_source.is_none()
+                            && claim.spec.data_source_ref.is_none()
+                            && claim.spec.volume_name.is_none()
+                    },
+                );
+            !rescue::is_self_contained(volume)
+                && !starts_empty
+                && !provider_cache::is_only_cache(&self.template, &volume.name)
+        };
+        spec.volumes.iter().flatten().filter(is_needed).map(|volume| volume.name.clone()).collect()
+    }
+
     /// Adds what a template has no fields for.
     pub fn complete(&self, pod: &mut Pod, run_name: &str) {
         let spec = pod.spec.get_or_insert_default();
@@ -101,4 +120,30 @@ impl PodCopy {
 
 fn copy_name(run_name: &str, reference: &str) -> String {
     format!("{run_name}-{:.12}", sha256_hex(reference))
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn claims_and_host_paths_are_external_unless_they_hold_only_the_provider_cache() {
+        let mount = |name, path| json!({"name": name, "mountPath": path});
+        let claim = |name| json!({"name": name, "persistentVolumeClaim": {"claimName": name}});
+        let template = json!({"spec": {
+            "env": [{"name": "BELAY_PROVIDER_CACHE", "value": "/cache/"}],
+            "volumeMounts": [mount("cache", "/cache"), mount("data", "/data"), mount("host", "/")],
+            "volumes": [
+                claim("cache"),
+                claim("data"),
+                {"name": "host", "hostPath": {"path": "/srv"}},
+                {"name": "settings", "configMap": {"name": "settings"}},
+                {"name": "scratch", "ephemeral": {"volumeClaimTemplate": {"spec": {}}}},
+            ],
+        }});
+        let copy = PodCopy::of(serde_json::from_value(template).unwrap(), &Pod::default());
+        assert_eq!(copy.external_volumes(), ["data", "host"]);
+    }
 }

@@ -1,5 +1,7 @@
 //! Gives a runner its namespace's provider cache.
 
+use std::path::Path;
+
 use belay_api::{Reason, RunnerPodTemplate};
 use k8s_openapi::api::core::v1::{
     EnvVar, PersistentVolumeClaim, PersistentVolumeClaimVolumeSource, Volume, VolumeMount,
@@ -60,6 +62,16 @@ pub fn mount(template: &mut RunnerPodTemplate, claim: &Claim) {
     let mount =
         VolumeMount { name: VOLUME.to_owned(), mount_path: FOLDER.to_owned(), ..VolumeMount::default() };
     spec.volume_mounts.get_or_insert_default().push(mount);
+}
+
+/// Whether `volume` is mounted as the template's own cache, and nowhere else.
+pub fn is_only_cache(template: &RunnerPodTemplate, volume: &str) -> bool {
+    let Some(spec) = &template.spec else { return false };
+    let variable = spec.env.iter().flatten().rfind(|variable| variable.name == VARIABLE);
+    let Some(folder) = variable.and_then(|variable| variable.value.as_ref()) else { return false };
+    let init_mounts = spec.init_containers.iter().flatten().flat_map(|it| it.volume_mounts.iter().flatten());
+    let mounts = spec.volume_mounts.iter().flatten().chain(init_mounts);
+    mounts.filter(|mount| mount.name == volume).all(|mount| Path::new(&mount.mount_path) == Path::new(folder))
 }
 
 #[cfg(test)]

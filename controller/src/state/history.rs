@@ -1,6 +1,6 @@
 //! The latest versions of one managed state. They outlive the object, as the state does.
 
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 
 use super::{Location, Version};
@@ -8,7 +8,11 @@ use crate::naming::sha256_hex;
 use crate::store::document::Document;
 use crate::store::vault::BlobRef;
 
+/// How long the last version of a lineage stays once another lineage has followed it.
+const RETENTION: SignedDuration = SignedDuration::from_hours(7 * 24);
 const KEPT_VERSIONS: usize = 5;
+/// Past this, the earliest stay, so that a flood of new lineages cannot push one out.
+const MAX_RETAINED_LINEAGES: usize = 100;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -30,6 +34,21 @@ pub struct Kept {
     /// The lock under which we wrote it. Empty for one that someone else wrote.
     pub lock_id: String,
     pub at: Timestamp,
+    /// Absent in versions that 775f34c wrote.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub namespace_uid: Option<String>,
+    /// True only if the state is known to have no resources.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_empty: bool,
+    /// Set on the last version of a lineage, when another lineage or another namespace follows it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub retained_until: Option<Timestamp>,
+}
+
+impl Kept {
+    fn is_continued_by(&self, later: &Kept) -> bool {
+        self.version.lineage == later.version.lineage && self.namespace_uid == later.namespace_uid
+    }
 }
 
 impl Document for History {
@@ -51,40 +70,96 @@ impl History {
     }
 
     /// The version `in_force` is never dropped: for a large state, this is its only copy.
-    pub fn add(&mut self, new: Kept, in_force: Option<&str>) {
-        self.versions.retain(|kept| kept.sha256 != new.sha256);
-        self.versions.push(new);
+    pub fn add(&mut self, new: Kept, in_force: Option<&str>, now: Timestamp) {
         self.missing_since = None;
-        if self.versions.len() > KEPT_VERSIONS
-            && let Some(oldest) = self.versions.iter().position(|kept| Some(kept.sha256.as_str()) != in_force)
-        {
-            self.versions.remove(oldest);
+        self.versions.retain(|kept| kept.sha256 != new.sha256);
+        for kept in &mut self.versions {
+            if kept.is_continued_by(&new) || kept.retained_until.is_some_and(|until| until <= now) {
+                kept.retained_until = None;
+            }
         }
+        let has_room = self.retained() < MAX_RETAINED_LINEAGES;
+        if let Some(last) = self.versions.last_mut()
+            && has_room
+            && !last.is_empty
+            && !last.is_continued_by(&new)
+        {
+            last.retained_until = now.checked_add(RETENTION).ok();
+        }
+        self.versions.push(Kept { retained_until: None, ..new });
+
+        let mut excess = (self.versions.len() - self.retained()).saturating_sub(KEPT_VERSIONS);
+        self.versions.retain(|kept| {
+            let is_dropped =
+                excess > 0 && kept.retained_until.is_none() && Some(kept.sha256.as_str()) != in_force;
+            excess -= usize::from(is_dropped);
+            !is_dropped
+        });
+    }
+
+    fn retained(&self) -> usize {
+        self.versions.iter().filter(|kept| kept.retained_until.is_some()).count()
     }
 }
 
 #[cfg(test)]
-mod tests {
+pub(super) mod tests {
     use super::*;
-    use crate::testing;
+    use crate::testing::{at, blob, location};
+
+    const DAY: i64 = 24 * 3600;
+
+    pub fn kept(namespace_uid: &str, lineage: &str, serial: u64) -> Kept {
+        Kept {
+            version: Version { lineage: lineage.into(), serial },
+            sha256: format!("{namespace_uid}-{lineage}{serial}"),
+            blob: blob(),
+            lock_id: String::new(),
+            at: at(0),
+            namespace_uid: Some(namespace_uid.into()),
+            is_empty: false,
+            retained_until: None,
+        }
+    }
+
+    fn sums(history: &History) -> Vec<&str> {
+        history.versions.iter().map(|kept| kept.sha256.as_str()).collect()
+    }
 
     #[test]
     fn history_is_bounded_and_keeps_the_version_in_force() {
-        let mut history = History::new(testing::location());
+        let mut history = History::new(location());
         for serial in [0, 1, 2, 3, 4, 5, 6, 6] {
-            let version = Version { lineage: "a".into(), serial };
-            let kept = Kept {
-                version,
-                sha256: serial.to_string(),
-                blob: testing::blob(),
-                lock_id: String::new(),
-                at: testing::at(0),
-            };
-            history.add(kept, Some("0"));
+            history.add(kept("n", "a", serial), Some("n-a0"), at(0));
+        }
+        assert_eq!(sums(&history), ["n-a0", "n-a3", "n-a4", "n-a5", "n-a6"]);
+    }
+
+    #[test]
+    fn the_last_version_of_a_lineage_stays_for_the_whole_retention() {
+        for (namespace, lineage) in [("n", "b"), ("recreated", "a")] {
+            let mut history = History::new(location());
+            history.add(kept("n", "a", 1), None, at(0));
+            history.add(kept("n", "a", 2), None, at(0));
+            for serial in 10..20 {
+                history.add(kept(namespace, lineage, serial), None, at(DAY));
+            }
+            history.add(kept(namespace, lineage, 20), None, at(8 * DAY - 1));
+            assert_eq!((sums(&history)[0], history.versions.len()), ("n-a2", 6));
+            history.add(kept(namespace, lineage, 21), None, at(8 * DAY));
+            assert_eq!((history.find("n-a2"), history.versions.len()), (None, 5));
+        }
+    }
+
+    #[test]
+    fn a_flood_of_lineages_is_bounded_and_pushes_out_no_earlier_one() {
+        let mut history = History::new(location());
+        for lineage in 0..1000 {
+            history.add(kept("n", &format!("{lineage}:"), 1), None, at(0));
         }
         assert_eq!(
-            history.versions.iter().map(|kept| kept.version.serial).collect::<Vec<_>>(),
-            [0, 3, 4, 5, 6]
+            (sums(&history)[0], history.versions.len()),
+            ("n-0:1", MAX_RETAINED_LINEAGES + KEPT_VERSIONS)
         );
     }
 }

@@ -1,6 +1,7 @@
 //! Managed state, kept where the engines' `kubernetes` backend keeps it and under that backend's lock, so that
 //! a plain engine can always take over.
 
+mod consent;
 mod history;
 mod lease;
 mod parts;

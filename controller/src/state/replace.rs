@@ -3,7 +3,7 @@
 use anyhow::Result;
 use belay_api::Reason;
 use belay_api::request::{StateHistory, StateVersion};
-use belay_proto::Blob;
+use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Secret;
 use kube::ResourceExt;
 use kube::api::ObjectMeta;
@@ -13,6 +13,7 @@ use super::{Commit, Location, State, States, parts};
 use crate::gzip;
 use crate::problem::{Problem, create_if_absent};
 use crate::store::desk::Writing;
+use crate::store::record::KeptState;
 
 const ID_DIGITS: usize = 12;
 const FEWEST_DIGITS: usize = 7;
@@ -49,7 +50,16 @@ impl States {
 
     pub async fn describe(&self, location: &Location) -> Result<StateHistory> {
         let (found, history) = (self.find(location).await?, self.history(location).await?.value);
-        let versions = history.versions.iter().rev().map(|kept| StateVersion {
+        let namespace = self.namespace(location).await?;
+        let (mut readable, mut withheld) = (Vec::new(), Vec::new());
+        for kept in history.versions.iter().rev() {
+            match self.missing_consent(&namespace, kept).await? {
+                None => readable.push(kept),
+                Some(consent) => withheld.push(format!("A version is not shown. {consent}")),
+            }
+        }
+        withheld.dedup();
+        let versions = readable.into_iter().map(|kept| StateVersion {
             id: version_id(&kept.sha256),
             lineage: kept.version.lineage.clone(),
             serial: kept.version.serial,
@@ -74,7 +84,34 @@ impl States {
             basis: found.basis(),
             stored,
             versions: versions.collect(),
+            withheld,
         })
+    }
+
+    /// The latest version in the history, if it has resources. `earlier` is the last answer, which saves reading it again.
+    pub async fn latest_with_resources(
+        &self,
+        location: &Location,
+        earlier: Option<&KeptState>,
+    ) -> Result<Option<KeptState>> {
+        let history = self.history(location).await?.value;
+        let Some(kept) = history.versions.last().filter(|kept| !kept.is_empty) else { return Ok(None) };
+        let id = version_id(&kept.sha256);
+        // Versions that 775f34c wrote do not say whether they are empty.
+        if kept.namespace_uid.is_none()
+            && earlier.is_none_or(|earlier| earlier.id != id)
+            && self.load(kept).await?.is_empty
+        {
+            return Ok(None);
+        }
+        let consent = self.missing_consent(&self.namespace(location).await?, kept).await?;
+        Ok(Some(KeptState {
+            location: location.clone(),
+            version: kept.version.clone(),
+            id,
+            at: kept.at,
+            consent,
+        }))
     }
 
     /// Fails with a [`Problem`] unless `id` is, or begins, that of one version.
@@ -86,8 +123,14 @@ impl States {
             let message = format!("No one version has the id {id:.64}. `belay state history` lists them.");
             return Err(Problem::new(Reason::StateMismatch, message).into());
         };
-        let content = gzip::decompress(self.vault.get(&kept.blob).await?, Blob::State.limit()).await?;
-        State::parse(content).map_err(anyhow::Error::msg)
+        if let Some(consent) = self.missing_consent(&self.namespace(location).await?, kept).await? {
+            return Err(Problem::new(
+                Reason::AccessDenied,
+                format!("That version cannot be read. {consent}"),
+            )
+            .into());
+        }
+        self.load(kept).await
     }
 
     /// Puts `new` in the place of what was found, by compare-and-swap, and says where that is kept.
@@ -95,7 +138,9 @@ impl States {
         let (location, old) = (&writing.location, found.readable());
         let mut history = self.history(location).await?;
         let kept_old = match (old, old.and_then(|old| history.value.find(&old.sha256))) {
-            (Some(old), None) => Some(self.keep(old, &gzip::compress(old.content.clone()).await?, "").await?),
+            (Some(old), None) => {
+                Some(self.keep(location, old, &gzip::compress(old.content.clone()).await?, "").await?)
+            }
             (_, kept) => kept.cloned(),
         };
         let whereabouts = match (old, found.secret.as_ref().filter(|_| found.state.is_err())) {
@@ -106,11 +151,11 @@ impl States {
             (None, None) => "It replaced nothing.".to_owned(),
         };
         let packed = gzip::compress(new.content.clone()).await?;
-        let kept_new = self.keep(new, &packed, &writing.lock_id()).await?;
+        let kept_new = self.keep(location, new, &packed, &writing.lock_id()).await?;
         // One write, in which neither pushes the other out.
         let add_both = |history: &mut super::History| {
-            kept_old.into_iter().for_each(|kept| history.add(kept, Some(&new.sha256)));
-            history.add(kept_new, old.map(|old| old.sha256.as_str()));
+            kept_old.into_iter().for_each(|kept| history.add(kept, Some(&new.sha256), Timestamp::now()));
+            history.add(kept_new, old.map(|old| old.sha256.as_str()), Timestamp::now());
         };
         self.documents.update(&mut history, add_both).await?;
         let content =

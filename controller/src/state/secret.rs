@@ -61,11 +61,15 @@ impl States {
     /// For a state whose Secret has gone with its namespace: the latest that descends from `known`.
     pub async fn read_from_history(&self, location: &Location, known: &Version) -> Result<Option<State>> {
         let history = self.history(location).await?.value;
-        let Some(kept) = history.versions.iter().rfind(|kept| kept.version.descends_from(known)) else {
-            return Ok(None);
-        };
+        let namespace = self.namespace(location).await?;
+        let is_wanted = |kept: &&Kept| namespace.wrote(kept) && kept.version.descends_from(known);
+        let Some(kept) = history.versions.iter().rfind(is_wanted) else { return Ok(None) };
+        self.load(kept).await.map(Some)
+    }
+
+    pub(super) async fn load(&self, kept: &Kept) -> Result<State> {
         let content = gzip::decompress(self.vault.get(&kept.blob).await?, Blob::State.limit()).await?;
-        Ok(Some(State::parse(content).map_err(anyhow::Error::msg)?))
+        State::parse(content).map_err(anyhow::Error::msg)
     }
 
     /// The resource version of the state's Secret.
@@ -77,23 +81,42 @@ impl States {
     /// Makes a state that was found in the Secret the latest in the history, whoever wrote it.
     pub async fn remember(&self, location: &Location, state: &State) -> Result<()> {
         let mut history = self.history(location).await?;
-        if history.value.versions.last().is_some_and(|kept| kept.sha256 == state.sha256) {
+        let namespace = self.namespace(location).await?;
+        if history
+            .value
+            .versions
+            .last()
+            .is_some_and(|kept| kept.sha256 == state.sha256 && namespace.wrote(kept))
+        {
             return Ok(());
         }
         let kept = match history.value.find(&state.sha256) {
-            Some(kept) => kept.clone(),
-            None => self.keep(state, &gzip::compress(state.content.clone()).await?, "").await?,
+            // The namespace has shown that it has this version.
+            Some(kept) => {
+                Kept { namespace_uid: Some(namespace.uid), is_empty: state.is_empty, ..kept.clone() }
+            }
+            None => self.keep(location, state, &gzip::compress(state.content.clone()).await?, "").await?,
         };
-        self.documents.update(&mut history, |history| history.add(kept, None)).await
+        self.documents.update(&mut history, |history| history.add(kept, None, Timestamp::now())).await
     }
 
-    pub(super) async fn keep(&self, state: &State, packed: &[u8], lock_id: &str) -> Result<Kept> {
+    pub(super) async fn keep(
+        &self,
+        location: &Location,
+        state: &State,
+        packed: &[u8],
+        lock_id: &str,
+    ) -> Result<Kept> {
+        let (blob, namespace) = tokio::try_join!(self.vault.put(packed), self.namespace(location))?;
         Ok(Kept {
             version: state.version.clone(),
             sha256: state.sha256.clone(),
-            blob: self.vault.put(packed).await?,
+            blob,
             lock_id: lock_id.to_owned(),
             at: Timestamp::now(),
+            namespace_uid: Some(namespace.uid),
+            is_empty: state.is_empty,
+            retained_until: None,
         })
     }
 
@@ -137,10 +160,11 @@ impl States {
         // Asked before the history changes, which may drop the version that the answer rests on.
         let is_expected = stored.is_some() && self.is_expected(location, in_force, base, lock_id).await?;
         let packed = gzip::compress(new.content.clone()).await?;
-        let kept = self.keep(new, &packed, lock_id).await?;
+        let kept = self.keep(location, new, &packed, lock_id).await?;
         let mut history = self.history(location).await?;
+        let sum_in_force = in_force.map(|state| state.sha256.as_str());
         self.documents
-            .update(&mut history, |history| history.add(kept, in_force.map(|state| state.sha256.as_str())))
+            .update(&mut history, |history| history.add(kept, sum_in_force, Timestamp::now()))
             .await?;
 
         if !is_expected && existing.is_none() {

@@ -14,14 +14,27 @@ pub struct Claim {
     pub uid: String,
 }
 
+impl Claim {
+    pub fn of(record: &Record) -> Self {
+        Self { namespace: record.namespace.clone(), name: record.name.clone(), uid: record.uid.clone() }
+    }
+}
+
 impl Document for Claim {
     const KIND: &str = "owner";
     const FORMAT: u32 = 1;
 }
 
-/// Gives up the claim that `record` has, unless another object has taken it.
+/// Gives up the claims that `record` has.
 pub async fn release(documents: &Documents, record: &Record) -> Result<()> {
-    let Some(key) = &record.claim else { return Ok(()) };
+    for key in record.claim.iter().chain(&record.lineage_claim) {
+        release_key(documents, key, &record.uid).await?;
+    }
+    Ok(())
+}
+
+/// Does nothing if another object has taken the claim.
+pub async fn release_key(documents: &Documents, key: &str, uid: &str) -> Result<()> {
     let claim = documents.load(key, Claim::default).await?;
-    if claim.value.uid == record.uid { documents.delete(&claim).await } else { Ok(()) }
+    if claim.value.uid == uid { documents.delete(&claim).await } else { Ok(()) }
 }

@@ -20,6 +20,21 @@ pub struct Desk {
     pub closed: Vec<String>,
     /// The latest plan that had changes.
     pub plan: Option<TextPlan>,
+    /// While this is set, every run with the trigger `Command` is a step of it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub migration: Option<Migration>,
+}
+
+/// A copy of the applied state to where the spec now leads.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Migration {
+    /// Of the request.
+    pub id: String,
+    /// Gzipped. Absent until it has been read.
+    pub state: Option<BlobRef>,
+    /// The id of the run that read it, if it came from the user's own backend.
+    pub read_by: Option<String>,
 }
 
 /// A write of the state that may have begun.
@@ -29,6 +44,8 @@ pub struct Writing {
     pub location: Location,
     pub sha256: String,
     pub version: Version,
+    #[serde(default, rename = "isEmpty", skip_serializing_if = "std::ops::Not::not")]
+    pub is_empty: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -4,9 +4,9 @@ use super::{after, facts, failed, intent};
 use crate::decide::approval::{Approval, plan_id};
 use crate::decide::between_runs::{Facts, Live, choose};
 use crate::decide::{Choice, Step, Wait, Wishes, status, transition};
-use crate::state::Version;
-use crate::store::record::{Parked, Record, Run, Stage, Verdict};
-use crate::testing::{at, blob, ended, live, wishes};
+use crate::store::record::{Parked, Purpose, Record, Run, Stage, Verdict};
+use crate::testing::{at, blob, ended, known, live, object, wishes};
+use serde_json::json;
 
 const OLD_ID: &str = "plan-main-0123456789";
 
@@ -116,8 +116,34 @@ fn a_request_replaces_an_approved_plan_only_once_that_has_failed() {
 #[test]
 fn the_first_plan_for_a_state_that_was_there_before_is_kept_for_a_destroy() {
     let run = waiting("", Trigger::Created).last.unwrap();
-    let known_state = Some(run.known_state(Version { lineage: "theirs".into(), serial: 1 }));
+    let known_state = Some(known("theirs", 1));
     let mut record = Record { current: Some(run), known_state, ..Record::default() };
     transition::retire(&mut record);
     assert!(record.kept.is_some());
+}
+
+#[test]
+fn disable_wins_over_force() {
+    let wishes = Wishes::of(&object(json!({"force": true, "approvePlan": "disable"})));
+    assert_eq!(intent(choose(&facts(&wishes, &Record::default()))).purpose, Purpose::Report);
+    assert!(!wishes.approval.is_implied(0));
+}
+
+#[test]
+fn another_spelling_of_a_keyword_is_refused_with_the_right_one() {
+    let spellings = [
+        ("Auto", "auto"),
+        ("auto\n", "auto"),
+        ("Disable", "disable"),
+        ("disabled", "disable"),
+        ("nonDestructive", "non-destructive"),
+    ];
+    for (text, right) in spellings {
+        for force in [false, true] {
+            let wishes = Wishes::of(&object(json!({"force": force, "approvePlan": text})));
+            let step = choose(&facts(&wishes, &Record::default()));
+            let Step::Wait(Wait::Blocked(problem)) = step else { panic!("{text:?}: {step:?}") };
+            assert!(problem.stalls() && problem.message.contains(&format!("Write {right:?}")), "{problem}");
+        }
+    }
 }

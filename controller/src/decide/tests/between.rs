@@ -7,8 +7,8 @@ use crate::decide::between_runs::{Facts, Live, choose};
 use crate::decide::{Choice, Intent, Step, Wait, Wishes, status, transition};
 use crate::problem::Problem;
 use crate::state::{Holder, Version};
-use crate::store::record::{KnownState, Purpose, Record, Run, Stage, Verdict};
-use crate::testing::{at, ended, live, location, object, run, wishes};
+use crate::store::record::{Purpose, Record, Run, Stage, Verdict};
+use crate::testing::{at, ended, known, live, location, object, run, wishes};
 
 fn lost(mut run: Run) -> Run {
     run.stage = Stage::Ended(transition::outcome_without_result(&run, failed(Reason::RunnerLost), at(0)));
@@ -76,10 +76,7 @@ fn recovery_comes_before_all_else_with_the_dead_runs_inputs() {
 #[test]
 fn only_a_descendant_of_the_state_on_record_is_admitted() {
     let version = |lineage: &str, serial| Some(Version { lineage: lineage.into(), serial });
-    let record = Record {
-        known_state: version("a", 5).map(|version| KnownState { identity: location().identity(), version }),
-        ..Record::default()
-    };
+    let record = Record { known_state: Some(known("a", 5)), ..Record::default() };
     let admitted = |version, lock, purpose| {
         let intent = Intent { purpose, ..intent(step(&wishes(), &record, Ok(live()), 0)) };
         admit(intent, location(), &StateFacts { version, lock, moved_since_wreck: false }, &wishes(), &record)

@@ -10,10 +10,9 @@ use serde_json::json;
 use super::{after, facts, failed, intent};
 use crate::decide::admission::{self, StateFacts};
 use crate::decide::between_runs::{Facts, choose};
-use crate::decide::{Step, Wait, Wishes, health, inheritance, transition};
-use crate::state::Version;
+use crate::decide::{Step, Wait, Wishes, continuity, health, inheritance, transition};
 use crate::store::record::{Health, Purpose, Record, Run, Verdict};
-use crate::testing::{at, ended, location, object};
+use crate::testing::{at, ended, known, location, object};
 
 fn annotated(mut object: Terraform, name: &str, value: &str) -> Terraform {
     object.annotations_mut().insert(name.to_owned(), value.to_owned());
@@ -92,7 +91,7 @@ fn each_wish_to_break_the_glass_holds_one_run_which_leaves_no_failure() {
 fn a_hold_that_never_took_place_is_repeated_and_what_one_has_made_is_destroyed_on_deletion() {
     let retired = |verdict| {
         let run = Run { purpose: Purpose::Hold, ..ended(verdict) };
-        let known_state = Some(run.known_state(Version { lineage: "l".into(), serial: 1 }));
+        let known_state = Some(known("l", 1));
         let mut record = Record {
             glass_ticket: Some("wish".into()),
             known_state,
@@ -138,14 +137,14 @@ fn a_destroy_that_tofu_controller_would_have_skipped_waits_to_be_confirmed() {
 fn an_object_that_has_applied_is_not_run_against_no_state_unless_that_is_accepted() {
     let (object, mut record) = inherited(json!({}));
     assert!(
-        admission::mismatch(&record, &location(), &StateFacts::default())
+        admission::mismatch(&record, &location(), Purpose::Apply, &StateFacts::default())
             .unwrap()
             .message
             .ends_with("accept-state=none")
     );
     let wishes = Wishes { accept_state: Some("none".into()), ..Wishes::of(&object) };
-    assert!(admission::is_accepted(&wishes, &record));
-    transition::accept_state(&mut record, Some("none"));
-    assert_eq!(admission::mismatch(&record, &location(), &StateFacts::default()), None);
-    assert!(!admission::is_accepted(&wishes, &record));
+    assert!(continuity::is_accepted(&wishes, &record));
+    continuity::accept(&mut record, Some("none"));
+    assert_eq!(admission::mismatch(&record, &location(), Purpose::Apply, &StateFacts::default()), None);
+    assert!(!continuity::is_accepted(&wishes, &record));
 }

@@ -4,9 +4,8 @@ use super::{after, facts, failed, intent};
 use crate::decide::between_runs::{Facts, Live, choose};
 use crate::decide::{Choice, Step, Wait, Wishes, deletion};
 use crate::problem::Problem;
-use crate::state::Version;
-use crate::store::record::{KeptPod, KnownState, Placement, Purpose, Record, Run, Verdict};
-use crate::testing::{at, blob, ended, live, location, wishes};
+use crate::store::record::{Backend, KeptPod, KnownState, Placement, Purpose, Record, Run, Verdict, Wreck};
+use crate::testing::{at, blob, ended, known, live, location, wishes};
 
 fn deleting() -> Wishes {
     Wishes { deleting: true, destroy_on_deletion: true, ..wishes() }
@@ -86,13 +85,9 @@ fn an_edit_that_never_ran_lends_no_credentials_to_the_kept_code() {
 
 #[test]
 fn the_state_that_was_applied_stays_on_record_while_runs_on_another_fail() {
-    let known = |identity: &str| KnownState {
-        identity: identity.into(),
-        version: Version { lineage: identity.into(), serial: 1 },
-    };
     let (mut record, applied_to) = (after([applied(None)]), location().identity());
     for identity in [&applied_to, "second", "third"] {
-        record.note_state(known(identity));
+        record.note_state(KnownState { identity: identity.into(), ..known(identity, 1) });
     }
     assert_eq!(
         [&applied_to, "second", "third"].map(|it| record.known_version(it).is_some()),
@@ -156,4 +151,28 @@ fn an_object_goes_at_once_unless_it_owns_something_to_destroy() {
     assert_eq!(goes(Wishes { purpose: Purpose::Plan, ..deleting() }, record(), false), Some(true));
     assert_eq!(goes(Wishes { abandoned: true, ..deleting() }, record(), false), Some(true));
     assert_eq!(goes(deleting(), Record { rival: Some("team/other".into()), ..record() }, false), Some(true));
+}
+
+#[test]
+fn a_rescue_does_not_go_without_a_volume_that_the_run_needs() {
+    let terminate_with = |volumes: &'static [&str]| {
+        move |facts: &mut Facts<'_>| {
+            facts.surroundings.namespace_is_terminating = true;
+            let volumes = volumes.iter().map(ToString::to_string).collect();
+            facts.surroundings.external_volumes = [(blob().sha256, volumes)].into();
+        }
+    };
+    let record = after([applied(None)]);
+    assert_eq!(destroy(&record, terminate_with(&[])), Ok((false, Placement::Rescue)));
+    assert_eq!(destroy(&record, terminate_with(&["data"])), Err(Reason::RescueImpossible));
+
+    let recover = |description: &str| {
+        let mut dead = Run { plan: Some(blob()), ..applied(None) };
+        dead.inputs.location = None;
+        dead.backend = Some(Backend { id: String::new(), description: description.into() });
+        let wreck = Wreck { dead, dead_hosts: Vec::new(), last_attempt: None, attempts: 0 };
+        destroy(&Record { wreck: Some(wreck), ..Record::default() }, terminate_with(&["data"]))
+    };
+    assert_eq!(recover("s3 (bucket=states)"), Ok((false, Placement::Rescue)));
+    assert_eq!(recover("local (path=/data/state)"), Err(Reason::RescueImpossible));
 }

@@ -154,7 +154,7 @@ fn a_plan_is_parked_unless_it_is_approved_or_needs_no_approval() {
             step => matches!(step, Step::PermitApply(_)),
         }
     };
-    assert!(is_applied("Auto", Trigger::Created, 1) && is_applied("non-destructive", Trigger::Created, 0));
+    assert!(is_applied("auto", Trigger::Created, 1) && is_applied("non-destructive", Trigger::Created, 0));
     assert!(is_applied("plan-1", Trigger::Approval, 1) && is_applied("", Trigger::Deletion, 1));
     assert!(
         !is_applied("non-destructive", Trigger::Created, 1) && !is_applied("plan-1", Trigger::DriftCheck, 0)

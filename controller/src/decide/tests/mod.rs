@@ -2,10 +2,14 @@ mod approval;
 mod between;
 mod care;
 mod commits;
+mod continuity;
 mod deletion;
 mod dependencies;
+mod destroy;
 mod during;
+mod handover;
 mod lease_model;
+mod ownership;
 mod progress;
 mod requests;
 mod stored_format;
@@ -41,6 +45,7 @@ fn facts<'a>(wishes: &'a Wishes, record: &'a Record) -> Facts<'a> {
         surroundings,
         neighbours,
         state_is_empty: false,
+        state_users: Vec::new(),
         outputs_are_gone: false,
         may_break_glass: false,
         now: at(0),

@@ -65,8 +65,13 @@ fn a_write_waits_for_a_run_and_is_refused_before_a_recovery_while_a_read_is_not(
 
 #[test]
 fn a_write_that_was_cut_short_is_settled_whether_or_not_it_is_still_asked_for() {
-    let writing =
-        Writing { id: ID.into(), location: location(), sha256: "sum".into(), version: version("a", 1) };
+    let writing = Writing {
+        id: ID.into(),
+        location: location(),
+        sha256: "sum".into(),
+        version: version("a", 1),
+        is_empty: false,
+    };
     let mut record = Record::default();
     record.desk.writing = Some(writing.clone());
     for ask in [None, Some(write())] {

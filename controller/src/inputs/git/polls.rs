@@ -58,6 +58,8 @@ struct Poll {
     /// The latest news from other objects that each brought one poll forward.
     rumours: Vec<String>,
     is_hurried: bool,
+    /// The latest run whose apply has had Git polled again.
+    for_run: Option<String>,
 }
 
 #[derive(Clone, Default)]
@@ -106,6 +108,16 @@ impl Polls {
             poll.rumours.truncate(REMEMBERED_RUMOURS);
             poll.is_hurried = true;
             self.poller.waker.wake(key);
+        });
+    }
+
+    /// Discards the answer, once for each run, so that the next is newer than that run's plan.
+    pub fn poll_again_for(&self, key: &Key, run_id: &str) {
+        self.all.with(|all| {
+            if let Some(poll) = all.get_mut(key).filter(|poll| poll.for_run.as_deref() != Some(run_id)) {
+                *poll =
+                    Poll { for_run: Some(run_id.to_owned()), ..Poll::new(&poll.question, Instant::now()) };
+            }
         });
     }
 
@@ -186,8 +198,8 @@ impl Polls {
         let pinned = last_answer.and_then(|answer| answer.result.ok()).filter(|commit| commit.pin.is_some());
         let namespace = record.namespace.clone();
         let line = Line { host: remote.url.host.clone(), port: remote.url.port, is_retry: failures > 0 };
-        let earlier: Vec<Inputs> =
-            record.kept.iter().chain(record.last.iter().map(|last| &last.inputs)).cloned().collect();
+        let runs = record.last.iter().chain(&record.current);
+        let earlier: Vec<Inputs> = record.kept.iter().chain(runs.map(|run| &run.inputs)).cloned().collect();
         let (poller, progress) = (Arc::clone(&self.poller), Arc::clone(&poll.progress));
         let (key, remote, scope) = (key.clone(), remote.clone(), scope.clone());
         let task = async move {
@@ -225,6 +237,7 @@ impl Poll {
             alarm: None,
             rumours: Vec::new(),
             is_hurried: false,
+            for_run: None,
         }
     }
 }

@@ -1,6 +1,7 @@
 //! Serves users' requests, between the decision on a step and the step itself.
 
 mod lock;
+mod migration;
 mod parcels;
 mod state;
 
@@ -16,8 +17,10 @@ use tracing::{info, warn};
 
 use self::parcels::Wrapping;
 use super::{Next, Pass, causes, is_conflict, is_silence};
+use crate::decide::placement::Surroundings;
 use crate::decide::requests::{self, ANSWER_LIFE, Chore, Facts, Place, Service};
 use crate::decide::{Choice, Intent, Step, Wait};
+use crate::inputs::Desired;
 use crate::problem::{self, Problem};
 use crate::store::desk::Answered;
 use crate::store::record::{Placement, Purpose, Record, Sight};
@@ -42,6 +45,7 @@ impl Pass<'_> {
                     return self.settle(&writing, None).await.map(|()| Some(Next::Observe));
                 }
                 Chore::EndErrand(verdict) => return self.end(verdict).await.map(|()| Some(Next::Observe)),
+                Chore::EndMigration => self.save(|record| record.desk.migration = None).await?,
                 Chore::Expire(id) => self.withdraw(&id).await?,
                 Chore::Close(id) => self.close(&id).await?,
                 Chore::Serve(id, service) => match self.serve(&id, service, step).await {
@@ -116,6 +120,10 @@ impl Pass<'_> {
                 return self.write_state(id, location, source, &basis, force).await;
             }
             Service::BeginErrand => return self.begin_errand(step).await,
+            Service::ReadAppliedState => return self.read_applied_state(id, step).await,
+            Service::KeepPulledState => return self.keep_pulled_state().await,
+            Service::WriteMigratedState(state) => return self.write_migrated_state(id, &state, step).await,
+            Service::ConfirmMigration => return self.confirm_migration(id).await,
         }))
     }
 
@@ -130,24 +138,16 @@ impl Pass<'_> {
     }
 
     async fn begin_errand(&mut self, step: Option<&Step>) -> Result<Served> {
-        let Some(location) = self.desired.as_ref().map(|desired| desired.location.clone()) else {
-            return Ok(Served::Answer(refusal(requests::obstacle(
-                step.unwrap_or(&Step::Wait(Wait::Suspended)),
-            ))));
-        };
+        let location = self.desired_for_request(step)?.location.clone();
         let surroundings = self.surroundings().await?;
         surroundings.lost_default_identity(self.record.value.kept.as_ref()).map_or(Ok(()), Err)?;
-        let intent = Intent {
-            // A runner that does not know errands then changes nothing either.
-            purpose: Purpose::Plan,
-            trigger: Trigger::Command,
-            inputs: Choice::Live,
-            location,
-            placement: Placement::Live,
-            saw: Sight { references: surroundings.found, ..Sight::default() },
-            is_dispensable: false,
-        };
-        Ok(Served::Moved(self.begin(intent).await?))
+        Ok(Served::Moved(self.begin(Intent { location, ..errand(surroundings) }).await?))
+    }
+
+    /// Fails with why the object cannot run.
+    fn desired_for_request(&self, step: Option<&Step>) -> Result<&Desired> {
+        let obstacle = || refuse(requests::obstacle(step.unwrap_or(&Step::Wait(Wait::Suspended))));
+        self.desired.as_ref().ok_or_else(obstacle)
     }
 
     /// `effect` is recorded by the same write.
@@ -189,6 +189,20 @@ impl Pass<'_> {
             warn!(error = format!("{error:#}"), "cannot remove the parcels of a request");
         }
         self.save(|record| record.desk.close(id)).await
+    }
+}
+
+/// With the live inputs, on the user's own backend.
+fn errand(surroundings: Surroundings) -> Intent {
+    Intent {
+        // A runner that does not know errands then changes nothing either.
+        purpose: Purpose::Plan,
+        trigger: Trigger::Command,
+        inputs: Choice::Live,
+        location: None,
+        placement: Placement::Live,
+        saw: Sight { references: surroundings.found, ..Sight::default() },
+        is_dispensable: false,
     }
 }
 

@@ -79,10 +79,27 @@ impl Pass<'_> {
             StateSource::Version(version) => self.context.states.read_version(&location, version).await?,
             StateSource::Pushed(parcel) => unpack(self.receive(id, parcel).await?).await?,
         };
-        let writing =
-            Writing { id: id.to_owned(), location, sha256: new.sha256.clone(), version: new.version.clone() };
-        self.save(|record| record.desk.writing = Some(writing.clone())).await?;
         let is_restore = matches!(source, StateSource::Version(_));
+        self.replace_state(id, location, new, basis, is_restore, force).await
+    }
+
+    pub(super) async fn replace_state(
+        &mut self,
+        id: &str,
+        location: Location,
+        new: State,
+        basis: &str,
+        is_restore: bool,
+        force: bool,
+    ) -> Result<Served> {
+        let writing = Writing {
+            id: id.to_owned(),
+            location,
+            sha256: new.sha256.clone(),
+            version: new.version.clone(),
+            is_empty: new.is_empty,
+        };
+        self.save(|record| record.desk.writing = Some(writing.clone())).await?;
         let report = self.write_under_lock(&writing, &new, basis, is_restore, force).await;
         self.settle(&writing, Some(report.map_err(|error| explain(&error)))).await?;
         Ok(Served::Moved(Next::Observe))
@@ -141,7 +158,7 @@ impl Pass<'_> {
         writing: &Writing,
         report: Option<Result<String, String>>,
     ) -> Result<()> {
-        let Writing { id, location, sha256, version } = writing;
+        let Writing { id, location, sha256, version, is_empty } = writing;
         let states = &self.context.states;
         let is_there = matches!(report, Some(Ok(_)))
             || match states.find(location).await?.readable() {
@@ -165,7 +182,12 @@ impl Pass<'_> {
             version.lineage,
             report.and_then(Result::ok).unwrap_or("`belay state history` has what it replaced.".to_owned())
         );
-        let known = KnownState { identity: location.identity(), version: version.clone() };
+        let known = KnownState {
+            identity: location.identity(),
+            version: version.clone(),
+            is_empty: *is_empty,
+            backend: None,
+        };
         self.answer(id, done(&message), |record| {
             record.desk.writing = None;
             record.note_state(known);
@@ -177,7 +199,7 @@ impl Pass<'_> {
     }
 }
 
-async fn unpack(packed: Bytes) -> Result<State> {
+pub(super) async fn unpack(packed: Bytes) -> Result<State> {
     match gzip::decompress(packed, Blob::State.limit()).await {
         Err(error) if memory::is_exhausted(&error) => Err(error),
         content => (content.map_err(|error| error.to_string()).and_then(State::parse))

@@ -2,6 +2,7 @@
 //! controller can die after any write and the next one carries on.
 
 mod run;
+mod state;
 
 use belay_api::UncertainChange;
 use jiff::Timestamp;
@@ -10,10 +11,11 @@ use serde::{Deserialize, Serialize};
 pub use self::run::{
     Inputs, KeptPod, Outcome, Parked, Placement, Purpose, Run, Sight, Stage, Verdict, WarmRunner,
 };
+pub use self::state::{Backend, KeptState, KnownState, Resources, UsedPlan, UsedState};
 use super::desk::Desk;
 use super::document::Document;
 use super::vault::BlobRef;
-use crate::state::{Location, Version};
+use crate::state::Location;
 
 const SPENT_LOCKS: usize = 5;
 
@@ -75,6 +77,23 @@ pub struct Record {
     /// to another may yet take one.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub spent_locks: Vec<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub used_state: Option<UsedState>,
+    /// Set while this object has seen no state, and Belay has kept one from an earlier object.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub earlier_state: Option<KeptState>,
+    /// The lineage of the last state that the user has said to go on without.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub dismissed_lineage: Option<String>,
+    /// A second key of the owned state, held until a runner has said which backend that state is in.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub lineage_claim: Option<String>,
+    /// How many plans in a row were superseded by a change of their inputs.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub superseded_plans: Option<u32>,
+    /// True if the cause of the last failure has gone, so that the retry need not wait.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub retry_now: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -131,13 +150,6 @@ pub struct Wreck {
     pub attempts: u32,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct KnownState {
-    /// As in [`Inputs::state_identity`].
-    pub identity: String,
-    pub version: Version,
-}
-
 /// What status reports of earlier runs.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
@@ -177,25 +189,12 @@ impl Record {
         self.desk.has_left(lock_id) || self.spent_locks.iter().any(|id| id == lock_id)
     }
 
-    pub fn known_version(&self, state_identity: &str) -> Option<&Version> {
-        self.known_states().find(|known| known.identity == state_identity).map(|known| &known.version)
-    }
-
-    pub fn known_states(&self) -> impl Iterator<Item = &KnownState> {
-        self.known_state.iter().chain(&self.kept_state)
-    }
-
-    pub fn note_state(&mut self, new: KnownState) {
-        let kept = self.kept.as_ref().map(|kept| &kept.state_identity).filter(|kept| **kept != new.identity);
-        let displaced = self.known_states().find(|known| Some(&known.identity) == kept).cloned();
-        (self.known_state, self.kept_state) = (Some(new), displaced);
-        self.inheritance.iter_mut().for_each(|inheritance| inheritance.expects_state = false);
-    }
-
     /// Where the managed states are that this object may yet need.
     pub fn locations(&self) -> impl Iterator<Item = &Location> {
         let runs = self.current.iter().chain(&self.last).chain(self.wreck.iter().map(|wreck| &wreck.dead));
-        self.kept.iter().chain(runs.map(|run| &run.inputs)).filter_map(|inputs| inputs.location.as_ref())
+        let inputs = self.kept.iter().chain(runs.map(|run| &run.inputs));
+        let earlier = self.earlier_state.iter().map(|earlier| &earlier.location);
+        inputs.filter_map(|inputs| inputs.location.as_ref()).chain(earlier)
     }
 
     /// The run whose changes are not all in the state, if there is one.
@@ -210,6 +209,8 @@ impl Record {
             self.kept.iter().chain(self.last.iter().map(|last| &last.inputs)).collect();
         let mut groups: Vec<String> = self.network_policies.iter().map(|blob| blob.group.clone()).collect();
         groups.extend(self.desk.plan.iter().map(|plan| plan.text.group.clone()));
+        let migrated = self.desk.migration.iter().filter_map(|migration| migration.state.as_ref());
+        groups.extend(migrated.map(|state| state.group.clone()));
         let waiting = self.pending.iter().map(|pending| &pending.run);
         for run in self
             .current

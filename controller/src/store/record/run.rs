@@ -6,7 +6,7 @@ use belay_api::{Changes, ReadablePlan, Trigger};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::KnownState;
+use super::Backend;
 use crate::problem::Problem;
 use crate::state::{Holder, Location, Version};
 use crate::store::vault::BlobRef;
@@ -51,6 +51,10 @@ pub struct Run {
     /// In place of a pod of its own.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub warm: Option<WarmRunner>,
+    /// Where `init` led, for the user's own backend. Stored before the apply is permitted, so that a recovery can
+    /// require the same.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub backend: Option<Backend>,
 }
 
 /// A runner that has stayed after a run.
@@ -218,10 +222,6 @@ impl Run {
 
     pub fn left_nothing_to_do(&self) -> bool {
         self.outcome().is_some_and(|outcome| outcome.verdict == Verdict::Succeeded && !outcome.left_changes)
-    }
-
-    pub fn known_state(&self, version: Version) -> KnownState {
-        KnownState { identity: self.inputs.state_identity.clone(), version }
     }
 
     pub fn problem(&self) -> Option<&Problem> {

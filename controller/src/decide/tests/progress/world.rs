@@ -154,6 +154,7 @@ impl World {
             surroundings,
             neighbours,
             state_is_empty: false,
+            state_users: Vec::new(),
             may_break_glass: false,
             outputs_are_gone: false,
             now,

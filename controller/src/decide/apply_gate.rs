@@ -1,0 +1,90 @@
+//! Whether a plan is still wanted when it is ready to apply. An edit of the spec stops a run at once. Its other inputs
+//! are read again here.
+
+use belay_proto::RunStatus;
+
+use super::placement::Surroundings;
+use crate::store::record::Run;
+
+/// After this many superseded plans in a row, the inputs are taken to change faster than a plan takes.
+const STEADY_STREAM: u32 = 3;
+/// Runners below this level do not count what a plan forgets.
+const LEVEL_WITH_FORGET: u32 = 3;
+
+/// How the inputs have changed since a run began.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Change {
+    None,
+    /// Only a Secret or a ConfigMap of the pod. It may hold variables, or credentials that are rotated.
+    PodReference,
+    /// The module's files, the variables, or the state of a dependency.
+    Inputs,
+    /// They cannot be read, or lead to another state.
+    Unusable,
+}
+
+/// A reference that has gone does not count, as a secret store's driver can remove its Secret at any time.
+pub fn pod_change(run: &Run, surroundings: &Surroundings) -> Change {
+    let differs =
+        |(name, sum): (&String, &String)| run.saw.references.get(name).is_some_and(|then| then != sum);
+    if surroundings.found.iter().any(differs) { Change::PodReference } else { Change::None }
+}
+
+/// `superseded_plans` counts those in a row before this one.
+pub fn is_superseded(change: Change, status: &RunStatus, superseded_plans: u32) -> bool {
+    let is_steady_stream = superseded_plans >= STEADY_STREAM;
+    let removes_nothing = status.level >= LEVEL_WITH_FORGET
+        && status.plan.is_some_and(|plan| plan.destroy == 0 && plan.forget == 0);
+    match change {
+        Change::None => false,
+        Change::PodReference => !is_steady_stream,
+        Change::Inputs => !(is_steady_stream && removes_nothing),
+        Change::Unusable => true,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use belay_proto::{LEVEL, PlanSummary};
+
+    use super::*;
+    use crate::store::record::Stage;
+    use crate::testing::run;
+
+    fn planned(destroy: u32, forget: u32) -> RunStatus {
+        let plan = PlanSummary { has_changes: true, add: 1, change: 1, destroy, forget };
+        RunStatus { plan: Some(plan), level: LEVEL, ..RunStatus::default() }
+    }
+
+    #[test]
+    fn any_change_of_the_inputs_supersedes_a_plan() {
+        assert!(!is_superseded(Change::None, &planned(3, 0), 0));
+        for change in [Change::PodReference, Change::Inputs, Change::Unusable] {
+            assert!(is_superseded(change, &planned(0, 0), STEADY_STREAM - 1), "{change:?}");
+        }
+    }
+
+    #[test]
+    fn under_a_steady_stream_a_plan_applies_only_if_it_is_known_to_remove_nothing() {
+        assert!(!is_superseded(Change::Inputs, &planned(0, 0), STEADY_STREAM));
+        for status in [planned(1, 0), planned(0, 1), RunStatus { level: 2, ..planned(0, 0) }] {
+            assert!(is_superseded(Change::Inputs, &status, u32::MAX), "{status:?}");
+        }
+        assert!(is_superseded(Change::Unusable, &planned(0, 0), u32::MAX));
+    }
+
+    #[test]
+    fn credentials_that_rotate_during_every_plan_hold_up_no_apply_for_ever() {
+        let mut run = run(Stage::Started);
+        run.saw.references = [("Secret/env".into(), "old".into())].into();
+        let change = |found: &[&str]| {
+            let found = found.iter().map(|sum| ("Secret/env".to_owned(), (*sum).to_owned())).collect();
+            pod_change(&run, &Surroundings { found, ..Surroundings::default() })
+        };
+        assert_eq!(
+            [change(&["old"]), change(&[]), change(&["new"])],
+            [Change::None, Change::None, Change::PodReference]
+        );
+        assert!(!is_superseded(Change::PodReference, &planned(1, 0), STEADY_STREAM));
+    }
+}

@@ -1,0 +1,58 @@
+//! `spec.destroy`: the object stays, and its resources go after those of its dependants.
+
+use belay_api::Reason;
+
+use super::Wishes;
+use super::between_runs::Facts;
+use super::dependencies::{Name, Neighbourhood, Node, list};
+use crate::problem::Problem;
+use crate::store::record::{Outcome, Purpose, Record, Resources, Run, Verdict};
+
+/// Whether the next run would destroy something. If that is not known, the plan will show it.
+pub fn is_pending(wishes: &Wishes, record: &Record) -> bool {
+    wishes.applies_destroy() && !wishes.deleting && record.resources() == Resources::Some
+}
+
+pub fn blocking_dependants(neighbours: &Neighbourhood) -> Option<Problem> {
+    let describe = |(name, node): &(Name, Node)| match node.resources {
+        _ if node.plan_only => None,
+        Resources::None => None,
+        Resources::Some => Some(name.to_string()),
+        Resources::Unknown => Some(format!("{name} (which has not read its state yet)")),
+    };
+    let names: Vec<String> = neighbours.dependants.iter().filter_map(describe).collect();
+    if names.is_empty() {
+        return None;
+    }
+    let message = format!(
+        "The destroy waits until the objects that depend on this one have no resources: {}. Set spec.destroy on them, \
+         delete them, or take this object out of their spec.dependsOn.",
+        list(&names)
+    );
+    Some(Problem::new(Reason::DestroyBlockedByDependants, message))
+}
+
+/// Whether a run of `spec.destroy` has left no resource. With targets, only the state can say.
+pub fn has_emptied_state(run: &Run, outcome: &Outcome, wishes: &Wishes) -> bool {
+    let is_untargeted = run.generation == wishes.generation && !wishes.has_targets;
+    let has_succeeded = outcome.verdict == Verdict::Succeeded && !outcome.left_changes;
+    run.purpose == Purpose::Apply && run.inputs.destroy && has_succeeded && is_untargeted
+}
+
+/// Whether all is destroyed, and some input has gone since, as the outputs of a dependency do. No run needs it any more.
+pub fn has_outlived_its_inputs(facts: &Facts<'_>) -> bool {
+    let Facts { wishes, record, live, surroundings, .. } = facts;
+    let Some(last) = record.last.as_ref().filter(|last| last.inputs.destroy && last.left_nothing_to_do())
+    else {
+        return false;
+    };
+    let is_same_state = record.used_state.as_ref().is_some_and(|used| used.settings == wishes.state_settings);
+    let lacks_input = match live {
+        Ok(live) => {
+            !last.inputs.references.is_disjoint(&live.missing_optional)
+                || !surroundings.are_whole(Some(&last.inputs))
+        }
+        Err(problem) => problem.reason == Reason::VarsGenerationFailed,
+    };
+    wishes.applies_destroy() && is_same_state && record.resources() == Resources::None && lacks_input
+}

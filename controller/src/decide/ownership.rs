@@ -1,0 +1,91 @@
+//! The keys under which a state has an owner.
+//!
+//! A state of the user's own backend is told by where `init` led and by its lineage. The first alone would confuse two
+//! namespaces that each have a server or a volume of one name, and the second alone a state with its copy.
+
+use belay_api::Reason;
+use belay_proto::RunStatus;
+
+use super::Wishes;
+use crate::naming::sha256_hex;
+use crate::problem::Problem;
+use crate::state::{Location, Version};
+use crate::store::record::{Backend, Inputs, Record};
+
+pub fn managed_key(location: &Location) -> String {
+    digest(&location.identity())
+}
+
+/// For an owner that knows no more of its state than the lineage.
+pub fn lineage_key(lineage: &str) -> String {
+    digest(&format!("lineage/{lineage}"))
+}
+
+/// The first is the one to claim. An owner that knew less when it made its claim has one of the others.
+fn keys(inputs: &Inputs, path: &str, backend: Option<&Backend>, version: Option<&Version>) -> Vec<String> {
+    if let Some(location) = &inputs.location {
+        return vec![managed_key(location)];
+    }
+    let id = backend.map(|backend| &backend.id);
+    let lineage = version.map(|version| &version.lineage);
+    let path = path.trim_matches(['.', '/']);
+    let keys = [
+        id.zip(lineage).map(|(id, lineage)| digest(&format!("backend/{id}/{lineage}"))),
+        // The key that 775f34c claimed. Its owner has it until a later runner has reported the backend.
+        lineage.map(|lineage| digest(&format!("{}/{lineage}/{path}", inputs.state_identity))),
+        // The first apply has not written a state yet.
+        id.map(|id| digest(&format!("backend/{id}"))),
+        lineage.map(|lineage| lineage_key(lineage)),
+    ];
+    keys.into_iter().flatten().collect()
+}
+
+/// Of the state that a run has found.
+pub fn keys_of_run(inputs: &Inputs, path: &str, status: &RunStatus) -> Vec<String> {
+    let version = status.state_version.clone().and_then(Version::found);
+    keys(inputs, path, Backend::reported(status).as_ref(), version.as_ref())
+}
+
+/// Of the state that the object owns, or would own if no other did. `location` is where the spec leads.
+pub fn keys_to_claim(
+    wishes: &Wishes,
+    record: &Record,
+    path: &str,
+    location: Option<&Location>,
+) -> Vec<String> {
+    match (&record.kept, record.applied_state()) {
+        _ if wishes.is_plan_only() => Vec::new(),
+        (Some(kept), Some(applied)) => keys(kept, path, applied.backend.as_ref(), Some(&applied.version)),
+        (Some(Inputs { location: Some(location), .. }), None) => vec![managed_key(location)],
+        // The first apply has been cut short, and the claim that it made stands.
+        (Some(_), None) => record.claim.iter().cloned().collect(),
+        (None, _) => location.filter(|_| wishes.applied_before).map(managed_key).into_iter().collect(),
+    }
+}
+
+/// Keeps an object with another `path` or other settings from taking a state whose backend its owner does not know yet.
+pub fn lineage_claim(record: &Record) -> Option<String> {
+    let is_owner = record.claim.is_some() && record.rival.is_none();
+    let is_own_backend = record.kept.as_ref()?.location.is_none();
+    let applied = record.applied_state()?;
+    (is_owner && is_own_backend && applied.backend.is_none()).then(|| lineage_key(&applied.version.lineage))
+}
+
+/// Whether the claim under `key`, one of a state's `keys`, is still held by the object that made it.
+pub fn is_held(owner: &Record, key: &str, keys: &[String]) -> bool {
+    // An owner that moves to a better key changes its record first.
+    owner.claim.as_ref().is_some_and(|claim| keys.contains(claim))
+        || owner.lineage_claim.as_deref() == Some(key)
+}
+
+pub fn not_owned(owner: &str) -> Problem {
+    let message = format!(
+        "The plan has changes, but the state belongs to {owner}, so nothing was applied. Give this object a state of its \
+         own, make it planOnly, or delete that one without a destroy."
+    );
+    Problem::new(Reason::StateNotOwned, message)
+}
+
+fn digest(state: &str) -> String {
+    format!("{:.32}", sha256_hex(state))
+}

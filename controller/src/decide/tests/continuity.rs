@@ -1,0 +1,122 @@
+use belay_proto::{RunStatus, StateIdentity};
+
+use super::{after, facts, intent};
+use crate::decide::admission::{StateFacts, admit};
+use crate::decide::between_runs::choose;
+use crate::decide::{Intent, Step, Wait, Wishes, continuity};
+use crate::state::{Location, State, Version};
+use crate::store::record::{Backend, KeptState, KnownState, Purpose, Record, Stage, Verdict};
+use crate::testing::{at, ended, known, location, run, wishes};
+
+fn version(lineage: &str, serial: u64) -> Option<Version> {
+    Some(known(lineage, serial).version)
+}
+
+fn applied() -> Record {
+    Record { known_state: Some(known("a", 5)), ..after([ended(Verdict::Succeeded)]) }
+}
+
+fn staging() -> Location {
+    Location { workspace: "staging".into(), ..location() }
+}
+
+fn admit_at(location: Location, record: &Record, wishes: &Wishes, version: Option<Version>) -> Step {
+    let intent = Intent { purpose: wishes.purpose, ..intent(choose(&facts(wishes, &Record::default()))) };
+    admit(intent, location, &StateFacts { version, ..StateFacts::default() }, wishes, record)
+}
+
+fn stall(step: Step) -> String {
+    let Step::Wait(Wait::Blocked(problem)) = step else { panic!("{step:?}") };
+    assert!(problem.stalls());
+    problem.message
+}
+
+#[test]
+fn an_edit_that_leads_away_from_the_resources_stalls_until_the_state_has_followed() {
+    for found in [None, version("b", 9), version("a", 4)] {
+        let message = stall(admit_at(staging(), &applied(), &wishes(), found));
+        for part in ["tfstate-default-app", "tfstate-staging-app", "belay state migrate", "accept-state=a/5"]
+        {
+            assert!(message.contains(part), "{message}");
+        }
+    }
+    intent(admit_at(staging(), &applied(), &wishes(), version("a", 5)));
+    intent(admit_at(location(), &applied(), &wishes(), version("a", 5)));
+}
+
+#[test]
+fn a_plan_on_the_other_state_does_not_make_it_the_right_one() {
+    let planning = Wishes { purpose: Purpose::Plan, ..wishes() };
+    let mut record = applied();
+    intent(admit_at(staging(), &record, &planning, version("b", 1)));
+    record.note_state(KnownState { identity: staging().identity(), ..known("b", 1) });
+    stall(admit_at(staging(), &record, &wishes(), version("b", 1)));
+}
+
+#[test]
+fn an_object_may_leave_a_state_that_is_empty_or_is_anothers_or_that_the_user_gives_up() {
+    let empty = Record { known_state: Some(KnownState { is_empty: true, ..known("a", 5) }), ..applied() };
+    intent(admit_at(staging(), &empty, &wishes(), None));
+    intent(admit_at(staging(), &Record { rival: Some("team/other".into()), ..applied() }, &wishes(), None));
+
+    let mut record = applied();
+    let accepting = Wishes { accept_state: Some("a/5".into()), ..wishes() };
+    assert_eq!(admit_at(staging(), &record, &accepting, None), Step::AcceptState);
+    continuity::accept(&mut record, Some("a/5"));
+    intent(admit_at(staging(), &record, &wishes(), None));
+}
+
+#[test]
+fn a_run_on_an_own_backend_must_find_the_state_that_was_applied_and_says_where_that_is() {
+    let mut on_s3 = run(Stage::Started);
+    (on_s3.inputs.location, on_s3.inputs.state_identity) = (None, "checksum".into());
+    let mut record = applied();
+    assert_eq!(continuity::expected_by(&record, &on_s3).map(|it| it.version().clone()), version("a", 5));
+
+    // Only the module's backend block has changed, so the spec leads to the same identity.
+    let backend = Some(Backend { id: "1".into(), description: "s3 (key=old)".into() });
+    record.known_state = Some(KnownState { identity: "checksum".into(), backend, ..known("a", 5) });
+    let status = RunStatus {
+        state_identity: Some(StateIdentity { id: "2".into(), description: "s3 (key=new)".into() }),
+        ..RunStatus::default()
+    };
+    let message = continuity::check_run(&record, &on_s3, &status).unwrap_err().message;
+    assert!(message.contains("in the backend s3 (key=old), but it now leads to the backend s3 (key=new)"));
+}
+
+#[test]
+fn an_object_that_comes_back_is_offered_the_kept_state() {
+    let kept = KeptState {
+        location: location(),
+        version: known("a", 5).version,
+        id: "0123456789ab".into(),
+        at: at(0),
+        consent: Some("Ask first.".into()),
+    };
+    let mut record = Record { earlier_state: Some(kept), ..Record::default() };
+    for found in [None, version("b", 9), version("a", 4)] {
+        let message = stall(admit_at(location(), &record, &wishes(), found));
+        assert!(message.contains("0123456789ab") && message.contains("Ask first."), "{message}");
+    }
+    intent(admit_at(location(), &record, &wishes(), version("a", 5)));
+    assert_eq!(record.locations().count(), 1, "the history must not expire while it is on offer");
+
+    let accepting = Wishes { accept_state: Some("a/5".into()), ..wishes() };
+    assert_eq!(admit_at(location(), &record, &accepting, None), Step::AcceptState);
+    continuity::accept(&mut record, Some("a/5"));
+    assert_eq!((&record.earlier_state, record.dismissed_lineage.as_deref()), (&None, Some("a")));
+}
+
+#[test]
+fn a_migration_overwrites_no_other_state_with_resources() {
+    let needs_copy = |lineage: &str, serial: u64, resources: &str| {
+        let text = format!(r#"{{"lineage": "{lineage}", "serial": {serial}, "resources": [{resources}]}}"#);
+        continuity::needs_copy(Some(&State::parse(text.into()).unwrap()), &known("a", 5).version).ok()
+    };
+    assert_eq!(continuity::needs_copy(None, &known("a", 5).version), Ok(true));
+    assert_eq!([needs_copy("b", 1, ""), needs_copy("a", 4, "{}")], [Some(true); 2]);
+    assert_eq!(needs_copy("a", 6, "{}"), Some(false));
+    assert_eq!(needs_copy("b", 1, "{}"), None);
+    assert!(continuity::check_migration(&applied(), &location().identity()).is_err());
+    assert_eq!(continuity::check_migration(&applied(), &staging().identity()), Ok(()));
+}

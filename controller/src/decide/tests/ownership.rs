@@ -1,0 +1,63 @@
+use belay_proto::{RunStatus, StateIdentity, StateVersion};
+
+use super::after;
+use crate::decide::ownership;
+use crate::store::record::{Backend, Inputs, KnownState, Record, Stage, Verdict};
+use crate::testing::{ended, known, run, wishes};
+
+fn own_backend(settings: &str) -> Inputs {
+    Inputs { location: None, state_identity: settings.into(), ..run(Stage::Started).inputs }
+}
+
+pub(super) fn keys(settings: &str, path: &str, backend: &str, lineage: &str) -> Vec<String> {
+    let status = RunStatus {
+        state_identity: Some(StateIdentity { id: backend.into(), description: String::new() }),
+        state_version: Some(StateVersion { lineage: lineage.into(), serial: 1 }),
+        ..RunStatus::default()
+    };
+    ownership::keys_of_run(&own_backend(settings), path, &status)
+}
+
+/// It has applied the lineage "a" from the path "network".
+pub(super) fn owner(backend: Option<&str>) -> Record {
+    let mut applied = ended(Verdict::Succeeded);
+    applied.inputs = own_backend("settings");
+    let mut record = Record { namespace: "team".into(), ..after([applied]) };
+    let backend = backend.map(|id| Backend { id: id.into(), description: String::new() });
+    record.note_state(KnownState { identity: "settings".into(), backend, ..known("a", 1) });
+    record.claim = ownership::keys_to_claim(&wishes(), &record, "network", None).first().cloned();
+    record.lineage_claim = ownership::lineage_claim(&record);
+    record
+}
+
+fn is_owned_by(owner: &Record, keys: &[String]) -> bool {
+    let mut claims = owner.claim.iter().chain(&owner.lineage_claim);
+    claims.any(|key| keys.contains(key) && ownership::is_held(owner, key, keys))
+}
+
+#[test]
+fn a_state_is_told_by_its_backend_and_lineage_whatever_the_path_and_the_spec_say() {
+    let owner = owner(Some("bucket/key"));
+    assert!(is_owned_by(&owner, &keys("other settings", "other path", "bucket/key", "a")));
+    assert!(!is_owned_by(&owner, &keys("settings", "network", "bucket/copy", "a")));
+    assert!(!is_owned_by(&owner, &keys("settings", "network", "bucket/key", "another volume's")));
+}
+
+#[test]
+fn a_first_apply_owns_its_state_before_that_has_a_lineage() {
+    let mut first = Record { known_state: None, ..owner(Some("bucket/key")) };
+    first.claim = keys("settings", "network", "bucket/key", "").first().cloned();
+    assert_eq!(ownership::keys_to_claim(&wishes(), &first, "network", None).first(), first.claim.as_ref());
+    for lineage in ["", "a"] {
+        assert!(is_owned_by(&first, &keys("other settings", "other path", "bucket/key", lineage)));
+    }
+}
+
+#[test]
+fn an_owner_that_does_not_know_its_backend_yet_keeps_its_key_and_its_state() {
+    let owner = owner(None);
+    // `printf settings/a/network | sha256sum`
+    assert_eq!(owner.claim.as_deref(), Some("c62efb2856c25d84e08b309de32ac745"));
+    assert!(is_owned_by(&owner, &keys("other settings", "other path", "bucket/key", "a")));
+    assert!(!is_owned_by(&owner, &keys("settings", "network", "bucket/key", "b")));
+}

@@ -1,0 +1,92 @@
+//! A history goes by the name of its namespace, and another tenant can be given that name. So a version that was kept
+//! for an earlier namespace is handed out only with a cluster administrator's consent, which is a ConfigMap in Belay's
+//! own namespace.
+
+use anyhow::Result;
+use jiff::Timestamp;
+use k8s_openapi::api::core::v1::{ConfigMap, Namespace};
+use kube::{Api, ResourceExt};
+
+use super::history::Kept;
+use super::{Location, States};
+use crate::naming::sha256_hex;
+
+/// The namespace that has the name now.
+pub(super) struct PresentNamespace {
+    pub uid: String,
+    created_at: Timestamp,
+}
+
+impl PresentNamespace {
+    pub fn wrote(&self, kept: &Kept) -> bool {
+        match &kept.namespace_uid {
+            Some(uid) => *uid == self.uid,
+            None => kept.at >= self.created_at,
+        }
+    }
+
+    /// The ConfigMap that lets this namespace read `kept`. It covers one earlier namespace, and no later one.
+    fn consent_name(&self, kept: &Kept) -> String {
+        let earlier = kept.namespace_uid.as_deref().unwrap_or_default();
+        format!("belay-restore-{:.16}", sha256_hex(format!("{earlier}/{}", self.uid)))
+    }
+}
+
+impl States {
+    pub(super) async fn namespace(&self, location: &Location) -> Result<PresentNamespace> {
+        let namespace = Api::<Namespace>::all(self.client.clone()).get_metadata(&location.namespace).await?;
+        Ok(PresentNamespace {
+            uid: namespace.uid().unwrap_or_default(),
+            created_at: namespace.creation_timestamp().map_or(Timestamp::MAX, |time| time.0),
+        })
+    }
+
+    /// Absent if `kept` may be handed out. Otherwise it says what a cluster administrator must do.
+    pub(super) async fn missing_consent(
+        &self,
+        namespace: &PresentNamespace,
+        kept: &Kept,
+    ) -> Result<Option<String>> {
+        if namespace.wrote(kept) {
+            return Ok(None);
+        }
+        let name = namespace.consent_name(kept);
+        let own_namespace = self.documents.0.namespace().unwrap_or_default();
+        let consents = Api::<ConfigMap>::namespaced(self.client.clone(), own_namespace);
+        if consents.get_metadata_opt(&name).await?.is_some() {
+            return Ok(None);
+        }
+        Ok(Some(format!(
+            "It was kept for an earlier namespace of this name, so a cluster administrator must consent first, with \
+             `kubectl create configmap {name} -n {own_namespace}`."
+        )))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::state::history::tests::kept;
+    use crate::testing::at;
+
+    fn namespace(uid: &str, created_at: i64) -> PresentNamespace {
+        PresentNamespace { uid: uid.into(), created_at: at(created_at) }
+    }
+
+    #[test]
+    fn a_version_belongs_to_the_namespace_with_its_uid_or_else_to_the_one_that_is_older() {
+        let version = kept("first", "a", 1);
+        assert!(namespace("first", 5).wrote(&version));
+        assert!(!namespace("second", -5).wrote(&version));
+        let without_uid = Kept { namespace_uid: None, ..version };
+        assert!(namespace("first", -5).wrote(&without_uid));
+        assert!(!namespace("second", 5).wrote(&without_uid));
+    }
+
+    #[test]
+    fn a_consent_is_for_one_pair_of_namespaces() {
+        let name = |earlier, present| namespace(present, 0).consent_name(&kept(earlier, "a", 1));
+        assert_ne!(name("first", "second"), name("first", "third"));
+        assert_ne!(name("first", "third"), name("second", "third"));
+    }
+}
