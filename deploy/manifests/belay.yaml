@@ -324,7 +324,7 @@ spec:
                     name:
                       type: string
                     optional:
-                      description: Whether the Secret or ConfigMap may be absent.
+                      description: Whether the Secret, the ConfigMap or a listed key may be absent.
                       nullable: true
                       type: boolean
                   required:
@@ -406,7 +406,9 @@ spec:
                 nullable: true
                 type: array
               destroy:
-                description: Makes every plan one to destroy.
+                description: >-
+                  Makes every plan one to destroy, which waits until the dependants have no
+                  resources.
                 nullable: true
                 type: boolean
               destroyResourcesOnDeletion:
@@ -451,7 +453,7 @@ spec:
                     secretRef:
                       properties:
                         key:
-                          description: One that the Secret lacks gives an empty file.
+                          description: The Secret must have it.
                           nullable: true
                           type: string
                         name:
@@ -467,7 +469,9 @@ spec:
                 nullable: true
                 type: array
               force:
-                description: Applies every plan, whatever approvePlan and planOnly say.
+                description: >-
+                  Applies every plan without approval, even with planOnly, unless approvePlan is
+                  "disable".
                 nullable: true
                 type: boolean
               healthChecks:
@@ -3061,7 +3065,7 @@ spec:
                     name:
                       type: string
                     optional:
-                      description: Whether the Secret or ConfigMap may be absent.
+                      description: Whether the Secret, the ConfigMap or a listed key may be absent.
                       nullable: true
                       type: boolean
                     typed:

@@ -30,7 +30,7 @@ pub struct BackendConfigsReference {
     pub name: String,
     /// All keys if unset.
     pub keys: Option<Vec<String>>,
-    /// Whether the Secret or ConfigMap may be absent.
+    /// Whether the Secret, the ConfigMap or a listed key may be absent.
     pub optional: Option<bool>,
 }
 

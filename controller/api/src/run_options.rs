@@ -16,7 +16,7 @@ pub struct FileMapping {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct SecretKeyRef {
     pub name: String,
-    /// One that the Secret lacks gives an empty file.
+    /// The Secret must have it.
     pub key: Option<String>,
 }
 

@@ -63,9 +63,9 @@ pub struct TerraformSpec {
     pub store_readable_plan: Option<ReadablePlan>,
     /// Plans, and never applies or destroys.
     pub plan_only: Option<bool>,
-    /// Applies every plan, whatever approvePlan and planOnly say.
+    /// Applies every plan without approval, even with planOnly, unless approvePlan is "disable".
     pub force: Option<bool>,
-    /// Makes every plan one to destroy.
+    /// Makes every plan one to destroy, which waits until the dependants have no resources.
     pub destroy: Option<bool>,
     /// Makes the run of each interval an ordinary one, which does not report its changes as drift.
     pub disable_drift_detection: Option<bool>,
@@ -283,7 +283,7 @@ pub struct VarsReference {
     pub vars_keys: Option<Vec<String>>,
     /// Reads a key that has a KEY__type beside it, as in an outputs Secret, as the JSON value that it is.
     pub typed: Option<bool>,
-    /// Whether the Secret or ConfigMap may be absent.
+    /// Whether the Secret, the ConfigMap or a listed key may be absent.
     pub optional: Option<bool>,
 }
 
