@@ -6,6 +6,7 @@
 //! which, with the saved `plan`, a later run can `rebuild` the state.
 
 mod engine;
+mod escape;
 mod journal;
 mod log;
 mod once;

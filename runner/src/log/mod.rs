@@ -2,6 +2,8 @@
 //! reader never holds up the engine.
 
 pub mod console;
+mod decoders;
+mod encodings;
 mod redact;
 
 use std::collections::VecDeque;

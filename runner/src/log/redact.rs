@@ -1,14 +1,17 @@
-//! Blanks known secrets out of text.
+//! Blanks known secrets out of text, also where it has them encoded.
 
 use std::collections::{BTreeSet, HashSet};
+use std::ops::Range;
 
 use aho_corasick::{AhoCorasick, AhoCorasickKind, BuildError, MatchKind};
 use serde_json::Value;
 
+use super::encodings;
+
 const MASK: &str = "(redacted)";
 
 /// Masking shorter values, such as `1` or `yes`, would garble the log and show where they occur.
-const MIN_SECRET_BYTES: usize = 4;
+pub(super) const MIN_SECRET_BYTES: usize = 4;
 
 /// Of what is learned on the way. A search takes some twenty times the memory of what it looks for.
 const MAX_LEARNED_BYTES: usize = 2 << 20;
@@ -24,7 +27,9 @@ pub struct Redactor {
 
 impl Redactor {
     pub fn new(secrets: &[String]) -> Result<Self, BuildError> {
-        Ok(Self { given: Some(search(&forms(secrets))?), ..Self::default() })
+        let forms = forms(secrets);
+        let given = (!forms.is_empty()).then(|| search(&forms)).transpose()?;
+        Ok(Self { given, ..Self::default() })
     }
 
     /// Returns whether there was room for all. The shortest go first.
@@ -52,12 +57,14 @@ impl Redactor {
     }
 
     pub fn apply(&self, text: &str) -> String {
-        let searches = self.given.iter().chain(self.learned.iter().map(|(_, search)| search));
-        let mut found: Vec<_> =
-            searches.flat_map(|search| search.find_iter(text)).map(|it| it.range()).collect();
+        if self.given.is_none() && self.learned.is_empty() {
+            return text.to_owned();
+        }
+        let mut found = encodings::find(text.as_bytes(), &|plain| self.find(plain));
         found.sort_by_key(|range| range.start);
         let (mut redacted, mut done) = (String::with_capacity(text.len()), 0);
         for range in found {
+            let range = text.floor_char_boundary(range.start)..text.ceil_char_boundary(range.end);
             // One that overlaps the last only lengthens its mask.
             if let Some(between) = text.get(done..range.start) {
                 redacted.extend([between, MASK]);
@@ -65,6 +72,11 @@ impl Redactor {
             done = done.max(range.end);
         }
         redacted + text.get(done..).unwrap_or_default()
+    }
+
+    fn find(&self, plain: &[u8]) -> Vec<Range<usize>> {
+        let searches = self.given.iter().chain(self.learned.iter().map(|(_, search)| search));
+        searches.flat_map(|search| search.find_iter(plain)).map(|found| found.range()).collect()
     }
 }
 
@@ -76,14 +88,12 @@ fn search(forms: &[String]) -> Result<AhoCorasick, BuildError> {
         .build(forms)
 }
 
-/// Output arrives line by line, and the engine quotes values with JSON's escapes. It takes a value that is JSON apart,
-/// to show it or when the module decodes it.
+/// Output arrives line by line. The engine takes a value that is JSON apart, to show it or when the module decodes it.
 fn forms(secrets: &[String]) -> Vec<String> {
     let parts: Vec<String> =
         secrets.iter().filter_map(|secret| serde_json::from_str(secret).ok()).flat_map(strings_in).collect();
     let lines = secrets.iter().chain(&parts).flat_map(|secret| secret.lines()).map(str::trim);
-    let forms =
-        lines.filter(|line| line.len() >= MIN_SECRET_BYTES).flat_map(|line| [line.to_owned(), escaped(line)]);
+    let forms = lines.filter(|line| line.len() >= MIN_SECRET_BYTES).map(str::to_owned);
     forms.collect::<BTreeSet<_>>().into_iter().collect()
 }
 
@@ -94,11 +104,6 @@ fn strings_in(value: Value) -> Vec<String> {
         Value::Object(fields) => fields.into_values().flat_map(strings_in).collect(),
         _ => Vec::new(),
     }
-}
-
-fn escaped(text: &str) -> String {
-    let quoted = Value::from(text).to_string();
-    quoted.strip_prefix('"').and_then(|rest| rest.strip_suffix('"')).unwrap_or(text).to_owned()
 }
 
 #[cfg(test)]

@@ -89,6 +89,48 @@ async fn secrets_are_blanked_out_of_the_log_the_events_and_the_failure() {
 }
 
 #[tokio::test]
+async fn a_secret_is_blanked_out_in_each_form_that_the_engines_functions_give_it() {
+    // Each with the text that is left of it.
+    let forms = [
+        ("jsonencode(var.s)", r#""(redacted)""#),
+        ("jsonencode(jsonencode({ k = var.s }))", r#""{\"k\":\"(redacted)\"}""#),
+        (r#"format("%q", var.s)"#, r#""(redacted)""#),
+        ("urlencode(var.s)", "(redacted)"),
+        ("urlencode(jsonencode(var.s))", "%22(redacted)%22"),
+        ("trimspace(yamlencode(var.s))", r#""(redacted)""#),
+        (r#"trimspace(yamlencode({ (format("%075d", 0)) = var.s }))"#, r#"0": "(redacted)""#),
+        (r#"base64encode("${var.s}")"#, "(redacted)"),
+        (r#"base64encode("a${var.s}")"#, "Y(redacted)"),
+        (r#"base64encode("ab${var.s}")"#, "YW(redacted)"),
+        ("base64encode(jsonencode(var.s))", "I(redacted)"),
+        (r#"textencodebase64(var.s, "UTF-16LE")"#, "(redacted)"),
+        ("base64gzip(var.s)", "(redacted)"),
+    ];
+    let secret = "a&b<c> \"d\" \\e+f/${g} 100%41";
+    on_both_engines(async |engine| {
+        let lines: String = forms.iter().enumerate().map(|(n, (form, _))| format!("${{{form}}} is {n}\n")).collect();
+        let module = format!(
+            "variable \"s\" {{}}\noutput \"o\" {{\n value = 1\n precondition {{\n condition = var.s == \"\"\n \
+             error_message = local.forms\n }}\n}}\nlocals {{\n forms = <<EOT\n{lines}EOT\n}}\n"
+        );
+        let job = Job::new(engine, &module)
+            .with(|spec| spec.secrets = vec![secret.into()])
+            .with_blob(Blob::Variables, json!({ "s": secret }).to_string());
+        let (runner, result) = Runner::completed(&job).await;
+        assert_failed(&result, Kind::Plan, r#"var.s is "(redacted)""#);
+        for shown in [result.failure.unwrap().message, runner.logged("==> Failed").await] {
+            for (number, (form, left)) in forms.iter().enumerate() {
+                let line = shown.lines().find(|line| line.ends_with(&format!(" is {number}"))).unwrap();
+                let (_, rest) = line.split_once(left).unwrap_or_else(|| panic!("{form}: {line}"));
+                // Padding and the last digits of base64 may follow.
+                assert!(rest.len() <= "AA== is 10".len(), "{form}: {line}");
+            }
+        }
+    })
+    .await;
+}
+
+#[tokio::test]
 async fn the_engine_is_drained_though_nobody_reads_the_log() {
     for reader_leaves in [false, true] {
         let mut runner = Runner::spawn_with(Options { unread_stdout: true, ..Options::default() }).await;
