@@ -9,6 +9,7 @@ mod engine;
 mod escape;
 mod journal;
 mod log;
+mod module;
 mod once;
 mod outputs;
 mod plan;

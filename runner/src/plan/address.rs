@@ -2,6 +2,8 @@
 
 use serde::{Deserialize, Serialize};
 
+use crate::module::syntax::Value;
+
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(untagged)]
 pub enum Key {
@@ -79,7 +81,8 @@ fn parse_key(text: &str) -> Option<Key> {
     if let Ok(index) = text.parse() {
         return Some(Key::Index(index));
     }
-    Some(Key::Name(hcl_edit::parser::parse_expr(text).ok()?.as_str()?.to_owned()))
+    let is_quoted = text.starts_with('"') && text.ends_with('"');
+    Value::Native(text).text().filter(|_| is_quoted).map(Key::Name)
 }
 
 /// Dots inside a quoted key do not count.

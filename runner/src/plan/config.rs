@@ -2,11 +2,8 @@
 
 use std::collections::{HashMap, HashSet};
 
-use hcl_edit::expr::Expression;
-use hcl_edit::structure::Block;
-use serde_json::Value as Json;
-
 use super::Address;
+use crate::module::syntax::{Body, Document, Value};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Traits {
@@ -25,19 +22,14 @@ pub struct Config {
 
 impl Config {
     /// `module` is the names of the calls that lead to the file's module, joined by dots.
-    pub fn read(&mut self, module: &str, file_name: &str, text: &str) {
-        if !["provisioner", "create_before_destroy"].iter().any(|word| text.contains(word)) {
-            return;
-        }
-        let text = text.trim_start_matches('\u{feff}');
-        let Some(blocks) = (if file_name.ends_with(".json") { json_blocks(text) } else { hcl_blocks(text) })
-        else {
+    pub fn read(&mut self, module: &str, file_name: &str, bytes: &[u8]) {
+        let document = Document::of_file(file_name, bytes);
+        if document.error.is_some() {
             self.unread.insert(module.to_owned());
-            return;
-        };
+        }
         let calls = module.split('.').filter(|call| !call.is_empty());
         let prefix: String = calls.map(|call| format!("module.{call}.")).collect();
-        for (name, found) in blocks {
+        for (name, found) in blocks(document.body()) {
             // An override file adds to a block of another file.
             let traits = self.blocks.entry(format!("{prefix}{name}")).or_default();
             traits.provisions_on_create |= found.provisions_on_create;
@@ -48,7 +40,10 @@ impl Config {
 
     pub fn traits(&self, address: &Address) -> Traits {
         let mut traits = self.blocks.get(&address.block()).copied().unwrap_or_default();
-        traits.provisions_on_create |= self.unread.contains(&address.module_calls().join("."));
+        if self.unread.contains(&address.module_calls().join(".")) {
+            traits.provisions_on_create = true;
+            traits.provisions_on_destroy = true;
+        }
         traits
     }
 
@@ -57,72 +52,27 @@ impl Config {
     }
 }
 
-fn hcl_blocks(text: &str) -> Option<Vec<(String, Traits)>> {
-    let body = hcl_edit::parser::parse_body(text).ok()?;
-    let resources = body.get_blocks("resource").map(|block| {
-        let labels: Vec<_> = block.labels.iter().map(|label| label.as_str()).collect();
-        (labels.join("."), hcl_traits(block))
-    });
-    let removed = body.get_blocks("removed").filter_map(|block| {
-        Some((block.body.get_attribute("from")?.value.to_string().trim().to_owned(), hcl_traits(block)))
-    });
-    Some(resources.chain(removed).collect())
+/// Those with any trait, by their address in the module.
+fn blocks(file: Body) -> Vec<(String, Traits)> {
+    let resources = file.blocks("resource", 2).into_iter().map(|it| (it.labels.join("."), traits(it.body)));
+    let removed = file.blocks("removed", 0).into_iter();
+    let removed = removed.filter_map(|it| Some((it.body.attribute("from")?.text()?, traits(it.body))));
+    resources.chain(removed).filter(|(_, traits)| *traits != Traits::default()).collect()
 }
 
-fn hcl_traits(resource: &Block) -> Traits {
-    let says = |block: &Block, name: &str, word: &str| {
-        block.body.get_attribute(name).is_some_and(|attribute| match &attribute.value {
-            Expression::Variable(keyword) => keyword.as_str() == word,
-            Expression::Bool(truth) => truth.value().to_string() == word,
-            other => other.as_str() == Some(word),
-        })
-    };
-    let on_destroy = || resource.body.get_blocks("provisioner").map(|block| says(block, "when", "destroy"));
-    let mut lifecycles = resource.body.get_blocks("lifecycle");
-    Traits {
-        provisions_on_create: on_destroy().any(|on_destroy| !on_destroy),
-        provisions_on_destroy: on_destroy().any(|on_destroy| on_destroy),
-        create_before_destroy: lifecycles.any(|block| says(block, "create_before_destroy", "true")),
+fn traits(resource: Body) -> Traits {
+    let mut traits = Traits::default();
+    for provisioner in resource.blocks("provisioner", 1) {
+        // A `when` that is not plain to read may be either.
+        let when = provisioner.body.attribute("when").map_or(Some("create".to_owned()), Value::text);
+        traits.provisions_on_create |= when.as_deref() != Some("destroy");
+        traits.provisions_on_destroy |= when.as_deref() != Some("create");
     }
-}
-
-fn json_blocks(text: &str) -> Option<Vec<(String, Traits)>> {
-    let document: Json = serde_json::from_str(text).ok()?;
-    let types = json_named(&document, "resource").into_iter().flat_map(json_members);
-    let resources = types.flat_map(|(type_name, names)| {
-        json_members(names)
-            .into_iter()
-            .map(move |(name, body)| (format!("{type_name}.{name}"), json_traits(body)))
-    });
-    Some(resources.collect())
-}
-
-fn json_traits(resource: &Json) -> Traits {
-    let provisioners = json_named(resource, "provisioner").into_iter().flat_map(json_members);
-    let bodies =
-        provisioners.flat_map(|(_, body)| body.as_array().map_or(std::slice::from_ref(body), Vec::as_slice));
-    let on_destroy: Vec<_> =
-        bodies.map(|body| body.get("when").is_some_and(|when| when == "destroy")).collect();
-    let lifecycles = json_named(resource, "lifecycle").into_iter();
-    let mut settings = lifecycles.flat_map(|lifecycle| json_named(lifecycle, "create_before_destroy"));
-    Traits {
-        provisions_on_create: on_destroy.contains(&false),
-        provisions_on_destroy: on_destroy.contains(&true),
-        create_before_destroy: settings.any(|setting| setting == true || setting == "true"),
+    for lifecycle in resource.blocks("lifecycle", 0) {
+        traits.create_before_destroy |=
+            lifecycle.body.attribute("create_before_destroy").is_some_and(Value::may_be_true);
     }
-}
-
-/// In the JSON syntax, an array of objects may stand wherever an object does.
-fn json_members(value: &Json) -> Vec<(&String, &Json)> {
-    match value {
-        Json::Object(members) => members.iter().collect(),
-        Json::Array(items) => items.iter().flat_map(json_members).collect(),
-        _ => Vec::new(),
-    }
-}
-
-fn json_named<'a>(value: &'a Json, name: &str) -> Vec<&'a Json> {
-    json_members(value).into_iter().filter(|(key, _)| *key == name).map(|(_, member)| member).collect()
+    traits
 }
 
 #[cfg(test)]
@@ -131,7 +81,7 @@ mod tests {
 
     fn traits(file_name: &str, text: &str) -> [bool; 3] {
         let mut config = Config::default();
-        config.read("a.b", file_name, text);
+        config.read("a.b", file_name, text.as_bytes());
         let traits = config.traits(&Address::parse("module.a[0].module.b.t.n[1]").unwrap());
         [traits.provisions_on_create, traits.provisions_on_destroy, traits.create_before_destroy]
     }
@@ -148,7 +98,15 @@ mod tests {
     }
 
     #[test]
+    fn no_expression_hides_a_provisioner() {
+        let text = "resource t n {\n  a = { b = 1, b = 2 }\n  provisioner \"file\" { when = destroy }\n}\n";
+        assert_eq!(traits("main.tf", text), [false, true, false]);
+        let json = r#"{"removed": {"from": "t.n", "provisioner": {"file": {"when": "destroy"}}}}"#;
+        assert_eq!(traits("main.tf.json", json), [false, true, false]);
+    }
+
+    #[test]
     fn a_file_that_cannot_be_read_may_hold_a_provisioner() {
-        assert_eq!(traits("main.tf", "provisioner {{{"), [true, false, false]);
+        assert_eq!(traits("main.tf", "provisioner {{{"), [true, true, false]);
     }
 }

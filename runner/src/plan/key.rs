@@ -12,6 +12,8 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use serde::Deserialize;
 use serde_json::{Value as Json, json};
 
+use crate::module::syntax::Document;
+
 pub const SETTINGS_VARIABLE: &str = "TF_ENCRYPTION";
 const NAME: &str = "belay_plan";
 /// The fewest that OpenTofu accepts. The passphrase is random, so more would add nothing.
@@ -75,8 +77,8 @@ impl PlanKey {
     }
 
     fn add_to_hcl(&self, settings: &str) -> Option<String> {
-        let mut theirs = hcl_edit::parser::parse_body(settings).ok()?;
-        theirs.remove_blocks("plan");
+        let document = Some(Document::native(settings.as_bytes())).filter(|it| it.error.is_none())?;
+        let theirs = document.without(document.body().spans_of("plan"));
         let passphrase = &self.passphrase;
         Some(format!(
             "{theirs}\n\
@@ -101,4 +103,17 @@ fn member<'a>(root: &'a mut Json, path: &[&str]) -> Option<&'a mut Json> {
     path.iter().try_fold(root, |parent, name| {
         Some(parent.as_object_mut()?.entry(*name).or_insert_with(|| json!({})))
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_the_plan_block_of_the_users_settings_is_replaced() {
+        let kept = "key_provider \"x\" \"y\" { tags = { a = 1, a = 2 } }\n";
+        let settings =
+            PlanKey::new("ours").add_to(&format!("plan {{\n  method = theirs\n}}\n{kept}")).unwrap();
+        assert!(settings.starts_with(kept) && settings.contains("ours") && !settings.contains("theirs"));
+    }
 }

@@ -171,7 +171,7 @@ fn read_config(zip: &mut Zip) -> Result<Config> {
     let mut config = Config::default();
     for name in zip.file_names().map(str::to_owned).collect::<Vec<_>>() {
         if let Some((module, file)) = name.strip_prefix("tfconfig/m-").and_then(|rest| rest.split_once('/')) {
-            config.read(module, file, &String::from_utf8_lossy(&member(zip, &name)?));
+            config.read(module, file, &member(zip, &name)?);
         }
     }
     Ok(config)

@@ -2,9 +2,9 @@
 
 use anyhow::{Context, Result};
 use base64::prelude::{BASE64_STANDARD, Engine};
-use hcl_edit::structure::Block;
 
 use super::Package;
+use crate::module::syntax::{Block, Document, Value};
 
 #[derive(Default)]
 pub struct LockFile(Vec<Selection>);
@@ -18,8 +18,8 @@ struct Selection {
 impl LockFile {
     /// The engine says what is wrong with one that does not parse.
     pub fn parse(text: &str) -> Self {
-        let body = hcl_edit::parser::parse_body(text.trim_start_matches('\u{feff}')).unwrap_or_default();
-        Self(body.get_blocks("provider").filter_map(Selection::of).collect())
+        let document = Document::native(text.as_bytes());
+        Self(document.body().blocks("provider", 1).iter().filter_map(Selection::of).collect())
     }
 
     /// Whether it has the hash of this very package.
@@ -61,12 +61,10 @@ impl LockFile {
 
 impl Selection {
     fn of(block: &Block) -> Option<Self> {
-        let attribute = |name| Some(&block.body.get_attribute(name)?.value);
-        let hashes = attribute("hashes").and_then(|hashes| hashes.as_array()).into_iter().flatten();
         Some(Self {
-            source: block.labels.first()?.as_str().to_owned(),
-            version: attribute("version")?.as_str()?.to_owned(),
-            hashes: hashes.filter_map(|hash| Some(hash.as_str()?.to_owned())).collect(),
+            source: block.first_label().to_owned(),
+            version: block.body.attribute("version")?.text()?,
+            hashes: block.body.attribute("hashes").map(Value::strings).unwrap_or_default(),
         })
     }
 
@@ -77,13 +75,11 @@ impl Selection {
 
 /// `goes` is asked for each provider, with the number of its hashes.
 pub fn without_hashes(lock_file: &str, goes: impl Fn(usize) -> bool) -> Result<String> {
-    let mut body = hcl_edit::parser::parse_body(lock_file).context("cannot parse the lock file")?;
-    for provider in body.get_blocks_mut("provider") {
-        if goes(Selection::of(provider).map_or(0, |selection| selection.hashes.len())) {
-            provider.body.remove_attribute("hashes");
-        }
-    }
-    Ok(body.to_string())
+    let document = Document::native(lock_file.as_bytes());
+    document.error.clone().map_or(Ok(()), Err).context("cannot read the lock file")?;
+    let providers = document.body().blocks("provider", 1);
+    let chosen = providers.iter().filter(|it| goes(Selection::of(it).map_or(0, |it| it.hashes.len())));
+    Ok(document.without(chosen.flat_map(|provider| provider.body.spans_of("hashes"))))
 }
 
 #[cfg(test)]
@@ -108,6 +104,13 @@ mod tests {
             assert!(lock.is_met_by(&cached[1..]) && !lock.is_met_by(&cached[2..]));
         }
         assert_eq!(LockFile::parse(&lock("\"zh:00\",")).allowed(&cached), cached[2..]);
+    }
+
+    #[test]
+    fn hashes_are_taken_out_however_the_file_was_saved() {
+        let saved = format!("\u{feff}{}", lock("\"h1:AQ==\",").replace('\n', "\r\n"));
+        let expected = "provider \"host/team/it\" {\r\n  version = \"1.0.0\"\r\n}\r\n";
+        assert_eq!(without_hashes(&saved, |count| count == 1).unwrap(), expected);
     }
 
     #[test]

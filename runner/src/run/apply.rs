@@ -14,7 +14,6 @@ use crate::failure;
 use crate::plan::key::{self, PlanKey};
 use crate::plan::{Bundle, Portable, SavedPlan};
 use crate::rebuild::doubt::{self, Doubt};
-use crate::source::module::Module;
 use crate::tap::{Recorder, Role, Tap, install};
 
 /// These can run the engine on another machine, and would take our lock file along.
@@ -37,15 +36,21 @@ impl Protection {
     }
 }
 
-fn plan_key(engine: &Engine, workdir: &Workdir, passphrase: Option<&str>) -> Option<(PlanKey, String)> {
+/// Terraform refuses an `encryption` block and ignores the variable, so the engine need not be known.
+fn plan_key(workdir: &Workdir, passphrase: Option<&str>) -> Option<(PlanKey, String)> {
     let settings = std::env::var(key::SETTINGS_VARIABLE).unwrap_or_default();
-    let encrypts = || {
-        !settings.is_empty()
-            || Module::open(&workdir.module_dir, "").is_ok_and(|module| module.encrypts_state)
-    };
-    let key = (engine.commands.program.ends_with("tofu") && encrypts())
-        .then(|| passphrase.map_or_else(PlanKey::random, PlanKey::new))?;
+    let encrypts = workdir.encrypts_state || !settings.is_empty();
+    let key = encrypts.then(|| passphrase.map_or_else(PlanKey::random, PlanKey::new))?;
     key.add_to(&settings).map(|settings| (key, settings))
+}
+
+/// `init` has run by now, so that the engine, which says it better, is the first to name a syntax error.
+fn refuse_unreadable_file(workdir: &Workdir) -> Result<(), Failure> {
+    let Some(error) = &workdir.unreadable_file else { return Ok(()) };
+    let message = format!(
+        "Cannot tell whether the module has a backend or sensitive variables, because of {error}. Correct that line."
+    );
+    Err(failure(Kind::Source, message))
 }
 
 impl Run {
@@ -57,6 +62,7 @@ impl Run {
         spec: &RunSpec,
         passphrase: Option<&str>,
     ) -> Result<Protection, Failure> {
+        refuse_unreadable_file(workdir)?;
         let dir = &workdir.module_dir;
         let lock_file = std::fs::read(dir.join(install::LOCK_FILE)).unwrap_or_default().into();
         let remote = REMOTE_BACKENDS.contains(&workdir.backend_type().as_str());
@@ -78,7 +84,7 @@ impl Run {
         Ok(Protection {
             tapped,
             lock_file,
-            plan_key: tapped.then(|| plan_key(engine, workdir, passphrase)).flatten(),
+            plan_key: tapped.then(|| plan_key(workdir, passphrase)).flatten(),
         })
     }
 

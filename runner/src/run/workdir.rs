@@ -1,5 +1,7 @@
 //! Lays out the files of a run, and reads back the state that it leaves.
 
+mod code;
+
 use std::fs::{self, DirBuilder};
 use std::io;
 use std::os::unix::fs::DirBuilderExt;
@@ -8,21 +10,22 @@ use std::sync::OnceLock;
 
 use belay_proto::failure::Kind;
 use belay_proto::run_spec::Backend;
-use belay_proto::{Failure, ManagedBackend, RunSpec};
+use belay_proto::{Failure, RunSpec};
 use bytes::Bytes;
 use serde_json::json;
 
-use super::{Inputs, Source, files, warm};
+pub use self::code::Code;
+use super::{Inputs, Source, warm};
 use crate::failure;
+use crate::module::{Extensions, File, Listing, Module};
 use crate::plan::generated::Snapshot;
-use crate::source::module::{self, Module};
-use crate::source::{archive, template};
 
 /// Under the work folder, for the plan and the state.
 pub const PRIVATE: &str = ".belay";
 const VARIABLES_FILE: &str = "generated.auto.tfvars.json";
 /// Override files apply in the order of their names, and ours must have the last word.
 const OVERRIDE_FILE: &str = "zzz_belay_override.tf";
+const MANAGED_OVERRIDE_FILE: &str = "zzz_belay_override.tf.json";
 /// Where the engine leaves a state that its backend refused.
 pub const ERRORED_STATE_FILE: &str = "errored.tfstate";
 
@@ -36,6 +39,9 @@ pub struct Workdir {
     pub is_initialized: bool,
     /// Taken if the work of `init` is to be kept.
     pub after_init: OnceLock<Snapshot>,
+    pub encrypts_state: bool,
+    /// A file of the root module whose blocks could not be told apart, with the line and the cause.
+    pub unreadable_file: Option<String>,
     managed: Option<ManagedState>,
 }
 
@@ -46,68 +52,45 @@ struct ManagedState {
 }
 
 impl Workdir {
-    pub fn prepare(base: &Path, spec: &RunSpec, inputs: Inputs) -> Result<Self, Failure> {
-        let (private, root) = (base.join(PRIVATE), base.join(&spec.source_folder));
-        let plan_file = private.join("plan");
-        let create = |dir| DirBuilder::new().mode(0o700).create(dir).map_err(disk_failure(dir));
-        create(&private)?;
-        let source = match &inputs.source {
-            Source::Archive(source) => source,
-            Source::Folder(module_dir) => {
-                if !module::has_code(module_dir) {
-                    let message = format!("{} has no .tf or .tofu files", module_dir.display());
-                    return Err(failure(Kind::Source, message));
-                }
-                template::refuse_unrendered(module_dir)
-                    .map_err(|message| failure(Kind::Template, message))?;
-                return Ok(Self {
-                    module_dir: module_dir.clone(),
-                    plan_file,
-                    cli_config: None,
-                    keep_in: None,
-                    is_initialized: false,
-                    after_init: OnceLock::new(),
-                    managed: None,
-                });
-            }
-        };
-        create(&root)?;
-        archive::unpack(source, &root, archive::LIMITS)
-            .map_err(|error| failure(Kind::Source, format!("The source archive is unusable: {error:#}.")))?;
-        let unusable = |error: anyhow::Error| failure(Kind::Source, error.to_string());
-        render_template(&Module::find(&root, &spec.path).map_err(unusable)?, spec, &inputs)?;
-        let module = Module::open(&root, &spec.path).map_err(unusable)?;
-
-        let cli_config = files::write(&spec.files, &module.dir, &private)?;
-        files::link_var_files(&spec.var_files, &root, &module.dir)?;
-        remove(&module.dir.join(ERRORED_STATE_FILE))?;
-        if let Some(variables) = &inputs.variables {
-            replace(&module.dir.join(VARIABLES_FILE), variables)?;
-        }
+    /// Also returns the root module as the engine will load it.
+    pub fn prepare(
+        base: &Path,
+        spec: &RunSpec,
+        inputs: Inputs,
+        code: Code,
+        extensions: Extensions,
+    ) -> Result<(Self, Module), Failure> {
+        code.check(spec, &inputs, extensions)?;
+        let Code { module_dir, cli_config, .. } = code;
+        let private = base.join(PRIVATE);
         let keep_in = warm::folder_for(base, spec, &inputs);
-        let is_initialized =
-            warm::take_up(base, keep_in.as_deref(), &module.dir).map_err(disk_failure(base))?;
-        let managed = match &spec.backend {
-            Some(Backend::Managed(backend)) => {
-                Some(ManagedState::prepare(&private, &module, backend, &spec.workspace, inputs.state)?)
+        let is_initialized = matches!(inputs.source, Source::Archive(_))
+            && warm::take_up(base, keep_in.as_deref(), &module_dir).map_err(disk_failure(base))?;
+        let state_dir = private.join("states");
+        write_override(&module_dir, spec, &state_dir)?;
+        let module = Listing::of(&module_dir).and_then(|it| it.module(extensions)).map_err(unusable)?;
+        let encrypts_state = module.encrypts_state();
+        let mut managed = None;
+        if let Some(Backend::Managed(backend)) = &spec.backend {
+            // A recovery saves what the dead run did to the managed state, whatever the module says.
+            if spec.recovery.is_none() {
+                refuse_own_backend(&module, backend.may_override)?;
             }
-            Some(Backend::Own(backend)) if !backend.configuration.is_empty() => {
-                let block =
-                    format!("terraform {{\n{}\n}}\n", backend.configuration.trim_start_matches('\u{feff}'));
-                replace(&module.dir.join(OVERRIDE_FILE), block.as_bytes())?;
-                None
-            }
-            _ => None,
-        };
-        Ok(Self {
-            module_dir: module.dir,
-            plan_file,
+            let file = managed_state_file(&state_dir, &spec.workspace);
+            managed = Some(ManagedState::prepare(file, encrypts_state, inputs.state)?);
+        }
+        let workdir = Self {
+            module_dir,
+            plan_file: private.join("plan"),
             cli_config,
             keep_in,
             is_initialized,
             after_init: OnceLock::new(),
+            encrypts_state,
+            unreadable_file: module.files.iter().find_map(File::error),
             managed,
-        })
+        };
+        Ok((workdir, module))
     }
 
     /// The empty state that stands in for a managed state that does not exist yet.
@@ -142,31 +125,10 @@ impl Workdir {
 }
 
 impl ManagedState {
-    fn prepare(
-        private: &Path,
-        module: &Module,
-        backend: &ManagedBackend,
-        workspace: &str,
-        stored: Option<Bytes>,
-    ) -> Result<Self, Failure> {
-        if let Some(file) = module.backend_file.as_ref().filter(|_| !backend.may_override) {
-            return Err(failure(
-                Kind::OwnBackend,
-                format!(
-                    "The module declares a backend in {file}, which may already hold its resources. Set \
-                     spec.backendConfig.disable to use that backend, or spec.backendConfig.secretSuffix to let Belay \
-                     keep a separate state."
-                ),
-            ));
-        }
-        let dir = private.join("states").join(workspace);
-        fs::create_dir_all(&dir).map_err(disk_failure(&dir))?;
-        let file = dir.join("terraform.tfstate");
-        let settings = json!({ "path": file, "workspace_dir": private.join("states") });
-        let block = json!({ "terraform": { "backend": { "local": settings } } });
-        replace(&module.dir.join(OVERRIDE_FILE).with_extension("tf.json"), block.to_string().as_bytes())?;
-
-        let encrypted = module.encrypts_state || std::env::var_os("TF_ENCRYPTION").is_some();
+    fn prepare(file: PathBuf, encrypts_state: bool, stored: Option<Bytes>) -> Result<Self, Failure> {
+        let dir = file.parent().unwrap_or(&file);
+        fs::create_dir_all(dir).map_err(disk_failure(dir))?;
+        let encrypted = encrypts_state || std::env::var_os("TF_ENCRYPTION").is_some();
         let is_made_up = stored.is_none();
         let before = stored.unwrap_or_else(|| if encrypted { Bytes::new() } else { empty_state() });
         replace(&file, &before)?;
@@ -174,16 +136,47 @@ impl ManagedState {
     }
 }
 
-fn render_template(module_dir: &Path, spec: &RunSpec, inputs: &Inputs) -> Result<(), Failure> {
-    // A dead run that never applied may have died of this very template, and its recovery must not fail for ever.
-    let needs_no_code = spec.recovery.is_some() && inputs.plan.is_none() && inputs.errored_state.is_none();
-    let code = match template::render(module_dir, &spec.files, inputs.variables.as_deref()) {
-        Ok(None) => return Ok(()),
-        Ok(Some(code)) => code,
-        Err(_) if needs_no_code => String::new(),
-        Err(message) => return Err(failure(Kind::Template, message)),
+fn managed_state_file(state_dir: &Path, workspace: &str) -> PathBuf {
+    state_dir.join(workspace).join("terraform.tfstate")
+}
+
+fn write_override(module_dir: &Path, spec: &RunSpec, state_dir: &Path) -> Result<(), Failure> {
+    match &spec.backend {
+        Some(Backend::Managed(_)) => {
+            let file = managed_state_file(state_dir, &spec.workspace);
+            let settings = json!({ "path": file, "workspace_dir": state_dir });
+            let block = json!({ "terraform": { "backend": { "local": settings } } });
+            replace(&module_dir.join(MANAGED_OVERRIDE_FILE), block.to_string().as_bytes())
+        }
+        Some(Backend::Own(backend)) if !backend.configuration.is_empty() => {
+            let block =
+                format!("terraform {{\n{}\n}}\n", backend.configuration.trim_start_matches('\u{feff}'));
+            replace(&module_dir.join(OVERRIDE_FILE), block.as_bytes())
+        }
+        _ => Ok(()),
+    }
+}
+
+/// Under managed state. `module` includes Belay's override.
+fn refuse_own_backend(module: &Module, may_override: bool) -> Result<(), Failure> {
+    let is_theirs = |file: &&File| file.name != MANAGED_OVERRIDE_FILE;
+    let declared = module.files.iter().filter(is_theirs).find(|file| file.backend().is_some());
+    let in_effect = module.backend().map(|backend| backend.file).filter(is_theirs);
+    let message = match (declared, in_effect) {
+        (Some(file), _) if !may_override => format!(
+            "The module declares a backend in {}, which may already hold its resources. Set \
+             spec.backendConfig.disable to use that backend, or spec.backendConfig.secretSuffix to let Belay keep a \
+             separate state.",
+            file.name
+        ),
+        (_, Some(file)) => format!(
+            "The backend in {} would override Belay's, as that name sorts after {MANAGED_OVERRIDE_FILE}. Rename the \
+             file, or set spec.backendConfig.disable to use that backend.",
+            file.name
+        ),
+        _ => return Ok(()),
     };
-    replace(&module_dir.join(template::RESULT), code.as_bytes())
+    Err(failure(Kind::OwnBackend, message))
 }
 
 /// Without a state to start from, OpenTofu's snapshots during an apply hold only the latest resource, so a
@@ -214,6 +207,14 @@ fn remove(file: &Path) -> Result<(), Failure> {
         Err(error) if error.kind() != io::ErrorKind::NotFound => Err(disk_failure(file)(error)),
         _ => Ok(()),
     }
+}
+
+fn create_dir(dir: &Path) -> Result<(), Failure> {
+    DirBuilder::new().mode(0o700).create(dir).map_err(disk_failure(dir))
+}
+
+pub fn unusable(error: anyhow::Error) -> Failure {
+    failure(Kind::Source, format!("{error:#}"))
 }
 
 fn disk_failure(path: &Path) -> impl FnOnce(io::Error) -> Failure {

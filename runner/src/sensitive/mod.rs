@@ -3,6 +3,7 @@
 //! The engine hides such a value only while it carries its mark, which is lost in a provider: the value then shows in
 //! an id or an error.
 
+mod arguments;
 mod variables;
 
 use serde_json::Value;

@@ -1,121 +1,132 @@
 //! The values of the root module's sensitive variables, wherever they are given.
 
-use std::collections::BTreeSet;
-use std::fs;
+use std::collections::BTreeMap;
 use std::path::Path;
 
-use hcl_edit::expr::Expression;
-use hcl_edit::template::Element;
-use serde_json::Value;
+use anyhow::Result;
 
-use super::{parsed, texts};
+use super::MIN_MEMBER_BYTES;
+use super::arguments::{self, Given};
+use crate::module::syntax::{Document, Value};
+use crate::module::{File, Listing, Module, files};
 
-/// A file that does not parse gives nothing: the engine stops at it too.
-pub fn of_variables(module_dir: &Path) -> Vec<String> {
-    let (mut names, mut values) = (BTreeSet::new(), Vec::new());
-    for body in files(module_dir, &[".tf", ".tofu", ".tf.json", ".tofu.json"], "sensitive") {
-        for (name, declaration) in members(body.get("variable")) {
-            if declaration.get("sensitive").is_some_and(|flag| flag == true || flag == "true") {
-                names.insert(name.clone());
-                values.extend(declaration.get("default").cloned());
-            }
+pub fn of_variables(module: &Module, module_dir: &Path) -> Result<Vec<String>> {
+    let declarations = module.blocks("variable", 1);
+    // An override that says nothing of it leaves a variable as sensitive as it was.
+    let flags =
+        declarations.iter().filter_map(|it| Some((it.first_label(), it.body.attribute("sensitive")?)));
+    let mut names: BTreeMap<&str, Value> = flags.collect();
+    names.retain(|_, flag| flag.may_be_true());
+
+    let sensitive = declarations.iter().filter(|it| names.contains_key(it.first_label()));
+    let mut found: Vec<String> =
+        sensitive.filter_map(|it| it.body.attribute("default")).flat_map(texts).collect();
+    for file in Listing::of(module_dir)?.read(files::is_variables) {
+        let document = file?.document;
+        if !names.is_empty() {
+            found.extend(in_file(&document, |name| names.contains_key(name)));
         }
     }
-    if names.is_empty() {
-        return Vec::new();
+    for text in names.keys().filter_map(|name| std::env::var_os(format!("TF_VAR_{name}"))) {
+        found.extend(in_text(&text.to_string_lossy()));
     }
-    for given in files(
-        module_dir,
-        &[".auto.tfvars", ".auto.tfvars.json", "terraform.tfvars", "terraform.tfvars.json"],
-        "",
-    ) {
-        values.extend(names.iter().filter_map(|name| given.get(name).cloned()));
+    for given in arguments::from_environment() {
+        match given {
+            Given::Value { name, text } if names.contains_key(name.as_str()) => found.extend(in_text(&text)),
+            // A missing file is the engine's to report, if the command that names it runs at all.
+            Given::File(name) if !names.is_empty() && module_dir.join(&name).is_file() => {
+                let file = File::read(&name, &module_dir.join(&name))?;
+                found.extend(in_file(&file.document, |name| names.contains_key(name)));
+            }
+            _ => {}
+        }
     }
-    let from_environment = names.iter().filter_map(|name| std::env::var(format!("TF_VAR_{name}")).ok());
-    values.iter().flat_map(texts).chain(from_environment).collect()
+    Ok(found)
 }
 
-/// In JSON syntax a block is an object, or a list of them.
-fn members(blocks: Option<&Value>) -> Vec<(&String, &Value)> {
-    match blocks {
-        Some(Value::Array(list)) => list.iter().flat_map(|block| members(Some(block))).collect(),
-        Some(Value::Object(fields)) => fields.iter().collect(),
-        _ => Vec::new(),
+/// For a list or an object, the engine reads the text as HCL.
+fn in_text(text: &str) -> Vec<String> {
+    let collection = Some(Value::Native(text)).filter(|value| value.is_collection());
+    collection.into_iter().flat_map(texts).chain([text.to_owned()]).collect()
+}
+
+fn in_file(document: &Document, is_sensitive: impl Fn(&str) -> bool) -> Vec<String> {
+    if document.error.is_none() {
+        let attributes = document.body().attributes().into_iter();
+        return attributes
+            .filter(|(name, _)| is_sensitive(name))
+            .flat_map(|(_, value)| texts(value))
+            .collect();
     }
+    // The engine will quote the faulty lines, and nothing tells whose values they hold.
+    let values =
+        document.text.lines().map(|line| line.split_once(['=', ':']).map_or(line, |(_, value)| value));
+    values.map(|value| value.trim_matches([' ', '\t', '"', ',']).to_owned()).collect()
 }
 
-/// Each in JSON syntax. The parser recurses, so it is kept away from files without `word`, which cannot matter.
-fn files(dir: &Path, suffixes: &[&str], word: &str) -> Vec<Value> {
-    let read = |entry: fs::DirEntry| {
-        let name = entry.file_name().into_string().ok()?;
-        let is_wanted = suffixes.iter().any(|suffix| name.ends_with(suffix)) && entry.path().is_file();
-        let text =
-            fs::read_to_string(is_wanted.then(|| entry.path())?).ok().filter(|text| text.contains(word))?;
-        let text = text.trim_start_matches('\u{feff}');
-        if name.ends_with(".json") { Some(parsed(text)) } else { from_hcl(text) }
-    };
-    fs::read_dir(dir).into_iter().flatten().flatten().filter_map(read).collect()
-}
-
-/// Its attributes, and its `variable` blocks.
-fn from_hcl(text: &str) -> Option<Value> {
-    let attributes = |body: &hcl_edit::structure::Body| -> serde_json::Map<String, Value> {
-        body.attributes().map(|it| (it.key.as_str().to_owned(), literal(&it.value))).collect()
-    };
-    let body = hcl_edit::parser::parse_body(text).ok()?;
-    let variables: Vec<Value> = body
-        .get_blocks("variable")
-        .filter_map(|block| {
-            Some(serde_json::json!({ block.labels.first()?.as_str(): attributes(&block.body) }))
-        })
-        .collect();
-    let mut all = attributes(&body);
-    all.entry("variable").or_insert(variables.into());
-    Some(all.into())
-}
-
-fn literal(expression: &Expression) -> Value {
-    match expression {
-        Expression::Bool(flag) => (**flag).into(),
-        Expression::String(text) => text.as_str().into(),
-        Expression::HeredocTemplate(heredoc) => heredoc
-            .template
-            .iter()
-            .filter_map(Element::as_literal)
-            .map(|text| text.as_str())
-            .collect::<String>()
-            .into(),
-        Expression::Array(items) => items.iter().map(literal).collect(),
-        Expression::Object(fields) => fields.iter().map(|(_, field)| literal(field.expr())).collect(),
-        _ => Value::Null,
+fn texts(value: Value) -> Vec<String> {
+    let mut texts = value.strings();
+    if value.is_collection() {
+        texts.retain(|text| text.len() >= MIN_MEMBER_BYTES);
+    } else if texts.is_empty() {
+        texts.extend(value.text().filter(|number| number.starts_with(|it: char| it.is_ascii_digit())));
     }
+    texts
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::module::Extensions;
+
+    fn found(files: &[(&str, &[u8])]) -> Vec<String> {
+        let dir = tempfile::tempdir().unwrap();
+        files.iter().for_each(|(name, text)| std::fs::write(dir.path().join(name), text).unwrap());
+        let module = Listing::of(dir.path()).unwrap().module(Extensions::Tf).unwrap();
+        let mut found = of_variables(&module, dir.path()).unwrap();
+        found.sort();
+        found
+    }
 
     #[test]
     fn values_are_found_in_defaults_and_in_each_kind_of_file_however_it_was_saved() {
-        let dir = tempfile::tempdir().unwrap();
-        for (name, text) in [
+        let found = found(&[
             (
                 "main.tf",
-                "\u{feff}variable \"a\" {\r\n  sensitive = true\r\n  default = \"by-default\"\r\n}\r\nvariable \"open\" {}\r\n",
+                b"\xef\xbb\xbfvariable \"a\" { # caf\xe9\r\n  sensitive = true\r\n  default = \"by-default\"\r\n}\r\n\
+                  variable \"open\" {}\r\n",
             ),
-            ("more.tf.json", r#"{"variable": [{"b": {"sensitive": true}}]}"#),
-            ("broken.tf", "sensitive {{"),
+            ("more.tf.json", b"{\"//\": \"\xe9\", \"variable\": [{\"b\": {\"sensitive\": true}}]}"),
+            ("broken.tf", b"sensitive {{"),
             (
                 "terraform.tfvars",
-                "a = <<EOT\nin-heredoc\nEOT\nopen = \"in-the-open\"\nb = { key = [\"in-an-object\"] }\n",
+                b"# caf\xe9\na = <<EOT\nin-a\nheredoc\nEOT\nopen = \"in-the-open\"\n\
+                  b = { \"a-long-key\" = [\"in-an-object\", \"short\"] }\n",
             ),
-            ("generated.auto.tfvars.json", r#"{"b": "json", "open": "in-the-open"}"#),
-            ("unused.tfvars", "a = \"not-loaded\""),
-        ] {
-            fs::write(dir.path().join(name), text).unwrap();
-        }
-        let mut found = of_variables(dir.path());
-        found.sort();
-        assert_eq!(found, ["by-default", "in-an-object", "in-heredoc\n", "json"]);
+            ("generated.auto.tfvars.json", br#"{"b": "json", "open": "in-the-open"}"#),
+            (".hidden.auto.tfvars", b"a = 123456"),
+            ("unused.terraform.tfvars", b"a = \"not-loaded\""),
+        ]);
+        assert_eq!(found, ["123456", "by-default", "in-a\nheredoc\n", "in-an-object", "json"]);
+    }
+
+    #[test]
+    fn a_variable_is_sensitive_unless_the_last_word_on_it_is_plainly_false() {
+        let declare =
+            |name, flag| format!("variable {name} {{\n sensitive = {flag}\n default = \"of-{name}\"\n}}\n");
+        let flags = [("a", "!false"), ("b", "\"1\""), ("c", "(false)"), ("d", "true"), ("e", "true")];
+        let main = flags.map(|(name, flag)| declare(name, flag)).concat();
+        let overrides = b"variable d { sensitive = false }\nvariable e { default = \"new-e\" }\n";
+        assert_eq!(
+            found(&[("main.tf", main.as_bytes()), ("a_override.tf", overrides)]),
+            ["new-e", "of-a", "of-b", "of-e"]
+        );
+    }
+
+    #[test]
+    fn every_value_of_a_faulty_file_is_taken_for_sensitive() {
+        let files: [(_, &[u8]); 2] =
+            [("main.tf", b"variable a { sensitive = true }"), ("terraform.tfvars", b"a = \"not-closed\n")];
+        assert_eq!(found(&files), ["not-closed"]);
     }
 }

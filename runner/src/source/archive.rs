@@ -3,13 +3,16 @@
 use std::cell::Cell;
 use std::fs::{self, OpenOptions};
 use std::io;
-use std::os::unix::fs::{OpenOptionsExt, symlink};
-use std::path::{Component, Path, PathBuf};
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::{Component, Path};
 
 use anyhow::{Context, Result, bail, ensure};
 use belay_proto::limits::{MIB, TRIM_THE_SOURCE};
 use flate2::read::MultiGzDecoder;
 use tar::EntryType;
+
+use super::broken_links::BrokenLinks;
+use super::links;
 
 #[derive(Clone, Copy)]
 pub struct Limits {
@@ -55,7 +58,7 @@ impl<R: io::Read> io::Read for Rationed<'_, R> {
 }
 
 /// `root` must be a new, empty folder.
-pub fn unpack(archive: &[u8], root: &Path, limits: Limits) -> Result<()> {
+pub fn unpack(archive: &[u8], root: &Path, limits: Limits) -> Result<BrokenLinks> {
     let ration = Cell::new(MAX_HEADER_BYTES);
     let mut archive = tar::Archive::new(Rationed { source: MultiGzDecoder::new(archive), ration: &ration });
     let mut links = Vec::new();
@@ -85,7 +88,7 @@ pub fn unpack(archive: &[u8], root: &Path, limits: Limits) -> Result<()> {
         };
         written.with_context(|| format!("cannot write {}", name.display()))?;
     }
-    create_links(root, &links)
+    links::create(root, &links)
 }
 
 fn inside(name: &Path) -> Result<&Path> {
@@ -103,25 +106,6 @@ fn write_file(path: &Path, mode: u32, content: &mut impl io::Read) -> io::Result
     let mode = if mode & 0o111 == 0 { 0o644 } else { 0o755 };
     let mut file = OpenOptions::new().write(true).create(true).truncate(true).mode(mode).open(path)?;
     io::copy(content, &mut file).map(drop)
-}
-
-/// Links are made last, when every folder exists, so nothing is ever written through one. They are checked
-/// only once all exist, because one link can lead out by way of another.
-fn create_links(root: &Path, links: &[(PathBuf, PathBuf)]) -> Result<()> {
-    for (name, destination) in links {
-        symlink(destination, root.join(name)).with_context(|| format!("cannot write {}", name.display()))?;
-    }
-    let root = root.canonicalize()?;
-    for (name, _) in links {
-        match root.join(name).canonicalize() {
-            Ok(real) => {
-                ensure!(real.starts_with(&root), "{} links outside the archive's folder", name.display())
-            }
-            // Reading it fails either way, but a write would follow it.
-            Err(_) => fs::remove_file(root.join(name))?,
-        }
-    }
-    Ok(())
 }
 
 #[cfg(test)]
@@ -155,7 +139,7 @@ mod tests {
     fn unpack_in_new_folder(archive: &[u8], limits: Limits) -> (TempDir, Result<()>) {
         let outer = TempDir::new().unwrap();
         fs::create_dir(outer.path().join("root")).unwrap();
-        let result = unpack(archive, &outer.path().join("root"), limits);
+        let result = unpack(archive, &outer.path().join("root"), limits).map(drop);
         assert_eq!(fs::read_dir(outer.path()).unwrap().count(), 1, "something was written outside");
         (outer, result)
     }
@@ -169,7 +153,7 @@ mod tests {
         let entries = [
             (EntryType::Directory, "./", ""),
             (EntryType::Symlink, "env/shared.tf", "../main.tf"),
-            (EntryType::Symlink, "dangling", "../elsewhere"),
+            (EntryType::Symlink, "dangling", "made/later"),
             (EntryType::Regular, "./main.tf", "code"),
             (EntryType::Regular, "bin/run.sh", "script"),
         ];
@@ -178,7 +162,7 @@ mod tests {
         let root = outer.path().join("root");
         assert_eq!(fs::read_to_string(root.join("env/shared.tf")).unwrap(), "code");
         assert_eq!(fs::metadata(root.join("bin/run.sh")).unwrap().permissions().mode() & 0o7700, 0o700);
-        assert!(fs::symlink_metadata(root.join("dangling")).is_err());
+        assert_eq!(fs::read_link(root.join("dangling")).unwrap(), Path::new("made/later"));
     }
 
     #[test]
@@ -186,11 +170,6 @@ mod tests {
         use EntryType::{Link, Regular, Symlink};
         assert!(refusal(&[(Regular, "../evil", "x")], LIMITS).contains("lies outside"));
         assert!(refusal(&[(Regular, "/evil", "x")], LIMITS).contains("lies outside"));
-        assert!(refusal(&[(Symlink, "up", "..")], LIMITS).contains("links outside"));
-        assert!(
-            refusal(&[(Symlink, "a/here", ".."), (Symlink, "up", "a/here/..")], LIMITS)
-                .contains("links outside")
-        );
         assert!(
             refusal(&[(Symlink, "up", ".."), (Regular, "up/evil", "x")], LIMITS).contains("cannot write up")
         );
@@ -199,6 +178,17 @@ mod tests {
         );
         assert!(refusal(&[(Link, "hard", "../other")], LIMITS).contains("only files"));
         assert!(refusal(&[(EntryType::Fifo, "pipe", "")], LIMITS).contains("only files"));
+    }
+
+    #[test]
+    fn a_link_that_leads_out_stays_and_can_be_neither_read_nor_written() {
+        for target in ["..", "../new", "a/here/..", "a/here/../new", "missing/../../new", "/dev/null", "up"] {
+            let entries = [(EntryType::Symlink, "a/here", ".."), (EntryType::Symlink, "./up", target)];
+            let (outer, result) = unpack_in_new_folder(&archive(&entries), LIMITS);
+            result.unwrap();
+            let link = outer.path().join("root/up");
+            assert!(link.is_symlink() && !link.exists() && fs::write(&link, "").is_err(), "{target}");
+        }
     }
 
     #[test]

@@ -7,7 +7,7 @@ use belay_proto::file::Place;
 use belay_proto::{File, clamp};
 use serde_json::{Map, Value};
 
-const TEMPLATE: &str = "main.tf.tpl";
+pub const TEMPLATE: &str = "main.tf.tpl";
 pub const RESULT: &str = "main.tf";
 
 /// Nothing if there is no template. One among the `mapped` files replaces the source's, as it will on disk.

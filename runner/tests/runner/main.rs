@@ -13,6 +13,7 @@ mod lifecycle;
 mod limits;
 mod lock_status;
 mod logs;
+mod module_files;
 mod outputs;
 mod processes;
 mod provider_cache;

@@ -2,11 +2,12 @@
 
 use belay_proto::failure::Kind;
 use belay_proto::run_spec::Readable;
-use belay_proto::{Blob, RunResult};
+use belay_proto::{Blob, Engine, RunResult};
 use serde_json::Value;
 
+use crate::module_files::{UNUSUAL_EXPRESSIONS, mapped};
 use crate::support::job::Job;
-use crate::support::runner::Runner;
+use crate::support::runner::{Options, Runner};
 use crate::support::{assert_failed, on_both_engines};
 
 const CANARY: &str = "canary-5d1e";
@@ -92,4 +93,44 @@ async fn behind_the_tap_an_id_loses_only_its_secret_part_and_without_it_none_is_
         assert!(!log.contains("[id="), "{log}");
     })
     .await;
+}
+
+/// The provider's error quotes the file's name.
+async fn assert_variable_is_hidden(declaration: &[u8], values: &[u8]) {
+    on_both_engines(async |engine| {
+        let module = r#"data "local_file" "it" { filename = "/keys/${var.password}" }"#;
+        let files = vec![mapped("variables.tf", declaration), mapped("terraform.tfvars", values)];
+        let (runner, result) =
+            Runner::completed(&Job::new(engine, module).with(|spec| spec.files = files)).await;
+        assert_failed(&result, Kind::Plan, "/keys/(redacted)");
+        let shown = format!("{result:?} {:?}", runner.events(0).await);
+        assert!(!shown.contains(CANARY), "{shown}");
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn a_variable_is_hidden_beside_any_expression() {
+    let declaration = format!("{UNUSUAL_EXPRESSIONS}variable \"password\" {{ sensitive = true }}");
+    assert_variable_is_hidden(declaration.as_bytes(), format!("password = \"{CANARY}\"").as_bytes()).await;
+}
+
+#[tokio::test]
+async fn a_variable_is_hidden_in_files_that_are_not_utf_8() {
+    let in_windows_1252 = |code: &str| [b"# caf\xe9\r\n", code.as_bytes()].concat();
+    let declaration = in_windows_1252("variable \"password\" { sensitive = true }");
+    assert_variable_is_hidden(&declaration, &in_windows_1252(&format!("password = \"{CANARY}\""))).await;
+}
+
+#[tokio::test]
+async fn a_variable_is_hidden_though_the_engines_arguments_give_it() {
+    let module = r#"
+        variable "a" { sensitive = true }
+        variable "b" { sensitive = true }
+        data "local_file" "it" { filename = "/keys/${var.a}/${var.b}" }"#;
+    let job = Job::of_files(Engine::Tofu, &[("main.tf", module), ("prod.tfvars", "a = \"in-a-file\"")]);
+    let env = [("TF_CLI_ARGS_plan", "-var-file=prod.tfvars -var 'b=in an argument'")];
+    let runner = Runner::spawn_with(Options { env: &env, ..Options::default() }).await;
+    runner.start(&job).await;
+    assert_failed(&runner.result().await, Kind::Plan, "/keys/(redacted)/(redacted)");
 }

@@ -7,8 +7,6 @@ mod block;
 mod execution;
 mod remote_log;
 
-use std::path::Path;
-
 use belay_proto::failure::Kind;
 use belay_proto::run_spec::{Backend, Readable, Review};
 use belay_proto::{Failure, RunSpec};
@@ -20,6 +18,7 @@ pub(super) use self::remote_log::{RemoteLog, without_colors};
 use super::DEFAULT_WORKSPACE;
 use super::{Engine, lock};
 use crate::failure;
+use crate::module::Module;
 
 /// How `init` says that it found no workspace to use.
 const NO_WORKSPACE: [&str; 3] =
@@ -35,10 +34,9 @@ pub struct Cloud {
 }
 
 impl Cloud {
-    pub async fn of(spec: &RunSpec, program: &Path, module_dir: &Path) -> Option<Self> {
+    pub fn of(spec: &RunSpec, module: &Module) -> Option<Self> {
         let Some(Backend::Own(_)) = spec.backend else { return None };
-        let (dir, is_tofu) = (module_dir.to_owned(), program.ends_with("tofu"));
-        let block = tokio::task::spawn_blocking(move || Block::find(&dir, is_tofu)).await.ok()??;
+        let block = Block::find(module)?;
         let picks = !block.names_workspace && spec.workspace != DEFAULT_WORKSPACE;
         Some(Self {
             block,

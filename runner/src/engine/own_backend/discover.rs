@@ -5,15 +5,13 @@ use std::path::{Path, PathBuf};
 use std::{fs, io};
 
 use belay_proto::{BackendSetting, Failure};
-use serde_json::{Value, json};
 
 use super::cannot_write;
 use super::record::Record;
 use crate::engine::command::Providers;
 use crate::engine::{Engine, Output};
+use crate::module::{Listing, files};
 use crate::process::Patience;
-
-const BACKEND_BLOCKS: [&str; 2] = ["backend", "cloud"];
 
 impl Engine {
     /// Whether the backend can be asked about its lock, after initializing it alone if need be.
@@ -42,43 +40,16 @@ impl Engine {
     }
 }
 
-/// Files keep their names, so that overrides apply as they do in the module.
+/// Every file keeps its name, even with nothing left in it, so that the engine picks and overrides as in the module.
 fn copy_backend_blocks(from: &Path, to: &Path) -> io::Result<()> {
     fs::create_dir_all(to)?;
-    for entry in fs::read_dir(from)?.flatten() {
-        let name = entry.file_name().to_string_lossy().into_owned();
-        let keep_backend = match name.rsplit('.').collect::<Vec<_>>()[..] {
-            ["tf" | "tofu", _, ..] => backend_in_hcl,
-            ["json", "tf" | "tofu", _, ..] => backend_in_json,
-            _ => continue,
-        };
-        let text = fs::read_to_string(entry.path()).unwrap_or_default();
-        if let Some(kept) = keep_backend(text.trim_start_matches('\u{feff}')) {
-            fs::write(to.join(name), kept)?;
-        }
+    for file in Listing::of(from).map_err(io::Error::other)?.read(files::is_code) {
+        // One that the engine reads has stopped the run before this, so this one is for the other engine.
+        let Ok(file) = file else { continue };
+        let empty = if file.name.ends_with(".json") { "{}" } else { "" };
+        fs::write(to.join(&file.name), file.backend().map_or_else(|| empty.to_owned(), |it| it.alone()))?;
     }
     Ok(())
-}
-
-fn backend_in_hcl(text: &str) -> Option<String> {
-    // The parser recurses, so it is kept away from the many files that cannot matter.
-    BACKEND_BLOCKS.iter().find(|word| text.contains(**word))?;
-    let body = hcl_edit::parser::parse_body(text).ok()?;
-    let mut settings = body.get_blocks("terraform").flat_map(|block| block.body.blocks());
-    let backend = settings.find(|block| BACKEND_BLOCKS.contains(&block.ident.as_str()))?;
-    Some(format!(
-        "terraform {{\n{}\n}}\n",
-        hcl_edit::structure::Body::builder().block(backend.clone()).build()
-    ))
-}
-
-fn backend_in_json(text: &str) -> Option<String> {
-    let document: Value = serde_json::from_str(text).ok()?;
-    let terraform = document.get("terraform")?;
-    let blocks = terraform.as_array().map_or(std::slice::from_ref(terraform), Vec::as_slice);
-    let mut settings = blocks.iter().filter_map(Value::as_object).flatten();
-    let (name, backend) = settings.find(|(name, _)| BACKEND_BLOCKS.contains(&name.as_str()))?;
-    Some(json!({ "terraform": { name: backend } }).to_string())
 }
 
 #[cfg(test)]
@@ -86,11 +57,13 @@ mod tests {
     use super::*;
 
     #[test]
-    fn only_the_backend_is_kept() {
-        let hcl = "terraform {\n  required_providers {}\n  backend \"s3\" {\n    key = \"k\"\n  }\n}\nmodule \"m\" {}\n";
-        let kept = crate::engine::lock::unwrapped(&backend_in_hcl(hcl).unwrap());
-        assert_eq!(kept, "terraform { backend \"s3\" { key = \"k\" } }");
-        let json = r#"{"module": {}, "terraform": [{"required_providers": {}}, {"backend": {"s3": {}}}]}"#;
-        assert_eq!(backend_in_json(json).unwrap(), r#"{"terraform":{"backend":{"s3":{}}}}"#);
+    fn only_backends_are_kept_and_a_file_without_one_still_shadows_another() {
+        let (from, to) = (tempfile::tempdir().unwrap(), tempfile::tempdir().unwrap());
+        fs::write(from.path().join("a.tf"), b"# caf\xe9\nterraform {\n  cloud {}\n}\nmodule \"m\" {}\n")
+            .unwrap();
+        fs::write(from.path().join("a.tofu"), "module \"m\" {}\n").unwrap();
+        copy_backend_blocks(from.path(), to.path()).unwrap();
+        let copied = ["a.tf", "a.tofu"].map(|name| fs::read_to_string(to.path().join(name)).unwrap());
+        assert_eq!(copied, ["terraform {\ncloud {}\n}\n", ""]);
     }
 }

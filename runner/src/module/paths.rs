@@ -1,0 +1,150 @@
+//! The paths that a module's code spells out. The engine takes a link that leads nowhere for an empty folder in
+//! `fileset`, and for no file in `fileexists` or under `try`, so these are looked at before it runs.
+
+use std::collections::BTreeSet;
+
+use super::Module;
+use super::syntax::lexer::{Kind, Lexer};
+use super::syntax::{Body, Value, literal};
+
+/// Where a path starts.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Base {
+    Module,
+    RootModule,
+    /// A value that has to be computed.
+    Unknown,
+}
+
+/// In the pattern, `*` stands for whatever a template fills in.
+pub type Pattern = (Base, String);
+
+#[derive(Default)]
+pub struct Paths {
+    /// Whether the code calls a function that reads files.
+    pub reads_files: bool,
+    /// Whether it gives `fileset` a folder that has to be computed.
+    pub lists_unknown_folder: bool,
+    pub patterns: BTreeSet<Pattern>,
+}
+
+/// A token, or a whole string as one.
+enum Part<'a> {
+    Word(&'a str),
+    Symbol(u8),
+    Text(String),
+    /// A string that begins with a template sequence and a slash.
+    Below(Pattern),
+}
+
+impl Module {
+    /// The `source` of each call of a local module.
+    pub fn local_sources(&self) -> Vec<String> {
+        let calls = self.blocks("module", 1);
+        let sources = calls.iter().filter_map(|call| call.body.attribute("source")?.text());
+        sources.filter(|source| is_relative(source)).collect()
+    }
+
+    pub fn paths(&self) -> Paths {
+        let mut paths = Paths::default();
+        for file in &self.files {
+            match file.document.body() {
+                Body::Native(text, _) => paths.scan(text),
+                // In the JSON syntax each string is a template.
+                Body::Json(text) => {
+                    Value::Json(text).strings().iter().for_each(|it| paths.scan(&format!("<<_\n{it}\n_")));
+                }
+            }
+        }
+        paths
+    }
+}
+
+impl Paths {
+    fn scan(&mut self, code: &str) {
+        // The parts around each open string, and its text so far.
+        let mut open: Vec<(Vec<Part>, String)> = Vec::new();
+        let mut parts = Vec::new();
+        for token in Lexer::new(code).map_while(Result::ok) {
+            match (token.kind, open.last_mut()) {
+                (Kind::Word, _) => parts.push(Part::Word(token.text)),
+                (Kind::Quoted | Kind::Verbatim, Some((_, text))) => text.push_str(&literal(&token)),
+                (Kind::Open(b'$' | b'%'), Some((_, text))) => text.push('*'),
+                (Kind::Open(symbol) | Kind::Symbol(symbol), _) => parts.push(Part::Symbol(symbol)),
+                (Kind::Close, _) => parts.push(Part::Symbol(b')')),
+                (Kind::StringStart, _) => open.push((std::mem::take(&mut parts), String::new())),
+                (Kind::StringEnd, _) => {
+                    let (around, text) = open.pop().unwrap_or_default();
+                    let inside = std::mem::replace(&mut parts, around);
+                    self.collect(&inside);
+                    parts.push(string(text.trim_end(), &inside));
+                }
+                _ => {}
+            }
+        }
+        self.collect(&parts);
+    }
+
+    fn collect(&mut self, mut parts: &[Part]) {
+        while let Some((first, rest)) = parts.split_first() {
+            match (first, rest) {
+                (Part::Word(function), [Part::Symbol(b'('), arguments @ ..]) if reads_files(function) => {
+                    self.reads_files = true;
+                    let pattern = of_call(function, arguments);
+                    self.lists_unknown_folder |= *function == "fileset" && pattern.0 == Base::Unknown;
+                    self.patterns.insert(pattern);
+                }
+                (Part::Below(pattern), _) => drop(self.patterns.insert(pattern.clone())),
+                (Part::Text(text), _) if is_relative(text) => {
+                    self.patterns.insert((Base::RootModule, text.clone()));
+                }
+                _ => {}
+            }
+            parts = rest;
+        }
+    }
+}
+
+/// `inside` is the code in the string's template sequences.
+fn string(text: &str, inside: &[Part]) -> Part<'static> {
+    match text.strip_prefix('*') {
+        Some(rest) if !inside.is_empty() && (rest.is_empty() || rest.starts_with('/')) => {
+            Part::Below((base(inside), rest.trim_start_matches('/').to_owned()))
+        }
+        _ => Part::Text(text.to_owned()),
+    }
+}
+
+fn base(code: &[Part]) -> Base {
+    match code {
+        [Part::Word("path"), _, Part::Word("module"), ..] => Base::Module,
+        [Part::Word("path"), ..] => Base::RootModule,
+        _ => Base::Unknown,
+    }
+}
+
+fn of_call(function: &str, arguments: &[Part]) -> Pattern {
+    let (base, path) = match arguments {
+        [Part::Text(path), ..] => (Base::RootModule, path.as_str()),
+        [Part::Below((base, path)), ..] => (*base, path.as_str()),
+        code => (base(code), "."),
+    };
+    if function != "fileset" {
+        return (base, path.to_owned());
+    }
+    let mut first_argument =
+        arguments.iter().skip_while(|part| matches!(part, Part::Word(_) | Part::Symbol(b'.')));
+    let comma = first_argument.find(|part| !matches!(part, Part::Text(_) | Part::Below(_)));
+    match (comma, first_argument.next()) {
+        (Some(Part::Symbol(b',')), Some(Part::Text(pattern))) => (base, format!("./{path}/{pattern}")),
+        _ => (base, path.to_owned()),
+    }
+}
+
+fn reads_files(function: &str) -> bool {
+    function.starts_with("file") || function == "templatefile"
+}
+
+fn is_relative(path: &str) -> bool {
+    path.starts_with("./") || path.starts_with("../")
+}

@@ -1,0 +1,81 @@
+//! HCL's JSON syntax. A map of values would not do for it: a name may be repeated, each time for another block,
+//! and the engine accepts any depth and any size of number. So values stay text, and are split on demand.
+
+use std::ops::Range;
+
+use serde::de::IgnoredAny;
+
+use super::SyntaxError;
+use crate::escape::unescape;
+
+/// The other functions expect text that has passed this.
+pub fn check(text: &str) -> Result<(), SyntaxError> {
+    match serde_json::from_str::<IgnoredAny>(text) {
+        Ok(_) => Ok(()),
+        Err(error) => Err(SyntaxError { line: error.line(), cause: "it is not valid JSON" }),
+    }
+}
+
+/// Those of an object, or of each object in an array, which may stand wherever an object does.
+pub fn members(value: &str) -> Vec<(String, &str)> {
+    let objects = elements(value).into_iter().filter(|object| object.starts_with('{'));
+    let parts: Vec<&str> = objects.flat_map(split).collect();
+    parts.as_chunks().0.iter().filter_map(|[name, member]| Some((string(name)?, *member))).collect()
+}
+
+/// Those of an array. Any other value is its own only element, and null has none.
+pub fn elements(value: &str) -> Vec<&str> {
+    match value.trim() {
+        "null" => Vec::new(),
+        array if array.starts_with('[') => split(array),
+        other => vec![other],
+    }
+}
+
+pub fn string(value: &str) -> Option<String> {
+    Some(unescape(value.strip_prefix('"')?.strip_suffix('"')?))
+}
+
+/// At any depth, but for the names of members.
+pub fn strings(value: &str) -> Vec<String> {
+    let is_name =
+        |token: &Range<usize>| value.get(token.end..).is_some_and(|it| it.trim_start().starts_with(':'));
+    tokens(value).filter(|token| !is_name(token)).filter_map(|token| string(value.get(token)?)).collect()
+}
+
+/// What stands between the commas and colons of an array or object.
+fn split(container: &str) -> Vec<&str> {
+    let mut parts = Vec::new();
+    let mut depth = 0_usize;
+    let mut start = 1;
+    for token in tokens(container) {
+        let text = container.get(token.clone()).unwrap_or_default();
+        if depth == 1 && matches!(text, "," | ":" | "]" | "}") {
+            parts.extend(container.get(start..token.start).map(str::trim).filter(|part| !part.is_empty()));
+            start = token.end;
+        }
+        match text {
+            "[" | "{" => depth += 1,
+            "]" | "}" => depth = depth.saturating_sub(1),
+            _ => {}
+        }
+    }
+    parts
+}
+
+/// Each string, and each byte outside strings.
+fn tokens(text: &str) -> impl Iterator<Item = Range<usize>> {
+    let bytes = text.as_bytes();
+    let mut end = 0;
+    std::iter::from_fn(move || {
+        let start = end;
+        end += 1;
+        if *bytes.get(start)? == b'"' {
+            while *bytes.get(end)? != b'"' {
+                end += if bytes.get(end) == Some(&b'\\') { 2 } else { 1 };
+            }
+            end += 1;
+        }
+        Some(start..end)
+    })
+}

@@ -1,0 +1,135 @@
+//! The user's code as the engine will find it, before Belay adds its own files.
+
+use std::path::{Path, PathBuf};
+
+use belay_proto::failure::Kind;
+use belay_proto::{Failure, RunSpec, clamp};
+
+use super::{ERRORED_STATE_FILE, PRIVATE, VARIABLES_FILE, create_dir, remove, replace, unusable};
+use crate::failure;
+use crate::module::{self, Extensions, Listing};
+use crate::run::{Inputs, Source, files};
+use crate::source::broken_links::BrokenLinks;
+use crate::source::{self, archive, template};
+
+#[derive(Default)]
+pub struct Code {
+    pub module_dir: PathBuf,
+    pub(super) cli_config: Option<PathBuf>,
+    /// Whether the engines differ in what they read of it.
+    pub has_tofu_files: bool,
+    /// The files in the module's folder, but for mapped ones.
+    own_files: Vec<String>,
+    broken_links: BrokenLinks,
+}
+
+impl Code {
+    pub fn prepare(base: &Path, spec: &RunSpec, inputs: &Inputs) -> Result<Self, Failure> {
+        create_dir(&base.join(PRIVATE))?;
+        let mut code = match &inputs.source {
+            Source::Archive(source) => Self::unpack(source, base, spec, inputs)?,
+            Source::Folder(dir) => {
+                template::refuse_unrendered(dir).map_err(|message| failure(Kind::Template, message))?;
+                Self { module_dir: dir.clone(), own_files: names_in(dir)?, ..Self::default() }
+            }
+        };
+        code.has_tofu_files =
+            names_in(&code.module_dir)?.iter().any(|name| module::files::is_tofu_code(name));
+        Ok(code)
+    }
+
+    /// Refuses code of which the engine would see less than is there, and so destroy the rest. A recovery from an
+    /// archive goes on: it plans nothing, and must save what its dead run did with that same code.
+    pub(super) fn check(
+        &self,
+        spec: &RunSpec,
+        inputs: &Inputs,
+        extensions: Extensions,
+    ) -> Result<(), Failure> {
+        self.broken_links.refuse_those_read(&self.module_dir, extensions).map_err(unusable)?;
+        let (folder, way_out) = match &inputs.source {
+            Source::Archive(_) if spec.path.is_empty() => ("The source's top folder".to_owned(), "spec.path"),
+            Source::Archive(_) => (format!("The source's folder {:?}", spec.path), "spec.path"),
+            Source::Folder(dir) => (dir.display().to_string(), "--dir"),
+        };
+        let is_lenient = spec.recovery.is_some() && matches!(inputs.source, Source::Archive(_));
+        let extensions = if is_lenient { Extensions::TfAndTofu } else { extensions };
+        match lack_of_code(&self.own_files, extensions, way_out) {
+            Some(lack) => Err(failure(Kind::Source, format!("{folder} {lack}"))),
+            None => Ok(()),
+        }
+    }
+
+    fn unpack(source: &[u8], base: &Path, spec: &RunSpec, inputs: &Inputs) -> Result<Self, Failure> {
+        let root = base.join(&spec.source_folder);
+        create_dir(&root)?;
+        let mut broken_links = archive::unpack(source, &root, archive::LIMITS)
+            .map_err(|error| failure(Kind::Source, format!("The source archive is unusable: {error:#}.")))?;
+        if spec.recovery.is_some() {
+            broken_links.remove().map_err(unusable)?;
+        }
+        let module_dir = source::find_module(&root, &spec.path, &broken_links).map_err(unusable)?;
+        broken_links.refuse_on_the_way(&module_dir, template::TEMPLATE.as_ref()).map_err(unusable)?;
+        render_template(&module_dir, spec, inputs)?;
+        let own_files = names_in(&module_dir)?;
+
+        let cli_config = files::write(&spec.files, &module_dir, &base.join(PRIVATE))?;
+        for name in &spec.var_files {
+            broken_links.refuse_on_the_way(&root, &clamp(name)).map_err(unusable)?;
+        }
+        files::link_var_files(&spec.var_files, &root, &module_dir)?;
+        remove(&module_dir.join(ERRORED_STATE_FILE))?;
+        if let Some(variables) = &inputs.variables {
+            replace(&module_dir.join(VARIABLES_FILE), variables)?;
+        }
+        Ok(Self { module_dir, cli_config, has_tofu_files: false, own_files, broken_links })
+    }
+}
+
+/// Belay's own files would make a folder without code a valid, empty module, whose plan destroys everything.
+fn lack_of_code(names: &[String], extensions: Extensions, setting: &str) -> Option<String> {
+    if !module::files::code(names, extensions).is_empty() {
+        return None;
+    }
+    Some(match names.iter().find(|name| module::files::is_tofu_code(name)) {
+        Some(name) => format!(
+            "has no .tf files, and this engine does not read {name}. Run it with OpenTofu 1.8 or later, or rename \
+             the .tofu files to .tf."
+        ),
+        None => format!("has no .tf or .tofu files. Correct {setting}."),
+    })
+}
+
+fn names_in(dir: &Path) -> Result<Vec<String>, Failure> {
+    Ok(Listing::of(dir).map_err(unusable)?.names())
+}
+
+fn render_template(module_dir: &Path, spec: &RunSpec, inputs: &Inputs) -> Result<(), Failure> {
+    // A dead run that never applied may have died of this very template, and its recovery must not fail for ever.
+    let needs_no_code = spec.recovery.is_some() && inputs.plan.is_none() && inputs.errored_state.is_none();
+    let code = match template::render(module_dir, &spec.files, inputs.variables.as_deref()) {
+        Ok(None) => return Ok(()),
+        Ok(Some(code)) => code,
+        Err(_) if needs_no_code => String::new(),
+        Err(message) => return Err(failure(Kind::Template, message)),
+    };
+    replace(&module_dir.join(template::RESULT), code.as_bytes())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_folder_without_code_for_this_engine_is_refused() {
+        let lack = |name: &str, extensions| lack_of_code(&[name.to_owned()], extensions, "--dir");
+        for name in ["README.md", ".hidden.tf", "MAIN.TF"] {
+            assert_eq!(
+                lack(name, Extensions::TfAndTofu).unwrap(),
+                "has no .tf or .tofu files. Correct --dir."
+            );
+        }
+        assert!(lack("main.tofu.json", Extensions::Tf).unwrap().contains("does not read main.tofu.json"));
+        assert_eq!(lack("main.tofu", Extensions::TfAndTofu), None);
+    }
+}

@@ -1,0 +1,62 @@
+//! Makes the symbolic links of a source. None is left out, and none leads out of the source.
+
+use std::ffi::OsString;
+use std::fs;
+use std::os::unix::fs::symlink;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+
+use super::broken_links::{BrokenLink, BrokenLinks};
+
+/// As many as Linux follows in one path.
+const MAX_HOPS: usize = 40;
+
+/// Each of `links` is a name and a target. They are made last, when every folder exists, so nothing is ever written
+/// through one. They are checked only once all exist, because one link can lead out by way of another.
+///
+/// One whose target is missing stays, as in a checkout. One that leads out is pointed at itself, so that reading or
+/// writing through it fails.
+pub fn create(root: &Path, links: &[(PathBuf, PathBuf)]) -> Result<BrokenLinks> {
+    let root = root.canonicalize()?;
+    for (name, target) in links {
+        symlink(target, root.join(name)).with_context(|| format!("cannot write {}", name.display()))?;
+    }
+    let check = |(name, target): &(PathBuf, PathBuf)| {
+        let name: PathBuf = name.iter().filter(|part| *part != ".").collect();
+        let leads_out = !resolve(&root, &name).is_some_and(|end| end.starts_with(&root));
+        let is_broken = leads_out || !root.join(&name).exists();
+        is_broken.then(|| BrokenLink { name, target: target.clone(), leads_out })
+    };
+    let broken: Vec<BrokenLink> = links.iter().filter_map(check).collect();
+    for link in broken.iter().filter(|link| link.leads_out) {
+        let path = root.join(&link.name);
+        fs::remove_file(&path)?;
+        symlink(path.file_name().unwrap_or_default(), &path)?;
+    }
+    Ok(BrokenLinks::new(root, broken))
+}
+
+/// Where a path would end if its missing parts were made. Nothing for a loop.
+fn resolve(root: &Path, name: &Path) -> Option<PathBuf> {
+    let reversed = |path: &Path| path.iter().rev().map(OsString::from).collect::<Vec<_>>();
+    let mut ahead = reversed(name);
+    let mut reached = root.to_owned();
+    let mut hops = 0;
+    while let Some(part) = ahead.pop() {
+        if part == ".." {
+            reached.pop();
+        } else if part != "." {
+            reached.push(part);
+        }
+        if let Ok(target) = fs::read_link(&reached) {
+            hops += 1;
+            if hops > MAX_HOPS {
+                return None;
+            }
+            reached.pop();
+            ahead.extend(reversed(&target));
+        }
+    }
+    Some(reached)
+}
