@@ -63,6 +63,7 @@ pub async fn serve(options: Options) -> Result<ExitCode> {
         supervisor,
         log,
         keeper: Keeper::Controller,
+        checkout: None,
         provider_cache: options.provider_cache.map(std::path::absolute).transpose()?,
         profile: options.profile,
     }));

@@ -182,6 +182,7 @@ fn start(
         plan: uploaded(Blob::Plan),
         journal: uploaded(Blob::Journal),
         dead_claim: None,
+        lineage_to_confirm: None,
     };
     let run =
         Run::start(turn.host.clone(), run_id, spec, inputs).map_err(|it| Status::invalid_argument(it.0))?;

@@ -15,7 +15,7 @@ const MAX_ID_BYTES: usize = 2048;
 #[derive(Default, Deserialize)]
 #[serde(default)]
 pub struct Snapshot<'a> {
-    lineage: String,
+    pub lineage: String,
     serial: u64,
     encrypted_data: Option<IgnoredAny>,
     #[serde(borrow)]

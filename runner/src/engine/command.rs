@@ -5,6 +5,7 @@ use std::io;
 use std::os::unix::ffi::OsStringExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::sync::Arc;
 
 use belay_git_access::{Access, OtherSettings};
 use belay_proto::run_spec::Backend;
@@ -12,13 +13,15 @@ use belay_proto::{BackendSetting, Engine, Failure, GitCredentials, RunSpec};
 use nix::unistd::{AccessFlags, access};
 
 use super::cloud::{Cloud, Saved};
-use super::data_dir;
+use super::environment::{Arguments, FOR_ALL, FOR_APPLY, FOR_INIT, FOR_PLAN};
+use super::{Checkout, data_dir};
 
 const NO_LOCK: &str = "-lock=false";
 const PARALLELISM: &str = "-parallelism=";
 
-/// Each of these would let a prompt wait for ever, or move the engine's files from where we look for them.
-const UNSET: [&str; 4] = ["SSH_ASKPASS", "SSH_ASKPASS_REQUIRE", "TF_DATA_DIR", "TF_WORKSPACE"];
+/// With these a prompt could wait for ever, unless the second says that the program is there for runs without a person.
+const ASK_PASS: [&str; 2] = ["SSH_ASKPASS", "SSH_ASKPASS_REQUIRE"];
+const WORKSPACE: &str = "TF_WORKSPACE";
 const SET: [(&str, &str); 4] =
     [("CHECKPOINT_DISABLE", "1"), ("GIT_TERMINAL_PROMPT", "0"), ("TF_INPUT", "0"), ("TF_IN_AUTOMATION", "1")];
 
@@ -73,13 +76,17 @@ pub struct Commands {
     pub module_dir: PathBuf,
     pub plan_file: PathBuf,
     pub workspace: String,
-    /// Set where the workspace is known to exist, which saves a call to select it.
-    pub fixed_workspace: Option<String>,
+    /// Whether even `init` can run in it.
+    pub workspace_exists: bool,
     pub cloud: Option<Cloud>,
     pub git_credentials: Option<GitCredentials>,
     pub cli_config: Option<PathBuf>,
     pub plan_options: Vec<String>,
     pub apply_options: Vec<String>,
+    /// The user's.
+    pub arguments: Arguments,
+    /// Set where other jobs may work in the module's folder.
+    pub checkout: Option<Arc<Checkout>>,
 }
 
 pub struct Paths {
@@ -100,10 +107,11 @@ impl Commands {
             cli_config,
             cloud,
             workspace: spec.workspace.clone(),
-            fixed_workspace: is_managed.then(|| spec.workspace.clone()),
+            workspace_exists: is_managed,
             plan_options: plan_options(spec),
             apply_options: apply_options(spec),
             git_credentials: spec.git_credentials.clone(),
+            ..Self::default()
         })
     }
 
@@ -117,7 +125,11 @@ impl Commands {
 
     pub fn init(&self, upgrade: bool, settings: &[BackendSetting], providers: Providers<'_>) -> Command {
         let mut command = self.command(&["init", "-no-color", "-input=false"]);
-        command.arg(format!("-upgrade={upgrade}"));
+        command.arg(format!("-upgrade={upgrade}")).env(FOR_ALL, self.arguments.init.join(" "));
+        // It fails in a workspace that is yet to be created.
+        if !self.workspace_exists && self.cloud.is_none() {
+            command.env_remove(WORKSPACE);
+        }
         match providers {
             Providers::AsConfigured => &mut command,
             Providers::Only(folder) => command.arg("-plugin-dir").arg(folder),
@@ -129,15 +141,16 @@ impl Commands {
         };
         // Settings can be credentials, so they stay out of the process's arguments. A file would not do: only
         // as `key=value` does the engine decide by the backend's schema whether a value is text or HCL.
-        const ARGUMENTS: &str = "TF_CLI_ARGS_init";
-        let mut arguments = std::env::var_os(ARGUMENTS).unwrap_or_default().into_vec();
+        let mut arguments = std::env::var_os(FOR_INIT).unwrap_or_default().into_vec();
         arguments.extend(settings.iter().flat_map(|setting| backend_argument(setting).into_bytes()));
-        command.env(ARGUMENTS, OsString::from_vec(arguments));
+        command.env(FOR_INIT, OsString::from_vec(arguments));
         command
     }
 
     pub fn workspace(&self, verb: &str, name: &str) -> Command {
-        self.command(&["workspace", verb, "-no-color", name])
+        let mut command = self.command(&["workspace", verb, "-no-color", name]);
+        command.env_remove(WORKSPACE);
+        command
     }
 
     pub fn plan(&self) -> Command {
@@ -150,7 +163,7 @@ impl Commands {
 
     pub fn unsaved_plan(&self) -> Command {
         let mut command = self.command(&["plan", "-json", "-no-color", "-input=false", "-detailed-exitcode"]);
-        command.args(&self.plan_options);
+        command.args(&self.plan_options).env_remove(FOR_ALL).env(FOR_PLAN, self.arguments.plan.join(" "));
         command
     }
 
@@ -167,6 +180,24 @@ impl Commands {
                 .args(self.plan_options.iter().filter(|option| *option != NO_LOCK)),
         };
         command
+    }
+
+    /// Gives [`Self::apply`] the user's options.
+    pub fn complete_apply(&self, apply: &mut Command, accepts_variables: bool) {
+        let Arguments { plan, apply: options, apply_variables, .. } = &self.arguments;
+        let options = match Saved::of(&self.plan_file) {
+            Saved::Here if accepts_variables => [options.as_slice(), apply_variables].concat(),
+            Saved::Here | Saved::OnServer => options.clone(),
+            // This apply plans again.
+            Saved::Nowhere => {
+                plan.iter().chain(options.iter().filter(|it| !plan.contains(it))).cloned().collect()
+            }
+        };
+        apply.env_remove(FOR_ALL).env(FOR_APPLY, options.join(" "));
+    }
+
+    pub fn is_tofu(&self) -> bool {
+        self.program.ends_with("tofu")
     }
 
     pub fn sets_parallelism(&self) -> bool {
@@ -205,7 +236,7 @@ impl Commands {
     /// Under a cloud block a run has one workspace, which every command is in already.
     pub fn put_in_workspace(&self, command: &mut Command, workspace: &str) {
         if self.cloud.is_none() {
-            command.env("TF_WORKSPACE", workspace);
+            command.env(WORKSPACE, workspace);
         }
     }
 
@@ -216,12 +247,21 @@ impl Commands {
     pub fn command(&self, arguments: &[&str]) -> Command {
         let mut command = Command::new(&self.program);
         command.args(arguments).current_dir(&self.module_dir).envs(SET);
-        for name in UNSET {
-            command.env_remove(name);
+        if std::env::var_os("SSH_ASKPASS_REQUIRE").is_none_or(|when| when != "force") {
+            for name in ASK_PASS {
+                command.env_remove(name);
+            }
         }
+        data_dir::pin(&mut command);
         command.envs(self.cli_config.iter().map(|file| ("TF_CLI_CONFIG_FILE", file)));
-        let picked = self.cloud.as_ref().and_then(|cloud| cloud.workspace.as_ref());
-        command.envs(self.fixed_workspace.iter().chain(picked).map(|name| ("TF_WORKSPACE", name)));
+        match &self.arguments.backend_variables {
+            variables if self.is_tofu() && !variables.is_empty() => command.env(FOR_ALL, variables.join(" ")),
+            _ => command.env_remove(FOR_ALL),
+        };
+        match self.cloud.as_ref().map_or(Some(&self.workspace), |cloud| cloud.workspace.as_ref()) {
+            Some(workspace) => command.env(WORKSPACE, workspace),
+            None => command.env_remove(WORKSPACE),
+        };
         command
     }
 }

@@ -1,8 +1,10 @@
 //! OpenTofu or Terraform, as the steps of a run. Each step is one supervised command.
 
+mod checkout;
 mod cloud;
 pub mod command;
 pub mod data_dir;
+pub mod environment;
 mod inspect;
 mod lock;
 mod own_backend;
@@ -16,6 +18,7 @@ use belay_proto::failure::Kind;
 use belay_proto::{BackendSetting, Blob, Failure, LockInfo, LockStatus, PlanSummary};
 use tokio::sync::watch;
 
+pub use self::checkout::Checkout;
 pub use self::cloud::Cloud;
 use self::command::{Commands, Providers};
 pub use self::own_backend::{DECRYPTING_OVERRIDE, Record as BackendRecord, identity};
@@ -45,6 +48,9 @@ pub struct Seen {
     overrides_providers: bool,
     last_exit: Option<Exit>,
     last_outline: u64,
+    failed_to_save: bool,
+    /// Empty until a plan has stated it.
+    version: String,
 }
 
 /// What becomes of a command's output.
@@ -120,9 +126,12 @@ impl Engine {
     /// `command` is [`Commands::apply`], with the tap attached.
     pub async fn apply(
         &self,
-        command: Command,
+        mut command: Command,
         observer: &(dyn Fn(Happening) + Sync),
     ) -> Result<(), Failure> {
+        let accepts_variables =
+            environment::accepts_variables_on_apply(self.commands.is_tofu(), &self.seen.borrow().version);
+        self.commands.complete_apply(&mut command, accepts_variables);
         let finished = self.run(command, Patience::WholeGracePeriod, Output::Observed(observer)).await?;
         if finished.transcript.remote.began() {
             return self.expect_remote_apply(&finished);
@@ -144,10 +153,12 @@ impl Engine {
 
     async fn run(
         &self,
-        command: Command,
+        mut command: Command,
         patience: Patience,
         mut output: Output<'_>,
     ) -> Result<Finished, Failure> {
+        // The caller may have given it another folder.
+        data_dir::pin(&mut command);
         let mut transcript = Transcript::default();
         let on_line = |pipe: Pipe, line: &str| {
             if let (Output::Captured(text), Pipe::Stdout) = (&mut output, pipe) {
@@ -164,6 +175,7 @@ impl Engine {
             }
             if transcript.took_lock && !had_lock {
                 self.report_lock(LockStatus::held_by_this_run(LockInfo::default()));
+                self.unlock_checkout();
             }
             if let (Output::Observed(observer), Some(happening)) = (&output, shown.happening) {
                 observer(happening);
@@ -182,13 +194,41 @@ impl Engine {
         self.seen.send_modify(|seen| {
             seen.cut_short |= !finished.cleaned_up();
             seen.overrides_providers |= finished.transcript.overrides_providers;
+            seen.failed_to_save |= finished.transcript.failed_to_save;
+            if let Some(version) = &finished.transcript.version {
+                seen.version.clone_from(version);
+            }
             seen.last_exit = Some(finished.ended.exit);
             seen.last_outline = finished.transcript.outline;
         });
         if let Some(lock) = finished.lock_afterwards() {
             self.report_lock(lock);
         }
+        self.lock_checkout().await?;
         Ok(finished)
+    }
+
+    fn unlock_checkout(&self) {
+        if let Some(Err(error)) = self.commands.checkout.as_deref().map(Checkout::unlock) {
+            self.log.warn(format!("Other jobs in this folder must wait for this one: {error}"));
+        }
+    }
+
+    async fn lock_checkout(&self) -> Result<(), Failure> {
+        let Some(checkout) = &self.commands.checkout else { return Ok(()) };
+        match checkout.lock().await {
+            // No command starts after a stop, and the outcome of the last one must not be lost.
+            Err(error) if error.kind() != std::io::ErrorKind::Interrupted => Err(failure(
+                Kind::Setup,
+                format!("Cannot use {}: {error}", self.commands.module_dir.display()),
+            )),
+            _ => Ok(()),
+        }
+    }
+
+    /// Whether the backend refused a state, which the engine then leaves in `errored.tfstate`.
+    pub fn failed_to_save(&self) -> bool {
+        self.seen.borrow().failed_to_save
     }
 
     /// Whether any command ended without saving its state and releasing its lock.

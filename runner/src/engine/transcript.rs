@@ -14,6 +14,7 @@ use crate::process::Pipe;
 const MAX_ERROR_BYTES: usize = 64 << 10;
 /// What the engines call a planned change that takes an object out of the state and leaves it be.
 const FORGET_ACTIONS: [&str; 2] = ["remove", "forget"];
+const NOT_SAVED: [&str; 2] = ["Failed to save state", "Failed to persist state to backend"];
 const OVERRIDES_WARNING: &str = "Provider development overrides are in effect";
 
 /// One line of output, as the log shows it.
@@ -36,6 +37,8 @@ pub struct Transcript {
     pub outline: u64,
     pub took_lock: bool,
     pub failed_to_release_lock: bool,
+    pub failed_to_save: bool,
+    pub version: Option<String>,
     pub summed_up: bool,
     pub overrides_providers: bool,
 }
@@ -51,6 +54,7 @@ impl Transcript {
             return Shown { level, text: line.trim_end().to_owned(), detail: None, happening: None };
         };
         self.took_lock |= message.implies_lock();
+        self.version = self.version.take().or_else(|| message.engine_version());
         self.summed_up |= message.changes.is_some();
         self.counts = message.changes.unwrap_or(self.counts);
         if let Some(change) = message.progress().filter(|change| change.step() == Step::Planned) {
@@ -64,6 +68,7 @@ impl Transcript {
                 self.refusal = Some(lock::status_from(&error.detail))
             }
             Some(error) if error.summary == lock::NOT_RELEASED => self.failed_to_release_lock = true,
+            Some(error) if NOT_SAVED.contains(&error.summary.as_str()) => self.failed_to_save = true,
             _ => {}
         }
         let shown = Shown {

@@ -31,6 +31,8 @@ pub struct Message {
     #[serde(alias = "change")]
     hook: Option<Hook>,
     pub changes: Option<Counts>,
+    terraform: Option<String>,
+    tofu: Option<String>,
 }
 
 #[derive(Deserialize)]
@@ -109,6 +111,10 @@ impl Message {
     /// The message as the engine would print it on a terminal.
     pub fn text(&self) -> String {
         self.diagnostic.as_ref().map_or_else(|| self.message.clone(), Diagnostic::text)
+    }
+
+    pub fn engine_version(&self) -> Option<String> {
+        self.tofu.clone().or_else(|| self.terraform.clone())
     }
 
     /// Whether the engine says this only once it has taken the lock.

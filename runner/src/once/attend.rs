@@ -16,6 +16,8 @@ const ENTRIES_PER_WRITE: usize = 1024;
 /// Returns when the run has finished and its whole journal is stored. An error leaves the run going.
 pub async fn attend(run: &Run, store: &Store, record: &mut Record, hostname: &str) -> Result<()> {
     let (mut statuses, mut locks) = (run.watch_status(), run.watch_lock());
+    let mut identities = run.watch_identity_to_store();
+    identities.mark_changed();
     let mut batches = pin!(run.journal.follow(0).ready_chunks(ENTRIES_PER_WRITE));
     let (mut stored, mut began) = (0, Timestamp::now());
     while !(run.is_finished() && stored == run.journal.length() && !locks.has_changed()?) {
@@ -26,6 +28,14 @@ pub async fn attend(run: &Run, store: &Store, record: &mut Record, hostname: &st
                 let claim = Claim { hostname: hostname.to_owned(), began, seen_holding: Timestamp::now() };
                 note_lock(record, &locks.borrow_and_update(), claim);
                 store.write_record(record)?;
+            }
+            _ = identities.changed() => {
+                let identity = identities.borrow_and_update().clone();
+                if let Some(identity) = identity {
+                    record.identity = Some(identity.into());
+                    store.write_record(record)?;
+                    run.acknowledge_identity();
+                }
             }
             Some(batch) = batches.next() => {
                 store.append_to_journal(&batch)?;
@@ -45,7 +55,8 @@ pub async fn attend(run: &Run, store: &Store, record: &mut Record, hostname: &st
 fn note_lock(record: &mut Record, lock: &LockStatus, claim: Claim) {
     match lock.state {
         Some(State::HeldByThisRun(_)) => record.claim = Some(claim),
-        Some(State::Free(_)) => record.claim = None,
+        // Until the state is known, the free lock may be another state's.
+        Some(State::Free(_)) if record.identity.is_some() => record.claim = None,
         _ => {}
     }
 }

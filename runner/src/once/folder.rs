@@ -9,40 +9,28 @@ use nix::fcntl::{FcntlArg, fcntl};
 use nix::libc;
 
 use super::store::{self, Record, Store};
-use crate::engine::DECRYPTING_OVERRIDE;
+use crate::engine::{BackendRecord, Checkout};
 use crate::plan::{Bundle, SavedPlan};
 use crate::rebuild::State;
-use crate::run::{ERRORED_STATE_FILE, local_state_file};
+use crate::run::local_state_file;
 use crate::tap::install;
 
 /// Undoes what a killed run left, and gives `init` a copy of the lock file to change.
-pub fn borrow(dir: &Path) -> Result<()> {
-    give_back(dir)?;
+pub fn borrow(dir: &Path, checkout: &Checkout) -> Result<()> {
+    ensure!(checkout.is_locked(), "the run was stopped while another job was using {}", dir.display());
+    give_back(dir, checkout)?;
     let Ok(lock_file) = fs::read(dir.join(install::LOCK_FILE)) else { return Ok(()) };
     install::replace_lock_file(dir, &lock_file).with_context(|| format!("cannot write in {}", dir.display()))
 }
 
-pub fn give_back(dir: &Path) -> Result<()> {
-    // While it is there, the backend on record is a stand-in. The next `init` records the real one.
-    if dir.join(DECRYPTING_OVERRIDE).exists() {
-        let _ = fs::remove_file(dir.join(".terraform/terraform.tfstate"));
-        fs::remove_file(dir.join(DECRYPTING_OVERRIDE))?;
+pub fn give_back(dir: &Path, checkout: &Checkout) -> Result<()> {
+    // The next `init` records the real backend.
+    if BackendRecord::read(dir).is_some_and(|record| record.is_for_decrypting()) {
+        fs::remove_file(BackendRecord::file(dir))?;
     }
-    install::remove(dir).with_context(|| format!("cannot take the tap out of {}", dir.display()))
-}
-
-/// One that no run of ours left would be taken for the next run's.
-pub fn refuse_errored_state(dir: &Path) -> Result<()> {
-    let file = dir.join(ERRORED_STATE_FILE);
-    ensure!(!file.exists(), "{} holds a state that was never saved; push or remove it first", file.display());
-    Ok(())
-}
-
-pub fn rescue_errored_state(dir: &Path, store: &Store) -> Result<()> {
-    let file = dir.join(ERRORED_STATE_FILE);
-    let Ok(state) = fs::read(&file) else { return Ok(()) };
-    store.write(store::ERRORED_STATE, &state)?;
-    Ok(fs::remove_file(file)?)
+    // Without the lock, the lock file is the user's or another job's.
+    let removed = if checkout.is_locked() { install::remove(dir) } else { install::restore_providers(dir) };
+    removed.with_context(|| format!("cannot take the tap out of {}", dir.display()))
 }
 
 /// The engine rewrites a local state in place, and cannot even `init` on half of one. The journal is replayed

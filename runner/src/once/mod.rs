@@ -3,7 +3,10 @@
 
 mod attend;
 mod ending;
+mod errored_state;
+mod expected;
 mod folder;
+mod options;
 mod store;
 
 use std::path::{Path, PathBuf};
@@ -14,11 +17,14 @@ use std::time::Duration;
 use anyhow::{Context, Result, anyhow, ensure};
 use belay_proto::failure::Kind;
 use belay_proto::run_spec::Backend;
-use belay_proto::{Engine, OwnBackend, Recovery, RunSpec, UncertainChange};
+use belay_proto::{Engine, OwnBackend, Recovery, RunSpec, StateIdentity, UncertainChange};
 
 use self::ending::Ending;
+use self::expected::Expected;
+pub use self::options::Options;
 use self::store::{Record, Store};
-use crate::engine::data_dir::selected_workspace;
+use crate::engine::environment::{self, Arguments, Mode};
+use crate::engine::{Checkout, data_dir};
 use crate::log::{Log, console};
 use crate::process::{StopSwitch, Supervisor};
 use crate::run::{Host, Inputs, Keeper, Run, Source};
@@ -27,53 +33,13 @@ const KUBERNETES_TERMINATION_LOG: &str = "/dev/termination-log";
 /// How long the last log lines may take before we exit without them.
 const FLUSH: Duration = Duration::from_secs(10);
 
-#[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
-enum Verb {
-    Plan,
-    Apply,
-    Destroy,
-}
-
-#[derive(clap::Args)]
-pub struct Options {
-    verb: Verb,
-    /// The root module
-    #[arg(long)]
-    dir: PathBuf,
-    /// Where to keep the journal. It must outlive a kill, and serve this module and workspace alone
-    #[arg(long)]
-    journal_dir: PathBuf,
-    /// [default: terraform if it is on the PATH, else tofu]
-    #[arg(long, value_parser = ["tofu", "terraform"])]
-    engine: Option<String>,
-    /// Created if it does not exist [default: the selected one]
-    #[arg(long, env = "TF_WORKSPACE")]
-    workspace: Option<String>,
-    /// Make a plan that has changes exit with 2
-    #[arg(long)]
-    detailed_exitcode: bool,
-    /// Run without the tap: a killed run's changes are then named, but not rebuilt
-    #[arg(long)]
-    no_tap: bool,
-    /// Promise that nothing else ever runs an engine under this hostname, as in the pod of a Job
-    #[arg(long)]
-    private_hostname: bool,
-    /// The time between SIGTERM and the SIGKILL that follows it
-    #[arg(long, default_value_t = 600)]
-    grace_seconds: u32,
-    /// Where to write how the run ended [default: /dev/termination-log if it exists]
-    #[arg(long)]
-    termination_log: Option<PathBuf>,
-    /// The form of the log on standard output
-    #[arg(long, env = "BELAY_LOG_FORMAT", value_enum, ignore_case = true, default_value = "text")]
-    log_format: console::Format,
-}
-
 struct Job<'a> {
     options: &'a Options,
     dir: PathBuf,
     hostname: String,
     store: Store,
+    checkout: Arc<Checkout>,
+    arguments: &'a Arguments,
     supervisor: Arc<Supervisor>,
     log: Log,
     uncertain: &'a mut Vec<UncertainChange>,
@@ -83,9 +49,13 @@ pub async fn once(options: Options) -> Result<ExitCode> {
     let log = Log::default();
     let console = tokio::spawn(console::print(log.clone(), options.log_format));
     let mut uncertain = Vec::new();
-    let ending = async { Job::open(&options, &log, &mut uncertain).await?.carry_out().await }.await;
+    let arguments = Arguments::read(&environment::of_this_process, &options.verb.spec(), Mode::Once);
+    let ending =
+        async { Job::open(&options, &arguments, &log, &mut uncertain).await?.carry_out().await }.await;
     let (code, summary) = match ending {
-        Ok(ending) => (ending.code(options.detailed_exitcode), ending.summary()),
+        Ok(ending) => {
+            (ending.code(options.detailed_exitcode || arguments.detailed_exitcode), ending.summary())
+        }
         Err(error) => {
             log.warn(format!("Failed: {error:#}"));
             (1, format!("{error:#}"))
@@ -103,7 +73,13 @@ pub async fn once(options: Options) -> Result<ExitCode> {
 }
 
 impl<'a> Job<'a> {
-    async fn open(options: &'a Options, log: &Log, uncertain: &'a mut Vec<UncertainChange>) -> Result<Self> {
+    async fn open(
+        options: &'a Options,
+        arguments: &'a Arguments,
+        log: &Log,
+        uncertain: &'a mut Vec<UncertainChange>,
+    ) -> Result<Self> {
+        ensure!(arguments.refusals.is_empty(), "{}", arguments.refusals.join("\n"));
         let unusable = |dir: &Path| format!("cannot use {}", dir.display());
         let dir = options.dir.canonicalize().with_context(|| unusable(&options.dir))?;
         let store =
@@ -111,25 +87,40 @@ impl<'a> Job<'a> {
         ensure!(store.dir != dir, "--journal-dir must be a folder of its own");
         let stop = StopSwitch::new(Duration::from_secs(options.grace_seconds.into()));
         crate::serve::watch_signals(stop.clone(), tokio::sync::watch::channel(log.clone()).1)?;
+        data_dir::honor_variable_in(&dir);
+        let checkout =
+            Checkout::open(&dir, stop.clone(), log.clone()).await.with_context(|| unusable(&dir))?;
         let supervisor = Arc::new(Supervisor::start(stop, log.clone())?.guarded());
         let hostname = nix::unistd::gethostname()?.to_string_lossy().into_owned();
-        Ok(Self { options, dir, hostname, store, supervisor, log: log.clone(), uncertain })
+        Ok(Self {
+            options,
+            dir,
+            hostname,
+            store,
+            checkout: Arc::new(checkout),
+            arguments,
+            supervisor,
+            log: log.clone(),
+            uncertain,
+        })
     }
 
     async fn carry_out(&mut self) -> Result<Ending> {
         if let Some(failed) = self.recover().await? {
             return Ok(failed);
         }
-        folder::refuse_errored_state(&self.dir)?;
+        errored_state::refuse(&self.dir)?;
         self.store.clear()?;
+        let workspace = self.options.workspace.clone().filter(|name| !name.is_empty());
         let record = Record {
             dir: self.dir.clone(),
             engine: self.options.engine.clone().unwrap_or_default(),
-            workspace: self.options.workspace.clone().unwrap_or_else(|| selected_workspace(&self.dir)),
+            workspace: workspace.unwrap_or_else(|| data_dir::selected_workspace(&self.dir)),
             private_hostnames: Vec::new(),
             claim: None,
+            identity: None,
         };
-        let ending = self.run(record, None).await?;
+        let ending = self.run(record, None, Expected::default()).await?;
         if self.supervisor.stop.current().is_none() {
             self.recover().await?;
         } else if ending.result.needs_recovery {
@@ -144,28 +135,43 @@ impl<'a> Job<'a> {
         let journal_dir = self.store.dir.display().to_string();
         ensure!(record.dir == self.dir, "{journal_dir} holds an unfinished run of {}", record.dir.display());
         self.log.warn("The last run ended without confirming that its state is saved and its lock free");
-        folder::give_back(&self.dir)?;
-        folder::rescue_errored_state(&self.dir, &self.store)?;
-        if folder::mend_local_state(&record, &self.store)? {
+        folder::give_back(&self.dir, &self.checkout)?;
+        errored_state::rescue(&self.dir, &self.store)?;
+        let expected = Expected::of(&record, &self.store)?;
+        if expected.fits_last_init(&record) && folder::mend_local_state(&record, &self.store)? {
             self.log.warn("The state file was only partly written; put back the one from before the apply");
         }
         let recovery = Recovery { dead_hostnames: record.private_hostnames.clone() };
-        let ending = self.run(record, Some(recovery)).await?;
-        match ending.result.failure.as_ref().map(|failure| failure.kind()) {
-            None => return Ok(None),
-            Some(Kind::StateMoved) => {
+        let mut ending = self.run(record, Some(recovery), expected).await?;
+        let Some(failure) = &mut ending.result.failure else { return Ok(None) };
+        match failure.kind() {
+            Kind::StateMismatch => {
+                let remedy = format!(
+                    "{journal_dir} holds an unfinished run. Recover it with `once plan` and the backend settings that it \
+                     had, and give each state a --journal-dir of its own."
+                );
+                self.log.warn(&remedy);
+                failure.message = format!("{}\n{remedy}", failure.message);
+            }
+            Kind::StateMoved => {
                 self.log.warn(format!("Check the changes above, then remove {journal_dir} to go on"))
             }
-            Some(Kind::Locked) => {
+            Kind::Locked => {
                 self.log.warn("Nothing proves that this lock is the dead run's. If it is, force-unlock it")
             }
-            Some(_) => {}
+            _ => {}
         }
         Ok(Some(ending))
     }
 
-    async fn run(&mut self, mut record: Record, recovery: Option<Recovery>) -> Result<Ending> {
-        let (spec, inputs) = (self.spec(&record, recovery), self.inputs(&record)?);
+    async fn run(
+        &mut self,
+        mut record: Record,
+        recovery: Option<Recovery>,
+        expected: Expected,
+    ) -> Result<Ending> {
+        let spec = self.spec(&record, recovery, expected.identity);
+        let inputs = self.inputs(&record, expected.lineage_to_confirm)?;
         if self.options.private_hostname && !record.private_hostnames.contains(&self.hostname) {
             record.private_hostnames.push(self.hostname.clone());
         }
@@ -178,9 +184,10 @@ impl<'a> Job<'a> {
             keeper: Keeper::Folder,
             provider_cache: None,
             profile: false,
+            checkout: Some(self.checkout.clone()),
         };
         self.store.write_record(&record)?;
-        folder::borrow(&self.dir)?;
+        folder::borrow(&self.dir, &self.checkout)?;
         let run = Run::start(host, id, spec, inputs).map_err(|refused| self.abandon(refused.into()))?;
         let attended = attend::attend(&run, &self.store, &mut record, &self.hostname).await;
         if let Err(error) = &attended {
@@ -188,7 +195,7 @@ impl<'a> Job<'a> {
             self.supervisor.stop.throw("the journal cannot be stored", None);
         }
         run.quiet().await;
-        folder::give_back(&self.dir)?;
+        folder::give_back(&self.dir, &self.checkout)?;
         let mut status = run.status();
         let result = status.result.take().unwrap_or_default();
         self.uncertain.retain(|known| !result.uncertain.contains(known));
@@ -202,28 +209,32 @@ impl<'a> Job<'a> {
 
     /// A run that was refused at its start has nothing to recover.
     fn abandon(&self, refusal: anyhow::Error) -> anyhow::Error {
-        match folder::give_back(&self.dir).and_then(|()| self.store.clear()) {
+        match folder::give_back(&self.dir, &self.checkout).and_then(|()| self.store.clear()) {
             Ok(()) => refusal,
             Err(error) => anyhow!("{refusal}, and {error:#}"),
         }
     }
 
-    fn spec(&self, record: &Record, recovery: Option<Recovery>) -> RunSpec {
+    fn spec(
+        &self,
+        record: &Record,
+        recovery: Option<Recovery>,
+        expected_identity: Option<StateIdentity>,
+    ) -> RunSpec {
         let engine = Engine::from_str_name(&format!("ENGINE_{}", record.engine.to_uppercase()));
         RunSpec {
             engine: engine.unwrap_or_default().into(),
             source_folder: "unused".to_owned(),
             workspace: record.workspace.clone(),
-            destroy: self.options.verb == Verb::Destroy,
-            backend: Some(Backend::Own(OwnBackend::default())),
+            upgrade_on_init: self.arguments.upgrade,
+            backend: Some(Backend::Own(OwnBackend { expected_identity, ..OwnBackend::default() })),
             tap: !self.options.no_tap,
-            plan_only: self.options.verb == Verb::Plan,
             recovery,
-            ..RunSpec::default()
+            ..self.options.verb.spec()
         }
     }
 
-    fn inputs(&self, record: &Record) -> Result<Inputs> {
+    fn inputs(&self, record: &Record, lineage_to_confirm: Option<String>) -> Result<Inputs> {
         Ok(Inputs {
             source: Source::Folder(self.dir.clone()),
             variables: None,
@@ -232,6 +243,7 @@ impl<'a> Job<'a> {
             plan: self.store.read(store::PLAN)?,
             journal: self.store.journal()?,
             dead_claim: record.claim.clone(),
+            lineage_to_confirm,
         })
     }
 }

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
-use belay_proto::{JournalEntry, UncertainChange};
+use belay_proto::{JournalEntry, StateIdentity, UncertainChange};
 use bytes::Bytes;
 use nix::fcntl::{FcntlArg, FdFlag, fcntl};
 use prost::Message;
@@ -34,6 +34,26 @@ pub struct Record {
     /// Those that nothing else uses.
     pub private_hostnames: Vec<String>,
     pub claim: Option<Claim>,
+    /// Absent until `init` has shown it, and in the records of older releases.
+    pub identity: Option<Identity>,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Identity {
+    id: String,
+    description: String,
+}
+
+impl From<StateIdentity> for Identity {
+    fn from(StateIdentity { id, description }: StateIdentity) -> Self {
+        Self { id, description }
+    }
+}
+
+impl From<Identity> for StateIdentity {
+    fn from(Identity { id, description }: Identity) -> Self {
+        Self { id, description }
+    }
 }
 
 pub struct Store {

@@ -8,8 +8,8 @@ use belay_proto::{BackendSetting, Failure, RunSpec};
 
 use super::workdir::Workdir;
 use super::{Run, warm};
-use crate::engine::Engine;
 use crate::engine::command::Providers;
+use crate::engine::{Engine, data_dir};
 use crate::failure;
 use crate::providers::{LockFile, Package, Shelf, View};
 use crate::tap::install::{LOCK_FILE, PROVIDERS};
@@ -30,8 +30,8 @@ const FORGERY: [&str; 5] = [
 ];
 /// Providers that come with the source. A commit can replace one and keep its version.
 const BROUGHT_PROVIDERS: &str = "terraform.d/plugins";
-/// Where the engine remembers a `-plugin-dir`.
-const PLUGIN_PATH: &str = ".terraform/plugin_path";
+/// Where the engine remembers a `-plugin-dir`, in the data directory.
+const PLUGIN_PATH: &str = "plugin_path";
 
 struct Init<'a> {
     run: &'a Run,
@@ -142,8 +142,9 @@ impl Init<'_> {
 
     fn start_afresh(&self) -> std::io::Result<()> {
         let dir = &self.engine.commands.module_dir;
-        let _ = fs::remove_dir_all(dir.join(PROVIDERS));
-        [PLUGIN_PATH, LOCK_FILE].iter().for_each(|file| drop(fs::remove_file(dir.join(file))));
+        let _ = fs::remove_dir_all(data_dir::of(dir).join(PROVIDERS));
+        let _ = fs::remove_file(data_dir::of(dir).join(PLUGIN_PATH));
+        let _ = fs::remove_file(dir.join(LOCK_FILE));
         self.lock_file.iter().try_for_each(|text| fs::write(dir.join(LOCK_FILE), text))?;
         self.view.lay_out()
     }

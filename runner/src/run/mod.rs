@@ -29,14 +29,16 @@ use std::time::{Duration, Instant};
 use belay_proto::event::Detail;
 use belay_proto::lock_status::State;
 use belay_proto::run_spec::Backend;
-use belay_proto::{Blob, Inventory, Level, LockStatus, Phase, RunSpec, RunStatus, Stop, millis};
+use belay_proto::{
+    Blob, Inventory, Level, LockStatus, Phase, RunSpec, RunStatus, StateIdentity, Stop, millis,
+};
 use bytes::Bytes;
 use tokio::sync::{Mutex, watch};
 
 pub use self::backend::local_state_file;
 pub use self::claim::Claim;
 pub use self::workdir::ERRORED_STATE_FILE;
-use crate::engine::{DEFAULT_WORKSPACE, Engine};
+use crate::engine::{Checkout, DEFAULT_WORKSPACE, Engine};
 use crate::journal::Journal;
 use crate::log::{Log, Redactor};
 use crate::process::{Exit, Supervisor};
@@ -52,6 +54,8 @@ pub struct Host {
     pub provider_cache: Option<PathBuf>,
     /// Whether to log where a plan's time goes in its providers.
     pub profile: bool,
+    /// Set where the module is in the user's own folder.
+    pub checkout: Option<Arc<Checkout>>,
 }
 
 /// Who stores the plan and the journal.
@@ -87,6 +91,9 @@ pub struct Inputs {
     pub journal: Option<Bytes>,
     /// For a recovery: marks a lock as the dead run's, whatever the dead hostnames are.
     pub dead_claim: Option<Claim>,
+    /// For the recovery of a run whose state is not known for sure: the backend must have that run's lock, or a state
+    /// of this lineage. Empty if the run began without a state.
+    pub lineage_to_confirm: Option<String>,
 }
 
 /// A request that does not fit the run as it stands.
@@ -109,6 +116,9 @@ pub struct Run {
     inventory: watch::Sender<Option<Inventory>>,
     /// Of the state as the run last saw it, if that could be read.
     outputs: watch::Sender<Option<String>>,
+    /// The run waits for as long as this is set.
+    identity_to_store: watch::Sender<Option<StateIdentity>>,
+    lineage_to_confirm: Option<String>,
     leavings: Mutex<Option<warm::Leavings>>,
     /// Handed over by the finished run, for calls about the lock. The mutex keeps them one at a time.
     engine: Mutex<Option<Engine>>,
@@ -138,6 +148,8 @@ impl Run {
             refusal: watch::Sender::default(),
             inventory: watch::Sender::default(),
             outputs: watch::Sender::default(),
+            identity_to_store: watch::Sender::default(),
+            lineage_to_confirm: inputs.lineage_to_confirm.clone(),
             leavings: Mutex::default(),
             engine: Mutex::default(),
         });

@@ -42,6 +42,7 @@ impl Run {
             (Some(Backend::Own(_)), None) => workdir.backend_type() != LOCAL_BACKEND,
             _ => false,
         };
+        self.confirm_state(engine, dead.claim).await?;
         // The lock is the proof that the digest is the dead run's, so it goes last.
         let is_claimed = |holder: &LockInfo| dead.claim.is_some_and(|claim| claim.covers(holder));
         let mended = may_be_locked && engine.mend_digest(dead.hostnames, is_claimed).await?;
@@ -85,7 +86,7 @@ impl Run {
         }
         let discovered = engine.discover_backend(&backend.settings).await?;
         if let Some(record) = BackendRecord::read(&engine.commands.module_dir) {
-            self.check_identity(engine, backend, &record).await?;
+            self.check_identity(engine, backend, &record)?;
         }
         if discovered || Engine::is_invalid_module(init_failure) {
             Ok(discovered)

@@ -9,6 +9,7 @@ use super::warm::Leavings;
 use super::workdir::Workdir;
 use super::{Inputs, Keeper, Run};
 use crate::engine::data_dir::selected_workspace;
+use crate::engine::environment::{self, Arguments, Mode};
 use crate::engine::{BackendRecord, Engine};
 use crate::plan::{self, Bundle, Portable, generated};
 use crate::process::memory;
@@ -23,7 +24,7 @@ const MAX_FAILURE_BYTES: usize = 32 << 10;
 impl Run {
     pub(super) async fn execute(&self, spec: RunSpec, inputs: Inputs) {
         let (mut result, oom_kills) = (RunResult::default(), memory::oom_kills());
-        result.failure = match self.prepare(&spec, inputs.clone()).await {
+        result.failure = match self.set_up(&spec, inputs.clone()).await {
             Ok((engine, workdir, earlier)) => {
                 let outcome = match &spec.recovery {
                     Some(recovery) => {
@@ -36,9 +37,13 @@ impl Run {
                     }
                     None => self.drive(&engine, &workdir, &spec, earlier, &mut result).await,
                 };
+                // In the user's own folder, the file may be another job's.
+                let owns_folder = self.host.checkout.is_none();
+                let has_unsaved_state =
+                    if owns_folder { workdir.has_errored_state() } else { engine.failed_to_save() };
                 // Managed state is locked by the controller, so there only an apply can leave work behind.
                 result.needs_recovery |=
-                    engine.own_lock.is_some() && (engine.left_work_behind() || workdir.has_errored_state());
+                    engine.own_lock.is_some() && (engine.left_work_behind() || has_unsaved_state);
                 // The error of an apply may quote what has only now become a sensitive output.
                 let has_failed_apply = outcome.as_ref().is_err_and(|failure| failure.kind() == Kind::Apply);
                 let may_have_changed = match engine.own_lock {
@@ -53,7 +58,8 @@ impl Run {
                 *self.leavings.lock().await =
                     Some(Leavings::of(&self.host.work_dir, &spec, &workdir, &engine));
                 *self.engine.lock().await = Some(engine);
-                self.keep_state(&workdir, &mut result).and(outcome).err()
+                let kept = if owns_folder { self.keep_state(&workdir, &mut result) } else { Ok(()) };
+                kept.and(outcome).err()
             }
             // The dead run had the same source, and so never got as far as a lock.
             Err(failure)
@@ -68,6 +74,25 @@ impl Run {
             failure.message = format!("{OUT_OF_MEMORY}\n{}", failure.message);
         }
         self.finish(&spec, result);
+    }
+
+    async fn set_up(
+        &self,
+        spec: &RunSpec,
+        inputs: Inputs,
+    ) -> Result<(Engine, Workdir, Option<(Bundle, Portable)>), Failure> {
+        let mode = if self.host.keeper == Keeper::Controller { Mode::Pod } else { Mode::Once };
+        let arguments = Arguments::read(&environment::of_this_process, spec, mode);
+        // The others work on the state that earlier runs used, and those did without the same settings.
+        let plans =
+            spec.recovery.is_none() && spec.hold_file.is_empty() && !spec.pull_state && !spec.push_state;
+        if plans && !arguments.refusals.is_empty() {
+            return Err(failure(Kind::Setup, arguments.refusals.join("\n")));
+        }
+        let (mut engine, workdir, earlier) = self.prepare(spec, inputs).await?;
+        engine.commands.arguments = arguments;
+        engine.commands.checkout = self.host.checkout.clone();
+        Ok((engine, workdir, earlier))
     }
 
     pub(super) async fn initialize(
@@ -88,9 +113,12 @@ impl Run {
             Err(_) => BackendRecord::read(&workdir.module_dir),
         };
         if let Some(record) = record {
-            self.check_identity(engine, backend, &record).await?;
+            self.check_identity(engine, backend, &record)?;
         }
         initialized?;
+        if self.lineage_to_confirm.is_none() {
+            self.await_stored_identity(engine).await?;
+        }
         let backend = workdir.own_backend(&self.host.work_dir, &spec.workspace)?;
         if SELF_EXPIRING_LOCKS.contains(&backend.as_str()) {
             self.host.supervisor.lease.forbid_thaw();
@@ -98,7 +126,8 @@ impl Run {
         if let Some(cloud) = &engine.commands.cloud {
             return cloud.check_workspace(&spec.workspace, &selected_workspace(&workdir.module_dir));
         }
-        if spec.workspace != selected_workspace(&workdir.module_dir) {
+        // The user's own folder keeps its selection. Each command names the workspace, and the first creates it.
+        if self.host.checkout.is_none() && spec.workspace != selected_workspace(&workdir.module_dir) {
             engine.select_workspace(&spec.workspace).await?;
         }
         Ok(())

@@ -10,10 +10,12 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 
+use crate::engine::data_dir;
 use crate::providers::without_hashes;
 
-pub const PROVIDERS: &str = ".terraform/providers";
-const REAL_PROVIDERS: &str = ".terraform/providers.belay";
+/// In the data directory.
+pub const PROVIDERS: &str = "providers";
+const REAL_PROVIDERS: &str = "providers.belay";
 pub const LOCK_FILE: &str = ".terraform.lock.hcl";
 const REAL_LOCK_FILE: &str = ".terraform.lock.hcl.belay";
 const EXECUTABLE_PREFIX: &str = "terraform-provider-";
@@ -21,7 +23,7 @@ const EXECUTABLE_PREFIX: &str = "terraform-provider-";
 const EXECUTABLE_DEPTH: usize = 6;
 
 pub fn install(module_dir: &Path) -> Result<()> {
-    let (shims, real) = (module_dir.join(PROVIDERS), module_dir.join(REAL_PROVIDERS));
+    let (shims, real) = provider_folders(module_dir);
     if !shims.exists() || !module_dir.join(LOCK_FILE).exists() {
         return Ok(());
     }
@@ -38,12 +40,27 @@ pub fn install(module_dir: &Path) -> Result<()> {
 }
 
 pub fn remove(module_dir: &Path) -> io::Result<()> {
-    let (shims, real) = (module_dir.join(PROVIDERS), module_dir.join(REAL_PROVIDERS));
+    restore_providers(module_dir)?;
+    restore_lock_file(module_dir)
+}
+
+pub fn restore_providers(module_dir: &Path) -> io::Result<()> {
+    let (shims, real) = provider_folders(module_dir);
     if real.is_symlink() || real.exists() {
         unless_missing(fs::remove_dir_all(&shims))?;
         fs::rename(real, shims)?;
     }
+    Ok(())
+}
+
+pub fn restore_lock_file(module_dir: &Path) -> io::Result<()> {
     unless_missing(fs::rename(module_dir.join(REAL_LOCK_FILE), module_dir.join(LOCK_FILE)))
+}
+
+/// Where the engine looks for providers, and where the real ones are meanwhile.
+fn provider_folders(module_dir: &Path) -> (PathBuf, PathBuf) {
+    let data_dir = data_dir::of(module_dir);
+    (data_dir.join(PROVIDERS), data_dir.join(REAL_PROVIDERS))
 }
 
 /// Gives the engine another lock file until `remove`.
@@ -56,8 +73,7 @@ pub fn replace_lock_file(module_dir: &Path, content: &[u8]) -> io::Result<()> {
 /// The provider that `shim` stands in for, if it is a shim.
 pub fn real_provider(shim: &Path) -> Option<PathBuf> {
     let shims = shim.ancestors().nth(EXECUTABLE_DEPTH).filter(|dir| dir.ends_with(PROVIDERS))?;
-    let module_dir = shims.parent()?.parent()?;
-    is_provider(shim).then_some(module_dir.join(REAL_PROVIDERS).join(shim.strip_prefix(shims).ok()?))
+    is_provider(shim).then_some(shims.with_file_name(REAL_PROVIDERS).join(shim.strip_prefix(shims).ok()?))
 }
 
 fn is_provider(file: &Path) -> bool {

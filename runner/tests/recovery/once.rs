@@ -1,8 +1,13 @@
 //! `belay-runner once`, in a folder of the user's.
 
+mod arguments;
+mod identity;
+mod sharing;
+
 use std::fs::{self, File};
 use std::path::PathBuf;
 use std::process::{Child, Command};
+use std::rc::Rc;
 
 use belay_proto::Engine;
 use nix::sys::signal::{Signal, kill};
@@ -19,9 +24,13 @@ use crate::valve::Valve;
 const PETS: &str = "resource \"random_pet\" \"pets\" { count = 2 }\n";
 const LOCK_FILE: &str = "module/.terraform.lock.hcl";
 
+#[derive(Clone)]
 struct Folder {
-    dir: TempDir,
+    dir: Rc<TempDir>,
     engine: &'static str,
+    env: Vec<(String, String)>,
+    /// Begins the names of the journal folder, the log and the termination message.
+    job: &'static str,
 }
 
 /// Killed when dropped.
@@ -30,7 +39,7 @@ struct Started(Child);
 impl Folder {
     fn new(engine: Engine, module: &str) -> Self {
         let engine = if engine == Engine::Tofu { "tofu" } else { "terraform" };
-        let folder = Self { dir: tempfile::tempdir().unwrap(), engine };
+        let folder = Self { dir: Rc::new(tempfile::tempdir().unwrap()), engine, env: Vec::new(), job: "" };
         fs::create_dir(folder.path("module")).unwrap();
         folder.write("module/main.tf", module);
         folder
@@ -42,6 +51,21 @@ impl Folder {
             settings.map(|setting| format!("{} = {:?}\n", setting.key, setting.value)).collect();
         self.write("module/backend.tf", &format!("terraform {{\n backend \"http\" {{\n{settings}}}\n}}\n"));
         self
+    }
+
+    /// The same folder, for commands that have this variable too.
+    fn with(&self, name: &str, value: &str) -> Self {
+        let mut folder = self.clone();
+        folder.env.push((name.to_owned(), value.to_owned()));
+        folder
+    }
+
+    fn own(&self, name: &str) -> String {
+        format!("{}{name}", self.job)
+    }
+
+    fn log(&self) -> String {
+        self.read(&self.own("log"))
     }
 
     fn path(&self, name: &str) -> PathBuf {
@@ -57,20 +81,20 @@ impl Folder {
     }
 
     fn spawn(&self, program: &str, arguments: &[&str]) -> Started {
-        let log = File::create(self.path("log")).unwrap();
+        let log = File::create(self.path(&self.own("log"))).unwrap();
         let inherited = ["PATH", "TF_CLI_CONFIG_FILE"].map(|name| (name, std::env::var(name).unwrap()));
         let mut command = Command::new(program);
         command.args(arguments).current_dir(self.dir.path()).stdout(log.try_clone().unwrap()).stderr(log);
         command.env_clear().envs(inherited).envs(["HOME", "TMPDIR"].map(|name| (name, self.dir.path())));
-        Started(command.env("CHECKPOINT_DISABLE", "1").spawn().unwrap())
+        Started(command.env("CHECKPOINT_DISABLE", "1").envs(self.env.clone()).spawn().unwrap())
     }
 
     fn start(&self, arguments: &[&str]) -> Started {
         let fixed = [
             "once",
             "--dir=module",
-            "--journal-dir=journal",
-            "--termination-log=message",
+            &format!("--journal-dir={}", self.own("journal")),
+            &format!("--termination-log={}", self.own("message")),
             "--engine",
             self.engine,
         ];
@@ -79,13 +103,13 @@ impl Folder {
 
     /// Returns the termination message.
     async fn once(&self, arguments: &[&str], code: i32) -> String {
-        assert_eq!(self.start(arguments).code().await, code, "{}", self.read("log"));
-        self.read("message")
+        assert_eq!(self.start(arguments).code().await, code, "{}", self.log());
+        self.read(&self.own("message"))
     }
 
     async fn plain(&self, arguments: &[&str]) {
         let code = self.spawn(self.engine, &[&["-chdir=module"], arguments].concat()).code().await;
-        assert_eq!(code, 0, "{}", self.read("log"));
+        assert_eq!(code, 0, "{}", self.log());
     }
 
     /// Kills the runner alone, in the middle of an apply, and waits for all that it started to end.
@@ -157,10 +181,10 @@ async fn half_a_state_file_is_rebuilt() {
         folder.once(&["apply", "--workspace=blue"], 0).await;
         let mut valve = Valve::new();
         folder.write("module/more.tf", &(valve.resource("random_pet.pets") + PETS));
-        folder.kill_at(&mut valve, &["apply"]).await;
+        folder.kill_at(&mut valve, &["apply", "--workspace=blue"]).await;
         let state = "module/terraform.tfstate.d/blue/terraform.tfstate";
         folder.write(state, "{\"version\": 4, \"resou");
-        let message = folder.once(&["plan", "--detailed-exitcode"], 2).await;
+        let message = folder.once(&["plan", "--detailed-exitcode", "--workspace=blue"], 2).await;
         assert!(message.ends_with("Planned: 1 to add, 0 to change, 0 to destroy.\n"), "{message}");
         assert_eq!(objects(folder.read(state).as_bytes()), ["earlier", "pets[0]", "pets[1]"]);
     })

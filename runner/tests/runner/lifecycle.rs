@@ -1,3 +1,5 @@
+mod environment;
+
 use belay_proto::failure::Kind;
 use belay_proto::*;
 use tonic::Code;

@@ -117,7 +117,7 @@ impl Engine {
         }
         let dir = self.commands.plan_file.with_file_name("backend");
         let (record, workspace) = record.without_workspace(&self.commands.workspace);
-        let evaluates_templates = self.commands.program.ends_with("tofu");
+        let evaluates_templates = self.commands.is_tofu();
         record.write_module(&dir, evaluates_templates).map_err(|error| cannot_write(&dir, &error))?;
         Ok(Place { dir, workspace })
     }

@@ -17,6 +17,16 @@ use crate::process::Patience;
 
 /// Sorts after every other override, the run's own included.
 pub const DECRYPTING_OVERRIDE: &str = "zzzz_belay_decrypt_override.tf.json";
+const ENCRYPTED_FILE: &str = "encrypted.tfstate";
+
+impl Record {
+    /// Whether it is the one that stands in for the real one while a state is decrypted.
+    pub fn is_for_decrypting(&self) -> bool {
+        self.is_local()
+            && self.hash == 0
+            && self.text("path").is_some_and(|path| path.ends_with(ENCRYPTED_FILE))
+    }
+}
 
 impl Engine {
     /// Writes `state` to the backend, under its lock, unless the backend has it already.
@@ -51,7 +61,7 @@ impl Engine {
         if !succession::is_encrypted(state) {
             return Ok(state.to_vec());
         }
-        let file = self.commands.plan_file.with_file_name("encrypted.tfstate");
+        let file = self.commands.plan_file.with_file_name(ENCRYPTED_FILE);
         fs::write(&file, state).map_err(|error| cannot_write(&file, &error))?;
         Ok(self.decrypt(&file).await?.into_bytes())
     }

@@ -16,13 +16,11 @@ use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
 use super::record::Record;
+use crate::engine::environment::Environment;
 
 /// Parts that count for the checksum, but that no message shows, as they could hold a credential that we do not know.
 const NOT_SHOWN: [&str; 2] = ["query", "settings"];
 const SHORT_ID_DIGITS: usize = 8;
-
-/// Looks up an environment variable.
-pub type Environment<'a> = &'a dyn Fn(&str) -> Option<String>;
 
 /// What locates a state within its kind of backend. An empty value is a default.
 type Parts = Vec<(&'static str, String)>;

@@ -1,0 +1,88 @@
+//! Which state a dead run used, so that it is recovered into no other.
+
+use std::io::{Cursor, Read};
+
+use anyhow::Result;
+use belay_proto::StateIdentity;
+use prost::Message;
+use serde_json::Value;
+
+use super::store::{self, Record, Store};
+use crate::engine::{BackendRecord, environment, identity};
+use crate::plan::{Bundle, SavedPlan, value};
+use crate::snapshot::Snapshot;
+
+#[derive(Default)]
+pub struct Expected {
+    pub identity: Option<StateIdentity>,
+    /// See [`crate::run::Inputs::lineage_to_confirm`].
+    pub lineage_to_confirm: Option<String>,
+}
+
+/// The part of a saved plan that names its backend.
+#[derive(Message)]
+struct Plan {
+    #[prost(message, required, tag = "13")]
+    backend: Backend,
+}
+
+#[derive(Message)]
+struct Backend {
+    #[prost(string, tag = "1")]
+    kind: String,
+    #[prost(message, required, tag = "2")]
+    config: Packed,
+}
+
+#[derive(Message)]
+struct Packed {
+    #[prost(bytes = "vec", tag = "1")]
+    msgpack: Vec<u8>,
+}
+
+impl Expected {
+    pub fn of(record: &Record, store: &Store) -> Result<Self> {
+        if let Some(identity) = &record.identity {
+            return Ok(Self { identity: Some(identity.clone().into()), lineage_to_confirm: None });
+        }
+        // A run without a plan has changed nothing. One with a plan and no identity is an older release's.
+        let Some(bundle) = store.read(store::PLAN)? else { return Ok(Self::default()) };
+        let saved = Bundle::read(bundle)?.plan;
+        let Some(backend) = backend_in(&saved) else {
+            // Without a readable plan nothing is rebuilt, so only a state that the backend refused can be written.
+            let errored = store.read(store::ERRORED_STATE)?;
+            return Ok(Self { identity: None, lineage_to_confirm: errored.map(|state| lineage_of(&state)) });
+        };
+        let identify = |variables| identity::identify(&backend, &record.workspace, &record.dir, variables);
+        let identity = identify(&environment::of_this_process);
+        // A plan has the backend's settings, but not the variables that the dead run had.
+        let rests_on_variables = identity != identify(&|_| None);
+        let lineage = lineage_of(&SavedPlan::read(&saved).unwrap_or_default().prior_state);
+        Ok(Self { identity: Some(identity), lineage_to_confirm: rests_on_variables.then_some(lineage) })
+    }
+
+    /// Whether the backend that the last `init` recorded can be the dead run's.
+    pub fn fits_last_init(&self, record: &Record) -> bool {
+        let backend = BackendRecord::in_use(&record.dir);
+        let found =
+            identity::identify(&backend, &record.workspace, &record.dir, &environment::of_this_process);
+        self.identity.as_ref().is_none_or(|expected| expected.id == found.id)
+    }
+}
+
+fn lineage_of(state: &[u8]) -> String {
+    Snapshot::parse(state).unwrap_or_default().version().lineage
+}
+
+fn backend_in(saved_plan: &[u8]) -> Option<BackendRecord> {
+    let mut plan = Vec::new();
+    zip::ZipArchive::new(Cursor::new(saved_plan))
+        .ok()?
+        .by_name("tfplan")
+        .ok()?
+        .read_to_end(&mut plan)
+        .ok()?;
+    let Backend { kind, config } = Plan::decode(plan.as_slice()).ok()?.backend;
+    let config = value::to_json(&value::decode(&config.msgpack)?, &Value::Null).ok()?;
+    Some(BackendRecord { kind, config: serde_json::from_str(&config).ok()?, hash: 0 })
+}

@@ -1,0 +1,79 @@
+//! One journal folder, and jobs that lead to different states.
+
+use belay_proto::Engine;
+
+use super::{Folder, PETS};
+use crate::attended::objects;
+use crate::support::http_backend::HttpBackend;
+use crate::support::on_both_engines;
+use crate::support::state::json;
+use crate::valve::Valve;
+
+fn without_settings(engine: Engine, valve: &Valve) -> Folder {
+    let backend = "terraform {\n backend \"http\" {}\n}\n";
+    Folder::new(engine, &(valve.resource("random_pet.pets") + PETS + backend))
+}
+
+fn address(server: &HttpBackend) -> String {
+    server.config().settings[0].value.clone()
+}
+
+fn configured_for(folder: &Folder, server: &HttpBackend) -> Folder {
+    let settings = server.config().settings.into_iter();
+    let options: String = settings.map(|it| format!(" -backend-config={}={}", it.key, it.value)).collect();
+    folder.with("TF_CLI_ARGS_init", &format!("-reconfigure{options}"))
+}
+
+/// Leaves the record as a release that knew no identity wrote it.
+fn forget_identity(folder: &Folder) {
+    let mut record = json(folder.read("journal/run.json").as_bytes());
+    let old = ["dir", "engine", "workspace", "private_hostnames", "claim"];
+    record.as_object_mut().unwrap().retain(|name, _| old.contains(&name.as_str()));
+    folder.write("journal/run.json", &record.to_string());
+}
+
+#[tokio::test]
+async fn a_killed_run_is_recovered_only_into_its_own_state() {
+    on_both_engines(async |engine| {
+        let (staging, prod, mut valve) = (HttpBackend::start(), HttpBackend::start(), Valve::new());
+        let folder = without_settings(engine, &valve);
+        configured_for(&folder, &staging).kill_at(&mut valve, &["apply"]).await;
+        for prepare in [|_: &Folder| (), forget_identity] {
+            prepare(&folder);
+            let message = configured_for(&folder, &prod).once(&["apply"], 1).await;
+            let names = |server| message.contains(address(server).trim_start_matches("http://"));
+            assert!(names(&staging) && names(&prod) && message.contains("--journal-dir"), "{message}");
+            assert_eq!(prod.store().writes, 0);
+        }
+        configured_for(&folder, &staging).once(&["plan"], 0).await;
+        assert_eq!(objects(&staging.store().state), ["pets[0]", "pets[1]"]);
+        assert_eq!(staging.lock_id(), None);
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn where_the_environment_chose_the_state_an_old_journal_needs_its_lock_or_its_lineage_there() {
+    let (staging, prod, mut valve) = (HttpBackend::start(), HttpBackend::start(), Valve::new());
+    let folder = without_settings(Engine::Tofu, &valve);
+    let on = |server| {
+        let names = ["TF_HTTP_ADDRESS", "TF_HTTP_LOCK_ADDRESS", "TF_HTTP_UNLOCK_ADDRESS"];
+        names.iter().fold(folder.clone(), |folder, name| folder.with(name, &address(server)))
+    };
+    on(&staging).kill_at(&mut valve, &["apply"]).await;
+    assert!(on(&prod).once(&["apply"], 1).await.contains("but its settings lead to"));
+    forget_identity(&folder);
+    assert!(on(&prod).once(&["apply"], 1).await.contains("did not record which state"));
+    assert_eq!(prod.store().writes, 0);
+    on(&staging).once(&["plan"], 0).await;
+    assert_eq!(objects(&staging.store().state), ["pets[0]", "pets[1]"]);
+
+    let mut valve = Valve::new();
+    folder.write("module/more.tf", &valve.resource("random_pet.more").replace("held", "second"));
+    folder.write("module/pet.tf", "resource \"random_pet\" \"more\" {}");
+    on(&staging).kill_at(&mut valve, &["apply"]).await;
+    forget_identity(&folder);
+    staging.store().lock = None;
+    on(&staging).once(&["plan"], 0).await;
+    assert!(objects(&staging.store().state).contains(&"more".to_owned()));
+}
