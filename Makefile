@@ -15,7 +15,7 @@ FILTER ?=
 TEST_CLUSTER ?= test
 TEST_THREADS ?= 4
 
-# For `test-upgrade`: the last release.
+# For `test-upgrade` and `fixtures`: the last release.
 RELEASE_COMMIT ?= 775f34cb250196c780e1886fc4cf3f88baf4942e
 
 # For `bench`. No scenes means all.
@@ -31,6 +31,7 @@ SEED ?= 1
 WORKSPACE := --workspace --locked
 TARGET = $(or $(CARGO_TARGET_DIR),target)/$(shell rustc --print host-tuple)
 RELEASE_DIR = $(or $(CARGO_TARGET_DIR),target)/released/$(RELEASE_COMMIT)
+FIXTURES = tests/fixtures/$(shell printf %.7s $(RELEASE_COMMIT))
 CLUSTER := tests/harness/cluster
 TOOLS := $(CURDIR)/.tools
 SCRIPTS := .ci/run $(wildcard deploy/*.sh tests/harness/*.sh)
@@ -45,7 +46,7 @@ UNIT_TESTS := $(WITH_TOOLS) $(OFFLINE_ENGINES) cargo test $(WORKSPACE)
 SUITE = tests/harness/suite.sh $(TEST_CLUSTER) "$(TARGET)/debug" $(TEST_THREADS) "$(FILTER)"
 WITH_RELEASE = tests/harness/with-cluster.sh --chart "$(RELEASE_DIR)/source/deploy/chart" $(TEST_CLUSTER)-upgrade "$(RELEASE_DIR)/bin"
 
-.PHONY: help demo demo-down test lint test-unit test-cluster test-aws test-install test-upgrade test-scale bench chaos tools generate dist images deploy
+.PHONY: help demo demo-down test lint test-unit test-cluster test-aws test-install test-upgrade test-scale bench chaos fixtures tools generate dist images deploy
 .PHONY: aws-provider debug-binaries last-release cluster-test-binary
 
 help: ## List the targets
@@ -66,7 +67,7 @@ lint: tools debug-binaries ## Run the lints, and check that generated files are 
 	cargo fmt --all --check
 	cargo clippy $(WORKSPACE) --all-targets -- -D warnings
 	@# --all-targets leaves out targets marked `test = false`.
-	cargo clippy $(WORKSPACE) --test cluster --test bench --test chaos --test upgrade --test aws -- -D warnings
+	cargo clippy $(WORKSPACE) --test cluster --test bench --test chaos --test upgrade --test capture --test aws -- -D warnings
 	@tree=$$(cargo tree $(WORKSPACE) --prefix none); \
 		if grep '^ring ' <<<"$$tree"; then echo "ring is a second TLS provider, and rustls panics with two"; exit 1; fi
 	@tree=$$(cargo tree --locked --package belay-runner --edges normal,build --prefix none); \
@@ -108,6 +109,11 @@ bench: tools dist $(if $(filter aws,$(or $(SCENES),aws)),aws-provider) ## Measur
 chaos: tools dist ## Kill KILLS runs at moments drawn from SEED, and count the cost beside a bare engine
 	cargo test $(WORKSPACE) --test chaos --no-run
 	tests/harness/with-cluster.sh chaos dist cargo test $(WORKSPACE) --offline --test chaos -- $(KILLS) $(SEED)
+
+fixtures: tools debug-binaries last-release ## Capture what the last release stores, as fixtures
+	@if [[ -e $(FIXTURES) ]]; then echo "$(FIXTURES) exists, and a release's fixtures are made once"; exit 1; fi
+	cargo test $(WORKSPACE) --test capture --no-run
+	$(WITH_RELEASE) cargo test $(WORKSPACE) --offline --test capture -- "$(CURDIR)/$(FIXTURES)"
 
 tools: ## Install the pinned tools in .tools
 	@$(CLUSTER) tools

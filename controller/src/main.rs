@@ -14,6 +14,8 @@ mod options;
 mod pki;
 mod problem;
 mod reconcile;
+#[cfg(test)]
+mod released;
 mod runner;
 mod shard;
 mod state;

@@ -9,6 +9,8 @@ mod certificates;
 mod keyring;
 mod layout;
 #[cfg(test)]
+mod released;
+#[cfg(test)]
 mod tests;
 
 use std::collections::BTreeMap;
