@@ -116,6 +116,7 @@ pub fn live() -> Live {
         state_identity,
         location,
         missing_optional: Default::default(),
+        formerly_empty_keys: Vec::new(),
     }
 }
 

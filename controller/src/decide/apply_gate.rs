@@ -4,7 +4,7 @@
 use belay_proto::RunStatus;
 
 use super::placement::Surroundings;
-use crate::store::record::Run;
+use crate::store::record::{Run, SupersededPlans};
 
 /// After this many superseded plans in a row, the inputs are taken to change faster than a plan takes.
 const STEADY_STREAM: u32 = 3;
@@ -25,22 +25,28 @@ pub enum Change {
 
 /// A reference that has gone does not count, as a secret store's driver can remove its Secret at any time.
 pub fn pod_change(run: &Run, surroundings: &Surroundings) -> Change {
-    let differs =
-        |(name, sum): (&String, &String)| run.saw.references.get(name).is_some_and(|then| then != sum);
+    let differs = |(name, sum): (&String, &String)| run.saw.references.get(name) != Some(sum);
     if surroundings.found.iter().any(differs) { Change::PodReference } else { Change::None }
 }
 
-/// `superseded_plans` counts those in a row before this one.
-pub fn is_superseded(change: Change, status: &RunStatus, superseded_plans: u32) -> bool {
-    let is_steady_stream = superseded_plans >= STEADY_STREAM;
+pub fn is_superseded(change: Change, status: &RunStatus, before: SupersededPlans) -> bool {
     let removes_nothing = status.level >= LEVEL_WITH_FORGET
         && status.plan.is_some_and(|plan| plan.destroy == 0 && plan.forget == 0);
     match change {
         Change::None => false,
-        Change::PodReference => !is_steady_stream,
-        Change::Inputs => !(is_steady_stream && removes_nothing),
+        Change::PodReference => before.by_pod_references < STEADY_STREAM,
+        Change::Inputs => before.by_inputs < STEADY_STREAM || !removes_nothing,
         Change::Unusable => true,
     }
+}
+
+pub fn count(mut superseded: SupersededPlans, change: Change) -> SupersededPlans {
+    match change {
+        Change::PodReference => superseded.by_pod_references = superseded.by_pod_references.saturating_add(1),
+        Change::Inputs => superseded.by_inputs = superseded.by_inputs.saturating_add(1),
+        Change::None | Change::Unusable => {}
+    }
+    superseded
 }
 
 #[cfg(test)]
@@ -56,21 +62,25 @@ mod tests {
         RunStatus { plan: Some(plan), level: LEVEL, ..RunStatus::default() }
     }
 
+    fn after(change: Change, times: u32) -> SupersededPlans {
+        (0..times).fold(SupersededPlans::default(), |before, _| count(before, change))
+    }
+
     #[test]
     fn any_change_of_the_inputs_supersedes_a_plan() {
-        assert!(!is_superseded(Change::None, &planned(3, 0), 0));
+        assert!(!is_superseded(Change::None, &planned(3, 0), after(Change::None, 0)));
         for change in [Change::PodReference, Change::Inputs, Change::Unusable] {
-            assert!(is_superseded(change, &planned(0, 0), STEADY_STREAM - 1), "{change:?}");
+            assert!(is_superseded(change, &planned(0, 0), after(change, STEADY_STREAM - 1)), "{change:?}");
         }
     }
 
     #[test]
     fn under_a_steady_stream_a_plan_applies_only_if_it_is_known_to_remove_nothing() {
-        assert!(!is_superseded(Change::Inputs, &planned(0, 0), STEADY_STREAM));
+        assert!(!is_superseded(Change::Inputs, &planned(0, 0), after(Change::Inputs, STEADY_STREAM)));
         for status in [planned(1, 0), planned(0, 1), RunStatus { level: 2, ..planned(0, 0) }] {
-            assert!(is_superseded(Change::Inputs, &status, u32::MAX), "{status:?}");
+            assert!(is_superseded(Change::Inputs, &status, after(Change::Inputs, 99)), "{status:?}");
         }
-        assert!(is_superseded(Change::Unusable, &planned(0, 0), u32::MAX));
+        assert!(is_superseded(Change::Unusable, &planned(0, 0), after(Change::Inputs, 99)));
     }
 
     #[test]
@@ -85,6 +95,11 @@ mod tests {
             [change(&["old"]), change(&[]), change(&["new"])],
             [Change::None, Change::None, Change::PodReference]
         );
-        assert!(!is_superseded(Change::PodReference, &planned(1, 0), STEADY_STREAM));
+        assert!(!is_superseded(
+            Change::PodReference,
+            &planned(1, 0),
+            after(Change::PodReference, STEADY_STREAM)
+        ));
+        assert!(is_superseded(Change::PodReference, &planned(1, 0), after(Change::Inputs, STEADY_STREAM)));
     }
 }

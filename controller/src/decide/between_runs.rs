@@ -12,7 +12,7 @@ use super::handover::Interest;
 use super::placement::Surroundings;
 use super::schedule::{Due, Schedule};
 use super::{
-    Choice, Intent, Step, Wait, Wishes, approval, continuity, deletion, destroy, glass, inheritance,
+    Choice, Intent, Step, Wait, Wishes, approval, continuity, deletion, destroy, glass, inheritance, upgrade,
 };
 use crate::problem::Problem;
 use crate::state::Location;
@@ -31,6 +31,8 @@ pub struct Live {
     pub location: Option<Location>,
     /// The optional Secrets and ConfigMaps that do not exist, as KIND/NAME.
     pub missing_optional: BTreeSet<String>,
+    /// The optional keys of `varsFrom` that their Secrets lack, as SECRET/KEY.
+    pub formerly_empty_keys: Vec<String>,
 }
 
 pub struct Facts<'a> {
@@ -119,6 +121,7 @@ fn apply(facts: &Facts<'_>) -> Result<Step, Problem> {
         true => problem,
         false => unready_dependency(None).unwrap_or(problem),
     })?;
+    upgrade::check_optional_keys(wishes, record, &live)?;
     let inputs = commits::judge(facts, &live);
     let step = match &record.pending {
         Some(pending) => approval::next(facts, pending, &live, &schedule)?,

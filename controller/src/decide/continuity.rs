@@ -165,9 +165,15 @@ pub fn is_accepted(wishes: &Wishes, record: &Record) -> bool {
     record.wreck.is_none() && values.any(|value| wishes.accept_state == Some(value))
 }
 
-/// Forgets the state that the user has said to go on without.
-pub fn accept(record: &mut Record, value: Option<&str>) {
+/// Forgets the state that the user has said to go on without. `identity` is where the spec leads now.
+pub fn accept(record: &mut Record, value: Option<&str>, identity: Option<&str>) {
     let is_named = |version: &Version| value == Some(&version.to_string());
+    // A deletion would otherwise destroy the resources that were to be left behind.
+    if record.applied_state().is_some_and(|applied| {
+        is_named(&applied.version) && identity.is_some_and(|it| it != applied.identity)
+    }) {
+        record.kept = None;
+    }
     let forgotten = [
         record.known_state.take_if(|known| is_named(&known.version)).map(|known| known.version),
         record.kept_state.take_if(|known| is_named(&known.version)).map(|known| known.version),

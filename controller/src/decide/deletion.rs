@@ -4,7 +4,7 @@ use belay_api::{Reason, Trigger};
 
 use super::between_runs::{Facts, Live, begin_when, held};
 use super::schedule::Due;
-use super::{Choice, Intent, Step, Wait, Wishes, handover, inheritance, placement};
+use super::{Choice, Intent, Step, Wait, Wishes, handover, inheritance, placement, upgrade};
 use crate::problem::Problem;
 use crate::store::record::{Inputs, Placement, Purpose, Record, Run, Verdict};
 
@@ -127,6 +127,7 @@ fn usable_live<'a>(facts: &'a Facts<'_>, last: Option<&Run>) -> Option<&'a Live>
     facts.live.as_ref().ok().filter(|live| {
         facts.surroundings.are_whole(kept)
             && !last.is_some_and(led_elsewhere)
+            && upgrade::check_optional_keys(facts.wishes, facts.record, live).is_ok()
             && kept.is_none_or(|kept| {
                 live.state_identity == kept.state_identity
                     && kept.references.is_disjoint(&live.missing_optional)

@@ -149,6 +149,10 @@ impl Neighbourhood {
         })
     }
 
+    pub fn has_destroyed_dependency(&self) -> bool {
+        self.dependencies().any(|(_, node)| node.is_some_and(|node| node.applies_destroy))
+    }
+
     /// Whether a dependency that is otherwise ready has run another revision of the same source.
     pub fn is_out_of_step(&self, dependency: &Node, revision: &str) -> bool {
         dependency.unready.is_none()

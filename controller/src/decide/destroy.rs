@@ -32,18 +32,18 @@ pub fn blocking_dependants(neighbours: &Neighbourhood) -> Option<Problem> {
     Some(Problem::new(Reason::DestroyBlockedByDependants, message))
 }
 
-/// Whether a run of `spec.destroy` has left no resource. With targets, only the state can say.
+/// Whether a destroy has left no resource. With targets, only the state can say.
 pub fn has_emptied_state(run: &Run, outcome: &Outcome, wishes: &Wishes) -> bool {
     let is_untargeted = run.generation == wishes.generation && !wishes.has_targets;
     let has_succeeded = outcome.verdict == Verdict::Succeeded && !outcome.left_changes;
-    run.purpose == Purpose::Apply && run.inputs.destroy && has_succeeded && is_untargeted
+    let is_destroy = run.purpose == Purpose::Destroy || (run.purpose == Purpose::Apply && run.inputs.destroy);
+    is_destroy && has_succeeded && is_untargeted
 }
 
 /// Whether all is destroyed, and some input has gone since, as the outputs of a dependency do. No run needs it any more.
 pub fn has_outlived_its_inputs(facts: &Facts<'_>) -> bool {
     let Facts { wishes, record, live, surroundings, .. } = facts;
-    let Some(last) = record.last.as_ref().filter(|last| last.inputs.destroy && last.left_nothing_to_do())
-    else {
+    let Some(last) = record.last.as_ref().filter(|last| last.left_nothing_to_do()) else {
         return false;
     };
     let is_same_state = record.used_state.as_ref().is_some_and(|used| used.settings == wishes.state_settings);
@@ -52,7 +52,10 @@ pub fn has_outlived_its_inputs(facts: &Facts<'_>) -> bool {
             !last.inputs.references.is_disjoint(&live.missing_optional)
                 || !surroundings.are_whole(Some(&last.inputs))
         }
-        Err(problem) => problem.reason == Reason::VarsGenerationFailed,
+        Err(problem) => matches!(
+            problem.reason,
+            Reason::VarsGenerationFailed | Reason::BackendConfigFailed | Reason::TFExecNewFailed
+        ),
     };
     wishes.applies_destroy() && is_same_state && record.resources() == Resources::None && lacks_input
 }

@@ -7,7 +7,7 @@ use belay_api::names::DESTROY_ANYWAY_ANNOTATION;
 use super::Wishes;
 use super::dependencies::{Name, list};
 use crate::problem::Problem;
-use crate::store::record::{Purpose, Record, UsedPlan};
+use crate::store::record::{Purpose, Record, UsedPlan, UsedState};
 
 /// Which state a spec leads to, as far as it says by itself.
 #[derive(Clone, Debug, PartialEq)]
@@ -42,16 +42,21 @@ pub fn interest(owner: &Record, keys: &[String], other: &Other<'_>) -> Option<In
     let is_same_namespace = record.namespace == owner.namespace;
     match shares_state(owner, keys, other) {
         Some(false) => return None,
-        None => return is_same_namespace.then_some(Interest::Unknown),
+        None if is_same_namespace => return Some(Interest::Unknown),
+        None => {
+            let used_it_last =
+                record.used_state.as_ref().is_some_and(|used| is_owners(owner, keys, used, record));
+            return used_it_last.then_some(Interest::WouldApply);
+        }
         Some(true) if !is_same_namespace => return Some(Interest::WouldApply),
         Some(true) => {}
     }
+    let Some(used) = &record.used_state else { return Some(Interest::Unknown) };
     let is_current = |plan: &&UsedPlan| {
         let has_seen = |applied| plan.version.as_ref().is_some_and(|version| version.descends_from(applied));
-        plan.generation == wishes.generation
+        used.generation == wishes.generation
             && owner.applied_state().is_none_or(|applied| has_seen(&applied.version))
     };
-    let Some(used) = &record.used_state else { return Some(Interest::Unknown) };
     Some(match used.plan.as_ref().filter(is_current) {
         Some(plan) if plan.has_changes => Interest::WouldApply,
         // It makes its claim once its run has ended.
@@ -68,17 +73,14 @@ fn shares_state(
     keys: &[String],
     Other { wishes, target, record }: &Other<'_>,
 ) -> Option<bool> {
-    if let Some(used) = record.used_state.as_ref().filter(|used| used.settings == wishes.state_settings) {
-        let mut owners_claims = owner.claim.iter().chain(&owner.lineage_claim);
-        let best_key = if used.owner.is_none() {
-            record.claim.as_ref().or(used.keys.first())
-        } else {
-            used.keys.first()
-        };
-        return Some(
-            best_key.is_some_and(|key| keys.contains(key))
-                || owners_claims.any(|key| used.keys.contains(key)),
-        );
+    // Any input can locate a backend. An object with resources would stall if it were led elsewhere, but a new one may
+    // be in the middle of being corrected.
+    let is_current = |used: &&UsedState| {
+        let is_unchanged = used.generation == wishes.generation && record.current.is_none();
+        used.settings == wishes.state_settings && (record.kept.is_some() || is_unchanged)
+    };
+    if let Some(used) = record.used_state.as_ref().filter(is_current) {
+        return Some(is_owners(owner, keys, used, record));
     }
     let is_managed = owner.kept.as_ref().is_none_or(|kept| kept.location.is_some());
     match target {
@@ -88,6 +90,28 @@ fn shares_state(
         // A record of 775f34c has only the claim.
         _ => record.claim.as_ref().filter(|_| record.used_state.is_none()).map(|claim| keys.contains(claim)),
     }
+}
+
+/// Whether the state that the object with the record `other` has `used` is the one that `owner` has under `keys`.
+fn is_owners(owner: &Record, keys: &[String], used: &UsedState, other: &Record) -> bool {
+    // After a first apply, the claim has the lineage that the run did not know yet.
+    let best_key = other.claim.as_ref().filter(|_| used.owner.is_none()).or(used.keys.first());
+    let mut owners_claims = owner.claim.iter().chain(&owner.lineage_claim);
+    best_key.is_some_and(|key| keys.contains(key)) || owners_claims.any(|key| used.keys.contains(key))
+}
+
+/// After a migration the old copy has no owner, and an object that uses it would apply to the same resources.
+pub fn check_migration(others: &[(Name, Interest)]) -> Result<(), String> {
+    let users = others.iter().filter(|(_, interest)| *interest != Interest::Unknown);
+    let names: Vec<String> = users.map(|(name, _)| name.to_string()).collect();
+    if names.is_empty() {
+        return Ok(());
+    }
+    Err(format!(
+        "Other objects use the old state, and would apply to its resources once this one has left it: {}. Give them a \
+         state of their own first, or delete them.",
+        list(&names)
+    ))
 }
 
 /// The object that takes the state over, if there is one. Fails if the destroy must wait.

@@ -32,6 +32,7 @@ mod stopping;
 pub mod takeover;
 mod timeouts;
 pub mod transition;
+mod upgrade;
 pub mod warm;
 mod wishes;
 

@@ -7,10 +7,11 @@ use belay_api::Reason;
 use belay_proto::RunStatus;
 
 use super::Wishes;
+use super::dependencies::Name;
 use crate::naming::sha256_hex;
 use crate::problem::Problem;
 use crate::state::{Location, Version};
-use crate::store::record::{Backend, Inputs, Record};
+use crate::store::record::{Backend, Inputs, KnownState, Record};
 
 pub fn managed_key(location: &Location) -> String {
     digest(&location.identity())
@@ -66,9 +67,20 @@ pub fn keys_to_claim(
 /// Keeps an object with another `path` or other settings from taking a state whose backend its owner does not know yet.
 pub fn lineage_claim(record: &Record) -> Option<String> {
     let is_owner = record.claim.is_some() && record.rival.is_none();
+    let applied = applied_to_unknown_backend(record).filter(|_| is_owner)?;
+    Some(lineage_key(&applied.version.lineage))
+}
+
+/// The rival that an object had before it knew its backend. Only its next run can show that the state is no longer shared.
+pub fn unconfirmed_rival(wishes: &Wishes, record: &Record) -> Option<Name> {
+    applied_to_unknown_backend(record).filter(|_| !wishes.is_plan_only())?;
+    let (namespace, name) = record.rival.as_ref()?.split_once('/')?;
+    Some(Name { namespace: namespace.to_owned(), name: name.to_owned() })
+}
+
+fn applied_to_unknown_backend(record: &Record) -> Option<&KnownState> {
     let is_own_backend = record.kept.as_ref()?.location.is_none();
-    let applied = record.applied_state()?;
-    (is_owner && is_own_backend && applied.backend.is_none()).then(|| lineage_key(&applied.version.lineage))
+    record.applied_state().filter(|applied| is_own_backend && applied.backend.is_none())
 }
 
 /// Whether the claim under `key`, one of a state's `keys`, is still held by the object that made it.

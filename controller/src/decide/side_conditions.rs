@@ -20,11 +20,16 @@ pub fn derive(wishes: &Wishes, record: &Record, wait: &Wait) -> impl Iterator<It
                        feeds an input.";
         (condition::NOT_CONVERGING, Reason::NotConverging, message.to_owned())
     });
-    let other_owner = record.rival.as_ref().or_else(|| record.used_state.as_ref()?.owner.as_ref());
-    let shared = other_owner.map(|owner| {
-        let message = format!("The state belongs to {owner}, so deleting this object destroys nothing.");
-        (condition::STATE_SHARED, Reason::StateNotOwned, message)
-    });
+    let sharing = match (&record.rival, record.used_state.as_ref().and_then(|used| used.owner.as_ref())) {
+        (Some(owner), _) => {
+            Some(format!("The state belongs to {owner}, so deleting this object destroys nothing."))
+        }
+        (None, Some(owner)) => {
+            Some(format!("The last run led to a state that belongs to {owner}, so nothing is applied to it."))
+        }
+        (None, None) => None,
+    };
+    let shared = sharing.map(|message| (condition::STATE_SHARED, Reason::StateNotOwned, message));
     let pending = record.pending.as_ref().filter(|_| *wait == Wait::Approval);
     let refusal = pending.and_then(|pending| approval::refusal(pending, wishes, record));
     let refused = refusal.map(|it| (condition::APPROVAL_REFUSED, it.reason, it.message));

@@ -56,7 +56,7 @@ pub fn presence(spec: &TerraformSpec, referenced: &Referenced) -> Presence {
         }
     }
     for (kind, name, key) in optional_keys(spec) {
-        let reference = format!("key/{}/{key}", naming::reference(kind, name));
+        let reference = key_reference(kind, name, key);
         if referenced.0.get(&(kind, name.to_owned())).is_some_and(|entries| entries.contains_key(key)) {
             presence.found.insert(reference);
         } else {
@@ -64,6 +64,23 @@ pub fn presence(spec: &TerraformSpec, referenced: &Referenced) -> Presence {
         }
     }
     presence
+}
+
+fn key_reference(kind: DataKind, name: &str, key: &str) -> String {
+    format!("key/{}/{key}", naming::reference(kind, name))
+}
+
+/// The keys that `varsFrom` lists from Secrets and that are among the `missing` references, as SECRET/KEY.
+pub fn missing_secret_keys(spec: &TerraformSpec, missing: &BTreeSet<String>) -> Vec<String> {
+    let mut all = Vec::new();
+    for from in spec.vars_from.iter().flatten().filter(|from| from.kind == DataKind::Secret) {
+        for (key, _) in from.vars_keys.iter().flatten().filter_map(|entry| key_and_alias(entry)) {
+            if missing.contains(&key_reference(from.kind, &from.name, key)) {
+                all.push(format!("{}/{key}", from.name));
+            }
+        }
+    }
+    all
 }
 
 /// Each is a kind, a name and a key.

@@ -32,6 +32,7 @@ pub use self::backend::target;
 pub use self::bundle::Bundle;
 pub use self::code::Code;
 use self::data::Referenced;
+pub use self::data::missing_secret_keys;
 pub use self::variables::from_pod as pod_variables;
 use crate::naming::{self, sha256_hex};
 use crate::problem::Problem;

@@ -149,6 +149,15 @@ impl Peer {
         )
     }
 
+    fn is_plan_only(&self) -> bool {
+        self.spec.plan_only == Some(true) && self.spec.force != Some(true)
+    }
+
+    fn applies(&self) -> bool {
+        !self.is_plan_only()
+            && self.spec.approve_plan.as_deref().and_then(approval::keyword) != Some("disable")
+    }
+
     fn node(&self, options: &Options) -> Node {
         let (spec, status) = (&self.spec, &self.status);
         let unready = match status.conditions.iter().find(|it| it.kind == condition::READY) {
@@ -159,16 +168,14 @@ impl Peer {
         let flux =
             spec.source_ref.as_ref().map(|it| Source::Flux(it.kind, self.resolve(&it.namespace, &it.name)));
         let git = spec.module.as_ref().and_then(|module| module.git.as_ref());
-        let plan_only = spec.plan_only == Some(true) && spec.force != Some(true);
-        let only_reports = spec.approve_plan.as_deref().and_then(approval::keyword) == Some("disable");
         Node {
             uid: self.uid().unwrap_or_default(),
             depends_on: self.dependencies().filter(|name| self.check(name, options).is_ok()).collect(),
             deleting: self.metadata.deletion_timestamp.is_some(),
             destroys: spec.destroy_resources_on_deletion == Some(true),
-            applies_destroy: spec.destroy == Some(true) && !plan_only && !only_reports,
+            applies_destroy: spec.destroy == Some(true) && self.applies(),
             resources: Resources::Unknown,
-            plan_only,
+            plan_only: self.is_plan_only(),
             unready,
             source: flux.or(git.map(|git| Source::Git(git.url.clone(), git.reference.clone()))),
             revisions: status
@@ -219,7 +226,9 @@ impl Peers {
     pub fn possible_state_users(&self, namespace: &str) -> Vec<Name> {
         let is_possible = |peer: &Peer| {
             let is_unsettled_here = !peer.is_settled && peer.metadata.namespace.as_deref() == Some(namespace);
-            peer.metadata.deletion_timestamp.is_none() && (peer.shares_state || is_unsettled_here)
+            peer.metadata.deletion_timestamp.is_none()
+                && peer.applies()
+                && (peer.shares_state || is_unsettled_here)
         };
         let mut names: Vec<Name> =
             self.0.state().iter().filter(|it| is_possible(it)).map(|it| it.name()).collect();

@@ -64,6 +64,7 @@ impl Pass<'_> {
             };
             self.save(|record| {
                 learnt.note_in(record);
+                record.expect_resources(&run.inputs.state_identity);
                 transition::spend(record, id, &wishes);
                 record.current = Some(applying);
             })
@@ -87,7 +88,13 @@ impl Pass<'_> {
             None => self.other_owner_of(&self.keys_of_run(run, status)).await?.map(|owner| owner.to_string()),
         };
         if let Some(owner) = owner {
-            self.save(|record| Learnt { used, known: None }.note_in(record)).await?;
+            self.save(|record| {
+                Learnt { used, known: None }.note_in(record);
+                if run.purpose == Purpose::Destroy {
+                    record.rival = Some(owner.clone());
+                }
+            })
+            .await?;
             return Err(ownership::not_owned(&owner).into());
         }
         inheritance::check_backend(status, &self.record.value)?;
@@ -111,14 +118,17 @@ impl Pass<'_> {
 
     /// Why the plan must not be applied now. What follows the run then says what the object waits for.
     async fn objection(&mut self, run: &Run, status: &RunStatus, learnt: &Learnt) -> Result<Option<Verdict>> {
-        if run.purpose == Purpose::Destroy {
-            if !self.state_users().await?.is_empty() || self.neighbours().blocking_dependants(true).is_some()
-            {
-                return Ok(Some(Verdict::Withdrawn));
-            }
-        } else if self.is_superseded(run, status).await? {
+        let is_withdrawn = if run.purpose == Purpose::Destroy {
+            !self.state_users().await?.is_empty() || self.neighbours().blocking_dependants(true).is_some()
+        } else {
+            let builds_on_a_destroy = !run.inputs.destroy && self.neighbours().has_destroyed_dependency();
+            builds_on_a_destroy || self.is_superseded(run, status).await?
+        };
+        if is_withdrawn {
             return Ok(Some(Verdict::Withdrawn));
-        } else if run.inputs.destroy
+        }
+        if run.purpose == Purpose::Apply
+            && run.inputs.destroy
             && status.plan.is_some_and(|plan| plan.destroy > 0)
             && let Some(problem) = destroy::blocking_dependants(&self.with_dependants_resources().await?)
         {
@@ -138,7 +148,7 @@ impl Pass<'_> {
         if !apply_gate::is_superseded(change, status, before) {
             return Ok(false);
         }
-        self.save(|record| record.superseded_plans = Some(before.saturating_add(1))).await?;
+        self.save(|record| record.superseded_plans = Some(apply_gate::count(before, change))).await?;
         tracing::info!(run = run.name, ?change, "the plan is superseded");
         Ok(true)
     }

@@ -63,7 +63,7 @@ impl Pass<'_> {
             _ => self.used_state(&run, &status).await?,
         };
         let is_destroyed = destroy::has_emptied_state(&run, &outcome, &self.wishes);
-        if is_destroyed {
+        if is_destroyed && run.purpose == Purpose::Apply {
             self.remove_outputs().await?;
         }
 
@@ -143,7 +143,11 @@ impl Pass<'_> {
             outcome.needs_recovery = true;
             return Ok(None);
         };
-        let problem = match State::parse(content) {
+        // Encryption hides that a state is empty.
+        let is_destroyed = destroy::has_emptied_state(run, outcome, &self.wishes);
+        let parsed =
+            State::parse(content).map(|state| State { is_empty: state.is_empty || is_destroyed, ..state });
+        let problem = match parsed {
             Ok(state) => match self
                 .context
                 .states

@@ -39,17 +39,7 @@ impl Pass<'_> {
     pub(super) async fn compare_commit(&mut self) -> Result<()> {
         let desired = self.desired.as_ref().context("the live inputs were not read")?;
         let last = self.record.value.last.as_ref().context("nothing has run")?;
-        let mapped = desired
-            .bundle
-            .spec
-            .files
-            .iter()
-            .filter(|file| file.place() == Place::Module)
-            .map(|file| &file.content);
-        let is_same = !mapped
-            .chain([&desired.bundle.variables])
-            .any(|given| reach::has_sign(&String::from_utf8_lossy(given)))
-            && self.has_same_files(last, &last.folders, Strictness::ForSparing).await?;
+        let is_same = self.has_same_files(last, &last.folders, Strictness::ForSparing).await?;
         let (fingerprint, revision) = (desired.fingerprint.clone(), desired.revision.clone());
         let comparison = Comparison { run: last.id.clone(), fingerprint, revision, is_same };
         // An apply that ended in this very pass would never be told of.
@@ -76,6 +66,13 @@ impl Pass<'_> {
     ) -> Result<bool> {
         let desired = self.desired.as_ref().context("the live inputs were not read")?;
         let spec = &desired.bundle.spec;
+        let mapped = spec.files.iter().filter(|file| file.place() == Place::Module).map(|file| &file.content);
+        let mut given = mapped.chain([&desired.bundle.variables]);
+        if strictness == Strictness::ForSparing
+            && given.any(|it| reach::has_sign(&String::from_utf8_lossy(it)))
+        {
+            return Ok(false);
+        }
         let used = [folders, &spec.var_files, std::slice::from_ref(&spec.path)].concat();
         let _turn = timeout(PATIENCE, AT_ONCE.acquire()).await.map_err(|_| Crowded)?;
         let mut sums = Vec::new();

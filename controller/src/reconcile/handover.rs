@@ -19,7 +19,7 @@ use crate::store::record::Record;
 
 impl Pass<'_> {
     pub(super) async fn state_users(&self) -> Result<Vec<(Name, Interest)>> {
-        if self.wishes.destroys_anyway || self.wishes.abandoned {
+        if (self.wishes.deleting && self.wishes.destroys_anyway) || self.wishes.abandoned {
             return Ok(Vec::new());
         }
         let names = self.context.peers.possible_state_users(&self.record.value.namespace);

@@ -227,7 +227,13 @@ impl Pass<'_> {
             }
             Step::AcceptState => {
                 let accepted = self.wishes.accept_state.clone();
-                self.save(|record| continuity::accept(record, accepted.as_deref())).await?
+                let identity = self
+                    .desired
+                    .as_ref()
+                    .filter(|_| !self.wishes.deleting)
+                    .map(|it| it.state_identity.clone());
+                self.save(|record| continuity::accept(record, accepted.as_deref(), identity.as_deref()))
+                    .await?
             }
             Step::DropPlan => self.save(|record| record.pending = None).await?,
             Step::CompareCode => self.compare_code().await?,

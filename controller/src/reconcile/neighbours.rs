@@ -17,7 +17,7 @@ impl Pass<'_> {
 
     pub(super) async fn with_dependants_resources(&self) -> Result<Neighbourhood> {
         let mut neighbours = self.look_around(true);
-        for (_, node) in &mut neighbours.dependants {
+        for (_, node) in neighbours.dependants.iter_mut().filter(|(_, node)| !node.plan_only) {
             node.resources = self.context.documents.load(&node.uid, Record::default).await?.value.resources();
         }
         Ok(neighbours)

@@ -13,8 +13,8 @@ use crate::decide::admission::{self, StateFacts};
 use crate::decide::between_runs::{self, Live};
 use crate::decide::dependencies::Neighbourhood;
 use crate::decide::during_run::{self, Contact, PodFacts, PodState};
-use crate::decide::{Step, deletion, destroy};
-use crate::inputs::fetch;
+use crate::decide::{Choice, Intent, Step, deletion, destroy};
+use crate::inputs::{self, fetch};
 use crate::naming::sha256_hex;
 use crate::operator::interests::{Kind, Watched};
 use crate::problem::Problem;
@@ -64,7 +64,7 @@ impl Pass<'_> {
         let state_is_empty = is_destroy_due && self.state_is_empty().await?;
         let state_users =
             if is_destroy_due && !state_is_empty { self.state_users().await? } else { Vec::new() };
-        let facts = between_runs::Facts {
+        let mut facts = between_runs::Facts {
             wishes,
             record,
             live,
@@ -76,7 +76,13 @@ impl Pass<'_> {
             may_break_glass: context.options.allow_break_the_glass,
             now: Timestamp::now(),
         };
-        let step = between_runs::choose(&facts);
+        let mut step = between_runs::choose(&facts);
+        if let Step::Begin(Intent { purpose: Purpose::Destroy, inputs: Choice::Live, .. }) = step
+            && let Some(problem) = self.refusal_of_new_code().await?
+        {
+            facts.live = Err(problem);
+            step = between_runs::choose(&facts);
+        }
         let Step::Begin(intent) = step else { return Ok(step) };
         let Some(location) = intent.location.clone() else { return Ok(Step::Begin(intent)) };
 
@@ -124,7 +130,19 @@ impl Pass<'_> {
             state_identity: desired.state_identity.clone(),
             location: desired.location.clone(),
             missing_optional: desired.missing_optional.clone(),
+            formerly_empty_keys: inputs::missing_secret_keys(&self.object.spec, &desired.missing_optional),
         }))
+    }
+
+    /// An artifact is checked only when it is downloaded, and a destroy must know beforehand to use the kept code.
+    async fn refusal_of_new_code(&self) -> Result<Option<Problem>> {
+        let Some((desired, kept)) = self.desired.as_ref().zip(self.record.value.kept.as_ref()) else {
+            return Ok(None);
+        };
+        if desired.code.digest() == kept.code_digest {
+            return Ok(None);
+        }
+        desired.code.store(self.context).await.err().map(anyhow::Error::downcast).transpose()
     }
 
     async fn state_is_empty(&self) -> Result<bool> {

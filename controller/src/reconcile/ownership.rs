@@ -17,9 +17,18 @@ impl Pass<'_> {
         let keys = self.keys_to_claim();
         // Deleted together, a copy must not inherit the state only to destroy what its owner meant to keep.
         let may_inherit = !is_going;
-        self.claim(&keys, may_inherit).await?;
+        if !self.has_unconfirmed_rival() {
+            self.claim(&keys, may_inherit).await?;
+        }
         self.sync_lineage_claim().await?;
         self.refresh_used_state().await
+    }
+
+    /// An owner that has learnt its backend moves to a key which its rival cannot know before its own next run.
+    fn has_unconfirmed_rival(&self) -> bool {
+        let Some(name) = ownership::unconfirmed_rival(&self.wishes, &self.record.value) else { return false };
+        self.watch_peers([&name]);
+        self.context.peers.uid_of(&name).is_some()
     }
 
     pub(super) fn keys_to_claim(&self) -> Vec<String> {
@@ -104,7 +113,8 @@ impl Pass<'_> {
     pub(super) async fn used_state(&self, run: &Run, status: &RunStatus) -> Result<Option<UsedState>> {
         let keys = self.keys_of_run(run, status);
         let is_current = run.generation == self.wishes.generation && run.trigger != Trigger::Command;
-        if keys.is_empty() || run.purpose != Purpose::Apply || !is_current {
+        let has_read_state = run.inputs.location.is_some() || status.state_version.is_some();
+        if keys.is_empty() || !has_read_state || run.purpose != Purpose::Apply || !is_current {
             return Ok(None);
         }
         let version = match run.inputs.location {
@@ -112,14 +122,11 @@ impl Pass<'_> {
             None => status.state_version.clone().and_then(Version::found),
         };
         Ok(Some(UsedState {
+            generation: run.generation,
             settings: self.wishes.state_settings.clone(),
             owner: self.other_owner_of(&keys).await?.as_ref().map(Name::to_string),
             keys,
-            plan: status.plan.map(|plan| UsedPlan {
-                generation: run.generation,
-                has_changes: plan.has_changes,
-                version,
-            }),
+            plan: status.plan.map(|plan| UsedPlan { has_changes: plan.has_changes, version }),
         }))
     }
 

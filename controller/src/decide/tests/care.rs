@@ -144,7 +144,7 @@ fn an_object_that_has_applied_is_not_run_against_no_state_unless_that_is_accepte
     );
     let wishes = Wishes { accept_state: Some("none".into()), ..Wishes::of(&object) };
     assert!(continuity::is_accepted(&wishes, &record));
-    continuity::accept(&mut record, Some("none"));
+    continuity::accept(&mut record, Some("none"), None);
     assert_eq!(admission::mismatch(&record, &location(), Purpose::Apply, &StateFacts::default()), None);
     assert!(!continuity::is_accepted(&wishes, &record));
 }

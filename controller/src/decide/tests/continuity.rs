@@ -62,8 +62,9 @@ fn an_object_may_leave_a_state_that_is_empty_or_is_anothers_or_that_the_user_giv
     let mut record = applied();
     let accepting = Wishes { accept_state: Some("a/5".into()), ..wishes() };
     assert_eq!(admit_at(staging(), &record, &accepting, None), Step::AcceptState);
-    continuity::accept(&mut record, Some("a/5"));
+    continuity::accept(&mut record, Some("a/5"), Some(&staging().identity()));
     intent(admit_at(staging(), &record, &wishes(), None));
+    assert_eq!(record.kept, None, "a deletion would destroy what was left behind");
 }
 
 #[test]
@@ -103,7 +104,7 @@ fn an_object_that_comes_back_is_offered_the_kept_state() {
 
     let accepting = Wishes { accept_state: Some("a/5".into()), ..wishes() };
     assert_eq!(admit_at(location(), &record, &accepting, None), Step::AcceptState);
-    continuity::accept(&mut record, Some("a/5"));
+    continuity::accept(&mut record, Some("a/5"), None);
     assert_eq!((&record.earlier_state, record.dismissed_lineage.as_deref()), (&None, Some("a")));
 }
 

@@ -176,3 +176,14 @@ fn a_rescue_does_not_go_without_a_volume_that_the_run_needs() {
     assert_eq!(recover("s3 (bucket=states)"), Ok((false, Placement::Rescue)));
     assert_eq!(recover("local (path=/data/state)"), Err(Reason::RescueImpossible));
 }
+
+#[test]
+fn an_optional_key_that_was_empty_before_the_upgrade_changes_nothing_unasked() {
+    let record = after([applied(None)]);
+    let lacking =
+        || Ok(Live { fingerprint: "new".into(), formerly_empty_keys: vec!["names/suffix".into()], ..live() });
+    let step = |wishes: Wishes| choose(&Facts { live: lacking(), ..facts(&wishes, &record) });
+    assert!(matches!(step(wishes()), Step::Wait(Wait::Blocked(it)) if it.message.contains("names/suffix")));
+    intent(step(Wishes { requested_at: Some("now".into()), ..wishes() }));
+    assert_eq!(destroy(&record, |facts| facts.live = lacking()), Ok((false, Placement::Copy)));
+}

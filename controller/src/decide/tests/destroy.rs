@@ -65,7 +65,8 @@ fn an_object_that_is_destroyed_needs_no_outputs_unless_it_now_leads_to_another_s
     let mut record = after([destroy]);
     record.known_state = Some(KnownState { is_empty: true, ..known("a", 2) });
     let settings = destroying().state_settings;
-    record.used_state = Some(UsedState { settings, keys: Vec::new(), owner: None, plan: None });
+    record.used_state =
+        Some(UsedState { generation: 2, settings, keys: Vec::new(), owner: None, plan: None });
     let rests = |wishes: Wishes| {
         let live = Err(Problem::new(Reason::VarsGenerationFailed, "The Secret is gone."));
         matches!(choose(&Facts { live, ..facts(&wishes, &record) }), Step::Wait(Wait::Resting(_)))

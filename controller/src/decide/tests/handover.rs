@@ -11,11 +11,12 @@ use crate::testing::{known, name, wishes};
 /// A new object whose run has planned against `backend`, and has ended.
 fn planned(backend: &str, has_changes: bool) -> Record {
     let keys = keys("new settings", "network", backend, "a");
-    let plan = UsedPlan { generation: 1, has_changes, version: Some(known("a", 1).version) };
+    let plan = UsedPlan { has_changes, version: Some(known("a", 1).version) };
     Record {
         namespace: "team".into(),
         claim: keys.first().cloned().filter(|_| !has_changes),
         used_state: Some(UsedState {
+            generation: 1,
             settings: wishes().state_settings,
             keys,
             owner: None,
@@ -61,6 +62,8 @@ fn a_new_object_counts_until_it_has_learnt_its_state_unless_it_applies_nothing()
     assert_eq!(interest(Wishes { purpose: Purpose::Report, ..wishes() }, &new), None);
     let edited = Wishes { state_settings: "edited".into(), ..wishes() };
     assert_eq!(interest(edited, &planned("bucket/copy", false)), Some(Interest::Unknown));
+    let corrected_environment = Wishes { generation: 2, ..wishes() };
+    assert_eq!(interest(corrected_environment, &planned("bucket/typo", true)), Some(Interest::Unknown));
     let managed = Target::Managed(Some("another key".into()));
     assert_eq!(interest_in(&owner(Some("bucket/key")), wishes(), managed, &new), None);
 }
@@ -86,4 +89,12 @@ fn a_deletion_hands_over_or_waits_and_destroys_only_a_state_that_nobody_else_use
                 && problem.message.contains("--destroy-anyway")
         );
     }
+}
+
+#[test]
+fn a_state_is_not_migrated_from_under_another_object() {
+    let check = |interest| handover::check_migration(&[(name("other"), interest)]);
+    assert!(check(Interest::WouldApply).unwrap_err().contains("team/other"));
+    assert!(check(Interest::Successor).is_err());
+    assert_eq!(check(Interest::Unknown), Ok(()));
 }

@@ -3,7 +3,7 @@ use belay_proto::{RunStatus, StateIdentity, StateVersion};
 use super::after;
 use crate::decide::ownership;
 use crate::store::record::{Backend, Inputs, KnownState, Record, Stage, Verdict};
-use crate::testing::{ended, known, run, wishes};
+use crate::testing::{ended, known, name, run, wishes};
 
 fn own_backend(settings: &str) -> Inputs {
     Inputs { location: None, state_identity: settings.into(), ..run(Stage::Started).inputs }
@@ -60,4 +60,16 @@ fn an_owner_that_does_not_know_its_backend_yet_keeps_its_key_and_its_state() {
     assert_eq!(owner.claim.as_deref(), Some("c62efb2856c25d84e08b309de32ac745"));
     assert!(is_owned_by(&owner, &keys("other settings", "other path", "bucket/key", "a")));
     assert!(!is_owned_by(&owner, &keys("settings", "network", "bucket/key", "b")));
+}
+
+#[test]
+fn a_rival_stays_one_until_it_knows_its_backend() {
+    let rival_of = |backend| {
+        ownership::unconfirmed_rival(
+            &wishes(),
+            &Record { rival: Some("team/first".into()), ..owner(backend) },
+        )
+    };
+    assert_eq!(rival_of(None), Some(name("first")));
+    assert_eq!(rival_of(Some("bucket/key")), None);
 }

@@ -7,7 +7,7 @@ use bytes::Bytes;
 
 use super::state::unpack;
 use super::{Next, Pass, Served, done, errand, refuse};
-use crate::decide::{Choice, Intent, Step, continuity};
+use crate::decide::{Choice, Intent, Step, continuity, handover};
 use crate::gzip;
 use crate::state::{Location, State};
 use crate::store::desk::Migration;
@@ -25,6 +25,7 @@ impl Pass<'_> {
     pub(super) async fn read_applied_state(&mut self, id: &str, step: Option<&Step>) -> Result<Served> {
         let identity = &self.desired_for_request(step)?.state_identity;
         continuity::check_migration(&self.record.value, identity).map_err(refuse)?;
+        handover::check_migration(&self.state_users().await?).map_err(refuse)?;
         let kept = self.record.value.kept.clone().context("nothing has been applied")?;
         let mut migration = Migration { id: id.to_owned(), state: None, read_by: None };
         if let Some(location) = &kept.location {

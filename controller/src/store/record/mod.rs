@@ -88,9 +88,8 @@ pub struct Record {
     /// A second key of the owned state, held until a runner has said which backend that state is in.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub lineage_claim: Option<String>,
-    /// How many plans in a row were superseded by a change of their inputs.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub superseded_plans: Option<u32>,
+    pub superseded_plans: Option<SupersededPlans>,
     /// True if the cause of the last failure has gone, so that the retry need not wait.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub retry_now: bool,
@@ -103,6 +102,14 @@ pub struct Inheritance {
     pub expects_state: bool,
     /// Its old runner may still exist.
     pub has_leftovers: bool,
+}
+
+/// How many plans have been superseded since a run last came to an outcome, by cause.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct SupersededPlans {
+    pub by_inputs: u32,
+    pub by_pod_references: u32,
 }
 
 /// Of the files that a run used with those of later inputs.

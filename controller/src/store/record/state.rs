@@ -34,6 +34,7 @@ pub struct Backend {
 /// The state that the latest run used, whether or not this object may apply to it.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct UsedState {
+    pub generation: i64,
     /// A checksum of the fields of the spec that led there.
     pub settings: String,
     /// The keys under which it can have an owner.
@@ -46,7 +47,6 @@ pub struct UsedState {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct UsedPlan {
-    pub generation: i64,
     pub has_changes: bool,
     /// Of the state that it was made against.
     pub version: Option<Version>,
@@ -136,6 +136,13 @@ impl Record {
         self.earlier_state.take_if(|earlier| earlier.location.identity() == new.identity);
         self.known_state = Some(new);
         self.inheritance.iter_mut().for_each(|inheritance| inheritance.expects_state = false);
+    }
+
+    /// For the write that permits an apply to that state.
+    pub fn expect_resources(&mut self, state_identity: &str) {
+        if let Some(known) = self.known_state.as_mut().filter(|known| known.identity == state_identity) {
+            known.is_empty = false;
+        }
     }
 
     pub fn resources(&self) -> Resources {
