@@ -6,7 +6,7 @@ use belay_api::{Reason, Terraform, Trigger};
 use belay_proto::LockInfo;
 use kube::ResourceExt;
 use kube::api::{Api, Patch, PatchParams};
-use tracing::info;
+use tracing::{info, warn};
 
 use super::report::Severity;
 use super::{Next, Pass};
@@ -71,6 +71,13 @@ impl Pass<'_> {
             self.release_lock(&run).await?;
             after.spend_lock(&run.lock_id);
         }
+        if after.wreck.is_some() && run.began_to_apply() {
+            let trail = self.context.attendants.trail(&self.key, &run.id);
+            // No way out of a recovery may depend on the journal's store.
+            if let Err(error) = journal::mark_lost_end(&self.context.vault, &run.id, &trail).await {
+                warn!(error = format!("{error:#}"), "cannot check that the run's journal is whole");
+            }
+        }
         let had_lock = run.trigger != Trigger::Command
             && run.verdict() == Some(&Verdict::Succeeded)
             && !self.wishes.plans_without_lock(run.trigger);
@@ -108,8 +115,12 @@ impl Pass<'_> {
                 self.emit(Severity::Warning, problem.reason, &problem.message).await;
             }
             (Some(Verdict::Succeeded), Purpose::Recover) => {
-                let message =
-                    format!("Recovered run {}: its changes are in the state and its lock is free", dead.name);
+                let is_whole = self.record.value.uncertain.iter().all(|change| change.run != dead.name);
+                let rest = if is_whole { "" } else { ", but for those in status.uncertain," };
+                let message = format!(
+                    "Recovered run {}: its changes are in the state{rest} and its lock is free",
+                    dead.name
+                );
                 self.emit(Severity::Normal, Reason::Recovered, &message).await;
             }
             (Some(Verdict::Succeeded), Purpose::Destroy) => {

@@ -21,18 +21,23 @@ use crate::{gzip, memory};
 /// Compressed, for one run. It all lands in etcd, which the whole cluster needs.
 pub const MAX_STORED_BYTES: usize = 128 << 20;
 
-/// The names of a journal's Secrets, if this process has seen it from its beginning. They spare the API server a search.
+/// What this process has seen of a journal.
 #[derive(Clone, Default)]
-pub struct Trail(Arc<Shared<Option<BTreeSet<String>>>>);
+pub struct Trail {
+    /// The names of its Secrets, if it was seen from its beginning. They spare the API server a search.
+    names: Arc<Shared<Option<BTreeSet<String>>>>,
+    /// The highest number of an entry that was stored.
+    last_stored: Arc<Shared<Option<u64>>>,
+}
 
 impl Trail {
     /// For a journal that is known to be empty.
     pub fn begin(&self) {
-        self.0.with(|names| _ = names.get_or_insert_default());
+        self.names.with(|names| _ = names.get_or_insert_default());
     }
 
     fn is_known_to_be_empty(&self) -> bool {
-        self.0.with(|names| names.as_ref().is_some_and(BTreeSet::is_empty))
+        self.names.with(|names| names.as_ref().is_some_and(BTreeSet::is_empty))
     }
 }
 
@@ -41,12 +46,24 @@ pub async fn append(vault: &Vault, run_id: &str, batch: &[JournalEntry], trail: 
     let packed = gzip::compress(encode(batch)).await?;
     // Noted first, as a write that is given up may still take effect.
     let blob = BlobRef::of(run_id, &packed);
-    trail.0.with(|names| names.iter_mut().for_each(|names| names.extend(blob.chunk_names())));
-    vault.put_in(run_id, &packed).await.map(|_| packed.len())
+    trail.names.with(|names| names.iter_mut().for_each(|names| names.extend(blob.chunk_names())));
+    vault.put_in(run_id, &packed).await?;
+    trail.last_stored.with(|last| *last = batch.iter().map(|entry| entry.number).max().max(*last));
+    Ok(packed.len())
+}
+
+/// For a run whose runner has gone, and so cannot send anything again. An end that the store has lost leaves no gap, so
+/// only this process can tell.
+pub async fn mark_lost_end(vault: &Vault, run_id: &str, trail: &Trail) -> Result<()> {
+    let Some(last) = trail.last_stored.with(|last| *last) else { return Ok(()) };
+    if read(vault, run_id).await?.last().is_none_or(|entry| entry.number < last) {
+        append(vault, run_id, &[lost(last)], trail).await?;
+    }
+    Ok(())
 }
 
 pub async fn delete(vault: &Vault, run_id: &str, trail: Trail) -> Result<()> {
-    match trail.0.with(Option::take) {
+    match trail.names.with(Option::take) {
         Some(names) => vault.delete_chunks(names.into_iter().collect()).await,
         None => vault.delete_group(run_id).await,
     }

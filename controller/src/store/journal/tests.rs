@@ -46,3 +46,16 @@ async fn a_damaged_or_incomplete_batch_is_read_as_a_lost_end() {
         assert_eq!(read(&vault, "run").await.unwrap(), [entries(0..2), vec![lost(2)]].concat());
     }
 }
+
+#[tokio::test]
+async fn an_end_that_this_process_stored_and_the_store_has_lost_is_marked() {
+    let (_server, vault) = journal_of(&[]).await;
+    let trail = Trail::default();
+    append(&vault, "run", &entries(0..5), &trail).await.unwrap();
+    mark_lost_end(&vault, "run", &trail).await.unwrap();
+    assert_eq!(read(&vault, "run").await.unwrap(), entries(0..5));
+
+    let (_server, restored) = journal_of(&[0..1, 1..2]).await;
+    mark_lost_end(&restored, "run", &trail).await.unwrap();
+    assert_eq!(read(&restored, "run").await.unwrap(), [entries(0..2), vec![lost(4)]].concat());
+}
