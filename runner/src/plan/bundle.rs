@@ -29,6 +29,9 @@ pub struct Bundle {
     /// Of the runner that made it. Empty if that is not known.
     #[prost(string, tag = "6")]
     architecture: String,
+    /// Of the objects in the state as it was stored. Empty if the run did not read the state.
+    #[prost(bytes = "bytes", tag = "7")]
+    pub state_checksums: Bytes,
 }
 
 /// What else it takes to apply the plan in another pod.
@@ -55,7 +58,15 @@ pub struct Portable {
 
 impl Bundle {
     pub fn new(plan: Bytes, lock_file: Bytes, protected: bool, portable: Option<Portable>) -> Self {
-        Self { format: FORMAT, plan, lock_file, protected, portable, architecture: ARCH.to_owned() }
+        Self {
+            format: FORMAT,
+            plan,
+            lock_file,
+            protected,
+            portable,
+            architecture: ARCH.to_owned(),
+            state_checksums: Bytes::new(),
+        }
     }
 
     pub fn read(bytes: Bytes) -> Result<Self> {

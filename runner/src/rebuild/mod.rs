@@ -3,6 +3,7 @@
 //! The journal is replayed onto the plan's prior state. Onto the stored state, a moved resource would stand at
 //! two addresses. The same inputs give the same objects, so a recovery can be repeated.
 
+mod checksums;
 pub mod doubt;
 mod effect;
 mod foreign;
@@ -19,6 +20,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::Result;
 
+pub use self::checksums::Checksums;
 use self::doubt::Doubt;
 use self::effect::{Effect, Judge};
 pub use self::graph::Graph;
@@ -31,6 +33,8 @@ use crate::plan::{Change, Kind, SavedPlan};
 
 pub struct Evidence<'a> {
     pub plan: &'a SavedPlan,
+    /// As the plan's bundle has them.
+    pub state_checksums: &'a [u8],
     pub protected: bool,
     pub history: &'a History,
     pub schemas: &'a Schemas,
@@ -54,7 +58,7 @@ type Effects = BTreeMap<Step, Effect>;
 
 pub fn rebuild(evidence: &Evidence) -> Result<Rebuilt> {
     let Evidence { plan, history, stored, .. } = *evidence;
-    let past = Past::of(plan)?;
+    let past = Past::of(plan, evidence.state_checksums)?;
     let mut doubts = doubt::without_a_state(history, plan, evidence.protected);
     let effects = judge(evidence, &past, &mut doubts);
     doubts.retain(|doubt| !is_settled(doubt, &effects));

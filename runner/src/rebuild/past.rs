@@ -1,19 +1,22 @@
 //! The objects from before the apply, in each form in which a saved state may still show them.
 //!
 //! Terraform's snapshots during an apply start from the plan's prior state. OpenTofu's start from the stored
-//! one, so they lack the plan's refresh, moves, imports and schema upgrades.
+//! one, so they lack the plan's refresh, moves, imports and schema upgrades. The bundle's checksums identify the
+//! stored form. Where it has none, likeness to the plan's copies has to do.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Context, Result};
 use serde_json::Value as Json;
 
+use super::checksums::Checksums;
 use super::state::{Object, State};
 use crate::plan::{Address, Kind, SavedPlan};
 
 pub struct Past {
     pub prior: State,
     unrefreshed: State,
+    checksums: Option<Checksums>,
     /// Each move, in both directions.
     other_address: BTreeMap<Address, Address>,
     /// The new addresses of the moved objects that a snapshot may have at neither address.
@@ -21,7 +24,7 @@ pub struct Past {
 }
 
 impl Past {
-    pub fn of(plan: &SavedPlan) -> Result<Self> {
+    pub fn of(plan: &SavedPlan, state_checksums: &[u8]) -> Result<Self> {
         let parse = |text| {
             State::parse(text).context("the plan's state is unreadable").map(Option::unwrap_or_default)
         };
@@ -31,8 +34,10 @@ impl Past {
             .flatten()
             .filter_map(|change| Some((change.moved_from.clone()?, change.address.clone())));
         let other_address = moves.flat_map(|(from, to)| [(from.clone(), to.clone()), (to, from)]).collect();
+        let prior = parse(&plan.prior_state)?;
         Ok(Self {
-            prior: parse(&plan.prior_state)?,
+            checksums: Checksums::decode_for(state_checksums, &prior),
+            prior,
             unrefreshed: parse(&plan.unrefreshed_state)?,
             other_address,
             droppable: droppable_moves(plan),
@@ -43,7 +48,7 @@ impl Past {
     pub fn had(&self, address: &Address, object: &Object) -> bool {
         let mut old =
             self.addresses(address).flat_map(|at| self.prior.at(at).iter().chain(self.unrefreshed.at(at)));
-        old.any(|old| is_same(old, object))
+        old.any(|old| self.is_same(old, object)) || !self.stored_keys(address, object).is_empty()
     }
 
     /// Whether `saved` has the object of the prior state, current or deposed.
@@ -51,7 +56,10 @@ impl Past {
         let unrefreshed = self.addresses(address).filter_map(|at| self.unrefreshed.find(at, &old.deposed()));
         let forms: Vec<_> = unrefreshed.chain([old]).collect();
         let mut objects = self.addresses(address).flat_map(|at| saved.at(at));
-        objects.any(|object| forms.iter().any(|old| is_same(old, object)))
+        objects.any(|object| {
+            forms.iter().any(|old| self.is_same(old, object))
+                || self.stored_keys(address, object).contains(&old.deposed().as_str())
+        })
     }
 
     /// Whether `saved` proves that `old` was deleted. An object with its id may be it, in a form we do not know.
@@ -71,6 +79,16 @@ impl Past {
     pub fn is_blank(&self) -> bool {
         self.unrefreshed.managed().next().is_none()
             && (self.prior.serial == 0 || self.prior.lineage.is_empty())
+    }
+
+    /// The deposed keys under which the backend held exactly `object`, at `address` or at the other end of its move.
+    fn stored_keys(&self, address: &Address, object: &Object) -> Vec<&str> {
+        let Some(checksums) = &self.checksums else { return Vec::new() };
+        self.addresses(address).flat_map(|at| checksums.keys_of(at, object)).collect()
+    }
+
+    fn is_same(&self, old: &Object, saved: &Object) -> bool {
+        saved.equals(old) || (self.checksums.is_none() && looks_like_stored_form(old, saved))
     }
 
     fn addresses<'a>(&'a self, address: &'a Address) -> impl Iterator<Item = &'a Address> {
@@ -95,8 +113,8 @@ fn droppable_moves(plan: &SavedPlan) -> BTreeSet<Address> {
 }
 
 /// Whatever the apply writes has the provider's present schema, so an older one marks an untouched object.
-fn is_same(old: &Object, saved: &Object) -> bool {
-    saved.equals(old) || saved.schema_version() < old.schema_version() || is_outgrown(saved, old)
+fn looks_like_stored_form(old: &Object, saved: &Object) -> bool {
+    saved.schema_version() < old.schema_version() || is_outgrown(saved, old)
 }
 
 /// A provider may add and drop attributes without a new schema version.

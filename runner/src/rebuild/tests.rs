@@ -55,10 +55,15 @@ fn the_change(plan: &mut SavedPlan) -> &mut Change {
 }
 
 fn rebuilt(plan: &SavedPlan, history: &History, stored: &State) -> Rebuilt {
+    rebuilt_with(&[], plan, history, stored)
+}
+
+fn rebuilt_with(state_checksums: &[u8], plan: &SavedPlan, history: &History, stored: &State) -> Rebuilt {
     let thing = json!({"version": 0, "block": {"attributes": {"id": {"type": "string"}}}});
     let schemas = json!({"provider_schemas": {"example.com/a/b": {"resource_schemas": {"thing": thing}}}});
     let evidence = Evidence {
         plan,
+        state_checksums,
         protected: true,
         history,
         schemas: &Schemas::parse(&schemas.to_string()).unwrap(),
@@ -105,6 +110,7 @@ fn a_snapshot_in_an_older_providers_form_settles_no_call_in_flight() {
             (plan(kind, upgraded.clone(), Vec::new()), Schemas::default(), Graph::default());
         let evidence = Evidence {
             plan: &plan,
+            state_checksums: &[],
             protected: true,
             history: &history,
             schemas: &schemas,
@@ -122,7 +128,7 @@ fn a_snapshot_in_an_older_providers_form_settles_no_call_in_flight() {
 fn a_snapshot_between_the_halves_of_a_replacement_is_no_foreign_write() {
     let object = json!({"id": "from its name"});
     let plan = plan(Kind::DeleteThenCreate, object.clone(), Vec::new());
-    let (past, rebuilt) = (Past::of(&plan).unwrap(), saved(Some(object)));
+    let (past, rebuilt) = (Past::of(&plan, &[]).unwrap(), saved(Some(object)));
     let sign = |was_deleted| foreign::write_to(Some(&saved(None)), &rebuilt, &past, &plan, |_| was_deleted);
     assert_eq!((sign(true), sign(false)), (None, Some("thing.it was removed from it".to_owned())));
 }

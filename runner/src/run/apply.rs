@@ -13,6 +13,7 @@ use crate::engine::Engine;
 use crate::failure;
 use crate::plan::key::{self, PlanKey};
 use crate::plan::{Bundle, Portable, SavedPlan};
+use crate::rebuild::Checksums;
 use crate::rebuild::doubt::{self, Doubt};
 use crate::tap::{Recorder, Role, Tap, install};
 
@@ -107,7 +108,9 @@ impl Run {
             self.report_unprotected(&format!("Belay cannot read the saved plan ({error})"));
             SavedPlan::default()
         });
-        let bundle = Bundle::new(saved.into(), protection.lock_file.clone(), self.is_protected(), portable);
+        let mut bundle =
+            Bundle::new(saved.into(), protection.lock_file.clone(), self.is_protected(), portable);
+        bundle.state_checksums = Checksums::encode_for(&self.state_text.send_replace(Bytes::new()));
         if self.host.keeper == Keeper::Controller && prost::Message::encoded_len(&bundle) > Blob::Plan.limit()
         {
             return Err(failure(Kind::Plan, format!("{} Nothing was applied.", Blob::Plan.too_large())));

@@ -40,10 +40,13 @@ impl Run {
         let file = std::fs::read(workdir.state_file()).unwrap_or_default();
         let Some(state) = Snapshot::parse(&file) else { return };
         if !state.is_encrypted() {
-            return self.learn_from(Some(&state), spec);
+            self.learn_from(Some(&state), spec);
+            self.state_text.send_replace(file.into());
+            return;
         }
         if let Ok(text) = engine.pull(&spec.workspace).await {
             self.learn_from(Snapshot::parse(text.as_bytes()).as_ref(), spec);
+            self.state_text.send_replace(text.into());
         }
     }
 
@@ -62,6 +65,7 @@ impl Run {
             status.state_is_blank = state.is_blank();
             status.state_is_empty = state.is_empty();
         });
+        self.state_text.send_replace(text.clone().into());
         Ok((version, text))
     }
 

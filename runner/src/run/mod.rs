@@ -116,6 +116,8 @@ pub struct Run {
     inventory: watch::Sender<Option<Inventory>>,
     /// Of the state as the run last saw it, if that could be read.
     outputs: watch::Sender<Option<String>>,
+    /// The text of that state, until a plan's bundle takes its checksums.
+    state_text: watch::Sender<Bytes>,
     /// The run waits for as long as this is set.
     identity_to_store: watch::Sender<Option<StateIdentity>>,
     lineage_to_confirm: Option<String>,
@@ -148,6 +150,7 @@ impl Run {
             refusal: watch::Sender::default(),
             inventory: watch::Sender::default(),
             outputs: watch::Sender::default(),
+            state_text: watch::Sender::default(),
             identity_to_store: watch::Sender::default(),
             lineage_to_confirm: inputs.lineage_to_confirm.clone(),
             leavings: Mutex::default(),

@@ -52,7 +52,7 @@ impl Run {
             self.report_lost_entries(remains, result);
         }
         if let Some(Remains { bundle, plan: Some(plan), history }) = &remains {
-            return self.restore(engine, plan, history, bundle.protected, inputs, result).await;
+            return self.restore(engine, plan, history, bundle, inputs, result).await;
         }
         let (history, no_plan) =
             (remains.map(|remains| remains.history).unwrap_or_default(), SavedPlan::default());
@@ -86,7 +86,7 @@ impl Run {
         engine: &Engine,
         plan: &SavedPlan,
         history: &History,
-        protected: bool,
+        bundle: &Bundle,
         inputs: &Inputs,
         result: &mut RunResult,
     ) -> Result<(), Failure> {
@@ -96,13 +96,20 @@ impl Run {
             None => None,
         };
         let (schemas, graph) = self.describe_code(engine, history).await?;
-        let (stored, errored) = (stored.as_ref(), errored.as_ref());
-        let evidence =
-            Evidence { plan, protected, history, schemas: &schemas, graph: &graph, stored, errored };
+        let evidence = Evidence {
+            plan,
+            state_checksums: &bundle.state_checksums,
+            protected: bundle.protected,
+            history,
+            schemas: &schemas,
+            graph: &graph,
+            stored: stored.as_ref(),
+            errored: errored.as_ref(),
+        };
         let rebuilt = rebuild::rebuild(&evidence).map_err(cannot_recover)?;
         // Managed state is the controller's to watch.
         if let Some(sign) = rebuilt.foreign_write.as_ref().filter(|_| engine.own_lock.is_some()) {
-            let mut doubts = doubt::without_a_state(history, plan, protected);
+            let mut doubts = doubt::without_a_state(history, plan, bundle.protected);
             doubts.extend(doubt::recorded(
                 history,
                 "The provider answered, but the recovery could not write the state.",

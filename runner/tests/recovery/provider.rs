@@ -142,7 +142,9 @@ impl Provider {
                 let attribute = [field(1, "serial"), field(2, "\"number\""), number(3, 1)].concat();
                 entry(1, "six_thing", [number(1, 2), field(2, attribute)].concat())
             }
-            "UpgradeResourceState" => field(1, field(2, unwrap(&Read::decode(request).unwrap().private))),
+            "UpgradeResourceState" => {
+                field(1, field(2, upgrade(unwrap(&Read::decode(request).unwrap().private))))
+            }
             "ReadResource" => {
                 let (state, read) = (asked().prior, Read::decode(request).unwrap());
                 let identity = if read.identity.is_empty() { Vec::new() } else { field(5, read.identity) };
@@ -199,6 +201,19 @@ fn schema() -> Vec<u8> {
         field(3, [field(1, "rule"), field(2, field(2, &secret)), as_list].concat()),
     ];
     [number(1, 3), field(2, block.concat())].concat()
+}
+
+/// An earlier release had `legacy` in each `rule`, under the same schema version.
+fn upgrade(stored: Vec<u8>) -> Vec<u8> {
+    // Parsing would round the large numbers of the other tests.
+    if !String::from_utf8_lossy(&stored).contains("legacy") {
+        return stored;
+    }
+    let mut thing: serde_json::Value = serde_json::from_slice(&stored).unwrap();
+    for rule in thing["rule"].as_array_mut().unwrap() {
+        rule.as_object_mut().unwrap().remove("legacy");
+    }
+    thing.to_string().into()
 }
 
 fn plan(prior: &Value, mut proposed: Value) -> Value {

@@ -29,3 +29,35 @@ fn a_snapshot_that_may_have_dropped_a_moved_object_does_not_settle_its_delete() 
     assert_eq!(named(&rebuilt, &plan), ["delete thing.it"]);
     assert_eq!(rebuilt.state.unwrap().managed().count(), 1);
 }
+
+#[test]
+fn an_object_in_the_form_in_which_it_was_stored_settles_no_step() {
+    let as_stored = json!({"id": "a", "block": [{"size": 1, "dropped": true}]});
+    let checksums = Checksums::encode_for(&state(1, Some(as_stored.clone())));
+    let snapshot = saved(Some(as_stored));
+    for (kind, action) in [
+        (Kind::CreateThenDelete, Action::Create),
+        (Kind::Update, Action::Update),
+        (Kind::Delete, Action::Delete),
+    ] {
+        let plan = plan(kind, json!({"id": "a", "block": [{"size": 1}]}), Vec::new());
+        let mut history = History::default();
+        history.add(intent(0, action));
+        let rebuilt = rebuilt_with(&checksums, &plan, &history, &snapshot);
+        assert_eq!((rebuilt.doubts.len(), rebuilt.foreign_write), (1, None), "{kind:?}");
+        assert_eq!(rebuilt.state.unwrap().managed().count(), 1);
+    }
+}
+
+#[test]
+fn checksums_count_only_for_the_version_of_the_state_that_was_planned_against() {
+    let plan = plan(Kind::Keep, json!({"id": "a"}), Vec::new());
+    let snapshot = saved(Some(json!({"id": "a", "added": "by someone"})));
+    let is_foreign = |serial| {
+        let checksums = Checksums::encode_for(&state(serial, Some(json!({"id": "a"}))));
+        rebuilt_with(&checksums, &plan, &History::default(), &snapshot).foreign_write.is_some()
+    };
+    assert!(is_foreign(1));
+    // Without checksums, it passes for an attribute that a provider's upgrade has dropped.
+    assert!(!is_foreign(0));
+}

@@ -1,0 +1,74 @@
+//! A checksum of each object of the state as the backend held it before the apply.
+//!
+//! A plan has only copies that the provider has upgraded, and no comparison can tell what an upgrade did to an object
+//! from what an apply or another writer did. OpenTofu's snapshots keep the stored form until they change an object.
+
+use std::collections::BTreeMap;
+
+use bytes::Bytes;
+use prost::Message;
+use serde_json::{Value as Json, json};
+use sha2::{Digest, Sha256};
+
+use super::state::{Object, State};
+use crate::plan::Address;
+
+#[derive(Message)]
+pub struct Checksums {
+    #[prost(string, tag = "1")]
+    lineage: String,
+    #[prost(uint64, tag = "2")]
+    serial: u64,
+    /// By the address that the objects were stored at.
+    #[prost(btree_map = "string, message", tag = "3")]
+    instances: BTreeMap<String, Instance>,
+}
+
+#[derive(PartialEq, Message)]
+struct Instance {
+    /// By deposed key, which is empty for the current object.
+    #[prost(btree_map = "string, bytes", tag = "1")]
+    objects: BTreeMap<String, Vec<u8>>,
+}
+
+impl Checksums {
+    /// What a plan's bundle keeps of a state file. Empty if that is no readable state.
+    pub fn encode_for(state: &[u8]) -> Bytes {
+        let Ok(Some(state)) = State::parse(state) else { return Bytes::new() };
+        let mut instances = BTreeMap::<_, Instance>::new();
+        for (address, object) in state.managed() {
+            instances.entry(key(address)).or_default().objects.insert(object.deposed(), checksum(object));
+        }
+        Self { lineage: state.lineage, serial: state.serial, instances }.encode_to_vec().into()
+    }
+
+    /// Absent if the bundle has none, or if someone wrote the state between the run's look at it and the plan.
+    pub fn decode_for(encoded: &[u8], prior: &State) -> Option<Self> {
+        let checksums = Self::decode(encoded).ok().filter(|_| !encoded.is_empty())?;
+        (checksums.lineage == prior.lineage && checksums.serial == prior.serial).then_some(checksums)
+    }
+
+    /// The deposed keys under which `object` was stored at `address`.
+    pub fn keys_of(&self, address: &Address, object: &Object) -> Vec<&str> {
+        let Some(instance) = self.instances.get(&key(address)) else { return Vec::new() };
+        let wanted = checksum(object);
+        let same = instance.objects.iter().filter(|(_, checksum)| **checksum == wanted);
+        same.map(|(key, _)| key.as_str()).collect()
+    }
+}
+
+/// JSON, as the form of an address that is shown to people may change between releases.
+fn key(address: &Address) -> String {
+    json!([address.module, address.type_name, address.name, address.key]).to_string()
+}
+
+/// Of the parsed values, because a state is indented in one place and compact in another.
+fn checksum(object: &Object) -> Vec<u8> {
+    let mut values = json!([
+        object.schema_version(),
+        object.fields.get::<Json>("attributes"),
+        object.fields.get::<Json>("attributes_flat")
+    ]);
+    values.sort_all_objects();
+    Sha256::digest(values.to_string()).to_vec()
+}
