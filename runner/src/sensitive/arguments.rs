@@ -1,5 +1,7 @@
 //! The variables that `TF_CLI_ARGS` and its like give to the engine.
 
+use crate::engine::environment::{CliOption, split_options};
+
 /// Those of the commands that take variables in a run.
 const SETTINGS: [&str; 5] =
     ["TF_CLI_ARGS", "TF_CLI_ARGS_init", "TF_CLI_ARGS_plan", "TF_CLI_ARGS_apply", "TF_CLI_ARGS_destroy"];
@@ -14,23 +16,16 @@ pub fn from_environment() -> Vec<Given> {
     SETTINGS.iter().filter_map(std::env::var_os).flat_map(|it| parse(&it.to_string_lossy())).collect()
 }
 
+/// A run refuses arguments that cannot be split.
 fn parse(arguments: &str) -> Vec<Given> {
-    let mut words = shlex::Shlex::new(arguments);
-    let mut given = Vec::new();
-    while let Some(word) = words.next() {
-        let (option, attached) = word.split_once('=').map_or((&*word, None), |(it, rest)| (it, Some(rest)));
-        let mut argument = || attached.map(str::to_owned).or_else(|| words.next()).unwrap_or_default();
-        match option {
-            "-var-file" | "--var-file" => given.push(Given::File(argument())),
-            "-var" | "--var" => given.extend(
-                argument()
-                    .split_once('=')
-                    .map(|(name, text)| Given::Value { name: name.into(), text: text.into() }),
-            ),
-            _ => {}
+    let given = |CliOption { name, value, .. }| match name.as_str() {
+        "var-file" => value.map(Given::File),
+        "var" => {
+            value?.split_once('=').map(|(name, text)| Given::Value { name: name.into(), text: text.into() })
         }
-    }
-    given
+        _ => None,
+    };
+    split_options(arguments).unwrap_or_default().into_iter().filter_map(given).collect()
 }
 
 #[cfg(test)]

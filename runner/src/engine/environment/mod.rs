@@ -12,7 +12,7 @@ mod words;
 
 use belay_proto::RunSpec;
 
-use self::words::CliOption;
+pub use self::words::CliOption;
 
 pub const FOR_ALL: &str = "TF_CLI_ARGS";
 pub const FOR_INIT: &str = "TF_CLI_ARGS_init";
@@ -101,7 +101,7 @@ impl Arguments {
             if mode == Mode::Pod { refusals::of_option_in_pod } else { refusals::of_option_in_once };
         let mut targets = Vec::new();
         for (variable, scope) in variables(spec, mode) {
-            let options = words::options(&environment(variable).unwrap_or_default(), &SWITCHES);
+            let options = split_options(&environment(variable).unwrap_or_default());
             let options = options.unwrap_or_else(|cause| {
                 arguments.refusals.push(format!("{variable} {cause}."));
                 Vec::new()
@@ -185,4 +185,9 @@ fn conflict_of(targets: &[(&str, String, Option<String>)]) -> Option<String> {
 pub fn accepts_variables_on_apply(is_tofu: bool, version: &str) -> bool {
     let first = if is_tofu { (1, 11) } else { (1, 10) };
     semver::Version::parse(version).is_ok_and(|version| (version.major, version.minor) >= first)
+}
+
+/// Splits the value of a `TF_CLI_ARGS` variable.
+pub fn split_options(text: &str) -> Result<Vec<CliOption>, String> {
+    words::options(text, &SWITCHES)
 }
