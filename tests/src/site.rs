@@ -220,6 +220,8 @@ impl Drop for Site {
             println!("{}", kubectl(&["events"]));
             println!("{}", kubectl(&["logs", "--selector=belay.dev/terraform", "--tail=40", "--prefix"]));
         }
+        // A destroy that needs the world's folder would hold up the namespace.
+        kubectl(&["annotate", "terraforms", "--all", "--overwrite", "belay.dev/abandon=true"]);
         kubectl(&["delete", "namespace", &self.namespace, "--wait=false"]);
     }
 }

@@ -48,7 +48,8 @@ async fn an_own_backends_state_past_the_limit_is_not_taken_for_a_missing_one() {
     let expected_state = Some(StateVersion { lineage: "large".into(), serial: 1 });
     let job = Job::new(Engine::Tofu, "").on(&OwnBackend { expected_state, ..server.config() });
     let (runner, result) = completed_with(&job, "state pull", "head -c 257M /dev/zero").await;
-    assert_eq!((result.failure, runner.status().await.state_version), (None, None));
+    assert_failed(&result, Kind::Plan, "larger than the limit of 256 MiB");
+    assert_eq!(runner.status().await.state_version, None);
 }
 
 #[tokio::test]
