@@ -26,7 +26,7 @@ pub mod queue;
 pub mod requests;
 pub mod schedule;
 mod side_conditions;
-mod state_migration;
+pub mod state_migration;
 pub mod status;
 mod stopping;
 pub mod takeover;

@@ -90,7 +90,9 @@ pub enum Service {
     },
     BeginErrand,
     ReadAppliedState,
-    KeepPulledState,
+    KeepPulledState {
+        was_encrypted: bool,
+    },
     WriteMigratedState(BlobRef),
     ConfirmMigration,
 }

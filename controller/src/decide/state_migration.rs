@@ -4,6 +4,7 @@
 use belay_api::Trigger;
 
 use super::Step;
+use super::handover::Target;
 use super::requests::{Facts, Service, failure, recovered};
 use crate::store::desk::Migration;
 use crate::store::record::{Run, Verdict};
@@ -34,10 +35,22 @@ fn follow(run: &Run, migration: &Migration, step: Option<&Step>) -> Result<Optio
         return Err(why);
     }
     if migration.state.is_none() {
-        let has_read = matches!(step, Some(Step::Collect(status, _)) if status.result.as_ref().is_some_and(|it| it.failure.is_none()));
-        return Ok(has_read.then_some(Service::KeepPulledState));
+        let Some(Step::Collect(status, _)) = step else { return Ok(None) };
+        let has_read = status.result.as_ref().is_some_and(|result| result.failure.is_none());
+        return Ok(has_read.then_some(Service::KeepPulledState { was_encrypted: status.has_encryption }));
     }
     let has_written =
         migration.read_by.as_ref() != Some(&run.id) && run.verdict() == Some(&Verdict::Succeeded);
     Ok(has_written.then_some(Service::ConfirmMigration))
+}
+
+/// The engine decrypts what it reads from the user's own backend, and only an engine could encrypt it again.
+pub fn check_target(was_encrypted: bool, target: &Target) -> Result<(), &'static str> {
+    if was_encrypted && *target != Target::OwnBackend {
+        return Err(
+            "The state is encrypted, and Belay would store it in clear. Copy the encrypted file from the old \
+                    backend, and write it with `belay state push`.",
+        );
+    }
+    Ok(())
 }

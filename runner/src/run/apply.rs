@@ -40,8 +40,7 @@ impl Protection {
 /// Terraform refuses an `encryption` block and ignores the variable, so the engine need not be known.
 fn plan_key(workdir: &Workdir, passphrase: Option<&str>) -> Option<(PlanKey, String)> {
     let settings = std::env::var(key::SETTINGS_VARIABLE).unwrap_or_default();
-    let encrypts = workdir.encrypts_state || !settings.is_empty();
-    let key = encrypts.then(|| passphrase.map_or_else(PlanKey::random, PlanKey::new))?;
+    let key = workdir.encrypts_state.then(|| passphrase.map_or_else(PlanKey::random, PlanKey::new))?;
     key.add_to(&settings).map(|settings| (key, settings))
 }
 

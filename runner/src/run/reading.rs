@@ -45,6 +45,7 @@ impl Run {
         if let Some(expected) = expected_state(spec) {
             check_descent(expected, &version)?;
         }
+        self.status.send_modify(|status| status.has_encryption = workdir.encrypts_state);
         self.keep(Blob::PulledState, state.into(), result);
         Ok(())
     }

@@ -19,6 +19,7 @@ use super::{Inputs, Source, warm};
 use crate::failure;
 use crate::module::{Extensions, File, Listing, Module};
 use crate::plan::generated::Snapshot;
+use crate::plan::key;
 
 /// Under the work folder, for the plan and the state.
 pub const PRIVATE: &str = ".belay";
@@ -39,6 +40,7 @@ pub struct Workdir {
     pub is_initialized: bool,
     /// Taken if the work of `init` is to be kept.
     pub after_init: OnceLock<Snapshot>,
+    /// By a block of the module, or by the environment.
     pub encrypts_state: bool,
     /// A file of the root module whose blocks could not be told apart, with the line and the cause.
     pub unreadable_file: Option<String>,
@@ -69,7 +71,8 @@ impl Workdir {
         let state_dir = private.join("states");
         write_override(&module_dir, spec, &state_dir)?;
         let module = Listing::of(&module_dir).and_then(|it| it.module(extensions)).map_err(unusable)?;
-        let encrypts_state = module.encrypts_state();
+        let encrypts_state = module.encrypts_state()
+            || std::env::var_os(key::SETTINGS_VARIABLE).is_some_and(|it| !it.is_empty());
         let mut managed = None;
         if let Some(Backend::Managed(backend)) = &spec.backend {
             // A recovery saves what the dead run did to the managed state, whatever the module says.
@@ -128,9 +131,8 @@ impl ManagedState {
     fn prepare(file: PathBuf, encrypts_state: bool, stored: Option<Bytes>) -> Result<Self, Failure> {
         let dir = file.parent().unwrap_or(&file);
         fs::create_dir_all(dir).map_err(disk_failure(dir))?;
-        let encrypted = encrypts_state || std::env::var_os("TF_ENCRYPTION").is_some();
         let is_made_up = stored.is_none();
-        let before = stored.unwrap_or_else(|| if encrypted { Bytes::new() } else { empty_state() });
+        let before = stored.unwrap_or_else(|| if encrypts_state { Bytes::new() } else { empty_state() });
         replace(&file, &before)?;
         Ok(Self { file, before, is_made_up })
     }

@@ -3,7 +3,8 @@ use belay_proto::{RunStatus, StateIdentity};
 use super::{after, facts, intent};
 use crate::decide::admission::{StateFacts, admit};
 use crate::decide::between_runs::choose;
-use crate::decide::{Intent, Step, Wait, Wishes, continuity};
+use crate::decide::handover::Target;
+use crate::decide::{Intent, Step, Wait, Wishes, continuity, state_migration};
 use crate::state::{Location, State, Version};
 use crate::store::record::{Backend, KeptState, KnownState, Purpose, Record, Stage, Verdict};
 use crate::testing::{at, ended, known, location, run, wishes};
@@ -120,4 +121,11 @@ fn a_migration_overwrites_no_other_state_with_resources() {
     assert_eq!(needs_copy("b", 1, "{}"), None);
     assert!(continuity::check_migration(&applied(), &location().identity()).is_err());
     assert_eq!(continuity::check_migration(&applied(), &staging().identity()), Ok(()));
+}
+
+#[test]
+fn a_state_that_was_decrypted_is_not_migrated_to_managed_state() {
+    assert!(state_migration::check_target(true, &Target::Managed(None)).is_err());
+    assert!(state_migration::check_target(true, &Target::OwnBackend).is_ok());
+    assert!(state_migration::check_target(false, &Target::Managed(None)).is_ok());
 }

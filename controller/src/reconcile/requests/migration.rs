@@ -7,12 +7,12 @@ use bytes::Bytes;
 
 use super::state::unpack;
 use super::{Next, Pass, Served, done, errand, refuse};
-use crate::decide::{Choice, Intent, Step, continuity, handover};
-use crate::gzip;
+use crate::decide::{Choice, Intent, Step, continuity, handover, state_migration};
 use crate::state::{Location, State};
 use crate::store::desk::Migration;
 use crate::store::record::Run;
 use crate::store::vault::BlobRef;
+use crate::{gzip, inputs};
 
 const COPIED: &str = "The state is in its new place.";
 
@@ -53,7 +53,8 @@ impl Pass<'_> {
         Ok(self.read_state(location).await?.map(|state| state.content).unwrap_or_default())
     }
 
-    pub(super) async fn keep_pulled_state(&mut self) -> Result<Served> {
+    pub(super) async fn keep_pulled_state(&mut self, was_encrypted: bool) -> Result<Served> {
+        state_migration::check_target(was_encrypted, &inputs::target(&self.object)).map_err(refuse)?;
         let state = self.store_for_migration(self.runner()?.download(Blob::PulledState).await?).await?;
         let run = self.current()?;
         self.save(|record| {

@@ -121,7 +121,7 @@ impl Pass<'_> {
             }
             Service::BeginErrand => return self.begin_errand(step).await,
             Service::ReadAppliedState => return self.read_applied_state(id, step).await,
-            Service::KeepPulledState => return self.keep_pulled_state().await,
+            Service::KeepPulledState { was_encrypted } => return self.keep_pulled_state(was_encrypted).await,
             Service::WriteMigratedState(state) => return self.write_migrated_state(id, &state, step).await,
             Service::ConfirmMigration => return self.confirm_migration(id).await,
         }))

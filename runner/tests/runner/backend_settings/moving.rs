@@ -65,3 +65,13 @@ async fn a_plan_counts_what_it_forgets() {
     })
     .await;
 }
+
+#[tokio::test]
+async fn a_pull_says_whether_the_module_encrypts_its_state() {
+    let server = HttpBackend::start();
+    for (code, expected) in [(ONE_RESOURCE, false), ("terraform {\n  encryption {}\n}\n", true)] {
+        let job = Job::new(Engine::Tofu, code).on(&server.config()).with(|spec| spec.pull_state = true);
+        let (runner, result) = Runner::completed(&job).await;
+        assert_eq!((result.failure, runner.status().await.has_encryption), (None, expected));
+    }
+}
