@@ -1,5 +1,6 @@
 //! Reads and joins gzipped tar archives, within a runner's limits and without unpacking them.
 
+use std::collections::BTreeSet;
 use std::ffi::OsStr;
 use std::io::{self, Read, Write};
 use std::ops::ControlFlow;
@@ -97,6 +98,31 @@ pub fn join(parts: Vec<Bytes>) -> io::Result<Bytes> {
         }
     }
     let Output { content, charge } = joined.into_inner()?.finish()?;
+    Ok(charge.attach(content))
+}
+
+/// A copy of an archive from git, without the files of those names.
+pub fn without(archive: &[u8], files: &BTreeSet<PathBuf>) -> io::Result<Bytes> {
+    let mut copy = tar::Builder::new(GzEncoder::new(Output::default(), Compression::default()));
+    // git gives a long name in one such entry before that of its file.
+    let mut extension: Option<(tar::Header, Vec<u8>)> = None;
+    for entry in tar::Archive::new(MultiGzDecoder::new(archive)).entries()?.raw(true) {
+        let entry = entry?;
+        let header = entry.header().clone();
+        if header.entry_type().is_pax_local_extensions() {
+            let mut text = Vec::new();
+            entry.take(MIB as u64).read_to_end(&mut text)?;
+            extension = Some((header, text));
+            continue;
+        }
+        let (extension, mut long) = (extension.take(), LongNames::default());
+        extension.iter().try_for_each(|(header, text)| long.read(header.entry_type(), text.as_slice()))?;
+        if !files.contains(&clamp(long.path.unwrap_or_else(|| path_of(&header.path_bytes())))) {
+            extension.iter().try_for_each(|(header, text)| copy.append(header, text.as_slice()))?;
+            copy.append(&header, entry)?;
+        }
+    }
+    let Output { content, charge } = copy.into_inner()?.finish()?;
     Ok(charge.attach(content))
 }
 

@@ -14,6 +14,7 @@ mod files;
 pub mod git;
 mod links;
 mod missing_content;
+mod pod_environment;
 pub mod reach;
 mod scope;
 pub mod used_files;

@@ -34,25 +34,6 @@ pub fn has_sign(text: &str) -> bool {
         || SIGNS.iter().any(|sign| text.contains(sign))
 }
 
-/// The relative paths by which a text leads upwards. Absent if it has a sign that is no such path in quotes.
-pub fn upward_paths(text: &str) -> Option<Vec<PathBuf>> {
-    let pieces = text.lines().flat_map(|line| line.split('"'));
-    pieces.filter(|piece| has_sign(piece)).map(upward_path).collect()
-}
-
-/// Of a path with a computed part or a pattern, it is the folder before that part.
-fn upward_path(piece: &str) -> Option<PathBuf> {
-    let path = ["${path.module}/", "${path.root}/", "./"].iter().find_map(|base| piece.strip_prefix(base));
-    let path = path.unwrap_or(piece);
-    let (fixed, rest) = match path.find(['$', '%', '*', '?', '[', '{', '\\']) {
-        Some(index) => path.split_at_checked(path.get(..index)?.rfind('/')?)?,
-        None => (path, ""),
-    };
-    // A path that ends in no name is likely to be joined with another.
-    let is_whole = fixed.starts_with("../") && Path::new(fixed).file_name().is_some();
-    (is_whole && !has_sign(rest)).then(|| fixed.into())
-}
-
 fn source_in(line: &str) -> Option<&str> {
     let value = line.trim().strip_prefix("source")?.trim_start().strip_prefix('=')?.trim_start();
     Some(value.strip_prefix('"')?.split_once('"')?.0)
@@ -61,33 +42,6 @@ fn source_in(line: &str) -> Option<&str> {
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    #[test]
-    fn a_path_that_is_written_out_is_known_and_any_other_way_up_is_not() {
-        for (text, paths) in [
-            ("x = file(\"data/a.json\")", &[][..]),
-            (
-                "source = \"../../modules/net\"\r\nx = file(\"${path.module}/../a b.yaml\")",
-                &["../../modules/net", "../a b.yaml"],
-            ),
-            ("{\"source\": \"./../net\"}", &["../net"]),
-            ("x = file(\"../envs/eu-${lookup(var.a, \"b\")}.yaml\")", &["../envs"]),
-            ("x = fileset(path.root, \"../data/**/*.json\")", &["../data"]),
-        ] {
-            assert_eq!(upward_paths(text), Some(paths.iter().map(PathBuf::from).collect()), "{text}");
-        }
-        for text in [
-            "up = \"..\"",
-            "\"../../\"",
-            "\"../${a}\"",
-            "\"${a}/../b\"",
-            "\"../a/${b}/../c\"",
-            "cd ..",
-            "dirname(x)",
-        ] {
-            assert_eq!(upward_paths(text), None, "{text}");
-        }
-    }
 
     #[test]
     fn only_a_call_of_a_known_module_may_lead_upwards() {

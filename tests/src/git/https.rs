@@ -21,7 +21,8 @@ use super::{Repositories, address, host, isolated};
 /// Good as a bearer token, and as the password of the user `me`.
 pub const TOKEN: &str = "canary-git-token";
 
-/// Below `/moved/PORT/`, it redirects to the server at that port.
+/// Below `/moved/PORT/`, it redirects to the server at that port. As GitLab does, it also redirects a URL that lacks
+/// the `.git` of its repository's name.
 pub struct HttpsServer {
     pub port: u16,
     pub certificate: String,
@@ -91,10 +92,18 @@ impl Shared {
             response.status(StatusCode::UNAUTHORIZED).header(header::WWW_AUTHENTICATE, "Basic realm=\"git\"")
         } else if let Some(rest) = request.uri.to_string().strip_prefix("/moved/") {
             response.status(StatusCode::FOUND).header(header::LOCATION, format!("https://{}:{rest}", host()))
+        } else if let Some(location) = self.with_git_suffix(&request.uri.to_string()) {
+            response.status(StatusCode::MOVED_PERMANENTLY).header(header::LOCATION, location)
         } else {
             return http_backend(&self.root, &request, &body).await;
         };
         response.body(Body::empty()).unwrap()
+    }
+
+    fn with_git_suffix(&self, uri: &str) -> Option<String> {
+        let (name, query) = uri.strip_prefix('/')?.split_once("/info/refs")?;
+        let name = format!("{}.git", name.trim_end_matches('/'));
+        self.root.join(&name).is_dir().then(|| format!("/{name}/info/refs{query}"))
     }
 }
 

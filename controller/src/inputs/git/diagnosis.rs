@@ -24,6 +24,10 @@ pub fn explain(stderr: &str, secrets: &[String]) -> String {
     format!("{} git said: {}", advice(stderr), shorten(without_time(&lines.join(" ")), MAX_QUOTE_BYTES))
 }
 
+pub fn is_redirect(stderr: &str) -> bool {
+    stderr.contains("error: 30")
+}
+
 /// curl says how long it tried, which would make each retry a new message, and so a new Event.
 fn without_time(text: &str) -> String {
     let parts = text.split_once(" after ").and_then(|(head, rest)| {
@@ -45,7 +49,7 @@ fn advice(stderr: &str) -> String {
         "The server refused the key. Let its public half read the repository, or correct the Secret's identity."
     } else if says(&["authentication failed", "could not read username", "error: 401", "error: 403"]) {
         "The server refused access. Give a valid password or bearerToken in the Secret of spec.module.git.secretRef."
-    } else if says(&["error: 30"]) {
+    } else if is_redirect(&stderr) {
         "The server redirects, and Belay follows no redirect. Use the final URL, which often ends in .git."
     } else if says(&["certificate"]) {
         "The server's certificate is not trusted. Check the host's name, or give its authority as the Secret's ca.crt."

@@ -1,4 +1,4 @@
-//! A commit and its submodules as one archive, which lacks nothing that the module could read.
+//! A commit and the submodules that it needs as one archive, which lacks nothing that the module could read.
 
 use std::io;
 use std::path::Path;
@@ -9,14 +9,13 @@ use belay_proto::Blob;
 use bytes::Bytes;
 use tokio::task::spawn_blocking;
 use tokio::time::{Instant, timeout_at};
-use tracing::info;
 
 use super::reference::Tip;
-use super::repository::{Repository, Tree};
-use super::submodules::{Fetched, Fetcher};
+use super::repository::{Placement, Repository};
+use super::submodules::Fetcher;
 use crate::egress::Egress;
 use crate::inputs::archive;
-use crate::inputs::missing_content::{self, MissingSubmodule, Verdict};
+use crate::inputs::missing_content::{self, Verdict};
 use crate::inputs::scope::Scope;
 
 /// For a commit and all its submodules.
@@ -46,42 +45,37 @@ impl Download {
     ) -> Result<Self> {
         let root = repository.remote;
         let deadline = Instant::now() + TIMEOUT;
-        let download = repository.download(tip, Path::new(""), Blob::Source.limit());
-        let Tree { tip, archive, submodules } =
-            timeout_at(deadline, download).await.map_err(|_| TooSlow)??;
-        let fetcher = Fetcher { root, scratch, egress, deadline };
-        let Fetched { archives, missing, .. } = fetcher.all(archive, submodules).await?;
-
-        let (for_scope, lacking) = (scope.clone(), missing.clone());
-        let checked = spawn_blocking(move || join_and_check(archives, &for_scope, &lacking)).await?;
-        let (archive, verdict) = checked.map_err(|error| match error.kind() {
-            io::ErrorKind::FileTooLarge => anyhow!("It {error}. Move files out of it."),
-            _ => anyhow!("The controller could not read it: {error}."),
-        })?;
+        let top = Placement { prefix: Path::new(""), max_bytes: Blob::Source.limit(), sourceignore: None };
+        let tree = timeout_at(deadline, repository.download(tip, &top)).await.map_err(|_| TooSlow)??;
+        let (revision, id) = (tree.tip.revision(), tree.tip.id.clone());
+        let (archives, verdict) = if tree.submodules.is_empty() {
+            let (archive, scope) = (tree.archive.clone(), scope.clone());
+            let verdict = spawn_blocking(move || missing_content::check(&archive, &scope, &[])).await?;
+            (vec![tree.archive], verdict.map_err(unreadable)?)
+        } else {
+            Fetcher { root, scope, scratch, egress, deadline }.needed(tree).await?
+        };
         let only_for = match verdict {
             Verdict::Complete => None,
             Verdict::OutOfReach => Some(scope),
-            Verdict::InReach(found) => match missing.iter().find(|it| it.path == found.path) {
-                Some(submodule) => bail!("{found}. {}", submodule.cause),
-                None => bail!("{found}. Commit the file without LFS, or move it out of the module's reach."),
-            },
+            Verdict::InReach(found) => bail!(
+                "{found}. Commit the file without LFS, or if the module does not need it, name it in a \
+                 .sourceignore at the top of the repository."
+            ),
         };
-        if let Some(MissingSubmodule { path, cause }) = missing.first() {
-            info!(count = missing.len(), first = ?path, cause, "left out submodules that the module cannot read");
-        }
-        Ok(Self { revision: tip.revision(), digest: root.digest(&tip.id, only_for, &missing), archive })
+        let archive = match <[Bytes; 1]>::try_from(archives) {
+            Ok([only]) => only,
+            Err(several) => spawn_blocking(move || archive::join(several)).await?.map_err(unreadable)?,
+        };
+        Ok(Self { revision, digest: root.digest(&id, only_for), archive })
     }
 }
 
-fn join_and_check(
-    archives: Vec<Bytes>,
-    scope: &Scope,
-    missing: &[MissingSubmodule],
-) -> io::Result<(Bytes, Verdict)> {
-    let archive = match <[Bytes; 1]>::try_from(archives) {
-        Ok([only]) => only,
-        Err(several) => archive::join(several)?,
-    };
-    let verdict = missing_content::check(&archive, scope, missing)?;
-    Ok((archive, verdict))
+pub fn unreadable(error: io::Error) -> anyhow::Error {
+    match error.kind() {
+        io::ErrorKind::FileTooLarge => anyhow!(
+            "It {error}. Move files out of it, or set update = none in .gitmodules for a submodule that is not needed."
+        ),
+        _ => anyhow!("The controller could not read it: {error}."),
+    }
 }

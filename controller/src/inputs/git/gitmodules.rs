@@ -35,6 +35,7 @@ pub fn gitlinks(listing: &[u8]) -> Vec<Gitlink> {
 }
 
 /// `settings` is the output of `git config --list -z`, and `parent` the URL that relative ones start from.
+/// Those with `update = none` are left out, as a recursive clone skips them too.
 pub fn submodules(gitlinks: Vec<Gitlink>, settings: Option<&[u8]>, parent: &Url) -> Vec<Submodule> {
     let mut values: HashMap<&[u8], &[u8]> = HashMap::new();
     let mut sections: HashMap<PathBuf, &[u8]> = HashMap::new();
@@ -46,20 +47,18 @@ pub fn submodules(gitlinks: Vec<Gitlink>, settings: Option<&[u8]>, parent: &Url)
             sections.insert(path_of(value), section);
         }
     }
+    let value =
+        |path: &PathBuf, key: &[u8]| values.get([*sections.get(path)?, key].concat().as_slice()).copied();
     let url_of = |path: &PathBuf| {
-        let value = |key: &[u8]| values.get([*sections.get(path)?, key].concat().as_slice()).copied();
         if settings.is_none() {
             return Err("Its .gitmodules is missing or cannot be read. Correct that file.".to_owned());
         }
-        if value(b".update") == Some(b"none") {
-            return Err(
-                ".gitmodules has update = none for it, so a clone skips it too. Remove that line.".to_owned()
-            );
-        }
-        let url = value(b".url").ok_or("It has no URL in .gitmodules. Add one, or remove the submodule.")?;
+        let url =
+            value(path, b".url").ok_or("It has no URL in .gitmodules. Add one, or remove the submodule.")?;
         parent.join(&String::from_utf8_lossy(url)).map_err(|fault| format!("Its URL in .gitmodules {fault}."))
     };
-    gitlinks.into_iter().map(|gitlink| Submodule { url: url_of(&gitlink.path), gitlink }).collect()
+    let wanted = gitlinks.into_iter().filter(|gitlink| value(&gitlink.path, b".update") != Some(b"none"));
+    wanted.map(|gitlink| Submodule { url: url_of(&gitlink.path), gitlink }).collect()
 }
 
 /// A submodule gets the credentials of `root` only with the same transport and host, and for HTTPS the same port.

@@ -30,7 +30,6 @@ use self::reference::Reference;
 use self::url::{Scheme, Url};
 use super::data::{Lookup, Referenced};
 use super::invalid;
-use super::missing_content::MissingSubmodule;
 use super::scope::Scope;
 use crate::naming::sha256_hex;
 use crate::problem::Problem;
@@ -83,13 +82,10 @@ impl Remote {
 
     /// It covers the URL, as another server's word for a commit is no proof that it has the same files.
     ///
-    /// An archive that lacks content serves only the scope that it was checked for, which is `only_for`. `lacking` are
-    /// the submodules that it was made without.
-    fn digest(&self, commit_id: &str, only_for: Option<&Scope>, lacking: &[MissingSubmodule]) -> String {
+    /// An archive that lacks content serves only the scope that it was checked for, which is `only_for`.
+    fn digest(&self, commit_id: &str, only_for: Option<&Scope>) -> String {
         let scope = only_for.map(Scope::digest).unwrap_or_default();
-        let lacking: String =
-            lacking.iter().map(|it| sha256_hex(it.path.as_os_str().as_encoded_bytes())).collect();
-        format!("git:{}", sha256_hex(format!("{}\n{commit_id}\n{scope}\n{lacking}", self.url)))
+        format!("git:{}", sha256_hex(format!("{}\n{commit_id}\n{scope}\n", self.url)))
     }
 }
 

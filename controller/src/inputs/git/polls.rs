@@ -254,7 +254,7 @@ impl Poller {
         pinned: Option<Commit>,
     ) -> Result<Commit> {
         let (repository, tip) = Repository::reach(&self.scratch, remote, &self.egress).await?;
-        let digests = [None, Some(scope)].map(|only_for| remote.digest(&tip.id, only_for, &[]));
+        let digests = [None, Some(scope)].map(|only_for| remote.digest(&tip.id, only_for));
         if let Some(same) = earlier.iter().find(|inputs| digests.contains(&inputs.code_digest)) {
             let digest = same.code_digest.clone();
             return Ok(Commit { revision: tip.revision(), digest, archive: same.source.clone(), pin: None });

@@ -10,18 +10,22 @@ use belay_proto::limits::MIB;
 use bytes::Bytes;
 use tempfile::TempDir;
 use tokio::process::Command;
+use tokio::task::spawn_blocking;
 use tokio::time::timeout;
 
-use super::gitmodules::{self, Gitlink, Submodule};
+use super::download::unreadable;
+use super::gitmodules::{self, Submodule};
 use super::process::{self, Failure};
 use super::reference::{Reference, Tip};
 use super::way::{self, Way};
 use super::{Remote, credentials, diagnosis, secrets};
 use crate::egress::{Egress, Refusal};
+use crate::inputs::{archive, missing_content};
 
 const LIST_TIMEOUT: Duration = Duration::from_secs(30);
 const MAX_LISTING_BYTES: usize = 32 * MIB;
-const MAX_GITMODULES_BYTES: usize = MIB;
+/// Of `.gitmodules` and of `.sourceignore`.
+const MAX_SETTINGS_BYTES: usize = MIB;
 
 /// All that git gets of the controller's own environment.
 const INHERITED: [&str; 5] = ["PATH", "SSL_CERT_DIR", "SSL_CERT_FILE", "GIT_SSL_CAINFO", "GIT_SSL_CAPATH"];
@@ -45,11 +49,24 @@ const SSH_CANNOT_CONNECT: &str = "ssh: connect to host";
 
 #[derive(Debug, thiserror::Error)]
 #[error("The server did not answer within {LIST_TIMEOUT:?}. Check that the controller's pod can reach it.")]
-pub struct NoAnswer;
+struct NoAnswer;
 
 #[derive(Debug, thiserror::Error)]
 #[error("It has no commit {0}. Push it, or correct spec.module.git.ref.")]
 pub struct NoSuchCommit(pub String);
+
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct Redirected(String);
+
+/// How a repository's files go into the archive of the outermost one.
+pub struct Placement<'a> {
+    /// Empty for the outermost.
+    pub prefix: &'a Path,
+    pub max_bytes: usize,
+    /// That of the outermost, for a submodule.
+    pub sourceignore: Option<Bytes>,
+}
 
 /// One commit of one repository.
 pub struct Tree {
@@ -57,6 +74,8 @@ pub struct Tree {
     /// A gzipped tar archive, which has nothing of the submodules.
     pub archive: Bytes,
     pub submodules: Vec<Submodule>,
+    /// The rules by which LFS pointers were left out.
+    pub sourceignore: Option<Bytes>,
 }
 
 /// Its errors are whole sentences.
@@ -112,23 +131,59 @@ impl<'a> Repository<'a> {
         reference.find_in(&listing).map_err(anyhow::Error::msg)
     }
 
-    /// The archive has its files in the folder `prefix`. The commit may be a later one than `tip`.
-    pub async fn download(self, tip: Tip, prefix: &Path, max_bytes: usize) -> Result<Tree> {
+    /// The commit may be a later one than `tip`.
+    pub async fn download(self, tip: Tip, placement: &Placement<'_>) -> Result<Tree> {
         let format = format!("--object-format={}", tip.algorithm());
         self.text(self.git(&["init", "--quiet", "--bare", "--template=", &format])).await?;
         let id = self.fetch().await?;
         let folders = self.run(self.git(&["ls-tree", "-r", "-d", "-z", &id]), MAX_LISTING_BYTES).await?;
         let gitlinks = gitmodules::gitlinks(&folders);
-        let archive = self.archive(&id, &gitlinks, prefix, max_bytes).await?;
         let settings = if gitlinks.is_empty() { None } else { self.gitmodules(&id).await };
         let submodules = gitmodules::submodules(gitlinks, settings.as_deref(), &self.remote.url);
-        Ok(Tree { tip: Tip { id, ..tip }, archive, submodules })
+        let mut archive = self.archive(&id, &submodules, placement).await?;
+        let is_outermost = placement.prefix.as_os_str().is_empty();
+        let sourceignore =
+            if is_outermost { self.file(&id, ".sourceignore").await } else { placement.sourceignore.clone() };
+        if let Some(rules) = &sourceignore {
+            archive = self.without_ignored_pointers(archive, &id, placement.prefix, rules).await?;
+        }
+        Ok(Tree { tip: Tip { id, ..tip }, archive, submodules, sourceignore })
+    }
+
+    /// Absent if the commit has no such file within the limit.
+    async fn file(&self, id: &str, name: &str) -> Option<Bytes> {
+        self.run(self.git(&["cat-file", "blob", &format!("{id}:{name}")]), MAX_SETTINGS_BYTES).await.ok()
+    }
+
+    async fn without_ignored_pointers(
+        &self,
+        whole: Bytes,
+        id: &str,
+        prefix: &Path,
+        rules: &[u8],
+    ) -> Result<Bytes> {
+        let content = whole.clone();
+        let pointers =
+            spawn_blocking(move || missing_content::pointers(&content)).await?.map_err(unreadable)?;
+        if pointers.is_empty() {
+            return Ok(whole);
+        }
+        tokio::fs::write(self.folder.path().join("sourceignore"), rules).await?;
+        // Both commands want a work tree, but use only the index.
+        let mut read = self.git(&["--work-tree=.", "read-tree"]);
+        read.arg(option("--prefix=", &prefix.join(""))).arg(id);
+        self.text(read).await?;
+        let list =
+            ["--work-tree=.", "ls-files", "-z", "--cached", "--ignored", "--exclude-from=sourceignore"];
+        let listing = self.run(self.git(&list), MAX_LISTING_BYTES).await?;
+        let names = listing.split(|byte| *byte == 0).map(archive::path_of);
+        let ignored = names.filter(|name| pointers.contains(name)).collect();
+        spawn_blocking(move || archive::without(&whole, &ignored)).await?.map_err(unreadable)
     }
 
     /// As git lists them. Absent if the commit has no such file, or git cannot parse it.
     async fn gitmodules(&self, id: &str) -> Option<Bytes> {
-        let show = self.git(&["cat-file", "blob", &format!("{id}:.gitmodules")]);
-        let text = self.run(show, MAX_GITMODULES_BYTES).await.ok()?;
+        let text = self.file(id, ".gitmodules").await?;
         // `git config --blob` refuses a byte-order mark, which a checkout accepts.
         tokio::fs::write(self.folder.path().join("gitmodules"), text).await.ok()?;
         let list = self.git(&["config", "--file=gitmodules", "--no-includes", "--list", "-z"]);
@@ -167,23 +222,16 @@ impl<'a> Repository<'a> {
         Ok(id.clone())
     }
 
-    async fn archive(
-        &self,
-        id: &str,
-        gitlinks: &[Gitlink],
-        prefix: &Path,
-        max_bytes: usize,
-    ) -> Result<Bytes> {
+    async fn archive(&self, id: &str, submodules: &[Submodule], placement: &Placement<'_>) -> Result<Bytes> {
         let info = self.folder.path().join("repository/info");
         tokio::fs::create_dir_all(&info).await?;
         tokio::fs::write(info.join("attributes"), ATTRIBUTES).await?;
 
-        let option = |name: &str, path: &Path| OsString::from_iter([name.as_ref(), path.as_os_str()]);
         let mut archive = self.git(&["archive", "--format=tar.gz"]);
-        archive.arg(option("--prefix=", &prefix.join(""))).args([id, "--"]);
+        archive.arg(option("--prefix=", &placement.prefix.join(""))).args([id, "--"]);
         // A submodule would be an empty folder, and so a valid module whose plan destroys what it had.
-        archive.args(gitlinks.iter().map(|gitlink| option(":(exclude,literal)", &gitlink.path)));
-        self.run(archive, max_bytes).await
+        archive.args(submodules.iter().map(|it| option(":(exclude,literal)", &it.gitlink.path)));
+        self.run(archive, placement.max_bytes).await
     }
 
     fn git(&self, arguments: &[&str]) -> Command {
@@ -219,7 +267,12 @@ impl<'a> Repository<'a> {
                 let stderr = stderr.replace(&format!("{}/", self.access.folder().display()), "");
                 let mut secrets = secrets(self.remote.credentials.as_ref());
                 secrets.extend(self.way.proxy.clone());
-                bail!(diagnosis::explain(&stderr, &secrets))
+                let message = diagnosis::explain(&stderr, &secrets);
+                Err(if diagnosis::is_redirect(&stderr) {
+                    Redirected(message).into()
+                } else {
+                    anyhow!(message)
+                })
             }
             Err(failure @ Failure::TooLarge(_)) => {
                 bail!("It is too large: {failure}. Move large files out of it.")
@@ -227,4 +280,8 @@ impl<'a> Repository<'a> {
             Err(Failure::Io(error)) => bail!("The controller could not run git: {error}."),
         }
     }
+}
+
+fn option(name: &str, path: &Path) -> OsString {
+    OsString::from_iter([name.as_ref(), path.as_os_str()])
 }

@@ -128,17 +128,106 @@ async fn a_submodule_that_cannot_be_fetched_stops_only_a_module_that_could_read_
     }
     assert_eq!(files(&remote, "other").await, map(&[("other/main.tf", ""), ("reads/main.tf", "")]));
 
-    for (gitmodules, words) in [
-        ("", "has no URL"),
-        ("[submodule", "cannot be read"),
-        ("[submodule \"a\"]\npath = reads/data\nurl = ../data\nupdate = none", "update = none"),
-    ] {
+    for (gitmodules, words) in [("[submodule", "cannot be read"), ("", "has no URL")] {
         repositories.commit("org/root", &[(".gitmodules", gitmodules)]);
         let refusal = download(&remote, "reads/data/module").await.unwrap_err();
         assert!(refusal.contains("submodule \"reads/data\"") && refusal.contains(words), "{refusal}");
     }
     repositories.commit_submodule("org/root", "reads/data", "../data", &data);
     assert!(files(&remote, "reads").await.contains_key("reads/data/a.json"));
+}
+
+#[tokio::test]
+async fn a_submodule_out_of_reach_is_never_asked_for_and_one_that_another_leads_to_is() {
+    let repositories = Repositories::default();
+    let (server, remote) = over_https(&repositories).await;
+    let data = repositories.commit("org/data", &[("a.json", "")]);
+    let net = repositories.commit("org/net", &[("main.tf", "x = file(\"${path.module}/../data/a.json\")")]);
+    repositories.commit("org/root", &[("app/main.tf", "module \"net\" { source = \"../net\" }")]);
+    repositories.commit_submodule("org/root", "data", "../data", &data);
+    repositories.commit_submodule("org/root", "net", "../net", &net);
+    let before = download(&remote, "app").await.unwrap();
+    let requests = server.requests();
+
+    repositories.commit_submodule("org/root", "a-theme", "../data", &data);
+    let after = download(&remote, "app").await.unwrap();
+    assert_eq!(server.requests(), 2 * requests);
+    assert_eq!(entries(&after.archive), entries(&before.archive));
+    assert!(entries(&after.archive).contains_key("data/a.json"));
+    assert!(files(&remote, "").await.contains_key("a-theme/a.json"));
+}
+
+#[tokio::test]
+async fn a_submodule_that_an_unseen_path_may_lead_to_is_fetched_or_refused() {
+    let repositories = Repositories::default();
+    let (_server, remote) = over_https(&repositories).await;
+    let data = repositories.commit("org/data", &[("a.json", "")]);
+    repositories.commit("org/root", &[("envs/prod/main.tf", "x = fileset(var.dir, \"*\")")]);
+    repositories.commit_submodule("org/root", "data", "../data", &data);
+    assert!(files(&remote, "envs/prod").await.contains_key("data/a.json"));
+
+    std::fs::remove_dir_all(repositories.path().join("org/data")).unwrap();
+    let refusal = download(&remote, "envs/prod").await.unwrap_err();
+    for words in ["submodule \"data\"", "\"envs/prod/main.tf\"", "update = none"] {
+        assert!(refusal.contains(words), "{refusal}");
+    }
+}
+
+#[tokio::test]
+async fn a_submodules_url_may_have_a_user_name() {
+    let repositories = Repositories::default();
+    let (server, remote) = over_https(&repositories).await;
+    let data = repositories.commit("org/data", &[("a.json", "")]);
+    repositories.commit("org/root", &[(".gitmodules", "")]);
+    repositories.commit_submodule("org/root", "data", &server.url("org/data").replace("//", "//ORG@"), &data);
+    assert_eq!(files(&remote, "").await, map(&[("data/a.json", "")]));
+}
+
+#[tokio::test]
+async fn a_submodules_url_may_lack_the_git_suffix_but_no_other_redirect_is_followed() {
+    let repositories = Repositories::default();
+    let (server, remote) = over_https(&repositories).await;
+    let data = repositories.commit("org/data.git", &[("a.json", "")]);
+    repositories.commit("org/root", &[(".gitmodules", "")]);
+    repositories.commit_submodule("org/root", "data", &server.url("org/data/"), &data);
+    assert_eq!(files(&remote, "").await, map(&[("data/a.json", "")]));
+
+    let moved = server.url(&format!("moved/{}/org/data", server.port));
+    repositories.commit_submodule("org/root", "data", &moved, &data);
+    let refusal = download(&remote, "").await.unwrap_err();
+    assert!(refusal.contains("follows no redirect"), "{refusal}");
+}
+
+#[tokio::test]
+async fn a_submodule_with_update_none_is_an_empty_folder_as_in_a_clone() {
+    let repositories = Repositories::default();
+    let (_server, remote) = over_https(&repositories).await;
+    repositories.commit("org/root", &[("main.tf", "")]);
+    repositories.commit_submodule("org/root", "data", "../absent", &"1".repeat(40));
+    let gitmodules = "[submodule \"a\"]\npath = data\nurl = ../absent\nupdate = none";
+    repositories.commit("org/root", &[(".gitmodules", gitmodules)]);
+    assert_eq!(files(&remote, "").await, map(&[("data/", ""), ("main.tf", "")]));
+}
+
+#[tokio::test]
+async fn sourceignore_leaves_out_lfs_pointers_and_nothing_else() {
+    let repositories = Repositories::default();
+    let (_server, remote) = over_https(&repositories).await;
+    let long = format!("docs/{}.pdf", "long".repeat(40));
+    let data = repositories.commit("org/data", &[("a.json", ""), ("logo.png", LFS_POINTER)]);
+    repositories.commit("org/root", &[(&long, LFS_POINTER), ("docs/text", "kept"), ("main.tf", "code")]);
+    repositories.commit_submodule("org/root", "data", "../data", &data);
+    let refusal = download(&remote, "").await.unwrap_err();
+    assert!(refusal.contains("LFS pointer") && refusal.contains(".sourceignore"), "{refusal}");
+
+    let rules = (".sourceignore", "\u{feff}docs/\r\n\r\n/data/*.png\r\n*.tf\r\n");
+    repositories.commit("org/root", &[rules]);
+    let expected = map(&[rules, ("data/a.json", ""), ("docs/text", "kept"), ("main.tf", "code")]);
+    assert_eq!(files(&remote, "").await, expected);
+
+    repositories.commit("org/root", &[(".sourceignore", "docs/\n*.png\n!logo.png\n")]);
+    let refusal = download(&remote, "").await.unwrap_err();
+    assert!(refusal.contains("\"data/logo.png\" is a Git LFS pointer"), "{refusal}");
 }
 
 #[tokio::test]

@@ -60,7 +60,7 @@ impl Url {
     pub fn join(&self, other: &str) -> Result<Self, &'static str> {
         let mut rest = other.trim();
         if !rest.starts_with("./") && !rest.starts_with("../") {
-            return Self::parse(rest);
+            return Self::parse(&without_https_user(rest));
         }
         let (origin, path) = self.text.split_at_checked(self.path_start).ok_or(FORMS)?;
         let mut parts: Vec<&str> = path.split('/').filter(|part| !part.is_empty()).collect();
@@ -73,6 +73,12 @@ impl Url {
         parts.extend(rest.split('/').filter(|part| !part.is_empty()));
         let root = if path.starts_with('/') { "/" } else { "" };
         Self::parse(&format!("{origin}{root}{}", parts.join("/")))
+    }
+
+    /// Absent if it has that suffix already.
+    pub fn with_git_suffix(&self) -> Option<Self> {
+        let text = Some(self.text.trim_end_matches('/')).filter(|text| !text.ends_with(".git"))?;
+        Self::parse(&format!("{text}.git")).ok()
     }
 
     /// The user is required, which sets this form apart from a local path and from `transport::address`.
@@ -90,6 +96,16 @@ impl fmt::Display for Url {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&self.text)
     }
+}
+
+/// Bitbucket and Azure DevOps put a user's name in the URLs that they offer. One with a password stays, to be refused.
+fn without_https_user(url: &str) -> String {
+    let stripped = url.split_once("://").and_then(|(scheme, rest)| {
+        let (user, address) = rest.split_once('@')?;
+        (scheme.eq_ignore_ascii_case("https") && !user.contains([':', '/']))
+            .then(|| format!("https://{address}"))
+    });
+    stripped.unwrap_or_else(|| url.to_owned())
 }
 
 fn is_word(text: &str, punctuation: &str) -> bool {
@@ -166,6 +182,7 @@ mod tests {
             ("git@a.example:org/repo.git", "../../c/b.git", "git@a.example:c/b.git"),
             ("git@[::1]:/srv/repo", "../b", "git@[::1]:/srv/b"),
             ("git@a.example:repo", "https://b.example/b", "https://b.example/b"),
+            ("git@a.example:repo", "https://ORG@b.example/ORG/_git/b", "https://b.example/ORG/_git/b"),
         ] {
             assert_eq!(join(base, other).as_deref(), Ok(joined));
         }

@@ -1,14 +1,15 @@
 //! What each entry of an archive is, and which paths it names.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 use std::ops::ControlFlow;
 use std::path::{Path, PathBuf};
 
-use super::MissingSubmodule;
+use super::paths::Paths;
 use crate::inputs::archive::{self, Entry};
 use crate::inputs::links::{Links, NameBudget, at_or_below};
 use crate::inputs::reach;
+use crate::inputs::scope::Scope;
 
 /// Git LFS takes no longer file for a pointer.
 const MAX_POINTER_BYTES: u64 = 1024;
@@ -20,10 +21,9 @@ const POINTER_VERSIONS: [&str; 3] = [
 ];
 
 pub enum Node {
-    /// With the paths by which it leads upwards.
-    File(Vec<PathBuf>),
-    /// A file that may lead upwards in another way.
-    Unclear,
+    Text(Paths),
+    /// A file that names no paths, such as a binary one.
+    Unsearched,
     /// A text that is too long to search.
     TooLong,
     Pointer,
@@ -36,16 +36,16 @@ impl Node {
         matches!(self, Node::Pointer | Node::Submodule)
     }
 
-    fn of(entry: &mut Entry<'_>) -> io::Result<Self> {
+    fn of(entry: &mut Entry<'_>, scope: &Scope) -> io::Result<Self> {
         let beginning = entry.read_up_to(reach::MAX_TEXT_BYTES)?;
         Ok(if entry.size <= MAX_POINTER_BYTES && is_pointer(&beginning) {
             Node::Pointer
         } else if !reach::is_searched(&entry.path, &beginning) {
-            Node::File(Vec::new())
+            Node::Unsearched
         } else if entry.size > reach::MAX_TEXT_BYTES {
             Node::TooLong
         } else {
-            reach::upward_paths(&String::from_utf8_lossy(&beginning)).map_or(Node::Unclear, Node::File)
+            Node::Text(Paths::of(&entry.path, &String::from_utf8_lossy(&beginning), &scope.source_folder))
         })
     }
 }
@@ -58,23 +58,23 @@ pub struct Index {
 }
 
 impl Index {
-    pub fn of(archive: &[u8], submodules: &[MissingSubmodule]) -> io::Result<Self> {
-        let mut index = Self::default();
+    /// `submodules` are those that this archive lacks.
+    pub fn add(&mut self, archive: &[u8], scope: &Scope, submodules: &[PathBuf]) -> io::Result<()> {
         _ = archive::walk(archive, |mut entry| {
-            index.budget.spend([&entry.path].into_iter().chain(&entry.target))?;
+            self.budget.spend([&entry.path].into_iter().chain(&entry.target))?;
             if let Some(target) = entry.target.take() {
-                index.links.0.insert(entry.path, target);
+                self.links.0.insert(entry.path, target);
                 return Ok(ControlFlow::Continue(()));
             }
-            let node = Node::of(&mut entry)?;
-            if let Node::File(paths) = &node {
-                index.budget.spend(paths)?;
+            let node = Node::of(&mut entry, scope)?;
+            if let Node::Text(paths) = &node {
+                self.budget.spend(paths.sources.iter().chain(&paths.upward))?;
             }
-            index.nodes.insert(entry.path, node);
+            self.nodes.insert(entry.path, node);
             Ok(ControlFlow::Continue(()))
         })?;
-        index.nodes.extend(submodules.iter().map(|submodule| (submodule.path.clone(), Node::Submodule)));
-        Ok(index)
+        self.nodes.extend(submodules.iter().map(|path| (path.clone(), Node::Submodule)));
+        Ok(())
     }
 
     /// The missing submodule that `path` is, or lies in.
@@ -92,12 +92,16 @@ impl Index {
 }
 
 /// Reads only the short files, so that an archive without a pointer costs little.
-pub fn has_pointer(archive: &[u8]) -> io::Result<bool> {
-    let walked = archive::walk(archive, |mut entry| {
-        let is_found = entry.size <= MAX_POINTER_BYTES && is_pointer(&entry.read_up_to(MAX_POINTER_BYTES)?);
-        Ok(if is_found { ControlFlow::Break(()) } else { ControlFlow::Continue(()) })
+pub fn pointers(archive: &[u8]) -> io::Result<BTreeSet<PathBuf>> {
+    let (mut pointers, mut budget) = (BTreeSet::new(), NameBudget::default());
+    _ = archive::walk(archive, |mut entry| {
+        if entry.size <= MAX_POINTER_BYTES && is_pointer(&entry.read_up_to(MAX_POINTER_BYTES)?) {
+            budget.spend([&entry.path])?;
+            pointers.insert(entry.path);
+        }
+        Ok(ControlFlow::Continue(()))
     })?;
-    Ok(walked.is_break())
+    Ok(pointers)
 }
 
 /// It goes by the content, as Flux leaves `.gitattributes` out of an artifact.

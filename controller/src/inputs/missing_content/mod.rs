@@ -2,26 +2,27 @@
 //! that was not fetched. The engine would take the pointer for the content, and the submodule for an empty folder.
 //!
 //! A module reads its own folder and its variable files, and from there whatever a link or a written path leads to.
-//! After any other sign of a path that leads upwards, it could read everything.
+//! After any other sign of a path that leads upwards, it could read everything. Submodules can be fetched, so a path
+//! that cannot be seen is enough for it to need them all.
 
+mod comments;
 mod index;
+mod paths;
+mod search;
+pub mod signs;
 
-use std::collections::{BTreeSet, VecDeque};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::{fmt, io};
 
-use belay_proto::clamp;
-
-use self::index::{Index, Node};
-use super::links::at_or_below;
+use self::index::Node;
+pub use self::index::{Index, pointers};
+use self::search::Search;
+use super::pod_environment::Unseen;
 use super::scope::Scope;
 
-#[derive(Clone, Debug, PartialEq)]
-pub struct MissingSubmodule {
-    pub path: PathBuf,
-    /// Whole sentences, with the way out.
-    pub cause: String,
-}
+const INPUTS_LEAD_OUT: &str =
+    "a variable, a mapped file or the pod's environment may hold a path out of its folder";
+const UNSEEN_VALUES: &str = "the pod's environment has values that Belay does not see";
 
 #[derive(Debug, PartialEq)]
 pub enum Verdict {
@@ -51,102 +52,49 @@ impl fmt::Display for Missing {
     }
 }
 
-pub fn check(archive: &[u8], scope: &Scope, submodules: &[MissingSubmodule]) -> io::Result<Verdict> {
-    if submodules.is_empty() && !index::has_pointer(archive)? {
+/// `submodules` are those that the archive lacks.
+pub fn check(archive: &[u8], scope: &Scope, submodules: &[PathBuf]) -> io::Result<Verdict> {
+    if submodules.is_empty() && pointers(archive)?.is_empty() {
         return Ok(Verdict::Complete);
     }
-    let index = Index::of(archive, submodules)?;
-    let module = index.links.resolve(&scope.module).unwrap_or_default();
-    let mut search =
-        Search { index: &index, module, queue: VecDeque::new(), seen: BTreeSet::new(), doubt: None };
-    if scope.inputs_lead_out {
-        search.doubt = Some("a variable or a mapped file may hold a path out of its folder".to_owned());
+    let mut index = Index::default();
+    index.add(archive, scope, submodules)?;
+    Ok(verdict(&index, scope))
+}
+
+/// What is known to be within reach comes before what only may be.
+pub fn verdict(index: &Index, scope: &Scope) -> Verdict {
+    if !index.nodes.values().any(Node::is_missing) {
+        return Verdict::Complete;
     }
-    search.add(search.module.clone());
-    for file in &scope.var_files {
-        search.add(index.links.resolve(file).unwrap_or_default());
-    }
+    let mut search = Search::new(index, scope);
     if let Some((path, node)) = search.first_missing() {
-        return Ok(in_reach(path, node, None));
+        let is_submodule = matches!(node, Node::Submodule);
+        return Verdict::InReach(Missing { path: path.clone(), is_submodule, doubt: None });
     }
-    let any = index.nodes.iter().find(|(_, node)| node.is_missing());
-    Ok(match (any, search.doubt) {
-        (Some((path, node)), Some(doubt)) => in_reach(path, node, Some(doubt)),
-        _ => Verdict::OutOfReach,
-    })
+    let first = |is_submodule: bool, doubt: String| {
+        let is_of_kind = |node: &Node| node.is_missing() && matches!(node, Node::Submodule) == is_submodule;
+        let (path, _) = index.nodes.iter().find(|(_, node)| is_of_kind(node))?;
+        Some(Missing { path: path.clone(), is_submodule, doubt: Some(doubt) })
+    };
+    let pointer = doubt_over_everything(&search, scope).and_then(|doubt| first(false, doubt));
+    let missing = pointer.or_else(|| first(true, doubt_over_submodules(&search, scope)?));
+    missing.map_or(Verdict::OutOfReach, Verdict::InReach)
 }
 
-fn in_reach(path: &Path, node: &Node, doubt: Option<String>) -> Verdict {
-    Verdict::InReach(Missing { path: path.to_owned(), is_submodule: matches!(node, Node::Submodule), doubt })
+fn doubt_over_everything(search: &Search<'_>, scope: &Scope) -> Option<String> {
+    if scope.inputs_lead_out {
+        return Some(INPUTS_LEAD_OUT.to_owned());
+    }
+    let computed = search.computed_path.as_ref().filter(|_| scope.unseen == Unseen::Variables);
+    search.doubt.clone().or(computed.map(|computed| format!("{computed}, and {UNSEEN_VALUES}")))
 }
 
-/// Its paths have no links in them.
-struct Search<'i> {
-    index: &'i Index,
-    module: PathBuf,
-    queue: VecDeque<PathBuf>,
-    seen: BTreeSet<PathBuf>,
-    doubt: Option<String>,
-}
-
-impl<'i> Search<'i> {
-    fn first_missing(&mut self) -> Option<(&'i PathBuf, &'i Node)> {
-        let index = self.index;
-        while let Some(start) = self.queue.pop_front() {
-            if let Some(around) = index.submodule_around(&start) {
-                return Some(around);
-            }
-            for (path, node) in at_or_below(&index.nodes, &start) {
-                if node.is_missing() {
-                    return Some((path, node));
-                }
-                self.read(path, node);
-            }
-            for (link, _) in at_or_below(&index.links.0, &start) {
-                let Some(target) = index.links.resolve(link) else { continue };
-                match index.nodes.get(&target).filter(|node| !node.is_missing()) {
-                    // The paths in a linked file start from the link's folder.
-                    Some(file) => self.read(link, file),
-                    None => self.add(target),
-                }
-            }
-        }
-        None
-    }
-
-    fn add(&mut self, path: PathBuf) {
-        if self.seen.insert(path.clone()) {
-            self.queue.push_back(path);
-        }
-    }
-
-    fn read(&mut self, file: &Path, node: &Node) {
-        match node {
-            Node::File(upward_paths) => upward_paths.iter().for_each(|path| self.follow(file, path)),
-            Node::Unclear => {
-                self.doubt_over(file, "may lead out of its folder by a path that is not written out")
-            }
-            Node::TooLong => self.doubt_over(file, "is too long to search for paths"),
-            Node::Pointer | Node::Submodule => {}
-        }
-    }
-
-    /// A path starts from its file's folder or from the root module's. The engine drops `..` before it follows links,
-    /// and a script does so afterwards.
-    fn follow(&mut self, file: &Path, path: &Path) {
-        let joined = [file.parent().unwrap_or(file).join(path), self.module.join(path)];
-        let readings = joined.into_iter().flat_map(|path| [clamp(&path), path]);
-        let resolved = readings.filter_map(|path| self.index.links.resolve(&path));
-        let existing: Vec<PathBuf> = resolved.filter(|path| self.index.may_have(path)).collect();
-        if existing.is_empty() {
-            self.doubt_over(file, "has a path with '..' that may start from another folder");
-        }
-        existing.into_iter().for_each(|path| self.add(path));
-    }
-
-    fn doubt_over(&mut self, file: &Path, predicate: &str) {
-        self.doubt.get_or_insert_with(|| format!("{file:?} {predicate}"));
-    }
+fn doubt_over_submodules(search: &Search<'_>, scope: &Scope) -> Option<String> {
+    doubt_over_everything(search, scope)
+        .or(search.computed_path.clone())
+        .or(search.other_code.clone())
+        .or((scope.unseen != Unseen::Nothing).then(|| UNSEEN_VALUES.to_owned()))
 }
 
 #[cfg(test)]
