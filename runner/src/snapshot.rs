@@ -39,8 +39,8 @@ pub struct Resource<'a> {
     #[serde(default)]
     mode: String,
     #[serde(rename = "type")]
-    kind: String,
-    name: String,
+    pub kind: String,
+    pub name: String,
     #[serde(borrow, default)]
     pub instances: Vec<Instance<'a>>,
 }

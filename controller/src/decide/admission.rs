@@ -11,6 +11,7 @@ use crate::store::record::{Purpose, Record};
 #[derive(Clone, Debug, Default)]
 pub struct StateFacts {
     pub version: Option<Version>,
+    pub is_empty: bool,
     pub lock: Option<Holder>,
     /// Whether someone else has written since the run that awaits recovery began.
     pub moved_since_wreck: bool,
@@ -66,7 +67,13 @@ pub fn mismatch(
         return state.moved_since_wreck.then(|| Problem::new(Reason::StateMismatch, message));
     }
     let identity = location.identity();
-    let found = Found { identity: &identity, backend: None, version: state.version.as_ref() };
+    let found = Found {
+        identity: &identity,
+        backend: None,
+        version: state.version.as_ref(),
+        is_empty: state.is_empty,
+        is_confirmed: false,
+    };
     match continuity::expected(record, &identity, purpose) {
         Some(expected) => continuity::check(record, expected, &found).err(),
         None => inheritance::missing_state(&secret, record).filter(|_| state.version.is_none()),

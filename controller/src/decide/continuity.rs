@@ -8,7 +8,7 @@ use belay_proto::RunStatus;
 use super::{Wishes, inheritance};
 use crate::problem::Problem;
 use crate::state::{State, Version};
-use crate::store::record::{Backend, KeptState, KnownState, Purpose, Record, Run};
+use crate::store::record::{Backend, KeptState, KnownState, Purpose, Record, Run, Verdict};
 
 /// The state that a run's state must descend from.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -25,6 +25,9 @@ pub struct Found<'a> {
     pub identity: &'a str,
     pub backend: Option<&'a Backend>,
     pub version: Option<&'a Version>,
+    pub is_empty: bool,
+    /// Whether Belay has just copied the state there, or a plan has found all the module's resources in it.
+    pub is_confirmed: bool,
 }
 
 impl<'a> Expected<'a> {
@@ -62,6 +65,9 @@ fn owned_resources(record: &Record) -> Option<&KnownState> {
 pub fn check(record: &Record, expected: Expected<'_>, found: &Found<'_>) -> Result<(), Problem> {
     let wanted = expected.version();
     let holds = match found.version {
+        Some(version) if may_be_another_copy(expected, found) => {
+            format!("holds a copy that has been changed or emptied, {version}")
+        }
         Some(version) if version.descends_from(wanted) => return Ok(()),
         Some(version) if version.lineage == wanted.lineage => format!("holds an older state, {version}"),
         Some(version) => format!("holds a state of another lineage, {version}"),
@@ -99,7 +105,42 @@ pub fn check_run(record: &Record, run: &Run, status: &RunStatus) -> Result<(), P
     let Some(expected) = expected(record, identity, purpose) else { return Ok(()) };
     let backend = Backend::reported(status);
     let version = status.state_version.clone().and_then(Version::found);
-    check(record, expected, &Found { identity, backend: backend.as_ref(), version: version.as_ref() })
+    let has_succeeded = status.result.as_ref().is_some_and(|result| result.failure.is_none());
+    let has_migrated = run.trigger == Trigger::Command
+        && record.desk.migration.as_ref().is_some_and(|it| it.state.is_some());
+    let needs_no_change = !status.state_is_empty && status.plan.is_some_and(|plan| !plan.has_changes);
+    let found = Found {
+        identity,
+        backend: backend.as_ref(),
+        version: version.as_ref(),
+        is_empty: status.state_is_empty,
+        is_confirmed: has_succeeded && (has_migrated || needs_no_change),
+    };
+    check(record, expected, &found)
+}
+
+/// Whether a failure of [`check_run`] is the run's verdict. A destroy that finds another state empty has not succeeded.
+pub fn fails(run: &Run, verdict: &Verdict) -> bool {
+    match verdict {
+        _ if run.trigger == Trigger::Command => false,
+        Verdict::Failed(problem) => {
+            problem.reason == Reason::StateMismatch && run.purpose != Purpose::Recover
+        }
+        Verdict::Succeeded => {
+            matches!(run.purpose, Purpose::Apply | Purpose::Destroy) && !run.began_to_apply()
+        }
+        Verdict::Locked(_) | Verdict::Withdrawn => false,
+    }
+}
+
+/// A state that was split by copying it keeps its lineage, so in a new place a later serial proves nothing.
+fn may_be_another_copy(expected: Expected<'_>, found: &Found<'_>) -> bool {
+    let Expected::Known(known) = expected else { return false };
+    let Some(version) = found.version.filter(|version| version.descends_from(&known.version)) else {
+        return false;
+    };
+    let is_unchanged = *version == known.version && !found.is_empty;
+    has_moved(known, found) && !known.is_empty && !is_unchanged && !found.is_confirmed
 }
 
 fn has_moved(known: &KnownState, found: &Found<'_>) -> bool {
@@ -139,8 +180,8 @@ pub fn check_migration(record: &Record, identity: &str) -> Result<(), String> {
 /// Whether a migration has to write over `stored`. Fails if that would lose resources.
 pub fn needs_copy(stored: Option<&State>, new: &Version) -> Result<bool, String> {
     match stored {
-        Some(stored) if stored.version.descends_from(new) => Ok(false),
-        Some(stored) if !stored.is_empty && stored.version.lineage != new.lineage => Err(format!(
+        Some(stored) if !stored.is_empty && stored.version == *new => Ok(false),
+        Some(stored) if !stored.is_empty && !new.descends_from(&stored.version) => Err(format!(
             "The new place has another state with resources, {}. Choose a place that has none.",
             stored.version
         )),

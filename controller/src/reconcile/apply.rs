@@ -7,7 +7,7 @@ use belay_proto::{Blob, PlanSummary, RunStatus};
 use super::Pass;
 use super::report::Severity;
 use crate::decide::apply_gate::{self, Change};
-use crate::decide::{approval, destroy, inheritance, ownership, transition};
+use crate::decide::{approval, continuity, destroy, inheritance, ownership, transition};
 use crate::inputs::used_files::Strictness;
 use crate::state::Location;
 use crate::store::record::{Backend, KnownState, Purpose, Record, Resources, Run, Stage, UsedState, Verdict};
@@ -80,7 +80,7 @@ impl Pass<'_> {
         Ok(())
     }
 
-    /// Fails with a problem if `run` has planned changes to another object's state, or found none where one was applied.
+    /// Fails with a problem if `run` has planned changes to another object's state, or to another than the one that was applied.
     pub(super) async fn check_state(&mut self, run: &Run, status: &RunStatus) -> Result<Learnt> {
         let used = self.used_state(run, status).await?;
         let owner = match &used {
@@ -98,6 +98,9 @@ impl Pass<'_> {
             return Err(ownership::not_owned(&owner).into());
         }
         inheritance::check_backend(status, &self.record.value)?;
+        if status.state_version.is_some() {
+            continuity::check_run(&self.record.value, run, status)?;
+        }
         let known =
             KnownState::reported(&run.inputs.state_identity, status).filter(|_| !status.state_is_blank);
         Ok(Learnt { used, known })

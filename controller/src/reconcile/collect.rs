@@ -47,10 +47,7 @@ impl Pass<'_> {
         } else if status.state_version.is_some() {
             match continuity::check_run(&self.record.value, &run, &status) {
                 Ok(()) => known_state = KnownState::reported(&run.inputs.state_identity, &status),
-                Err(problem)
-                    if failed_as(&result, Kind::StateMismatch).is_some()
-                        && run.trigger != Trigger::Command =>
-                {
+                Err(problem) if continuity::fails(&run, &outcome.verdict) => {
                     outcome.verdict = Verdict::Failed(problem)
                 }
                 Err(_) => {}

@@ -189,7 +189,12 @@ impl Pass<'_> {
             }
             None => false,
         };
-        Ok(StateFacts { version: state.map(|state| state.version.clone()), lock, moved_since_wreck })
+        Ok(StateFacts {
+            version: state.map(|state| state.version.clone()),
+            is_empty: state.is_some_and(|state| state.is_empty),
+            lock,
+            moved_since_wreck,
+        })
     }
 
     async fn during_run(&mut self, run: &Run) -> Result<Step> {

@@ -79,7 +79,7 @@ fn only_a_descendant_of_the_state_on_record_is_admitted() {
     let record = Record { known_state: Some(known("a", 5)), ..Record::default() };
     let admitted = |version, lock, purpose| {
         let intent = Intent { purpose, ..intent(step(&wishes(), &record, Ok(live()), 0)) };
-        admit(intent, location(), &StateFacts { version, lock, moved_since_wreck: false }, &wishes(), &record)
+        admit(intent, location(), &StateFacts { version, lock, ..StateFacts::default() }, &wishes(), &record)
     };
     for purpose in [Purpose::Apply, Purpose::Destroy] {
         for bad in [None, version("a", 4), version("b", 9)] {

@@ -1,4 +1,4 @@
-use belay_proto::{RunStatus, StateIdentity};
+use belay_proto::{PlanSummary, RunResult, RunStatus, StateIdentity};
 
 use super::{after, facts, intent};
 use crate::decide::admission::{StateFacts, admit};
@@ -34,7 +34,7 @@ fn stall(step: Step) -> String {
 
 #[test]
 fn an_edit_that_leads_away_from_the_resources_stalls_until_the_state_has_followed() {
-    for found in [None, version("b", 9), version("a", 4)] {
+    for found in [None, version("b", 9), version("a", 4), version("a", 6)] {
         let message = stall(admit_at(staging(), &applied(), &wishes(), found));
         for part in ["tfstate-default-app", "tfstate-staging-app", "belay state migrate", "accept-state=a/5"]
         {
@@ -84,6 +84,21 @@ fn a_run_on_an_own_backend_must_find_the_state_that_was_applied_and_says_where_t
     };
     let message = continuity::check_run(&record, &on_s3, &status).unwrap_err().message;
     assert!(message.contains("in the backend s3 (key=old), but it now leads to the backend s3 (key=new)"));
+
+    let is_right_state = |serial, state_is_empty, has_changes| {
+        let status = RunStatus {
+            state_version: version("a", serial).map(Into::into),
+            state_is_empty,
+            plan: Some(PlanSummary { has_changes, ..PlanSummary::default() }),
+            result: Some(RunResult::default()),
+            ..status.clone()
+        };
+        continuity::check_run(&record, &on_s3, &status).is_ok()
+    };
+    assert!(is_right_state(5, false, true) && is_right_state(6, false, false));
+    assert!(
+        !is_right_state(6, false, true) && !is_right_state(5, true, true) && !is_right_state(6, true, false)
+    );
 }
 
 #[test]
@@ -117,8 +132,8 @@ fn a_migration_overwrites_no_other_state_with_resources() {
     };
     assert_eq!(continuity::needs_copy(None, &known("a", 5).version), Ok(true));
     assert_eq!([needs_copy("b", 1, ""), needs_copy("a", 4, "{}")], [Some(true); 2]);
-    assert_eq!(needs_copy("a", 6, "{}"), Some(false));
-    assert_eq!(needs_copy("b", 1, "{}"), None);
+    assert_eq!([needs_copy("a", 5, "{}"), needs_copy("a", 6, "")], [Some(false), Some(true)]);
+    assert_eq!([needs_copy("b", 1, "{}"), needs_copy("a", 6, "{}")], [None; 2]);
     assert!(continuity::check_migration(&applied(), &location().identity()).is_err());
     assert_eq!(continuity::check_migration(&applied(), &staging().identity()), Ok(()));
 }

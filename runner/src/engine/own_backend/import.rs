@@ -5,7 +5,7 @@
 
 use belay_proto::failure::Kind;
 use belay_proto::{Failure, StateVersion};
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::engine::Engine;
 use crate::failure;
@@ -20,13 +20,15 @@ enum Import {
     Occupied(StateVersion),
 }
 
+/// A copy of a state keeps its lineage and may get a higher serial, so only the content shows that it is the same.
 fn decide(given: &Snapshot<'_>, stored: &Snapshot<'_>) -> Import {
     let version = stored.version();
     let exists = !version.lineage.is_empty();
-    if exists && version.descends_from(&given.version()) {
+    if exists && version.descends_from(&given.version()) && have_same_resources(given, stored) {
         return Import::AlreadyStored;
     }
-    if !stored.is_empty() {
+    let has_foreign_outputs = !stored.outputs.is_empty() && version.lineage != given.version().lineage;
+    if !stored.is_empty() || has_foreign_outputs {
         return Import::Occupied(version);
     }
     if exists && stored.resources.is_empty() && stored.outputs.is_empty() {
@@ -35,6 +37,26 @@ fn decide(given: &Snapshot<'_>, stored: &Snapshot<'_>) -> Import {
     let lineage = if exists { version.lineage } else { "belay-placeholder".to_owned() };
     let empty = json!({ "version": 4, "lineage": lineage, "serial": version.serial.saturating_add(1), "resources": [] });
     Import::WriteAfter(empty.to_string())
+}
+
+/// The engine reorders a state and adds fields as it writes it, so only the types, names and attributes are compared.
+fn have_same_resources(one: &Snapshot<'_>, other: &Snapshot<'_>) -> bool {
+    let objects = |state: &Snapshot<'_>| {
+        let mut objects = Vec::new();
+        for resource in &state.resources {
+            for instance in &resource.instances {
+                let mut attributes: Value = instance
+                    .attributes
+                    .and_then(|it| serde_json::from_str(it.get()).ok())
+                    .unwrap_or_default();
+                attributes.sort_all_objects();
+                objects.push(json!([resource.kind, resource.name, attributes]).to_string());
+            }
+        }
+        objects.sort();
+        objects
+    };
+    objects(one) == objects(other)
 }
 
 impl Engine {
@@ -54,7 +76,7 @@ impl Engine {
             }
             Import::Occupied(StateVersion { lineage, serial }) => {
                 let message = format!(
-                    "The backend already has the state {lineage}/{serial}, with resources, so nothing was written. \
+                    "The backend already has the state {lineage}/{serial}, with resources or outputs, so nothing was written. \
                      Choose another place for the state, or remove that one."
                 );
                 return Err(failure(Kind::StateMismatch, message));
@@ -89,6 +111,22 @@ mod tests {
         assert_eq!(over(&state("ours", 6, Some("managed"))), Import::AlreadyStored);
         assert!(matches!(over(&state("other", 9, Some("managed"))), Import::Occupied(_)));
         assert!(matches!(over(&state("ours", 4, Some("managed"))), Import::Occupied(_)));
+    }
+
+    #[test]
+    fn a_later_copy_that_was_emptied_or_has_diverged_is_not_the_state() {
+        assert_eq!(over(&state("ours", 6, None)), Import::Write);
+        assert!(matches!(
+            over(&state("ours", 6, Some("managed")).replace("\"n\"", "\"other\"")),
+            Import::Occupied(_)
+        ));
+    }
+
+    #[test]
+    fn another_state_that_has_only_outputs_is_not_overwritten() {
+        let globals =
+            json!({ "lineage": "other", "serial": 9, "outputs": { "region": { "value": "north" } } });
+        assert!(matches!(over(&globals.to_string()), Import::Occupied(_)));
     }
 
     #[test]

@@ -38,7 +38,7 @@ async fn a_pushed_state_keeps_its_lineage_and_replaces_none_with_resources() {
 
         let outputs = json!({ "left": { "value": 1, "type": "number" } });
         server.store().state =
-            json!({ "version": 4, "lineage": "old", "serial": 40, "outputs": outputs }).to_string().into();
+            json!({ "version": 4, "lineage": "ours", "serial": 40, "outputs": outputs }).to_string().into();
         assert_pushes(&push(engine, &server.config(), "ours")).await;
         assert_eq!(resources(&server.store().state), ["one"]);
     })
