@@ -80,17 +80,17 @@ async fn an_object_reports_drift_is_forced_and_then_destroys() {
         "app",
         Engine::Tofu,
         &code,
-        json!({"approvePlan": "disable", "writeOutputsToSecret": {"name": "out"}}),
+        json!({"approvePlan": "disable", "force": true, "writeOutputsToSecret": {"name": "out"}}),
     )
     .await;
     assert!(site.trouble("app", "DriftDetected", "1 to add").await["lastDriftDetectedAt"].is_string());
     assert!(cloud.calls().is_empty());
 
-    site.edit("app", json!({"force": true, "planOnly": true})).await;
+    site.edit("app", json!({"approvePlan": null, "planOnly": true})).await;
     site.ready("app").await;
     site.api.delete(api::SECRET, "out").await;
     assert_eq!(until("the outputs to return", async || site.api.secret("out").await).await["word"], b"out");
-    site.edit("app", json!({"force": null, "planOnly": null})).await;
+    site.edit("app", json!({"approvePlan": "disable", "force": null, "planOnly": null})).await;
     site.reason("app", "NoDrift").await;
 
     site.edit("app", json!({"approvePlan": "auto", "destroy": true})).await;
