@@ -72,6 +72,14 @@ pub fn code(names: &[String], extensions: Extensions) -> Vec<&str> {
     loaded.into_iter().map(|(_, name)| name.as_str()).collect()
 }
 
+/// The `.tofu` files that take the place of no `.tf` file.
+pub fn tofu_only(names: &[String]) -> Vec<&str> {
+    let present: HashSet<&str> = names.iter().map(String::as_str).collect();
+    let is_alone =
+        |name: Name| name.is_tofu && !present.contains(format!("{}.tf{}", name.stem, name.suffix).as_str());
+    names.iter().map(String::as_str).filter(|name| Name::of_code(name).is_some_and(is_alone)).collect()
+}
+
 /// Whether the engine loads variables from it unasked. Unlike code, such a file may be hidden.
 pub fn is_variables(name: &str) -> bool {
     let name = name.strip_suffix(".json").unwrap_or(name);

@@ -5,6 +5,7 @@ pub mod files;
 pub mod paths;
 mod settings;
 pub mod syntax;
+pub mod unloaded;
 
 use std::path::{Path, PathBuf};
 use std::{fs, io};
@@ -67,6 +68,12 @@ impl Listing {
             .iter()
             .filter(move |(name, _)| is_wanted(name))
             .map(|(name, path)| File::read(name, path))
+    }
+
+    /// Leaves out links that lead nowhere, and named pipes, whose content only one reader gets.
+    pub fn regular_files(mut self) -> Self {
+        self.entries.retain(|(_, path)| path.is_file());
+        self
     }
 
     fn named(&self, name: &str) -> impl Iterator<Item = &(String, PathBuf)> {

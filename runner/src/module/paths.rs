@@ -37,12 +37,24 @@ enum Part<'a> {
     Below(Pattern),
 }
 
+/// What an open bracket holds at the current part.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Within {
+    /// The first argument of a file function other than `fileset`.
+    FirstArgument,
+    /// The arguments of `fileset`, or an expression within a path.
+    Path,
+    Other,
+}
+
 impl Module {
-    /// The `source` of each call of a local module.
-    pub fn local_sources(&self) -> Vec<String> {
+    /// The name and the `source` of each call of a local module. An override comes after the call that it changes.
+    pub fn local_calls(&self) -> Vec<(String, String)> {
         let calls = self.blocks("module", 1);
-        let sources = calls.iter().filter_map(|call| call.body.attribute("source")?.text());
-        sources.filter(|source| is_relative(source)).collect()
+        let sources = calls
+            .iter()
+            .filter_map(|it| Some((it.first_label().to_owned(), it.body.attribute("source")?.text()?)));
+        sources.filter(|(_, source)| is_relative(source)).collect()
     }
 
     pub fn paths(&self) -> Paths {
@@ -86,13 +98,31 @@ impl Paths {
     }
 
     fn collect(&mut self, mut parts: &[Part]) {
+        let mut brackets = Vec::new();
         while let Some((first, rest)) = parts.split_first() {
+            let within = brackets.last().copied().unwrap_or(Within::Other);
+            parts = rest;
             match (first, rest) {
                 (Part::Word(function), [Part::Symbol(b'('), arguments @ ..]) if reads_files(function) => {
                     self.reads_files = true;
                     let pattern = of_call(function, arguments);
                     self.lists_unknown_folder |= *function == "fileset" && pattern.0 == Base::Unknown;
                     self.patterns.insert(pattern);
+                    brackets.push(if *function == "fileset" { Within::Path } else { Within::FirstArgument });
+                    parts = arguments;
+                }
+                (Part::Symbol(b'(' | b'[' | b'{'), _) => {
+                    brackets.push(if within == Within::Other { Within::Other } else { Within::Path });
+                }
+                (Part::Symbol(b')'), _) => drop(brackets.pop()),
+                (Part::Symbol(b','), _) if within == Within::FirstArgument => {
+                    brackets.pop();
+                    brackets.push(Within::Other);
+                }
+                // It may be no path at all, but an ARN or a URL, and its wildcard would match every link.
+                (Part::Below((Base::Unknown, path)), _) if within == Within::Other => {
+                    let spelled: Vec<&str> = path.split('/').take_while(|part| !is_wildcard(part)).collect();
+                    self.patterns.insert((Base::Unknown, spelled.join("/")));
                 }
                 (Part::Below(pattern), _) => drop(self.patterns.insert(pattern.clone())),
                 (Part::Text(text), _) if is_relative(text) => {
@@ -100,7 +130,6 @@ impl Paths {
                 }
                 _ => {}
             }
-            parts = rest;
         }
     }
 }
@@ -139,6 +168,10 @@ fn of_call(function: &str, arguments: &[Part]) -> Pattern {
         (Some(Part::Symbol(b',')), Some(Part::Text(pattern))) => (base, format!("./{path}/{pattern}")),
         _ => (base, path.to_owned()),
     }
+}
+
+pub fn is_wildcard(part: &str) -> bool {
+    part.contains(['*', '?', '[', '{'])
 }
 
 fn reads_files(function: &str) -> bool {

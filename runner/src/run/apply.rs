@@ -35,6 +35,11 @@ impl Protection {
         command.envs(self.plan_key.iter().map(|(_, settings)| (key::SETTINGS_VARIABLE, settings)));
         command
     }
+
+    /// A plan that is not encrypted with our key stays as it is.
+    pub fn decrypt(&self, saved: Vec<u8>) -> Vec<u8> {
+        self.plan_key.as_ref().and_then(|(key, _)| key.decrypt(&saved)).unwrap_or(saved)
+    }
 }
 
 /// Terraform refuses an `encryption` block and ignores the variable, so the engine need not be known.
@@ -102,7 +107,7 @@ impl Run {
         if let Some((key, portable)) = key.zip(portable.as_mut()) {
             (portable.passphrase, portable.sealed_plan) = (key.passphrase.clone(), saved.clone().into());
         }
-        let saved = key.and_then(|key| key.decrypt(&saved)).unwrap_or(saved);
+        let saved = protection.decrypt(saved);
         let plan = SavedPlan::read(&saved).unwrap_or_else(|error| {
             self.report_unprotected(&format!("Belay cannot read the saved plan ({error})"));
             SavedPlan::default()

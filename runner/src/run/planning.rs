@@ -1,5 +1,7 @@
 //! From an initialized folder to a plan on offer: a new one, or one that an earlier run made.
 
+mod unloaded;
+
 use std::fmt::Display;
 
 use belay_proto::failure::Kind;
@@ -82,6 +84,9 @@ impl Run {
         let before = on_disk(KEEP, move || Ok(watched.as_deref().map(Snapshot::of))).await?;
         self.enter(Phase::Planning, if spec.destroy { "Planning to destroy" } else { "Planning" });
         let summary = self.plan(engine, &protection).await?;
+        if !spec.destroy {
+            self.refuse_deleting_unloaded(engine, workdir, &protection, summary).await?;
+        }
         let Some(before) = before.filter(|_| summary.has_changes) else {
             return Ok(Planned { summary, protection, portable: None });
         };

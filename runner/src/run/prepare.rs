@@ -89,7 +89,11 @@ impl Run {
     }
 
     /// The program's name does not tell: `terraform` may be a link to OpenTofu, or a script around either engine.
-    async fn ask_for_extensions(&self, program: &Path, module_dir: &Path) -> Result<Extensions, Failure> {
+    pub(super) async fn ask_for_extensions(
+        &self,
+        program: &Path,
+        module_dir: &Path,
+    ) -> Result<Extensions, Failure> {
         let mut command = Command::new(program);
         command.arg("version").current_dir(module_dir).env("CHECKPOINT_DISABLE", "1");
         command.env_remove("TF_CLI_ARGS").env_remove("TF_CLI_ARGS_version");

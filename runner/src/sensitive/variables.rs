@@ -17,15 +17,15 @@ pub fn of_variables(module: &Module, module_dir: &Path) -> Result<Vec<String>> {
         declarations.iter().filter_map(|it| Some((it.first_label(), it.body.attribute("sensitive")?)));
     let mut names: BTreeMap<&str, Value> = flags.collect();
     names.retain(|_, flag| flag.may_be_true());
+    if names.is_empty() {
+        return Ok(Vec::new());
+    }
 
     let sensitive = declarations.iter().filter(|it| names.contains_key(it.first_label()));
     let mut found: Vec<String> =
         sensitive.filter_map(|it| it.body.attribute("default")).flat_map(texts).collect();
-    for file in Listing::of(module_dir)?.read(files::is_variables) {
-        let document = file?.document;
-        if !names.is_empty() {
-            found.extend(in_file(&document, |name| names.contains_key(name)));
-        }
+    for file in Listing::of(module_dir)?.regular_files().read(files::is_variables) {
+        found.extend(in_file(&file?.document, |name| names.contains_key(name)));
     }
     for text in names.keys().filter_map(|name| std::env::var_os(format!("TF_VAR_{name}"))) {
         found.extend(in_text(&text.to_string_lossy()));
@@ -34,7 +34,7 @@ pub fn of_variables(module: &Module, module_dir: &Path) -> Result<Vec<String>> {
         match given {
             Given::Value { name, text } if names.contains_key(name.as_str()) => found.extend(in_text(&text)),
             // A missing file is the engine's to report, if the command that names it runs at all.
-            Given::File(name) if !names.is_empty() && module_dir.join(&name).is_file() => {
+            Given::File(name) if module_dir.join(&name).is_file() => {
                 let file = File::read(&name, &module_dir.join(&name))?;
                 found.extend(in_file(&file.document, |name| names.contains_key(name)));
             }
@@ -121,6 +121,28 @@ mod tests {
             found(&[("main.tf", main.as_bytes()), ("a_override.tf", overrides)]),
             ["new-e", "of-a", "of-b", "of-e"]
         );
+    }
+
+    fn found_beside(code: &str, make_variables: fn(&Path)) -> Result<Vec<String>> {
+        let dir = tempfile::tempdir().unwrap();
+        std::fs::write(dir.path().join("z.auto.tfvars"), "a = \"in-a-file\"").unwrap();
+        make_variables(&dir.path().join("terraform.tfvars"));
+        of_variables(&Module::of(&[("main.tf", code)]), dir.path())
+    }
+
+    #[test]
+    fn a_link_that_leads_nowhere_holds_no_values() {
+        let link = |path: &Path| std::os::unix::fs::symlink("ignored", path).unwrap();
+        assert_eq!(found_beside("variable a { sensitive = true }", link).unwrap(), ["in-a-file"]);
+    }
+
+    /// Nothing writes to the pipe, so opening it would never return.
+    #[test]
+    fn a_named_pipe_is_left_for_the_engine() {
+        let pipe =
+            |path: &Path| assert!(std::process::Command::new("mkfifo").arg(path).status().unwrap().success());
+        assert!(found_beside("variable a {}", pipe).unwrap().is_empty());
+        assert_eq!(found_beside("variable a { sensitive = true }", pipe).unwrap(), ["in-a-file"]);
     }
 
     #[test]

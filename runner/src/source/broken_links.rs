@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail};
 
-use crate::module::paths::{Base, Pattern};
+use crate::module::paths::{self, Base, Pattern};
 use crate::module::{Extensions, Listing, files};
 use crate::tap::install::LOCK_FILE;
 
@@ -64,7 +64,7 @@ impl BrokenLinks {
                 self.refuse(&dir, name.as_ref())?;
             }
             let Ok(module) = listing.module(extensions) else { continue };
-            for source in module.local_sources() {
+            for (_, source) in module.local_calls() {
                 self.refuse_on_the_way(&dir, source.as_ref())?;
                 ahead.extend(dir.join(source).canonicalize().ok().filter(|child| seen.insert(child.clone())));
             }
@@ -115,7 +115,7 @@ impl BrokenLinks {
     fn follow(&self, mut dirs: BTreeSet<PathBuf>, pattern: &str) -> Result<BTreeSet<PathBuf>> {
         let mut parts = pattern.split('/').filter(|part| !part.is_empty()).peekable();
         while let Some(part) = parts.next() {
-            let is_wildcard = part.contains(['*', '?', '[', '{']);
+            let is_wildcard = paths::is_wildcard(part);
             if is_wildcard && part != "**" && parts.peek().is_none() {
                 return Ok(BTreeSet::new());
             }

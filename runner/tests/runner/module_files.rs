@@ -81,6 +81,75 @@ fn once_does_not_destroy_a_module_whose_files_terraform_no_longer_reads() {
 }
 
 #[tokio::test]
+async fn terraform_does_not_destroy_what_a_file_renamed_to_tofu_declares() {
+    let job = |root: &str, child: &str| {
+        let call = "module \"child\" { source = \"./child\" }";
+        let files =
+            [("calls.tf", call), (root, ONE_RESOURCE), ("child/versions.tf", ""), (child, ONE_RESOURCE)];
+        Job::of_files(Engine::Terraform, &files)
+    };
+    let (runner, _) = Runner::completed(&job("main.tf", "child/main.tf")).await;
+    let state = runner.download(Blob::State).await;
+
+    let in_child = job("main.tf", "child/main.tofu").with_state(state.clone());
+    assert_refused(
+        &in_child,
+        Kind::Source,
+        "module.child.terraform_data.one, which child/main.tofu declares",
+    )
+    .await;
+    let in_root = job("main.tofu", "child/main.tf").with_state(state.clone());
+    assert_refused(&in_root, Kind::Source, "terraform_data.one, which main.tofu declares").await;
+
+    let (runner, result) = Runner::completed(&in_root.with(|spec| spec.destroy = true)).await;
+    assert!(result.applied && resources(&runner.download(Blob::State).await).is_empty(), "{result:?}");
+}
+
+#[tokio::test]
+async fn a_tofu_file_is_no_fault_if_the_engine_reads_it_or_the_plan_deletes_none_of_it() {
+    on_both_engines(async |engine| {
+        let job = |count: u8| {
+            let code = |name| format!("resource \"terraform_data\" \"{name}\" {{ count = {count} }}");
+            Job::of_files(engine, &[("main.tf", &code("one")), ("extra.tofu", &code("extra"))])
+        };
+        let state = Runner::completed(&job(1)).await.0.download(Blob::State).await;
+        let (runner, result) = Runner::completed(&job(0).with_state(state)).await;
+        assert!(result.applied && resources(&runner.download(Blob::State).await).is_empty(), "{result:?}");
+    })
+    .await;
+}
+
+#[test]
+fn once_destroys_what_a_file_renamed_to_tofu_declares_only_on_request() {
+    let dir = tempfile::tempdir().unwrap();
+    let module = dir.path().join("module");
+    let stored = || resources(&fs::read(module.join("terraform.tfstate")).unwrap());
+    fs::create_dir(&module).unwrap();
+    fs::write(module.join("versions.tf"), "terraform {}").unwrap();
+    fs::write(module.join("main.tf"), ONE_RESOURCE).unwrap();
+    assert!(once("apply", dir.path()).output().unwrap().status.success());
+    fs::rename(module.join("main.tf"), module.join("main.tofu")).unwrap();
+
+    let output = once("apply", dir.path()).output().unwrap();
+    let log = String::from_utf8_lossy(&output.stdout);
+    assert!(output.status.code() == Some(1) && log.contains("which main.tofu declares"), "{log}");
+    assert_eq!(stored(), ["one"]);
+    assert!(once("destroy", dir.path()).output().unwrap().status.success());
+    assert!(stored().is_empty());
+}
+
+#[test]
+fn once_passes_over_a_link_to_variables_that_are_not_there() {
+    let dir = tempfile::tempdir().unwrap();
+    let module = dir.path().join("module");
+    fs::create_dir(&module).unwrap();
+    fs::write(module.join("main.tf"), "variable \"a\" {\n  sensitive = true\n  default = null\n}\n").unwrap();
+    std::os::unix::fs::symlink("../ignored.tfvars", module.join("terraform.tfvars")).unwrap();
+    let output = once("apply", dir.path()).output().unwrap();
+    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stdout));
+}
+
+#[tokio::test]
 async fn a_backend_is_found_beside_any_expression_and_in_a_mapped_file() {
     on_both_engines(async |engine| {
         let job = Job::new(engine, &format!("{UNUSUAL_EXPRESSIONS}{BACKEND}{ONE_RESOURCE}"));

@@ -59,3 +59,19 @@ fn other_broken_links_are_no_fault() {
     }
     assert_eq!(refusal("filename = \"${path.module}/out\"", "{}", "prod/out", "made-by-the-apply"), None);
 }
+
+#[test]
+fn a_wildcard_below_a_computed_value_is_followed_only_in_the_path_of_a_file_function() {
+    let text = r#""${aws_s3_bucket.b.arn}/${var.prefix}/*""#;
+    let refused = |code: &str| {
+        let code = format!("a = file(\"${{path.module}}/a\")\nd = \"${{path.module}}/.\"\n{code}");
+        refusal(&code, "{}", "prod/README.md", "gone").is_some()
+    };
+    for code in ["b = TEXT", "b = [file(\"a\"), TEXT]", "b = templatefile(\"a\", { arns = [TEXT] })"] {
+        assert!(!refused(&code.replace("TEXT", text)), "{code}");
+    }
+    for code in ["b = file(TEXT)", "b = fileexists(try(var.a, TEXT))", "b = fileset(\"data\", TEXT)"] {
+        assert!(refused(&code.replace("TEXT", text)), "{code}");
+    }
+    assert!(refused(r#"b = "${local.d}/README.md/${var.a}/*""#));
+}
