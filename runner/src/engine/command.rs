@@ -5,7 +5,7 @@ use std::io;
 use std::os::unix::ffi::OsStringExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use belay_git_access::{Access, OtherSettings};
 use belay_proto::run_spec::Backend;
@@ -13,7 +13,8 @@ use belay_proto::{BackendSetting, Engine, Failure, GitCredentials, RunSpec};
 use nix::unistd::{AccessFlags, access};
 
 use super::cloud::{Cloud, Saved};
-use super::environment::{Arguments, FOR_ALL, FOR_APPLY, FOR_INIT, FOR_PLAN};
+use super::environment::{Arguments, FOR_ALL, FOR_APPLY, FOR_INIT, FOR_PLAN, without_variables};
+use super::version::Version;
 use super::{Checkout, data_dir};
 
 const NO_LOCK: &str = "-lock=false";
@@ -73,6 +74,8 @@ pub enum Providers<'a> {
 #[derive(Default)]
 pub struct Commands {
     pub program: PathBuf,
+    /// Set once the engine has stated it.
+    pub version: OnceLock<Version>,
     pub module_dir: PathBuf,
     pub plan_file: PathBuf,
     pub workspace: String,
@@ -183,7 +186,9 @@ impl Commands {
     }
 
     /// Gives [`Self::apply`] the user's options.
-    pub fn complete_apply(&self, apply: &mut Command, accepts_variables: bool) {
+    pub fn complete_apply(&self, apply: &mut Command) {
+        let accepts_variables =
+            self.version.get().is_some_and(|version| version.accepts_variables_on_apply());
         let Arguments { plan, apply: options, apply_variables, .. } = &self.arguments;
         let options = match Saved::of(&self.plan_file) {
             Saved::Here if accepts_variables => [options.as_slice(), apply_variables].concat(),
@@ -196,8 +201,11 @@ impl Commands {
         apply.env_remove(FOR_ALL).env(FOR_APPLY, options.join(" "));
     }
 
-    pub fn is_tofu(&self) -> bool {
-        self.program.ends_with("tofu")
+    /// The program's name decides only for an engine that states no version.
+    pub fn evaluates_backend(&self) -> bool {
+        self.version
+            .get()
+            .map_or_else(|| self.program.ends_with("tofu"), |version| version.evaluates_backend())
     }
 
     pub fn sets_parallelism(&self) -> bool {
@@ -240,6 +248,20 @@ impl Commands {
         }
     }
 
+    /// Any folder but the module's has only a backend. It declares no variables, and lacks the files that set them.
+    pub fn put_in_folder(&self, command: &mut Command, dir: &Path) {
+        command.current_dir(dir);
+        if dir == self.module_dir {
+            return;
+        }
+        for variable in [FOR_ALL, FOR_INIT] {
+            let value = command.get_envs().find(|(name, _)| *name == variable).and_then(|(_, value)| value);
+            if let Some(options) = value.and_then(|value| without_variables(value.to_str()?)) {
+                command.env(variable, options);
+            }
+        }
+    }
+
     pub fn force_unlock(&self, id: &str) -> Command {
         self.command(&["force-unlock", "-no-color", "-force", "--", id])
     }
@@ -255,7 +277,9 @@ impl Commands {
         data_dir::pin(&mut command);
         command.envs(self.cli_config.iter().map(|file| ("TF_CLI_CONFIG_FILE", file)));
         match &self.arguments.backend_variables {
-            variables if self.is_tofu() && !variables.is_empty() => command.env(FOR_ALL, variables.join(" ")),
+            variables if self.evaluates_backend() && !variables.is_empty() => {
+                command.env(FOR_ALL, variables.join(" "))
+            }
             _ => command.env_remove(FOR_ALL),
         };
         match self.cloud.as_ref().map_or(Some(&self.workspace), |cloud| cloud.workspace.as_ref()) {

@@ -10,6 +10,7 @@ mod lock;
 mod own_backend;
 mod transcript;
 mod ui;
+mod version;
 
 use std::process::Command;
 use std::sync::Arc;
@@ -49,8 +50,6 @@ pub struct Seen {
     last_exit: Option<Exit>,
     last_outline: u64,
     failed_to_save: bool,
-    /// Empty until a plan has stated it.
-    version: String,
 }
 
 /// What becomes of a command's output.
@@ -129,9 +128,7 @@ impl Engine {
         mut command: Command,
         observer: &(dyn Fn(Happening) + Sync),
     ) -> Result<(), Failure> {
-        let accepts_variables =
-            environment::accepts_variables_on_apply(self.commands.is_tofu(), &self.seen.borrow().version);
-        self.commands.complete_apply(&mut command, accepts_variables);
+        self.commands.complete_apply(&mut command);
         let finished = self.run(command, Patience::WholeGracePeriod, Output::Observed(observer)).await?;
         if finished.transcript.remote.began() {
             return self.expect_remote_apply(&finished);
@@ -195,12 +192,12 @@ impl Engine {
             seen.cut_short |= !finished.cleaned_up();
             seen.overrides_providers |= finished.transcript.overrides_providers;
             seen.failed_to_save |= finished.transcript.failed_to_save;
-            if let Some(version) = &finished.transcript.version {
-                seen.version.clone_from(version);
-            }
             seen.last_exit = Some(finished.ended.exit);
             seen.last_outline = finished.transcript.outline;
         });
+        if let Some(version) = finished.transcript.version {
+            self.commands.version.get_or_init(|| version);
+        }
         if let Some(lock) = finished.lock_afterwards() {
             self.report_lock(lock);
         }

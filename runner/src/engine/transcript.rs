@@ -8,6 +8,7 @@ use sha2::{Digest, Sha256};
 use super::cloud::RemoteLog;
 use super::lock;
 use super::ui::{Counts, Happening, Message};
+use super::version::Version;
 use crate::process::Pipe;
 
 /// More than a status can show. The log has the rest.
@@ -38,7 +39,7 @@ pub struct Transcript {
     pub took_lock: bool,
     pub failed_to_release_lock: bool,
     pub failed_to_save: bool,
-    pub version: Option<String>,
+    pub version: Option<Version>,
     pub summed_up: bool,
     pub overrides_providers: bool,
 }
@@ -54,7 +55,7 @@ impl Transcript {
             return Shown { level, text: line.trim_end().to_owned(), detail: None, happening: None };
         };
         self.took_lock |= message.implies_lock();
-        self.version = self.version.take().or_else(|| message.engine_version());
+        self.version = self.version.or_else(|| message.engine_version());
         self.summed_up |= message.changes.is_some();
         self.counts = message.changes.unwrap_or(self.counts);
         if let Some(change) = message.progress().filter(|change| change.step() == Step::Planned) {

@@ -6,6 +6,7 @@ use belay_proto::resource_progress::Step;
 use belay_proto::{Level, ResourceProgress};
 use serde::Deserialize;
 
+use super::version::Version;
 use crate::journal::Action;
 
 /// How the engine reports a call to a provider that broke off.
@@ -113,8 +114,8 @@ impl Message {
         self.diagnostic.as_ref().map_or_else(|| self.message.clone(), Diagnostic::text)
     }
 
-    pub fn engine_version(&self) -> Option<String> {
-        self.tofu.clone().or_else(|| self.terraform.clone())
+    pub fn engine_version(&self) -> Option<Version> {
+        Version::new(self.tofu.is_some(), self.tofu.as_ref().or(self.terraform.as_ref())?)
     }
 
     /// Whether the engine says this only once it has taken the lock.

@@ -92,6 +92,9 @@ impl Run {
         let (mut engine, workdir, earlier) = self.prepare(spec, inputs).await?;
         engine.commands.arguments = arguments;
         engine.commands.checkout = self.host.checkout.clone();
+        if !engine.commands.arguments.backend_variables.is_empty() {
+            engine.learn_version().await?;
+        }
         Ok((engine, workdir, earlier))
     }
 

@@ -181,10 +181,11 @@ fn conflict_of(targets: &[(&str, String, Option<String>)]) -> Option<String> {
     (of(first) != of(last)).then(|| format!("{first} and {last} have different targets. Keep those of one."))
 }
 
-/// `version` is as the engine states it. Older engines refuse variables beside a saved plan.
-pub fn accepts_variables_on_apply(is_tofu: bool, version: &str) -> bool {
-    let first = if is_tofu { (1, 11) } else { (1, 10) };
-    semver::Version::parse(version).is_ok_and(|version| (version.major, version.minor) >= first)
+/// The value of a `TF_CLI_ARGS` variable without `-var` and `-var-file`. Absent if it cannot be split.
+pub fn without_variables(text: &str) -> Option<String> {
+    let options = split_options(text).ok()?.into_iter();
+    let kept = options.filter(|option| !VARIABLES.contains(&option.name.as_str()));
+    Some(kept.map(|option| option.written).collect::<Vec<_>>().join(" "))
 }
 
 /// Splits the value of a `TF_CLI_ARGS` variable.

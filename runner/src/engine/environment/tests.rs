@@ -100,7 +100,7 @@ fn two_lists_of_targets_must_agree() {
 }
 
 #[test]
-fn only_newer_engines_get_variables_beside_a_saved_plan() {
-    assert!(accepts_variables_on_apply(false, "1.10.0") && accepts_variables_on_apply(true, "1.11.0-rc1"));
-    assert!(!accepts_variables_on_apply(true, "1.10.6") && !accepts_variables_on_apply(false, ""));
+fn variables_are_taken_out_and_other_options_stay_as_written() {
+    let text = r"-var-file prod.tfvars -upgrade --var='a=b c' '-backend-config=password=it'\''s'";
+    assert_eq!(without_variables(text).unwrap(), r"-upgrade '-backend-config=password=it'\''s'");
 }

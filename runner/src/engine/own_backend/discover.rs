@@ -34,7 +34,7 @@ impl Engine {
         let dir = self.commands.plan_file.with_file_name("backend-alone");
         copy_backend_blocks(&self.commands.module_dir, &dir).map_err(|error| cannot_write(&dir, &error))?;
         let mut init = self.commands.init(false, settings, Providers::AsConfigured);
-        init.current_dir(&dir);
+        self.commands.put_in_folder(&mut init, &dir);
         self.run(init, Patience::Brief, Output::Silent).await?;
         Ok(dir)
     }

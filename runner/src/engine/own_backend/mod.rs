@@ -117,7 +117,8 @@ impl Engine {
         }
         let dir = self.commands.plan_file.with_file_name("backend");
         let (record, workspace) = record.without_workspace(&self.commands.workspace);
-        let evaluates_templates = self.commands.is_tofu();
+        self.learn_version().await?;
+        let evaluates_templates = self.commands.evaluates_backend();
         record.write_module(&dir, evaluates_templates).map_err(|error| cannot_write(&dir, &error))?;
         Ok(Place { dir, workspace })
     }
@@ -143,7 +144,8 @@ impl Engine {
     }
 
     fn at(&self, place: &Place, mut command: Command) -> Command {
-        self.commands.put_in_workspace(command.current_dir(&place.dir), &place.workspace);
+        self.commands.put_in_folder(&mut command, &place.dir);
+        self.commands.put_in_workspace(&mut command, &place.workspace);
         // The answer is read from stderr, where a debug log would bury it.
         command.env_remove("TF_LOG").env_remove("TF_LOG_CORE");
         command
