@@ -34,8 +34,12 @@ pub fn pin(command: &mut Command) {
     };
 }
 
+pub fn selection_file(module_dir: &Path) -> PathBuf {
+    of(module_dir).join("environment")
+}
+
 /// The one that a plain engine would use without `TF_WORKSPACE`.
 pub fn selected_workspace(module_dir: &Path) -> String {
-    let selected = fs::read_to_string(of(module_dir).join("environment")).unwrap_or_default();
+    let selected = fs::read_to_string(selection_file(module_dir)).unwrap_or_default();
     Some(selected.trim()).filter(|name| !name.is_empty()).unwrap_or(DEFAULT_WORKSPACE).to_owned()
 }

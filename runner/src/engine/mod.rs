@@ -11,6 +11,7 @@ mod own_backend;
 mod transcript;
 mod ui;
 mod version;
+mod workspace;
 
 use std::process::Command;
 use std::sync::Arc;
@@ -74,12 +75,15 @@ impl Engine {
         settings: &[BackendSetting],
         providers: Providers<'_>,
     ) -> Result<(), Failure> {
-        let mut init = self.commands.init(upgrade, settings, providers);
+        self.run_init(self.commands.init(upgrade, settings, providers), Output::Logged).await
+    }
+
+    async fn run_init(&self, mut init: Command, output: Output<'_>) -> Result<(), Failure> {
         let _access = self
             .commands
             .give_git_access(&mut init)
             .map_err(|error| failure(Kind::Setup, format!("Cannot write the settings for git: {error}")))?;
-        let finished = self.run(init, Patience::Brief, Output::Logged).await?;
+        let finished = self.run(init, Patience::Brief, output).await?;
         self.expect_success(&finished, Kind::Init).map_err(|failure| self.with_workspace_remedy(failure))
     }
 

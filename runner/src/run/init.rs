@@ -55,6 +55,10 @@ impl Run {
             self.host.log.notice("Nothing that init reads has changed, so the last run's folder is used");
             return Ok(());
         }
+        // A pod's `init` stays in the default workspace, as the stored identity of its state rests on what that records.
+        if self.host.checkout.is_some() && engine.commands.cloud.is_none() {
+            return engine.init_in_workspace(spec.upgrade_on_init, settings, spec.recovery.is_none()).await;
+        }
         let (upgrade, kept) = (spec.upgrade_on_init, self.host.work_dir.join(warm::KEPT));
         // A cache that the user has given the engine serves a warm runner as well.
         let wants_own = spec.keep_folder && std::env::var_os("TF_PLUGIN_CACHE_DIR").is_none();

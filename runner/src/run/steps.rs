@@ -129,7 +129,7 @@ impl Run {
         if let Some(cloud) = &engine.commands.cloud {
             return cloud.check_workspace(&spec.workspace, &selected_workspace(&workdir.module_dir));
         }
-        // The user's own folder keeps its selection. Each command names the workspace, and the first creates it.
+        // The user's own folder keeps its selection. Each command names the workspace.
         if self.host.checkout.is_none() && spec.workspace != selected_workspace(&workdir.module_dir) {
             engine.select_workspace(&spec.workspace).await?;
         }
