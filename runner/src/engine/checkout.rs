@@ -2,8 +2,10 @@
 //!
 //! The module has one lock file, and each job needs its own version there: the user's for `init`, and one without hashes
 //! behind the tap. So a job holds a lock on the module's folder, and only its holder changes files there. The engine reads
-//! the lock file as it starts. Once a plan or an apply reports progress, the job puts the user's file back and unlocks
-//! until that command has ended.
+//! the lock file as it starts. Once a plan or an apply has reported progress and another job waits, the job puts the user's
+//! file back and unlocks until that command has ended. While none waits the files stay, as a module can read its own folder.
+//!
+//! A job shows that it waits with a read lock of `fcntl` on the folder, which is independent of `flock` and needs no file.
 //!
 //! The tap stays in the data directory for a whole run, so jobs that share that directory run one after the other.
 
@@ -12,6 +14,8 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use nix::fcntl::{FcntlArg, fcntl};
+use nix::libc;
 use tokio::sync::watch;
 use tokio::time::Instant;
 
@@ -60,7 +64,11 @@ impl Checkout {
         matches!(*self.hold.borrow(), Hold::Locked)
     }
 
-    pub fn unlock(&self) -> io::Result<()> {
+    /// Waits until another job asks for the folder.
+    pub async fn unlock_on_demand(&self) -> io::Result<()> {
+        while !is_awaited(&self.folder)? {
+            tokio::time::sleep(POLL).await;
+        }
         let own = fs::read(self.dir.join(install::LOCK_FILE)).ok();
         install::restore_lock_file(&self.dir)?;
         self.hold.send_replace(Hold::Unlocked(own));
@@ -70,7 +78,10 @@ impl Checkout {
     /// Fails with `Interrupted` if the run is stopped while it waits.
     pub async fn lock(&self) -> io::Result<()> {
         let Hold::Unlocked(own) = self.hold.borrow().clone() else { return Ok(()) };
-        wait_for_lock(&self.folder, &self.dir, &self.stop, &self.log).await?;
+        fcntl(&self.folder, FcntlArg::F_OFD_SETLK(&whole_file(libc::F_RDLCK)))?;
+        let locked = wait_for_lock(&self.folder, &self.dir, &self.stop, &self.log).await;
+        fcntl(&self.folder, FcntlArg::F_OFD_SETLK(&whole_file(libc::F_UNLCK)))?;
+        locked?;
         self.hold.send_replace(Hold::Locked);
         // The last holder may have been killed.
         install::restore_lock_file(&self.dir)?;
@@ -79,6 +90,16 @@ impl Checkout {
         }
         own.map_or(Ok(()), |own| install::replace_lock_file(&self.dir, &own))
     }
+}
+
+fn is_awaited(folder: &File) -> io::Result<bool> {
+    let mut conflict = whole_file(libc::F_WRLCK);
+    fcntl(folder, FcntlArg::F_OFD_GETLK(&mut conflict))?;
+    Ok(libc::c_int::from(conflict.l_type) != libc::F_UNLCK)
+}
+
+fn whole_file(kind: libc::c_int) -> libc::flock {
+    libc::flock { l_type: kind as _, l_whence: libc::SEEK_SET as _, l_start: 0, l_len: 0, l_pid: 0 }
 }
 
 async fn wait_for_lock(folder: &File, path: &Path, stop: &StopSwitch, log: &Log) -> io::Result<()> {

@@ -13,12 +13,13 @@ mod ui;
 mod version;
 mod workspace;
 
+use std::convert::Infallible;
 use std::process::Command;
 use std::sync::Arc;
 
 use belay_proto::failure::Kind;
 use belay_proto::{BackendSetting, Blob, Failure, LockInfo, LockStatus, PlanSummary};
-use tokio::sync::watch;
+use tokio::sync::{Notify, watch};
 
 pub use self::checkout::Checkout;
 pub use self::cloud::Cloud;
@@ -161,6 +162,7 @@ impl Engine {
         // The caller may have given it another folder.
         data_dir::pin(&mut command);
         let mut transcript = Transcript::default();
+        let progress = Notify::new();
         let on_line = |pipe: Pipe, line: &str| {
             if let (Output::Captured(text), Pipe::Stdout) = (&mut output, pipe) {
                 if text.len() <= Blob::State.limit() {
@@ -176,7 +178,7 @@ impl Engine {
             }
             if transcript.took_lock && !had_lock {
                 self.report_lock(LockStatus::held_by_this_run(LockInfo::default()));
-                self.unlock_checkout();
+                progress.notify_one();
             }
             if let (Output::Observed(observer), Some(happening)) = (&output, shown.happening) {
                 observer(happening);
@@ -185,7 +187,11 @@ impl Engine {
                 self.log.push(shown.level, &shown.text, shown.detail);
             }
         };
-        let ended = self.supervisor.run(command, patience, on_line).await.map_err(|error| match error {
+        let ended = tokio::select! {
+            ended = self.supervisor.run(command, patience, on_line) => ended,
+            never = self.share_checkout(&progress) => match never {},
+        };
+        let ended = ended.map_err(|error| match error {
             NotRun::Stopping => self.stopped(),
             NotRun::Io(error) => {
                 failure(Kind::Setup, format!("Cannot start {}: {error}", self.commands.program.display()))
@@ -209,10 +215,15 @@ impl Engine {
         Ok(finished)
     }
 
-    fn unlock_checkout(&self) {
-        if let Some(Err(error)) = self.commands.checkout.as_deref().map(Checkout::unlock) {
+    /// Runs beside a command. After its first `progress`, the engine has read the lock file.
+    async fn share_checkout(&self, progress: &Notify) -> Infallible {
+        progress.notified().await;
+        if let Some(checkout) = &self.commands.checkout
+            && let Err(error) = checkout.unlock_on_demand().await
+        {
             self.log.warn(format!("Other jobs in this folder must wait for this one: {error}"));
         }
+        std::future::pending().await
     }
 
     async fn lock_checkout(&self) -> Result<(), Failure> {

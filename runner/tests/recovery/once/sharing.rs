@@ -93,3 +93,19 @@ async fn a_state_that_the_jobs_own_backend_refused_is_written_later() {
     server.store().forbidden = "";
     assert_eq!(folder.once(&["plan"], 0).await, "No changes.\n");
 }
+
+#[tokio::test]
+async fn a_job_that_is_alone_sees_the_same_files_in_its_plan_and_its_apply() {
+    on_both_engines(async |engine| {
+        let module = r#"
+resource "random_pet" "first" {}
+resource "terraform_data" "files" {
+  input      = sha1(join("", [for file in fileset(path.module, "*") : filesha1(file)]))
+  depends_on = [random_pet.first]
+}
+"#;
+        let server = HttpBackend::start();
+        Folder::new(engine, module).on(&server).once(&["apply"], 0).await;
+    })
+    .await;
+}
