@@ -55,10 +55,10 @@ impl Expected {
         };
         let identify = |variables| identity::identify(&backend, &record.workspace, &record.dir, variables);
         let identity = identify(&environment::of_this_process);
-        // A plan has the backend's settings, but not the variables that the dead run had.
-        let rests_on_variables = identity != identify(&|_| None);
+        // A plan has the backend's settings, but not the variables or the kubeconfig that the dead run had.
+        let is_unsure = identity != identify(&|_| None) || identity::rests_on_files(&backend);
         let lineage = lineage_of(&SavedPlan::read(&saved).unwrap_or_default().prior_state);
-        Ok(Self { identity: Some(identity), lineage_to_confirm: rests_on_variables.then_some(lineage) })
+        Ok(Self { identity: Some(identity), lineage_to_confirm: is_unsure.then_some(lineage) })
     }
 
     /// Whether the backend that the last `init` recorded can be the dead run's.

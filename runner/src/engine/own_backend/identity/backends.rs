@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use super::address::{Address, custom_endpoint, is_credential, join};
-use super::{Parts, Settings, postgres};
+use super::{Parts, Settings, kubeconfig, postgres};
 use crate::engine::DEFAULT_WORKSPACE;
 
 const STATE_FILE: &str = "terraform.tfstate";
@@ -23,7 +23,7 @@ pub fn locate<'a>(settings: &Settings<'a>, workspace: &str, module_dir: &Path) -
         "cos" => cos(settings, workspace),
         "gcs" => gcs(settings, workspace),
         "http" => http(settings),
-        "kubernetes" => kubernetes(settings, workspace),
+        "kubernetes" => kubernetes(settings, workspace, module_dir),
         "local" => {
             let file = settings.record.local_file(module_dir, workspace).unwrap_or_default();
             vec![("path", format!("/{}", join(&[&file.to_string_lossy()])))]
@@ -114,32 +114,48 @@ fn http(settings: &Settings<'_>) -> Parts {
     vec![("address", address.place()), ("query", address.query_without_credentials())]
 }
 
-fn kubernetes(settings: &Settings<'_>, workspace: &str) -> Parts {
-    let mut parts = cluster(settings);
+fn kubernetes(settings: &Settings<'_>, workspace: &str, module_dir: &Path) -> Parts {
+    let mut parts = cluster(settings, module_dir);
     parts.push(("namespace", settings.or("namespace", &["KUBE_NAMESPACE"], "default")));
     parts.push(("secret", format!("tfstate-{workspace}-{}", settings.text("secret_suffix"))));
     parts
 }
 
-/// Empty for the cluster that the engine runs in. A kubeconfig is not read, so its name stands for its cluster.
-fn cluster(settings: &Settings<'_>) -> Parts {
-    if let Some(host) = settings.get("host", &["KUBE_HOST"]) {
-        let host = Address::split(&host).place();
+/// Empty for the cluster that the engine runs in.
+fn cluster(settings: &Settings<'_>, module_dir: &Path) -> Parts {
+    let Some(files) = kubeconfig_in_use(settings) else {
+        let host = Address::split(&settings.or("host", &["KUBE_HOST"], "")).place();
         return if OWN_CLUSTER.contains(&host.as_str()) { Vec::new() } else { vec![("host", host)] };
-    }
-    let in_cluster = settings.or("in_cluster_config", &["KUBE_IN_CLUSTER_CONFIG"], "").to_lowercase();
-    if ["true", "t", "1"].contains(&in_cluster.as_str()) {
-        return Vec::new();
-    }
-    let listed = settings.value("config_paths").and_then(|paths| paths.as_array());
-    let listed =
-        listed.map(|paths| paths.iter().filter_map(|path| path.as_str()).collect::<Vec<_>>().join(":"));
-    let files = settings.get("config_path", &["KUBE_CONFIG_PATH"]).or(listed);
+    };
+    let context = settings.get("config_context", &["KUBE_CTX"]);
+    let cluster = settings.get("config_context_cluster", &["KUBE_CTX_CLUSTER"]);
+    let paths = files.iter().map(|file| match file.strip_prefix("~/").zip(settings.variable(&["HOME"])) {
+        Some((rest, home)) => Path::new(&home).join(rest),
+        None => module_dir.join(file),
+    });
+    let server = kubeconfig::server(&kubeconfig::read(paths), context.as_deref(), cluster.as_deref());
     vec![
-        ("kubeconfig", files.or_else(|| settings.variable(&["KUBE_CONFIG_PATHS"])).unwrap_or_default()),
-        ("context", settings.or("config_context", &["KUBE_CTX"], "")),
-        ("cluster", settings.or("config_context_cluster", &["KUBE_CTX_CLUSTER"], "")),
+        ("kubeconfig", files.join(":")),
+        ("context", context.unwrap_or_default()),
+        ("cluster", cluster.unwrap_or_default()),
+        ("server", server),
     ]
+}
+
+/// The files as the settings name them. Absent where another setting names the cluster.
+pub fn kubeconfig_in_use(settings: &Settings<'_>) -> Option<Vec<String>> {
+    let in_cluster = settings.or("in_cluster_config", &["KUBE_IN_CLUSTER_CONFIG"], "").to_lowercase();
+    if settings.get("host", &["KUBE_HOST"]).is_some() || ["true", "t", "1"].contains(&in_cluster.as_str()) {
+        return None;
+    }
+    let one = settings.get("config_path", &["KUBE_CONFIG_PATH"]).map(|path| vec![path]);
+    let listed = settings.value("config_paths").and_then(|paths| paths.as_array());
+    let listed = listed.filter(|paths| !paths.is_empty());
+    let listed =
+        listed.map(|paths| paths.iter().filter_map(|path| path.as_str()).map(str::to_owned).collect());
+    let joined = settings.variable(&["KUBE_CONFIG_PATHS"]);
+    let joined = joined.map(|paths| paths.split(':').map(str::to_owned).collect());
+    Some(one.or(listed).or(joined).unwrap_or_default())
 }
 
 fn oci(settings: &Settings<'_>, workspace: &str) -> Parts {

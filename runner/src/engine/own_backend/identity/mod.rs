@@ -1,10 +1,11 @@
 //! Which state a run uses: the backend that `init` recorded, the environment variables that locate it, and the workspace.
 //!
-//! Only settings that are known to locate a state are read, so credentials never are. Stored identities are compared
+//! Only settings that are known to locate a state are read, so credentials never count. Stored identities are compared
 //! with new ones, so a change to what is hashed makes every state another.
 
 mod address;
 mod backends;
+mod kubeconfig;
 mod postgres;
 #[cfg(test)]
 mod tests;
@@ -43,6 +44,13 @@ pub fn identify(
     parts.retain(|(name, _)| !NOT_SHOWN.contains(name));
     let shown: Vec<String> = parts.iter().map(|(name, value)| format!("{name}={value}")).collect();
     StateIdentity { id, description: format!("{kind} ({})", shown.join(", ")) }
+}
+
+/// Whether the backend's own settings name a file that can lead to another state later.
+pub fn rests_on_files(record: &Record) -> bool {
+    let settings = Settings { record, environment: &|_| None };
+    record.kind == "kubernetes"
+        && backends::kubeconfig_in_use(&settings).is_some_and(|files| !files.is_empty())
 }
 
 /// Names two different states so that they read differently, even where the difference is redacted or not shown.

@@ -220,3 +220,71 @@ fn an_unknown_backend_is_told_apart_by_all_but_its_credentials() {
     assert_ne!(state("a", "old").id, state("b", "old").id);
     assert_eq!(state("a", "old").description, "novel (workspace=default)");
 }
+
+fn kubeconfig(current: &str, token: &str) -> String {
+    format!(
+        "current-context: {current}
+contexts:
+- {{name: staging, context: {{cluster: one, user: me}}}}
+- {{name: prod, context: {{cluster: two, user: me}}}}
+clusters:
+- {{name: one, cluster: {{server: 'https://One:443'}}}}
+- {{name: two, cluster: {{server: 'https://me:{token}@two'}}}}
+users:
+- {{name: me, user: {{token: {token}}}}}
+"
+    )
+}
+
+/// Writes the files into a folder that is both the module's and the home.
+fn through(folder: &Path, files: &[(&str, &str)], mut config: Value) -> StateIdentity {
+    for (name, text) in files {
+        std::fs::write(folder.join(name), text).unwrap();
+    }
+    config["secret_suffix"] = "s".into();
+    let record = serde_json::from_value(json!({ "type": "kubernetes", "config": config })).unwrap();
+    identify(&record, "default", folder, &|name| (name == "HOME").then(|| folder.display().to_string()))
+}
+
+#[test]
+fn one_kubeconfig_path_leads_to_the_state_on_the_server_of_its_context() {
+    let folder = tempfile::tempdir().unwrap();
+    let with = |text: &str| through(folder.path(), &[("k", text)], json!({ "config_path": "k" }));
+    let prod = with(&kubeconfig("prod", "old"));
+    assert_ne!(prod.id, with(&kubeconfig("staging", "old")).id);
+    assert_ne!(prod.id, with(&kubeconfig("prod", "old").replace("@two", "@three")).id);
+    assert_eq!(prod, with(&kubeconfig("prod", "new")));
+    assert_eq!(prod, with(&format!("\u{feff}{}", kubeconfig("prod", "old").replace('\n', "\r\n"))));
+    let description = "kubernetes (kubeconfig=k, server=two, namespace=default, secret=tfstate-default-s)";
+    assert_eq!(prod.description, description);
+    assert_ne!(with("clusters: [one").id, with("clusters: [two").id);
+}
+
+#[test]
+fn only_a_backend_that_takes_its_server_from_a_kubeconfig_rests_on_files() {
+    let rests = |config| {
+        rests_on_files(&serde_json::from_value(json!({ "type": "kubernetes", "config": config })).unwrap())
+    };
+    assert!(rests(json!({ "config_path": "k" })) && rests(json!({ "config_paths": ["k"] })));
+    assert!(
+        !rests(json!({ "config_path": "k", "host": "h" })) && !rests(json!({ "in_cluster_config": true }))
+    );
+}
+
+#[test]
+fn the_server_is_chosen_by_the_settings_and_then_by_the_first_kubeconfig_that_tells() {
+    let folder = tempfile::tempdir().unwrap();
+    let staging = kubeconfig("staging", "t");
+    let json = r#"{"current-context": "", "contexts": null, "clusters": [{"name": "one", "cluster": {"server": "own"}}]}"#;
+    let files = [("k", staging.as_str()), ("prod", "current-context: prod"), ("json", json), ("empty", "")];
+    for (config, server) in [
+        (json!({ "config_path": "~/k" }), "one"),
+        (json!({ "config_path": "k", "config_context": "prod" }), "two"),
+        (json!({ "config_path": "k", "config_context_cluster": "two" }), "two"),
+        (json!({ "config_paths": ["missing", "empty", "prod", "k"] }), "two"),
+        (json!({ "config_paths": ["json", "k"] }), "own"),
+    ] {
+        let found = through(folder.path(), &files, config).description;
+        assert!(found.contains(&format!("server={server},")), "{found}");
+    }
+}
