@@ -17,8 +17,8 @@ async fn stall(site: &Site, name: &str) -> String {
 
 /// The command in `message` that begins with `start`.
 fn command_in<'a>(message: &'a str, start: &str) -> Vec<&'a str> {
-    let command = message.split('`').find(|part| part.starts_with(start));
-    command.unwrap_or_else(|| panic!("no {start:?} in {message}")).split(' ').collect()
+    let from = message.find(start).unwrap_or_else(|| panic!("no {start:?} in {message}"));
+    message.split_at(from).1.split('`').next().unwrap().split(' ').collect()
 }
 
 async fn kubectl(command: Vec<&str>) {
@@ -47,6 +47,12 @@ async fn an_edit_of_the_workspace_or_the_backend_stalls_until_the_state_is_migra
         site.ready("app").await;
         assert_eq!(site.world.files(), files);
     }
+    let at_the_old_place = json!({"backendConfig": {"secretSuffix": "app"}});
+    site.create("other", Engine::Tofu, "locals {}", at_the_old_place).await;
+    let status =
+        site.status_when("other", "an outcome", |it| condition(it, "Ready")["status"] != "Unknown").await;
+    assert_eq!(site.world.files(), files);
+    assert_eq!(condition(&status, "Ready")["reason"], "StateNotOwned");
     has(&belay.exits(1, "state migrate app").await, &["still leads to the state that it applied"]);
 
     site.edit("app", json!({"workspace": "afresh"})).await;

@@ -75,22 +75,23 @@ pub fn check(record: &Record, expected: Expected<'_>, found: &Found<'_>) -> Resu
     };
     let Record { name, namespace, .. } = record;
     let place = describe(found.identity, found.backend);
+    // Every message ends with the annotation's value, for scripts.
     let accept =
-        format!("`kubectl annotate tf {name} -n {namespace} --overwrite {ACCEPT_STATE_ANNOTATION}={wanted}`");
+        format!("kubectl annotate tf {name} -n {namespace} --overwrite {ACCEPT_STATE_ANNOTATION}={wanted}");
     let message = match expected {
         Expected::Known(known) if has_moved(known, found) => format!(
             "This object's resources are in the {}, but it now leads to the {place}, which {holds}. A run would create \
              them again. Undo the change, or copy the state there with `belay state migrate {name} -n {namespace}`. To \
-             leave the resources behind and go on from what is there, run {accept}",
+             leave the resources behind and go on from what is there, run: {accept}",
             describe(&known.identity, known.backend.as_ref())
         ),
         Expected::Known(_) => format!(
             "The {place} {holds}, but this object last saw {wanted} (lineage/serial) there. Restore that state, or go on \
-             from what is there with {accept}"
+             from what is there with: {accept}"
         ),
         Expected::Earlier(KeptState { id, at, consent, .. }) => format!(
             "The {place} {holds}, but Belay has kept a state with resources that was there at {at:.0}. A run would create \
-             them again. Restore it with `belay state restore {name} {id} -n {namespace}`. {}To go on without it, run {accept}",
+             them again. Restore it with `belay state restore {name} {id} -n {namespace}`. {}To go on without it, run: {accept}",
             consent.as_ref().map(|consent| format!("{consent} ")).unwrap_or_default()
         ),
     };
@@ -144,10 +145,7 @@ fn may_be_another_copy(expected: Expected<'_>, found: &Found<'_>) -> bool {
 }
 
 fn has_moved(known: &KnownState, found: &Found<'_>) -> bool {
-    match known.backend.as_ref().zip(found.backend) {
-        Some((then, now)) => then.id != now.id,
-        None => known.identity != found.identity,
-    }
+    !known.is_at(found.identity, found.backend)
 }
 
 /// The identity of a managed state is NAMESPACE/SECRET, and any other is a checksum.

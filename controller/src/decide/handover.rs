@@ -96,7 +96,7 @@ fn shares_state(
 fn is_owners(owner: &Record, keys: &[String], used: &UsedState, other: &Record) -> bool {
     // After a first apply, the claim has the lineage that the run did not know yet.
     let best_key = other.claim.as_ref().filter(|_| used.owner.is_none()).or(used.keys.first());
-    let mut owners_claims = owner.claim.iter().chain(&owner.lineage_claim);
+    let mut owners_claims = owner.claim.iter().chain(&owner.other_claims);
     best_key.is_some_and(|key| keys.contains(key)) || owners_claims.any(|key| used.keys.contains(key))
 }
 

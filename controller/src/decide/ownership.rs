@@ -17,21 +17,27 @@ pub fn managed_key(location: &Location) -> String {
     digest(&location.identity())
 }
 
+/// For one lineage in one place, which is a backend's id or a managed state's identity.
+fn copy_key(place: &str, lineage: &str) -> String {
+    digest(&format!("backend/{place}/{lineage}"))
+}
+
 /// For an owner that knows no more of its state than the lineage.
-pub fn lineage_key(lineage: &str) -> String {
+fn lineage_key(lineage: &str) -> String {
     digest(&format!("lineage/{lineage}"))
 }
 
 /// The first is the one to claim. An owner that knew less when it made its claim has one of the others.
 fn keys(inputs: &Inputs, path: &str, backend: Option<&Backend>, version: Option<&Version>) -> Vec<String> {
     if let Some(location) = &inputs.location {
-        return vec![managed_key(location)];
+        let of_old_copy = version.map(|version| copy_key(&location.identity(), &version.lineage));
+        return [managed_key(location)].into_iter().chain(of_old_copy).collect();
     }
     let id = backend.map(|backend| &backend.id);
     let lineage = version.map(|version| &version.lineage);
     let path = path.trim_matches(['.', '/']);
     let keys = [
-        id.zip(lineage).map(|(id, lineage)| digest(&format!("backend/{id}/{lineage}"))),
+        id.zip(lineage).map(|(id, lineage)| copy_key(id, lineage)),
         // The key that 775f34c claimed. Its owner has it until a later runner has reported the backend.
         lineage.map(|lineage| digest(&format!("{}/{lineage}/{path}", inputs.state_identity))),
         // The first apply has not written a state yet.
@@ -42,9 +48,15 @@ fn keys(inputs: &Inputs, path: &str, backend: Option<&Backend>, version: Option<
 }
 
 /// Of the state that a run has found.
-pub fn keys_of_run(inputs: &Inputs, path: &str, status: &RunStatus) -> Vec<String> {
-    let version = status.state_version.clone().and_then(Version::found);
-    keys(inputs, path, Backend::reported(status).as_ref(), version.as_ref())
+pub fn keys_of_run(record: &Record, inputs: &Inputs, path: &str, status: &RunStatus) -> Vec<String> {
+    keys(inputs, path, Backend::reported(status).as_ref(), version_of_run(record, inputs, status).as_ref())
+}
+
+pub fn version_of_run(record: &Record, inputs: &Inputs, status: &RunStatus) -> Option<Version> {
+    match inputs.location {
+        Some(_) => record.known_version(&inputs.state_identity).cloned(),
+        None => status.state_version.clone().and_then(Version::found),
+    }
 }
 
 /// Of the state that the object owns, or would own if no other did. `location` is where the spec leads.
@@ -64,8 +76,16 @@ pub fn keys_to_claim(
     }
 }
 
+/// As in [`Record::other_claims`].
+pub fn other_claims(record: &Record) -> Vec<String> {
+    let key = |old: &KnownState| {
+        copy_key(old.backend.as_ref().map_or(&old.identity, |backend| &backend.id), &old.version.lineage)
+    };
+    record.old_copies.iter().map(key).chain(lineage_claim(record)).collect()
+}
+
 /// Keeps an object with another `path` or other settings from taking a state whose backend its owner does not know yet.
-pub fn lineage_claim(record: &Record) -> Option<String> {
+fn lineage_claim(record: &Record) -> Option<String> {
     let is_owner = record.claim.is_some() && record.rival.is_none();
     let applied = applied_to_unknown_backend(record).filter(|_| is_owner)?;
     Some(lineage_key(&applied.version.lineage))
@@ -87,7 +107,7 @@ fn applied_to_unknown_backend(record: &Record) -> Option<&KnownState> {
 pub fn is_held(owner: &Record, key: &str, keys: &[String]) -> bool {
     // An owner that moves to a better key changes its record first.
     owner.claim.as_ref().is_some_and(|claim| keys.contains(claim))
-        || owner.lineage_claim.as_deref() == Some(key)
+        || owner.other_claims.iter().any(|claim| claim == key)
 }
 
 pub fn not_owned(owner: &str) -> Problem {

@@ -7,7 +7,7 @@ use belay_proto::RunStatus;
 use super::Pass;
 use crate::decide::dependencies::Name;
 use crate::decide::ownership;
-use crate::state::{Location, Version};
+use crate::state::Location;
 use crate::store::claim::{self, Claim};
 use crate::store::record::{Purpose, Record, Run, UsedPlan, UsedState};
 
@@ -20,7 +20,7 @@ impl Pass<'_> {
         if !self.has_unconfirmed_rival() {
             self.claim(&keys, may_inherit).await?;
         }
-        self.sync_lineage_claim().await?;
+        self.sync_other_claims().await?;
         self.refresh_used_state().await
     }
 
@@ -36,7 +36,7 @@ impl Pass<'_> {
     }
 
     pub(super) fn keys_of_run(&self, run: &Run, status: &RunStatus) -> Vec<String> {
-        ownership::keys_of_run(&run.inputs, self.path(), status)
+        ownership::keys_of_run(&self.record.value, &run.inputs, self.path(), status)
     }
 
     /// Moves the record's claim to the first of `keys`, and takes that unless the state has another owner, which is
@@ -60,6 +60,10 @@ impl Pass<'_> {
         if key != previous || rival != self.record.value.rival {
             self.save(|record| {
                 record.retry_now |= had_rival && rival.is_none();
+                // The previous key may now be that of an old copy, which must not be without an owner either.
+                let mut added = ownership::other_claims(record);
+                added.retain(|key| !record.other_claims.contains(key));
+                record.other_claims.extend(added);
                 record.claim.clone_from(&key);
                 record.rival = rival;
             })
@@ -69,26 +73,31 @@ impl Pass<'_> {
             documents.update(&mut stored, |claim| *claim = Claim::of(&self.record.value)).await?;
         }
         // Last, so that the state is never without an owner.
-        if let Some(previous) = previous.filter(|previous| key.as_ref() != Some(previous)) {
+        if let Some(previous) = previous.filter(|previous| {
+            key.as_ref() != Some(previous) && !self.record.value.other_claims.contains(previous)
+        }) {
             claim::release_key(documents, &previous, &self.record.value.uid).await?;
         }
         Ok(())
     }
 
-    async fn sync_lineage_claim(&mut self) -> Result<()> {
+    async fn sync_other_claims(&mut self) -> Result<()> {
         let documents = &self.context.documents;
-        let wanted = ownership::lineage_claim(&self.record.value);
-        if wanted != self.record.value.lineage_claim {
-            if let Some(held) = &self.record.value.lineage_claim {
-                claim::release_key(documents, held, &self.record.value.uid).await?;
+        let record = &self.record.value;
+        let wanted = ownership::other_claims(record);
+        if wanted != record.other_claims {
+            let is_unwanted = |key: &&String| !wanted.contains(key) && record.claim.as_ref() != Some(key);
+            for key in record.other_claims.iter().filter(is_unwanted).collect::<Vec<_>>() {
+                claim::release_key(documents, key, &record.uid).await?;
             }
-            self.save(|record| record.lineage_claim.clone_from(&wanted)).await?;
+            self.save(|record| record.other_claims.clone_from(&wanted)).await?;
         }
-        let Some(key) = wanted else { return Ok(()) };
-        let mut stored = documents.load(&key, Claim::default).await?;
-        let is_ours = stored.value.uid == self.record.value.uid;
-        if !is_ours && self.holder(&stored.value, &key, &[]).await?.is_none() {
-            documents.update(&mut stored, |claim| *claim = Claim::of(&self.record.value)).await?;
+        for key in &wanted {
+            let mut stored = documents.load(key, Claim::default).await?;
+            let is_ours = stored.value.uid == self.record.value.uid;
+            if !is_ours && self.holder(&stored.value, key, std::slice::from_ref(key)).await?.is_none() {
+                documents.update(&mut stored, |claim| *claim = Claim::of(&self.record.value)).await?;
+            }
         }
         Ok(())
     }
@@ -117,10 +126,7 @@ impl Pass<'_> {
         if keys.is_empty() || !has_read_state || run.purpose != Purpose::Apply || !is_current {
             return Ok(None);
         }
-        let version = match run.inputs.location {
-            Some(_) => self.record.value.known_version(&run.inputs.state_identity).cloned(),
-            None => status.state_version.clone().and_then(Version::found),
-        };
+        let version = ownership::version_of_run(&self.record.value, &run.inputs, status);
         Ok(Some(UsedState {
             generation: run.generation,
             settings: self.wishes.state_settings.clone(),

@@ -27,7 +27,7 @@ impl Document for Claim {
 
 /// Gives up the claims that `record` has.
 pub async fn release(documents: &Documents, record: &Record) -> Result<()> {
-    for key in record.claim.iter().chain(&record.lineage_claim) {
+    for key in record.claim.iter().chain(&record.other_claims) {
         release_key(documents, key, &record.uid).await?;
     }
     Ok(())

@@ -15,7 +15,7 @@ pub(super) fn keys(settings: &str, path: &str, backend: &str, lineage: &str) -> 
         state_version: Some(StateVersion { lineage: lineage.into(), serial: 1 }),
         ..RunStatus::default()
     };
-    ownership::keys_of_run(&own_backend(settings), path, &status)
+    ownership::keys_of_run(&Record::default(), &own_backend(settings), path, &status)
 }
 
 /// It has applied the lineage "a" from the path "network".
@@ -26,12 +26,12 @@ pub(super) fn owner(backend: Option<&str>) -> Record {
     let backend = backend.map(|id| Backend { id: id.into(), description: String::new() });
     record.note_state(KnownState { identity: "settings".into(), backend, ..known("a", 1) });
     record.claim = ownership::keys_to_claim(&wishes(), &record, "network", None).first().cloned();
-    record.lineage_claim = ownership::lineage_claim(&record);
+    record.other_claims = ownership::other_claims(&record);
     record
 }
 
 fn is_owned_by(owner: &Record, keys: &[String]) -> bool {
-    let mut claims = owner.claim.iter().chain(&owner.lineage_claim);
+    let mut claims = owner.claim.iter().chain(&owner.other_claims);
     claims.any(|key| keys.contains(key) && ownership::is_held(owner, key, keys))
 }
 
@@ -72,4 +72,15 @@ fn a_rival_stays_one_until_it_knows_its_backend() {
     };
     assert_eq!(rival_of(None), Some(name("first")));
     assert_eq!(rival_of(Some("bucket/key")), None);
+}
+
+#[test]
+fn the_old_copy_that_a_migration_leaves_keeps_its_owner_and_its_place_is_free_for_another_state() {
+    let mut moved = owner(Some("bucket/old"));
+    let backend = Some(Backend { id: "bucket/new".into(), description: String::new() });
+    moved.note_state(KnownState { identity: "settings".into(), backend, ..known("a", 1) });
+    moved.claim = ownership::keys_to_claim(&wishes(), &moved, "network", None).first().cloned();
+    moved.other_claims = ownership::other_claims(&moved);
+    assert!(is_owned_by(&moved, &keys("other settings", "other path", "bucket/old", "a")));
+    assert!(!is_owned_by(&moved, &keys("other settings", "other path", "bucket/old", "b")));
 }

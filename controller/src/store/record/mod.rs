@@ -85,9 +85,12 @@ pub struct Record {
     /// The lineage of the last state that the user has said to go on without.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub dismissed_lineage: Option<String>,
-    /// A second key of the owned state, held until a runner has said which backend that state is in.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub lineage_claim: Option<String>,
+    /// The old copies that migrations have left, the latest last. They still name this object's resources.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub old_copies: Vec<KnownState>,
+    /// The keys that this object holds beside `claim`, to keep others from its resources.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub other_claims: Vec<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub superseded_plans: Option<SupersededPlans>,
     /// True if the cause of the last failure has gone, so that the retry need not wait.

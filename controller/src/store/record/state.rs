@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::Record;
 use crate::state::{Location, State, Version};
 
+const MAX_OLD_COPIES: usize = 10;
 const MAX_BACKEND_FIELD_BYTES: usize = 1000;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -75,6 +76,14 @@ pub enum Resources {
 }
 
 impl KnownState {
+    /// What `init` recorded decides, where both sides know it.
+    pub fn is_at(&self, identity: &str, backend: Option<&Backend>) -> bool {
+        match self.backend.as_ref().zip(backend) {
+            Some((ours, theirs)) => ours.id == theirs.id,
+            None => self.identity == identity,
+        }
+    }
+
     pub fn managed(location: &Location, state: &State) -> Self {
         Self {
             identity: location.identity(),
@@ -132,10 +141,27 @@ impl Record {
         // An encrypted state is known to be empty only from the destroy that wrote it.
         new.is_empty |=
             self.known(&new.identity).is_some_and(|old| old.is_empty && old.version == new.version);
+        self.note_old_copy(&new);
         self.kept_state = self.applied_state().filter(|applied| applied.identity != new.identity).cloned();
         self.earlier_state.take_if(|earlier| earlier.location.identity() == new.identity);
         self.known_state = Some(new);
         self.inheritance.iter_mut().for_each(|inheritance| inheritance.expects_state = false);
+    }
+
+    fn note_old_copy(&mut self, new: &KnownState) {
+        let is_left = |applied: &&KnownState| {
+            let has_moved = !applied.is_at(&new.identity, new.backend.as_ref());
+            has_moved && !applied.is_empty && applied.version.lineage == new.version.lineage
+        };
+        let Some(left) = self.applied_state().filter(is_left).filter(|_| self.rival.is_none()).cloned()
+        else {
+            return;
+        };
+        self.old_copies.retain(|old| !old.is_at(&left.identity, left.backend.as_ref()));
+        self.old_copies.push(left);
+        if self.old_copies.len() > MAX_OLD_COPIES {
+            self.old_copies.remove(0);
+        }
     }
 
     /// For the write that permits an apply to that state.
