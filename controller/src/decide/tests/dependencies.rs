@@ -54,7 +54,7 @@ fn a_deletion_waits_for_dependants_where_an_order_is_at_stake() {
 #[test]
 fn a_whole_cycle_and_all_below_it_wait_for_a_dependant_of_any_member() {
     let graph: [(&str, &[&str]); 4] =
-        [("k1", &["k2", "base"]), ("k2", &["k1"]), ("top", &["k2"]), ("base", &[])];
+        [("one", &["two", "base"]), ("two", &["one"]), ("top", &["two"]), ("base", &[])];
     let waits = |own: &str, existing: &[(&str, &[&str])]| {
         let node = |name: &str| Node { deleting: name != "top", destroys: true, ..Node::default() };
         let mut graph = existing.to_vec();
@@ -64,7 +64,7 @@ fn a_whole_cycle_and_all_below_it_wait_for_a_dependant_of_any_member() {
         around.find_dependants(edges, |other| Some(node(&other.name)));
         around.blocking_dependants(true).is_some()
     };
-    assert_eq!(["k1", "k2", "base"].map(|own| waits(own, &graph)), [true; 3]);
+    assert_eq!(["one", "two", "base"].map(|own| waits(own, &graph)), [true; 3]);
     let without_top = [graph[0], graph[1], graph[3]];
-    assert_eq!(["k1", "k2", "base"].map(|own| waits(own, &without_top)), [false, false, true]);
+    assert_eq!(["one", "two", "base"].map(|own| waits(own, &without_top)), [false, false, true]);
 }
