@@ -16,7 +16,7 @@ use super::{
 };
 use crate::problem::Problem;
 use crate::state::Location;
-use crate::store::record::{Placement, Purpose, Record, Run, Sight, Verdict, Wreck};
+use crate::store::record::{Placement, Purpose, Record, Sight, Verdict, Wreck};
 
 /// How often a recovery that only tidies up after a namespace is tried before the namespace may go without it.
 const TIDYING_ATTEMPTS: u32 = 2;
@@ -75,8 +75,8 @@ pub fn choose(facts: &Facts<'_>) -> Step {
     if record.uncertain.iter().any(|change| wishes.acknowledged_runs.contains(&change.run)) {
         return Step::Acknowledge;
     }
-    let last_reason = record.last.as_ref().and_then(Run::problem).map(|problem| problem.reason);
-    if last_reason == Some(Reason::StateMismatch) && continuity::is_accepted(wishes, record) {
+    let met_another_state = record.last.as_ref().is_some_and(|last| last.failed_with(Reason::StateMismatch));
+    if met_another_state && continuity::is_accepted(wishes, record) {
         return Step::AcceptState;
     }
     let step = match &record.wreck {
@@ -188,7 +188,7 @@ fn recover(facts: &Facts<'_>, wreck: &Wreck) -> Result<Step, Problem> {
     let is_going = wishes.deleting || surroundings.namespace_is_terminating;
     // The pod's environment can locate the state, and may have been edited since the run died.
     let live_pod_led_elsewhere = wreck.last_attempt.as_ref().is_some_and(|last| {
-        let is_mismatch = last.problem().is_some_and(|problem| problem.reason == Reason::StateMismatch);
+        let is_mismatch = last.failed_with(Reason::StateMismatch);
         !is_managed && last.placement == Placement::Live && is_mismatch
     });
     let placement = if live_pod_led_elsewhere || (is_going && !surroundings.are_whole(Some(&dead.inputs))) {

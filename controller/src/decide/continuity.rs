@@ -162,10 +162,10 @@ pub fn check_migration(record: &Record, identity: &str) -> Result<(), String> {
     let applied = owned_resources(record)
         .ok_or("This object owns no state with resources, so there is nothing to migrate.")?;
     // Where a module's own backend block leads shows only in a run.
-    let led_elsewhere = record.last.as_ref().is_some_and(|last| {
-        last.inputs.location.is_none()
-            && last.problem().is_some_and(|problem| problem.reason == Reason::StateMismatch)
-    });
+    let led_elsewhere = record
+        .last
+        .as_ref()
+        .is_some_and(|last| last.inputs.location.is_none() && last.failed_with(Reason::StateMismatch));
     if applied.identity == identity && !led_elsewhere {
         return Err(
             "The object still leads to the state that it applied. Change its workspace or its backend first."

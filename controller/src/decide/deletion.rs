@@ -121,7 +121,7 @@ fn usable_live<'a>(facts: &'a Facts<'_>, last: Option<&Run>) -> Option<&'a Live>
     let kept = facts.record.kept.as_ref();
     // Which state a module's own backend block leads to shows only in a run.
     let led_elsewhere = |last: &Run| {
-        last.problem().is_some_and(|problem| problem.reason == Reason::StateMismatch)
+        last.failed_with(Reason::StateMismatch)
             && kept.is_some_and(|kept| kept.fingerprint != last.inputs.fingerprint)
     };
     facts.live.as_ref().ok().filter(|live| {

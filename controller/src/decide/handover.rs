@@ -100,7 +100,8 @@ fn is_owners(owner: &Record, keys: &[String], used: &UsedState, other: &Record) 
     best_key.is_some_and(|key| keys.contains(key)) || owners_claims.any(|key| used.keys.contains(key))
 }
 
-/// After a migration the old copy has no owner, and an object that uses it would apply to the same resources.
+/// An object that uses the old copy would be left with a stale state of the same resources, and apply to it once its
+/// owner has gone.
 pub fn check_migration(others: &[(Name, Interest)]) -> Result<(), String> {
     let users = others.iter().filter(|(_, interest)| *interest != Interest::Unknown);
     let names: Vec<String> = users.map(|(name, _)| name.to_string()).collect();

@@ -194,8 +194,8 @@ fn is_worth_keeping(record: &Record, run: &Run, outcome: &Outcome) -> bool {
         || continuity::has_followed_migration(record, run);
     let matches_state = run.purpose != Purpose::Report && run.parked.is_none();
     // The outputs Secret may still belong to the object that this one replaces.
-    let engine_has_succeeded = outcome.verdict == Verdict::Succeeded
-        || run.problem().is_some_and(|problem| problem.reason == Reason::OutputsWritingFailed);
+    let engine_has_succeeded =
+        outcome.verdict == Verdict::Succeeded || run.failed_with(Reason::OutputsWritingFailed);
     run.began_to_apply()
         || (engine_has_succeeded && run.purpose != Purpose::Plan && (matches_state || is_adopted))
 }

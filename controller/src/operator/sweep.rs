@@ -20,7 +20,7 @@ use super::{Context, Key};
 use crate::problem::{NOT_FOUND, tolerate};
 use crate::reconcile::remove_pod_finalizer;
 use crate::shard;
-use crate::state::{History, Location};
+use crate::state::{History, Location, RETENTION};
 use crate::store::document::Stored;
 use crate::store::record::Record;
 use crate::store::{claim, vault};
@@ -33,8 +33,6 @@ const SPACING: u32 = 200;
 const SHARD_GONE: SignedDuration = SignedDuration::from_hours(1);
 const SHORTEST_REST: Duration = Duration::from_secs(1);
 const LONGEST_REST: Duration = Duration::from_hours(1);
-/// How long a state's history outlives its Secret and its object, and an unrecovered journal its object.
-const RETENTION: SignedDuration = SignedDuration::from_hours(7 * 24);
 
 pub async fn forever(context: &Context) {
     let of_pods = async {

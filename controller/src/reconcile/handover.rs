@@ -8,11 +8,11 @@ use kube::api::{Api, PostParams};
 use kube::core::DeserializeGuard;
 
 use super::Pass;
+use super::outputs::outputs_secret;
 use crate::decide::Wishes;
 use crate::decide::dependencies::Name;
 use crate::decide::handover::{self, Interest, Other};
 use crate::inputs;
-use crate::naming::is_object_name;
 use crate::runner::pod::owned_by;
 use crate::store::claim::Claim;
 use crate::store::record::Record;
@@ -49,10 +49,7 @@ impl Pass<'_> {
 
     /// Otherwise the garbage collector would delete the Secret under those who read it.
     async fn hand_over_outputs(&self, successor: &Terraform) -> Result<()> {
-        let target = successor.spec.write_outputs_to_secret.as_ref();
-        let Some(name) = target.map(|target| &target.name).filter(|name| is_object_name(name)) else {
-            return Ok(());
-        };
+        let Some(name) = outputs_secret(successor) else { return Ok(()) };
         let api = self.api::<Secret>();
         let Some(mut secret) = api.get_opt(name).await?.filter(|secret| self.owns(secret)) else {
             return Ok(());

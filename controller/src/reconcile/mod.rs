@@ -330,6 +330,10 @@ impl Pass<'_> {
         self.record.value.current.clone().ok_or_else(|| anyhow::anyhow!("no run is under way"))
     }
 
+    fn owns(&self, object: &impl ResourceExt) -> bool {
+        object.owner_references().iter().any(|owner| owner.uid == self.record.value.uid)
+    }
+
     fn api<K: Resource<Scope = kube::core::NamespaceResourceScope, DynamicType = ()>>(&self) -> Api<K> {
         Api::namespaced(self.context.client.clone(), &self.record.value.namespace)
     }

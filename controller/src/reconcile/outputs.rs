@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use anyhow::Result;
-use belay_api::{DataKind, Reason};
+use belay_api::{DataKind, Reason, Terraform};
 use k8s_openapi::ByteString;
 use k8s_openapi::api::core::v1::Secret;
 use kube::ResourceExt;
@@ -36,35 +36,28 @@ fn problem(message: impl Into<String>) -> Problem {
     Problem::new(Reason::OutputsWritingFailed, message)
 }
 
+/// The name of the object's outputs Secret, if it has one that can exist.
+pub(super) fn outputs_secret(object: &Terraform) -> Option<&str> {
+    let target = object.spec.write_outputs_to_secret.as_ref()?;
+    is_object_name(&target.name).then_some(&target.name)
+}
+
 impl Pass<'_> {
     pub(super) async fn outputs_are_gone(&self) -> Result<bool> {
         let record = &self.record.value;
         let is_written = record.milestones.outputs_written
             && self.wishes.purpose == Purpose::Apply
             && !self.wishes.deleting;
-        let target = self
-            .object
-            .spec
-            .write_outputs_to_secret
-            .as_ref()
-            .filter(|it| is_written && is_object_name(&it.name));
-        let Some(target) = target else { return Ok(false) };
+        let Some(name) = outputs_secret(&self.object).filter(|_| is_written) else { return Ok(false) };
         self.context
             .interests
-            .add(&self.key, [Watched::new(Kind::Data(DataKind::Secret), &record.namespace, &target.name)]);
-        Ok(self.api::<Secret>().get_metadata_opt(&target.name).await?.is_none())
-    }
-
-    pub(super) fn owns(&self, secret: &impl ResourceExt) -> bool {
-        secret.owner_references().iter().any(|owner| owner.uid == self.record.value.uid)
+            .add(&self.key, [Watched::new(Kind::Data(DataKind::Secret), &record.namespace, name)]);
+        Ok(self.api::<Secret>().get_metadata_opt(name).await?.is_none())
     }
 
     /// After a destroy, when the values name nothing any more.
     pub(super) async fn remove_outputs(&self) -> Result<()> {
-        let target = self.object.spec.write_outputs_to_secret.as_ref();
-        let Some(name) = target.map(|target| &target.name).filter(|name| is_object_name(name)) else {
-            return Ok(());
-        };
+        let Some(name) = outputs_secret(&self.object) else { return Ok(()) };
         let api = self.api::<Secret>();
         if api.get_metadata_opt(name).await?.is_some_and(|secret| self.owns(&secret)) {
             tolerate(NOT_FOUND, api.delete(name, &DeleteParams::default()).await)?;

@@ -7,7 +7,6 @@ use belay_api::Reason;
 use belay_api::names::{POD_FINALIZER, RUN_LABEL, TERRAFORM_UID_LABEL};
 use k8s_openapi::api::core::v1::{Namespace, PersistentVolumeClaim, Pod, Secret, ServiceAccount};
 use k8s_openapi::api::networking::v1::NetworkPolicy;
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use kube::api::{Api, DeleteParams, ListParams, Patch, PatchParams, Preconditions};
 use kube::{Resource, ResourceExt};
 use tracing::info;
@@ -209,8 +208,7 @@ impl Pass<'_> {
         tolerate(NOT_FOUND, pods.delete(name, &params.clone().grace_period(SIDECAR_GRACE)).await)?;
         // Anyone can give a pod our label, and the name of a Secret that is none of ours.
         let secret = self.api::<Secret>().get_metadata_opt(name).await?;
-        let is_ours = |owner: &OwnerReference| owner.uid == self.record.value.uid;
-        if secret.is_some_and(|it| it.owner_references().iter().any(is_ours)) {
+        if secret.is_some_and(|it| self.owns(&it)) {
             tolerate(NOT_FOUND, self.api::<Secret>().delete(name, &params).await)?;
         }
         Ok(())

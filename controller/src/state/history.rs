@@ -8,8 +8,9 @@ use crate::naming::sha256_hex;
 use crate::store::document::Document;
 use crate::store::vault::BlobRef;
 
-/// How long the last version of a lineage stays once another lineage has followed it.
-const RETENTION: SignedDuration = SignedDuration::from_hours(7 * 24);
+/// How long a history outlives its Secret and its object, an unrecovered journal its object, and the last version of a
+/// lineage the start of the next.
+pub const RETENTION: SignedDuration = SignedDuration::from_hours(7 * 24);
 const KEPT_VERSIONS: usize = 5;
 /// Past this, the earliest stay, so that a flood of new lineages cannot push one out.
 const MAX_RETAINED_LINEAGES: usize = 100;

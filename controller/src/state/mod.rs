@@ -14,7 +14,7 @@ use belay_proto::{StateVersion, shorten};
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
-pub use self::history::History;
+pub use self::history::{History, RETENTION};
 pub use self::lease::{Holder, Locks};
 pub use self::secret::{Commit, States};
 use crate::naming::sha256_hex;

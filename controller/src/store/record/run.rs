@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use belay_api::{Changes, ReadablePlan, Trigger};
+use belay_api::{Changes, ReadablePlan, Reason, Trigger};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
@@ -229,6 +229,10 @@ impl Run {
             Verdict::Failed(problem) => Some(problem),
             _ => None,
         }
+    }
+
+    pub fn failed_with(&self, reason: Reason) -> bool {
+        self.problem().is_some_and(|problem| problem.reason == reason)
     }
 
     /// Whether the runner may have changed infrastructure.
