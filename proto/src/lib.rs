@@ -1,8 +1,9 @@
 //! The runner's gRPC service, generated from `belay/runner/v1/runner.proto`, and what both ends share.
 
+mod display;
 pub mod limits;
 mod lock;
-mod shown;
+
 pub mod transfer;
 
 use std::path::{Component, Path, PathBuf};
