@@ -1,7 +1,7 @@
 //! A Terraform object as the CLI reads it, and what follows from that alone.
 
 use belay_api::names::{REQUESTED_AT_ANNOTATION, condition};
-use belay_api::{Reason, TerraformStatus};
+use belay_api::{ModeFields, Reason, RunMode, TerraformStatus};
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use serde::{Deserialize, Serialize};
@@ -93,8 +93,16 @@ impl Object {
         self.is_set("/spec/suspend")
     }
 
+    pub fn mode_fields(&self) -> ModeFields<'_> {
+        ModeFields {
+            plan_only: self.is_set("/spec/planOnly"),
+            force: self.is_set("/spec/force"),
+            approve_plan: self.text("/spec/approvePlan"),
+        }
+    }
+
     pub fn is_plan_only(&self) -> bool {
-        self.is_set("/spec/planOnly") && !self.is_set("/spec/force")
+        self.mode_fields().mode() == RunMode::PlanOnly
     }
 
     pub fn destroys_on_deletion(&self) -> bool {

@@ -4,6 +4,7 @@ use std::io::{IsTerminal, Write};
 use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
+use belay_api::approval_keyword;
 use belay_api::request::{Ask, ShownPlan};
 use serde_json::json;
 
@@ -92,9 +93,9 @@ async fn approve_in_cluster(cluster: &Cluster, object: &Object, id: &str, wait: 
 pub async fn replan(cluster: &Cluster, args: Named) -> Result<Exit> {
     let object = cluster.object(&args.name).await?;
     ensure_running(&object)?;
-    let approval = object.text("/spec/approvePlan").trim().to_lowercase();
-    let applies_unasked = (object.is_set("/spec/force") && approval != "disable")
-        || ["auto", "non-destructive"].contains(&approval.as_str());
+    let fields = object.mode_fields();
+    let applies_unasked = fields.forces_approval()
+        || matches!(approval_keyword(fields.approve_plan), Some("auto" | "non-destructive"));
     if applies_unasked && !object.is_plan_only() {
         bail!(
             "{} may apply a new plan without asking. If that is what you want, use `{}`.",
