@@ -6,7 +6,7 @@ use serde_json::Value;
 use tempfile::NamedTempFile;
 use tokio::process::{Child, Command};
 
-use crate::{PATIENCE, Site, until};
+use crate::{POLLER, Site, until};
 
 pub struct Belay {
     flags: Vec<String>,
@@ -78,7 +78,7 @@ impl Belay {
     }
 
     async fn output(&self, line: &str) -> std::process::Output {
-        let output = tokio::time::timeout(PATIENCE, self.command(line).output()).await;
+        let output = tokio::time::timeout(POLLER.timeout, self.command(line).output()).await;
         output.unwrap_or_else(|_| panic!("belay {line} hangs")).unwrap()
     }
 

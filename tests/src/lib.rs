@@ -18,27 +18,19 @@ pub mod world;
 
 use std::time::Duration;
 
+use belay_test_support::Poller;
 pub use site::{CONTROLLER_NAMESPACE, Engine, Site, condition};
 
-/// Far above what any wait needs on a loaded machine. It only turns a hang into a failure.
-const PATIENCE: Duration = Duration::from_secs(300);
-const FIRST_POLL: Duration = Duration::from_millis(100);
-/// Polling is a large share of what the API server does in these tests.
-const SLOWEST_POLL: Duration = Duration::from_millis(400);
+/// Polls slowly, because polling is a large share of the API server's load in these tests.
+const POLLER: Poller = Poller {
+    first_interval: Duration::from_millis(100),
+    max_interval: Duration::from_millis(400),
+    timeout: Duration::from_secs(300),
+};
 
-/// Polls until `probe` gives a value.
-pub async fn until<T>(what: &str, mut probe: impl AsyncFnMut() -> Option<T>) -> T {
-    let polling = async {
-        let mut pause = FIRST_POLL;
-        loop {
-            if let Some(value) = probe().await {
-                return value;
-            }
-            tokio::time::sleep(pause).await;
-            pause = SLOWEST_POLL.min(pause + pause / 4);
-        }
-    };
-    tokio::time::timeout(PATIENCE, polling).await.unwrap_or_else(|_| panic!("gave up waiting for {what}"))
+/// Polls until `probe` returns a value.
+pub async fn until<T>(what: &str, probe: impl AsyncFnMut() -> Option<T>) -> T {
+    POLLER.poll(what, probe).await
 }
 
 /// The size of a test of scale: a tenth, except in `make test-scale`.
