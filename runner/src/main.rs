@@ -11,7 +11,6 @@ mod journal;
 mod log;
 mod module;
 mod once;
-mod outputs;
 mod plan;
 mod process;
 mod providers;
@@ -20,8 +19,8 @@ mod run;
 mod sensitive;
 mod serve;
 mod service;
-mod snapshot;
 mod source;
+mod state;
 mod tap;
 mod turns;
 

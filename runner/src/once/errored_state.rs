@@ -4,14 +4,14 @@ use std::fs;
 use std::path::Path;
 
 use anyhow::{Result, ensure};
+use belay_tfstate::{State, StateFile};
 
 use super::store::{self, Store};
 use crate::engine::data_dir;
 use crate::journal::{Action, History};
 use crate::plan::{Address, Bundle, SavedPlan};
-use crate::rebuild::State;
 use crate::run::ERRORED_STATE_FILE;
-use crate::snapshot::Snapshot;
+use crate::state::lineage_of;
 
 /// One that no run of ours left would be taken for the next run's.
 pub fn refuse(dir: &Path) -> Result<()> {
@@ -47,8 +47,8 @@ pub fn rescue(dir: &Path, store: &Store) -> Result<()> {
 
 /// `created` has the address and the id of each object that the run made. Absent where nothing tells.
 fn is_dead_runs(state: &[u8], planned: &[u8], created: &[(&str, &str)]) -> Option<bool> {
-    let Some(found) = Snapshot::parse(state) else { return Some(false) };
-    let lineage = Snapshot::parse(planned).unwrap_or_default().version().lineage;
+    let Ok(found) = StateFile::parse(state) else { return Some(false) };
+    let lineage = lineage_of(planned);
     let has_lineage = (!lineage.is_empty()).then(|| found.lineage == lineage);
     let objects = State::parse(state).ok().flatten().filter(|_| !found.is_encrypted() && !created.is_empty());
     let has_objects = objects.map(|objects| {

@@ -10,7 +10,7 @@ use serde_json::Value;
 use super::store::{self, Record, Store};
 use crate::engine::{BackendRecord, environment, identity};
 use crate::plan::{Bundle, SavedPlan, value};
-use crate::snapshot::Snapshot;
+use crate::state::lineage_of;
 
 #[derive(Default)]
 pub struct Expected {
@@ -68,10 +68,6 @@ impl Expected {
             identity::identify(&backend, &record.workspace, &record.dir, &environment::of_this_process);
         self.identity.as_ref().is_none_or(|expected| expected.id == found.id)
     }
-}
-
-fn lineage_of(state: &[u8]) -> String {
-    Snapshot::parse(state).unwrap_or_default().version().lineage
 }
 
 fn backend_in(saved_plan: &[u8]) -> Option<BackendRecord> {

@@ -5,13 +5,13 @@ use std::io::Write;
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
+use belay_tfstate::{Header, State};
 use nix::fcntl::{FcntlArg, fcntl};
 use nix::libc;
 
 use super::store::{self, Record, Store};
 use crate::engine::{BackendRecord, Checkout};
 use crate::plan::{Bundle, SavedPlan};
-use crate::rebuild::State;
 use crate::run::local_state_file;
 use crate::tap::install;
 
@@ -38,7 +38,7 @@ pub fn give_back(dir: &Path, checkout: &Checkout) -> Result<()> {
 pub fn mend_local_state(record: &Record, store: &Store) -> Result<bool> {
     let Some(file) = local_state_file(&record.dir, &record.workspace) else { return Ok(false) };
     let (Ok(text), Some(bundle)) = (fs::read(&file), store.read(store::PLAN)?) else { return Ok(false) };
-    if serde_json::from_slice::<serde::de::IgnoredAny>(&text).is_ok() {
+    if belay_tfstate::is_complete(&text) {
         return Ok(false);
     }
     let mut locked = lock(&file).with_context(|| format!("cannot lock {}", file.display()))?;
@@ -46,12 +46,16 @@ pub fn mend_local_state(record: &Record, store: &Store) -> Result<bool> {
     // The engine's backup is the state before the torn write, and encrypted if it should be.
     let backup = fs::read(file.with_added_extension("backup")).unwrap_or_default();
     let was_blank = State::parse(&prior)?.is_none_or(|state| state.lineage.is_empty());
-    let versions = version_of(&backup).zip(version_of(&prior));
-    let is_no_older = versions.is_some_and(|(backup, prior)| backup.0 == prior.0 && backup.1 >= prior.1);
-    let mended = match was_blank {
-        true => Vec::new(),
-        false if is_no_older => backup,
-        false => prior,
+    let is_backup_current = match (Header::parse(&backup), Header::parse(&prior)) {
+        (Ok(backup), Ok(prior)) => backup.lineage == prior.lineage && backup.serial >= prior.serial,
+        _ => false,
+    };
+    let mended = if was_blank {
+        Vec::new()
+    } else if is_backup_current {
+        backup
+    } else {
+        prior
     };
     locked
         .set_len(0)
@@ -72,14 +76,4 @@ fn lock(state_file: &Path) -> Result<File> {
     };
     fcntl(&file, FcntlArg::F_SETLK(&whole)).context("another process uses it")?;
     Ok(file)
-}
-
-/// An encrypted state shows these too.
-fn version_of(state: &[u8]) -> Option<(String, u64)> {
-    #[derive(serde::Deserialize)]
-    struct Version {
-        lineage: String,
-        serial: u64,
-    }
-    serde_json::from_slice(state).ok().map(|Version { lineage, serial }| (lineage, serial))
 }

@@ -1,6 +1,5 @@
 //! A saved plan, read without the engine: the changes, the state that they start from, and the code.
 
-mod address;
 mod bundle;
 mod config;
 mod file;
@@ -12,10 +11,10 @@ use std::collections::BTreeMap;
 use std::io::{Cursor, Read};
 
 use anyhow::{Context, Result, bail, ensure};
+pub use belay_tfstate::Address;
 use prost::Message;
 use zip::ZipArchive;
 
-pub use self::address::{Address, Key};
 pub use self::bundle::{Bundle, Portable};
 pub use self::config::{Config, Traits};
 pub use self::file::{attribute_step, index_step};

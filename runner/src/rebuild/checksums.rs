@@ -10,8 +10,8 @@ use prost::Message;
 use serde_json::{Value as Json, json};
 use sha2::{Digest, Sha256};
 
-use super::state::{Object, State};
 use crate::plan::Address;
+use belay_tfstate::{Object, State};
 
 #[derive(Message)]
 pub struct Checksums {

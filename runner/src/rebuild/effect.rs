@@ -4,9 +4,9 @@ use anyhow::{Context, Result, ensure};
 
 use super::object::Maker;
 use super::past::Past;
-use super::state::{Object, State};
 use crate::journal::{Action, History, Progress, Reply, Step};
 use crate::plan::{Change, value};
+use belay_tfstate::{Object, State};
 
 pub enum Effect {
     Exists(Object),

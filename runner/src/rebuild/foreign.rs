@@ -6,8 +6,8 @@
 use std::collections::BTreeSet;
 
 use super::past::Past;
-use super::state::State;
 use crate::plan::{Address, Change, Kind, SavedPlan};
+use belay_tfstate::State;
 
 /// What someone else did to `stored`, if anything.
 pub fn write_to(

@@ -12,13 +12,13 @@ mod graph;
 mod object;
 mod past;
 mod schema;
-mod state;
 #[cfg(test)]
 mod tests;
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::Result;
+use belay_tfstate::{Object, State};
 
 pub use self::checksums::Checksums;
 use self::doubt::Doubt;
@@ -27,7 +27,6 @@ pub use self::graph::Graph;
 use self::object::Maker;
 use self::past::Past;
 pub use self::schema::Schemas;
-pub use self::state::State;
 use crate::journal::{Action, History, Progress, Step};
 use crate::plan::{Change, Kind, SavedPlan};
 
@@ -145,10 +144,10 @@ fn replay(state: &mut State, change: &Change, effects: &Effects, stored: Option<
 }
 
 /// The key that the stored state has for `old`, or else the first that is free.
-fn deposed_key(state: &State, change: &Change, old: &state::Object, stored: Option<&State>) -> String {
+fn deposed_key(state: &State, change: &Change, old: &Object, stored: Option<&State>) -> String {
     let saved =
         stored.into_iter().flat_map(|stored| stored.at(&change.address)).filter(|saved| saved.equals(old));
-    let mut keys = saved.map(state::Object::deposed).chain((1_u32..).map(|number| format!("{number:08x}")));
+    let mut keys = saved.map(Object::deposed).chain((1_u32..).map(|number| format!("{number:08x}")));
     keys.find(|key| !key.is_empty() && state.find(&change.address, key).is_none()).unwrap_or_default()
 }
 

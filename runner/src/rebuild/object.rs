@@ -7,11 +7,11 @@ use serde_json::Value as Json;
 use serde_json::value::RawValue;
 
 use super::schema::Block;
-use super::state::Object;
 use super::{Graph, Schemas};
 use crate::journal::{Encoded, Reply};
 use crate::plan::value::{self, Value};
 use crate::plan::{Change, Kind, SavedPlan};
+use belay_tfstate::Object;
 
 pub struct Maker<'a> {
     schemas: &'a Schemas,

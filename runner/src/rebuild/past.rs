@@ -10,8 +10,8 @@ use anyhow::{Context, Result};
 use serde_json::Value as Json;
 
 use super::checksums::Checksums;
-use super::state::{Object, State};
 use crate::plan::{Address, Kind, SavedPlan};
+use belay_tfstate::{Object, State};
 
 pub struct Past {
     pub prior: State,

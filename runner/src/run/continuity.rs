@@ -4,12 +4,12 @@
 use belay_proto::failure::Kind;
 use belay_proto::run_spec::Backend;
 use belay_proto::{Failure, RunSpec, StateVersion};
+use belay_tfstate::StateFile;
 
 use super::workdir::Workdir;
 use super::{Keeper, Run};
 use crate::engine::Engine;
-use crate::snapshot::Snapshot;
-use crate::{failure, outputs, sensitive};
+use crate::{failure, sensitive, state};
 
 impl Run {
     /// Before a plan is made or taken up. Where no state is expected, the plan reports a backend that cannot be read.
@@ -38,14 +38,14 @@ impl Run {
             return;
         }
         let file = std::fs::read(workdir.state_file()).unwrap_or_default();
-        let Some(state) = Snapshot::parse(&file) else { return };
+        let Ok(state) = StateFile::parse(&file) else { return };
         if !state.is_encrypted() {
             self.learn_from(Some(&state), spec);
             self.state_text.send_replace(file.into());
             return;
         }
         if let Ok(text) = engine.pull(&spec.workspace).await {
-            self.learn_from(Snapshot::parse(text.as_bytes()).as_ref(), spec);
+            self.learn_from(StateFile::parse(text.as_bytes()).ok().as_ref(), spec);
             self.state_text.send_replace(text.into());
         }
     }
@@ -57,9 +57,9 @@ impl Run {
         spec: &RunSpec,
     ) -> Result<(StateVersion, String), Failure> {
         let text = engine.pull(&spec.workspace).await.map_err(|it| outside_recovery(it, Kind::Plan))?;
-        let state = Snapshot::of_pulled(&text).map_err(|cause| failure(Kind::Plan, cause))?;
+        let state = state::parse_pulled(&text).map_err(|cause| failure(Kind::Plan, cause))?;
         self.learn_from(Some(&state).filter(|_| !text.trim().is_empty()), spec);
-        let version = state.version();
+        let version = state::version(&state);
         self.status.send_modify(|status| {
             status.state_version = Some(version.clone());
             status.state_is_blank = state.is_blank();
@@ -69,13 +69,13 @@ impl Run {
         Ok((version, text))
     }
 
-    fn learn_from(&self, state: Option<&Snapshot<'_>>, spec: &RunSpec) {
-        self.outputs.send_replace(state.and_then(outputs::of));
-        let (missing, log) = (Snapshot::default(), &self.host.log);
+    fn learn_from(&self, state: Option<&StateFile<'_>>, spec: &RunSpec) {
+        self.outputs.send_replace(state.and_then(StateFile::outputs_json));
+        let (missing, log) = (StateFile::default(), &self.host.log);
         let state = state.unwrap_or(&missing);
         log.learn(&sensitive::of_state(state));
         if spec.inventory {
-            self.inventory.send_replace(Some(state.inventory(|id| log.redact(id))));
+            self.inventory.send_replace(Some(state::inventory(state, |id| log.redact(id))));
         }
     }
 }

@@ -7,7 +7,7 @@ use tokio::sync::watch;
 use super::{Claim, Keeper, Run};
 use crate::engine::{BackendRecord, Engine, environment, identity};
 use crate::failure;
-use crate::snapshot::Snapshot;
+use crate::state::lineage_of;
 
 impl Run {
     /// After `init`, and before any command that locks or writes.
@@ -40,7 +40,7 @@ impl Run {
             self.lock_status().other_holder().zip(claim).is_some_and(|(holder, claim)| claim.covers(holder));
         if !has_its_lock {
             let state = engine.pull(&engine.commands.workspace).await?;
-            let found = Snapshot::parse(state.as_bytes()).unwrap_or_default().version().lineage;
+            let found = lineage_of(state.as_bytes());
             if found.is_empty() || found != *lineage {
                 return Err(unconfirmed(&self.status().state_identity.unwrap_or_default()));
             }

@@ -2,6 +2,7 @@
 
 use belay_proto::failure::Kind;
 use belay_proto::{Failure, Recovery, RunResult, RunSpec, UncertainChange};
+use belay_tfstate::State;
 
 use super::reclaim::Dead;
 use super::workdir::Workdir;
@@ -10,7 +11,7 @@ use crate::engine::Engine;
 use crate::failure;
 use crate::journal::History;
 use crate::plan::{Bundle, SavedPlan};
-use crate::rebuild::{self, Evidence, Graph, Rebuilt, Schemas, State, doubt};
+use crate::rebuild::{self, Evidence, Graph, Rebuilt, Schemas, doubt};
 use crate::tap::install;
 
 /// What is left of an apply.
@@ -150,7 +151,7 @@ impl Run {
         if state.lineage.is_empty() {
             state.lineage = uuid::Uuid::new_v4().to_string();
         }
-        engine.push_state(&state.to_json().map_err(cannot_recover)?).await?;
+        engine.push_state(&state.to_json().map_err(|error| cannot_recover(error.into()))?).await?;
         self.host
             .log
             .notice(format!("Rebuilt the state with {} change(s) of the dead run", rebuilt.steps_recorded));
@@ -174,8 +175,9 @@ impl Remains {
 }
 
 fn parse_state(text: &[u8], which: &str) -> Result<Option<State>, Failure> {
-    State::parse(text)
-        .map_err(|error| cannot_recover(error.context(format!("the {which} state is unreadable"))))
+    State::parse(text).map_err(|error| {
+        cannot_recover(anyhow::Error::new(error).context(format!("the {which} state is unreadable")))
+    })
 }
 
 fn cannot_recover(error: anyhow::Error) -> Failure {

@@ -3,6 +3,7 @@
 use belay_proto::failure::Kind;
 use belay_proto::run_spec::Backend;
 use belay_proto::{Blob, Failure, LockStatus, Phase, RunResult, RunSpec, shorten};
+use belay_tfstate::StateFile;
 
 use super::planning::{Planned, forgotten_by};
 use super::warm::Leavings;
@@ -13,8 +14,7 @@ use crate::engine::environment::{self, Arguments, Mode};
 use crate::engine::{BackendRecord, Engine};
 use crate::plan::{self, Bundle, Portable, generated};
 use crate::process::memory;
-use crate::snapshot::Snapshot;
-use crate::{failure, outputs, sensitive};
+use crate::{failure, sensitive};
 
 /// These backends tie their lock to a session, which a frozen engine cannot keep alive.
 const SELF_EXPIRING_LOCKS: [&str; 2] = ["consul", "pg"];
@@ -191,8 +191,9 @@ impl Run {
         } else if engine.own_lock.is_some() {
             // Someone else may have applied between our look at the state and the plan.
             let state = plan::state_behind(&std::fs::read(&workdir.plan_file).unwrap_or_default());
-            self.outputs
-                .send_replace(Snapshot::parse(&state.unwrap_or_default()).as_ref().and_then(outputs::of));
+            self.outputs.send_replace(
+                StateFile::parse(&state.unwrap_or_default()).ok().and_then(|it| it.outputs_json()),
+            );
         }
 
         if !spec.destroy {

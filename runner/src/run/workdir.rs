@@ -184,17 +184,15 @@ fn refuse_own_backend(module: &Module, may_override: bool) -> Result<(), Failure
 /// Without a state to start from, OpenTofu's snapshots during an apply hold only the latest resource, so a
 /// forced stop would forget the others. An encrypting module refuses a plain state and has to do without.
 fn empty_state() -> Bytes {
-    let lineage = uuid::Uuid::new_v4().to_string();
-    json!({ "version": 4, "serial": 0, "lineage": lineage, "outputs": {}, "resources": [] })
-        .to_string()
-        .into()
+    belay_tfstate::empty(&uuid::Uuid::new_v4().to_string(), 0).into()
 }
 
 /// The engine rewrites its state in place, so a kill can leave half of one.
 fn read_state(file: &Path) -> Result<Bytes, String> {
     let state = fs::read(file).map_err(|error| error.to_string())?;
-    serde_json::from_slice::<serde::de::IgnoredAny>(&state)
-        .map_err(|_| "it was only partly written".to_owned())?;
+    if !belay_tfstate::is_complete(&state) {
+        return Err("it was only partly written".to_owned());
+    }
     Ok(state.into())
 }
 

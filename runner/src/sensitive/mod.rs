@@ -6,17 +6,17 @@
 mod arguments;
 mod variables;
 
+use belay_tfstate::StateFile;
 use serde_json::Value;
 
 pub use self::variables::of_variables;
 use crate::plan::value::{self, Value as Packed};
 use crate::plan::{Change, SavedPlan};
-use crate::snapshot::Snapshot;
 
 /// A sensitive object also holds words such as `default` or `enabled`, which would be blanked out everywhere.
 const MIN_MEMBER_BYTES: usize = 8;
 
-pub fn of_state(state: &Snapshot<'_>) -> Vec<String> {
+pub fn of_state(state: &StateFile<'_>) -> Vec<String> {
     let outputs = state.outputs.values().filter(|output| output.sensitive);
     let mut found: Vec<String> = outputs.flat_map(|output| texts(&parsed(output.value.get()))).collect();
     for instance in state.resources.iter().flat_map(|resource| &resource.instances) {
@@ -28,7 +28,7 @@ pub fn of_state(state: &Snapshot<'_>) -> Vec<String> {
 }
 
 pub fn of_plan(plan: &SavedPlan) -> Vec<String> {
-    let mut found = Snapshot::parse(&plan.prior_state).map(|state| of_state(&state)).unwrap_or_default();
+    let mut found = StateFile::parse(&plan.prior_state).map(|state| of_state(&state)).unwrap_or_default();
     found.extend(plan.changes.values().flatten().flat_map(|change| of_object(change, &change.after)));
     found.extend(plan.sensitive_outputs.iter().flat_map(|output| texts(&plain(output))));
     found
@@ -125,7 +125,7 @@ mod tests {
         });
         let state = state.to_string();
         assert_eq!(
-            of_state(&Snapshot::parse(state.as_bytes()).unwrap()),
+            of_state(&StateFile::parse(state.as_bytes()).unwrap()),
             ["long-enough", "pass", "second-key"]
         );
     }

@@ -10,7 +10,7 @@ mod remote_log;
 use belay_proto::failure::Kind;
 use belay_proto::run_spec::{Backend, Readable, Review};
 use belay_proto::{Failure, RunSpec};
-use serde_json::Value;
+use belay_tfstate::StateFile;
 
 use self::block::Block;
 pub(super) use self::execution::{Saved, refuses_to_save};
@@ -83,11 +83,8 @@ impl Engine {
     /// To the server, the outputs of a workspace that has never had a state are not found.
     pub(super) async fn lacks_cloud_state(&self) -> bool {
         let is_missing = |state: String| {
-            state.trim().is_empty()
-                || serde_json::from_str::<Value>(&state).is_ok_and(|state| {
-                    state.get("serial") == Some(&0.into())
-                        && state.get("outputs").and_then(Value::as_object).is_some_and(|all| all.is_empty())
-                })
+            StateFile::parse_pulled(state.as_bytes())
+                .is_ok_and(|state| state.serial == 0 && state.outputs.is_empty())
         };
         self.commands.cloud.is_some() && self.pull(&self.commands.workspace).await.is_ok_and(is_missing)
     }

@@ -5,11 +5,12 @@
 
 use belay_proto::failure::Kind;
 use belay_proto::{Failure, StateVersion};
-use serde_json::{Value, json};
+use belay_tfstate::{Instance, Resource, StateFile};
+use serde_json::json;
 
 use crate::engine::Engine;
 use crate::failure;
-use crate::snapshot::Snapshot;
+use crate::state::{parse_pulled, version};
 
 #[derive(Debug, PartialEq)]
 enum Import {
@@ -21,38 +22,30 @@ enum Import {
 }
 
 /// A copy of a state keeps its lineage and may get a higher serial, so only the content shows that it is the same.
-fn decide(given: &Snapshot<'_>, stored: &Snapshot<'_>) -> Import {
-    let version = stored.version();
-    let exists = !version.lineage.is_empty();
-    if exists && version.descends_from(&given.version()) && have_same_resources(given, stored) {
+fn decide(given: &StateFile<'_>, stored: &StateFile<'_>) -> Import {
+    let found = version(stored);
+    let exists = !found.lineage.is_empty();
+    if exists && found.descends_from(&version(given)) && have_same_resources(given, stored) {
         return Import::AlreadyStored;
     }
-    let has_foreign_outputs = !stored.outputs.is_empty() && version.lineage != given.version().lineage;
+    let has_foreign_outputs = !stored.outputs.is_empty() && found.lineage != version(given).lineage;
     if !stored.is_empty() || has_foreign_outputs {
-        return Import::Occupied(version);
+        return Import::Occupied(found);
     }
     if exists && stored.resources.is_empty() && stored.outputs.is_empty() {
         return Import::Write;
     }
-    let lineage = if exists { version.lineage } else { "belay-placeholder".to_owned() };
-    let empty = json!({ "version": 4, "lineage": lineage, "serial": version.serial.saturating_add(1), "resources": [] });
-    Import::WriteAfter(empty.to_string())
+    let lineage = if exists { found.lineage } else { "belay-placeholder".to_owned() };
+    Import::WriteAfter(belay_tfstate::empty(&lineage, found.serial.saturating_add(1)))
 }
 
 /// The engine reorders a state and adds fields as it writes it, so only the types, names and attributes are compared.
-fn have_same_resources(one: &Snapshot<'_>, other: &Snapshot<'_>) -> bool {
-    let objects = |state: &Snapshot<'_>| {
-        let mut objects = Vec::new();
-        for resource in &state.resources {
-            for instance in &resource.instances {
-                let mut attributes: Value = instance
-                    .attributes
-                    .and_then(|it| serde_json::from_str(it.get()).ok())
-                    .unwrap_or_default();
-                attributes.sort_all_objects();
-                objects.push(json!([resource.kind, resource.name, attributes]).to_string());
-            }
-        }
+fn have_same_resources(one: &StateFile<'_>, other: &StateFile<'_>) -> bool {
+    let objects = |state: &StateFile<'_>| {
+        let describe = |(resource, instance): (&Resource<'_>, &Instance<'_>)| {
+            json!([resource.type_name, resource.name, instance.comparable_attributes()]).to_string()
+        };
+        let mut objects: Vec<_> = state.instances().map(describe).collect();
         objects.sort();
         objects
     };
@@ -63,16 +56,16 @@ impl Engine {
     /// Returns the version that the backend's state must then descend from.
     pub async fn import_state(&self, state: &[u8]) -> Result<StateVersion, Failure> {
         let state = self.in_plain_text(state).await?;
-        let given = Snapshot::parse(&state).filter(|given| !given.version().lineage.is_empty());
+        let given = StateFile::parse(&state).ok().filter(|given| !version(given).lineage.is_empty());
         let given = given.ok_or_else(|| {
             failure(Kind::Apply, "The state to push is not a state file with a lineage and a serial.")
         })?;
         let stored = self.pull(&self.commands.workspace).await?;
-        let stored = Snapshot::of_pulled(&stored).map_err(|cause| failure(Kind::Apply, cause))?;
+        let stored = parse_pulled(&stored).map_err(|cause| failure(Kind::Apply, cause))?;
         match decide(&given, &stored) {
             Import::AlreadyStored => {
                 self.log.notice("The backend already has this state");
-                return Ok(given.version());
+                return Ok(version(&given));
             }
             Import::Occupied(StateVersion { lineage, serial }) => {
                 let message = format!(
@@ -87,7 +80,7 @@ impl Engine {
         // A server refuses a change of lineage by itself, even over an empty state.
         self.push(&state, self.commands.cloud.is_some()).await?;
         self.log.notice("Wrote the state to the backend");
-        Ok(given.version())
+        Ok(version(&given))
     }
 }
 
@@ -102,7 +95,7 @@ mod tests {
 
     fn over(stored: &str) -> Import {
         let given = state("ours", 5, Some("managed"));
-        decide(&Snapshot::of_pulled(&given).unwrap(), &Snapshot::of_pulled(stored).unwrap())
+        decide(&parse_pulled(&given).unwrap(), &parse_pulled(stored).unwrap())
     }
 
     #[test]
@@ -133,7 +126,7 @@ mod tests {
     fn an_empty_state_goes_first_where_the_engine_would_change_or_refuse_the_lineage() {
         assert!(matches!(over(""), Import::WriteAfter(_)));
         let Import::WriteAfter(empty) = over(&state("other", 9, Some("data"))) else { panic!() };
-        let version = Snapshot::of_pulled(&empty).unwrap().version();
+        let version = version(&parse_pulled(&empty).unwrap());
         assert_eq!((version.lineage.as_str(), version.serial), ("other", 10));
         assert_eq!(over(&empty), Import::Write);
     }

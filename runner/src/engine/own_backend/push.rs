@@ -5,6 +5,7 @@ use std::process::Command;
 
 use belay_proto::failure::Kind;
 use belay_proto::{Blob, Failure};
+use belay_tfstate::StateFile;
 use serde_json::{Map, json};
 
 use super::cannot_write;
@@ -58,7 +59,7 @@ impl Engine {
     }
 
     pub async fn in_plain_text(&self, state: &[u8]) -> Result<Vec<u8>, Failure> {
-        if !succession::is_encrypted(state) {
+        if !StateFile::parse(state).is_ok_and(|state| state.is_encrypted()) {
             return Ok(state.to_vec());
         }
         let file = self.commands.plan_file.with_file_name(ENCRYPTED_FILE);

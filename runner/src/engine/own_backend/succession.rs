@@ -5,8 +5,8 @@
 
 use std::collections::HashSet;
 
-use serde::Deserialize;
-use serde_json::{Map, Value, json};
+use belay_tfstate::{Instance, StateFile};
+use serde_json::{Value, json};
 
 #[derive(Debug, PartialEq, Eq)]
 pub enum Succession {
@@ -16,58 +16,26 @@ pub enum Succession {
     Conflicts(String),
 }
 
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct State {
-    lineage: String,
-    serial: u64,
-    outputs: Option<Map<String, Value>>,
-    resources: Option<Vec<Resource>>,
-    encrypted_data: Option<serde::de::IgnoredAny>,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct Resource {
-    module: String,
-    mode: String,
-    #[serde(rename = "type")]
-    kind: String,
-    name: String,
-    instances: Vec<Instance>,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct Instance {
-    index_key: Value,
-    deposed: Value,
-    status: Value,
-    attributes: Value,
-}
-
-pub fn is_encrypted(state: &[u8]) -> bool {
-    parse(state, "").is_ok_and(|state| state.encrypted_data.is_some())
-}
-
 /// `stored` is what `state pull` printed. A lower serial passes here: the rebuild has looked for foreign writes.
 pub fn compare(ours: &[u8], stored: &[u8]) -> Result<Succession, String> {
-    let ours = parse(ours, "dead run's")?;
-    let stored = if stored.trim_ascii().is_empty() { State::default() } else { parse(stored, "backend's")? };
+    let ours =
+        StateFile::parse(ours).map_err(|error| format!("The dead run's state is unreadable: {error}."))?;
+    let stored = StateFile::parse_pulled(stored)
+        .map_err(|error| format!("The backend's state is unreadable: {error}."))?;
     let conflict = |cause: String| {
         Succession::Conflicts(format!(
             "Someone else wrote the state after the dead run read it, so nothing was written: {cause}."
         ))
     };
-    Ok(if stored.lineage.is_empty() && stored.instances().next().is_none() {
+    Ok(if stored.lineage.is_empty() && stored.is_empty() {
         Succession::Follows
-    } else if stored.contents() == ours.contents() {
+    } else if contents(&stored) == contents(&ours) {
         Succession::AlreadyStored
     } else if stored.lineage != ours.lineage {
         conflict(format!("the backend has lineage {}, and the dead run {}", stored.lineage, ours.lineage))
     } else if stored.serial < ours.serial {
         Succession::Follows
-    } else if stored.serial > ours.serial && ours.objects().is_subset(&stored.objects()) {
+    } else if stored.serial > ours.serial && objects(&ours).is_subset(&objects(&stored)) {
         Succession::AlreadyStored
     } else {
         conflict(format!(
@@ -77,37 +45,26 @@ pub fn compare(ours: &[u8], stored: &[u8]) -> Result<Succession, String> {
     })
 }
 
-/// The parser's own message could quote a sensitive value.
-fn parse(state: &[u8], whose: &str) -> Result<State, String> {
-    serde_json::from_slice(state)
-        .map_err(|error| format!("The {whose} state is not a valid state file (line {}).", error.line()))
+/// The managed instances and the outputs, without their order and the fields that the engine fills in when it writes.
+/// Data sources are left out, because the next plan reads them again.
+fn contents(state: &StateFile<'_>) -> HashSet<Value> {
+    let instances = state.managed_instances().map(|(resource, instance)| {
+        let Instance { index_key, deposed, status, .. } = instance;
+        let attributes = instance.comparable_attributes();
+        json!([resource.module, resource.type_name, resource.name, index_key, deposed, status, attributes])
+    });
+    let outputs = state.outputs.iter().map(|(name, output)| json!([name, output.comparable_value()]));
+    instances.chain(outputs).collect()
 }
 
-impl State {
-    /// Data sources are left out: the next plan reads them again.
-    fn instances(&self) -> impl Iterator<Item = (&Resource, &Instance)> {
-        let managed = self.resources.iter().flatten().filter(|resource| resource.mode != "data");
-        managed.flat_map(|resource| resource.instances.iter().map(move |instance| (resource, instance)))
-    }
-
-    /// What the state says, apart from order and from fields that the engine fills in when it writes.
-    fn contents(&self) -> HashSet<Value> {
-        let instances = self.instances().map(|(resource, instance)| {
-            let Instance { index_key, deposed, status, attributes } = instance;
-            json!([resource.module, resource.kind, resource.name, index_key, deposed, status, attributes])
-        });
-        let outputs = self.outputs.iter().flatten().map(|(name, output)| json!([name, output.get("value")]));
-        instances.chain(outputs).collect()
-    }
-
-    /// The objects that it knows of. One with an id stays the same object when its attributes change.
-    fn objects(&self) -> HashSet<Value> {
-        let objects = self.instances().map(|(resource, Instance { index_key, attributes, .. })| {
-            let identity = attributes.get("id").filter(|id| !id.is_null()).unwrap_or(attributes);
-            json!([resource.module, resource.kind, resource.name, index_key, identity])
-        });
-        objects.collect()
-    }
+/// Identifies each managed object. An object with an id stays the same object when its other attributes change.
+fn objects(state: &StateFile<'_>) -> HashSet<Value> {
+    let objects = state.managed_instances().map(|(resource, instance)| {
+        let attributes = instance.comparable_attributes();
+        let identity = attributes.get("id").filter(|id| !id.is_null()).unwrap_or(&attributes);
+        json!([resource.module, resource.type_name, resource.name, instance.index_key, identity])
+    });
+    objects.collect()
 }
 
 #[cfg(test)]

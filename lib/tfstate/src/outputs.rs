@@ -1,21 +1,31 @@
-//! What `output -json` would print for a state, to the byte, without a call of the engine.
+//! Reproduces the output of `output -json` byte for byte, without running the engine.
 //!
-//! The layout matters, as a value that is no string reaches the outputs Secret as it is printed.
+//! The layout matters, because a value that is not a string is written to the outputs Secret as it is printed.
 
-use crate::snapshot::Snapshot;
+use crate::StateFile;
 
-pub fn of(state: &Snapshot<'_>) -> Option<String> {
-    let mut entries = Vec::new();
-    for (name, output) in &state.outputs {
-        let (name, kind, value) = (serde_json::json!(name), output.kind?, output.value);
-        entries.push(format!(r#"{name}:{{"sensitive":{},"type":{kind},"value":{value}}}"#, output.sensitive));
+impl StateFile<'_> {
+    /// What `output -json` prints for this state. Returns `None` if an output has no type.
+    pub fn outputs_json(&self) -> Option<String> {
+        let mut entries = Vec::new();
+        for (name, output) in &self.outputs {
+            let name = serde_json::json!(name);
+            let value_type = output.value_type?;
+            let value = output.value;
+            entries.push(format!(
+                r#"{name}:{{"sensitive":{},"type":{value_type},"value":{value}}}"#,
+                output.sensitive
+            ));
+        }
+        Some(indented(&format!("{{{}}}", entries.join(","))) + "\n")
     }
-    Some(indented(&format!("{{{}}}", entries.join(","))) + "\n")
 }
 
-/// As Go indents JSON. Parsing it would lose the digits of large numbers, and the way that strings are escaped.
+/// Indents as Go does. Parsing the JSON would lose the digits of large numbers and the escaping of strings.
 fn indented(json: &str) -> String {
-    let (mut text, mut depth, mut has_just_opened) = (String::new(), 0_usize, false);
+    let mut text = String::new();
+    let mut depth = 0_usize;
+    let mut has_just_opened = false;
     let new_line = |text: &mut String, depth: usize| text.extend(["\n", &"  ".repeat(depth)]);
     let mut characters = json.chars();
     while let Some(character) = characters.by_ref().find(|it| !it.is_ascii_whitespace()) {

@@ -1,18 +1,16 @@
-//! A state file of format 4, as objects by address. What we do not change is kept as text, so that numbers keep
-//! their digits and fields of newer engines survive.
+//! A state that can be changed and written back, as objects by address. Unchanged fields are kept as text, so that
+//! numbers keep their digits and the fields of newer engines survive.
 
 use std::collections::BTreeMap;
 
-use anyhow::{Context, Result, ensure};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::Value as Json;
 use serde_json::value::{RawValue, to_raw_value};
 
-use crate::plan::{Address, Key};
+use crate::{Address, Error, FORMAT, Key};
 
-const VERSION: u64 = 4;
-
+/// The members of a JSON object, each as its original text.
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Fields(BTreeMap<String, Box<RawValue>>);
 
@@ -20,7 +18,7 @@ pub struct Fields(BTreeMap<String, Box<RawValue>>);
 pub struct State {
     pub lineage: String,
     pub serial: u64,
-    /// Outputs, check results and the like.
+    /// All other top-level fields, such as outputs and check results.
     pub rest: Fields,
     pub objects: BTreeMap<Address, Vec<Object>>,
 }
@@ -39,7 +37,7 @@ struct Resource {
     #[serde(rename = "type")]
     type_name: String,
     name: String,
-    /// Empty where each instance names its own, as under OpenTofu's `for_each` on a provider.
+    /// Empty if each instance names its own provider, as with OpenTofu's `for_each` on a provider.
     #[serde(default, skip_serializing_if = "String::is_empty")]
     provider: String,
     instances: Vec<Fields>,
@@ -68,27 +66,27 @@ impl Fields {
 }
 
 impl State {
-    /// No text at all is no state.
-    pub fn parse(text: &[u8]) -> Result<Option<Self>> {
+    /// Returns `None` for blank text, which is what `state pull` prints if there is no state.
+    pub fn parse(text: &[u8]) -> Result<Option<Self>, Error> {
         if text.trim_ascii().is_empty() {
             return Ok(None);
         }
-        // serde's own messages could quote a secret.
-        let mut rest: Fields = serde_json::from_slice(text).ok().context("it is not a JSON object")?;
-        ensure!(rest.get("version") == Some(VERSION), "it is not of format {VERSION}");
-        let resources: Option<Vec<Resource>> =
-            rest.get("resources").context("its resources are malformed")?;
+        let mut rest: Fields = serde_json::from_slice(text)?;
+        if rest.get("version") != Some(FORMAT) {
+            return Err(Error::UnknownFormat);
+        }
+        let resources: Option<Vec<Resource>> = rest.get("resources").ok_or(Error::MalformedResources)?;
         rest.remove("resources");
         let mut objects = BTreeMap::<_, Vec<_>>::new();
         for (address, object) in resources.into_iter().flatten().flat_map(Resource::into_objects) {
             objects.entry(address).or_default().push(object);
         }
-        let (lineage, serial) =
-            (rest.get("lineage").unwrap_or_default(), rest.get("serial").unwrap_or_default());
+        let lineage = rest.get("lineage").unwrap_or_default();
+        let serial = rest.get("serial").unwrap_or_default();
         Ok(Some(Self { lineage, serial, rest, objects }))
     }
 
-    pub fn to_json(&self) -> Result<Vec<u8>> {
+    pub fn to_json(&self) -> Result<Vec<u8>, Error> {
         let mut by_resource = BTreeMap::<_, Vec<_>>::new();
         for (address, objects) in self.objects.iter().filter(|(_, objects)| !objects.is_empty()) {
             let instances = objects.iter().map(|object| (&address.key, object));
@@ -107,7 +105,7 @@ impl State {
         self.objects.get(address).map_or(&[], Vec::as_slice)
     }
 
-    /// An empty key finds the current object.
+    /// An empty deposed key finds the current object.
     pub fn find(&self, address: &Address, deposed: &str) -> Option<&Object> {
         self.at(address).iter().find(|object| object.deposed() == deposed)
     }
@@ -131,14 +129,16 @@ impl State {
 
 impl Resource {
     fn new(address: Address, objects: &[(&Option<Key>, &Object)]) -> Self {
-        let each_its_own = objects.iter().any(|(_, object)| object.fields.text("provider").is_some());
+        let provider_per_instance =
+            objects.iter().any(|(_, object)| object.fields.text("provider").is_some());
         let instances = objects.iter().map(|(key, object)| {
             let mut fields = object.fields.clone();
             fields.set("index_key", key.as_ref());
-            fields.set("provider", each_its_own.then_some(&object.provider));
+            fields.set("provider", provider_per_instance.then_some(&object.provider));
             fields
         });
-        let shared = objects.last().filter(|_| !each_its_own).map(|(_, object)| object.provider.clone());
+        let shared =
+            objects.last().filter(|_| !provider_per_instance).map(|(_, object)| object.provider.clone());
         let Address { module, mode, type_name, name, .. } = address;
         Self {
             module,

@@ -1,8 +1,8 @@
 //! The address of a resource instance, such as `module.net["a"].aws_subnet.main[0]`.
 
-use serde::{Deserialize, Serialize};
+use std::str::Chars;
 
-use crate::module::syntax::Value;
+use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(untagged)]
@@ -13,7 +13,7 @@ pub enum Key {
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Address {
-    /// As the state spells it. Empty in the root module.
+    /// As written in a state. Empty in the root module.
     pub module: String,
     /// `managed`, `data`, ...
     pub mode: String,
@@ -22,7 +22,7 @@ pub struct Address {
     pub key: Option<Key>,
 }
 
-pub const MANAGED: &str = "managed";
+const MANAGED: &str = "managed";
 
 impl Address {
     pub fn parse(text: &str) -> Option<Self> {
@@ -56,7 +56,7 @@ impl Address {
         calls.map(|call| call.split_once('[').map_or(call, |(name, _)| name)).collect()
     }
 
-    /// The address of the block that declares this instance: no keys anywhere.
+    /// The address of the block that declares this instance, without module or instance keys.
     pub fn block(&self) -> String {
         let modules: String = self.module_calls().iter().map(|call| format!("module.{call}.")).collect();
         let mode = if self.is_managed() { String::new() } else { format!("{}.", self.mode) };
@@ -81,13 +81,45 @@ fn parse_key(text: &str) -> Option<Key> {
     if let Ok(index) = text.parse() {
         return Some(Key::Index(index));
     }
-    let is_quoted = text.starts_with('"') && text.ends_with('"');
-    Value::Native(text).text().filter(|_| is_quoted).map(Key::Name)
+    unescape(text.strip_prefix('"')?.strip_suffix('"')?).map(Key::Name)
+}
+
+/// Engines quote a key as HCL does. Older versions quote it as Go does.
+fn unescape(quoted: &str) -> Option<String> {
+    let quoted = quoted.replace("$${", "${").replace("%%{", "%{");
+    let mut characters = quoted.chars();
+    let mut key = String::new();
+    while let Some(character) = characters.next() {
+        if character != '\\' {
+            key.push(character);
+            continue;
+        }
+        key.push(match characters.next()? {
+            'a' => '\x07',
+            'b' => '\x08',
+            'f' => '\x0c',
+            'n' => '\n',
+            'r' => '\r',
+            't' => '\t',
+            'v' => '\x0b',
+            'x' => code_point(&mut characters, 2)?,
+            'u' => code_point(&mut characters, 4)?,
+            'U' => code_point(&mut characters, 8)?,
+            other => other,
+        });
+    }
+    Some(key)
+}
+
+fn code_point(characters: &mut Chars<'_>, digits: usize) -> Option<char> {
+    let hex: String = characters.take(digits).collect();
+    char::from_u32(u32::from_str_radix(&hex, 16).ok()?)
 }
 
 /// Dots inside a quoted key do not count.
 fn split_at_dots(text: &str) -> Vec<&str> {
-    let (mut quoted, mut escaped) = (false, false);
+    let mut quoted = false;
+    let mut escaped = false;
     text.split(move |character| {
         match character {
             _ if escaped => escaped = false,
@@ -106,9 +138,9 @@ mod tests {
 
     #[test]
     fn keys_may_hold_dots_brackets_and_escapes() {
-        let address = Address::parse(r#"module.a["x.\"]"].module.b[0].t.n["é.[\n\\$${x}"]"#).unwrap();
+        let address = Address::parse(r#"module.a["x.\"]"].module.b[0].t.n["é.[\n\\$${x}\u00a0"]"#).unwrap();
         assert_eq!(address.module, r#"module.a["x.\"]"].module.b[0]"#);
-        assert_eq!(address.key, Some(Key::Name("é.[\n\\${x}".into())));
+        assert_eq!(address.key, Some(Key::Name("é.[\n\\${x}\u{a0}".into())));
         assert_eq!(address.block(), "module.a.module.b.t.n");
     }
 
