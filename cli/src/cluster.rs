@@ -1,9 +1,11 @@
-//! The API server, as plain JSON. One object that Belay's types cannot hold must not keep the rest from being shown.
+//! The client for the API server. Objects are read as plain JSON, so that one which does not fit Belay's types
+//! cannot fail a whole list. Every request is limited by `--request-timeout`.
 
 use std::cell::RefCell;
 use std::time::Duration;
 
 use anyhow::{Result, anyhow};
+use backon::{ConstantBuilder, Retryable};
 use belay_api::TerraformRun;
 use belay_api::names::TERRAFORM_UID_LABEL;
 use futures::AsyncBufRead;
@@ -19,13 +21,14 @@ use tokio::time::{Instant, sleep, timeout};
 use crate::connection::Connection;
 use crate::exit::Exit;
 use crate::object::Object;
-use crate::output::{Tone, gist, tell};
+use crate::output::{Style, err, summarize};
 
 pub const POLL: Duration = Duration::from_millis(400);
-/// How long a command that waits bears with an API server that is away.
-const OUTAGE: Duration = Duration::from_secs(120);
+/// How long a waiting command retries while the API server is unreachable.
+const MAX_OUTAGE: Duration = Duration::from_secs(120);
+const OUTAGE_RETRY_DELAY: Duration = Duration::from_secs(2);
 const PAGE_SIZE: u32 = 500;
-const CREATE_RETRIES: u32 = 5;
+const CREATE_RETRIES: usize = 5;
 
 /// The path of an API group, and a resource in it.
 #[derive(Clone, Copy, PartialEq)]
@@ -38,8 +41,8 @@ pub const SECRET: Kind = Kind("api/v1", "secrets");
 pub const CONFIG_MAP: Kind = Kind("api/v1", "configmaps");
 pub const DEPLOYMENT: Kind = Kind("apis/apps/v1", "deployments");
 
-/// What must be taken back, however the command ends.
-pub enum Leftover {
+/// A temporary change that is undone when the command ends, whether it succeeds, fails or is interrupted.
+pub enum Cleanup {
     Annotations { namespace: String, name: String, patch: Value },
     Secret { namespace: String, name: String },
 }
@@ -49,25 +52,25 @@ pub struct Cluster {
     pub namespace: String,
     pub connection: Connection,
     server: String,
-    leftovers: RefCell<Vec<Leftover>>,
+    cleanups: RefCell<Vec<Cleanup>>,
 }
 
 impl Cluster {
     pub async fn connect(connection: Connection) -> Result<Self> {
-        let unusable = |error: anyhow::Error| {
-            // The lines after the first quote the kubeconfig, with its credentials.
-            let error = gist(&error.to_string(), 300);
+        let config_error = |error: anyhow::Error| {
+            // Only the first line is shown, because later lines quote the kubeconfig and its credentials.
+            let error = summarize(&error.to_string(), 300);
             Exit::Unreachable
                 .because(format!("cannot find the cluster: {error}. Set KUBECONFIG, or use --kubeconfig."))
         };
-        let config = connection.config().await.map_err(unusable)?;
+        let config = connection.config().await.map_err(config_error)?;
         let namespace = connection.namespace.clone().unwrap_or(config.default_namespace.clone());
         let server = config.cluster_url.host().unwrap_or_default().to_owned();
-        let client = Client::try_from(config).map_err(|error| unusable(error.into()))?;
-        Ok(Self { client, namespace, connection, server, leftovers: RefCell::default() })
+        let client = Client::try_from(config).map_err(|error| config_error(error.into()))?;
+        Ok(Self { client, namespace, connection, server, cleanups: RefCell::default() })
     }
 
-    /// The namespace, or none for all.
+    /// The namespace to list in, or `None` for all namespaces.
     pub fn scope(&self, all_namespaces: bool) -> Option<&str> {
         (!all_namespaces).then_some(&self.namespace)
     }
@@ -77,7 +80,8 @@ impl Cluster {
     }
 
     pub async fn list(&self, kind: Kind, namespace: Option<&str>, selector: &str) -> Result<Vec<Value>> {
-        let (mut params, mut items) = (ListParams::default().labels(selector).limit(PAGE_SIZE), Vec::new());
+        let mut params = ListParams::default().labels(selector).limit(PAGE_SIZE);
+        let mut items = Vec::new();
         loop {
             let mut page = self.call(path(kind, namespace).list(&params)?).await?;
             items.append(page.get_mut("items").and_then(Value::as_array_mut).unwrap_or(&mut Vec::new()));
@@ -89,35 +93,31 @@ impl Cluster {
     }
 
     pub async fn create(&self, kind: Kind, namespace: &str, body: &Value) -> Result<Value> {
-        let attempt = async || {
+        let attempt = || async {
             let request =
                 path(kind, Some(namespace)).create(&PostParams::default(), serde_json::to_vec(body)?)?;
             self.call(request).await
         };
-        for _ in 0..CREATE_RETRIES {
-            match attempt().await {
-                // Admission lost a race to update a ResourceQuota, and stored nothing.
-                Err(error) if error.is::<Conflict>() => sleep(POLL).await,
-                answer => return answer,
-            }
-        }
-        attempt().await
+        // A conflict means that admission lost a race to update a ResourceQuota, and that nothing was stored.
+        let backoff = ConstantBuilder::new().with_delay(POLL).with_max_times(CREATE_RETRIES);
+        attempt.retry(backoff).when(|error| error.is::<Conflict>()).await
     }
 
     pub async fn delete(&self, kind: Kind, namespace: &str, name: &str, uid: Option<&str>) -> Result<()> {
-        let same = Preconditions { uid: uid.map(str::to_owned), resource_version: None };
-        let request =
-            path(kind, Some(namespace)).delete(name, &DeleteParams::default().preconditions(same))?;
+        let preconditions = Preconditions { uid: uid.map(str::to_owned), resource_version: None };
+        let request = path(kind, Some(namespace))
+            .delete(name, &DeleteParams::default().preconditions(preconditions))?;
         self.call(request).await.map(drop)
     }
 
+    /// Opens a pod's log. The timeout covers only the start of the response, so the caller limits its own reads.
     pub async fn log(
         &self,
         namespace: &str,
         pod: &str,
         params: &LogParams,
     ) -> Result<impl AsyncBufRead + use<>> {
-        self.in_time(self.client.request_stream(path(POD, Some(namespace)).logs(pod, params)?)).await
+        self.send(self.client.request_stream(path(POD, Some(namespace)).logs(pod, params)?)).await
     }
 
     pub async fn object(&self, name: &str) -> Result<Object> {
@@ -135,14 +135,15 @@ impl Cluster {
         Ok(self.list(TERRAFORM, namespace, selector).await?.into_iter().map(Object::new).collect())
     }
 
-    /// The same object as it is now, or nothing once it has gone.
+    /// Reads the object again. Returns `None` if it was deleted, or replaced by another of the same name.
     pub async fn refresh(&self, object: &Object) -> Result<Option<Object>> {
         let raw =
-            patiently(async || self.get(TERRAFORM, Some(&object.namespace), &object.name).await).await?;
+            retry_during_outage(async || self.get(TERRAFORM, Some(&object.namespace), &object.name).await)
+                .await?;
         Ok(raw.map(Object::new).filter(|now| now.uid == object.uid))
     }
 
-    /// Polls until `probe` gives a value.
+    /// Polls the object until `probe` returns a value. Fails if the object is deleted.
     pub async fn until<T>(
         &self,
         object: &Object,
@@ -156,13 +157,14 @@ impl Cluster {
         }
     }
 
-    /// The oldest first.
+    /// The object's runs, oldest first.
     pub async fn runs(&self, object: &Object) -> Result<Vec<TerraformRun>> {
-        let ours = format!("{TERRAFORM_UID_LABEL}={}", object.uid);
-        let listed = patiently(async || self.list(RUN, Some(&object.namespace), &ours).await).await?;
+        let selector = format!("{TERRAFORM_UID_LABEL}={}", object.uid);
+        let listed =
+            retry_during_outage(async || self.list(RUN, Some(&object.namespace), &selector).await).await?;
         let mut runs: Vec<TerraformRun> =
             listed.into_iter().filter_map(|run| serde_json::from_value(run).ok()).collect();
-        // Times have whole seconds, and of two runs that begin in one, the first also ends in it.
+        // Timestamps have whole seconds. If two runs begin in the same second, the earlier one also ends first.
         runs.sort_by_key(|run| {
             let end = run.status.as_ref().and_then(|status| status.finished_at.clone());
             (run.metadata.creation_timestamp.clone(), end.is_none(), end)
@@ -170,7 +172,7 @@ impl Cluster {
         Ok(runs)
     }
 
-    /// Fails if the object has been replaced by another of its name.
+    /// Fails if the object has been replaced by another of the same name.
     pub async fn patch(&self, object: &Object, annotations: Value, spec: Value) -> Result<Object> {
         let patch = json!({"metadata": {"uid": object.uid, "annotations": annotations}, "spec": spec});
         self.merge(&object.namespace, &object.name, &patch).await.map(Object::new)
@@ -185,40 +187,40 @@ impl Cluster {
         self.call(path(TERRAFORM, Some(namespace)).patch(name, &params, &Patch::Merge(patch))?).await
     }
 
-    pub fn leave(&self, leftover: Leftover) {
-        self.leftovers.borrow_mut().push(leftover);
+    pub fn add_cleanup(&self, cleanup: Cleanup) {
+        self.cleanups.borrow_mut().push(cleanup);
     }
 
-    pub fn keep_the_last_leftover(&self) {
-        self.leftovers.borrow_mut().pop();
+    pub fn cancel_last_cleanup(&self) {
+        self.cleanups.borrow_mut().pop();
     }
 
-    pub fn annotate_at_the_end(&self, object: &Object, annotations: Value) {
+    pub fn annotate_on_exit(&self, object: &Object, annotations: Value) {
         let patch = json!({"metadata": {"uid": object.uid, "annotations": annotations}});
-        self.leave(Leftover::Annotations {
+        self.add_cleanup(Cleanup::Annotations {
             namespace: object.namespace.clone(),
             name: object.name.clone(),
             patch,
         });
     }
 
-    /// The latest first, so that a request is withdrawn before its parcel goes.
-    pub async fn tidy_up(&self) {
-        for leftover in self.leftovers.take().into_iter().rev() {
-            match leftover {
-                Leftover::Annotations { namespace, name, patch } => {
+    /// Undoes the latest change first, so that a request is withdrawn before its payload is deleted.
+    pub async fn clean_up(&self) {
+        for cleanup in self.cleanups.take().into_iter().rev() {
+            match cleanup {
+                Cleanup::Annotations { namespace, name, patch } => {
                     let error = self.merge(&namespace, &name, &patch).await.err();
                     if let Some(error) =
                         error.filter(|it| !matches!(Exit::of(it), Exit::NotFound | Exit::Forbidden))
                     {
-                        tell!(
-                            Tone::Warn.on("warning: "),
+                        err!(
+                            Style::Warn.on("warning: "),
                             format!("an annotation of this command is left on {name}: {error}")
                         );
                     }
                 }
-                // Without the right to, it is left for the controller.
-                Leftover::Secret { namespace, name } => {
+                // If the user may not delete Secrets, the controller deletes it later.
+                Cleanup::Secret { namespace, name } => {
                     drop(self.delete(SECRET, &namespace, &name, None).await)
                 }
             }
@@ -226,20 +228,28 @@ impl Cluster {
     }
 
     async fn call(&self, request: http::Request<Vec<u8>>) -> Result<Value> {
-        let body = self.in_time(self.client.request_text(request)).await?;
-        // The library's message could quote a Secret.
+        let body = self.send(self.client.request_text(request)).await?;
+        // The parser's error is not shown, because it could quote a Secret.
         serde_json::from_str(&body)
             .map_err(|_| anyhow!("{} does not answer as an API server does", self.server))
     }
 
-    async fn in_time<T>(&self, call: impl Future<Output = kube::Result<T>>) -> Result<T> {
-        let limit =
-            Some(self.connection.request_timeout).filter(|limit| !limit.is_zero()).unwrap_or(Duration::MAX);
-        let late =
-            |_| Exit::Unreachable.because(format!("{} did not answer within --request-timeout", self.server));
-        timeout(limit, call).await.map_err(late)?.map_err(|error| self.explain(error))
+    /// Fails if `request` takes longer than `--request-timeout`, where zero means no limit.
+    pub async fn with_timeout<T>(&self, request: impl Future<Output = T>) -> Result<T> {
+        let limit = self.connection.request_timeout;
+        if limit.is_zero() {
+            return Ok(request.await);
+        }
+        timeout(limit, request).await.map_err(|_| {
+            Exit::Unreachable.because(format!("{} did not answer within --request-timeout", self.server))
+        })
     }
 
+    async fn send<T>(&self, request: impl Future<Output = kube::Result<T>>) -> Result<T> {
+        self.with_timeout(request).await?.map_err(|error| self.explain(error))
+    }
+
+    /// Gives the client's error an exit code and a message for the user.
     pub fn explain(&self, error: kube::Error) -> anyhow::Error {
         let kube::Error::Api(status) = error else {
             let cause = anyhow::Error::new(error).root_cause().to_string();
@@ -255,7 +265,7 @@ impl Cluster {
             }
             reason::FORBIDDEN => Exit::Forbidden.because(message),
             reason::NOT_FOUND if status.details.as_ref().is_none_or(|details| details.name.is_empty()) => {
-                Exit::NotFound.because("the cluster lacks a CRD of Belay's. `belay doctor` says more.")
+                Exit::NotFound.because("one of Belay's CRDs is not installed. `belay doctor` says more.")
             }
             reason::NOT_FOUND => Exit::NotFound.because(message),
             reason::CONFLICT => Conflict(message).into(),
@@ -271,18 +281,11 @@ impl Cluster {
 }
 
 /// A write that lost a race with another, and stored nothing.
-#[derive(Debug)]
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
 struct Conflict(String);
 
-impl std::fmt::Display for Conflict {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.write_str(&self.0)
-    }
-}
-
-impl std::error::Error for Conflict {}
-
-/// The code counts only where there is no reason, as in the answer of a proxy or for an unknown API group.
+/// Falls back on the HTTP code if the status has no known reason, as from a proxy or for an unknown API group.
 fn reason_of(status: &Status) -> &str {
     match status.code {
         _ if reason::is_known(&status.reason) => &status.reason,
@@ -299,7 +302,7 @@ pub fn gone(object: &Object) -> anyhow::Error {
     Exit::NotFound.because(format!("{} has been deleted", object.name))
 }
 
-/// Empty where there is no such string.
+/// The string at a JSON pointer, or an empty string if there is none.
 pub fn text<'a>(value: &'a Value, pointer: &str) -> &'a str {
     value.pointer(pointer).and_then(Value::as_str).unwrap_or_default()
 }
@@ -313,14 +316,12 @@ fn path(Kind(group, resource): Kind, namespace: Option<&str>) -> Request {
     Request::new(format!("/{group}/{scope}{resource}"))
 }
 
-async fn patiently<T>(read: impl AsyncFn() -> Result<T>) -> Result<T> {
+/// Retries `read` while the API server is unreachable, for up to [`MAX_OUTAGE`].
+async fn retry_during_outage<T>(read: impl AsyncFn() -> Result<T>) -> Result<T> {
     let began = Instant::now();
-    loop {
-        match read().await {
-            Err(error) if Exit::of(&error) == Exit::Unreachable && began.elapsed() < OUTAGE => {
-                sleep(POLL * 5).await
-            }
-            outcome => return outcome,
-        }
-    }
+    let backoff = ConstantBuilder::new().with_delay(OUTAGE_RETRY_DELAY).without_max_times();
+    (|| read())
+        .retry(backoff)
+        .when(|error| Exit::of(error) == Exit::Unreachable && began.elapsed() < MAX_OUTAGE)
+        .await
 }

@@ -1,4 +1,4 @@
-//! From kubectl's flags and the kubeconfig to a client.
+//! Builds the client's configuration from the kubeconfig and from flags that match kubectl's.
 
 use std::path::PathBuf;
 use std::time::Duration;
@@ -11,14 +11,15 @@ use kube::config::{
 
 use crate::args;
 
-const UNNAMED: &str = "(flags)";
+/// The name of the cluster and the context that result from applying the flags to the kubeconfig.
+const MERGED_NAME: &str = "(flags)";
 
 #[derive(clap::Args)]
 pub struct Connection {
-    /// The objects' namespace. By default the context's
+    /// The namespace of the objects. The default is the context's namespace
     #[arg(short, long, global = true, env = "BELAY_NAMESPACE", value_parser = args::name)]
     pub namespace: Option<String>,
-    /// In place of $KUBECONFIG and ~/.kube/config
+    /// The kubeconfig to use instead of $KUBECONFIG and ~/.kube/config
     #[arg(long, global = true, value_name = "FILE")]
     kubeconfig: Option<String>,
     /// The kubeconfig's context to use
@@ -45,25 +46,25 @@ pub struct Connection {
     /// A UID to impersonate
     #[arg(long, global = true, hide_short_help = true, value_name = "UID", requires = "as_user")]
     as_uid: Option<String>,
-    /// The authority of the server's certificate
+    /// The CA certificate that verifies the server
     #[arg(long, global = true, hide_short_help = true, value_name = "FILE")]
     certificate_authority: Option<String>,
-    /// Your certificate
+    /// A client certificate for TLS
     #[arg(long, global = true, hide_short_help = true, value_name = "FILE")]
     client_certificate: Option<String>,
-    /// Its key
+    /// The client certificate's key
     #[arg(long, global = true, hide_short_help = true, value_name = "FILE")]
     client_key: Option<String>,
     /// The name to expect in the server's certificate
     #[arg(long, global = true, hide_short_help = true, value_name = "NAME")]
     tls_server_name: Option<String>,
-    /// Trust any server
+    /// Do not verify the server's certificate
     #[arg(long, global = true, hide_short_help = true, num_args = 0..=1, require_equals = true, default_missing_value = "true")]
     insecure_skip_tls_verify: Option<bool>,
-    /// How long one call to the API server may take. 0 is no limit
+    /// The timeout of each request to the API server. 0 means no timeout
     #[arg(long, global = true, hide_short_help = true, default_value = "30s", value_parser = args::duration, value_name = "DURATION")]
     pub request_timeout: Duration,
-    /// kubectl's. Nothing is cached
+    /// Accepted for compatibility with kubectl, and ignored
     #[arg(long, global = true, hide = true)]
     cache_dir: Option<PathBuf>,
 }
@@ -74,7 +75,7 @@ impl Connection {
             Some(path) => Ok(Kubeconfig::read_from(path)?),
             None => Kubeconfig::read(),
         };
-        // A kubeconfig that was asked for and is unusable must never lead to another cluster.
+        // If the user chose a kubeconfig or a context that is unusable, never fall back on another cluster.
         let is_named = std::env::var_os("KUBECONFIG").is_some_and(|paths| !paths.is_empty())
             || self.context.is_some()
             || self.cluster.is_some();
@@ -84,7 +85,7 @@ impl Connection {
             Err(error) if is_named => return Err(error.into()),
             Err(error) => Config::incluster().map_err(|_| error)?,
         };
-        self.identify(&mut config.auth_info);
+        self.override_credentials(&mut config.auth_info);
         Ok(config)
     }
 
@@ -106,7 +107,8 @@ impl Connection {
         cluster.tls_server_name = self.tls_server_name.clone().or(cluster.tls_server_name);
         if self.certificate_authority.is_some() {
             cluster.certificate_authority.clone_from(&self.certificate_authority);
-            (cluster.certificate_authority_data, cluster.insecure_skip_tls_verify) = (None, None);
+            cluster.certificate_authority_data = None;
+            cluster.insecure_skip_tls_verify = None;
         }
         cluster.insecure_skip_tls_verify = self.insecure_skip_tls_verify.or(cluster.insecure_skip_tls_verify);
         if let Some(user) =
@@ -115,34 +117,42 @@ impl Connection {
             anyhow::bail!("the kubeconfig has no user {user:?}");
         }
 
-        let context =
-            KubeContext { cluster: UNNAMED.to_owned(), user: self.user.clone().or(context.user), ..context };
+        let context = KubeContext {
+            cluster: MERGED_NAME.to_owned(),
+            user: self.user.clone().or(context.user),
+            ..context
+        };
         file.clusters =
-            vec![NamedCluster { name: UNNAMED.to_owned(), cluster: Some(cluster), ..Default::default() }];
+            vec![NamedCluster { name: MERGED_NAME.to_owned(), cluster: Some(cluster), ..Default::default() }];
         file.contexts =
-            vec![NamedContext { name: UNNAMED.to_owned(), context: Some(context), ..Default::default() }];
-        file.current_context = Some(UNNAMED.to_owned());
+            vec![NamedContext { name: MERGED_NAME.to_owned(), context: Some(context), ..Default::default() }];
+        file.current_context = Some(MERGED_NAME.to_owned());
         Ok(Config::from_custom_kubeconfig(file, &KubeConfigOptions::default()).await?)
     }
 
-    fn identify(&self, user: &mut AuthInfo) {
+    fn override_credentials(&self, user: &mut AuthInfo) {
         if let Some(token) = &self.token {
-            (user.token_file, user.exec, user.auth_provider) = (None, None, None);
+            user.token_file = None;
+            user.exec = None;
+            user.auth_provider = None;
             user.token = Some(token.clone().into());
         }
         if self.client_certificate.is_some() {
-            (user.client_certificate, user.client_certificate_data) = (self.client_certificate.clone(), None);
+            user.client_certificate.clone_from(&self.client_certificate);
+            user.client_certificate_data = None;
         }
         if self.client_key.is_some() {
-            (user.client_key, user.client_key_data) = (self.client_key.clone(), None);
+            user.client_key.clone_from(&self.client_key);
+            user.client_key_data = None;
         }
         if self.as_user.is_some() {
-            (user.impersonate, user.impersonate_uid) = (self.as_user.clone(), self.as_uid.clone());
+            user.impersonate.clone_from(&self.as_user);
+            user.impersonate_uid.clone_from(&self.as_uid);
             user.impersonate_groups = Some(self.as_group.clone());
         }
     }
 
-    /// The same, for kubectl. A token is not passed on, as it would show among that process's arguments.
+    /// The same connection as flags for kubectl. `--token` is refused, because process arguments are public.
     pub fn kubectl_flags(&self) -> Result<Vec<String>> {
         anyhow::ensure!(
             self.token.is_none(),

@@ -1,7 +1,5 @@
 //! Exit codes, which scripts rely on. docs/cli.md lists them.
 
-use std::fmt;
-
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Exit {
     Done = 0,
@@ -11,24 +9,18 @@ pub enum Exit {
     Forbidden = 4,
     Unreachable = 5,
     TimedOut = 6,
-    /// Nothing is wrong, but the object is not Ready: it runs, waits for approval, or is suspended.
+    /// Nothing is wrong, but the object is not Ready: it is running, waiting for approval, or suspended.
     Pending = 7,
     Interrupted = 130,
     ClosedPipe = 141,
 }
 
-#[derive(Debug)]
+#[derive(Debug, thiserror::Error)]
+#[error("{1}")]
 struct Failure(Exit, String);
 
-impl fmt::Display for Failure {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.1)
-    }
-}
-
-impl std::error::Error for Failure {}
-
 impl Exit {
+    /// An error that ends the program with this exit code.
     pub fn because(self, message: impl Into<String>) -> anyhow::Error {
         Failure(self, message.into()).into()
     }

@@ -1,4 +1,4 @@
-//! Watches an object's runs go by, one after the other, each with its log and its progress.
+//! Follows an object's runs in order, and shows the log and the progress of each.
 
 use std::collections::HashSet;
 use std::time::Duration;
@@ -13,34 +13,35 @@ use crate::cluster::{Cluster, POLL};
 use crate::exit::Exit;
 use crate::log::{Filter, Reader};
 use crate::object::Object;
-use crate::output::{Span, Tone, age, bar, gist, tell};
+use crate::output::{Span, Style, age, bar, err, summarize};
 
-/// For the last lines of a pod whose run has ended, where no log is kept.
-const LAST_WORDS: Duration = Duration::from_secs(5);
+/// How long to wait for a pod's last lines when its run has ended and the controller stored no log.
+const FINAL_LOG_TIMEOUT: Duration = Duration::from_secs(5);
 
 pub struct Follower<'a> {
     cluster: &'a Cluster,
     object: &'a Object,
     seen: HashSet<String>,
-    told: String,
+    /// The warning that was printed last, so that it is not repeated.
+    last_warning: String,
 }
 
 impl<'a> Follower<'a> {
-    /// Make it before the change that starts a run. It passes over the runs that have ended by then.
+    /// Call this before the change that starts a run. Runs that have already ended are skipped.
     pub async fn new(cluster: &'a Cluster, object: &'a Object) -> Result<Self> {
         let runs = cluster.runs(object).await?;
         let seen = runs.iter().map(ResourceExt::name_any).filter(|name| is_over(&runs, name)).collect();
-        Ok(Self { cluster, object, seen, told: String::new() })
+        Ok(Self { cluster, object, seen, last_warning: String::new() })
     }
 
-    /// Until `is_done`, which is asked between runs. Returns the object as it is then, unless it has gone.
+    /// Shows runs until `is_done`, which is checked between runs. Returns the object, or `None` if it was deleted.
     pub async fn follow(
         &mut self,
         filter: Filter,
         is_done: impl Fn(&Object) -> bool,
     ) -> Result<Option<Object>> {
         loop {
-            // The object first: a run that ends between the two reads is then still shown.
+            // The object is read before its runs, so that a run which ends between the two reads is still shown.
             let Some(object) = self.cluster.refresh(self.object).await? else { return Ok(None) };
             let runs = self.cluster.runs(&object).await?;
             if let Some(run) = runs.iter().find(|run| !self.seen.contains(&run.name_any())) {
@@ -48,76 +49,84 @@ impl<'a> Follower<'a> {
             } else if is_done(&object) {
                 return Ok(Some(object));
             } else {
-                // Otherwise Ready is still about the run before the one that was asked for.
+                // In any other case, Ready still describes the run before the requested one.
                 if object.is_settled() || object.condition(condition::RECONCILING).is_some() {
-                    self.tell_of_trouble(&object);
+                    self.warn_about_status(&object);
                 }
-                bar::show(&[object.state().span(), " ".into(), Tone::Faint.on(gist(object.message(), 200))]);
+                bar::show(&[
+                    object.state().span(),
+                    " ".into(),
+                    Style::Faint.on(summarize(object.message(), 200)),
+                ]);
                 sleep(POLL).await;
             }
         }
     }
 
-    /// To the end of that run.
+    /// Shows one run until it ends.
     pub async fn show(&mut self, run: &TerraformRun, filter: Filter) -> Result<()> {
         let name = run.name_any();
         self.seen.insert(name.clone());
-        tell!(
-            Tone::Strong.on(format!("Run {name}")),
-            Tone::Faint.on(format!(" {:?}, {}", run.spec.trigger, run.spec.revision))
+        err!(
+            Style::Strong.on(format!("Run {name}")),
+            Style::Faint.on(format!(" {:?}, {}", run.spec.trigger, run.spec.revision))
         );
         let mut reader = Reader::new(self.cluster, &name, filter);
-        let ended = match has_ended(run) {
-            true => Some(run.clone()),
-            false => tokio::select! {
+        let ended = if has_ended(run) {
+            Some(run.clone())
+        } else {
+            tokio::select! {
                 Err(error) = stream(&mut reader) => return Err(error),
                 ended = self.watch(&name) => ended?,
-            },
+            }
         };
-        if Exit::Forbidden.allow(reader.read_kept().await)? != Some(true) {
-            Exit::Forbidden.allow(timeout(LAST_WORDS, reader.read_pod(false)).await.unwrap_or(Ok(())))?;
+        if Exit::Forbidden.allow(reader.read_stored().await)? != Some(true) {
+            Exit::Forbidden
+                .allow(timeout(FINAL_LOG_TIMEOUT, reader.read_pod(false)).await.unwrap_or(Ok(())))?;
         }
         if let Some(status) = ended.and_then(|run| run.status).filter(|status| status.finished_at.is_some()) {
-            let facts =
+            let details =
                 [status.reason, status.summary, status.duration].into_iter().flatten().collect::<Vec<_>>();
-            tell!(phase(status.phase), format!(": run {name} ({})", facts.join(", ")));
+            err!(phase(status.phase), format!(": run {name} ({})", details.join(", ")));
         }
         Ok(())
     }
 
-    /// Keeps the bar current. Returns the run as it ended, unless it has gone.
+    /// Updates the progress bar until the run ends. Returns the run, or `None` if it or its object was deleted.
     async fn watch(&mut self, name: &str) -> Result<Option<TerraformRun>> {
         loop {
             let runs = self.cluster.runs(self.object).await?;
-            let run = runs.iter().find(|run| run.name_any() == name);
-            let (Some(run), false) = (run, is_over(&runs, name)) else { return Ok(run.cloned()) };
+            let Some(run) = runs.iter().find(|run| run.name_any() == name) else { return Ok(None) };
+            if is_over(&runs, name) {
+                return Ok(Some(run.clone()));
+            }
             let Some(object) = self.cluster.refresh(self.object).await? else { return Ok(None) };
             if run.status.as_ref().is_none_or(|status| status.phase == Some(RunPhase::Pending)) {
-                self.tell_of_trouble(&object);
+                self.warn_about_status(&object);
             }
             bar::show(&progress(run));
             sleep(POLL).await;
         }
     }
 
-    /// So that a wait is never silent, also where there is no terminal for a bar.
-    fn tell_of_trouble(&mut self, object: &Object) {
+    /// Prints why the object is waiting or failing, since without a terminal there is no progress bar to say so.
+    fn warn_about_status(&mut self, object: &Object) {
         let is_routine =
             ["", "Progressing"].contains(&object.reason()) || object.state().exit() == Exit::Done;
-        let news = format!("{}: {}", object.reason(), gist(object.message(), 300));
-        if !is_routine && object.is_seen() && news != self.told {
-            tell!(Tone::Warn.on(&news));
-            self.told = news;
+        let warning = format!("{}: {}", object.reason(), summarize(object.message(), 300));
+        if !is_routine && object.is_seen() && warning != self.last_warning {
+            err!(Style::Warn.on(&warning));
+            self.last_warning = warning;
         }
     }
 }
 
-/// Ends only with an error.
+/// Streams the pod's log, and reconnects when the stream ends. Returns only with an error.
 async fn stream(reader: &mut Reader<'_>) -> Result<()> {
     while Exit::Forbidden.allow(reader.read_pod(true).await)?.is_some() {
         sleep(POLL).await;
     }
-    tell!(Tone::Faint.on("You may not read the logs of pods, so the log follows when the run has ended."));
+    err!(Style::Faint.on("You may not read the logs of pods, so the log follows when the run has ended."));
     std::future::pending().await
 }
 
@@ -125,12 +134,13 @@ pub fn has_ended(run: &TerraformRun) -> bool {
     run.status.as_ref().is_some_and(|status| status.finished_at.is_some())
 }
 
-/// The controller may fail to note a run's end, but begins no other before it.
+/// True if the run has ended or a later run exists. The controller may fail to record a run's end, but never
+/// starts a run before the previous one has ended.
 pub fn is_over(runs: &[TerraformRun], name: &str) -> bool {
     runs.last().is_none_or(|latest| latest.name_any() != name || has_ended(latest))
 }
 
-/// The latest that did more than serve a command, if there is one.
+/// The latest run that was not started for a CLI command or a break-glass shell, or else the latest of all.
 pub fn latest(runs: &[TerraformRun]) -> Option<&TerraformRun> {
     runs.iter()
         .rfind(|run| ![Trigger::Command, Trigger::BreakGlass].contains(&run.spec.trigger))
@@ -138,26 +148,27 @@ pub fn latest(runs: &[TerraformRun]) -> Option<&TerraformRun> {
 }
 
 pub fn phase(phase: Option<RunPhase>) -> Span {
-    let tone = match phase {
-        Some(RunPhase::Succeeded) => Tone::Good,
-        Some(RunPhase::Failed) => Tone::Bad,
-        _ => Tone::Warn,
+    let style = match phase {
+        Some(RunPhase::Succeeded) => Style::Good,
+        Some(RunPhase::Failed) => Style::Bad,
+        _ => Style::Warn,
     };
-    tone.on(format!("{:?}", phase.unwrap_or(RunPhase::Pending)))
+    style.on(format!("{:?}", phase.unwrap_or(RunPhase::Pending)))
 }
 
 pub fn progress(run: &TerraformRun) -> Vec<Span> {
     let status = run.status.clone().unwrap_or_default();
     let step = status.phases.last().map_or("Starting", |phase| &phase.name);
-    let mut line = vec![Tone::Strong.on(step), format!(" {} ", age(status.started_at.map(|at| at.0))).into()];
+    let mut line =
+        vec![Style::Strong.on(step), format!(" {} ", age(status.started_at.map(|at| at.0))).into()];
     if let Some(changes) = status.changes.filter(|_| status.apply_started == Some(true)) {
         let progress = status.progress.unwrap_or_default();
         line.extend(bar::gauge(
             progress.done,
             changes.add.saturating_add(changes.change).saturating_add(changes.destroy),
         ));
-        line.extend((progress.failed > 0).then(|| Tone::Bad.on(format!("{} failed ", progress.failed))));
-        line.push(Tone::Faint.on(progress.in_flight.join(", ")));
+        line.extend((progress.failed > 0).then(|| Style::Bad.on(format!("{} failed ", progress.failed))));
+        line.push(Style::Faint.on(progress.in_flight.join(", ")));
     }
     line
 }

@@ -1,4 +1,4 @@
-//! `belay`: what an operator asks of Terraform objects. It has the user's own rights and knows only Belay's API.
+//! `belay`, the CLI for Terraform objects. It acts with the user's own permissions, through the Kubernetes API.
 
 mod args;
 mod cluster;
@@ -21,7 +21,7 @@ use tokio::signal::unix::{SignalKind, signal};
 use crate::args::Args;
 use crate::cluster::Cluster;
 use crate::exit::Exit;
-use crate::output::{Tone, tell};
+use crate::output::{Style, err};
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() {
@@ -30,12 +30,12 @@ async fn main() {
     let exit = run(args).await.unwrap_or_else(|error| {
         let exit = Exit::of(&error);
         if exit != Exit::ClosedPipe {
-            tell!(Tone::Bad.on("error: "), format!("{error:#}"));
+            err!(Style::Bad.on("error: "), format!("{error:#}"));
         }
         exit
     });
     output::bar::hide();
-    // A return would wait for the thread of a prompt that nobody has answered.
+    // Returning from main would wait for the thread of an unanswered prompt.
     std::process::exit(exit as i32);
 }
 
@@ -44,7 +44,8 @@ async fn run(args: Args) -> Result<Exit> {
         return done;
     }
     let cluster = Cluster::connect(args.connection).await?;
-    let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
+    let mut interrupt = signal(SignalKind::interrupt())?;
+    let mut terminate = signal(SignalKind::terminate())?;
     let mut hang_up = signal(SignalKind::hangup())?;
     let deadline = async {
         match args.timeout.filter(|timeout| !timeout.is_zero()) {
@@ -54,13 +55,13 @@ async fn run(args: Args) -> Result<Exit> {
     };
     let outcome = tokio::select! {
         outcome = commands::run(&cluster, args.command) => outcome,
-        () = deadline => Err(Exit::TimedOut.because("--timeout has passed. What has begun in the cluster goes on.")),
+        () = deadline => Err(Exit::TimedOut.because("--timeout has passed. Work that has started in the cluster continues.")),
         _ = interrupt.recv() => Ok(Exit::Interrupted),
         _ = terminate.recv() => Ok(Exit::Interrupted),
         _ = hang_up.recv() => Ok(Exit::Interrupted),
     };
     tokio::select! {
-        () = cluster.tidy_up() => {}
+        () = cluster.clean_up() => {}
         _ = interrupt.recv() => {}
     }
     outcome

@@ -1,6 +1,6 @@
 //! Sets `spec.approvePlan` in a YAML file by changing those bytes and no others.
 //!
-//! The edit is checked by parsing its result, so a form that this does not foresee is refused and never garbled.
+//! The result is parsed again and compared with the original, so unsupported YAML is refused, never corrupted.
 
 use std::ops::Range;
 
@@ -21,7 +21,7 @@ struct Node {
 #[derive(Debug)]
 enum Shape {
     Scalar(String, ScalarStyle),
-    /// Keys and values in turn.
+    /// Keys and values alternate.
     Mapping(Vec<Node>, StructureStyle),
     Sequence(Vec<Node>),
     Alias(usize),
@@ -46,10 +46,10 @@ impl Node {
         if let Shape::Scalar(text, _) = &self.shape { Some(text) } else { None }
     }
 
-    /// All that it means, apart from the field of `spec`.
-    fn meaning(&self, spec: &Node) -> String {
+    /// A canonical form of the node for comparisons, which leaves out `approvePlan` in `spec`.
+    fn canonical(&self, spec: &Node) -> String {
         let all = |nodes: Vec<&Node>| {
-            nodes.into_iter().map(|node| node.meaning(spec)).collect::<Vec<_>>().join(",")
+            nodes.into_iter().map(|node| node.canonical(spec)).collect::<Vec<_>>().join(",")
         };
         match &self.shape {
             Shape::Scalar(text, _) => format!("{text:?}"),
@@ -77,21 +77,22 @@ pub fn approve(file: &str, namespace: &str, name: &str, id: &str) -> Result<Stri
     let by_hand = |cause: &str| anyhow!("{cause}. Set {FIELD}: {id} in it by hand");
     let (bytes, text) = edit(yaml, spec, id).map_err(by_hand)?;
     let mut edited = yaml.to_owned();
-    ensure!(edited.get(bytes.clone()).is_some(), by_hand("its form is not foreseen"));
+    ensure!(edited.get(bytes.clone()).is_some(), by_hand("its YAML layout is not supported"));
     edited.replace_range(bytes, &text);
 
-    let meaning = |documents: &[Node], spec| documents.iter().map(|it| it.meaning(spec)).collect::<Vec<_>>();
+    let canonical =
+        |documents: &[Node], spec| documents.iter().map(|it| it.canonical(spec)).collect::<Vec<_>>();
     let is_right = parse(&edited).is_ok_and(|after| {
         find_spec(&after, namespace, name).is_ok_and(|new| {
             new.at(&[FIELD]).and_then(Node::text) == Some(id)
-                && after.iter().map(|it| it.meaning(new)).eq(meaning(&before, spec))
+                && after.iter().map(|it| it.canonical(new)).eq(canonical(&before, spec))
         })
     });
-    ensure!(is_right, by_hand("its form is not foreseen"));
+    ensure!(is_right, by_hand("its YAML layout is not supported"));
     Ok(format!("{bom}{edited}"))
 }
 
-/// A manifest may leave its namespace to Kustomize.
+/// Prefers an object in `namespace`, and falls back on one without a namespace, which Kustomize may set.
 fn find_spec<'a>(documents: &'a [Node], namespace: &str, name: &str) -> Result<&'a Node> {
     let listed =
         documents.iter().flat_map(|document| match document.at(&["items"]).map(|items| &items.shape) {
@@ -107,8 +108,10 @@ fn find_spec<'a>(documents: &'a [Node], namespace: &str, name: &str) -> Result<&
     let within = |wanted| {
         named.iter().filter(move |it| text(it, &["metadata", "namespace"]) == wanted).collect::<Vec<_>>()
     };
-    let candidates =
-        Some(within(Some(namespace))).filter(|exact| !exact.is_empty()).unwrap_or_else(|| within(None));
+    let mut candidates = within(Some(namespace));
+    if candidates.is_empty() {
+        candidates = within(None);
+    }
     match candidates.as_slice() {
         [] => {
             bail!("it has no Terraform object named {name} that is in the namespace {namespace} or in none")
@@ -120,7 +123,7 @@ fn find_spec<'a>(documents: &'a [Node], namespace: &str, name: &str) -> Result<&
     }
 }
 
-/// The bytes to replace, and their replacement.
+/// Returns the range of bytes to replace, and the replacement.
 fn edit(yaml: &str, spec: &Node, id: &str) -> Result<(Range<usize>, String), &'static str> {
     const SHARED: &str = "an anchor or an alias shares that field with another place";
     let (first, style) = match &spec.shape {
@@ -152,7 +155,7 @@ fn edit(yaml: &str, spec: &Node, id: &str) -> Result<(Range<usize>, String), &'s
     }
 }
 
-/// Before the first field of the spec, and above the comments that belong to that.
+/// Inserts the field before the first field of the spec, and above that field's comments.
 fn insertion(yaml: &str, first: &Node, style: StructureStyle, id: &str) -> (Range<usize>, String) {
     let before = yaml.get(..first.bytes.start).unwrap_or_default();
     let (above, indent) = before.split_at(before.rfind('\n').map_or(0, |end| end + 1));
@@ -168,7 +171,8 @@ fn insertion(yaml: &str, first: &Node, style: StructureStyle, id: &str) -> (Rang
 }
 
 fn parse(yaml: &str) -> Result<Vec<Node>> {
-    let (mut documents, mut open) = (Vec::new(), Vec::<Node>::new());
+    let mut documents = Vec::new();
+    let mut open = Vec::<Node>::new();
     for event in Parser::new_from_str(yaml) {
         let (event, span) = event.map_err(|error| anyhow!("it is not YAML: {error}"))?;
         let bytes = span.start.byte_offset().unwrap_or_default()..span.end.byte_offset().unwrap_or_default();
@@ -247,7 +251,7 @@ mod tests {
     }
 
     #[test]
-    fn of_several_documents_only_the_objects_is_edited() {
+    fn only_the_document_of_the_object_is_edited() {
         let document = |kind, namespace, approval| {
             format!(
                 "---\nkind: {kind}\nmetadata: {{name: app, namespace: {namespace}}}\nspec:\n  approvePlan: {approval}\n"

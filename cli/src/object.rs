@@ -1,4 +1,4 @@
-//! A Terraform object as the CLI reads it, and what follows from that alone.
+//! A Terraform object as the CLI reads it, and the state that its spec and status imply.
 
 use belay_api::names::{REQUESTED_AT_ANNOTATION, condition};
 use belay_api::{ModeFields, Reason, RunMode, TerraformStatus};
@@ -9,7 +9,7 @@ use serde_json::Value;
 
 use crate::cluster::text;
 use crate::exit::Exit;
-use crate::output::{Span, Tone};
+use crate::output::{Span, Style};
 
 #[derive(Clone)]
 pub struct Object {
@@ -31,18 +31,18 @@ pub enum State {
     Locked,
     Failing,
     Stalled,
-    /// No controller has acted on its latest edit.
+    /// No controller has reconciled the current generation.
     Unseen,
 }
 
 impl State {
     pub fn span(self) -> Span {
-        let tone = match self.exit() {
-            Exit::Done => Tone::Good,
-            Exit::Pending => Tone::Warn,
-            _ => Tone::Bad,
+        let style = match self.exit() {
+            Exit::Done => Style::Good,
+            Exit::Pending => Style::Warn,
+            _ => Style::Bad,
         };
-        tone.on(format!("{self:?}"))
+        style.on(format!("{self:?}"))
     }
 
     pub fn exit(self) -> Exit {
@@ -137,13 +137,13 @@ impl Object {
         self.status.lock.as_ref()?.pending.as_deref()
     }
 
-    /// Whether Ready is about the spec as it is now.
+    /// True if the Ready condition describes the current generation.
     pub fn is_seen(&self) -> bool {
         let generation = self.raw.pointer("/metadata/generation").and_then(Value::as_i64);
         self.condition(condition::READY).is_some_and(|ready| ready.observed_generation == generation)
     }
 
-    /// Whether Ready gives an outcome, for this spec and for the latest request of a run.
+    /// True if the Ready condition has a final result for the current generation and the latest requested run.
     pub fn is_settled(&self) -> bool {
         let requested = self.annotation(REQUESTED_AT_ANNOTATION);
         self.is_seen()
@@ -167,18 +167,18 @@ impl Object {
         }
     }
 
-    /// The tool that would set an edit of the spec back.
-    pub fn keeper(&self) -> Option<&'static str> {
+    /// The tool that manages this object, and so would revert an edit of its spec.
+    pub fn manager(&self) -> Option<&'static str> {
         let marks = [
             ("/metadata/labels/kustomize.toolkit.fluxcd.io~1name", "Flux"),
             ("/metadata/labels/helm.toolkit.fluxcd.io~1name", "Flux"),
             ("/metadata/annotations/argocd.argoproj.io~1tracking-id", "Argo CD"),
             ("/metadata/annotations/meta.helm.sh~1release-name", "Helm"),
         ];
-        marks.into_iter().find(|(pointer, _)| !self.text(pointer).is_empty()).map(|(_, keeper)| keeper)
+        marks.into_iter().find(|(pointer, _)| !self.text(pointer).is_empty()).map(|(_, manager)| manager)
     }
 
-    /// `verb` for this object, as it can be typed from any namespace.
+    /// The `belay` command that runs `verb` on this object, whatever the user's current namespace is.
     pub fn command(&self, verb: &str) -> String {
         format!("belay {verb} {} -n {}", self.name, self.namespace)
     }
@@ -190,7 +190,7 @@ pub mod tests {
 
     use super::*;
 
-    /// Of generation 1, with Ready and the conditions that are true beside it.
+    /// An object of generation 1 with a Ready condition. Each condition named in `more` is true.
     pub fn object(spec: Value, ready: &str, reason: &str, more: &[&str]) -> Object {
         let condition = |kind: &str, status: &str| {
             json!({"type": kind, "status": status, "reason": reason, "message": "", "observedGeneration": 1,
@@ -214,9 +214,10 @@ pub mod tests {
     }
 
     #[test]
-    fn an_old_outcome_counts_for_neither_an_edit_nor_a_request() {
+    fn an_object_is_not_settled_after_an_edit_or_a_new_request() {
         let ready = object(json!({}), "True", "NoDrift", &[]);
-        let (mut edited, mut requested) = (ready.clone(), ready.clone());
+        let mut edited = ready.clone();
+        let mut requested = ready.clone();
         edited.raw["metadata"]["generation"] = 2.into();
         requested.raw["metadata"]["annotations"] = json!({REQUESTED_AT_ANNOTATION: "now"});
         assert_eq!([&ready, &edited, &requested].map(Object::is_settled), [true, false, false]);

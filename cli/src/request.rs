@@ -1,4 +1,4 @@
-//! The asking side of [`belay_api::request`].
+//! The client side of [`belay_api::request`].
 
 use std::io::{Read, Write};
 use std::time::Duration;
@@ -18,44 +18,45 @@ use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 use tokio::time::{Instant, timeout};
 
-use crate::cluster::{CONFIG_MAP, Cluster, Kind, Leftover, SECRET};
+use crate::cluster::{CONFIG_MAP, Cleanup, Cluster, Kind, SECRET};
 use crate::exit::Exit;
 use crate::object::Object;
-use crate::output::{Tone, tell};
+use crate::output::{Style, err};
 
-/// That of a state. It also stops a small parcel that unpacks without end.
+/// The size limit of a state. It also limits how far a payload may decompress.
 pub const MAX_BYTES: u64 = 256 << 20;
-/// Some answers wait for a run to end, or for a pod.
-const PATIENCE: Duration = Duration::from_mins(15);
-const WORTH_A_WORD: Duration = Duration::from_secs(5);
+/// Long, because the controller may have to wait for a run to end or for a pod to start.
+const RESPONSE_TIMEOUT: Duration = Duration::from_mins(15);
+const SLOW_NOTICE_AFTER: Duration = Duration::from_secs(5);
 
-/// One request. It is withdrawn, and its answer removed, when the command ends.
-pub struct Inquiry<'a> {
+/// One request to the controller. When the command ends, the request is withdrawn and its response is removed.
+pub struct PendingRequest<'a> {
     cluster: &'a Cluster,
     object: &'a Object,
     id: String,
 }
 
-impl<'a> Inquiry<'a> {
+impl<'a> PendingRequest<'a> {
     pub fn new(cluster: &'a Cluster, object: &'a Object) -> Self {
         Self { cluster, object, id: format!("{:.20}", uuid::Uuid::new_v4().simple().to_string()) }
     }
 
-    /// A refusal is an error.
+    /// Submits the request and waits for the response. A refusal by the controller is an error.
     pub async fn ask(&self, ask: Ask) -> Result<Answer> {
         self.submit(ask).await?;
         self.answer().await
     }
 
+    /// Like [`Self::ask`], and parses the result in the response.
     pub async fn find<T: DeserializeOwned>(&self, ask: Ask) -> Result<T> {
-        finding(&self.ask(ask).await?)
+        parse_result(&self.ask(ask).await?)
     }
 
     pub async fn submit(&self, ask: Ask) -> Result<()> {
         let key = format!("{REQUEST_ANNOTATION_PREFIX}{}", self.id);
         let request = Request { format: REQUEST_FORMAT, uid: self.object.uid.clone(), ask };
-        // First, since a call that is interrupted may yet take effect.
-        self.cluster.annotate_at_the_end(self.object, json!({ &key: null }));
+        // The cleanup is registered first, because an interrupted patch may still take effect.
+        self.cluster.annotate_on_exit(self.object, json!({ &key: null }));
         self.cluster.annotate(self.object, &key, &serde_json::to_string(&request)?).await.map(drop)
     }
 
@@ -63,47 +64,50 @@ impl<'a> Inquiry<'a> {
         let mut began = Some(Instant::now());
         let answered = self.cluster.until(self.object, |object| {
             let answer = object.status.answers.iter().find(|answer| answer.id == self.id).cloned();
-            if answer.is_none() && began.take_if(|began| began.elapsed() > WORTH_A_WORD).is_some() {
-                tell!(
-                    Tone::Faint
+            if answer.is_none() && began.take_if(|began| began.elapsed() > SLOW_NOTICE_AFTER).is_some() {
+                err!(
+                    Style::Faint
                         .on("Waiting for the controller, which may need a runner or the end of a run ...")
                 );
             }
             Ok(answer)
         });
         let late = "the controller has not answered, so the request is withdrawn. `belay doctor` checks that it runs.";
-        let answer = timeout(PATIENCE, answered).await.map_err(|_| Exit::TimedOut.because(late))??;
+        let answer =
+            timeout(RESPONSE_TIMEOUT, answered).await.map_err(|_| Exit::TimedOut.because(late))??;
         if answer.done { Ok(answer) } else { bail!(answer.message) }
     }
 
-    /// `kind` is what the controller wraps this kind of answer in.
+    /// Downloads the payload of a response. `kind` says whether it is stored in Secrets or in ConfigMaps.
     pub async fn receive(&self, kind: Kind, answer: &Answer) -> Result<Vec<u8>> {
         let damaged = "the answer was changed or removed before it was read. Try again";
-        let (parcel, mut packed) = (answer.parcel.as_ref().context(damaged)?, Vec::new());
-        for index in 0..parcel.parts.min(Parcel::MAX_PARTS) {
+        let payload = answer.parcel.as_ref().context(damaged)?;
+        let mut packed = Vec::new();
+        for index in 0..payload.parts.min(Parcel::MAX_PARTS) {
             let part = self
                 .cluster
                 .get(kind, Some(&self.object.namespace), &Parcel::answer_part(&self.id, index))
                 .await?;
             packed.extend(part.and_then(|part| entry(kind, &part, Parcel::KEY)).context(damaged)?);
         }
-        ensure!(hex::encode(Sha256::digest(&packed)) == parcel.sha256, damaged);
+        ensure!(hex::encode(Sha256::digest(&packed)) == payload.sha256, damaged);
         unpack(&packed)
     }
 
-    /// In Secrets that go with the object at the latest.
+    /// Uploads a payload in Secrets. The object owns them, so they are deleted with it even if the cleanup fails.
     pub async fn send(&self, content: &[u8]) -> Result<Parcel> {
         let Object { namespace, name, uid, .. } = self.object;
         let mut encoder = GzEncoder::new(Vec::new(), Compression::default());
         encoder.write_all(content)?;
-        let (packed, mut parts) = (encoder.finish()?, 0);
+        let packed = encoder.finish()?;
+        let mut parts = 0;
         let owner = json!({"apiVersion": self.object.text("/apiVersion"), "kind": "Terraform", "name": name, "uid": uid});
         for part in packed.chunks(Parcel::PART_BYTES) {
             let name = Parcel::request_part(&self.id, parts);
             let labels = json!({REQUEST_LABEL: self.id, TERRAFORM_UID_LABEL: uid});
             let metadata = json!({"name": name, "labels": labels, "ownerReferences": [owner]});
             let secret = json!({"metadata": metadata, "data": {Parcel::KEY: ByteString(part.to_vec())}});
-            self.cluster.leave(Leftover::Secret { namespace: namespace.clone(), name });
+            self.cluster.add_cleanup(Cleanup::Secret { namespace: namespace.clone(), name });
             self.cluster.create(SECRET, namespace, &secret).await?;
             parts += 1;
         }
@@ -111,19 +115,19 @@ impl<'a> Inquiry<'a> {
     }
 }
 
-pub fn finding<T: DeserializeOwned>(answer: &Answer) -> Result<T> {
+pub fn parse_result<T: DeserializeOwned>(answer: &Answer) -> Result<T> {
     T::deserialize(&answer.finding.0)
-        .context("the answer cannot be read. Use the CLI of the controller's release")
+        .context("the answer cannot be read. Use a CLI of the same version as the controller")
 }
 
-/// Of a Secret, or of a ConfigMap's binary data.
+/// The decoded value of `key` in a Secret's `data` or a ConfigMap's `binaryData`.
 pub fn entry(kind: Kind, object: &Value, key: &str) -> Option<Vec<u8>> {
     let data = object.get(if kind == CONFIG_MAP { "binaryData" } else { "data" })?;
     Some(ByteString::deserialize(data.get(key)?).ok()?.0)
 }
 
 pub fn unpack(packed: &[u8]) -> Result<Vec<u8>> {
-    read_bounded(MultiGzDecoder::new(packed)).context("cannot unpack what the cluster has")
+    read_bounded(MultiGzDecoder::new(packed)).context("cannot decompress the data from the cluster")
 }
 
 pub fn read_bounded(source: impl Read) -> Result<Vec<u8>> {

@@ -1,4 +1,4 @@
-//! The next command to type.
+//! Suggests which command to run next, from an object's status.
 
 use belay_api::Reason::{self, *};
 use belay_api::names::condition::READY;
@@ -12,7 +12,7 @@ pub struct Advice {
     pub why: &'static str,
 }
 
-/// The most pressing first.
+/// The most urgent step comes first.
 pub fn next_steps(object: &Object) -> Vec<Advice> {
     let advise = |verb, why| Advice { command: object.command(verb), why };
     let among = |reasons: &[Reason]| reasons.iter().any(|reason| object.has_reason(*reason));
@@ -29,9 +29,10 @@ pub fn next_steps(object: &Object) -> Vec<Advice> {
         State::Locked => Some(advise("force-unlock", "see whether the holder is alive, and free the lock")),
         _ if among(&[UncertainChanges]) => None,
         _ if among(&[DriftDetected]) => Some(advise("show plan", "see what has drifted")),
-        _ if among(&[StateMismatch]) && suggests("state migrate") => {
-            Some(advise("state migrate", "copy the state to where the object now leads"))
-        }
+        _ if among(&[StateMismatch]) && suggests("state migrate") => Some(advise(
+            "state migrate",
+            "copy the state to the workspace or backend that the object now names",
+        )),
         _ if among(&[StateInUse, WaitingForNewObjects]) => {
             Some(in_namespace("get", "see the objects that the deletion waits for"))
         }
@@ -61,17 +62,19 @@ pub fn next_steps(object: &Object) -> Vec<Advice> {
         ]) =>
         {
             let command = format!("kubectl edit terraform {} -n {}", object.name, object.namespace);
-            Some(Advice { command, why: "mend what the message names, here or where the manifest is kept" })
+            Some(Advice { command, why: "fix the problem in the message, here or in the manifest's source" })
         }
         _ => Some(advise("logs", "read why the run failed")),
     };
-    let is_stuck_going = object.is_deleting() && object.state() != State::Deleting;
-    let more = [
-        (!object.status.uncertain.is_empty())
-            .then(|| advise("uncertain", "check the changes that the state may lack")),
-        is_stuck_going.then(|| advise("abandon", "let it go without a destroy")),
-    ];
-    first.into_iter().chain(more.into_iter().flatten()).collect()
+    let mut steps = Vec::from_iter(first);
+    if !object.status.uncertain.is_empty() {
+        steps.push(advise("uncertain", "check the changes that the state may lack"));
+    }
+    let is_deletion_stuck = object.is_deleting() && object.state() != State::Deleting;
+    if is_deletion_stuck {
+        steps.push(advise("abandon", "finish the deletion without a destroy"));
+    }
+    steps
 }
 
 #[cfg(test)]
@@ -82,7 +85,7 @@ mod tests {
     use crate::object::tests::object;
 
     #[test]
-    fn each_trouble_leads_to_the_command_that_mends_it() {
+    fn each_problem_suggests_the_command_that_fixes_it() {
         for (ready, reason, more, verb) in [
             ("Unknown", "TerraformPlannedWithChanges", &[][..], "approve"),
             ("False", "LockHeld", &["StateLocked"], "force-unlock"),
@@ -96,7 +99,7 @@ mod tests {
     }
 
     #[test]
-    fn a_deletion_that_fails_also_has_a_way_out() {
+    fn a_failing_deletion_also_suggests_abandon() {
         let mut object = object(json!({}), "False", "TFExecPlanFailed", &[]);
         object.raw["metadata"]["deletionTimestamp"] = "2026-01-02T03:04:05Z".into();
         assert_eq!(next_steps(&object)[1].command, "belay abandon app -n team");

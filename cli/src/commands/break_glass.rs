@@ -1,7 +1,8 @@
-//! A shell in a runner that is held after init. kubectl does the `exec`, as it knows terminals and every transport.
+//! `break-glass`: a shell in a runner that is paused after init. kubectl does the `exec`, because it already
+//! handles terminals and every streaming protocol.
 
 use std::io::IsTerminal;
-use std::process::{ExitStatus, Stdio};
+use std::process::Stdio;
 
 use anyhow::{Context, Result, bail, ensure};
 use belay_api::Trigger;
@@ -15,17 +16,27 @@ use serde_json::json;
 use tokio::process::Command;
 use tokio::time::sleep;
 
-use crate::args::BreakGlass;
+use crate::args;
 use crate::cluster::{Cluster, POLL, gone};
 use crate::exit::Exit;
 use crate::follow::has_ended;
 use crate::object::{Object, State};
-use crate::output::{Tone, bar, gist, tell};
-use crate::request::Inquiry;
+use crate::output::{Style, bar, err, summarize};
+use crate::request::PendingRequest;
 
 const NO_KUBECTL: &str = "cannot run kubectl, which this command needs on the PATH";
 
-pub async fn run(cluster: &Cluster, args: BreakGlass) -> Result<()> {
+#[derive(clap::Args)]
+pub struct BreakGlassArgs {
+    /// The name of the Terraform object
+    #[arg(value_parser = args::name)]
+    pub name: String,
+    /// A command to run instead of a shell
+    #[arg(last = true)]
+    pub command: Vec<String>,
+}
+
+pub async fn run(cluster: &Cluster, args: BreakGlassArgs) -> Result<()> {
     let flags = cluster.connection.kubectl_flags()?;
     Command::new("kubectl").arg("--help").output().await.context(NO_KUBECTL)?;
     let object = cluster.object(&args.name).await?;
@@ -46,23 +57,25 @@ pub async fn run(cluster: &Cluster, args: BreakGlass) -> Result<()> {
         kubectl
     };
 
-    tell!(Tone::Strong.on(format!("You are in pod {pod}. Its run ends when you leave.")));
+    err!(Style::Strong.on(format!("You are in pod {pod}. Its run ends when you leave.")));
     let script = format!(". {BREAK_GLASS_FILE} && exec \"$@\"");
     let command =
         if args.command.is_empty() { vec!["sh"] } else { args.command.iter().map(String::as_str).collect() };
     let is_terminal = std::io::stdin().is_terminal() && std::io::stdout().is_terminal();
     let mode: &[&str] = if is_terminal { &["--stdin", "--tty"] } else { &["--stdin"] };
-    let visit = exec(mode, &[&["sh", "-c", &script, "sh"], command.as_slice()].concat()).status().await;
+    let session = exec(mode, &[&["sh", "-c", &script, "sh"], command.as_slice()].concat()).status().await;
 
-    let released = exec(&[], &["rm", "-f", BREAK_GLASS_FILE]).stdin(Stdio::null()).status().await;
-    if !released.as_ref().is_ok_and(ExitStatus::success) {
+    let mut release = exec(&[], &["rm", "-f", BREAK_GLASS_FILE]);
+    let released = cluster.with_timeout(release.stdin(Stdio::null()).status()).await;
+    let is_released = matches!(released, Ok(Ok(status)) if status.success());
+    if !is_released {
         cluster.annotate(&object, CANCEL_ANNOTATION, &pod).await?;
     }
     cluster.until(&object, |now| Ok((held_pod(now).as_ref() != Some(&pod)).then_some(()))).await?;
-    // A shell ends with the status of whatever was typed last.
-    let is_shell = args.command.is_empty() && released.is_ok_and(|status| status.success());
-    let visit = visit.context(NO_KUBECTL)?;
-    ensure!(visit.success() || is_shell, "the command in the pod ended with {visit}");
+    // An interactive shell exits with the status of its last command, which is not a failure of this command.
+    let is_shell = args.command.is_empty() && is_released;
+    let session = session.context(NO_KUBECTL)?;
+    ensure!(session.success() || is_shell, "the command in the pod ended with {session}");
     Ok(())
 }
 
@@ -70,12 +83,12 @@ fn held_pod(object: &Object) -> Option<String> {
     object.status.last_run.clone().filter(|_| object.message().starts_with(BREAK_GLASS_MESSAGE))
 }
 
-/// Asks for a run that is held, and returns its pod. Taking the annotation back ends that run too.
+/// Requests a run that pauses after init, and returns its pod. Removing the annotation also ends that run.
 async fn hold(cluster: &Cluster, object: &Object) -> Result<String> {
-    cluster.annotate_at_the_end(object, json!({BREAK_GLASS_ANNOTATION: null}));
+    cluster.annotate_on_exit(object, json!({BREAK_GLASS_ANNOTATION: null}));
     cluster.annotate(object, BREAK_GLASS_ANNOTATION, &Timestamp::now().to_string()).await?;
-    tell!(Tone::Faint.on("Waiting for a runner ..."));
-    let mut is_fresh = false;
+    err!(Style::Faint.on("Waiting for a runner ..."));
+    let mut is_status_fresh = false;
     loop {
         let now = cluster.refresh(object).await?.ok_or_else(|| gone(object))?;
         if let Some(pod) = held_pod(&now) {
@@ -83,19 +96,19 @@ async fn hold(cluster: &Cluster, object: &Object) -> Result<String> {
         }
         let runs = cluster.runs(object).await?;
         let is_idle = runs.last().is_none_or(has_ended) && now.condition(condition::RECONCILING).is_none();
-        if is_idle && is_fresh {
+        if is_idle && is_status_fresh {
             let attempt = runs
                 .last()
                 .filter(|run| run.spec.trigger == Trigger::BreakGlass && now.state() != State::Stalled);
             let cause = attempt.and_then(|run| run.status.as_ref()?.message.as_deref());
             bail!("no runner is held. {}", cause.unwrap_or(now.message()));
         }
-        is_fresh = is_idle;
+        is_status_fresh = is_idle;
         if is_idle {
-            // Status may be from before the annotation. With any answer, even a refusal, it no longer is.
-            Exit::Failed.allow(Inquiry::new(cluster, object).ask(Ask::Lock).await)?;
+            // The status may predate the annotation. Any response, even a refusal, proves that it is newer.
+            Exit::Failed.allow(PendingRequest::new(cluster, object).ask(Ask::Lock).await)?;
         } else {
-            bar::show(&[now.state().span(), " ".into(), Tone::Faint.on(gist(now.message(), 200))]);
+            bar::show(&[now.state().span(), " ".into(), Style::Faint.on(summarize(now.message(), 200))]);
             sleep(POLL).await;
         }
     }

@@ -1,26 +1,50 @@
+//! `create`: makes an object for a Flux source, or prints its manifest.
+
 use anyhow::Result;
-use belay_api::{SourceKind, Terraform};
+use belay_api::{GoDuration, SourceKind, Terraform};
 use kube::Resource;
 use serde_json::{Map, Value, json};
 
-use crate::args::{self, Create};
+use crate::args;
 use crate::cluster::{Cluster, TERRAFORM};
 use crate::exit::Exit;
 use crate::object::Object;
-use crate::output::{self, Format, say};
+use crate::output::{self, Format, out};
 
-pub async fn run(cluster: &Cluster, args: Create) -> Result<()> {
+#[derive(clap::Args)]
+pub struct CreateArgs {
+    /// The name of the Terraform object
+    #[arg(value_parser = args::name)]
+    pub name: String,
+    /// The Flux source, such as GitRepository/infra
+    #[arg(long, value_name = "KIND/NAME")]
+    pub source: String,
+    /// The root module's directory within the source
+    #[arg(long, default_value = "./")]
+    pub path: String,
+    /// The time between drift checks
+    #[arg(long, default_value = "10m", value_parser = interval, value_name = "DURATION")]
+    pub interval: String,
+    /// Which plans are applied automatically. By default each plan waits for `belay approve`
+    #[arg(long, value_parser = ["auto", "non-destructive", "disable"])]
+    pub approve_plan: Option<String>,
+    /// Print the manifest without creating the object
+    #[arg(long)]
+    pub export: bool,
+}
+
+pub async fn run(cluster: &Cluster, args: CreateArgs) -> Result<()> {
     let object = Object::new(
         cluster.create(TERRAFORM, &cluster.namespace, &manifest(&args, Some(&cluster.namespace))?).await?,
     );
-    say!(format!("Created {}. `{}` follows its first run.", object.full_name(), object.command("logs -f")))
+    out!(format!("Created {}. `{}` follows its first run.", object.full_name(), object.command("logs -f")))
 }
 
-pub fn export(args: &Create, namespace: Option<&str>) -> Result<()> {
+pub fn export(args: &CreateArgs, namespace: Option<&str>) -> Result<()> {
     output::data(Format::Yaml, &manifest(args, namespace)?)
 }
 
-fn manifest(args: &Create, namespace: Option<&str>) -> Result<Value> {
+fn manifest(args: &CreateArgs, namespace: Option<&str>) -> Result<Value> {
     let present = |fields: Vec<(&str, Value)>| {
         fields
             .into_iter()
@@ -40,6 +64,11 @@ fn manifest(args: &Create, namespace: Option<&str>) -> Result<Value> {
     )
 }
 
+/// Validates a duration, and keeps its spelling for the manifest.
+fn interval(text: &str) -> Result<String, String> {
+    GoDuration(text.to_owned()).parse().map(|_| text.to_owned())
+}
+
 fn source(text: &str) -> Result<Value> {
     let (kind, name) = text.split_once('/').unwrap_or_default();
     let kinds = [
@@ -49,13 +78,11 @@ fn source(text: &str) -> Result<Value> {
         SourceKind::ExternalArtifact,
     ];
     let known = kinds.into_iter().find(|known| format!("{known:?}").eq_ignore_ascii_case(kind));
-    known.zip(args::name(name).ok()).map(|(kind, name)| json!({"kind": kind, "name": name})).ok_or_else(
-        || {
-            Exit::Usage.because(
-                "--source is KIND/NAME, of a GitRepository, OCIRepository, Bucket or ExternalArtifact.",
-            )
-        },
-    )
+    let (Some(kind), Ok(name)) = (known, args::name(name)) else {
+        let usage = "--source is KIND/NAME, of a GitRepository, OCIRepository, Bucket or ExternalArtifact.";
+        return Err(Exit::Usage.because(usage));
+    };
+    Ok(json!({"kind": kind, "name": name}))
 }
 
 #[cfg(test)]

@@ -4,16 +4,40 @@ use anyhow::{Result, ensure};
 use belay_api::Reason;
 use belay_api::names::{ABANDON_ANNOTATION, DESTROY_ANYWAY_ANNOTATION, abandons};
 
-use super::status::{headline, print_advice};
-use crate::args::{Abandon, Delete};
+use super::status::{print_advice, print_ready_state};
+use crate::args::WaitArgs;
 use crate::cluster::{Cluster, TERRAFORM};
 use crate::exit::Exit;
 use crate::follow::Follower;
 use crate::log::Filter;
 use crate::object::{Object, State};
-use crate::output::{Tone, confirm, say, tell};
+use crate::output::{Style, confirm, err, out};
 
-pub async fn delete(cluster: &Cluster, args: Delete) -> Result<()> {
+#[derive(clap::Args)]
+pub struct DeleteArgs {
+    #[command(flatten)]
+    pub target: WaitArgs,
+    /// Keep the resources and the state, even if the object has destroyResourcesOnDeletion
+    #[arg(long)]
+    pub abandon: bool,
+    /// Destroy even if other objects use the state, or may be about to
+    #[arg(long, conflicts_with = "abandon")]
+    pub destroy_anyway: bool,
+    /// Do not ask for confirmation
+    #[arg(short, long)]
+    pub yes: bool,
+}
+
+#[derive(clap::Args)]
+pub struct AbandonArgs {
+    #[command(flatten)]
+    pub target: WaitArgs,
+    /// Do not ask for confirmation
+    #[arg(short, long)]
+    pub yes: bool,
+}
+
+pub async fn delete(cluster: &Cluster, args: DeleteArgs) -> Result<()> {
     let object = cluster.object(&args.target.name).await?;
     let destroys = object.destroys_on_deletion() && !args.abandon;
     ensure!(
@@ -25,33 +49,33 @@ pub async fn delete(cluster: &Cluster, args: Delete) -> Result<()> {
         confirm(&format!("Delete {} and destroy its resources?", object.full_name()), args.yes).await?;
     }
     let follower = if args.target.wait { Some(Follower::new(cluster, &object).await?) } else { None };
-    // Left behind, it would spare the resources in a later deletion that is meant to destroy them.
-    let is_new = args.abandon && object.annotation(ABANDON_ANNOTATION).is_none();
-    if is_new {
-        cluster.annotate_at_the_end(&object, serde_json::json!({ABANDON_ANNOTATION: null}));
+    // If the deletion fails, the annotation must be removed, or a later deletion would skip its destroy.
+    let adds_annotation = args.abandon && object.annotation(ABANDON_ANNOTATION).is_none();
+    if adds_annotation {
+        cluster.annotate_on_exit(&object, serde_json::json!({ABANDON_ANNOTATION: null}));
     }
     if args.abandon {
         cluster.annotate(&object, ABANDON_ANNOTATION, "true").await?;
     }
     Exit::NotFound
         .allow(cluster.delete(TERRAFORM, &object.namespace, &object.name, Some(&object.uid)).await)?;
-    if is_new {
-        cluster.keep_the_last_leftover();
+    if adds_annotation {
+        cluster.cancel_last_cleanup();
     }
-    // After the deletion, so that the annotation cannot be left on an object that stays.
+    // This comes after the deletion, so that the annotation is never left on an object that is not being deleted.
     if destroys && args.destroy_anyway {
         Exit::NotFound.allow(cluster.annotate(&object, DESTROY_ANYWAY_ANNOTATION, "true").await)?;
     }
-    let fate =
+    let effect =
         if destroys { "Its resources are destroyed first." } else { "Its resources and its state stay." };
-    say!(format!("Deleting {}. {fate}", object.full_name()))?;
-    if let Some(keeper) = object.keeper() {
-        tell!(Tone::Warn.on("warning: "), format!("{keeper} may create it again. Remove its manifest too."));
+    out!(format!("Deleting {}. {effect}", object.full_name()))?;
+    if let Some(manager) = object.manager() {
+        err!(Style::Warn.on("warning: "), format!("{manager} may create it again. Remove its manifest too."));
     }
-    await_departure(follower, &object, !args.abandon, args.destroy_anyway).await
+    wait_for_deletion(follower, &object, !args.abandon, args.destroy_anyway).await
 }
 
-pub async fn abandon(cluster: &Cluster, args: Abandon) -> Result<()> {
+pub async fn abandon(cluster: &Cluster, args: AbandonArgs) -> Result<()> {
     let object = cluster.object(&args.target.name).await?;
     ensure!(
         object.is_deleting(),
@@ -59,22 +83,20 @@ pub async fn abandon(cluster: &Cluster, args: Abandon) -> Result<()> {
         object.name,
         object.command("delete --abandon")
     );
-    confirm(
-        &format!("Let {} go, and leave its resources with nothing to manage them?", object.full_name()),
-        args.yes,
-    )
-    .await?;
+    confirm(&format!("Finish deleting {}, and leave its resources unmanaged?", object.full_name()), args.yes)
+        .await?;
     let follower = if args.target.wait { Some(Follower::new(cluster, &object).await?) } else { None };
     cluster.annotate(&object, ABANDON_ANNOTATION, "true").await?;
-    say!(format!("Abandoning {}. Its resources and its state stay.", object.full_name()))?;
-    await_departure(follower, &object, false, false).await
+    out!(format!("Abandoning {}. Its resources and its state stay.", object.full_name()))?;
+    wait_for_deletion(follower, &object, false, false).await
 }
 
-/// Fails if the deletion `may_stick` and comes to need a person. It stays under way all the same.
-async fn await_departure(
+/// Waits until the object is deleted. With `fail_if_blocked`, fails once the deletion needs the user to act. The
+/// deletion then stays pending in the cluster.
+async fn wait_for_deletion(
     follower: Option<Follower<'_>>,
     object: &Object,
-    may_stick: bool,
+    fail_if_blocked: bool,
     destroys_anyway: bool,
 ) -> Result<()> {
     let Some(mut follower) = follower else { return Ok(()) };
@@ -84,12 +106,12 @@ async fn await_departure(
             // The controller has not seen the annotation yet.
             || (now.has_reason(Reason::StateInUse) && destroys_anyway);
         let is_held = now.state().exit() == Exit::Failed || now.state() == State::Suspended;
-        may_stick && now.is_settled() && is_held && !awaits_others
+        fail_if_blocked && now.is_settled() && is_held && !awaits_others
     };
     let Some(stuck) = follower.follow(Filter::default(), is_stuck).await? else {
-        return say!(format!("{} has gone.", object.full_name()));
+        return out!(format!("{} has gone.", object.full_name()));
     };
-    headline(&stuck)?;
+    print_ready_state(&stuck)?;
     print_advice(&stuck)?;
-    anyhow::bail!("the deletion of {} is held up. Belay goes on with it when it can.", object.name)
+    anyhow::bail!("the deletion of {} is blocked. Belay continues it once the cause is fixed.", object.name)
 }

@@ -1,5 +1,6 @@
+//! `get`: lists objects, and with `--watch` prints their changes.
+
 use std::collections::{HashMap, HashSet};
-use std::pin::pin;
 
 use anyhow::Result;
 use futures::StreamExt;
@@ -8,13 +9,13 @@ use kube::runtime::WatchStreamExt;
 use kube::runtime::watcher::{self, Event, watcher};
 use serde_json::json;
 
-use crate::args::Get;
+use crate::args;
 use crate::cluster::Cluster;
 use crate::exit::Exit;
 use crate::object::{Object, State};
-use crate::output::{self, Span, Table, Tone, age, gist, tell};
+use crate::output::{self, Format, Span, Style, Table, age, err, summarize};
 
-/// With the room that a watch leaves for later rows.
+/// Each heading, and the column's minimum width during a watch.
 const COLUMNS: [(&str, usize); 9] = [
     ("NAMESPACE", 0),
     ("NAME", 12),
@@ -27,9 +28,28 @@ const COLUMNS: [(&str, usize); 9] = [
     ("MESSAGE", 0),
 ];
 
-pub async fn run(cluster: &Cluster, args: Get) -> Result<()> {
-    let (scope, selector) =
-        (cluster.scope(args.all_namespaces), args.selector.as_deref().unwrap_or_default());
+#[derive(clap::Args)]
+pub struct GetArgs {
+    /// List only this object
+    #[arg(value_parser = args::name, conflicts_with_all = ["all_namespaces", "selector"])]
+    pub name: Option<String>,
+    /// Include the objects of all namespaces
+    #[arg(short = 'A', long)]
+    pub all_namespaces: bool,
+    /// List only the objects that match this label selector
+    #[arg(short = 'l', long)]
+    pub selector: Option<String>,
+    /// After listing, watch for changes
+    #[arg(short, long)]
+    pub watch: bool,
+    /// Print the whole objects in this format
+    #[arg(short, long)]
+    pub output: Option<Format>,
+}
+
+pub async fn run(cluster: &Cluster, args: GetArgs) -> Result<()> {
+    let scope = cluster.scope(args.all_namespaces);
+    let selector = args.selector.as_deref().unwrap_or_default();
     let objects = match &args.name {
         Some(name) => vec![cluster.object(name).await?],
         None => cluster.objects(scope, selector).await?,
@@ -46,7 +66,7 @@ pub async fn run(cluster: &Cluster, args: Get) -> Result<()> {
             output::data(format, &json!({"apiVersion": "v1", "kind": "List", "items": items}))?
         }
         None if objects.is_empty() && !args.watch => {
-            tell!(scope.map_or("There are no Terraform objects.".to_owned(), |namespace| {
+            err!(scope.map_or("There are no Terraform objects.".to_owned(), |namespace| {
                 format!("There are no Terraform objects in the namespace {namespace}. `belay get -A` looks in all.")
             }))
         }
@@ -56,7 +76,7 @@ pub async fn run(cluster: &Cluster, args: Get) -> Result<()> {
 }
 
 /// Prints an object again whenever what is shown of it changes.
-async fn watch(cluster: &Cluster, args: &Get, shown: Vec<Object>, mut table: Table) -> Result<()> {
+async fn watch(cluster: &Cluster, args: &GetArgs, shown: Vec<Object>, mut table: Table) -> Result<()> {
     let resource = ApiResource::erase::<belay_api::Terraform>(&());
     let api = match cluster.scope(args.all_namespaces) {
         Some(namespace) => {
@@ -69,7 +89,7 @@ async fn watch(cluster: &Cluster, args: &Get, shown: Vec<Object>, mut table: Tab
         field_selector: args.name.as_ref().map(|name| format!("metadata.name={name}")),
         ..watcher::Config::default()
     };
-    let look = |object: &Object| match args.output {
+    let displayed = |object: &Object| match args.output {
         Some(_) => object.text("/metadata/resourceVersion").to_owned(),
         None => {
             let flags = (object.pending_changes(), object.lock(), object.status.uncertain.len());
@@ -82,13 +102,28 @@ async fn watch(cluster: &Cluster, args: &Get, shown: Vec<Object>, mut table: Tab
         None => table.add(vec![row(object, state, args)]),
     };
     let mut unlisted = HashSet::new();
-    let mut events = pin!(watcher(api, config).default_backoff());
-    while let Some(event) = events.next().await {
+    let start_watcher = || watcher(api.clone(), config.clone()).default_backoff().boxed();
+    let mut events = start_watcher();
+    let mut is_listing = false;
+    loop {
+        // A watch may stay silent for any time, but the list that comes before it must not.
+        let next =
+            if is_listing { cluster.with_timeout(events.next()).await } else { Ok(events.next().await) };
+        let event = match next {
+            Ok(Some(event)) => event,
+            Ok(None) => return Ok(()),
+            Err(error) => {
+                err!(Style::Warn.on("warning: "), error.to_string());
+                events = start_watcher();
+                continue;
+            }
+        };
+        is_listing = matches!(event, Ok(Event::Init | Event::InitApply(_)));
         match event {
             Ok(Event::Apply(object) | Event::InitApply(object)) => {
                 let object = Object::new(json!(object));
                 unlisted.remove(&object.uid);
-                if known.get(&object.uid).map(look) != Some(look(&object)) {
+                if known.get(&object.uid).map(displayed) != Some(displayed(&object)) {
                     print(&object, object.state().span())?;
                 }
                 known.insert(object.uid.clone(), object);
@@ -98,7 +133,7 @@ async fn watch(cluster: &Cluster, args: &Get, shown: Vec<Object>, mut table: Tab
                 known.remove(&object.uid);
                 print(&object, "Deleted".into())?;
             }
-            // What a new list lacks was deleted while the watch was down.
+            // An object that is missing from a new list was deleted while the watch was down.
             Ok(Event::Init) => unlisted = known.keys().cloned().collect(),
             Ok(Event::InitDone) => unlisted
                 .drain()
@@ -109,25 +144,24 @@ async fn watch(cluster: &Cluster, args: &Get, shown: Vec<Object>, mut table: Tab
                 if Exit::of(&error) != Exit::Unreachable {
                     return Err(error);
                 }
-                tell!(Tone::Warn.on("warning: "), error.to_string());
+                err!(Style::Warn.on("warning: "), error.to_string());
             }
             Err(_) => {}
         }
     }
-    Ok(())
 }
 
-fn row(object: &Object, state: Span, args: &Get) -> Vec<Span> {
+fn row(object: &Object, state: Span, args: &GetArgs) -> Vec<Span> {
     let uncertain = Some(object.status.uncertain.len()).filter(|count| *count > 0);
     let cells = [
         object.name.as_str().into(),
         state,
         object.reason().into(),
-        Tone::Warn.on(object.pending_changes().unwrap_or_default()),
-        Tone::Bad.on(if object.state() == State::Locked { "held" } else { "" }),
-        Tone::Warn.on(uncertain.map(|count| count.to_string()).unwrap_or_default()),
+        Style::Warn.on(object.pending_changes().unwrap_or_default()),
+        Style::Bad.on(if object.state() == State::Locked { "held" } else { "" }),
+        Style::Warn.on(uncertain.map(|count| count.to_string()).unwrap_or_default()),
         age(object.created_at()).into(),
-        gist(object.message(), 60).into(),
+        summarize(object.message(), 60).into(),
     ];
     args.all_namespaces.then(|| object.namespace.as_str().into()).into_iter().chain(cells).collect()
 }

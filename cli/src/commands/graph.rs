@@ -1,4 +1,4 @@
-//! Which objects depend on which, in the order in which they run.
+//! `graph`: shows the dependencies between objects, in the order in which the objects run.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -6,11 +6,10 @@ use anyhow::Result;
 use serde::Serialize;
 use serde_json::json;
 
-use crate::args::{Graph, GraphFormat};
 use crate::cluster::{Cluster, items, text};
 use crate::exit::Exit;
 use crate::object::{Object, State};
-use crate::output::{self, Format, Span, Tone, say, tell, to_stdout};
+use crate::output::{self, Format, Span, Style, err, out, to_stdout};
 
 #[derive(Default, Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -23,16 +22,34 @@ struct Node {
 
 type Nodes = BTreeMap<String, Node>;
 
-pub async fn run(cluster: &Cluster, args: Graph) -> Result<()> {
+#[derive(clap::Args)]
+pub struct GraphArgs {
+    /// Include the objects of all namespaces
+    #[arg(short = 'A', long)]
+    pub all_namespaces: bool,
+    /// The output format
+    #[arg(short, long, default_value = "tree")]
+    pub output: GraphFormat,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+pub enum GraphFormat {
+    Tree,
+    Dot,
+    Json,
+    Yaml,
+}
+
+pub async fn run(cluster: &Cluster, args: GraphArgs) -> Result<()> {
     let scope = cluster.scope(args.all_namespaces);
     let nodes = nodes(&cluster.objects(scope, "").await?, scope);
     match args.output {
         GraphFormat::Tree if nodes.is_empty() => {
-            tell!("There are no Terraform objects here.");
+            err!("There are no Terraform objects here.");
             Ok(())
         }
         GraphFormat::Tree => tree(&nodes).iter().try_for_each(|line| to_stdout(line)),
-        GraphFormat::Dot => say!(dot(&nodes)),
+        GraphFormat::Dot => out!(dot(&nodes)),
         GraphFormat::Json => output::data(Format::Json, &json!(nodes)),
         GraphFormat::Yaml => output::data(Format::Yaml, &json!(nodes)),
     }
@@ -65,29 +82,31 @@ fn nodes(objects: &[Object], scope: Option<&str>) -> Nodes {
     nodes
 }
 
-/// Each object is under those that it waits for. What is under it is shown once, so cycles end and diamonds stay small.
+/// Draws each object under its dependencies. An object's dependants are drawn only once, so that a cycle ends and
+/// a diamond stays small.
 fn tree(nodes: &Nodes) -> Vec<Vec<Span>> {
     let mut dependants = BTreeMap::<&str, Vec<&str>>::new();
     for (name, node) in nodes {
         node.depends_on.iter().for_each(|dependency| dependants.entry(dependency).or_default().push(name));
     }
-    let (mut lines, mut shown) = (Vec::new(), BTreeSet::new());
-    // A cycle has no root, so any that is left over serves as one.
+    let mut lines = Vec::new();
+    let mut shown = BTreeSet::new();
+    // A cycle has no root, so any object that is not yet drawn serves as one.
     let (roots, rest): (Vec<_>, Vec<_>) = nodes.iter().partition(|(_, node)| node.depends_on.is_empty());
     for (root, _) in roots.into_iter().chain(rest) {
-        let mut stack: Vec<_> = (!shown.contains(root.as_str()))
-            .then(|| (root.as_str(), String::new(), ""))
-            .into_iter()
-            .collect();
+        if shown.contains(root.as_str()) {
+            continue;
+        }
+        let mut stack = vec![(root.as_str(), String::new(), "")];
         while let Some((name, indent, branch)) = stack.pop() {
             let Some(node) = nodes.get(name) else { continue };
             let is_new = shown.insert(name);
-            let state = node.state.map_or(Tone::Bad.on("Unknown"), State::span);
+            let state = node.state.map_or(Style::Bad.on("Unknown"), State::span);
             let note =
-                Tone::Faint
+                Style::Faint
                     .on(format!("  {}{}", node.reason, if is_new { "" } else { " (also above)" }).trim_end());
             lines.push(vec![
-                Tone::Faint.on(format!("{indent}{branch}")),
+                Style::Faint.on(format!("{indent}{branch}")),
                 format!("{name}  ").into(),
                 state,
                 note,
@@ -116,8 +135,8 @@ fn dot(nodes: &Nodes) -> String {
             Some(Exit::Pending) => "orange",
             _ => "red",
         };
-        let (name, state) =
-            (escaped(name), node.state.map_or("Unknown".to_owned(), |state| format!("{state:?}")));
+        let name = escaped(name);
+        let state = node.state.map_or("Unknown".to_owned(), |state| format!("{state:?}"));
         dot += &format!("  \"{name}\" [label=\"{name}\\n{state}\", color={colour}];\n");
         node.depends_on.iter().for_each(|first| dot += &format!("  \"{}\" -> \"{name}\";\n", escaped(first)));
     }
@@ -155,7 +174,7 @@ mod tests {
     }
 
     #[test]
-    fn a_name_cannot_leave_its_quotes() {
+    fn a_name_is_escaped_in_dot_output() {
         let dot = dot(&graph(&[("app", &["\\\" [image=\"x\"]\n"])]));
         assert!(dot.contains(r#""team/\\\" [image=\"x\"] " -> "team/app";"#), "{dot}");
     }

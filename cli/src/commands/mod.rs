@@ -1,34 +1,35 @@
 //! One file for each command, or for a few that belong together.
 
 mod advice;
-mod break_glass;
-mod create;
-mod delete;
-mod doctor;
-mod get;
-mod graph;
-mod logs;
-mod plan;
-mod state;
+pub mod break_glass;
+pub mod control;
+pub mod create;
+pub mod delete;
+pub mod doctor;
+pub mod get;
+pub mod graph;
+pub mod logs;
+pub mod plan;
+pub mod state;
 mod status;
-mod steer;
-mod uncertain;
-mod unlock;
-mod version;
+pub mod uncertain;
+pub mod unlock;
+pub mod version;
 
 use anyhow::Result;
 use clap::CommandFactory;
 
-use crate::args::{Args, Command, Show};
+use self::plan::ShowCommand;
+use crate::args::{Args, Command};
 use crate::cluster::Cluster;
 use crate::exit::Exit;
 use crate::output;
 
-/// For the commands that work with no cluster at all.
+/// Runs a command that needs no cluster. Returns `None` for any other command.
 pub fn offline(args: &Args) -> Option<Result<Exit>> {
     let done = match &args.command {
         Command::Completion { shell } => {
-            // The library would panic on a closed pipe.
+            // Buffered, because clap_complete panics if it writes to a closed pipe.
             let mut script = Vec::new();
             clap_complete::generate(*shell, &mut Args::command(), "belay", &mut script);
             output::raw(&script)
@@ -47,17 +48,17 @@ pub fn offline(args: &Args) -> Option<Result<Exit>> {
 pub async fn run(cluster: &Cluster, command: Command) -> Result<Exit> {
     let done = match command {
         Command::Status(args) => return status::status(cluster, args).await,
-        Command::Reconcile(args) => return steer::reconcile(cluster, args).await,
+        Command::Reconcile(args) => return control::reconcile(cluster, args).await,
         Command::Approve(args) => return plan::approve(cluster, args).await,
         Command::Replan(args) => return plan::replan(cluster, args).await,
         Command::Doctor(args) => return doctor::run(cluster, args).await,
         Command::Get(args) => get::run(cluster, args).await,
         Command::Logs(args) => logs::run(cluster, args).await,
         Command::Runs(args) => status::runs(cluster, args).await,
-        Command::Show(Show::Plan(args)) => plan::show(cluster, args).await,
-        Command::Cancel(args) => steer::cancel(cluster, args).await,
-        Command::Suspend(args) => steer::set_suspended(cluster, args, true).await,
-        Command::Resume(args) => steer::set_suspended(cluster, args, false).await,
+        Command::Show(ShowCommand::Plan(args)) => plan::show(cluster, args).await,
+        Command::Cancel(args) => control::cancel(cluster, args).await,
+        Command::Suspend(args) => control::set_suspended(cluster, args, true).await,
+        Command::Resume(args) => control::set_suspended(cluster, args, false).await,
         Command::Create(args) => create::run(cluster, args).await,
         Command::Delete(args) => delete::delete(cluster, args).await,
         Command::Abandon(args) => delete::abandon(cluster, args).await,

@@ -1,18 +1,18 @@
 //! `state list`, `pull`, `push`, `history`, `restore` and `migrate`.
 
 use std::io::IsTerminal;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, bail};
 use belay_api::request::{Ask, StateHistory, StateSource, StateVersion};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use crate::args::{Consent, Shown, State};
+use crate::args::{NameArgs, OutputArgs};
 use crate::cluster::{Cluster, SECRET};
 use crate::object::Object;
-use crate::output::{self, Span, Table, Tone, age, confirm, say, tell};
-use crate::request::{Inquiry, read_bounded};
+use crate::output::{self, Span, Style, Table, age, confirm, err, out};
+use crate::request::{PendingRequest, read_bounded};
 
 #[derive(Deserialize)]
 struct StateFile {
@@ -37,48 +37,102 @@ struct Instance {
     index_key: Option<Value>,
 }
 
-pub async fn run(cluster: &Cluster, command: State) -> Result<()> {
+#[derive(clap::Subcommand)]
+pub enum StateCommand {
+    /// List the addresses in the state
+    List {
+        #[command(flatten)]
+        target: OutputArgs,
+        /// A version from `belay state history`
+        #[arg(long, value_name = "ID")]
+        version: Option<String>,
+    },
+    /// Print the state, with its sensitive values
+    Pull {
+        #[command(flatten)]
+        target: NameArgs,
+        /// A version from `belay state history`
+        #[arg(long, value_name = "ID")]
+        version: Option<String>,
+    },
+    /// Replace the state with a file of the same lineage and a higher serial
+    Push {
+        #[command(flatten)]
+        target: NameArgs,
+        /// The state file, or - for standard input
+        file: PathBuf,
+        #[command(flatten)]
+        confirmation: ConfirmArgs,
+    },
+    /// Copy the state to the workspace or backend that the object now names
+    Migrate(NameArgs),
+    /// List the stored versions of the state
+    History(OutputArgs),
+    /// Replace the state with a stored version
+    Restore {
+        #[command(flatten)]
+        target: NameArgs,
+        /// The version's id, from `belay state history`
+        version: String,
+        #[command(flatten)]
+        confirmation: ConfirmArgs,
+    },
+}
+
+#[derive(clap::Args)]
+pub struct ConfirmArgs {
+    /// Write the state even if its lineage differs or its serial is not higher
+    #[arg(long)]
+    pub force: bool,
+    /// Do not ask for confirmation
+    #[arg(short, long)]
+    pub yes: bool,
+}
+
+pub async fn run(cluster: &Cluster, command: StateCommand) -> Result<()> {
     match command {
-        State::List { target, version } => {
+        StateCommand::List { target, version } => {
             let addresses = addresses(&parse(&pull(cluster, &target.name, version).await?)?)?;
             match target.output {
                 Some(format) => output::data(format, &json!(addresses)),
-                None => addresses.iter().try_for_each(|address| say!(address.replace('\n', " "))),
+                None => addresses.iter().try_for_each(|address| out!(address.replace('\n', " "))),
             }
         }
-        State::Pull { target, version } => match pull(cluster, &target.name, version).await? {
-            state if std::io::stdout().is_terminal() => say!(String::from_utf8_lossy(&state).trim_end()),
+        StateCommand::Pull { target, version } => match pull(cluster, &target.name, version).await? {
+            state if std::io::stdout().is_terminal() => out!(String::from_utf8_lossy(&state).trim_end()),
             state => output::raw(&state),
         },
-        State::Migrate(target) => migrate(cluster, &target.name).await,
-        State::History(target) => history(cluster, target).await,
-        State::Push { target, file, consent } => push(cluster, &target.name, &file, consent).await,
-        State::Restore { target, version, consent } => {
-            restore(cluster, &target.name, &version, consent).await
+        StateCommand::Migrate(target) => migrate(cluster, &target.name).await,
+        StateCommand::History(target) => history(cluster, target).await,
+        StateCommand::Push { target, file, confirmation } => {
+            push(cluster, &target.name, &file, confirmation).await
+        }
+        StateCommand::Restore { target, version, confirmation } => {
+            restore(cluster, &target.name, &version, confirmation).await
         }
     }
 }
 
 async fn pull(cluster: &Cluster, name: &str, version: Option<String>) -> Result<Vec<u8>> {
     let object = cluster.object(name).await?;
-    let inquiry = Inquiry::new(cluster, &object);
-    let answer = inquiry.ask(Ask::Pull { version }).await?;
+    let request = PendingRequest::new(cluster, &object);
+    let answer = request.ask(Ask::Pull { version }).await?;
     if !answer.message.is_empty() {
-        tell!(Tone::Warn.on("warning: "), &answer.message);
+        err!(Style::Warn.on("warning: "), &answer.message);
     }
-    inquiry.receive(SECRET, &answer).await
+    request.receive(SECRET, &answer).await
 }
 
 async fn migrate(cluster: &Cluster, name: &str) -> Result<()> {
     let object = cluster.object(name).await?;
-    say!(Inquiry::new(cluster, &object).ask(Ask::Migrate).await?.message)?;
-    tell!("The old copy stays where it was. Delete it once a run has shown no changes.");
+    out!(PendingRequest::new(cluster, &object).ask(Ask::Migrate).await?.message)?;
+    err!("The old copy stays where it was. Delete it once a run has shown no changes.");
     Ok(())
 }
 
-async fn history(cluster: &Cluster, args: Shown) -> Result<()> {
+async fn history(cluster: &Cluster, args: OutputArgs) -> Result<()> {
     let history: StateHistory =
-        Inquiry::new(cluster, &cluster.object(&args.name).await?).find(Ask::History).await?;
+        PendingRequest::new(cluster, &cluster.object(&args.name).await?).find(Ask::History).await?;
     if let Some(format) = args.output {
         return output::data(format, &json!(history));
     }
@@ -88,7 +142,7 @@ async fn history(cluster: &Cluster, args: Shown) -> Result<()> {
         cells
             .map(Span::from)
             .into_iter()
-            .chain([Tone::Good.on(if it.current { "yes" } else { "" })])
+            .chain([Style::Good.on(if it.current { "yes" } else { "" })])
             .collect()
     };
     if !history.versions.is_empty() {
@@ -97,66 +151,69 @@ async fn history(cluster: &Cluster, args: Shown) -> Result<()> {
             history.versions.iter().map(row),
         )?;
     }
-    tell!(Tone::Faint.on(format!("Secret {} holds {}.", history.secret, history.stored)));
+    err!(Style::Faint.on(format!("Secret {} holds {}.", history.secret, history.stored)));
     for note in &history.withheld {
-        tell!(Tone::Warn.on("warning: "), note);
+        err!(Style::Warn.on("warning: "), note);
     }
     Ok(())
 }
 
-async fn push(cluster: &Cluster, name: &str, path: &Path, consent: Consent) -> Result<()> {
+async fn push(cluster: &Cluster, name: &str, path: &Path, confirmation: ConfirmArgs) -> Result<()> {
     let file = path.to_owned();
-    let read = move || match file == Path::new("-") {
-        true => read_bounded(std::io::stdin()),
-        false => read_bounded(std::fs::File::open(file)?),
+    let read = move || {
+        if file == Path::new("-") {
+            read_bounded(std::io::stdin())
+        } else {
+            read_bounded(std::fs::File::open(file)?)
+        }
     };
-    // On another thread, so that Ctrl-C ends a wait for standard input.
+    // The read is on another thread, so that Ctrl-C ends a wait for standard input.
     let content = tokio::task::spawn_blocking(read)
         .await?
         .with_context(|| format!("cannot read {}", path.display()))?;
-    // The engines do not read past one.
+    // The engines cannot parse a state that starts with a byte order mark.
     let content = content.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&content);
     let state = parse(content).with_context(|| format!("cannot push {}", path.display()))?;
     let object = cluster.object(name).await?;
-    let history = Inquiry::new(cluster, &object).find(Ask::History).await?;
-    agree(&object, &history, state.serial, &state.lineage, &consent).await?;
-    let inquiry = Inquiry::new(cluster, &object);
-    let source = StateSource::Pushed(inquiry.send(content).await?);
-    say!(inquiry.ask(Ask::Write { source, basis: history.basis, force: consent.force }).await?.message)
+    let history = PendingRequest::new(cluster, &object).find(Ask::History).await?;
+    confirm_replacement(&object, &history, state.serial, &state.lineage, &confirmation).await?;
+    let request = PendingRequest::new(cluster, &object);
+    let source = StateSource::Pushed(request.send(content).await?);
+    out!(request.ask(Ask::Write { source, basis: history.basis, force: confirmation.force }).await?.message)
 }
 
-async fn restore(cluster: &Cluster, name: &str, id: &str, consent: Consent) -> Result<()> {
+async fn restore(cluster: &Cluster, name: &str, id: &str, confirmation: ConfirmArgs) -> Result<()> {
     let object = cluster.object(name).await?;
-    let history: StateHistory = Inquiry::new(cluster, &object).find(Ask::History).await?;
+    let history: StateHistory = PendingRequest::new(cluster, &object).find(Ask::History).await?;
     let Some(version) = history.versions.iter().find(|version| version.id == id) else {
         let notes: String = history.withheld.iter().map(|note| format!("\n{note}")).collect();
         bail!("the state has no version {id}. `{}` lists them.{notes}", object.command("state history"));
     };
-    agree(&object, &history, version.serial, &version.lineage, &consent).await?;
+    confirm_replacement(&object, &history, version.serial, &version.lineage, &confirmation).await?;
     let source = StateSource::Version(version.id.clone());
-    say!(
-        Inquiry::new(cluster, &object)
-            .ask(Ask::Write { source, basis: history.basis, force: consent.force })
+    out!(
+        PendingRequest::new(cluster, &object)
+            .ask(Ask::Write { source, basis: history.basis, force: confirmation.force })
             .await?
             .message
     )
 }
 
-async fn agree(
+async fn confirm_replacement(
     object: &Object,
     history: &StateHistory,
     serial: u64,
     lineage: &str,
-    consent: &Consent,
+    confirmation: &ConfirmArgs,
 ) -> Result<()> {
-    tell!(format!("Secret {} holds {}.", history.secret, history.stored));
-    if !object.is_suspended() && !consent.yes {
-        tell!(format!(
-            "The next run creates whatever the new state lacks. `{}` would hold it back.",
+    err!(format!("Secret {} holds {}.", history.secret, history.stored));
+    if !object.is_suspended() && !confirmation.yes {
+        err!(format!(
+            "The next run creates whatever the new state lacks. `{}` prevents that run.",
             object.command("suspend")
         ));
     }
-    confirm(&format!("Replace that with serial {serial} of lineage {lineage}?"), consent.yes).await
+    confirm(&format!("Replace that with serial {serial} of lineage {lineage}?"), confirmation.yes).await
 }
 
 /// The error never quotes the content.
@@ -189,7 +246,7 @@ fn addresses(state: &StateFile) -> Result<Vec<String>> {
             .map(|it| it.index_key.as_ref().map(|key| format!("[{key}]")).unwrap_or_default());
         addresses.extend(keys.map(|key| format!("{module}{data}{type}.{name}{key}")));
     }
-    // A deposed object has the address of its successor.
+    // A deposed object has the same address as its replacement.
     addresses.dedup();
     Ok(addresses)
 }

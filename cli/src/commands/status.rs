@@ -1,4 +1,4 @@
-//! `status` and `runs`. Both only read.
+//! `status` and `runs`. Neither changes anything.
 
 use anyhow::Result;
 use belay_api::TerraformRun;
@@ -9,17 +9,17 @@ use serde_json::json;
 
 use super::advice::next_steps;
 use super::uncertain;
-use crate::args::Shown;
+use crate::args::OutputArgs;
 use crate::cluster::Cluster;
 use crate::exit::Exit;
 use crate::follow::{self, has_ended};
 use crate::object::Object;
-use crate::output::{self, Span, Table, Tone, age, gist, say, tell, to_stdout};
+use crate::output::{self, Span, Style, Table, age, err, out, summarize, to_stdout};
 
 const RUNS_SHOWN: usize = 5;
 const UNCERTAIN_SHOWN: usize = 10;
 const MESSAGE_LINES: usize = 25;
-/// These say nothing that Ready does not.
+/// Conditions that are not listed, because they add nothing to Ready.
 const IMPLIED: [&str; 7] = [
     condition::READY,
     condition::RECONCILING,
@@ -30,9 +30,9 @@ const IMPLIED: [&str; 7] = [
     condition::OUTPUT,
 ];
 
-pub async fn status(cluster: &Cluster, args: Shown) -> Result<Exit> {
+pub async fn status(cluster: &Cluster, args: OutputArgs) -> Result<Exit> {
     let object = cluster.object(&args.name).await?;
-    // Someone who may read only the object still learns what is wrong with it.
+    // A user who may not list runs still gets the object's status.
     let runs = match cluster.runs(&object).await {
         Err(error) if matches!(Exit::of(&error), Exit::Forbidden | Exit::NotFound) => Vec::new(),
         runs => runs?,
@@ -52,75 +52,76 @@ pub async fn status(cluster: &Cluster, args: Shown) -> Result<Exit> {
     Ok(object.state().exit())
 }
 
-pub async fn runs(cluster: &Cluster, args: Shown) -> Result<()> {
+pub async fn runs(cluster: &Cluster, args: OutputArgs) -> Result<()> {
     let runs = cluster.runs(&cluster.object(&args.name).await?).await?;
     let latest: Vec<_> = runs.iter().rev().collect();
     match args.output {
         Some(format) => output::data(format, &json!({"apiVersion": "v1", "kind": "List", "items": latest}))?,
-        None if runs.is_empty() => tell!(format!("{} has not run yet.", args.name)),
+        None if runs.is_empty() => err!(format!("{} has not run yet.", args.name)),
         None => print_runs(&latest, true)?,
     }
     Ok(())
 }
 
-pub fn headline(object: &Object) -> Result<()> {
-    say!(Tone::Strong.on(object.full_name()), "  ", object.state().span(), "  ", object.reason())?;
+pub fn print_ready_state(object: &Object) -> Result<()> {
+    out!(Style::Strong.on(object.full_name()), "  ", object.state().span(), "  ", object.reason())?;
     let lines: Vec<_> = object.message().lines().collect();
-    // The way out is at the end.
+    // A long message keeps its last two lines, because they say how to fix the problem.
     let (start, end) =
         lines.split_at(if lines.len() > MESSAGE_LINES { MESSAGE_LINES - 3 } else { lines.len() });
     let end = end.last_chunk::<2>().into_iter().flat_map(|[one, two]| ["...", one, two]);
-    start.iter().copied().chain(end).try_for_each(|line| say!(format!("  {line}").trim_end()))
+    start.iter().copied().chain(end).try_for_each(|line| out!(format!("  {line}").trim_end()))
 }
 
 pub fn print_advice(object: &Object) -> Result<()> {
     let steps = next_steps(object);
     if !steps.is_empty() {
-        say!("\nNext:")?;
+        out!("\nNext:")?;
     }
     steps.iter().try_for_each(|step| {
-        say!("  ", Tone::Strong.on(&step.command), Tone::Faint.on(format!("   # {}", step.why)))
+        out!("  ", Style::Strong.on(&step.command), Style::Faint.on(format!("   # {}", step.why)))
     })
 }
 
 fn describe(object: &Object, runs: &[&TerraformRun]) -> Result<()> {
-    headline(object)?;
-    let (status, mut facts) = (&object.status, Vec::<(&str, Vec<Span>)>::new());
-    let mut fact = |label, text: Option<String>| facts.extend(text.map(|text| (label, vec![text.into()])));
-    fact("Applied", status.last_applied_revision.clone());
-    fact(
+    print_ready_state(object)?;
+    let status = &object.status;
+    let mut fields = Vec::<(&str, Vec<Span>)>::new();
+    let mut field = |label, text: Option<String>| fields.extend(text.map(|text| (label, vec![text.into()])));
+    field("Applied", status.last_applied_revision.clone());
+    field(
         "Attempted",
         status.last_attempted_revision.clone().filter(|it| Some(it) != status.last_applied_revision.as_ref()),
     );
-    fact(
+    field(
         "Succeeded",
         status.last_successful_reconcile_at.as_ref().map(|at| format!("{} ago", age(Some(at.0)))),
     );
-    fact(
+    field(
         "Pending",
         object.pending_changes().map(|it| format!("{it} {}", object.pending_plan().unwrap_or_default())),
     );
-    fact("Lock", object.lock().map(str::to_owned));
-    fact("Failures", status.reconciliation_failures.map(|count| format!("{count} in a row")));
+    field("Lock", object.lock().map(str::to_owned));
+    field("Failures", status.reconciliation_failures.map(|count| format!("{count} in a row")));
     let until = |at: Timestamp| belay_api::brief_duration(at.duration_since(Timestamp::now()).as_secs());
-    fact("Retry", status.next_retry_at.as_ref().map(|at| format!("in {}", until(at.0))));
-    facts.extend(runs.first().filter(|run| !has_ended(run)).map(|run| ("Now", follow::progress(run))));
+    field("Retry", status.next_retry_at.as_ref().map(|at| format!("in {}", until(at.0))));
+    fields.extend(runs.first().filter(|run| !has_ended(run)).map(|run| ("Now", follow::progress(run))));
     let notable = status.conditions.iter().filter(|it| !IMPLIED.contains(&it.type_.as_str()));
-    facts.extend(notable.map(|it| (it.type_.as_str(), vec![gist(&it.message, 300).into()])));
-    if !facts.is_empty() {
-        say!()?;
+    fields.extend(notable.map(|it| (it.type_.as_str(), vec![summarize(&it.message, 300).into()])));
+    if !fields.is_empty() {
+        out!()?;
     }
-    for (label, spans) in facts {
-        to_stdout(&[vec![Tone::Faint.on(format!("{:<11}", format!("{label}: ")))], spans].concat())?;
+    for (label, spans) in fields {
+        to_stdout(&[vec![Style::Faint.on(format!("{:<11}", format!("{label}: ")))], spans].concat())?;
     }
     if !status.uncertain.is_empty() {
-        say!(
-            Tone::Warn.on(format!("\n{} change(s) may be missing from the state:", status.uncertain.len()))
+        out!(
+            Style::Warn.on(format!("\n{} change(s) may be missing from the state:", status.uncertain.len()))
         )?;
         uncertain::print(&status.uncertain.iter().take(UNCERTAIN_SHOWN).collect::<Vec<_>>())?;
     }
     if !runs.is_empty() {
-        say!()?;
+        out!()?;
         print_runs(runs, false)?;
     }
     print_advice(object)
@@ -145,7 +146,7 @@ fn print_runs(runs: &[&TerraformRun], is_wide: bool) -> Result<()> {
             took("Initializing"),
             took("Planning"),
             took("Applying"),
-            gist(&run.spec.revision, 32).into(),
+            summarize(&run.spec.revision, 32).into(),
         ];
         let narrow = [
             run.name_any().into(),

@@ -1,3 +1,5 @@
+//! `uncertain`: lists the changes that may be missing from the state, and acknowledges them.
+
 use std::collections::BTreeSet;
 
 use anyhow::{Result, bail};
@@ -5,11 +7,29 @@ use belay_api::UncertainChange;
 use belay_api::names::ACKNOWLEDGE_ANNOTATION;
 use serde_json::json;
 
-use crate::args::Uncertain;
+use crate::args::OutputArgs;
 use crate::cluster::Cluster;
-use crate::output::{self, Span, Table, Tone, confirm, say, tell};
+use crate::output::{self, Span, Style, Table, confirm, err, out};
 
-pub async fn run(cluster: &Cluster, args: Uncertain) -> Result<()> {
+#[derive(clap::Args)]
+pub struct UncertainArgs {
+    #[command(flatten)]
+    pub target: OutputArgs,
+    /// Print an import block to fill in for each uncertain create
+    #[arg(long, conflicts_with_all = ["acknowledge", "output"])]
+    pub imports: bool,
+    /// Mark the changes as resolved, which removes them from the list
+    #[arg(long, alias = "ack", conflicts_with = "output")]
+    pub acknowledge: bool,
+    /// Include only the changes of this run
+    #[arg(long)]
+    pub run: Option<String>,
+    /// Do not ask for confirmation
+    #[arg(short, long)]
+    pub yes: bool,
+}
+
+pub async fn run(cluster: &Cluster, args: UncertainArgs) -> Result<()> {
     let object = cluster.object(&args.target.name).await?;
     let is_chosen = |change: &&UncertainChange| args.run.as_ref().is_none_or(|run| *run == change.run);
     let changes: Vec<_> = object.status.uncertain.iter().filter(is_chosen).collect();
@@ -19,27 +39,27 @@ pub async fn run(cluster: &Cluster, args: Uncertain) -> Result<()> {
     if changes.is_empty() {
         match &args.run {
             Some(run) => bail!("{} has no uncertain changes of run {run}.", object.name),
-            None => tell!(format!("{} has no uncertain changes.", object.name)),
+            None => err!(format!("{} has no uncertain changes.", object.name)),
         }
         return Ok(());
     }
     if args.imports {
-        return say!(changes.iter().map(|change| import(change)).collect::<Vec<_>>().join("\n\n"));
+        return out!(changes.iter().map(|change| import(change)).collect::<Vec<_>>().join("\n\n"));
     }
     print(&changes)?;
     if !args.acknowledge {
-        tell!(
-            "\nEach was begun, and its result is not in the state. A create may have made something that the next run makes again."
+        err!(
+            "\nEach change was started, but its result is not in the state. The next run may duplicate a resource that was created."
         );
-        tell!(
+        err!(
             "  ",
-            Tone::Strong.on(object.command("uncertain --imports")),
-            Tone::Faint.on("       # to keep what you find")
+            Style::Strong.on(object.command("uncertain --imports")),
+            Style::Faint.on("       # to keep what you find")
         );
-        tell!(
+        err!(
             "  ",
-            Tone::Strong.on(object.command("uncertain --acknowledge")),
-            Tone::Faint.on("   # once all are dealt with")
+            Style::Strong.on(object.command("uncertain --acknowledge")),
+            Style::Faint.on("   # once all are dealt with")
         );
         return Ok(());
     }
@@ -49,14 +69,14 @@ pub async fn run(cluster: &Cluster, args: Uncertain) -> Result<()> {
         .annotate(&object, ACKNOWLEDGE_ANNOTATION, &runs.iter().copied().collect::<Vec<_>>().join(","))
         .await?;
     if cluster.runs(&object).await?.last().is_some_and(|run| !crate::follow::has_ended(run)) {
-        return say!("Acknowledged. They leave the list when the run under way has ended.");
+        return out!("Acknowledged. They leave the list when the run under way has ended.");
     }
     cluster
         .until(&object, |now| {
             Ok(now.status.uncertain.iter().all(|it| !runs.contains(it.run.as_str())).then_some(()))
         })
         .await?;
-    say!("Acknowledged.")
+    out!("Acknowledged.")
 }
 
 pub fn print(changes: &[&UncertainChange]) -> Result<()> {
@@ -82,7 +102,8 @@ fn import(UncertainChange { address, action, run, detail }: &UncertainChange) ->
     }
 }
 
-/// Names joined by dots, each with a number or a string in brackets or with neither. Nothing else may reach HCL.
+/// True for names joined by dots, each with an optional number or string in brackets. No other text may be
+/// written into HCL.
 fn is_address(text: &str) -> bool {
     let mut rest = text;
     loop {
@@ -119,7 +140,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn only_one_plain_address_becomes_code() {
+    fn only_a_single_literal_address_is_accepted() {
         for text in ["a.b", "a.b[0]", r#"module.m["x.y"].a.b["say \"]\" or é"]"#] {
             assert!(is_address(text), "{text}");
         }
@@ -140,7 +161,7 @@ mod tests {
     }
 
     #[test]
-    fn whatever_else_is_said_stays_in_a_comment() {
+    fn all_text_but_the_address_stays_in_a_comment() {
         let hostile = "x\nresource \"a\" \"b\" {}\r".to_owned();
         let change = |address: &str| UncertainChange {
             address: address.to_owned(),

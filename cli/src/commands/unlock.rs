@@ -1,15 +1,33 @@
+//! `force-unlock`: shows who holds the state lock, and releases it.
+
 use anyhow::{Result, bail};
 use belay_api::request::{Ask, HeldLock, Liveness};
 
-use super::steer::request_run;
-use crate::args::ForceUnlock;
+use super::control::request_run;
+use crate::args;
 use crate::cluster::Cluster;
-use crate::output::{Tone, age, confirm, say};
-use crate::request::Inquiry;
+use crate::output::{Style, age, confirm, out};
+use crate::request::PendingRequest;
 
-pub async fn run(cluster: &Cluster, args: ForceUnlock) -> Result<()> {
+#[derive(clap::Args)]
+pub struct ForceUnlockArgs {
+    /// The name of the Terraform object
+    #[arg(value_parser = args::name)]
+    pub name: String,
+    /// Release the lock only if it has this id, and do not ask for confirmation
+    #[arg(long, value_name = "ID")]
+    pub lock_id: Option<String>,
+    /// Release the lock even if its holder is still running
+    #[arg(long)]
+    pub force: bool,
+    /// Do not ask for confirmation
+    #[arg(short, long)]
+    pub yes: bool,
+}
+
+pub async fn run(cluster: &Cluster, args: ForceUnlockArgs) -> Result<()> {
     let object = cluster.object(&args.name).await?;
-    let Some(lock) = Inquiry::new(cluster, &object).find::<Option<HeldLock>>(Ask::Lock).await? else {
+    let Some(lock) = PendingRequest::new(cluster, &object).find::<Option<HeldLock>>(Ask::Lock).await? else {
         bail!("the state of {} is not locked, so there is nothing to free.", object.name);
     };
     describe(&lock)?;
@@ -27,18 +45,19 @@ pub async fn run(cluster: &Cluster, args: ForceUnlock) -> Result<()> {
         _ => {}
     }
     confirm(
-        "Free this lock? If its holder still acts, two writers can ruin the state.",
+        "Free this lock? If its holder is still running, two writers can corrupt the state.",
         args.yes || args.lock_id.is_some(),
     )
     .await?;
 
-    let inquiry = Inquiry::new(cluster, &object);
-    inquiry.submit(Ask::Unlock { id: lock.id, force: args.force }).await?;
-    // Only a run can free the lock of the user's own backend. A request would drop a plan that is approved.
+    let request = PendingRequest::new(cluster, &object);
+    request.submit(Ask::Unlock { id: lock.id, force: args.force }).await?;
+    // Only a run can release the lock of a user's backend. No run is requested while a plan is pending, because
+    // that would discard the plan even if it is approved.
     if lock.needs_run && object.pending_plan().is_none() {
         request_run(cluster, &object).await?;
     }
-    say!(inquiry.answer().await?.message)
+    out!(request.answer().await?.message)
 }
 
 fn describe(lock: &HeldLock) -> Result<()> {
@@ -50,14 +69,14 @@ fn describe(lock: &HeldLock) -> Result<()> {
         [("Lock:", &lock.id), ("Held by:", &lock.who), ("For:", &lock.operation), ("Since:", &since)]
     {
         if !value.is_empty() {
-            say!(Tone::Faint.on(format!("{label:<10}")), value.replace('\n', " "))?;
+            out!(Style::Faint.on(format!("{label:<10}")), value.replace('\n', " "))?;
         }
     }
-    let verdict = match lock.holder {
-        Liveness::Ours => Tone::Warn.on("Belay."),
-        Liveness::Alive => Tone::Bad.on("Alive."),
-        Liveness::Dead => Tone::Good.on("Dead."),
-        Liveness::Unknown => Tone::Warn.on("Not known."),
+    let liveness = match lock.holder {
+        Liveness::Ours => Style::Warn.on("Belay."),
+        Liveness::Alive => Style::Bad.on("Alive."),
+        Liveness::Dead => Style::Good.on("Dead."),
+        Liveness::Unknown => Style::Warn.on("Not known."),
     };
-    say!(Tone::Faint.on("Holder:   "), verdict, " ", lock.evidence.replace('\n', " "))
+    out!(Style::Faint.on("Holder:   "), liveness, " ", lock.evidence.replace('\n', " "))
 }

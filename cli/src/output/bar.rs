@@ -1,9 +1,9 @@
-//! The last line of a terminal, which tells how far a run is. Whatever else is printed clears it first.
+//! The progress bar on the terminal's last line. It is cleared before anything else is printed.
 
 use std::io::{self, Write};
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use super::{Span, Tone, can_move_cursor, has_colour, render};
+use super::{Span, Style, can_move_cursor, has_colour, render};
 
 const CELLS: i64 = 24;
 const CLEAR: &str = "\r\x1b[K";
@@ -13,7 +13,7 @@ static IS_SHOWN: AtomicBool = AtomicBool::new(false);
 pub fn show(spans: &[Span]) {
     if can_move_cursor(&io::stderr()) {
         let line = render(spans, has_colour(&io::stderr())).replace(['\n', '\t'], " ");
-        // With wrapping off, as only one line could be cleared.
+        // Line wrapping is turned off, because only one line can be cleared later.
         let _ = io::stderr().write_all(format!("{CLEAR}\x1b[?7l{line}\x1b[?7h").as_bytes());
         IS_SHOWN.store(true, Ordering::Relaxed);
     }
@@ -30,8 +30,8 @@ pub fn gauge(done: i64, total: i64) -> [Span; 3] {
     let full = (done.max(0).saturating_mul(CELLS) / total).min(CELLS);
     let cells = |cell: &str, count: i64| cell.repeat(count.try_into().unwrap_or_default());
     [
-        Tone::Good.on(cells("█", full)),
-        Tone::Faint.on(cells("░", CELLS - full)),
+        Style::Good.on(cells("█", full)),
+        Style::Faint.on(cells("░", CELLS - full)),
         format!(" {done}/{total} ").into(),
     ]
 }

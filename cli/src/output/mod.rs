@@ -1,6 +1,6 @@
-//! All that is printed goes through here, where text from the cluster loses its power over the terminal.
+//! All output goes through this module, which escapes control characters in text from the cluster.
 //!
-//! Results go to standard output, and talk about them to standard error.
+//! Results go to standard output, and progress, warnings and prompts to standard error.
 
 pub mod bar;
 mod table;
@@ -22,7 +22,7 @@ pub enum Format {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Tone {
+pub enum Style {
     Plain = 0,
     Strong = 1,
     Faint = 2,
@@ -33,33 +33,33 @@ pub enum Tone {
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Span {
-    tone: Tone,
+    style: Style,
     text: String,
 }
 
-impl Tone {
+impl Style {
     pub fn on(self, text: impl AsRef<str>) -> Span {
-        Span { tone: self, text: harmless(text.as_ref()) }
+        Span { style: self, text: sanitize(text.as_ref()) }
     }
 }
 
 impl<T: AsRef<str>> From<T> for Span {
     fn from(text: T) -> Self {
-        Tone::Plain.on(text)
+        Style::Plain.on(text)
     }
 }
 
-/// Prints a line of the result.
-macro_rules! say {
+/// Prints a line to standard output.
+macro_rules! out {
     ($($span:expr),* $(,)?) => { $crate::output::to_stdout(&[$($crate::output::Span::from($span)),*]) };
 }
 
-/// Prints a line for the person at the terminal. Nothing depends on whether that works.
-macro_rules! tell {
+/// Prints a line to standard error, and ignores a failure to write it.
+macro_rules! err {
     ($($span:expr),* $(,)?) => { $crate::output::to_stderr(&[$($crate::output::Span::from($span)),*], "\n") };
 }
 
-pub(crate) use {say, tell};
+pub(crate) use {err, out};
 
 pub fn to_stdout(spans: &[Span]) -> Result<()> {
     raw(format!("{}\n", render(spans, has_colour(&io::stdout()))).as_bytes())
@@ -70,7 +70,7 @@ pub fn to_stderr(spans: &[Span], end: &str) {
     let _ = write!(io::stderr(), "{}{end}", render(spans, has_colour(&io::stderr())));
 }
 
-/// For bytes that must arrive as they are. They are the caller's to keep from a terminal.
+/// Writes bytes without escaping them. The caller must not send untrusted bytes to a terminal this way.
 pub fn raw(bytes: &[u8]) -> Result<()> {
     bar::hide();
     let mut stdout = io::stdout().lock();
@@ -85,22 +85,23 @@ pub fn data(format: Format, value: &Value) -> Result<()> {
         Format::Json => serde_json::to_string_pretty(value)?,
         Format::Yaml => format!("---\n{}", serde_saphyr::to_string(value)?),
     };
-    say!(text.trim_end_matches('\n'))
+    out!(text.trim_end_matches('\n'))
 }
 
-/// Fails unless the user agrees. Where nobody can be asked, `--yes` is the only way on.
-pub async fn confirm(question: &str, is_agreed: bool) -> Result<()> {
-    if is_agreed {
+/// Fails unless the user confirms. Without a terminal, only `--yes` confirms.
+pub async fn confirm(question: &str, is_confirmed: bool) -> Result<()> {
+    if is_confirmed {
         return Ok(());
     }
     if !io::stdin().is_terminal() {
-        return Err(Exit::Usage
-            .because(format!("nobody is at a terminal to be asked {question:?}. Add --yes to agree.")));
+        return Err(
+            Exit::Usage.because(format!("cannot ask {question:?} without a terminal. Add --yes to confirm."))
+        );
     }
-    to_stderr(&[Tone::Strong.on(question), " [y/N] ".into()], "");
+    to_stderr(&[Style::Strong.on(question), " [y/N] ".into()], "");
     let read = tokio::task::spawn_blocking(|| io::stdin().lines().next().transpose());
     if !["y", "yes"].contains(&read.await??.unwrap_or_default().trim().to_lowercase().as_str()) {
-        bail!("nothing was changed, as you did not agree");
+        bail!("nothing was changed, because you did not confirm");
     }
     Ok(())
 }
@@ -110,7 +111,7 @@ pub fn age(since: Option<Timestamp>) -> String {
 }
 
 /// The first line, with each digest shortened, and cut to fit a table.
-pub fn gist(text: &str, width: usize) -> String {
+pub fn summarize(text: &str, width: usize) -> String {
     let parts = text.trim().lines().next().unwrap_or_default().split(':').map(|part| {
         let is_digest = part.len() >= 40 && part.chars().all(|digit| digit.is_ascii_hexdigit());
         if is_digest { format!("{part:.10}") } else { part.to_owned() }
@@ -128,21 +129,25 @@ fn has_colour(stream: &impl IsTerminal) -> bool {
 }
 
 pub fn render(spans: &[Span], in_colour: bool) -> String {
-    let paint = |Span { tone, text }: &Span| match in_colour && *tone != Tone::Plain {
-        true => format!("\x1b[{}m{text}\x1b[0m", *tone as u8),
-        false => text.clone(),
+    let paint = |Span { style, text }: &Span| {
+        if in_colour && *style != Style::Plain {
+            format!("\x1b[{}m{text}\x1b[0m", *style as u8)
+        } else {
+            text.clone()
+        }
     };
     spans.iter().map(paint).collect()
 }
 
-/// Spells out control characters, and those that reorder text. The spelling is JSON's, so JSON keeps its meaning.
-fn harmless(text: &str) -> String {
+/// Escapes control characters and bidirectional overrides. The escapes are JSON's, so JSON keeps its meaning.
+fn sanitize(text: &str) -> String {
     let mut safe = String::with_capacity(text.len());
     for c in text.replace("\r\n", "\n").chars() {
         let reorders = matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
-        match reorders || (c.is_control() && c != '\n' && c != '\t') {
-            true => safe += &format!("\\u{:04x}", c as u32),
-            false => safe.push(c),
+        if reorders || (c.is_control() && c != '\n' && c != '\t') {
+            safe += &format!("\\u{:04x}", c as u32);
+        } else {
+            safe.push(c);
         }
     }
     safe
@@ -153,21 +158,24 @@ mod tests {
     use super::*;
 
     #[test]
-    fn text_from_the_cluster_cannot_steer_the_terminal() {
-        let spans = [Tone::Bad.on("a\x1b[2J\rb\u{9b}\u{202e}\r\n\té")];
+    fn text_from_the_cluster_cannot_control_the_terminal() {
+        let spans = [Style::Bad.on("a\x1b[2J\rb\u{9b}\u{202e}\r\n\té")];
         assert_eq!(render(&spans, false), "a\\u001b[2J\\u000db\\u009b\\u202e\n\té");
         assert_eq!(render(&spans, true).matches('\x1b').count(), 2);
     }
 
     #[test]
-    fn a_gist_has_one_line_and_short_digests() {
+    fn a_summary_has_one_line_and_short_digests() {
         let text = format!("Applied: main@sha1:{}\nmore", "0123456789".repeat(4));
-        assert_eq!([gist(&text, 60), gist(&text, 10)], ["Applied: main@sha1:0123456789", "Applied..."]);
+        assert_eq!(
+            [summarize(&text, 60), summarize(&text, 10)],
+            ["Applied: main@sha1:0123456789", "Applied..."]
+        );
     }
 
     #[test]
-    fn json_means_the_same_afterwards() {
+    fn sanitized_json_has_the_same_value() {
         let value = serde_json::json!("\u{7f}\u{9b}\u{202e}\x1b\r\n");
-        assert_eq!(serde_json::from_str::<Value>(&harmless(&value.to_string())).unwrap(), value);
+        assert_eq!(serde_json::from_str::<Value>(&sanitize(&value.to_string())).unwrap(), value);
     }
 }

@@ -1,4 +1,4 @@
-//! Columns that line up, with one word for what is absent, so that `awk` can count them.
+//! Aligned columns. An empty cell is printed as `-`, so that `awk` can count the fields.
 
 use anyhow::Result;
 
@@ -16,7 +16,7 @@ impl Table {
         Self::default().begin(headings, rows)
     }
 
-    /// With room for rows that are yet to come.
+    /// Sets minimum widths, to leave room for rows that are added later.
     pub fn with_widths(widths: impl IntoIterator<Item = usize>) -> Self {
         Self { widths: widths.into_iter().collect() }
     }
@@ -25,7 +25,7 @@ impl Table {
         self.add([headings.iter().map(Span::from).collect()].into_iter().chain(rows).collect())
     }
 
-    /// Columns only grow, so rows that come later stay in line where they can.
+    /// Columns only grow, so later rows stay aligned unless they are wider.
     pub fn add(&mut self, rows: Vec<Vec<Span>>) -> Result<()> {
         self.lay_out(rows).iter().try_for_each(|line| to_stdout(line))
     }

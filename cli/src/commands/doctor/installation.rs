@@ -1,8 +1,8 @@
-//! Whether Belay is installed as it must be.
+//! Checks that Belay is installed correctly.
 
 use serde_json::Value;
 
-use super::{Finding, Level, full_name};
+use super::{CheckResult, Level, full_name};
 use crate::cluster::{items, text};
 use crate::commands::version::version_of;
 use crate::object::Object;
@@ -13,8 +13,8 @@ pub fn is_belay(deployment: &Value) -> bool {
     text(deployment, "/metadata/labels/app.kubernetes.io~1name") == "belay"
 }
 
-pub fn crds(crds: &[Value]) -> Vec<Finding> {
-    let judge = |(plural, newest_field): (&str, &str)| {
+pub fn crds(crds: &[Value]) -> Vec<CheckResult> {
+    let check = |(plural, newest_field): (&str, &str)| {
         let Some(crd) = crds.iter().find(|crd| text(crd, "/spec/names/plural") == plural) else {
             return Some(format!("The CRD of {plural} is missing. {APPLY_CRDS}"));
         };
@@ -22,21 +22,24 @@ pub fn crds(crds: &[Value]) -> Vec<Finding> {
             let pointer = format!("/schema/openAPIV3Schema/properties/{field}");
             items(crd, "/spec/versions").iter().any(|version| version.pointer(&pointer).is_some())
         };
-        match plural == "terraforms" && !has("spec/properties/module") {
-            true => Some(format!(
+        if plural == "terraforms" && !has("spec/properties/module") {
+            return Some(format!(
                 "The CRD of {plural} is tofu-controller's, which drops Belay's fields. {APPLY_CRDS}"
-            )),
-            false => (!has(newest_field))
-                .then(|| format!("The CRD of {plural} is of an older release. {APPLY_CRDS}")),
+            ));
         }
+        if !has(newest_field) {
+            return Some(format!("The CRD of {plural} is of an older release. {APPLY_CRDS}"));
+        }
+        None
     };
     let wanted = [("terraforms", "status/properties/answers"), ("terraformruns", "status/properties/pod")];
-    wanted.into_iter().filter_map(judge).map(|detail| (Level::Problem, detail)).collect()
+    wanted.into_iter().filter_map(check).map(|detail| (Level::Problem, detail)).collect()
 }
 
-pub fn controller(deployments: &[Value]) -> Vec<Finding> {
-    let judge = |deployment: &Value| {
-        let (name, version) = (full_name(deployment), version_of(deployment));
+pub fn controller(deployments: &[Value]) -> Vec<CheckResult> {
+    let check = |deployment: &Value| {
+        let name = full_name(deployment);
+        let version = version_of(deployment);
         match deployment.pointer("/status/availableReplicas").and_then(Value::as_i64).unwrap_or_default() {
             0 => (
                 Level::Problem,
@@ -52,7 +55,7 @@ pub fn controller(deployments: &[Value]) -> Vec<Finding> {
             _ => (Level::Ok, format!("{name} is {version}.")),
         }
     };
-    let found: Vec<_> = deployments.iter().filter(|it| is_belay(it)).map(judge).collect();
+    let found: Vec<_> = deployments.iter().filter(|it| is_belay(it)).map(check).collect();
     if found.is_empty() {
         vec![(Level::Problem, "No Deployment of Belay exists. Install the chart.".to_owned())]
     } else {
@@ -60,7 +63,7 @@ pub fn controller(deployments: &[Value]) -> Vec<Finding> {
     }
 }
 
-pub fn intruders(objects: &[Value]) -> Vec<Finding> {
+pub fn objects_in_system_namespace(objects: &[Value]) -> Vec<CheckResult> {
     let refuse = |object| {
         format!(
             "{} is refused there. Install Belay in a namespace of its own, or move the object and its state.",
@@ -70,8 +73,8 @@ pub fn intruders(objects: &[Value]) -> Vec<Finding> {
     objects.iter().map(|object| (Level::Problem, refuse(object))).collect()
 }
 
-pub fn accounts(objects: &[Object], accounts: &[Value]) -> Vec<Finding> {
-    let judge = |object: &Object| {
+pub fn accounts(objects: &[Object], accounts: &[Value]) -> Vec<CheckResult> {
+    let check = |object: &Object| {
         let name = Some(object.text("/spec/serviceAccountName")).filter(|name| !name.is_empty());
         let wanted = format!("{}/{}", object.namespace, name.unwrap_or("tf-runner"));
         let object = object.full_name();
@@ -83,18 +86,18 @@ pub fn accounts(objects: &[Object], accounts: &[Value]) -> Vec<Finding> {
                     "{object} needs the service account {wanted}. Create it, or unset serviceAccountName."
                 ),
             )),
-            Some(account) => super::migration::old_release(account).map(|release| {
+            Some(account) => super::migration::tofu_controller_release(account).map(|release| {
                 (
                     Level::Warning,
                     format!(
-                        "{object} runs as {wanted}, which goes with the Helm release {release}. {}",
+                        "{object} runs as {wanted}, which is deleted with the Helm release {release}. {}",
                         super::migration::KEEP
                     ),
                 )
             }),
         }
     };
-    objects.iter().filter_map(judge).collect()
+    objects.iter().filter_map(check).collect()
 }
 
 #[cfg(test)]
@@ -105,7 +108,7 @@ mod tests {
     use crate::object::tests::object;
 
     #[test]
-    fn the_shipped_crds_pass_and_a_missing_or_foreign_one_does_not() {
+    fn the_shipped_crds_pass_and_a_missing_one_or_tofu_controllers_fails() {
         let shipped = [
             include_str!("../../../../deploy/chart/crds/terraforms.infra.contrib.fluxcd.io.yaml"),
             include_str!("../../../../deploy/chart/crds/terraformruns.belay.dev.yaml"),
@@ -116,7 +119,7 @@ mod tests {
     }
 
     #[test]
-    fn an_account_that_is_missing_or_would_go_with_the_old_release_is_found() {
+    fn a_service_account_that_is_missing_or_owned_by_tofu_controllers_release_is_reported() {
         let running_as = |name: &str| [object(json!({"serviceAccountName": name}), "True", "", &[])];
         assert_eq!(accounts(&running_as("tf-runner"), &[])[0].0, Level::Problem);
         assert_eq!(accounts(&running_as(""), &[]), []);

@@ -1,4 +1,4 @@
-//! What a move from tofu-controller would trip on.
+//! Checks for problems in a migration from tofu-controller.
 
 use std::collections::BTreeSet;
 
@@ -6,37 +6,41 @@ use belay_api::Reason;
 use belay_api::names::{CONFIRM_DESTROY_ANNOTATION, TERRAFORM_UID_LABEL, condition};
 use serde_json::Value;
 
-use super::{Finding, Level, full_name};
+use super::{CheckResult, Level, full_name};
 use crate::cluster::{items, text};
 use crate::object::{Object, State};
-use crate::output::gist;
+use crate::output::summarize;
 
-pub const KEEP: &str = "Annotate it with helm.sh/resource-policy=keep before you uninstall that.";
+pub const KEEP: &str = "Annotate it with helm.sh/resource-policy=keep before you uninstall that release.";
 
-fn is_old(name: &str) -> bool {
+fn names_tofu_controller(name: &str) -> bool {
     name.contains("tofu-controller") || name.contains("tf-controller")
 }
 
-/// The Helm release that would delete it.
+/// The Helm release whose uninstall would delete the item.
 fn release(item: &Value) -> Option<&str> {
-    let is_kept = text(item, "/metadata/annotations/helm.sh~1resource-policy") == "keep";
+    let has_keep_policy = text(item, "/metadata/annotations/helm.sh~1resource-policy") == "keep";
     Some(text(item, "/metadata/annotations/meta.helm.sh~1release-name"))
-        .filter(|name| !name.is_empty() && !is_kept)
+        .filter(|name| !name.is_empty() && !has_keep_policy)
 }
 
-pub fn old_release(item: &Value) -> Option<&str> {
-    release(item).filter(|name| is_old(name) || is_old(text(item, "/metadata/labels/helm.sh~1chart")))
+pub fn tofu_controller_release(item: &Value) -> Option<&str> {
+    release(item).filter(|name| {
+        names_tofu_controller(name) || names_tofu_controller(text(item, "/metadata/labels/helm.sh~1chart"))
+    })
 }
 
-pub fn old_controller(deployments: &[Value]) -> Vec<Finding> {
+pub fn running_tofu_controller(deployments: &[Value]) -> Vec<CheckResult> {
     let is_running = |it: &&Value| {
         ["/spec/replicas", "/status/replicas"]
             .iter()
             .any(|count| it.pointer(count).and_then(Value::as_i64) > Some(0))
     };
-    let is_it = |it: &&Value| {
+    let is_tofu_controller = |it: &&Value| {
         let image = |container| text(container, "/image").rsplit('/').next().unwrap_or_default();
-        items(it, "/spec/template/spec/containers").iter().any(|container| is_old(image(container)))
+        items(it, "/spec/template/spec/containers")
+            .iter()
+            .any(|container| names_tofu_controller(image(container)))
     };
     let warn = |it| {
         format!(
@@ -44,21 +48,26 @@ pub fn old_controller(deployments: &[Value]) -> Vec<Finding> {
             full_name(it)
         )
     };
-    deployments.iter().filter(is_running).filter(is_it).map(|it| (Level::Problem, warn(it))).collect()
+    deployments
+        .iter()
+        .filter(is_running)
+        .filter(is_tofu_controller)
+        .map(|it| (Level::Problem, warn(it)))
+        .collect()
 }
 
-pub fn crd_keepers(crds: &[Value]) -> Vec<Finding> {
-    let judge = |crd: &Value| {
+pub fn helm_owned_crds(crds: &[Value]) -> Vec<CheckResult> {
+    let check = |crd: &Value| {
         let name = text(crd, "/metadata/name");
         let detail =
-            format!("{name}, and with it every object, goes with the Helm release {}. {KEEP}", release(crd)?);
+            format!("{name} and all its objects are deleted with the Helm release {}. {KEEP}", release(crd)?);
         Some((Level::Problem, detail))
     };
-    crds.iter().filter_map(judge).collect()
+    crds.iter().filter_map(check).collect()
 }
 
 /// `access` has the cluster's roles and bindings, and those of Belay's namespace.
-pub fn bindings(access: &[Value], objects: &[Object]) -> Vec<Finding> {
+pub fn bindings(access: &[Value], objects: &[Object]) -> Vec<CheckResult> {
     let account_of = |it: &Object| format!("{}/{}", it.namespace, it.text("/spec/serviceAccountName"));
     let accounts: BTreeSet<_> = objects.iter().map(account_of).collect();
     let runner = |subject: &Value| match (text(subject, "/kind"), text(subject, "/name")) {
@@ -72,7 +81,7 @@ pub fn bindings(access: &[Value], objects: &[Object]) -> Vec<Finding> {
         }
         _ => None,
     };
-    let judge = |binding: &Value| {
+    let check = |binding: &Value| {
         let resource = format!("{}s", text(binding, "/roleRef/kind").to_lowercase());
         let is_its_role = |role: &&Value| {
             text(role, "/resource") == resource
@@ -86,7 +95,7 @@ pub fn bindings(access: &[Value], objects: &[Object]) -> Vec<Finding> {
             (Level::Problem, detail)
         })
     };
-    access.iter().filter_map(judge).collect()
+    access.iter().filter_map(check).collect()
 }
 
 fn reads_secrets(role: &Value) -> bool {
@@ -101,7 +110,7 @@ fn reads_secrets(role: &Value) -> bool {
     })
 }
 
-pub fn old_pods(pods: &[Value]) -> Vec<Finding> {
+pub fn tofu_controller_pods(pods: &[Value]) -> Vec<CheckResult> {
     let is_left = |pod: &&Value| {
         text(pod, "/metadata/name").ends_with("-tf-runner")
             && pod.pointer("/metadata/labels").and_then(|it| it.get(TERRAFORM_UID_LABEL)).is_none()
@@ -115,8 +124,8 @@ pub fn old_pods(pods: &[Value]) -> Vec<Finding> {
     pods.iter().filter(is_left).map(|pod| (Level::Warning, warn(pod))).collect()
 }
 
-pub fn locks(leases: &[Value]) -> Vec<Finding> {
-    let judge = |lease: &Value| {
+pub fn locks(leases: &[Value]) -> Vec<CheckResult> {
+    let check = |lease: &Value| {
         let info: Value =
             serde_json::from_str(text(lease, "/metadata/annotations/app.terraform.io~1lock-info"))
                 .unwrap_or_default();
@@ -131,14 +140,14 @@ pub fn locks(leases: &[Value]) -> Vec<Finding> {
             )
         })
     };
-    leases.iter().filter_map(judge).collect()
+    leases.iter().filter_map(check).collect()
 }
 
-pub fn destroys(objects: &[Object]) -> Vec<Finding> {
-    let surprises = |it: &&Object| {
-        let has_own_backend = it.is_set("/spec/backendConfig/disable")
+pub fn destroys(objects: &[Object]) -> Vec<CheckResult> {
+    let needs_confirmation = |it: &&Object| {
+        let has_user_backend = it.is_set("/spec/backendConfig/disable")
             || it.raw.pointer("/spec/cloud").is_some_and(|it| !it.is_null());
-        it.destroys_on_deletion() && has_own_backend && it.annotation(CONFIRM_DESTROY_ANNOTATION).is_none()
+        it.destroys_on_deletion() && has_user_backend && it.annotation(CONFIRM_DESTROY_ANNOTATION).is_none()
     };
     let warn = |it: &Object| {
         format!(
@@ -147,19 +156,19 @@ pub fn destroys(objects: &[Object]) -> Vec<Finding> {
             it.full_name()
         )
     };
-    objects.iter().filter(surprises).map(|it| (Level::Warning, warn(it))).collect()
+    objects.iter().filter(needs_confirmation).map(|it| (Level::Warning, warn(it))).collect()
 }
 
-pub fn objects(objects: &[Object]) -> Vec<Finding> {
-    let mut findings = Vec::new();
+pub fn objects(objects: &[Object]) -> Vec<CheckResult> {
+    let mut results = Vec::new();
     for object in objects {
         let mut note =
-            |level, detail: String| findings.push((level, format!("{}: {detail}", object.full_name())));
+            |level, detail: String| results.push((level, format!("{}: {detail}", object.full_name())));
         let is_refused = [Reason::UnsupportedField, Reason::AccessDenied, Reason::InvalidSpec]
             .iter()
             .any(|it| object.has_reason(*it));
         match object.state() {
-            State::Stalled if is_refused => note(Level::Problem, gist(object.message(), 300)),
+            State::Stalled if is_refused => note(Level::Problem, summarize(object.message(), 300)),
             State::Stalled => {
                 note(Level::Warning, format!("{}. See `{}`.", object.reason(), object.command("status")))
             }
@@ -168,11 +177,11 @@ pub fn objects(objects: &[Object]) -> Vec<Finding> {
         if object.text("/spec/tfstate/forceUnlock") == "auto" {
             note(
                 Level::Warning,
-                "forceUnlock: auto frees only the locks of Belay's own dead runs.".to_owned(),
+                "forceUnlock: auto frees only the locks of Belay's own crashed runs.".to_owned(),
             );
         }
         if let Some(flag) = object.condition(condition::RUNNER_OVERPRIVILEGED) {
-            note(Level::Problem, gist(&flag.message, 300));
+            note(Level::Problem, summarize(&flag.message, 300));
         }
         if object.pending_plan().is_some()
             && object.pending_changes().is_none()
@@ -184,7 +193,7 @@ pub fn objects(objects: &[Object]) -> Vec<Finding> {
             );
         }
     }
-    findings
+    results
 }
 
 #[cfg(test)]
@@ -195,22 +204,23 @@ mod tests {
     use crate::object::tests::object;
 
     #[test]
-    fn the_old_controller_counts_until_its_last_pod_has_gone() {
+    fn tofu_controller_is_reported_until_its_last_pod_is_deleted() {
         let deployment = |image: &str, wanted: i64, present: i64| json!({"spec": {"replicas": wanted, "template": {"spec": {"containers": [{"image": image}]}}}, "status": {"replicas": present}});
-        let found = |image, wanted, present| old_controller(&[deployment(image, wanted, present)]).len();
+        let found =
+            |image, wanted, present| running_tofu_controller(&[deployment(image, wanted, present)]).len();
         let image = "example.test/flux-iac/tofu-controller:v0.16.0";
         assert_eq!([found(image, 1, 0), found(image, 0, 1), found(image, 0, 0)], [1, 1, 0]);
         assert_eq!(found("example.test/tofu-controller/other:1", 1, 1), 0);
     }
 
     #[test]
-    fn a_crd_is_safe_from_helm_only_if_it_is_kept() {
+    fn a_crd_is_safe_from_helm_only_with_the_keep_policy() {
         let crd = |policy: &str| json!({"metadata": {"annotations": {"meta.helm.sh/release-name": "old", "helm.sh/resource-policy": policy}}});
-        assert_eq!([crd(""), crd("keep"), json!({})].map(|crd| crd_keepers(&[crd]).len()), [1, 0, 0]);
+        assert_eq!([crd(""), crd("keep"), json!({})].map(|crd| helm_owned_crds(&[crd]).len()), [1, 0, 0]);
     }
 
     #[test]
-    fn a_binding_counts_if_it_gives_a_runner_every_secret() {
+    fn a_binding_is_reported_if_it_gives_a_runner_every_secret() {
         let objects = [object(json!({"serviceAccountName": "deployer"}), "True", "", &[])];
         let found = |rule: Value, subject: Value| {
             let role = json!({"resource": "clusterroles", "metadata": {"name": "role"}, "rules": [rule]});
@@ -227,7 +237,7 @@ mod tests {
     }
 
     #[test]
-    fn a_destroy_on_an_own_backend_is_named_until_it_is_confirmed() {
+    fn a_destroy_on_a_user_backend_is_reported_until_it_is_confirmed() {
         let spec = json!({"destroyResourcesOnDeletion": true, "backendConfig": {"disable": true}});
         let mut objects = [object(spec, "True", "", &[])];
         assert_eq!(destroys(&objects).len(), 1);

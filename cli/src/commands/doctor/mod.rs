@@ -1,4 +1,4 @@
-//! Gathers what the user may read, has it judged, and tries to reach a runner.
+//! `doctor`: reads what the user is permitted to, runs the checks on it, and tries to reach a runner.
 
 mod installation;
 mod migration;
@@ -11,23 +11,23 @@ use serde::Serialize;
 use serde_json::{Value, json};
 use tokio::time::timeout;
 
-use crate::args::Doctor;
+use crate::args;
 use crate::cluster::{Cluster, DEPLOYMENT, Kind, POD, RUN, TERRAFORM, text};
 use crate::exit::Exit;
 use crate::object::{Object, State};
-use crate::output::{self, Tone, say};
-use crate::request::Inquiry;
+use crate::output::{self, Format, Style, out};
+use crate::request::PendingRequest;
 
 const CRD: Kind = Kind("apis/apiextensions.k8s.io/v1", "customresourcedefinitions");
 const LEASE: Kind = Kind("apis/coordination.k8s.io/v1", "leases");
 const SERVICE_ACCOUNT: Kind = Kind("api/v1", "serviceaccounts");
 const RBAC: &str = "apis/rbac.authorization.k8s.io/v1";
 /// A little longer than a pod may take to start, by default.
-const PROBE_PATIENCE: Duration = Duration::from_mins(6);
+const PROBE_TIMEOUT: Duration = Duration::from_mins(6);
 const MAX_LINES: usize = 20;
 
-/// An error is why it could not be read.
-type Seen = Result<Vec<Value>, String>;
+/// The listed objects, or the reason why they could not be listed.
+type Listing = Result<Vec<Value>, String>;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "lowercase")]
@@ -38,7 +38,7 @@ enum Level {
     Problem,
 }
 
-type Finding = (Level, String);
+type CheckResult = (Level, String);
 
 #[derive(Serialize)]
 struct Check {
@@ -48,18 +48,34 @@ struct Check {
 }
 
 impl Check {
-    fn new(name: &'static str, findings: Result<Vec<Finding>, String>) -> Self {
-        let mut findings = findings.unwrap_or_else(|why| vec![(Level::Skipped, why)]);
-        findings.sort_by_key(|(level, _)| std::cmp::Reverse(*level));
-        let level = findings.first().map_or(Level::Ok, |(level, _)| *level);
-        Self { name, level, details: findings.into_iter().map(|(_, detail)| detail).collect() }
+    fn new(name: &'static str, results: Result<Vec<CheckResult>, String>) -> Self {
+        let mut results = results.unwrap_or_else(|why| vec![(Level::Skipped, why)]);
+        results.sort_by_key(|(level, _)| std::cmp::Reverse(*level));
+        let level = results.first().map_or(Level::Ok, |(level, _)| *level);
+        Self { name, level, details: results.into_iter().map(|(_, detail)| detail).collect() }
     }
 }
 
-pub async fn run(cluster: &Cluster, args: Doctor) -> Result<Exit> {
+#[derive(clap::Args)]
+pub struct DoctorArgs {
+    /// The object to start a test runner for. The default is the first healthy object
+    #[arg(value_parser = args::name, conflicts_with = "no_runner")]
+    pub name: Option<String>,
+    /// Check the objects of all namespaces
+    #[arg(short = 'A', long)]
+    pub all_namespaces: bool,
+    /// Do not start a test runner, so that nothing in the cluster changes
+    #[arg(long)]
+    pub no_runner: bool,
+    /// Print machine-readable output in this format
+    #[arg(short, long)]
+    pub output: Option<Format>,
+}
+
+pub async fn run(cluster: &Cluster, args: DoctorArgs) -> Result<Exit> {
     let scope = cluster.scope(args.all_namespaces);
     let objects: Result<Vec<_>, _> =
-        see(cluster, TERRAFORM, scope, "").await?.map(|all| all.into_iter().map(Object::new).collect());
+        try_list(cluster, TERRAFORM, scope, "").await?.map(|all| all.into_iter().map(Object::new).collect());
     let mut checks = inspect(cluster, scope, &objects).await?;
     if args.output.is_none() {
         checks.iter().try_for_each(print)?;
@@ -74,52 +90,57 @@ pub async fn run(cluster: &Cluster, args: Doctor) -> Result<Exit> {
     Ok(if checks.iter().any(|check| check.level == Level::Problem) { Exit::Failed } else { Exit::Done })
 }
 
-/// The first three say whether Belay is at work, and alone.
+/// The first three checks say whether Belay is running and tofu-controller is not. The probe depends on them.
 async fn inspect(
     cluster: &Cluster,
     scope: Option<&str>,
     objects: &Result<Vec<Object>, String>,
 ) -> Result<Vec<Check>> {
-    let deployments = see(cluster, DEPLOYMENT, None, "").await?;
-    let home = deployments
+    let deployments = try_list(cluster, DEPLOYMENT, None, "").await?;
+    let system_namespace = deployments
         .iter()
         .flatten()
         .find(|it| installation::is_belay(it))
         .map(|it| text(it, "/metadata/namespace"));
     let crds = crds(cluster).await?;
-    let (pods, leases) = (
-        see(cluster, POD, scope, "app.kubernetes.io/name=tf-runner").await?,
-        see(cluster, LEASE, scope, "tfstate=true").await?,
-    );
-    let accounts = see(cluster, SERVICE_ACCOUNT, scope, "").await?;
+    let pods = try_list(cluster, POD, scope, "app.kubernetes.io/name=tf-runner").await?;
+    let leases = try_list(cluster, LEASE, scope, "tfstate=true").await?;
+    let accounts = try_list(cluster, SERVICE_ACCOUNT, scope, "").await?;
     let mut access = Ok(Vec::new());
-    for (resource, namespace) in
-        [("clusterroles", None), ("clusterrolebindings", None), ("roles", home), ("rolebindings", home)]
-    {
+    for (resource, namespace) in [
+        ("clusterroles", None),
+        ("clusterrolebindings", None),
+        ("roles", system_namespace),
+        ("rolebindings", system_namespace),
+    ] {
         if namespace.is_some() || resource.starts_with("cluster") {
-            let more = see(cluster, Kind(RBAC, resource), namespace, "").await?;
+            let more = try_list(cluster, Kind(RBAC, resource), namespace, "").await?;
             access = access.and_then(|all| Ok([all, more?].concat()));
         }
     }
-    let at_home = match home {
-        Some(home) => see(cluster, TERRAFORM, Some(home), "").await?,
+    let system_objects = match system_namespace {
+        Some(system_namespace) => try_list(cluster, TERRAFORM, Some(system_namespace), "").await?,
         None => Err("Belay's namespace is not known.".to_owned()),
     };
     let objects = || objects.as_deref().map_err(String::clone);
-    let judge =
-        |seen: &Seen, check: fn(&[Value]) -> Vec<Finding>| seen.as_deref().map(check).map_err(String::clone);
+    let run_check = |listing: &Listing, check: fn(&[Value]) -> Vec<CheckResult>| {
+        listing.as_deref().map(check).map_err(String::clone)
+    };
     Ok(vec![
-        Check::new("The CRDs are Belay's", judge(&crds, installation::crds)),
-        Check::new("The controller runs", judge(&deployments, installation::controller)),
-        Check::new("tofu-controller is stopped", judge(&deployments, migration::old_controller)),
-        Check::new("Helm would not delete the CRDs", judge(&crds, migration::crd_keepers)),
+        Check::new("The CRDs are Belay's", run_check(&crds, installation::crds)),
+        Check::new("The controller runs", run_check(&deployments, installation::controller)),
+        Check::new("tofu-controller is stopped", run_check(&deployments, migration::running_tofu_controller)),
+        Check::new("Helm would not delete the CRDs", run_check(&crds, migration::helm_owned_crds)),
         Check::new(
             "No runner can read Belay's Secrets",
             access.map(|all| migration::bindings(&all, objects().unwrap_or_default())),
         ),
-        Check::new("No object is in Belay's namespace", judge(&at_home, installation::intruders)),
-        Check::new("No pod of tofu-controller is left", judge(&pods, migration::old_pods)),
-        Check::new("Nobody else holds a lock", judge(&leases, migration::locks)),
+        Check::new(
+            "No object is in Belay's namespace",
+            run_check(&system_objects, installation::objects_in_system_namespace),
+        ),
+        Check::new("No pod of tofu-controller is left", run_check(&pods, migration::tofu_controller_pods)),
+        Check::new("Nobody else holds a lock", run_check(&leases, migration::locks)),
         Check::new(
             "The service accounts exist",
             objects().and_then(|all| Ok(installation::accounts(all, &accounts?))),
@@ -130,7 +151,7 @@ async fn inspect(
 }
 
 /// Fails only if the cluster cannot be reached.
-async fn see(cluster: &Cluster, kind: Kind, namespace: Option<&str>, selector: &str) -> Result<Seen> {
+async fn try_list(cluster: &Cluster, kind: Kind, namespace: Option<&str>, selector: &str) -> Result<Listing> {
     let place = namespace.map_or("across the cluster".to_owned(), |namespace| format!("in {namespace}"));
     match cluster.list(kind, namespace, selector).await {
         Err(error) if Exit::of(&error) == Exit::Forbidden => {
@@ -140,7 +161,7 @@ async fn see(cluster: &Cluster, kind: Kind, namespace: Option<&str>, selector: &
             Ok(Err(format!("The cluster has no CRD for {}.", kind.1)))
         }
         listed => {
-            // A list's items do not say what they are.
+            // The items of a list have no kind, so each is tagged with its resource.
             let tag = |mut item: Value| {
                 item.as_object_mut().map(|fields| fields.insert("resource".to_owned(), kind.1.into()));
                 item
@@ -150,7 +171,7 @@ async fn see(cluster: &Cluster, kind: Kind, namespace: Option<&str>, selector: &
     }
 }
 
-async fn crds(cluster: &Cluster) -> Result<Seen> {
+async fn crds(cluster: &Cluster) -> Result<Listing> {
     let mut found = Vec::new();
     for Kind(path, resource) in [TERRAFORM, RUN] {
         let name = format!("{resource}.{}", path.split('/').nth(1).unwrap_or_default());
@@ -164,21 +185,22 @@ async fn crds(cluster: &Cluster) -> Result<Seen> {
 
 async fn probe(
     cluster: &Cluster,
-    args: &Doctor,
+    args: &DoctorArgs,
     objects: &Result<Vec<Object>, String>,
     is_broken: bool,
-) -> Result<Result<Vec<Finding>, String>> {
-    let is_fit = |object: &&Object| [State::Ready, State::Running, State::Planned].contains(&object.state());
-    let object = match (&args.name, objects.iter().flatten().find(is_fit)) {
+) -> Result<Result<Vec<CheckResult>, String>> {
+    let is_healthy =
+        |object: &&Object| [State::Ready, State::Running, State::Planned].contains(&object.state());
+    let object = match (&args.name, objects.iter().flatten().find(is_healthy)) {
         _ if args.no_runner => return Ok(Err("--no-runner was given.".to_owned())),
-        _ if is_broken => return Ok(Err("Mend the installation first.".to_owned())),
+        _ if is_broken => return Ok(Err("Fix the installation first.".to_owned())),
         (Some(name), _) => cluster.object(name).await?,
         (None, Some(object)) => object.clone(),
         (None, None) => {
-            return Ok(Err("No object here is in good order. Name one to start a runner for.".to_owned()));
+            return Ok(Err("No object here is healthy. Name one to start a runner for.".to_owned()));
         }
     };
-    let answer = timeout(PROBE_PATIENCE, Inquiry::new(cluster, &object).ask(Ask::Probe)).await;
+    let answer = timeout(PROBE_TIMEOUT, PendingRequest::new(cluster, &object).ask(Ask::Probe)).await;
     let (level, detail) = match answer {
         Ok(Ok(answer)) => (Level::Ok, answer.message),
         Ok(Err(error)) if Exit::of(&error) == Exit::Forbidden => {
@@ -192,23 +214,19 @@ async fn probe(
 
 fn print(check: &Check) -> Result<()> {
     let mark = match check.level {
-        Level::Ok => Tone::Good.on("ok       "),
-        Level::Skipped => Tone::Faint.on("skipped  "),
-        Level::Warning => Tone::Warn.on("warning  "),
-        Level::Problem => Tone::Bad.on("problem  "),
+        Level::Ok => Style::Good.on("ok       "),
+        Level::Skipped => Style::Faint.on("skipped  "),
+        Level::Warning => Style::Warn.on("warning  "),
+        Level::Problem => Style::Bad.on("problem  "),
     };
-    say!(mark, check.name)?;
-    let rest = check
-        .details
-        .len()
-        .checked_sub(MAX_LINES + 1)
-        .map(|more| format!("... and {} more, in -o json", more + 1));
-    check
-        .details
-        .iter()
-        .take(MAX_LINES)
-        .chain(&rest)
-        .try_for_each(|detail| say!("           ", detail.replace('\n', " ")))
+    out!(mark, check.name)?;
+    for detail in check.details.iter().take(MAX_LINES) {
+        out!("           ", detail.replace('\n', " "))?;
+    }
+    if check.details.len() > MAX_LINES {
+        out!("           ", format!("... and {} more, in -o json", check.details.len() - MAX_LINES))?;
+    }
+    Ok(())
 }
 
 fn full_name(item: &Value) -> String {

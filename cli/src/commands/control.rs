@@ -7,32 +7,42 @@ use jiff::Timestamp;
 use kube::ResourceExt;
 use serde_json::json;
 
-use super::status::{headline, print_advice};
-use crate::args::{Awaited, Selection};
+use super::status::{print_advice, print_ready_state};
+use crate::args::{self, WaitArgs};
 use crate::cluster::{Cluster, gone};
 use crate::exit::Exit;
 use crate::follow::{Follower, has_ended};
 use crate::log::Filter;
 use crate::object::Object;
-use crate::output::{Tone, say, tell};
+use crate::output::{Style, err, out};
 
-pub async fn reconcile(cluster: &Cluster, args: Awaited) -> Result<Exit> {
+#[derive(clap::Args)]
+pub struct SuspendArgs {
+    /// The name of the Terraform object
+    #[arg(value_parser = args::name, required_unless_present = "all", conflicts_with = "all")]
+    pub name: Option<String>,
+    /// Act on every object in the namespace
+    #[arg(short = 'A', long)]
+    pub all: bool,
+}
+
+pub async fn reconcile(cluster: &Cluster, args: WaitArgs) -> Result<Exit> {
     let object = cluster.object(&args.name).await?;
-    ensure_running(&object)?;
+    ensure_not_suspended(&object)?;
     if !args.wait {
         request_run(cluster, &object).await?;
-        say!(format!("Asked {} for a run. `{}` follows it.", object.full_name(), object.command("logs -f")))?;
+        out!(format!("Asked {} for a run. `{}` follows it.", object.full_name(), object.command("logs -f")))?;
         return Ok(Exit::Done);
     }
     let follower = Follower::new(cluster, &object).await?;
     request_run(cluster, &object).await?;
-    conclude(&outcome(follower, &object).await?)
+    print_result(&outcome(follower, &object).await?)
 }
 
-pub fn ensure_running(object: &Object) -> Result<()> {
+pub fn ensure_not_suspended(object: &Object) -> Result<()> {
     ensure!(
         !object.is_suspended(),
-        "{} is suspended, so nothing would run. `{}` ends that.",
+        "{} is suspended, so nothing would run. `{}` resumes it.",
         object.name,
         object.command("resume")
     );
@@ -43,19 +53,20 @@ pub async fn request_run(cluster: &Cluster, object: &Object) -> Result<()> {
     cluster.annotate(object, REQUESTED_AT_ANNOTATION, &Timestamp::now().to_string()).await.map(drop)
 }
 
-/// Follows the runs until one gives an outcome.
+/// Follows the object's runs until the object has a final result.
 pub async fn outcome(mut follower: Follower<'_>, object: &Object) -> Result<Object> {
     follower.follow(Filter::default(), Object::is_settled).await?.ok_or_else(|| gone(object))
 }
 
-pub fn conclude(object: &Object) -> Result<Exit> {
-    say!()?;
-    headline(object)?;
+/// Prints the object's result and the next steps, and returns the exit code for its state.
+pub fn print_result(object: &Object) -> Result<Exit> {
+    out!()?;
+    print_ready_state(object)?;
     print_advice(object)?;
     Ok(object.state().exit())
 }
 
-pub async fn cancel(cluster: &Cluster, args: Awaited) -> Result<()> {
+pub async fn cancel(cluster: &Cluster, args: WaitArgs) -> Result<()> {
     let object = cluster.object(&args.name).await?;
     let mut follower = Follower::new(cluster, &object).await?;
     let Some(run) = cluster.runs(&object).await?.pop().filter(|run| !has_ended(run)) else {
@@ -67,18 +78,18 @@ pub async fn cancel(cluster: &Cluster, args: Awaited) -> Result<()> {
     };
     let name = run.name_any();
     cluster.annotate(&object, CANCEL_ANNOTATION, &name).await?;
-    say!(format!("Asked run {name} to stop. Calls in flight may finish, and are saved."))?;
+    out!(format!("Asked run {name} to stop. Calls in flight may finish, and are saved."))?;
     if args.wait {
         follower.show(&run, Filter { tail: Some(10), ..Filter::default() }).await?;
         let ended = cluster.runs(&object).await?.into_iter().find(|run| run.name_any() == name);
         if ended.and_then(|run| run.status?.phase) == Some(RunPhase::Succeeded) {
-            say!("It finished before it could be stopped.")?;
+            out!("It finished before it could be stopped.")?;
         }
     }
     Ok(())
 }
 
-pub async fn set_suspended(cluster: &Cluster, args: Selection, is_suspended: bool) -> Result<()> {
+pub async fn set_suspended(cluster: &Cluster, args: SuspendArgs, is_suspended: bool) -> Result<()> {
     let objects = match &args.name {
         Some(name) => vec![cluster.object(name).await?],
         None => cluster.objects(Some(&cluster.namespace), "").await?,
@@ -87,25 +98,26 @@ pub async fn set_suspended(cluster: &Cluster, args: Selection, is_suspended: boo
         return Err(Exit::NotFound
             .because(format!("there are no Terraform objects in the namespace {}", cluster.namespace)));
     }
-    // All are changed before anything is printed, so that a closed pipe does not leave some out.
-    let (mut changed, mut failure) = (Vec::new(), Ok(()));
+    // All objects are patched before anything is printed, so that a closed pipe cannot stop the command halfway.
+    let mut changed = Vec::new();
+    let mut failure = Ok(());
     for object in &objects {
         match cluster.patch(object, json!({}), json!({"suspend": is_suspended.then_some(true)})).await {
             Ok(_) => changed.push(object),
             Err(error) => {
                 if let Err(earlier) = std::mem::replace(&mut failure, Err(error.context(object.name.clone())))
                 {
-                    tell!(Tone::Bad.on("error: "), format!("{earlier:#}"));
+                    err!(Style::Bad.on("error: "), format!("{earlier:#}"));
                 }
             }
         }
     }
     let word = if is_suspended { "Suspended" } else { "Resumed" };
-    changed.iter().try_for_each(|object| say!(format!("{word} {}.", object.full_name())))?;
-    if let Some(keeper) = changed.iter().find_map(|object| object.keeper()) {
-        tell!(
-            Tone::Warn.on("warning: "),
-            format!("{keeper} may set spec.suspend back. Change it in the manifest too.")
+    changed.iter().try_for_each(|object| out!(format!("{word} {}.", object.full_name())))?;
+    if let Some(manager) = changed.iter().find_map(|object| object.manager()) {
+        err!(
+            Style::Warn.on("warning: "),
+            format!("{manager} may set spec.suspend back. Change it in the manifest too.")
         );
     }
     failure
