@@ -3,39 +3,16 @@
 use std::io::IsTerminal;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, anyhow, bail};
+use anyhow::{Context, Result, bail, ensure};
 use belay_api::request::{Ask, StateHistory, StateSource, StateVersion};
-use serde::Deserialize;
-use serde_json::{Value, json};
+use belay_tfstate::{Header, StateFile, without_bom};
+use serde_json::json;
 
 use crate::args::{NameArgs, OutputArgs};
 use crate::cluster::{Cluster, SECRET};
 use crate::object::Object;
 use crate::output::{self, Span, Style, Table, age, confirm, err, out};
 use crate::request::{PendingRequest, read_bounded};
-
-#[derive(Deserialize)]
-struct StateFile {
-    lineage: String,
-    serial: u64,
-    resources: Option<Vec<Resource>>,
-    encrypted_data: Option<serde::de::IgnoredAny>,
-}
-
-#[derive(Deserialize)]
-struct Resource {
-    module: Option<String>,
-    mode: String,
-    r#type: String,
-    name: String,
-    #[serde(default)]
-    instances: Vec<Instance>,
-}
-
-#[derive(Deserialize)]
-struct Instance {
-    index_key: Option<Value>,
-}
 
 #[derive(clap::Subcommand)]
 pub enum StateCommand {
@@ -92,7 +69,7 @@ pub struct ConfirmArgs {
 pub async fn run(cluster: &Cluster, command: StateCommand) -> Result<()> {
     match command {
         StateCommand::List { target, version } => {
-            let addresses = addresses(&parse(&pull(cluster, &target.name, version).await?)?)?;
+            let addresses = addresses(&pull(cluster, &target.name, version).await?)?;
             match target.output {
                 Some(format) => output::data(format, &json!(addresses)),
                 None => addresses.iter().try_for_each(|address| out!(address.replace('\n', " "))),
@@ -172,8 +149,8 @@ async fn push(cluster: &Cluster, name: &str, path: &Path, confirmation: ConfirmA
         .await?
         .with_context(|| format!("cannot read {}", path.display()))?;
     // The engines cannot parse a state that starts with a byte order mark.
-    let content = content.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&content);
-    let state = parse(content).with_context(|| format!("cannot push {}", path.display()))?;
+    let content = without_bom(&content);
+    let state = validated_header(content).with_context(|| format!("cannot push {}", path.display()))?;
     let object = cluster.object(name).await?;
     let history = PendingRequest::new(cluster, &object).find(Ask::History).await?;
     confirm_replacement(&object, &history, state.serial, &state.lineage, &confirmation).await?;
@@ -216,39 +193,21 @@ async fn confirm_replacement(
     confirm(&format!("Replace that with serial {serial} of lineage {lineage}?"), confirmation.yes).await
 }
 
-/// The error never quotes the content.
-fn parse(content: &[u8]) -> Result<StateFile> {
-    let state: StateFile = serde_json::from_slice(
-        content.strip_prefix("\u{feff}".as_bytes()).unwrap_or(content),
-    )
-    .map_err(|error| {
-        anyhow!("it is not a state file in UTF-8 (line {}, column {})", error.line(), error.column())
-    })?;
-    anyhow::ensure!(!state.lineage.is_empty(), "it has no lineage");
-    anyhow::ensure!(
-        state.resources.is_some() || state.encrypted_data.is_some(),
-        "it has no list of resources"
-    );
-    Ok(state)
+/// Fails unless `content` is a state, which may be encrypted. The error never quotes the content.
+fn validated_header(content: &[u8]) -> Result<Header> {
+    ensure!(str::from_utf8(content).is_ok(), "it is not a state file in UTF-8");
+    let header = Header::parse(content)?;
+    ensure!(!header.lineage.is_empty(), "it has no lineage");
+    ensure!(header.lists_resources() || header.is_encrypted(), "it has no list of resources");
+    // The header does not look inside the resources.
+    StateFile::parse(without_bom(content))?;
+    Ok(header)
 }
 
-fn addresses(state: &StateFile) -> Result<Vec<String>> {
-    let resources = state
-        .resources
-        .as_ref()
-        .context("the state is encrypted. Use `state list` in `belay break-glass`")?;
-    let mut addresses = Vec::new();
-    for Resource { module, mode, r#type, name, instances } in resources {
-        let module = module.as_ref().map(|module| format!("{module}.")).unwrap_or_default();
-        let data = if mode == "data" { "data." } else { "" };
-        let keys = instances
-            .iter()
-            .map(|it| it.index_key.as_ref().map(|key| format!("[{key}]")).unwrap_or_default());
-        addresses.extend(keys.map(|key| format!("{module}{data}{type}.{name}{key}")));
-    }
-    // A deposed object has the same address as its replacement.
-    addresses.dedup();
-    Ok(addresses)
+fn addresses(content: &[u8]) -> Result<Vec<String>> {
+    let header = validated_header(content)?;
+    ensure!(header.lists_resources(), "the state is encrypted. Use `state list` in `belay break-glass`");
+    Ok(StateFile::parse(without_bom(content))?.addresses())
 }
 
 #[cfg(test)]
@@ -262,21 +221,27 @@ mod tests {
             {"module": "module.m[0]", "mode": "managed", "type": "c", "name": "d",
              "instances": [{"index_key": "x\"y"}, {"index_key": 2}, {"index_key": 2, "deposed": "1"}]},
         ]});
-        let listed = addresses(&parse(state.to_string().as_bytes()).unwrap()).unwrap();
+        let listed = addresses(format!("\u{feff}{state}").as_bytes()).unwrap();
         assert_eq!(listed, ["data.a.b", r#"module.m[0].c.d["x\"y"]"#, "module.m[0].c.d[2]"]);
     }
 
     #[test]
-    fn an_encrypted_state_is_not_listed_as_empty_and_no_error_quotes_a_state() {
-        let encrypted = parse(br#"{"lineage": "l", "serial": 1, "encrypted_data": "..."}"#).unwrap();
-        assert!(addresses(&encrypted).unwrap_err().to_string().contains("encrypted"));
-        assert!(parse(br#"{"lineage": "l", "serial": 1}"#).is_err());
-        assert!(
-            !parse(br#"{"lineage": "l", "serial": "hunter2"}"#)
-                .err()
-                .unwrap()
-                .to_string()
-                .contains("hunter2")
-        );
+    fn an_encrypted_state_can_be_pushed_and_is_not_listed_as_empty() {
+        let encrypted = br#"{"lineage": "l", "serial": 1, "encrypted_data": "..."}"#;
+        assert!(validated_header(encrypted).is_ok());
+        assert!(addresses(encrypted).unwrap_err().to_string().contains("encrypted"));
+    }
+
+    #[test]
+    fn a_file_that_is_not_a_state_is_refused_without_quoting_it() {
+        for content in [
+            &br#"{"lineage": "l", "serial": 1}"#[..],
+            br#"{"lineage": "", "serial": 1, "resources": []}"#,
+            br#"{"lineage": "l", "serial": "hunter2"}"#,
+            br#"{"lineage": "l", "serial": 1, "resources": [{"instances": "hunter2"}]}"#,
+            b"\xff\xfe{\0}\0",
+        ] {
+            assert!(!validated_header(content).err().unwrap().to_string().contains("hunter2"));
+        }
     }
 }
