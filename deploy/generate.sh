@@ -34,12 +34,12 @@ YAML
   helm template belay "$deploy/chart" --namespace "$namespace"
 } >"$fresh/manifests/belay.yaml"
 
-for folder in chart/crds manifests; do
+for directory in chart/crds manifests; do
   if ! $check; then
-    rm -rf "${deploy:?}/$folder"
-    cp -r "$fresh/$folder" "$deploy/$folder"
-  elif ! diff -ruN "$deploy/$folder" "$fresh/$folder"; then
-    echo "$deploy/$folder is stale: run 'make generate'" >&2
+    rm -rf "${deploy:?}/$directory"
+    cp -r "$fresh/$directory" "$deploy/$directory"
+  elif ! diff -ruN "$deploy/$directory" "$fresh/$directory"; then
+    echo "$deploy/$directory is stale: run 'make generate'" >&2
     exit 1
   fi
 done

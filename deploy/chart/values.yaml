@@ -27,31 +27,31 @@ runner:
     # Defaults to tf-runner, which objects use unless they set spec.serviceAccountName.
     name: ""
     annotations: {}
-    # One is made in each of these namespaces, which must exist.
+    # A service account is created in each of these namespaces, which must exist.
     allowedNamespaces: []
 
-# One leads, and the others stand by.
+# One replica is the leader, and the others are on standby.
 replicaCount: 2
 # The Deployment's strategy.
 updateStrategy: {}
 
-# How many runs may go on at once, in each shard.
+# The maximum number of concurrent runs in each shard.
 concurrency: 24
 
-# One more controller for each name. It has the objects with that name in the label sharding.fluxcd.io/key.
+# Each name adds a controller, which reconciles the objects whose label sharding.fluxcd.io/key has that value.
 shards: []
 
 # Whether a Terraform object may refer to an object in another namespace.
 allowCrossNamespaceRefs: false
 
-# Whether an object may have its runner held for a shell, by spec.breakTheGlass or the annotation.
+# Whether an object may pause its runner for a shell, by spec.breakTheGlass or the annotation.
 allowBreakTheGlass: false
 
 # Where health checks, webhooks and Git URLs may point. See docs/network.md.
 egress:
-  # Hosts, *.domains, addresses and networks. If there are any, all else is refused.
+  # Hosts, *.domains, addresses and networks. If the list is not empty, every other destination is refused.
   allow: []
-  # The same forms. These are refused whatever else allows them.
+  # Entries of the same forms. These destinations are refused even if another list allows them.
   deny: []
   # Loopback, link-local and the clouds' metadata addresses are refused unless they are listed here.
   allowReserved: []
@@ -62,9 +62,9 @@ eventsAddress: auto
 # The cluster's DNS domain, for that address.
 clusterDomain: cluster.local
 
-# How long one authority signs the certificates of new runs. A rotation never disturbs a run under way.
+# How long one CA signs the certificates of new runs. A rotation never disturbs a run under way.
 caCertValidityDuration: 168h
-# How often to look for an authority to replace, and for old ones that no run needs.
+# How often to check whether the CA is due for rotation, and whether old CAs can be removed.
 certRotationCheckFrequency: 30m
 
 # See docs/network.md.
@@ -146,7 +146,7 @@ resources:
 
 # A list of variables as a container has them, or a map of names to values.
 extraEnv:
-# Flags that have no value here. They overrule the chart's own.
+# Extra flags for the controller. They override the flags that the chart sets.
 extraArgs: []
 volumes: []
 volumeMounts: []

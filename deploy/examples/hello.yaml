@@ -15,7 +15,7 @@ spec:
   interval: 10m
   approvePlan: auto
   destroyResourcesOnDeletion: true
-  # Keeps the runner warm between runs, and with it its log.
+  # Keeps the runner pod, and so its log, between runs.
   alwaysCleanupRunnerPod: false
   vars:
     - name: greeting

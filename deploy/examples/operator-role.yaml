@@ -1,4 +1,4 @@
-# All that the belay command needs, in one namespace. Apply it there, and bind it to your team.
+# The permissions that the belay command needs, in one namespace. Apply it there, and bind it to your team.
 # Whoever may edit a Terraform object can run code with its credentials, so give this only to those who may have them.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role

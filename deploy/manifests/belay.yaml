@@ -4296,7 +4296,7 @@ rules:
   - apiGroups: [""]
     resources: [events]
     verbs: [list]
-  # A destroy whose namespace is being deleted runs in one of its own, under the same policies.
+  # A destroy whose namespace is being deleted runs in a rescue namespace, under the same policies.
   - apiGroups: [""]
     resources: [namespaces]
     verbs: [get, list, create, delete]
@@ -4433,7 +4433,7 @@ spec:
           ports:
             - name: health
               containerPort: 9440
-            # Flux's name for it, by which PodMonitors select.
+            # Flux's name for the metrics port, which its PodMonitors select.
             - name: http-prom
               containerPort: 8080
           livenessProbe:
@@ -4463,7 +4463,7 @@ spec:
               cpu: 100m
               memory: 128Mi
       volumes:
-        # For git. It has no size limit, as passing one would evict the controller.
+        # Scratch space for git. It has no size limit, because exceeding one would evict the controller.
         - name: scratch
           emptyDir: {}
       terminationGracePeriodSeconds: 30

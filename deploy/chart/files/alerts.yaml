@@ -1,4 +1,4 @@
-# A Prometheus rule file. Each rule drops the labels of the pod, so that a change of leader starts no alert anew.
+# A Prometheus rule file. Each rule drops the labels of the pod, so that a change of leader does not restart an alert.
 groups:
   - name: belay
     rules:
@@ -7,21 +7,21 @@ groups:
         for: 5m
         labels: {severity: critical}
         annotations:
-          summary: No replica of Belay is at work, or none is scraped.
+          summary: No replica of Belay is the leader, or none is scraped.
           description: Nothing is planned or applied. Check the controller's pods and their log.
       - alert: BelayShardDown
         expr: max by (shard) (belay_leader{shard!=""}) == 0
         for: 5m
         labels: {severity: critical}
         annotations:
-          summary: No replica of the shard {{ $labels.shard }} is at work.
+          summary: No replica of the shard {{ $labels.shard }} is the leader.
           description: Its objects are neither planned nor applied. Check its pods and their log.
       - alert: BelayRecoveryStuck
         expr: max by (exported_namespace, name) (belay_object_needs_recovery) > 0
         for: 15m
         labels: {severity: critical}
         annotations:
-          summary: A dead run of {{ $labels.exported_namespace }}/{{ $labels.name }} is not recovered.
+          summary: A crashed run of {{ $labels.exported_namespace }}/{{ $labels.name }} is not recovered.
           description: Its state may lack changes, and nothing else runs. The Ready condition has the cause.
       - alert: BelayUncertainChanges
         expr: max by (exported_namespace, name) (belay_object_uncertain_changes) > 0
@@ -41,14 +41,14 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.exported_namespace }}/{{ $labels.name }} has been failing for 30 minutes."
-          description: The Ready condition has the cause and the way out.
+          description: The Ready condition has the cause and how to fix it.
       - alert: BelayDrift
         expr: max by (exported_namespace, name) (belay_object_drifted) > 0
         for: 1h
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.exported_namespace }}/{{ $labels.name }} has drift that is not corrected."
-          description: Approve its plan, or bring the code in line.
+          description: Approve its plan, or change the code to match the infrastructure.
       - alert: BelayLockOld
         expr: max by (exported_namespace, name, holder) (belay_object_lock_age_seconds) > 2 * 3600
         for: 5m

@@ -8,12 +8,12 @@ app.kubernetes.io/instance: {{ .Release.Name }}
 app.kubernetes.io/version: {{ .Chart.AppVersion | quote }}
 {{- end }}
 
-{{/* Takes (list LABELS ROOT). The chart's own labels win, as selectors rest on them. */}}
+{{/* Takes (list LABELS ROOT). The chart's own labels win, because selectors depend on them. */}}
 {{- define "belay.labelsWith" -}}
 {{ merge (include "belay.labels" (last .) | fromYaml) (first . | default dict) | toYaml }}
 {{- end }}
 
-{{/* "true" unless the given section has `create: false`. `--reuse-values` from an older release leaves it out. */}}
+{{/* "true" unless the given section has `create: false`. The section may be null. */}}
 {{- define "belay.creates" -}}
 {{ ne (toString (. | default dict).create) "false" | ternary "true" "" }}
 {{- end }}
@@ -49,7 +49,7 @@ metadata:
   {{- end }}
 {{- end }}
 
-{{/* As a list, whichever of its two forms it has. */}}
+{{/* extraEnv as a list, whether it was given as a list or as a map. */}}
 {{- define "belay.extraEnv" -}}
 {{- if kindIs "map" .Values.extraEnv }}
 {{- $all := list }}

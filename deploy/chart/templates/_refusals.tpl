@@ -31,7 +31,7 @@
 {{- end }}
 {{- range include "belay.extraEnv" . | fromYamlArray }}
 {{- if eq .name "RUNNER_POD_IMAGE" }}
-{{- fail "RUNNER_POD_IMAGE in extraEnv would lose to runner.image. Set that instead." }}
+{{- fail "RUNNER_POD_IMAGE in extraEnv is overridden by runner.image. Set that instead." }}
 {{- else if and (eq .name "DISABLE_TF_K8S_BACKEND") (eq (toString .value) "1") }}
 {{- fail "DISABLE_TF_K8S_BACKEND throws the state away after each run. Remove it from extraEnv. To keep an object's state out of the cluster, give it a backend of its own with spec.backendConfig." }}
 {{- else if and (eq .name "INSECURE_LOCAL_RUNNER") (eq (toString .value) "1") }}

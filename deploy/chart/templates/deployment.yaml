@@ -68,7 +68,7 @@ spec:
             - --log-level={{ .Values.logLevel }}
             - --log-encoding={{ .Values.logEncoding }}
             - --allow-cross-namespace-refs={{ .Values.allowCrossNamespaceRefs }}
-            {{- /* Absent after `helm upgrade --reuse-values` from a release without them. */}}
+            {{- /* If one of these values is null, the controller's default applies. */}}
             {{- with .Values.caCertValidityDuration }}
             - --ca-cert-validity-duration={{ . }}
             {{- end }}
@@ -114,7 +114,7 @@ spec:
           ports:
             - name: health
               containerPort: 9440
-            # Flux's name for it, by which PodMonitors select.
+            # Flux's name for the metrics port, which its PodMonitors select.
             - name: http-prom
               containerPort: 8080
           livenessProbe:
@@ -144,7 +144,7 @@ spec:
           {{- end }}
       volumes:
         {{- if $needsScratch }}
-        # For git. It has no size limit, as passing one would evict the controller.
+        # Scratch space for git. It has no size limit, because exceeding one would evict the controller.
         - name: scratch
           emptyDir: {}
         {{- end }}

@@ -10,7 +10,7 @@ metadata:
 spec:
   selector:
     {{- include "belay.selectorLabels" . | nindent 4 }}
-  # A replica that is not ready has the most to tell.
+  # Replicas that are not ready are scraped too, because their metrics show what is wrong.
   publishNotReadyAddresses: true
   ports:
     - name: metrics

@@ -40,7 +40,7 @@ rules:
   - apiGroups: [""]
     resources: [events]
     verbs: [list]
-  # A destroy whose namespace is being deleted runs in one of its own, under the same policies.
+  # A destroy whose namespace is being deleted runs in a rescue namespace, under the same policies.
   - apiGroups: [""]
     resources: [namespaces]
     verbs: [get, list, create, delete]

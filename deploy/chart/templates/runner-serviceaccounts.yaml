@@ -1,4 +1,4 @@
-{{- /* Cloud identities and nothing more: no role is bound to them. */ -}}
+{{- /* These accounts only carry cloud identities. No role is bound to them. */ -}}
 {{- $account := .Values.runner.serviceAccount | default dict }}
 {{- if $account.create }}
 {{- range $account.allowedNamespaces | default list | uniq }}
