@@ -1,9 +1,9 @@
 //! The baseline: the engine alone in a pod of the same image, with a local state and no lock.
 //!
-//! Its script marks moments in the log, which the container runtime stamps by this machine's clock.
+//! The pod's script writes marks to the log, and the container runtime timestamps them with this machine's clock.
 
 use belay_tests::api::{self, name_of, text};
-use belay_tests::{Engine, Site, usage};
+use belay_tests::{Engine, TestNamespace, usage};
 use k8s_openapi::jiff::Timestamp;
 use serde_json::{Value, json};
 
@@ -12,22 +12,22 @@ pub const ONE_RUN: &str =
 const PRELUDE: &str = "set -e; cd /tmp; mark() { echo \"MARK $1\" >/proc/1/fd/1; }";
 
 pub struct Bare<'a> {
-    site: &'a Site,
+    ns: &'a TestNamespace,
     engine: Engine,
     image: String,
 }
 
 impl<'a> Bare<'a> {
-    pub async fn new(site: &'a Site, engine: Engine) -> Self {
-        let controller = site.controller().get(api::DEPLOYMENT, "belay-controller").await.unwrap();
+    pub async fn new(ns: &'a TestNamespace, engine: Engine) -> Self {
+        let controller = ns.controller().get(api::DEPLOYMENT, "belay-controller").await.unwrap();
         let flags = controller["spec"]["template"]["spec"]["containers"][0]["args"].as_array().unwrap();
         let ours = flags.iter().find_map(|flag| flag.as_str()?.strip_prefix("--runner-image="));
-        let spec = site.spec(engine, "");
+        let spec = ns.spec(engine, "");
         let image = spec["runnerPodTemplate"]["spec"]["image"].as_str().or(ours).unwrap().to_owned();
-        Self { site, engine, image }
+        Self { ns, engine, image }
     }
 
-    /// `template` may have `env`, `volumes` and `volumeMounts`, as a runner's.
+    /// `template` may have `env`, `volumes` and `volumeMounts`, like a runner's pod template.
     pub async fn start(&self, name: &str, code: &str, script: &str, template: &Value) {
         let with = |field: &str, ours: Value| {
             [ours.as_array(), template[field].as_array()]
@@ -47,13 +47,12 @@ impl<'a> Bare<'a> {
             "restartPolicy": "Never", "automountServiceAccountToken": false, "terminationGracePeriodSeconds": 1,
             "containers": [container], "volumes": with("volumes", json!([{"name": "temp", "emptyDir": {}}])),
         });
-        self.site.api.create(api::POD, name, json!({ "spec": spec })).await;
+        self.ns.api.create(api::POD, name, json!({ "spec": spec })).await;
     }
 
-    /// The latest such mark.
+    /// The timestamp of the latest `mark` in the pod's log.
     pub async fn moment(&self, pod: &Value, mark: &str) -> Timestamp {
-        let arguments =
-            ["logs", "--timestamps", "--tail=20000", "--namespace", &self.site.namespace, &name_of(pod)];
+        let arguments = ["logs", "--timestamps", "--tail=20000", "--namespace", &self.ns.name, &name_of(pod)];
         let log = usage::kubectl(&arguments).await;
         let stamp = log.lines().rev().find_map(|line| line.strip_suffix(&format!(" MARK {mark}")));
         stamp.unwrap_or_else(|| panic!("no mark {mark:?} in:\n{log}")).parse().unwrap()

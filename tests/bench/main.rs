@@ -1,6 +1,6 @@
-//! Measures Belay beside a bare engine, in turns and on the same cluster. docs/performance.md has the method.
+//! Measures Belay against a bare engine, alternating between them on the same cluster. docs/performance.md has the method.
 //!
-//! Usage: bench ENGINE ROUNDS [SCENE...]
+//! Usage: bench ENGINE ROUNDS [SCENARIO...]
 
 mod bare;
 mod drift;
@@ -14,8 +14,8 @@ use belay_tests::Engine;
 
 use crate::report::Report;
 
-/// `scale` is last, as its objects stay.
-const SCENES: [&str; 9] = ["new", "apply", "journal", "drift", "aws", "chain", "memory", "burst", "scale"];
+/// `scale` is last, because it does not delete its objects.
+const SCENARIOS: [&str; 9] = ["new", "apply", "journal", "drift", "aws", "chain", "memory", "burst", "scale"];
 
 pub struct Bench {
     pub engine: Engine,
@@ -27,16 +27,21 @@ pub struct Bench {
 async fn main() {
     let arguments: Vec<String> = std::env::args().skip(1).collect();
     let [engine, rounds, chosen @ ..] = arguments.as_slice() else {
-        panic!("usage: bench ENGINE ROUNDS [SCENE...]")
+        panic!("usage: bench ENGINE ROUNDS [SCENARIO...]")
     };
     let engine =
         Engine::BOTH.into_iter().find(|it| it.name() == engine).expect("ENGINE is tofu or terraform");
     let rounds = rounds.parse().ok().filter(|rounds| *rounds > 0).expect("ROUNDS is a number above 0");
-    assert!(chosen.iter().all(|scene| SCENES.contains(&scene.as_str())), "the scenes are {SCENES:?}");
+    assert!(
+        chosen.iter().all(|scenario| SCENARIOS.contains(&scenario.as_str())),
+        "the scenarios are {SCENARIOS:?}"
+    );
     let bench = &mut Bench { engine, rounds, report: Report::default() };
-    for scene in SCENES.into_iter().filter(|scene| chosen.is_empty() || chosen.iter().any(|it| it == scene)) {
-        println!("==> {scene}");
-        match scene {
+    for scenario in
+        SCENARIOS.into_iter().filter(|scenario| chosen.is_empty() || chosen.iter().any(|it| it == scenario))
+    {
+        println!("==> {scenario}");
+        match scenario {
             "new" => runs::new_object(bench).await,
             "apply" => runs::large_apply(bench).await,
             "journal" => runs::journal(bench).await,

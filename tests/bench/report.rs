@@ -40,7 +40,7 @@ pub struct Report(Vec<String>);
 impl Report {
     pub fn compare(&mut self, measure: &str, ours: &Samples, baseline: &Samples, most: Option<f64>) {
         let ratio = ours.median() / baseline.median();
-        let target = most.map(|most| verdict(ratio, most, ""));
+        let target = most.map(|most| against_target(ratio, most, ""));
         self.row([
             measure,
             &ours.to_string(),
@@ -51,7 +51,7 @@ impl Report {
     }
 
     pub fn amount(&mut self, measure: &str, amount: f64, unit: &str, most: Option<f64>) {
-        let target = most.map(|most| verdict(amount, most, unit)).unwrap_or_default();
+        let target = most.map(|most| against_target(amount, most, unit)).unwrap_or_default();
         self.row([measure, &format!("{}{unit}", (amount * 100.0).round() / 100.0), "", "", &target]);
     }
 
@@ -66,7 +66,7 @@ impl Report {
     }
 }
 
-fn verdict(found: f64, most: f64, unit: &str) -> String {
+fn against_target(found: f64, most: f64, unit: &str) -> String {
     format!("{most}{unit}: {}", if found <= most { "met" } else { "**missed**" })
 }
 

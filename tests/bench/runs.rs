@@ -1,10 +1,10 @@
-//! Runs that take a new pod.
+//! Runs that start a new pod.
 
 use std::time::Instant;
 
 use belay_tests::api::{self, name_of};
 use belay_tests::watch::Watch;
-use belay_tests::{Site, usage};
+use belay_tests::{TestNamespace, usage};
 use k8s_openapi::jiff::Timestamp;
 use serde_json::{Value, json};
 
@@ -18,7 +18,7 @@ const BURST: usize = 200;
 /// The chart's default.
 const CONCURRENCY: usize = 24;
 
-/// One run of each kind, in seconds.
+/// The times, in seconds, of one run by Belay and one by the bare engine.
 struct Round {
     to_ready: f64,
     phases: Phases,
@@ -29,26 +29,30 @@ struct Round {
 }
 
 async fn rounds(bench: &Bench, count: usize, code: &str) -> Vec<Round> {
-    let (site, mut rounds) = (Site::new().await, Vec::new());
-    let bare = Bare::new(&site, bench.engine).await;
+    let ns = TestNamespace::new().await;
+    let mut rounds = Vec::new();
+    let bare = Bare::new(&ns, bench.engine).await;
     let secrets_created = async || usage::requests(&["resource=\"secrets\"", "verb=\"POST\""]).await as f64;
     for round in 0..count {
-        let (name, before) = (format!("round{round}"), secrets_created().await);
+        let name = format!("round{round}");
+        let before = secrets_created().await;
         stagger(round, count).await;
-        let to_ready = to_ready(&site, &name, spec(&site, bench.engine, code, json!({}))).await;
-        let (phases, secrets_created) = (Phases::of(&site, &name).await, secrets_created().await - before);
-        no_pods_left(&site).await;
+        let to_ready = to_ready(&ns, &name, spec(&ns, bench.engine, code, json!({}))).await;
+        let phases = Phases::of(&ns, &name).await;
+        let secrets_created = secrets_created().await - before;
+        no_pods_left(&ns).await;
 
         stagger(round, count).await;
-        let (mut pods, began) = (Watch::open(&site.api, api::POD).await, Timestamp::now());
+        let mut pods = Watch::open(&ns.api, api::POD).await;
+        let began = Timestamp::now();
         bare.start(&name, code, bare::ONE_RUN, &Value::Null).await;
         let pod = pods.until(&name, has_succeeded).await;
         let to_succeeded = Timestamp::now().duration_since(began).as_secs_f64();
         let to_engines_end = bare.moment(&pod, "applied").await.duration_since(began).as_secs_f64();
         let bare_apply = bare.between(&pod, "applying", "applied").await;
         rounds.push(Round { to_ready, phases, secrets_created, to_succeeded, to_engines_end, bare_apply });
-        site.api.delete(api::POD, &name).await;
-        no_pods_left(&site).await;
+        ns.api.delete(api::POD, &name).await;
+        no_pods_left(&ns).await;
     }
     rounds
 }
@@ -57,12 +61,13 @@ fn each(rounds: &[Round], figure: impl Fn(&Round) -> f64) -> Samples {
     rounds.iter().map(figure).collect()
 }
 
-fn look_alikes(count: usize) -> String {
+fn null_resources(count: usize) -> String {
     format!("resource \"null_resource\" \"it\" {{\n  count = {count}\n}}\n")
 }
 
 pub async fn new_object(bench: &mut Bench) {
-    let (rounds, report) = (rounds(bench, bench.rounds, ONE_RESOURCE).await, &mut bench.report);
+    let rounds = rounds(bench, bench.rounds, ONE_RESOURCE).await;
+    let report = &mut bench.report;
     let ours = each(&rounds, |it| it.to_ready);
     report.compare(
         "New object to Ready; bare pod to its engine's exit",
@@ -79,66 +84,71 @@ pub async fn new_object(bench: &mut Bench) {
 }
 
 pub async fn large_apply(bench: &mut Bench) {
-    let (rounds, report) = (rounds(bench, bench.rounds, &look_alikes(500)).await, &mut bench.report);
+    let rounds = rounds(bench, bench.rounds, &null_resources(500)).await;
+    let report = &mut bench.report;
     let ours = each(&rounds, |it| it.phases.seconds(&["Applying"]));
     report.compare("Apply of 500 resources", &ours, &each(&rounds, |it| it.bare_apply), Some(1.15));
-    let (ours, baseline) = (each(&rounds, |it| it.to_ready), each(&rounds, |it| it.to_succeeded));
+    let ours = each(&rounds, |it| it.to_ready);
+    let baseline = each(&rounds, |it| it.to_succeeded);
     report.compare("- the whole run", &ours, &baseline, None);
     report.amount("- Secrets created", each(&rounds, |it| it.secrets_created).median(), "", None);
 }
 
 pub async fn journal(bench: &mut Bench) {
-    let (rounds, report) = (rounds(bench, 1, &look_alikes(5000)).await, &mut bench.report);
+    let rounds = rounds(bench, 1, &null_resources(5000)).await;
+    let report = &mut bench.report;
     let ours = each(&rounds, |it| it.phases.seconds(&["Applying"]));
     report.compare("Apply of 5,000 resources, once", &ours, &each(&rounds, |it| it.bare_apply), None);
     report.amount("- Secrets created", rounds[0].secrets_created, "", None);
 }
 
 pub async fn chain(bench: &mut Bench) {
-    let (mut chained, mut single) = (Samples::default(), Samples::default());
+    let mut chained = Samples::default();
+    let mut single = Samples::default();
     for _ in 0..bench.rounds.min(3) {
-        let site = Site::new().await;
-        let (mut watch, began) = (Watch::open(&site.api, api::TERRAFORM).await, Instant::now());
+        let ns = TestNamespace::new().await;
+        let mut watch = Watch::open(&ns.api, api::TERRAFORM).await;
+        let began = Instant::now();
         for link in 0..CHAIN {
             let before: Vec<_> =
                 link.checked_sub(1).iter().map(|it| json!({"name": format!("link{it}")})).collect();
-            let object = spec(&site, bench.engine, ONE_RESOURCE, json!({ "dependsOn": before }));
-            site.api.create(api::TERRAFORM, &format!("link{link}"), object).await;
+            let object = spec(&ns, bench.engine, ONE_RESOURCE, json!({ "dependsOn": before }));
+            ns.api.create(api::TERRAFORM, &format!("link{link}"), object).await;
         }
         watch.until_count(CHAIN, is_ready).await;
         chained.0.push(began.elapsed().as_secs_f64());
 
         let mut sum = 0.0;
         for number in 0..CHAIN {
-            no_pods_left(&site).await;
+            no_pods_left(&ns).await;
             stagger(number, CHAIN).await;
-            sum += to_ready(
-                &site,
-                &format!("single{number}"),
-                spec(&site, bench.engine, ONE_RESOURCE, json!({})),
-            )
-            .await;
+            sum +=
+                to_ready(&ns, &format!("single{number}"), spec(&ns, bench.engine, ONE_RESOURCE, json!({})))
+                    .await;
         }
         single.0.push(sum);
-        no_pods_left(&site).await;
+        no_pods_left(&ns).await;
     }
     bench.report.compare("Chain of 10; ten single runs", &chained, &single, Some(1.2));
 }
 
 pub async fn burst(bench: &mut Bench) {
-    let site = Site::new().await;
-    let (mut watch, began) = (Watch::open(&site.api, api::TERRAFORM).await, Instant::now());
+    let ns = TestNamespace::new().await;
+    let mut watch = Watch::open(&ns.api, api::TERRAFORM).await;
+    let began = Instant::now();
     let create = async |number| {
-        let object = spec(&site, bench.engine, ONE_RESOURCE, json!({}));
-        site.api.create(api::TERRAFORM, &format!("object{number}"), object).await;
+        let object = spec(&ns, bench.engine, ONE_RESOURCE, json!({}));
+        ns.api.create(api::TERRAFORM, &format!("object{number}"), object).await;
     };
     tokio::join!(futures::future::join_all((0..BURST).map(create)), watch.until_count(BURST, is_ready));
     let ours = Samples(vec![began.elapsed().as_secs_f64()]);
-    no_pods_left(&site).await;
+    no_pods_left(&ns).await;
 
-    let bare = Bare::new(&site, bench.engine).await;
-    let (mut pods, began) = (Watch::open(&site.api, api::POD).await, Instant::now());
-    let (mut started, mut ended) = (0, std::collections::HashSet::new());
+    let bare = Bare::new(&ns, bench.engine).await;
+    let mut pods = Watch::open(&ns.api, api::POD).await;
+    let began = Instant::now();
+    let mut started = 0;
+    let mut ended = std::collections::HashSet::new();
     while ended.len() < BURST {
         while started < BURST.min(ended.len() + CONCURRENCY) {
             bare.start(&format!("bare{started}"), ONE_RESOURCE, bare::ONE_RUN, &Value::Null).await;
@@ -146,10 +156,10 @@ pub async fn burst(bench: &mut Bench) {
         }
         let pod = pods.next().await;
         if has_succeeded(&pod) && ended.insert(name_of(&pod)) {
-            site.api.delete(api::POD, &name_of(&pod)).await;
+            ns.api.delete(api::POD, &name_of(&pod)).await;
         }
     }
     let baseline = Samples(vec![began.elapsed().as_secs_f64()]);
     bench.report.compare("200 objects at once, 24 at a time, once", &ours, &baseline, Some(1.0 / 0.8));
-    no_pods_left(&site).await;
+    no_pods_left(&ns).await;
 }

@@ -4,39 +4,42 @@ use std::time::Instant;
 
 use belay_tests::fleet::{self, Fleet};
 use belay_tests::watch::Watch;
-use belay_tests::{Site, api, faults, usage};
+use belay_tests::{TestNamespace, api, faults, usage};
 use serde_json::json;
 
 use crate::Bench;
 use crate::timing::{ONE_RESOURCE, is_ready, spec};
 
 pub async fn settled_objects(bench: &mut Bench) {
-    let site = Site::alone().await;
-    let (fleet, newcomers) = (Fleet::seed(&site, json!({})).await, site.neighbour().await);
-    fleet::add_unrelated_secrets(&site, 10_000).await;
+    let ns = TestNamespace::exclusive().await;
+    let fleet = Fleet::seed(&ns, json!({})).await;
+    let newcomers = ns.neighbour().await;
+    fleet::add_unrelated_secrets(&ns, 10_000).await;
     for (numbers, most_memory) in [(1..1000, 60.0), (1000..10_000, 250.0)] {
         let count = numbers.end;
-        faults::scale_controller(&site, 0).await;
+        faults::scale_controller(&ns, 0).await;
         fleet.grow(numbers).await;
-        let (versions, runs) = (fleet.versions().await, site.api.list_names(api::RUN, "").await.len());
+        let versions = fleet.versions().await;
+        let runs = ns.api.list_names(api::RUN, "").await.len();
         let name = format!("new{count}");
         newcomers
             .api
             .create(api::TERRAFORM, &name, spec(&newcomers, bench.engine, ONE_RESOURCE, json!({})))
             .await;
 
-        let (mut watch, began) = (Watch::open(&newcomers.api, api::TERRAFORM).await, Instant::now());
+        let mut watch = Watch::open(&newcomers.api, api::TERRAFORM).await;
+        let began = Instant::now();
         let to_work = async {
             watch.until(&name, is_ready).await;
             began.elapsed().as_secs_f64()
         };
-        let ((), to_work) = tokio::join!(faults::scale_controller(&site, 1), to_work);
-        let leader = fleet::caught_up(&site).await;
+        let ((), to_work) = tokio::join!(faults::scale_controller(&ns, 1), to_work);
+        let leader = fleet::caught_up(&ns).await;
         let to_catch_up = began.elapsed().as_secs_f64();
-        site.log_of_leader_with("swept the store").await;
+        ns.log_of_leader_with("swept the store").await;
 
         let written = fleet.versions().await.iter().filter(|(name, now)| versions[*name] != **now).count();
-        let begun = site.api.list_names(api::RUN, "").await.len() - runs;
+        let begun = ns.api.list_names(api::RUN, "").await.len() - runs;
         let report = &mut bench.report;
         report.amount(
             &format!("Restart with {count} objects, until a new one is Ready"),

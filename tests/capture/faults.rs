@@ -3,11 +3,11 @@
 use axum::http::{Method, StatusCode};
 use belay_tests::api::{self, Kind, name_of};
 use belay_tests::faults::{SpareNode, kill_container};
-use belay_tests::{Engine, Site, until};
+use belay_tests::{Engine, TestNamespace, until};
 use futures::FutureExt;
 use serde_json::{Value, json};
 
-use crate::scenes::{ONE_RESOURCE, Scene, create, record_when};
+use crate::scenarios::{ONE_RESOURCE, Scenario, create, record_when};
 
 const QUOTA: Kind = Kind("", "v1", "ResourceQuota");
 
@@ -38,7 +38,7 @@ resource "time_sleep" "slow" {
 
 const SLOW: &str = "resource \"time_sleep\" \"slow\" { create_duration = \"1h\" }";
 
-pub fn all() -> Vec<Scene<'static>> {
+pub fn all() -> Vec<Scenario<'static>> {
     vec![
         killed(Engine::Tofu).boxed_local(),
         killed(Engine::Terraform).boxed_local(),
@@ -50,81 +50,81 @@ pub fn all() -> Vec<Scene<'static>> {
 }
 
 /// Returns the pod once its engine has been in the slow step for 10 s, by when all other steps have ended.
-async fn in_slow_step(site: &Site, name: &str) -> Value {
-    record_when(site, name, |record| record["current"]["stage"] == "Applying").await;
-    let pod = site.pod(name).await;
-    site.log_with(&pod, "time_sleep.slow: Still creating").await;
+async fn in_slow_step(ns: &TestNamespace, name: &str) -> Value {
+    record_when(ns, name, |record| record["current"]["stage"] == "Applying").await;
+    let pod = ns.pod(name).await;
+    ns.log_with(&pod, "time_sleep.slow: Still creating").await;
     pod
 }
 
-/// Returns once a recovery has failed for want of a pod.
-async fn kill_without_recovery(site: &Site, name: &str) {
-    let pod = in_slow_step(site, name).await;
-    site.api.create(QUOTA, "none", json!({"spec": {"hard": {"pods": 0}}})).await;
-    until("the quota", async || site.api.get(QUOTA, "none").await?["status"]["used"].as_object().map(drop))
+/// Returns once a recovery has failed because a quota allows no pod.
+async fn kill_without_recovery(ns: &TestNamespace, name: &str) {
+    let pod = in_slow_step(ns, name).await;
+    ns.api.create(QUOTA, "none", json!({"spec": {"hard": {"pods": 0}}})).await;
+    until("the quota", async || ns.api.get(QUOTA, "none").await?["status"]["used"].as_object().map(drop))
         .await;
     kill_container(&pod).await;
-    record_when(site, name, |record| record["wreck"]["lastAttempt"].is_object()).await;
+    record_when(ns, name, |record| record["wreck"]["lastAttempt"].is_object()).await;
 }
 
-async fn killed(engine: Engine) -> Site {
-    let site = Site::new().await;
+async fn killed(engine: Engine) -> TestNamespace {
+    let ns = TestNamespace::new().await;
     let name = &format!("killed-{}", engine.name());
-    create(&site, name, engine, BEFORE, json!({})).await;
-    site.ready(name).await;
-    site.edit(name, json!({"module": {"files": {"main.tf": AFTER}}})).await;
-    kill_without_recovery(&site, name).await;
-    site.api.delete(QUOTA, "none").await;
-    site.edit(name, json!({"suspend": true, "retryInterval": "1s"})).await;
-    record_when(&site, name, |record| record["wreck"].is_null()).await;
-    site
+    create(&ns, name, engine, BEFORE, json!({})).await;
+    ns.ready(name).await;
+    ns.edit(name, json!({"module": {"files": {"main.tf": AFTER}}})).await;
+    kill_without_recovery(&ns, name).await;
+    ns.api.delete(QUOTA, "none").await;
+    ns.edit(name, json!({"suspend": true, "retryInterval": "1s"})).await;
+    record_when(&ns, name, |record| record["wreck"].is_null()).await;
+    ns
 }
 
-/// Its recovery is given up, and then someone removes its finalizer.
-async fn skipped() -> Site {
-    let site = Site::new().await;
-    create(&site, "skipped", Engine::Tofu, ONE_RESOURCE, json!({"tap": false})).await;
-    site.ready("skipped").await;
-    site.edit("skipped", json!({"module": {"files": {"main.tf": SLOW}}})).await;
-    kill_without_recovery(&site, "skipped").await;
-    let record = record_when(&site, "skipped", |_| true).await;
-    site.annotate("skipped", "belay.dev/skip-recovery", &api::text(&record["wreck"]["dead"]["name"])).await;
-    record_when(&site, "skipped", |record| record["skipped"].is_object()).await;
-    site.edit("skipped", json!({"suspend": true, "destroyResourcesOnDeletion": true})).await;
-    site.api.delete(api::TERRAFORM, "skipped").await;
-    site.api.patch(api::TERRAFORM, "skipped", json!({"metadata": {"finalizers": null}})).await;
-    site
+/// An object whose recovery is skipped, and whose finalizer is then removed by hand.
+async fn skipped() -> TestNamespace {
+    let ns = TestNamespace::new().await;
+    create(&ns, "skipped", Engine::Tofu, ONE_RESOURCE, json!({"tap": false})).await;
+    ns.ready("skipped").await;
+    ns.edit("skipped", json!({"module": {"files": {"main.tf": SLOW}}})).await;
+    kill_without_recovery(&ns, "skipped").await;
+    let record = record_when(&ns, "skipped", |_| true).await;
+    ns.annotate("skipped", "belay.dev/skip-recovery", &api::text(&record["wreck"]["dead"]["name"])).await;
+    record_when(&ns, "skipped", |record| record["skipped"].is_object()).await;
+    ns.edit("skipped", json!({"suspend": true, "destroyResourcesOnDeletion": true})).await;
+    ns.api.delete(api::TERRAFORM, "skipped").await;
+    ns.api.patch(api::TERRAFORM, "skipped", json!({"metadata": {"finalizers": null}})).await;
+    ns
 }
 
-/// Its apply lasts through a rotation of the CA too.
-async fn cut_off() -> Site {
-    let site = Site::new().await;
-    let node = SpareNode::take(&site).await;
-    create(&site, "cut-off", Engine::Tofu, SLOW, node.preference()).await;
-    in_slow_step(&site, "cut-off").await;
+/// An apply whose node is powered off. The apply also spans a rotation of the CA.
+async fn cut_off() -> TestNamespace {
+    let ns = TestNamespace::new().await;
+    let node = SpareNode::take(&ns).await;
+    create(&ns, "cut-off", Engine::Tofu, SLOW, node.preference()).await;
+    in_slow_step(&ns, "cut-off").await;
     node.inject("power-off").await;
-    record_when(&site, "cut-off", |record| record["current"]["takeoverMark"].is_string()).await;
-    site
+    record_when(&ns, "cut-off", |record| record["current"]["takeoverMark"].is_string()).await;
+    ns
 }
 
-/// One run is cancelled, and one that has not started is overtaken by an edit.
-async fn stopped() -> Site {
-    let site = Site::new().await;
+/// One run is cancelled, and one that has not started is superseded by an edit.
+async fn stopped() -> TestNamespace {
+    let ns = TestNamespace::new().await;
     let nowhere = json!({"runnerPodTemplate": {"spec": {"nodeSelector": {"belay.test/no": "node"}}}});
-    create(&site, "withdrawn", Engine::Tofu, ONE_RESOURCE, nowhere).await;
-    record_when(&site, "withdrawn", |record| record["current"].is_object()).await;
-    site.edit("withdrawn", json!({"runnerPodTemplate": {"spec": {"nodeSelector": null}}})).await;
+    create(&ns, "withdrawn", Engine::Tofu, ONE_RESOURCE, nowhere).await;
+    record_when(&ns, "withdrawn", |record| record["current"].is_object()).await;
+    ns.edit("withdrawn", json!({"runnerPodTemplate": {"spec": {"nodeSelector": null}}})).await;
 
-    create(&site, "cancelled", Engine::Tofu, SLOW, json!({"runnerTerminationGracePeriodSeconds": 5})).await;
-    let pod = in_slow_step(&site, "cancelled").await;
-    site.annotate("cancelled", "belay.dev/cancel", &name_of(&pod)).await;
-    record_when(&site, "cancelled", |record| record["last"].is_object()).await;
-    site
+    create(&ns, "cancelled", Engine::Tofu, SLOW, json!({"runnerTerminationGracePeriodSeconds": 5})).await;
+    let pod = in_slow_step(&ns, "cancelled").await;
+    ns.annotate("cancelled", "belay.dev/cancel", &name_of(&pod)).await;
+    record_when(&ns, "cancelled", |record| record["last"].is_object()).await;
+    ns
 }
 
 /// One backend is locked by someone else, and one refuses each write.
-async fn refused_by_backends() -> Site {
-    let site = Site::new().await;
+async fn refused_by_backends() -> TestNamespace {
+    let ns = TestNamespace::new().await;
     let lock = r#"{"ID": "theirs", "Who": "someone@laptop", "Operation": "OperationTypeApply", "Info": "by hand", "Created": "2026-01-02T03:04:05Z"}"#;
     let serve = async move |method: Method| match method.as_str() {
         "GET" => (StatusCode::OK, ""),
@@ -137,7 +137,7 @@ async fn refused_by_backends() -> Site {
     for (name, more) in [("locked", format!("lock_address = {url}")), ("read-only", String::new())] {
         let backend = format!("backend \"http\" {{\naddress = {url}\n{more}\n}}");
         create(
-            &site,
+            &ns,
             name,
             Engine::Tofu,
             ONE_RESOURCE,
@@ -145,7 +145,7 @@ async fn refused_by_backends() -> Site {
         )
         .await;
     }
-    site.reason("locked", "LockHeld").await;
-    site.reason("read-only", "RecoveryFailed").await;
-    site
+    ns.reason("locked", "LockHeld").await;
+    ns.reason("read-only", "RecoveryFailed").await;
+    ns
 }

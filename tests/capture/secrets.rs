@@ -1,27 +1,29 @@
-//! Each version of each Secret that the controller writes in its namespace.
+//! Collects every version of every Secret that the controller writes in its namespace.
 
 use std::collections::BTreeMap;
 use std::path::Path;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
-use belay_tests::Site;
+use belay_tests::TestNamespace;
 use belay_tests::api;
 use belay_tests::watch::Watch;
 use k8s_openapi::api::core::v1::Secret;
+use parking_lot::Mutex;
 use serde_json::{Value, json};
 
 pub struct Secrets(Arc<Mutex<Vec<Secret>>>);
 
 impl Secrets {
-    pub async fn watch(site: &Site) -> Self {
-        let mut watch = Watch::open(&site.controller(), api::SECRET).await;
+    pub async fn watch(ns: &TestNamespace) -> Self {
+        let mut watch = Watch::open(&ns.controller(), api::SECRET).await;
         let versions = Arc::new(Mutex::new(Vec::new()));
         let collected = Arc::clone(&versions);
         tokio::spawn(async move {
             loop {
                 let mut secret = watch.next().await;
-                (secret["apiVersion"], secret["kind"]) = ("v1".into(), "Secret".into());
-                collected.lock().unwrap().push(serde_json::from_value(secret).unwrap());
+                secret["apiVersion"] = "v1".into();
+                secret["kind"] = "Secret".into();
+                collected.lock().push(serde_json::from_value(secret).unwrap());
             }
         });
         Self(versions)
@@ -29,7 +31,7 @@ impl Secrets {
 
     /// Oldest first.
     pub fn versions(&self) -> Vec<Secret> {
-        self.0.lock().unwrap().clone()
+        self.0.lock().clone()
     }
 }
 

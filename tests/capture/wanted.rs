@@ -8,7 +8,7 @@ use serde_json::Value;
 
 use crate::secrets::{Secrets, json_in, label};
 
-/// Records that are kept with all their blobs. Each is the first to meet its conditions.
+/// Records that are saved with all their blobs. Each is the first to meet its conditions.
 const WITH_BLOBS: &[(&str, &[&str])] = &[
     ("killed-tofu", &["/name=killed-tofu", "/wreck/lastAttempt"]),
     ("killed-terraform", &["/name=killed-terraform", "/wreck/lastAttempt"]),
@@ -17,7 +17,7 @@ const WITH_BLOBS: &[(&str, &[&str])] = &[
     ("settled", &["/name=settled", "/networkPolicies", "/health/failure", "/warm", "/overprivilegedAccount"]),
 ];
 
-/// With those above, these have each field of a record, and each kind of stage, purpose and verdict.
+/// With those above, these have each field of a record, and every stage, run kind and run result.
 const RECORDS: &[(&str, &[&str])] = &[
     ("launching", &["/current/stage=Launching", "/current/warm", "/current/requestedAt"]),
     ("started", &["/current/stage=Started", "/current/baseState"]),
@@ -45,39 +45,41 @@ const RECORDS: &[(&str, &[&str])] = &[
 
 /// Returns the fixtures by their paths, or the names of those that are still missing.
 pub fn choose(secrets: &Secrets) -> Result<BTreeMap<String, Secret>, Vec<String>> {
-    let mut choice = Choice { versions: secrets.versions(), chosen: BTreeMap::new(), missing: Vec::new() };
+    let mut selection =
+        Selection { versions: secrets.versions(), chosen: BTreeMap::new(), missing: Vec::new() };
     for (name, conditions) in RECORDS {
-        choice.document(&format!("records/{name}"), "record", conditions);
+        selection.document(&format!("records/{name}"), "record", conditions);
     }
     for (name, conditions) in WITH_BLOBS {
-        let record = choice.document(&format!("records/{name}"), "record", conditions);
-        choice.blobs_of(&record);
-        choice.group(&text(&record["wreck"]["dead"]["id"]));
+        let record = selection.document(&format!("records/{name}"), "record", conditions);
+        selection.blobs_of(&record);
+        selection.group(&text(&record["wreck"]["dead"]["id"]));
     }
     for engine in ["tofu", "terraform"] {
         let suffix = format!("/location/suffix=killed-{engine}");
-        let history = choice.document(&format!("states/killed-{engine}"), "state", &[&suffix, "/versions/1"]);
-        choice.blobs_of(&history);
+        let history =
+            selection.document(&format!("states/killed-{engine}"), "state", &[&suffix, "/versions/1"]);
+        selection.blobs_of(&history);
     }
-    choice.document("states/missing", "state", &["/missingSince", "/location/labels"]);
-    choice.document("owners/settled", "owner", &["/name=settled"]);
+    selection.document("states/missing", "state", &["/missingSince", "/location/labels"]);
+    selection.document("owners/settled", "owner", &["/name=settled"]);
     for (name, retained_for) in [("rotated", "allBut"), ("retired", "only")] {
-        choice.first(&format!("ca/{name}"), |secret| {
+        selection.first(&format!("ca/{name}"), |secret| {
             let rotation = json_in(secret, "rotation").unwrap_or_default();
             let mut retired = rotation["retired"].as_array().into_iter().flatten();
-            retired.any(|authority| meets(&authority["neededBy"], &format!("/{retained_for}")))
+            retired.any(|ca| meets(&ca["neededBy"], &format!("/{retained_for}")))
         });
     }
-    if choice.missing.is_empty() { Ok(choice.chosen) } else { Err(choice.missing) }
+    if selection.missing.is_empty() { Ok(selection.chosen) } else { Err(selection.missing) }
 }
 
-struct Choice {
+struct Selection {
     versions: Vec<Secret>,
     chosen: BTreeMap<String, Secret>,
     missing: Vec<String>,
 }
 
-impl Choice {
+impl Selection {
     fn first(&mut self, path: &str, fits: impl Fn(&Secret) -> bool) -> Option<&Secret> {
         let found = self.versions.iter().find(|secret| fits(secret));
         match found {

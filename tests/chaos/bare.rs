@@ -3,15 +3,15 @@
 
 use belay_tests::api::{self, text};
 use belay_tests::moto::{Locking, Moto};
-use belay_tests::{Engine, Site, faults, until};
+use belay_tests::{Engine, TestNamespace, faults, until};
 use serde_json::{Value, json};
 
-use crate::trial::{self, Finding, Trial};
+use crate::trial::{self, Trial, TrialResult};
 
-/// Gives nothing if the engine had finished before the kill.
-pub async fn kill(trial: &Trial, moto: &Moto) -> Option<Finding> {
-    let site = Site::new().await;
-    let key = &site.namespace;
+/// Returns `None` if the engine had finished before the kill.
+pub async fn kill(trial: &Trial, moto: &Moto) -> Option<TrialResult> {
+    let ns = TestNamespace::new().await;
+    let key = &ns.name;
     let settings = moto.settings(key, Locking::LockFile);
     let arguments: Vec<_> = settings
         .as_object()
@@ -20,25 +20,25 @@ pub async fn kill(trial: &Trial, moto: &Moto) -> Option<Finding> {
         .map(|(name, value)| format!("'-backend-config={name}={}'", text(value)))
         .collect();
 
-    start(&site, "first", trial.engine, &arguments).await;
+    start(&ns, "first", trial.engine, &arguments).await;
     until("the lock to be taken", async || moto.lock(key).await).await;
     let is_running = |pod: &Value| pod["status"]["containerStatuses"][0]["containerID"].is_string();
-    let pod = until("the pod", async || site.api.get(api::POD, "first").await.filter(is_running)).await;
-    trial.moment(&site).await;
+    let pod = until("the pod", async || ns.api.get(api::POD, "first").await.filter(is_running)).await;
+    trial.wait_for_kill_point(&ns).await;
     let _ = faults::try_kill_container(&pod).await;
-    if end_of(&site, "first").await == "Succeeded" {
+    if end_of(&ns, "first").await == "Succeeded" {
         return None;
     }
     let stale_lock = moto.lock(key).await.is_some();
     moto.put_object(&format!("{key}.tflock"), None).await;
-    start(&site, "second", trial.engine, &arguments).await;
-    assert_eq!(end_of(&site, "second").await, "Succeeded");
-    Some(Finding { stale_lock, ..trial::count(&site, &[]) })
+    start(&ns, "second", trial.engine, &arguments).await;
+    assert_eq!(end_of(&ns, "second").await, "Succeeded");
+    Some(TrialResult { stale_lock, ..trial::count(&ns, &[]) })
 }
 
-async fn start(site: &Site, name: &str, engine: Engine, backend_arguments: &[String]) {
-    let template = site.spec(engine, "")["runnerPodTemplate"]["spec"].clone();
-    let controller = site.controller().get(api::DEPLOYMENT, "belay-controller").await.unwrap();
+async fn start(ns: &TestNamespace, name: &str, engine: Engine, backend_arguments: &[String]) {
+    let template = ns.spec(engine, "")["runnerPodTemplate"]["spec"].clone();
+    let controller = ns.controller().get(api::DEPLOYMENT, "belay-controller").await.unwrap();
     let flags = controller["spec"]["template"]["spec"]["containers"][0]["args"].as_array().unwrap();
     let default_image = flags.iter().find_map(|flag| flag.as_str()?.strip_prefix("--runner-image="));
     let script = format!(
@@ -51,12 +51,12 @@ async fn start(site: &Site, name: &str, engine: Engine, backend_arguments: &[Str
         "env": [{"name": "CODE", "value": format!("terraform {{\n  backend \"s3\" {{}}\n}}\n{}", trial::module())}],
         "volumeMounts": template["volumeMounts"],
     });
-    site.api.create(api::POD, name, json!({"spec": {"restartPolicy": "Never", "containers": [container], "volumes": template["volumes"]}})).await;
+    ns.api.create(api::POD, name, json!({"spec": {"restartPolicy": "Never", "containers": [container], "volumes": template["volumes"]}})).await;
 }
 
-async fn end_of(site: &Site, name: &str) -> String {
+async fn end_of(ns: &TestNamespace, name: &str) -> String {
     until("the pod's end", async || {
-        Some(text(&site.api.get(api::POD, name).await?["status"]["phase"]))
+        Some(text(&ns.api.get(api::POD, name).await?["status"]["phase"]))
             .filter(|phase| phase == "Succeeded" || phase == "Failed")
     })
     .await

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use belay_tests::api::{self, merged, name_of, text};
 use belay_tests::faults::SpareNode;
 use belay_tests::moto::{Locking, Moto};
-use belay_tests::{Engine, Site, faults, until};
+use belay_tests::{Engine, TestNamespace, faults, until};
 use kube::api::DeleteParams;
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
@@ -35,10 +35,10 @@ pub struct Trial {
 }
 
 #[derive(Debug, Default)]
-pub struct Finding {
+pub struct TrialResult {
     /// Resources that exist twice.
     pub duplicates: usize,
-    /// Those of them that were not named as uncertain.
+    /// Duplicates that Belay did not report as uncertain changes.
     pub forgotten: usize,
     pub uncertain: usize,
     pub stale_lock: bool,
@@ -46,7 +46,7 @@ pub struct Finding {
     pub seconds_to_ready: Option<f64>,
 }
 
-/// Waves of files with pauses between. Each attempt to create a file gives it a new name, so none is hidden.
+/// Waves of files with pauses between. Each attempt to create a file gives it a new name, so duplicates are visible.
 pub fn module() -> String {
     let wave = |wave: usize| {
         let after = wave.checked_sub(1).map(|before| format!("local_file.wave{before}")).unwrap_or_default();
@@ -58,7 +58,7 @@ resource "time_sleep" "pause{wave}" {{
 }}
 resource "local_file" "wave{wave}" {{
   count      = {FILES_PER_WAVE}
-  filename   = "/world/wave{wave}[${{count.index}}]-${{uuid()}}"
+  filename   = "/fake-cloud/wave{wave}[${{count.index}}]-${{uuid()}}"
   content    = ""
   depends_on = [time_sleep.pause{wave}]
   lifecycle {{ ignore_changes = [filename] }}
@@ -69,8 +69,8 @@ resource "local_file" "wave{wave}" {{
 }
 
 /// Counts the files against the addresses that were named as uncertain.
-pub fn count(site: &Site, uncertain: &[String]) -> Finding {
-    let files = site.world.resources();
+pub fn count(ns: &TestNamespace, uncertain: &[String]) -> TrialResult {
+    let files = ns.fake_cloud.resources();
     let extra: Vec<_> = files
         .windows(2)
         .filter(|pair| pair[0] == pair[1])
@@ -79,80 +79,81 @@ pub fn count(site: &Site, uncertain: &[String]) -> Finding {
     assert_eq!(files.len() - extra.len(), WAVES * FILES_PER_WAVE, "resources are missing");
     let forgotten =
         extra.iter().filter(|address| !uncertain.iter().any(|named| named.contains(*address))).count();
-    Finding { duplicates: extra.len(), forgotten, uncertain: uncertain.len(), ..Finding::default() }
+    TrialResult { duplicates: extra.len(), forgotten, uncertain: uncertain.len(), ..TrialResult::default() }
 }
 
 impl Trial {
     pub fn new(seed: u64, number: u64) -> Self {
         use Fault::*;
-        let dice = Sha256::digest(format!("{seed}/{number}")).map(usize::from);
+        let random = Sha256::digest(format!("{seed}/{number}")).map(usize::from);
         Self {
-            fault: [DeletePod, ForceDeletePod, KillContainer, KillEngine, KillProvider][dice[0] % 5],
-            engine: Engine::BOTH[dice[1] % 2],
-            locking: [None, None, Some(Locking::DynamoDb), Some(Locking::LockFile)][dice[2] % 4],
-            files_before_kill: dice[3] % ((WAVES - 2) * FILES_PER_WAVE),
-            delay: Duration::from_millis(2 * dice[4] as u64),
+            fault: [DeletePod, ForceDeletePod, KillContainer, KillEngine, KillProvider][random[0] % 5],
+            engine: Engine::BOTH[random[1] % 2],
+            locking: [None, None, Some(Locking::DynamoDb), Some(Locking::LockFile)][random[2] % 4],
+            files_before_kill: random[3] % ((WAVES - 2) * FILES_PER_WAVE),
+            delay: Duration::from_millis(2 * random[4] as u64),
         }
     }
 
-    /// There is one node to spare, so these trials take turns.
+    /// A trial that kills the spare node. There is only one, so these trials run one at a time.
     pub fn on_a_node(seed: u64, number: u64) -> Self {
         Self { fault: Fault::KillNode, ..Self::new(seed, number) }
     }
 
-    pub async fn moment(&self, site: &Site) {
+    pub async fn wait_for_kill_point(&self, ns: &TestNamespace) {
         until("the moment of the kill", async || {
-            (site.world.files().len() >= self.files_before_kill).then_some(())
+            (ns.fake_cloud.files().len() >= self.files_before_kill).then_some(())
         })
         .await;
         tokio::time::sleep(self.delay).await;
     }
 
-    /// Gives nothing if the fault came too late to disturb the run.
-    pub async fn with_belay(&self, moto: &Moto) -> Option<Finding> {
-        let site = Site::new().await;
+    /// Returns `None` if the fault came too late to disturb the run.
+    pub async fn with_belay(&self, moto: &Moto) -> Option<TrialResult> {
+        let ns = TestNamespace::new().await;
         let backend = match self.locking {
-            Some(locking) => moto.backend_for(&site, &site.namespace, locking).await,
+            Some(locking) => moto.backend_for(&ns, &ns.name, locking).await,
             None => json!({}),
         };
         let lock = async || match self.locking {
-            Some(_) => moto.lock(&site.namespace).await,
-            None => site.lock_holder("app").await,
+            Some(_) => moto.lock(&ns.name).await,
+            None => ns.lock_holder("app").await,
         };
         let node = match self.fault {
-            Fault::KillNode => Some(SpareNode::take(&site).await),
+            Fault::KillNode => Some(SpareNode::take(&ns).await),
             _ => None,
         };
-        let placement = node.as_ref().map_or(json!({}), SpareNode::preference);
-        let spec = merged(merged(backend, placement), json!({"retryInterval": "1s"}));
-        site.create("app", self.engine, &module(), spec).await;
+        let affinity = node.as_ref().map_or(json!({}), SpareNode::preference);
+        let spec = merged(merged(backend, affinity), json!({"retryInterval": "1s"}));
+        ns.create("app", self.engine, &module(), spec).await;
         until("the lock to be taken", lock).await;
-        let pod = site.pod("app").await;
-        self.moment(&site).await;
-        self.inject(&site, &pod, node.as_ref()).await;
-        let (killed_at, held) = (Instant::now(), lock().await);
+        let pod = ns.pod("app").await;
+        self.wait_for_kill_point(&ns).await;
+        self.inject(&ns, &pod, node.as_ref()).await;
+        let killed_at = Instant::now();
+        let held = lock().await;
         until("the lock to be free", async || (held.is_none() || lock().await != held).then_some(())).await;
         let seconds_to_free_lock = Some(killed_at.elapsed().as_secs_f64());
 
-        let status = site.ready("app").await;
+        let status = ns.ready("app").await;
         let seconds_to_ready = Some(killed_at.elapsed().as_secs_f64());
         let uncertain: Vec<_> =
             status["uncertain"].as_array().into_iter().flatten().map(|it| text(&it["address"])).collect();
-        let finding = Finding {
+        let result = TrialResult {
             stale_lock: lock().await.is_some(),
             seconds_to_free_lock,
             seconds_to_ready,
-            ..count(&site, &uncertain)
+            ..count(&ns, &uncertain)
         };
-        eprintln!("{self:?}: {finding:?}");
+        eprintln!("{self:?}: {result:?}");
         if let Some(node) = node {
             node.inject("power-on").await;
         }
-        (status["lastRun"] != name_of(&pod)).then_some(finding)
+        (status["lastRun"] != name_of(&pod)).then_some(result)
     }
 
-    async fn inject(&self, site: &Site, pod: &Value, node: Option<&SpareNode>) {
-        let delete = async |params| site.api.try_delete(api::POD, &name_of(pod), params).await;
+    async fn inject(&self, ns: &TestNamespace, pod: &Value, node: Option<&SpareNode>) {
+        let delete = async |params| ns.api.try_delete(api::POD, &name_of(pod), params).await;
         match self.fault {
             Fault::DeletePod => drop(delete(DeleteParams::default()).await),
             Fault::ForceDeletePod => drop(delete(DeleteParams::default().grace_period(0)).await),
@@ -162,11 +163,11 @@ impl Trial {
                 node.unwrap().inject("power-off").await;
             }
             Fault::KillEngine => {
-                drop(faults::exec(site, pod, &format!("kill -KILL $(pidof {})", self.engine.name())).await)
+                drop(faults::exec(ns, pod, &format!("kill -KILL $(pidof {})", self.engine.name())).await)
             }
             Fault::KillProvider => {
                 let providers = "for p in /proc/[0-9]*; do readlink $p/exe | grep -q terraform-provider- && kill -KILL ${p#/proc/}; done";
-                faults::exec(site, pod, providers).await;
+                faults::exec(ns, pod, providers).await;
             }
         }
     }

@@ -1,4 +1,4 @@
-//! What the chart renders. Helm asks no cluster for that.
+//! Tests of the rendered chart. `helm template` does not contact a cluster.
 
 use serde_json::{Value, json};
 use tokio::process::Command;
@@ -35,7 +35,7 @@ fn flag(objects: &[Value], name: &str) -> Option<String> {
 }
 
 #[tokio::test]
-async fn runners_accounts_have_no_rights_and_outlive_the_release_as_the_crds_do() {
+async fn runner_service_accounts_have_no_permissions_and_like_the_crds_survive_an_uninstall() {
     let account =
         json!({"annotations": {"cloud.example/role": "infra"}, "allowedNamespaces": ["a", "b", "a"]});
     let objects =
@@ -44,10 +44,8 @@ async fn runners_accounts_have_no_rights_and_outlive_the_release_as_the_crds_do(
         objects.iter().partition(|it| it.to_string().contains("tf-runner"));
     assert_eq!(theirs.iter().map(|it| &it["metadata"]["namespace"]).collect::<Vec<_>>(), ["a", "b"]);
     for account in theirs {
-        assert_eq!(
-            (&account["kind"], &account["imagePullSecrets"][0]["name"]),
-            (&json!("ServiceAccount"), &json!("pull"))
-        );
+        assert_eq!(&account["kind"], &json!("ServiceAccount"));
+        assert_eq!(&account["imagePullSecrets"][0]["name"], &json!("pull"));
         let annotations = json!({"cloud.example/role": "infra", "helm.sh/resource-policy": "keep"});
         assert_eq!(account["metadata"]["annotations"], annotations);
     }
@@ -108,7 +106,7 @@ async fn values_in_the_forms_of_tofu_controllers_chart_take_effect() {
 }
 
 #[tokio::test]
-async fn values_that_cannot_be_honoured_are_refused_with_the_way_out() {
+async fn unsupported_values_are_refused_with_a_fix() {
     for (values, words) in [
         (json!({"image": {"repository": "registry.example/tofu-controller"}}), "to Belay's"),
         (json!({"runner": {"image": {"repository": "registry.example/tf-runner"}}}), "runnerPodTemplate"),

@@ -1,9 +1,9 @@
-//! An operator's day, through the built `belay`.
+//! Everyday commands of the `belay` binary.
 
 use belay_tests::api::{self, Kind, name_of, text};
 use belay_tests::cli::{Belay, has};
-use belay_tests::world::{GATED, GATED_FILES, ONE_FILE};
-use belay_tests::{Engine, Site, faults};
+use belay_tests::fake_cloud::{GATED, GATED_FILES, ONE_FILE};
+use belay_tests::{Engine, TestNamespace, faults};
 use serde_json::{Value, json};
 
 const RBAC: &str = "rbac.authorization.k8s.io";
@@ -14,19 +14,19 @@ fn check<'a>(report: &'a Value, name: &str) -> &'a Value {
 
 #[tokio::test]
 async fn a_user_of_one_namespace_reviews_approves_inspects_and_deletes() {
-    let site = Site::new().await;
-    let belay = Belay::as_tenant(&site).await;
+    let ns = TestNamespace::new().await;
+    let belay = Belay::as_tenant(&ns).await;
     has(&belay.exits(3, "status app").await, &["no Terraform object app"]);
     belay.exits(4, "get -A").await;
     let watch = belay.spawn("get -w");
     watch.prints("NAME").await;
 
-    site.api.create(api::SECRET, "vars", json!({"stringData": {"word": "canary-secret"}})).await;
+    ns.api.create(api::SECRET, "vars", json!({"stringData": {"word": "canary-secret"}})).await;
     let code = format!(
         "{ONE_FILE}variable \"word\" {{}}\nresource \"terraform_data\" \"it\" {{ input = var.word }}"
     );
     let manual = json!({"approvePlan": null, "destroyResourcesOnDeletion": true, "varsFrom": [{"kind": "Secret", "name": "vars"}]});
-    site.create("app", Engine::Tofu, &code, manual).await;
+    ns.create("app", Engine::Tofu, &code, manual).await;
     watch.prints("+3 ~0 -0").await;
     has(&belay.ok("get").await, &["app", "Planned", "TerraformPlannedWithChanges", "+3 ~0 -0"]);
     has(&belay.exits(7, "status app").await, &["Pending:", "Created", "belay approve app"]);
@@ -47,13 +47,13 @@ async fn a_user_of_one_namespace_reviews_approves_inspects_and_deletes() {
     std::fs::write(&manifest, yaml("")).unwrap();
     belay.ok(&format!("approve app -f {}", manifest.path().display())).await;
     assert_eq!(std::fs::read_to_string(&manifest).unwrap(), yaml(&id));
-    assert!(site.world.files().is_empty());
+    assert!(ns.fake_cloud.files().is_empty());
 
     has(
         &belay.ok("approve app --yes --wait").await,
         &["Approved", "local_file.it: Creation complete", "Ready"],
     );
-    assert_eq!(site.world.texts(), ["first"]);
+    assert_eq!(ns.fake_cloud.texts(), ["first"]);
     has(
         &belay.ok("runs app").await,
         &["Approval", "Succeeded", "+3 ~0 -0", "TerraformPlannedWithChanges", "Created"],
@@ -82,23 +82,23 @@ async fn a_user_of_one_namespace_reviews_approves_inspects_and_deletes() {
     logs.prints("Finished: applied").await;
     belay.ok("resume --all").await;
     has(&logs.exits(0).await, &["Deletion", "app has been deleted"]);
-    assert!(site.world.files().is_empty());
+    assert!(ns.fake_cloud.files().is_empty());
     watch.prints("Deleted").await;
 }
 
 #[tokio::test]
-async fn a_kill_is_followed_across_its_pods_and_its_doubt_is_settled() {
-    let site = Site::new().await;
-    let belay = Belay::as_tenant(&site).await;
-    let mut gate = site.world.gate();
-    site.create("app", Engine::Tofu, GATED, json!({"destroyResourcesOnDeletion": true})).await;
+async fn logs_follow_a_killed_run_across_pods_and_its_uncertain_change_is_acknowledged() {
+    let ns = TestNamespace::new().await;
+    let belay = Belay::as_tenant(&ns).await;
+    let mut gate = ns.fake_cloud.gate();
+    ns.create("app", Engine::Tofu, GATED, json!({"destroyResourcesOnDeletion": true})).await;
     let logs = belay.spawn("logs app -f");
     gate.reached().await;
     logs.prints("local_file.gated: Creating").await;
-    let pod = site.pod("app").await;
+    let pod = ns.pod("app").await;
     let progress = json!({"done": 6, "failed": 0, "inFlight": ["local_file.gated"]});
     belay_tests::until("the progress", async || {
-        (site.runs("app").await[0]["status"]["progress"] == progress).then_some(())
+        (ns.runs("app").await[0]["status"]["progress"] == progress).then_some(())
     })
     .await;
     has(&belay.exits(7, "status app").await, &["Running", "Applying", "6/9 local_file.gated"]);
@@ -115,13 +115,13 @@ async fn a_kill_is_followed_across_its_pods_and_its_doubt_is_settled() {
         &waiting.exits(0).await,
         &["RunnerLost", "Recovery", "local_file.late: Creation complete", "belay uncertain app"],
     );
-    assert_eq!(site.world.resources(), GATED_FILES);
+    assert_eq!(ns.fake_cloud.resources(), GATED_FILES);
     let followed = logs.prints("Finished: applied").await;
     has(&followed, &["local_file.gated: Creating", "Finished: recovered", "local_file.gated: Creating"]);
     assert_eq!(followed.matches("random_id.early[0]: Creating").count(), 1);
     logs.interrupt();
     logs.exits(130).await;
-    site.api.gone(api::POD, &name_of(&pod)).await;
+    ns.api.gone(api::POD, &name_of(&pod)).await;
     has(
         &belay.ok(&format!("logs app --run {}", name_of(&pod))).await,
         &["==> Applying", "local_file.gated: Creating"],
@@ -130,20 +130,20 @@ async fn a_kill_is_followed_across_its_pods_and_its_doubt_is_settled() {
     has(&belay.ok("uncertain app").await, &["local_file.gated", "create", &name_of(&pod)]);
     has(&belay.ok("uncertain app --imports").await, &["import {\n  to = local_file.gated\n"]);
     belay.ok("uncertain app --acknowledge --yes").await;
-    site.status_when("app", "no doubt", |status| status["uncertain"].is_null()).await;
+    ns.status_when("app", "no uncertain changes", |status| status["uncertain"].is_null()).await;
     assert_eq!(belay.json("uncertain app -o json").await, json!([]));
 
     belay.ok("suspend app").await;
     belay.ok("delete app --yes").await;
     has(&belay.ok("abandon app --yes --wait").await, &["has gone"]);
-    assert_eq!(site.world.resources(), GATED_FILES);
+    assert_eq!(ns.fake_cloud.resources(), GATED_FILES);
 }
 
 /// No runner starts here.
 #[tokio::test]
-async fn objects_that_cannot_run_are_created_drawn_cancelled_and_diagnosed() {
-    let site = Site::new().await;
-    let belay = Belay::as_admin(&site);
+async fn objects_that_cannot_run_are_created_graphed_cancelled_and_diagnosed() {
+    let ns = TestNamespace::new().await;
+    let belay = Belay::as_admin(&ns);
     has(
         &belay.ok("create base --source GitRepository/infra --export").await,
         &["kind: Terraform", "kind: GitRepository"],
@@ -155,14 +155,14 @@ async fn objects_that_cannot_run_are_created_drawn_cancelled_and_diagnosed() {
         "dependsOn": [{"name": "base"}], "serviceAccountName": "gone",
         "destroyResourcesOnDeletion": true, "backendConfig": {"disable": true},
     });
-    site.create("app", Engine::Tofu, ONE_FILE, risky).await;
-    site.reason("app", "DependencyNotReady").await;
+    ns.create("app", Engine::Tofu, ONE_FILE, risky).await;
+    ns.reason("app", "DependencyNotReady").await;
     has(&belay.ok("graph").await, &["/base  Failing", "└── ", "/app  Failing  DependencyNotReady"]);
     has(&belay.ok("graph -o dot").await, &["digraph", "/base\" -> \""]);
 
     let nowhere = json!({"nodeSelector": {"belay.test/no": "node"}});
-    site.create("stuck", Engine::Tofu, ONE_FILE, json!({"runnerPodTemplate": {"spec": nowhere}})).await;
-    site.pod("stuck").await;
+    ns.create("stuck", Engine::Tofu, ONE_FILE, json!({"runnerPodTemplate": {"spec": nowhere}})).await;
+    ns.pod("stuck").await;
     has(&belay.exits(3, "logs stuck").await, &["has not started"]);
     has(&belay.exits(0, "cancel stuck --wait").await, &["Cancelled"]);
     belay.exits(1, "cancel stuck").await;
@@ -171,25 +171,25 @@ async fn objects_that_cannot_run_are_created_drawn_cancelled_and_diagnosed() {
     pod["containers"] = json!([{"name": "old", "image": "belay.test/tofu-controller:old"}]);
     let labels = json!({"app.kubernetes.io/name": "tf-runner"});
     let deployment = json!({"selector": {"matchLabels": labels}, "template": {"metadata": {"labels": labels}, "spec": pod}});
-    site.api.create(api::DEPLOYMENT, "old", json!({ "spec": deployment })).await;
-    site.api.create(api::POD, "app-tf-runner", json!({"metadata": {"labels": labels}, "spec": pod})).await;
+    ns.api.create(api::DEPLOYMENT, "old", json!({ "spec": deployment })).await;
+    ns.api.create(api::POD, "app-tf-runner", json!({"metadata": {"labels": labels}, "spec": pod})).await;
     let lock = json!({"metadata": {"labels": {"tfstate": "true"}}, "spec": {"holderIdentity": "old"}});
-    site.api.create(api::LEASE, "lock-tfstate-default-app", lock).await;
+    ns.api.create(api::LEASE, "lock-tfstate-default-app", lock).await;
     let binding = json!({
         "roleRef": {"apiGroup": RBAC, "kind": "ClusterRole", "name": "belay-controller"},
-        "subjects": [{"kind": "ServiceAccount", "name": "tf-runner", "namespace": site.namespace}],
+        "subjects": [{"kind": "ServiceAccount", "name": "tf-runner", "namespace": ns.name}],
     });
     let binding_kind = Kind(RBAC, "v1", "ClusterRoleBinding");
-    site.cluster.create(binding_kind, &site.namespace, binding).await;
+    ns.cluster.create(binding_kind, &ns.name, binding).await;
     let (code, report) = belay.attempt("doctor -o json").await;
-    site.cluster.delete(binding_kind, &site.namespace).await;
+    ns.cluster.delete(binding_kind, &ns.name).await;
     let report: Value = serde_json::from_str(&report).unwrap();
     assert_eq!(code, Some(1));
     for (name, level, words) in [
         ("The CRDs are Belay's", "ok", ""),
         ("The controller runs", "ok", "belay-system/belay-controller"),
-        ("tofu-controller is stopped", "problem", &format!("{}/old", site.namespace)),
-        ("No runner can read Belay's Secrets", "problem", &format!("{}/tf-runner", site.namespace)),
+        ("tofu-controller is stopped", "problem", &format!("{}/old", ns.name)),
+        ("No runner can read Belay's Secrets", "problem", &format!("{}/tf-runner", ns.name)),
         ("No pod of tofu-controller is left", "warning", "app-tf-runner"),
         ("Nobody else holds a lock", "warning", "lock-tfstate-default-app"),
         ("The service accounts exist", "problem", "/gone"),

@@ -1,4 +1,4 @@
-//! Belay as users meet it: through the API server, with real kubelets, engines and providers.
+//! Tests Belay as users use it: through the API server, with real kubelets, engines and providers.
 //!
 //! `harness/suite.sh` names the modules that mostly wait, and gives them a cluster of their own.
 

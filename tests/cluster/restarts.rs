@@ -1,18 +1,19 @@
-//! What waits across a restart of the controller.
+//! Dependency order and retry backoff survive a restart of the controller.
 
 use belay_tests::api::{self, merged};
-use belay_tests::cloud::{Answer, Cloud};
-use belay_tests::{Engine, Site, faults};
+use belay_tests::http_cloud::{HttpCloud, Reply};
+use belay_tests::{Engine, TestNamespace, faults};
 use serde_json::json;
 
 use crate::dependencies::after;
 use crate::metrics;
 
 #[tokio::test]
-async fn a_chain_is_destroyed_in_reverse_and_a_backoff_stands_though_the_controller_is_killed() {
-    let (site, cloud) = (Site::alone().await, Cloud::start().await);
+async fn a_chain_is_destroyed_in_reverse_and_a_backoff_is_preserved_when_the_controller_is_killed() {
+    let ns = TestNamespace::exclusive().await;
+    let cloud = HttpCloud::start().await;
     for (name, order) in [("a", json!({})), ("b", after("a")), ("c", after("b"))] {
-        site.create(
+        ns.create(
             name,
             Engine::Tofu,
             &cloud.resource(name, ""),
@@ -20,28 +21,28 @@ async fn a_chain_is_destroyed_in_reverse_and_a_backoff_stands_though_the_control
         )
         .await;
     }
-    site.api.create(api::CONFIG_MAP, "input", json!({"data": {"n": "no number"}})).await;
+    ns.api.create(api::CONFIG_MAP, "input", json!({"data": {"n": "no number"}})).await;
     let reads = json!({"retryInterval": "1h", "varsFrom": [{"kind": "ConfigMap", "name": "input"}]});
-    site.create("failing", Engine::Tofu, "variable \"n\" { type = number }", reads).await;
-    let backoff = site.trouble("failing", "TFExecPlanFailed", "number").await;
+    ns.create("failing", Engine::Tofu, "variable \"n\" { type = number }", reads).await;
+    let backoff = ns.reason_with("failing", "TFExecPlanFailed", "number").await;
     assert!(backoff["nextRetryAt"].is_string());
-    site.ready("c").await;
+    ns.ready("c").await;
 
-    cloud.answer("destroy b", Answer::Hold);
+    cloud.set_reply("destroy b", Reply::Hold);
     for name in ["a", "b", "c"] {
-        site.api.delete(api::TERRAFORM, name).await;
+        ns.api.delete(api::TERRAFORM, name).await;
     }
-    let leader = faults::leader(&site).await;
-    site.api.gone(api::TERRAFORM, "c").await;
+    let leader = faults::leader(&ns).await;
+    ns.api.gone(api::TERRAFORM, "c").await;
     faults::kill_container(&leader).await;
-    cloud.answer("destroy b", Answer::Accept);
-    site.api.gone(api::TERRAFORM, "a").await;
+    cloud.set_reply("destroy b", Reply::Accept);
+    ns.api.gone(api::TERRAFORM, "a").await;
     assert_eq!(cloud.calls(), ["create a", "create b", "create c", "destroy c", "destroy b", "destroy a"]);
 
-    metrics::positive(&site, "belay_object_status", &metrics::labels_of(&site, "failing")).await;
-    // The new leader has by now passed over every object.
-    assert_eq!(site.api.get(api::TERRAFORM, "failing").await.unwrap()["status"], backoff);
-    site.api.patch(api::CONFIG_MAP, "input", json!({"data": {"n": "1"}})).await;
-    assert!(site.ready("failing").await["nextRetryAt"].is_null());
-    assert_eq!(site.runs("failing").await.len(), 2);
+    metrics::positive(&ns, "belay_object_status", &metrics::labels_of(&ns, "failing")).await;
+    // The new leader has by now reconciled every object.
+    assert_eq!(ns.api.get(api::TERRAFORM, "failing").await.unwrap()["status"], backoff);
+    ns.api.patch(api::CONFIG_MAP, "input", json!({"data": {"n": "1"}})).await;
+    assert!(ns.ready("failing").await["nextRetryAt"].is_null());
+    assert_eq!(ns.runs("failing").await.len(), 2);
 }

@@ -1,36 +1,36 @@
 use belay_proto::GetStatusRequest;
 use belay_proto::runner_client::RunnerClient;
 use belay_tests::api::{self, name_of, text};
-use belay_tests::world::GATED;
-use belay_tests::{Engine, Site, faults};
+use belay_tests::fake_cloud::GATED;
+use belay_tests::{Engine, TestNamespace, faults};
 use rcgen::{CertificateParams, ExtendedKeyUsagePurpose, Issuer, KeyPair};
 use serde_json::{Value, json};
 use tonic::transport::{Certificate, ClientTlsConfig, Endpoint, Identity};
 use tonic_health::pb::HealthCheckRequest;
 use tonic_health::pb::health_client::HealthClient;
 
-/// A client certificate in the name of Belay's authority, signed with `key`.
+/// A client certificate whose issuer has the name of Belay's CA, signed with `key`.
 fn client_signed_with(key: KeyPair) -> Identity {
-    let mut authority = CertificateParams::default();
-    authority.distinguished_name.push(rcgen::DnType::CommonName, "Belay runner authority");
+    let mut ca = CertificateParams::default();
+    ca.distinguished_name.push(rcgen::DnType::CommonName, "Belay runner authority");
     let mut params = CertificateParams::new(["controller.belay.internal".to_owned()]).unwrap();
     params.extended_key_usages = vec![ExtendedKeyUsagePurpose::ClientAuth];
     let own_key = KeyPair::generate().unwrap();
     Identity::from_pem(
-        params.signed_by(&own_key, &Issuer::new(authority, key)).unwrap().pem(),
+        params.signed_by(&own_key, &Issuer::new(ca, key)).unwrap().pem(),
         own_key.serialize_pem(),
     )
 }
 
 #[tokio::test]
 async fn a_client_without_the_controllers_certificate_is_refused() {
-    let site = Site::new().await;
-    let mut gate = site.world.gate();
-    site.create("app", Engine::Tofu, GATED, json!({})).await;
+    let ns = TestNamespace::new().await;
+    let mut gate = ns.fake_cloud.gate();
+    ns.create("app", Engine::Tofu, GATED, json!({})).await;
     gate.reached().await;
-    let pod = site.pod("app").await;
-    let run_id = site.lock_holder("app").await.unwrap();
-    let tls = site.api.secret(&name_of(&pod)).await.unwrap();
+    let pod = ns.pod("app").await;
+    let run_id = ns.lock_holder("app").await.unwrap();
+    let tls = ns.api.secret(&name_of(&pod)).await.unwrap();
     let address = format!("{}:{}", text(&pod["status"]["podIP"]), belay_proto::PORT);
     let call = async |endpoint: Endpoint| {
         let channel = endpoint.connect_lazy();
@@ -52,47 +52,47 @@ async fn a_client_without_the_controllers_certificate_is_refused() {
         Endpoint::from_shared(format!("https://{address}")).unwrap().tls_config(config).unwrap()
     };
 
-    let authority = KeyPair::from_pem(&site.controller().secret_text("belay-ca", "tls.key").await).unwrap();
-    assert_eq!(call(with(Some(client_signed_with(authority)))).await, (true, Some(run_id.clone())));
+    let ca_key = KeyPair::from_pem(&ns.controller().secret_text("belay-ca", "tls.key").await).unwrap();
+    assert_eq!(call(with(Some(client_signed_with(ca_key)))).await, (true, Some(run_id.clone())));
     for (who, endpoint) in [
         ("plain text", Endpoint::from_shared(format!("http://{address}")).unwrap()),
         ("no certificate", with(None)),
-        ("another authority's", with(Some(client_signed_with(KeyPair::generate().unwrap())))),
+        ("another CA's", with(Some(client_signed_with(KeyPair::generate().unwrap())))),
         ("the runner's own", with(Some(Identity::from_pem(&tls["tls.crt"], &tls["tls.key"])))),
     ] {
         assert_eq!(call(endpoint).await, (false, None), "{who}");
     }
     gate.open().await;
-    site.ready("app").await;
+    ns.ready("app").await;
 }
 
 #[tokio::test]
 async fn the_runner_is_pid_one_and_has_no_token_unless_it_has_an_identity() {
     const LOOK: &str = "cat /proc/1/comm; ls /var/run/secrets/kubernetes.io/serviceaccount";
     for account in [None, Some("tf-runner")] {
-        let site = Site::new().await;
+        let ns = TestNamespace::new().await;
         if let Some(account) = account {
-            site.api.create(api::SERVICE_ACCOUNT, account, json!({})).await;
+            ns.api.create(api::SERVICE_ACCOUNT, account, json!({})).await;
         }
-        let mut gate = site.world.gate();
-        site.create("app", Engine::Tofu, GATED, json!({})).await;
+        let mut gate = ns.fake_cloud.gate();
+        ns.create("app", Engine::Tofu, GATED, json!({})).await;
         gate.reached().await;
-        let pod = site.pod("app").await;
-        let seen = faults::exec(&site, &pod, LOOK).await;
+        let pod = ns.pod("app").await;
+        let seen = faults::exec(&ns, &pod, LOOK).await;
         assert!(seen.starts_with("belay-runner\n") && seen.contains("token") == account.is_some(), "{seen}");
         assert_eq!(pod["spec"]["serviceAccountName"], account.unwrap_or("default"));
         assert_eq!(pod["spec"]["terminationGracePeriodSeconds"], 600);
         assert_eq!(pod["metadata"]["annotations"]["cluster-autoscaler.kubernetes.io/safe-to-evict"], "false");
         gate.open().await;
-        site.ready("app").await;
+        ns.ready("app").await;
     }
 }
 
 #[tokio::test]
 async fn the_pod_template_shapes_the_pod() {
-    let site = Site::new().await;
-    site.api.create(api::SERVICE_ACCOUNT, "cloud", json!({})).await;
-    site.api.create(api::CONFIG_MAP, "env", json!({"data": {"TF_VAR_b": "from envFrom"}})).await;
+    let ns = TestNamespace::new().await;
+    ns.api.create(api::SERVICE_ACCOUNT, "cloud", json!({})).await;
+    ns.api.create(api::CONFIG_MAP, "env", json!({"data": {"TF_VAR_b": "from envFrom"}})).await;
     let given = json!({
         "nodeSelector": {"kubernetes.io/hostname": "node-2"},
         "hostAliases": [{"ip": "127.0.0.1", "hostnames": ["vault.test"]}],
@@ -113,29 +113,20 @@ async fn the_pod_template_shapes_the_pod() {
         "runnerPodTemplate": template, "serviceAccountName": "cloud", "runnerTerminationGracePeriodSeconds": 45,
         "alwaysCleanupRunnerPod": false, "writeOutputsToSecret": {"name": "out"}, "engine": null,
     });
-    site.create("app", Engine::Terraform, code, more).await;
-    site.ready("app").await;
+    ns.create("app", Engine::Terraform, code, more).await;
+    ns.ready("app").await;
 
-    assert_eq!(
-        site.api.secret_text("out", "seen").await,
-        format!("in {}, from envFrom, early", site.namespace)
-    );
-    let pod = site.pod("app").await;
+    assert_eq!(ns.api.secret_text("out", "seen").await, format!("in {}, from envFrom, early", ns.name));
+    let pod = ns.pod("app").await;
     let expected = json!({"metadata": {"labels": {"team": "blue", "belay.dev/terraform": "app"}, "annotations": {"note": "hi"}},
         "spec": api::merged(given, json!({"serviceAccountName": "cloud", "terminationGracePeriodSeconds": 45}))});
     assert_eq!(api::merged(pod.clone(), expected), pod);
     let runner = &pod["spec"]["containers"][0];
-    assert_eq!(
-        (&runner["securityContext"], &runner["resources"]["limits"]["memory"]),
-        (&json!({"runAsUser": 1234}), &json!("1Gi"))
-    );
+    assert_eq!(&runner["securityContext"], &json!({"runAsUser": 1234}));
+    assert_eq!(&runner["resources"]["limits"]["memory"], &json!("1Gi"));
     assert_eq!(pod["spec"]["tolerations"][0]["key"], "dedicated");
-    let lines: Vec<Value> = site
-        .log_with(&pod, "staying")
-        .await
-        .lines()
-        .map(|line| serde_json::from_str(line).unwrap())
-        .collect();
+    let lines: Vec<Value> =
+        ns.log_with(&pod, "staying").await.lines().map(|line| serde_json::from_str(line).unwrap()).collect();
     assert!(lines.iter().any(|line| line["detail"]["phase"] == "planning"));
     assert!(lines.iter().any(|line| text(&line["message"]).starts_with("Terraform 1.")));
 }

@@ -1,44 +1,46 @@
 use belay_tests::api::{self, Kind, merged};
+use belay_tests::fake_cloud::ONE_FILE;
 use belay_tests::flux::{self, ArtifactServer, archive};
-use belay_tests::world::ONE_FILE;
-use belay_tests::{Engine, Site};
+use belay_tests::{Engine, TestNamespace};
 use serde_json::{Value, json};
 
 pub const GIT: Kind = flux::source("GitRepository");
 
-/// With so long a retry, only a watch can move the object on.
+/// A spec for a Flux source. Its retry interval is so long that only a watch can trigger a reconcile.
 pub fn from(kind: Kind, name: &str) -> Value {
     json!({"module": null, "sourceRef": {"kind": kind.2, "name": name}, "retryInterval": "1h"})
 }
 
 #[tokio::test]
 async fn sources_are_noticed_when_their_crds_come_after_the_controller() {
-    let (site, server) = (Site::new().await, ArtifactServer::start().await);
+    let ns = TestNamespace::new().await;
+    let server = ArtifactServer::start().await;
     let kinds = ["OCIRepository", "Bucket", "ExternalArtifact"].map(flux::source);
     for kind in kinds {
-        if site.cluster.get(api::CRD, &flux::crd_name(kind)).await.is_some() {
-            site.cluster.delete(api::CRD, &flux::crd_name(kind)).await;
-            site.cluster.gone(api::CRD, &flux::crd_name(kind)).await;
+        if ns.cluster.get(api::CRD, &flux::crd_name(kind)).await.is_some() {
+            ns.cluster.delete(api::CRD, &flux::crd_name(kind)).await;
+            ns.cluster.gone(api::CRD, &flux::crd_name(kind)).await;
         }
         let name = kind.2.to_lowercase();
-        site.create(&name, Engine::Tofu, "", from(kind, "code")).await;
-        assert!(site.reason(&name, "ArtifactFailed").await.contains("Install or upgrade Flux"));
-        flux::install_crd(&site, kind).await;
-        site.api.create(kind, "code", json!({})).await;
-        site.api
+        ns.create(&name, Engine::Tofu, "", from(kind, "code")).await;
+        assert!(ns.reason(&name, "ArtifactFailed").await.contains("Install or upgrade Flux"));
+        flux::install_crd(&ns, kind).await;
+        ns.api.create(kind, "code", json!({})).await;
+        ns.api
             .patch_status(kind, "code", server.publish(kind.2, archive(&[("main.tf", ONE_FILE.as_bytes())])))
             .await;
     }
     for kind in kinds {
-        assert_eq!(site.ready(&kind.2.to_lowercase()).await["lastAppliedRevision"], kind.2);
+        assert_eq!(ns.ready(&kind.2.to_lowercase()).await["lastAppliedRevision"], kind.2);
     }
-    assert_eq!(site.world.texts(), ["first"; 3]);
+    assert_eq!(ns.fake_cloud.texts(), ["first"; 3]);
 }
 
 #[tokio::test]
 async fn a_new_revision_is_applied_and_a_bad_artifact_is_refused() {
-    let (site, server) = (Site::new().await, ArtifactServer::start().await);
-    flux::install_crd(&site, GIT).await;
+    let ns = TestNamespace::new().await;
+    let server = ArtifactServer::start().await;
+    flux::install_crd(&ns, GIT).await;
     let repository = |text: &str, more: &[(&str, &[u8])]| {
         let root = format!("module \"it\" {{\n  source = \"../../modules/it\"\n  text = {text:?}\n}}");
         archive(
@@ -47,15 +49,15 @@ async fn a_new_revision_is_applied_and_a_bad_artifact_is_refused() {
         )
     };
     let message_with = async |words: &str| {
-        site.status_when("app", words, |status| {
+        ns.status_when("app", words, |status| {
             api::text(&belay_tests::condition(status, "Ready")["message"]).contains(words)
         })
         .await;
     };
-    site.create("app", Engine::Tofu, "", merged(from(GIT, "code"), json!({"path": "./envs/prod"}))).await;
+    ns.create("app", Engine::Tofu, "", merged(from(GIT, "code"), json!({"path": "./envs/prod"}))).await;
     message_with("code does not exist").await;
-    site.api.create(GIT, "code", json!({})).await;
-    site.api
+    ns.api.create(GIT, "code", json!({})).await;
+    ns.api
         .patch_status(
             GIT,
             "code",
@@ -64,42 +66,42 @@ async fn a_new_revision_is_applied_and_a_bad_artifact_is_refused() {
         .await;
     message_with("has no artifact yet. authentication required").await;
 
-    site.api.patch_status(GIT, "code", server.publish("main@sha1:1", repository("one", &[]))).await;
+    ns.api.patch_status(GIT, "code", server.publish("main@sha1:1", repository("one", &[]))).await;
     message_with("Applied successfully: main@sha1:1").await;
 
     let tampered = json!({"artifact": {"digest": format!("sha256:{}", "0".repeat(64))}});
-    site.api
+    ns.api
         .patch_status(GIT, "code", merged(server.publish("main@sha1:2", repository("two", &[])), tampered))
         .await;
     message_with("does not match the source's digest sha256:0000").await;
-    site.api
+    ns.api
         .patch_status(
             GIT,
             "code",
-            server.publish("main@sha1:3", repository("three", &[("../../world/escaped", b"x")])),
+            server.publish("main@sha1:3", repository("three", &[("../../fake-cloud/escaped", b"x")])),
         )
         .await;
     message_with("lies outside the archive's folder").await;
-    assert_eq!(site.world.texts(), ["one"]);
+    assert_eq!(ns.fake_cloud.texts(), ["one"]);
 
-    site.api.patch_status(GIT, "code", server.publish("main@sha1:4", repository("four", &[]))).await;
+    ns.api.patch_status(GIT, "code", server.publish("main@sha1:4", repository("four", &[]))).await;
     message_with("Applied successfully: main@sha1:4").await;
-    assert_eq!(site.world.texts(), ["four"]);
+    assert_eq!(ns.fake_cloud.texts(), ["four"]);
 }
 
 #[tokio::test]
 async fn a_source_in_another_namespace_is_refused() {
-    let site = Site::new().await;
+    let ns = TestNamespace::new().await;
     for (namespace, cause) in
         [("default", "allowCrossNamespaceRefs"), ("belay-system", "Belay's own namespace")]
     {
-        site.create(
+        ns.create(
             namespace,
             Engine::Tofu,
             "",
             merged(from(GIT, "code"), json!({"sourceRef": {"namespace": namespace}})),
         )
         .await;
-        assert!(site.reason(namespace, "AccessDenied").await.contains(cause));
+        assert!(ns.reason(namespace, "AccessDenied").await.contains(cause));
     }
 }

@@ -5,7 +5,7 @@ use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
 
 use belay_tests::api;
 use belay_tests::git::{HttpsServer, Repositories, TOKEN};
-use belay_tests::{Engine, Site, condition, until};
+use belay_tests::{Engine, TestNamespace, condition, until};
 use nix::sys::stat::Mode;
 use serde_json::json;
 
@@ -20,23 +20,23 @@ resource "random_id" "name" {
 }
 resource "local_file" "it" {
   count    = var.files
-  filename = "/world/it-${random_id.name[count.index].hex}"
+  filename = "/fake-cloud/it-${random_id.name[count.index].hex}"
   content  = ""
 }
 data "local_file" "pipe" {
   count    = var.files == 0 ? 1 : 0
-  filename = "/world/pipe"
+  filename = "/fake-cloud/pipe"
 }
 "#;
 
 async fn revert_during_the_plan(
-    site: &Site,
+    ns: &TestNamespace,
     mistake: impl Future<Output = ()>,
     revert: impl Future<Output = ()>,
 ) {
-    site.ready("app").await;
-    let files = site.world.files();
-    let pipe = site.world.path().join("pipe");
+    ns.ready("app").await;
+    let files = ns.fake_cloud.files();
+    let pipe = ns.fake_cloud.path().join("pipe");
     nix::unistd::mkfifo(&pipe, Mode::empty()).unwrap();
     std::fs::set_permissions(&pipe, Permissions::from_mode(0o666)).unwrap();
 
@@ -47,32 +47,34 @@ async fn revert_during_the_plan(
     revert.await;
     drop(writer);
 
-    site.status_when("app", "Ready", |status| condition(status, "Ready")["status"] == "True").await;
-    assert_eq!((site.world.files(), site.applies("app").await), (files, 1));
+    ns.status_when("app", "Ready", |status| condition(status, "Ready")["status"] == "True").await;
+    assert_eq!(ns.fake_cloud.files(), files);
+    assert_eq!(ns.applies("app").await, 1);
 }
 
 #[tokio::test]
 async fn a_config_map_that_is_reverted_supersedes_its_plan() {
-    let site = Site::new().await;
-    site.api.create(api::CONFIG_MAP, "settings", json!({"data": {"files": "3"}})).await;
+    let ns = TestNamespace::new().await;
+    ns.api.create(api::CONFIG_MAP, "settings", json!({"data": {"files": "3"}})).await;
     let code = MODULE.replace("default = 3", "type = number");
-    site.create("app", Engine::Tofu, &code, json!({"varsFrom": [{"kind": "ConfigMap", "name": "settings"}]}))
+    ns.create("app", Engine::Tofu, &code, json!({"varsFrom": [{"kind": "ConfigMap", "name": "settings"}]}))
         .await;
-    let set = |files| site.api.patch(api::CONFIG_MAP, "settings", json!({"data": {"files": files}}));
-    revert_during_the_plan(&site, set("0"), set("3")).await;
+    let set = |files| ns.api.patch(api::CONFIG_MAP, "settings", json!({"data": {"files": files}}));
+    revert_during_the_plan(&ns, set("0"), set("3")).await;
 }
 
 #[tokio::test]
 async fn a_commit_that_is_reverted_supersedes_its_plan_before_the_next_poll() {
-    let (site, repositories) = (Site::new().await, Repositories::default());
+    let ns = TestNamespace::new().await;
+    let repositories = Repositories::default();
     let server = HttpsServer::start(&repositories).await;
     repositories.commit("infra", &[("main.tf", MODULE)]);
-    git::create_secret(&site, "git", json!({"bearerToken": TOKEN, "ca.crt": server.certificate})).await;
-    git::create(&site, "app", Engine::Tofu, &server.url("infra"), "git", json!({})).await;
+    git::create_secret(&ns, "git", json!({"bearerToken": TOKEN, "ca.crt": server.certificate})).await;
+    git::create(&ns, "app", Engine::Tofu, &server.url("infra"), "git", json!({})).await;
     let mistake = async {
         repositories.commit("infra", &[("main.tf", &MODULE.replace("default = 3", "default = 0"))]);
-        site.annotate("app", "reconcile.fluxcd.io/requestedAt", "now").await;
+        ns.annotate("app", "reconcile.fluxcd.io/requestedAt", "now").await;
     };
     let revert = async { drop(repositories.commit("infra", &[("main.tf", MODULE)])) };
-    revert_during_the_plan(&site, mistake, revert).await;
+    revert_during_the_plan(&ns, mistake, revert).await;
 }

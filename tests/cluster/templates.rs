@@ -1,4 +1,4 @@
-use belay_tests::{Engine, Site, api};
+use belay_tests::{Engine, TestNamespace, api};
 use serde_json::json;
 
 const TEMPLATE: &str = r#"
@@ -8,7 +8,7 @@ variable "memory" {}
 variable "noted" {}
 {{- range $name, $size := .Values.sizes }}
 resource "local_file" {{ quote $name }} {
-  filename = "/world/{{ $name }}"
+  filename = "/fake-cloud/{{ $name }}"
   content  = "{{ mul $size 2 }} in ${var.place} with ${var.memory}, ${var.noted}"
 }
 {{- end }}
@@ -18,7 +18,7 @@ output "password" { value = var.values.password }
 #[tokio::test]
 async fn values_a_template_and_the_pods_fields_make_a_module_that_is_destroyed_without_them() {
     const AWKWARD: &str = "a \"quote\", ${interpolation}, \\n\nand a second line";
-    let site = Site::new().await;
+    let ns = TestNamespace::new().await;
     let more = json!({
         "module": {"files": {"main.tf": null, "main.tf.tpl": TEMPLATE}},
         "readInputsFromSecrets": [{"name": "database", "as": "db"}],
@@ -38,21 +38,21 @@ async fn values_a_template_and_the_pods_fields_make_a_module_that_is_destroyed_w
         "destroyResourcesOnDeletion": true,
         "retryInterval": "1h",
     });
-    site.create("app", Engine::Tofu, "", more).await;
-    let message = site.reason("app", "VarsGenerationFailed").await;
+    ns.create("app", Engine::Tofu, "", more).await;
+    let message = ns.reason("app", "VarsGenerationFailed").await;
     assert!(message.contains("\"database\" of spec.readInputsFromSecrets does not exist"), "{message}");
 
     let data = json!({"password": AWKWARD, "name": "disk", "sizes": "[1, 21]", "sizes__type": r#"["list","number"]"#});
-    site.api.create(api::SECRET, "database", json!({ "stringData": data })).await;
-    site.ready("app").await;
-    assert_eq!(site.world.resources(), ["disk"]);
-    assert_eq!(site.world.texts(), [format!("42 in {} with 1024, early", site.namespace)]);
-    assert_eq!(site.api.secret_text("out", "password").await, AWKWARD);
+    ns.api.create(api::SECRET, "database", json!({ "stringData": data })).await;
+    ns.ready("app").await;
+    assert_eq!(ns.fake_cloud.resources(), ["disk"]);
+    assert_eq!(ns.fake_cloud.texts(), [format!("42 in {} with 1024, early", ns.name)]);
+    assert_eq!(ns.api.secret_text("out", "password").await, AWKWARD);
 
-    // The variables have no defaults, so the destroy needs the kept inputs and the copy of the pod.
-    site.api.delete(api::SECRET, "database").await;
-    site.reason("app", "VarsGenerationFailed").await;
-    site.edit("app", json!({"vars": null})).await;
-    site.delete("app").await;
-    assert_eq!(site.world.resources(), [""; 0]);
+    // The variables have no defaults, so the destroy needs the last applied inputs and the pod snapshot.
+    ns.api.delete(api::SECRET, "database").await;
+    ns.reason("app", "VarsGenerationFailed").await;
+    ns.edit("app", json!({"vars": null})).await;
+    ns.delete("app").await;
+    assert_eq!(ns.fake_cloud.resources(), [""; 0]);
 }

@@ -24,7 +24,7 @@ cd /
 CARGO_INCREMENTAL=0 CARGO_TARGET_DIR=$dir/target cargo --config "$dir/source/.cargo/config.toml" \
   build --manifest-path "$dir/source/Cargo.toml" --workspace --locked --bins
 
-# The folder appears whole or not at all, since it stands for a finished build.
+# The directory is renamed into place, because its existence marks a finished build.
 install -D --target-directory "$dir/bin.new" "$dir/target/$target"/debug/{belay,belay-controller,belay-runner}
 mv "$dir/bin.new" "$dir/bin"
 rm -r "$dir/target"

@@ -6,7 +6,7 @@
 set -euo pipefail
 
 slow_modules='^(certificates|controller_faults|git_restart|network|node_faults|provider_cache|restarts|scale|shards|sidecars)::'
-# They take turns by their own locks, and a thread that waits for one must not hold up the rest.
+# The slow tests serialize themselves with locks. Many threads keep a test that waits for one from blocking the rest.
 slow_threads=32
 
 name=$1 bin_dir=$2 threads=$3

@@ -1,8 +1,8 @@
 #!/usr/bin/env bash
 # Usage: with-cluster.sh [--unusual | --chart DIR] NAME BIN_DIR COMMAND...
 # Runs COMMAND against a new cluster with Belay installed, and takes the cluster down whatever happens.
-# An unusual cluster has only IPv6, a DNS domain of its own, a new authority every minute, no break-glass, a
-# provider cache, and little patience with idle runners. With --chart, that chart is installed, not this checkout's.
+# An unusual cluster has only IPv6, a DNS domain of its own, a new CA every minute, no break-glass, a
+# provider cache, and a short timeout for idle runners. With --chart, that chart is installed instead.
 set -euo pipefail
 
 # Tests kill and cut off node-3, so the controller stays away from it.

@@ -15,7 +15,7 @@ pub struct Kind(pub &'static str, pub &'static str, pub &'static str);
 
 pub const CONFIG_MAP: Kind = Kind("", "v1", "ConfigMap");
 pub const CRD: Kind = Kind("apiextensions.k8s.io", "v1", "CustomResourceDefinition");
-pub const CLAIM: Kind = Kind("", "v1", "PersistentVolumeClaim");
+pub const PVC: Kind = Kind("", "v1", "PersistentVolumeClaim");
 pub const DEPLOYMENT: Kind = Kind("apps", "v1", "Deployment");
 pub const EVENT: Kind = Kind("events.k8s.io", "v1", "Event");
 pub const LEASE: Kind = Kind("coordination.k8s.io", "v1", "Lease");
@@ -32,7 +32,7 @@ pub const SERVICE_ACCOUNT: Kind = Kind("", "v1", "ServiceAccount");
 pub const TERRAFORM: Kind = Kind("infra.contrib.fluxcd.io", "v1alpha2", "Terraform");
 pub const VOLUME: Kind = Kind("", "v1", "PersistentVolume");
 
-/// One namespace, or the cluster's own scope.
+/// A client for one namespace, or for cluster-scoped resources.
 #[derive(Clone)]
 pub struct Api {
     client: Client,
@@ -84,7 +84,8 @@ impl Api {
     }
 
     pub async fn replace_status(&self, kind: Kind, object: Value) {
-        let (name, object) = (name_of(&object), serde_json::from_value(object).unwrap());
+        let name = name_of(&object);
+        let object = serde_json::from_value(object).unwrap();
         self.of(kind).replace_status(&name, &PostParams::default(), &object).await.unwrap();
     }
 
@@ -123,7 +124,7 @@ impl Api {
     }
 
     pub async fn gone(&self, kind: Kind, name: &str) {
-        crate::until(&format!("{} {name} to go", kind.2), async || {
+        crate::until(&format!("{} {name} to be deleted", kind.2), async || {
             self.get(kind, name).await.is_none().then_some(())
         })
         .await;
@@ -138,7 +139,7 @@ impl Api {
         String::from_utf8(self.secret(name).await.unwrap().remove(key).unwrap()).unwrap()
     }
 
-    /// Empty where there is none to be had.
+    /// The pod's log, or an empty string if it cannot be read.
     pub async fn log(&self, pod: &str) -> String {
         self.pods().logs(pod, &LogParams::default()).await.unwrap_or_default()
     }
@@ -171,7 +172,7 @@ pub fn text(value: &Value) -> String {
     value.as_str().unwrap_or_default().to_owned()
 }
 
-/// As a JSON merge patch does.
+/// Applies `patch` to `base` as a JSON merge patch.
 pub fn merged(mut base: Value, patch: Value) -> Value {
     let (Some(fields), Value::Object(changes)) = (base.as_object_mut(), patch.clone()) else { return patch };
     for (key, change) in changes {

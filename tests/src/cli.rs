@@ -6,40 +6,40 @@ use serde_json::Value;
 use tempfile::NamedTempFile;
 use tokio::process::{Child, Command};
 
-use crate::{POLLER, Site, until};
+use crate::{POLLER, TestNamespace, until};
 
 pub struct Belay {
     flags: Vec<String>,
 }
 
-/// A command that is still at work. What it prints is in one file.
+/// A command that runs in the background. Its standard output and standard error go to one file.
 pub struct Running {
     child: Child,
     output: NamedTempFile,
 }
 
 impl Belay {
-    pub fn as_admin(site: &Site) -> Self {
-        Self { flags: vec![format!("--namespace={}", site.namespace)] }
+    pub fn as_admin(ns: &TestNamespace) -> Self {
+        Self { flags: vec![format!("--namespace={}", ns.name)] }
     }
 
-    /// With the example's Role in this site's namespace, and no other right.
-    pub async fn as_tenant(site: &Site) -> Self {
+    /// Acts as a user who has the example Role in this namespace, and no other permission.
+    pub async fn as_tenant(ns: &TestNamespace) -> Self {
         let role = concat!(env!("CARGO_MANIFEST_DIR"), "/../deploy/examples/operator-role.yaml");
-        let user = format!("operator-of-{}", site.namespace);
+        let user = format!("operator-of-{}", ns.name);
         let kubectl = async |arguments: &[&str]| {
             let output =
-                Command::new("kubectl").args(["--namespace", &site.namespace]).args(arguments).output().await;
+                Command::new("kubectl").args(["--namespace", &ns.name]).args(arguments).output().await;
             output.unwrap().status.success()
         };
         assert!(kubectl(&["apply", "--filename", role]).await);
         assert!(
             kubectl(&["create", "rolebinding", "operator", "--role=belay-operator", "--user", &user]).await
         );
-        let may =
+        let is_allowed =
             async || kubectl(&["auth", "can-i", "get", "terraforms", "--as", &user]).await.then_some(());
-        until("the binding to take effect", may).await;
-        Self { flags: vec![format!("--namespace={}", site.namespace), format!("--as={user}")] }
+        until("the binding to take effect", is_allowed).await;
+        Self { flags: vec![format!("--namespace={}", ns.name), format!("--as={user}")] }
     }
 
     /// Returns the standard output of a command that must succeed. `line` is split at spaces.
@@ -51,13 +51,13 @@ impl Belay {
         serde_json::from_str(&self.ok(line).await).unwrap()
     }
 
-    /// Returns all that it printed.
+    /// Asserts the exit code, and returns everything that the command printed.
     pub async fn exits(&self, code: i32, line: &str) -> String {
         let (stdout, stderr) = self.finish(code, line).await;
         stdout + &stderr
     }
 
-    /// The exit code, and the standard output.
+    /// Returns the exit code and the standard output, and asserts nothing.
     pub async fn attempt(&self, line: &str) -> (Option<i32>, String) {
         let output = self.output(line).await;
         (output.status.code(), String::from_utf8(output.stdout).unwrap())
@@ -104,7 +104,7 @@ impl Running {
         .await
     }
 
-    /// Returns all that it printed.
+    /// Asserts the exit code, and returns everything that the command printed.
     pub async fn exits(mut self, code: i32) -> String {
         let status = until("belay to exit", async || self.child.try_wait().unwrap()).await;
         assert_eq!(status.code(), Some(code));
@@ -127,6 +127,6 @@ impl Drop for Running {
 #[track_caller]
 pub fn has(text: &str, parts: &[&str]) {
     parts.iter().fold(text, |rest, part| {
-        rest.split_once(part).unwrap_or_else(|| panic!("no {part:?} in turn in:\n{text}")).1
+        rest.split_once(part).unwrap_or_else(|| panic!("{part:?} is missing or out of order in:\n{text}")).1
     });
 }

@@ -1,6 +1,6 @@
-//! Thousands of settled objects, without a run for each: copies of one that has run, with all that is stored for it.
+//! Creates thousands of Ready objects without running each, by copying one object and all that is stored for it.
 //!
-//! This knows the stored formats. If it gets one wrong, the copies are not settled, and their runs fail the test.
+//! This module depends on the stored formats. If it writes one wrongly, the copies start runs, which fails the test.
 
 use std::collections::BTreeMap;
 use std::io::{Read, Write};
@@ -12,18 +12,18 @@ use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
 use crate::api::{self, Api, merged, text};
-use crate::{Engine, Site, faults, until, usage};
+use crate::{Engine, TestNamespace, faults, until, usage};
 
-/// As long as the name of each copy, so that it can be replaced in encoded messages.
+/// The original's name. It has the same length as each copy's, so that it can be replaced in encoded messages.
 const SEED: &str = "seed-xxxxx";
-const AT_ONCE: usize = 16;
-/// The ConfigMap that all take their variables from.
+const CONCURRENCY: usize = 16;
+/// The ConfigMap that all the objects take their variables from.
 pub const SHARED_INPUT: &str = "shared";
 pub const MODULE: &str =
     "variable \"text\" {}\nresource \"null_resource\" \"it\" {\n  triggers = { text = var.text }\n}\n";
 
 pub struct Fleet<'a> {
-    site: &'a Site,
+    ns: &'a TestNamespace,
     object: Value,
     state: Value,
     record: String,
@@ -38,42 +38,47 @@ pub fn name(number: usize) -> String {
 
 impl<'a> Fleet<'a> {
     /// Runs the original. The copies have `more` in their spec, which must not be an input.
-    pub async fn seed(site: &'a Site, more: Value) -> Self {
-        site.api.create(api::CONFIG_MAP, SHARED_INPUT, json!({"data": {"text": "first"}})).await;
+    pub async fn seed(ns: &'a TestNamespace, more: Value) -> Self {
+        ns.api.create(api::CONFIG_MAP, SHARED_INPUT, json!({"data": {"text": "first"}})).await;
         let spec = json!({"interval": "24h", "varsFrom": [{"kind": "ConfigMap", "name": SHARED_INPUT}]});
-        site.create(SEED, Engine::Tofu, MODULE, spec).await;
-        site.ready(SEED).await;
-        let (own, object) = (site.controller(), site.api.get(api::TERRAFORM, SEED).await.unwrap());
+        ns.create(SEED, Engine::Tofu, MODULE, spec).await;
+        ns.ready(SEED).await;
+        let own = ns.controller();
+        let object = ns.api.get(api::TERRAFORM, SEED).await.unwrap();
         let document = async |name: String| own.secret_text(&name, "document").await;
         let record = document(format!("belay-record-{}", text(&object["metadata"]["uid"]))).await;
         let blob = &serde_json::from_str::<Value>(&record).unwrap()["kept"]["bundle"];
         let bundle_name = blob_name(&text(&blob["sha256"]));
-        let (packed, mut bundle) = (own.secret(&bundle_name).await.unwrap(), Vec::new());
+        let packed = own.secret(&bundle_name).await.unwrap();
+        let mut bundle = Vec::new();
         flate2::read::GzDecoder::new(packed["chunk"].as_slice()).read_to_end(&mut bundle).unwrap();
         Self {
             object: merged(object, json!({ "spec": more })),
-            state: site.api.get(api::SECRET, &format!("tfstate-default-{SEED}")).await.unwrap(),
-            history: document(format!("belay-state-{:.32}", sum(identity(site, SEED)))).await,
+            state: ns.api.get(api::SECRET, &format!("tfstate-default-{SEED}")).await.unwrap(),
+            history: document(format!("belay-state-{:.32}", sum(identity(ns, SEED)))).await,
             bundle_secret: own.get(api::SECRET, &bundle_name).await.unwrap(),
-            site,
+            ns,
             record,
             bundle,
         }
     }
 
-    /// The controller must be away, or it would meet half-made copies.
+    /// Adds copies. The controller must be stopped, or it would see incomplete ones.
     pub async fn grow(&self, numbers: Range<usize>) {
-        futures::stream::iter(numbers).for_each_concurrent(AT_ONCE, |number| self.copy(name(number))).await;
+        futures::stream::iter(numbers)
+            .for_each_concurrent(CONCURRENCY, |number| self.copy(name(number)))
+            .await;
     }
 
-    /// Of each object, by its name.
+    /// The resource version of each object, by name.
     pub async fn versions(&self) -> BTreeMap<String, String> {
-        let all = self.site.api.of(api::TERRAFORM).list_metadata(&Default::default()).await.unwrap();
+        let all = self.ns.api.of(api::TERRAFORM).list_metadata(&Default::default()).await.unwrap();
         all.into_iter().map(|it| (it.metadata.name.unwrap(), it.metadata.resource_version.unwrap())).collect()
     }
 
     async fn copy(&self, name: String) {
-        let (tenant, own) = (&self.site.api, self.site.controller());
+        let tenant = &self.ns.api;
+        let own = self.ns.controller();
         let renamed = |original: &Value| fresh(&original.to_string().replace(SEED, &name));
         let mut object = tenant.create_and_get(api::TERRAFORM, &name, renamed(&self.object)).await;
         object["status"] = renamed(&self.object)["status"].take();
@@ -90,9 +95,11 @@ impl<'a> Fleet<'a> {
         let packed = packed.finish().unwrap();
 
         let original: Value = serde_json::from_str(&self.record).unwrap();
-        let (inputs, identity) = (&original["kept"], identity(self.site, &name));
+        let inputs = &original["kept"];
+        let identity = identity(self.ns, &name);
         let parts = [sum(&bundle), text(&inputs["codeDigest"]), text(&inputs["revision"]), identity.clone()];
-        let (key, blob_sum) = (format!("{:.32}", sum(&identity)), sum(&packed));
+        let key = format!("{:.32}", sum(&identity));
+        let blob_sum = sum(&packed);
         let changes = [
             (json!(SEED), name.clone()),
             (original["uid"].clone(), uid.clone()),
@@ -111,30 +118,30 @@ impl<'a> Fleet<'a> {
         record["stateSeen"] = state["metadata"]["resourceVersion"].clone();
         store(&own, "record", &uid, "3", record.to_string()).await;
         store(&own, "state", &key, "1", adapted(&self.history)).await;
-        let claim = json!({"namespace": self.site.namespace, "name": name, "uid": uid});
-        store(&own, "owner", &key, "1", claim.to_string()).await;
+        let owner = json!({"namespace": self.ns.name, "name": name, "uid": uid});
+        store(&own, "owner", &key, "1", owner.to_string()).await;
     }
 }
 
 /// Secrets of 2 KiB that no object refers to.
-pub async fn add_unrelated_secrets(site: &Site, count: usize) {
+pub async fn add_unrelated_secrets(ns: &TestNamespace, count: usize) {
     let create = async |number: usize| {
         let secret = json!({"stringData": {"key": sum(number.to_string()).repeat(32)}});
-        site.api.create(api::SECRET, &format!("unrelated-{number}"), secret).await;
+        ns.api.create(api::SECRET, &format!("unrelated-{number}"), secret).await;
     };
-    futures::stream::iter(0..count).for_each_concurrent(AT_ONCE, create).await;
+    futures::stream::iter(0..count).for_each_concurrent(CONCURRENCY, create).await;
 }
 
-/// Waits until the leader has looked at every object, and returns its pod.
-pub async fn caught_up(site: &Site) -> Value {
+/// Waits until the leader has reconciled every object, and returns its pod.
+pub async fn caught_up(ns: &TestNamespace) -> Value {
     loop {
-        let leader = faults::leader(site).await;
+        let leader = faults::leader(ns).await;
         let left =
             until("the leader's metrics", async || usage::metric(&leader, "belay_objects_to_review").await);
         if left.await == 0.0 {
             return leader;
         }
-        // A scrape of so many objects is work of its own.
+        // Scrapes are spaced out, because each is expensive with this many objects.
         tokio::time::sleep(std::time::Duration::from_secs(2)).await;
     }
 }
@@ -147,15 +154,15 @@ async fn store(own: &Api, kind: &str, key: &str, format: &str, document: String)
     own.create(api::SECRET, &format!("belay-{kind}-{key}"), secret).await;
 }
 
-/// Without what the API server gave the original.
+/// Parses an object, and removes the metadata that the API server assigned to it.
 fn fresh(original: &str) -> Value {
     let given =
         json!({"uid": null, "resourceVersion": null, "managedFields": null, "creationTimestamp": null});
     merged(serde_json::from_str(original).unwrap(), json!({ "metadata": given }))
 }
 
-fn identity(site: &Site, name: &str) -> String {
-    format!("{}/tfstate-default-{name}", site.namespace)
+fn identity(ns: &TestNamespace, name: &str) -> String {
+    format!("{}/tfstate-default-{name}", ns.name)
 }
 
 fn blob_name(sum: &str) -> String {

@@ -1,16 +1,17 @@
-//! Stands in for Flux's source-controller: serves an artifact, and sets a source's status as that does.
+//! A fake of Flux's source-controller: it serves artifacts, and builds the status of a source.
 
 use std::collections::HashMap;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
 use axum::http::{StatusCode, Uri};
 use flate2::Compression;
 use flate2::write::GzEncoder;
+use parking_lot::Mutex;
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
 use crate::api::{self, Kind};
-use crate::{Site, condition, until};
+use crate::{TestNamespace, condition, until};
 
 pub const fn source(kind: &'static str) -> Kind {
     Kind("source.toolkit.fluxcd.io", "v1", kind)
@@ -20,7 +21,7 @@ pub fn crd_name(kind: Kind) -> String {
     format!("{}.{}", api::resource(kind).plural, kind.0)
 }
 
-pub async fn install_crd(site: &Site, kind: Kind) {
+pub async fn install_crd(ns: &TestNamespace, kind: Kind) {
     let schema = json!({"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": true}});
     let spec = json!({
         "group": kind.0,
@@ -29,15 +30,15 @@ pub async fn install_crd(site: &Site, kind: Kind) {
         "versions": [{"name": kind.1, "served": true, "storage": true, "subresources": {"status": {}}, "schema": schema}],
     });
     // Another test may have installed it.
-    let _ = site.cluster.try_create(api::CRD, &crd_name(kind), json!({ "spec": spec })).await;
+    let _ = ns.cluster.try_create(api::CRD, &crd_name(kind), json!({ "spec": spec })).await;
     until("the CRD to be served", async || {
-        let crd = site.cluster.get(api::CRD, &crd_name(kind)).await?;
+        let crd = ns.cluster.get(api::CRD, &crd_name(kind)).await?;
         (condition(&crd["status"], "Established")["status"] == "True").then_some(())
     })
     .await;
 }
 
-/// Names are written as they are, so that a test can make an archive that a careful tool would not.
+/// Builds a tar.gz. Names are not validated, so that a test can include a path that escapes the archive.
 pub fn archive(files: &[(&str, &[u8])]) -> Vec<u8> {
     let mut builder = tar::Builder::new(GzEncoder::new(Vec::new(), Compression::none()));
     for (name, content) in files {
@@ -63,9 +64,8 @@ impl ArtifactServer {
         let server =
             Self { base: format!("http://{}", listener.local_addr().unwrap()), archives: Arc::default() };
         let archives = Arc::clone(&server.archives);
-        let serve = async move |uri: Uri| {
-            archives.lock().unwrap().get(uri.path()).cloned().ok_or(StatusCode::NOT_FOUND)
-        };
+        let serve =
+            async move |uri: Uri| archives.lock().get(uri.path()).cloned().ok_or(StatusCode::NOT_FOUND);
         tokio::spawn(axum::serve(listener, axum::Router::new().fallback(serve)).into_future());
         server
     }
@@ -78,7 +78,7 @@ impl ArtifactServer {
             "url": format!("{}{path}", self.base), "path": path, "revision": revision,
             "digest": format!("sha256:{digest}"), "size": archive.len(),
         });
-        self.archives.lock().unwrap().insert(path, archive);
+        self.archives.lock().insert(path, archive);
         json!({ "artifact": artifact })
     }
 }

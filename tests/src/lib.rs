@@ -1,25 +1,25 @@
-//! What the cluster tests share. They run inside `tests/harness/cluster exec`, from where pods can be reached.
+//! Helpers for the cluster tests. The tests run inside `tests/harness/cluster exec`, where pod IPs are reachable.
 
 pub mod api;
 pub mod cli;
-pub mod cloud;
+pub mod fake_cloud;
 pub mod faults;
 pub mod fleet;
 pub mod flux;
 pub mod git;
-pub mod kept;
+pub mod http_cloud;
+pub mod local_engine;
 pub mod moto;
-pub mod plain;
+mod namespace;
 pub mod release;
-mod site;
+pub mod stored;
 pub mod usage;
 pub mod watch;
-pub mod world;
 
 use std::time::Duration;
 
 use belay_test_support::Poller;
-pub use site::{CONTROLLER_NAMESPACE, Engine, Site, condition};
+pub use namespace::{CONTROLLER_NAMESPACE, Engine, TestNamespace, condition};
 
 /// Polls slowly, because polling is a large share of the API server's load in these tests.
 const POLLER: Poller = Poller {
@@ -33,7 +33,7 @@ pub async fn until<T>(what: &str, probe: impl AsyncFnMut() -> Option<T>) -> T {
     POLLER.poll(what, probe).await
 }
 
-/// The size of a test of scale: a tenth, except in `make test-scale`.
+/// The size of a scale test: `full` under `make test-scale`, and a tenth of it otherwise.
 pub fn sized(full: usize) -> usize {
     if std::env::var_os("BELAY_TEST_FULL_SIZE").is_some() { full } else { full / 10 }
 }

@@ -27,8 +27,8 @@ impl Moto {
     }
 
     /// Puts the settings into a Secret, and returns the part of a spec that uses them.
-    pub async fn backend_for(&self, site: &crate::Site, key: &str, locking: Locking) -> Value {
-        site.api.create(api::SECRET, "s3", json!({"stringData": self.settings(key, locking)})).await;
+    pub async fn backend_for(&self, ns: &crate::TestNamespace, key: &str, locking: Locking) -> Value {
+        ns.api.create(api::SECRET, "s3", json!({"stringData": self.settings(key, locking)})).await;
         json!({
             "backendConfig": {"customConfiguration": "backend \"s3\" {}"},
             "backendConfigsFrom": [{"kind": "Secret", "name": "s3"}],

@@ -1,4 +1,4 @@
-//! The Belay that is installed in the cluster.
+//! Inspects and upgrades the Helm release of Belay in the cluster.
 
 use tokio::process::Command;
 
@@ -26,7 +26,7 @@ pub async fn upgrade() {
     assert!(install.status().await.unwrap().success(), "the upgrade failed");
     assert_ne!(runner_image().await, old_image, "the cluster already had this checkout's runner");
 
-    until("the earlier controllers to go", async || {
+    until("the earlier controllers to be deleted", async || {
         let pods = controller.list_names(api::POD, "").await;
         pods.iter().all(|pod| !old_pods.contains(pod)).then_some(())
     })

@@ -1,11 +1,11 @@
-//! What Belay uses: memory as the kernel counts it, and the API server's time as that counts it.
+//! Measures Belay's resource usage: memory from the kernel, and request counts from the API server's metrics.
 
 use serde_json::Value;
 use tokio::process::Command;
 
 use crate::api::{name_of, text};
 
-/// In MiB, resident, with the pages of the program's file.
+/// Resident memory in MiB, including the pages of the executable.
 #[derive(Clone, Copy)]
 pub struct Memory {
     pub now: f64,
@@ -33,7 +33,7 @@ pub async fn memory(pod: &Value, pid: &str) -> Memory {
     Memory { now: mib("VmRSS:"), peak: mib("VmHWM:") }
 }
 
-/// How many requests with all these labels, such as `verb="POST"`, the API server has answered for anyone.
+/// How many requests with all these labels, such as `verb="POST"`, the API server has served for all clients.
 pub async fn requests(labels: &[&str]) -> u64 {
     let metrics = kubectl(&["get", "--raw=/metrics"]).await;
     let counters = metrics.lines().filter(|line| line.starts_with("apiserver_request_total{"));
@@ -41,7 +41,7 @@ pub async fn requests(labels: &[&str]) -> u64 {
     matching.map(|line| line.rsplit(' ').next().unwrap().parse::<f64>().unwrap() as u64).sum()
 }
 
-/// Scrapes a controller, and returns the value of one series, unless it is absent.
+/// Scrapes a controller, and returns the value of one series if it is present.
 pub async fn metric(pod: &Value, series: &str) -> Option<f64> {
     let address = std::net::SocketAddr::new(text(&pod["status"]["podIP"]).parse().unwrap(), 8080);
     let http = reqwest::Client::builder().tls_certs_only([]).no_proxy().build().unwrap();

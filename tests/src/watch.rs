@@ -1,4 +1,4 @@
-//! Waits that end the moment a change is made, and cost the API server nothing meanwhile.
+//! Waiting by a watch, which sees a change at once and, unlike polling, puts no load on the API server.
 
 use std::collections::HashSet;
 use std::time::Duration;
@@ -11,8 +11,8 @@ use serde_json::{Value, json};
 
 use crate::api::{Api, Kind, name_of};
 
-/// Between two changes.
-const PATIENCE: Duration = Duration::from_secs(1800);
+/// The longest wait for the next change.
+const CHANGE_TIMEOUT: Duration = Duration::from_secs(1800);
 
 pub struct Watch(BoxStream<'static, watcher::Result<Event<DynamicObject>>>);
 
@@ -26,7 +26,8 @@ impl Watch {
 
     pub async fn next(&mut self) -> Value {
         loop {
-            let event = tokio::time::timeout(PATIENCE, self.0.next()).await.expect("nothing has changed");
+            let event =
+                tokio::time::timeout(CHANGE_TIMEOUT, self.0.next()).await.expect("nothing has changed");
             if let Some(Ok(Event::Apply(object) | Event::InitApply(object))) = event {
                 return json!(object);
             }
@@ -42,7 +43,7 @@ impl Watch {
         }
     }
 
-    /// Until it has held for that many objects.
+    /// Waits until `holds` has been true of `count` different objects.
     pub async fn until_count(&mut self, count: usize, holds: impl Fn(&Value) -> bool) {
         let mut seen = HashSet::new();
         while seen.len() < count {

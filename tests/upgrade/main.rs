@@ -1,13 +1,13 @@
 //! Upgrades a cluster from the release to this checkout: `upgrade [FILTER]`, through `make test-upgrade`.
 //!
-//! The cluster has the release installed. Each story leaves its objects in some condition, waits for the one upgrade
-//! that all share, and then requires that they go on. What exists is counted on the provider's side.
+//! The cluster starts with the release installed. Each scenario puts its objects in some condition, waits for the
+//! one upgrade that all share, and asserts that the objects still work. Resources are counted on the provider's side.
 
 mod deleted;
 mod owners;
 mod running;
+mod scenario;
 mod settled;
-mod story;
 mod waiting;
 
 use std::panic::AssertUnwindSafe;
@@ -21,23 +21,23 @@ use futures::FutureExt;
 use futures::future::{LocalBoxFuture, join_all};
 use tokio::sync::{mpsc, watch};
 
-use crate::story::Backend::{Managed, S3};
-use crate::story::{Backend, Story};
+use crate::scenario::Backend::{Managed, S3};
+use crate::scenario::{Backend, Scenario};
 
 struct Case {
     name: String,
     engine: Engine,
     backend: Backend,
-    run: fn(Story) -> LocalBoxFuture<'static, ()>,
+    run: fn(Scenario) -> LocalBoxFuture<'static, ()>,
 }
 
 macro_rules! cases {
-    ($($story:path: [$(($engine:expr, $backend:expr)),+],)+) => {
+    ($($scenario:path: [$(($engine:expr, $backend:expr)),+],)+) => {
         vec![$($(Case {
-            name: format!("{} ({:?}, {:?})", stringify!($story), $engine, $backend),
+            name: format!("{} ({:?}, {:?})", stringify!($scenario), $engine, $backend),
             engine: $engine,
             backend: $backend,
-            run: |story| $story(story).boxed_local(),
+            run: |scenario| $scenario(scenario).boxed_local(),
         }),+),+]
     };
 }
@@ -45,7 +45,7 @@ macro_rules! cases {
 fn cases() -> Vec<Case> {
     cases! {
         settled::a_settled_object_applies_nothing_until_it_is_edited: [(Tofu, Managed), (Terraform, S3)],
-        settled::a_warm_runner_of_the_release_does_not_hold_up_an_edit: [(Terraform, Managed)],
+        settled::a_warm_runner_of_the_release_does_not_block_an_edit: [(Terraform, Managed)],
         waiting::a_plan_in_the_objects_own_image_keeps_its_id_and_applies:
             [(Terraform, Managed), (Tofu, S3)],
         waiting::a_plan_in_the_charts_image_is_superseded_and_its_id_approves_nothing: [(Tofu, Managed)],
@@ -56,8 +56,8 @@ fn cases() -> Vec<Case> {
         owners::the_owner_stays_the_owner_when_the_others_run_first: [(Tofu, Managed), (Tofu, S3)],
         owners::a_suspended_owner_keeps_its_state_from_a_new_object_with_another_path:
             [(Tofu, Managed), (Tofu, S3)],
-        deleted::a_deletion_destroys_from_the_inputs_that_the_release_kept: [(Tofu, Managed), (Terraform, S3)],
-        deleted::a_deleted_namespace_is_destroyed_from_the_copies_that_the_release_kept: [(Tofu, Managed)],
+        deleted::a_deletion_destroys_from_the_inputs_that_the_release_stored: [(Tofu, Managed), (Terraform, S3)],
+        deleted::a_deleted_namespace_is_destroyed_from_the_copies_that_the_release_stored: [(Tofu, Managed)],
         deleted::the_state_of_a_deleted_object_can_be_restored: [(Tofu, Managed)],
     }
 }
@@ -67,18 +67,20 @@ async fn main() -> ExitCode {
     let filter = std::env::args().nth(1).unwrap_or_default();
     let mut cases = cases();
     cases.retain(|case| case.name.contains(&filter));
-    assert!(!cases.is_empty(), "no story matches {filter:?}");
+    assert!(!cases.is_empty(), "no scenario matches {filter:?}");
     belay_tests::api::Api::cluster().await;
     let moto = Rc::new(Moto::start().await);
 
-    // Nothing is sent. The channel closes once each story has reached the upgrade, or has failed before it.
+    // Nothing is sent. The channel closes once each scenario has reached the upgrade, or has failed before it.
     let (preparing, mut all_prepared) = mpsc::channel::<()>(1);
     let upgraded = watch::Sender::new(false);
-    let stories = join_all(cases.iter().map(|case| {
-        let (moto, preparing, upgraded) = (Rc::clone(&moto), preparing.clone(), upgraded.subscribe());
+    let scenarios = join_all(cases.iter().map(|case| {
+        let moto = Rc::clone(&moto);
+        let preparing = preparing.clone();
+        let upgraded = upgraded.subscribe();
         async move {
-            let story = Story::new(case.engine, case.backend, moto, preparing, upgraded).await;
-            let passed = AssertUnwindSafe((case.run)(story)).catch_unwind().await.is_ok();
+            let scenario = Scenario::new(case.engine, case.backend, moto, preparing, upgraded).await;
+            let passed = AssertUnwindSafe((case.run)(scenario)).catch_unwind().await.is_ok();
             println!("{} ... {}", case.name, if passed { "ok" } else { "FAILED" });
             passed
         }
@@ -90,7 +92,7 @@ async fn main() -> ExitCode {
         release::upgrade().await;
         upgraded.send_replace(true);
     };
-    let (results, ()) = tokio::join!(stories, upgrade);
+    let (results, ()) = tokio::join!(scenarios, upgrade);
 
     let failed: Vec<_> = cases.iter().zip(results).filter(|(_, passed)| !passed).collect();
     println!("==> {} passed, {} failed", cases.len() - failed.len(), failed.len());

@@ -1,83 +1,83 @@
 //! Several objects on one state, of which the release made one the owner.
 
 use belay_tests::api::text;
-use belay_tests::world::ONE_FILE;
-use belay_tests::{Site, condition};
+use belay_tests::fake_cloud::ONE_FILE;
+use belay_tests::{TestNamespace, condition};
 use serde_json::{Value, json};
 
-use crate::story::{Story, saying};
+use crate::scenario::{Scenario, with_text};
 
 /// Applied to the owner's state, this would destroy the owner's file.
 const ANOTHER_FILE: &str = r#"
 resource "local_file" "another" {
-  filename = "/world/another"
+  filename = "/fake-cloud/another"
   content  = "another"
 }
 "#;
 
-/// Waits for the object's run to end, and requires that it was refused in the name of the owner.
-async fn assert_refused(site: &Site, name: &str) {
+/// Waits for the object's run to end, and asserts that it was refused with a message that names the owner.
+async fn assert_refused(ns: &TestNamespace, name: &str) {
     let has_ended = |status: &Value| condition(status, "Ready")["status"] != "Unknown";
-    let status = site.status_when(name, "the end of the run", has_ended).await;
+    let status = ns.status_when(name, "the end of the run", has_ended).await;
     let ready = condition(&status, "Ready");
-    let names_owner = text(&ready["message"]).contains(&format!("{}/owner", site.namespace));
+    let names_owner = text(&ready["message"]).contains(&format!("{}/owner", ns.name));
     assert!(ready["reason"] == "StateNotOwned" && names_owner, "{name}: {ready}");
 }
 
-pub async fn the_owner_stays_the_owner_when_the_others_run_first(story: Story) {
-    let site = &story.site;
+pub async fn the_owner_stays_the_owner_when_the_others_run_first(scenario: Scenario) {
+    let ns = &scenario.ns;
     let destroying = json!({"destroyResourcesOnDeletion": true});
-    story.create("owner", ONE_FILE, destroying.clone()).await;
-    site.ready("owner").await;
+    scenario.create("owner", ONE_FILE, destroying.clone()).await;
+    ns.ready("owner").await;
     // The copy has no changes, so its run succeeds and it is next in line for the state.
-    story.create("copy", ONE_FILE, destroying.clone()).await;
-    site.ready("copy").await;
-    story.create("refused", ANOTHER_FILE, destroying).await;
-    assert_refused(site, "refused").await;
-    let files = story.files();
-    let state = story.state().await;
+    scenario.create("copy", ONE_FILE, destroying.clone()).await;
+    ns.ready("copy").await;
+    scenario.create("refused", ANOTHER_FILE, destroying).await;
+    assert_refused(ns, "refused").await;
+    let files = scenario.files();
+    let state = scenario.state().await;
 
-    story.upgrade().await;
+    scenario.upgrade().await;
 
-    site.request_run("refused").await;
-    assert_refused(site, "refused").await;
-    story.assert_plans_no_changes("copy").await;
-    site.edit("copy", saying("the copy's")).await;
-    assert_refused(site, "copy").await;
-    site.delete("copy").await;
-    site.delete("refused").await;
-    assert_eq!(story.files(), files);
-    assert_eq!(story.state().await, state);
+    ns.request_run("refused").await;
+    assert_refused(ns, "refused").await;
+    scenario.assert_plans_no_changes("copy").await;
+    ns.edit("copy", with_text("the copy's")).await;
+    assert_refused(ns, "copy").await;
+    ns.delete("copy").await;
+    ns.delete("refused").await;
+    assert_eq!(scenario.files(), files);
+    assert_eq!(scenario.state().await, state);
 
-    site.edit("owner", saying("second")).await;
-    site.ready("owner").await;
-    assert_eq!(site.world.texts(), ["second"]);
-    site.delete("owner").await;
-    assert!(site.world.files().is_empty());
+    ns.edit("owner", with_text("second")).await;
+    ns.ready("owner").await;
+    assert_eq!(ns.fake_cloud.texts(), ["second"]);
+    ns.delete("owner").await;
+    assert!(ns.fake_cloud.files().is_empty());
 }
 
-pub async fn a_suspended_owner_keeps_its_state_from_a_new_object_with_another_path(story: Story) {
-    let site = &story.site;
-    story.create("owner", ONE_FILE, json!({})).await;
-    site.ready("owner").await;
-    story.create("copy", ONE_FILE, json!({})).await;
-    site.ready("copy").await;
-    site.edit("owner", json!({"suspend": true})).await;
-    let files = story.files();
+pub async fn a_suspended_owner_keeps_its_state_from_a_new_object_with_another_path(scenario: Scenario) {
+    let ns = &scenario.ns;
+    scenario.create("owner", ONE_FILE, json!({})).await;
+    ns.ready("owner").await;
+    scenario.create("copy", ONE_FILE, json!({})).await;
+    ns.ready("copy").await;
+    ns.edit("owner", json!({"suspend": true})).await;
+    let files = scenario.files();
 
-    story.upgrade().await;
+    scenario.upgrade().await;
 
-    // The release's key for a backend of the user's own included the path.
+    // In the release, the ownership key of a user's backend included the module's path.
     let module = json!({"files": {"main.tf": null, "other/main.tf": ANOTHER_FILE}});
-    story.create("new", "", json!({"module": module, "path": "other"})).await;
-    assert_refused(site, "new").await;
-    story.assert_plans_no_changes("copy").await;
-    site.edit("copy", saying("the copy's")).await;
-    assert_refused(site, "copy").await;
-    assert_eq!(story.files(), files);
+    scenario.create("new", "", json!({"module": module, "path": "other"})).await;
+    assert_refused(ns, "new").await;
+    scenario.assert_plans_no_changes("copy").await;
+    ns.edit("copy", with_text("the copy's")).await;
+    assert_refused(ns, "copy").await;
+    assert_eq!(scenario.files(), files);
 
-    site.edit("owner", json!({"suspend": null})).await;
-    site.edit("owner", saying("second")).await;
-    site.ready("owner").await;
-    assert_eq!(site.world.texts(), ["second"]);
+    ns.edit("owner", json!({"suspend": null})).await;
+    ns.edit("owner", with_text("second")).await;
+    ns.ready("owner").await;
+    assert_eq!(ns.fake_cloud.texts(), ["second"]);
 }

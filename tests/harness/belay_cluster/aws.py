@@ -10,29 +10,29 @@ from . import paths, tools
 from .shell import HarnessError, run, say
 
 PACKAGE = "terraform-provider-aws==6.46.0"
-FOLDER = paths.TOOLS / "aws"
+DIRECTORY = paths.TOOLS / "aws"
 
 
 def install() -> None:
     # The configuration holds an absolute path, so a moved checkout starts again.
-    wanted = f"{FOLDER}\n{PACKAGE}"
-    stamp = FOLDER / "done"
+    wanted = f"{DIRECTORY}\n{PACKAGE}"
+    stamp = DIRECTORY / "done"
     with (paths.TOOLS / "aws.lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         if stamp.exists() and stamp.read_text() == wanted:
             return
         say(f"installing {PACKAGE}")
-        shutil.rmtree(FOLDER, ignore_errors=True)
-        run(paths.VENV / "bin/python", "-I", Path(__file__).with_name("conda_install.py"), FOLDER / "conda", PACKAGE)
+        shutil.rmtree(DIRECTORY, ignore_errors=True)
+        run(paths.VENV / "bin/python", "-I", Path(__file__).with_name("conda_install.py"), DIRECTORY / "conda", PACKAGE)
         _make_mirror()
         stamp.write_text(wanted)
 
 
 def _make_mirror() -> None:
     # The module names the provider under belay.test, so one copy serves both engines.
-    (packaged,) = (FOLDER / "conda/plugins").iterdir()
-    shutil.copytree(packaged, FOLDER / "providers/belay.test", copy_function=os.link)
-    (FOLDER / "engine.tfrc").write_text(tools.engine_config(FOLDER / "providers"))
+    (packaged,) = (DIRECTORY / "conda/plugins").iterdir()
+    shutil.copytree(packaged, DIRECTORY / "providers/belay.test", copy_function=os.link)
+    (DIRECTORY / "engine.tfrc").write_text(tools.engine_config(DIRECTORY / "providers"))
 
 
 if __name__ == "__main__":

@@ -23,7 +23,7 @@ class Hierarchy:
 
 
 def renew(host: Host) -> None:
-    """Gives the host a new cgroup, in the place of the last boot's.
+    """Replaces the cgroup of the host's last boot with a new one.
 
     On v2, a node enables controllers for the children of its cgroup, which can then be joined by no process.
     """
@@ -49,8 +49,8 @@ def remove(host: Host) -> None:
 
     def attempt() -> None:
         for group in _recorded(host):
-            for folder, _, _ in os.walk(group, topdown=False):
-                Path(folder).rmdir()
+            for directory, _, _ in os.walk(group, topdown=False):
+                Path(directory).rmdir()
 
     wait_for(f"the processes of {host.name} to end", attempt, seconds=60)
 
@@ -78,7 +78,7 @@ def _parents() -> list[Path]:
 
 def _mount_v2() -> None:
     mount("-t", "cgroup2", "cgroup2", ROOT)
-    # To the kernel this is no root, so it must be empty of processes before pods can have controllers.
+    # This is not the real root cgroup, so it must have no processes before it can delegate controllers to pods.
     daemons = ROOT / "daemons"
     daemons.mkdir(exist_ok=True)
     _move_self(daemons)

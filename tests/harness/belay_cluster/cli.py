@@ -87,7 +87,9 @@ def _parser() -> argparse.ArgumentParser:
     up.add_argument("--reuse", action="store_true", help="if the cluster is already up, keep it as it is")
     commands.add_parser("down", help="remove the cluster and all that it made")
     install = commands.add_parser("install", help="build and load the images, and install or upgrade the chart")
-    install.add_argument("--bin-dir", type=Path, required=True, help="the folder of belay-controller and belay-runner")
+    install.add_argument(
+        "--bin-dir", type=Path, required=True, help="the directory of belay-controller and belay-runner"
+    )
     install.add_argument("--chart", type=Path, default=paths.CHART, help="default: that of this checkout")
     install.add_argument("--set", action="append", default=[], metavar="KEY=VALUE", help="a value for the chart")
     execute = commands.add_parser("exec", help="run a command in the cluster's network")

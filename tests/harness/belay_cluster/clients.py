@@ -24,13 +24,13 @@ def settings(cluster: Cluster, kubeconfig: Path) -> dict[str, str]:
 
 
 def environment(cluster: Cluster, kubeconfig: Path) -> dict[str, str]:
-    kept = {
+    inherited = {
         name: value
         for name, value in os.environ.items()
         if not name.startswith(INHERITED_PREFIXES) and name.upper() not in PROXY_VARIABLES
     }
     path = f"{paths.BIN}:{paths.VENV}/bin:{os.environ.get('PATH', os.defpath)}"
-    return {**kept, **settings(cluster, kubeconfig), "PATH": path}
+    return {**inherited, **settings(cluster, kubeconfig), "PATH": path}
 
 
 def _own_environment(cluster: Cluster) -> dict[str, str]:

@@ -1,4 +1,4 @@
-"""What the control plane runs."""
+"""Starts the control plane's daemons."""
 
 from typing import NoReturn
 
@@ -49,7 +49,7 @@ def _api_server_flags(cluster: Cluster) -> list[str]:
         "--authorization-mode=RBAC",
         # Some distributions enable this, and it asks more of the controller's RBAC.
         "--enable-admission-plugins=OwnerReferencesPermissionEnforcement",
-        # With the first of these and its API, tests inject sidecars and need no webhook. The second is for fileKeyRef.
+        # MutatingAdmissionPolicy lets tests inject sidecars without a webhook. EnvFiles is for fileKeyRef.
         "--feature-gates=MutatingAdmissionPolicy=true,EnvFiles=true",
         "--runtime-config=admissionregistration.k8s.io/v1beta1=true",
         f"--client-ca-file={keys}/ca.crt",

@@ -1,4 +1,4 @@
-"""What a program needs beside it in an image."""
+"""Finds the loader and the shared libraries that a program needs in an image."""
 
 import re
 import struct

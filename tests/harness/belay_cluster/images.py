@@ -5,13 +5,13 @@ from pathlib import Path
 
 from . import elf, oci, paths, tools
 from .layout import Cluster
-from .oci import Blob, Entry, Folder, Image, Symlink
+from .oci import Blob, Directory, Entry, Image, Symlink
 from .shell import HarnessError, run, which
 
 PAUSE = "belay.test/pause:test"
 MIRROR = Path("/usr/local/share/providers")
 ENGINE_CONFIG = Path("/etc/engine.tfrc")
-# What a clone over HTTPS needs of git's own folder. The engines also run `git submodule`, which is a script.
+# The git helpers that a clone over HTTPS needs. The engines also run `git submodule`, which is a script.
 GIT_HELPERS = ["git-remote-https", "git-sh-i18n", "git-sh-setup", "git-submodule"]
 
 PATH = "PATH=/usr/local/bin:/usr/bin:/bin"
@@ -42,7 +42,7 @@ class Images:
         return Image("belay.test/runner", layers, config)
 
     def terraform(self) -> Image:
-        """Stands for a user's own image: it has Terraform, and nothing of Belay."""
+        """Imitates a user's own image: it has Terraform, and nothing of Belay."""
         layers = [*self._engine_base(), self._engine("terraform")]
         return Image("belay.test/terraform", layers, {"Cmd": ["/bin/sh"], "Env": ENGINE_ENV, "User": USER}, "test")
 
@@ -53,8 +53,8 @@ class Images:
             "bin/busybox": busybox,
             **_dependencies(busybox),
             "etc/ssl/certs/ca-certificates.crt": paths.CONDA / "ssl/cacert.pem",
-            "home/runner": Folder(0o1777),
-            "tmp": Folder(0o1777),
+            "home/runner": Directory(0o1777),
+            "tmp": Directory(0o1777),
             "usr/bin/env": Symlink("/bin/busybox"),
         }
         return self._layer("base", entries)

@@ -56,7 +56,7 @@ FAMILIES = {family.name: family for family in (IPV4, IPV6)}
 
 @dataclass(frozen=True)
 class Host:
-    """What stands for one machine. Number 0 is the control plane, and the others are nodes."""
+    """One simulated machine. Number 0 is the control plane, and the others are nodes."""
 
     cluster: "Cluster"
     number: int
@@ -108,7 +108,7 @@ class Cluster:
 
     @property
     def starter_record(self) -> Path:
-        """The process that made the cluster. Written first and removed last, it marks the folder as ours."""
+        """The process that made the cluster. Written first and removed last, it marks the directory as ours."""
         return self.dir / "starter"
 
     def record_network(self, family: Family, domain: str) -> None:
@@ -142,7 +142,7 @@ class Cluster:
 
     @property
     def user_dir(self) -> Path:
-        """The one folder that belongs to the invoking user. All else is root's."""
+        """The one directory that belongs to the invoking user. All else is root's."""
         return self.dir / "user"
 
     @property

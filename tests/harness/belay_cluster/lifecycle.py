@@ -1,4 +1,4 @@
-"""`up` and `down`, run as root. What `down` must undo is recorded in the cluster's folder as it is made."""
+"""`up` and `down`, run as root. `up` records in the cluster's directory everything that `down` must undo."""
 
 import os
 import shutil
@@ -75,7 +75,7 @@ def _ignore_stop_signals() -> None:
 
 
 def _exists(cluster: Cluster) -> bool:
-    """Anyone can write to /var/tmp, and root kills and deletes by what this folder says."""
+    """Also checks the owner: anyone can write to /var/tmp, and root kills and deletes what the directory lists."""
     try:
         found = cluster.dir.lstat()
     except FileNotFoundError:
@@ -125,7 +125,7 @@ def _await(host: Host, program: str, probe: Callable[[], object]) -> None:
 
 
 def _show_logs(cluster: Cluster) -> None:
-    """The logs are about to go with the rest of the cluster."""
+    """Prints the end of each log, before the logs are deleted with the cluster."""
     for log in sorted(cluster.logs.glob("*.log")):
         if tail := log.read_text(errors="replace").splitlines()[-LOG_TAIL_LINES:]:
             say("\n    ".join([f"the end of {log.name}:", *tail]))

@@ -14,7 +14,7 @@ from . import cgroups, network, paths, process
 from .layout import Host
 from .shell import SYSTEM_PATH, Arg, mount, say
 
-# Where a host sees .tools. The checkout itself may be under a folder that the host covers.
+# Where a host sees .tools. The checkout itself may be under a directory that the host covers.
 TOOLS = Path("/run/tools")
 RESTART_DELAY = 1
 

@@ -8,7 +8,7 @@ from .shell import run
 
 
 def enter(host: Host) -> list[str]:
-    """What to put before a command to run it in the host's network."""
+    """The prefix that runs a command in the host's network namespace."""
     return ["nsenter", f"--net={host.netns}", "--"]
 
 

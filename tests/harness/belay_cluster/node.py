@@ -1,4 +1,4 @@
-"""What a node runs. It shares the machine's files, except for the folders that its daemons write to."""
+"""Starts a node's daemons. A node shares the machine's files, except for the directories that they write to."""
 
 import json
 from pathlib import Path
@@ -10,7 +10,7 @@ from .layout import Host
 from .machine import TOOLS, Init
 from .shell import mount, run, wait_for
 
-# The kubelet would set these for the whole machine. It is shown files that already hold what it wants.
+# The kubelet would set these for the whole machine, so files with the values that it wants are mounted over them.
 KUBELET_SYSCTLS = {
     "kernel/keys/root_maxbytes": 25_000_000,
     "kernel/keys/root_maxkeys": 1_000_000,

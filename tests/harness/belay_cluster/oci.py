@@ -19,7 +19,7 @@ ARCHITECTURES = {"x86_64": "amd64", "aarch64": "arm64"}
 
 
 @dataclass(frozen=True)
-class Folder:
+class Directory:
     mode: int
 
 
@@ -29,7 +29,7 @@ class Symlink:
 
 
 # A Path is a file to copy, made executable; a str is the text of a file.
-Entry = Path | str | Folder | Symlink
+Entry = Path | str | Directory | Symlink
 
 
 @dataclass(frozen=True)
@@ -108,13 +108,13 @@ def load(node: Host, images: list[Image]) -> None:
 
 
 def _pack(archive: Path, entries: Mapping[str, Entry]) -> None:
-    parents = {str(parent): Folder(0o755) for name in entries for parent in PurePosixPath(name).parents[:-1]}
+    parents = {str(parent): Directory(0o755) for name in entries for parent in PurePosixPath(name).parents[:-1]}
     first_names: dict[tuple[int, int], str] = {}
     with tarfile.open(archive, "w") as tar:
         for name, entry in sorted({**parents, **entries}.items()):
             info = tarfile.TarInfo(name)
             match entry:
-                case Folder(mode):
+                case Directory(mode):
                     info.type, info.mode = tarfile.DIRTYPE, mode
                     tar.addfile(info)
                 case Symlink(target):

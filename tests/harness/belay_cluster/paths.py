@@ -1,4 +1,4 @@
-"""Places in the checkout."""
+"""Paths in the checkout."""
 
 import sys
 from pathlib import Path

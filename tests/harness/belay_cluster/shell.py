@@ -14,7 +14,7 @@ from typing import NoReturn
 Arg = str | Path
 Env = Mapping[str, str]
 
-# Debian leaves the sbin folders off an ordinary user's PATH.
+# Debian leaves the sbin directories off an ordinary user's PATH.
 SYSTEM_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 
 
@@ -71,7 +71,7 @@ def which(program: str) -> str | None:
 
 
 def as_root() -> list[str]:
-    """What to put before a command that needs root."""
+    """The prefix for a command that needs root."""
     if os.geteuid() == 0:
         return []
     if shutil.which("sudo") is None:

@@ -39,7 +39,7 @@ CONDA_PACKAGES = [
     "terraform-provider-random==3.9.0",
     "terraform-provider-time==0.14.0",
 ]
-# The tests' SSH server. Debian's would start a service. It has a folder of its own, so that its client never hides
+# The tests' SSH server. Debian's would start a service. It has a directory of its own, so that its client never hides
 # the user's.
 SSHD_PACKAGES = ["openssh==10.5p1"]
 SSHD = paths.TOOLS / "sshd"
@@ -95,7 +95,7 @@ def _install_conda_packages() -> None:
 
 
 def _make_mirror() -> None:
-    # Each engine expands `hashicorp/random` to an address of its own, and OpenTofu does not follow a linked folder.
+    # Each engine expands `hashicorp/random` to an address of its own, and OpenTofu does not follow a linked directory.
     shutil.rmtree(paths.MIRROR, ignore_errors=True)
     (packaged,) = (paths.CONDA / "plugins").iterdir()
     for prefix in (packaged.name, "registry.opentofu.org"):

@@ -18,7 +18,7 @@ use tokio_rustls::server::TlsStream;
 
 use super::{Repositories, address, host, isolated};
 
-/// Good as a bearer token, and as the password of the user `me`.
+/// Accepted as a bearer token, and as the password of the user `me`.
 pub const TOKEN: &str = "canary-git-token";
 
 /// Below `/moved/PORT/`, it redirects to the server at that port. As GitLab does, it also redirects a URL that lacks
@@ -107,7 +107,7 @@ impl Shared {
     }
 }
 
-/// Calls it by CGI.
+/// Runs `git http-backend` as a CGI program.
 async fn http_backend(root: &Path, request: &Parts, body: &[u8]) -> Response<Body> {
     let header = |name: &str| request.headers.get(name).map_or("", |value| value.to_str().unwrap());
     let mut backend = tokio::process::Command::from(isolated("git"));

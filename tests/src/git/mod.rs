@@ -1,4 +1,4 @@
-//! Real Git servers: git-http-backend behind TLS, and sshd. Both serve one folder of repositories, until the test's
+//! Real Git servers: git-http-backend behind TLS, and sshd. Both serve one directory of repositories, until the test's
 //! runtime ends.
 
 mod https;
@@ -28,10 +28,10 @@ impl Repositories {
 
     /// Commits `files` on top of what is there, making the repository if need be. Returns the commit's id.
     pub fn commit(&self, name: &str, files: &[(&str, &str)]) -> String {
-        let folder = self.path().join(name);
+        let directory = self.path().join(name);
         for (file, text) in files {
-            fs::create_dir_all(folder.join(file).parent().unwrap()).unwrap();
-            fs::write(folder.join(file), text).unwrap();
+            fs::create_dir_all(directory.join(file).parent().unwrap()).unwrap();
+            fs::write(directory.join(file), text).unwrap();
         }
         self.git(name, &["init", "--initial-branch=main"]);
         self.git(name, &["add", "--ignore-removal", "."]);
@@ -60,13 +60,13 @@ fn address() -> String {
     std::env::var("BELAY_TEST_HOST").unwrap_or_else(|_| "127.0.0.1".to_owned())
 }
 
-/// As a URL has it.
+/// The address as the host of a URL, with brackets for IPv6.
 fn host() -> String {
     let host = address();
     if host.contains(':') { format!("[{host}]") } else { host }
 }
 
-/// Without the settings of whoever runs the tests.
+/// A command that ignores the environment and the Git configuration of the user who runs the tests.
 fn isolated(program: impl AsRef<Path>) -> Command {
     let mut command = Command::new(program.as_ref());
     command.env_clear().env("PATH", std::env::var_os("PATH").unwrap()).env("GIT_CONFIG_NOSYSTEM", "1");

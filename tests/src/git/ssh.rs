@@ -13,20 +13,20 @@ const PROGRAMS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../.tools/sshd/bin"
 pub struct KeyPair {
     pub private: String,
     pub public: String,
-    folder: TempDir,
+    directory: TempDir,
 }
 
 impl KeyPair {
     pub fn generate() -> Self {
-        let folder = TempDir::new().unwrap();
+        let directory = TempDir::new().unwrap();
         let mut keygen = isolated(Path::new(PROGRAMS).join("ssh-keygen"));
-        output_of(keygen.args(["-t", "ed25519", "-N", "", "-C", "", "-f", "key"]).current_dir(&folder));
-        let read = |name| fs::read_to_string(folder.path().join(name)).unwrap();
-        Self { private: read("key"), public: read("key.pub"), folder }
+        output_of(keygen.args(["-t", "ed25519", "-N", "", "-C", "", "-f", "key"]).current_dir(&directory));
+        let read = |name| fs::read_to_string(directory.path().join(name)).unwrap();
+        Self { private: read("key"), public: read("key.pub"), directory }
     }
 
     fn file(&self, name: &str) -> PathBuf {
-        self.folder.path().join(name)
+        self.directory.path().join(name)
     }
 }
 
@@ -34,7 +34,7 @@ impl KeyPair {
 /// speaks its first protocol here and its second over HTTPS.
 pub struct SshServer {
     pub host_key: KeyPair,
-    /// The one that it accepts.
+    /// The only client key that the server accepts.
     pub client_key: KeyPair,
     port: u16,
     user: String,
@@ -43,7 +43,8 @@ pub struct SshServer {
 
 impl SshServer {
     pub async fn start(repositories: &Repositories) -> Self {
-        let (host_key, client_key) = (KeyPair::generate(), KeyPair::generate());
+        let host_key = KeyPair::generate();
+        let client_key = KeyPair::generate();
         let config = format!(
             "HostKey {:?}\nAuthorizedKeysFile {:?}\nStrictModes no\nDisableForwarding yes\nPermitUserRC no\n\
              ForceCommand git shell -c \"$SSH_ORIGINAL_COMMAND\"\n",
@@ -56,14 +57,15 @@ impl SshServer {
         let user = if is_root { "git".to_owned() } else { output_of(isolated("id").arg("-un")) };
 
         let listener = TcpListener::bind((address(), 0)).await.unwrap();
-        let (port, folder) = (listener.local_addr().unwrap().port(), host_key.file(""));
+        let port = listener.local_addr().unwrap().port();
+        let directory = host_key.file("");
         // One sshd for each connection, as under inetd, leaves no daemon to stop and no port to race for.
         tokio::spawn(async move {
             loop {
                 let socket = listener.accept().await.unwrap().0.into_std().unwrap();
                 socket.set_nonblocking(false).unwrap();
                 let mut sshd = tokio::process::Command::from(unprivileged_sshd(is_root));
-                sshd.args(["-i", "-e", "-f"]).arg(folder.join("sshd_config")).current_dir(&folder);
+                sshd.args(["-i", "-e", "-f"]).arg(directory.join("sshd_config")).current_dir(&directory);
                 sshd.stdin(OwnedFd::from(socket.try_clone().unwrap())).stdout(OwnedFd::from(socket));
                 sshd.stderr(Stdio::null()).spawn().unwrap();
             }
@@ -75,13 +77,13 @@ impl SshServer {
         format!("ssh://{}@{}:{}{}", self.user, host(), self.port, self.root.join(name).display())
     }
 
-    /// The line that says that this server has `key`.
+    /// A known_hosts line that gives `key` as this server's host key.
     pub fn known_host(&self, key: &KeyPair) -> String {
         format!("[{}]:{} {}", address(), self.port, key.public)
     }
 }
 
-/// As root, sshd would need an account and a folder on the machine. So root becomes a user that exists only in
+/// As root, sshd would need an account and a directory on the machine. So root becomes a user that exists only in
 /// namespaces of its own.
 fn unprivileged_sshd(is_root: bool) -> Command {
     let sshd = Path::new(PROGRAMS).join("sshd");

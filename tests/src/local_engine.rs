@@ -1,21 +1,23 @@
-//! A person's own engine, on their own machine, using the `kubernetes` backend.
+//! OpenTofu or Terraform run outside Belay, as on a user's machine, with the `kubernetes` backend.
 
 use std::process::{Output, Stdio};
 
 use tempfile::TempDir;
 use tokio::process::{Child, Command};
 
-use crate::{Engine, Site};
+use crate::{Engine, TestNamespace};
 
-pub struct Plain {
+pub struct LocalEngine {
     engine: Engine,
     dir: TempDir,
 }
 
-impl Plain {
-    pub fn new(site: &Site, engine: Engine, suffix: &str, code: &str) -> Self {
-        let (dir, kubeconfig) = (TempDir::new().unwrap(), std::env::var("KUBECONFIG").unwrap());
-        let settings = serde_json::json!({"secret_suffix": suffix, "namespace": site.namespace, "config_path": kubeconfig});
+impl LocalEngine {
+    pub fn new(ns: &TestNamespace, engine: Engine, suffix: &str, code: &str) -> Self {
+        let dir = TempDir::new().unwrap();
+        let kubeconfig = std::env::var("KUBECONFIG").unwrap();
+        let settings =
+            serde_json::json!({"secret_suffix": suffix, "namespace": ns.name, "config_path": kubeconfig});
         let backend = serde_json::json!({"terraform": {"backend": {"kubernetes": settings}}});
         std::fs::write(dir.path().join("backend.tf.json"), backend.to_string()).unwrap();
         std::fs::write(dir.path().join("main.tf"), code).unwrap();
@@ -30,7 +32,7 @@ impl Plain {
         self.spawn(arguments).wait_with_output().await.unwrap()
     }
 
-    /// Returns what the command printed, which must succeed.
+    /// Asserts that the command succeeds, and returns its standard output.
     pub async fn run(&self, arguments: &[&str]) -> String {
         let output = self.attempt(arguments).await;
         assert!(output.status.success(), "{arguments:?}: {}", String::from_utf8_lossy(&output.stderr));

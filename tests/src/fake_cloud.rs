@@ -1,5 +1,5 @@
-//! The infrastructure that tests manage: files in a folder that pods see as `/world`. The truth is counted here,
-//! on the provider's side, and never from Belay's own records.
+//! The infrastructure that tests manage: files in a directory that pods mount at `/fake-cloud`. Tests count resources
+//! here, on the provider's side, and never from Belay's own records.
 
 use std::fs::{self, File, OpenOptions, Permissions};
 use std::io::Read;
@@ -11,8 +11,8 @@ use tempfile::TempDir;
 
 use crate::until;
 
-/// Three files, then the gated one, then a last. Each but the gated has a random name, so a resource that the
-/// state has forgotten shows as a second file.
+/// Three files, then the gated one, then a last. All but the gated one have random names, so a resource that
+/// is missing from the state shows up as a duplicate file.
 pub const GATED: &str = r#"
 resource "random_id" "early" {
   count       = 3
@@ -20,11 +20,11 @@ resource "random_id" "early" {
 }
 resource "local_file" "early" {
   count    = 3
-  filename = "/world/early${count.index}-${random_id.early[count.index].hex}"
+  filename = "/fake-cloud/early${count.index}-${random_id.early[count.index].hex}"
   content  = "early"
 }
 resource "local_file" "gated" {
-  filename   = "/world/gated"
+  filename   = "/fake-cloud/gated"
   content    = format("%100000s", "")
   depends_on = [local_file.early]
 }
@@ -33,7 +33,7 @@ resource "random_id" "late" {
   depends_on  = [local_file.gated]
 }
 resource "local_file" "late" {
-  filename = "/world/late-${random_id.late.hex}"
+  filename = "/fake-cloud/late-${random_id.late.hex}"
   content  = "late"
 }
 "#;
@@ -44,17 +44,17 @@ pub const ONE_FILE: &str = r#"
 variable "text" { default = "first" }
 resource "random_id" "name" { byte_length = 4 }
 resource "local_file" "it" {
-  filename = "/world/it-${random_id.name.hex}"
+  filename = "/fake-cloud/it-${random_id.name.hex}"
   content  = var.text
 }
 output "text" { value = var.text }
 "#;
 
-pub struct World(TempDir);
+pub struct FakeCloud(TempDir);
 
-impl World {
+impl FakeCloud {
     pub(crate) fn new() -> Self {
-        let dir = tempfile::Builder::new().prefix("belay-world-").tempdir_in("/var/tmp").unwrap();
+        let dir = tempfile::Builder::new().prefix("belay-fake-cloud-").tempdir_in("/var/tmp").unwrap();
         fs::set_permissions(dir.path(), Permissions::from_mode(0o777)).unwrap();
         Self(dir)
     }
@@ -70,7 +70,7 @@ impl World {
         files
     }
 
-    /// The files' names without their random ends.
+    /// The files' names without their random suffixes.
     pub fn resources(&self) -> Vec<String> {
         self.files()
             .iter()
@@ -92,14 +92,14 @@ impl World {
     }
 }
 
-/// A named pipe in the place of the file. The file is larger than a pipe holds, so its write waits for us.
+/// A named pipe at the file's path. The file is larger than a pipe's buffer, so the write blocks until the test reads.
 pub struct Gate {
     path: PathBuf,
     pipe: File,
 }
 
 impl Gate {
-    /// Waits until the provider is in the write. A later attempt then finds an ordinary folder.
+    /// Waits until the provider is in the write. The pipe is then unlinked, so a later attempt does not block.
     pub async fn reached(&mut self) {
         until("the provider to reach the gate", async || {
             matches!(self.pipe.read(&mut [0]), Ok(1)).then_some(())
@@ -114,7 +114,7 @@ impl Gate {
         until("the provider to finish its write", async || self.pipe.read_to_end(&mut Vec::new()).ok()).await;
     }
 
-    /// Whether the process that was writing is gone. Looking lets a writer that is alive and awake finish.
+    /// True if the writing process has exited. This drains the pipe, so a writer that is still running can finish.
     pub fn is_abandoned(&self) -> bool {
         (&self.pipe).read_to_end(&mut Vec::new()).is_ok()
     }

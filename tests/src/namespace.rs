@@ -1,4 +1,4 @@
-//! A new namespace for one test, with no set-up in it, and what tests ask of the objects there.
+//! A new, empty namespace for one test, with helpers to create its objects and to wait for them.
 
 use std::any::Any;
 use std::io::Read;
@@ -8,12 +8,12 @@ use serde_json::{Value, json};
 use tokio::sync::RwLock;
 
 use crate::api::{self, Api, merged, name_of, text};
+use crate::fake_cloud::FakeCloud;
 use crate::until;
-use crate::world::World;
 
 pub const CONTROLLER_NAMESPACE: &str = "belay-system";
 
-/// Tests that disturb the controller or the API server hold this alone.
+/// Tests that disturb the controller or the API server take the write lock. All others take a read lock.
 static CLUSTER: RwLock<()> = RwLock::const_new(());
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -33,48 +33,49 @@ impl Engine {
     }
 }
 
-pub struct Site {
-    pub namespace: String,
+pub struct TestNamespace {
+    pub name: String,
     pub api: Api,
     pub cluster: Api,
-    pub world: World,
-    _turn: Box<dyn Any>,
+    pub fake_cloud: FakeCloud,
+    _guard: Box<dyn Any>,
 }
 
-impl Site {
+impl TestNamespace {
     pub async fn new() -> Self {
         Self::open(Box::new(CLUSTER.read().await)).await
     }
 
-    pub async fn alone() -> Self {
+    /// Waits until no other test is using the cluster.
+    pub async fn exclusive() -> Self {
         Self::open(Box::new(CLUSTER.write().await)).await
     }
 
-    /// Another namespace within this test's turn.
+    /// A second namespace for the same test, under the lock that the test already holds.
     pub async fn neighbour(&self) -> Self {
         Self::open(Box::new(())).await
     }
 
-    async fn open(turn: Box<dyn Any>) -> Self {
-        let (cluster, namespace) =
-            (Api::cluster().await, format!("test-{:.8}", uuid::Uuid::new_v4().to_string()));
+    async fn open(guard: Box<dyn Any>) -> Self {
+        let cluster = Api::cluster().await;
+        let namespace = format!("test-{:.8}", uuid::Uuid::new_v4().to_string());
         cluster.create(api::NAMESPACE, &namespace, json!({})).await;
         crate::faults::reserve_spare_node(&cluster).await;
         let api = cluster.within(&namespace);
         until("the default service account", async || api.get(api::SERVICE_ACCOUNT, "default").await).await;
-        Self { namespace, api, cluster, world: World::new(), _turn: turn }
+        Self { name: namespace, api, cluster, fake_cloud: FakeCloud::new(), _guard: guard }
     }
 
     pub fn controller(&self) -> Api {
         self.cluster.within(CONTROLLER_NAMESPACE)
     }
 
-    /// A spec for `code`, whose pods see this site's world. Terraform comes in an image that has no runner.
+    /// A spec for `code`, whose pods mount this namespace's fake cloud. Terraform's image has no runner in it.
     pub fn spec(&self, engine: Engine, code: &str) -> Value {
         let pod = json!({
             "image": (engine == Engine::Terraform).then_some("belay.test/terraform:test"),
-            "volumes": [{"name": "world", "hostPath": {"path": self.world.path()}}],
-            "volumeMounts": [{"name": "world", "mountPath": "/world"}],
+            "volumes": [{"name": "fake-cloud", "hostPath": {"path": self.fake_cloud.path()}}],
+            "volumeMounts": [{"name": "fake-cloud", "mountPath": "/fake-cloud"}],
         });
         let spec = json!({"interval": "1h", "approvePlan": "auto", "engine": engine.name(), "module": {"files": {"main.tf": code}}});
         merged(spec, json!({"runnerPodTemplate": {"spec": pod}}))
@@ -107,9 +108,9 @@ impl Site {
         self.api.gone(api::TERRAFORM, name).await;
     }
 
-    /// Waits for a status that is about the present generation.
+    /// Waits for a status of the current generation for which `holds` is true.
     pub async fn status_when(&self, name: &str, what: &str, holds: impl Fn(&Value) -> bool) -> Value {
-        until(&format!("{what} of {}/{name}", self.namespace), async || {
+        until(&format!("{what} of {}/{name}", self.name), async || {
             let object = self.api.get(api::TERRAFORM, name).await?;
             let is_current = condition(&object["status"], "Ready")["observedGeneration"]
                 == object["metadata"]["generation"];
@@ -130,7 +131,7 @@ impl Site {
     }
 
     /// Waits for Ready to have `reason` and a message with `words`, and returns the status.
-    pub async fn trouble(&self, name: &str, reason: &str, words: &str) -> Value {
+    pub async fn reason_with(&self, name: &str, reason: &str, words: &str) -> Value {
         self.status_when(name, &format!("{reason} with {words:?}"), |status| {
             let ready = condition(status, "Ready");
             ready["reason"] == reason && text(&ready["message"]).contains(words)
@@ -205,14 +206,11 @@ pub fn condition<'a>(status: &'a Value, kind: &str) -> &'a Value {
         .unwrap_or(&Value::Null)
 }
 
-impl Drop for Site {
+impl Drop for TestNamespace {
     fn drop(&mut self) {
         let kubectl = |arguments: &[&str]| {
-            let output = Command::new("kubectl")
-                .args(["--namespace", &self.namespace])
-                .args(arguments)
-                .output()
-                .unwrap();
+            let output =
+                Command::new("kubectl").args(["--namespace", &self.name]).args(arguments).output().unwrap();
             String::from_utf8_lossy(&output.stdout).into_owned()
         };
         if std::thread::panicking() {
@@ -220,8 +218,8 @@ impl Drop for Site {
             println!("{}", kubectl(&["events"]));
             println!("{}", kubectl(&["logs", "--selector=belay.dev/terraform", "--tail=40", "--prefix"]));
         }
-        // A destroy that needs the world's folder would hold up the namespace.
+        // The objects are abandoned, because a destroy that needs the host path would block the namespace's deletion.
         kubectl(&["annotate", "terraforms", "--all", "--overwrite", "belay.dev/abandon=true"]);
-        kubectl(&["delete", "namespace", &self.namespace, "--wait=false"]);
+        kubectl(&["delete", "namespace", &self.name, "--wait=false"]);
     }
 }

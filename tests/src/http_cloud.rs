@@ -1,5 +1,5 @@
-//! Infrastructure that is reached over the network, for pods that cannot have the world's folder. It writes down
-//! each call, and can keep one waiting or refuse it.
+//! A fake cloud that is reached over HTTP, for pods that cannot mount a host path. It records each call, and can
+//! hold or refuse calls.
 
 use std::collections::HashMap;
 
@@ -9,34 +9,35 @@ use tokio::sync::watch;
 use crate::until;
 
 #[derive(Clone, Copy, PartialEq)]
-pub enum Answer {
+pub enum Reply {
     Accept,
     Hold,
     Refuse,
 }
 
 /// Serves until the test's runtime ends.
-pub struct Cloud {
+pub struct HttpCloud {
     pub address: String,
     calls: watch::Sender<Vec<String>>,
-    answers: watch::Sender<HashMap<String, Answer>>,
+    replies: watch::Sender<HashMap<String, Reply>>,
 }
 
-impl Cloud {
+impl HttpCloud {
     pub async fn start() -> Self {
         let listener = tokio::net::TcpListener::bind((crate::host(), 0)).await.unwrap();
         let address = listener.local_addr().unwrap().to_string();
-        let cloud = Self { address, calls: Default::default(), answers: Default::default() };
-        let (calls, answers) = (cloud.calls.clone(), cloud.answers.clone());
+        let cloud = Self { address, calls: Default::default(), replies: Default::default() };
+        let calls = cloud.calls.clone();
+        let replies = cloud.replies.clone();
         let serve = async move |uri: Uri| {
             let call = uri.path().replace('/', " ").trim().to_owned();
             calls.send_modify(|calls| calls.push(call.clone()));
-            let answer = |all: &HashMap<String, Answer>| {
-                all.iter().find(|(start, _)| call.starts_with(*start)).map(|(_, answer)| *answer)
+            let reply = |all: &HashMap<String, Reply>| {
+                all.iter().find(|(start, _)| call.starts_with(*start)).map(|(_, reply)| *reply)
             };
-            let mut answers = answers.subscribe();
-            let answers = answers.wait_for(|all| answer(all) != Some(Answer::Hold)).await.unwrap();
-            if answer(&answers) == Some(Answer::Refuse) { StatusCode::FORBIDDEN } else { StatusCode::OK }
+            let mut replies = replies.subscribe();
+            let replies = replies.wait_for(|all| reply(all) != Some(Reply::Hold)).await.unwrap();
+            if reply(&replies) == Some(Reply::Refuse) { StatusCode::FORBIDDEN } else { StatusCode::OK }
         };
         tokio::spawn(axum::serve(listener, axum::Router::new().fallback(serve)).into_future());
         cloud
@@ -59,9 +60,9 @@ impl Cloud {
         )
     }
 
-    /// Sets the answer to the calls that start with these words, those that wait included.
-    pub fn answer(&self, start: &str, answer: Answer) {
-        self.answers.send_modify(|answers| answers.extend([(start.to_owned(), answer)]));
+    /// Sets the reply to calls that begin with `start`, including calls that are being held.
+    pub fn set_reply(&self, start: &str, reply: Reply) {
+        self.replies.send_modify(|replies| replies.extend([(start.to_owned(), reply)]));
     }
 
     pub fn calls(&self) -> Vec<String> {

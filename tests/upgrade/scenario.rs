@@ -1,4 +1,4 @@
-//! What each story is given: a namespace, an engine, a backend, and the upgrade to wait for.
+//! What each scenario is given: a namespace, an engine, a backend, and the upgrade to wait for.
 
 use std::cell::Cell;
 use std::os::unix::fs::MetadataExt;
@@ -7,7 +7,7 @@ use std::rc::Rc;
 
 use belay_tests::api::{merged, text};
 use belay_tests::moto::{Locking, Moto};
-use belay_tests::{Engine, Site};
+use belay_tests::{Engine, TestNamespace};
 use serde_json::{Value, json};
 use tokio::sync::{mpsc, watch};
 
@@ -17,18 +17,18 @@ pub enum Backend {
     S3,
 }
 
-pub struct Story {
-    pub site: Site,
+pub struct Scenario {
+    pub ns: TestNamespace,
     pub engine: Engine,
     pub backend: Backend,
-    /// The part of a spec that leads to the story's one state.
+    /// The part of a spec that selects the scenario's state.
     state_spec: Value,
     moto: Rc<Moto>,
     preparing: Cell<Option<mpsc::Sender<()>>>,
     upgraded: watch::Receiver<bool>,
 }
 
-impl Story {
+impl Scenario {
     pub async fn new(
         engine: Engine,
         backend: Backend,
@@ -36,31 +36,31 @@ impl Story {
         preparing: mpsc::Sender<()>,
         upgraded: watch::Receiver<bool>,
     ) -> Self {
-        let site = Site::new().await;
+        let ns = TestNamespace::new().await;
         let locking = if engine == Engine::Tofu { Locking::DynamoDb } else { Locking::LockFile };
         let state_spec = match backend {
             Backend::Managed => json!({"backendConfig": {"secretSuffix": "app"}}),
-            Backend::S3 => moto.backend_for(&site, &site.namespace, locking).await,
+            Backend::S3 => moto.backend_for(&ns, &ns.name, locking).await,
         };
-        Self { site, engine, backend, state_spec, moto, preparing: Cell::new(Some(preparing)), upgraded }
+        Self { ns, engine, backend, state_spec, moto, preparing: Cell::new(Some(preparing)), upgraded }
     }
 
-    /// All before this call is the release's work, and all after it is this checkout's.
+    /// Waits for the upgrade. The release runs until this call, and this checkout's code runs after it.
     pub async fn upgrade(&self) {
         drop(self.preparing.take());
         self.upgraded.clone().wait_for(|is_done| *is_done).await.unwrap();
     }
 
-    /// Makes an object on the story's state. It is not retried, so that no failure is hidden by a second try.
+    /// Makes an object on the scenario's state. It is not retried, so that no failure is hidden by a second try.
     pub async fn create(&self, name: &str, code: &str, more: Value) {
         let spec = merged(self.state_spec.clone(), json!({"retryInterval": "1h"}));
-        self.site.create(name, self.engine, code, overlay(spec, more)).await;
+        self.ns.create(name, self.engine, code, overlay(spec, more)).await;
     }
 
-    /// Asks for a run, and requires that it finds nothing to change.
+    /// Asks for a run, and asserts that it finds nothing to change.
     pub async fn assert_plans_no_changes(&self, name: &str) {
-        let earlier = self.site.status_when(name, "a status", |_| true).await;
-        let status = self.site.request_run(name).await;
+        let earlier = self.ns.status_when(name, "a status", |_| true).await;
+        let status = self.ns.request_run(name).await;
         assert_ne!(status["lastRun"], earlier["lastRun"], "no run answered the request");
         let ready = belay_tests::condition(&status, "Ready");
         let is_unchanged =
@@ -70,15 +70,15 @@ impl Story {
 
     pub async fn state(&self) -> Option<Value> {
         match self.backend {
-            Backend::Managed => self.site.state("app").await,
-            Backend::S3 => self.moto.object(&self.site.namespace).await,
+            Backend::Managed => self.ns.state("app").await,
+            Backend::S3 => self.moto.object(&self.ns.name).await,
         }
     }
 
     pub async fn is_locked(&self) -> bool {
         match self.backend {
-            Backend::Managed => self.site.lock_holder("app").await.is_some(),
-            Backend::S3 => self.moto.lock(&self.site.namespace).await.is_some(),
+            Backend::Managed => self.ns.lock_holder("app").await.is_some(),
+            Backend::S3 => self.moto.lock(&self.ns.name).await.is_some(),
         }
     }
 
@@ -88,17 +88,17 @@ impl Story {
             let metadata = file.metadata().unwrap();
             (file, metadata.mtime(), metadata.mtime_nsec())
         };
-        self.site.world.files().into_iter().map(with_time).collect()
+        self.ns.fake_cloud.files().into_iter().map(with_time).collect()
     }
 }
 
-/// The fields of both. Unlike `merged`, this keeps a null, which is to remove a field of the site's own spec.
+/// The fields of both. Unlike `merged`, this keeps a null, which later removes a field from the default spec.
 fn overlay(mut base: Value, more: Value) -> Value {
     base.as_object_mut().unwrap().extend(more.as_object().unwrap().clone());
     base
 }
 
 /// The part of a spec that sets the text of `ONE_FILE`.
-pub fn saying(text: &str) -> Value {
+pub fn with_text(text: &str) -> Value {
     json!({"vars": [{"name": "text", "value": text}]})
 }
