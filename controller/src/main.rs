@@ -1,44 +1,19 @@
 //! Keeps Terraform objects applied, through runner pods. docs/architecture.md has the map.
 
-mod checks;
-mod decide;
-mod egress;
-mod gzip;
-mod inputs;
-mod memory;
-mod metrics;
-mod naming;
-mod notifications;
-mod operator;
-mod options;
-mod pki;
-mod problem;
-mod reconcile;
-#[cfg(test)]
-mod released;
-mod runner;
-mod shard;
-mod state;
-mod store;
-#[cfg(test)]
-mod testing;
-
 use std::time::Duration;
 
 use anyhow::{Context, Result};
+use belay_controller::context::Environment;
+use belay_controller::manager::leader::Election;
+use belay_controller::manager::{Manager, serve};
+use belay_controller::options::{LogEncoding, Options};
+use belay_controller::shard;
 use kube::{Api, Client, Config};
 use tokio::signal::unix::{SignalKind, signal};
 use tracing::level_filters::LevelFilter;
 use tracing::{error, info, warn};
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
-
-use crate::egress::{Egress, Proxies};
-use crate::metrics::Totals;
-use crate::notifications::Notifier;
-use crate::operator::leader::Election;
-use crate::operator::{Process, serve};
-use crate::options::{LogEncoding, Options};
 
 const AFTER_FAILED_START: Duration = Duration::from_secs(5);
 
@@ -57,7 +32,6 @@ async fn run() -> Result<()> {
     let _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
 
-    let egress = Egress::new(options.egress.clone(), Proxies::new(|name| std::env::var(name).ok())?);
     let client = Client::try_from(Config::infer().await.context("cannot find the cluster")?)?;
     let host = std::env::var("HOSTNAME").unwrap_or_default();
     let identity = format!("{host}_{:.8}", uuid::Uuid::new_v4().to_string());
@@ -69,15 +43,13 @@ async fn run() -> Result<()> {
         pulse: Default::default(),
     };
     info!(version = env!("CARGO_PKG_VERSION"), identity, "starting");
-    let totals = Totals::default();
-    let notifier = Notifier::start(options.events_addr.as_ref(), &egress, totals.clone())?;
-    let process = Process { client, options, identity, egress, notifier, totals, term: Default::default() };
+    let manager = Manager::new(client, options, identity, Environment::default())?;
 
     // There is nothing to drain: runs go on in their pods, and every step is safe to cut short.
     tokio::select! {
-        () = lead_whenever_elected(&election, &process) => {}
-        failed = serve::probes(&process, &election) => failed?,
-        failed = serve::metrics(&process) => failed?,
+        () = lead_whenever_elected(&election, &manager) => {}
+        failed = serve::probes(&manager, &election) => failed?,
+        failed = serve::metrics(&manager) => failed?,
         _ = terminate.recv() => {}
         _ = interrupt.recv() => {}
     }
@@ -87,13 +59,13 @@ async fn run() -> Result<()> {
     Ok(())
 }
 
-async fn lead_whenever_elected(election: &Election, process: &Process) {
+async fn lead_whenever_elected(election: &Election, manager: &Manager) {
     loop {
         let since = election.win().await;
         info!("leading");
         tokio::select! {
             () = election.hold(since) => warn!("lost the leader's Lease; stopped acting"),
-            Err(error) = operator::run(process.clone()) => {
+            Err(error) = manager.lead() => {
                 error!(error = format!("{error:#}"), "cannot start");
                 tokio::time::sleep(AFTER_FAILED_START).await;
             }
@@ -104,7 +76,7 @@ async fn lead_whenever_elected(election: &Election, process: &Process) {
 fn start_logging(options: &Options) {
     // Libraries stay quiet at any level, as some can log the bodies of requests. kube's span names the object.
     let filter = Targets::new()
-        .with_target("belay_controller", options.log_level)
+        .with_target("belay_", options.log_level)
         .with_target("kube_runtime::controller", LevelFilter::INFO);
     let format = tracing_subscriber::fmt::layer().with_ansi(false).with_target(false);
     let format = match options.log_encoding {

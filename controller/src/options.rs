@@ -10,12 +10,12 @@ use std::time::Duration;
 
 use anyhow::ensure;
 use belay_api::{GoDuration, Reason};
+use belay_core::model::ConditionError;
 use clap::{ArgAction, ArgMatches, Command, CommandFactory, FromArgMatches, Parser, ValueEnum};
 use k8s_openapi::api::core::v1::EnvVar;
 use reqwest::Url;
 
 use crate::egress::Policy;
-use crate::problem::Problem;
 use crate::shard::Shard;
 
 const PROXY_VARIABLES: [&str; 6] =
@@ -174,7 +174,7 @@ impl Options {
     }
 
     /// Whether an object in the namespace `from` may refer to `what`, which is in `to`.
-    pub fn check_reference(&self, from: &str, to: &str, what: &str) -> Result<(), Problem> {
+    pub fn check_reference(&self, from: &str, to: &str, what: &str) -> Result<(), ConditionError> {
         let predicate = if to == self.namespace {
             "is in Belay's own namespace, to which no object may refer"
         } else if to != from && !self.allow_cross_namespace_refs {
@@ -182,7 +182,7 @@ impl Options {
         } else {
             return Ok(());
         };
-        Err(Problem::new(Reason::AccessDenied, format!("The {what} {predicate}.")))
+        Err(ConditionError::new(Reason::AccessDenied, format!("The {what} {predicate}.")))
     }
 }
 
@@ -210,7 +210,7 @@ fn duration(text: &str) -> Result<Duration, String> {
 }
 
 fn object_name(text: &str) -> Result<String, String> {
-    let is_legal = crate::naming::is_object_name(text);
+    let is_legal = belay_core::model::naming::is_object_name(text);
     is_legal.then(|| text.to_owned()).ok_or_else(|| "must be a legal name in Kubernetes".to_owned())
 }
 

@@ -8,7 +8,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use kube::api::ObjectMeta;
 use kube::core::{Expression, Selector, SelectorExt};
 
-use crate::naming::sha256_hex;
+use belay_core::model::naming::sha256_hex;
 
 const LEASE: &str = "belay-controller";
 

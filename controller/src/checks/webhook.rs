@@ -19,7 +19,7 @@ const TIMEOUT: Duration = Duration::from_secs(60);
 const MAX_REPLY_BYTES: usize = MIB;
 
 /// What a webhook may be shown.
-pub struct Subject {
+pub struct WebhookPayload {
     /// As the API server has it.
     pub object: Map<String, Value>,
     /// JSON.
@@ -29,7 +29,7 @@ pub struct Subject {
 /// The message may quote the plan, so it must be redacted.
 pub async fn first_refusal(
     webhooks: &[Webhook],
-    subject: &Subject,
+    subject: &WebhookPayload,
     egress: &Egress,
     options: &Options,
 ) -> Option<String> {
@@ -46,7 +46,12 @@ pub async fn first_refusal(
     None
 }
 
-async fn ask(webhook: &Webhook, subject: &Subject, egress: &Egress, options: &Options) -> Result<Value> {
+async fn ask(
+    webhook: &Webhook,
+    subject: &WebhookPayload,
+    egress: &Egress,
+    options: &Options,
+) -> Result<Value> {
     let url = Url::parse(webhook.url.trim()).context("its url is unusable")?;
     egress.check_url(&url)?;
     // A redirect would take the plan, and our certificate, to a server that nobody named.
@@ -94,7 +99,7 @@ fn with_certificates(mut client: ClientBuilder, folders: &Path, url: &Url) -> Re
 }
 
 /// In parts, so that the plan need not be parsed.
-fn payload(kind: &str, Subject { object, plan }: &Subject) -> Result<Vec<Bytes>> {
+fn payload(kind: &str, WebhookPayload { object, plan }: &WebhookPayload) -> Result<Vec<Bytes>> {
     let mut object = object.clone();
     object.remove("status");
     let spec = Bytes::from(serde_json::to_vec(&object)?);
@@ -137,7 +142,7 @@ mod tests {
     fn each_payload_has_tofu_controllers_shape() {
         let object =
             json!({"kind": "Terraform", "spec": {"a": 1}, "status": {"b": 2}}).as_object().unwrap().clone();
-        let subject = Subject { object, plan: "{\"c\": 3}\n".into() };
+        let subject = WebhookPayload { object, plan: "{\"c\": 3}\n".into() };
         let sent = |kind| {
             payload(kind, &subject).map(|parts| serde_json::from_slice::<Value>(&parts.concat()).unwrap())
         };

@@ -17,6 +17,10 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use anyhow::Result;
+use belay_core::model::{Record, Stage};
+use belay_store::Clock;
+use belay_store::api::create_if_absent;
+use belay_store::documents::{DocumentStore, Versioned};
 use jiff::Timestamp;
 use k8s_openapi::ByteString;
 use k8s_openapi::api::core::v1::Secret;
@@ -28,13 +32,10 @@ use self::certificates::Signer;
 use self::keyring::{Keyring, Runs};
 use self::layout::SECRET_NAME;
 use crate::options::Options;
-use crate::problem::create_if_absent;
-use crate::store::document::{Documents, Stored};
-use crate::store::record::{Record, Stage};
 
 const AFTER_FAILED_CHECK: Duration = Duration::from_secs(10);
 
-pub struct Authority {
+pub struct CertificateAuthority {
     secrets: Api<Secret>,
     validity: Duration,
     check_frequency: Duration,
@@ -53,7 +54,7 @@ impl Credentials {
     }
 }
 
-impl Authority {
+impl CertificateAuthority {
     pub async fn load_or_create(secrets: &Api<Secret>, options: &Options) -> Result<Self> {
         let authority = Self {
             secrets: secrets.clone(),
@@ -122,7 +123,7 @@ impl Authority {
 
     async fn runs(&self) -> Result<Runs> {
         let mut runs = Runs::default();
-        let note = |record: Stored<Record>| {
+        let note = |record: Versioned<Record>| {
             let Record { current, warm, .. } = record.value;
             // A warm runner keeps the certificate of its first run.
             for warm in warm.iter().chain(current.iter().flat_map(|run| &run.warm)) {
@@ -133,7 +134,7 @@ impl Authority {
             runs.launched.extend((run.stage != Stage::Launching).then(|| run.id.clone()));
             runs.all.insert(run.id);
         };
-        Documents(self.secrets.clone()).for_each(note).await?;
+        DocumentStore { secrets: self.secrets.clone(), clock: Clock::default() }.for_each(note).await?;
         Ok(runs)
     }
 }

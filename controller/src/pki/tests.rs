@@ -7,7 +7,7 @@ use tonic::transport::server::TcpIncoming;
 use tonic::transport::{Certificate, Identity, Server, ServerTlsConfig};
 
 use super::*;
-use crate::runner::client::Runner;
+use crate::session::client::Runner;
 
 const MINUTE: Duration = Duration::from_secs(60);
 

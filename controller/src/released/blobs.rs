@@ -2,7 +2,12 @@
 
 use std::collections::BTreeSet;
 
+use belay_core::model::naming::sha256_hex;
+use belay_core::model::{BlobRef, History, Record};
 use belay_proto::limits::MIB;
+use belay_store::blobs::BlobStore;
+use belay_store::compressed::{self, CompressedDocument};
+use belay_store::{Clock, gzip, journal};
 use bytes::Bytes;
 use k8s_openapi::api::core::v1::Secret;
 use kube::ResourceExt;
@@ -11,43 +16,36 @@ use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
 use super::{document, losses, secret, secrets, server_with};
-use crate::gzip;
-use crate::inputs::Bundle;
-use crate::naming::sha256_hex;
-use crate::runner::pod_copy::PodCopy;
-use crate::runner::rescue::Policies;
-use crate::state::History;
-use crate::store::journal;
-use crate::store::packed::{self, Packed};
-use crate::store::record::Record;
-use crate::store::vault::{BlobRef, Vault};
+use crate::pod::copy::PodCopy;
+use crate::pod::rescue::Policies;
+use crate::source::Bundle;
 
-async fn vault() -> Vault {
+async fn blobs() -> BlobStore {
     let server = server_with(secrets("blobs").into_iter().map(|(_, secret)| secret)).await;
-    Vault::new(server.secrets.clone(), None)
+    BlobStore::new(server.secrets.clone(), None, Clock::default())
 }
 
 fn opened<T: DeserializeOwned>(path: &str) -> T {
     serde_json::from_value(document(&secret(path))).unwrap()
 }
 
-async fn unpacked(vault: &Vault, blob: &BlobRef) -> Bytes {
-    gzip::decompress(vault.get(blob).await.unwrap(), MIB).await.unwrap()
+async fn unpacked(blobs: &BlobStore, blob: &BlobRef) -> Bytes {
+    gzip::decompress(blobs.get(blob).await.unwrap(), MIB).await.unwrap()
 }
 
-async fn copy_opens_whole<T: Packed>(vault: &Vault, blob: &BlobRef) -> T {
-    let stored: Value = serde_json::from_slice(&unpacked(vault, blob).await).unwrap();
-    let copy: T = packed::load(vault, blob).await.unwrap();
+async fn copy_opens_whole<T: CompressedDocument>(blobs: &BlobStore, blob: &BlobRef) -> T {
+    let stored: Value = serde_json::from_slice(&unpacked(blobs, blob).await).unwrap();
+    let copy: T = compressed::load(blobs, blob).await.unwrap();
     assert_eq!(losses(&stored["content"], &json!(copy)), [""; 0]);
     copy
 }
 
 #[tokio::test]
 async fn a_bundle_of_inputs_is_written_again_byte_for_byte() {
-    let vault = vault().await;
-    let blob = opened::<Record>("records/settled.json").kept.unwrap().bundle;
-    let bundle = Bundle::load(&vault, &blob).await.unwrap();
-    assert_eq!(bundle.encode_to_vec(), unpacked(&vault, &blob).await);
+    let blobs = blobs().await;
+    let blob = opened::<Record>("records/settled.json").last_applied_inputs.unwrap().bundle;
+    let bundle = Bundle::load(&blobs, &blob).await.unwrap();
+    assert_eq!(bundle.encode_to_vec(), unpacked(&blobs, &blob).await);
     assert_eq!(bundle.variables, r#"{"text":"throwaway-value"}"#);
     assert_eq!(bundle.spec.workspace, "blue");
     assert_eq!(bundle.spec.targets, ["terraform_data.it"]);
@@ -56,34 +54,34 @@ async fn a_bundle_of_inputs_is_written_again_byte_for_byte() {
 
 #[tokio::test]
 async fn the_copies_of_a_pod_and_of_network_policies_open_whole() {
-    let vault = vault().await;
+    let blobs = blobs().await;
     let record: Record = opened("records/settled.json");
-    let pod: PodCopy = copy_opens_whole(&vault, &record.kept.unwrap().pod.unwrap().blob).await;
+    let pod: PodCopy = copy_opens_whole(&blobs, &record.last_applied_inputs.unwrap().pod.unwrap().blob).await;
     assert_eq!(Vec::from_iter(pod.data.keys()), ["ConfigMap/env", "Secret/pull", "Secret/values"]);
-    let policies: Policies = copy_opens_whole(&vault, &record.network_policies.unwrap()).await;
+    let policies: Policies = copy_opens_whole(&blobs, &record.network_policies.unwrap()).await;
     assert_eq!(Vec::from_iter(policies.0.keys()), ["egress"]);
 }
 
 #[tokio::test]
 async fn each_version_of_a_state_can_be_read() {
-    let vault = vault().await;
+    let blobs = blobs().await;
     let history: History = opened("states/killed-tofu.json");
     assert_eq!(history.versions.len(), 2);
     for version in &history.versions {
-        assert_eq!(sha256_hex(unpacked(&vault, &version.blob).await), version.sha256);
+        assert_eq!(sha256_hex(unpacked(&blobs, &version.blob).await), version.sha256);
     }
 }
 
 #[tokio::test]
 async fn a_journal_gives_back_each_entry_of_its_batches() {
-    let vault = vault().await;
-    let run = opened::<Record>("records/killed-tofu.json").wreck.unwrap().dead;
+    let blobs = blobs().await;
+    let run = opened::<Record>("records/killed-tofu.json").pending_recovery.unwrap().crashed_run;
     let mut stored_bytes = 0;
     for (_, batch) in secrets("blobs").iter().filter(|(_, it)| it.labels()["belay.dev/group"] == run.id) {
         let packed = batch.data.as_ref().unwrap()["chunk"].0.clone();
         stored_bytes += gzip::decompress(packed.into(), MIB).await.unwrap().len();
     }
-    let entries = journal::read(&vault, &run.id).await.unwrap();
+    let entries = journal::read(&blobs, &run.id).await.unwrap();
     assert!(!entries.is_empty() && entries.iter().zip(0..).all(|(entry, number)| entry.number == number));
     assert_eq!(journal::encode(&entries).len(), stored_bytes);
 }

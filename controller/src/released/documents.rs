@@ -1,19 +1,18 @@
 //! Records, owners and state histories.
 
+use belay_core::model::{History, Record, StateOwner};
+use belay_store::Clock;
+use belay_store::documents::{Document, DocumentStore};
 use k8s_openapi::api::core::v1::Secret;
 use kube::ResourceExt;
 use serde_json::json;
 
 use super::{document, losses, secrets, server_with};
-use crate::state::History;
-use crate::store::claim::Claim;
-use crate::store::document::{Document, Documents};
-use crate::store::record::Record;
 
 /// Loads the document by its key, as a controller does, and requires that writing it again would lose nothing.
 async fn open_whole<T: Document>(file: &str, secret: &Secret) -> T {
     let server = server_with([secret.clone()]).await;
-    let documents = Documents(server.secrets.clone());
+    let documents = DocumentStore { secrets: server.secrets.clone(), clock: Clock::default() };
     let name = secret.name_any();
     let key = name.rsplit_once(&format!("{}-", T::KIND)).unwrap().1;
     let stored = documents.load::<T>(key, || panic!("{file} was not found by its key")).await;
@@ -36,7 +35,7 @@ async fn each_record_opens_whole() {
 #[tokio::test]
 async fn an_owner_opens_whole() {
     for (file, secret) in secrets("owners") {
-        open_whole::<Claim>(&file, &secret).await;
+        open_whole::<StateOwner>(&file, &secret).await;
     }
 }
 

@@ -2,6 +2,7 @@
 
 mod blobs;
 mod documents;
+mod stored_format;
 
 use std::fs;
 use std::path::Path;
@@ -10,7 +11,7 @@ use k8s_openapi::ByteString;
 use k8s_openapi::api::core::v1::Secret;
 use serde_json::Value;
 
-use crate::testing::api_server::ApiServer;
+use belay_fake_api::secrets_server::ApiServer;
 
 const FIXTURES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../tests/fixtures/775f34c");
 

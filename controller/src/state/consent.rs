@@ -3,13 +3,13 @@
 //! own namespace.
 
 use anyhow::Result;
+use belay_core::model::naming::sha256_hex;
+use belay_core::model::{Location, StateRevision};
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::{ConfigMap, Namespace};
 use kube::{Api, ResourceExt};
 
-use super::history::Kept;
-use super::{Location, States};
-use crate::naming::sha256_hex;
+use super::secret::StateStore;
 
 /// The namespace that has the name now.
 pub(super) struct PresentNamespace {
@@ -18,7 +18,7 @@ pub(super) struct PresentNamespace {
 }
 
 impl PresentNamespace {
-    pub fn wrote(&self, kept: &Kept) -> bool {
+    pub fn wrote(&self, kept: &StateRevision) -> bool {
         match &kept.namespace_uid {
             Some(uid) => *uid == self.uid,
             None => kept.at >= self.created_at,
@@ -26,13 +26,13 @@ impl PresentNamespace {
     }
 
     /// The ConfigMap that lets this namespace read `kept`. It covers one earlier namespace, and no later one.
-    fn consent_name(&self, kept: &Kept) -> String {
+    fn consent_name(&self, kept: &StateRevision) -> String {
         let earlier = kept.namespace_uid.as_deref().unwrap_or_default();
         format!("belay-restore-{:.16}", sha256_hex(format!("{earlier}/{}", self.uid)))
     }
 }
 
-impl States {
+impl StateStore {
     pub(super) async fn namespace(&self, location: &Location) -> Result<PresentNamespace> {
         let namespace = Api::<Namespace>::all(self.client.clone()).get_metadata(&location.namespace).await?;
         Ok(PresentNamespace {
@@ -45,13 +45,13 @@ impl States {
     pub(super) async fn missing_consent(
         &self,
         namespace: &PresentNamespace,
-        kept: &Kept,
+        kept: &StateRevision,
     ) -> Result<Option<String>> {
         if namespace.wrote(kept) {
             return Ok(None);
         }
         let name = namespace.consent_name(kept);
-        let own_namespace = self.documents.0.namespace().unwrap_or_default();
+        let own_namespace = self.documents.secrets.namespace().unwrap_or_default();
         let consents = Api::<ConfigMap>::namespaced(self.client.clone(), own_namespace);
         if consents.get_metadata_opt(&name).await?.is_some() {
             return Ok(None);
@@ -66,8 +66,7 @@ impl States {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::state::history::tests::kept;
-    use crate::testing::at;
+    use crate::testing::{at, revision};
 
     fn namespace(uid: &str, created_at: i64) -> PresentNamespace {
         PresentNamespace { uid: uid.into(), created_at: at(created_at) }
@@ -75,17 +74,17 @@ mod tests {
 
     #[test]
     fn a_version_belongs_to_the_namespace_with_its_uid_or_else_to_the_one_that_is_older() {
-        let version = kept("first", "a", 1);
+        let version = revision("first", "a", 1);
         assert!(namespace("first", 5).wrote(&version));
         assert!(!namespace("second", -5).wrote(&version));
-        let without_uid = Kept { namespace_uid: None, ..version };
+        let without_uid = StateRevision { namespace_uid: None, ..version };
         assert!(namespace("first", -5).wrote(&without_uid));
         assert!(!namespace("second", 5).wrote(&without_uid));
     }
 
     #[test]
     fn a_consent_is_for_one_pair_of_namespaces() {
-        let name = |earlier, present| namespace(present, 0).consent_name(&kept(earlier, "a", 1));
+        let name = |earlier, present| namespace(present, 0).consent_name(&revision(earlier, "a", 1));
         assert_ne!(name("first", "second"), name("first", "third"));
         assert_ne!(name("first", "third"), name("second", "third"));
     }

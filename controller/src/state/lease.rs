@@ -1,55 +1,24 @@
 //! The `kubernetes` backend's lock: a Lease whose holder is the lock's id, with no duration and no renewal.
 
 use anyhow::Result;
-use belay_proto::{LockInfo, shorten};
+use belay_core::model::{Location, LockInfo};
+use belay_store::api::{NOT_FOUND, is_namespace_terminating, tolerate};
 use k8s_openapi::api::coordination::v1::Lease;
 use kube::api::{Api, DeleteParams, ObjectMeta, PostParams, Preconditions};
 use kube::{Client, ResourceExt};
-use serde::{Deserialize, Serialize};
-
-use super::Location;
-use crate::problem::{NOT_FOUND, is_namespace_terminating, tolerate};
 
 const INFO_ANNOTATION: &str = "app.terraform.io/lock-info";
-const MAX_FIELD_BYTES: usize = 256;
-
-/// A lock as the engines describe it.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(default, rename_all = "PascalCase")]
-pub struct Holder {
-    #[serde(rename = "ID")]
-    pub id: String,
-    pub operation: String,
-    pub info: String,
-    pub who: String,
-    pub created: String,
-}
-
-impl From<Holder> for LockInfo {
-    fn from(Holder { id, operation, info, who, created }: Holder) -> Self {
-        Self { id, operation, info, who, created, ..Self::default() }
-    }
-}
-
-impl From<LockInfo> for Holder {
-    fn from(lock: LockInfo) -> Self {
-        let [id, operation, info, who, created] =
-            [lock.id, lock.operation, lock.info, lock.who, lock.created]
-                .map(|field| shorten(field, MAX_FIELD_BYTES));
-        Self { id, operation, info, who, created }
-    }
-}
 
 #[derive(Clone)]
-pub struct Locks(pub Client);
+pub struct StateLocks(pub Client);
 
-impl Locks {
-    pub async fn holder(&self, location: &Location) -> Result<Option<Holder>> {
+impl StateLocks {
+    pub async fn holder(&self, location: &Location) -> Result<Option<LockInfo>> {
         Ok(self.api(location).get_opt(&location.lease_name()).await?.as_ref().and_then(holder_of))
     }
 
     /// Takes the lock unless someone else has it, and returns who holds it now.
-    pub async fn acquire(&self, location: &Location, us: &Holder) -> Result<Holder> {
+    pub async fn acquire(&self, location: &Location, us: &LockInfo) -> Result<LockInfo> {
         let (api, name) = (self.api(location), location.lease_name());
         let existing = api.get_opt(&name).await?;
         if let Some(holder) = existing.as_ref().and_then(holder_of).filter(|holder| holder.id != us.id) {
@@ -102,10 +71,11 @@ impl Locks {
 }
 
 /// The holder's identity decides. The annotation only describes it, and may be missing or stale.
-fn holder_of(lease: &Lease) -> Option<Holder> {
+fn holder_of(lease: &Lease) -> Option<LockInfo> {
     let id = lease.spec.as_ref()?.holder_identity.clone().filter(|id| !id.is_empty())?;
     let described =
-        lease.annotations().get(INFO_ANNOTATION).and_then(|info| serde_json::from_str::<Holder>(info).ok());
-    let described = described.filter(|holder| holder.id == id).map(LockInfo::from).map(Holder::from);
-    Some(Holder { id, ..described.unwrap_or_default() })
+        lease.annotations().get(INFO_ANNOTATION).and_then(|info| serde_json::from_str::<LockInfo>(info).ok());
+    let described =
+        described.filter(|holder| holder.id == id).map(belay_proto::LockInfo::from).map(LockInfo::from);
+    Some(LockInfo { id, ..described.unwrap_or_default() })
 }

@@ -1,15 +1,15 @@
 //! Terraform, unlike OpenTofu, goes on in further Secrets where a state does not fit one: NAME-part-1, and so on.
 
 use anyhow::{Result, ensure};
+use belay_core::model::Location;
 use belay_proto::Blob;
+use belay_store::api::{NOT_FOUND, tolerate};
+use belay_store::memory::MemoryReservation;
 use bytes::Bytes;
 use k8s_openapi::api::core::v1::Secret;
 use kube::api::{Api, DeleteParams};
 
-use super::Location;
 use super::secret::{MAX_SECRET_BYTES, STATE_KEY};
-use crate::memory::Charge;
-use crate::problem::{NOT_FOUND, tolerate};
 
 fn name(location: &Location, number: usize) -> String {
     format!("{}-part-{number}", location.secret_name())
@@ -17,7 +17,7 @@ fn name(location: &Location, number: usize) -> String {
 
 /// `first` is what the state's own Secret holds. Only a full part has a successor.
 pub async fn join(secrets: &Api<Secret>, location: &Location, first: &[u8]) -> Result<Bytes> {
-    let (mut packed, mut charge) = (first.to_vec(), Charge::default());
+    let (mut packed, mut charge) = (first.to_vec(), MemoryReservation::default());
     for number in 1.. {
         if packed.len() != number * MAX_SECRET_BYTES {
             break;

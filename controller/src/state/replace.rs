@@ -3,28 +3,26 @@
 use anyhow::Result;
 use belay_api::Reason;
 use belay_api::request::{StateHistory, StateVersion};
-use jiff::Timestamp;
+use belay_core::model::{ConditionError, EarlierState, History, Location, PendingStateWrite, State};
+use belay_store::api::create_if_absent;
+use belay_store::gzip;
 use k8s_openapi::api::core::v1::Secret;
 use kube::ResourceExt;
 use kube::api::ObjectMeta;
 
-use super::secret::{MAX_SECRET_BYTES, marker_for};
-use super::{Commit, Location, State, States, parts};
-use crate::gzip;
-use crate::problem::{Problem, create_if_absent};
-use crate::store::desk::Writing;
-use crate::store::record::KeptState;
+use super::parts;
+use super::secret::{MAX_SECRET_BYTES, StateStore, WriteResult, marker_for};
 
 const ID_DIGITS: usize = 12;
 const FEWEST_DIGITS: usize = 7;
 
 /// The state's Secret, as one read found it.
-pub struct Found {
+pub struct StateSecret {
     secret: Option<Secret>,
-    pub state: Result<Option<State>, Problem>,
+    pub state: Result<Option<State>, ConditionError>,
 }
 
-impl Found {
+impl StateSecret {
     pub fn basis(&self) -> String {
         self.secret.as_ref().and_then(ResourceExt::resource_version).unwrap_or_default()
     }
@@ -38,14 +36,14 @@ pub fn version_id(sha256: &str) -> String {
     format!("{sha256:.ID_DIGITS$}")
 }
 
-impl States {
-    pub async fn find(&self, location: &Location) -> Result<Found> {
+impl StateStore {
+    pub async fn find(&self, location: &Location) -> Result<StateSecret> {
         let secret = self.api(location).get_opt(&location.secret_name()).await?;
         let state = match self.state_in(location, secret.as_ref()).await {
             Ok(state) => Ok(state),
             Err(error) => Err(error.downcast()?),
         };
-        Ok(Found { secret, state })
+        Ok(StateSecret { secret, state })
     }
 
     pub async fn describe(&self, location: &Location) -> Result<StateHistory> {
@@ -66,7 +64,7 @@ impl States {
             at: kept.at,
             writer: match kept.lock_id.as_str() {
                 "" => "other",
-                id if id.starts_with(Writing::LOCK_PREFIX) => "command",
+                id if id.starts_with(PendingStateWrite::LOCK_PREFIX) => "command",
                 _ => "run",
             }
             .to_owned(),
@@ -92,8 +90,8 @@ impl States {
     pub async fn latest_with_resources(
         &self,
         location: &Location,
-        earlier: Option<&KeptState>,
-    ) -> Result<Option<KeptState>> {
+        earlier: Option<&EarlierState>,
+    ) -> Result<Option<EarlierState>> {
         let history = self.history(location).await?.value;
         let Some(kept) = history.versions.last().filter(|kept| !kept.is_empty) else { return Ok(None) };
         let id = version_id(&kept.sha256);
@@ -105,7 +103,7 @@ impl States {
             return Ok(None);
         }
         let consent = self.missing_consent(&self.namespace(location).await?, kept).await?;
-        Ok(Some(KeptState {
+        Ok(Some(EarlierState {
             location: location.clone(),
             version: kept.version.clone(),
             id,
@@ -114,17 +112,17 @@ impl States {
         }))
     }
 
-    /// Fails with a [`Problem`] unless `id` is, or begins, that of one version.
+    /// Fails with a [`ConditionError`] unless `id` is, or begins, that of one version.
     pub async fn read_version(&self, location: &Location, id: &str) -> Result<State> {
         let history = self.history(location).await?.value;
         let mut named =
             history.versions.iter().filter(|it| id.len() >= FEWEST_DIGITS && it.sha256.starts_with(id));
         let (Some(kept), None) = (named.next(), named.next()) else {
             let message = format!("No one version has the id {id:.64}. `belay state history` lists them.");
-            return Err(Problem::new(Reason::StateMismatch, message).into());
+            return Err(ConditionError::new(Reason::StateMismatch, message).into());
         };
         if let Some(consent) = self.missing_consent(&self.namespace(location).await?, kept).await? {
-            return Err(Problem::new(
+            return Err(ConditionError::new(
                 Reason::AccessDenied,
                 format!("That version cannot be read. {consent}"),
             )
@@ -134,8 +132,13 @@ impl States {
     }
 
     /// Puts `new` in the place of what was found, by compare-and-swap, and says where that is kept.
-    pub async fn replace(&self, writing: &Writing, found: Found, new: &State) -> Result<(Commit, String)> {
-        let (location, old) = (&writing.location, found.readable());
+    pub async fn replace(
+        &self,
+        pending_write: &PendingStateWrite,
+        found: StateSecret,
+        new: &State,
+    ) -> Result<(WriteResult, String)> {
+        let (location, old) = (&pending_write.location, found.readable());
         let mut history = self.history(location).await?;
         let kept_old = match (old, old.and_then(|old| history.value.find(&old.sha256))) {
             (Some(old), None) => {
@@ -146,16 +149,18 @@ impl States {
         let whereabouts = match (old, found.secret.as_ref().filter(|_| found.state.is_err())) {
             (Some(old), _) => format!("What it replaced is version {}.", version_id(&old.sha256)),
             (None, Some(secret)) => {
-                format!("What it replaced is in Secret {}.", self.set_aside(writing, secret).await?)
+                format!("What it replaced is in Secret {}.", self.set_aside(pending_write, secret).await?)
             }
             (None, None) => "It replaced nothing.".to_owned(),
         };
         let packed = gzip::compress(new.content.clone()).await?;
-        let kept_new = self.keep(location, new, &packed, &writing.lock_id()).await?;
+        let kept_new = self.keep(location, new, &packed, &pending_write.lock_id()).await?;
         // One write, in which neither pushes the other out.
-        let add_both = |history: &mut super::History| {
-            kept_old.into_iter().for_each(|kept| history.add(kept, Some(&new.sha256), Timestamp::now()));
-            history.add(kept_new, old.map(|old| old.sha256.as_str()), Timestamp::now());
+        let add_both = |history: &mut History| {
+            kept_old
+                .into_iter()
+                .for_each(|kept| history.add(kept, Some(&new.sha256), self.documents.clock.now()));
+            history.add(kept_new, old.map(|old| old.sha256.as_str()), self.documents.clock.now());
         };
         self.documents.update(&mut history, add_both).await?;
         let content =
@@ -164,14 +169,14 @@ impl States {
     }
 
     /// For what is no state, and so has no place in the history. The copy is the user's to delete.
-    async fn set_aside(&self, writing: &Writing, secret: &Secret) -> Result<String> {
-        let (api, name) = (self.api(&writing.location), format!("belay-replaced-{}", writing.id));
+    async fn set_aside(&self, pending_write: &PendingStateWrite, secret: &Secret) -> Result<String> {
+        let (api, name) = (self.api(&pending_write.location), format!("belay-replaced-{}", pending_write.id));
         let copy = async |name: String, data| {
             let metadata = ObjectMeta { name: Some(name), ..ObjectMeta::default() };
             create_if_absent(&api, &Secret { metadata, data, ..Secret::default() }).await
         };
         copy(name.clone(), secret.data.clone()).await?;
-        for (number, part) in (1..).zip(parts::names(&api, &writing.location).await?) {
+        for (number, part) in (1..).zip(parts::names(&api, &pending_write.location).await?) {
             copy(format!("{name}-part-{number}"), api.get(&part).await?.data).await?;
         }
         Ok(name)

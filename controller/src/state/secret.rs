@@ -2,21 +2,20 @@
 
 use anyhow::Result;
 use belay_api::Reason;
+use belay_core::model::{ConditionError, History, Location, State, StateRevision, Version};
 use belay_proto::Blob;
+use belay_store::api::is_namespace_terminating;
+use belay_store::blobs::BlobStore;
+use belay_store::documents::{DocumentStore, Versioned};
+use belay_store::{gzip, memory};
 use bytes::Bytes;
-use jiff::Timestamp;
 use k8s_openapi::ByteString;
 use k8s_openapi::api::core::v1::Secret;
 use kube::api::{Api, ObjectMeta, PostParams};
 use kube::{Client, ResourceExt};
 use serde::Deserialize;
 
-use super::history::Kept;
-use super::{History, Location, State, Version, parts};
-use crate::problem::{Problem, is_namespace_terminating};
-use crate::store::document::{Documents, Stored};
-use crate::store::vault::Vault;
-use crate::{gzip, memory};
+use super::parts;
 
 pub(super) const STATE_KEY: &str = "tfstate";
 pub(super) const MAX_SECRET_BYTES: usize = 1 << 20;
@@ -36,23 +35,23 @@ pub(super) fn marker_for(state: &State) -> Bytes {
 }
 
 #[derive(Debug, PartialEq, Eq)]
-pub enum Commit {
+pub enum WriteResult {
     Done,
     /// The Secret was changed under our lock. The new state is in the history only, as in the next case.
-    Overtaken,
+    Conflict,
     /// The Secret was removed, or its namespace takes no more.
     NoSecret,
 }
 
 #[derive(Clone)]
-pub struct States {
+pub struct StateStore {
     pub client: Client,
-    pub documents: Documents,
-    pub vault: Vault,
+    pub documents: DocumentStore,
+    pub blobs: BlobStore,
 }
 
-impl States {
-    /// Fails with a [`Problem`] if the Secret holds something other than a state.
+impl StateStore {
+    /// Fails with a [`ConditionError`] if the Secret holds something other than a state.
     pub async fn read(&self, location: &Location) -> Result<Option<State>> {
         let secret = self.api(location).get_opt(&location.secret_name()).await?;
         self.state_in(location, secret.as_ref()).await
@@ -62,13 +61,13 @@ impl States {
     pub async fn read_from_history(&self, location: &Location, known: &Version) -> Result<Option<State>> {
         let history = self.history(location).await?.value;
         let namespace = self.namespace(location).await?;
-        let is_wanted = |kept: &&Kept| namespace.wrote(kept) && kept.version.descends_from(known);
+        let is_wanted = |kept: &&StateRevision| namespace.wrote(kept) && kept.version.descends_from(known);
         let Some(kept) = history.versions.iter().rfind(is_wanted) else { return Ok(None) };
         self.load(kept).await.map(Some)
     }
 
-    pub(super) async fn load(&self, kept: &Kept) -> Result<State> {
-        let content = gzip::decompress(self.vault.get(&kept.blob).await?, Blob::State.limit()).await?;
+    pub(super) async fn load(&self, kept: &StateRevision) -> Result<State> {
+        let content = gzip::decompress(self.blobs.get(&kept.blob).await?, Blob::State.limit()).await?;
         State::parse(content).map_err(anyhow::Error::msg)
     }
 
@@ -93,11 +92,13 @@ impl States {
         let kept = match history.value.find(&state.sha256) {
             // The namespace has shown that it has this version.
             Some(kept) => {
-                Kept { namespace_uid: Some(namespace.uid), is_empty: state.is_empty, ..kept.clone() }
+                StateRevision { namespace_uid: Some(namespace.uid), is_empty: state.is_empty, ..kept.clone() }
             }
             None => self.keep(location, state, &gzip::compress(state.content.clone()).await?, "").await?,
         };
-        self.documents.update(&mut history, |history| history.add(kept, None, Timestamp::now())).await
+        self.documents
+            .update(&mut history, |history| history.add(kept, None, self.documents.clock.now()))
+            .await
     }
 
     pub(super) async fn keep(
@@ -106,14 +107,14 @@ impl States {
         state: &State,
         packed: &[u8],
         lock_id: &str,
-    ) -> Result<Kept> {
-        let (blob, namespace) = tokio::try_join!(self.vault.put(packed), self.namespace(location))?;
-        Ok(Kept {
+    ) -> Result<StateRevision> {
+        let (blob, namespace) = tokio::try_join!(self.blobs.put(packed), self.namespace(location))?;
+        Ok(StateRevision {
             version: state.version.clone(),
             sha256: state.sha256.clone(),
             blob,
             lock_id: lock_id.to_owned(),
-            at: Timestamp::now(),
+            at: self.documents.clock.now(),
             namespace_uid: Some(namespace.uid),
             is_empty: state.is_empty,
             retained_until: None,
@@ -143,10 +144,10 @@ impl States {
         new: &State,
         base: Option<&str>,
         lock_id: &str,
-    ) -> Result<Commit> {
+    ) -> Result<WriteResult> {
         let existing = self.api(location).get_opt(&location.secret_name()).await?;
         let stored = match self.state_in(location, existing.as_ref()).await {
-            Err(error) if !error.is::<Problem>() => return Err(error),
+            Err(error) if !error.is::<ConditionError>() => return Err(error),
             stored => stored.ok(),
         };
         let in_force = stored.as_ref().and_then(Option::as_ref);
@@ -155,7 +156,7 @@ impl States {
             if existing.as_ref().and_then(packed_in).is_some_and(|packed| packed.len() < MAX_SECRET_BYTES) {
                 parts::remove(&self.api(location), location).await?;
             }
-            return Ok(Commit::Done);
+            return Ok(WriteResult::Done);
         }
         // Asked before the history changes, which may drop the version that the answer rests on.
         let is_expected = stored.is_some() && self.is_expected(location, in_force, base, lock_id).await?;
@@ -164,14 +165,14 @@ impl States {
         let mut history = self.history(location).await?;
         let sum_in_force = in_force.map(|state| state.sha256.as_str());
         self.documents
-            .update(&mut history, |history| history.add(kept, sum_in_force, Timestamp::now()))
+            .update(&mut history, |history| history.add(kept, sum_in_force, self.documents.clock.now()))
             .await?;
 
         if !is_expected && existing.is_none() {
-            return Ok(Commit::NoSecret);
+            return Ok(WriteResult::NoSecret);
         }
         if !is_expected || in_force.is_some_and(|stored| !new.version.descends_from(&stored.version)) {
-            return Ok(Commit::Overtaken);
+            return Ok(WriteResult::Conflict);
         }
         let content =
             if packed.len() < MAX_SECRET_BYTES { packed } else { gzip::compress(marker_for(new)).await? };
@@ -183,7 +184,7 @@ impl States {
         location: &Location,
         existing: Option<Secret>,
         content: Bytes,
-    ) -> Result<Commit> {
+    ) -> Result<WriteResult> {
         let (api, name, is_new) = (self.api(location), location.secret_name(), existing.is_none());
         let metadata = ObjectMeta { name: Some(name.clone()), ..ObjectMeta::default() };
         let mut secret = existing.unwrap_or(Secret { metadata, ..Secret::default() });
@@ -197,8 +198,8 @@ impl States {
             api.replace(&name, &params, &secret).await
         };
         match written {
-            Ok(_) => parts::remove(&api, location).await.map(|()| Commit::Done),
-            Err(error) if is_namespace_terminating(&error) => Ok(Commit::NoSecret),
+            Ok(_) => parts::remove(&api, location).await.map(|()| WriteResult::Done),
+            Err(error) if is_namespace_terminating(&error) => Ok(WriteResult::NoSecret),
             Err(error) => {
                 Err(anyhow::Error::new(error).context(format!("cannot write the state to Secret {name}")))
             }
@@ -218,7 +219,7 @@ impl States {
                 "The state in Secret {} cannot be read: {cause}. Restore it from a copy.",
                 location.secret_name()
             );
-            Problem::new(Reason::StateUnreadable, message)
+            ConditionError::new(Reason::StateUnreadable, message)
         };
         let unpack = |packed: Bytes| gzip::decompress(packed, Blob::State.limit());
         let whole = async { unpack(parts::join(&self.api(location), location, packed).await?).await };
@@ -234,12 +235,12 @@ impl States {
             let kept = kept.ok_or_else(|| {
                 unreadable("it names a version that the controller's namespace lacks".to_owned())
             })?;
-            content = unpack(self.vault.get(&kept.blob).await?).await?;
+            content = unpack(self.blobs.get(&kept.blob).await?).await?;
         }
         Ok(Some(State::parse(content).map_err(unreadable)?))
     }
 
-    pub(super) async fn history(&self, location: &Location) -> Result<Stored<History>> {
+    pub(super) async fn history(&self, location: &Location) -> Result<Versioned<History>> {
         self.documents.load(&History::key(location), || History::new(location.clone())).await
     }
 

@@ -1,0 +1,14 @@
+//! Every decision of the controller. Nothing here does I/O, reads a clock or draws a random number.
+
+#[cfg(test)]
+extern crate self as belay_core;
+
+pub mod model;
+pub mod object;
+pub mod run;
+pub mod spec;
+pub mod status;
+#[cfg(test)]
+mod testing;
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,56 @@
+//! What a user has to know or mend, as opposed to an error that a retry may cure.
+
+use belay_api::Reason;
+use belay_proto::shorten;
+use serde::{Deserialize, Serialize};
+
+/// Where tofu-controller cuts its messages.
+const MAX_MESSAGE_BYTES: usize = 20_000;
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ConditionError {
+    pub reason: Reason,
+    /// The cause and the way out.
+    pub message: String,
+}
+
+impl ConditionError {
+    pub fn new(reason: Reason, message: impl Into<String>) -> Self {
+        Self { reason, message: shorten(message.into(), MAX_MESSAGE_BYTES) }
+    }
+
+    /// Whether only a person can end it.
+    pub fn stalls(&self) -> bool {
+        use Reason::*;
+        matches!(
+            self.reason,
+            InvalidSpec
+                | UnsupportedField
+                | AccessDenied
+                | StateMismatch
+                | StateUnreadable
+                | StateTooLarge
+                | StateInUse
+                | UncertainChanges
+                | DependencyCycle
+                | IdentityLost
+                | RescueImpossible
+                | RetryLimitReached
+                | GlassBroken
+                | DestroyNotConfirmed
+        )
+    }
+}
+
+impl std::fmt::Display for ConditionError {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(&self.message)
+    }
+}
+
+/// So that `?` can carry one out of a step, to be recognised where status is derived.
+impl std::error::Error for ConditionError {}
+
+pub fn invalid(message: impl Into<String>) -> ConditionError {
+    ConditionError::new(Reason::InvalidSpec, message)
+}

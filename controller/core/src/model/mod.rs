@@ -1,0 +1,28 @@
+//! The types that the rest of the core works on, and all that is stored.
+
+mod blob;
+mod condition_error;
+mod history;
+mod known_state;
+mod lock;
+mod name;
+pub mod naming;
+mod owner;
+mod record;
+mod request_log;
+mod run;
+mod state;
+mod step;
+
+pub use self::blob::*;
+pub use self::condition_error::*;
+pub use self::history::*;
+pub use self::known_state::*;
+pub use self::lock::*;
+pub use self::name::*;
+pub use self::owner::*;
+pub use self::record::*;
+pub use self::request_log::*;
+pub use self::run::*;
+pub use self::state::*;
+pub use self::step::*;

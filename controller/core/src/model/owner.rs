@@ -1,0 +1,19 @@
+//! Which object owns a state, and so may apply to it and destroy it. It counts while that object exists and its record
+//! has the key.
+
+use serde::{Deserialize, Serialize};
+
+use super::record::Record;
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct StateOwner {
+    pub namespace: String,
+    pub name: String,
+    pub uid: String,
+}
+
+impl StateOwner {
+    pub fn of(record: &Record) -> Self {
+        Self { namespace: record.namespace.clone(), name: record.name.clone(), uid: record.uid.clone() }
+    }
+}

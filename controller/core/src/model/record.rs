@@ -1,0 +1,252 @@
+//! All that the controller knows of one object. Each step is written here before it takes effect, so that a
+//! controller can die after any write and the next one carries on.
+
+use belay_api::UncertainChange;
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use super::blob::BlobRef;
+use super::known_state::{EarlierState, KnownState, UsedState};
+use super::request_log::RequestLog;
+use super::run::{Inputs, Run, WarmRunner};
+use super::state::Location;
+
+const RELEASED_LOCK_IDS: usize = 5;
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Record {
+    pub namespace: String,
+    pub name: String,
+    pub uid: String,
+    pub current: Option<Run>,
+    /// A run that left work behind. Until it is recovered, no other kind of run begins.
+    #[serde(rename = "wreck")]
+    pub pending_recovery: Option<PendingRecovery>,
+    /// The latest run whose recovery was given up. Its journal and state are kept for a rescue by hand.
+    pub skipped: Option<Run>,
+    /// The latest run that ended, other than a recovery.
+    pub last: Option<Run>,
+    pub pending: Option<PendingPlan>,
+    /// Failures in a row, with the same inputs.
+    pub failures: u32,
+    /// The inputs of the latest run that succeeded or began to apply, for a destroy that has lost the live ones.
+    #[serde(rename = "kept")]
+    pub last_applied_inputs: Option<Inputs>,
+    /// The state as we last saw it. A later one must descend from it.
+    pub known_state: Option<KnownState>,
+    /// The same for the state of `kept`, while an edit that has not yet been applied leads to another.
+    #[serde(rename = "keptState")]
+    pub last_applied_state: Option<KnownState>,
+    pub uncertain: Vec<UncertainChange>,
+    #[serde(rename = "milestones")]
+    pub status_history: StatusHistory,
+    #[serde(rename = "desk", skip_serializing_if = "RequestLog::is_empty")]
+    pub request_log: RequestLog,
+    /// Runs in a row that applied changes which no edit of the spec or the code had asked for.
+    #[serde(rename = "restlessRuns")]
+    pub non_converging_runs: u32,
+    /// The key of the state that this object owns, or would own but for its `rival`.
+    #[serde(rename = "claim")]
+    pub state_key: Option<String>,
+    /// The object that owns that state, as NAMESPACE/NAME.
+    #[serde(rename = "rival")]
+    pub other_owner: Option<String>,
+    /// The resource version of the state's Secret whose content is in the history.
+    pub state_seen: Option<String>,
+    /// The namespace's NetworkPolicies as they were before it began to terminate, if it had any.
+    pub network_policies: Option<BlobRef>,
+    /// When the object was found gone, if its record is kept for the sake of a journal.
+    pub gone_at: Option<Timestamp>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub comparison: Option<Comparison>,
+    /// Set for an object that tofu-controller has run.
+    #[serde(rename = "inheritance", skip_serializing_if = "Option::is_none")]
+    pub migration_state: Option<MigrationState>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub health: Option<Health>,
+    /// Of the latest wish to break the glass that a run was begun for.
+    #[serde(rename = "glassTicket", skip_serializing_if = "Option::is_none")]
+    pub break_glass_token: Option<String>,
+    /// The service account of the latest run, if it can read Belay's own Secrets.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub overprivileged_account: Option<String>,
+    /// Only between runs: the write that begins one takes it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub warm: Option<WarmRunner>,
+    /// The ids of the latest locks that ended runs gave up, the latest first. A controller that is losing the object
+    /// to another may yet take one.
+    #[serde(rename = "spentLocks", skip_serializing_if = "Vec::is_empty")]
+    pub released_lock_ids: Vec<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub used_state: Option<UsedState>,
+    /// Set while this object has seen no state, and Belay has kept one from an earlier object.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub earlier_state: Option<EarlierState>,
+    /// The lineage of the last state that the user has said to go on without.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub dismissed_lineage: Option<String>,
+    /// The old copies that migrations have left, the latest last. They still name this object's resources.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub old_copies: Vec<KnownState>,
+    /// The keys that this object holds beside `claim`, to keep others from its resources.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub other_state_keys: Vec<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub superseded_plans: Option<SupersededPlans>,
+    /// True if the cause of the last failure has gone, so that the retry need not wait.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub retry_now: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct MigrationState {
+    /// It has applied, and we have not yet seen its state.
+    pub expects_state: bool,
+    /// Its old runner may still exist.
+    pub has_leftovers: bool,
+}
+
+/// How many plans have been superseded since a run last came to an outcome, by cause.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct SupersededPlans {
+    pub by_inputs: u32,
+    pub by_pod_references: u32,
+}
+
+/// Of the files that a run used with those of later inputs.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Comparison {
+    /// Its id.
+    pub run: String,
+    pub fingerprint: String,
+    pub revision: String,
+    pub is_same: bool,
+}
+
+/// What the health checks last found.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Health {
+    /// Changes with the checks, and with each apply.
+    #[serde(rename = "subject")]
+    pub checks_hash: String,
+    /// Changes with an edit or a request, either of which is worth another try at once.
+    #[serde(rename = "occasion")]
+    pub attempt_key: String,
+    pub failure: Option<String>,
+}
+
+/// A plan that waits for approval. It is taken off the record by the write that permits its apply.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct PendingPlan {
+    pub run: Run,
+    /// Of the latest inputs that were found to have the same code as the run's.
+    pub fingerprint: String,
+    pub revision: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct PendingRecovery {
+    #[serde(rename = "dead")]
+    pub crashed_run: Run,
+    /// Its host, and those of recoveries that may have left a lock in their turn.
+    #[serde(rename = "deadHosts")]
+    pub crashed_hosts: Vec<String>,
+    pub last_attempt: Option<Run>,
+    pub attempts: u32,
+}
+
+/// What status reports of earlier runs.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct StatusHistory {
+    pub planned: Option<Planned>,
+    pub applied_revision: Option<String>,
+    /// The ids of the latest plans that began to apply, the latest first.
+    pub applied_plans: Vec<String>,
+    /// Whether the latest apply ran to its end.
+    pub last_apply_succeeded: Option<bool>,
+    pub succeeded_at: Option<Timestamp>,
+    pub drift_detected_at: Option<Timestamp>,
+    pub drift_corrected_at: Option<Timestamp>,
+    pub outputs: Vec<String>,
+    pub outputs_written: bool,
+    /// Why the latest run's changes could not all be journaled.
+    pub unprotected: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Planned {
+    pub revision: String,
+    pub generation: i64,
+    pub at: Timestamp,
+    pub has_changes: bool,
+}
+
+impl Record {
+    pub fn note_released_lock(&mut self, id: &str) {
+        self.released_lock_ids.insert(0, id.to_owned());
+        self.released_lock_ids.truncate(RELEASED_LOCK_IDS);
+    }
+
+    /// Whether a lock is ours, and has nothing behind it.
+    pub fn is_stale_own_lock(&self, lock_id: &str) -> bool {
+        self.request_log.is_stale_own_lock(lock_id) || self.released_lock_ids.iter().any(|id| id == lock_id)
+    }
+
+    /// Where the managed states are that this object may yet need.
+    pub fn locations(&self) -> impl Iterator<Item = &Location> {
+        let runs = self
+            .current
+            .iter()
+            .chain(&self.last)
+            .chain(self.pending_recovery.iter().map(|recovery| &recovery.crashed_run));
+        let inputs = self.last_applied_inputs.iter().chain(runs.map(|run| &run.inputs));
+        let earlier = self.earlier_state.iter().map(|earlier| &earlier.location);
+        inputs.filter_map(|inputs| inputs.location.as_ref()).chain(earlier)
+    }
+
+    /// The run whose changes are not all in the state, if there is one.
+    pub fn unrecovered_run(&self) -> Option<&Run> {
+        let crashed_run = self.pending_recovery.as_ref().map(|recovery| &recovery.crashed_run);
+        crashed_run.into_iter().chain(&self.current).chain(&self.skipped).find(|run| run.began_to_apply())
+    }
+
+    /// The vault's groups that this record needs.
+    pub fn blob_groups(&self) -> Vec<String> {
+        let mut inputs: Vec<&Inputs> =
+            self.last_applied_inputs.iter().chain(self.last.iter().map(|last| &last.inputs)).collect();
+        let mut groups: Vec<String> = self.network_policies.iter().map(|blob| blob.group.clone()).collect();
+        groups.extend(self.request_log.plan.iter().map(|plan| plan.text.group.clone()));
+        let migrated = self.request_log.migration.iter().filter_map(|migration| migration.state.as_ref());
+        groups.extend(migrated.map(|state| state.group.clone()));
+        let waiting = self.pending.iter().map(|pending| &pending.run);
+        for run in self
+            .current
+            .iter()
+            .chain(self.pending_recovery.iter().map(|recovery| &recovery.crashed_run))
+            .chain(&self.skipped)
+            .chain(waiting)
+        {
+            groups.extend(run.saved_plan.iter().map(|saved_plan| saved_plan.plan.group.clone()));
+            inputs.push(&run.inputs);
+            groups.push(run.id.clone());
+            groups.extend(run.plan.iter().map(|plan| plan.group.clone()));
+            groups.extend(
+                run.outcome()
+                    .and_then(|outcome| outcome.errored_state.as_ref())
+                    .map(|state| state.group.clone()),
+            );
+        }
+        for inputs in inputs {
+            groups.extend([inputs.source.group.clone(), inputs.bundle.group.clone()]);
+            groups.extend(inputs.pod.iter().map(|pod| pod.blob.group.clone()));
+        }
+        groups
+    }
+}

@@ -1,0 +1,97 @@
+//! The part of a record that serves users' requests.
+
+use belay_api::request::{Answer, ShownPlan};
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use super::blob::BlobRef;
+use super::state::{Location, Version};
+
+const REMEMBERED_IDS: usize = 50;
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct RequestLog {
+    /// Set before the lock is taken, and cleared by the write that answers.
+    #[serde(rename = "writing")]
+    pub pending_write: Option<PendingStateWrite>,
+    /// Oldest first. Each stays until its annotation goes.
+    #[serde(rename = "answered")]
+    pub completed: Vec<CompletedRequest>,
+    /// The ids of the latest requests before those, so that an annotation which is put back does nothing.
+    pub closed: Vec<String>,
+    /// The latest plan that had changes.
+    pub plan: Option<TextPlan>,
+    /// While this is set, every run with the trigger `Command` is a step of it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub migration: Option<Migration>,
+}
+
+/// A copy of the applied state to where the spec now leads.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Migration {
+    /// Of the request.
+    pub id: String,
+    /// Gzipped. Absent until it has been read.
+    pub state: Option<BlobRef>,
+    /// The id of the run that read it, if it came from the user's own backend.
+    pub read_by: Option<String>,
+}
+
+/// A write of the state that may have begun.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct PendingStateWrite {
+    pub id: String,
+    pub location: Location,
+    pub sha256: String,
+    pub version: Version,
+    #[serde(default, rename = "isEmpty", skip_serializing_if = "std::ops::Not::not")]
+    pub is_empty: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct CompletedRequest {
+    pub at: Timestamp,
+    pub answer: Answer,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct TextPlan {
+    pub about: ShownPlan,
+    /// Redacted and gzipped.
+    pub text: BlobRef,
+}
+
+impl PendingStateWrite {
+    pub const LOCK_PREFIX: &str = "belay-request-";
+
+    pub fn lock_id(&self) -> String {
+        format!("{}{}", Self::LOCK_PREFIX, self.id)
+    }
+}
+
+impl RequestLog {
+    pub fn is_empty(&self) -> bool {
+        *self == Self::default()
+    }
+
+    pub fn answers(&self) -> Vec<Answer> {
+        self.completed.iter().map(|it| it.answer.clone()).collect()
+    }
+
+    pub fn has_dealt_with(&self, id: &str) -> bool {
+        self.completed.iter().any(|it| it.answer.id == id) || self.closed.iter().any(|closed| closed == id)
+    }
+
+    /// A write that takes the lock can fail for us, be answered as failed, and only then take effect.
+    pub fn is_stale_own_lock(&self, lock_id: &str) -> bool {
+        lock_id.strip_prefix(PendingStateWrite::LOCK_PREFIX).is_some_and(|id| self.has_dealt_with(id))
+    }
+
+    pub fn close(&mut self, id: &str) {
+        self.completed.retain(|it| it.answer.id != id);
+        self.closed.insert(0, id.to_owned());
+        self.closed.truncate(REMEMBERED_IDS);
+    }
+}

@@ -1,0 +1,163 @@
+//! Which plans may be applied, and what becomes of one that waits.
+//!
+//! An id is made from the run that planned, so it names one saved plan and never another. It stands only while the
+//! code, the inputs and the state that the plan was made from do.
+
+use belay_api::{Changes, Reason, Trigger};
+
+use super::idle::{IdleObservation, InputsSummary, begin_when};
+use crate::model::naming::sha256_hex;
+use crate::model::{
+    ConditionError, InputsSource, PendingPlan, PodSource, Record, Run, RunKind, RunRequest, Step, Wait,
+};
+use crate::spec::{Approval, DesiredSpec, Due, Schedule};
+
+const ID_DIGITS: usize = 12;
+const OLD_ID_DIGITS: usize = 10;
+const FEWEST_DIGITS: usize = 7;
+
+pub fn plan_id(run: &Run) -> String {
+    format!("plan-{:.ID_DIGITS$}", sha256_hex(&run.id))
+}
+
+/// tofu-controller's id for any plan of a revision.
+fn old_id(revision: &str) -> Option<String> {
+    let (reference, hash) = match revision.split_once('@') {
+        Some((reference, digest)) => (reference, digest.split_once(':')?.1),
+        None => match revision.split_once('/').filter(|(_, hash)| !hash.contains('/')) {
+            Some(parts) => parts,
+            None => return Some(format!("plan-{}", revision.get(..OLD_ID_DIGITS)?)),
+        },
+    };
+    Some(format!("plan-{reference}-{}", hash.get(..OLD_ID_DIGITS)?))
+}
+
+/// Whether `text` is `id`, which ends in that many digits, or enough of it.
+fn names(text: &str, id: &str, digits: usize) -> bool {
+    text.len() + digits >= id.len() + FEWEST_DIGITS
+        && id.get(..text.len()).is_some_and(|start| start.eq_ignore_ascii_case(text))
+}
+
+/// The id under which the plan is approved, if it is.
+pub fn approved_as(pending: &PendingPlan, desired: &DesiredSpec, record: &Record) -> Option<String> {
+    let (text, id) = (desired.approval.text(), plan_id(&pending.run));
+    let Changes { destroy, .. } = pending.run.changes?;
+    if desired.approval.is_implied(destroy) || names(text, &id, ID_DIGITS) {
+        return Some(id);
+    }
+    // It fits every plan of its commit, so it counts only if it is news, and only once.
+    let is_news = pending.run.saved_plan.as_ref().is_some_and(|saved_plan| saved_plan.approval != text);
+    old_id(&pending.revision)
+        .filter(|old| names(text, old, OLD_ID_DIGITS) && is_news && !is_spent(old, desired, record))
+}
+
+fn is_spent(text: &str, desired: &DesiredSpec, record: &Record) -> bool {
+    let mut spent = record.status_history.applied_plans.iter().chain(&desired.last_applied_plan);
+    spent.any(|id| id.get(..text.len()).is_some_and(|start| start.eq_ignore_ascii_case(text)))
+}
+
+/// Why what `approvePlan` says approves nothing. An id that has done its work is no news, unless it is set anew.
+pub fn refusal(pending: &PendingPlan, desired: &DesiredSpec, record: &Record) -> Option<ConditionError> {
+    let (text, saved_plan) = (desired.approval.text(), pending.run.saved_plan.as_ref()?);
+    let cause = match (is_spent(text, desired, record), saved_plan.approval == text) {
+        _ if text.is_empty() || text.starts_with("replan") => return None,
+        (true, true) => return None,
+        (true, false) => "it has been used, and an id approves one apply",
+        (false, _) if !text.to_lowercase().starts_with("plan-") => {
+            "it is neither a plan's id nor auto, non-destructive or disable"
+        }
+        (false, true) if old_id(&pending.revision).is_some_and(|old| names(text, &old, OLD_ID_DIGITS)) => {
+            "it names a commit, and was set before this plan was made"
+        }
+        (false, _) => {
+            "it does not name the pending plan. A plan is superseded when its code, its inputs or the state change"
+        }
+    };
+    Some(ConditionError::new(
+        Reason::ApprovalRefused,
+        format!("spec.approvePlan {text:?} is refused: {cause}."),
+    ))
+}
+
+/// For an object that has a plan pending.
+pub fn next(
+    observation: &IdleObservation<'_>,
+    pending: &PendingPlan,
+    live: &InputsSummary,
+    schedule: &Schedule,
+) -> Result<Step, ConditionError> {
+    let IdleObservation { desired, record, pod_references, now, .. } = observation;
+    let (run, id) = (&pending.run, approved_as(pending, desired, record));
+    let text = desired.approval.text();
+    // An attempt that failed before the apply has not used the plan up.
+    let attempt = record.last.as_ref().filter(|last| last.id != run.id);
+    let is_requested = desired.has_request_since(attempt.or(Some(run)));
+    let wants_another = is_requested
+        || (desired.readable.is_some() && desired.readable != run.readable)
+        || (text.starts_with("replan")
+            && run.saved_plan.as_ref().is_some_and(|saved_plan| saved_plan.approval != text));
+    let needs_approval = desired.run_kind == RunKind::Apply && desired.approval != Approval::Auto;
+    // An approval that comes with such a wish goes first, once.
+    let gives_way = id.is_none() || (attempt.is_some() && is_requested);
+    if !needs_approval
+        || run.observed.config_hash != observation.observed_inputs().config_hash
+        || (wants_another && gives_way)
+    {
+        return Ok(Step::DropPlan);
+    }
+    if pending.fingerprint != live.fingerprint {
+        return Ok(Step::CompareCode);
+    }
+    if id.is_none() {
+        return Ok(Step::Wait(Wait::Approval));
+    }
+    let due = match attempt {
+        Some(last) => {
+            schedule.next_after(last, record.failures, desired, pod_references.are_new_since(last), *now)
+        }
+        None => Due::Now(Trigger::Approval),
+    };
+    schedule.check_retry(&due, attempt, record.failures)?;
+    Ok(begin_when(due, |_| RunRequest {
+        kind: RunKind::Apply,
+        trigger: Trigger::Approval,
+        inputs: InputsSource::Stored(Box::new(run.inputs.clone())),
+        location: run.inputs.location.clone(),
+        pod_source: PodSource::Live,
+        observed: observation.observed_inputs(),
+        is_best_effort: false,
+    }))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn old_ids_are_those_of_tofu_controller() {
+        for (revision, id) in [
+            ("feature/x@sha1:b8e362c206e3d0cbb7ed", "plan-feature/x-b8e362c206"),
+            ("main/b8e362c206e3d0cbb7ed", "plan-main-b8e362c206"),
+            ("sha256:c3ab8ff13720e8ad", "plan-sha256:c3a"),
+        ] {
+            assert_eq!(old_id(revision).unwrap(), id);
+        }
+        assert_eq!([old_id("short"), old_id("main@sha1:1")], [None, None]);
+    }
+
+    #[test]
+    fn seven_digits_are_enough_and_six_are_not() {
+        let named = [
+            "plan-main-b8e362c206",
+            "PLAN-MAIN-B8E362C",
+            "plan-main-b8e362",
+            "plan-main-b8e362c2067",
+            "plan-",
+            "",
+        ];
+        assert_eq!(
+            named.map(|text| names(text, "plan-main-b8e362c206", 10)),
+            [true, true, false, false, false, false]
+        );
+    }
+}

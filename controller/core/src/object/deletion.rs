@@ -1,0 +1,144 @@
+//! For an object that is being deleted, and has no run under way or to recover: destroy, wait, or let go?
+
+use belay_api::{Reason, Trigger};
+
+use super::idle::{IdleObservation, InputsSummary, begin_when, held};
+use super::{handover, migration, upgrade};
+use crate::model::{
+    ConditionError, Inputs, InputsSource, PodSource, Record, Run, RunKind, RunRequest, RunResult, Step, Wait,
+};
+use crate::run::pod_source;
+use crate::spec::{DesiredSpec, Due};
+
+pub fn choose(observation: &IdleObservation<'_>) -> Result<Step, ConditionError> {
+    let IdleObservation { desired, record, .. } = observation;
+    if desired.abandoned {
+        return Ok(Step::RemoveFinalizer);
+    }
+    let is_due = destroy_is_due(desired, record) && !observation.state_is_empty;
+    if let Some(problem) = observation.graph.blocking_dependants(is_due) {
+        return Err(problem);
+    }
+    if !is_due {
+        return Ok(Step::RemoveFinalizer);
+    }
+    if let Some(wait) = held(observation) {
+        return Ok(Step::Wait(wait));
+    }
+    if let Some(successor) = handover::successor(record, &observation.state_users)? {
+        return Ok(Step::HandOver(successor));
+    }
+    migration::check_destroy(desired, record)?;
+    destroy(observation)
+}
+
+/// As far as the record can tell. The state may yet turn out to be empty.
+pub fn destroy_is_due(desired: &DesiredSpec, record: &Record) -> bool {
+    is_asked_for(desired, record) && !desired.is_plan_only() && record.other_owner.is_none()
+}
+
+fn is_asked_for(desired: &DesiredSpec, record: &Record) -> bool {
+    let destroyed = last_attempt(record).and_then(Run::result) == Some(&RunResult::Succeeded);
+    desired.destroy_on_deletion
+        && !destroyed
+        && (record.last_applied_inputs.is_some() || desired.applied_before)
+}
+
+fn last_attempt(record: &Record) -> Option<&Run> {
+    record.last.as_ref().filter(|last| last.kind == RunKind::Destroy)
+}
+
+/// What the user should know of an object that goes without the destroy that it asked for.
+pub fn omission(desired: &DesiredSpec, record: &Record) -> Option<ConditionError> {
+    let cause = match &record.other_owner {
+        _ if !is_asked_for(desired, record) => return None,
+        _ if desired.abandoned => "it was abandoned".to_owned(),
+        _ if desired.is_plan_only() => "it is planOnly".to_owned(),
+        Some(owner) => format!("its state belongs to {owner}"),
+        None => return None,
+    };
+    Some(ConditionError::new(
+        Reason::NotDestroyed,
+        format!("The object goes without a destroy, as {cause}. The state is kept."),
+    ))
+}
+
+pub fn foreground_deletion() -> Wait {
+    let message = "Deletion in progress. It waits for the garbage collector to remove the finalizer foregroundDeletion.";
+    Wait::WaitingFor(ConditionError::new(Reason::Progressing, message))
+}
+
+fn destroy(observation: &IdleObservation<'_>) -> Result<Step, ConditionError> {
+    let IdleObservation { desired, record, pod_references, now, .. } = observation;
+    let last = last_attempt(record);
+    let (inputs, location, pod_source) = match (usable_live(observation, last), &record.last_applied_inputs) {
+        (Some(live), _) => (InputsSource::Live, live.location.clone(), PodSource::Live),
+        (None, Some(kept)) => (
+            InputsSource::Stored(Box::new(kept.clone())),
+            kept.location.clone(),
+            place_kept(observation, kept, last.is_some())?,
+        ),
+        (None, None) if pod_references.namespace_is_terminating => return Err(pod_source::no_copy()),
+        (None, None) => (InputsSource::Live, observation.live.clone()?.location, PodSource::Live),
+    };
+    if desired.dependents_are_being_deleted {
+        return Ok(Step::Wait(foreground_deletion()));
+    }
+    let due = last.map_or(Due::Now(Trigger::Deletion), |last| {
+        let has_changed = observation.observed_inputs().fingerprint != last.observed.fingerprint
+            || pod_references.are_new_since(last)
+            || pod_references.have_moved_since(last, pod_source);
+        desired.schedule().next_after(last, record.failures, desired, has_changed, *now)
+    });
+    let trigger = Trigger::Deletion;
+    Ok(begin_when(due, |_| RunRequest {
+        kind: RunKind::Destroy,
+        trigger,
+        inputs,
+        location,
+        pod_source,
+        is_best_effort: false,
+        observed: observation.observed_inputs(),
+    }))
+}
+
+/// The copy's credentials may have expired, so every other attempt has the live ones, if those are in the same places.
+/// After an edit they could be another account's, where the same names mean other things.
+fn place_kept(
+    observation: &IdleObservation<'_>,
+    kept: &Inputs,
+    is_a_retry: bool,
+) -> Result<PodSource, ConditionError> {
+    let IdleObservation { pod_references, record, live, .. } = observation;
+    let is_unedited = pod_references.all_exist(Some(kept))
+        && kept.pod.as_ref().is_some_and(|pod| pod.credentials == pod_references.credentials)
+        && live.as_ref().ok().is_none_or(|live| live.state_identity == kept.state_identity);
+    let has_same_account = pod_references.found.keys().all(|name| kept.references.contains(name));
+    match pod_references.place_destroy(kept) {
+        Ok(_) if is_unedited && has_same_account && is_a_retry && record.failures % 2 == 1 => {
+            Ok(PodSource::Live)
+        }
+        // The user has named another service account in place of the one that is gone.
+        Err(_) if is_unedited => Ok(PodSource::Live),
+        pod_source => pod_source,
+    }
+}
+
+/// The live inputs, if they and the pod's all still exist, and lead to the state that was applied.
+fn usable_live<'a>(observation: &'a IdleObservation<'_>, last: Option<&Run>) -> Option<&'a InputsSummary> {
+    let kept = observation.record.last_applied_inputs.as_ref();
+    // Which state a module's own backend block leads to shows only in a run.
+    let led_elsewhere = |last: &Run| {
+        last.failed_with(Reason::StateMismatch)
+            && kept.is_some_and(|kept| kept.fingerprint != last.inputs.fingerprint)
+    };
+    observation.live.as_ref().ok().filter(|live| {
+        observation.pod_references.all_exist(kept)
+            && !last.is_some_and(led_elsewhere)
+            && upgrade::check_optional_keys(observation.desired, observation.record, live).is_ok()
+            && kept.is_none_or(|kept| {
+                live.state_identity == kept.state_identity
+                    && kept.references.is_disjoint(&live.missing_optional)
+            })
+    })
+}

@@ -1,0 +1,273 @@
+//! With no run under way: is one due, and of what kind?
+
+use std::collections::BTreeSet;
+
+use belay_api::names::ACKNOWLEDGE_ANNOTATION;
+use belay_api::{Reason, Trigger};
+use jiff::Timestamp;
+
+use super::commits::{self, InputsChange};
+use super::dependencies::DependencyGraph;
+use super::handover::StateUse;
+use super::{approval, break_glass, continuity, deletion, destroy, migration, upgrade};
+use crate::model::{
+    ConditionError, InputsSource, Location, NamespacedName, ObservedInputs, PendingRecovery, PodSource,
+    Record, RunKind, RunRequest, RunResult, Step, Wait,
+};
+use crate::run::pod_source::PodReferences;
+use crate::spec::{DesiredSpec, Due, Schedule};
+
+/// How often a recovery that only tidies up after a namespace is tried before the namespace may go without it.
+const TIDYING_ATTEMPTS: u32 = 2;
+
+/// The inputs that the object asks for now.
+#[derive(Clone, Debug)]
+pub struct InputsSummary {
+    pub fingerprint: String,
+    pub config_hash: String,
+    pub revision: String,
+    pub state_identity: String,
+    pub location: Option<Location>,
+    /// The optional Secrets and ConfigMaps that do not exist, as KIND/NAME.
+    pub missing_optional: BTreeSet<String>,
+    /// The optional keys of `varsFrom` that their Secrets lack, as SECRET/KEY.
+    pub formerly_empty_keys: Vec<String>,
+}
+
+pub struct IdleObservation<'a> {
+    pub desired: &'a DesiredSpec,
+    pub record: &'a Record,
+    pub live: Result<InputsSummary, ConditionError>,
+    pub pod_references: PodReferences,
+    pub graph: DependencyGraph,
+    /// Whether the managed state is the one on record, and has nothing to destroy. Looked at only for a deletion.
+    pub state_is_empty: bool,
+    /// The other objects that use the state, or may. Looked for only before a destroy on deletion.
+    pub state_users: Vec<(NamespacedName, StateUse)>,
+    /// Whether the Secret that the last run wrote its outputs to has been deleted.
+    pub outputs_are_gone: bool,
+    pub may_break_glass: bool,
+    pub now: Timestamp,
+}
+
+impl InputsSummary {
+    /// As in [`ObservedInputs::config_hash`].
+    pub fn config_hash_with(&self, pod_references: &PodReferences) -> String {
+        format!("{}/{}", self.config_hash, pod_references.credentials)
+    }
+}
+
+impl IdleObservation<'_> {
+    pub fn observed_inputs(&self) -> ObservedInputs {
+        let live = self.live.as_ref().ok();
+        ObservedInputs {
+            fingerprint: live.map(|live| live.fingerprint.clone()),
+            config_hash: live.map(|live| live.config_hash_with(&self.pod_references)),
+            references: self.pod_references.found.clone(),
+        }
+    }
+}
+
+/// A [`Step::Begin`] from here is still subject to admission.
+pub fn choose(observation: &IdleObservation<'_>) -> Step {
+    let IdleObservation { desired, record, .. } = observation;
+    if record.uncertain.iter().any(|change| desired.acknowledged_runs.contains(&change.run)) {
+        return Step::Acknowledge;
+    }
+    let met_another_state = record.last.as_ref().is_some_and(|last| last.failed_with(Reason::StateMismatch));
+    if met_another_state && continuity::is_accepted(desired, record) {
+        return Step::AcceptState;
+    }
+    let step = match &record.pending_recovery {
+        // Recovery changes no infrastructure, so neither a suspension nor a hold stands in its way.
+        Some(recovery) => recover(observation, recovery),
+        None if let Some(step) = break_glass::choose(observation) => step,
+        None if desired.deleting => deletion::choose(observation),
+        None => held(observation).map_or_else(|| apply(observation), |wait| Ok(Step::Wait(wait))),
+    };
+    step.unwrap_or_else(|problem| Step::Wait(Wait::Blocked(problem)))
+}
+
+/// What the user has set to keep runs from beginning.
+pub(super) fn held(IdleObservation { desired, record, .. }: &IdleObservation<'_>) -> Option<Wait> {
+    if desired.suspended {
+        return Some(Wait::Suspended);
+    }
+    (desired.hold_on_uncertain && !record.uncertain.is_empty()).then(|| Wait::Blocked(uncertainty(record)))
+}
+
+fn apply(observation: &IdleObservation<'_>) -> Result<Step, ConditionError> {
+    let IdleObservation { desired, record, pod_references, graph, .. } = observation;
+    if pod_references.namespace_is_terminating {
+        let message =
+            "The namespace is being deleted, so nothing more runs until this object is deleted with it.";
+        return Err(ConditionError::new(Reason::NamespaceTerminating, message));
+    }
+    let schedule = desired.schedule.clone()?;
+    desired.misspelt_approval.clone().map_or(Ok(()), Err)?;
+    graph.cycle().map_or(Ok(()), Err)?;
+    if desired.applies_destroy() {
+        migration::check_destroy(desired, record)?;
+    }
+    if destroy::has_outlived_its_inputs(observation) {
+        let next_look = observation.now.checked_add(schedule.interval).unwrap_or(Timestamp::MAX);
+        return Ok(Step::Wait(Wait::IdleUntil(next_look)));
+    }
+    // A destroy goes before those of its dependencies, so it cannot wait for them.
+    let unready_dependency = |revision| graph.unready_dependency(revision).filter(|_| !desired.destroy);
+    // An input that is missing may be the output of a dependency.
+    let live = observation.live.clone().map_err(|problem| match problem.stalls() {
+        true => problem,
+        false => unready_dependency(None).unwrap_or(problem),
+    })?;
+    upgrade::check_optional_keys(desired, record, &live)?;
+    let inputs = commits::classify_inputs(observation, &live);
+    let step = match &record.pending {
+        Some(pending) => approval::next(observation, pending, &live, &schedule)?,
+        None if inputs == InputsChange::Uncompared
+            && matches!(
+                next_run(observation, &live, &schedule, false)?,
+                Due::At(_) | Due::Now(Trigger::DriftCheck | Trigger::Interval)
+            ) =>
+        {
+            Step::CompareCommit
+        }
+        None => {
+            begin_when(next_run(observation, &live, &schedule, inputs != InputsChange::Same)?, |trigger| {
+                RunRequest {
+                    kind: desired.run_kind,
+                    trigger,
+                    inputs: InputsSource::Live,
+                    location: live.location.clone(),
+                    pod_source: PodSource::Live,
+                    is_best_effort: false,
+                    observed: observation.observed_inputs(),
+                }
+            })
+        }
+    };
+    // To be spared a commit is to have run it, which dependants wait for.
+    if let Step::Begin(_) | Step::CompareCommit = step {
+        let obstacle = if destroy::is_pending(desired, record) {
+            destroy::blocking_dependants(graph)
+        } else {
+            unready_dependency(Some(&live.revision))
+        };
+        obstacle
+            .or_else(|| pod_references.lost_default_identity(record.last_applied_inputs.as_ref()))
+            .map_or(Ok(()), Err)?;
+    }
+    Ok(step)
+}
+
+fn next_run(
+    observation: &IdleObservation<'_>,
+    live: &InputsSummary,
+    schedule: &Schedule,
+    has_new_inputs: bool,
+) -> Result<Due, ConditionError> {
+    let IdleObservation { desired, record, pod_references, now, .. } = observation;
+    let Some(last) = &record.last else { return Ok(Due::Now(Trigger::Created)) };
+    let has_succeeded = last.result() == Some(&RunResult::Succeeded);
+    // A request drops a plan too, and is then the cause to name.
+    let plan_was_dropped = last.saved_plan.is_some() && !desired.has_request_since(Some(last));
+    let has_changed = has_new_inputs
+        || pod_references.are_new_since(last)
+        || (record.retry_now && !has_succeeded)
+        || (has_succeeded && (observation.outputs_are_gone || plan_was_dropped));
+    let due = schedule.next_after(last, record.failures, desired, has_changed, *now);
+    schedule.check_retry(&due, Some(last), record.failures)?;
+    Ok(schedule.with_convergence_backoff(
+        due,
+        last,
+        record.non_converging_runs,
+        desired,
+        &live.revision,
+        *now,
+    ))
+}
+
+fn recover(observation: &IdleObservation<'_>, recovery: &PendingRecovery) -> Result<Step, ConditionError> {
+    let IdleObservation { desired, pod_references, now, .. } = observation;
+    let crashed_run = &recovery.crashed_run;
+    let is_managed = crashed_run.inputs.location.is_some();
+    let is_deleting = desired.deleting || pod_references.namespace_is_terminating;
+    // The pod's environment can locate the state, and may have been edited since the run died.
+    let live_pod_led_elsewhere = recovery.last_attempt.as_ref().is_some_and(|last| {
+        let is_mismatch = last.failed_with(Reason::StateMismatch);
+        !is_managed && last.pod_source == PodSource::Live && is_mismatch
+    });
+    let pod_source =
+        if live_pod_led_elsewhere || (is_deleting && !pod_references.all_exist(Some(&crashed_run.inputs))) {
+            pod_references.place_recovery(crashed_run)
+        } else {
+            Ok(PodSource::Live)
+        };
+    // No destroy needs this state, and it is about to be nobody's.
+    let only_tidies = pod_references.namespace_is_terminating && is_managed && !desired.destroy_on_deletion;
+    let is_best_effort = only_tidies || desired.abandoned;
+    let is_given_up = only_tidies
+        && recovery.attempts >= TIDYING_ATTEMPTS
+        && !has_a_new_place(observation, recovery, &pod_source);
+    if is_given_up || desired.skips(recovery) || (is_best_effort && pod_source.is_err()) {
+        return Ok(Step::SkipRecovery);
+    }
+    if desired.dependents_are_being_deleted {
+        return Ok(Step::Wait(deletion::foreground_deletion()));
+    }
+    let due = recovery.last_attempt.as_ref().map_or(Due::Now(Trigger::Recovery), |last| {
+        let has_changed =
+            pod_references.are_new_since(last) || has_a_new_place(observation, recovery, &pod_source);
+        desired.schedule().next_after(last, recovery.attempts, desired, has_changed, *now)
+    });
+    // The dead run's credentials may have expired, or be why it died, so every other attempt has the live ones.
+    let is_same_backend = |live: &InputsSummary| live.state_identity == crashed_run.inputs.state_identity;
+    let inputs = match recovery.attempts % 2 == 1 && observation.live.as_ref().is_ok_and(is_same_backend) {
+        true => InputsSource::StoredWithLiveCredentials(Box::new(crashed_run.inputs.clone())),
+        false => InputsSource::Stored(Box::new(crashed_run.inputs.clone())),
+    };
+    let pod_source = pod_source?;
+    Ok(begin_when(due, |_| RunRequest {
+        kind: RunKind::Recover,
+        trigger: Trigger::Recovery,
+        inputs,
+        location: crashed_run.inputs.location.clone(),
+        pod_source,
+        is_best_effort,
+        observed: observation.observed_inputs(),
+    }))
+}
+
+fn has_a_new_place(
+    observation: &IdleObservation<'_>,
+    recovery: &PendingRecovery,
+    pod_source: &Result<PodSource, ConditionError>,
+) -> bool {
+    let last_and_next = recovery.last_attempt.as_ref().zip(pod_source.as_ref().ok());
+    last_and_next.is_some_and(|(last, next)| observation.pod_references.have_moved_since(last, *next))
+}
+
+pub(super) fn begin_when(due: Due, run_request: impl FnOnce(Trigger) -> RunRequest) -> Step {
+    match due {
+        Due::Now(trigger) => Step::Begin(run_request(trigger)),
+        Due::At(time) => Step::Wait(Wait::IdleUntil(time)),
+    }
+}
+
+/// Names the uncertain changes, and says how to acknowledge them.
+pub fn uncertainty(record: &Record) -> ConditionError {
+    let mut runs: Vec<&str> = record.uncertain.iter().map(|change| change.run.as_str()).collect();
+    runs.dedup();
+    let message = format!(
+        "These changes may have happened without reaching the state. Check them, import what exists, and then annotate \
+         this object with {ACKNOWLEDGE_ANNOTATION}={}: {}",
+        runs.join(","),
+        uncertain_changes(record)
+    );
+    ConditionError::new(Reason::UncertainChanges, message)
+}
+
+pub fn uncertain_changes(record: &Record) -> String {
+    let changes = record.uncertain.iter().map(|change| format!("{} ({})", change.address, change.action));
+    changes.collect::<Vec<_>>().join(", ")
+}

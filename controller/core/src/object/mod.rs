@@ -1,0 +1,21 @@
+//! The rules for an object between its runs: when one is due, on which state, and in what order with other objects.
+
+pub mod approval;
+pub mod break_glass;
+pub mod commits;
+pub mod continuity;
+pub mod deletion;
+pub mod dependencies;
+pub mod destroy;
+pub mod handover;
+pub mod health;
+pub mod idle;
+pub mod lock_holder;
+pub mod migration;
+pub mod ownership;
+pub mod preflight;
+pub mod queue;
+pub mod requests;
+pub mod state_migration;
+pub mod transition;
+mod upgrade;

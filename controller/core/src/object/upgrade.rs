@@ -1,0 +1,32 @@
+//! Inputs that mean something else than they did in the release that last ran an object.
+
+use belay_api::Reason;
+
+use super::idle::InputsSummary;
+use crate::model::{ConditionError, Record, RunKind};
+use crate::spec::DesiredSpec;
+
+/// 775f34c gave a variable the value "" for an optional key that its Secret lacked, and now the variable is left out. A
+/// run would apply that difference, though nobody has asked for it. An edit or a request lets the object go on.
+pub fn check_optional_keys(
+    desired: &DesiredSpec,
+    record: &Record,
+    live: &InputsSummary,
+) -> Result<(), ConditionError> {
+    // Only later releases note the state that a run has used.
+    let is_from_release = record.last_applied_inputs.is_some() && record.used_state.is_none();
+    let Some(key) = live.formerly_empty_keys.first().filter(|_| is_from_release) else { return Ok(()) };
+    let message = format!(
+        "The optional key {key} of spec.varsFrom is missing. Before the upgrade its variable was \"\", and now it would be \
+         left out. Add the key with an empty value, or go on without it with `belay reconcile {} -n {}`.",
+        record.name, record.namespace
+    );
+    let is_asked_for = record
+        .last
+        .as_ref()
+        .is_none_or(|last| last.generation != desired.generation || desired.has_request_since(Some(last)));
+    if desired.deleting || (desired.run_kind == RunKind::Apply && !is_asked_for) {
+        return Err(ConditionError::new(Reason::VarsGenerationFailed, message));
+    }
+    Ok(())
+}

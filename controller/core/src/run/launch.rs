@@ -1,0 +1,85 @@
+//! From a run on record to a runner that has been told to start. Until then it can be ended with nothing to collect.
+
+use std::time::Duration;
+
+use belay_api::Reason;
+use belay_proto::Phase;
+
+use super::active::{
+    PodState, RunObservation, RunnerConnection, UNREACHABLE_GRACE, is_outdated, unreachable, working,
+};
+use super::stopping;
+use crate::model::{ConditionError, RunResult, Stage, Step, Wait};
+
+/// For a Secret that a driver makes as it mounts the pod. A longer wait would keep the slot from other objects.
+const MISSING_REFERENCE_TIMEOUT: Duration = Duration::from_secs(30);
+
+pub fn decide(observation: &RunObservation<'_>) -> Step {
+    let RunObservation { run, pod, desired, .. } = observation;
+    let not_started = |cause: &str| {
+        ConditionError::new(
+            Reason::RunnerNotStarted,
+            format!("The pod {} has not started: {cause}", run.pod()),
+        )
+    };
+    if observation.recovery_is_given_up || is_outdated(run, desired) {
+        return Step::End(RunResult::Superseded);
+    }
+    if let Some(problem) = stopping::request(run, desired) {
+        return Step::End(RunResult::Failed(problem));
+    }
+    if run.warm.is_some() && run.stage == Stage::Launching && !is_reusable(observation) {
+        return Step::DiscardWarmRunner;
+    }
+    if pod.is_deleted {
+        let message = format!("The pod {} was {} before the run began.", run.pod(), pod.removal());
+        return Step::End(RunResult::Failed(ConditionError::new(Reason::RunInterrupted, message)));
+    }
+    let timeout = desired.timeouts().start.unwrap_or(observation.creation_timeout);
+    let age = observation.now.duration_since(run.created_at).unsigned_abs();
+    let is_late = age >= timeout;
+    let trouble = match (&pod.state, &observation.connection) {
+        (PodState::PendingFatal(cause) | PodState::Ended(cause), _) => {
+            return Step::End(RunResult::Failed(not_started(cause)));
+        }
+        // What a deletion lacks is not coming, and the next attempt has a copy of it.
+        (PodState::MissingReference(cause), _) if desired.deleting || age >= MISSING_REFERENCE_TIMEOUT => {
+            return Step::End(RunResult::Failed(not_started(cause)));
+        }
+        // Either step can fail again and again, and must not keep its slot for ever.
+        (PodState::Absent, _) if !is_late => return Step::CreatePod,
+        (_, RunnerConnection::Connected { .. }) if !is_late => return Step::Start,
+        (PodState::PendingTransient(cause) | PodState::MissingReference(cause), _) => {
+            Some(not_started(cause))
+        }
+        (PodState::Running, RunnerConnection::Unreachable { lasting, error })
+            if *lasting >= UNREACHABLE_GRACE =>
+        {
+            Some(unreachable(run, error))
+        }
+        _ => None,
+    };
+    match (trouble, &pod.state) {
+        (Some(problem), _) if is_late => Step::End(RunResult::Failed(problem)),
+        (Some(problem), _) => Step::Wait(Wait::Degraded(problem)),
+        (None, state) if is_late => {
+            let activity =
+                if let PodState::StartingSlowly(activity) = state { activity } else { "Its Events say why." };
+            let cause =
+                format!("it was not ready within spec.timeouts.start, {} s. {activity}", timeout.as_secs());
+            Step::End(RunResult::Failed(not_started(&cause)))
+        }
+        (None, PodState::StartingSlowly(activity)) => {
+            let message = format!("The pod {} is starting. {activity}", run.pod());
+            Step::Wait(Wait::WaitingFor(ConditionError::new(Reason::RunnerStarting, message)))
+        }
+        (None, _) => Step::Wait(working(observation, Phase::Idle)),
+    }
+}
+
+/// Whatever became of a warm runner while it idled is no failure of this run.
+fn is_reusable(RunObservation { pod, connection, .. }: &RunObservation<'_>) -> bool {
+    let is_silent =
+        matches!(connection, RunnerConnection::Unreachable { lasting, .. } if *lasting >= UNREACHABLE_GRACE);
+    pod.state == PodState::Running && !pod.is_deleted && !is_silent
+}

@@ -1,0 +1,11 @@
+//! The state machine of one run. It takes the run, and never the whole record.
+
+pub mod active;
+pub mod apply_gate;
+mod launch;
+pub mod pod_source;
+pub mod result;
+mod stopping;
+pub mod takeover;
+mod unstored_journal;
+pub mod warm;

@@ -1,0 +1,37 @@
+//! A run has finished and needs a recovery, but the rest of its journal cannot be stored.
+
+use std::time::Duration;
+
+use belay_proto::{Phase, RunStatus, UncertainChange};
+
+use super::active::{RunObservation, working};
+use super::stopping;
+use crate::model::{LockInfo, Step};
+
+/// Past this, a recovery makes do with what is stored.
+const TIMEOUT: Duration = Duration::from_mins(5);
+/// Where the user has asked for the run to end. One failed write should not cost the journal even then.
+const TIMEOUT_ON_REQUEST: Duration = Duration::from_secs(15);
+
+pub fn decide(observation: &RunObservation<'_>, status: &RunStatus, lock: Option<&LockInfo>) -> Step {
+    let RunObservation { run, desired, .. } = observation;
+    let is_asked_to_end = desired.deleting
+        || stopping::request(run, desired).is_some()
+        || desired.skip_recovery.as_ref() == Some(&run.name);
+    let timeout = if is_asked_to_end { TIMEOUT_ON_REQUEST } else { TIMEOUT };
+    if Duration::from_millis(status.phase_millis) < timeout {
+        return Step::Wait(working(observation, Phase::Finished));
+    }
+    // The mark of a lost end may not be stored either, and the recovery would then take the journal for whole.
+    let everything = UncertainChange {
+        address: "*".to_owned(),
+        action: "unknown".to_owned(),
+        detail: "Part of the run's journal could not be stored, so any change of this run may be missing from the state."
+            .to_owned(),
+    };
+    let mut status = status.clone();
+    if let Some(result) = &mut status.result {
+        result.uncertain.push(everything);
+    }
+    Step::StoreResult(Box::new(status), lock.cloned())
+}

@@ -1,0 +1,54 @@
+//! Which runs may have a warm runner, and for how long one is kept.
+
+use std::time::Duration;
+
+use belay_api::Trigger;
+use jiff::Timestamp;
+
+use crate::model::{PodSource, Run, RunKind, RunRequest, RunResult, WarmRunner};
+use crate::spec::DesiredSpec;
+
+/// A new pod has a new `init`, and with it new providers and modules, and a new certificate.
+const LONGEST_LIFE: Duration = Duration::from_hours(24);
+
+/// A recovery must be on another host than the dead run, a person may have changed anything in a held pod, and after
+/// a destroy nothing follows.
+pub fn can_use_warm_runner(run_request: &RunRequest, desired: &DesiredSpec) -> bool {
+    desired.keeps_runner
+        && matches!(run_request.kind, RunKind::Apply | RunKind::Plan | RunKind::DriftOnly)
+        && run_request.pod_source == PodSource::Live
+        && run_request.trigger != Trigger::Command
+}
+
+/// What the runner of an ended run becomes if it stays, where it should.
+pub fn after(run: &Run, desired: &DesiredSpec) -> Option<WarmRunner> {
+    let outcome = run.outcome().filter(|it| it.result == RunResult::Succeeded && !it.needs_recovery)?;
+    Some(WarmRunner {
+        pod: run.pod().to_owned(),
+        first_run: run.certified_id().to_owned(),
+        run_sequence: run.run_sequence().wrapping_add(1),
+        pod_spec_hash: run.pod_spec_hash.clone().filter(|_| desired.keeps_runner && !desired.deleting)?,
+        created_at: run.warm.as_ref().map_or(run.created_at, |warm| warm.created_at),
+        idle_since: outcome.at,
+    })
+}
+
+pub fn expiry(warm: &WarmRunner, idle_timeout: Duration) -> Timestamp {
+    let after = |start: Timestamp, time| start.checked_add(time).unwrap_or(Timestamp::MAX);
+    after(warm.idle_since, idle_timeout).min(after(warm.created_at, LONGEST_LIFE))
+}
+
+/// `recipe` is what a pod would be made from now.
+pub fn reason_to_dismiss(
+    warm: &WarmRunner,
+    desired: &DesiredSpec,
+    pod_spec_hash: &str,
+    idle_timeout: Duration,
+    now: Timestamp,
+) -> Option<&'static str> {
+    match () {
+        () if !desired.keeps_runner || desired.deleting => Some("it is no longer wanted"),
+        () if warm.pod_spec_hash != pod_spec_hash => Some("what its pod is made from has changed"),
+        () => (now >= expiry(warm, idle_timeout)).then_some("its time is up"),
+    }
+}

@@ -1,0 +1,42 @@
+//! What `spec.approvePlan` says.
+
+use belay_api::Reason;
+
+use crate::model::ConditionError;
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Approval {
+    Auto,
+    NonDestructive,
+    /// With what `approvePlan` says, which may be empty.
+    Manual(String),
+}
+
+impl Approval {
+    pub fn parse(text: &str) -> Self {
+        match text {
+            "auto" => Self::Auto,
+            "non-destructive" => Self::NonDestructive,
+            other => Self::Manual(format!("{:.300}", other.trim())),
+        }
+    }
+
+    /// The engines count a replacement as an addition and a destruction.
+    pub fn is_implied(&self, destructions: i64) -> bool {
+        *self == Self::Auto || (*self == Self::NonDestructive && destructions == 0)
+    }
+
+    pub fn text(&self) -> &str {
+        if let Self::Manual(text) = self { text } else { "" }
+    }
+}
+
+/// tofu-controller takes another spelling for a plan's id, so neither reading of it is safe.
+pub fn misspelling(text: &str) -> Option<ConditionError> {
+    let right = belay_api::approval_keyword(text).filter(|keyword| *keyword != text)?;
+    let message = format!(
+        "spec.approvePlan is {:?}. Write {right:?} if that is meant, or remove it to approve each plan.",
+        format!("{text:.300}")
+    );
+    Some(ConditionError::new(Reason::InvalidSpec, message))
+}

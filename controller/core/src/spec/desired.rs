@@ -1,0 +1,175 @@
+//! What an object asks for, apart from its inputs.
+
+use belay_api::names::{
+    ABANDON_ANNOTATION, ACCEPT_STATE_ANNOTATION, ACKNOWLEDGE_ANNOTATION, CANCEL_ANNOTATION,
+    CONFIRM_DESTROY_ANNOTATION, DESTROY_ANYWAY_ANNOTATION, REQUESTED_AT_ANNOTATION, SKIP_RECOVERY_ANNOTATION,
+};
+use belay_api::{ForceUnlock, ModeFields, OnUncertain, ReadablePlan, RunMode, Terraform, Trigger};
+use kube::ResourceExt;
+
+use super::approval::{Approval, misspelling};
+use super::break_glass::BreakGlassRequest;
+use super::schedule::Schedule;
+use super::timeouts::Timeouts;
+use crate::model::naming::sha256_hex;
+use crate::model::{ConditionError, LockInfo, PendingRecovery, Run, RunKind};
+
+#[derive(Clone, Debug)]
+pub struct DesiredSpec {
+    pub generation: i64,
+    pub schedule: Result<Schedule, ConditionError>,
+    pub suspended: bool,
+    /// Of the runs that are neither a recovery nor a destroy on deletion.
+    pub run_kind: RunKind,
+    pub approval: Approval,
+    /// Set if `approvePlan` is a keyword in another spelling.
+    pub misspelt_approval: Option<ConditionError>,
+    pub readable: Option<ReadablePlan>,
+    /// As status has it, which may be from another controller.
+    pub last_applied_plan: Option<String>,
+    pub hold_on_uncertain: bool,
+    pub lock_drift_checks: bool,
+    pub deleting: bool,
+    pub destroy_on_deletion: bool,
+    /// Only ever set during a deletion.
+    pub abandoned: bool,
+    /// During a foreground deletion, the garbage collector would delete a new pod at once.
+    pub dependents_are_being_deleted: bool,
+    /// Whether status tells of an apply, which may have been another controller's.
+    pub applied_before: bool,
+    pub requested_at: Option<String>,
+    pub accept_state: Option<String>,
+    pub skip_recovery: Option<String>,
+    pub cancelled_run: Option<String>,
+    pub acknowledged_runs: Vec<String>,
+    /// The id given with `forceUnlock: yes`, which may be empty.
+    pub force_unlock: Option<String>,
+    pub break_glass: Option<BreakGlassRequest>,
+    /// A checksum of them, if there are any.
+    pub health_checks: Option<String>,
+    pub inventory: bool,
+    pub keeps_runner: bool,
+    pub destroy: bool,
+    /// tofu-controller's mode without plan files: `backendConfig.disable`, or `cloud`.
+    pub has_backend_disabled: bool,
+    pub destroy_is_confirmed: bool,
+    pub destroys_anyway: bool,
+    pub has_targets: bool,
+    /// A checksum of the fields that say which state a run uses.
+    pub state_settings: String,
+}
+
+impl DesiredSpec {
+    pub fn of(object: &Terraform) -> Self {
+        let spec = &object.spec;
+        let annotation = |key: &str| object.annotations().get(key).map(|value| value.trim().to_owned());
+        let acknowledged = annotation(ACKNOWLEDGE_ANNOTATION).unwrap_or_default();
+        let unlock = spec.tfstate.as_ref().filter(|tfstate| tfstate.force_unlock == Some(ForceUnlock::Yes));
+        let approval = spec.approve_plan.as_deref().unwrap_or_default();
+        let mode = ModeFields::of(spec);
+        let is_confirmed =
+            |key| annotation(key).is_some_and(|value| ["true", "yes"].contains(&&*value.to_lowercase()));
+        let state_settings = serde_json::json!([
+            spec.workspace,
+            spec.backend_config,
+            spec.backend_configs_from,
+            spec.cloud,
+            spec.path
+        ]);
+        let deleting = object.metadata.deletion_timestamp.is_some();
+        Self {
+            generation: object.metadata.generation.unwrap_or_default(),
+            schedule: Schedule::of(spec)
+                .map(|schedule| schedule.with_jitter(&object.uid().unwrap_or_default())),
+            suspended: spec.suspend == Some(true),
+            hold_on_uncertain: spec.on_uncertain == Some(OnUncertain::Hold),
+            lock_drift_checks: spec.plan.and_then(|plan| plan.lock).unwrap_or(true),
+            run_kind: match mode.mode() {
+                RunMode::Apply => RunKind::Apply,
+                RunMode::PlanOnly => RunKind::Plan,
+                RunMode::DriftOnly => RunKind::DriftOnly,
+            },
+            approval: if mode.forces_approval() { Approval::Auto } else { Approval::parse(approval) },
+            misspelt_approval: misspelling(approval),
+            readable: spec.store_readable_plan.filter(|form| *form != ReadablePlan::None),
+            last_applied_plan: object
+                .status
+                .as_ref()
+                .and_then(|status| status.plan.as_ref()?.last_applied.clone()),
+            break_glass: BreakGlassRequest::of(object),
+            health_checks: spec
+                .health_checks
+                .as_ref()
+                .filter(|checks| !checks.is_empty())
+                .map(|checks| format!("{:.16}", sha256_hex(serde_json::json!(checks).to_string()))),
+            keeps_runner: spec.always_cleanup_runner_pod == Some(false),
+            inventory: spec.enable_inventory == Some(true),
+            destroy: spec.destroy == Some(true),
+            has_backend_disabled: spec.cloud.is_some()
+                || spec.backend_config.as_ref().is_some_and(|it| it.disable == Some(true)),
+            destroy_is_confirmed: is_confirmed(CONFIRM_DESTROY_ANNOTATION),
+            destroys_anyway: is_confirmed(DESTROY_ANYWAY_ANNOTATION),
+            has_targets: spec.targets.as_ref().is_some_and(|targets| !targets.is_empty()),
+            state_settings: format!("{:.16}", sha256_hex(state_settings.to_string())),
+            deleting,
+            abandoned: deleting
+                && annotation(ABANDON_ANNOTATION).is_some_and(|value| belay_api::names::abandons(&value)),
+            cancelled_run: annotation(CANCEL_ANNOTATION),
+            destroy_on_deletion: spec.destroy_resources_on_deletion == Some(true),
+            dependents_are_being_deleted: object.finalizers().iter().any(|name| name == "foregroundDeletion"),
+            applied_before: object
+                .status
+                .as_ref()
+                .is_some_and(|status| status.last_applied_revision.is_some()),
+            requested_at: object.annotations().get(REQUESTED_AT_ANNOTATION).cloned(),
+            accept_state: annotation(ACCEPT_STATE_ANNOTATION),
+            skip_recovery: annotation(SKIP_RECOVERY_ANNOTATION),
+            acknowledged_runs: acknowledged.split(',').map(|run| run.trim().to_owned()).collect(),
+            force_unlock: unlock
+                .map(|tfstate| tfstate.lock_identifier.as_deref().unwrap_or_default().trim().to_owned()),
+        }
+    }
+
+    /// Any other run is expected to apply, and so may as well wait for the lock before it plans.
+    pub fn plans_without_lock(&self, trigger: Trigger) -> bool {
+        !self.lock_drift_checks
+            && match trigger {
+                Trigger::DriftCheck | Trigger::Interval => true,
+                Trigger::Recovery | Trigger::Deletion | Trigger::Approval | Trigger::BreakGlass => false,
+                _ => self.run_kind.only_plans(),
+            }
+    }
+
+    /// Whether there is a request for a run that `run` did not answer.
+    pub fn has_request_since(&self, run: Option<&Run>) -> bool {
+        self.requested_at.is_some() && run.is_none_or(|run| run.requested_at != self.requested_at)
+    }
+
+    pub fn is_plan_only(&self) -> bool {
+        self.run_kind == RunKind::Plan
+    }
+
+    /// Whether `spec.destroy` is set on an object that applies.
+    pub fn applies_destroy(&self) -> bool {
+        self.destroy && self.run_kind == RunKind::Apply
+    }
+
+    /// For what must go on even if the spec's own is invalid.
+    pub fn schedule(&self) -> Schedule {
+        self.schedule.clone().unwrap_or_default()
+    }
+
+    pub fn timeouts(&self) -> Timeouts {
+        self.schedule().timeouts
+    }
+
+    /// Even an object that is abandoned gets one attempt, so that the state that it leaves is whole and unlocked.
+    pub fn skips(&self, recovery: &PendingRecovery) -> bool {
+        self.skip_recovery.as_ref() == Some(&recovery.crashed_run.name)
+            || (self.abandoned && recovery.attempts > 0)
+    }
+
+    pub fn may_break(&self, lock: &LockInfo) -> bool {
+        !lock.id.is_empty() && self.force_unlock.as_ref() == Some(&lock.id)
+    }
+}

@@ -1,0 +1,164 @@
+use belay_api::{Changes, Reason, TerraformStatus, Trigger};
+use serde_json::json;
+
+use super::{after, failed, observation, run_request};
+use crate::model::{InputsSource, Record, Run, RunKind, RunResult, SavedPlan, Stage, Step, Wait};
+use crate::object::approval::plan_id;
+use crate::object::idle::{IdleObservation, InputsSummary, choose};
+use crate::object::transition;
+use crate::spec::{Approval, DesiredSpec};
+use crate::status;
+use crate::testing::{at, blob, desired, ended, known, live, object};
+
+const OLD_ID: &str = "plan-main-0123456789";
+
+fn saying(text: &str) -> DesiredSpec {
+    DesiredSpec { approval: Approval::parse(text), ..desired() }
+}
+
+/// With a plan pending, that was made while `approvePlan` said `approval`.
+fn waiting(approval: &str, trigger: Trigger) -> Record {
+    let mut run = Run {
+        trigger,
+        changes: Some(Changes { add: 1, change: 0, destroy: 1 }),
+        saved_plan: Some(SavedPlan {
+            plan: blob(),
+            folders: Vec::new(),
+            state_version: None,
+            approval: approval.into(),
+        }),
+        observed: observation(&desired(), &Record::default()).observed_inputs(),
+        ..ended(RunResult::Succeeded)
+    };
+    run.inputs.revision = "main@sha1:0123456789abcdef".into();
+    let Stage::Ended(outcome) = &mut run.stage else { unreachable!() };
+    outcome.left_changes = true;
+    after([run])
+}
+
+fn id() -> String {
+    plan_id(&ended(RunResult::Succeeded))
+}
+
+fn is_approved(desired: &DesiredSpec, record: &Record) -> bool {
+    match choose(&observation(desired, record)) {
+        Step::Wait(Wait::Approval) => false,
+        step => matches!(run_request(step).inputs, InputsSource::Stored(_)),
+    }
+}
+
+#[test]
+fn a_plan_that_waits_is_not_what_a_destroy_would_use_and_only_its_id_approves_it() {
+    let record = waiting("", Trigger::Created);
+    assert_eq!(record.last_applied_inputs, None);
+    assert!(is_approved(&saying(&format!(" {} ", id().to_uppercase())), &record));
+    for text in ["", "plan-", "plan-000000000000", "non-destructive", "yes"] {
+        assert!(!is_approved(&saying(text), &record), "{text}");
+    }
+}
+
+#[test]
+fn an_id_that_names_a_commit_counts_once_and_only_if_it_came_after_the_plan() {
+    let mut record = waiting("", Trigger::Created);
+    assert!(is_approved(&saying(OLD_ID), &record));
+    assert!(!is_approved(&saying(OLD_ID), &waiting(OLD_ID, Trigger::Created)));
+    let used_by_tofu_controller =
+        DesiredSpec { last_applied_plan: Some(OLD_ID.into()), ..saying("plan-main-01234567") };
+    assert!(!is_approved(&used_by_tofu_controller, &record));
+
+    transition::mark_plan_applied(&mut record, id(), &used_by_tofu_controller);
+    let later = Record { status_history: record.status_history, ..waiting("", Trigger::Created) };
+    assert!(record.pending.is_none() && !is_approved(&saying(OLD_ID), &later));
+}
+
+#[test]
+fn a_plan_is_made_anew_when_anything_but_unused_code_changes() {
+    let (record, approved) = (waiting("", Trigger::Created), saying(&id()));
+    let step = |desired: &DesiredSpec, live| {
+        choose(&IdleObservation { live: Ok(live), ..observation(desired, &record) })
+    };
+    assert_eq!(
+        step(&approved, InputsSummary { config_hash: "another variable".into(), ..live() }),
+        Step::DropPlan
+    );
+    assert_eq!(
+        step(&approved, InputsSummary { fingerprint: "another commit".into(), ..live() }),
+        Step::CompareCode
+    );
+    for desired in [
+        saying("auto"),
+        saying("replan-main-1"),
+        DesiredSpec { requested_at: Some("now".into()), ..saying("") },
+    ] {
+        assert_eq!(step(&desired, live()), Step::DropPlan);
+    }
+    let dropped = Record { pending: None, ..record.clone() };
+    assert_eq!(run_request(choose(&observation(&saying(""), &dropped))).inputs, InputsSource::Live);
+}
+
+#[test]
+fn an_attempt_that_fails_before_the_apply_is_repeated_with_the_same_plan() {
+    let (mut record, desired) = (waiting("", Trigger::Created), saying(&id()));
+    record.current = Some(Run { id: "attempt".into(), ..ended(failed(Reason::TFExecInitFailed)) });
+    transition::complete_run(&mut record);
+    assert_eq!(choose(&observation(&desired, &record)), Step::Wait(Wait::IdleUntil(at(15))));
+    assert_eq!(
+        run_request(choose(&IdleObservation { now: at(15), ..observation(&desired, &record) })).trigger,
+        Trigger::Approval
+    );
+}
+
+#[test]
+fn drift_gives_a_plan_to_approve() {
+    let record = waiting("", Trigger::DriftCheck);
+    let status = status::derive(&TerraformStatus::default(), &saying(""), &record, &Wait::Approval, at(0));
+    assert_eq!(
+        serde_json::json!(status.plan),
+        serde_json::json!({"pending": id(), "changes": "+1 ~0 -1", "isDriftDetectionPlan": true})
+    );
+    assert!(status.last_drift_detected_at.is_some() && status.conditions[0].status == "Unknown");
+}
+
+#[test]
+fn a_request_replaces_an_approved_plan_only_once_that_has_failed() {
+    let (mut record, desired) =
+        (waiting("", Trigger::Created), DesiredSpec { requested_at: Some("now".into()), ..saying(&id()) });
+    assert!(is_approved(&desired, &record));
+    record.last = Some(Run { id: "attempt".into(), ..ended(failed(Reason::TFExecInitFailed)) });
+    assert_eq!(choose(&observation(&desired, &record)), Step::DropPlan);
+}
+
+#[test]
+fn the_first_plan_for_a_state_that_was_there_before_is_kept_for_a_destroy() {
+    let run = waiting("", Trigger::Created).last.unwrap();
+    let known_state = Some(known("theirs", 1));
+    let mut record = Record { current: Some(run), known_state, ..Record::default() };
+    transition::complete_run(&mut record);
+    assert!(record.last_applied_inputs.is_some());
+}
+
+#[test]
+fn disable_wins_over_force() {
+    let desired = DesiredSpec::of(&object(json!({"force": true, "approvePlan": "disable"})));
+    assert_eq!(run_request(choose(&observation(&desired, &Record::default()))).kind, RunKind::DriftOnly);
+    assert!(!desired.approval.is_implied(0));
+}
+
+#[test]
+fn another_spelling_of_a_keyword_is_refused_with_the_right_one() {
+    let spellings = [
+        ("Auto", "auto"),
+        ("auto\n", "auto"),
+        ("Disable", "disable"),
+        ("disabled", "disable"),
+        ("nonDestructive", "non-destructive"),
+    ];
+    for (text, right) in spellings {
+        for force in [false, true] {
+            let desired = DesiredSpec::of(&object(json!({"force": force, "approvePlan": text})));
+            let step = choose(&observation(&desired, &Record::default()));
+            let Step::Wait(Wait::Blocked(problem)) = step else { panic!("{text:?}: {step:?}") };
+            assert!(problem.stalls() && problem.message.contains(&format!("Write {right:?}")), "{problem}");
+        }
+    }
+}

@@ -1,0 +1,215 @@
+use belay_api::Reason;
+
+use super::{after, failed, observation, run_request};
+use crate::model::{
+    Backend, ConditionError, InputsSource, KnownState, PendingRecovery, PodSnapshot, PodSource, Record, Run,
+    RunKind, RunResult, Step, Wait,
+};
+use crate::object::deletion;
+use crate::object::idle::{IdleObservation, InputsSummary, choose};
+use crate::spec::DesiredSpec;
+use crate::testing::{at, blob, desired, ended, known, live, location};
+
+fn deleting() -> DesiredSpec {
+    DesiredSpec { deleting: true, destroy_on_deletion: true, ..desired() }
+}
+
+fn applied(cloud_identity: Option<&str>) -> Run {
+    let mut run = ended(RunResult::Succeeded);
+    run.inputs.references = ["Secret/optional".to_owned()].into();
+    let (service_account, cloud_identity) = (Some("tf-runner".into()), cloud_identity.map(str::to_owned));
+    run.inputs.pod =
+        Some(PodSnapshot { blob: blob(), credentials: String::new(), service_account, cloud_identity });
+    run
+}
+
+/// Whether the code and variables are the live ones, and the pod's placement.
+fn destroy(
+    record: &Record,
+    change: impl FnOnce(&mut IdleObservation<'_>),
+) -> Result<(bool, PodSource), Reason> {
+    let desired = deleting();
+    let mut observation = IdleObservation { now: at(9999), ..observation(&desired, record) };
+    change(&mut observation);
+    match choose(&observation) {
+        Step::Wait(Wait::Blocked(problem)) => Err(problem.reason),
+        step => Ok(run_request(step))
+            .map(|run_request| (run_request.inputs == InputsSource::Live, run_request.pod_source)),
+    }
+}
+
+fn lose_the_source(observation: &mut IdleObservation<'_>) {
+    observation.live = Err(ConditionError::new(Reason::ArtifactFailed, "gone"));
+}
+
+#[test]
+fn a_destroy_is_all_live_or_all_from_the_copy() {
+    let (record, copy) = (after([applied(None)]), Ok((false, PodSource::Copy)));
+    assert_eq!(destroy(&record, |_| {}), Ok((true, PodSource::Live)));
+    assert_eq!(destroy(&record, lose_the_source), copy);
+    assert_eq!(
+        destroy(&record, |observation| observation.pod_references.missing = ["Secret/env".into()].into()),
+        copy
+    );
+    for (name, expected) in [("Secret/optional", copy), ("Secret/never-there", Ok((true, PodSource::Live)))] {
+        let missing = || [name.to_owned()].into();
+        assert_eq!(
+            destroy(&record, |observation| observation.pod_references.missing_optional = missing()),
+            expected
+        );
+        assert_eq!(
+            destroy(&record, |observation| observation.live =
+                Ok(InputsSummary { missing_optional: missing(), ..live() })),
+            expected
+        );
+    }
+}
+
+#[test]
+fn after_a_failure_the_kept_code_is_tried_with_the_live_credentials() {
+    let attempt = || Run {
+        kind: RunKind::Destroy,
+        pod_source: PodSource::Copy,
+        ..ended(failed(Reason::TFExecPlanFailed))
+    };
+    assert_eq!(destroy(&after([applied(None), attempt()]), lose_the_source), Ok((false, PodSource::Live)));
+    assert_eq!(
+        destroy(&after([applied(None), attempt(), attempt()]), lose_the_source),
+        Ok((false, PodSource::Copy))
+    );
+}
+
+#[test]
+fn an_edit_that_never_ran_lends_no_credentials_to_the_kept_code() {
+    let record =
+        after([applied(None), Run { kind: RunKind::Destroy, ..ended(failed(Reason::TFExecPlanFailed)) }]);
+    let edits: [fn(&mut IdleObservation<'_>); 3] = [
+        |observation| observation.pod_references.credentials = "another envFrom".into(),
+        |observation| {
+            observation.pod_references.found = [("ServiceAccount/prod".into(), String::new())].into()
+        },
+        |observation| observation.live = Ok(InputsSummary { state_identity: "prod".into(), ..live() }),
+    ];
+    for edit in edits {
+        let edited = |observation: &mut IdleObservation<'_>| {
+            lose_the_source(observation);
+            edit(observation);
+        };
+        assert_eq!(destroy(&record, edited), Ok((false, PodSource::Copy)));
+    }
+}
+
+#[test]
+fn the_state_that_was_applied_stays_on_record_while_runs_on_another_fail() {
+    let (mut record, applied_to) = (after([applied(None)]), location().identity());
+    for identity in [&applied_to, "second", "third"] {
+        record.note_state(KnownState { identity: identity.into(), ..known(identity, 1) });
+    }
+    assert_eq!(
+        [&applied_to, "second", "third"].map(|it| record.known_version(it).is_some()),
+        [true, false, true]
+    );
+}
+
+#[test]
+fn a_cloud_identity_is_never_done_without() {
+    let record = after([applied(Some("a role"))]);
+    let lose_it = |observation: &mut IdleObservation<'_>| {
+        observation.pod_references.missing = ["ServiceAccount/tf-runner".into()].into()
+    };
+    let terminate =
+        |observation: &mut IdleObservation<'_>| observation.pod_references.namespace_is_terminating = true;
+    assert_eq!([destroy(&record, lose_it), destroy(&record, terminate)], [Err(Reason::IdentityLost); 2]);
+    assert_eq!(destroy(&after([applied(None)]), lose_it), Ok((false, PodSource::Copy)));
+    assert_eq!(destroy(&after([applied(None)]), terminate), Ok((false, PodSource::Rescue)));
+    assert_eq!(destroy(&after([ended(RunResult::Succeeded)]), terminate), Err(Reason::RescueImpossible));
+
+    let desired = desired();
+    let mut drift_check = IdleObservation { now: at(600), ..observation(&desired, &record) };
+    drift_check.pod_references.missing_optional = ["ServiceAccount/tf-runner".into()].into();
+    assert!(
+        matches!(choose(&drift_check), Step::Wait(Wait::Blocked(it)) if it.reason == Reason::IdentityLost)
+    );
+}
+
+#[test]
+fn a_destroy_never_follows_an_edit_to_another_state() {
+    let (desired, record) = (deleting(), after([applied(None)]));
+    let elsewhere =
+        InputsSummary { state_identity: "team/tfstate-prod-app".into(), location: None, ..live() };
+    let run_request =
+        run_request(choose(&IdleObservation { live: Ok(elsewhere), ..observation(&desired, &record) }));
+    assert_eq!(
+        (matches!(run_request.inputs, InputsSource::Stored(_)), run_request.location),
+        (true, Some(location()))
+    );
+
+    let mut astray = Run { kind: RunKind::Destroy, ..ended(failed(Reason::StateMismatch)) };
+    astray.inputs.fingerprint = "another path".into();
+    assert!(!destroy(&after([applied(None), astray]), |_| {}).unwrap().0);
+}
+
+#[test]
+fn an_object_goes_at_once_unless_it_owns_something_to_destroy() {
+    let goes = |desired: DesiredSpec, record: Record, state_is_empty| {
+        let desired = DesiredSpec { suspended: true, ..desired };
+        let step = choose(&IdleObservation { state_is_empty, ..observation(&desired, &record) });
+        (step == Step::RemoveFinalizer).then(|| deletion::omission(&desired, &record).is_some())
+    };
+    let record = || after([applied(None)]);
+    assert_eq!(goes(deleting(), record(), false), None);
+    assert_eq!(goes(deleting(), record(), true), Some(false));
+    assert_eq!(goes(deleting(), after([ended(failed(Reason::TFExecInitFailed))]), false), Some(false));
+    assert_eq!(
+        goes(deleting(), after([applied(None), Run { kind: RunKind::Destroy, ..applied(None) }]), false),
+        Some(false)
+    );
+    assert_eq!(goes(DesiredSpec { run_kind: RunKind::Plan, ..deleting() }, record(), false), Some(true));
+    assert_eq!(goes(DesiredSpec { abandoned: true, ..deleting() }, record(), false), Some(true));
+    assert_eq!(
+        goes(deleting(), Record { other_owner: Some("team/other".into()), ..record() }, false),
+        Some(true)
+    );
+}
+
+#[test]
+fn a_rescue_does_not_go_without_a_volume_that_the_run_needs() {
+    let terminate_with = |volumes: &'static [&str]| {
+        move |observation: &mut IdleObservation<'_>| {
+            observation.pod_references.namespace_is_terminating = true;
+            let volumes = volumes.iter().map(ToString::to_string).collect();
+            observation.pod_references.external_volumes = [(blob().sha256, volumes)].into();
+        }
+    };
+    let record = after([applied(None)]);
+    assert_eq!(destroy(&record, terminate_with(&[])), Ok((false, PodSource::Rescue)));
+    assert_eq!(destroy(&record, terminate_with(&["data"])), Err(Reason::RescueImpossible));
+
+    let recover = |description: &str| {
+        let mut crashed_run = Run { plan: Some(blob()), ..applied(None) };
+        crashed_run.inputs.location = None;
+        crashed_run.backend = Some(Backend { id: String::new(), description: description.into() });
+        let recovery =
+            PendingRecovery { crashed_run, crashed_hosts: Vec::new(), last_attempt: None, attempts: 0 };
+        destroy(&Record { pending_recovery: Some(recovery), ..Record::default() }, terminate_with(&["data"]))
+    };
+    assert_eq!(recover("s3 (bucket=states)"), Ok((false, PodSource::Rescue)));
+    assert_eq!(recover("local (path=/data/state)"), Err(Reason::RescueImpossible));
+}
+
+#[test]
+fn an_optional_key_that_was_empty_before_the_upgrade_changes_nothing_unasked() {
+    let record = after([applied(None)]);
+    let lacking = || {
+        Ok(InputsSummary {
+            fingerprint: "new".into(),
+            formerly_empty_keys: vec!["names/suffix".into()],
+            ..live()
+        })
+    };
+    let step =
+        |desired: DesiredSpec| choose(&IdleObservation { live: lacking(), ..observation(&desired, &record) });
+    assert!(matches!(step(desired()), Step::Wait(Wait::Blocked(it)) if it.message.contains("names/suffix")));
+    run_request(step(DesiredSpec { requested_at: Some("now".into()), ..desired() }));
+    assert_eq!(destroy(&record, |observation| observation.live = lacking()), Ok((false, PodSource::Copy)));
+}

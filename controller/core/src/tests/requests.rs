@@ -1,0 +1,211 @@
+use std::collections::BTreeMap;
+
+use belay_api::Trigger;
+use belay_api::request::{Answer, Ask, StateSource};
+use belay_proto::RunStatus;
+
+use crate::model::{
+    CompletedRequest, LockInfo, PendingRecovery, PendingStateWrite, Record, Run, RunResult, Stage, Step,
+    Version, Wait,
+};
+use crate::object::requests::{
+    RequestAction, RequestHandler, RequestObservation, StateLocation, check_succession, next, parse,
+};
+use crate::object::transition;
+use crate::testing::{at, ended, location, run};
+
+const ID: &str = "abcd1234";
+const IDLE: Step = Step::Wait(Wait::Suspended);
+
+fn action(
+    ask: Option<Ask>,
+    record: &Record,
+    state_location: &StateLocation,
+    step: &Step,
+    second: i64,
+) -> Option<RequestAction> {
+    let requests = &ask.map(|ask| (ID.to_owned(), Ok(ask))).into_iter().collect();
+    let now = at(second);
+    next(&RequestObservation {
+        requests,
+        record,
+        step: Some(step),
+        state_location,
+        deleting: false,
+        run_takes_lock: true,
+        runner_is_reached: false,
+        now,
+    })
+}
+
+fn handler(ask: Ask, record: &Record, state_location: &StateLocation, step: &Step) -> Option<RequestHandler> {
+    action(Some(ask), record, state_location, step, 0).map(|action| match action {
+        RequestAction::Serve(_, handler) => handler,
+        other => panic!("{other:?}"),
+    })
+}
+
+fn is_refused(handler: Option<RequestHandler>, words: &str) -> bool {
+    matches!(handler, Some(RequestHandler::Refuse(why)) if why.contains(words))
+}
+
+fn write() -> Ask {
+    Ask::Write { source: StateSource::Version("1234567".into()), basis: "1".into(), force: true }
+}
+
+fn during(run: Run) -> Record {
+    Record { current: Some(run), ..Record::default() }
+}
+
+fn version(lineage: &str, serial: u64) -> Version {
+    Version { lineage: lineage.into(), serial }
+}
+
+#[test]
+fn a_write_waits_for_a_run_and_is_refused_before_a_recovery_while_a_read_is_not() {
+    let (state_location, running) = (StateLocation::Managed(location()), during(run(Stage::Applying)));
+    assert!(matches!(
+        handler(write(), &Record::default(), &state_location, &IDLE),
+        Some(RequestHandler::Write { .. })
+    ));
+    assert_eq!(handler(write(), &running, &state_location, &IDLE), None);
+    assert_eq!(
+        handler(Ask::History, &running, &state_location, &IDLE),
+        Some(RequestHandler::SendHistory(location()))
+    );
+    let recovery = PendingRecovery {
+        crashed_run: run(Stage::Applying),
+        crashed_hosts: Vec::new(),
+        last_attempt: None,
+        attempts: 0,
+    };
+    let wrecked = Record { pending_recovery: Some(recovery), ..Record::default() };
+    assert!(is_refused(handler(write(), &wrecked, &state_location, &IDLE), "not yet recovered"));
+}
+
+#[test]
+fn a_write_that_was_cut_short_is_settled_whether_or_not_it_is_still_asked_for() {
+    let pending_write = PendingStateWrite {
+        id: ID.into(),
+        location: location(),
+        sha256: "sum".into(),
+        version: version("a", 1),
+        is_empty: false,
+    };
+    let mut record = Record::default();
+    record.request_log.pending_write = Some(pending_write.clone());
+    for ask in [None, Some(write())] {
+        assert_eq!(
+            action(ask, &record, &StateLocation::Unknown, &IDLE, 0),
+            Some(RequestAction::Settle(pending_write.clone()))
+        );
+    }
+}
+
+#[test]
+fn an_answer_goes_with_its_annotation_or_with_time_and_its_request_is_never_served_again() {
+    let (mut record, state_location) = (Record::default(), StateLocation::Managed(location()));
+    record
+        .request_log
+        .completed
+        .push(CompletedRequest { at: at(0), answer: Answer { id: ID.into(), ..Answer::default() } });
+    assert_eq!(action(Some(write()), &record, &state_location, &IDLE, 1), None);
+    assert_eq!(
+        action(Some(write()), &record, &state_location, &IDLE, 600),
+        Some(RequestAction::Expire(ID.into()))
+    );
+    assert_eq!(action(None, &record, &state_location, &IDLE, 1), Some(RequestAction::Close(ID.into())));
+    record.request_log.close(ID);
+    assert_eq!(action(Some(write()), &record, &state_location, &IDLE, 1), None);
+}
+
+#[test]
+fn the_state_of_another_object_is_out_of_reach() {
+    let unlock = Ask::Unlock { id: "x".into(), force: true };
+    for ask in [write(), Ask::History, Ask::Pull { version: None }, Ask::Lock, unlock] {
+        let state_location = StateLocation::Foreign("team/owner".into());
+        assert!(is_refused(handler(ask, &Record::default(), &state_location, &IDLE), "team/owner"));
+    }
+}
+
+#[test]
+fn an_own_backend_is_read_by_an_errand_that_leaves_no_outcome() {
+    let (idle, pull) = (Record::default(), Ask::Pull { version: None });
+    assert!(is_refused(handler(write(), &idle, &StateLocation::Own, &IDLE), "break-glass"));
+    assert_eq!(
+        handler(pull.clone(), &idle, &StateLocation::Own, &IDLE),
+        Some(RequestHandler::StartCommandRun)
+    );
+
+    let status =
+        Box::new(RunStatus { result: Some(belay_proto::RunResult::default()), ..RunStatus::default() });
+    let collect = Step::StoreResult(status.clone(), None);
+    assert_eq!(handler(pull.clone(), &during(run(Stage::Started)), &StateLocation::Own, &collect), None);
+    let command_run = during(Run { trigger: Trigger::Command, ..run(Stage::Started) });
+    assert_eq!(
+        handler(pull, &command_run, &StateLocation::Own, &collect),
+        Some(RequestHandler::SendPulledState)
+    );
+
+    let mut record = during(Run { trigger: Trigger::Command, ..ended(RunResult::Succeeded) });
+    transition::complete_run(&mut record);
+    assert_eq!(record, idle);
+}
+
+#[test]
+fn an_errand_ends_once_nobody_waits_for_it_and_never_starts_on_managed_state() {
+    let (command_run, state_location) = (
+        during(Run { trigger: Trigger::Command, ..run(Stage::Launching) }),
+        StateLocation::Managed(location()),
+    );
+    let next = |ask, step| action(ask, &command_run, &state_location, &step, 0);
+    assert_eq!(next(Some(Ask::Probe), Step::CreatePod), None);
+    assert_eq!(next(None, Step::CreatePod), Some(RequestAction::EndCommandRun(RunResult::Superseded)));
+    assert_eq!(next(Some(Ask::Probe), Step::Start), Some(RequestAction::EndCommandRun(RunResult::Succeeded)));
+}
+
+#[test]
+fn an_own_backends_lock_is_freed_only_by_its_id_and_every_other_end_is_told() {
+    let lock = |id: &str| LockInfo { id: id.into(), ..LockInfo::default() };
+    let unlock = |record: &Record, step: &Step| {
+        handler(Ask::Unlock { id: "theirs".into(), force: false }, record, &StateLocation::Own, step)
+    };
+    let meeting =
+        |id| unlock(&during(run(Stage::Started)), &Step::StoreResult(Box::default(), Some(lock(id))));
+    assert_eq!(
+        meeting("theirs"),
+        Some(RequestHandler::BreakThroughRunner { lock: lock("theirs"), force: false })
+    );
+    assert_eq!(meeting("another"), None);
+    let after = |result| unlock(&during(ended(result)), &Step::CleanUp);
+    assert!(is_refused(after(RunResult::Locked(lock("another"))), "lock id another"));
+    assert_eq!(after(RunResult::Locked(lock("theirs"))), None);
+    assert!(matches!(after(RunResult::Succeeded), Some(RequestHandler::Confirm(_))));
+    assert!(is_refused(unlock(&Record::default(), &IDLE), "Resume"));
+}
+
+#[test]
+fn requests_of_format_one_are_read_and_copies_and_unknown_ones_are_not() {
+    let write = r#""ask": "write", "source": {"version": "1234567"}, "basis": "1", "force": true"#;
+    let annotations = [
+        ("aaaaaaaa", format!(r#"{{"format": 1, "uid": "u", {write}}}"#)),
+        ("bbbbbbbb", format!(r#"{{"format": 1, "uid": "copied", {write}}}"#)),
+        ("cccccccc", format!(r#"{{"format": 2, "uid": "u", {write}}}"#)),
+        ("dddddddd", "{".to_owned()),
+        ("../other", String::new()),
+    ];
+    let annotations: BTreeMap<_, _> =
+        annotations.map(|(id, text)| (format!("request.belay.dev/{id}"), text)).into();
+    let parsed: Vec<_> = parse(&annotations, "u").into_values().map(Result::ok).collect();
+    assert_eq!(parsed, [Some(self::write()), None, None, None]);
+}
+
+#[test]
+fn a_push_must_be_later_and_a_restore_of_the_same_lineage_unless_forced() {
+    let old = version("a", 5);
+    let passes =
+        |new: Version, may_be_older, force| check_succession(Some(&old), &new, may_be_older, force).is_ok();
+    assert!(passes(version("a", 6), false, false) && !passes(version("a", 5), false, false));
+    assert!(passes(version("a", 2), true, false) && !passes(version("b", 9), true, false));
+    assert!(passes(version("b", 1), false, true) && check_succession(None, &old, false, false).is_ok());
+}

@@ -1,0 +1,248 @@
+//! The little that is kept in memory of every Terraform object: enough to order runs and deletions.
+
+use std::hash::{DefaultHasher, Hash, Hasher};
+
+use belay_api::names::{BREAK_GLASS_ANNOTATION, REQUESTED_AT_ANNOTATION, condition};
+use belay_api::request::REQUEST_ANNOTATION_PREFIX;
+use belay_api::{Dependency, GitModule, ModeFields, RunMode, SourceRef, Terraform};
+use belay_core::model::{ConditionError, NamespacedName, Resources};
+use belay_core::object::dependencies::{DependencyGraph, DependencyInfo, SourceKey};
+use kube::api::ObjectMeta;
+use kube::runtime::reflector::{ObjectRef, Store};
+use kube::{Resource, ResourceExt};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Deserializer};
+
+use crate::options::Options;
+use crate::shard::Shard;
+
+#[derive(Clone, Debug, Default, Deserialize, Resource)]
+#[resource(inherit = Terraform)]
+pub struct TerraformSummary {
+    metadata: ObjectMeta,
+    #[serde(default, deserialize_with = "leniently")]
+    spec: Spec,
+    #[serde(default, deserialize_with = "leniently")]
+    status: Status,
+    /// Changes with all that calls for a pass, and so not with our own status writes.
+    #[serde(skip)]
+    pub trigger_hash: u64,
+    /// Whether it is another shard's. Those are kept too, as ours may depend on them.
+    #[serde(skip)]
+    pub is_other_shard: bool,
+    /// Whether it is Ready, and nobody has asked for anything.
+    #[serde(skip)]
+    pub is_settled: bool,
+    /// Whether its status says that it uses another object's state.
+    #[serde(skip)]
+    shares_state: bool,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Spec {
+    depends_on: Option<Vec<Dependency>>,
+    source_ref: Option<SourceRef>,
+    module: Option<Module>,
+    destroy_resources_on_deletion: Option<bool>,
+    plan_only: Option<bool>,
+    force: Option<bool>,
+    destroy: Option<bool>,
+    approve_plan: Option<String>,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+struct Module {
+    git: Option<Box<GitModule>>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Status {
+    observed_generation: Option<i64>,
+    conditions: Vec<Condition>,
+    last_planned_revision: Option<String>,
+    last_applied_revision: Option<String>,
+    last_handled_reconcile_at: Option<String>,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+struct Condition {
+    #[serde(rename = "type")]
+    kind: String,
+    status: String,
+    reason: String,
+}
+
+/// One object that cannot be decoded must not end the watch of all. Its own pass says what is wrong with it.
+fn leniently<'de, D: Deserializer<'de>, T: DeserializeOwned + Default>(from: D) -> Result<T, D::Error> {
+    Ok(serde_json::from_value(serde_json::Value::deserialize(from)?).unwrap_or_default())
+}
+
+impl TerraformSummary {
+    fn of(object: &Terraform) -> Self {
+        let spec = &object.spec;
+        let spec = Spec {
+            depends_on: spec.depends_on.clone(),
+            source_ref: spec.source_ref.clone(),
+            module: spec.module.as_ref().map(|module| Module { git: module.git.clone().map(Box::new) }),
+            destroy_resources_on_deletion: spec.destroy_resources_on_deletion,
+            plan_only: spec.plan_only,
+            force: spec.force,
+            destroy: spec.destroy,
+            approve_plan: spec.approve_plan.clone(),
+        };
+        Self { metadata: object.metadata.clone(), spec, ..Self::default() }
+    }
+
+    fn looks_settled(&self) -> bool {
+        let status = &self.status;
+        let holds = |kind: &str| status.conditions.iter().any(|it| it.kind == kind && it.status == "True");
+        let is_request = |(key, value): (&String, &String)| match key.as_str() {
+            REQUESTED_AT_ANNOTATION => status.last_handled_reconcile_at.as_ref() != Some(value),
+            key => key.starts_with(REQUEST_ANNOTATION_PREFIX) || key == BREAK_GLASS_ANNOTATION,
+        };
+        holds(condition::READY)
+            && !holds(condition::RECONCILING)
+            && status.observed_generation == self.metadata.generation
+            && !self.annotations().iter().any(is_request)
+    }
+
+    pub fn shrink(&mut self, shard: &Shard) {
+        (self.is_other_shard, self.is_settled) = (!shard.has(&self.metadata), self.looks_settled());
+        self.shares_state = self.status.conditions.iter().any(|it| it.kind == condition::STATE_SHARED);
+        self.status.last_handled_reconcile_at = None;
+        self.spec.approve_plan.take_if(|text| belay_api::approval_keyword(text) != Some("disable"));
+        let mut hasher = DefaultHasher::new();
+        (self.metadata.generation, self.annotations(), self.finalizers(), self.is_other_shard)
+            .hash(&mut hasher);
+        self.trigger_hash = hasher.finish();
+        let ObjectMeta { name, namespace, uid, generation, deletion_timestamp, .. } =
+            std::mem::take(&mut self.metadata);
+        self.metadata =
+            ObjectMeta { name, namespace, uid, generation, deletion_timestamp, ..ObjectMeta::default() };
+        self.status.conditions.retain(|it| it.kind == condition::READY);
+        self.status.conditions.shrink_to_fit();
+    }
+
+    pub fn name(&self) -> NamespacedName {
+        NamespacedName { namespace: self.namespace().unwrap_or_default(), name: self.name_any() }
+    }
+
+    fn resolve(&self, namespace: &Option<String>, name: &str) -> NamespacedName {
+        let namespace = namespace.clone().filter(|it| !it.is_empty()).or_else(|| self.namespace());
+        NamespacedName { namespace: namespace.unwrap_or_default(), name: name.to_owned() }
+    }
+
+    fn dependencies(&self) -> impl Iterator<Item = NamespacedName> {
+        self.spec.depends_on.iter().flatten().map(|it| self.resolve(&it.namespace, &it.name))
+    }
+
+    /// A reference that is not allowed counts for nothing, or any tenant could hold up another's deletion.
+    fn check(&self, name: &NamespacedName, options: &Options) -> Result<(), ConditionError> {
+        options.check_reference(
+            &self.namespace().unwrap_or_default(),
+            &name.namespace,
+            &format!("dependency {name}"),
+        )
+    }
+
+    fn mode(&self) -> RunMode {
+        let fields = ModeFields {
+            plan_only: self.spec.plan_only == Some(true),
+            force: self.spec.force == Some(true),
+            approve_plan: self.spec.approve_plan.as_deref().unwrap_or_default(),
+        };
+        fields.mode()
+    }
+
+    fn applies(&self) -> bool {
+        self.mode() == RunMode::Apply
+    }
+
+    fn node(&self, options: &Options) -> DependencyInfo {
+        let (spec, status) = (&self.spec, &self.status);
+        let unready = match status.conditions.iter().find(|it| it.kind == condition::READY) {
+            Some(ready) if ready.status != "True" => Some(format!("{:.64}", ready.reason)),
+            Some(_) if status.observed_generation == self.metadata.generation => None,
+            _ => Some("Progressing".to_owned()),
+        };
+        let flux = spec
+            .source_ref
+            .as_ref()
+            .map(|it| SourceKey::Flux(it.kind, self.resolve(&it.namespace, &it.name)));
+        let git = spec.module.as_ref().and_then(|module| module.git.as_ref());
+        DependencyInfo {
+            uid: self.uid().unwrap_or_default(),
+            depends_on: self.dependencies().filter(|name| self.check(name, options).is_ok()).collect(),
+            deleting: self.metadata.deletion_timestamp.is_some(),
+            destroys: spec.destroy_resources_on_deletion == Some(true),
+            applies_destroy: spec.destroy == Some(true) && self.applies(),
+            resources: Resources::Unknown,
+            plan_only: self.mode() == RunMode::PlanOnly,
+            unready,
+            source: flux.or(git.map(|git| SourceKey::Git(git.url.clone(), git.reference.clone()))),
+            revisions: status
+                .last_planned_revision
+                .iter()
+                .chain(&status.last_applied_revision)
+                .cloned()
+                .collect(),
+        }
+    }
+}
+
+pub struct TerraformCache(pub Store<TerraformSummary>);
+
+impl TerraformCache {
+    /// Whether `peer` is new, or has changed in a way that calls for a pass.
+    pub fn lacks(&self, summary: &TerraformSummary) -> bool {
+        self.0
+            .get(&ObjectRef::from_obj(summary))
+            .is_none_or(|known| (known.trigger_hash, known.uid()) != (summary.trigger_hash, summary.uid()))
+    }
+
+    pub fn uid_of(&self, name: &NamespacedName) -> Option<String> {
+        self.0.get(&key_of(name))?.uid()
+    }
+
+    /// Finding the dependants takes a look at every object.
+    pub fn around(&self, object: &Terraform, options: &Options, with_dependants: bool) -> DependencyGraph {
+        let summary = TerraformSummary::of(object);
+        let look_up = |name: &NamespacedName| Some(self.0.get(&key_of(name))?.node(options));
+        let mut around = DependencyGraph::explore(summary.name(), summary.node(options), look_up);
+        if with_dependants {
+            let all = self.0.state();
+            let edges = all.iter().flat_map(|it| {
+                it.dependencies().filter(|name| it.check(name, options).is_ok()).map(|name| (it.name(), name))
+            });
+            around.find_dependants(edges, look_up);
+        }
+        around
+    }
+
+    /// The objects whose records can tell whether they use a state that an object of `namespace` owns. Any other is
+    /// settled on a state of its own, or has yet to run in another namespace.
+    pub fn possible_state_users(&self, namespace: &str) -> Vec<NamespacedName> {
+        let is_possible = |summary: &TerraformSummary| {
+            let is_unsettled_here =
+                !summary.is_settled && summary.metadata.namespace.as_deref() == Some(namespace);
+            summary.metadata.deletion_timestamp.is_none()
+                && summary.applies()
+                && (summary.shares_state || is_unsettled_here)
+        };
+        let mut names: Vec<NamespacedName> =
+            self.0.state().iter().filter(|it| is_possible(it)).map(|it| it.name()).collect();
+        names.sort();
+        names
+    }
+}
+
+pub fn check_dependencies(object: &Terraform, options: &Options) -> Result<(), ConditionError> {
+    let summary = TerraformSummary::of(object);
+    summary.dependencies().try_for_each(|name| summary.check(&name, options))
+}
+
+pub fn key_of(name: &NamespacedName) -> ObjectRef<TerraformSummary> {
+    ObjectRef::new(&name.name).within(&name.namespace)
+}

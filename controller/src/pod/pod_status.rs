@@ -1,0 +1,211 @@
+//! What a Pod's status says of its runner. The pod's phase does not decide: a sidecar can keep it Running, and
+//! the control plane can call it Failed while its node, cut off, runs on.
+
+use std::net::SocketAddr;
+use std::time::Duration;
+
+use belay_api::names::RUNNER_CONTAINER;
+use belay_core::run::active::{PodObservation, PodState, SLOW_START_THRESHOLD};
+use jiff::Timestamp;
+use k8s_openapi::api::core::v1::{
+    ContainerStateTerminated, ContainerStatus, Event, Pod, PodCondition, PodStatus,
+};
+
+const HOPELESS: [&str; 4] =
+    ["CreateContainerError", "ErrImageNeverPull", "ImagePullBackOff", "InvalidImageName"];
+const ORDINARY: [&str; 2] = ["ContainerCreating", "PodInitializing"];
+
+pub fn observation(pod: Option<&Pod>, now: Timestamp) -> PodObservation {
+    let Some(pod) = pod else {
+        return PodObservation {
+            state: PodState::Absent,
+            is_deleted: false,
+            shortened_grace: None,
+            eviction: None,
+            lost_node: None,
+        };
+    };
+    let promised = pod.spec.as_ref().and_then(|spec| spec.termination_grace_period_seconds);
+    let shortened = pod.metadata.deletion_grace_period_seconds.filter(|granted| Some(*granted) < promised);
+    // A pod's deletion timestamp is the end of its grace period.
+    let left = pod
+        .metadata
+        .deletion_timestamp
+        .as_ref()
+        .map(|end| Duration::try_from(end.0.duration_since(now)).unwrap_or_default());
+    PodObservation {
+        state: pod.status.as_ref().map_or(PodState::Starting, state),
+        is_deleted: left.is_some(),
+        shortened_grace: left
+            .zip(shortened)
+            .map(|(left, granted)| left.min(Duration::from_secs(granted.unsigned_abs()))),
+        eviction: eviction(pod),
+        lost_node: lost_node(pod),
+    }
+}
+
+pub fn eviction(pod: &Pod) -> Option<String> {
+    let cause = condition(pod.status.as_ref()?, "DisruptionTarget", "True")?;
+    Some(format!("{:.300}", cause.message.as_deref().or(cause.reason.as_deref()).unwrap_or_default()))
+}
+
+/// When a node falls silent, the control plane marks its pods as not ready, and leaves their containers be.
+fn lost_node(pod: &Pod) -> Option<String> {
+    let status = pod.status.as_ref()?;
+    condition(status, "Ready", "False").and(condition(status, "ContainersReady", "True"))?;
+    pod.spec.as_ref().filter(|spec| spec.readiness_gates.is_none())?.node_name.clone()
+}
+
+fn condition<'a>(pod: &'a PodStatus, kind: &str, status: &str) -> Option<&'a PodCondition> {
+    pod.conditions.iter().flatten().find(|it| it.type_ == kind && it.status == status)
+}
+
+pub fn is_slow(pod: &Pod, now: Timestamp) -> bool {
+    pod.metadata.creation_timestamp.as_ref().is_some_and(|created| {
+        Duration::try_from(now.duration_since(created.0)).is_ok_and(|age| age >= SLOW_START_THRESHOLD)
+    })
+}
+
+/// For a pod whose status says only that it is starting. A volume or a network that fails shows in Events alone.
+pub fn explain_slow_start(pod: &Pod, events: &[Event]) -> PodState {
+    let mut inits = pod.status.iter().flat_map(|status| status.init_container_statuses.iter().flatten());
+    let is_awaited =
+        |it: &&ContainerStatus| !it.ready && it.state.as_ref().is_some_and(|state| state.running.is_some());
+    if let Some(init) = inits.find(is_awaited) {
+        return PodState::StartingSlowly(format!(
+            "It waits for the init container {}, whose log may say why.",
+            init.name
+        ));
+    }
+    let is_warning = |event: &Event| event.type_.as_deref() == Some("Warning");
+    let of_the_node = events.iter().filter(|event| event.reason.as_deref() != Some("FailedScheduling"));
+    // Times are in seconds, and a kubelet follows the cause with a mere label for it.
+    let Some(latest) = of_the_node.max_by_key(|event| {
+        (event.last_timestamp.clone(), is_warning(event), event.message.as_ref().map(String::len))
+    }) else {
+        return PodState::StartingSlowly("Neither a scheduler nor a node has taken it up yet.".to_owned());
+    };
+    let (reason, message) =
+        (latest.reason.as_deref().unwrap_or_default(), latest.message.as_deref().unwrap_or_default());
+    match is_warning(latest) {
+        true if reason == "FailedMount" && message.ends_with("not found") => {
+            PodState::MissingReference(format!("{reason}: {message}"))
+        }
+        true => PodState::PendingTransient(format!("{reason}: {message}")),
+        false => PodState::StartingSlowly(format!("Its latest Event: {message}")),
+    }
+}
+
+pub fn address(pod: &Pod) -> Option<SocketAddr> {
+    Some(SocketAddr::new(pod.status.as_ref()?.pod_ip.as_ref()?.parse().ok()?, belay_proto::PORT))
+}
+
+fn state(status: &PodStatus) -> PodState {
+    let mut containers = status.init_container_statuses.iter().chain(&status.container_statuses).flatten();
+    let runner = containers
+        .clone()
+        .find(|container| container.name == RUNNER_CONTAINER)
+        .and_then(|runner| runner.state.as_ref());
+    let verdict = [&status.reason, &status.message]
+        .into_iter()
+        .flatten()
+        .map(|text| text.trim())
+        .collect::<Vec<_>>()
+        .join(": ");
+    if let Some(ended) = runner.and_then(|state| state.terminated.as_ref()) {
+        return PodState::Ended(if verdict.is_empty() {
+            how_it_ended(RUNNER_CONTAINER, ended)
+        } else {
+            verdict
+        });
+    }
+    if runner.is_some_and(|state| state.running.is_some()) {
+        return PodState::Running;
+    }
+    if status.phase.as_deref() == Some("Failed") {
+        let failed = containers.find_map(|container| {
+            let ended = container.state.as_ref()?.terminated.as_ref().filter(|ended| ended.exit_code != 0)?;
+            Some(how_it_ended(&container.name, ended))
+        });
+        return PodState::PendingFatal(failed.unwrap_or(verdict));
+    }
+    containers.find_map(held_up).or_else(|| unscheduled(status)).unwrap_or(PodState::Starting)
+}
+
+fn how_it_ended(container: &str, ended: &ContainerStateTerminated) -> String {
+    let reason = ended.reason.as_deref().unwrap_or("no reason given");
+    // After a signal the message is only the end of the log, which does not say why.
+    let message = ended
+        .message
+        .as_deref()
+        .filter(|_| ended.exit_code <= 128)
+        .map(|message| format!(": {}", message.trim()));
+    format!(
+        "the container {container} ended with code {} ({reason}){}",
+        ended.exit_code,
+        message.unwrap_or_default()
+    )
+}
+
+fn held_up(container: &ContainerStatus) -> Option<PodState> {
+    let waiting = container.state.as_ref()?.waiting.as_ref()?;
+    let reason = waiting.reason.as_deref().filter(|reason| !ORDINARY.contains(reason))?;
+    let cause = format!("{reason}: {}", waiting.message.as_deref().unwrap_or_default());
+    Some(match reason {
+        "CreateContainerConfigError" => PodState::MissingReference(cause),
+        _ if HOPELESS.contains(&reason) => PodState::PendingFatal(cause),
+        _ => PodState::PendingTransient(cause),
+    })
+}
+
+fn unscheduled(status: &PodStatus) -> Option<PodState> {
+    let condition = condition(status, "PodScheduled", "False")?;
+    Some(PodState::PendingTransient(format!(
+        "it cannot be scheduled: {}",
+        condition.message.as_deref().unwrap_or_default()
+    )))
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+    use crate::testing::at;
+
+    fn state_of(status: Value) -> PodState {
+        observation(Some(&serde_json::from_value(json!({ "status": status })).unwrap()), at(0)).state
+    }
+
+    fn runner(state: Value) -> Value {
+        json!([{"name": RUNNER_CONTAINER, "state": state}])
+    }
+
+    #[test]
+    fn only_the_kubelets_word_on_the_runners_container_ends_a_run() {
+        let killed =
+            runner(json!({"terminated": {"exitCode": 137, "reason": "OOMKilled", "message": "log"}}));
+        let ended = PodState::Ended("the container tf-runner ended with code 137 (OOMKilled)".into());
+        assert_eq!(state_of(json!({"phase": "Running", "containerStatuses": killed})), ended);
+        let on_a_lost_node = json!({"phase": "Failed", "reason": "NodeLost", "containerStatuses": runner(json!({"running": {}}))});
+        assert_eq!(state_of(on_a_lost_node), PodState::Running);
+    }
+
+    #[test]
+    fn a_wait_that_will_not_pass_is_told_from_one_that_may() {
+        let waiting = |reason| {
+            state_of(
+                json!({"containerStatuses": runner(json!({"waiting": {"reason": reason, "message": "why"}}))}),
+            )
+        };
+        assert_eq!(waiting("ContainerCreating"), PodState::Starting);
+        assert_eq!(waiting("ErrImagePull"), PodState::PendingTransient("ErrImagePull: why".into()));
+        assert_eq!(waiting("ImagePullBackOff"), PodState::PendingFatal("ImagePullBackOff: why".into()));
+    }
+
+    #[test]
+    fn an_ipv6_address_is_dialled_in_brackets() {
+        let pod = serde_json::from_value(json!({"status": {"podIP": "fd00::7"}})).unwrap();
+        assert_eq!(address(&pod).unwrap().to_string(), "[fd00::7]:30000");
+    }
+}

@@ -1,0 +1,288 @@
+//! git's commands, in a folder that serves one poll and is then removed. No commit is ever checked out.
+
+use std::ffi::OsString;
+use std::path::Path;
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use belay_git_access::{Access, OtherSettings};
+use belay_proto::limits::MIB;
+use bytes::Bytes;
+use tempfile::TempDir;
+use tokio::process::Command;
+use tokio::task::spawn_blocking;
+use tokio::time::timeout;
+
+use super::credentials::{self, secrets};
+use super::download::unreadable;
+use super::gitmodules::{self, Submodule};
+use super::process::{self, Failure};
+use super::reference::{Reference, Tip};
+use super::way::{self, Way};
+use super::{Remote, diagnosis};
+use crate::egress::{Egress, Refusal};
+use crate::source::{archive, missing_content};
+
+const LIST_TIMEOUT: Duration = Duration::from_secs(30);
+const MAX_LISTING_BYTES: usize = 32 * MIB;
+/// Of `.gitmodules` and of `.sourceignore`.
+const MAX_SETTINGS_BYTES: usize = MIB;
+
+/// All that git gets of the controller's own environment.
+const INHERITED: [&str; 5] = ["PATH", "SSL_CERT_DIR", "SSL_CERT_FILE", "GIT_SSL_CAINFO", "GIT_SSL_CAPATH"];
+const SETTINGS: [&str; 9] = [
+    "core.hooksPath=/dev/null",
+    // The host that has passed the egress policy is then the only one that git dials.
+    "http.followRedirects=false",
+    // A download stays one file, to which the limit on a file's size applies.
+    "fetch.unpackLimit=1",
+    "gc.auto=0",
+    "maintenance.auto=false",
+    // These keep an honest repository within the limit on memory.
+    "pack.threads=1",
+    "core.bigFileThreshold=16m",
+    "core.deltaBaseCacheLimit=32m",
+    "tar.umask=022",
+];
+/// These overrule the repository's own attributes, so that the archive has every file as it was committed.
+const ATTRIBUTES: &str = "* -export-ignore -export-subst -text -ident -filter -working-tree-encoding\n";
+const SSH_CANNOT_CONNECT: &str = "ssh: connect to host";
+
+#[derive(Debug, thiserror::Error)]
+#[error("The server did not answer within {LIST_TIMEOUT:?}. Check that the controller's pod can reach it.")]
+struct NoAnswer;
+
+#[derive(Debug, thiserror::Error)]
+#[error("It has no commit {0}. Push it, or correct spec.module.git.ref.")]
+pub struct NoSuchCommit(pub String);
+
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct Redirected(String);
+
+/// How a repository's files go into the archive of the outermost one.
+pub struct PodSource<'a> {
+    /// Empty for the outermost.
+    pub prefix: &'a Path,
+    pub max_bytes: usize,
+    /// That of the outermost, for a submodule.
+    pub sourceignore: Option<Bytes>,
+}
+
+/// One commit of one repository.
+pub struct Tree {
+    pub tip: Tip,
+    /// A gzipped tar archive, which has nothing of the submodules.
+    pub archive: Bytes,
+    pub submodules: Vec<Submodule>,
+    /// The rules by which LFS pointers were left out.
+    pub sourceignore: Option<Bytes>,
+}
+
+/// Its errors are whole sentences.
+pub struct Repository<'a> {
+    pub(super) remote: &'a Remote,
+    way: Way,
+    access: Access,
+    folder: TempDir,
+}
+
+impl<'a> Repository<'a> {
+    /// Returns the tip too, as asking for it is what shows that a way leads to the server.
+    pub(super) async fn reach(scratch: &Path, remote: &'a Remote, egress: &Egress) -> Result<(Self, Tip)> {
+        let ways = way::all(egress, &remote.url).await.map_err(|error| match error.is::<Refusal>() {
+            true => anyhow!("The controller may not dial it: {error}."),
+            false => anyhow!("Check the URL's host: {error}."),
+        })?;
+        let mut failure = anyhow!("Its host has no address.");
+        for way in ways {
+            let repository = Self::open(scratch, remote, way)?;
+            match repository.tip().await {
+                Ok(tip) => return Ok((repository, tip)),
+                Err(error) if error.to_string().contains(SSH_CANNOT_CONNECT) => failure = error,
+                Err(error) => return Err(error),
+            }
+        }
+        Err(failure)
+    }
+
+    pub(super) fn open(scratch: &Path, remote: &'a Remote, way: Way) -> Result<Self> {
+        let open = || {
+            std::fs::create_dir_all(scratch)?;
+            let folder = TempDir::new_in(scratch)?;
+            let access = Access::new(folder.path(), remote.credentials.as_ref(), OtherSettings::Ignored)?;
+            std::io::Result::Ok(Self { remote, way, access, folder })
+        };
+        open().map_err(|error| {
+            anyhow!("The controller cannot write to {}: {error}. Mount a volume there.", scratch.display())
+        })
+    }
+
+    /// It asks the server even about a commit's id, so that credentials which do not work never go unnoticed.
+    pub async fn tip(&self) -> Result<Tip> {
+        let Remote { url, reference, .. } = self.remote;
+        let scope = match reference {
+            Reference::Head => "--symref",
+            Reference::Branch(_) | Reference::Commit(_) => "--heads",
+            Reference::Tag(_) => "--tags",
+        };
+        let name = reference.full_name();
+        let list = self.git(&["ls-remote", scope, "--", &url.to_string(), &name, &format!("{name}^{{}}")]);
+        let listing = timeout(LIST_TIMEOUT, self.text(list)).await.map_err(|_| NoAnswer)??;
+        reference.find_in(&listing).map_err(anyhow::Error::msg)
+    }
+
+    /// The commit may be a later one than `tip`.
+    pub async fn download(self, tip: Tip, placement: &PodSource<'_>) -> Result<Tree> {
+        let format = format!("--object-format={}", tip.algorithm());
+        self.text(self.git(&["init", "--quiet", "--bare", "--template=", &format])).await?;
+        let id = self.fetch().await?;
+        let folders = self.run(self.git(&["ls-tree", "-r", "-d", "-z", &id]), MAX_LISTING_BYTES).await?;
+        let gitlinks = gitmodules::gitlinks(&folders);
+        let settings = if gitlinks.is_empty() { None } else { self.gitmodules(&id).await };
+        let submodules = gitmodules::submodules(gitlinks, settings.as_deref(), &self.remote.url);
+        let mut archive = self.archive(&id, &submodules, placement).await?;
+        let is_outermost = placement.prefix.as_os_str().is_empty();
+        let sourceignore =
+            if is_outermost { self.file(&id, ".sourceignore").await } else { placement.sourceignore.clone() };
+        if let Some(rules) = &sourceignore {
+            archive = self.without_ignored_pointers(archive, &id, placement.prefix, rules).await?;
+        }
+        Ok(Tree { tip: Tip { id, ..tip }, archive, submodules, sourceignore })
+    }
+
+    /// Absent if the commit has no such file within the limit.
+    async fn file(&self, id: &str, name: &str) -> Option<Bytes> {
+        self.run(self.git(&["cat-file", "blob", &format!("{id}:{name}")]), MAX_SETTINGS_BYTES).await.ok()
+    }
+
+    async fn without_ignored_pointers(
+        &self,
+        whole: Bytes,
+        id: &str,
+        prefix: &Path,
+        rules: &[u8],
+    ) -> Result<Bytes> {
+        let content = whole.clone();
+        let pointers =
+            spawn_blocking(move || missing_content::pointers(&content)).await?.map_err(unreadable)?;
+        if pointers.is_empty() {
+            return Ok(whole);
+        }
+        tokio::fs::write(self.folder.path().join("sourceignore"), rules).await?;
+        // Both commands want a work tree, but use only the index.
+        let mut read = self.git(&["--work-tree=.", "read-tree"]);
+        read.arg(option("--prefix=", &prefix.join(""))).arg(id);
+        self.text(read).await?;
+        let list =
+            ["--work-tree=.", "ls-files", "-z", "--cached", "--ignored", "--exclude-from=sourceignore"];
+        let listing = self.run(self.git(&list), MAX_LISTING_BYTES).await?;
+        let names = listing.split(|byte| *byte == 0).map(archive::path_of);
+        let ignored = names.filter(|name| pointers.contains(name)).collect();
+        spawn_blocking(move || archive::without(&whole, &ignored)).await?.map_err(unreadable)
+    }
+
+    /// As git lists them. Absent if the commit has no such file, or git cannot parse it.
+    async fn gitmodules(&self, id: &str) -> Option<Bytes> {
+        let text = self.file(id, ".gitmodules").await?;
+        // `git config --blob` refuses a byte-order mark, which a checkout accepts.
+        tokio::fs::write(self.folder.path().join("gitmodules"), text).await.ok()?;
+        let list = self.git(&["config", "--file=gitmodules", "--no-includes", "--list", "-z"]);
+        self.run(list, MAX_LISTING_BYTES).await.ok()
+    }
+
+    /// Returns the commit's id.
+    async fn fetch(&self) -> Result<String> {
+        let Remote { url, reference, .. } = self.remote;
+        let (url, name) = (url.to_string(), reference.full_name());
+        let fetch = |arguments: &[&str]| {
+            let options = ["fetch", "--quiet", "--no-tags", "--no-recurse-submodules"];
+            self.text(self.git(&[&options, arguments].concat()))
+        };
+        let commit_of =
+            |name: &str| self.text(self.git(&["rev-parse", "--verify", &format!("{name}^{{commit}}")]));
+        let shallow = fetch(&["--depth=1", "--", &url, &name]).await;
+        let Reference::Commit(id) = reference else {
+            shallow?;
+            return commit_of("FETCH_HEAD").await.context("The reference is not to a commit.");
+        };
+        if shallow.is_err() {
+            // A server that speaks only git's first protocol gives out nothing but its branches and tags.
+            // Even an endless depth rules out the dumb protocol, whose many files would escape the limit on one.
+            fetch(&[
+                "--depth=2147483647",
+                "--",
+                &url,
+                "refs/heads/*:refs/heads/*",
+                "refs/tags/*:refs/tags/*",
+            ])
+            .await?;
+        }
+        let is_there = commit_of(id).await.is_ok_and(|found| found == *id);
+        ensure!(is_there, NoSuchCommit(id.clone()));
+        Ok(id.clone())
+    }
+
+    async fn archive(&self, id: &str, submodules: &[Submodule], placement: &PodSource<'_>) -> Result<Bytes> {
+        let info = self.folder.path().join("repository/info");
+        tokio::fs::create_dir_all(&info).await?;
+        tokio::fs::write(info.join("attributes"), ATTRIBUTES).await?;
+
+        let mut archive = self.git(&["archive", "--format=tar.gz"]);
+        archive.arg(option("--prefix=", &placement.prefix.join(""))).args([id, "--"]);
+        // A submodule would be an empty folder, and so a valid module whose plan destroys what it had.
+        archive.args(submodules.iter().map(|it| option(":(exclude,literal)", &it.gitlink.path)));
+        self.run(archive, placement.max_bytes).await
+    }
+
+    fn git(&self, arguments: &[&str]) -> Command {
+        let mut git = process::limited("git");
+        git.args(SETTINGS.into_iter().chain(self.way.setting.as_deref()).flat_map(|setting| ["-c", setting]))
+            .args(arguments)
+            .current_dir(self.folder.path())
+            .envs(INHERITED.iter().filter_map(|name| Some((name, std::env::var_os(name)?))))
+            .envs([
+                ("GIT_DIR", "repository"),
+                ("GIT_ALLOW_PROTOCOL", "https:ssh"),
+                ("GIT_ATTR_NOSYSTEM", "1"),
+            ])
+            .envs(self.way.proxy.iter().map(|proxy| ("https_proxy", proxy)))
+            .env("HOME", self.folder.path())
+            .envs(self.access.environment());
+        if credentials::has_authority(self.remote.credentials.as_ref()) {
+            // git prefers this variable to the setting that names the Secret's ca.crt.
+            git.env_remove("GIT_SSL_CAINFO");
+        }
+        git
+    }
+
+    async fn text(&self, git: Command) -> Result<String> {
+        Ok(String::from_utf8_lossy(&self.run(git, MAX_LISTING_BYTES).await?).trim_end().to_owned())
+    }
+
+    async fn run(&self, git: Command, max_bytes: usize) -> Result<Bytes> {
+        match process::run(git, max_bytes).await {
+            Ok(stdout) => Ok(stdout),
+            Err(Failure::Exit(stderr)) => {
+                // The folder's name is random, and each new message would be a new Event.
+                let stderr = stderr.replace(&format!("{}/", self.access.folder().display()), "");
+                let mut secrets = secrets(self.remote.credentials.as_ref());
+                secrets.extend(self.way.proxy.clone());
+                let message = diagnosis::explain(&stderr, &secrets);
+                Err(if diagnosis::is_redirect(&stderr) {
+                    Redirected(message).into()
+                } else {
+                    anyhow!(message)
+                })
+            }
+            Err(failure @ Failure::TooLarge(_)) => {
+                bail!("It is too large: {failure}. Move large files out of it.")
+            }
+            Err(Failure::Io(error)) => bail!("The controller could not run git: {error}."),
+        }
+    }
+}
+
+fn option(name: &str, path: &Path) -> OsString {
+    OsString::from_iter([name.as_ref(), path.as_os_str()])
+}

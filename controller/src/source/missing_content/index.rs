@@ -1,0 +1,113 @@
+//! What each entry of an archive is, and which paths it names.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::io;
+use std::ops::ControlFlow;
+use std::path::{Path, PathBuf};
+
+use super::paths::Paths;
+use crate::source::archive::{self, Entry};
+use crate::source::links::{Links, NameBudget, at_or_below};
+use crate::source::reach;
+use crate::source::scope::Scope;
+
+/// Git LFS takes no longer file for a pointer.
+const MAX_POINTER_BYTES: u64 = 1024;
+/// Git LFS still reads the two older ones.
+const POINTER_VERSIONS: [&str; 3] = [
+    "version https://git-lfs.github.com/spec/v1",
+    "version https://hawser.github.com/spec/v1",
+    "version http://git-media.io/v/2",
+];
+
+pub enum Node {
+    Text(Paths),
+    /// A file that names no paths, such as a binary one.
+    Unsearched,
+    /// A text that is too long to search.
+    TooLong,
+    Pointer,
+    /// One that was not fetched.
+    Submodule,
+}
+
+impl Node {
+    pub fn is_missing(&self) -> bool {
+        matches!(self, Node::Pointer | Node::Submodule)
+    }
+
+    fn of(entry: &mut Entry<'_>, scope: &Scope) -> io::Result<Self> {
+        let beginning = entry.read_up_to(reach::MAX_TEXT_BYTES)?;
+        Ok(if entry.size <= MAX_POINTER_BYTES && is_pointer(&beginning) {
+            Node::Pointer
+        } else if !reach::is_searched(&entry.path, &beginning) {
+            Node::Unsearched
+        } else if entry.size > reach::MAX_TEXT_BYTES {
+            Node::TooLong
+        } else {
+            Node::Text(Paths::of(&entry.path, &String::from_utf8_lossy(&beginning), &scope.source_folder))
+        })
+    }
+}
+
+#[derive(Default)]
+pub struct Index {
+    pub nodes: BTreeMap<PathBuf, Node>,
+    pub links: Links,
+    budget: NameBudget,
+}
+
+impl Index {
+    /// `submodules` are those that this archive lacks.
+    pub fn add(&mut self, archive: &[u8], scope: &Scope, submodules: &[PathBuf]) -> io::Result<()> {
+        _ = archive::walk(archive, |mut entry| {
+            self.budget.spend([&entry.path].into_iter().chain(&entry.target))?;
+            if let Some(target) = entry.target.take() {
+                self.links.0.insert(entry.path, target);
+                return Ok(ControlFlow::Continue(()));
+            }
+            let node = Node::of(&mut entry, scope)?;
+            if let Node::Text(paths) = &node {
+                self.budget.spend(paths.sources.iter().chain(&paths.upward))?;
+            }
+            self.nodes.insert(entry.path, node);
+            Ok(ControlFlow::Continue(()))
+        })?;
+        self.nodes.extend(submodules.iter().map(|path| (path.clone(), Node::Submodule)));
+        Ok(())
+    }
+
+    /// The missing submodule that `path` is, or lies in.
+    pub fn submodule_around(&self, path: &Path) -> Option<(&PathBuf, &Node)> {
+        let mut around = path.ancestors().filter_map(|folder| self.nodes.get_key_value(folder));
+        around.find(|(_, node)| matches!(node, Node::Submodule))
+    }
+
+    /// Whether a full checkout may have such a file or folder.
+    pub fn may_have(&self, path: &Path) -> bool {
+        at_or_below(&self.nodes, path).next().is_some()
+            || at_or_below(&self.links.0, path).next().is_some()
+            || self.submodule_around(path).is_some()
+    }
+}
+
+/// Reads only the short files, so that an archive without a pointer costs little.
+pub fn pointers(archive: &[u8]) -> io::Result<BTreeSet<PathBuf>> {
+    let (mut pointers, mut budget) = (BTreeSet::new(), NameBudget::default());
+    _ = archive::walk(archive, |mut entry| {
+        if entry.size <= MAX_POINTER_BYTES && is_pointer(&entry.read_up_to(MAX_POINTER_BYTES)?) {
+            budget.spend([&entry.path])?;
+            pointers.insert(entry.path);
+        }
+        Ok(ControlFlow::Continue(()))
+    })?;
+    Ok(pointers)
+}
+
+/// It goes by the content, as Flux leaves `.gitattributes` out of an artifact.
+fn is_pointer(content: &[u8]) -> bool {
+    let Ok(text) = str::from_utf8(content) else { return false };
+    let mut lines = text.trim_start_matches('\u{feff}').trim().lines();
+    lines.next().is_some_and(|first| POINTER_VERSIONS.contains(&first.trim()))
+        && lines.any(|line| line.starts_with("oid sha256:"))
+}

@@ -1,0 +1,142 @@
+//! Versioned JSON documents, one to a Secret.
+
+use std::collections::BTreeMap;
+
+use anyhow::{Context, Result, ensure};
+use belay_core::model::{History, Record, StateOwner};
+use k8s_openapi::ByteString;
+use k8s_openapi::api::core::v1::Secret;
+use kube::ResourceExt;
+use kube::api::{Api, DeleteParams, ListParams, ObjectMeta, PostParams, Preconditions};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use crate::api::{NOT_FOUND, create, has_reason, tolerate};
+use crate::{Age, Clock, KIND_LABEL};
+
+const CONTENT_KEY: &str = "document";
+const FORMAT_KEY: &str = "format";
+const PAGE_SIZE: u32 = 200;
+
+pub trait Document: Serialize + DeserializeOwned {
+    const KIND: &str;
+    /// Raised with any change that an older controller would misread.
+    const FORMAT: u32;
+    /// The oldest format that a release has written. Every format from this one on decodes.
+    const OLDEST_FORMAT: u32 = 1;
+}
+
+impl Document for Record {
+    const KIND: &str = "record";
+    const FORMAT: u32 = 3;
+    const OLDEST_FORMAT: u32 = 3;
+}
+
+impl Document for History {
+    const KIND: &str = "state";
+    const FORMAT: u32 = 1;
+}
+
+impl Document for StateOwner {
+    const KIND: &str = "owner";
+    const FORMAT: u32 = 1;
+}
+
+/// A document as it was read. Saving fails with a conflict if it has changed since.
+pub struct Versioned<T> {
+    pub value: T,
+    pub age: Age,
+    name: String,
+    resource_version: Option<String>,
+}
+
+#[derive(Clone)]
+pub struct DocumentStore {
+    pub secrets: Api<Secret>,
+    pub clock: Clock,
+}
+
+impl DocumentStore {
+    pub async fn load<T: Document>(&self, key: &str, blank: impl FnOnce() -> T) -> Result<Versioned<T>> {
+        let name = format!("belay-{}-{key}", T::KIND);
+        match self.secrets.get(&name).await {
+            Ok(secret) => decode(&secret),
+            Err(error) if has_reason(&error, NOT_FOUND) => {
+                Ok(Versioned { value: blank(), age: Age::default(), name, resource_version: None })
+            }
+            Err(error) => Err(error.into()),
+        }
+    }
+
+    /// `stored` is changed only if the write succeeds.
+    pub async fn update<T: Document + Clone>(
+        &self,
+        stored: &mut Versioned<T>,
+        change: impl FnOnce(&mut T),
+    ) -> Result<()> {
+        let mut value = stored.value.clone();
+        change(&mut value);
+        let mut secret = Secret {
+            metadata: ObjectMeta {
+                name: Some(stored.name.clone()),
+                resource_version: stored.resource_version.clone(),
+                labels: Some(BTreeMap::from([(KIND_LABEL.to_owned(), T::KIND.to_owned())])),
+                ..ObjectMeta::default()
+            },
+            data: Some(BTreeMap::from([
+                (FORMAT_KEY.to_owned(), ByteString(T::FORMAT.to_string().into_bytes())),
+                (CONTENT_KEY.to_owned(), ByteString(serde_json::to_vec(&value)?)),
+            ])),
+            ..Secret::default()
+        };
+        stored.age.annotate(&mut secret.metadata, self.clock.now());
+        let saved = match stored.resource_version {
+            Some(_) => self.secrets.replace(&stored.name, &PostParams::default(), &secret).await?,
+            None => create(&self.secrets, &secret).await?,
+        };
+        (stored.value, stored.resource_version) = (value, saved.resource_version());
+        stored.age = Age::of(&saved.metadata);
+        Ok(())
+    }
+
+    pub async fn delete<T>(&self, stored: &Versioned<T>) -> Result<()> {
+        if stored.resource_version.is_some() {
+            let unchanged = Preconditions { resource_version: stored.resource_version.clone(), uid: None };
+            tolerate(
+                NOT_FOUND,
+                self.secrets.delete(&stored.name, &DeleteParams::default().preconditions(unchanged)).await,
+            )?;
+        }
+        Ok(())
+    }
+
+    /// Visits every document of a kind, a page at a time.
+    pub async fn for_each<T: Document>(&self, mut visit: impl FnMut(Versioned<T>)) -> Result<()> {
+        let mut params = ListParams::default().labels(&format!("{KIND_LABEL}={}", T::KIND)).limit(PAGE_SIZE);
+        loop {
+            let page = self.secrets.list(&params).await?;
+            for secret in &page.items {
+                visit(decode(secret)?);
+            }
+            params.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
+            if params.continue_token.is_none() {
+                return Ok(());
+            }
+        }
+    }
+}
+
+fn decode<T: Document>(secret: &Secret) -> Result<Versioned<T>> {
+    let name = secret.name_any();
+    let field =
+        |key: &str| secret.data.as_ref().and_then(|data| data.get(key)).map_or(&[][..], |bytes| &bytes.0);
+    let format = String::from_utf8_lossy(field(FORMAT_KEY));
+    ensure!(
+        format.parse().is_ok_and(|format| (T::OLDEST_FORMAT..=T::FORMAT).contains(&format)),
+        "the Secret {name} has format {format:?} and this controller reads up to {}; run the release that wrote it",
+        T::FORMAT
+    );
+    let value = serde_json::from_slice(field(CONTENT_KEY))
+        .with_context(|| format!("the Secret {name} is damaged"))?;
+    Ok(Versioned { value, age: Age::of(&secret.metadata), name, resource_version: secret.resource_version() })
+}
