@@ -50,26 +50,31 @@ spec:
     name: v1alpha1
     schema:
       openAPIV3Schema:
-        description: "One attempt to apply or destroy a Terraform object. It is history: editing or deleting it changes nothing."
+        description: >-
+          One attempt to apply or destroy a Terraform object. It is only history, so
+          editing or deleting it has no effect.
         properties:
           spec:
-            description: What the run was started for.
+            description: Why the run started, and which inputs it uses.
             properties:
               generation:
-                description: The generation of the Terraform object.
+                description: The generation of the Terraform object that the run uses.
                 format: int64
                 type: integer
               revision:
-                description: The revision of the code.
+                description: The source revision that the run uses.
                 type: string
               terraformRef:
+                description: The Terraform object that the run belongs to.
                 properties:
                   name:
+                    description: The name of the referenced object, in the same namespace.
                     type: string
                 required:
                 - name
                 type: object
               trigger:
+                description: Why the run started. See docs/runs.md#when-a-run-starts.
                 enum:
                 - Created
                 - InputsChanged
@@ -93,20 +98,25 @@ spec:
             nullable: true
             properties:
               applyStarted:
-                description: Whether an apply began. Without one, the run changed no infrastructure.
+                description: Whether an apply began. If none did, the run changed no infrastructure.
                 nullable: true
                 type: boolean
               changes:
-                description: What the plan held.
+                description: >-
+                  The numbers of changes in the plan. A replacement counts as one addition and
+                  one destruction.
                 nullable: true
                 properties:
                   add:
+                    description: The number of resources to create.
                     format: int64
                     type: integer
                   change:
+                    description: The number of resources to update in place.
                     format: int64
                     type: integer
                   destroy:
+                    description: The number of resources to destroy.
                     format: int64
                     type: integer
                 required:
@@ -115,21 +125,20 @@ spec:
                 - destroy
                 type: object
               duration:
-                description: From start to finish, such as 1m5s.
+                description: The time from `startedAt` to `finishedAt`, such as `1m5s`.
                 nullable: true
                 type: string
               finishedAt:
-                description: >-
-                  Time is a wrapper around time.Time which supports correct marshaling to YAML
-                  and JSON.  Wrappers are provided for many of the factory methods that the time
-                  package offers.
+                description: When the run ended.
                 format: date-time
                 nullable: true
                 type: string
               message:
+                description: The outcome, as the message of the Ready condition.
                 nullable: true
                 type: string
               phase:
+                description: What the run is doing. It ends as `Succeeded`, `Failed` or `Cancelled`.
                 enum:
                 - Pending
                 - Planning
@@ -142,21 +151,21 @@ spec:
                 nullable: true
                 type: string
               phases:
-                description: Where the time went, in order.
+                description: The steps of the run, in order, with the time that each took.
                 items:
                   properties:
                     millis:
-                      description: Absent while it lasts.
+                      description: How many milliseconds the step took. It is absent while the step is in progress.
                       format: int64
                       nullable: true
                       type: integer
                     name:
+                      description: |-
+                        One of `Starting` (the pod), `Initializing`, `Planning`, `Reviewing`, `Applying`, `ReadingOutputs`,
+                        `Recovering` and `Held`.
                       type: string
                     startedAt:
-                      description: >-
-                        Time is a wrapper around time.Time which supports correct marshaling to YAML
-                        and JSON.  Wrappers are provided for many of the factory methods that the time
-                        package offers.
+                      description: When the step started.
                       format: date-time
                       type: string
                   required:
@@ -166,20 +175,24 @@ spec:
                 type: array
               pod:
                 description: >-
-                  The runner's pod. It has the run's name, unless it is a warm one from an
-                  earlier run.
+                  The name of the runner pod. It is the name of the run, unless the run reuses a
+                  warm runner.
                 nullable: true
                 type: string
               progress:
-                description: Of the apply.
+                description: >-
+                  The progress of the apply, at most 2 seconds out of date. A replacement counts
+                  as two changes.
                 nullable: true
                 properties:
                   done:
                     default: 0
+                    description: The number of changes that have succeeded.
                     format: int64
                     type: integer
                   failed:
                     default: 0
+                    description: The number of changes that have failed.
                     format: int64
                     type: integer
                   inFlight:
@@ -190,18 +203,16 @@ spec:
                     type: array
                 type: object
               reason:
+                description: The outcome, as a reason of the Ready condition. See docs/troubleshooting.md.
                 nullable: true
                 type: string
               startedAt:
-                description: >-
-                  Time is a wrapper around time.Time which supports correct marshaling to YAML
-                  and JSON.  Wrappers are provided for many of the factory methods that the time
-                  package offers.
+                description: When the run started, after any wait in the queue.
                 format: date-time
                 nullable: true
                 type: string
               summary:
-                description: The same, as +ADD ~CHANGE -DESTROY.
+                description: The same numbers as text, such as `+3 ~1 -0`.
                 nullable: true
                 type: string
             type: object
@@ -255,44 +266,55 @@ spec:
         description: A Terraform or OpenTofu root module that Belay keeps applied.
         properties:
           spec:
-            description: A root module that Belay keeps applied.
+            description: "The desired state: which root module to run, with which inputs, and when."
             properties:
               alwaysCleanupRunnerPod:
-                description: >-
-                  False keeps an ended runner pod, and so its log, until the next run. True if
-                  unset.
+                description: |-
+                  Deletes the runner pod after each run. If false, the pod is kept and reused for the next run. See
+                  docs/operations.md#warm-runners.
+
+                  Default: `true`.
                 nullable: true
                 type: boolean
               approvePlan:
                 description: |-
-                  The id of the plan to apply, from status.plan.pending. "auto" applies every plan, "non-destructive" those that
-                  delete and replace nothing, and "disable" only reports drift.
+                  Which plans are applied. If unset, each plan with changes waits until this field holds its id, from
+                  `status.plan.pending`. `auto` applies every plan. `non-destructive` applies the plans that delete and
+                  replace nothing. `disable` applies nothing, writes no outputs, and reports changes as drift. See
+                  docs/runs.md#approving-plans.
                 nullable: true
                 type: string
               backendConfig:
-                description: >-
-                  Where the state is kept. If unset, Belay keeps it in the Secret
-                  tfstate-WORKSPACE-NAME.
+                description: |-
+                  Where the state is stored. If unset, Belay manages the state, in the Secret `tfstate-WORKSPACE-NAME`.
+                  See docs/state.md#choosing-where-the-state-lives.
                 nullable: true
                 properties:
                   configPath:
-                    description: >-
-                      A kubeconfig in the runner's pod, with which the engine itself uses the
-                      kubernetes backend.
+                    description: |-
+                      The path of a kubeconfig in the runner pod. The engine then uses its own `kubernetes` backend with
+                      that kubeconfig, in place of managed state.
                     nullable: true
                     type: string
                   customConfiguration:
-                    description: >-
-                      HCL for the inside of a terraform block, such as a backend block. It overrides
-                      the module's.
+                    description: |-
+                      HCL for the inside of a `terraform` block, such as `backend "s3" {}`. It overrides the module's
+                      backend.
                     nullable: true
                     type: string
                   disable:
-                    description: Uses the backend that the module declares.
+                    description: |-
+                      Turns off managed state, and uses the backend that the module declares. The other fields of
+                      `backendConfig` then have no effect.
+
+                      Default: `false`.
                     nullable: true
                     type: boolean
                   inClusterConfig:
-                    description: Keeps the state in this cluster, even where configPath is set.
+                    description: |-
+                      Uses managed state even if `configPath` is set.
+
+                      Default: `false`.
                     nullable: true
                     type: boolean
                   labels:
@@ -302,29 +324,43 @@ spec:
                     nullable: true
                     type: object
                   secretSuffix:
-                    description: The last part of the state Secret's name.
+                    description: |-
+                      The last part of the names of the state's Secret and Lease. Setting it also allows managed state to
+                      override a backend that the module declares.
+
+                      Default: the object's name.
                     nullable: true
                     type: string
                 type: object
               backendConfigsFrom:
-                description: Settings of the backend, as with init -backend-config.
+                description: |-
+                  Backend settings from Secrets and ConfigMaps. Each key acts as `-backend-config=key=value`, but never
+                  appears in process arguments. Managed state accepts only the key `secret_suffix`.
                 items:
                   properties:
                     keys:
-                      description: All keys if unset.
+                      description: |-
+                        The keys to read. A missing key is an error unless `optional` is set.
+
+                        Default: all keys.
                       items:
                         type: string
                       nullable: true
                       type: array
                     kind:
+                      description: The kind of the object to read.
                       enum:
                       - Secret
                       - ConfigMap
                       type: string
                     name:
+                      description: The name of the Secret or ConfigMap.
                       type: string
                     optional:
-                      description: Whether the Secret, the ConfigMap or a listed key may be absent.
+                      description: |-
+                        Allows the Secret, the ConfigMap or a listed key to be missing. The missing settings are left out.
+
+                        Default: `false`.
                       nullable: true
                       type: boolean
                   required:
@@ -334,50 +370,70 @@ spec:
                 nullable: true
                 type: array
               branchPlanner:
-                description: For tofu-controller's branch planner. Belay does not read it.
+                description: >-
+                  Accepted and ignored. It configures tofu-controller's branch planner, which is
+                  a separate program.
                 nullable: true
                 x-kubernetes-preserve-unknown-fields: true
               breakTheGlass:
-                description: >-
-                  Holds each run after init, for a person to work in its pod. It needs the
-                  controller's --allow-break-the-glass.
+                description: |-
+                  Pauses each run after `init`, so that a person can work in its pod. It needs the chart's
+                  `allowBreakTheGlass`. See docs/operations.md#breaking-the-glass.
+
+                  Default: `false`.
                 nullable: true
                 type: boolean
               cliConfigSecretRef:
-                description: A Secret whose one key, ending in .tfrc, is the engine's CLI configuration.
+                description: >-
+                  A Secret with one key that ends in `.tfrc`. The engine uses that key as its CLI
+                  configuration file.
                 nullable: true
                 properties:
                   name:
+                    description: The name of the Secret.
                     nullable: true
                     type: string
                   namespace:
-                    description: Another namespace needs the controller's --allow-cross-namespace-refs.
+                    description: |-
+                      The namespace of the referenced object. Another namespace needs the chart's `allowCrossNamespaceRefs`.
+
+                      Default: this object's namespace.
                     nullable: true
                     type: string
                 type: object
               cloud:
-                description: >-
-                  Keeps the state in HCP Terraform, or a service like it. It goes before
-                  backendConfig.
+                description: |-
+                  Stores the state in HCP Terraform or a compatible service. It takes precedence over `backendConfig`,
+                  and cannot be combined with `backendConfigsFrom`. See docs/state.md#cloud-and-remote-backends.
                 nullable: true
                 properties:
                   hostname:
-                    description: The engine's default if unset. OpenTofu has none.
+                    description: |-
+                      The host name of the service.
+
+                      Default: the engine's default, which OpenTofu does not have.
                     nullable: true
                     type: string
                   organization:
+                    description: The organization that has the workspace.
                     type: string
                   token:
-                    description: Whoever can read this object can read it. Prefer cliConfigSecretRef.
+                    description: >-
+                      An API token. Anyone who can read this object can read it, so prefer
+                      `cliConfigSecretRef`.
                     nullable: true
                     type: string
                   workspaces:
+                    description: Selects the workspace. Set either `name` or `tags`.
                     properties:
                       name:
+                        description: The name of the workspace.
                         nullable: true
                         type: string
                       tags:
-                        description: In place of a name. spec.workspace picks one of the workspaces that have them.
+                        description: >-
+                          The tags of the candidate workspaces. `spec.workspace` selects one of them,
+                          which must already exist.
                         items:
                           type: string
                         nullable: true
@@ -388,15 +444,19 @@ spec:
                 - workspaces
                 type: object
               dependsOn:
-                description: >-
-                  Terraform objects that must be Ready before this one runs, and that are
-                  destroyed after it.
+                description: |-
+                  Up to 200 Terraform objects that must be Ready before this one runs, and that are destroyed after it.
+                  See docs/runs.md#dependencies.
                 items:
                   properties:
                     name:
+                      description: The name of the Terraform object.
                       type: string
                     namespace:
-                      description: Another namespace needs the controller's --allow-cross-namespace-refs.
+                      description: |-
+                        The namespace of the referenced object. Another namespace needs the chart's `allowCrossNamespaceRefs`.
+
+                        Default: this object's namespace.
                       nullable: true
                       type: string
                   required:
@@ -406,27 +466,41 @@ spec:
                 nullable: true
                 type: array
               destroy:
-                description: >-
-                  Makes every plan one to destroy, which waits until the dependants have no
-                  resources.
+                description: |-
+                  Makes every plan a destroy plan. The destroy waits until the objects that depend on this one have no
+                  resources. The object stays, and its outputs Secret is deleted. See
+                  docs/deletion.md#destroying-without-deleting.
+
+                  Default: `false`.
                 nullable: true
                 type: boolean
               destroyResourcesOnDeletion:
-                description: Destroys the resources when this object is deleted.
+                description: |-
+                  Destroys the resources when this object is deleted. See docs/deletion.md#deleting-an-object.
+
+                  Default: `false`.
                 nullable: true
                 type: boolean
               disableDriftDetection:
-                description: >-
-                  Makes the run of each interval an ordinary one, which does not report its
-                  changes as drift.
+                description: |-
+                  Stops reporting the changes that a periodic run finds as drift. As in tofu-controller, the run still
+                  happens at each interval. Its trigger is then `Interval`.
+
+                  Default: `false`.
                 nullable: true
                 type: boolean
               enableInventory:
-                description: Lists the state's resources in status.inventory.
+                description: |-
+                  Lists the resources of the state in `status.inventory`.
+
+                  Default: `false`.
                 nullable: true
                 type: boolean
               engine:
-                description: If unset, terraform where the runner's image has it, else tofu.
+                description: |-
+                  The program that runs the module: OpenTofu or Terraform.
+
+                  Default: `terraform` if the runner's image has it, otherwise `tofu`.
                 enum:
                 - tofu
                 - terraform
@@ -434,29 +508,38 @@ spec:
                 nullable: true
                 type: string
               enterprise:
-                description: A placeholder of tofu-controller's. Belay does not read it.
+                description: Accepted and ignored. It is a placeholder in tofu-controller's API.
                 nullable: true
                 x-kubernetes-preserve-unknown-fields: true
               fileMappings:
-                description: Files for the run, from Secrets.
+                description: |-
+                  Keys of Secrets that are written as files before `init`, up to 8 MiB in total. Files get mode 0600,
+                  and new directories 0700. See docs/templates.md#files-from-secrets.
                 items:
                   description: One key of a Secret, written as a file before init.
                   properties:
                     location:
+                      description: |-
+                        The directory that `path` is relative to: the runner's `home`, or `workspace` for the root module's
+                        directory.
                       enum:
                       - home
                       - workspace
                       type: string
                     path:
-                      description: Within the location.
+                      description: The path of the file, within `location`.
                       type: string
                     secretRef:
+                      description: The Secret and the key that have the file's content.
                       properties:
                         key:
-                          description: The Secret must have it.
+                          description: >-
+                            The key to read. The run fails if this field is unset or the Secret lacks the
+                            key.
                           nullable: true
                           type: string
                         name:
+                          description: The name of the Secret.
                           type: string
                       required:
                       - name
@@ -469,26 +552,33 @@ spec:
                 nullable: true
                 type: array
               force:
-                description: >-
-                  Applies every plan without approval, even with planOnly, unless approvePlan is
-                  "disable".
+                description: |-
+                  Applies every plan without approval, even with `planOnly`. `approvePlan: disable` still prevents every
+                  apply.
+
+                  Default: `false`.
                 nullable: true
                 type: boolean
               healthChecks:
-                description: >-
-                  Made from the controller's pod after an apply, in order, and repeated until all
-                  pass.
+                description: |-
+                  Up to 100 checks that the controller makes after an apply, in order, and repeats until all pass. See
+                  docs/runs.md#health-checks.
                 items:
-                  description: The address and the URL may name keys of the outputs Secret, as ${{ .key }}.
                   properties:
                     address:
-                      description: "For tcp: HOST:PORT, which must accept a connection."
+                      description: |-
+                        For `tcp`, the `HOST:PORT` that must accept a connection. It can use keys of the outputs Secret, as in
+                        `${{ .endpoint }}`.
                       nullable: true
                       type: string
                     name:
+                      description: The name of the check, for messages.
                       type: string
                     timeout:
-                      description: 20s if unset, and at most 5m.
+                      description: |-
+                        The time limit for the check, at most `5m`.
+
+                        Default: `20s`.
                       maxLength: 64
                       nullable: true
                       type: string
@@ -498,12 +588,15 @@ spec:
                           self.matches('^(([0-9]+[.]?[0-9]*|[.][0-9]+)(ns|us|µs|ms|s|m|h))+$') &&
                           self.matches('[1-9]')
                     type:
+                      description: Whether to open a TCP connection or to send an HTTP request.
                       enum:
                       - tcp
                       - http
                       type: string
                     url:
-                      description: "For http: a GET must be answered with a status from 200 to 399."
+                      description: |-
+                        For `http`, the URL that must answer a GET with a status from 200 to 399. It can use keys of the
+                        outputs Secret, as in `${{ .host }}`.
                       nullable: true
                       type: string
                   required:
@@ -514,7 +607,9 @@ spec:
                 nullable: true
                 type: array
               interval:
-                description: The time from a successful run to the next drift check.
+                description: |-
+                  The time from a successful run to the next drift check. Belay adds up to 5% of jitter, and polls
+                  `module.git` at the same interval.
                 maxLength: 64
                 type: string
                 x-kubernetes-validations:
@@ -523,7 +618,10 @@ spec:
                     self.matches('^(([0-9]+[.]?[0-9]*|[.][0-9]+)(ns|us|µs|ms|s|m|h))+$') &&
                     self.matches('[1-9]')
               maxRetryInterval:
-                description: The longest wait of ExponentialBackoff. 24h if unset.
+                description: |-
+                  The longest wait between retries. `StaticInterval` ignores it.
+
+                  Default: `interval`, or `24h` with `ExponentialBackoff`.
                 maxLength: 64
                 nullable: true
                 type: string
@@ -533,7 +631,9 @@ spec:
                     self.matches('^(([0-9]+[.]?[0-9]*|[.][0-9]+)(ns|us|µs|ms|s|m|h))+$') &&
                     self.matches('[1-9]')
               module:
-                description: The code, without a Flux source.
+                description: >-
+                  The code, for use without Flux. Set exactly one of `files`, `configMapRef` and
+                  `git`.
                 nullable: true
                 properties:
                   configMapRef:
@@ -541,6 +641,7 @@ spec:
                     nullable: true
                     properties:
                       name:
+                        description: The name of the referenced object, in the same namespace.
                         type: string
                     required:
                     - name
@@ -548,25 +649,34 @@ spec:
                   files:
                     additionalProperties:
                       type: string
-                    description: File names, which may have folders, and their text.
+                    description: |-
+                      A map from file names to their text. A name may include directories. A file that starts with `#!` is
+                      executable.
                     nullable: true
                     type: object
                   git:
-                    description: A Git repository, which is polled each interval.
+                    description: >-
+                      A Git repository that Belay polls at each `interval`. See
+                      docs/git.md#using-a-repository.
                     nullable: true
                     properties:
                       ref:
-                        description: The repository's default branch if unset.
+                        description: |-
+                          What to check out. Set exactly one of `branch`, `tag` and `commit`.
+
+                          Default: the repository's default branch.
                         nullable: true
                         properties:
                           branch:
+                            description: The name of a branch.
                             nullable: true
                             type: string
                           commit:
-                            description: A commit's whole id.
+                            description: The full id of a commit.
                             nullable: true
                             type: string
                           tag:
+                            description: The name of a tag.
                             nullable: true
                             type: string
                         type: object
@@ -575,17 +685,21 @@ spec:
                           rule: "[has(self.branch), has(self.tag), has(self.commit)].exists_one(set, set)"
                       secretRef:
                         description: |-
-                          A Secret with username and password, bearerToken or ca.crt for HTTPS, or with identity and known_hosts for
-                          SSH. Modules on the same host are fetched with it too.
+                          A Secret with the credentials: `username` and `password`, `bearerToken` or `ca.crt` for HTTPS, or
+                          `identity` and `known_hosts` for SSH. Modules on the same host are fetched with them too. See
+                          docs/git.md#credentials.
                         nullable: true
                         properties:
                           name:
+                            description: The name of the referenced object, in the same namespace.
                             type: string
                         required:
                         - name
                         type: object
                       url:
-                        description: https://HOST/PATH, ssh://USER@HOST/PATH or USER@HOST:PATH, without credentials.
+                        description: |-
+                          The repository's URL, without credentials: `https://HOST/PATH`, `ssh://USER@HOST/PATH` or
+                          `USER@HOST:PATH`.
                         type: string
                     required:
                     - url
@@ -595,7 +709,11 @@ spec:
                 - message: set exactly one of files and configMapRef, or git alone
                   rule: "[has(self.files), has(self.configMapRef), has(self.git)].exists_one(set, set)"
               onUncertain:
-                description: What to do while status.uncertain has entries. Continue if unset.
+                description: |-
+                  What to do while `status.uncertain` has entries. `Hold` starts no further run until they are
+                  acknowledged. See docs/operations.md#uncertain-changes.
+
+                  Default: `Continue`.
                 enum:
                 - Continue
                 - Hold
@@ -603,37 +721,51 @@ spec:
                 nullable: true
                 type: string
               parallelism:
-                description: How many changes are applied at once. 10 if unset or 0.
+                description: |-
+                  How many changes are applied at once, as with `-parallelism`. 0 means the engine's default.
+
+                  Default: `10`.
                 format: int32
                 nullable: true
                 type: integer
               path:
-                description: The root module's folder within the code. The top if unset.
+                description: |-
+                  The directory of the root module, within the code. It cannot lead outside the code, and must contain a
+                  `.tf` file, a `main.tf.tpl`, or with OpenTofu 1.8 or later a `.tofu` file.
+
+                  Default: the top directory.
                 nullable: true
                 type: string
               plan:
+                description: Settings for plans.
                 nullable: true
                 properties:
                   lock:
-                    description: >-
-                      False lets a drift check, or any run of a planOnly object, plan without the
-                      state's lock. An apply always takes it.
+                    description: |-
+                      Whether every plan takes the state lock. If false, drift checks and the runs of a `planOnly` object
+                      plan without it. A drift check that finds changes then takes the lock, and plans again if the state
+                      has changed. An apply always takes the lock.
+
+                      Default: `true`.
                     nullable: true
                     type: boolean
                 type: object
               planOnly:
-                description: Plans, and never applies or destroys.
+                description: |-
+                  Plans, and never applies, destroys or writes outputs. Ready is `Unknown` while the plan has changes.
+
+                  Default: `false`.
                 nullable: true
                 type: boolean
               readInputsFromSecrets:
-                description: Secrets for the templates in values.
+                description: Secrets that the templates in `values` can read.
                 items:
                   properties:
                     as:
-                      description: Its name in the templates.
+                      description: The name of the Secret in templates.
                       type: string
                     name:
-                      description: Of a Secret.
+                      description: The Secret to read.
                       type: string
                   required:
                   - as
@@ -642,25 +774,35 @@ spec:
                 nullable: true
                 type: array
               refreshBeforeApply:
-                description: >-
-                  Plans again before an approved plan is applied, and drops that if other
-                  resources or actions are now needed.
+                description: |-
+                  Plans again before an approved plan is applied, and discards the approved plan if other resources or
+                  actions are now needed. It has no effect on a plan that needs no approval, which has just been
+                  refreshed. See docs/runs.md#what-a-plan-id-approves.
+
+                  Default: `false`.
                 nullable: true
                 type: boolean
               remediation:
-                description: Limits the retries. Without it they go on.
+                description: Limits how often a failed run is retried. Without this field there is no limit.
                 nullable: true
                 properties:
                   retries:
-                    description: >-
-                      How often a failed run is repeated with the same inputs. 0 if unset; a negative
-                      number means no limit.
+                    description: |-
+                      How many times a failed run is retried with the same inputs before the object stalls. A negative
+                      number means no limit. A run that was evicted or killed is always retried, and so is a destroy on
+                      deletion.
+
+                      Default: `0`.
                     format: int64
                     nullable: true
                     type: integer
                 type: object
               retryInterval:
-                description: The first wait after a failure. 15s if unset.
+                description: |-
+                  The first wait after a failed run. A run that is interrupted for the first time is retried at once.
+                  See docs/runs.md#retries.
+
+                  Default: `15s`.
                 maxLength: 64
                 nullable: true
                 type: string
@@ -670,9 +812,10 @@ spec:
                     self.matches('^(([0-9]+[.]?[0-9]*|[.][0-9]+)(ns|us|µs|ms|s|m|h))+$') &&
                     self.matches('[1-9]')
               retryStrategy:
-                description: >-
-                  How the wait grows while failures go on. If unset, it doubles until it reaches
-                  the interval.
+                description: |-
+                  How the wait grows while runs keep failing. `StaticInterval` always waits `retryInterval`.
+                  `ExponentialBackoff` starts at twice `retryInterval` and doubles. If this field is unset, the wait
+                  starts at `retryInterval` and doubles.
                 enum:
                 - StaticInterval
                 - ExponentialBackoff
@@ -680,27 +823,36 @@ spec:
                 nullable: true
                 type: string
               runnerPodTemplate:
-                description: Additions to the runner's pod. The fields mean what they do in a Pod.
+                description: Additions to the runner pod. See docs/runs.md#the-runner-pod.
                 nullable: true
                 properties:
                   metadata:
+                    description: Labels and annotations for the pod.
                     nullable: true
                     properties:
                       annotations:
                         additionalProperties:
                           type: string
+                        description: |-
+                          Annotations to add to the pod. They override Belay's own, which ask cluster-autoscaler and Karpenter
+                          not to evict the pod.
                         nullable: true
                         type: object
                       labels:
                         additionalProperties:
                           type: string
+                        description: Labels to add to the pod.
                         nullable: true
                         type: object
                     type: object
                   spec:
+                    description: >-
+                      Settings for the pod and for its container `tf-runner`. They mean the same as
+                      in a Pod.
                     nullable: true
                     properties:
                       affinity:
+                        description: The pod's scheduling constraints.
                         nullable: true
                         properties:
                           nodeAffinity:
@@ -1088,6 +1240,7 @@ spec:
                             type: object
                         type: object
                       env:
+                        description: Environment variables for the runner and the engine.
                         items:
                           properties:
                             name:
@@ -1163,6 +1316,9 @@ spec:
                         nullable: true
                         type: array
                       envFrom:
+                        description: >-
+                          Secrets and ConfigMaps whose keys become environment variables, such as cloud
+                          credentials.
                         items:
                           properties:
                             configMapRef:
@@ -1189,6 +1345,7 @@ spec:
                         nullable: true
                         type: array
                       hostAliases:
+                        description: Entries for the pod's `/etc/hosts`.
                         items:
                           properties:
                             hostnames:
@@ -1203,9 +1360,15 @@ spec:
                         nullable: true
                         type: array
                       image:
+                        description: |-
+                          The container image. It needs only an engine on its `PATH`, because an init container copies the
+                          runner in.
+
+                          Default: the chart's `runner.image`.
                         nullable: true
                         type: string
                       initContainers:
+                        description: More init containers for the pod.
                         items:
                           properties:
                             args:
@@ -1846,12 +2009,15 @@ spec:
                       nodeSelector:
                         additionalProperties:
                           type: string
+                        description: Labels that the pod's node must have.
                         nullable: true
                         type: object
                       priorityClassName:
+                        description: The pod's priority class.
                         nullable: true
                         type: string
                       resources:
+                        description: The CPU and memory requests and limits of the runner's container.
                         nullable: true
                         properties:
                           claims:
@@ -1875,6 +2041,10 @@ spec:
                             type: object
                         type: object
                       securityContext:
+                        description: |-
+                          Replaces the security context of the runner's container.
+
+                          Default: user 65532, a read-only root file system, and the `restricted` Pod Security level.
                         nullable: true
                         properties:
                           allowPrivilegeEscalation:
@@ -1946,6 +2116,7 @@ spec:
                             type: object
                         type: object
                       tolerations:
+                        description: The taints that the pod tolerates.
                         items:
                           properties:
                             effect:
@@ -1963,6 +2134,7 @@ spec:
                         nullable: true
                         type: array
                       volumeMounts:
+                        description: More volume mounts for the runner's container.
                         items:
                           properties:
                             mountPath:
@@ -1986,6 +2158,9 @@ spec:
                         nullable: true
                         type: array
                       volumes:
+                        description: >-
+                          More volumes for the pod. It already has `temp` at `/tmp`, and `home` at
+                          `/home/runner`.
                         items:
                           properties:
                             awsElasticBlockStore:
@@ -2819,26 +2994,35 @@ spec:
                     type: object
                 type: object
               runnerTerminationGracePeriodSeconds:
-                description: How long a stopped runner may take to save its work. 600 if unset.
+                description: |-
+                  How many seconds a runner that is being stopped has to finish its provider calls and save the state. A
+                  runner exits as soon as it is done.
+
+                  Default: `600`.
                 format: int64
                 minimum: 0.0
                 nullable: true
                 type: integer
               serviceAccountName:
-                description: The runner's cloud identity. If unset, tf-runner where that exists, else none.
+                description: |-
+                  The service account of the runner pod, which serves as its cloud identity. A pod without one gets no
+                  token.
+
+                  Default: `tf-runner` if it exists, otherwise none.
                 nullable: true
                 type: string
               sourceRef:
-                description: The Flux source that has the code.
+                description: |-
+                  The Flux source that has the code. Belay verifies the artifact's digest. Set exactly one of
+                  `sourceRef` and `module`.
                 nullable: true
                 properties:
                   apiVersion:
-                    description: >-
-                      Sources are always read as source.toolkit.fluxcd.io/v1, whichever version this
-                      names.
+                    description: Ignored. Belay always reads sources as `source.toolkit.fluxcd.io/v1`.
                     nullable: true
                     type: string
                   kind:
+                    description: The kind of the source.
                     enum:
                     - GitRepository
                     - OCIRepository
@@ -2846,9 +3030,13 @@ spec:
                     - ExternalArtifact
                     type: string
                   name:
+                    description: The name of the source.
                     type: string
                   namespace:
-                    description: Another namespace needs the controller's --allow-cross-namespace-refs.
+                    description: |-
+                      The namespace of the referenced object. Another namespace needs the chart's `allowCrossNamespaceRefs`.
+
+                      Default: this object's namespace.
                     nullable: true
                     type: string
                 required:
@@ -2856,7 +3044,11 @@ spec:
                 - name
                 type: object
               storeReadablePlan:
-                description: "Keeps each plan for people: as text in ConfigMaps, or as JSON in Secrets. none if unset."
+                description: |-
+                  Saves each plan for review: `human` as text in a ConfigMap, or `json` in a Secret. See
+                  docs/runs.md#readable-plans.
+
+                  Default: `none`.
                 enum:
                 - none
                 - json
@@ -2865,34 +3057,49 @@ spec:
                 nullable: true
                 type: string
               suspend:
-                description: Starts no further plan or apply. An apply under way finishes.
+                description: |-
+                  Starts no further plan, apply or destroy. An apply in progress finishes, and a crashed run is still
+                  recovered.
+
+                  Default: `false`.
                 nullable: true
                 type: boolean
               tap:
-                description: >-
-                  Whether each change is journaled as it happens, so that a killed run forgets
-                  none. True if unset.
+                description: |-
+                  Journals each change as the provider makes it, so that the state can be rebuilt after a crash. If
+                  false, the changes that a killed run had not saved are only listed as uncertain. See
+                  docs/recovery.md#the-tap.
+
+                  Default: `true`.
                 nullable: true
                 type: boolean
               targets:
-                description: Addresses that plans are limited to, as with -target. A destroy is limited too.
+                description: |-
+                  Resource addresses that are passed as `-target` to every plan, including the plan of a destroy on
+                  deletion.
                 items:
                   type: string
                 nullable: true
                 type: array
               tfVarsFiles:
-                description: Files of variables, from the top of the code. They replace all others.
+                description: |-
+                  Variable files, as with `-var-file`. The paths are relative to the top of the code, not to `path`.
+                  Their variables replace all others.
                 items:
                   type: string
                 nullable: true
                 type: array
               tfstate:
+                description: Settings for the state lock.
                 nullable: true
                 properties:
                   forceUnlock:
                     description: |-
-                      "yes" frees the lock that lockIdentifier names. The locks of Belay's own dead runs are always freed, and
-                      "auto" frees no others.
+                      `yes` releases someone else's lock if its id is `lockIdentifier`. Put `yes` and `no` in quotes. `auto`
+                      acts like `no`, because Belay always releases the locks of its own crashed runs. See
+                      docs/state.md#releasing-a-lock.
+
+                      Default: `no`.
                     enum:
                     - "yes"
                     - "no"
@@ -2901,23 +3108,29 @@ spec:
                     nullable: true
                     type: string
                   lockIdentifier:
+                    description: The id of the lock that `forceUnlock` releases, from `status.lock.pending`.
                     nullable: true
                     type: string
                   lockTimeout:
-                    description: >-
-                      How long the engine waits for the lock of your own backend, before the run ends
-                      and is tried again.
+                    description: |-
+                      How long the engine waits for the lock of your own backend before the run ends and is retried, such as
+                      `30s`. For managed state, the controller waits for the lock without starting a pod.
+
+                      Default: `0s`.
                     nullable: true
                     type: string
                 type: object
               timeouts:
-                description: >-
-                  How long each step of a run may take. A run that takes longer is stopped, and
-                  loses nothing.
+                description: |-
+                  How long each step of a run may take. A run that takes longer is stopped gracefully, so provider calls
+                  in flight have the grace period to finish. See docs/runs.md#timeouts.
                 nullable: true
                 properties:
                   apply:
-                    description: Also for a destroy. 12h if unset.
+                    description: |-
+                      The time limit for an apply or a destroy. A change to it also affects an apply in progress.
+
+                      Default: `12h`.
                     maxLength: 64
                     nullable: true
                     type: string
@@ -2927,7 +3140,10 @@ spec:
                         self.matches('^(([0-9]+[.]?[0-9]*|[.][0-9]+)(ns|us|µs|ms|s|m|h))+$') &&
                         self.matches('[1-9]')
                   init:
-                    description: 30m if unset.
+                    description: |-
+                      The time limit for `init`.
+
+                      Default: `30m`.
                     maxLength: 64
                     nullable: true
                     type: string
@@ -2937,7 +3153,10 @@ spec:
                         self.matches('^(([0-9]+[.]?[0-9]*|[.][0-9]+)(ns|us|µs|ms|s|m|h))+$') &&
                         self.matches('[1-9]')
                   plan:
-                    description: Also for reading outputs, and for rebuilding a state. 2h if unset.
+                    description: |-
+                      The time limit for `plan`. It also limits reading outputs and rebuilding a state.
+
+                      Default: `2h`.
                     maxLength: 64
                     nullable: true
                     type: string
@@ -2947,9 +3166,11 @@ spec:
                         self.matches('^(([0-9]+[.]?[0-9]*|[.][0-9]+)(ns|us|µs|ms|s|m|h))+$') &&
                         self.matches('[1-9]')
                   start:
-                    description: >-
-                      From the creation of the pod until the runner answers. If unset, the
-                      controller's setting, 5m by default.
+                    description: |-
+                      The time from the creation of the pod until the runner answers. Belay waits at most 30 seconds for a
+                      Secret or ConfigMap that the pod lacks.
+
+                      Default: the chart's `runner.creationTimeout`, which is `5m`.
                     maxLength: 64
                     nullable: true
                     type: string
@@ -2960,29 +3181,38 @@ spec:
                         self.matches('[1-9]')
                 type: object
               upgradeOnInit:
-                description: >-
-                  Whether init may move providers and modules past the lock file's versions. True
-                  if unset.
+                description: |-
+                  Runs `init -upgrade`, as tofu-controller does. Set it to false to keep the versions in the dependency
+                  lock file.
+
+                  Default: `true`.
                 nullable: true
                 type: boolean
               values:
-                description: >-
-                  The input variable "values". Its strings may name keys of
-                  readInputsFromSecrets, as ${{ .AS.KEY }}.
+                description: |-
+                  The input variable `values`. Its strings are templates that can read `readInputsFromSecrets`, as in
+                  `${{ .db.password }}`. See docs/templates.md#templates-in-values.
                 nullable: true
                 x-kubernetes-preserve-unknown-fields: true
               vars:
-                description: Input variables. A later one replaces an earlier one of the same name.
+                description: |-
+                  Input variables. A later entry replaces an earlier one of the same name, and any entry replaces
+                  `values`. See docs/templates.md#variables.
                 items:
                   properties:
                     name:
+                      description: The name of the variable.
                       type: string
                     value:
-                      description: Any JSON value. It keeps its type.
+                      description: >-
+                        The value, which keeps its JSON type. Anyone who can read this object can read
+                        it.
                       nullable: true
                       x-kubernetes-preserve-unknown-fields: true
                     valueFrom:
-                      description: A string from a Secret, a ConfigMap, or the runner's pod.
+                      description: |-
+                        Takes a string from one of `secretKeyRef`, `configMapKeyRef`, `fieldRef`, `resourceFieldRef` and
+                        `fileKeyRef`, as in a container's `env`. See docs/templates.md#variables-from-the-pod.
                       nullable: true
                       properties:
                         configMapKeyRef:
@@ -3053,29 +3283,40 @@ spec:
                 type: array
               varsFrom:
                 description: >-
-                  Input variables from Secrets and ConfigMaps, as strings. They replace those of
-                  vars.
+                  Input variables from Secrets and ConfigMaps. They replace variables of the same
+                  name in `vars`.
                 items:
                   properties:
                     kind:
+                      description: The kind of the object to read.
                       enum:
                       - Secret
                       - ConfigMap
                       type: string
                     name:
+                      description: The name of the Secret or ConfigMap.
                       type: string
                     optional:
-                      description: Whether the Secret, the ConfigMap or a listed key may be absent.
+                      description: |-
+                        Allows the Secret, the ConfigMap or a listed key to be missing. The missing variables are left out.
+
+                        Default: `false`.
                       nullable: true
                       type: boolean
                     typed:
-                      description: >-
-                        Reads a key that has a KEY__type beside it, as in an outputs Secret, as the
-                        JSON value that it is.
+                      description: |-
+                        Reads a key as JSON if a key `KEY__type` is next to it, as in an outputs Secret. Otherwise every value
+                        is a string.
+
+                        Default: `false`.
                       nullable: true
                       type: boolean
                     varsKeys:
-                      description: Each is "key" or "key:variable". All keys if unset.
+                      description: |-
+                        The keys to read, each written as `key`, or as `key:variable` to rename it. A missing key is an error
+                        unless `optional` is set.
+
+                        Default: all keys.
                       items:
                         type: string
                       nullable: true
@@ -3087,36 +3328,48 @@ spec:
                 nullable: true
                 type: array
               webhooks:
-                description: Servers that are shown each plan, and may refuse it.
+                description: >-
+                  Up to 20 servers that are sent each plan, in order, and may reject it. See
+                  docs/runs.md#webhooks.
                 items:
                   properties:
                     enabled:
-                      description: True if unset.
+                      description: |-
+                        Whether the webhook is called.
+
+                        Default: `true`.
                       nullable: true
                       type: boolean
                     errorMessageTemplate:
-                      description: A template over the reply, for the message of a refusal.
+                      description: A template over the JSON reply that gives the message for a rejected plan.
                       nullable: true
                       type: string
                     payloadType:
-                      description: >-
-                        SpecAndPlan, SpecOnly or PlanOnly. SpecAndPlan if unset. A plan has its
-                        sensitive values in clear.
+                      description: |-
+                        What is posted: `SpecAndPlan`, `SpecOnly` or `PlanOnly`.
+
+                        Default: `SpecAndPlan`.
                       nullable: true
                       type: string
                     stage:
-                      description: post-planning if unset.
+                      description: |-
+                        When the webhook is called.
+
+                        Default: `post-planning`.
                       enum:
                       - post-planning
                       - null
                       nullable: true
                       type: string
                     testExpression:
-                      description: >-
-                        A template over the reply, within ${{ }}. It must give true or yes to pass, or
-                        false or no to refuse.
+                      description: |-
+                        A template over the JSON reply, such as `${{ .passed }}`. The result `true` or `yes` accepts the plan,
+                        and `false` or `no` rejects it.
                       type: string
                     url:
+                      description: |-
+                        The URL that the payload is posted to. Use HTTPS, because a plan contains its sensitive values in
+                        clear text.
                       type: string
                   required:
                   - testExpression
@@ -3126,27 +3379,41 @@ spec:
                 nullable: true
                 type: array
               workspace:
-                description: "\"default\" if unset."
+                description: |-
+                  The workspace. If the object has resources, changing the workspace or the backend stalls the object
+                  until you move its state. See docs/state.md#moving-a-state.
+
+                  Default: `default`.
                 nullable: true
                 type: string
               writeOutputsToSecret:
-                description: A Secret for the module's outputs, sensitive ones included.
+                description: |-
+                  Writes the module's outputs, including sensitive ones, to a Secret after each successful run. See
+                  docs/templates.md#outputs.
                 nullable: true
                 properties:
                   annotations:
                     additionalProperties:
                       type: string
+                    description: Annotations for the Secret.
                     nullable: true
                     type: object
                   labels:
                     additionalProperties:
                       type: string
+                    description: Labels for the Secret.
                     nullable: true
                     type: object
                   name:
+                    description: >-
+                      The name of the Secret. Belay does not overwrite a Secret that this object does
+                      not own.
                     type: string
                   outputs:
-                    description: Each is "output" or "output:key". All outputs if unset.
+                    description: |-
+                      The outputs to write, each written as `output`, or as `output:key` to rename it.
+
+                      Default: all outputs.
                     items:
                       type: string
                     nullable: true
@@ -3166,29 +3433,37 @@ spec:
             nullable: true
             properties:
               answers:
-                description: To requests of the CLI. Each stays until its annotation goes.
+                description: |-
+                  The controller's responses to requests from the `belay` command. Each stays until its request
+                  annotation is removed. See docs/cli.md#how-requests-work.
                 items:
                   properties:
                     done:
                       description: Whether the request was carried out.
                       type: boolean
                     finding:
+                      description: The result, whose form depends on the request.
                       nullable: true
                       x-kubernetes-preserve-unknown-fields: true
                     id:
+                      description: The id of the request.
                       type: string
                     message:
+                      description: The outcome, or the reason for a refusal.
                       type: string
                     parcel:
-                      description: Gzipped data, split over Secrets if it is a state and else over ConfigMaps.
+                      description: >-
+                        Describes a result that is too large for status, and is stored in Secrets or
+                        ConfigMaps.
                       nullable: true
                       properties:
                         parts:
+                          description: The number of Secrets or ConfigMaps that hold the data.
                           format: uint32
                           minimum: 0.0
                           type: integer
                         sha256:
-                          description: Of the parts together.
+                          description: The SHA-256 checksum of all the parts, joined in order.
                           type: string
                       required:
                       - parts
@@ -3200,11 +3475,12 @@ spec:
                   type: object
                 type: array
               availableOutputs:
-                description: The names of the module's outputs, sorted.
+                description: The names of the module's outputs, in sorted order.
                 items:
                   type: string
                 type: array
               conditions:
+                description: The standard Kubernetes conditions of the object. See docs/api.md#conditions.
                 items:
                   description: >-
                     Condition contains details for one aspect of the current state of this API
@@ -3255,18 +3531,23 @@ spec:
                 - type
                 x-kubernetes-list-type: map
               inventory:
-                description: The state's resources, with spec.enableInventory.
+                description: The resources in the state, if `spec.enableInventory` is set.
                 nullable: true
                 properties:
                   entries:
+                    description: One entry for each resource instance in the state, including data sources.
                     items:
                       properties:
                         id:
-                          description: The attribute arn, else id, else empty. Secrets in it are blanked out.
+                          description: |-
+                            The resource's `arn` attribute, or else its `id` attribute, or else an empty string. Secrets in it are
+                            redacted.
                           type: string
                         "n":
+                          description: The name of the resource.
                           type: string
                         t:
+                          description: The type of the resource.
                           type: string
                       required:
                       - id
@@ -3278,94 +3559,103 @@ spec:
                 - entries
                 type: object
               lastAppliedByDriftDetectionAt:
-                description: >-
-                  Time is a wrapper around time.Time which supports correct marshaling to YAML
-                  and JSON.  Wrappers are provided for many of the factory methods that the time
-                  package offers.
+                description: When a drift check last applied changes.
                 format: date-time
                 nullable: true
                 type: string
               lastAppliedRevision:
-                description: It does not move on a plan without changes.
+                description: |-
+                  The source revision of the latest apply that ran to its end. A plan without changes does not advance
+                  it.
                 nullable: true
                 type: string
               lastAttemptedRevision:
+                description: The source revision of the latest run.
                 nullable: true
                 type: string
               lastDriftDetectedAt:
-                description: >-
-                  Time is a wrapper around time.Time which supports correct marshaling to YAML
-                  and JSON.  Wrappers are provided for many of the factory methods that the time
-                  package offers.
+                description: When a drift check last found changes.
                 format: date-time
                 nullable: true
                 type: string
               lastHandledReconcileAt:
-                description: The value of reconcile.fluxcd.io/requestedAt that was last acted on.
+                description: >-
+                  The value of the annotation `reconcile.fluxcd.io/requestedAt` that Belay last
+                  acted on.
                 nullable: true
                 type: string
               lastPlanAt:
-                description: >-
-                  Time is a wrapper around time.Time which supports correct marshaling to YAML
-                  and JSON.  Wrappers are provided for many of the factory methods that the time
-                  package offers.
+                description: When the latest plan was completed.
                 format: date-time
                 nullable: true
                 type: string
               lastPlannedGeneration:
+                description: The object's generation at the latest completed plan.
                 format: int64
                 nullable: true
                 type: integer
               lastPlannedRevision:
+                description: |-
+                  The source revision of the latest completed plan. It also advances for a commit that needs no run. See
+                  docs/runs.md#which-commits-start-a-run.
                 nullable: true
                 type: string
               lastRun:
-                description: The latest TerraformRun, which may be under way. Its pod has the same name.
+                description: |-
+                  The name of the latest TerraformRun, which may be in progress. Its pod has the same name, unless it
+                  reuses a warm runner.
                 nullable: true
                 type: string
               lastSuccessfulReconcileAt:
-                description: >-
-                  Time is a wrapper around time.Time which supports correct marshaling to YAML
-                  and JSON.  Wrappers are provided for many of the factory methods that the time
-                  package offers.
+                description: When the latest successful run ended.
                 format: date-time
                 nullable: true
                 type: string
               lock:
+                description: The state locks of others that this object has waited for.
                 nullable: true
                 properties:
                   lastApplied:
-                    description: The id of the lock that it waited for before that.
+                    description: The id of the previous lock that this object waited for.
                     nullable: true
                     type: string
                   pending:
-                    description: The id of someone else's lock that this object waits for.
+                    description: The id of the lock that someone else holds and that this object is waiting for.
                     nullable: true
                     type: string
                 type: object
               nextRetryAt:
-                description: When a run that failed is next tried, unless an input changes first.
+                description: When the failed run will be retried, unless an input changes first.
                 format: date-time
                 nullable: true
                 type: string
               observedGeneration:
-                description: The generation that the Ready condition last gave an outcome for.
+                description: |-
+                  The latest generation for which the Ready condition has reported an outcome. It is -1 until the
+                  controller has seen the object.
                 format: int64
                 nullable: true
                 type: integer
               plan:
+                description: The pending plan and the last applied plan.
                 nullable: true
                 properties:
                   changes:
-                    description: The changes that are not applied, as +ADD ~CHANGE -DESTROY.
+                    description: |-
+                      The changes that are planned and not applied, such as `+3 ~1 -0` for three to add, one to change and
+                      none to destroy.
                     nullable: true
                     type: string
                   isDestroyPlan:
-                    description: Of the pending plan, or else of the one that the latest run applied.
+                    description: >-
+                      Whether the pending plan, or else the plan that the latest run applied, is a
+                      destroy plan.
                     nullable: true
                     type: boolean
                   isDriftDetectionPlan:
-                    description: Of the same plan.
+                    description: >-
+                      Whether the pending plan, or else the plan that the latest run applied, came
+                      from a drift check.
                     nullable: true
                     type: boolean
                   lastApplied:
@@ -3373,30 +3663,34 @@ spec:
                     nullable: true
                     type: string
                   pending:
-                    description: The id of the plan whose changes are not applied.
+                    description: |-
+                      The id of the plan whose changes are not yet applied. Set `spec.approvePlan` to it to approve the
+                      plan.
                     nullable: true
                     type: string
                 type: object
               reconciliationFailures:
-                description: Failed runs since the last success or change of inputs.
+                description: The number of runs in a row that have failed with the same inputs.
                 format: int64
                 nullable: true
                 type: integer
               uncertain:
-                description: >-
-                  Changes that a run began and whose result is not in the state. Each stays until
-                  it is acknowledged.
+                description: |-
+                  Changes that a run began and whose result is not in the state. Each entry stays until it is
+                  acknowledged. See docs/operations.md#uncertain-changes.
                 items:
                   properties:
                     action:
+                      description: What the run was doing to the resource, such as `create`.
                       type: string
                     address:
+                      description: The address of the resource.
                       type: string
                     detail:
-                      description: What else is known, such as the object's id.
+                      description: Anything else that is known, such as the resource's id.
                       type: string
                     run:
-                      description: The TerraformRun that began the change.
+                      description: The name of the TerraformRun that began the change.
                       type: string
                   required:
                   - action

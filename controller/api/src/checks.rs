@@ -1,21 +1,26 @@
-//! The parts of a spec that have the controller ask another server: before an apply, and after it.
+//! The parts of a spec that make the controller call another server, before or after an apply.
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::GoDuration;
 
-/// The address and the URL may name keys of the outputs Secret, as ${{ .key }}.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct HealthCheck {
+    /// The name of the check, for messages.
     pub name: String,
+    /// Whether to open a TCP connection or to send an HTTP request.
     #[serde(rename = "type")]
     pub kind: HealthCheckType,
-    /// For tcp: HOST:PORT, which must accept a connection.
+    /// For `tcp`, the `HOST:PORT` that must accept a connection. It can use keys of the outputs Secret, as in
+    /// `${{ .endpoint }}`.
     pub address: Option<String>,
-    /// For http: a GET must be answered with a status from 200 to 399.
+    /// For `http`, the URL that must answer a GET with a status from 200 to 399. It can use keys of the
+    /// outputs Secret, as in `${{ .host }}`.
     pub url: Option<String>,
-    /// 20s if unset, and at most 5m.
+    /// The time limit for the check, at most `5m`.
+    ///
+    /// Default: `20s`.
     pub timeout: Option<GoDuration>,
 }
 
@@ -29,16 +34,25 @@ pub enum HealthCheckType {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Webhook {
-    /// post-planning if unset.
+    /// When the webhook is called.
+    ///
+    /// Default: `post-planning`.
     pub stage: Option<WebhookStage>,
-    /// True if unset.
+    /// Whether the webhook is called.
+    ///
+    /// Default: `true`.
     pub enabled: Option<bool>,
+    /// The URL that the payload is posted to. Use HTTPS, because a plan contains its sensitive values in
+    /// clear text.
     pub url: String,
-    /// SpecAndPlan, SpecOnly or PlanOnly. SpecAndPlan if unset. A plan has its sensitive values in clear.
+    /// What is posted: `SpecAndPlan`, `SpecOnly` or `PlanOnly`.
+    ///
+    /// Default: `SpecAndPlan`.
     pub payload_type: Option<String>,
-    /// A template over the reply, within ${{ }}. It must give true or yes to pass, or false or no to refuse.
+    /// A template over the JSON reply, such as `${{ .passed }}`. The result `true` or `yes` accepts the plan,
+    /// and `false` or `no` rejects it.
     pub test_expression: String,
-    /// A template over the reply, for the message of a refusal.
+    /// A template over the JSON reply that gives the message for a rejected plan.
     pub error_message_template: Option<String>,
 }
 

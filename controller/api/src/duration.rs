@@ -4,8 +4,8 @@ use std::time::Duration;
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Serialize};
 
-/// A duration as Go writes it. It stays text until it is used, so that a bad value that got past admission
-/// fails one object with a reason, and not the decoding of all.
+/// A duration in Go's syntax. It is parsed only when it is used, so that an invalid value fails one object
+/// and does not break decoding a list of objects.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct GoDuration(pub String);
 
@@ -28,7 +28,7 @@ impl JsonSchema for GoDuration {
     }
 
     fn json_schema(_: &mut SchemaGenerator) -> Schema {
-        // A rule, because a `pattern` would show users the expression and no example.
+        // A CEL rule has its own error message. A `pattern` would show users only the regular expression.
         let rule =
             r"self.matches('^(([0-9]+[.]?[0-9]*|[.][0-9]+)(ns|us|µs|ms|s|m|h))+$') && self.matches('[1-9]')";
         json_schema!({

@@ -1,7 +1,8 @@
-//! How a user asks for what only the controller can reach. docs/cli.md has the protocol.
+//! Requests from the CLI for data and actions that only the controller has access to. docs/cli.md has the
+//! protocol.
 //!
-//! A request is an annotation of its own, so the spec is left alone and two people never overwrite each other. The
-//! answer is in `status.answers` until the annotation goes. Bulk data travels beside them, as a [`Parcel`].
+//! Each request is a separate annotation, so the spec does not change and two users never overwrite each other.
+//! The response is in `status.answers` until the annotation is removed. Large data is sent as a [`Parcel`].
 
 use k8s_openapi::jiff::Timestamp;
 use schemars::JsonSchema;
@@ -9,13 +10,13 @@ use serde::{Deserialize, Serialize};
 
 use crate::{AnyJson, Changes};
 
-/// Followed by the request's id. The value is a [`Request`], in JSON.
+/// The annotation's key is this prefix and the request's id. Its value is a [`Request`], in JSON.
 pub const REQUEST_ANNOTATION_PREFIX: &str = "request.belay.dev/";
-/// On the parts of a parcel: the request's id.
+/// Labels the parts of a [`Parcel`] with the request's id.
 pub const REQUEST_LABEL: &str = "belay.dev/request";
 pub const REQUEST_FORMAT: u32 = 1;
 
-/// An id becomes part of names and of a label.
+/// True if `text` is a valid id. Ids are restricted because they become part of object names and of a label.
 pub fn is_request_id(text: &str) -> bool {
     (8..=32).contains(&text.len()) && text.bytes().all(|it| it.is_ascii_lowercase() || it.is_ascii_digit())
 }
@@ -23,7 +24,7 @@ pub fn is_request_id(text: &str) -> bool {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Request {
     pub format: u32,
-    /// Of the object, so that a copy of it, as from a backup, does not carry the request out again.
+    /// The object's UID. A copy of the object, such as one from a backup, must not repeat the request.
     pub uid: String,
     #[serde(flatten)]
     pub ask: Ask,
@@ -32,21 +33,21 @@ pub struct Request {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "ask", rename_all = "camelCase")]
 pub enum Ask {
-    /// The text of the latest plan that had changes, with a [`ShownPlan`].
+    /// Returns the text of the latest plan that had changes, and a [`ShownPlan`].
     Plan,
-    /// A [`StateHistory`].
+    /// Returns a [`StateHistory`].
     History,
-    /// The state, or an earlier version of it.
+    /// Returns the state, or an earlier version of it.
     Pull { version: Option<String> },
-    /// `basis` is that of the [`StateHistory`] which the user has seen.
+    /// Replaces the state. `basis` comes from the [`StateHistory`] that the user was shown.
     Write { source: StateSource, basis: String, force: bool },
-    /// Copies the state that was applied to where the spec now leads.
+    /// Copies the last applied state to the workspace and backend that the spec now names.
     Migrate,
-    /// A [`HeldLock`], or nothing.
+    /// Returns a [`HeldLock`] if the state is locked.
     Lock,
-    /// Frees the lock with this id. `force` does so even if its holder is alive.
+    /// Releases the lock with this id. With `force`, it is released even if its holder is alive.
     Unlock { id: String, force: bool },
-    /// Whether a runner starts and can be reached.
+    /// Checks that a runner starts and that the controller can reach it.
     Probe,
 }
 
@@ -59,22 +60,27 @@ pub enum StateSource {
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Answer {
+    /// The id of the request.
     pub id: String,
     /// Whether the request was carried out.
     pub done: bool,
+    /// The outcome, or the reason for a refusal.
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub message: String,
+    /// The result, whose form depends on the request.
     #[serde(default, skip_serializing_if = "AnyJson::is_null")]
     pub finding: AnyJson,
+    /// Describes a result that is too large for status, and is stored in Secrets or ConfigMaps.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub parcel: Option<Parcel>,
 }
 
-/// Gzipped data, split over Secrets if it is a state and else over ConfigMaps.
+/// Describes gzipped data that is split into parts. A state is stored in Secrets, and other data in ConfigMaps.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Parcel {
+    /// The number of Secrets or ConfigMaps that hold the data.
     pub parts: u32,
-    /// Of the parts together.
+    /// The SHA-256 checksum of all the parts, joined in order.
     pub sha256: String,
 }
 
@@ -105,13 +111,13 @@ pub struct ShownPlan {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct StateHistory {
     pub secret: String,
-    /// Changes with every write of that Secret.
+    /// A token that changes with every write of the state's Secret.
     pub basis: String,
-    /// What the Secret holds, in words.
+    /// A description of what the Secret holds, for the user.
     pub stored: String,
-    /// The latest first.
+    /// The stored versions, newest first.
     pub versions: Vec<StateVersion>,
-    /// Why other versions are not listed, and what would release them.
+    /// Why other versions are not listed, and how to get access to them.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub withheld: Vec<String>,
 }
@@ -122,7 +128,7 @@ pub struct StateVersion {
     pub lineage: String,
     pub serial: u64,
     pub at: Timestamp,
-    /// "run", "command" or "other".
+    /// Who wrote the version: "run", "command" or "other".
     pub writer: String,
     pub current: bool,
 }
@@ -135,16 +141,16 @@ pub struct HeldLock {
     pub operation: String,
     pub since: String,
     pub holder: Liveness,
-    /// How that is known.
+    /// The evidence for `holder`, for the user.
     pub evidence: String,
-    /// Whether it takes a run to free it, as for the user's own backend.
+    /// True if only a run can release the lock, as with the user's own backend.
     pub needs_run: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum Liveness {
-    /// A run of this object. Belay frees it, and nobody else may.
+    /// A run of this object holds the lock. Only Belay may release it.
     Ours,
     Alive,
     Dead,

@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::NameRef;
 
-/// What the run was started for.
+/// Why the run started, and which inputs it uses.
 #[derive(CustomResource, Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[kube(
     group = "belay.dev",
@@ -14,7 +14,7 @@ use crate::NameRef;
     shortname = "tfrun",
     namespaced,
     status = "TerraformRunStatus",
-    doc = "One attempt to apply or destroy a Terraform object. It is history: editing or deleting it changes nothing.",
+    doc = "One attempt to apply or destroy a Terraform object. It is only history, so editing or deleting it has no effect.",
     printcolumn = r#"{"name": "Terraform", "type": "string", "jsonPath": ".spec.terraformRef.name"}"#,
     printcolumn = r#"{"name": "Trigger", "type": "string", "jsonPath": ".spec.trigger"}"#,
     printcolumn = r#"{"name": "Phase", "type": "string", "jsonPath": ".status.phase"}"#,
@@ -26,11 +26,13 @@ use crate::NameRef;
 )]
 #[serde(rename_all = "camelCase")]
 pub struct TerraformRunSpec {
+    /// The Terraform object that the run belongs to.
     pub terraform_ref: NameRef,
+    /// Why the run started. See docs/runs.md#when-a-run-starts.
     pub trigger: Trigger,
-    /// The revision of the code.
+    /// The source revision that the run uses.
     pub revision: String,
-    /// The generation of the Terraform object.
+    /// The generation of the Terraform object that the run uses.
     pub generation: i64,
 }
 
@@ -53,25 +55,30 @@ pub enum Trigger {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct TerraformRunStatus {
+    /// What the run is doing. It ends as `Succeeded`, `Failed` or `Cancelled`.
     pub phase: Option<RunPhase>,
-    /// The runner's pod. It has the run's name, unless it is a warm one from an earlier run.
+    /// The name of the runner pod. It is the name of the run, unless the run reuses a warm runner.
     pub pod: Option<String>,
-    /// What the plan held.
+    /// The numbers of changes in the plan. A replacement counts as one addition and one destruction.
     pub changes: Option<Changes>,
-    /// The same, as +ADD ~CHANGE -DESTROY.
+    /// The same numbers as text, such as `+3 ~1 -0`.
     pub summary: Option<String>,
-    /// Whether an apply began. Without one, the run changed no infrastructure.
+    /// Whether an apply began. If none did, the run changed no infrastructure.
     pub apply_started: Option<bool>,
+    /// The outcome, as a reason of the Ready condition. See docs/troubleshooting.md.
     pub reason: Option<String>,
+    /// The outcome, as the message of the Ready condition.
     pub message: Option<String>,
+    /// When the run started, after any wait in the queue.
     pub started_at: Option<Time>,
+    /// When the run ended.
     pub finished_at: Option<Time>,
-    /// From start to finish, such as 1m5s.
+    /// The time from `startedAt` to `finishedAt`, such as `1m5s`.
     pub duration: Option<String>,
-    /// Where the time went, in order.
+    /// The steps of the run, in order, with the time that each took.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub phases: Vec<PhaseTime>,
-    /// Of the apply.
+    /// The progress of the apply, at most 2 seconds out of date. A replacement counts as two changes.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub progress: Option<Progress>,
 }
@@ -79,18 +86,22 @@ pub struct TerraformRunStatus {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct PhaseTime {
+    /// One of `Starting` (the pod), `Initializing`, `Planning`, `Reviewing`, `Applying`, `ReadingOutputs`,
+    /// `Recovering` and `Held`.
     pub name: String,
+    /// When the step started.
     pub started_at: Time,
-    /// Absent while it lasts.
+    /// How many milliseconds the step took. It is absent while the step is in progress.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub millis: Option<i64>,
 }
 
-/// Counted as the plan's changes are, where a replacement is two.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Progress {
+    /// The number of changes that have succeeded.
     pub done: i64,
+    /// The number of changes that have failed.
     pub failed: i64,
     /// The addresses of up to 10 changes that have begun and not ended.
     pub in_flight: Vec<String>,
@@ -110,8 +121,11 @@ pub enum RunPhase {
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Changes {
+    /// The number of resources to create.
     pub add: i64,
+    /// The number of resources to update in place.
     pub change: i64,
+    /// The number of resources to destroy.
     pub destroy: i64,
 }
 
@@ -121,15 +135,15 @@ impl std::fmt::Display for Changes {
     }
 }
 
-/// The key of a run's kept log, which is gzipped, and has the time at the start of each line.
+/// The ConfigMap key of a run's saved log. The log is gzipped, and each line starts with a timestamp.
 pub const LOG_KEY: &str = "log.gz";
 
-/// Of the ConfigMap that has that log.
+/// The name of the ConfigMap that holds a run's saved log.
 pub fn log_name(run: &str) -> String {
     format!("{run}-log")
 }
 
-/// A length of time in its two largest units.
+/// Formats a duration with its two largest units, such as `1h2m`.
 pub fn brief_duration(seconds: i64) -> String {
     let both = |large: i64, large_unit, small: i64, small_unit| match seconds % large / small {
         0 => format!("{}{large_unit}", seconds / large),

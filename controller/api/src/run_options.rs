@@ -1,4 +1,4 @@
-//! The parts of a spec that put files into a run, take its plan out, and bound its retries.
+//! The parts of a spec for mapped files, readable plans and the retry limit.
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -7,16 +7,20 @@ use serde::{Deserialize, Serialize};
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct FileMapping {
+    /// The Secret and the key that have the file's content.
     pub secret_ref: SecretKeyRef,
+    /// The directory that `path` is relative to: the runner's `home`, or `workspace` for the root module's
+    /// directory.
     pub location: FileLocation,
-    /// Within the location.
+    /// The path of the file, within `location`.
     pub path: String,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct SecretKeyRef {
+    /// The name of the Secret.
     pub name: String,
-    /// The Secret must have it.
+    /// The key to read. The run fails if this field is unset or the Secret lacks the key.
     pub key: Option<String>,
 }
 
@@ -29,14 +33,21 @@ pub enum FileLocation {
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct SecretRef {
+    /// The name of the Secret.
     pub name: Option<String>,
-    /// Another namespace needs the controller's --allow-cross-namespace-refs.
+    /// The namespace of the referenced object. Another namespace needs the chart's `allowCrossNamespaceRefs`.
+    ///
+    /// Default: this object's namespace.
     pub namespace: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Remediation {
-    /// How often a failed run is repeated with the same inputs. 0 if unset; a negative number means no limit.
+    /// How many times a failed run is retried with the same inputs before the object stalls. A negative
+    /// number means no limit. A run that was evicted or killed is always retried, and so is a destroy on
+    /// deletion.
+    ///
+    /// Default: `0`.
     pub retries: Option<i64>,
 }
 

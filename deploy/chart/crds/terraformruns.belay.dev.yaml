@@ -42,26 +42,31 @@ spec:
     name: v1alpha1
     schema:
       openAPIV3Schema:
-        description: "One attempt to apply or destroy a Terraform object. It is history: editing or deleting it changes nothing."
+        description: >-
+          One attempt to apply or destroy a Terraform object. It is only history, so
+          editing or deleting it has no effect.
         properties:
           spec:
-            description: What the run was started for.
+            description: Why the run started, and which inputs it uses.
             properties:
               generation:
-                description: The generation of the Terraform object.
+                description: The generation of the Terraform object that the run uses.
                 format: int64
                 type: integer
               revision:
-                description: The revision of the code.
+                description: The source revision that the run uses.
                 type: string
               terraformRef:
+                description: The Terraform object that the run belongs to.
                 properties:
                   name:
+                    description: The name of the referenced object, in the same namespace.
                     type: string
                 required:
                 - name
                 type: object
               trigger:
+                description: Why the run started. See docs/runs.md#when-a-run-starts.
                 enum:
                 - Created
                 - InputsChanged
@@ -85,20 +90,25 @@ spec:
             nullable: true
             properties:
               applyStarted:
-                description: Whether an apply began. Without one, the run changed no infrastructure.
+                description: Whether an apply began. If none did, the run changed no infrastructure.
                 nullable: true
                 type: boolean
               changes:
-                description: What the plan held.
+                description: >-
+                  The numbers of changes in the plan. A replacement counts as one addition and
+                  one destruction.
                 nullable: true
                 properties:
                   add:
+                    description: The number of resources to create.
                     format: int64
                     type: integer
                   change:
+                    description: The number of resources to update in place.
                     format: int64
                     type: integer
                   destroy:
+                    description: The number of resources to destroy.
                     format: int64
                     type: integer
                 required:
@@ -107,21 +117,20 @@ spec:
                 - destroy
                 type: object
               duration:
-                description: From start to finish, such as 1m5s.
+                description: The time from `startedAt` to `finishedAt`, such as `1m5s`.
                 nullable: true
                 type: string
               finishedAt:
-                description: >-
-                  Time is a wrapper around time.Time which supports correct marshaling to YAML
-                  and JSON.  Wrappers are provided for many of the factory methods that the time
-                  package offers.
+                description: When the run ended.
                 format: date-time
                 nullable: true
                 type: string
               message:
+                description: The outcome, as the message of the Ready condition.
                 nullable: true
                 type: string
               phase:
+                description: What the run is doing. It ends as `Succeeded`, `Failed` or `Cancelled`.
                 enum:
                 - Pending
                 - Planning
@@ -134,21 +143,21 @@ spec:
                 nullable: true
                 type: string
               phases:
-                description: Where the time went, in order.
+                description: The steps of the run, in order, with the time that each took.
                 items:
                   properties:
                     millis:
-                      description: Absent while it lasts.
+                      description: How many milliseconds the step took. It is absent while the step is in progress.
                       format: int64
                       nullable: true
                       type: integer
                     name:
+                      description: |-
+                        One of `Starting` (the pod), `Initializing`, `Planning`, `Reviewing`, `Applying`, `ReadingOutputs`,
+                        `Recovering` and `Held`.
                       type: string
                     startedAt:
-                      description: >-
-                        Time is a wrapper around time.Time which supports correct marshaling to YAML
-                        and JSON.  Wrappers are provided for many of the factory methods that the time
-                        package offers.
+                      description: When the step started.
                       format: date-time
                       type: string
                   required:
@@ -158,20 +167,24 @@ spec:
                 type: array
               pod:
                 description: >-
-                  The runner's pod. It has the run's name, unless it is a warm one from an
-                  earlier run.
+                  The name of the runner pod. It is the name of the run, unless the run reuses a
+                  warm runner.
                 nullable: true
                 type: string
               progress:
-                description: Of the apply.
+                description: >-
+                  The progress of the apply, at most 2 seconds out of date. A replacement counts
+                  as two changes.
                 nullable: true
                 properties:
                   done:
                     default: 0
+                    description: The number of changes that have succeeded.
                     format: int64
                     type: integer
                   failed:
                     default: 0
+                    description: The number of changes that have failed.
                     format: int64
                     type: integer
                   inFlight:
@@ -182,18 +195,16 @@ spec:
                     type: array
                 type: object
               reason:
+                description: The outcome, as a reason of the Ready condition. See docs/troubleshooting.md.
                 nullable: true
                 type: string
               startedAt:
-                description: >-
-                  Time is a wrapper around time.Time which supports correct marshaling to YAML
-                  and JSON.  Wrappers are provided for many of the factory methods that the time
-                  package offers.
+                description: When the run started, after any wait in the queue.
                 format: date-time
                 nullable: true
                 type: string
               summary:
-                description: The same, as +ADD ~CHANGE -DESTROY.
+                description: The same numbers as text, such as `+3 ~1 -0`.
                 nullable: true
                 type: string
             type: object
