@@ -47,10 +47,10 @@ SUITE = tests/harness/suite.sh $(TEST_CLUSTER) "$(TARGET)/debug" $(TEST_THREADS)
 WITH_RELEASE = tests/harness/with-cluster.sh --chart "$(RELEASE_DIR)/source/deploy/chart" $(TEST_CLUSTER)-upgrade "$(RELEASE_DIR)/bin"
 
 .PHONY: help demo demo-down test lint test-unit test-cluster test-aws test-install test-upgrade test-scale bench chaos fixtures tools generate dist images deploy
-.PHONY: aws-provider debug-binaries last-release cluster-test-binary
+.PHONY: test-aws-guide aws-cli aws-provider debug-binaries last-release cluster-test-binary
 
 help: ## List the targets
-	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "%-14s%s\n", $$1, $$2 }' Makefile
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "%-16s%s\n", $$1, $$2 }' Makefile
 
 demo: tools dist ## Apply an example on a throwaway cluster
 	@tests/harness/demo.sh demo dist
@@ -89,6 +89,9 @@ test-aws: aws-provider ## Kill and stop runs of the real AWS provider, which tak
 	$(WITH_TOOLS) $(OFFLINE_ENGINES) TF_CLI_CONFIG_FILE="$(TOOLS)/aws/engine.tfrc" \
 		cargo test $(WORKSPACE) --test aws -- --test-threads 1
 
+test-aws-guide: aws-provider aws-cli dist ## Run the commands of docs/aws.md on a cluster, against moto
+	tests/harness/with-cluster.sh guide dist tests/harness/aws-guide.sh dist
+
 test-install: ## Install the CLI as a user would, from the last commit, outside the checkout
 	dir=$$(mktemp -d); trap 'rm -r "$$dir"' EXIT; cd "$$dir"; \
 		env -u CARGO_TARGET_DIR cargo install --locked --git "file://$(CURDIR)" --rev "$$(git -C "$(CURDIR)" rev-parse HEAD)" --root . belay-cli; \
@@ -118,7 +121,7 @@ fixtures: tools debug-binaries last-release ## Capture what the last release sto
 tools: ## Install the pinned tools in .tools
 	@$(CLUSTER) tools
 
-generate: tools debug-binaries ## Write the CRDs and the plain manifests
+generate: tools debug-binaries ## Write the CRDs, the plain manifests and the field reference
 	$(WITH_TOOLS) $(OFFLINE_HELM) deploy/generate.sh "$(TARGET)/debug/crdgen"
 
 dist: ## Build the release binaries into dist/
@@ -142,6 +145,10 @@ deploy: ## Install or upgrade Belay, with those images, on your current cluster
 
 aws-provider: tools
 	cd tests/harness && python3 -B -m belay_cluster.aws
+
+aws-cli: tools
+	[[ -x $(TOOLS)/aws-cli/bin/aws ]] || \
+		$(TOOLS)/venv/bin/python -I tests/harness/belay_cluster/conda_install.py "$$(realpath $(TOOLS))/aws-cli" awscli==2.36.47
 
 last-release:
 	tests/harness/build-release.sh $(RELEASE_COMMIT) "$(RELEASE_DIR)"

@@ -11,6 +11,10 @@ async fn each_example_applies_in_a_restricted_namespace() {
     let ns = TestNamespace::new().await;
     for entry in std::fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/../deploy/examples")).unwrap() {
         let entry = entry.unwrap();
+        // The directory of the AWS guide has its own test, `make test-aws-guide`.
+        if entry.path().is_dir() {
+            continue;
+        }
         let ours = &ns.name;
         let example = std::fs::read_to_string(entry.path()).unwrap();
         let moved = example.replace("namespace: hello", &format!("namespace: {ours}")).replace(
