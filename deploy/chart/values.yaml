@@ -17,7 +17,7 @@ runner:
   warmIdleTimeout: 2h
   providerCache:
     # In each namespace that has a PersistentVolumeClaim of this name, runners share providers there. See
-    # docs/providers.md.
+    # docs/operations.md.
     claimName: ""
   # Whether runners get the HTTP_PROXY, HTTPS_PROXY and NO_PROXY of extraEnv. Tenants can then read them.
   inheritProxy: true
@@ -47,7 +47,7 @@ allowCrossNamespaceRefs: false
 # Whether an object may pause its runner for a shell, by spec.breakTheGlass or the annotation.
 allowBreakTheGlass: false
 
-# Where health checks, webhooks and Git URLs may point. See docs/network.md.
+# Where health checks, webhooks and Git URLs may point. See docs/security.md.
 egress:
   # Hosts, *.domains, addresses and networks. If the list is not empty, every other destination is refused.
   allow: []
@@ -67,7 +67,7 @@ caCertValidityDuration: 168h
 # How often to check whether the CA is due for rotation, and whether old CAs can be removed.
 certRotationCheckFrequency: 30m
 
-# See docs/network.md.
+# See docs/security.md.
 networkPolicy:
   controller:
     # Admits nothing to the controller but its health probes and, with metrics.enabled, scrapes.

@@ -1,4 +1,4 @@
-//! The provider cache. docs/providers.md has it from the user's side.
+//! The provider cache. docs/operations.md has it from the user's side.
 //!
 //! The engines' own cache is filled in place, so two that share one can run half-written programs. Here the engine
 //! gets a `view` of its own, with links to the packages that the `lock_file` allows. What it downloads into that is
