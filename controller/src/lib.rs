@@ -3,6 +3,7 @@
 
 mod cache;
 mod checks;
+pub mod client;
 pub mod context;
 mod egress;
 pub mod manager;

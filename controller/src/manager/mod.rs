@@ -63,7 +63,7 @@ impl Manager {
         let counters = Counters::default();
         let notifier = Notifier::start(options.events_addr.as_ref(), &egress, counters.clone())?;
         Ok(Self {
-            client,
+            client: crate::client::with_deadlines(client),
             options,
             identity,
             egress,
