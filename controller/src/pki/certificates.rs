@@ -1,7 +1,7 @@
-//! One authority, and what it signs.
+//! One CA, and the certificates that it issues.
 //!
-//! A runner's certificate names one run and is good only for serving, so whoever reads it in a tenant's namespace
-//! can neither command a runner nor pose as another.
+//! A runner's certificate names one run and is valid only for a server. So anyone who reads it in a tenant's namespace
+//! can neither command a runner nor impersonate another runner.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -18,14 +18,14 @@ use serde::{Deserialize, Serialize};
 use time::OffsetDateTime;
 use tonic::transport::{Certificate, ClientTlsConfig, Identity};
 
-/// Every authority has this name, so that the previous release can sign with the current one after a rollback.
-const AUTHORITY_NAME: &str = "Belay runner authority";
+/// The issuer is rebuilt from this name and a stored key, so the name must never change.
+const CA_NAME: &str = "Belay runner authority";
 const CLIENT_NAME: &str = "controller.belay.internal";
-/// Longer than any run, since an expiry would cut the controller off from one.
+/// Longer than any run, because the controller cannot reach a runner whose certificate has expired.
 const RUNNER_VALIDITY: Duration = Duration::from_hours(90 * 24);
 const CLOCK_SKEW: Duration = Duration::from_hours(24);
 
-/// An authority's certificate and key, in PEM.
+/// A CA's certificate and key, in PEM.
 #[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Signer {
     pub certificate: String,
@@ -33,10 +33,10 @@ pub struct Signer {
 }
 
 impl Signer {
-    /// It signs for `validity`. Its certificate lasts until the last that it signs has expired.
+    /// The CA signs for `validity`. Its own certificate stays valid until the last one that it signs has expired.
     pub fn new(validity: Duration, now: Timestamp) -> Result<Self> {
         let key = KeyPair::generate()?;
-        let certificate = dated(authority_params(), validity + RUNNER_VALIDITY, now)?.self_signed(&key)?;
+        let certificate = with_validity(ca_params(), validity + RUNNER_VALIDITY, now)?.self_signed(&key)?;
         Ok(Self { certificate: certificate.pem(), key: key.serialize_pem() })
     }
 
@@ -51,7 +51,7 @@ impl Signer {
         Ok(files.map(|(name, text)| (name.to_owned(), ByteString(text.into_bytes()))).into())
     }
 
-    /// With a client certificate made for this one connection.
+    /// Issues a new client certificate for each connection.
     pub fn client_config(&self, run_id: &str, now: Timestamp) -> Result<ClientTlsConfig> {
         let (certificate, key) =
             self.issue(CLIENT_NAME, ExtendedKeyUsagePurpose::ClientAuth, CLOCK_SKEW, now)?;
@@ -68,8 +68,9 @@ impl Signer {
         validity: Duration,
         now: Timestamp,
     ) -> Result<(String, String)> {
-        let issuer = Issuer::new(authority_params(), KeyPair::from_pem(&self.key)?);
-        let (key, mut params) = (KeyPair::generate()?, dated(named(name), validity, now)?);
+        let issuer = Issuer::new(ca_params(), KeyPair::from_pem(&self.key)?);
+        let key = KeyPair::generate()?;
+        let mut params = with_validity(params_for(name), validity, now)?;
         params.subject_alt_names = vec![rcgen::SanType::DnsName(name.try_into()?)];
         params.key_usages = vec![KeyUsagePurpose::DigitalSignature];
         params.extended_key_usages = vec![purpose];
@@ -77,25 +78,29 @@ impl Signer {
     }
 }
 
-/// Only ever compared, never resolved.
+/// This name is only compared, and never resolved.
 fn runner_name(run_id: &str) -> String {
     format!("{run_id}.runner.belay.internal")
 }
 
-fn authority_params() -> CertificateParams {
-    let mut params = named(AUTHORITY_NAME);
+fn ca_params() -> CertificateParams {
+    let mut params = params_for(CA_NAME);
     params.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
     params.key_usages = vec![KeyUsagePurpose::KeyCertSign];
     params
 }
 
-fn named(common_name: &str) -> CertificateParams {
+fn params_for(common_name: &str) -> CertificateParams {
     let mut params = CertificateParams::default();
     params.distinguished_name.push(DnType::CommonName, common_name);
     params
 }
 
-fn dated(mut params: CertificateParams, validity: Duration, now: Timestamp) -> Result<CertificateParams> {
+fn with_validity(
+    mut params: CertificateParams,
+    validity: Duration,
+    now: Timestamp,
+) -> Result<CertificateParams> {
     let date = |at: Timestamp| OffsetDateTime::from_unix_timestamp(at.as_second());
     params.not_before = date(now.checked_sub(CLOCK_SKEW)?)?;
     params.not_after = date(now.checked_add(validity)?)?;

@@ -1,7 +1,8 @@
-//! When to replace the authority, and how long to keep an old one. Nothing here does I/O or reads a clock.
+//! When to replace the CA, and how long to keep an old one. Nothing here does I/O or reads a clock.
 //!
-//! A run is in its record before it reads the keyring for its files. So a list of runs that is made after a rotation
-//! was stored has every unfinished run that the old authority signed for. No clock decides that a key may go.
+//! No run loses the CA that signed its certificate. A run is in its record before it gets its files, so a list of runs
+//! that is made once the old CA has stopped signing has every unfinished run that needs that CA. A CA stops signing
+//! when its rotation is stored and no controller uses a cached copy of it any longer.
 
 use std::collections::BTreeSet;
 use std::time::Duration;
@@ -12,29 +13,33 @@ use serde::{Deserialize, Serialize};
 
 use super::certificates::Signer;
 
-/// The ids of the runs under way, listed after the keyring was read.
+/// How long after reading the keyring a controller may sign with its copy.
+pub const MAX_CACHE_AGE: Duration = Duration::from_hours(1);
+/// Covers the difference between two controllers' clocks, and the duration of a check.
+pub const CLOCK_MARGIN: Duration = Duration::from_hours(1);
+
+/// The IDs of the active runs, listed after the keyring was read.
 #[derive(Default)]
 pub struct Runs {
     pub all: BTreeSet<String>,
-    /// Those that will be given no more files.
+    /// The runs that already have their files, and will not get new ones.
     pub launched: BTreeSet<String>,
 }
 
 #[derive(Clone, PartialEq)]
 pub struct Keyring {
     pub current: Signer,
-    /// Absent in the Secret of a release that did not rotate.
-    pub rotation: Option<Rotation>,
+    pub rotation: Rotation,
 }
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Rotation {
     since: Timestamp,
-    /// The end that the current authority was made for. A longer validity applies from the next one.
+    /// The end of the current CA's validity when it was created. A longer validity applies from the next CA.
     until: Timestamp,
-    /// Runs that had their files before the current authority was made. Without this, one long run would keep every
-    /// authority of its time.
+    /// The runs that had their files before the current CA was created. Without this list, one long run would retain
+    /// every CA that was created while it ran.
     older_runs: BTreeSet<String>,
     retired: Vec<Retired>,
 }
@@ -43,23 +48,40 @@ pub struct Rotation {
 #[serde(rename_all = "camelCase")]
 struct Retired {
     signer: Signer,
-    needed_by: Need,
+    needed_by: RetainedFor,
+    /// Set if the CA was replaced early. Until this time, a controller may still sign with its cached copy.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    cached_until: Option<Timestamp>,
 }
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-enum Need {
-    /// Until the rotation is stored, a run that we have not listed can still get its files from this authority.
+enum RetainedFor {
+    /// Used until the CA has stopped signing, because a run that was not listed can still get its files from it.
     AllBut(BTreeSet<String>),
     Only(BTreeSet<String>),
 }
 
-impl Need {
+impl RetainedFor {
     fn includes(&self, run_id: &str) -> bool {
         match self {
-            Need::AllBut(runs) => !runs.contains(run_id),
-            Need::Only(runs) => runs.contains(run_id),
+            Self::AllBut(runs) => !runs.contains(run_id),
+            Self::Only(runs) => runs.contains(run_id),
         }
+    }
+}
+
+impl Retired {
+    /// Keeps the CA only for the listed runs that may need it. Returns `None` if there is no such run.
+    fn narrowed(self, runs: &Runs, now: Timestamp) -> Option<Self> {
+        if self.cached_until.is_some_and(|until| now < until) {
+            return Some(self);
+        }
+        let users: BTreeSet<_> = runs.all.iter().filter(|id| self.needed_by.includes(id)).cloned().collect();
+        if users.is_empty() {
+            return None;
+        }
+        Some(Self { signer: self.signer, needed_by: RetainedFor::Only(users), cached_until: None })
     }
 }
 
@@ -67,183 +89,70 @@ impl Keyring {
     pub fn new(current: Signer, validity: Duration, now: Timestamp) -> Result<Self> {
         let until = now.checked_add(validity)?;
         let rotation = Rotation { since: now, until, older_runs: BTreeSet::new(), retired: Vec::new() };
-        Ok(Self { current, rotation: Some(rotation) })
+        Ok(Self { current, rotation })
     }
 
-    /// The keyring as it should be now. `make` is called if a new authority is due.
+    /// Returns the keyring as it should be at `now`, which must be a time before `runs` were listed.
     pub fn next(
         self,
         runs: &Runs,
         validity: Duration,
         now: Timestamp,
-        make: impl FnOnce() -> Result<Signer>,
+        new_signer: impl FnOnce() -> Result<Signer>,
     ) -> Result<Self> {
         let is_due = self.time_left(validity, now).is_zero();
-        // An inherited authority gets a whole term, so that replicas of both releases agree during the upgrade.
-        let Some(mut rotation) = self.rotation else { return Self::new(self.current, validity, now) };
-        rotation.retired.retain_mut(|old| {
-            let left: BTreeSet<_> =
-                runs.all.iter().filter(|id| old.needed_by.includes(id)).cloned().collect();
-            let is_needed = !left.is_empty();
-            old.needed_by = Need::Only(left);
-            is_needed
-        });
+        let Self { current, mut rotation } = self;
+        rotation.retired = rotation.retired.into_iter().filter_map(|old| old.narrowed(runs, now)).collect();
         if !is_due {
-            return Ok(Self { current: self.current, rotation: Some(rotation) });
+            return Ok(Self { current, rotation });
         }
-        let outgoing = Retired { signer: self.current, needed_by: Need::AllBut(rotation.older_runs) };
+        let copies_expire_at = rotation.until.min(now.checked_add(MAX_CACHE_AGE + CLOCK_MARGIN)?);
+        let may_be_cached = now < rotation.until && rotation.is_cacheable(rotation.since);
+        rotation.retired.push(Retired {
+            signer: current,
+            needed_by: RetainedFor::AllBut(rotation.older_runs),
+            cached_until: may_be_cached.then_some(copies_expire_at),
+        });
         let rotation = Rotation {
             since: now,
             until: now.checked_add(validity)?,
             older_runs: runs.launched.clone(),
-            retired: rotation.retired.into_iter().chain([outgoing]).collect(),
+            retired: rotation.retired,
         };
-        Ok(Self { current: make()?, rotation: Some(rotation) })
+        Ok(Self { current: new_signer()?, rotation })
     }
 
-    /// Whether [`Self::next`] would change nothing, whatever runs there are. Listing those reads every record.
-    pub fn is_at_rest(&self, validity: Duration, now: Timestamp) -> bool {
-        self.rotation.as_ref().is_some_and(|it| it.retired.is_empty())
-            && !self.time_left(validity, now).is_zero()
+    /// Whether the result of [`Self::next`] depends on the runs. Listing them reads every record.
+    pub fn needs_runs(&self, validity: Duration, now: Timestamp) -> bool {
+        !self.rotation.retired.is_empty() || self.time_left(validity, now).is_zero()
     }
 
-    /// Until the current authority is to be replaced.
+    /// The time until the current CA is due to be replaced.
     pub fn time_left(&self, validity: Duration, now: Timestamp) -> Duration {
-        let Some(Rotation { since, until, .. }) = &self.rotation else { return validity };
-        let end = since.checked_add(validity).map_or(*until, |end| end.min(*until));
+        let Rotation { since, until, .. } = self.rotation;
+        let end = since.checked_add(validity).map_or(until, |end| end.min(until));
         end.duration_since(now).try_into().unwrap_or_default()
     }
 
-    /// The authorities that may have signed the run's certificate, and so the only ones that are trusted for it.
+    /// Whether the current CA's stored end is far enough away for a controller to sign with a cached copy.
+    pub fn is_cacheable(&self, now: Timestamp) -> bool {
+        self.rotation.is_cacheable(now)
+    }
+
+    /// The CAs that may have signed the run's certificate. No other CA is trusted for that run.
     pub fn signers_for(&self, run_id: &str) -> impl Iterator<Item = &Signer> {
-        let is_older = self.rotation.as_ref().is_some_and(|rotation| rotation.older_runs.contains(run_id));
-        let retired = self.rotation.iter().flat_map(|rotation| &rotation.retired);
-        let retired = retired.filter(move |old| old.needed_by.includes(run_id)).map(|old| &old.signer);
-        (!is_older).then_some(&self.current).into_iter().chain(retired)
+        let current = (!self.rotation.older_runs.contains(run_id)).then_some(&self.current);
+        let retired = self.rotation.retired.iter().filter(move |old| old.needed_by.includes(run_id));
+        current.into_iter().chain(retired.map(|old| &old.signer))
+    }
+}
+
+impl Rotation {
+    fn is_cacheable(&self, now: Timestamp) -> bool {
+        // A clock that is behind must not make a short-lived CA cacheable.
+        now.max(self.since).checked_add(CLOCK_MARGIN).is_ok_and(|later| later < self.until)
     }
 }
 
 #[cfg(test)]
-mod tests {
-    use std::collections::BTreeMap;
-
-    use proptest::prelude::*;
-
-    use super::*;
-    use crate::testing::{at, seeded};
-
-    const MINUTE: Duration = Duration::from_secs(60);
-
-    fn made_at(second: i64) -> Signer {
-        Signer { certificate: second.to_string(), key: String::new() }
-    }
-
-    fn first() -> Keyring {
-        Keyring::new(made_at(0), MINUTE, at(0)).unwrap()
-    }
-
-    fn checked(keyring: Keyring, runs: &Runs, second: i64) -> Keyring {
-        keyring.next(runs, MINUTE, at(second), || Ok(made_at(second))).unwrap()
-    }
-
-    fn names<'a>(signers: impl Iterator<Item = &'a Signer>) -> Vec<&'a str> {
-        signers.map(|signer| signer.certificate.as_str()).collect()
-    }
-
-    fn retired(keyring: &Keyring) -> Vec<&str> {
-        names(keyring.rotation.iter().flat_map(|rotation| &rotation.retired).map(|old| &old.signer))
-    }
-
-    #[test]
-    fn an_authority_is_replaced_when_its_term_ends_and_goes_if_no_run_needs_it() {
-        assert!(checked(first(), &Runs::default(), 59) == first());
-        let rotated = checked(first(), &Runs::default(), 60);
-        assert_eq!(names(rotated.signers_for("unlisted")), ["60", "0"]);
-        assert!(retired(&checked(rotated, &Runs::default(), 60)).is_empty());
-    }
-
-    #[test]
-    fn a_long_run_keeps_only_its_own_authority_which_no_later_run_trusts() {
-        let runs = Runs { all: ["long".into()].into(), launched: ["long".into()].into() };
-        let keyring = (1..=601).fold(first(), |keyring, second| checked(keyring, &runs, second));
-        assert_eq!(retired(&keyring), ["0"]);
-        assert_eq!(names(keyring.signers_for("long")), ["0"]);
-        assert_eq!(names(keyring.signers_for("later")), ["600"]);
-        assert!(retired(&checked(keyring, &Runs::default(), 602)).is_empty());
-    }
-
-    #[test]
-    fn a_shorter_validity_applies_at_once_and_a_longer_one_from_the_next_authority() {
-        assert_eq!(first().time_left(MINUTE / 2, at(10)), Duration::from_secs(20));
-        assert_eq!(first().time_left(MINUTE * 2, at(10)), Duration::from_secs(50));
-    }
-
-    #[test]
-    fn an_inherited_authority_serves_a_whole_term() {
-        let adopted = checked(Keyring { current: made_at(-1), rotation: None }, &Runs::default(), 1000);
-        assert!(adopted.current == made_at(-1));
-        assert_eq!(adopted.time_left(MINUTE, at(1000)), MINUTE);
-    }
-
-    /// Runs, and controllers whose checks are cut into their read, list and write.
-    #[derive(Default)]
-    struct Model {
-        version: u32,
-        /// Each slot's run: its id, its authority once it has files, and whether it is launched.
-        runs: BTreeMap<usize, (String, Option<Signer>, bool)>,
-        checks: BTreeMap<usize, (u32, Keyring, Option<Runs>)>,
-    }
-
-    impl Model {
-        fn step_run(&mut self, slot: usize, stored: &Keyring, step: i64) {
-            let next = match self.runs.remove(&slot) {
-                None => (step.to_string(), None, false),
-                Some((id, None, _)) => (id, Some(stored.current.clone()), false),
-                Some((id, signer, false)) => (id, signer, true),
-                Some(_) => return,
-            };
-            self.runs.insert(slot, next);
-        }
-
-        fn step_check(&mut self, controller: usize, stored: &mut Keyring, step: i64, now: Timestamp) {
-            let next = match self.checks.remove(&controller) {
-                None => (self.version, stored.clone(), None),
-                Some((version, read, None)) => (version, read, Some(self.list())),
-                Some((version, read, Some(runs))) if version == self.version => {
-                    *stored = read.next(&runs, MINUTE, now, || Ok(made_at(step))).unwrap();
-                    self.version += 1;
-                    return;
-                }
-                Some(_) => return,
-            };
-            self.checks.insert(controller, next);
-        }
-
-        fn list(&self) -> Runs {
-            let runs = || self.runs.values();
-            Runs {
-                all: runs().map(|run| run.0.clone()).collect(),
-                launched: runs().filter(|run| run.2).map(|run| run.0.clone()).collect(),
-            }
-        }
-    }
-
-    proptest! {
-        #![proptest_config(seeded(256))]
-        #[test]
-        fn no_run_loses_its_authority_however_controllers_interleave_and_their_clocks_differ(
-            steps in prop::collection::vec((0..9_usize, -100..100_i64), 0..300),
-        ) {
-            let (mut model, mut stored) = (Model::default(), first());
-            for (step, (actor, skew)) in (1..).zip(steps) {
-                match actor {
-                    0..3 => model.step_run(actor, &stored, step),
-                    _ => model.step_check(usize::from(actor == 3), &mut stored, step, at(step * 10 + skew)),
-                }
-                for (id, signer, _) in model.runs.values() {
-                    prop_assert!(signer.iter().all(|own| stored.signers_for(id).any(|kept| kept == own)));
-                }
-            }
-        }
-    }
-}
+mod tests;

@@ -1,19 +1,25 @@
-//! The certificates of the link to the runners.
+//! The CA and the certificates for mutual TLS between the controller and its runners.
 //!
-//! A runner reads its files once, and so trusts one authority for life. Rotation therefore asks nothing of runners:
-//! new runs get the new authority, and we keep an old one, and speak under it, until its last run has ended.
+//! A runner reads its TLS files once, so it trusts one CA for its whole life. A rotation therefore needs nothing from
+//! runners: new runs get the new CA, and the controller keeps each old CA until its last run has ended.
 //!
-//! The Secret is read for each use and written by compare-and-swap, so it does not matter who leads.
+//! All shards share one Secret and write it by compare-and-swap, so any of them may rotate the CA. Each leader caches
+//! the Secret and watches it.
 
+mod cache;
 mod certificates;
+mod credentials;
 mod keyring;
-mod layout;
 #[cfg(test)]
 mod released;
+mod secret;
 #[cfg(test)]
 mod tests;
 
 use std::collections::BTreeMap;
+use std::future::ready;
+use std::pin::pin;
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
@@ -21,87 +27,111 @@ use belay_core::model::{Record, Stage};
 use belay_store::Clock;
 use belay_store::api::create_if_absent;
 use belay_store::documents::{DocumentStore, Versioned};
-use jiff::Timestamp;
+use futures::{StreamExt, TryStreamExt};
 use k8s_openapi::ByteString;
 use k8s_openapi::api::core::v1::Secret;
 use kube::api::{Api, ObjectMeta, PostParams};
-use tonic::transport::ClientTlsConfig;
+use kube::runtime::watcher::{self, Event, watcher};
+use tokio::time::{Instant, sleep};
 use tracing::{info, warn};
 
+use self::cache::KeyringCache;
 use self::certificates::Signer;
-use self::keyring::{Keyring, Runs};
-use self::layout::SECRET_NAME;
+pub use self::credentials::Credentials;
+use self::keyring::{Keyring, MAX_CACHE_AGE, Runs};
+use self::secret::SECRET_NAME;
 use crate::options::Options;
 
-const AFTER_FAILED_CHECK: Duration = Duration::from_secs(10);
+const RETRY_DELAY: Duration = Duration::from_secs(10);
 
 pub struct CertificateAuthority {
     secrets: Api<Secret>,
+    clock: Clock,
     validity: Duration,
-    check_frequency: Duration,
-}
-
-/// What it takes to dial one runner, for as long as its run lasts.
-pub struct Credentials {
-    run_id: String,
-    signers: Vec<Signer>,
-}
-
-impl Credentials {
-    /// One for each authority that the runner may have. Its certificate shows which.
-    pub fn candidates(&self) -> impl Iterator<Item = Result<ClientTlsConfig>> {
-        self.signers.iter().map(|signer| signer.client_config(&self.run_id, Timestamp::now()))
-    }
+    check_interval: Duration,
+    cache: Arc<KeyringCache>,
 }
 
 impl CertificateAuthority {
+    /// The same as [`Self::open`], on the system's clock.
     pub async fn load_or_create(secrets: &Api<Secret>, options: &Options) -> Result<Self> {
+        Self::open(secrets, options, Clock::default()).await
+    }
+
+    /// Creates the Secret if it is missing. Nothing is cached until [`Self::rotate_forever`] runs.
+    pub async fn open(secrets: &Api<Secret>, options: &Options, clock: Clock) -> Result<Self> {
         let authority = Self {
             secrets: secrets.clone(),
+            clock,
             validity: options.ca_cert_validity_duration,
-            check_frequency: options.cert_rotation_check_frequency,
+            check_interval: options.cert_rotation_check_frequency.min(MAX_CACHE_AGE / 2),
+            cache: Arc::default(),
         };
         authority.read().await?;
         Ok(authority)
     }
 
-    /// The content of a runner's TLS folder. The run must be in its record by now, as that keeps its authority.
+    /// Issues the files of a runner's TLS directory. The run must already be in its record, which retains its CA.
     pub async fn runner_files(&self, run_id: &str) -> Result<BTreeMap<String, ByteString>> {
-        self.read().await?.1.current.runner_files(run_id, Timestamp::now())
+        self.keyring().await?.current.runner_files(run_id, self.clock.now())
     }
 
-    /// For a run that has been given its files.
+    /// The run must already have its files.
     pub async fn credentials(&self, run_id: &str) -> Result<Credentials> {
-        let signers = self.read().await?.1.signers_for(run_id).cloned().collect();
-        Ok(Credentials { run_id: run_id.to_owned(), signers })
+        let signers = self.keyring().await?.signers_for(run_id).cloned().collect();
+        Ok(Credentials::new(run_id, signers, Arc::clone(&self.cache)))
     }
 
+    /// Rotates the CA when it is due, and keeps the cache current.
     pub async fn rotate_forever(&self) {
+        let config = watcher::Config::default().fields(&format!("metadata.name={SECRET_NAME}"));
+        let is_change = |event: &Event<Secret>| ready(!matches!(event, Event::Init | Event::InitApply(_)));
+        let mut changes = pin!(watcher(self.secrets.clone(), config).try_filter(is_change));
         loop {
             let pause = self.check().await.unwrap_or_else(|error| {
-                warn!(error = format!("{error:#}"), "cannot check whether to rotate the authority");
-                AFTER_FAILED_CHECK
+                warn!(error = format!("{error:#}"), "cannot check whether to rotate the CA");
+                RETRY_DELAY
             });
-            tokio::time::sleep(pause.min(self.check_frequency)).await;
+            let change = tokio::select! {
+                biased;
+                change = changes.next() => change,
+                () = self.cache.refresh.notified() => None,
+                () = sleep(pause.min(self.check_interval)) => None,
+            };
+            // The watch is not polled again until after the next check, so a deletion would go unnoticed until then.
+            self.cache.expire();
+            if let Some(Err(error)) = change {
+                warn!(%error, "cannot watch the CA's Secret");
+                sleep(RETRY_DELAY).await;
+            }
         }
     }
 
-    /// Makes at most one write, and returns how soon the next may be due.
+    /// Makes at most one write, and returns the time until the next check is due. Only this function fills the cache.
     async fn check(&self) -> Result<Duration> {
+        let requested_at = Instant::now();
         let (metadata, keyring) = self.read().await?;
-        if keyring.is_at_rest(self.validity, Timestamp::now()) {
-            return Ok(keyring.time_left(self.validity, Timestamp::now()));
-        }
-        let (runs, now) = (self.runs().await?, Timestamp::now());
+        let now = self.clock.now();
+        let runs = if keyring.needs_runs(self.validity, now) { self.runs().await? } else { Runs::default() };
         let next = keyring.clone().next(&runs, self.validity, now, || Signer::new(self.validity, now))?;
         if next == keyring {
-            return Ok(keyring.time_left(self.validity, now));
+            let time_left = keyring.time_left(self.validity, self.clock.now());
+            self.cache.store(keyring, requested_at);
+            return Ok(time_left);
         }
-        self.secrets.replace(SECRET_NAME, &PostParams::default(), &layout::encode(metadata, &next)?).await?;
+        self.secrets.replace(SECRET_NAME, &PostParams::default(), &secret::encode(metadata, &next)?).await?;
         if next.current != keyring.current {
-            info!("rotated the authority");
+            info!("rotated the CA");
         }
         Ok(Duration::ZERO)
+    }
+
+    async fn keyring(&self) -> Result<Keyring> {
+        if let Some(keyring) = self.cache.usable(self.clock.now()) {
+            return Ok(keyring);
+        }
+        let (_, keyring) = self.read().await?;
+        Ok(keyring)
     }
 
     async fn read(&self) -> Result<(ObjectMeta, Keyring)> {
@@ -109,21 +139,21 @@ impl CertificateAuthority {
             Some(secret) => secret,
             None => self.create().await?,
         };
-        Ok((secret.metadata.clone(), layout::decode(&secret)?))
+        let keyring = secret::decode(&secret)?;
+        Ok((secret.metadata, keyring))
     }
 
     async fn create(&self) -> Result<Secret> {
-        let now = Timestamp::now();
+        let now = self.clock.now();
         let keyring = Keyring::new(Signer::new(self.validity, now)?, self.validity, now)?;
         let metadata = ObjectMeta { name: Some(SECRET_NAME.to_owned()), ..ObjectMeta::default() };
-        let secret = layout::encode(metadata, &keyring)?;
-        create_if_absent(&self.secrets, &secret).await?;
+        create_if_absent(&self.secrets, &secret::encode(metadata, &keyring)?).await?;
         Ok(self.secrets.get(SECRET_NAME).await?)
     }
 
     async fn runs(&self) -> Result<Runs> {
         let mut runs = Runs::default();
-        let note = |record: Versioned<Record>| {
+        let add_runs = |record: Versioned<Record>| {
             let Record { current, warm, .. } = record.value;
             // A warm runner keeps the certificate of its first run.
             for warm in warm.iter().chain(current.iter().flat_map(|run| &run.warm)) {
@@ -131,10 +161,12 @@ impl CertificateAuthority {
                 runs.all.insert(warm.first_run.clone());
             }
             let Some(run) = current else { return };
-            runs.launched.extend((run.stage != Stage::Launching).then(|| run.id.clone()));
+            if run.stage != Stage::Launching {
+                runs.launched.insert(run.id.clone());
+            }
             runs.all.insert(run.id);
         };
-        DocumentStore { secrets: self.secrets.clone(), clock: Clock::default() }.for_each(note).await?;
+        DocumentStore { secrets: self.secrets.clone(), clock: self.clock }.for_each(add_runs).await?;
         Ok(runs)
     }
 }

@@ -1,4 +1,4 @@
-//! The keyring as a Secret. The current authority stays where a release that does not rotate looks for it.
+//! Encodes the keyring as a Secret.
 
 use std::collections::BTreeMap;
 
@@ -17,13 +17,12 @@ const FORMAT: &str = "1";
 const ROTATION_KEY: &str = "rotation";
 
 pub fn encode(metadata: ObjectMeta, keyring: &Keyring) -> Result<Secret> {
-    let mut data = vec![
+    let data = [
         (tls_files::CERTIFICATE, keyring.current.certificate.clone()),
         (tls_files::KEY, keyring.current.key.clone()),
+        (FORMAT_KEY, FORMAT.to_owned()),
+        (ROTATION_KEY, serde_json::to_string(&keyring.rotation)?),
     ];
-    if let Some(rotation) = &keyring.rotation {
-        data.extend([(FORMAT_KEY, FORMAT.to_owned()), (ROTATION_KEY, serde_json::to_string(rotation)?)]);
-    }
     let data = data.into_iter().map(|(key, text)| (key.to_owned(), ByteString(text.into_bytes())));
     Ok(Secret {
         metadata,
@@ -38,11 +37,11 @@ pub fn decode(secret: &Secret) -> Result<Keyring> {
         let bytes = secret.data.as_ref().and_then(|data| data.get(key));
         bytes.map(|bytes| String::from_utf8_lossy(&bytes.0).into_owned()).unwrap_or_default()
     };
-    let damaged = || format!("the Secret {SECRET_NAME} is damaged; delete it to get a new authority");
+    let damaged = || format!("the Secret {SECRET_NAME} is damaged; delete it to get a new CA");
     let rotation = match text(FORMAT_KEY).as_str() {
-        "" => None,
-        // The parser's own words could quote a key.
-        FORMAT => Some(serde_json::from_str(&text(ROTATION_KEY)).map_err(|_| anyhow!(damaged()))?),
+        "" => bail!(damaged()),
+        // The parser's error could quote a private key.
+        FORMAT => serde_json::from_str(&text(ROTATION_KEY)).map_err(|_| anyhow!(damaged()))?,
         other => bail!(
             "the Secret {SECRET_NAME} has format {other:?} and this controller reads {FORMAT}; run the release that wrote it"
         ),
@@ -57,7 +56,7 @@ mod tests {
     use std::time::Duration;
 
     use super::*;
-    use crate::pki::keyring::Runs;
+
     use crate::testing::at;
 
     const WEEK: Duration = Duration::from_hours(168);
@@ -67,41 +66,42 @@ mod tests {
         r#"{"signer":{"certificate":"two","key":""},"neededBy":{"allBut":["a"]}}]}"#,
     );
 
-    /// With nothing `more`, this is all that release 0.1.0 wrote.
-    fn secret(more: &[(&str, &str)]) -> Secret {
+    /// A valid Secret in format 1, with `overrides` in place of its own keys.
+    fn secret(overrides: &[(&str, &str)]) -> Secret {
         let Signer { certificate, key } = Signer::new(WEEK, at(0)).unwrap();
-        let pair = [("tls.crt", certificate.as_str()), ("tls.key", key.as_str())];
-        let data = pair.iter().chain(more).map(|(key, text)| (key.to_string(), ByteString((*text).into())));
+        let keys = [
+            ("tls.crt", certificate.as_str()),
+            ("tls.key", key.as_str()),
+            ("format", "1"),
+            ("rotation", ROTATION_V1),
+        ];
+        let data =
+            keys.iter().chain(overrides).map(|(key, text)| (key.to_string(), ByteString((*text).into())));
         Secret { type_: Some("kubernetes.io/tls".into()), data: Some(data.collect()), ..Secret::default() }
     }
 
     #[test]
-    fn the_released_secret_opens_and_only_gains_keys() {
-        let released = secret(&[]);
-        let keyring = decode(&released).unwrap();
-        assert_eq!(keyring.signers_for("a run of that release").count(), 1);
-        let adopted = keyring.next(&Runs::default(), WEEK, at(0), || bail!("not due")).unwrap();
-        let mut migrated = encode(ObjectMeta::default(), &adopted).unwrap();
-        assert!(decode(&migrated).unwrap() == adopted);
-        let data = migrated.data.as_mut().unwrap();
-        assert!(data.remove("format").is_some() && data.remove("rotation").is_some());
-        assert_eq!(migrated, released);
-    }
-
-    #[test]
     fn format_1_is_read_and_written_as_it_was() {
-        let stored = secret(&[("format", "1"), ("rotation", ROTATION_V1)]);
+        let stored = secret(&[]);
         let keyring = decode(&stored).unwrap();
         assert_eq!(keyring.signers_for("a").map(|it| &it.certificate).collect::<Vec<_>>(), ["one"]);
         assert_eq!(encode(ObjectMeta::default(), &keyring).unwrap(), stored);
     }
 
+    fn error(overrides: &[(&str, &str)]) -> String {
+        format!("{:#}", decode(&secret(overrides)).err().unwrap())
+    }
+
     #[test]
-    fn a_newer_or_damaged_secret_is_refused_with_the_way_out() {
-        let refusal = |more| format!("{:#}", decode(&secret(more)).err().unwrap());
-        assert!(refusal(&[("format", "2")]).contains("run the release that wrote it"));
-        assert!(refusal(&[("tls.key", "no key")]).contains("delete it"));
-        let damaged = refusal(&[("format", "1"), ("rotation", "\"hunter2\"")]);
-        assert!(damaged.contains("delete it") && !damaged.contains("hunter2"), "{damaged}");
+    fn a_newer_format_is_refused() {
+        assert!(error(&[("format", "2")]).contains("run the release that wrote it"));
+    }
+
+    #[test]
+    fn a_damaged_secret_is_refused_with_a_fix_and_without_its_content() {
+        for damage in [("tls.key", "hunter2"), ("rotation", "\"hunter2\""), ("format", "")] {
+            let error = error(&[damage]);
+            assert!(error.contains("delete it") && !error.contains("hunter2"), "{error}");
+        }
     }
 }

@@ -1,12 +1,15 @@
 //! Real handshakes with a server that, like every runner, has read its files once.
 
 use std::net::SocketAddr;
+use std::time::Duration;
 
 use belay_proto::tls_files::{AUTHORITY, CERTIFICATE, KEY};
+use jiff::Timestamp;
 use tonic::transport::server::TcpIncoming;
 use tonic::transport::{Certificate, Identity, Server, ServerTlsConfig};
 
-use super::*;
+use crate::pki::Credentials;
+use crate::pki::certificates::Signer;
 use crate::session::client::Runner;
 
 const MINUTE: Duration = Duration::from_secs(60);
@@ -24,20 +27,22 @@ fn serve(signer: &Signer, run_id: &str, now: Timestamp) -> SocketAddr {
     address
 }
 
-/// The server has no service, so `Unimplemented` is its answer to a client that it let in.
-async fn is_let_in(address: SocketAddr, run_id: &str, signers: &[&Signer]) -> bool {
+/// The server has no service, so it answers `Unimplemented` to every client that it accepts.
+async fn is_accepted(address: SocketAddr, run_id: &str, signers: &[&Signer]) -> bool {
     let credentials =
-        Credentials { run_id: run_id.into(), signers: signers.iter().copied().cloned().collect() };
+        Credentials::new(run_id, signers.iter().copied().cloned().collect(), Default::default());
     let Ok(runner) = Runner::connect(address, &credentials, run_id, 0).await else { return false };
     runner.status().await.unwrap_err().code() == tonic::Code::Unimplemented
 }
 
 #[tokio::test]
-async fn a_runner_is_reached_under_its_own_authority_long_after_that_was_replaced() {
-    let (now, a_month_ago) = (Timestamp::now(), Timestamp::now() - Duration::from_hours(30 * 24));
-    let (old, new) = (Signer::new(MINUTE, a_month_ago).unwrap(), Signer::new(MINUTE, now).unwrap());
+async fn a_runner_accepts_only_its_own_ca_and_name_long_after_a_rotation() {
+    let now = Timestamp::now();
+    let a_month_ago = now - Duration::from_hours(30 * 24);
+    let old = Signer::new(MINUTE, a_month_ago).unwrap();
+    let new = Signer::new(MINUTE, now).unwrap();
     let address = serve(&old, "run", a_month_ago);
-    assert!(is_let_in(address, "run", &[&new, &old]).await);
-    assert!(!is_let_in(address, "run", &[&new]).await);
-    assert!(!is_let_in(address, "another-run", &[&new, &old]).await);
+    assert!(is_accepted(address, "run", &[&new, &old]).await);
+    assert!(!is_accepted(address, "run", &[&new]).await);
+    assert!(!is_accepted(address, "another-run", &[&new, &old]).await);
 }
