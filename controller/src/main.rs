@@ -1,8 +1,9 @@
-//! Keeps Terraform objects applied, through runner pods. docs/architecture.md has the map.
+//! Belay's controller, which applies Terraform objects through runner pods. See docs/architecture.md.
 
 use std::time::Duration;
 
 use anyhow::{Context, Result};
+use belay_controller::client::with_deadlines;
 use belay_controller::context::Environment;
 use belay_controller::manager::leader::Election;
 use belay_controller::manager::{Manager, serve};
@@ -15,9 +16,9 @@ use tracing::{error, info, warn};
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
 
-const AFTER_FAILED_START: Duration = Duration::from_secs(5);
+const RESTART_DELAY: Duration = Duration::from_secs(5);
 
-/// Unoptimised, the nested futures of a pass take more than the usual 2 MiB. Only what is used becomes memory.
+/// In a debug build, the nested futures of a reconcile need more than the default 2 MiB. Unused stack costs no memory.
 const STACK_BYTES: usize = 16 << 20;
 
 fn main() -> Result<()> {
@@ -28,30 +29,34 @@ fn main() -> Result<()> {
 async fn run() -> Result<()> {
     let options = Options::read()?;
     start_logging(&options);
-    options.remarks.iter().for_each(|remark| info!("{remark}"));
+    for notice in &options.notices {
+        info!("{notice}");
+    }
     let _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
-    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    let mut terminate = signal(SignalKind::terminate())?;
+    let mut interrupt = signal(SignalKind::interrupt())?;
 
     let client = Client::try_from(Config::infer().await.context("cannot find the cluster")?)?;
     let host = std::env::var("HOSTNAME").unwrap_or_default();
     let identity = format!("{host}_{:.8}", uuid::Uuid::new_v4().to_string());
     let election = Election {
-        leases: Api::namespaced(client.clone(), &options.namespace),
+        leases: Api::namespaced(with_deadlines(client.clone()), &options.namespace),
         name: shard::lease_name(options.watch_label_selector.id()),
         identity: identity.clone(),
         options: options.election,
-        pulse: Default::default(),
+        health: Default::default(),
     };
     info!(version = env!("CARGO_PKG_VERSION"), identity, "starting");
     let manager = Manager::new(client, options, identity, Environment::default())?;
 
-    // There is nothing to drain: runs go on in their pods, and every step is safe to cut short.
+    // There is nothing to drain: runs continue in their pods, and every step is safe to interrupt.
     tokio::select! {
-        () = lead_whenever_elected(&election, &manager) => {}
-        failed = serve::probes(&manager, &election) => failed?,
-        failed = serve::metrics(&manager) => failed?,
+        biased;
         _ = terminate.recv() => {}
         _ = interrupt.recv() => {}
+        failed = serve::probes(&manager, &election) => failed?,
+        failed = serve::metrics(&manager) => failed?,
+        () = lead_whenever_elected(&election, &manager) => {}
     }
     if election.options.release && election.resign().await.is_ok() {
         info!("resigned");
@@ -64,17 +69,18 @@ async fn lead_whenever_elected(election: &Election, manager: &Manager) {
         let since = election.win().await;
         info!("leading");
         tokio::select! {
+            biased;
             () = election.hold(since) => warn!("lost the leader's Lease; stopped acting"),
             Err(error) = manager.lead() => {
                 error!(error = format!("{error:#}"), "cannot start");
-                tokio::time::sleep(AFTER_FAILED_START).await;
+                tokio::time::sleep(RESTART_DELAY).await;
             }
         }
     }
 }
 
 fn start_logging(options: &Options) {
-    // Libraries stay quiet at any level, as some can log the bodies of requests. kube's span names the object.
+    // Libraries are silent at every level, because some log request bodies. kube's span is kept, as it names the object.
     let filter = Targets::new()
         .with_target("belay_", options.log_level)
         .with_target("kube_runtime::controller", LevelFilter::INFO);

@@ -1,6 +1,6 @@
-//! The command line, read once. Flags have tofu-controller's names where they mean the same.
+//! The command line, read once. A flag that tofu-controller also has keeps its name.
 
-mod legacy;
+mod tofu_controller;
 
 use std::fmt;
 use std::net::SocketAddr;
@@ -11,6 +11,7 @@ use std::time::Duration;
 use anyhow::ensure;
 use belay_api::{GoDuration, Reason};
 use belay_core::model::ConditionError;
+use belay_core::model::naming::is_object_name;
 use clap::{ArgAction, ArgMatches, Command, CommandFactory, FromArgMatches, Parser, ValueEnum};
 use k8s_openapi::api::core::v1::EnvVar;
 use reqwest::Url;
@@ -49,76 +50,76 @@ pub struct Options {
     #[arg(long, default_value = "true", default_missing_value = "true", num_args = 0..=1, action = ArgAction::Set)]
     runner_inherit_proxy: bool,
     #[arg(skip)]
-    inherited: Inherited,
-    /// How often an artifact's download is tried again at once, before the object's own retries take over
+    inherited: InheritedVariables,
+    /// How many times a failed artifact download is retried immediately, before the object's own retries apply
     #[arg(long, default_value = "2")]
     pub http_retry: u32,
-    /// The HOST:PORT to fetch artifacts from, whatever their URLs say
+    /// The HOST:PORT to fetch artifacts from, in place of the host in their URLs
     #[arg(long, env = "SOURCE_CONTROLLER_LOCALHOST")]
     pub source_controller_host: Option<String>,
-    /// How many runs may be under way at once
+    /// The maximum number of concurrent runs
     #[arg(long, default_value = "24")]
     pub concurrent: NonZeroUsize,
     /// Whether an object may refer to another namespace
     #[arg(long, default_value = "false", default_missing_value = "true", num_args = 0..=1, action = ArgAction::Set)]
     #[arg(default_value_if("no_cross_namespace_refs", "false", "true"))]
     pub allow_cross_namespace_refs: bool,
-    /// The opposite, which counts only without the other flag
+    /// The opposite of --allow-cross-namespace-refs, which takes precedence
     #[arg(long, default_missing_value = "true", num_args = 0..=1)]
     no_cross_namespace_refs: Option<bool>,
-    /// Whether an object may have its runner held for a shell, by spec.breakTheGlass or the annotation
+    /// Whether an object may keep its runner open for a shell, through spec.breakTheGlass or the annotation
     #[arg(long, default_value = "false", default_missing_value = "true", num_args = 0..=1, action = ArgAction::Set)]
     pub allow_break_the_glass: bool,
     #[command(flatten)]
     pub egress: Policy,
-    /// The folder that has the certificates for webhooks, in a folder for each host
+    /// The directory of the certificates for webhooks, with a subdirectory for each host
     #[arg(long, default_value = "/etc/certs")]
     pub webhook_certificates: PathBuf,
-    /// Whether a webhook's server may show any certificate
+    /// Whether to skip verifying the certificates of webhook servers
     #[arg(long, env = "DISABLE_WEBHOOK_TLS_VERIFY", default_value = "0", default_missing_value = "1", num_args = 0..=1)]
-    #[arg(action = ArgAction::Set, value_parser = switch)]
+    #[arg(action = ArgAction::Set, value_parser = go_bool)]
     pub disable_webhook_tls_verify: bool,
-    /// How long one authority signs for new runs. It is then kept only for the runs that have it
-    #[arg(long, default_value = "168h", value_parser = authority_term)]
+    /// How long a CA signs for new runs. After that, it is kept only for the runs that use it
+    #[arg(long, default_value = "168h", value_parser = ca_validity)]
     pub ca_cert_validity_duration: Duration,
-    /// How often to look for an authority to replace, and for old ones that no run needs
+    /// How often to check for a CA that is due for rotation, and for old CAs that no run needs
     #[arg(long, default_value = "30m", value_parser = duration)]
     pub cert_rotation_check_frequency: Duration,
     #[command(flatten)]
     pub election: ElectionOptions,
-    /// The URL of Flux's notification-controller. Without one, events go to Kubernetes alone
-    // The long path keeps clap from taking the Option for its own.
+    /// The URL of Flux's notification-controller. If it is empty, events go only to Kubernetes
+    // The full path keeps clap from treating the flag as optional, since the parser itself returns an Option.
     #[arg(long, default_value = "", value_parser = optional_url)]
     pub events_addr: std::option::Option<Url>,
     /// Where /healthz and /readyz are served; ":PORT" means all addresses
     #[arg(long, default_value = ":9440", value_parser = listen_addresses)]
     pub health_addr: ListenAddresses,
-    /// Where /metrics is served, or 0 for nowhere
+    /// Where /metrics is served, or 0 to disable it
     #[arg(long, default_value = ":8080", value_parser = listen_addresses)]
     pub metrics_addr: ListenAddresses,
     /// The least severe level that is logged
     #[arg(long, default_value = "info")]
     pub log_level: tracing::Level,
-    /// The form of the controller's log
+    /// The format of the controller's log
     #[arg(long, value_enum, default_value = "console")]
     pub log_encoding: LogEncoding,
-    /// For the log, which has not begun when the options are read.
+    /// Messages to log once logging has started, which is after the options are read.
     #[arg(skip)]
-    pub remarks: Vec<String>,
+    pub notices: Vec<String>,
 }
 
 #[derive(Clone, Copy, Debug, clap::Args)]
 pub struct ElectionOptions {
-    /// How long the others wait for a silent leader
-    #[arg(long = "leader-election-lease-duration", default_value = "15s", value_parser = election_time)]
+    /// How long the other replicas wait for a leader that has stopped renewing the Lease
+    #[arg(long = "leader-election-lease-duration", default_value = "15s", value_parser = election_duration)]
     pub lease: Duration,
-    /// How long a leader that cannot renew goes on. It must have stopped before another may start
-    #[arg(long = "leader-election-renew-deadline", default_value = "10s", value_parser = election_time)]
+    /// How long a leader keeps working while it cannot renew the Lease. It must be shorter than the lease duration
+    #[arg(long = "leader-election-renew-deadline", default_value = "10s", value_parser = election_duration)]
     pub renew_deadline: Duration,
     /// The pause between attempts to take or renew the Lease
-    #[arg(long = "leader-election-retry-period", default_value = "2s", value_parser = election_time)]
+    #[arg(long = "leader-election-retry-period", default_value = "2s", value_parser = election_duration)]
     pub retry_period: Duration,
-    /// Whether a leader that is stopped spares the next one the wait
+    /// Whether a leader releases the Lease when it shuts down, so that the next leader need not wait
     #[arg(
         long = "leader-election-release-on-cancel",
         default_value = "true",
@@ -130,10 +131,10 @@ pub struct ElectionOptions {
 
 /// The variables that runners get from the controller.
 #[derive(Clone, Default)]
-struct Inherited(Vec<EnvVar>);
+struct InheritedVariables(Vec<EnvVar>);
 
 /// A proxy's URL may hold a password.
-impl fmt::Debug for Inherited {
+impl fmt::Debug for InheritedVariables {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_list().entries(self.0.iter().map(|variable| &variable.name)).finish()
     }
@@ -141,15 +142,15 @@ impl fmt::Debug for Inherited {
 
 impl Options {
     pub fn read() -> anyhow::Result<Self> {
-        Self::of(&Self::all_flags().get_matches(), |name| std::env::var(name).ok())
+        Self::from_matches(&Self::all_flags().get_matches(), |name| std::env::var(name).ok())
     }
 
     fn all_flags() -> Command {
-        Self::command().args(legacy::arguments())
+        Self::command().args(tofu_controller::arguments())
     }
 
-    fn of(given: &ArgMatches, variable: impl Fn(&str) -> Option<String>) -> anyhow::Result<Self> {
-        legacy::check_environment(&variable)?;
+    fn from_matches(given: &ArgMatches, variable: impl Fn(&str) -> Option<String>) -> anyhow::Result<Self> {
+        tofu_controller::check_environment(&variable)?;
         let options = Self::from_arg_matches(given)?;
         let ElectionOptions { lease, renew_deadline, retry_period, .. } = options.election;
         ensure!(
@@ -161,11 +162,11 @@ impl Options {
             let value = variable(name).filter(|value| options.runner_inherit_proxy && !value.is_empty())?;
             Some(EnvVar { name: name.to_owned(), value: Some(value), value_from: None })
         };
-        let inherited = Inherited(PROXY_VARIABLES.into_iter().filter_map(inherit).collect());
-        Ok(Self { inherited, remarks: legacy::remarks(given), ..options })
+        let inherited = InheritedVariables(PROXY_VARIABLES.into_iter().filter_map(inherit).collect());
+        Ok(Self { inherited, notices: tofu_controller::notices(given), ..options })
     }
 
-    /// The template's `own` variable wins in either case, since programs differ in which spelling they prefer.
+    /// The template's `own` variables win in upper and lower case, because programs differ in which one they prefer.
     pub fn runner_environment(&self, own: Vec<EnvVar>) -> Vec<EnvVar> {
         let mut all = self.inherited.0.clone();
         all.retain(|ours| own.iter().all(|own| !own.name.eq_ignore_ascii_case(&ours.name)));
@@ -192,12 +193,12 @@ pub enum LogEncoding {
     Json,
 }
 
-/// The first of these that can be bound is used. With none, nothing is served.
+/// The first address that can be bound is used. If the list is empty, nothing is served.
 #[derive(Clone, Debug)]
 pub struct ListenAddresses(pub Vec<SocketAddr>);
 
-/// As Go reads a boolean. An empty variable is off.
-fn switch(text: &str) -> Result<bool, String> {
+/// Parses a boolean as Go does. An empty value is false.
+fn go_bool(text: &str) -> Result<bool, String> {
     match text.to_lowercase().as_str() {
         "1" | "t" | "true" => Ok(true),
         "" | "0" | "f" | "false" => Ok(false),
@@ -210,8 +211,10 @@ fn duration(text: &str) -> Result<Duration, String> {
 }
 
 fn object_name(text: &str) -> Result<String, String> {
-    let is_legal = belay_core::model::naming::is_object_name(text);
-    is_legal.then(|| text.to_owned()).ok_or_else(|| "must be a legal name in Kubernetes".to_owned())
+    if !is_object_name(text) {
+        return Err("must be a legal name in Kubernetes".to_owned());
+    }
+    Ok(text.to_owned())
 }
 
 fn optional_url(text: &str) -> Result<Option<Url>, String> {
@@ -219,25 +222,29 @@ fn optional_url(text: &str) -> Result<Option<Url>, String> {
     if url.is_some() || text.is_empty() { Ok(url) } else { Err("must be an http or https URL".to_owned()) }
 }
 
-fn election_time(text: &str) -> Result<Duration, String> {
+fn election_duration(text: &str) -> Result<Duration, String> {
     let allowed = Duration::from_millis(100)..=Duration::from_hours(1);
-    Some(duration(text)?)
-        .filter(|time| allowed.contains(time))
-        .ok_or_else(|| "must be between 100ms and 1h".to_owned())
+    let duration = duration(text)?;
+    if !allowed.contains(&duration) {
+        return Err("must be between 100ms and 1h".to_owned());
+    }
+    Ok(duration)
 }
 
-fn authority_term(text: &str) -> Result<Duration, String> {
+fn ca_validity(text: &str) -> Result<Duration, String> {
     let allowed = Duration::from_secs(10)..=Duration::from_hours(876_000);
-    Some(duration(text)?)
-        .filter(|term| allowed.contains(term))
-        .ok_or_else(|| format!("must be between 10s and 876000h, not {text:?}"))
+    let validity = duration(text)?;
+    if !allowed.contains(&validity) {
+        return Err(format!("must be between 10s and 876000h, not {text:?}"));
+    }
+    Ok(validity)
 }
 
 fn listen_addresses(text: &str) -> Result<ListenAddresses, std::net::AddrParseError> {
     if text == "0" {
         return Ok(ListenAddresses(Vec::new()));
     }
-    // The IPv6 wildcard takes IPv4 too. The second is for kernels without IPv6.
+    // The IPv6 wildcard accepts IPv4 too. The IPv4 wildcard is for kernels without IPv6.
     let hosts: &[&str] = if text.starts_with(':') { &["[::]", "0.0.0.0"] } else { &[""] };
     hosts.iter().map(|host| format!("{host}{text}").parse()).collect::<Result<_, _>>().map(ListenAddresses)
 }

@@ -1,14 +1,13 @@
-//! Which objects are this controller's, by a label selector.
+//! The label selector that assigns objects to this controller.
 //!
-//! The shard that has the objects without labels is the default one, whatever its selector. So it keeps its Lease and
-//! its blobs when others are added, and its old and new replicas never lead at once.
+//! The shard that matches objects without labels is the default shard, whatever its selector is. So the default shard
+//! keeps its Lease and its blobs when other shards are added, and its old and new replicas never lead at the same time.
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use belay_core::model::naming::sha256_hex;
 use kube::api::ObjectMeta;
 use kube::core::{Expression, Selector, SelectorExt};
-
-use belay_core::model::naming::sha256_hex;
 
 const LEASE: &str = "belay-controller";
 
@@ -19,17 +18,21 @@ pub struct Shard {
 }
 
 impl Shard {
-    /// As `kubectl --selector` takes it.
+    /// Accepts the syntax of `kubectl --selector`.
     pub fn parse(text: &str) -> Result<Self, String> {
         let mut depth = 0_usize;
         let ends_a_term = |character| {
-            depth = (depth + usize::from(character == '(')).saturating_sub((character == ')').into());
+            match character {
+                '(' => depth += 1,
+                ')' => depth = depth.saturating_sub(1),
+                _ => {}
+            }
             character == ',' && depth == 0
         };
         let terms = text.split(ends_a_term).filter(|_| !text.trim().is_empty());
         let forms = "Use KEY, !KEY, KEY=VALUE, KEY!=VALUE, KEY in (A,B) or KEY notin (A,B), joined by commas";
         let read = |term: &str| {
-            expression(term.trim()).ok_or_else(|| format!("{term:?} is no label selector. {forms}"))
+            expression(term.trim()).ok_or_else(|| format!("{term:?} is not a label selector. {forms}"))
         };
         let mut expressions = terms.map(read).collect::<Result<Vec<_>, _>>()?;
         expressions.sort_by_key(Expression::to_string);
@@ -48,7 +51,7 @@ impl Shard {
         self.id.as_deref()
     }
 
-    /// For people. Absent for the default shard.
+    /// The selector, for display. Absent for the default shard.
     pub fn name(&self) -> Option<String> {
         self.id.as_ref().map(|_| self.selector.to_string())
     }
@@ -67,15 +70,16 @@ fn expression(term: &str) -> Option<Expression> {
             _ => None,
         };
     }
-    Some(
-        match (term.split_once("!="), term.split_once("==").or(term.split_once('=')), term.strip_prefix('!'))
-        {
-            (Some((name, text)), _, _) => Expression::NotEqual(key(name)?, value(text)?),
-            (_, Some((name, text)), _) => Expression::Equal(key(name)?, value(text)?),
-            (_, _, Some(name)) => Expression::DoesNotExist(key(name)?),
-            _ => Expression::Exists(key(term)?),
-        },
-    )
+    if let Some((name, text)) = term.split_once("!=") {
+        return Some(Expression::NotEqual(key(name)?, value(text)?));
+    }
+    if let Some((name, text)) = term.split_once("==").or(term.split_once('=')) {
+        return Some(Expression::Equal(key(name)?, value(text)?));
+    }
+    match term.strip_prefix('!') {
+        Some(name) => Some(Expression::DoesNotExist(key(name)?)),
+        None => Some(Expression::Exists(key(term)?)),
+    }
 }
 
 fn key(text: &str) -> Option<String> {
@@ -95,7 +99,7 @@ fn is_legal(character: char) -> bool {
 mod tests {
     use super::*;
 
-    /// Whether it has an object without labels, one of the shard `a`, and one of `b`.
+    /// Whether the selector matches an object without labels, one labelled `a`, and one labelled `b`.
     fn has(selector: &str) -> [bool; 3] {
         let labelled = |value: &str| BTreeMap::from([("x.io/key".to_owned(), value.to_owned())]);
         let shard = Shard::parse(selector).unwrap();
@@ -120,16 +124,23 @@ mod tests {
     }
 
     #[test]
-    fn what_is_no_selector_is_refused_with_the_forms() {
+    fn an_invalid_selector_is_refused_with_the_valid_forms() {
         for text in ["a in (b", "a IN (b)", "a=b,", "=b", "a b", "a=b=c", "a>1", "a/b/c", "!a=b", "a)"] {
             assert!(Shard::parse(text).unwrap_err().contains("Use KEY"), "{text}");
         }
     }
 
+    fn lease(selector: &str) -> String {
+        lease_name(Shard::parse(selector).unwrap().id())
+    }
+
     #[test]
-    fn the_default_shard_keeps_its_lease_and_another_has_one_however_it_is_spelt() {
-        let lease = |text| lease_name(Shard::parse(text).unwrap().id());
+    fn the_default_shard_keeps_its_lease_whatever_its_selector() {
         assert_eq!(["", "!key", "key notin (a,b)"].map(lease), [LEASE; 3]);
+    }
+
+    #[test]
+    fn equivalent_selectors_share_a_lease() {
         assert_eq!(lease("key in (a,b),other=c"), lease("other == c, key in (b, a)"));
         assert_eq!(lease("key=a"), format!("belay-controller-{:.12}", sha256_hex("key=a")));
     }

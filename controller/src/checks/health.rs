@@ -15,25 +15,25 @@ use crate::egress::Egress;
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(20);
 const MAX_TIMEOUT: Duration = Duration::from_mins(5);
 
-/// However many objects fail theirs, the controller keeps sockets for its own work.
-static AT_ONCE: Semaphore = Semaphore::const_new(256);
+/// Limits concurrent checks, so that failing checks cannot use up the controller's sockets.
+static CONCURRENCY: Semaphore = Semaphore::const_new(256);
 
-/// Returns what is wrong with the first that fails.
+/// Runs the checks in order, and returns the message of the first one that fails.
 pub async fn first_failure(
     checks: &[HealthCheck],
     outputs: &BTreeMap<String, String>,
     egress: &Egress,
 ) -> Option<String> {
-    let _turn = AT_ONCE.acquire().await;
+    let _permit = CONCURRENCY.acquire().await;
     for check in checks {
-        if let Err(cause) = make(check, outputs, egress).await {
+        if let Err(cause) = run_check(check, outputs, egress).await {
             return Some(format!("The health check {:?} fails: {cause:#}.", check.name));
         }
     }
     None
 }
 
-async fn make(check: &HealthCheck, outputs: &BTreeMap<String, String>, egress: &Egress) -> Result<()> {
+async fn run_check(check: &HealthCheck, outputs: &BTreeMap<String, String>, egress: &Egress) -> Result<()> {
     let (field, template) = match check.kind {
         HealthCheckType::Tcp => ("address", &check.address),
         HealthCheckType::Http => ("url", &check.url),
@@ -59,9 +59,9 @@ async fn probe(kind: HealthCheckType, target: &str, timeout: Duration, egress: &
     if kind == HealthCheckType::Tcp {
         return egress.connect(target, timeout).await.map(drop);
     }
-    let url = Url::parse(target).context("it is no URL")?;
+    let url = Url::parse(target).context("it is not a URL")?;
     egress.check_url(&url)?;
-    // The caller has the deadline.
+    // The caller enforces the check's own timeout.
     let status = egress
         .client()
         .connect_timeout(MAX_TIMEOUT)

@@ -1,4 +1,4 @@
-//! `spec.webhooks`. Whatever goes wrong with one refuses the plan, since a policy that cannot be asked has not passed it.
+//! `spec.webhooks`. Any error refuses the plan, because a webhook that could not be called has not approved it.
 
 use std::path::Path;
 use std::time::Duration;
@@ -18,37 +18,38 @@ use crate::options::Options;
 const TIMEOUT: Duration = Duration::from_secs(60);
 const MAX_REPLY_BYTES: usize = MIB;
 
-/// What a webhook may be shown.
+/// The data that a webhook may be sent.
 pub struct WebhookPayload {
-    /// As the API server has it.
+    /// The Terraform object, as the API server returned it.
     pub object: Map<String, Value>,
-    /// JSON.
+    /// The plan as JSON.
     pub plan: Bytes,
 }
 
-/// The message may quote the plan, so it must be redacted.
+/// Returns the message of the first webhook that refuses the plan. It may quote the plan, so it must be redacted.
 pub async fn first_refusal(
     webhooks: &[Webhook],
-    subject: &WebhookPayload,
+    payload: &WebhookPayload,
     egress: &Egress,
     options: &Options,
 ) -> Option<String> {
     for (index, webhook) in webhooks.iter().enumerate().filter(|(_, webhook)| webhook.is_enabled()) {
-        match ask(webhook, subject, egress, options).await.and_then(|reply| judge(webhook, &reply)) {
+        match call(webhook, payload, egress, options).await.and_then(|reply| classify_reply(webhook, &reply))
+        {
             Ok(None) => {}
-            Ok(Some(objection)) if objection.is_empty() => {
+            Ok(Some(message)) if message.is_empty() => {
                 return Some(format!("spec.webhooks[{index}] refuses the plan."));
             }
-            Ok(Some(objection)) => return Some(objection),
+            Ok(Some(message)) => return Some(message),
             Err(cause) => return Some(format!("spec.webhooks[{index}] has not passed the plan: {cause:#}.")),
         }
     }
     None
 }
 
-async fn ask(
+async fn call(
     webhook: &Webhook,
-    subject: &WebhookPayload,
+    payload: &WebhookPayload,
     egress: &Egress,
     options: &Options,
 ) -> Result<Value> {
@@ -58,7 +59,7 @@ async fn ask(
     let client = egress.client().timeout(TIMEOUT).redirect(reqwest::redirect::Policy::none());
     let client = with_certificates(client, &options.webhook_certificates, &url)?
         .tls_danger_accept_invalid_certs(options.disable_webhook_tls_verify);
-    let parts = payload(webhook.payload_type.as_deref().unwrap_or_default(), subject)?;
+    let parts = body_parts(webhook.payload_type.as_deref().unwrap_or_default(), payload)?;
     let request = client.build()?.post(url).header(CONTENT_TYPE, "application/json").body(parts.concat());
     let mut response = request.send().await.map_err(without_url)?;
     ensure!(response.status() == StatusCode::OK, "it answered {}", response.status());
@@ -75,18 +76,17 @@ async fn ask(
     reply.ok().filter(Value::is_object).context("its reply is not a JSON object")
 }
 
-/// Each host may have a folder of its own, with an authority to trust and a certificate to show.
-fn with_certificates(mut client: ClientBuilder, folders: &Path, url: &Url) -> Result<ClientBuilder> {
+/// Each host may have its own directory, with a CA to trust and a client certificate.
+fn with_certificates(mut client: ClientBuilder, directory: &Path, url: &Url) -> Result<ClientBuilder> {
     let Some(host) = url.host_str().filter(|host| !host.starts_with('.')) else { return Ok(client) };
     let read = |name: &str| {
-        let file = folders.join(host).join(name);
+        let file = directory.join(host).join(name);
         file.exists()
             .then(|| std::fs::read(&file).with_context(|| format!("cannot read {}", file.display())))
             .transpose()
     };
-    if let Some(authority) = read("ca.crt")? {
-        client = client
-            .tls_certs_only(Certificate::from_pem_bundle(&authority).context("its ca.crt is unusable")?);
+    if let Some(ca) = read("ca.crt")? {
+        client = client.tls_certs_only(Certificate::from_pem_bundle(&ca).context("its ca.crt is unusable")?);
     }
     match (read("tls.crt")?, read("tls.key")?) {
         (Some(certificate), Some(key)) => {
@@ -94,12 +94,12 @@ fn with_certificates(mut client: ClientBuilder, folders: &Path, url: &Url) -> Re
             Ok(client.identity(identity.context("its tls.crt or tls.key is unusable")?))
         }
         (None, None) => Ok(client),
-        _ => bail!("{} has only one of tls.crt and tls.key", folders.join(host).display()),
+        _ => bail!("{} has only one of tls.crt and tls.key", directory.join(host).display()),
     }
 }
 
-/// In parts, so that the plan need not be parsed.
-fn payload(kind: &str, WebhookPayload { object, plan }: &WebhookPayload) -> Result<Vec<Bytes>> {
+/// Returns the request's body in parts, so that the plan need not be parsed.
+fn body_parts(kind: &str, WebhookPayload { object, plan }: &WebhookPayload) -> Result<Vec<Bytes>> {
     let mut object = object.clone();
     object.remove("status");
     let spec = Bytes::from(serde_json::to_vec(&object)?);
@@ -114,8 +114,8 @@ fn payload(kind: &str, WebhookPayload { object, plan }: &WebhookPayload) -> Resu
     })
 }
 
-/// Returns the objection, which may be empty, if the reply has one.
-fn judge(webhook: &Webhook, reply: &Value) -> Result<Option<String>> {
+/// If the reply refuses the plan, returns the message, which may be empty.
+fn classify_reply(webhook: &Webhook, reply: &Value) -> Result<Option<String>> {
     let render = |field: &str, template: &str| {
         let text = belay_template::render(template, reply)
             .map_err(|error| anyhow!("its {field} is unusable: {error}"))?;
@@ -142,9 +142,9 @@ mod tests {
     fn each_payload_has_tofu_controllers_shape() {
         let object =
             json!({"kind": "Terraform", "spec": {"a": 1}, "status": {"b": 2}}).as_object().unwrap().clone();
-        let subject = WebhookPayload { object, plan: "{\"c\": 3}\n".into() };
+        let payload = WebhookPayload { object, plan: "{\"c\": 3}\n".into() };
         let sent = |kind| {
-            payload(kind, &subject).map(|parts| serde_json::from_slice::<Value>(&parts.concat()).unwrap())
+            body_parts(kind, &payload).map(|parts| serde_json::from_slice::<Value>(&parts.concat()).unwrap())
         };
         assert_eq!(
             sent("").unwrap(),
@@ -159,12 +159,12 @@ mod tests {
     fn only_a_plain_yes_passes() {
         let webhook = json!({"url": "", "testExpression": " ${{ .passed }}\r\n", "errorMessageTemplate": "No: ${{ .why }}"});
         let webhook: Webhook = serde_json::from_value(webhook).unwrap();
-        let judged = |reply| judge(&webhook, &reply).map_err(|error| error.to_string());
+        let classify = |reply| classify_reply(&webhook, &reply).map_err(|error| error.to_string());
         for passed in [json!(true), json!("Yes")] {
-            assert_eq!(judged(json!({ "passed": passed })), Ok(None));
+            assert_eq!(classify(json!({ "passed": passed })), Ok(None));
         }
-        assert_eq!(judged(json!({"passed": false, "why": "too big"})), Ok(Some("No: too big".to_owned())));
-        assert!(judged(json!({})).unwrap_err().contains("the reply lacks"));
-        assert!(judged(json!({"passed": 1})).unwrap_err().contains("none of true"));
+        assert_eq!(classify(json!({"passed": false, "why": "too big"})), Ok(Some("No: too big".to_owned())));
+        assert!(classify(json!({})).unwrap_err().contains("the reply lacks"));
+        assert!(classify(json!({"passed": 1})).unwrap_err().contains("none of true"));
     }
 }

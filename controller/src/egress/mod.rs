@@ -1,7 +1,7 @@
 //! Every connection to a host that an object names goes through here.
 //!
-//! A name is resolved once, and only the addresses that passed are dialled, so a second answer from DNS gains
-//! nothing. `policy`, `rule`, `reserved` and `proxies` are pure.
+//! A name is resolved once, and only the allowed addresses are dialled, so DNS rebinding cannot bypass the
+//! policy. `policy`, `rule`, `reserved` and `proxies` are pure.
 
 mod policy;
 mod proxies;
@@ -28,7 +28,7 @@ const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(60);
 const MAX_REDIRECTS: usize = 10;
 
-/// A lookup cannot be cancelled, and keeps one of the threads that storing a state needs too.
+/// A DNS lookup cannot be cancelled, and it occupies a blocking thread, which storing a state needs too.
 static LOOKUPS: Semaphore = Semaphore::const_new(128);
 static HEALTH_CHECK_LOOKUPS: Semaphore = Semaphore::const_new(64);
 
@@ -41,7 +41,7 @@ pub struct Egress {
 
 /// How another program is to reach a host.
 pub enum Route {
-    /// By one of these addresses, of which there is at least one.
+    /// Through one of these addresses. The list is never empty.
     Direct(Vec<IpAddr>),
     Proxy(Url),
 }
@@ -51,7 +51,7 @@ impl Egress {
         Self { policy: Arc::new(policy), proxies: Arc::new(proxies), lookups: &LOOKUPS }
     }
 
-    /// For Flux's artifacts. Lists that keep tenants off the cluster's own services must not cut these off.
+    /// For Flux's artifacts. Lists that keep tenants away from the cluster's services must not block these downloads.
     pub fn without_lists(&self) -> Self {
         self.with(Policy { allow_reserved: self.policy.allow_reserved.clone(), ..Policy::default() })
     }
@@ -66,13 +66,13 @@ impl Egress {
         Self { policy: Arc::new(policy), ..self.clone() }
     }
 
-    /// These may be made every second, and must not use up the lookups of Git, sources and webhooks.
+    /// Health checks may run every second, and must not use up the lookups of Git, sources and webhooks.
     pub fn for_health_checks(&self) -> Self {
         Self { lookups: &HEALTH_CHECK_LOOKUPS, ..self.clone() }
     }
 
-    /// Tries each address that passes in turn, and takes no proxy.
-    pub async fn connect(&self, host_and_port: &str, patience: Duration) -> Result<TcpStream> {
+    /// Tries each allowed address in order, without a proxy.
+    pub async fn connect(&self, host_and_port: &str, total_timeout: Duration) -> Result<TcpStream> {
         let parts = host_and_port.trim().rsplit_once(':');
         let (host, port) = parts
             .and_then(|(host, port)| Some((host, port.parse::<u16>().ok().filter(|port| *port > 0)?)))
@@ -82,13 +82,13 @@ impl Egress {
             .context("the address must be HOST:PORT")?;
         let mut failure = anyhow!("{host} has no address");
         let addresses = self.addresses(host).await?;
-        let share = patience / u32::try_from(addresses.len())?.max(1);
+        let attempt_timeout = total_timeout / u32::try_from(addresses.len())?.max(1);
         for address in addresses {
             let address = SocketAddr::new(address, port);
-            failure = match timeout(share, TcpStream::connect(address)).await {
+            failure = match timeout(attempt_timeout, TcpStream::connect(address)).await {
                 Ok(Ok(stream)) => return Ok(stream),
                 Ok(Err(error)) => anyhow!("cannot connect to {address}: {error}"),
-                Err(_) => anyhow!("{address} did not answer within {share:?}"),
+                Err(_) => anyhow!("{address} did not answer within {attempt_timeout:?}"),
             };
         }
         Err(failure)
@@ -100,9 +100,9 @@ impl Egress {
         let host = url.host_str().context("the URL has no host")?;
         Ok(match literal(host) {
             Some(address) => self.policy.check_address(None, address),
-            // The resolver lets a proxy's own name through, whoever asks for it.
+            // The resolver allows a proxy's own name for any request, so that name must be checked here.
             None if self.proxies.for_url(url).is_some() || self.proxies.has_host(host) => {
-                self.policy.check_name_alone(host)
+                self.policy.check_proxied_name(host)
             }
             None => self.policy.check_name(host),
         }?)
@@ -111,7 +111,8 @@ impl Egress {
     /// The first URL of each request must have passed [`Self::check_url`]: no resolver is asked about a literal
     /// address, or about a name that goes to a proxy.
     pub fn client(&self) -> ClientBuilder {
-        let (egress, proxies) = (self.clone(), Arc::clone(&self.proxies));
+        let egress = self.clone();
+        let proxies = Arc::clone(&self.proxies);
         let each_hop = redirect::Policy::custom(move |hop| match egress.check_url(hop.url()) {
             Err(refusal) => hop.error(refusal),
             Ok(()) if hop.previous().len() > MAX_REDIRECTS => {
@@ -137,14 +138,14 @@ impl Egress {
         }
     }
 
-    /// Those of a host that may be dialled, of which there is at least one.
+    /// Returns the host's allowed addresses. The list is never empty.
     pub async fn addresses(&self, host: &str) -> Result<Vec<IpAddr>> {
         if let Some(address) = literal(host) {
             self.policy.check_address(None, address)?;
             return Ok(vec![address]);
         }
         self.policy.check_name(host)?;
-        Ok(self.policy.sift(host, look_up(host, self.lookups).await?)?)
+        Ok(self.policy.allowed_addresses(host, look_up(host, self.lookups).await?)?)
     }
 }
 
@@ -153,9 +154,10 @@ impl Resolve for Egress {
         let egress = self.clone();
         Box::pin(async move {
             let name = name.as_str();
-            let found = match egress.proxies.has_host(name) {
-                true => look_up(name, egress.lookups).await,
-                false => egress.addresses(name).await,
+            let found = if egress.proxies.has_host(name) {
+                look_up(name, egress.lookups).await
+            } else {
+                egress.addresses(name).await
             };
             Ok(Box::new(found?.into_iter().map(|address| SocketAddr::new(address, 0))) as Addrs)
         })
@@ -168,9 +170,10 @@ fn literal(host: &str) -> Option<IpAddr> {
 
 async fn look_up(name: &str, lookups: &'static Semaphore) -> Result<Vec<IpAddr>> {
     let lookup = async {
-        let (turn, host) = (lookups.acquire().await, (name.to_owned(), 0));
+        let permit = lookups.acquire().await;
+        let host = (name.to_owned(), 0);
         tokio::task::spawn_blocking(move || {
-            let _turn = turn;
+            let _permit = permit;
             host.to_socket_addrs()
         })
         .await?

@@ -1,4 +1,4 @@
-//! Which hosts an object may have the controller dial. `deny` wins, then the reserved addresses, then `allow`.
+//! Which hosts an object may make the controller connect to. `deny` applies first, then reserved addresses, then `allow`.
 
 use std::net::IpAddr;
 
@@ -12,10 +12,10 @@ pub struct Policy {
     /// If given, the only hosts, *.domains and networks that health checks, webhooks and Git URLs may name
     #[arg(long = "egress-allow", value_delimiter = ',')]
     pub allow: Vec<Rule>,
-    /// The hosts, *.domains and networks that they may never name
+    /// The hosts, *.domains and networks that health checks, webhooks and Git URLs may never name
     #[arg(long = "egress-deny", value_delimiter = ',')]
     pub deny: Vec<Rule>,
-    /// The loopback, link-local and metadata addresses that they may name after all
+    /// The loopback, link-local and metadata addresses that health checks, webhooks and Git URLs may name
     #[arg(long = "egress-allow-reserved", value_delimiter = ',', value_parser = rule::network)]
     pub allow_reserved: Vec<IpNet>,
 }
@@ -35,22 +35,24 @@ pub enum Refusal {
 }
 
 impl Policy {
-    /// All that can be said of a name before it is resolved. A name that cannot pass is not even looked up.
+    /// Checks a name before it is resolved, so that a name that cannot be allowed is never looked up.
     pub fn check_name(&self, name: &str) -> Result<(), Refusal> {
         if let Some(rule) = self.deny.iter().find(|rule| rule.covers_name(name)) {
             return Err(Refusal::Denied(name.to_owned(), rule.clone()));
         }
         let may_pass_by_address =
             !self.allow_reserved.is_empty() || self.allow.iter().any(|rule| matches!(rule, Rule::Network(_)));
-        match self.allows_name(name) || may_pass_by_address {
-            true => Ok(()),
-            false => Err(Refusal::Unlisted(name.to_owned())),
+        if !self.allows_name(name) && !may_pass_by_address {
+            return Err(Refusal::Unlisted(name.to_owned()));
         }
+        Ok(())
     }
 
     /// `name` is the one that resolved to the address.
     pub fn check_address(&self, name: Option<&str>, address: IpAddr) -> Result<(), Refusal> {
-        name.map(|name| self.check_name(name)).transpose()?;
+        if let Some(name) = name {
+            self.check_name(name)?;
+        }
         let shown = || name.map_or_else(|| address.to_string(), |name| format!("{address} ({name})"));
         if let Some(rule) = self.deny.iter().find(|rule| rule.covers_address(address)) {
             return Err(Refusal::Denied(shown(), rule.clone()));
@@ -65,8 +67,8 @@ impl Policy {
         if is_listed { Ok(()) } else { Err(Refusal::Unlisted(shown())) }
     }
 
-    /// For a name whose addresses we never see, so that no network can vouch for it.
-    pub fn check_name_alone(&self, name: &str) -> Result<(), Refusal> {
+    /// Checks a name that a proxy resolves. Its addresses are unknown, so no network rule can allow it.
+    pub fn check_proxied_name(&self, name: &str) -> Result<(), Refusal> {
         self.check_name(name)?;
         match reserved::address_of(name) {
             Some(address) => self.check_address(Some(name), address),
@@ -75,8 +77,8 @@ impl Policy {
         }
     }
 
-    /// Those of a name's addresses that may be dialled, in their order. It fails if all are refused.
-    pub fn sift(&self, name: &str, mut addresses: Vec<IpAddr>) -> Result<Vec<IpAddr>, Refusal> {
+    /// Filters a name's addresses, and keeps their order. Fails if all of them are refused.
+    pub fn allowed_addresses(&self, name: &str, mut addresses: Vec<IpAddr>) -> Result<Vec<IpAddr>, Refusal> {
         // DNS shuffles its answers, and each new message would be a new Event.
         let lowest = addresses.iter().min().copied();
         addresses.retain(|address| self.check_address(Some(name), *address).is_ok());

@@ -1,5 +1,5 @@
-//! The proxies that the controller's environment names. Which request takes one is decided here alone, for reqwest
-//! and for git, as a request that went direct against our belief would go unchecked.
+//! The proxies that the controller's environment names. Only this module decides which requests use a proxy, for both
+//! reqwest and git, because a request that unexpectedly bypassed the proxy would also bypass the address check.
 
 use std::fmt;
 
@@ -7,12 +7,12 @@ use anyhow::{Context, Result};
 use hyper_util::client::proxy::matcher::Matcher;
 use reqwest::Url;
 
-use super::rule::plain;
+use super::rule::normalize_host;
 
 pub struct Proxies {
     http: Option<Url>,
     https: Option<Url>,
-    /// Intercepts all that NO_PROXY does not name.
+    /// Matches every host that NO_PROXY does not name.
     unless_exempt: Matcher,
 }
 
@@ -49,7 +49,11 @@ impl Proxies {
     }
 
     pub fn has_host(&self, name: &str) -> bool {
-        self.http.iter().chain(&self.https).filter_map(Url::domain).any(|own| plain(own) == plain(name))
+        self.http
+            .iter()
+            .chain(&self.https)
+            .filter_map(Url::domain)
+            .any(|own| normalize_host(own) == normalize_host(name))
     }
 }
 

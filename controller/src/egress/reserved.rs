@@ -4,7 +4,7 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
 use ipnet::IpNet;
 
-use super::rule::plain;
+use super::rule::normalize_host;
 
 const METADATA_V4: [Ipv4Addr; 3] = [
     Ipv4Addr::new(100, 100, 100, 200), // Alibaba
@@ -20,7 +20,7 @@ const METADATA_V6: [Ipv6Addr; 6] = [
     Ipv6Addr::new(0xfd00, 0x42, 0, 0, 0, 0, 0, 0x42),   // Scaleway
 ];
 
-/// What makes the address reserved, in words.
+/// Describes why the address is reserved, if it is.
 pub fn kind(address: IpAddr) -> Option<&'static str> {
     forms(address).find_map(|form| {
         let (is_unspecified, is_link_local, is_metadata) = match form {
@@ -29,7 +29,7 @@ pub fn kind(address: IpAddr) -> Option<&'static str> {
         };
         let kinds = [
             (form.is_loopback(), "a loopback address"),
-            // Linux takes it for loopback.
+            // Linux treats it as loopback.
             (is_unspecified, "an unspecified address"),
             (is_link_local, "a link-local address"),
             (is_metadata, "a cloud's metadata address"),
@@ -38,9 +38,9 @@ pub fn kind(address: IpAddr) -> Option<&'static str> {
     })
 }
 
-/// Where a name is known to lead, for when someone else resolves it.
+/// The well-known address of a reserved name, for requests that a proxy resolves.
 pub fn address_of(name: &str) -> Option<IpAddr> {
-    match plain(name).as_str() {
+    match normalize_host(name).as_str() {
         name if name == "localhost" || name.ends_with(".localhost") => Some(Ipv4Addr::LOCALHOST.into()),
         "metadata" | "metadata.goog" | "metadata.google.internal" | "instance-data" => {
             Some(Ipv4Addr::new(169, 254, 169, 254).into())
@@ -53,7 +53,7 @@ pub fn is_within(network: &IpNet, address: IpAddr) -> bool {
     forms(address).any(|form| network.contains(&form))
 }
 
-/// The address, and the IPv4 address that a kernel or a gateway would make of it.
+/// The address, and the IPv4 address that a kernel or a gateway would translate it to.
 fn forms(address: IpAddr) -> impl Iterator<Item = IpAddr> {
     let inner = match address {
         IpAddr::V6(v6) if !v6.is_loopback() && !v6.is_unspecified() => embedded(v6),

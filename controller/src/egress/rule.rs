@@ -1,4 +1,4 @@
-//! One entry of a list of hosts, and the spelling in which hosts are compared.
+//! One entry of an allow list or a deny list.
 
 use std::fmt;
 use std::net::IpAddr;
@@ -12,15 +12,15 @@ use super::reserved;
 pub enum Rule {
     Name(String),
     /// Every name below a domain, at any depth. It holds the domain with its leading dot.
-    Below(String),
+    Subdomains(String),
     Network(IpNet),
 }
 
 impl Rule {
     pub fn covers_name(&self, name: &str) -> bool {
         match self {
-            Rule::Name(own) => *own == plain(name),
-            Rule::Below(domain) => plain(name).ends_with(domain),
+            Rule::Name(own) => *own == normalize_host(name),
+            Rule::Subdomains(domain) => normalize_host(name).ends_with(domain),
             Rule::Network(_) => false,
         }
     }
@@ -30,8 +30,8 @@ impl Rule {
     }
 }
 
-/// Neither case nor the root's dot makes another name.
-pub fn plain(name: &str) -> String {
+/// Host names are compared in lower case and without a trailing dot.
+pub fn normalize_host(name: &str) -> String {
     name.trim_end_matches('.').to_ascii_lowercase()
 }
 
@@ -48,7 +48,7 @@ impl FromStr for Rule {
         if let Ok(network) = network(text) {
             return Ok(Rule::Network(network));
         }
-        let name = plain(text.trim());
+        let name = normalize_host(text.trim());
         let domain = name.strip_prefix("*.").unwrap_or(&name);
         let is_label =
             |it: &str| !it.is_empty() && it.chars().all(|c| c.is_ascii_alphanumeric() || "-_".contains(c));
@@ -59,7 +59,7 @@ impl FromStr for Rule {
                 "must be a host, *.DOMAIN, an address or a network, with no scheme or port".to_owned()
             );
         }
-        Ok(if domain == name { Rule::Name(name) } else { Rule::Below(format!(".{domain}")) })
+        Ok(if domain == name { Rule::Name(name) } else { Rule::Subdomains(format!(".{domain}")) })
     }
 }
 
@@ -67,7 +67,7 @@ impl fmt::Display for Rule {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Rule::Name(name) => f.write_str(name),
-            Rule::Below(domain) => write!(f, "*{domain}"),
+            Rule::Subdomains(domain) => write!(f, "*{domain}"),
             Rule::Network(network) => network.fmt(f),
         }
     }

@@ -1,4 +1,4 @@
-//! Refusals are tested on the check. Nothing is dialled or resolved but servers of these tests, on loopback.
+//! Refusals are tested on the policy alone. These tests resolve and dial only their own servers on loopback.
 
 use axum::Router;
 use axum::http::Uri;
@@ -15,14 +15,14 @@ fn policy(allow: &[&str], deny: &[&str], allow_reserved: &[&str]) -> Policy {
     Policy { allow: rules(allow), deny: rules(deny), allow_reserved }
 }
 
-fn behind(policy: Policy, variables: &[(&str, &str)]) -> Egress {
+fn egress_with(policy: Policy, variables: &[(&str, &str)]) -> Egress {
     let variable = |name: &str| variables.iter().find(|it| it.0 == name).map(|it| it.1.to_owned());
     Egress::new(policy, Proxies::new(variable).unwrap())
 }
 
 /// With no list and no proxy.
 pub fn allowing(reserved: &[&str]) -> Egress {
-    behind(policy(&[], &[], reserved), &[])
+    egress_with(policy(&[], &[], reserved), &[])
 }
 
 /// Serves until the test ends.
@@ -37,7 +37,7 @@ fn ip(text: &str) -> IpAddr {
     text.parse().unwrap()
 }
 
-fn verdict(egress: &Egress, url: &str) -> String {
+fn check_result(egress: &Egress, url: &str) -> String {
     egress.check_url(&url.parse().unwrap()).map_or_else(|error| error.to_string(), |()| "passes".to_owned())
 }
 
@@ -73,7 +73,7 @@ fn reserved_addresses_are_refused_in_every_form_even_by_the_widest_list() {
 }
 
 #[test]
-fn an_exception_opens_its_own_addresses_and_deny_wins_over_all() {
+fn allow_reserved_covers_only_its_own_addresses_and_deny_takes_precedence() {
     let policy = policy(
         &["10.0.0.0/8", "*.example"],
         &["10.1.0.0/16", "169.254.1.2", "b.example"],
@@ -118,11 +118,12 @@ fn a_rule_that_could_match_nothing_is_refused() {
 }
 
 #[test]
-fn of_a_mixed_answer_only_what_passes_is_kept() {
-    let sift =
-        |addresses: &[&str]| Policy::default().sift("a.example", addresses.iter().copied().map(ip).collect());
-    assert_eq!(sift(&["169.254.169.254", "192.0.2.1"]), Ok(vec![ip("192.0.2.1")]));
-    assert_eq!(sift(&["169.254.0.2", "169.254.0.1"]).unwrap_err(), sift(&["169.254.0.1"]).unwrap_err());
+fn only_the_allowed_addresses_of_a_dns_answer_are_kept() {
+    let allowed = |addresses: &[&str]| {
+        Policy::default().allowed_addresses("a.example", addresses.iter().copied().map(ip).collect())
+    };
+    assert_eq!(allowed(&["169.254.169.254", "192.0.2.1"]), Ok(vec![ip("192.0.2.1")]));
+    assert_eq!(allowed(&["169.254.0.2", "169.254.0.1"]).unwrap_err(), allowed(&["169.254.0.1"]).unwrap_err());
 }
 
 #[test]
@@ -135,32 +136,36 @@ fn a_url_is_checked_however_it_spells_an_address() {
         "[::ffff:a9fe:a9fe]",
         "a.example:hidden@169.254.1.1",
     ] {
-        let refusal = verdict(&egress, &format!("http://{host}/?token=hidden"));
+        let refusal = check_result(&egress, &format!("http://{host}/?token=hidden"));
         assert!(refusal.contains("link-local") && !refusal.contains("hidden"), "{refusal}");
     }
-    assert!(verdict(&egress, "file:///etc/hosts").contains("http:// or https://"));
-    assert_eq!(verdict(&egress, "https://a.example/"), "passes");
+    assert!(check_result(&egress, "file:///etc/hosts").contains("http:// or https://"));
+    assert_eq!(check_result(&egress, "https://a.example/"), "passes");
 }
 
 #[test]
-fn behind_a_proxy_no_network_vouches_for_a_name() {
+fn a_network_rule_does_not_allow_a_proxied_name() {
     let variables = [("https_proxy", "proxy.example:3128"), ("NO_PROXY", ".internal.example")];
-    let egress = behind(policy(&["10.0.0.0/8", "a.example"], &[], &[]), &variables);
+    let egress = egress_with(policy(&["10.0.0.0/8", "a.example"], &[], &[]), &variables);
     for url in ["https://a.example", "https://b.internal.example", "http://b.example", "https://10.0.0.1"] {
-        assert_eq!(verdict(&egress, url), "passes", "{url}");
+        assert_eq!(check_result(&egress, url), "passes", "{url}");
     }
     for url in ["https://b.example", "http://proxy.example:22"] {
-        assert!(verdict(&egress, url).contains("by name"), "{url}");
+        assert!(check_result(&egress, url).contains("by name"), "{url}");
     }
-    assert!(verdict(&egress.without_lists(), "https://metadata.google.internal.").contains("link-local"));
-    assert_eq!(verdict(&egress.without_lists(), "https://b.example"), "passes");
+    assert!(
+        check_result(&egress.without_lists(), "https://metadata.google.internal.").contains("link-local")
+    );
+    assert_eq!(check_result(&egress.without_lists(), "https://b.example"), "passes");
 }
 
 #[tokio::test]
 async fn a_name_is_dialled_only_at_addresses_that_pass() {
     let port = serve(Router::new().fallback(async || "hello")).await.port();
-    let (address, url) = (format!("localhost:{port}"), format!("http://localhost:{port}"));
-    let (closed, open) = (allowing(&[]), allowing(&["127.0.0.1"]));
+    let address = format!("localhost:{port}");
+    let url = format!("http://localhost:{port}");
+    let closed = allowing(&[]);
+    let open = allowing(&["127.0.0.1"]);
     for refusal in [
         closed.connect(&address, CONNECT_TIMEOUT).await.unwrap_err(),
         fetch(&closed, &url).await.unwrap_err(),
@@ -172,9 +177,18 @@ async fn a_name_is_dialled_only_at_addresses_that_pass() {
     }
     assert_eq!(open.connect(&address, CONNECT_TIMEOUT).await.unwrap().peer_addr().unwrap().port(), port);
     assert_eq!(fetch(&open, &url).await.unwrap(), "hello");
+}
+
+#[tokio::test]
+async fn a_tcp_address_needs_a_host_and_a_port() {
     for address in ["localhost", ":80", "localhost:0", "http://localhost:80"] {
         assert!(
-            open.connect(address, CONNECT_TIMEOUT).await.unwrap_err().to_string().contains("HOST:PORT"),
+            allowing(&[])
+                .connect(address, CONNECT_TIMEOUT)
+                .await
+                .unwrap_err()
+                .to_string()
+                .contains("HOST:PORT"),
             "{address}"
         );
     }
@@ -189,7 +203,8 @@ async fn each_redirect_is_checked() {
         .route("/near", get(async || Redirect::temporary("/")))
         .route("/loop", get(async || Redirect::temporary("/loop")))
         .fallback(async || "hello");
-    let (server, egress) = (serve(router).await, allowing(&["127.0.0.1"]));
+    let server = serve(router).await;
+    let egress = allowing(&["127.0.0.1"]);
     assert_eq!(fetch(&egress, &format!("http://{server}/near")).await.unwrap(), "hello");
     for (path, words) in [("away", "127.0.0.2 is a loopback address"), ("loop", "more than 10 redirects")] {
         let error = fetch(&egress, &format!("http://{server}/{path}")).await.unwrap_err();
@@ -200,7 +215,7 @@ async fn each_redirect_is_checked() {
 #[tokio::test]
 async fn the_operators_proxy_is_reached_wherever_it_is() {
     let port = serve(Router::new().fallback(async |uri: Uri| uri.to_string())).await.port();
-    let egress = behind(Policy::default(), &[("HTTP_PROXY", &format!("http://localhost:{port}"))]);
+    let egress = egress_with(Policy::default(), &[("HTTP_PROXY", &format!("http://localhost:{port}"))]);
     // Only a proxy is sent the whole URL.
     let url = format!("http://127.0.0.1:{port}/path");
     assert_eq!(fetch(&egress, &url).await.unwrap(), url);

@@ -1,45 +1,49 @@
 //! Leader election on a Lease.
 //!
-//! It saves work and is no fence: every write that safety rests on is a compare-and-swap of its own. Each
-//! process times the Lease by its own clock, from when it last saw it change.
+//! The election avoids duplicate work, but is not a fence: every write that safety depends on is a compare-and-swap.
+//! Each process times the Lease on its own clock, from when it last saw the Lease change.
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
-use belay_store::Shared;
+
 use belay_store::api::{create, is_conflict};
 use jiff::Timestamp;
 use k8s_openapi::api::coordination::v1::{Lease, LeaseSpec};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
 use kube::ResourceExt;
 use kube::api::{Api, ObjectMeta, PostParams};
+use parking_lot::Mutex;
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 use tracing::warn;
 
 use super::health::ElectionHealth;
 use crate::options::ElectionOptions;
 
-const ATTEMPT_DEADLINE: Duration = Duration::from_secs(4);
+const ATTEMPT_TIMEOUT: Duration = Duration::from_secs(4);
 
 pub struct Election {
     pub leases: Api<Lease>,
     pub name: String,
     pub identity: String,
     pub options: ElectionOptions,
-    pub pulse: Arc<Shared<ElectionHealth>>,
+    pub health: Arc<Mutex<ElectionHealth>>,
 }
 
-/// Another's hold on the Lease: its resource version, and when we first saw that.
-type ObservedLease = Option<(Option<String>, Instant)>;
+/// A version of the Lease that another process holds.
+struct ObservedLease {
+    resource_version: Option<String>,
+    first_seen: Instant,
+}
 
 impl Election {
-    /// Returns the time from which the win counts.
+    /// Waits until this process holds the Lease. Returns the time at which the winning attempt began.
     pub async fn win(&self) -> Instant {
-        let mut sighting = None;
+        let mut observed = None;
         loop {
             let asked_at = Instant::now();
-            if self.attempt(&mut sighting).await == Some(true) {
+            if self.attempt(&mut observed).await == Some(true) {
                 return asked_at;
             }
             sleep(self.options.retry_period).await;
@@ -51,7 +55,8 @@ impl Election {
         loop {
             let renewal = async {
                 sleep(self.options.retry_period).await;
-                (Instant::now(), self.attempt(&mut None).await)
+                let asked_at = Instant::now();
+                (asked_at, self.attempt(&mut None).await)
             };
             match timeout_at(renewed_at + self.options.renew_deadline, renewal).await {
                 Ok((asked_at, Some(true))) => renewed_at = asked_at,
@@ -61,12 +66,12 @@ impl Election {
         }
     }
 
-    /// More than two attempts and the pause between them take.
-    pub fn patience(&self) -> Duration {
-        self.options.lease + ATTEMPT_DEADLINE * 2
+    /// The age at which the probes treat an attempt as stale. It is longer than two attempts and the pause between them.
+    pub fn stale_after(&self) -> Duration {
+        self.options.lease + ATTEMPT_TIMEOUT * 2
     }
 
-    /// Spares the next leader the wait.
+    /// Releases the Lease, so that the next leader need not wait for it to expire.
     pub async fn resign(&self) -> Result<()> {
         let resign = async {
             let mut lease = self.leases.get(&self.name).await?;
@@ -74,26 +79,23 @@ impl Election {
             ensure!(holder.as_ref() == Some(&self.identity), "this process does not lead");
             Ok(self.leases.replace(&self.name, &PostParams::default(), &lease).await.map(drop)?)
         };
-        timeout(ATTEMPT_DEADLINE, resign).await?
+        timeout(ATTEMPT_TIMEOUT, resign).await?
     }
 
-    /// Whether we hold the Lease now, if the API server answered.
-    async fn attempt(&self, sighting: &mut ObservedLease) -> Option<bool> {
-        let answer = timeout(ATTEMPT_DEADLINE, self.take_or_renew(sighting))
+    /// Returns whether this process now holds the Lease, or `None` if the attempt failed.
+    async fn attempt(&self, observed: &mut Option<ObservedLease>) -> Option<bool> {
+        let answer = timeout(ATTEMPT_TIMEOUT, self.take_or_renew(observed))
             .await
             .unwrap_or_else(|late| Err(late.into()));
-        self.pulse.with(|pulse| {
-            pulse.attempted = Instant::now();
-            pulse.answered = answer.as_ref().map(|leads| (pulse.attempted, *leads)).ok().or(pulse.answered);
+        let answer = answer.inspect_err(|error| {
+            warn!(error = format!("{error:#}"), "cannot take or renew the leader's Lease")
         });
-        answer
-            .inspect_err(|error| {
-                warn!(error = format!("{error:#}"), "cannot take or renew the leader's Lease")
-            })
-            .ok()
+        let is_leader = answer.ok();
+        self.health.lock().record_attempt(is_leader, Instant::now());
+        is_leader
     }
 
-    async fn take_or_renew(&self, sighting: &mut ObservedLease) -> Result<bool> {
+    async fn take_or_renew(&self, observed: &mut Option<ObservedLease>) -> Result<bool> {
         let spec = Some(LeaseSpec {
             holder_identity: Some(self.identity.clone()),
             lease_duration_seconds: Some(self.options.lease.as_secs_f64().ceil() as i32),
@@ -106,11 +108,14 @@ impl Election {
         };
         let holder = lease.spec.as_ref().and_then(|spec| spec.holder_identity.as_ref());
         if holder.is_some_and(|holder| *holder != self.identity) {
-            sighting.take_if(|(version, _)| *version != lease.resource_version());
-            let (_, since) = sighting.get_or_insert_with(|| (lease.resource_version(), Instant::now()));
-            // During a rollout, the holder may have other timings than ours.
-            let theirs = lease.spec.as_ref().and_then(|spec| spec.lease_duration_seconds?.try_into().ok());
-            if since.elapsed() < theirs.map_or(self.options.lease, Duration::from_secs) {
+            let resource_version = lease.resource_version();
+            observed.take_if(|earlier| earlier.resource_version != resource_version);
+            let since = observed
+                .get_or_insert(ObservedLease { resource_version, first_seen: Instant::now() })
+                .first_seen;
+            // During a rollout, the holder may have a different lease duration.
+            let duration = lease.spec.as_ref().and_then(|spec| spec.lease_duration_seconds?.try_into().ok());
+            if since.elapsed() < duration.map_or(self.options.lease, Duration::from_secs) {
                 return Ok(false);
             }
         }

@@ -1,4 +1,4 @@
-//! The ports for the probes and for the metrics, which every replica serves.
+//! The HTTP servers for the probes and the metrics. Every replica runs both.
 
 use std::future::pending;
 
@@ -15,38 +15,48 @@ use super::leader::Election;
 use crate::options::ListenAddresses;
 use crate::telemetry::metrics;
 
-pub async fn probes(process: &Manager, election: &Election) -> Result<()> {
-    let answer = |verdict: Result<(), &'static str>| {
-        verdict.map(|()| "ok").map_err(|cause| (StatusCode::SERVICE_UNAVAILABLE, cause))
+pub async fn probes(manager: &Manager, election: &Election) -> Result<()> {
+    let stale_after = election.stale_after();
+    let liveness = {
+        let health = election.health.clone();
+        async move || probe_response(health.lock().liveness(stale_after, Instant::now()))
     };
-    let (patience, pulse) = (election.patience(), election.pulse.clone());
-    let liveness = async move || answer(pulse.with(|it| it.liveness(patience, Instant::now())));
-    let (own, pulse) = (process.clone(), election.pulse.clone());
-    let readiness = async move || {
-        let is_at_work = own.at_work().is_some();
-        answer(pulse.with(|it| it.readiness(is_at_work, patience, Instant::now())))
+    let readiness = {
+        let health = election.health.clone();
+        let manager = manager.clone();
+        async move || {
+            let is_reconciling = manager.at_work().is_some();
+            probe_response(health.lock().readiness(is_reconciling, stale_after, Instant::now()))
+        }
     };
     let router = Router::new().route("/healthz", get(liveness)).route("/readyz", get(readiness));
-    listen(&process.options.health_addr, router).await.context("cannot listen on --health-addr")
+    listen(&manager.options.health_addr, router).await.context("cannot listen on --health-addr")
 }
 
-pub async fn metrics(process: &Manager) -> Result<()> {
-    let own = process.clone();
-    let scrape = async move || match tokio::task::spawn_blocking(move || render(&own)).await {
+fn probe_response(result: Result<(), &'static str>) -> (StatusCode, &'static str) {
+    match result {
+        Ok(()) => (StatusCode::OK, "ok"),
+        Err(cause) => (StatusCode::SERVICE_UNAVAILABLE, cause),
+    }
+}
+
+pub async fn metrics(manager: &Manager) -> Result<()> {
+    let scraped = manager.clone();
+    let scrape = async move || match tokio::task::spawn_blocking(move || render(&scraped)).await {
         Ok(Ok(text)) => Ok(([(header::CONTENT_TYPE, metrics::CONTENT_TYPE)], text)),
         _ => Err(StatusCode::INTERNAL_SERVER_ERROR),
     };
     let router = Router::new().route("/metrics", get(scrape));
-    listen(&process.options.metrics_addr, router).await.context("cannot listen on --metrics-addr")
+    listen(&manager.options.metrics_addr, router).await.context("cannot listen on --metrics-addr")
 }
 
-fn render(process: &Manager) -> Result<String, std::fmt::Error> {
-    let context = process.at_work();
-    let term = context.as_ref().map(|context| {
-        context.metrics.keep_only(|key| context.terraforms.uid_of(key).is_some());
+fn render(manager: &Manager) -> Result<String, std::fmt::Error> {
+    let context = manager.at_work();
+    let leader = context.as_ref().map(|context| {
+        context.metrics.retain(|key| context.terraforms.uid_of(key).is_some());
         (&context.metrics, context.run_limiter.load(context.resync_queue.size()))
     });
-    metrics::render(&process.counters, process.options.watch_label_selector.name(), term, Timestamp::now())
+    metrics::render(&manager.counters, manager.options.watch_label_selector.name(), leader, Timestamp::now())
 }
 
 async fn listen(addresses: &ListenAddresses, router: Router) -> std::io::Result<()> {

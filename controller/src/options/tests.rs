@@ -5,38 +5,45 @@ fn read(flags: &str, variables: &[(&str, &str)]) -> Result<Options, String> {
     let variable = |name: &str| variables.iter().find(|it| it.0 == name).map(|it| it.1.to_owned());
     let given =
         Options::all_flags().try_get_matches_from(line.split_whitespace()).map_err(|it| it.to_string())?;
-    Options::of(&given, variable).map_err(|error| error.to_string())
+    Options::from_matches(&given, variable).map_err(|error| error.to_string())
 }
 
 #[test]
-fn an_authoritys_term_is_neither_a_blink_nor_past_the_calendar() {
-    assert_eq!(authority_term("168h0m"), Ok(Duration::from_hours(168)));
+fn the_ca_validity_has_a_minimum_and_a_maximum() {
+    assert_eq!(ca_validity("168h0m"), Ok(Duration::from_hours(168)));
     for text in ["1s", "2000000h"] {
-        assert!(authority_term(text).unwrap_err().contains("between 10s and 876000h"), "{text}");
+        assert!(ca_validity(text).unwrap_err().contains("between 10s and 876000h"), "{text}");
     }
 }
 
 #[test]
-fn tofu_controllers_usual_flags_are_taken_and_each_needless_one_is_named_in_the_log_and_the_manual() {
+fn tofu_controllers_usual_flags_are_accepted() {
     let working = "--watch-all-namespaces --runner-grpc-port=30000 --log-level=info --log-encoding=json --concurrent=4 \
                    --events-addr= --metrics-addr=0 --http-retry=9 --allow-break-the-glass=false --runner-creation-timeout=5m0s \
                    --leader-election-lease-duration=35s --leader-election-renew-deadline=30s \
                    --leader-election-retry-period=5s --leader-election-release-on-cancel=false";
-    let needless = "--cluster-domain=cluster.local --enable-leader-election --graceful-shutdown-timeout=240s \
+    let options = read(working, &[]).unwrap();
+    assert!(options.notices.is_empty());
+    assert_eq!(options.events_addr, None);
+    assert_eq!(options.election.lease.as_secs(), 35);
+}
+
+#[test]
+fn each_ignored_flag_is_named_in_the_log_and_the_manual() {
+    let ignored = "--cluster-domain=cluster.local --enable-leader-election --graceful-shutdown-timeout=240s \
                     --kube-api-burst=100 --kube-api-qps=50 --quota-retry-delay=5s --quota-retry-enabled=false \
                     --quota-retry-jitter-factor=0.4 --requeue-dependency=30s --runner-grpc-max-message-size=4 \
                     --runner-rpc-timeout=30m --use-pod-subdomain-resolution=true --use-priority-queue=true";
-    let options = read(working, &[]).unwrap();
-    assert_eq!((options.remarks.len(), options.events_addr, options.election.lease.as_secs()), (0, None, 35));
-    let remarks = read(&format!("{working} {needless}"), &[]).unwrap().remarks.join("\n");
-    for flag in needless.split_whitespace().filter_map(|flag| flag.split('=').next()) {
-        assert!(remarks.contains(&format!("{flag} has no effect")), "{flag}");
+
+    let notices = read(ignored, &[]).unwrap().notices.join("\n");
+    for flag in ignored.split_whitespace().filter_map(|flag| flag.split('=').next()) {
+        assert!(notices.contains(&format!("{flag} has no effect")), "{flag}");
         assert!(include_str!("../../../docs/install.md").contains(&format!("`{flag}`")), "{flag}");
     }
 }
 
 #[test]
-fn what_cannot_be_honoured_is_refused_with_the_way_out() {
+fn an_unsupported_setting_is_refused_with_a_fix() {
     for (flags, variables, words) in [
         ("--watch-all-namespaces=false", &[][..], "use RBAC"),
         ("--runner-grpc-port=30001", &[], "always listen on 30000"),
@@ -52,7 +59,7 @@ fn what_cannot_be_honoured_is_refused_with_the_way_out() {
 }
 
 #[test]
-fn the_flag_that_allows_other_namespaces_beats_the_one_that_forbids_them() {
+fn allow_cross_namespace_refs_takes_precedence_over_its_opposite() {
     for (flags, is_allowed) in [
         ("", false),
         ("--no-cross-namespace-refs", false),

@@ -1,4 +1,4 @@
-//! A copy of a runner's pod with all that it refers to, from which it can be made again once those are gone.
+//! A snapshot of a runner's pod and everything that it refers to, from which the pod can be recreated after those are deleted.
 
 use std::collections::BTreeMap;
 
@@ -32,14 +32,15 @@ impl CompressedDocument for PodCopy {
 }
 
 impl PodCopy {
-    /// Takes from `admitted` what the namespace's policies may have imposed, so that a copy is held to that too.
+    /// Copies from `admitted` the fields that admission policies may have set, so that the recreated pod has them too.
     pub fn of(mut template: RunnerPodTemplate, admitted: &Pod) -> Self {
         let admitted = admitted.spec.clone().unwrap_or_default();
         let spec = template.spec.get_or_insert_default();
         let runner = admitted.containers.into_iter().find(|container| container.name == RUNNER_CONTAINER);
         spec.resources = runner.and_then(|runner| runner.resources);
-        (spec.node_selector, spec.affinity, spec.tolerations) =
-            (admitted.node_selector, admitted.affinity, admitted.tolerations);
+        spec.node_selector = admitted.node_selector;
+        spec.affinity = admitted.affinity;
+        spec.tolerations = admitted.tolerations;
         Self {
             template,
             runtime_class_name: admitted.runtime_class_name,
@@ -48,7 +49,7 @@ impl PodCopy {
         }
     }
 
-    /// The template, referring to [`Self::secrets`] alone. What was absent stays absent.
+    /// The template, with every reference redirected to [`Self::secrets`]. A reference that was missing stays missing.
     pub fn template(&self, run_name: &str) -> Result<RunnerPodTemplate> {
         let redirect = |spec| references::redirect(spec, |reference| copy_name(run_name, &reference.key()));
         let spec = self.template.spec.as_ref().map(redirect).transpose()?;
@@ -74,7 +75,7 @@ impl PodCopy {
         spec.volumes.iter().flatten().filter(is_needed).map(|volume| volume.name.clone()).collect()
     }
 
-    /// Adds what a template has no fields for.
+    /// Sets the pod's fields that a template cannot express.
     pub fn complete(&self, pod: &mut Pod, run_name: &str) {
         let spec = pod.spec.get_or_insert_default();
         let copy = |name: &String| copy_name(run_name, &naming::reference(DataKind::Secret, name));
@@ -96,11 +97,11 @@ impl PodCopy {
             .filter_map(|value| String::from_utf8(value.0).ok())
     }
 
-    /// `metadata` is the same for all, but for the name.
+    /// Each Secret gets `metadata`, with its own name.
     pub fn secrets(&self, run_name: &str, metadata: &ObjectMeta) -> Vec<Secret> {
         let secret = |(key, data): (&String, &Data)| Secret {
             metadata: ObjectMeta { name: Some(copy_name(run_name, key)), ..metadata.clone() },
-            // The kubelet needs the type of these. Others would have the cluster fill in or check the content.
+            // The kubelet needs the type of pull secrets. Other types would make the cluster fill in or validate the content.
             type_: data.secret_type.clone().filter(|it| it.starts_with("kubernetes.io/docker")),
             immutable: Some(true),
             data: Some(data.entries.clone()),
@@ -121,7 +122,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn claims_and_host_paths_are_external_unless_they_hold_only_the_provider_cache() {
+    fn pvcs_and_host_paths_are_external_unless_they_hold_only_the_provider_cache() {
         let mount = |name, path| json!({"name": name, "mountPath": path});
         let claim = |name| json!({"name": name, "persistentVolumeClaim": {"claimName": name}});
         let template = json!({"spec": {

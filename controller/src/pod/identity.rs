@@ -1,4 +1,4 @@
-//! Whether a pod had credentials that come from what and where it is, which no copy of it can have.
+//! Detects a pod's cloud identity: credentials that depend on its service account or its node, which a copy cannot have.
 
 use belay_api::names::RUNNER_CONTAINER;
 use k8s_openapi::api::core::v1::{Container, EnvVar, Pod, Volume};
@@ -6,8 +6,8 @@ use kube::api::ObjectMeta;
 
 use super::rescue::is_self_contained;
 
-/// Annotations and labels, on the service account or the pod.
-const MARKS: [&str; 9] = [
+/// The annotations and labels that grant an identity, on the service account or the pod.
+const IDENTITY_KEYS: [&str; 9] = [
     "aadpodidbinding",
     "azure.workload.identity/client-id",
     "azure.workload.identity/use",
@@ -18,40 +18,44 @@ const MARKS: [&str; 9] = [
     "pod-identity.alibabacloud.com/role-name",
     "vault.hashicorp.com/role",
 ];
-/// What the clouds' webhooks inject.
-const VARIABLES: [&str; 4] = [
+/// The environment variables that the clouds' admission webhooks inject.
+const INJECTED_VARIABLES: [&str; 4] = [
     "ALIBABA_CLOUD_OIDC_TOKEN_FILE",
     "AWS_CONTAINER_CREDENTIALS_FULL_URI",
     "AWS_WEB_IDENTITY_TOKEN_FILE",
     "AZURE_FEDERATED_TOKEN_FILE",
 ];
-/// Where providers look for credentials: folders, and parts of the names of variables that point at files.
-const FOLDERS: [&str; 4] = ["/.aws", "/.azure", "/.config/gcloud", "/.kube"];
-const POINTERS: [&str; 4] = ["AWS_CONFIG_FILE", "CREDENTIALS", "KUBE_CONFIG", "KUBECONFIG"];
+/// Where providers look for credentials: directories, and parts of the names of variables that point at files.
+const CREDENTIAL_DIRECTORIES: [&str; 4] = ["/.aws", "/.azure", "/.config/gcloud", "/.kube"];
+const CREDENTIAL_FILE_VARIABLES: [&str; 4] = ["AWS_CONFIG_FILE", "CREDENTIALS", "KUBE_CONFIG", "KUBECONFIG"];
 
-/// `pod` is as the cluster admitted it. Returns the first sign, in words.
+/// `pod` is as the cluster admitted it. Returns a description of the first evidence of an identity.
 pub fn sign(pod: &Pod, service_account: Option<&ObjectMeta>) -> Option<String> {
     let spec = pod.spec.as_ref()?;
     let runner = spec.containers.iter().find(|container| container.name == RUNNER_CONTAINER)?;
     let metas = service_account.into_iter().chain([&pod.metadata]);
     let mut keys =
         metas.flat_map(|meta| meta.annotations.iter().chain(&meta.labels)).flat_map(|map| map.keys());
-    let mark = keys.find(|key| MARKS.contains(&key.as_str())).cloned();
-    let variable =
-        || runner.env.iter().flatten().map(|it| it.name.clone()).find(|it| VARIABLES.contains(&it.as_str()));
-    mark.or_else(variable)
-        .or_else(|| spec.volumes.iter().flatten().find_map(|volume| credentials_in(volume, runner)))
+    if let Some(key) = keys.find(|key| IDENTITY_KEYS.contains(&key.as_str())) {
+        return Some(key.clone());
+    }
+    if let Some(variable) =
+        runner.env.iter().flatten().find(|it| INJECTED_VARIABLES.contains(&it.name.as_str()))
+    {
+        return Some(variable.name.clone());
+    }
+    spec.volumes.iter().flatten().find_map(|volume| credentials_in(volume, runner))
 }
 
-/// A token that only a sidecar mounts, as a mesh's, is none of the engine's.
+/// Ignores a volume that only a sidecar mounts, such as a service mesh's token, because the engine cannot read it.
 fn credentials_in(volume: &Volume, runner: &Container) -> Option<String> {
     let path = &runner.volume_mounts.iter().flatten().find(|mount| mount.name == volume.name)?.mount_path;
     let points_here = |it: &EnvVar| {
-        POINTERS.iter().any(|part| it.name.contains(part))
+        CREDENTIAL_FILE_VARIABLES.iter().any(|part| it.name.contains(part))
             && it.value.as_ref().is_some_and(|file| file.starts_with(path))
     };
-    let holds_credentials =
-        FOLDERS.iter().any(|it| path.contains(it)) || runner.env.iter().flatten().any(points_here);
+    let holds_credentials = CREDENTIAL_DIRECTORIES.iter().any(|it| path.contains(it))
+        || runner.env.iter().flatten().any(points_here);
     if holds_credentials && !is_self_contained(volume) {
         return Some(format!("files in the volume {}", volume.name));
     }
@@ -69,7 +73,7 @@ mod tests {
 
     use super::*;
 
-    fn sign_of(env: Value, volume: Value, mounted: &str) -> Option<String> {
+    fn detect(env: Value, volume: Value, mounted: &str) -> Option<String> {
         let runner = json!({"name": RUNNER_CONTAINER, "env": env, "volumeMounts": [{"name": mounted, "mountPath": "/m"}]});
         sign(
             &serde_json::from_value(json!({"spec": {"containers": [runner], "volumes": [volume]}})).unwrap(),
@@ -77,22 +81,38 @@ mod tests {
         )
     }
 
+    fn token(audience: Value) -> Value {
+        let source = json!({"serviceAccountToken": {"path": "t", "audience": audience}});
+        json!({"name": "v", "projected": {"sources": [source]}})
+    }
+
     #[test]
-    fn injected_credentials_are_told_from_the_clusters_own_token_and_a_meshs() {
-        let token = |audience: Value| json!({"name": "v", "projected": {"sources": [{"serviceAccountToken": {"path": "t", "audience": audience}}]}});
-        assert_eq!(sign_of(json!([]), token(Value::Null), "v"), None);
-        assert_eq!(sign_of(json!([]), token("istio-ca".into()), "other"), None);
-        assert_eq!(sign_of(json!([]), token("sts".into()), "v").unwrap(), "a token for sts");
+    fn a_token_counts_only_with_an_audience_and_in_the_runners_container() {
+        assert_eq!(detect(json!([]), token(Value::Null), "v"), None);
+        assert_eq!(detect(json!([]), token("istio-ca".into()), "other"), None);
+        assert_eq!(detect(json!([]), token("sts".into()), "v").unwrap(), "a token for sts");
+    }
+
+    #[test]
+    fn a_csi_volume_counts() {
         assert_eq!(
-            sign_of(json!([]), json!({"name": "v", "csi": {"driver": "store"}}), "v").unwrap(),
+            detect(json!([]), json!({"name": "v", "csi": {"driver": "store"}}), "v").unwrap(),
             "a volume of store"
         );
+    }
+
+    #[test]
+    fn an_external_volume_counts_only_if_a_credentials_variable_points_into_it() {
         let host = json!({"name": "v", "hostPath": {"path": "/keys"}});
         let pointer = json!([{"name": "GOOGLE_APPLICATION_CREDENTIALS", "value": "/m/key.json"}]);
-        assert_eq!(sign_of(json!([]), host.clone(), "v"), None);
-        assert_eq!(sign_of(pointer.clone(), host, "v").unwrap(), "files in the volume v");
-        assert_eq!(sign_of(pointer, json!({"name": "v", "secret": {}}), "v"), None);
+        assert_eq!(detect(json!([]), host.clone(), "v"), None);
+        assert_eq!(detect(pointer.clone(), host, "v").unwrap(), "files in the volume v");
+        assert_eq!(detect(pointer, json!({"name": "v", "secret": {}}), "v"), None);
+    }
+
+    #[test]
+    fn an_injected_variable_counts() {
         let injected = json!([{"name": "AWS_CONTAINER_CREDENTIALS_FULL_URI"}]);
-        assert_eq!(sign_of(injected, token(Value::Null), "v").unwrap(), "AWS_CONTAINER_CREDENTIALS_FULL_URI");
+        assert_eq!(detect(injected, token(Value::Null), "v").unwrap(), "AWS_CONTAINER_CREDENTIALS_FULL_URI");
     }
 }

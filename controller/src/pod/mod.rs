@@ -28,21 +28,22 @@ const DEFAULT_GRACE_SECONDS: i64 = 600;
 const USER: i64 = 65532;
 const HOME: &str = "/home/runner";
 const IMAGE_BINARY: &str = "/usr/local/bin/belay-runner";
-const BROUGHT_BINARY: &str = "/belay/bin/belay-runner";
+const INSTALLED_BINARY: &str = "/belay/bin/belay-runner";
 const TLS_DIR: &str = "/belay/tls";
-/// What tells autoscalers whether they may take the pod's node away: during a run, and between runs.
-const DISRUPTION: [(&str, &str, Option<&str>); 2] = [
+/// The annotations that tell autoscalers whether they may remove the pod's node, with their values during a run and
+/// between runs.
+const DISRUPTION_ANNOTATIONS: [(&str, &str, Option<&str>); 2] = [
     ("cluster-autoscaler.kubernetes.io/safe-to-evict", "false", Some("true")),
     ("karpenter.sh/do-not-disrupt", "true", None),
 ];
 
-/// The metadata of something that belongs to `object` and goes with it.
+/// The metadata of a resource that `object` owns, and that is deleted with it.
 pub fn owned_by(object: &Terraform, name: &str) -> ObjectMeta {
     let labels = [
         (TERRAFORM_LABEL, naming::label_value(&object.name_any())),
         (TERRAFORM_UID_LABEL, object.uid().unwrap_or_default()),
     ];
-    // Not blocking the owner's deletion: our finalizer orders that.
+    // `blockOwnerDeletion` stays unset, because Belay's finalizer orders the deletion.
     let owner = object.owner_ref(&()).map(|owner| OwnerReference { controller: Some(true), ..owner });
     ObjectMeta {
         name: Some(name.to_owned()),
@@ -53,7 +54,7 @@ pub fn owned_by(object: &Terraform, name: &str) -> ObjectMeta {
     }
 }
 
-/// The object's, with the input variables that come from the pod. They are part of it so that a copy keeps them.
+/// The object's pod template, with the input variables that the kubelet fills in, so that a copy of the pod keeps them.
 pub fn template(spec: &TerraformSpec) -> RunnerPodTemplate {
     let mut template = spec.runner_pod_template.clone().unwrap_or_default();
     let variables = crate::source::pod_variables(spec);
@@ -82,7 +83,7 @@ pub fn build(
     let runner = runner_container(&spec, grace, options);
     let installer = custom_image(&spec, options).map(|_| installer_container(&runner, options));
     let pod_spec = PodSpec {
-        // The engine's locks carry the hostname, so it must stand for this one process.
+        // The engine's locks carry the hostname, so it must identify this one process.
         hostname: Some(name.to_owned()),
         restart_policy: Some("Never".to_owned()),
         termination_grace_period_seconds: Some(grace),
@@ -122,7 +123,7 @@ fn metadata(object: &Terraform, name: &str, template: belay_api::RunnerPodMetada
         ("config.linkerd.io/skip-inbound-ports", &port),
         ("kubectl.kubernetes.io/default-container", RUNNER_CONTAINER),
     ]);
-    annotations.extend(DISRUPTION.map(|(key, busy, _)| (key.to_owned(), busy.to_owned())));
+    annotations.extend(DISRUPTION_ANNOTATIONS.map(|(key, busy, _)| (key.to_owned(), busy.to_owned())));
     let owned = owned_by(object, name);
     labels.extend(template.labels.into_iter().chain(owned.labels.clone()).flatten());
     annotations.extend(template.annotations.into_iter().flatten());
@@ -134,11 +135,13 @@ fn metadata(object: &Terraform, name: &str, template: belay_api::RunnerPodMetada
     }
 }
 
-/// The strategic patch for a warm runner's pod as a run begins or ends in it. An idle one holds nothing up.
+/// The strategic patch for a warm runner's pod as a run begins or ends in it. An idle pod blocks no deletion or scale-down.
 pub fn busy_patch(spec: &TerraformSpec, is_busy: bool, version: Option<String>) -> serde_json::Value {
-    let theirs = spec.runner_pod_template.as_ref().and_then(|it| it.metadata.as_ref()?.annotations.as_ref());
-    let ours =
-        DISRUPTION.into_iter().filter(|(key, ..)| theirs.is_none_or(|theirs| !theirs.contains_key(*key)));
+    let from_template =
+        spec.runner_pod_template.as_ref().and_then(|it| it.metadata.as_ref()?.annotations.as_ref());
+    let ours = DISRUPTION_ANNOTATIONS
+        .into_iter()
+        .filter(|(key, ..)| from_template.is_none_or(|from_template| !from_template.contains_key(*key)));
     let annotations: BTreeMap<_, _> =
         ours.map(|(key, busy, idle)| (key, if is_busy { Some(busy) } else { idle })).collect();
     let finalizers = if is_busy { "finalizers" } else { "$deleteFromPrimitiveList/finalizers" };
@@ -151,7 +154,7 @@ fn custom_image<'a>(spec: &'a RunnerPodSpec, options: &Options) -> Option<&'a st
 
 fn runner_container(spec: &RunnerPodSpec, grace_seconds: i64, options: &Options) -> Container {
     let image = custom_image(spec, options);
-    let binary = if image.is_some() { BROUGHT_BINARY } else { IMAGE_BINARY };
+    let binary = if image.is_some() { INSTALLED_BINARY } else { IMAGE_BINARY };
     let own_mounts = spec.volume_mounts.clone().unwrap_or_default();
     let default_mounts = [
         mount("temp", "/tmp"),
@@ -190,14 +193,14 @@ fn runner_container(spec: &RunnerPodSpec, grace_seconds: i64, options: &Options)
     }
 }
 
-/// Brings the runner into a pod whose image need not have it. It asks for the same resources, which costs the
-/// pod nothing more and satisfies a quota that demands them.
+/// Copies the runner's binary into a pod with a custom image. It requests the same resources as the runner, which adds
+/// nothing to the pod's total and satisfies a quota that requires requests.
 fn installer_container(runner: &Container, options: &Options) -> Container {
     Container {
         name: "belay-install".to_owned(),
         image: Some(options.runner_image.clone()),
         image_pull_policy: Some(options.runner_image_pull_policy.clone()),
-        command: Some([IMAGE_BINARY, "install", BROUGHT_BINARY].map(str::to_owned).into()),
+        command: Some([IMAGE_BINARY, "install", INSTALLED_BINARY].map(str::to_owned).into()),
         volume_mounts: Some(vec![mount("belay-bin", "/belay/bin")]),
         resources: runner.resources.clone(),
         security_context: runner.security_context.clone(),

@@ -1,5 +1,5 @@
-//! What a Pod's status says of its runner. The pod's phase does not decide: a sidecar can keep it Running, and
-//! the control plane can call it Failed while its node, cut off, runs on.
+//! Reads a runner's state from its Pod. The pod's phase is not reliable: a sidecar can keep it Running, and the control
+//! plane can mark it Failed while it still runs on an unreachable node.
 
 use std::net::SocketAddr;
 use std::time::Duration;
@@ -11,9 +11,9 @@ use k8s_openapi::api::core::v1::{
     ContainerStateTerminated, ContainerStatus, Event, Pod, PodCondition, PodStatus,
 };
 
-const HOPELESS: [&str; 4] =
+const FATAL_WAIT_REASONS: [&str; 4] =
     ["CreateContainerError", "ErrImageNeverPull", "ImagePullBackOff", "InvalidImageName"];
-const ORDINARY: [&str; 2] = ["ContainerCreating", "PodInitializing"];
+const NORMAL_WAIT_REASONS: [&str; 2] = ["ContainerCreating", "PodInitializing"];
 
 pub fn observation(pod: Option<&Pod>, now: Timestamp) -> PodObservation {
     let Some(pod) = pod else {
@@ -25,8 +25,8 @@ pub fn observation(pod: Option<&Pod>, now: Timestamp) -> PodObservation {
             lost_node: None,
         };
     };
-    let promised = pod.spec.as_ref().and_then(|spec| spec.termination_grace_period_seconds);
-    let shortened = pod.metadata.deletion_grace_period_seconds.filter(|granted| Some(*granted) < promised);
+    let spec_grace = pod.spec.as_ref().and_then(|spec| spec.termination_grace_period_seconds);
+    let shortened = pod.metadata.deletion_grace_period_seconds.filter(|granted| Some(*granted) < spec_grace);
     // A pod's deletion timestamp is the end of its grace period.
     let left = pod
         .metadata
@@ -49,7 +49,7 @@ pub fn eviction(pod: &Pod) -> Option<String> {
     Some(format!("{:.300}", cause.message.as_deref().or(cause.reason.as_deref()).unwrap_or_default()))
 }
 
-/// When a node falls silent, the control plane marks its pods as not ready, and leaves their containers be.
+/// When a node stops reporting, the control plane marks its pods as not ready, but leaves ContainersReady true.
 fn lost_node(pod: &Pod) -> Option<String> {
     let status = pod.status.as_ref()?;
     condition(status, "Ready", "False").and(condition(status, "ContainersReady", "True"))?;
@@ -66,7 +66,7 @@ pub fn is_slow(pod: &Pod, now: Timestamp) -> bool {
     })
 }
 
-/// For a pod whose status says only that it is starting. A volume or a network that fails shows in Events alone.
+/// For a pod whose status says only that it is starting. A volume or a network that fails shows only in Events.
 pub fn explain_slow_start(pod: &Pod, events: &[Event]) -> PodState {
     let mut inits = pod.status.iter().flat_map(|status| status.init_container_statuses.iter().flatten());
     let is_awaited =
@@ -78,22 +78,22 @@ pub fn explain_slow_start(pod: &Pod, events: &[Event]) -> PodState {
         ));
     }
     let is_warning = |event: &Event| event.type_.as_deref() == Some("Warning");
-    let of_the_node = events.iter().filter(|event| event.reason.as_deref() != Some("FailedScheduling"));
-    // Times are in seconds, and a kubelet follows the cause with a mere label for it.
-    let Some(latest) = of_the_node.max_by_key(|event| {
+    let node_events = events.iter().filter(|event| event.reason.as_deref() != Some("FailedScheduling"));
+    // Timestamps are in whole seconds, and a kubelet reports the cause and then a shorter summary, so prefer the longer.
+    let Some(latest) = node_events.max_by_key(|event| {
         (event.last_timestamp.clone(), is_warning(event), event.message.as_ref().map(String::len))
     }) else {
         return PodState::StartingSlowly("Neither a scheduler nor a node has taken it up yet.".to_owned());
     };
-    let (reason, message) =
-        (latest.reason.as_deref().unwrap_or_default(), latest.message.as_deref().unwrap_or_default());
-    match is_warning(latest) {
-        true if reason == "FailedMount" && message.ends_with("not found") => {
-            PodState::MissingReference(format!("{reason}: {message}"))
-        }
-        true => PodState::PendingTransient(format!("{reason}: {message}")),
-        false => PodState::StartingSlowly(format!("Its latest Event: {message}")),
+    let reason = latest.reason.as_deref().unwrap_or_default();
+    let message = latest.message.as_deref().unwrap_or_default();
+    if !is_warning(latest) {
+        return PodState::StartingSlowly(format!("Its latest Event: {message}"));
     }
+    if reason == "FailedMount" && message.ends_with("not found") {
+        return PodState::MissingReference(format!("{reason}: {message}"));
+    }
+    PodState::PendingTransient(format!("{reason}: {message}"))
 }
 
 pub fn address(pod: &Pod) -> Option<SocketAddr> {
@@ -106,17 +106,17 @@ fn state(status: &PodStatus) -> PodState {
         .clone()
         .find(|container| container.name == RUNNER_CONTAINER)
         .and_then(|runner| runner.state.as_ref());
-    let verdict = [&status.reason, &status.message]
+    let pod_message = [&status.reason, &status.message]
         .into_iter()
         .flatten()
         .map(|text| text.trim())
         .collect::<Vec<_>>()
         .join(": ");
     if let Some(ended) = runner.and_then(|state| state.terminated.as_ref()) {
-        return PodState::Ended(if verdict.is_empty() {
-            how_it_ended(RUNNER_CONTAINER, ended)
+        return PodState::Ended(if pod_message.is_empty() {
+            describe_exit(RUNNER_CONTAINER, ended)
         } else {
-            verdict
+            pod_message
         });
     }
     if runner.is_some_and(|state| state.running.is_some()) {
@@ -125,14 +125,14 @@ fn state(status: &PodStatus) -> PodState {
     if status.phase.as_deref() == Some("Failed") {
         let failed = containers.find_map(|container| {
             let ended = container.state.as_ref()?.terminated.as_ref().filter(|ended| ended.exit_code != 0)?;
-            Some(how_it_ended(&container.name, ended))
+            Some(describe_exit(&container.name, ended))
         });
-        return PodState::PendingFatal(failed.unwrap_or(verdict));
+        return PodState::PendingFatal(failed.unwrap_or(pod_message));
     }
-    containers.find_map(held_up).or_else(|| unscheduled(status)).unwrap_or(PodState::Starting)
+    containers.find_map(classify_wait).or_else(|| unscheduled(status)).unwrap_or(PodState::Starting)
 }
 
-fn how_it_ended(container: &str, ended: &ContainerStateTerminated) -> String {
+fn describe_exit(container: &str, ended: &ContainerStateTerminated) -> String {
     let reason = ended.reason.as_deref().unwrap_or("no reason given");
     // After a signal the message is only the end of the log, which does not say why.
     let message = ended
@@ -147,13 +147,13 @@ fn how_it_ended(container: &str, ended: &ContainerStateTerminated) -> String {
     )
 }
 
-fn held_up(container: &ContainerStatus) -> Option<PodState> {
+fn classify_wait(container: &ContainerStatus) -> Option<PodState> {
     let waiting = container.state.as_ref()?.waiting.as_ref()?;
-    let reason = waiting.reason.as_deref().filter(|reason| !ORDINARY.contains(reason))?;
+    let reason = waiting.reason.as_deref().filter(|reason| !NORMAL_WAIT_REASONS.contains(reason))?;
     let cause = format!("{reason}: {}", waiting.message.as_deref().unwrap_or_default());
     Some(match reason {
         "CreateContainerConfigError" => PodState::MissingReference(cause),
-        _ if HOPELESS.contains(&reason) => PodState::PendingFatal(cause),
+        _ if FATAL_WAIT_REASONS.contains(&reason) => PodState::PendingFatal(cause),
         _ => PodState::PendingTransient(cause),
     })
 }
@@ -182,7 +182,7 @@ mod tests {
     }
 
     #[test]
-    fn only_the_kubelets_word_on_the_runners_container_ends_a_run() {
+    fn only_the_state_of_the_runners_container_ends_a_run() {
         let killed =
             runner(json!({"terminated": {"exitCode": 137, "reason": "OOMKilled", "message": "log"}}));
         let ended = PodState::Ended("the container tf-runner ended with code 137 (OOMKilled)".into());
@@ -192,7 +192,7 @@ mod tests {
     }
 
     #[test]
-    fn a_wait_that_will_not_pass_is_told_from_one_that_may() {
+    fn a_waiting_container_is_classified_by_its_reason() {
         let waiting = |reason| {
             state_of(
                 json!({"containerStatuses": runner(json!({"waiting": {"reason": reason, "message": "why"}}))}),

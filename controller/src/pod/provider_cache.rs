@@ -11,7 +11,7 @@ use kube::ResourceExt;
 
 const VARIABLE: &str = "BELAY_PROVIDER_CACHE";
 const VOLUME: &str = "belay-providers";
-const FOLDER: &str = "/belay/providers";
+const MOUNT_PATH: &str = "/belay/providers";
 
 #[derive(Debug, PartialEq)]
 pub struct CacheVolume {
@@ -20,46 +20,46 @@ pub struct CacheVolume {
 }
 
 impl CacheVolume {
-    /// The error completes "the claim ...".
-    pub fn of(claim: &PersistentVolumeClaim, record: &Record) -> Result<Self, &'static str> {
-        let modes = claim.spec.as_ref().and_then(|spec| spec.access_modes.as_deref()).unwrap_or_default();
+    /// The error completes a sentence about the PVC.
+    pub fn of(pvc: &PersistentVolumeClaim, record: &Record) -> Result<Self, &'static str> {
+        let modes = pvc.spec.as_ref().and_then(|spec| spec.access_modes.as_deref()).unwrap_or_default();
         let allows = |mode: &str| modes.iter().any(|it| it == mode);
-        if claim.metadata.deletion_timestamp.is_some() {
+        if pvc.metadata.deletion_timestamp.is_some() {
             return Err("is being deleted");
         }
         if !allows("ReadWriteMany") && !allows("ReadOnlyMany") {
-            return Err("fits one node alone, whose loss would hold up every run. Make it ReadWriteMany");
+            return Err(
+                "can be mounted on only one node, whose loss would block every run. Make it ReadWriteMany",
+            );
         }
-        if claim.status.as_ref().and_then(|status| status.phase.as_deref()) != Some("Bound") {
+        if pvc.status.as_ref().and_then(|status| status.phase.as_deref()) != Some("Bound") {
             return Err("is not bound. If its class waits for a first consumer, mount it in any pod once");
         }
         let last = record.pending_recovery.as_ref().map_or(&record.last, |recovery| &recovery.last_attempt);
-        if let Some(RunResult::Failed(problem)) = last.as_ref().and_then(Run::result)
-            && problem.reason == Reason::RunnerNotStarted
+        if let Some(RunResult::Failed(error)) = last.as_ref().and_then(Run::result)
+            && error.reason == Reason::RunnerNotStarted
         {
             return Err("may be why the last pod did not start");
         }
-        Ok(Self { name: claim.name_any(), is_read_only: !allows("ReadWriteMany") })
+        Ok(Self { name: pvc.name_any(), is_read_only: !allows("ReadWriteMany") })
     }
 }
 
-/// A template that names a cache of its own keeps that.
-pub fn mount(template: &mut RunnerPodTemplate, claim: &CacheVolume) {
+/// Does nothing if the template names its own cache.
+pub fn mount(template: &mut RunnerPodTemplate, pvc: &CacheVolume) {
     let spec = template.spec.get_or_insert_default();
     let env = spec.env.get_or_insert_default();
     if env.iter().any(|variable| variable.name == VARIABLE) {
         return;
     }
-    env.push(EnvVar { name: VARIABLE.to_owned(), value: Some(FOLDER.to_owned()), value_from: None });
-    let source = PersistentVolumeClaimVolumeSource {
-        claim_name: claim.name.clone(),
-        read_only: Some(claim.is_read_only),
-    };
+    env.push(EnvVar { name: VARIABLE.to_owned(), value: Some(MOUNT_PATH.to_owned()), value_from: None });
+    let source =
+        PersistentVolumeClaimVolumeSource { claim_name: pvc.name.clone(), read_only: Some(pvc.is_read_only) };
     let volume =
         Volume { name: VOLUME.to_owned(), persistent_volume_claim: Some(source), ..Volume::default() };
     spec.volumes.get_or_insert_default().push(volume);
     let mount =
-        VolumeMount { name: VOLUME.to_owned(), mount_path: FOLDER.to_owned(), ..VolumeMount::default() };
+        VolumeMount { name: VOLUME.to_owned(), mount_path: MOUNT_PATH.to_owned(), ..VolumeMount::default() };
     spec.volume_mounts.get_or_insert_default().push(mount);
 }
 
@@ -67,10 +67,12 @@ pub fn mount(template: &mut RunnerPodTemplate, claim: &CacheVolume) {
 pub fn is_only_cache(template: &RunnerPodTemplate, volume: &str) -> bool {
     let Some(spec) = &template.spec else { return false };
     let variable = spec.env.iter().flatten().rfind(|variable| variable.name == VARIABLE);
-    let Some(folder) = variable.and_then(|variable| variable.value.as_ref()) else { return false };
+    let Some(directory) = variable.and_then(|variable| variable.value.as_ref()) else { return false };
     let init_mounts = spec.init_containers.iter().flatten().flat_map(|it| it.volume_mounts.iter().flatten());
     let mounts = spec.volume_mounts.iter().flatten().chain(init_mounts);
-    mounts.filter(|mount| mount.name == volume).all(|mount| Path::new(&mount.mount_path) == Path::new(folder))
+    mounts
+        .filter(|mount| mount.name == volume)
+        .all(|mount| Path::new(&mount.mount_path) == Path::new(directory))
 }
 
 #[cfg(test)]
@@ -81,36 +83,36 @@ mod tests {
     use super::*;
     use crate::testing::ended;
 
-    fn claim(mode: &str) -> Result<CacheVolume, &'static str> {
-        claim_in(mode, "Bound", &Record::default())
+    fn pvc(mode: &str) -> Result<CacheVolume, &'static str> {
+        pvc_in(mode, "Bound", &Record::default())
     }
 
-    fn claim_in(mode: &str, phase: &str, record: &Record) -> Result<CacheVolume, &'static str> {
-        let claim = json!({"metadata": {}, "spec": {"accessModes": [mode]}, "status": {"phase": phase}});
-        CacheVolume::of(&serde_json::from_value(claim).unwrap(), record)
+    fn pvc_in(mode: &str, phase: &str, record: &Record) -> Result<CacheVolume, &'static str> {
+        let pvc = json!({"metadata": {}, "spec": {"accessModes": [mode]}, "status": {"phase": phase}});
+        CacheVolume::of(&serde_json::from_value(pvc).unwrap(), record)
     }
 
     #[test]
-    fn a_claim_that_cannot_be_mounted_holds_up_one_attempt_at_most() {
+    fn a_pvc_that_cannot_be_mounted_fails_at_most_one_attempt() {
         let mut record = Record::default();
-        assert!(claim_in("ReadWriteMany", "Pending", &record).unwrap_err().contains("not bound"));
+        assert!(pvc_in("ReadWriteMany", "Pending", &record).unwrap_err().contains("not bound"));
         for (reason, is_used) in [(Reason::RunnerNotStarted, false), (Reason::TFExecInitFailed, true)] {
             record.last = Some(ended(RunResult::Failed(ConditionError::new(reason, ""))));
-            assert_eq!(claim_in("ReadWriteMany", "Bound", &record).is_ok(), is_used);
+            assert_eq!(pvc_in("ReadWriteMany", "Bound", &record).is_ok(), is_used);
         }
     }
 
     #[test]
-    fn only_a_claim_that_every_node_can_mount_is_used() {
-        assert!(!claim("ReadWriteMany").unwrap().is_read_only && claim("ReadOnlyMany").unwrap().is_read_only);
-        assert!(claim("ReadWriteOnce").unwrap_err().contains("Make it ReadWriteMany"));
+    fn only_a_pvc_that_every_node_can_mount_is_used() {
+        assert!(!pvc("ReadWriteMany").unwrap().is_read_only && pvc("ReadOnlyMany").unwrap().is_read_only);
+        assert!(pvc("ReadWriteOnce").unwrap_err().contains("Make it ReadWriteMany"));
     }
 
     #[test]
     fn a_template_keeps_a_cache_of_its_own() {
         let own = json!({"spec": {"env": [{"name": VARIABLE, "value": "/own"}]}});
         let mut template: RunnerPodTemplate = serde_json::from_value(own).unwrap();
-        mount(&mut template, &claim("ReadWriteMany").unwrap());
+        mount(&mut template, &pvc("ReadWriteMany").unwrap());
         let spec = template.spec.unwrap();
         assert_eq!((spec.env.unwrap().len(), spec.volumes), (1, None));
     }

@@ -16,13 +16,13 @@ pub struct Reference {
 }
 
 impl Reference {
-    /// As records name it.
+    /// The reference as a record names it.
     pub fn key(&self) -> String {
         naming::reference(self.kind, &self.name)
     }
 }
 
-/// Wherever they stand in a pod, these fields hold a reference. Each is given with its twin for a Secret.
+/// The fields that hold a reference, anywhere in a pod. Each has its kind, and the equivalent field for a Secret.
 const FIELDS: [(&str, DataKind, &str); 7] = [
     ("configMap", DataKind::ConfigMap, "secret"),
     ("configMapKeyRef", DataKind::ConfigMap, "secretKeyRef"),
@@ -33,18 +33,22 @@ const FIELDS: [(&str, DataKind, &str); 7] = [
     ("secretRef", DataKind::Secret, "secretRef"),
 ];
 
-/// Its name, and whether a pod may go without it.
+/// Returns the service account's name, and whether it is optional.
 pub fn service_account(spec: &TerraformSpec) -> (&str, bool) {
     let given = spec.service_account_name.as_deref().filter(|name| !name.is_empty());
     (given.unwrap_or(DEFAULT_SERVICE_ACCOUNT), given.is_none())
 }
 
-/// Each once. An illegal name is left for the API server to refuse, with the pod.
+/// Lists each reference once. An invalid name is left for the API server to refuse, with the pod.
 pub fn of(pod: &RunnerPodSpec) -> Vec<Reference> {
     let mut all: BTreeMap<String, Reference> = BTreeMap::new();
-    let of_inits = pod.init_containers.iter().flatten().map(|init| &init.volume_mounts);
-    let mounted: Vec<_> =
-        of_inits.chain([&pod.volume_mounts]).flatten().flatten().map(|mount| mount.name.as_str()).collect();
+    let init_mounts = pod.init_containers.iter().flatten().map(|init| &init.volume_mounts);
+    let mounted: Vec<_> = init_mounts
+        .chain([&pod.volume_mounts])
+        .flatten()
+        .flatten()
+        .map(|mount| mount.name.as_str())
+        .collect();
     let mut pod = pod.clone();
     // The kubelet does not look at a volume that nothing mounts.
     pod.volumes.iter_mut().for_each(|all| {
@@ -74,16 +78,16 @@ fn visit(value: &mut Value, redirect: &mut impl FnMut(Reference) -> Option<Strin
             fields.values_mut().for_each(|field| visit(field, redirect));
             let present: Vec<_> =
                 FIELDS.into_iter().filter(|(field, ..)| fields.contains_key(*field)).collect();
-            for (field, kind, twin) in present {
+            for (field, kind, secret_field) in present {
                 let Some(Value::Object(target)) = fields.get(field) else { continue };
                 let Some(copy) = reference_in(target, kind).and_then(&mut *redirect) else { continue };
                 let mut target = target.clone();
                 target.retain(|key, _| key != "name" && key != "secretName");
                 // A volume, which has a name of its own, is the one place where the field is not "name".
-                let is_volume = twin == "secret" && fields.contains_key("name");
+                let is_volume = secret_field == "secret" && fields.contains_key("name");
                 target.insert(if is_volume { "secretName" } else { "name" }.to_owned(), copy.into());
                 fields.remove(field);
-                fields.insert(twin.to_owned(), target.into());
+                fields.insert(secret_field.to_owned(), target.into());
             }
         }
         _ => {}

@@ -1,5 +1,5 @@
-//! A terminating namespace admits no pod. This shapes the namespace and the pod that stand in, so that they get
-//! nothing which the object did not have.
+//! A terminating namespace admits no pod, so the run uses a rescue namespace. This module builds that namespace and
+//! restricts its pod, so that the run gets no access that the object did not have.
 
 use std::collections::BTreeMap;
 
@@ -13,8 +13,8 @@ use serde::{Deserialize, Serialize};
 
 use super::restricted;
 
-/// Labels in these domains say who manages a namespace or what it may run, which does not carry over.
-const MANAGERS: [&str; 5] = ["argoproj.io", "fluxcd.io", "helm.sh", "k8s.io", "kubernetes.io"];
+/// Labels in these domains say who manages a namespace or what it may run, so they are not copied.
+const MANAGER_DOMAINS: [&str; 5] = ["argoproj.io", "fluxcd.io", "helm.sh", "k8s.io", "kubernetes.io"];
 
 /// A namespace's NetworkPolicies, by name.
 #[derive(Default, Serialize, Deserialize)]
@@ -31,14 +31,14 @@ impl Policies {
     }
 }
 
-/// It has the labels of `home`, so that cluster-wide policies which select that hold here too.
+/// The rescue namespace copies the labels of `home`, the object's namespace, so that cluster-wide policies still apply.
 pub fn namespace(record: &Record, run: &Run, home: &ObjectMeta) -> Namespace {
-    let is_a_managers = |key: &str| {
+    let is_manager_label = |key: &str| {
         key.split_once('/')
-            .is_some_and(|(domain, _)| MANAGERS.iter().any(|manager| domain.ends_with(manager)))
+            .is_some_and(|(domain, _)| MANAGER_DOMAINS.iter().any(|manager| domain.ends_with(manager)))
     };
     let mut labels = home.labels.clone().unwrap_or_default();
-    labels.retain(|key, _| !is_a_managers(key));
+    labels.retain(|key, _| !is_manager_label(key));
     let ours = [
         ("pod-security.kubernetes.io/enforce", "restricted"),
         (TERRAFORM_UID_LABEL, &record.uid),
@@ -48,30 +48,33 @@ pub fn namespace(record: &Record, run: &Run, home: &ObjectMeta) -> Namespace {
     let metadata = ObjectMeta {
         name: Some(naming::rescue_namespace(&run.id)),
         labels: Some(labels),
-        annotations: Some([mark(record)].into()),
+        annotations: Some([rescue_annotation(record)].into()),
         ..ObjectMeta::default()
     };
     Namespace { metadata, ..Namespace::default() }
 }
 
-/// An owner in another namespace would count as gone.
+/// Moves a resource to the rescue namespace. The garbage collector would treat an owner in another namespace as deleted.
 pub fn relocate(metadata: &mut ObjectMeta, record: &Record, run: &Run) {
-    (metadata.namespace, metadata.owner_references) = (Some(naming::rescue_namespace(&run.id)), None);
-    metadata.annotations.get_or_insert_default().extend([mark(record)]);
+    metadata.namespace = Some(naming::rescue_namespace(&run.id));
+    metadata.owner_references = None;
+    metadata.annotations.get_or_insert_default().extend([rescue_annotation(record)]);
 }
 
-fn mark(record: &Record) -> (String, String) {
+fn rescue_annotation(record: &Record) -> (String, String) {
     (RESCUE_ANNOTATION.to_owned(), format!("{}/{}", record.namespace, record.name))
 }
 
-/// Returns the names of the volumes that it has emptied.
+/// Removes the pod's identity and privileges. Returns the names of the volumes that were replaced with empty ones.
 pub fn confine(pod: &mut Pod, home: &str) -> Vec<String> {
     let spec = pod.spec.get_or_insert_default();
-    (spec.service_account_name, spec.automount_service_account_token) = (None, Some(false));
-    // Quotas say who may have a priority, and the pods that an affinity names are not here.
+    spec.service_account_name = None;
+    spec.automount_service_account_token = Some(false);
+    // Quotas grant priority classes per namespace, and the pods that an affinity selects are in another namespace.
     spec.priority_class_name = None;
     if let Some(affinity) = &mut spec.affinity {
-        (affinity.pod_affinity, affinity.pod_anti_affinity) = (None, None);
+        affinity.pod_affinity = None;
+        affinity.pod_anti_affinity = None;
     }
     let containers = spec.init_containers.iter_mut().flatten().chain(&mut spec.containers);
     containers.for_each(|container| confine_container(container, home));
@@ -80,17 +83,18 @@ pub fn confine(pod: &mut Pod, home: &str) -> Vec<String> {
     {
         sources.retain(|source| source.secret.is_some() || source.downward_api.is_some());
     }
-    let foreign = spec.volumes.iter_mut().flatten().filter(|volume| !is_self_contained(volume));
+    let external = spec.volumes.iter_mut().flatten().filter(|volume| !is_self_contained(volume));
     let empty = |volume: &mut Volume| {
         let empty_dir = Some(EmptyDirVolumeSource::default());
         *volume = Volume { name: volume.name.clone(), empty_dir, ..Volume::default() };
         volume.name.clone()
     };
-    foreign.map(empty).collect()
+    external.map(empty).collect()
 }
 
 fn confine_container(container: &mut Container, home: &str) {
-    let (own, base) = (container.security_context.take().unwrap_or_default(), restricted());
+    let own = container.security_context.take().unwrap_or_default();
+    let base = restricted();
     container.security_context = Some(SecurityContext {
         run_as_user: own.run_as_user.filter(|user| *user != 0).or(base.run_as_user),
         run_as_group: own.run_as_group.or(base.run_as_group),
@@ -102,12 +106,13 @@ fn confine_container(container: &mut Container, home: &str) {
     for variable in container.env.iter_mut().flatten() {
         let field = variable.value_from.as_ref().and_then(|source| source.field_ref.as_ref());
         if field.is_some_and(|field| field.field_path == "metadata.namespace") {
-            (variable.value, variable.value_from) = (Some(home.to_owned()), None);
+            variable.value = Some(home.to_owned());
+            variable.value_from = None;
         }
     }
 }
 
-/// Whether a rescue can have the volume. A ConfigMap comes as a Secret.
+/// Whether the volume can be recreated in a rescue namespace. A ConfigMap is copied as a Secret.
 pub fn is_self_contained(volume: &Volume) -> bool {
     volume.secret.is_some()
         || volume.config_map.is_some()

@@ -29,12 +29,12 @@ fn opened<T: DeserializeOwned>(path: &str) -> T {
     serde_json::from_value(document(&secret(path))).unwrap()
 }
 
-async fn unpacked(blobs: &BlobStore, blob: &BlobRef) -> Bytes {
+async fn decompressed(blobs: &BlobStore, blob: &BlobRef) -> Bytes {
     gzip::decompress(blobs.get(blob).await.unwrap(), MIB).await.unwrap()
 }
 
 async fn copy_opens_whole<T: CompressedDocument>(blobs: &BlobStore, blob: &BlobRef) -> T {
-    let stored: Value = serde_json::from_slice(&unpacked(blobs, blob).await).unwrap();
+    let stored: Value = serde_json::from_slice(&decompressed(blobs, blob).await).unwrap();
     let copy: T = compressed::load(blobs, blob).await.unwrap();
     assert_eq!(losses(&stored["content"], &json!(copy)), [""; 0]);
     copy
@@ -45,7 +45,7 @@ async fn a_bundle_of_inputs_is_written_again_byte_for_byte() {
     let blobs = blobs().await;
     let blob = opened::<Record>("records/settled.json").last_applied_inputs.unwrap().bundle;
     let bundle = Bundle::load(&blobs, &blob).await.unwrap();
-    assert_eq!(bundle.encode_to_vec(), unpacked(&blobs, &blob).await);
+    assert_eq!(bundle.encode_to_vec(), decompressed(&blobs, &blob).await);
     assert_eq!(bundle.variables, r#"{"text":"throwaway-value"}"#);
     assert_eq!(bundle.spec.workspace, "blue");
     assert_eq!(bundle.spec.targets, ["terraform_data.it"]);
@@ -68,39 +68,39 @@ async fn each_version_of_a_state_can_be_read() {
     let history: History = opened("states/killed-tofu.json");
     assert_eq!(history.versions.len(), 2);
     for version in &history.versions {
-        assert_eq!(sha256_hex(unpacked(&blobs, &version.blob).await), version.sha256);
+        assert_eq!(sha256_hex(decompressed(&blobs, &version.blob).await), version.sha256);
     }
 }
 
 #[tokio::test]
-async fn a_journal_gives_back_each_entry_of_its_batches() {
+async fn a_journal_returns_each_entry_of_its_batches() {
     let blobs = blobs().await;
     let run = opened::<Record>("records/killed-tofu.json").pending_recovery.unwrap().crashed_run;
     let mut stored_bytes = 0;
     for (_, batch) in secrets("blobs").iter().filter(|(_, it)| it.labels()["belay.dev/group"] == run.id) {
-        let packed = batch.data.as_ref().unwrap()["chunk"].0.clone();
-        stored_bytes += gzip::decompress(packed.into(), MIB).await.unwrap().len();
+        let compressed = batch.data.as_ref().unwrap()["chunk"].0.clone();
+        stored_bytes += gzip::decompress(compressed.into(), MIB).await.unwrap().len();
     }
     let entries = journal::read(&blobs, &run.id).await.unwrap();
     assert!(!entries.is_empty() && entries.iter().zip(0..).all(|(entry, number)| entry.number == number));
     assert_eq!(journal::encode(&entries).len(), stored_bytes);
 }
 
-/// A blob that its document does not claim would be deleted by the first sweep after an upgrade.
+/// A blob that its document does not reference would be deleted by the first garbage collection after an upgrade.
 #[test]
-fn each_blob_that_is_needed_is_still_claimed_by_a_document() {
-    let mut claimed = BTreeSet::new();
+fn each_needed_blob_is_still_referenced_by_a_document() {
+    let mut referenced = BTreeSet::new();
     for (file, _) in secrets("records") {
         let record: Record = opened(&format!("records/{file}"));
-        claimed.extend(record.blob_groups());
+        referenced.extend(record.blob_groups());
         // The plan of a run that has ended is named, but no longer needed.
-        claimed.extend(record.last.and_then(|run| run.plan).map(|plan| plan.group));
+        referenced.extend(record.last.and_then(|run| run.plan).map(|plan| plan.group));
     }
     for (file, _) in secrets("states") {
         let history: History = opened(&format!("states/{file}"));
-        claimed.extend(history.versions.into_iter().map(|version| version.blob.group));
+        referenced.extend(history.versions.into_iter().map(|version| version.blob.group));
     }
     let group = |(_, chunk): &(String, Secret)| chunk.labels()["belay.dev/group"].clone();
     let stored: BTreeSet<_> = secrets("blobs").iter().map(group).collect();
-    assert_eq!(&stored - &claimed, BTreeSet::new());
+    assert_eq!(&stored - &referenced, BTreeSet::new());
 }

@@ -1,4 +1,4 @@
-//! What the release wrote must open whole. `tests/fixtures` has its Secrets, as docs/testing.md describes.
+//! Data that the last release stored must open without loss. `tests/fixtures` has its Secrets, as docs/testing.md describes.
 
 mod blobs;
 mod documents;
@@ -7,11 +7,10 @@ mod stored_format;
 use std::fs;
 use std::path::Path;
 
+use belay_fake_api::secrets_server::ApiServer;
 use k8s_openapi::ByteString;
 use k8s_openapi::api::core::v1::Secret;
 use serde_json::Value;
-
-use belay_fake_api::secrets_server::ApiServer;
 
 const FIXTURES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../tests/fixtures/775f34c");
 
@@ -24,12 +23,12 @@ pub fn secret(path: impl AsRef<Path>) -> Secret {
     secret
 }
 
-/// Those of one folder, each with its file's name.
-pub fn secrets(folder: &str) -> Vec<(String, Secret)> {
-    let files = fs::read_dir(Path::new(FIXTURES).join(folder)).unwrap().map(Result::unwrap);
+/// The Secrets in one directory of the fixtures, each with its file's name.
+pub fn secrets(directory: &str) -> Vec<(String, Secret)> {
+    let files = fs::read_dir(Path::new(FIXTURES).join(directory)).unwrap().map(Result::unwrap);
     let all: Vec<_> =
         files.map(|file| (file.file_name().into_string().unwrap(), secret(file.path()))).collect();
-    assert!(!all.is_empty(), "no fixture is in {folder}");
+    assert!(!all.is_empty(), "no fixture is in {directory}");
     all
 }
 

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use crate::pod::copy::PodCopy;
 use crate::pod::rescue::Policies;
 
-/// Whether `whole` says all that `part` does.
+/// Whether `whole` has every field of `part`, with the same value.
 fn covers(whole: &Value, part: &Value) -> bool {
     match part {
         Value::Object(fields) => fields.iter().all(|(name, field)| covers(&whole[name], field)),

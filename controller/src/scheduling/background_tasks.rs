@@ -1,56 +1,60 @@
-//! Calls to users' servers, made in the background so that a slow one holds up no pass. An errand is lost with the
-//! leader, and the next one makes it again.
+//! Calls to users' servers run in the background, so that a slow server does not block a reconcile. A task is lost
+//! when its leader stops, and the next leader starts it again.
 
 use std::collections::HashMap;
 use std::sync::{Arc, OnceLock};
 
 use belay_core::model::NamespacedName;
-use belay_store::Shared;
-use tokio::task::JoinSet;
+use parking_lot::Mutex;
+use tokio_util::task::AbortOnDropHandle;
 
 use super::trigger::ReconcileTrigger;
 
-/// At most one for each object.
+/// Holds at most one task for each object.
 pub struct BackgroundTasks<T> {
     trigger: ReconcileTrigger,
-    under_way: Shared<HashMap<NamespacedName, Errand<T>>>,
+    tasks: Mutex<HashMap<NamespacedName, Task<T>>>,
 }
 
-struct Errand<T> {
-    ticket: String,
+struct Task<T> {
+    task_key: String,
     outcome: Arc<OnceLock<T>>,
-    /// Ends the task when dropped.
-    _task: JoinSet<()>,
+    _handle: AbortOnDropHandle<()>,
 }
 
 impl<T: Clone + Send + Sync + 'static> BackgroundTasks<T> {
     pub fn new(trigger: ReconcileTrigger) -> Self {
-        Self { trigger, under_way: Shared::default() }
+        Self { trigger, tasks: Mutex::default() }
     }
 
-    /// What the errand with this ticket has found. If there is none, `work` becomes it, and its end wakes the object.
+    /// Returns the result of the task with this `task_key`, once it has finished. If there is no such task, `work`
+    /// replaces the object's task, and triggers a reconcile when it ends.
     pub fn outcome(
         &self,
         key: &NamespacedName,
-        ticket: &str,
+        task_key: &str,
         work: impl Future<Output = T> + Send + 'static,
     ) -> Option<T> {
-        self.under_way.with(|errands| {
-            if let Some(errand) = errands.get(key).filter(|errand| errand.ticket == ticket) {
-                return errand.outcome.get().cloned();
+        let mut tasks = self.tasks.lock();
+        if let Some(task) = tasks.get(key).filter(|task| task.task_key == task_key) {
+            return task.outcome.get().cloned();
+        }
+        let outcome = Arc::new(OnceLock::new());
+        let handle = tokio::spawn({
+            let outcome = Arc::clone(&outcome);
+            let trigger = self.trigger.clone();
+            let key = key.clone();
+            async move {
+                let _ = outcome.set(work.await);
+                trigger.wake(&key);
             }
-            let (outcome, mut task) = (Arc::new(OnceLock::new()), JoinSet::new());
-            let (slot, trigger, object) = (Arc::clone(&outcome), self.trigger.clone(), key.clone());
-            task.spawn(async move {
-                let _ = slot.set(work.await);
-                trigger.wake(&object);
-            });
-            errands.insert(key.clone(), Errand { ticket: ticket.to_owned(), outcome, _task: task });
-            None
-        })
+        });
+        let task = Task { task_key: task_key.to_owned(), outcome, _handle: AbortOnDropHandle::new(handle) };
+        tasks.insert(key.clone(), task);
+        None
     }
 
     pub fn forget(&self, key: &NamespacedName) {
-        self.under_way.with(|errands| errands.remove(key));
+        self.tasks.lock().remove(key);
     }
 }

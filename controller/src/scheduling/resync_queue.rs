@@ -1,46 +1,47 @@
-//! Passes that are owed to many objects at once, as after a start or a change of an input that they share. They are
-//! let in a few at a time, so that the news of a run or a new object never waits behind thousands of them.
+//! Queues the reconciles that many objects need at once, as after a start or a change to a shared input. Only a few are
+//! released at a time, so that an active run or a new object never waits behind thousands of them.
 
 use std::collections::{HashMap, HashSet, VecDeque};
 use std::time::Duration;
 
 use belay_core::model::NamespacedName;
-use belay_store::Shared;
 use futures::future::join_all;
+use parking_lot::Mutex;
 use tokio::sync::{oneshot, watch};
 use tokio::time::timeout;
 
 use super::trigger::ReconcileTrigger;
 
-const AT_ONCE: usize = 8;
-/// An input that keeps changing must not keep other objects from their first pass.
-const LAST_LINES_TURN: usize = 4;
-/// A pass that takes longer is waiting for something else than the API server.
-const PATIENCE: Duration = Duration::from_secs(2);
+const CONCURRENCY: usize = 8;
+/// One in this many reconciles has low priority, so that an input that keeps changing cannot starve other objects.
+const LOW_PRIORITY_RATIO: usize = 4;
+/// A reconcile that takes longer is not waiting for the API server, so the next one is released.
+const RECONCILE_TIMEOUT: Duration = Duration::from_secs(2);
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Likelihood {
-    /// There is something to do, as far as we can tell.
+    /// The object probably needs work, so it has high priority.
     Work,
+    /// The object is probably up to date, so it has low priority.
     Nothing,
 }
 
 #[derive(Default)]
-struct Owed {
-    /// The lines may also have keys that have had their pass since.
+struct Pending {
+    /// The objects that still need a reconcile. The two queues may also hold objects that no longer do.
     keys: HashSet<NamespacedName>,
-    first: VecDeque<NamespacedName>,
-    in_first: HashSet<NamespacedName>,
-    last: VecDeque<NamespacedName>,
+    high: VecDeque<NamespacedName>,
+    in_high: HashSet<NamespacedName>,
+    low: VecDeque<NamespacedName>,
     taken: usize,
 }
 
-impl Owed {
+impl Pending {
     fn add(&mut self, key: NamespacedName, likelihood: Likelihood) {
         let is_new = self.keys.insert(key.clone());
         match likelihood {
-            Likelihood::Work if self.in_first.insert(key.clone()) => self.first.push_back(key),
-            Likelihood::Nothing if is_new => self.last.push_back(key),
+            Likelihood::Work if self.in_high.insert(key.clone()) => self.high.push_back(key),
+            Likelihood::Nothing if is_new => self.low.push_back(key),
             _ => {}
         }
     }
@@ -48,14 +49,13 @@ impl Owed {
     fn next(&mut self) -> Option<NamespacedName> {
         loop {
             self.taken += 1;
-            let overdue =
-                if self.taken.is_multiple_of(LAST_LINES_TURN) { self.last.pop_front() } else { None };
-            let Some(key) = overdue.or_else(|| self.first.pop_front()).or_else(|| self.last.pop_front())
-            else {
+            let prefers_low = self.taken.is_multiple_of(LOW_PRIORITY_RATIO) && !self.low.is_empty();
+            let queue = if prefers_low || self.high.is_empty() { &mut self.low } else { &mut self.high };
+            let Some(key) = queue.pop_front() else {
                 *self = Self::default();
                 return None;
             };
-            self.in_first.remove(&key);
+            self.in_high.remove(&key);
             if self.keys.remove(&key) {
                 return Some(key);
             }
@@ -65,47 +65,47 @@ impl Owed {
 
 #[derive(Default)]
 pub struct ResyncQueue {
-    owed: watch::Sender<Owed>,
-    let_in: Shared<HashMap<NamespacedName, Turn>>,
+    pending: watch::Sender<Pending>,
+    permits: Mutex<HashMap<NamespacedName, Permit>>,
 }
 
-/// Lets the next one in when it is dropped.
-pub type Turn = oneshot::Sender<()>;
+/// Dropping a permit releases the next object.
+pub type Permit = oneshot::Sender<()>;
 
 impl ResyncQueue {
     pub fn add(&self, keys: impl IntoIterator<Item = NamespacedName>, likelihood: Likelihood) {
-        self.owed.send_modify(|owed| keys.into_iter().for_each(|key| owed.add(key, likelihood)));
+        self.pending.send_modify(|pending| keys.into_iter().for_each(|key| pending.add(key, likelihood)));
     }
 
-    /// For a pass that is about to read the object, whatever has caused it.
-    pub fn take(&self, key: &NamespacedName) -> Option<Turn> {
-        self.owed.send_if_modified(|owed| owed.keys.remove(key));
-        self.let_in.with(|all| all.remove(key))
+    /// Removes the object from the queue. Every reconcile calls this before it reads the object, whatever triggered it.
+    pub fn take(&self, key: &NamespacedName) -> Option<Permit> {
+        self.pending.send_if_modified(|pending| pending.keys.remove(key));
+        self.permits.lock().remove(key)
     }
 
     pub fn size(&self) -> usize {
-        self.owed.borrow().keys.len() + self.let_in.with(|all| all.len())
+        self.pending.borrow().keys.len() + self.permits.lock().len()
     }
 
     pub async fn emptied(&self) {
         // `self` holds the sender, so the wait cannot fail.
-        let _ = self.owed.subscribe().wait_for(|owed| owed.keys.is_empty()).await;
+        let _ = self.pending.subscribe().wait_for(|pending| pending.keys.is_empty()).await;
     }
 
     pub async fn work_off(&self, trigger: &ReconcileTrigger) {
-        join_all((0..AT_ONCE).map(|_| self.one_by_one(trigger))).await;
+        join_all((0..CONCURRENCY).map(|_| self.worker(trigger))).await;
     }
 
-    async fn one_by_one(&self, trigger: &ReconcileTrigger) {
-        while self.owed.subscribe().wait_for(|owed| !owed.keys.is_empty()).await.is_ok() {
+    async fn worker(&self, trigger: &ReconcileTrigger) {
+        while self.pending.subscribe().wait_for(|pending| !pending.keys.is_empty()).await.is_ok() {
             let mut next = None;
-            self.owed.send_modify(|owed| next = owed.next());
+            self.pending.send_modify(|pending| next = pending.next());
             let Some(key) = next else { continue };
-            let (turn, passed) = oneshot::channel();
-            self.let_in.with(|all| all.insert(key.clone(), turn));
+            let (permit, reconciled) = oneshot::channel();
+            self.permits.lock().insert(key.clone(), permit);
             trigger.wake(&key);
-            let _ = timeout(PATIENCE, passed).await;
-            self.let_in.with(|all| all.remove(&key));
+            let _ = timeout(RECONCILE_TIMEOUT, reconciled).await;
+            self.permits.lock().remove(&key);
         }
     }
 }
@@ -121,30 +121,32 @@ mod tests {
     }
 
     #[test]
-    fn endless_work_starves_nobody() {
-        let (mut owed, mut seen) = (Owed::default(), HashSet::new());
-        keys(0..10).into_iter().for_each(|key| owed.add(key, Likelihood::Nothing));
-        for _ in 0..10 * LAST_LINES_TURN {
-            keys(10..12).into_iter().for_each(|key| owed.add(key, Likelihood::Work));
-            seen.extend(owed.next());
+    fn high_priority_objects_do_not_starve_the_others() {
+        let mut pending = Pending::default();
+        let mut seen = HashSet::new();
+        keys(0..10).into_iter().for_each(|key| pending.add(key, Likelihood::Nothing));
+        for _ in 0..10 * LOW_PRIORITY_RATIO {
+            keys(10..12).into_iter().for_each(|key| pending.add(key, Likelihood::Work));
+            seen.extend(pending.next());
         }
         assert_eq!(seen, HashSet::from_iter(keys(0..12)));
     }
 
     #[tokio::test]
-    async fn a_few_go_at_a_time_likely_work_first_and_none_twice() {
-        let (backlog, (trigger, mut woken)) = (ResyncQueue::default(), futures::channel::mpsc::unbounded());
-        backlog.add(keys(0..20), Likelihood::Nothing);
-        backlog.add([keys(18..20), keys(18..20)].concat(), Likelihood::Work);
-        assert!(backlog.take(&NamespacedName::new("", "0")).is_none());
+    async fn objects_are_released_once_each_in_small_batches_and_by_priority() {
+        let queue = ResyncQueue::default();
+        let (trigger, mut woken) = futures::channel::mpsc::unbounded();
+        queue.add(keys(0..20), Likelihood::Nothing);
+        queue.add([keys(18..20), keys(18..20)].concat(), Likelihood::Work);
+        assert!(queue.take(&NamespacedName::new("", "0")).is_none());
         let trigger = ReconcileTrigger(trigger);
-        let mut working = Box::pin(backlog.work_off(&trigger));
+        let mut working = Box::pin(queue.work_off(&trigger));
         let mut order = Vec::new();
-        while backlog.size() > 0 {
+        while queue.size() > 0 {
             working.as_mut().now_or_never();
             let round: Vec<_> = std::iter::from_fn(|| woken.next().now_or_never().flatten()).collect();
-            assert!((1..=AT_ONCE).contains(&round.len()));
-            assert!(round.iter().all(|key| backlog.take(key).is_some()));
+            assert!((1..=CONCURRENCY).contains(&round.len()));
+            assert!(round.iter().all(|key| queue.take(key).is_some()));
             order.extend(round);
         }
         assert_eq!(order, [keys(18..20), keys(1..18)].concat());

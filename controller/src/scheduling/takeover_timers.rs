@@ -1,25 +1,26 @@
-//! How long this process has known of each takeover mark. A time in the record would rest on two clocks agreeing.
+//! How long this process has known of each takeover mark. A timestamp in the record would need two clocks to agree.
 
 use std::collections::HashMap;
 use std::time::Duration;
 
 use belay_core::model::NamespacedName;
-use belay_store::Shared;
+use parking_lot::Mutex;
 use tokio::time::Instant;
 
 #[derive(Default)]
-pub struct TakeoverTimers(Shared<HashMap<NamespacedName, (String, Instant)>>);
+pub struct TakeoverTimers(Mutex<HashMap<NamespacedName, (String, Instant)>>);
 
 impl TakeoverTimers {
-    /// `mark` is the one that was just read from the record.
+    /// Returns the time since this process first saw `mark`, which was just read from the record. `None` clears the timer.
     pub fn age(&self, key: &NamespacedName, mark: Option<&str>) -> Option<Duration> {
-        self.0.with(|seen| {
-            let earlier = seen.remove(key);
-            let mark = mark?;
-            let since =
-                earlier.filter(|(earlier, _)| earlier == mark).map_or_else(Instant::now, |(_, since)| since);
-            seen.insert(key.clone(), (mark.to_owned(), since));
-            Some(since.elapsed())
-        })
+        let mut timers = self.0.lock();
+        let earlier = timers.remove(key);
+        let mark = mark?;
+        let since = match earlier {
+            Some((earlier, since)) if earlier == mark => since,
+            _ => Instant::now(),
+        };
+        timers.insert(key.clone(), (mark.to_owned(), since));
+        Some(since.elapsed())
     }
 }

@@ -24,9 +24,9 @@ const MAX_ENTRIES: usize = 3 * MAX_FILES;
 
 /// A file or a symbolic link.
 pub struct Entry<'a> {
-    /// From the top of the archive.
+    /// Relative to the root of the archive.
     pub path: PathBuf,
-    /// Only a link has one.
+    /// Set only for a link.
     pub target: Option<PathBuf>,
     pub is_executable: bool,
     pub size: u64,
@@ -47,18 +47,18 @@ impl Entry<'_> {
     }
 }
 
-/// Visits each file and link, until `visit` breaks off.
+/// Visits each file and link, until `visit` returns `Break`.
 pub fn walk(
     archive: &[u8],
     mut visit: impl FnMut(Entry<'_>) -> io::Result<ControlFlow<()>>,
 ) -> io::Result<ControlFlow<()>> {
     let mut archive = tar::Archive::new(MultiGzDecoder::new(archive));
-    let mut counters = Counters::default();
+    let mut totals = Totals::default();
     let mut long = LongNames::default();
-    // Raw, as the reader would hold a long name in memory whatever its size. Such a name is an entry of its own.
+    // In raw mode, a long name is a separate entry. Otherwise the reader would load it into memory whatever its size.
     for entry in archive.entries()?.raw(true) {
         let mut entry = entry?;
-        counters.add(entry.size())?;
+        totals.add(entry.size())?;
         let kind = entry.header().entry_type();
         if kind.is_gnu_longname() || kind.is_gnu_longlink() || kind.is_pax_local_extensions() {
             long.read(kind, &mut entry)?;
@@ -87,23 +87,23 @@ pub fn walk(
 /// One archive with the entries of all `parts`, in their order.
 pub fn join(parts: Vec<Bytes>) -> io::Result<Bytes> {
     let mut joined = tar::Builder::new(GzEncoder::new(Output::default(), Compression::default()));
-    let mut counters = Counters::default();
+    let mut totals = Totals::default();
     for part in parts {
         for entry in tar::Archive::new(MultiGzDecoder::new(&*part)).entries()?.raw(true) {
             let entry = entry?;
-            counters.add(entry.size())?;
+            totals.add(entry.size())?;
             let header = entry.header().clone();
             joined.append(&header, entry)?;
         }
     }
-    let Output { content, charge } = joined.into_inner()?.finish()?;
-    Ok(charge.attach(content))
+    let Output { content, reservation } = joined.into_inner()?.finish()?;
+    Ok(reservation.attach(content))
 }
 
 /// A copy of an archive from git, without the files of those names.
 pub fn without(archive: &[u8], files: &BTreeSet<PathBuf>) -> io::Result<Bytes> {
     let mut copy = tar::Builder::new(GzEncoder::new(Output::default(), Compression::default()));
-    // git gives a long name in one such entry before that of its file.
+    // git writes a long name as a PAX extension, just before the entry of its file.
     let mut extension: Option<(tar::Header, Vec<u8>)> = None;
     for entry in tar::Archive::new(MultiGzDecoder::new(archive)).entries()?.raw(true) {
         let entry = entry?;
@@ -114,33 +114,34 @@ pub fn without(archive: &[u8], files: &BTreeSet<PathBuf>) -> io::Result<Bytes> {
             extension = Some((header, text));
             continue;
         }
-        let (extension, mut long) = (extension.take(), LongNames::default());
+        let extension = extension.take();
+        let mut long = LongNames::default();
         extension.iter().try_for_each(|(header, text)| long.read(header.entry_type(), text.as_slice()))?;
         if !files.contains(&clamp(long.path.unwrap_or_else(|| path_of(&header.path_bytes())))) {
             extension.iter().try_for_each(|(header, text)| copy.append(header, text.as_slice()))?;
             copy.append(&header, entry)?;
         }
     }
-    let Output { content, charge } = copy.into_inner()?.finish()?;
-    Ok(charge.attach(content))
+    let Output { content, reservation } = copy.into_inner()?.finish()?;
+    Ok(reservation.attach(content))
 }
 
 pub fn path_of(bytes: &[u8]) -> PathBuf {
     OsStr::from_bytes(bytes).into()
 }
 
-/// The error of an archive that is past a limit, whose text follows "it".
+/// The error for an archive that exceeds a limit. `predicate` completes a sentence that begins with "it".
 pub fn too_large(predicate: String) -> io::Error {
     io::Error::new(io::ErrorKind::FileTooLarge, predicate)
 }
 
 #[derive(Default)]
-struct Counters {
+struct Totals {
     entries: usize,
     bytes: u64,
 }
 
-impl Counters {
+impl Totals {
     fn add(&mut self, size: u64) -> io::Result<()> {
         self.entries += 1;
         self.bytes = self.bytes.saturating_add(size);
@@ -186,11 +187,11 @@ impl LongNames {
     }
 }
 
-/// A buffer within the limit of a source, and the controller's budget of memory.
+/// A buffer that enforces the size limit of a source and the controller's memory budget.
 #[derive(Default)]
 struct Output {
     content: Vec<u8>,
-    charge: MemoryReservation,
+    reservation: MemoryReservation,
 }
 
 impl Write for Output {
@@ -198,7 +199,7 @@ impl Write for Output {
         if self.content.len() + bytes.len() > Blob::Source.limit() {
             return Err(too_large(format!("is larger than the limit of {} MiB", Blob::Source.limit() / MIB)));
         }
-        self.charge.add(bytes.len())?;
+        self.reservation.add(bytes.len())?;
         self.content.write(bytes)
     }
 

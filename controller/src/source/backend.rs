@@ -1,4 +1,4 @@
-//! Who keeps the state: Belay, or a backend of the user's own.
+//! Resolves where the state is stored: in Belay's managed backend, or in the user's own backend.
 
 use belay_api::{BackendConfig, Reason, Terraform, TerraformSpec};
 use belay_core::model::naming::{self, sha256_hex};
@@ -16,8 +16,8 @@ pub const DEFAULT_WORKSPACE: &str = "default";
 const REASON: Reason = Reason::BackendConfigFailed;
 /// The settings reach the engine in one environment variable, which Linux limits to 128 KiB.
 const MAX_SETTINGS_BYTES: usize = 64 << 10;
-/// The settings that say which state a backend holds. The others, such as credentials, change while it stays.
-const PLACE_SETTINGS: [&str; 14] = [
+/// The settings that identify a state. The others, such as credentials, can change without moving the state.
+const IDENTITY_SETTINGS: [&str; 14] = [
     "address",
     "bucket",
     "container_name",
@@ -50,20 +50,20 @@ pub fn resolve(
         return cloud::resolve(&object.spec, cloud, secrets);
     }
     let config = object.spec.backend_config.clone().unwrap_or_default();
-    let workspace = given(&object.spec.workspace).unwrap_or(DEFAULT_WORKSPACE).to_owned();
+    let workspace = non_blank(&object.spec.workspace).unwrap_or(DEFAULT_WORKSPACE).to_owned();
     let mut settings = settings(&object.spec, referenced, secrets)?;
     let configuration = if config.disable == Some(true) {
         String::new()
-    } else if let Some(custom) = given(&config.custom_configuration) {
+    } else if let Some(custom) = non_blank(&config.custom_configuration) {
         custom.to_owned()
     } else if let Some(kubeconfig) =
-        given(&config.config_path).filter(|_| config.in_cluster_config != Some(true))
+        non_blank(&config.config_path).filter(|_| config.in_cluster_config != Some(true))
     {
         settings.splice(0..0, kubernetes_settings(&location(object, &config, &workspace, &[])?, kubeconfig));
         "backend \"kubernetes\" {}".to_owned()
     } else {
         let location = location(object, &config, &workspace, &settings)?;
-        let may_override = given(&config.secret_suffix).is_some();
+        let may_override = non_blank(&config.secret_suffix).is_some();
         let backend = Backend::Managed(ManagedBackend { may_override, ..ManagedBackend::default() });
         return Ok(ResolvedBackend {
             backend,
@@ -73,12 +73,12 @@ pub fn resolve(
         });
     };
     check_workspace(&workspace)?;
-    let place: Vec<_> = settings
+    let identity_settings: Vec<_> = settings
         .iter()
-        .filter(|it| PLACE_SETTINGS.contains(&it.key.as_str()))
+        .filter(|it| IDENTITY_SETTINGS.contains(&it.key.as_str()))
         .map(|it| [&it.key, &it.value])
         .collect();
-    let identity = sha256_hex(serde_json::json!([workspace, configuration, place]).to_string());
+    let identity = sha256_hex(serde_json::json!([workspace, configuration, identity_settings]).to_string());
     Ok(ResolvedBackend {
         backend: Backend::Own(OwnBackend { configuration, settings, ..OwnBackend::default() }),
         workspace,
@@ -87,12 +87,14 @@ pub fn resolve(
     })
 }
 
-/// Which state `object` leads to, as far as that can be told without what it refers to.
+/// The state that `object` uses, as far as that is known without reading its Secrets and ConfigMaps.
 pub fn target(object: &Terraform) -> StateTarget {
     let has_references = object.spec.backend_configs_from.as_ref().is_some_and(|all| !all.is_empty());
-    let mut alone = object.clone();
-    alone.spec.backend_configs_from = None;
-    match resolve(&alone, &Referenced::default(), &mut Vec::new()).map(|choice| choice.location) {
+    let mut without_references = object.clone();
+    without_references.spec.backend_configs_from = None;
+    match resolve(&without_references, &Referenced::default(), &mut Vec::new())
+        .map(|resolved| resolved.location)
+    {
         Ok(Some(location)) if !has_references => {
             StateTarget::Managed(Some(ownership::managed_key(&location)))
         }
@@ -112,7 +114,7 @@ pub fn check_workspace(workspace: &str) -> Result<(), ConditionError> {
     Ok(())
 }
 
-pub fn given(text: &Option<String>) -> Option<&str> {
+pub fn non_blank(text: &Option<String>) -> Option<&str> {
     text.as_deref().filter(|text| !text.trim().is_empty())
 }
 
@@ -159,8 +161,8 @@ fn location(
     workspace: &str,
     settings: &[BackendSetting],
 ) -> Result<Location, ConditionError> {
-    let mut suffix =
-        given(&config.secret_suffix).map_or_else(|| naming::label_value(&object.name_any()), str::to_owned);
+    let mut suffix = non_blank(&config.secret_suffix)
+        .map_or_else(|| naming::label_value(&object.name_any()), str::to_owned);
     for setting in settings {
         if setting.key != "secret_suffix" {
             let message = format!(

@@ -1,4 +1,4 @@
-//! `spec.cloud`, as an own backend whose configuration is a `cloud` block.
+//! `spec.cloud`, as a user's backend whose configuration is a `cloud` block.
 
 use std::collections::BTreeSet;
 use std::fmt::Write;
@@ -10,7 +10,7 @@ use belay_proto::OwnBackend;
 use belay_proto::run_spec::Backend;
 use serde_json::json;
 
-use super::backend::{DEFAULT_WORKSPACE, ResolvedBackend, check_workspace, given};
+use super::backend::{DEFAULT_WORKSPACE, ResolvedBackend, check_workspace, non_blank};
 
 pub fn resolve(
     spec: &TerraformSpec,
@@ -25,12 +25,13 @@ pub fn resolve(
     if cloud.organization.trim().is_empty() {
         return Err(invalid("spec.cloud.organization must not be empty."));
     }
-    let workspace = given(&spec.workspace).unwrap_or(DEFAULT_WORKSPACE);
+    let workspace = non_blank(&spec.workspace).unwrap_or(DEFAULT_WORKSPACE);
     check_workspace(workspace)?;
     let tags: BTreeSet<&str> = cloud.workspaces.tags.iter().flatten().map(String::as_str).collect();
-    let name = given(&cloud.workspaces.name);
+    let name = non_blank(&cloud.workspaces.name);
     let mapping = mapping(name, &tags, workspace)?;
-    let (hostname, token) = (given(&cloud.hostname), given(&cloud.token));
+    let hostname = non_blank(&cloud.hostname);
+    let token = non_blank(&cloud.token);
     if let Some(token) = token {
         // The engine quotes the block's lines in its errors.
         secrets.extend(BTreeSet::from([token.to_owned(), escaped(token)]));
@@ -41,10 +42,10 @@ pub fn resolve(
     let lines: String = lines.into_iter().flatten().collect();
     let configuration = format!("cloud {{\n{lines}  workspaces {{\n    {mapping}\n  }}\n}}");
 
-    // One workspace is one state, whether its name or its tags led to it. With tags alone, the engine picks it.
+    // A workspace has the same identity whether it was selected by name or by tags. With only tags, the engine picks it.
     let picked = name.or(Some(workspace).filter(|name| *name != DEFAULT_WORKSPACE));
-    let place = picked.map_or_else(|| json!(tags), |name| json!(name));
-    let identity = json!(["cloud", hostname.map(str::to_lowercase), cloud.organization, place]);
+    let selector = picked.map_or_else(|| json!(tags), |name| json!(name));
+    let identity = json!(["cloud", hostname.map(str::to_lowercase), cloud.organization, selector]);
     Ok(ResolvedBackend {
         backend: Backend::Own(OwnBackend { configuration, ..OwnBackend::default() }),
         workspace: workspace.to_owned(),
@@ -74,7 +75,7 @@ fn mapping(name: Option<&str>, tags: &BTreeSet<&str>, workspace: &str) -> Result
     }
 }
 
-/// For the inside of an HCL string. `$` and `%` go by their codes, so that no run of them can start a template.
+/// Escapes text for an HCL string. `$` and `%` become Unicode escapes, so that no sequence of them starts a template.
 fn escaped(text: &str) -> String {
     let mut escaped = String::new();
     for character in text.chars() {
@@ -96,13 +97,14 @@ mod tests {
     use crate::source::data::Referenced;
     use crate::testing::object;
 
-    fn choose(spec: Value) -> Result<(ResolvedBackend, Vec<String>), ConditionError> {
+    fn resolve_spec(spec: Value) -> Result<(ResolvedBackend, Vec<String>), ConditionError> {
         let mut secrets = Vec::new();
-        backend::resolve(&object(spec), &Referenced([].into()), &mut secrets).map(|choice| (choice, secrets))
+        backend::resolve(&object(spec), &Referenced([].into()), &mut secrets)
+            .map(|resolved| (resolved, secrets))
     }
 
-    fn block(choice: &ResolvedBackend) -> &str {
-        let Backend::Own(backend) = &choice.backend else { panic!("not an own backend") };
+    fn block(resolved: &ResolvedBackend) -> &str {
+        let Backend::Own(backend) = &resolved.backend else { panic!("not an own backend") };
         &backend.configuration
     }
 
@@ -115,33 +117,33 @@ mod tests {
         for config in [json!({"disable": true}), json!({"customConfiguration": "backend \"s3\" {}"})] {
             let cloud =
                 json!({"organization": "acme", "hostname": "", "token": "", "workspaces": {"name": "net"}});
-            let (choice, secrets) = choose(json!({"backendConfig": config, "cloud": cloud})).unwrap();
+            let (resolved, secrets) = resolve_spec(json!({"backendConfig": config, "cloud": cloud})).unwrap();
             assert_eq!(
-                block(&choice),
+                block(&resolved),
                 "cloud {\n  organization = \"acme\"\n  workspaces {\n    name = \"net\"\n  }\n}"
             );
-            assert!(choice.location.is_none() && secrets.is_empty());
+            assert!(resolved.location.is_none() && secrets.is_empty());
         }
     }
 
     #[test]
-    fn text_stays_text_and_the_token_is_a_secret_in_both_spellings() {
+    fn values_are_escaped_and_the_token_is_redacted_in_both_forms() {
         let cloud =
             json!({"organization": "a\"\n}", "token": "t\\1", "workspaces": {"tags": ["${x}", "%{y}"]}});
-        let (choice, secrets) = choose(json!({"cloud": cloud})).unwrap();
+        let (resolved, secrets) = resolve_spec(json!({"cloud": cloud})).unwrap();
         for line in [
             r#"organization = "a\u0022\u000a}""#,
             r#"tags = ["\u0024{x}", "\u0025{y}"]"#,
             r#"token = "t\u005c1""#,
         ] {
-            assert!(block(&choice).contains(line), "{}", block(&choice));
+            assert!(block(&resolved).contains(line), "{}", block(&resolved));
         }
         assert_eq!(secrets, [r"t\1", r"t\u005c1"]);
     }
 
     #[test]
     fn a_state_is_its_host_organization_and_workspace() {
-        let identity = |spec| choose(spec).unwrap().0.identity;
+        let identity = |spec| resolve_spec(spec).unwrap().0.identity;
         let named = with_workspaces(json!({"name": "net"}), "");
         let with = |key: &str| {
             let mut spec = named.clone();
@@ -156,7 +158,7 @@ mod tests {
     }
 
     #[test]
-    fn a_spec_that_the_engines_would_refuse_names_its_fault() {
+    fn a_spec_that_the_engines_would_refuse_is_invalid() {
         for (workspaces, workspace, words) in [
             (json!({}), "", "exactly one of name and tags"),
             (json!({"name": "", "tags": []}), "", "exactly one of name and tags"),
@@ -165,15 +167,19 @@ mod tests {
             (json!({"name": "net"}), "web", "Leave spec.workspace out"),
             (json!({"tags": ["a"]}), "-web", "must be letters"),
         ] {
-            let problem = choose(with_workspaces(workspaces, workspace)).err().unwrap();
+            let error = resolve_spec(with_workspaces(workspaces, workspace)).err().unwrap();
             assert!(
-                problem.reason == Reason::InvalidSpec && problem.message.contains(words),
+                error.reason == Reason::InvalidSpec && error.message.contains(words),
                 "{}",
-                problem.message
+                error.message
             );
         }
+    }
+
+    #[test]
+    fn backend_settings_cannot_be_combined_with_a_cloud_block() {
         let mut spec = with_workspaces(json!({"name": "net"}), "");
         spec["backendConfigsFrom"] = json!([{"kind": "Secret", "name": "settings"}]);
-        assert_eq!(choose(spec).err().unwrap().reason, Reason::UnsupportedField);
+        assert_eq!(resolve_spec(spec).err().unwrap().reason, Reason::UnsupportedField);
     }
 }

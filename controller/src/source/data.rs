@@ -10,7 +10,7 @@ use super::key_and_alias;
 
 pub type Entries = BTreeMap<String, Vec<u8>>;
 
-/// Those that exist.
+/// The referenced Secrets and ConfigMaps that exist.
 #[derive(Default)]
 pub struct Referenced(pub HashMap<(DataKind, String), Entries>);
 
@@ -103,7 +103,7 @@ fn optional_keys(spec: &TerraformSpec) -> Vec<(DataKind, &str, &str)> {
     all
 }
 
-/// One reference, with what its errors should say.
+/// One reference, with the field and the reason to name in its errors.
 pub struct Lookup<'a> {
     pub kind: DataKind,
     pub name: &'a str,
@@ -141,13 +141,15 @@ impl Lookup<'_> {
             let text = String::from_utf8(bytes).map_err(|_| {
                 self.problem(&format!("has a key {key:?} that is not UTF-8 text. Encode it, or leave it out"))
             })?;
-            secrets.extend((self.kind == DataKind::Secret).then(|| text.clone()));
+            if self.kind == DataKind::Secret {
+                secrets.push(text.clone());
+            }
             texts.insert(key.to_owned(), text);
         }
         Ok(texts)
     }
 
-    /// The value of a key that has a type beside it.
+    /// Parses the JSON value of a key that has a matching `__type` key.
     pub fn typed<T: DeserializeOwned>(&self, key: &str, text: &str) -> Result<T, ConditionError> {
         serde_json::from_str(text.trim_start_matches('\u{feff}')).map_err(|_| {
             self.problem(&format!(

@@ -10,7 +10,7 @@ use kube::ResourceExt;
 use super::data::{Entries, Lookup, Referenced};
 
 const REASON: Reason = Reason::TFExecNewFailed;
-/// They travel in the run's spec, twice over, as they are secrets too.
+/// The run's spec holds each file twice, once as a file and once as a value to redact.
 const MAX_BYTES: usize = 8 * MIB;
 
 /// The namespace and the name of the Secret that `cliConfigSecretRef` names.
@@ -33,7 +33,8 @@ pub fn resolve(
     let mappings = object.spec.file_mappings.iter().flatten().map(|mapping| mapped(mapping, referenced));
     let config = cli_config_secret(object)
         .map(|(namespace, name)| cli_config(&qualified(&namespace, name), referenced));
-    let (mut files, mut bytes) = (Vec::new(), 0);
+    let mut files = Vec::new();
+    let mut bytes = 0;
     for file in mappings.chain(config) {
         let file = file?;
         bytes += file.content.len();
@@ -82,7 +83,7 @@ fn cli_config(name: &str, referenced: &Referenced) -> Result<File, ConditionErro
     let mut entries = lookup.entries(referenced)?.into_iter().flat_map(Entries::iter);
     match (entries.next(), entries.next()) {
         (Some((key, text)), None) if key.to_lowercase().ends_with(".tfrc") => {
-            // The older dialect of HCL that this file is in has no place for a BOM.
+            // This file is in HCL 1, which does not allow a byte-order mark.
             let content = text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(text).to_vec();
             Ok(File { place: Place::CliConfig.into(), path: String::new(), content: content.into() })
         }

@@ -1,4 +1,4 @@
-//! Where the symbolic links of an archive lead.
+//! Resolves the symbolic links of an archive.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io;
@@ -10,7 +10,7 @@ use belay_store::memory::MemoryReservation;
 
 use super::archive;
 
-/// The names that one path may pass on its way, those in the targets of links included.
+/// The maximum number of components in one path, including those in the targets of its links.
 const MAX_STEPS: usize = 256;
 const MAX_NAMES_BYTES: usize = 64 * MIB;
 
@@ -23,7 +23,7 @@ impl Links {
         let mut links = Self::default();
         _ = archive::walk(archive, |entry| {
             if let Some(target) = entry.target {
-                budget.spend([&entry.path, &target])?;
+                budget.reserve([&entry.path, &target])?;
                 links.0.insert(entry.path, target);
             }
             Ok(ControlFlow::Continue(()))
@@ -31,14 +31,14 @@ impl Links {
         Ok(links)
     }
 
-    /// The name that `path` has with no link in it, whether or not it exists. Absent if it leaves the archive.
+    /// Resolves every link in `path`, which need not exist. Returns `None` if the path leaves the archive.
     ///
-    /// A path that is too long to follow, as in a cycle, gives the top folder, since it may lead anywhere.
+    /// A path that is too long to follow, as in a cycle, resolves to the root directory, because it may lead anywhere.
     pub fn resolve(&self, path: &Path) -> Option<PathBuf> {
         let mut resolved = PathBuf::new();
-        let mut ahead: Vec<Component> = path.components().rev().collect();
-        let mut steps = ahead.len();
-        while let Some(part) = ahead.pop() {
+        let mut remaining: Vec<Component> = path.components().rev().collect();
+        let mut steps = remaining.len();
+        while let Some(part) = remaining.pop() {
             match part {
                 _ if steps > MAX_STEPS => return Some(PathBuf::new()),
                 Component::CurDir => {}
@@ -49,7 +49,7 @@ impl Links {
             if let Some(target) = self.0.get(&resolved) {
                 resolved.pop();
                 steps += target.components().take(MAX_STEPS).count().max(1);
-                ahead.extend(target.components().rev().take(MAX_STEPS));
+                remaining.extend(target.components().rev().take(MAX_STEPS));
             }
         }
         Some(resolved)
@@ -84,18 +84,18 @@ pub fn at_or_below<'m, T>(
 #[derive(Default)]
 pub struct NameBudget {
     bytes: usize,
-    charge: MemoryReservation,
+    reservation: MemoryReservation,
 }
 
 impl NameBudget {
-    pub fn spend<'p>(&mut self, paths: impl IntoIterator<Item = &'p PathBuf>) -> io::Result<()> {
+    pub fn reserve<'p>(&mut self, paths: impl IntoIterator<Item = &'p PathBuf>) -> io::Result<()> {
         let bytes: usize = paths.into_iter().map(|path| size_of::<PathBuf>() + path.as_os_str().len()).sum();
         self.bytes += bytes;
         if self.bytes > MAX_NAMES_BYTES {
             let limit = MAX_NAMES_BYTES / MIB;
             return Err(archive::too_large(format!("has more than the limit of {limit} MiB of paths")));
         }
-        self.charge.add(bytes)
+        self.reservation.add(bytes)
     }
 }
 

@@ -1,6 +1,6 @@
-//! From an object's spec, and what it refers to, to the inputs of a run.
+//! Resolves an object's spec, and what it refers to, into the inputs of a run.
 //!
-//! `fetch` reads the cluster, `artifact` and `git` download and `bundle` stores; the rest is pure.
+//! `fetch` reads from the cluster, `artifact` and `git` download code, and `bundle` stores inputs. The rest is pure.
 
 mod archive;
 pub mod artifact;
@@ -31,18 +31,17 @@ use belay_proto::{RunSpec, millis};
 use kube::ResourceExt;
 use prost::Message;
 
-use self::data::Referenced;
-
 pub use self::backend::target;
 pub use self::bundle::Bundle;
 pub use self::code::Code;
+use self::data::Referenced;
 pub use self::data::missing_secret_keys;
 pub use self::variables::from_pod as pod_variables;
 
 /// The inputs that the object asks for now.
 pub struct ResolvedInputs {
     pub fingerprint: String,
-    /// As the fingerprint, without the code.
+    /// Like the fingerprint, but without the code.
     pub config_hash: String,
     pub revision: String,
     pub state_identity: String,
@@ -90,10 +89,11 @@ impl ResolvedInputs {
             ..RunSpec::default()
         };
         let bundle = Bundle { spec: run, variables };
-        let given = [bundle.encode_to_vec(), variables::pod_sources(spec)].concat();
-        let parts = [sha256_hex(given), code.content_digest(), revision.clone(), backend.identity.clone()];
-        let fingerprint = sha256_hex(parts.join("\n"));
-        let config_hash = sha256_hex(format!("{}\n{}", parts[0], backend.identity));
+        let settings_hash = sha256_hex([bundle.encode_to_vec(), variables::pod_sources(spec)].concat());
+        let identity = &backend.identity;
+        let fingerprint =
+            sha256_hex(format!("{settings_hash}\n{}\n{revision}\n{identity}", code.content_digest()));
+        let config_hash = sha256_hex(format!("{settings_hash}\n{identity}"));
         let presence = data::presence(spec, referenced);
         Ok(Self {
             missing_optional: presence.missing,
@@ -123,7 +123,7 @@ fn lock_timeout(spec: &TerraformSpec) -> Result<Duration, ConditionError> {
     parsed.map(Duration::from).ok_or_else(refusal)
 }
 
-/// Reads `key` or `key:new`, as `varsKeys` and `outputs` have them.
+/// Parses an entry of `varsKeys` or `outputs`, which is `key` or `key:alias`.
 pub fn key_and_alias(entry: &str) -> Option<(&str, &str)> {
     let (key, alias) = entry.split_once(':').unwrap_or((entry, entry));
     (!key.is_empty() && !alias.is_empty() && !alias.contains(':')).then_some((key, alias))

@@ -1,6 +1,6 @@
-//! Whether a file may read from outside the folders that its module is known to use.
+//! Detects whether a file may read from outside the directories that its module is known to use.
 //!
-//! Code can compute any path, so this looks only for the signs of one that leads upwards, and errs towards yes.
+//! Code can compute any path, so this only looks for hints of a path to a parent directory. In doubt, it answers yes.
 
 use std::path::{Path, PathBuf};
 
@@ -9,7 +9,7 @@ use belay_proto::limits::MIB;
 
 /// A longer text is not searched, and so may read anything.
 pub const MAX_TEXT_BYTES: u64 = MIB as u64;
-const SIGNS: [&str; 4] = ["abspath", "dirname", "path.cwd", "/tmp/"];
+const HINTS: [&str; 4] = ["abspath", "dirname", "path.cwd", "/tmp/"];
 /// A module from Git may be a branch of this very repository.
 const GIT_SOURCES: [&str; 4] = ["\"git::", "\"git@", "\"github.com/", "\"bitbucket.org/"];
 
@@ -19,19 +19,19 @@ pub fn is_searched(path: &Path, beginning: &[u8]) -> bool {
     !is_markdown && !path.ends_with(".gitmodules") && !beginning.contains(&0)
 }
 
-/// `folder` is the file's own.
-pub fn leads_out(text: &str, folder: &Path, used: &[PathBuf]) -> bool {
-    // A resource may have a `source` too, which then leads to no module.
-    let is_a_module = |source: &str| source.starts_with('.') && used.contains(&clamp(folder.join(source)));
+/// `directory` is the directory of the file that contains `text`.
+pub fn escapes_module(text: &str, directory: &Path, used: &[PathBuf]) -> bool {
+    // A resource may have a `source` too, which is not a module call.
+    let is_a_module = |source: &str| source.starts_with('.') && used.contains(&clamp(directory.join(source)));
     text.lines().filter(|line| !source_in(line).is_some_and(is_a_module)).any(|line| {
         has_sign(line) || (GIT_SOURCES.iter().any(|source| line.contains(source)) && !line.contains("ref=v"))
     })
 }
 
 pub fn has_sign(text: &str) -> bool {
-    // Three dots expand a list.
+    // Three dots are HCL's expansion of a list.
     text.split(|character| character != '.').any(|dots| dots.len() == 2)
-        || SIGNS.iter().any(|sign| text.contains(sign))
+        || HINTS.iter().any(|hint| text.contains(hint))
 }
 
 fn source_in(line: &str) -> Option<&str> {
@@ -44,16 +44,16 @@ mod tests {
     use super::*;
 
     #[test]
-    fn only_a_call_of_a_known_module_may_lead_upwards() {
-        let leads_out =
-            |line| leads_out(line, Path::new("envs/prod"), &["envs/prod".into(), "modules/net".into()]);
+    fn only_a_call_of_a_known_module_may_refer_to_a_parent_directory() {
+        let escapes_module =
+            |line| escapes_module(line, Path::new("envs/prod"), &["envs/prod".into(), "modules/net".into()]);
         for line in [
             "  source = \"../../modules/net/\" # ours\r\n",
             "source = \"integrations/github\"",
             "source = \"git::https://git.test/net.git?ref=v1.2\"",
             "x = merge(local.all...)",
         ] {
-            assert!(!leads_out(line), "{line}");
+            assert!(!escapes_module(line), "{line}");
         }
         for line in [
             "source = \"../../files/app.zip\"",
@@ -63,7 +63,7 @@ mod tests {
             "{\"source\": \"git::https://git.test/infra.git\"}",
             "cd .. && make",
         ] {
-            assert!(leads_out(line), "{line}");
+            assert!(escapes_module(line), "{line}");
         }
     }
 }

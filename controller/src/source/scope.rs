@@ -1,19 +1,19 @@
-//! Where in its source a module begins to read, as far as the spec tells.
+//! The paths in its source from which a module starts to read, as far as the spec shows.
 
 use std::path::PathBuf;
 
 use belay_api::Terraform;
+use belay_core::model::naming::{self, sha256_hex};
 use belay_proto::clamp;
 use belay_proto::file::Place;
 use kube::ResourceExt;
 
 use super::data::Referenced;
-use super::missing_content::signs;
-use super::pod_environment::{self, Unseen};
+use super::missing_content::heuristics;
+use super::pod_environment::{self, PodOnlyValues};
 use super::{files, variables};
-use belay_core::model::naming::{self, sha256_hex};
 
-/// Its paths are from the top of the source.
+/// The paths are relative to the root of the source.
 #[derive(Clone, Debug, Default)]
 pub struct Scope {
     pub module: PathBuf,
@@ -21,12 +21,12 @@ pub struct Scope {
     /// The name that the source has in the runner's `/tmp`.
     pub source_folder: String,
     /// Whether a variable, a mapped file or the pod's environment may hold a path that leads out of the module.
-    pub inputs_lead_out: bool,
-    pub unseen: Unseen,
+    pub inputs_may_escape: bool,
+    pub pod_only_values: PodOnlyValues,
 }
 
 impl Scope {
-    /// Inputs that cannot be resolved do not count, as no run starts with them.
+    /// Inputs that cannot be resolved are ignored, because no run starts with them.
     pub fn of(object: &Terraform, referenced: &Referenced) -> Self {
         let spec = &object.spec;
         let source_folder =
@@ -39,15 +39,20 @@ impl Scope {
         Self {
             module: clamp(spec.path.as_deref().unwrap_or_default()),
             var_files: spec.tf_vars_files.iter().flatten().map(clamp).collect(),
-            inputs_lead_out: inputs.any(|input| signs::has_any(&input, &source_folder)),
-            unseen: pod_environment::unseen(spec),
+            inputs_may_escape: inputs.any(|input| heuristics::may_escape(&input, &source_folder)),
+            pod_only_values: pod_environment::pod_only_values(spec),
             source_folder,
         }
     }
 
     /// For comparing scopes of one object, which all have the same `source_folder`.
     pub fn digest(&self) -> String {
-        let parts = serde_json::json!([self.module, self.var_files, self.inputs_lead_out, self.unseen as u8]);
+        let parts = serde_json::json!([
+            self.module,
+            self.var_files,
+            self.inputs_may_escape,
+            self.pod_only_values as u8
+        ]);
         sha256_hex(parts.to_string())
     }
 }

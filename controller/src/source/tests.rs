@@ -1,5 +1,4 @@
-use belay_api::DataKind;
-use belay_api::Reason;
+use belay_api::{DataKind, Reason};
 use belay_proto::run_spec::Backend;
 use serde_json::{Value, json};
 
@@ -72,7 +71,7 @@ fn an_optional_key_that_is_missing_is_left_out_and_an_empty_one_is_kept() {
     assert!(matches!(bundle.spec.backend, Some(Backend::Own(own)) if own.settings.is_empty()));
 }
 
-/// A destroy turns to the kept inputs if what the last apply found is among what is missing now.
+/// A destroy falls back to the stored inputs if something that the last apply found is missing now.
 #[test]
 fn an_optional_key_counts_as_lost_only_if_it_was_there_before() {
     let by_key = json!({"secretKeyRef": {"name": "secret", "key": "a", "optional": true}});
@@ -106,15 +105,18 @@ fn bad_variables_name_their_cause() {
     for source in [json!({}), both] {
         assert!(message(build(value_from(source))).contains("exactly one source"));
     }
-    assert_eq!(
-        variables(value_from(json!({"secretKeyRef": {"name": "secret", "key": "z", "optional": true}}))),
-        json!({})
-    );
+}
+
+#[test]
+fn a_variable_from_a_missing_optional_key_is_left_out() {
+    let source = json!({"secretKeyRef": {"name": "secret", "key": "z", "optional": true}});
+    assert_eq!(variables(json!({"vars": [{"name": "x", "valueFrom": source}]})), json!({}));
 }
 
 #[test]
 fn variables_and_backend_settings_past_their_limits_are_refused() {
-    let (large, secret) = (vec![b'x'; 1 << 20], json!({"kind": "Secret", "name": "secret"}));
+    let large = vec![b'x'; 1 << 20];
+    let secret = json!({"kind": "Secret", "name": "secret"});
     let refusal = |spec| message(build_with(spec, &[("a", &large)]));
     let renamed: Vec<_> = (0..17).map(|index| format!("a:v{index}")).collect();
     for from in [json!([{"kind": "Secret", "name": "secret", "varsKeys": renamed}]), json!(vec![&secret; 17])]
@@ -131,6 +133,10 @@ fn the_fingerprint_follows_what_a_run_depends_on() {
     let fingerprint = |secret: &[(&str, &[u8])]| build_with(from_secret.clone(), secret).unwrap().fingerprint;
     assert_eq!(fingerprint(&[("a", b"1")]), fingerprint(&[("a", b"1"), ("unused", b"2")]));
     assert_ne!(fingerprint(&[("a", b"1")]), fingerprint(&[("a", b"2")]));
+}
+
+#[test]
+fn the_revision_of_inline_files_separates_names_from_contents() {
     let revision = |files: Value| build(json!({"module": {"files": files}})).unwrap().revision;
     assert_ne!(revision(json!({"a": "bc"})), revision(json!({"ab": "c"})));
 }
@@ -154,20 +160,20 @@ fn the_state_is_named_as_tofu_controller_names_it_and_labels_are_no_part_of_that
 
 #[test]
 fn a_kubeconfig_makes_the_kubernetes_backend_the_users_own() {
-    let desired =
+    let inputs =
         build(json!({"backendConfig": {"configPath": "/kube/config", "labels": {"a": "${b}"}}})).unwrap();
-    let Some(Backend::Own(backend)) = desired.bundle.spec.backend else { panic!("the backend is managed") };
+    let Some(Backend::Own(backend)) = inputs.bundle.spec.backend else { panic!("the backend is managed") };
     let settings: Vec<_> =
         backend.settings.iter().map(|setting| format!("{}={}", setting.key, setting.value)).collect();
     assert_eq!(
         settings,
         ["secret_suffix=app", "namespace=team", "config_path=/kube/config", r#"labels={"a":"$${b}"}"#]
     );
-    assert_eq!((backend.configuration.as_str(), desired.location), ("backend \"kubernetes\" {}", None));
+    assert_eq!((backend.configuration.as_str(), inputs.location), ("backend \"kubernetes\" {}", None));
 }
 
 #[test]
-fn an_own_backends_identity_follows_its_place_and_not_its_credentials() {
+fn a_user_backends_identity_follows_its_location_and_not_its_credentials() {
     let spec = json!({"backendConfig": {"disable": true}, "backendConfigsFrom": [{"kind": "Secret", "name": "secret"}]});
     let identity = |key: &[u8], token: &[u8]| {
         build_with(spec.clone(), &[("key", key), ("token", token)]).unwrap().state_identity
@@ -183,7 +189,7 @@ fn typed_variables_keep_their_types_and_digits_and_others_stay_strings() {
     let variables = |more: &str, outputs| {
         let reference: Value =
             serde_json::from_str(&format!(r#"{{"kind": "Secret", "name": "secret"{more}}}"#)).unwrap();
-        build_with(json!({"varsFrom": [reference]}), outputs).map(|desired| desired.bundle.variables)
+        build_with(json!({"varsFrom": [reference]}), outputs).map(|inputs| inputs.bundle.variables)
     };
     assert_eq!(
         variables(r#", "typed": true"#, outputs).unwrap(),
@@ -222,7 +228,7 @@ fn values_read_secrets_as_text_or_by_their_type_and_all_of_that_is_redacted() {
 }
 
 #[test]
-fn values_need_no_secret_and_give_way_to_a_variable() {
+fn values_need_no_secret_and_a_variable_overrides_them() {
     assert_eq!(
         variables(json!({"values": {"a": "${b} ${{ .c }}"}})),
         json!({"values": {"a": "${b} <no value>"}})
@@ -231,6 +237,10 @@ fn values_need_no_secret_and_give_way_to_a_variable() {
         variables(json!({"values": 1, "vars": [{"name": "values", "value": 2}]})),
         json!({"values": 2})
     );
+}
+
+#[test]
+fn input_secrets_are_referenced_but_not_read_without_values() {
     let unused = build(templated(Value::Null)).unwrap();
     assert_eq!((&*unused.bundle.variables, unused.bundle.spec.secrets), (&b"{}"[..], vec![]));
     assert_eq!(data::references(&object(templated(Value::Null)).spec), [(DataKind::Secret, "secret")]);
@@ -238,7 +248,8 @@ fn values_need_no_secret_and_give_way_to_a_variable() {
 
 #[test]
 fn bad_values_name_their_cause_and_quote_no_secret() {
-    let (large, values) = (vec![b'x'; 1 << 20], json!({"a": ["${{ .db.a.b }}"]}));
+    let large = vec![b'x'; 1 << 20];
+    let values = json!({"a": ["${{ .db.a.b }}"]});
     let reading = |name, count| json!({"values": values, "readInputsFromSecrets": vec![json!({"name": name, "as": "db"}); count]});
     for (result, words) in [
         (build(reading("secret", 1)), "spec.values.a[0]: .b needs a map before it, and got a string."),
@@ -273,33 +284,34 @@ fn a_variable_from_the_pod_replaces_an_earlier_one_and_counts_as_an_input() {
     assert!(one.fingerprint != other.fingerprint && one.config_hash != other.config_hash);
 }
 
+fn mapping(path: &str, key: &str) -> Result<ResolvedInputs, ConditionError> {
+    let secret = json!({"name": "secret", "key": key});
+    build(json!({"fileMappings": [{"secretRef": secret, "location": "home", "path": path}]}))
+}
+
 #[test]
-fn a_mapped_file_stays_in_its_place_and_out_of_the_log() {
-    let mapping = |path: &str, key: &str| {
-        build(
-            json!({"fileMappings": [{"secretRef": {"name": "secret", "key": key}, "location": "home", "path": path}]}),
-        )
-    };
+fn a_mapped_file_has_a_normalised_path_and_is_redacted() {
     let spec = mapping("/./.aws//config", "a").unwrap().bundle.spec;
     assert_eq!((spec.files[0].path.as_str(), spec.secrets), (".aws/config", vec!["hidden".to_owned()]));
+}
+
+#[test]
+fn a_mapped_path_must_name_a_file_inside_its_location() {
     for path in ["", "/", "../x", "a/../../x"] {
         assert!(message(mapping(path, "a")).contains("must name a file"), "{path}");
     }
 }
 
 #[test]
-fn what_an_older_runner_would_ignore_asks_for_a_newer_one() {
-    let level = |spec| build(spec).unwrap().bundle.spec.level();
-    assert_eq!(
-        level(json!({"targets": [], "parallelism": 0, "tfstate": {"lockTimeout": "0s"}, "destroy": true})),
-        0
-    );
-    for spec in [
-        json!({"targets": ["a.b"]}),
-        json!({"tfVarsFiles": ["x"]}),
-        json!({"tfstate": {"lockTimeout": "1m"}}),
-    ] {
-        assert_eq!(level(spec), 1);
-    }
+fn the_plan_options_reach_the_runs_spec() {
+    let spec = json!({"targets": ["a.b"], "tfVarsFiles": ["x"], "tfstate": {"lockTimeout": "1m"}});
+    let spec = build(spec).unwrap().bundle.spec;
+    assert_eq!(spec.targets, ["a.b"]);
+    assert_eq!(spec.var_files, ["x"]);
+    assert_eq!(spec.lock_timeout_millis, 60_000);
+}
+
+#[test]
+fn an_invalid_lock_timeout_is_refused_with_examples() {
     assert!(message(build(json!({"tfstate": {"lockTimeout": "soon"}}))).contains("such as 0s"));
 }

@@ -13,18 +13,18 @@ use super::archive::{self, Entry};
 use super::links::{Links, NameBudget};
 use super::reach;
 
-/// What marks a manifest or a patch of one, in which the approval itself is committed.
-const MARKS: [&[u8]; 2] = [b"infra.contrib.fluxcd.io", b"approvePlan"];
+/// These strings identify a Terraform manifest or a patch of one. Committing an approval there must not discard the plan.
+const MANIFEST_MARKERS: [&[u8]; 2] = [b"infra.contrib.fluxcd.io", b"approvePlan"];
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum CompareMode {
-    /// Documents and manifests do not count. What a link leads to does.
+    /// Ignores Markdown files and manifests, and includes the targets of links.
     KeepPlan,
-    /// All counts, and there is no checksum of files that may read others.
+    /// Includes every file. There is no checksum if a file may read from outside the module.
     SkipRun,
 }
 
-/// `used` are folders and files, from the top of the source.
+/// `used` are directories and files, relative to the root of the source.
 pub fn checksum(archive: &[u8], used: &[String], mode: CompareMode) -> io::Result<Option<[u8; 32]>> {
     let is_strict = mode == CompareMode::SkipRun;
     let used: Vec<PathBuf> = used.iter().map(clamp).collect();
@@ -38,11 +38,11 @@ pub fn checksum(archive: &[u8], used: &[String], mode: CompareMode) -> io::Resul
         let is_used = entry.path.ancestors().any(|path| reached.contains(path));
         let name = Sha256::digest(entry.path.as_os_str().as_encoded_bytes());
         if let Some(target) = &entry.target {
-            // What lies behind such a link goes by another name in the archive.
+            // The files behind such a link have other paths in the archive.
             if used.iter().any(|it| it.starts_with(&entry.path)) || (is_strict && is_used) {
                 return Ok(ControlFlow::Break(()));
             }
-            // The way to a folder may lead through any link.
+            // The path to a used directory may pass through any link.
             if is_strict || (is_used && entry.extension() != "md") {
                 let resolved = followed.get(entry.path.as_path());
                 files.insert(name, Sha256::digest(format!("link {target:?} {resolved:?}")));
@@ -70,16 +70,18 @@ pub fn checksum(archive: &[u8], used: &[String], mode: CompareMode) -> io::Resul
 }
 
 fn may_read_others(entry: &Entry<'_>, beginning: &[u8], used: &[PathBuf]) -> bool {
-    let folder = entry.path.parent().unwrap_or(&entry.path);
+    let directory = entry.path.parent().unwrap_or(&entry.path);
     reach::is_searched(&entry.path, beginning)
         && (entry.size > reach::MAX_TEXT_BYTES
-            || reach::leads_out(&String::from_utf8_lossy(beginning), folder, used))
+            || reach::escapes_module(&String::from_utf8_lossy(beginning), directory, used))
 }
 
 fn is_document_or_manifest(entry: &Entry<'_>, beginning: &[u8]) -> bool {
     match entry.extension().as_str() {
         "md" => true,
-        "yaml" | "yml" => MARKS.iter().any(|mark| beginning.windows(mark.len()).any(|it| it == *mark)),
+        "yaml" | "yml" => {
+            MANIFEST_MARKERS.iter().any(|marker| beginning.windows(marker.len()).any(|it| it == *marker))
+        }
         _ => false,
     }
 }
@@ -123,18 +125,25 @@ mod tests {
     }
 
     #[test]
-    fn to_spare_a_run_documents_count_too_and_no_file_may_lead_out() {
-        let (sum, main) = (|files: &[_]| sum_for(CompareMode::SkipRun, files), ("root/main.tf", "code"));
+    fn markdown_counts_when_deciding_to_skip_a_run() {
+        let sum = |files: &[_]| sum_for(CompareMode::SkipRun, files);
+        let main = ("root/main.tf", "code");
         assert_eq!(sum(&[main, ("README.md", "x"), ("other/main.tf", "../x")]), Some(sum(&[main]).unwrap()));
         assert!(sum(&[main, ("root/README.md", "../x")]).is_some_and(|with| Some(with) != sum(&[main])));
-        for leading_out in [("root/run.sh", "cat ../x"), ("env/prod.tfvars", "file = \"../x\"")] {
-            assert_eq!(sum(&[main, leading_out]), None);
+    }
+
+    #[test]
+    fn a_run_is_never_skipped_if_a_file_may_read_from_outside_the_module() {
+        let main = ("root/main.tf", "code");
+        for escaping in [("root/run.sh", "cat ../x"), ("env/prod.tfvars", "file = \"../x\"")] {
+            assert_eq!(sum_for(CompareMode::SkipRun, &[main, escaping]), None);
         }
     }
 
     #[test]
     fn only_what_the_module_uses_counts() {
-        let (main, long) = (("root/main.tf", "code"), format!("root/{}/script.sh", "deep/".repeat(30)));
+        let main = ("root/main.tf", "code");
+        let long = format!("root/{}/script.sh", "deep/".repeat(30));
         let manifest = "apiVersion: infra.contrib.fluxcd.io/v1alpha2\napprovePlan: plan-1";
         for unused in [
             ("root/tf.yaml", manifest),

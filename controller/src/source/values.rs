@@ -10,7 +10,7 @@ use serde_json::{Map, Value};
 use super::data::{Entries, Lookup, Referenced};
 use super::variables::{REASON, TYPE_SUFFIX};
 
-/// They are decoded on every pass.
+/// The Secrets are decoded on every reconcile.
 const MAX_INPUT_BYTES: usize = 2 * MIB;
 
 pub fn resolve(
@@ -18,7 +18,9 @@ pub fn resolve(
     referenced: &Referenced,
     secrets: &mut Vec<String>,
 ) -> Result<Option<Value>, ConditionError> {
-    let (mut data, mut read, mut bytes) = (Map::new(), BTreeSet::new(), 0);
+    let mut data = Map::new();
+    let mut read = BTreeSet::new();
+    let mut bytes = 0;
     let field = "readInputsFromSecrets";
     for input in spec.read_inputs_from_secrets.iter().flatten() {
         let lookup =
@@ -38,7 +40,7 @@ pub fn resolve(
     }
     let rendered = belay_template::render_json("spec.values", &spec.values.0, &data.into())
         .map_err(|error| ConditionError::new(REASON, format!("Cannot render {error}.")))?;
-    // A template may print a part of a value, or escape it, and a provider may quote the value all the same.
+    // A template may print a part of a value, or escape it, and a provider may quote the value anyway.
     read.extend(rendered.printed);
     secrets.extend(read);
     Ok(Some(rendered.document))
@@ -50,9 +52,10 @@ fn decode(lookup: &Lookup, entries: &Entries, read: &mut BTreeSet<String>) -> Re
     let mut decoded = Map::new();
     for (key, bytes) in entries.iter().filter(|(key, _)| !is_a_type(key)) {
         let text = String::from_utf8_lossy(bytes).into_owned();
-        let value = match entries.contains_key(&format!("{key}{TYPE_SUFFIX}")) {
-            true => lookup.typed(key, &text)?,
-            false => Value::from(text.as_str()),
+        let value = if entries.contains_key(&format!("{key}{TYPE_SUFFIX}")) {
+            lookup.typed(key, &text)?
+        } else {
+            Value::from(text.as_str())
         };
         decoded.insert(key.clone(), value);
         read.insert(text);

@@ -1,6 +1,6 @@
 //! Input variables, as one JSON object. The engine reads its strings as text, never as HCL.
 //!
-//! Those that only the kubelet knows go into the environment of the runner instead.
+//! Variables whose values only the kubelet knows go into the environment of the runner instead.
 
 use std::collections::BTreeMap;
 
@@ -59,7 +59,7 @@ pub fn resolve(
     Ok(json.into())
 }
 
-/// One that a later variable replaces may stay, as the engine prefers the file.
+/// The variables that the kubelet fills in. One that a later variable overrides is harmless, because the engine prefers the file.
 pub fn from_pod(spec: &TerraformSpec) -> Vec<EnvVar> {
     let sources =
         spec.vars.iter().flatten().filter_map(|variable| Some((&variable.name, pod_source(variable)?)));
@@ -140,9 +140,12 @@ fn values_of(
     let renames = if renames.is_empty() { all.collect() } else { renames };
     let keys: Vec<&str> = renames.iter().map(|(key, _)| *key).collect();
     let texts = lookup.texts(referenced, &keys, secrets)?;
-    let value = |key: &str, text: &String| match has(&format!("{key}{TYPE_SUFFIX}")) {
-        true => lookup.typed(key, text).map(Json::Raw),
-        false => Ok(Json::Parsed(text.as_str().into())),
+    let value = |key: &str, text: &String| {
+        if has(&format!("{key}{TYPE_SUFFIX}")) {
+            lookup.typed(key, text).map(Json::Raw)
+        } else {
+            Ok(Json::Parsed(text.as_str().into()))
+        }
     };
     let present = renames.iter().filter_map(|(key, name)| Some((key, name, texts.get(*key)?)));
     present.map(|(key, name, text)| Ok((name.to_string(), value(key, text)?))).collect()

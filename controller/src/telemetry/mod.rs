@@ -1,4 +1,4 @@
-//! What Prometheus and Flux's notification-controller are told.
+//! Prometheus metrics, and events for Flux's notification-controller.
 
 pub mod metrics;
 pub mod notifications;

@@ -1,10 +1,10 @@
-//! Who runs next, when more is due than may run at once.
+//! Decides which object runs next when more runs are due than the limit allows.
 //!
-//! Recoveries go first, and then what people wait for. Within each of those, and within all the rest, it is the namespace
-//! with the fewest runs under way, and then the one whose last turn is longest ago. So neither a thousand objects nor
-//! endless retries in one namespace keep another waiting for long.
+//! Recoveries go first, then runs that a person is waiting for, and then all others. Within each of those classes, the
+//! next slot goes to the namespace with the fewest active runs, and then to the one that was served longest ago. So
+//! neither a thousand objects nor endless retries in one namespace keep another namespace waiting for long.
 
-use std::collections::{BTreeMap, HashMap, HashSet, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use belay_api::Trigger;
 
@@ -12,16 +12,16 @@ use crate::model::NamespacedName;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Priority {
-    /// It holds a lock meanwhile.
+    /// The crashed run holds the state lock until it is recovered.
     Recovery,
-    /// A person waits for it.
+    /// A person is waiting for the run.
     Request,
     Change,
     Routine,
 }
 
 impl Priority {
-    /// `is_requested` covers a request that comes with a change. `is_retry` is for what has failed before.
+    /// `is_requested` is true if a person requested the run, whatever its trigger. `is_retry` is true after a failure.
     pub fn of(trigger: Trigger, is_requested: bool, is_retry: bool) -> Self {
         match trigger {
             Trigger::Recovery => Self::Recovery,
@@ -33,7 +33,7 @@ impl Priority {
         }
     }
 
-    /// What counts between namespaces.
+    /// The priority that is compared between namespaces. A change beats a routine run only within its own namespace.
     fn rank(self) -> Self {
         self.min(Self::Change)
     }
@@ -41,20 +41,20 @@ impl Priority {
 
 #[derive(Default)]
 struct NamespaceQueue {
-    running: HashSet<String>,
-    last_turn: u64,
-    /// Each in the order of its tickets, and never empty.
-    lines: BTreeMap<Priority, VecDeque<(u64, String)>>,
+    running: BTreeSet<String>,
+    last_served: u64,
+    /// Each queue holds sequence numbers and object names in ascending order, and is never empty.
+    queues: BTreeMap<Priority, VecDeque<(u64, String)>>,
 }
 
 impl NamespaceQueue {
-    /// The lowest has the next turn.
-    fn standing(&self) -> (usize, u64) {
-        (self.running.len(), self.last_turn)
+    /// The namespace with the lowest value is served next.
+    fn fairness_key(&self) -> (usize, u64) {
+        (self.running.len(), self.last_served)
     }
 
     fn waiting(&self, counts: impl Fn(Priority) -> bool) -> usize {
-        self.lines.iter().filter(|(priority, _)| counts(**priority)).map(|(_, line)| line.len()).sum()
+        self.queues.iter().filter(|(priority, _)| counts(**priority)).map(|(_, queue)| queue.len()).sum()
     }
 }
 
@@ -62,10 +62,12 @@ impl NamespaceQueue {
 pub struct Queue {
     limit: usize,
     running: usize,
-    /// Of the namespaces that have anything running or waiting.
-    shares: HashMap<String, NamespaceQueue>,
-    tickets: HashMap<NamespacedName, (Priority, u64)>,
-    clock: u64,
+    /// Only the namespaces with a running or waiting object.
+    namespaces: BTreeMap<String, NamespaceQueue>,
+    /// The priority and the sequence number of each waiting object.
+    waiting: BTreeMap<NamespacedName, (Priority, u64)>,
+    /// Increases each time an object is queued or gets a slot.
+    sequence: u64,
 }
 
 impl Queue {
@@ -73,43 +75,44 @@ impl Queue {
         Self { limit, ..Self::default() }
     }
 
-    /// Joins the queue, or keeps its place there. [`Self::admit`] follows.
-    pub fn ask(&mut self, name: &NamespacedName, priority: Priority) {
-        if self.is_running(name) || self.tickets.get(name).is_some_and(|(earlier, _)| *earlier == priority) {
+    /// Queues the object, which keeps its position if it is queued with that priority already. Call [`Self::admit`] next.
+    pub fn enqueue(&mut self, name: &NamespacedName, priority: Priority) {
+        if self.is_running(name) || self.waiting.get(name).is_some_and(|(earlier, _)| *earlier == priority) {
             return;
         }
-        self.leave_line(name);
-        self.clock += 1;
-        self.tickets.insert(name.clone(), (priority, self.clock));
-        // A newcomer joins at the back, or a stream of them would starve those that have waited.
-        let share = self
-            .shares
+        self.dequeue(name);
+        self.sequence += 1;
+        self.waiting.insert(name.clone(), (priority, self.sequence));
+        // A new namespace joins at the back. Otherwise a stream of new namespaces would starve those that are waiting.
+        let entry = self
+            .namespaces
             .entry(name.namespace.clone())
-            .or_insert(NamespaceQueue { last_turn: self.clock, ..NamespaceQueue::default() });
-        share.lines.entry(priority).or_default().push_back((self.clock, name.name.clone()));
+            .or_insert(NamespaceQueue { last_served: self.sequence, ..NamespaceQueue::default() });
+        entry.queues.entry(priority).or_default().push_back((self.sequence, name.name.clone()));
     }
 
-    /// For a run that is under way, whatever the limit.
+    /// Takes a slot for a run that is already active, even if that exceeds the limit.
     pub fn hold(&mut self, name: &NamespacedName) {
-        self.leave_line(name);
-        let share = self.shares.entry(name.namespace.clone()).or_default();
-        if share.running.insert(name.name.clone()) {
-            self.clock += 1;
-            (self.running, share.last_turn) = (self.running + 1, self.clock);
+        self.dequeue(name);
+        let entry = self.namespaces.entry(name.namespace.clone()).or_default();
+        if entry.running.insert(name.name.clone()) {
+            self.sequence += 1;
+            self.running += 1;
+            entry.last_served = self.sequence;
         }
     }
 
-    /// Gives up a slot, or a place in the queue.
-    pub fn leave(&mut self, name: &NamespacedName) {
-        self.leave_line(name);
-        let Some(share) = self.shares.get_mut(&name.namespace) else { return };
-        self.running -= usize::from(share.running.remove(&name.name));
-        if share.running.is_empty() && share.lines.is_empty() {
-            self.shares.remove(&name.namespace);
+    /// Releases the object's slot, or removes the object from the queue.
+    pub fn release(&mut self, name: &NamespacedName) {
+        self.dequeue(name);
+        let Some(entry) = self.namespaces.get_mut(&name.namespace) else { return };
+        self.running -= usize::from(entry.running.remove(&name.name));
+        if entry.running.is_empty() && entry.queues.is_empty() {
+            self.namespaces.remove(&name.namespace);
         }
     }
 
-    /// Gives out the slots that are free, and returns who got them.
+    /// Assigns the free slots, and returns the objects that got them.
     pub fn admit(&mut self) -> Vec<NamespacedName> {
         let mut admitted = Vec::new();
         while self.running < self.limit
@@ -121,55 +124,59 @@ impl Queue {
         admitted
     }
 
-    /// From 1, if it waits. It supposes that namespaces take strict turns, and that nothing more urgent comes.
-    pub fn place(&self, name: &NamespacedName) -> Option<usize> {
-        let (priority, token) = self.tickets.get(name)?;
-        let (own, rank) = (self.shares.get(&name.namespace)?, priority.rank());
+    /// Estimates a waiting object's position, counted from 1. It assumes that namespaces are served in strict rotation,
+    /// and that nothing more urgent is queued.
+    pub fn position(&self, name: &NamespacedName) -> Option<usize> {
+        let (priority, sequence) = self.waiting.get(name)?;
+        let own = self.namespaces.get(&name.namespace)?;
+        let rank = priority.rank();
         let round = own.waiting(|other| other.rank() == rank && other < *priority)
-            + own.lines.get(priority)?.partition_point(|(other, _)| other < token);
-        let ahead = |share: &NamespaceQueue| {
-            let turns = round + usize::from(share.standing() < own.standing());
-            share.waiting(|other| other < rank) + share.waiting(|other| other.rank() == rank).min(turns)
+            + own.queues.get(priority)?.partition_point(|(other, _)| other < sequence);
+        let ahead = |entry: &NamespaceQueue| {
+            let rounds = round + usize::from(entry.fairness_key() < own.fairness_key());
+            entry.waiting(|other| other < rank) + entry.waiting(|other| other.rank() == rank).min(rounds)
         };
-        Some(1 + self.shares.values().map(ahead).sum::<usize>())
+        Some(1 + self.namespaces.values().map(ahead).sum::<usize>())
     }
 
-    /// How many run, and how many wait.
+    /// Returns the numbers of running and of waiting objects.
     pub fn load(&self) -> (usize, usize) {
-        (self.running, self.tickets.len())
+        (self.running, self.waiting.len())
     }
 
     pub fn names(&self) -> Vec<NamespacedName> {
-        let running = self.shares.iter().flat_map(|(namespace, share)| {
-            share
+        let running = self.namespaces.iter().flat_map(|(namespace, entry)| {
+            entry
                 .running
                 .iter()
                 .map(|name| NamespacedName { namespace: namespace.clone(), name: name.clone() })
         });
-        running.chain(self.tickets.keys().cloned()).collect()
+        running.chain(self.waiting.keys().cloned()).collect()
     }
 
     fn is_running(&self, name: &NamespacedName) -> bool {
-        self.shares.get(&name.namespace).is_some_and(|share| share.running.contains(&name.name))
+        self.namespaces.get(&name.namespace).is_some_and(|entry| entry.running.contains(&name.name))
     }
 
     fn next(&self) -> Option<NamespacedName> {
-        let firsts = self.shares.iter().filter_map(|(namespace, share)| {
-            let (priority, line) = share.lines.first_key_value()?;
-            Some(((priority.rank(), share.standing()), namespace, &line.front()?.1))
+        let firsts = self.namespaces.iter().filter_map(|(namespace, entry)| {
+            let (priority, queue) = entry.queues.first_key_value()?;
+            Some(((priority.rank(), entry.fairness_key()), namespace, &queue.front()?.1))
         });
         firsts
             .min()
             .map(|(_, namespace, name)| NamespacedName { namespace: namespace.clone(), name: name.clone() })
     }
 
-    fn leave_line(&mut self, name: &NamespacedName) {
-        let Some((priority, token)) = self.tickets.remove(name) else { return };
-        let Some(lines) = self.shares.get_mut(&name.namespace).map(|share| &mut share.lines) else { return };
-        if let Some(line) = lines.get_mut(&priority) {
-            line.remove(line.partition_point(|(other, _)| *other < token));
+    fn dequeue(&mut self, name: &NamespacedName) {
+        let Some((priority, sequence)) = self.waiting.remove(name) else { return };
+        let Some(queues) = self.namespaces.get_mut(&name.namespace).map(|entry| &mut entry.queues) else {
+            return;
+        };
+        if let Some(queue) = queues.get_mut(&priority) {
+            queue.remove(queue.partition_point(|(other, _)| *other < sequence));
         }
-        lines.retain(|_, line| !line.is_empty());
+        queues.retain(|_, queue| !queue.is_empty());
     }
 }
 
@@ -186,25 +193,25 @@ mod tests {
         NamespacedName { namespace: namespace.to_owned(), name: name.to_owned() }
     }
 
-    /// With one slot, which is taken until all have asked.
-    fn queue_of(asks: &[(&str, Priority)]) -> Queue {
+    /// A queue with one slot, which `z0` holds.
+    fn queue_of(requests: &[(&str, Priority)]) -> Queue {
         let mut queue = Queue::new(1);
         queue.hold(&named("z0"));
-        asks.iter().for_each(|(name, priority)| queue.ask(&named(name), *priority));
+        requests.iter().for_each(|(name, priority)| queue.enqueue(&named(name), *priority));
         queue
     }
 
     fn order(mut queue: Queue) -> String {
-        let turns = std::iter::successors(Some(named("z0")), |last| {
-            queue.leave(last);
+        let admitted = std::iter::successors(Some(named("z0")), |last| {
+            queue.release(last);
             queue.admit().pop()
         });
-        turns.skip(1).map(|name| name.namespace + &name.name).collect::<Vec<_>>().join(" ")
+        admitted.skip(1).map(|name| name.namespace + &name.name).collect::<Vec<_>>().join(" ")
     }
 
     #[test]
-    fn recoveries_and_people_go_first_and_changes_only_before_their_own_namespaces_drift_checks() {
-        let asks = [
+    fn recoveries_and_requests_go_first_and_changes_beat_only_their_own_namespaces_drift_checks() {
+        let requests = [
             ("a1", Routine),
             ("a2", Change),
             ("a3", Change),
@@ -213,36 +220,36 @@ mod tests {
             ("d1", Request),
             ("c1", Recovery),
         ];
-        let (queue, expected) = (queue_of(&asks), ["c1", "d1", "a2", "b1", "a3", "a1"]);
-        assert_eq!(expected.map(|name| queue.place(&named(name)).unwrap()), [1, 2, 3, 4, 5, 6]);
+        let (queue, expected) = (queue_of(&requests), ["c1", "d1", "a2", "b1", "a3", "a1"]);
+        assert_eq!(expected.map(|name| queue.position(&named(name)).unwrap()), [1, 2, 3, 4, 5, 6]);
         assert_eq!(order(queue), expected.join(" "));
     }
 
     #[test]
-    fn newcomers_do_not_starve_a_namespace_that_has_had_a_turn() {
+    fn new_namespaces_do_not_starve_one_that_was_served_before() {
         let mut queue = queue_of(&[("a1", Change), ("a2", Change)]);
-        queue.leave(&named("z0"));
+        queue.release(&named("z0"));
         assert_eq!(queue.admit(), [named("a1")]);
-        queue.ask(&named("b1"), Change);
-        queue.leave(&named("a1"));
+        queue.enqueue(&named("b1"), Change);
+        queue.release(&named("a1"));
         assert_eq!(queue.admit(), [named("a2")]);
     }
 
     #[test]
-    fn namespaces_take_turns_and_asking_again_loses_no_place() {
+    fn namespaces_alternate_and_an_object_that_is_queued_again_keeps_its_position() {
         let queue = queue_of(&["a1", "a2", "a3", "b1", "b2", "c1", "a1"].map(|name| (name, Change)));
         assert_eq!(
-            ["a1", "b1", "c1", "a2", "b2", "a3"].map(|name| queue.place(&named(name)).unwrap()),
+            ["a1", "b1", "c1", "a2", "b2", "a3"].map(|name| queue.position(&named(name)).unwrap()),
             [1, 2, 3, 4, 5, 6]
         );
         assert_eq!(order(queue), "a1 b1 c1 a2 b2 a3");
     }
 
     #[test]
-    fn a_slot_goes_to_the_namespace_that_has_fewest() {
+    fn a_slot_goes_to_the_namespace_with_the_fewest_runs() {
         let mut queue = Queue::new(4);
         ["a1", "a2", "b1"].iter().for_each(|name| queue.hold(&named(name)));
-        ["a3", "b2"].iter().for_each(|name| queue.ask(&named(name), Change));
+        ["a3", "b2"].iter().for_each(|name| queue.enqueue(&named(name), Change));
         assert_eq!(queue.admit(), [named("b2")]);
     }
 
@@ -252,20 +259,21 @@ mod tests {
         fn the_limit_holds_no_slot_idles_and_nothing_is_left_behind(
             steps in prop::collection::vec(("[a-c][1-4]", prop::option::of(0..4usize)), 0..80),
         ) {
-            let (mut queue, mut present) = (Queue::new(3), HashSet::new());
+            let mut queue = Queue::new(3);
+            let mut present = BTreeSet::new();
             for (name, priority) in steps {
                 let name = named(&name);
                 match priority {
-                    Some(index) => queue.ask(&name, [Recovery, Request, Change, Routine][index]),
-                    None => queue.leave(&name),
+                    Some(index) => queue.enqueue(&name, [Recovery, Request, Change, Routine][index]),
+                    None => queue.release(&name),
                 }
                 if priority.is_some() { present.insert(name) } else { present.remove(&name) };
                 queue.admit();
                 prop_assert_eq!(queue.load(), (present.len().min(3), present.len().saturating_sub(3)));
             }
-            prop_assert_eq!(HashSet::from_iter(queue.names()), present.clone());
-            present.iter().for_each(|name| queue.leave(name));
-            prop_assert!(queue.shares.is_empty());
+            prop_assert_eq!(BTreeSet::from_iter(queue.names()), present.clone());
+            present.iter().for_each(|name| queue.release(name));
+            prop_assert!(queue.namespaces.is_empty());
         }
     }
 }

@@ -1,4 +1,4 @@
-//! Reads a Secret that has the keys of Flux's GitRepository, forgiving what editors and `echo` do to them.
+//! Reads a Secret that has the keys of Flux's GitRepository, and tolerates stray whitespace, CRLF and a byte-order mark.
 
 use belay_proto::git_credentials::Transport;
 use belay_proto::{GitCredentials, HttpsCredentials, SshCredentials};
@@ -6,7 +6,7 @@ use belay_proto::{GitCredentials, HttpsCredentials, SshCredentials};
 use super::url::{Scheme, Url};
 use crate::source::data::Entries;
 
-/// Forges that take a token as the password accept any name beside it.
+/// Git hosts that take a token as the password accept any username with it.
 const DEFAULT_USERNAME: &str = "git";
 const OPENSSH_KEY: &str = "-----BEGIN OPENSSH PRIVATE KEY-----\n";
 /// In base64: the format's name, and then the cipher "none".
@@ -21,7 +21,7 @@ pub fn read(url: &Url, entries: &Entries) -> Result<GitCredentials, String> {
     Ok(GitCredentials { host: url.host.clone(), transport: Some(transport) })
 }
 
-/// The values to blank out of all that people read.
+/// The values to redact from logs, status and Events.
 pub fn secrets(credentials: Option<&GitCredentials>) -> Vec<String> {
     let values = match credentials.and_then(|credentials| credentials.transport.as_ref()) {
         Some(Transport::Https(https)) => vec![&https.password, &https.bearer_token],
@@ -31,16 +31,17 @@ pub fn secrets(credentials: Option<&GitCredentials>) -> Vec<String> {
     values.into_iter().filter(|value| !value.is_empty()).cloned().collect()
 }
 
-pub fn has_authority(credentials: Option<&GitCredentials>) -> bool {
+pub fn has_ca(credentials: Option<&GitCredentials>) -> bool {
     let transport = credentials.and_then(|credentials| credentials.transport.as_ref());
     matches!(transport, Some(Transport::Https(https)) if !https.authority.is_empty())
 }
 
 fn https(port: u16, entries: &Entries) -> Result<HttpsCredentials, String> {
-    let (username, password) = (line(entries, "username")?, line(entries, "password")?);
+    let username = line(entries, "username")?;
+    let password = line(entries, "password")?;
     let bearer_token = line(entries, "bearerToken")?;
     let authority = file(entries, "ca.crt")?.or(file(entries, "caFile")?);
-    let fault = match (&username, &password, &bearer_token, &authority) {
+    let error = match (&username, &password, &bearer_token, &authority) {
         (_, Some(_), Some(_), _) => "has both password and bearerToken. Remove one",
         (Some(_), None, None, _) => {
             "has a username but no password. Add the password or the token as password"
@@ -59,7 +60,7 @@ fn https(port: u16, entries: &Entries) -> Result<HttpsCredentials, String> {
             });
         }
     };
-    Err(fault.to_owned())
+    Err(error.to_owned())
 }
 
 fn ssh(entries: &Entries) -> Result<SshCredentials, String> {
@@ -99,7 +100,7 @@ fn line(entries: &Entries, key: &str) -> Result<Option<String>, String> {
     }
 }
 
-/// ssh refuses a key with CRLF, with indented lines or without the last line's end.
+/// ssh refuses a key with CRLF, with indented lines or without a final newline.
 fn file(entries: &Entries, key: &str) -> Result<Option<String>, String> {
     Ok(text(entries, key)?.map(|text| text.lines().flat_map(|line| [line.trim(), "\n"]).collect()))
 }
@@ -121,7 +122,7 @@ mod tests {
     }
 
     #[test]
-    fn values_are_taken_as_people_paste_them() {
+    fn pasted_values_are_normalised() {
         let identity = key(OPENSSH_UNENCRYPTED);
         let pasted = format!("\u{feff}{}", identity.trim_end().replace('\n', "\r\n  "));
         assert_eq!(
@@ -137,8 +138,9 @@ mod tests {
     }
 
     #[test]
-    fn an_unusable_secret_names_its_fault_and_no_value() {
-        let (plain, locked) = (key(OPENSSH_UNENCRYPTED), key("b3BlbnNzaC1rZXktdjEAAAAACmFlczI1Ni1jdHI"));
+    fn the_error_for_an_unusable_secret_names_the_cause_and_no_value() {
+        let plain = key(OPENSSH_UNENCRYPTED);
+        let encrypted = key("b3BlbnNzaC1rZXktdjEAAAAACmFlczI1Ni1jdHI");
         let cases = [
             (HTTPS, &[("token", "hidden")][..], "none of password"),
             (HTTPS, &[("username", "hidden")], "no password"),
@@ -147,13 +149,13 @@ mod tests {
             (HTTPS, &[("caFile", "hidden")], "PEM"),
             (SSH, &[("password", "hidden")], "no identity"),
             (SSH, &[("identity", "ssh-ed25519 hidden")], "not a private key"),
-            (SSH, &[("identity", &locked)], "passphrase"),
+            (SSH, &[("identity", &encrypted)], "passphrase"),
             (SSH, &[("identity", "-----BEGIN ENCRYPTED PRIVATE KEY-----\nhidden")], "passphrase"),
             (SSH, &[("identity", &plain)], "no known_hosts"),
         ];
         for (url, pairs, words) in cases {
-            let fault = transport(url, pairs).unwrap_err();
-            assert!(fault.contains(words) && !fault.contains("hidden"), "{fault}");
+            let error = transport(url, pairs).unwrap_err();
+            assert!(error.contains(words) && !error.contains("hidden"), "{error}");
         }
     }
 }

@@ -1,4 +1,4 @@
-//! A commit and the submodules that it needs as one archive, which lacks nothing that the module could read.
+//! Downloads a commit and the submodules that it needs as one archive, which has everything that the module could read.
 
 use std::io;
 use std::path::Path;
@@ -11,7 +11,7 @@ use tokio::task::spawn_blocking;
 use tokio::time::{Instant, timeout_at};
 
 use super::reference::Tip;
-use super::repository::{PodSource, Repository};
+use super::repository::{ArchiveOptions, Repository};
 use super::submodules::Fetcher;
 use crate::egress::Egress;
 use crate::source::archive;
@@ -23,11 +23,11 @@ const TIMEOUT: Duration = Duration::from_secs(120);
 
 #[derive(Debug, thiserror::Error)]
 #[error("The download took more than {TIMEOUT:?}. Check the server, or move large files out.")]
-pub struct TooSlow;
+pub struct DownloadTimeout;
 
 #[derive(Debug, PartialEq)]
 pub struct Download {
-    /// It may be of a later commit than the one asked for.
+    /// May name a later commit than the one that was requested.
     pub revision: String,
     pub digest: String,
     /// A gzipped tar archive.
@@ -45,22 +45,26 @@ impl Download {
     ) -> Result<Self> {
         let root = repository.remote;
         let deadline = Instant::now() + TIMEOUT;
-        let top = PodSource { prefix: Path::new(""), max_bytes: Blob::Source.limit(), sourceignore: None };
-        let tree = timeout_at(deadline, repository.download(tip, &top)).await.map_err(|_| TooSlow)??;
-        let (revision, id) = (tree.tip.revision(), tree.tip.id.clone());
+        let options =
+            ArchiveOptions { prefix: Path::new(""), max_bytes: Blob::Source.limit(), sourceignore: None };
+        let tree =
+            timeout_at(deadline, repository.download(tip, &options)).await.map_err(|_| DownloadTimeout)??;
+        let revision = tree.tip.revision();
+        let id = tree.tip.id.clone();
         let (archives, verdict) = if tree.submodules.is_empty() {
-            let (archive, scope) = (tree.archive.clone(), scope.clone());
+            let archive = tree.archive.clone();
+            let scope = scope.clone();
             let verdict = spawn_blocking(move || missing_content::check(&archive, &scope, &[])).await?;
             (vec![tree.archive], verdict.map_err(unreadable)?)
         } else {
-            Fetcher { root, scope, scratch, egress, deadline }.needed(tree).await?
+            Fetcher { root, scope, scratch, egress, deadline }.fetch_needed(tree).await?
         };
         let only_for = match verdict {
             Verdict::Complete => None,
             Verdict::OutOfReach => Some(scope),
             Verdict::InReach(found) => bail!(
                 "{found}. Commit the file without LFS, or if the module does not need it, name it in a \
-                 .sourceignore at the top of the repository."
+                 .sourceignore at the options of the repository."
             ),
         };
         let archive = match <[Bytes; 1]>::try_from(archives) {

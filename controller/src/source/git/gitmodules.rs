@@ -1,4 +1,4 @@
-//! From a commit's gitlinks and its `.gitmodules` to the repositories that they name.
+//! Finds the repositories of a commit's submodules, from its gitlinks and its `.gitmodules`.
 
 use std::collections::HashMap;
 use std::path::PathBuf;
@@ -35,7 +35,7 @@ pub fn gitlinks(listing: &[u8]) -> Vec<Gitlink> {
 }
 
 /// `settings` is the output of `git config --list -z`, and `parent` the URL that relative ones start from.
-/// Those with `update = none` are left out, as a recursive clone skips them too.
+/// Submodules with `update = none` are left out, because a recursive clone skips them too.
 pub fn submodules(gitlinks: Vec<Gitlink>, settings: Option<&[u8]>, parent: &Url) -> Vec<Submodule> {
     let mut values: HashMap<&[u8], &[u8]> = HashMap::new();
     let mut sections: HashMap<PathBuf, &[u8]> = HashMap::new();
@@ -55,7 +55,7 @@ pub fn submodules(gitlinks: Vec<Gitlink>, settings: Option<&[u8]>, parent: &Url)
         }
         let url =
             value(path, b".url").ok_or("It has no URL in .gitmodules. Add one, or remove the submodule.")?;
-        parent.join(&String::from_utf8_lossy(url)).map_err(|fault| format!("Its URL in .gitmodules {fault}."))
+        parent.join(&String::from_utf8_lossy(url)).map_err(|error| format!("Its URL in .gitmodules {error}."))
     };
     let wanted = gitlinks.into_iter().filter(|gitlink| value(&gitlink.path, b".update") != Some(b"none"));
     wanted.map(|gitlink| Submodule { url: url_of(&gitlink.path), gitlink }).collect()

@@ -1,25 +1,26 @@
 //! `spec.module.git`: code that the controller fetches itself.
 //!
 //! ```text
-//! pass -> polls (answers at once; asks in the background) -> download (a commit and its submodules)
-//!      -> repository (git's commands) -> process (limits)
+//! reconcile -> polls (returns at once, and polls in the background) -> download (a commit and its submodules)
+//!           -> repository (git commands) -> process (resource limits)
 //! ```
 //!
-//! `way` asks the egress policy. `url`, `reference`, `credentials`, `gitmodules`, `freshness` and `diagnosis` are pure.
+//! `pinned_route` applies the egress policy. `url`, `reference`, `credentials`, `gitmodules`, `poll_schedule` and
+//! `errors` are pure.
 
 mod credentials;
-mod diagnosis;
 mod download;
-mod freshness;
+mod errors;
 mod gitmodules;
+mod limiter;
+mod pinned_route;
+mod poll_schedule;
 mod polls;
 mod process;
 mod reference;
 mod repository;
 mod submodules;
-mod turns;
 mod url;
-mod way;
 
 use belay_api::{DataKind, GitModule, Reason};
 use belay_core::model::naming::sha256_hex;
@@ -27,15 +28,14 @@ use belay_core::model::{BlobRef, ConditionError, invalid};
 use belay_proto::GitCredentials;
 use belay_store::blobs::GcPin;
 
+pub use self::credentials::secrets;
+pub use self::polls::{GitPollPending, GitPolls};
 use self::reference::Reference;
 use self::url::{Scheme, Url};
 use super::data::{Lookup, Referenced};
 use super::scope::Scope;
 
-pub use self::credentials::secrets;
-pub use self::polls::{GitPollPending, GitPolls};
-
-/// What to fetch and how, checked.
+/// A validated repository URL and reference, with the credentials for them.
 #[derive(Clone)]
 struct Remote {
     url: Url,
@@ -43,7 +43,7 @@ struct Remote {
     credentials: Option<GitCredentials>,
 }
 
-/// A commit whose files are in the vault.
+/// A commit whose files are in the blob store.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Commit {
     pub revision: String,
@@ -55,9 +55,9 @@ pub struct Commit {
 
 impl Remote {
     fn of(git: &GitModule, referenced: &Referenced) -> Result<Self, ConditionError> {
-        let url = Url::parse(&git.url).map_err(|fault| invalid(format!("spec.module.git.url {fault}.")))?;
+        let url = Url::parse(&git.url).map_err(|error| invalid(format!("spec.module.git.url {error}.")))?;
         let reference = Reference::parse(git.reference.as_ref())
-            .map_err(|fault| invalid(format!("spec.module.git.ref{fault}.")))?;
+            .map_err(|error| invalid(format!("spec.module.git.ref{error}.")))?;
         let credentials = match &git.secret_ref {
             Some(secret) => {
                 let lookup = Lookup {
@@ -68,7 +68,7 @@ impl Remote {
                     reason: Reason::ArtifactFailed,
                 };
                 let entries = lookup.entries(referenced)?.cloned().unwrap_or_default();
-                Some(credentials::read(&url, &entries).map_err(|fault| lookup.problem(&fault))?)
+                Some(credentials::read(&url, &entries).map_err(|error| lookup.problem(&error))?)
             }
             None if url.scheme == Scheme::Ssh => {
                 return Err(invalid(
@@ -80,9 +80,9 @@ impl Remote {
         Ok(Self { url, reference, credentials })
     }
 
-    /// It covers the URL, as another server's word for a commit is no proof that it has the same files.
+    /// The digest includes the URL, because another server could serve different files under the same commit ID.
     ///
-    /// An archive that lacks content serves only the scope that it was checked for, which is `only_for`.
+    /// An archive with missing content is valid only for the scope that it was checked against, which is `only_for`.
     fn digest(&self, commit_id: &str, only_for: Option<&Scope>) -> String {
         let scope = only_for.map(Scope::digest).unwrap_or_default();
         format!("git:{}", sha256_hex(format!("{}\n{commit_id}\n{scope}\n", self.url)))

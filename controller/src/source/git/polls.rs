@@ -20,9 +20,9 @@ use tokio::time::Instant;
 use tracing::{Instrument, debug};
 
 use super::download::Download;
-use super::freshness::{self, Answer};
+use super::limiter::{PollLimiter, ServerKey};
+use super::poll_schedule::{self, PollResult};
 use super::repository::Repository;
-use super::turns::{Line, Turns};
 use super::{Commit, Remote};
 use crate::egress::Egress;
 use crate::scheduling::trigger::ReconcileTrigger;
@@ -64,7 +64,7 @@ struct Poll {
 
 #[derive(Clone, Default)]
 struct Progress {
-    answer: Option<Answer>,
+    answer: Option<PollResult>,
     is_polling: bool,
 }
 
@@ -78,7 +78,7 @@ impl Drop for Task {
 
 struct Poller {
     scratch: PathBuf,
-    turns: Turns,
+    limiter: PollLimiter,
     egress: Egress,
     blobs: BlobStore,
     trigger: ReconcileTrigger,
@@ -91,7 +91,7 @@ impl GitPolls {
         let _ = std::fs::remove_dir_all(&scratch);
         Self {
             all: Shared::default(),
-            poller: Arc::new(Poller { scratch, turns: Turns::default(), egress, blobs, trigger }),
+            poller: Arc::new(Poller { scratch, limiter: PollLimiter::default(), egress, blobs, trigger }),
         }
     }
 
@@ -169,11 +169,14 @@ impl GitPolls {
                 pause if pause.is_zero() || poll.is_hurried => self.start(key, poll, remote, scope, record),
                 pause => poll.alarm = Some(self.wake_after(key, pause)),
             }
-            if let Some(answer) = answer.filter(|answer| answer.serves(&named)) {
+            if let Some(answer) = answer.filter(|answer| answer.is_usable(&named)) {
                 return Ok(answer.result?);
             }
-            let patience =
-                freshness::patience(desired, record.pending_recovery.is_some(), now - poll.first_asked);
+            let patience = poll_schedule::time_until_fallback(
+                desired,
+                record.pending_recovery.is_some(),
+                now - poll.first_asked,
+            );
             // A problem is what sends a recovery or a destroy on with the stored code.
             if patience == Some(Duration::ZERO) {
                 return Err(problem(remote, "The server has not answered yet.").into());
@@ -200,7 +203,7 @@ impl GitPolls {
         let failures = last_answer.as_ref().map_or(0, |answer| answer.failures);
         let pinned = last_answer.and_then(|answer| answer.result.ok()).filter(|commit| commit.pin.is_some());
         let namespace = record.namespace.clone();
-        let line = Line { host: remote.url.host.clone(), port: remote.url.port, is_retry: failures > 0 };
+        let line = ServerKey { host: remote.url.host.clone(), port: remote.url.port, is_retry: failures > 0 };
         let runs = record.last.iter().chain(&record.current);
         let earlier: Vec<Inputs> =
             record.last_applied_inputs.iter().chain(runs.map(|run| &run.inputs)).cloned().collect();
@@ -208,10 +211,10 @@ impl GitPolls {
         let (key, remote, scope) = (key.clone(), remote.clone(), scope.clone());
         let task = async move {
             let poll = poller.poll(&namespace, &remote, &scope, &earlier, pinned);
-            let found = poller.turns.in_turn(&namespace, line, poll).await;
+            let found = poller.limiter.poll(&namespace, line, poll).await;
             let result = found.map_err(|error| problem(&remote, error));
             debug!(?result, "polled Git");
-            let answer = Some(Answer {
+            let answer = Some(PollResult {
                 failures: if result.is_ok() { 0 } else { failures.saturating_add(1) },
                 result,
                 at: Instant::now(),
@@ -257,7 +260,7 @@ impl Poller {
         earlier: &[Inputs],
         pinned: Option<Commit>,
     ) -> Result<Commit> {
-        let (repository, tip) = Repository::reach(&self.scratch, remote, &self.egress).await?;
+        let (repository, tip) = Repository::connect(&self.scratch, remote, &self.egress).await?;
         let digests = [None, Some(scope)].map(|only_for| remote.digest(&tip.id, only_for));
         if let Some(same) = earlier.iter().find(|inputs| digests.contains(&inputs.code_digest)) {
             let digest = same.code_digest.clone();
@@ -267,7 +270,7 @@ impl Poller {
             return Ok(same);
         }
         let download = Download::of(repository, tip, scope, &self.scratch, &self.egress);
-        let Download { revision, digest, archive } = self.turns.to_download(namespace, download).await?;
+        let Download { revision, digest, archive } = self.limiter.download(namespace, download).await?;
         let stored = self.blobs.put_pinned(&archive).await;
         let (archive, pin) =
             stored.map_err(|error| anyhow!("The controller could not store it: {error}."))?;

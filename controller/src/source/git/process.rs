@@ -1,4 +1,4 @@
-//! Runs one command within limits, and leaves nothing of it behind, even when the future is dropped.
+//! Runs one command within resource limits, and leaves no process behind, even when the future is dropped.
 
 use std::ffi::OsStr;
 use std::io;
@@ -15,13 +15,13 @@ use tokio::io::{AsyncRead, AsyncReadExt};
 use tokio::process::Command;
 
 pub const MAX_PACK_MIB: usize = 256;
-/// Of each process. It counts against the controller's own limit.
+/// The limit for each process, whose memory also counts against the controller's own limit.
 pub const MAX_MEMORY_MIB: usize = 256;
 const MAX_STDERR_BYTES: u64 = 64 << 10;
 
 #[derive(Debug, thiserror::Error)]
-pub enum Failure {
-    /// With what it printed on stderr.
+pub enum CommandError {
+    /// Holds what the command printed on stderr.
     #[error("the command failed")]
     Exit(String),
     #[error("git's output is larger than the limit of {} MiB", .0 / MIB)]
@@ -30,10 +30,11 @@ pub enum Failure {
     Io(#[from] io::Error),
 }
 
-/// A command that has no variables, and whose files and memory the kernel limits.
+/// Returns a command with an empty environment, and with rlimits on its file size and its memory.
 pub fn limited(program: impl AsRef<OsStr>) -> Command {
-    let (blocks, kibibytes) = (MAX_PACK_MIB * MIB / 512, MAX_MEMORY_MIB * MIB / 1024);
-    // With the signal ignored the write fails, and git says why.
+    let blocks = MAX_PACK_MIB * MIB / 512;
+    let kibibytes = MAX_MEMORY_MIB * MIB / 1024;
+    // With SIGXFSZ ignored, the write fails and git reports the cause.
     let script = format!("trap '' XFSZ; ulimit -f {blocks}; ulimit -d {kibibytes}; exec \"$@\"");
     let mut command = Command::new("/bin/sh");
     command.args(["-c", &script, "sh"]).arg(program).env_clear();
@@ -41,42 +42,44 @@ pub fn limited(program: impl AsRef<OsStr>) -> Command {
 }
 
 /// Returns what the command printed on stdout.
-pub async fn run(mut command: Command, max_bytes: usize) -> Result<Bytes, Failure> {
+pub async fn run(mut command: Command, max_bytes: usize) -> Result<Bytes, CommandError> {
     command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped()).process_group(0);
     let mut child = command.spawn()?;
     let (Some(id), Some(stdout), Some(stderr)) = (child.id(), child.stdout.take(), child.stderr.take())
     else {
         return Err(io::Error::other("the command has no pipes").into());
     };
-    let _group = Group(Pid::from_raw(id.cast_signed()));
+    let _group = ProcessGroup(Pid::from_raw(id.cast_signed()));
     let (stdout, stderr) = tokio::try_join!(read_all(stdout, max_bytes), read_beginning(stderr))?;
-    if child.wait().await?.success() { Ok(stdout) } else { Err(Failure::Exit(stderr)) }
+    if child.wait().await?.success() { Ok(stdout) } else { Err(CommandError::Exit(stderr)) }
 }
 
-async fn read_all(mut pipe: impl AsyncRead + Unpin, max_bytes: usize) -> Result<Bytes, Failure> {
-    let (mut content, mut charge) = (Vec::new(), MemoryReservation::default());
+async fn read_all(mut pipe: impl AsyncRead + Unpin, max_bytes: usize) -> Result<Bytes, CommandError> {
+    let mut content = Vec::new();
+    let mut reservation = MemoryReservation::default();
     loop {
         match (&mut pipe).take(MIB as u64).read_to_end(&mut content).await? {
-            0 => return Ok(charge.attach(content)),
-            _ if content.len() > max_bytes => return Err(Failure::TooLarge(max_bytes)),
-            read => charge.add(read)?,
+            0 => return Ok(reservation.attach(content)),
+            _ if content.len() > max_bytes => return Err(CommandError::TooLarge(max_bytes)),
+            read => reservation.add(read)?,
         }
     }
 }
 
-async fn read_beginning(mut pipe: impl AsyncRead + Unpin) -> Result<String, Failure> {
+async fn read_beginning(mut pipe: impl AsyncRead + Unpin) -> Result<String, CommandError> {
     let mut beginning = Vec::new();
     (&mut pipe).take(MAX_STDERR_BYTES).read_to_end(&mut beginning).await?;
     tokio::io::copy(&mut pipe, &mut tokio::io::sink()).await?;
     Ok(String::from_utf8_lossy(&beginning).into_owned())
 }
 
-struct Group(Pid);
+/// Kills the process group when dropped.
+struct ProcessGroup(Pid);
 
-impl Drop for Group {
+impl Drop for ProcessGroup {
     fn drop(&mut self) {
         if killpg(self.0, Signal::SIGKILL).is_ok() {
-            // As a container's first process we inherit git's orphans, which would stay as zombies.
+            // As PID 1 of its container, the controller inherits git's orphans, which would remain as zombies.
             let members = Pid::from_raw(-self.0.as_raw());
             let reap = move || while matches!(waitpid(members, None), Ok(_) | Err(Errno::EINTR)) {};
             let _ = std::thread::Builder::new().spawn(reap);
@@ -121,14 +124,21 @@ mod tests {
     }
 
     #[tokio::test]
-    async fn output_and_files_stop_at_their_limits() {
-        assert!(matches!(run(script("yes"), MIB).await, Err(Failure::TooLarge(MIB))));
-        let noisy = run(script("yes | head -c 1000000 >&2; exit 1"), MIB).await;
-        assert!(matches!(noisy, Err(Failure::Exit(stderr)) if stderr.len() as u64 == MAX_STDERR_BYTES));
+    async fn too_much_stdout_is_an_error() {
+        assert!(matches!(run(script("yes"), MIB).await, Err(CommandError::TooLarge(MIB))));
+    }
 
+    #[tokio::test]
+    async fn stderr_is_truncated() {
+        let noisy = run(script("yes | head -c 1000000 >&2; exit 1"), MIB).await;
+        assert!(matches!(noisy, Err(CommandError::Exit(stderr)) if stderr.len() as u64 == MAX_STDERR_BYTES));
+    }
+
+    #[tokio::test]
+    async fn a_file_cannot_grow_past_its_limit() {
         let file = tempfile::NamedTempFile::new().unwrap();
         let grow = |bytes: usize| run(script(&format!("truncate -s {bytes} {}", file.path().display())), MIB);
         assert!(grow(MAX_PACK_MIB * MIB).await.is_ok());
-        assert!(matches!(grow(MAX_PACK_MIB * MIB + 1).await, Err(Failure::Exit(_))));
+        assert!(matches!(grow(MAX_PACK_MIB * MIB + 1).await, Err(CommandError::Exit(_))));
     }
 }

@@ -1,4 +1,4 @@
-//! Which commit is meant, and how its revision is written.
+//! Resolves `spec.module.git.ref` to a commit, and formats its revision.
 
 use belay_api::GitRef;
 
@@ -23,12 +23,14 @@ pub struct Tip {
 }
 
 impl Reference {
-    /// The error goes straight after the field's name.
+    /// The error is meant to be appended directly to the field's name.
     pub fn parse(reference: Option<&GitRef>) -> Result<Self, String> {
         let Some(GitRef { branch, tag, commit }) = reference else { return Ok(Self::Head) };
-        let name = |field: &str, name: &String| match is_name(name) {
-            true => Ok(name.clone()),
-            false => Err(format!(".{field} must be a name that git allows, such as main or v1.2.0")),
+        let name = |field: &str, name: &String| {
+            if !is_name(name) {
+                return Err(format!(".{field} must be a name that git allows, such as main or v1.2.0"));
+            }
+            Ok(name.clone())
         };
         match (branch, tag, commit) {
             (Some(branch), None, None) => name("branch", branch).map(Self::Branch),
@@ -49,14 +51,14 @@ impl Reference {
         }
     }
 
-    /// Reads the output of `git ls-remote --symref`, which also lists names that merely end alike.
+    /// Reads the output of `git ls-remote --symref`, which also lists other names with the same suffix.
     pub fn find_in(&self, listing: &str) -> Result<Tip, String> {
         let values = |name: String| {
             let lines = listing.lines().filter_map(|line| line.split_once('\t'));
             lines.filter(move |(_, listed)| *listed == name).map(|(value, _)| value)
         };
         let full_name = self.full_name();
-        let (name, absence) = match self {
+        let (name, description) = match self {
             Self::Commit(id) => return Ok(Tip { name: None, id: id.clone() }),
             Self::Branch(name) => (name.as_str(), format!("branch {name:?}")),
             Self::Tag(name) => (name.as_str(), format!("tag {name:?}")),
@@ -69,7 +71,7 @@ impl Reference {
         // An annotated tag is an object of its own, and its commit is listed beside it.
         match values(format!("{full_name}^{{}}")).chain(values(full_name)).find(|value| is_id(value)) {
             Some(id) => Ok(Tip { name: Some(name.to_owned()), id: id.to_owned() }),
-            None => Err(format!("It has no {absence}. Push it, or correct spec.module.git.ref.")),
+            None => Err(format!("It has no {description}. Push it, or correct spec.module.git.ref.")),
         }
     }
 }
@@ -79,7 +81,7 @@ impl Tip {
         if self.id.len() == SHA256_DIGITS { "sha256" } else { "sha1" }
     }
 
-    /// As Flux writes it.
+    /// The revision in Flux's format.
     pub fn revision(&self) -> String {
         let name = self.name.as_ref().map(|name| format!("{name}@")).unwrap_or_default();
         format!("{name}{}:{}", self.algorithm(), self.id)
@@ -90,7 +92,7 @@ fn is_id(text: &str) -> bool {
     matches!(text.len(), SHA1_DIGITS | SHA256_DIGITS) && text.bytes().all(|byte| byte.is_ascii_hexdigit())
 }
 
-/// The rules of git-check-ref-format, which keep out all that has a meaning in a refspec or a pattern.
+/// The rules of git-check-ref-format, which exclude everything that has a special meaning in a refspec or a pattern.
 fn is_name(name: &str) -> bool {
     let is_part = |part: &str| !part.is_empty() && !part.starts_with('.') && !part.ends_with(".lock");
     name.len() <= MAX_NAME_BYTES

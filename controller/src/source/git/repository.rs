@@ -1,4 +1,4 @@
-//! git's commands, in a folder that serves one poll and is then removed. No commit is ever checked out.
+//! Runs git commands in a temporary directory that lasts for one poll. No commit is ever checked out.
 
 use std::ffi::OsString;
 use std::path::Path;
@@ -16,19 +16,19 @@ use tokio::time::timeout;
 use super::credentials::{self, secrets};
 use super::download::unreadable;
 use super::gitmodules::{self, Submodule};
-use super::process::{self, Failure};
+use super::pinned_route::{self, PinnedRoute};
+use super::process::{self, CommandError};
 use super::reference::{Reference, Tip};
-use super::way::{self, Way};
-use super::{Remote, diagnosis};
+use super::{Remote, errors};
 use crate::egress::{Egress, Refusal};
 use crate::source::{archive, missing_content};
 
 const LIST_TIMEOUT: Duration = Duration::from_secs(30);
 const MAX_LISTING_BYTES: usize = 32 * MIB;
-/// Of `.gitmodules` and of `.sourceignore`.
+/// The limit for `.gitmodules` and for `.sourceignore`.
 const MAX_SETTINGS_BYTES: usize = MIB;
 
-/// All that git gets of the controller's own environment.
+/// The only variables that git inherits from the controller.
 const INHERITED: [&str; 5] = ["PATH", "SSL_CERT_DIR", "SSL_CERT_FILE", "GIT_SSL_CAINFO", "GIT_SSL_CAPATH"];
 const SETTINGS: [&str; 9] = [
     "core.hooksPath=/dev/null",
@@ -38,19 +38,19 @@ const SETTINGS: [&str; 9] = [
     "fetch.unpackLimit=1",
     "gc.auto=0",
     "maintenance.auto=false",
-    // These keep an honest repository within the limit on memory.
+    // These keep an ordinary repository within the limit on memory.
     "pack.threads=1",
     "core.bigFileThreshold=16m",
     "core.deltaBaseCacheLimit=32m",
     "tar.umask=022",
 ];
-/// These overrule the repository's own attributes, so that the archive has every file as it was committed.
+/// These override the repository's own attributes, so that the archive has every file as it was committed.
 const ATTRIBUTES: &str = "* -export-ignore -export-subst -text -ident -filter -working-tree-encoding\n";
 const SSH_CANNOT_CONNECT: &str = "ssh: connect to host";
 
 #[derive(Debug, thiserror::Error)]
-#[error("The server did not answer within {LIST_TIMEOUT:?}. Check that the controller's pod can reach it.")]
-struct NoAnswer;
+#[error("The server did not answer within {LIST_TIMEOUT:?}. Check that the controller's pod can connect it.")]
+struct ListTimeout;
 
 #[derive(Debug, thiserror::Error)]
 #[error("It has no commit {0}. Push it, or correct spec.module.git.ref.")]
@@ -60,19 +60,19 @@ pub struct NoSuchCommit(pub String);
 #[error("{0}")]
 pub struct Redirected(String);
 
-/// How a repository's files go into the archive of the outermost one.
-pub struct PodSource<'a> {
-    /// Empty for the outermost.
+/// How a repository's files are added to the archive of the root repository.
+pub struct ArchiveOptions<'a> {
+    /// Empty for the root repository.
     pub prefix: &'a Path,
     pub max_bytes: usize,
-    /// That of the outermost, for a submodule.
+    /// For a submodule, the `.sourceignore` of the root repository.
     pub sourceignore: Option<Bytes>,
 }
 
 /// One commit of one repository.
 pub struct Tree {
     pub tip: Tip,
-    /// A gzipped tar archive, which has nothing of the submodules.
+    /// A gzipped tar archive, without the submodules.
     pub archive: Bytes,
     pub submodules: Vec<Submodule>,
     /// The rules by which LFS pointers were left out.
@@ -82,21 +82,24 @@ pub struct Tree {
 /// Its errors are whole sentences.
 pub struct Repository<'a> {
     pub(super) remote: &'a Remote,
-    way: Way,
+    route: PinnedRoute,
     access: Access,
-    folder: TempDir,
+    directory: TempDir,
 }
 
 impl<'a> Repository<'a> {
-    /// Returns the tip too, as asking for it is what shows that a way leads to the server.
-    pub(super) async fn reach(scratch: &Path, remote: &'a Remote, egress: &Egress) -> Result<(Self, Tip)> {
-        let ways = way::all(egress, &remote.url).await.map_err(|error| match error.is::<Refusal>() {
-            true => anyhow!("The controller may not dial it: {error}."),
-            false => anyhow!("Check the URL's host: {error}."),
+    /// Tries each route until one reaches the server. Also returns the tip, because listing it is what tests a route.
+    pub(super) async fn connect(scratch: &Path, remote: &'a Remote, egress: &Egress) -> Result<(Self, Tip)> {
+        let routes = pinned_route::resolve(egress, &remote.url).await.map_err(|error| {
+            if error.is::<Refusal>() {
+                anyhow!("The controller may not dial it: {error}.")
+            } else {
+                anyhow!("Check the URL's host: {error}.")
+            }
         })?;
         let mut failure = anyhow!("Its host has no address.");
-        for way in ways {
-            let repository = Self::open(scratch, remote, way)?;
+        for route in routes {
+            let repository = Self::open(scratch, remote, route)?;
             match repository.tip().await {
                 Ok(tip) => return Ok((repository, tip)),
                 Err(error) if error.to_string().contains(SSH_CANNOT_CONNECT) => failure = error,
@@ -106,19 +109,19 @@ impl<'a> Repository<'a> {
         Err(failure)
     }
 
-    pub(super) fn open(scratch: &Path, remote: &'a Remote, way: Way) -> Result<Self> {
+    pub(super) fn open(scratch: &Path, remote: &'a Remote, route: PinnedRoute) -> Result<Self> {
         let open = || {
             std::fs::create_dir_all(scratch)?;
-            let folder = TempDir::new_in(scratch)?;
-            let access = Access::new(folder.path(), remote.credentials.as_ref(), OtherSettings::Ignored)?;
-            std::io::Result::Ok(Self { remote, way, access, folder })
+            let directory = TempDir::new_in(scratch)?;
+            let access = Access::new(directory.path(), remote.credentials.as_ref(), OtherSettings::Ignored)?;
+            std::io::Result::Ok(Self { remote, route, access, directory })
         };
         open().map_err(|error| {
             anyhow!("The controller cannot write to {}: {error}. Mount a volume there.", scratch.display())
         })
     }
 
-    /// It asks the server even about a commit's id, so that credentials which do not work never go unnoticed.
+    /// Contacts the server even for a commit ID, so that invalid credentials are always reported.
     pub async fn tip(&self) -> Result<Tip> {
         let Remote { url, reference, .. } = self.remote;
         let scope = match reference {
@@ -128,25 +131,25 @@ impl<'a> Repository<'a> {
         };
         let name = reference.full_name();
         let list = self.git(&["ls-remote", scope, "--", &url.to_string(), &name, &format!("{name}^{{}}")]);
-        let listing = timeout(LIST_TIMEOUT, self.text(list)).await.map_err(|_| NoAnswer)??;
+        let listing = timeout(LIST_TIMEOUT, self.text(list)).await.map_err(|_| ListTimeout)??;
         reference.find_in(&listing).map_err(anyhow::Error::msg)
     }
 
     /// The commit may be a later one than `tip`.
-    pub async fn download(self, tip: Tip, placement: &PodSource<'_>) -> Result<Tree> {
+    pub async fn download(self, tip: Tip, options: &ArchiveOptions<'_>) -> Result<Tree> {
         let format = format!("--object-format={}", tip.algorithm());
         self.text(self.git(&["init", "--quiet", "--bare", "--template=", &format])).await?;
         let id = self.fetch().await?;
-        let folders = self.run(self.git(&["ls-tree", "-r", "-d", "-z", &id]), MAX_LISTING_BYTES).await?;
-        let gitlinks = gitmodules::gitlinks(&folders);
+        let directories = self.run(self.git(&["ls-tree", "-r", "-d", "-z", &id]), MAX_LISTING_BYTES).await?;
+        let gitlinks = gitmodules::gitlinks(&directories);
         let settings = if gitlinks.is_empty() { None } else { self.gitmodules(&id).await };
         let submodules = gitmodules::submodules(gitlinks, settings.as_deref(), &self.remote.url);
-        let mut archive = self.archive(&id, &submodules, placement).await?;
-        let is_outermost = placement.prefix.as_os_str().is_empty();
+        let mut archive = self.archive(&id, &submodules, options).await?;
+        let is_root = options.prefix.as_os_str().is_empty();
         let sourceignore =
-            if is_outermost { self.file(&id, ".sourceignore").await } else { placement.sourceignore.clone() };
+            if is_root { self.file(&id, ".sourceignore").await } else { options.sourceignore.clone() };
         if let Some(rules) = &sourceignore {
-            archive = self.without_ignored_pointers(archive, &id, placement.prefix, rules).await?;
+            archive = self.without_ignored_pointers(archive, &id, options.prefix, rules).await?;
         }
         Ok(Tree { tip: Tip { id, ..tip }, archive, submodules, sourceignore })
     }
@@ -169,7 +172,7 @@ impl<'a> Repository<'a> {
         if pointers.is_empty() {
             return Ok(whole);
         }
-        tokio::fs::write(self.folder.path().join("sourceignore"), rules).await?;
+        tokio::fs::write(self.directory.path().join("sourceignore"), rules).await?;
         // Both commands want a work tree, but use only the index.
         let mut read = self.git(&["--work-tree=.", "read-tree"]);
         read.arg(option("--prefix=", &prefix.join(""))).arg(id);
@@ -182,11 +185,11 @@ impl<'a> Repository<'a> {
         spawn_blocking(move || archive::without(&whole, &ignored)).await?.map_err(unreadable)
     }
 
-    /// As git lists them. Absent if the commit has no such file, or git cannot parse it.
+    /// The settings in `.gitmodules`, as git lists them. Absent if the commit has no such file, or git cannot parse it.
     async fn gitmodules(&self, id: &str) -> Option<Bytes> {
         let text = self.file(id, ".gitmodules").await?;
         // `git config --blob` refuses a byte-order mark, which a checkout accepts.
-        tokio::fs::write(self.folder.path().join("gitmodules"), text).await.ok()?;
+        tokio::fs::write(self.directory.path().join("gitmodules"), text).await.ok()?;
         let list = self.git(&["config", "--file=gitmodules", "--no-includes", "--list", "-z"]);
         self.run(list, MAX_LISTING_BYTES).await.ok()
     }
@@ -207,8 +210,8 @@ impl<'a> Repository<'a> {
             return commit_of("FETCH_HEAD").await.context("The reference is not to a commit.");
         };
         if shallow.is_err() {
-            // A server that speaks only git's first protocol gives out nothing but its branches and tags.
-            // Even an endless depth rules out the dumb protocol, whose many files would escape the limit on one.
+            // A server that speaks only protocol version 0 serves nothing but its branches and tags.
+            // Any --depth rules out the dumb protocol, whose many small files would evade the limit on a file's size.
             fetch(&[
                 "--depth=2147483647",
                 "--",
@@ -218,38 +221,41 @@ impl<'a> Repository<'a> {
             ])
             .await?;
         }
-        let is_there = commit_of(id).await.is_ok_and(|found| found == *id);
-        ensure!(is_there, NoSuchCommit(id.clone()));
+        let exists = commit_of(id).await.is_ok_and(|found| found == *id);
+        ensure!(exists, NoSuchCommit(id.clone()));
         Ok(id.clone())
     }
 
-    async fn archive(&self, id: &str, submodules: &[Submodule], placement: &PodSource<'_>) -> Result<Bytes> {
-        let info = self.folder.path().join("repository/info");
+    async fn archive(
+        &self,
+        id: &str,
+        submodules: &[Submodule],
+        options: &ArchiveOptions<'_>,
+    ) -> Result<Bytes> {
+        let info = self.directory.path().join("repository/info");
         tokio::fs::create_dir_all(&info).await?;
         tokio::fs::write(info.join("attributes"), ATTRIBUTES).await?;
 
         let mut archive = self.git(&["archive", "--format=tar.gz"]);
-        archive.arg(option("--prefix=", &placement.prefix.join(""))).args([id, "--"]);
-        // A submodule would be an empty folder, and so a valid module whose plan destroys what it had.
+        archive.arg(option("--prefix=", &options.prefix.join(""))).args([id, "--"]);
+        // A submodule would be an empty directory, and so a valid module whose plan destroys what it had.
         archive.args(submodules.iter().map(|it| option(":(exclude,literal)", &it.gitlink.path)));
-        self.run(archive, placement.max_bytes).await
+        self.run(archive, options.max_bytes).await
     }
 
     fn git(&self, arguments: &[&str]) -> Command {
         let mut git = process::limited("git");
-        git.args(SETTINGS.into_iter().chain(self.way.setting.as_deref()).flat_map(|setting| ["-c", setting]))
-            .args(arguments)
-            .current_dir(self.folder.path())
-            .envs(INHERITED.iter().filter_map(|name| Some((name, std::env::var_os(name)?))))
-            .envs([
-                ("GIT_DIR", "repository"),
-                ("GIT_ALLOW_PROTOCOL", "https:ssh"),
-                ("GIT_ATTR_NOSYSTEM", "1"),
-            ])
-            .envs(self.way.proxy.iter().map(|proxy| ("https_proxy", proxy)))
-            .env("HOME", self.folder.path())
-            .envs(self.access.environment());
-        if credentials::has_authority(self.remote.credentials.as_ref()) {
+        git.args(
+            SETTINGS.into_iter().chain(self.route.setting.as_deref()).flat_map(|setting| ["-c", setting]),
+        )
+        .args(arguments)
+        .current_dir(self.directory.path())
+        .envs(INHERITED.iter().filter_map(|name| Some((name, std::env::var_os(name)?))))
+        .envs([("GIT_DIR", "repository"), ("GIT_ALLOW_PROTOCOL", "https:ssh"), ("GIT_ATTR_NOSYSTEM", "1")])
+        .envs(self.route.proxy.iter().map(|proxy| ("https_proxy", proxy)))
+        .env("HOME", self.directory.path())
+        .envs(self.access.environment());
+        if credentials::has_ca(self.remote.credentials.as_ref()) {
             // git prefers this variable to the setting that names the Secret's ca.crt.
             git.env_remove("GIT_SSL_CAINFO");
         }
@@ -263,22 +269,18 @@ impl<'a> Repository<'a> {
     async fn run(&self, git: Command, max_bytes: usize) -> Result<Bytes> {
         match process::run(git, max_bytes).await {
             Ok(stdout) => Ok(stdout),
-            Err(Failure::Exit(stderr)) => {
-                // The folder's name is random, and each new message would be a new Event.
+            Err(CommandError::Exit(stderr)) => {
+                // The directory's name is random, and each new message would be a new Event.
                 let stderr = stderr.replace(&format!("{}/", self.access.folder().display()), "");
                 let mut secrets = secrets(self.remote.credentials.as_ref());
-                secrets.extend(self.way.proxy.clone());
-                let message = diagnosis::explain(&stderr, &secrets);
-                Err(if diagnosis::is_redirect(&stderr) {
-                    Redirected(message).into()
-                } else {
-                    anyhow!(message)
-                })
+                secrets.extend(self.route.proxy.clone());
+                let message = errors::explain(&stderr, &secrets);
+                Err(if errors::is_redirect(&stderr) { Redirected(message).into() } else { anyhow!(message) })
             }
-            Err(failure @ Failure::TooLarge(_)) => {
+            Err(failure @ CommandError::TooLarge(_)) => {
                 bail!("It is too large: {failure}. Move large files out of it.")
             }
-            Err(Failure::Io(error)) => bail!("The controller could not run git: {error}."),
+            Err(CommandError::Io(error)) => bail!("The controller could not run git: {error}."),
         }
     }
 }

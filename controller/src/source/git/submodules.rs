@@ -1,5 +1,5 @@
-//! Fetches the submodules that a module could read, and no others. Each is a repository of its own, and so under the
-//! same policy and limits.
+//! Fetches the submodules that a module could read, and no others. Each is fetched as a separate repository, under the
+//! same egress policy and limits.
 //!
 //! git's own `submodule` command is never run: it would dial hosts that the egress policy has not seen.
 
@@ -13,15 +13,15 @@ use tokio::task::spawn_blocking;
 use tokio::time::{Instant, timeout_at};
 
 use super::Remote;
-use super::download::{TooSlow, unreadable};
+use super::download::{DownloadTimeout, unreadable};
 use super::gitmodules::{self, Submodule};
-use super::repository::{NoSuchCommit, PodSource, Redirected, Repository, Tree};
+use super::repository::{ArchiveOptions, NoSuchCommit, Redirected, Repository, Tree};
 use crate::egress::Egress;
 use crate::source::missing_content::{self, Index, Missing, Verdict};
 use crate::source::scope::Scope;
 
 const MAX_DEPTH: usize = 5;
-/// At all depths together.
+/// The total over all depths.
 const MAX_FETCHED: usize = 100;
 /// Past this, the whole commit is refused.
 const MAX_LISTED: usize = 10_000;
@@ -40,16 +40,20 @@ struct Listed {
 }
 
 impl Fetcher<'_> {
-    /// Returns the archives, that of `root` first, and a verdict that is about no submodule within reach.
+    /// Returns the archives, starting with that of `root`, and a verdict in which no reachable submodule is missing.
     ///
-    /// Which are fetched depends on the commit and the scope alone, never on whether a server answers.
-    pub async fn needed(&self, root: Tree) -> Result<(Vec<Bytes>, Verdict)> {
+    /// Which submodules are fetched depends only on the commit and the scope, never on whether a server answers.
+    pub async fn fetch_needed(&self, root: Tree) -> Result<(Vec<Bytes>, Verdict)> {
         let sourceignore = root.sourceignore.clone();
-        let (mut index, mut archives, mut unfetched) = (Index::default(), Vec::new(), BTreeMap::new());
-        let (mut tree, mut folder, mut depth) = (root, PathBuf::new(), 0);
+        let mut index = Index::default();
+        let mut archives = Vec::new();
+        let mut unfetched = BTreeMap::new();
+        let mut tree = root;
+        let mut directory = PathBuf::new();
+        let mut depth = 0;
         loop {
             let paths: Vec<PathBuf> =
-                tree.submodules.iter().map(|it| folder.join(&it.gitlink.path)).collect();
+                tree.submodules.iter().map(|it| directory.join(&it.gitlink.path)).collect();
             let listed = tree.submodules.into_iter().map(|submodule| Listed { submodule, depth: depth + 1 });
             unfetched.extend(paths.iter().cloned().zip(listed));
             ensure!(
@@ -62,15 +66,16 @@ impl Fetcher<'_> {
             (index, verdict) = self.check(index, tree.archive, paths).await?;
             let Verdict::InReach(missing) = &verdict else { return Ok((archives, verdict)) };
             let Some(next) = unfetched.remove(&missing.path) else { return Ok((archives, verdict)) };
-            let placement = PodSource {
+            let options = ArchiveOptions {
                 prefix: &missing.path,
                 max_bytes: Blob::Source.limit().saturating_sub(archives.iter().map(Bytes::len).sum()),
                 sourceignore: sourceignore.clone(),
             };
-            let fetched = self.one(&next, archives.len(), &placement).await;
-            tree = fetched.map_err(|cause| refusal(missing, &cause))?;
+            let fetched = self.fetch_one(&next, archives.len(), &options).await;
+            tree = fetched.map_err(|cause| fetch_error(missing, &cause))?;
             index.nodes.remove(&missing.path);
-            (folder, depth) = (missing.path.clone(), next.depth);
+            directory = missing.path.clone();
+            depth = next.depth;
         }
     }
 
@@ -90,29 +95,29 @@ impl Fetcher<'_> {
     }
 
     /// `number` counts from 1.
-    async fn one(&self, next: &Listed, number: usize, placement: &PodSource<'_>) -> Result<Tree> {
+    async fn fetch_one(&self, next: &Listed, number: usize, options: &ArchiveOptions<'_>) -> Result<Tree> {
         let url = next.submodule.url.clone().map_err(anyhow::Error::msg)?;
         let mut remote =
             gitmodules::remote(self.root, url, &next.submodule.gitlink.id).map_err(anyhow::Error::msg)?;
         ensure!(next.depth <= MAX_DEPTH, "It is nested deeper than the limit of {MAX_DEPTH}. Move it up.");
         ensure!(number <= MAX_FETCHED, "It is past the limit of {MAX_FETCHED} submodules. Remove some.");
-        ensure!(Instant::now() < self.deadline, TooSlow);
-        let mut tree = self.download(&remote, placement).await;
+        ensure!(Instant::now() < self.deadline, DownloadTimeout);
+        let mut tree = self.download(&remote, options).await;
         let is_redirected = tree.as_ref().is_err_and(anyhow::Error::is::<Redirected>);
-        // GitLab redirects in this way, and a clone follows it.
+        // GitLab redirects a URL that lacks `.git`, and `git clone` would follow that redirect.
         if let Some(url) = remote.url.with_git_suffix().filter(|_| is_redirected) {
             remote.url = url;
-            tree = self.download(&remote, placement).await;
+            tree = self.download(&remote, options).await;
         }
         tree.map_err(|error| anyhow!(self.explain(&remote, &error)))
     }
 
-    async fn download(&self, remote: &Remote, placement: &PodSource<'_>) -> Result<Tree> {
+    async fn download(&self, remote: &Remote, options: &ArchiveOptions<'_>) -> Result<Tree> {
         let download = async {
-            let (repository, tip) = Repository::reach(self.scratch, remote, self.egress).await?;
-            repository.download(tip, placement).await
+            let (repository, tip) = Repository::connect(self.scratch, remote, self.egress).await?;
+            repository.download(tip, options).await
         };
-        timeout_at(self.deadline, download).await.map_err(|_| TooSlow)?
+        timeout_at(self.deadline, download).await.map_err(|_| DownloadTimeout)?
     }
 
     fn explain(&self, remote: &Remote, error: &anyhow::Error) -> String {
@@ -128,6 +133,6 @@ impl Fetcher<'_> {
 }
 
 /// The cause comes last, as it may end in a quote of git.
-fn refusal(missing: &Missing, cause: &anyhow::Error) -> anyhow::Error {
+fn fetch_error(missing: &Missing, cause: &anyhow::Error) -> anyhow::Error {
     anyhow!("{missing}. If the module does not need it, set update = none for it in .gitmodules. {cause}")
 }

@@ -24,10 +24,11 @@ async fn over_https(repositories: &Repositories) -> (HttpsServer, Remote) {
     (server, remote)
 }
 
-/// For the module at `path`.
+/// Downloads the repository for the module at `path`.
 async fn download(remote: &Remote, path: &str) -> Result<Download, String> {
-    let (scratch, egress) = (tempfile::tempdir().unwrap(), allowing(&["127.0.0.1"]));
-    let (repository, tip) = Repository::reach(scratch.path(), remote, &egress).await.unwrap();
+    let scratch = tempfile::tempdir().unwrap();
+    let egress = allowing(&["127.0.0.1"]);
+    let (repository, tip) = Repository::connect(scratch.path(), remote, &egress).await.unwrap();
     let scope = Scope { module: path.into(), ..Scope::default() };
     Download::of(repository, tip, &scope, scratch.path(), &egress).await.map_err(|error| error.to_string())
 }
@@ -36,7 +37,7 @@ async fn files(remote: &Remote, path: &str) -> BTreeMap<String, String> {
     entries(&download(remote, path).await.unwrap().archive)
 }
 
-/// Each entry but `.gitmodules` and folders that have something in them, with its text or its link's target.
+/// Each entry except `.gitmodules` and non-empty directories, with its text or its link's target.
 fn entries(archive: &[u8]) -> BTreeMap<String, String> {
     let mut files = BTreeMap::new();
     for entry in tar::Archive::new(flate2::read::GzDecoder::new(archive)).entries().unwrap() {
@@ -57,7 +58,7 @@ fn map(files: &[(&str, &str)]) -> BTreeMap<String, String> {
 }
 
 #[tokio::test]
-async fn nested_submodules_come_at_their_pinned_commits() {
+async fn nested_submodules_are_fetched_at_their_pinned_commits() {
     let repositories = Repositories::default();
     let (server, remote) = over_https(&repositories).await;
     let long = format!("{}b.json", "deep/".repeat(30));
@@ -69,7 +70,8 @@ async fn nested_submodules_come_at_their_pinned_commits() {
     repositories.commit_submodule("org/root", "data/größe", "../outer", &outer);
     repositories.commit_submodule("org/root", "again", &server.url("other/inner"), &inner);
 
-    let (nested, again) = (format!("data/größe/in ner/{long}"), format!("again/{long}"));
+    let nested = format!("data/größe/in ner/{long}");
+    let again = format!("again/{long}");
     let expected = |text| {
         map(&[("main.tf", "code"), ("data/größe/a.json", "outer"), (&nested, "pinned"), (&again, text)])
     };
@@ -88,9 +90,10 @@ async fn nested_submodules_come_at_their_pinned_commits() {
 }
 
 #[tokio::test]
-async fn submodules_come_over_ssh_whatever_saved_the_gitmodules_file() {
+async fn submodules_are_fetched_over_ssh_from_a_gitmodules_with_a_bom_and_crlf() {
     let repositories = Repositories::default();
-    let (server, other) = (SshServer::start(&repositories).await, HttpsServer::start(&repositories).await);
+    let server = SshServer::start(&repositories).await;
+    let other = HttpsServer::start(&repositories).await;
     let known_hosts = server.known_host(&server.host_key);
     let secret = [("identity", server.client_key.private.as_str()), ("known_hosts", &known_hosts)];
     let remote = remote(&server.url("root"), &secret);
@@ -137,7 +140,7 @@ async fn a_submodule_that_cannot_be_fetched_stops_only_a_module_that_could_read_
 }
 
 #[tokio::test]
-async fn a_submodule_out_of_reach_is_never_asked_for_and_one_that_another_leads_to_is() {
+async fn only_the_submodules_that_the_module_can_reach_are_fetched() {
     let repositories = Repositories::default();
     let (server, remote) = over_https(&repositories).await;
     let data = repositories.commit("org/data", &[("a.json", "")]);
@@ -157,7 +160,7 @@ async fn a_submodule_out_of_reach_is_never_asked_for_and_one_that_another_leads_
 }
 
 #[tokio::test]
-async fn a_submodule_that_an_unseen_path_may_lead_to_is_fetched_or_refused() {
+async fn a_computed_path_requires_every_submodule() {
     let repositories = Repositories::default();
     let (_server, remote) = over_https(&repositories).await;
     let data = repositories.commit("org/data", &[("a.json", "")]);
@@ -183,14 +186,21 @@ async fn a_submodules_url_may_have_a_user_name() {
 }
 
 #[tokio::test]
-async fn a_submodules_url_may_lack_the_git_suffix_but_no_other_redirect_is_followed() {
+async fn a_submodules_url_may_lack_the_git_suffix() {
     let repositories = Repositories::default();
     let (server, remote) = over_https(&repositories).await;
     let data = repositories.commit("org/data.git", &[("a.json", "")]);
     repositories.commit("org/root", &[(".gitmodules", "")]);
     repositories.commit_submodule("org/root", "data", &server.url("org/data/"), &data);
     assert_eq!(files(&remote, "").await, map(&[("data/a.json", "")]));
+}
 
+#[tokio::test]
+async fn a_submodules_redirect_is_not_followed() {
+    let repositories = Repositories::default();
+    let (server, remote) = over_https(&repositories).await;
+    let data = repositories.commit("org/data.git", &[("a.json", "")]);
+    repositories.commit("org/root", &[(".gitmodules", "")]);
     let moved = server.url(&format!("moved/{}/org/data", server.port));
     repositories.commit_submodule("org/root", "data", &moved, &data);
     let refusal = download(&remote, "").await.unwrap_err();
@@ -198,7 +208,7 @@ async fn a_submodules_url_may_lack_the_git_suffix_but_no_other_redirect_is_follo
 }
 
 #[tokio::test]
-async fn a_submodule_with_update_none_is_an_empty_folder_as_in_a_clone() {
+async fn a_submodule_with_update_none_is_an_empty_directory_as_in_a_clone() {
     let repositories = Repositories::default();
     let (_server, remote) = over_https(&repositories).await;
     repositories.commit("org/root", &[("main.tf", "")]);

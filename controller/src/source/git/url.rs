@@ -1,5 +1,5 @@
-//! The one check of a repository's URL. git is given a URL that is rebuilt from the checked parts, in an alphabet
-//! so narrow that git, curl and ssh cannot read another host or an option into it.
+//! Validates a repository's URL. git is given a URL that is rebuilt from the validated parts, which allow so few
+//! characters that git, curl and ssh cannot read another host or an option into it.
 
 use std::fmt;
 use std::net::Ipv6Addr;
@@ -75,7 +75,7 @@ impl Url {
         Self::parse(&format!("{origin}{root}{}", parts.join("/")))
     }
 
-    /// Absent if it has that suffix already.
+    /// Returns `None` if the URL already ends in `.git`.
     pub fn with_git_suffix(&self) -> Option<Self> {
         let text = Some(self.text.trim_end_matches('/')).filter(|text| !text.ends_with(".git"))?;
         Self::parse(&format!("{text}.git")).ok()
@@ -98,7 +98,7 @@ impl fmt::Display for Url {
     }
 }
 
-/// Bitbucket and Azure DevOps put a user's name in the URLs that they offer. One with a password stays, to be refused.
+/// Bitbucket and Azure DevOps put a user's name in the URLs that they offer. A password is kept, so that it is refused.
 fn without_https_user(url: &str) -> String {
     let stripped = url.split_once("://").and_then(|(scheme, rest)| {
         let (user, address) = rest.split_once('@')?;
@@ -141,10 +141,10 @@ fn checked_port(port: &str) -> Result<u16, &'static str> {
 
 /// git decodes a URL before it looks for the host, so the only escape is that of a space, which Azure DevOps needs.
 fn checked_path(path: &str) -> Result<&str, &'static str> {
-    match is_word(&path.replace("%20", "_"), "-._~/+") {
-        true => Ok(path),
-        false => Err("must have a path of letters, digits, %20 and -._~/+ that does not begin with a hyphen"),
+    if !is_word(&path.replace("%20", "_"), "-._~/+") {
+        return Err("must have a path of letters, digits, %20 and -._~/+ that does not begin with a hyphen");
     }
+    Ok(path)
 }
 
 #[cfg(test)]

@@ -1,4 +1,4 @@
-//! Takes the comments out of a text, and keeps whatever may be something else.
+//! Removes the comments from a text. Anything that might not be a comment is kept.
 
 /// `is_hcl` adds the forms that mean other things in other languages.
 pub fn remove(text: &str, is_hcl: bool) -> String {
@@ -24,7 +24,7 @@ pub fn remove(text: &str, is_hcl: bool) -> String {
 }
 
 fn before_comment(line: &str, is_hcl: bool) -> &str {
-    // Elsewhere `#!` and `#include` are no comments.
+    // In other languages, `#!` and `#include` are not comments.
     let marks: &[&str] = if is_hcl { &["#", "//"] } else { &["# "] };
     let start = marks.iter().flat_map(|mark| line.match_indices(mark)).map(|(at, _)| at);
     let is_after_a_space =

@@ -11,7 +11,7 @@ use crate::source::links::{Links, NameBudget, at_or_below};
 use crate::source::reach;
 use crate::source::scope::Scope;
 
-/// Git LFS takes no longer file for a pointer.
+/// Git LFS does not treat a longer file as a pointer.
 const MAX_POINTER_BYTES: u64 = 1024;
 /// Git LFS still reads the two older ones.
 const POINTER_VERSIONS: [&str; 3] = [
@@ -27,7 +27,7 @@ pub enum Node {
     /// A text that is too long to search.
     TooLong,
     Pointer,
-    /// One that was not fetched.
+    /// A submodule that was not fetched.
     Submodule,
 }
 
@@ -61,14 +61,14 @@ impl Index {
     /// `submodules` are those that this archive lacks.
     pub fn add(&mut self, archive: &[u8], scope: &Scope, submodules: &[PathBuf]) -> io::Result<()> {
         _ = archive::walk(archive, |mut entry| {
-            self.budget.spend([&entry.path].into_iter().chain(&entry.target))?;
+            self.budget.reserve([&entry.path].into_iter().chain(&entry.target))?;
             if let Some(target) = entry.target.take() {
                 self.links.0.insert(entry.path, target);
                 return Ok(ControlFlow::Continue(()));
             }
             let node = Node::of(&mut entry, scope)?;
             if let Node::Text(paths) = &node {
-                self.budget.spend(paths.sources.iter().chain(&paths.upward))?;
+                self.budget.reserve(paths.sources.iter().chain(&paths.upward))?;
             }
             self.nodes.insert(entry.path, node);
             Ok(ControlFlow::Continue(()))
@@ -78,16 +78,16 @@ impl Index {
     }
 
     /// The missing submodule that `path` is, or lies in.
-    pub fn submodule_around(&self, path: &Path) -> Option<(&PathBuf, &Node)> {
-        let mut around = path.ancestors().filter_map(|folder| self.nodes.get_key_value(folder));
-        around.find(|(_, node)| matches!(node, Node::Submodule))
+    pub fn enclosing_submodule(&self, path: &Path) -> Option<(&PathBuf, &Node)> {
+        let mut ancestors = path.ancestors().filter_map(|directory| self.nodes.get_key_value(directory));
+        ancestors.find(|(_, node)| matches!(node, Node::Submodule))
     }
 
-    /// Whether a full checkout may have such a file or folder.
+    /// Whether a full checkout may have such a file or directory.
     pub fn may_have(&self, path: &Path) -> bool {
         at_or_below(&self.nodes, path).next().is_some()
             || at_or_below(&self.links.0, path).next().is_some()
-            || self.submodule_around(path).is_some()
+            || self.enclosing_submodule(path).is_some()
     }
 }
 
@@ -96,7 +96,7 @@ pub fn pointers(archive: &[u8]) -> io::Result<BTreeSet<PathBuf>> {
     let (mut pointers, mut budget) = (BTreeSet::new(), NameBudget::default());
     _ = archive::walk(archive, |mut entry| {
         if entry.size <= MAX_POINTER_BYTES && is_pointer(&entry.read_up_to(MAX_POINTER_BYTES)?) {
-            budget.spend([&entry.path])?;
+            budget.reserve([&entry.path])?;
             pointers.insert(entry.path);
         }
         Ok(ControlFlow::Continue(()))
@@ -104,7 +104,7 @@ pub fn pointers(archive: &[u8]) -> io::Result<BTreeSet<PathBuf>> {
     Ok(pointers)
 }
 
-/// It goes by the content, as Flux leaves `.gitattributes` out of an artifact.
+/// Decides by the content, because Flux leaves `.gitattributes` out of an artifact.
 fn is_pointer(content: &[u8]) -> bool {
     let Ok(text) = str::from_utf8(content) else { return false };
     let mut lines = text.trim_start_matches('\u{feff}').trim().lines();

@@ -1,15 +1,15 @@
-//! Whether a module could read something that its archive lacks: a file that is only a Git LFS pointer, or a submodule
-//! that was not fetched. The engine would take the pointer for the content, and the submodule for an empty folder.
+//! Checks whether a module could read something that its archive lacks: a file that is only a Git LFS pointer, or a
+//! submodule that was not fetched. The engine would read the pointer as the content, and the submodule as empty.
 //!
-//! A module reads its own folder and its variable files, and from there whatever a link or a written path leads to.
-//! After any other sign of a path that leads upwards, it could read everything. Submodules can be fetched, so a path
-//! that cannot be seen is enough for it to need them all.
+//! A module reads its own directory and its variable files, and whatever their links and literal paths lead to. If there
+//! is any other hint of a path to a parent directory, the module could read everything. Submodules can be fetched, so
+//! the rule for them is stricter: any path that Belay cannot see makes the module need all of them.
 
 mod comments;
+pub mod heuristics;
 mod index;
 mod paths;
 mod search;
-pub mod signs;
 
 use std::path::PathBuf;
 use std::{fmt, io};
@@ -17,12 +17,12 @@ use std::{fmt, io};
 use self::index::Node;
 pub use self::index::{Index, pointers};
 use self::search::Search;
-use super::pod_environment::Unseen;
+use super::pod_environment::PodOnlyValues;
 use super::scope::Scope;
 
-const INPUTS_LEAD_OUT: &str =
+const INPUTS_MAY_ESCAPE: &str =
     "a variable, a mapped file or the pod's environment may hold a path out of its folder";
-const UNSEEN_VALUES: &str = "the pod's environment has values that Belay does not see";
+const POD_ONLY_VALUES: &str = "the pod's environment has values that Belay does not see";
 
 #[derive(Debug, PartialEq)]
 pub enum Verdict {
@@ -31,13 +31,13 @@ pub enum Verdict {
     InReach(Missing),
 }
 
-/// Displays as a clause, without the way out.
+/// Displays as a clause, to which the caller adds the fix.
 #[derive(Debug, PartialEq)]
 pub struct Missing {
     pub path: PathBuf,
     pub is_submodule: bool,
-    /// Why it cannot be told what the module reads. Absent if the path is known to be within reach.
-    doubt: Option<String>,
+    /// Why the module's reads are unknown. Absent if the module is known to reach this path.
+    reason: Option<String>,
 }
 
 impl fmt::Display for Missing {
@@ -48,7 +48,7 @@ impl fmt::Display for Missing {
             write!(f, "{:?} is a Git LFS pointer, whose content Belay does not fetch", self.path)?;
         }
         f.write_str(", and the module could read it")?;
-        self.doubt.iter().try_for_each(|doubt| write!(f, ", as {doubt}"))
+        self.reason.iter().try_for_each(|reason| write!(f, ", as {reason}"))
     }
 }
 
@@ -62,7 +62,7 @@ pub fn check(archive: &[u8], scope: &Scope, submodules: &[PathBuf]) -> io::Resul
     Ok(verdict(&index, scope))
 }
 
-/// What is known to be within reach comes before what only may be.
+/// Content that the module is known to reach is reported before content that it only might reach.
 pub fn verdict(index: &Index, scope: &Scope) -> Verdict {
     if !index.nodes.values().any(Node::is_missing) {
         return Verdict::Complete;
@@ -70,31 +70,35 @@ pub fn verdict(index: &Index, scope: &Scope) -> Verdict {
     let mut search = Search::new(index, scope);
     if let Some((path, node)) = search.first_missing() {
         let is_submodule = matches!(node, Node::Submodule);
-        return Verdict::InReach(Missing { path: path.clone(), is_submodule, doubt: None });
+        return Verdict::InReach(Missing { path: path.clone(), is_submodule, reason: None });
     }
-    let first = |is_submodule: bool, doubt: String| {
+    let first = |is_submodule: bool, reason: String| {
         let is_of_kind = |node: &Node| node.is_missing() && matches!(node, Node::Submodule) == is_submodule;
         let (path, _) = index.nodes.iter().find(|(_, node)| is_of_kind(node))?;
-        Some(Missing { path: path.clone(), is_submodule, doubt: Some(doubt) })
+        Some(Missing { path: path.clone(), is_submodule, reason: Some(reason) })
     };
-    let pointer = doubt_over_everything(&search, scope).and_then(|doubt| first(false, doubt));
-    let missing = pointer.or_else(|| first(true, doubt_over_submodules(&search, scope)?));
+    let pointer = reason_to_need_everything(&search, scope).and_then(|reason| first(false, reason));
+    let missing = pointer.or_else(|| first(true, reason_to_need_submodules(&search, scope)?));
     missing.map_or(Verdict::OutOfReach, Verdict::InReach)
 }
 
-fn doubt_over_everything(search: &Search<'_>, scope: &Scope) -> Option<String> {
-    if scope.inputs_lead_out {
-        return Some(INPUTS_LEAD_OUT.to_owned());
+fn reason_to_need_everything(search: &Search<'_>, scope: &Scope) -> Option<String> {
+    if scope.inputs_may_escape {
+        return Some(INPUTS_MAY_ESCAPE.to_owned());
     }
-    let computed = search.computed_path.as_ref().filter(|_| scope.unseen == Unseen::Variables);
-    search.doubt.clone().or(computed.map(|computed| format!("{computed}, and {UNSEEN_VALUES}")))
+    let computed =
+        search.computed_path.as_ref().filter(|_| scope.pod_only_values == PodOnlyValues::Variables);
+    search.unknown_reads.clone().or(computed.map(|computed| format!("{computed}, and {POD_ONLY_VALUES}")))
 }
 
-fn doubt_over_submodules(search: &Search<'_>, scope: &Scope) -> Option<String> {
-    doubt_over_everything(search, scope)
-        .or(search.computed_path.clone())
-        .or(search.other_code.clone())
-        .or((scope.unseen != Unseen::Nothing).then(|| UNSEEN_VALUES.to_owned()))
+fn reason_to_need_submodules(search: &Search<'_>, scope: &Scope) -> Option<String> {
+    if let Some(reason) = reason_to_need_everything(search, scope) {
+        return Some(reason);
+    }
+    if let Some(reason) = search.computed_path.as_ref().or(search.opaque_code.as_ref()) {
+        return Some(reason.clone());
+    }
+    (scope.pod_only_values != PodOnlyValues::Nothing).then(|| POD_ONLY_VALUES.to_owned())
 }
 
 #[cfg(test)]

@@ -1,15 +1,15 @@
-//! What one text file tells of the paths that it reads.
+//! Extracts the paths that one text file may read.
 
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
-use super::{comments, signs};
+use super::{comments, heuristics};
 
 const HCL: [&str; 4] = [".tf", ".tofu", ".tfvars", ".hcl"];
 const JSON_CODE: [&str; 2] = [".tf.json", ".tofu.json"];
 /// No plan or apply runs these.
 const TESTS: [&str; 3] = [".tftest.hcl", ".tofutest.hcl", "_test.go"];
-/// Each is the file's own folder, or the root module's.
+/// Each prefix is the file's own directory, or the root module's.
 const BASES: [&str; 6] = [
     "${path.module}/",
     "${path.root}/",
@@ -35,13 +35,13 @@ const FILE_FUNCTIONS: [&str; 11] = [
 
 #[derive(Debug, Default, PartialEq)]
 pub struct Paths {
-    /// Of the local modules that it calls, from its own folder.
+    /// The local modules that the file calls, relative to its own directory.
     pub sources: BTreeSet<PathBuf>,
-    /// The other relative paths by which it leads upwards.
+    /// The other literal paths that start with `../`.
     pub upward: BTreeSet<PathBuf>,
-    /// Whether it has a sign of leading upwards that is no path in quotes.
-    pub is_unclear: bool,
-    /// Whether it gives a file function a path whose beginning is computed.
+    /// Whether the file may reach a parent directory in a way other than a quoted path.
+    pub has_unknown_path: bool,
+    /// Whether the file passes a file function a path whose beginning is computed.
     pub has_computed_path: bool,
     pub calls_remote_module: bool,
     pub runs_program: bool,
@@ -56,13 +56,13 @@ impl Paths {
         }
         let code = comments::remove(text, is_one_of(&HCL)).replace("$(dirname \"$0\")/", "./");
         let mut paths = Self {
-            is_unclear: signs::has_other_way_up(&code, source_folder),
+            has_unknown_path: heuristics::may_escape_by_absolute_path(&code, source_folder),
             has_computed_path: has_computed_path(&code),
             calls_remote_module: is_one_of(&JSON_CODE) && code.contains("\"module\""),
             runs_program: PROGRAMS.iter().any(|word| code.contains(word)),
             ..Self::default()
         };
-        // How deep the next line is in a module block whose source is still to come.
+        // The brace depth within a module block whose source has not been seen yet. It is zero outside such a block.
         let mut depth: usize = 0;
         for line in code.lines() {
             let body = module_body(line);
@@ -88,9 +88,9 @@ impl Paths {
     }
 
     fn add_quoted(&mut self, line: &str) {
-        for piece in line.split('"').filter(|piece| signs::has_parent_component(piece)) {
+        for piece in line.split('"').filter(|piece| heuristics::has_parent_component(piece)) {
             let path = upward_path(piece);
-            self.is_unclear |= path.is_none();
+            self.has_unknown_path |= path.is_none();
             self.upward.extend(path);
         }
     }
@@ -102,7 +102,7 @@ fn module_body(line: &str) -> Option<&str> {
     (label.starts_with([' ', '\t', '"']) && !label.contains('=')).then_some(body)
 }
 
-/// With the rest of the line.
+/// Returns the source of a local module, and the rest of the line.
 fn local_source(line: &str) -> Option<(&str, &str)> {
     let value = line.trim().strip_prefix("source")?.trim_start().strip_prefix('=')?.trim_start();
     let (source, rest) = value.strip_prefix('"')?.split_once('"')?;
@@ -110,7 +110,7 @@ fn local_source(line: &str) -> Option<(&str, &str)> {
     (is_local && !source.contains(['$', '%', '\\'])).then_some((source, rest))
 }
 
-/// Of a path with a computed part or a pattern, it is the folder before that part.
+/// For a path with a computed part or a pattern, returns the directory before that part.
 fn upward_path(piece: &str) -> Option<PathBuf> {
     let path = without_base(piece);
     let (fixed, rest) = match path.find(['$', '%', '*', '?', '[', '{', '\\']) {
@@ -119,7 +119,7 @@ fn upward_path(piece: &str) -> Option<PathBuf> {
     };
     // A path that ends in no name is likely to be joined with another.
     let is_whole = fixed.starts_with("../") && Path::new(fixed).file_name().is_some();
-    (is_whole && !signs::has_parent_component(rest)).then(|| fixed.into())
+    (is_whole && !heuristics::has_parent_component(rest)).then(|| fixed.into())
 }
 
 fn without_base(path: &str) -> &str {
@@ -127,7 +127,7 @@ fn without_base(path: &str) -> &str {
 }
 
 fn has_computed_path(code: &str) -> bool {
-    signs::around(code, "(").any(|(before, arguments)| {
+    heuristics::around(code, "(").any(|(before, arguments)| {
         let function = before.rsplit(|it: char| !it.is_alphanumeric() && it != '_').next();
         function.is_some_and(|name| FILE_FUNCTIONS.contains(&name)) && begins_computed(arguments)
     })
@@ -135,9 +135,10 @@ fn has_computed_path(code: &str) -> bool {
 
 fn begins_computed(arguments: &str) -> bool {
     // The pattern of `fileset` starts from its first argument.
-    let folders = ["path.module,", "path.root,", "\"${path.module}\",", "\"${path.root}\",", "\".\","];
+    let directories = ["path.module,", "path.root,", "\"${path.module}\",", "\"${path.root}\",", "\".\","];
     let arguments = arguments.trim_start();
-    let path = folders.iter().find_map(|folder| arguments.strip_prefix(folder)).unwrap_or(arguments);
+    let path =
+        directories.iter().find_map(|directory| arguments.strip_prefix(directory)).unwrap_or(arguments);
     path.trim_start().strip_prefix('"').is_none_or(|path| without_base(path).starts_with(['$', '%']))
 }
 
@@ -145,9 +146,12 @@ fn begins_computed(arguments: &str) -> bool {
 mod tests {
     use super::*;
 
+    fn paths_in(text: &str) -> Paths {
+        Paths::of(Path::new("main.tf"), text, "default-app")
+    }
+
     #[test]
-    fn a_path_that_is_written_out_is_known_and_any_other_way_up_is_not() {
-        let paths_in = |text| Paths::of(Path::new("main.tf"), text, "default-app");
+    fn a_literal_path_to_a_parent_directory_is_extracted() {
         for (text, upward) in [
             ("x = file(\"data/a.json\")", &[][..]),
             (
@@ -161,6 +165,10 @@ mod tests {
             let upward = upward.iter().map(PathBuf::from).collect();
             assert_eq!(paths_in(text), Paths { upward, ..Paths::default() }, "{text}");
         }
+    }
+
+    #[test]
+    fn any_other_reference_to_a_parent_directory_is_unknown() {
         for text in [
             "up = \"..\"",
             "\"../../\"",
@@ -170,7 +178,7 @@ mod tests {
             "cd ..",
             "dirname(x)",
         ] {
-            assert!(paths_in(text).is_unclear, "{text}");
+            assert!(paths_in(text).has_unknown_path, "{text}");
         }
     }
 }

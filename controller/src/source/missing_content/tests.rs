@@ -25,7 +25,7 @@ fn verdict(files: &[(&str, &str)]) -> String {
 const MAIN: &str = "envs/prod/main.tf";
 
 #[test]
-fn a_pointer_is_told_by_its_content() {
+fn a_pointer_is_recognised_by_its_content() {
     let check = |text: &str| check(&archive(&[("a", text)]), &Scope::default(), &[]).unwrap();
     for text in [LFS_POINTER, &format!("\u{feff}{}", LFS_POINTER.replace('\n', "\r\n"))] {
         assert!(matches!(check(text), Verdict::InReach(_)), "{text}");
@@ -78,7 +78,7 @@ fn what_a_path_or_a_link_leads_to_is_refused_by_name() {
 }
 
 #[test]
-fn where_it_cannot_be_told_the_refusal_says_why() {
+fn the_error_says_why_the_modules_reads_are_unknown() {
     let long = " ".repeat((1 << 20) + 1);
     for (text, words) in [
         ("x = fileset(dirname(path.cwd), \"**\")", "not written out"),
@@ -189,7 +189,7 @@ fn an_unrelated_pointer_does_not_stop_an_ordinary_repository() {
 }
 
 #[test]
-fn what_only_looks_harmless_still_stops_at_a_pointer() {
+fn a_disguised_path_to_a_pointer_is_refused() {
     let own = object(json!({})).metadata;
     let own = belay_core::model::naming::source_folder(&own.namespace.unwrap(), &own.name.unwrap());
     for text in [
@@ -219,7 +219,7 @@ fn what_only_looks_harmless_still_stops_at_a_pointer() {
 }
 
 #[test]
-fn a_search_with_too_many_paths_to_follow_ends_in_doubt() {
+fn too_many_paths_to_follow_count_as_reading_everything() {
     let text: String = (0..400).map(|number| format!("\"../{number}\"\n")).collect();
     let links: Vec<String> = (0..400).map(|number| format!("envs/prod/{number}/a")).collect();
     let mut files: Vec<_> = links.iter().map(|link| (link.as_str(), "-> ../../../list")).collect();

@@ -1,4 +1,4 @@
-//! What this process has counted since it began. No label names an object.
+//! The counters of this process. No label names an object.
 
 use std::time::Duration;
 
@@ -9,10 +9,10 @@ use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::histogram::Histogram;
 use prometheus_client::registry::Registry;
 
-use super::stopwatch::PHASES;
-use super::vitals::found_drift;
+use super::object_gauges::found_drift;
+use super::phase_timer::PHASES;
 
-const PURPOSES: [RunKind; 6] = [
+const RUN_KINDS: [RunKind; 6] = [
     RunKind::Apply,
     RunKind::Destroy,
     RunKind::Recover,
@@ -23,10 +23,22 @@ const PURPOSES: [RunKind; 6] = [
 const OUTCOMES: [&str; 6] = ["succeeded", "failed", "lost", "cancelled", "locked", "withdrawn"];
 const PHASE_BUCKETS: [f64; 12] = [1.0, 2.5, 5.0, 10.0, 20.0, 40.0, 90.0, 180.0, 450.0, 900.0, 1800.0, 7200.0];
 
-/// A clone counts into the same totals.
+/// Users' dashboards and alerts select these values, so they must not change.
+fn purpose_label(kind: RunKind) -> &'static str {
+    match kind {
+        RunKind::Apply => "apply",
+        RunKind::Destroy => "destroy",
+        RunKind::Recover => "recover",
+        RunKind::Plan => "plan",
+        RunKind::DriftOnly => "report",
+        RunKind::BreakGlass => "hold",
+    }
+}
+
+/// Clones share the same counters.
 #[derive(Clone)]
 pub struct Counters {
-    runs: Family<[(&'static str, String); 2], Counter>,
+    runs: Family<[(&'static str, &'static str); 2], Counter>,
     phases: Family<[(&'static str, &'static str); 1], Histogram>,
     drift: Counter,
     pub notifications_sent: Counter,
@@ -43,7 +55,7 @@ impl Default for Counters {
             notifications_sent: Counter::default(),
             notifications_lost: Counter::default(),
         };
-        for kind in PURPOSES {
+        for kind in RUN_KINDS {
             OUTCOMES.into_iter().for_each(|outcome| drop(counters.runs(kind, outcome)));
         }
         PHASES.into_iter().for_each(|phase| drop(counters.phases.get_or_create(&[("phase", phase)])));
@@ -55,9 +67,9 @@ impl Counters {
     pub(super) fn count_run(&self, run: &Run) {
         let outcome = match run.result() {
             Some(RunResult::Succeeded) => "succeeded",
-            Some(RunResult::Failed(problem)) if problem.reason == Reason::GlassBroken => "succeeded",
-            Some(RunResult::Failed(problem)) if problem.reason == Reason::RunnerLost => "lost",
-            Some(RunResult::Failed(problem)) if problem.reason == Reason::Cancelled => "cancelled",
+            Some(RunResult::Failed(error)) if error.reason == Reason::GlassBroken => "succeeded",
+            Some(RunResult::Failed(error)) if error.reason == Reason::RunnerLost => "lost",
+            Some(RunResult::Failed(error)) if error.reason == Reason::Cancelled => "cancelled",
             Some(RunResult::Failed(_)) => "failed",
             Some(RunResult::Locked(_)) => "locked",
             Some(RunResult::Superseded) | None => "withdrawn",
@@ -70,9 +82,8 @@ impl Counters {
         self.phases.get_or_create(&[("phase", phase)]).observe(time.as_secs_f64());
     }
 
-    fn runs(&self, kind: RunKind, outcome: &str) -> Counter {
-        let kind = format!("{kind:?}").to_lowercase();
-        self.runs.get_or_create_owned(&[("purpose", kind), ("outcome", outcome.to_owned())])
+    fn runs(&self, kind: RunKind, outcome: &'static str) -> Counter {
+        self.runs.get_or_create_owned(&[("purpose", purpose_label(kind)), ("outcome", outcome)])
     }
 
     pub(super) fn register(&self, registry: &mut Registry) {
@@ -82,9 +93,13 @@ impl Counters {
         registry.register("belay_drift_detections", "Drift checks that found changes", drift);
         registry.register(
             "belay_notifications_sent",
-            "Events that notification-controller took",
+            "Events that notification-controller accepted",
             notifications_sent,
         );
-        registry.register("belay_notifications_lost", "Events that were given up", notifications_lost);
+        registry.register(
+            "belay_notifications_lost",
+            "Events that could not be delivered",
+            notifications_lost,
+        );
     }
 }

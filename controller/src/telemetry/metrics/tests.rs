@@ -10,14 +10,14 @@ use belay_core::status;
 use super::*;
 use crate::testing::{at, blob, desired, ended, run};
 
-const LOAD: Load = Load { active: 1, queued: 2, limit: 3, to_review: 4 };
+const LOAD: Load = Load { active: 1, queued: 2, limit: 3, pending_resyncs: 4 };
 const APP: &str = r#"exported_namespace="team",name="app""#;
 
 fn key() -> NamespacedName {
     NamespacedName::new("team", "app")
 }
 
-fn vitals(record: &Record, wait: Wait) -> ObjectGauges {
+fn gauges_of(record: &Record, wait: Wait) -> ObjectGauges {
     ObjectGauges::of(&status::derive(&Default::default(), &desired(), record, &wait, at(50)), record, &wait)
 }
 
@@ -25,10 +25,10 @@ fn text(metrics: &Metrics) -> String {
     render(&metrics.counters, None, Some((metrics, LOAD)), at(100)).unwrap()
 }
 
-/// With an object that has every series.
+/// Metrics with one object that has every series.
 fn populated() -> Metrics {
     let crashed_run = ended(RunResult::Failed(ConditionError::new(Reason::RunnerLost, "gone")));
-    let (address, action, name, detail) = Default::default();
+
     let mut record = Record {
         pending_recovery: Some(PendingRecovery {
             crashed_run: crashed_run.clone(),
@@ -41,22 +41,28 @@ fn populated() -> Metrics {
             fingerprint: String::new(),
             revision: String::new(),
         }),
-        uncertain: vec![UncertainChange { address, action, run: name, detail }],
+        uncertain: vec![UncertainChange {
+            address: String::new(),
+            action: Default::default(),
+            run: String::new(),
+            detail: Default::default(),
+        }],
         ..Record::default()
     };
     record.status_history.succeeded_at = Some(at(0));
     let metrics = Metrics::new(Counters::default());
-    metrics.set_gauges(&key(), vitals(&record, Wait::Progressing("")));
+    metrics.set_gauges(&key(), gauges_of(&record, Wait::Progressing("")));
     metrics.count_run(&key(), &crashed_run);
     metrics
 }
 
+const LOST_RUN: &str = r#"belay_runs_total{purpose="apply",outcome="lost"} 1"#;
+
 #[test]
-fn an_objects_series_go_with_it_and_the_totals_stay() {
+fn the_leader_reports_its_counters_and_each_objects_gauges() {
     let metrics = populated();
-    let lost = r#"belay_runs_total{purpose="apply",outcome="lost"} 1"#;
     for line in [
-        lost,
+        LOST_RUN,
         r#"belay_runs_total{purpose="recover",outcome="failed"} 0"#,
         "belay_queued_runs 2",
         &format!(r#"belay_object_lock_age_seconds{{{APP},holder="belay"}} 100"#),
@@ -67,24 +73,43 @@ fn an_objects_series_go_with_it_and_the_totals_stay() {
     ] {
         assert!(text(&metrics).contains(line), "{line}\n{}", text(&metrics));
     }
-    let standby = render(&metrics.counters, None, None, at(100)).unwrap();
-    assert!(standby.contains("belay_leader 0") && !standby.contains("app\""));
-    metrics.keep_only(|_| false);
-    assert!(text(&metrics).contains(lost) && !text(&metrics).contains("app\""));
 }
 
 #[test]
-fn anothers_lock_is_as_old_as_it_says_or_else_as_our_wait() {
+fn the_purpose_label_has_the_documented_values() {
+    let scrape = text(&populated());
+    for purpose in ["apply", "destroy", "recover", "plan", "report", "hold"] {
+        assert!(scrape.contains(&format!(r#"belay_runs_total{{purpose="{purpose}","#)), "{purpose}");
+    }
+}
+
+#[test]
+fn a_standby_replica_reports_no_object() {
+    let standby = render(&populated().counters, None, None, at(100)).unwrap();
+    assert!(standby.contains("belay_leader 0") && !standby.contains("app\""));
+}
+
+#[test]
+fn a_deleted_object_loses_its_series_and_the_counters_stay() {
+    let metrics = populated();
+    metrics.retain(|_| false);
+    assert!(text(&metrics).contains(LOST_RUN) && !text(&metrics).contains("app\""));
+}
+
+#[test]
+fn a_foreign_locks_age_counts_from_its_creation_or_else_from_when_it_was_first_seen() {
     let holder = |created: &str| LockInfo { created: created.into(), ..LockInfo::default() };
     for (created, since) in [("2027-01-15T08:00:01Z", 1), ("2027-01-15 09:00:02.0 +0100 CET", 2), ("", 50)] {
-        let met = Record { last: Some(ended(RunResult::Locked(holder(created)))), ..Record::default() };
-        for vitals in
-            [vitals(&Record::default(), Wait::Locked(holder(created))), vitals(&met, Wait::IdleUntil(at(60)))]
-        {
-            assert_eq!(vitals.lock, Some(("other", at(since))), "{created}");
+        let after_locked_run =
+            Record { last: Some(ended(RunResult::Locked(holder(created)))), ..Record::default() };
+        for object in [
+            gauges_of(&Record::default(), Wait::Locked(holder(created))),
+            gauges_of(&after_locked_run, Wait::IdleUntil(at(60))),
+        ] {
+            assert_eq!(object.lock, Some(("other", at(since))), "{created}");
         }
     }
-    assert_eq!(vitals(&Record::default(), Wait::IdleUntil(at(60))).lock, None);
+    assert_eq!(gauges_of(&Record::default(), Wait::IdleUntil(at(60))).lock, None);
 }
 
 #[test]
@@ -92,10 +117,12 @@ fn drift_shows_until_it_is_corrected() {
     let has_drift = |trigger, left_changes, applied| {
         let mut last = ended(RunResult::Succeeded);
         if let Stage::Ended(outcome) = &mut last.stage {
-            (outcome.left_changes, outcome.applied) = (left_changes, applied);
+            outcome.left_changes = left_changes;
+            outcome.applied = applied;
         }
-        (last.trigger, last.plan) = (trigger, applied.then(blob));
-        vitals(&Record { last: Some(last), ..Record::default() }, Wait::IdleUntil(at(60))).has_drift
+        last.trigger = trigger;
+        last.plan = applied.then(blob);
+        gauges_of(&Record { last: Some(last), ..Record::default() }, Wait::IdleUntil(at(60))).has_drift
     };
     assert!(has_drift(Trigger::DriftCheck, true, false));
     assert!(!has_drift(Trigger::DriftCheck, false, true));
@@ -115,8 +142,8 @@ fn each_phase_is_timed_once_and_only_if_its_beginning_was_seen() {
         (Run { id: "next".into(), kind: RunKind::Recover, ..run(Stage::Started) }, 40),
     ];
     let timed = |from: usize| {
-        let mut stopwatch = PhaseTimer::default();
-        stages[from..].iter().filter_map(|(run, now)| stopwatch.note(run, at(*now))).collect::<Vec<_>>()
+        let mut timer = PhaseTimer::default();
+        stages[from..].iter().filter_map(|(run, now)| timer.note(run, at(*now))).collect::<Vec<_>>()
     };
     let all =
         [("start", 3), ("plan", 7), ("apply", 20)].map(|(phase, time)| (phase, Duration::from_secs(time)));
@@ -129,10 +156,14 @@ fn names(text: &str) -> BTreeSet<&str> {
     words.filter(|word| word.starts_with("belay_") || word.starts_with("gotk_")).collect()
 }
 
+/// The lines of a scrape that has every series, without the comments.
+fn samples() -> String {
+    text(&populated()).lines().filter(|line| !line.starts_with('#')).collect::<Vec<_>>().join("\n")
+}
+
 #[test]
-fn the_alerts_and_the_dashboard_name_only_series_that_exist_and_the_manual_has_them_all() {
-    let scrape = text(&populated());
-    let samples = scrape.lines().filter(|line| !line.starts_with('#')).collect::<Vec<_>>().join("\n");
+fn the_alerts_and_the_dashboard_name_only_series_that_exist() {
+    let samples = samples();
     let served = names(&samples);
     for file in [
         include_str!("../../../../deploy/chart/files/alerts.yaml"),
@@ -141,6 +172,12 @@ fn the_alerts_and_the_dashboard_name_only_series_that_exist_and_the_manual_has_t
         let named = names(file);
         assert!(!named.is_empty() && named.is_subset(&served), "{:?}", &named - &served);
     }
+}
+
+#[test]
+fn the_manual_lists_exactly_the_series_that_exist() {
+    let samples = samples();
+    let served = names(&samples);
     let family = |name: &&str| {
         ["_bucket", "_sum", "_count"].iter().fold(*name, |it, end| it.trim_end_matches(end)).to_owned()
     };

@@ -8,10 +8,10 @@ use super::*;
 use crate::egress::tests::{allowing, serve};
 use crate::testing::{at, ended, object, run};
 
-const HASTY: Patience =
-    Patience { deadline: Duration::from_secs(600), first_pause: Duration::ZERO, ..PATIENCE };
+const NO_DELAY: RetryPolicy =
+    RetryPolicy { timeout: Duration::from_secs(600), first_delay: Duration::ZERO, ..RETRY_POLICY };
 
-/// Each request's message, and the means to answer it.
+/// Each request's message, and the channel on which to answer it.
 struct Requests(mpsc::UnboundedReceiver<(Value, oneshot::Sender<StatusCode>)>);
 
 impl Requests {
@@ -26,7 +26,7 @@ impl Requests {
     }
 }
 
-async fn start(patience: Patience) -> (Notifier, Requests, Counters) {
+async fn start(policy: RetryPolicy) -> (Notifier, Requests, Counters) {
     let (sender, requests) = mpsc::unbounded_channel();
     let receive = async move |body: String| {
         let (answer, status) = oneshot::channel();
@@ -35,16 +35,16 @@ async fn start(patience: Patience) -> (Notifier, Requests, Counters) {
     };
     let address = serve(axum::Router::new().route("/", axum::routing::post(receive))).await;
     let counters = Counters::default();
-    let notifier = Notifier::with(
+    let notifier = Notifier::with_policy(
         &format!("http://{address}/").parse().unwrap(),
         &allowing(&[]),
         counters.clone(),
-        patience,
+        policy,
     );
     (notifier.unwrap(), Requests(requests), counters)
 }
 
-fn saying(message: impl ToString) -> Event {
+fn event_with(message: impl ToString) -> Event {
     Event {
         involved_object: Default::default(),
         severity: "info",
@@ -58,10 +58,10 @@ fn saying(message: impl ToString) -> Event {
 }
 
 #[tokio::test]
-async fn events_keep_their_order_and_only_what_may_pass_is_retried() {
-    let (notifier, mut requests, counters) = start(HASTY).await;
+async fn events_keep_their_order_and_only_transient_failures_are_retried() {
+    let (notifier, mut requests, counters) = start(NO_DELAY).await;
     for message in ["flaky", "duplicate", "malformed", "hopeless", "last"] {
-        notifier.send(saying(message));
+        notifier.send(event_with(message));
     }
     for (message, status) in [("flaky", 503), ("flaky", 202), ("duplicate", 429), ("malformed", 400)] {
         requests.answer(message, status).await;
@@ -70,24 +70,26 @@ async fn events_keep_their_order_and_only_what_may_pass_is_retried() {
         requests.answer("hopeless", 500).await;
     }
     let _held = requests.next("last").await;
-    assert_eq!((counters.notifications_sent.get(), counters.notifications_lost.get()), (2, 2));
+    assert_eq!(counters.notifications_sent.get(), 2);
+    assert_eq!(counters.notifications_lost.get(), 2);
 }
 
 #[tokio::test]
-async fn a_receiver_that_hangs_holds_up_no_sender_and_costs_the_oldest_events() {
-    let (notifier, mut requests, counters) = start(HASTY).await;
-    notifier.send(saying("first"));
+async fn a_hanging_receiver_blocks_no_sender_and_the_oldest_events_are_dropped() {
+    let (notifier, mut requests, counters) = start(NO_DELAY).await;
+    notifier.send(event_with("first"));
     let held = requests.next("first").await;
-    (0..QUEUE + 5).for_each(|number| notifier.send(saying(number)));
+    (0..QUEUE_CAPACITY + 5).for_each(|number| notifier.send(event_with(number)));
     held.send(StatusCode::ACCEPTED).unwrap();
     requests.answer("5", 202).await;
     assert_eq!(counters.notifications_lost.get(), 5);
 }
 
 #[tokio::test]
-async fn an_attempt_ends_at_its_deadline() {
-    let (notifier, mut requests, _) = start(Patience { deadline: Duration::from_secs(1), ..HASTY }).await;
-    notifier.send(saying("slow"));
+async fn an_attempt_that_times_out_is_retried() {
+    let (notifier, mut requests, _) =
+        start(RetryPolicy { timeout: Duration::from_secs(1), ..NO_DELAY }).await;
+    notifier.send(event_with("slow"));
     let _unanswered = requests.next("slow").await;
     requests.next("slow").await;
 }
@@ -113,7 +115,7 @@ fn metadata_has_the_revision_and_the_annotations_meant_for_it_that_fit() {
 }
 
 #[test]
-fn the_revision_is_the_latest_runs_or_the_latest_that_its_plan_stands_for() {
+fn the_revision_is_the_latest_one_that_the_run_or_its_plan_covers() {
     assert_eq!(event::revision(&Record::default()), None);
     let last = ended(RunResult::Succeeded);
     let mut record = Record { last: Some(last.clone()), ..Record::default() };
@@ -122,6 +124,7 @@ fn the_revision_is_the_latest_runs_or_the_latest_that_its_plan_stands_for() {
         Some(PendingPlan { run: last, fingerprint: String::new(), revision: "main@sha1:2".into() });
     assert_eq!(event::revision(&record), Some("main@sha1:2"));
     let current = record.current.insert(run(Stage::Started));
-    (current.id, current.inputs.revision) = ("next".into(), "main@sha1:3".into());
+    current.id = "next".into();
+    current.inputs.revision = "main@sha1:3".into();
     assert_eq!(event::revision(&record), Some("main@sha1:3"));
 }

@@ -1,7 +1,7 @@
-//! The signs of a path that leads out of its folder. Unlike `reach`, this passes over what only resembles one, as a
-//! wrong yes costs a refusal here.
+//! Detects paths that may leave their directory. Unlike the check that skips runs, this ignores text that only resembles
+//! such a path, because a false positive here refuses the source.
 
-/// How far behind `dirname` or `abspath` its argument is looked for.
+/// How far after `dirname` or `abspath` to look for its argument.
 const MAX_ARGUMENT_BYTES: usize = 64;
 const BEFORE_A_COMPONENT: &str = "\"'`/\\=(,:[{-";
 const AFTER_A_COMPONENT: &str = "\"'`/\\);,:&|]}$";
@@ -9,8 +9,8 @@ const AFTER_A_COMPONENT: &str = "\"'`/\\);,:&|]}$";
 const OWN_FILE: [&str; 5] = ["$0", "${0}", "BASH_SOURCE", "__file__", "__filename"];
 
 /// `source_folder` is the name that the source has in the runner's `/tmp`.
-pub fn has_any(text: &str, source_folder: &str) -> bool {
-    has_parent_component(text) || has_other_way_up(text, source_folder)
+pub fn may_escape(text: &str, source_folder: &str) -> bool {
+    has_parent_component(text) || may_escape_by_absolute_path(text, source_folder)
 }
 
 pub fn has_parent_component(text: &str) -> bool {
@@ -25,16 +25,18 @@ pub fn has_parent_component(text: &str) -> bool {
     })
 }
 
-/// Whether it may take a parent's name from an absolute path, or name the source by one.
-pub fn has_other_way_up(text: &str, source_folder: &str) -> bool {
-    let is_whole_folder = |before: &str, after: &str| !before.ends_with("basename(") && !goes_down(after);
+/// Whether the text may derive a parent directory from an absolute path, or name the source by its absolute path.
+pub fn may_escape_by_absolute_path(text: &str, source_folder: &str) -> bool {
+    let is_whole_directory =
+        |before: &str, after: &str| !before.ends_with("basename(") && !has_child_component(after);
     text.contains("PWD%")
         || around(text, "dirname").any(|(before, after)| !before.ends_with("__") && !is_of_own_file(after))
-        || around(text, "path.cwd").any(|(before, after)| is_whole_folder(before, after))
+        || around(text, "path.cwd").any(|(before, after)| is_whole_directory(before, after))
         || around(text, "abspath").any(|(before, after)| {
-            let folders = ["(path.module)", "(path.root)", "(\"${path.module", "(\"${path.root"];
-            let rest = folders.iter().find_map(|folder| after.strip_prefix(folder)).unwrap_or(after);
-            is_whole_folder(before, rest) && !is_of_own_file(after)
+            let directories = ["(path.module)", "(path.root)", "(\"${path.module", "(\"${path.root"];
+            let rest =
+                directories.iter().find_map(|directory| after.strip_prefix(directory)).unwrap_or(after);
+            is_whole_directory(before, rest) && !is_of_own_file(after)
         })
         || around(text, "/tmp/").any(|(_, after)| may_name(after, source_folder))
 }
@@ -44,29 +46,29 @@ pub fn around<'t>(text: &'t str, word: &'t str) -> impl Iterator<Item = (&'t str
     text.match_indices(word).filter_map(|(at, word)| Some((text.get(..at)?, text.get(at + word.len()..)?)))
 }
 
-/// Whether an interpolated folder is followed by a name below it.
-fn goes_down(after: &str) -> bool {
+/// Whether an interpolated directory is followed by a name below it.
+fn has_child_component(after: &str) -> bool {
     after.strip_prefix("}/").is_some_and(|rest| !rest.starts_with('"'))
 }
 
-/// The folder of a script is one that the module is known to read.
+/// The directory of a script is one that the module is known to read.
 fn is_of_own_file(after: &str) -> bool {
     let argument = beginning(after, MAX_ARGUMENT_BYTES).split([')', ';', '&', '|', '`', '\n']).next();
     argument.is_some_and(|it| !it.contains("dirname") && OWN_FILE.iter().any(|own| it.contains(own)))
 }
 
-/// Whether the first name of `path` may be `folder`. A computed name counts only if something follows below it.
-fn may_name(path: &str, folder: &str) -> bool {
-    let path = beginning(path, folder.len() + MAX_ARGUMENT_BYTES);
+/// Whether the first component of `path` may be `directory`. A computed component counts only if another follows it.
+fn may_name(path: &str, directory: &str) -> bool {
+    let path = beginning(path, directory.len() + MAX_ARGUMENT_BYTES);
     let is_in_a_name = |character: char| character.is_alphanumeric() || "-._".contains(character);
     let rest = path.trim_start_matches(is_in_a_name);
     let fixed = path.strip_suffix(rest).unwrap_or_default();
     if !rest.starts_with(['$', '%', '*', '?', '{']) {
-        return !fixed.is_empty() && fixed == folder;
+        return !fixed.is_empty() && fixed == directory;
     }
     let word = rest.split(char::is_whitespace).next().unwrap_or_default();
     let is_cut_in_an_expression = word.matches('{').count() > word.matches('}').count();
-    folder.starts_with(fixed) && (word.contains('/') || is_cut_in_an_expression)
+    directory.starts_with(fixed) && (word.contains('/') || is_cut_in_an_expression)
 }
 
 fn beginning(text: &str, max_bytes: usize) -> &str {

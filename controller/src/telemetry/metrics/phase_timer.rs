@@ -26,7 +26,8 @@ impl PhaseTimer {
         if self.phase == phase {
             return None;
         }
-        let (ended, since) = (std::mem::replace(&mut self.phase, phase), self.since.replace(now));
+        let ended = std::mem::replace(&mut self.phase, phase);
+        let since = self.since.replace(now);
         Some((ended?, between(since?, now)))
     }
 }
@@ -41,7 +42,7 @@ fn phase_of(run: &Run) -> Option<&'static str> {
     }
 }
 
-/// Zero if the clocks of two machines put them in the wrong order.
+/// Returns zero if clock skew between two machines has put the times in the wrong order.
 pub fn between(earlier: Timestamp, later: Timestamp) -> Duration {
     later.duration_since(earlier).try_into().unwrap_or_default()
 }

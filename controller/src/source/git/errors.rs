@@ -1,4 +1,4 @@
-//! From what git printed as it failed to the cause and the way out.
+//! Turns the stderr of a failed git command into a message with the cause and the fix.
 
 use belay_proto::shorten;
 
@@ -11,7 +11,7 @@ const QUOTED_LINES: usize = 4;
 const BOILERPLATE: [&str; 3] =
     ["Could not read from remote", "Please make sure you", "and the repository exists"];
 
-/// `secrets` are blanked out, as a server can repeat what it was sent.
+/// `secrets` are redacted, because a server can repeat what it was sent.
 pub fn explain(stderr: &str, secrets: &[String]) -> String {
     let secrets = secrets.iter().flat_map(|secret| secret.lines()).filter(|line| !line.is_empty());
     let redacted = secrets.fold(stderr.to_owned(), |text, secret| text.replace(secret, "(redacted)"));
@@ -28,7 +28,7 @@ pub fn is_redirect(stderr: &str) -> bool {
     stderr.contains("error: 30")
 }
 
-/// curl says how long it tried, which would make each retry a new message, and so a new Event.
+/// curl mentions how long it tried, which would make each retry a new message, and so a new Event.
 fn without_time(text: &str) -> String {
     let parts = text.split_once(" after ").and_then(|(head, rest)| {
         Some((head, rest.trim_start_matches(|c: char| c.is_ascii_digit()).strip_prefix(" ms")?))
@@ -38,29 +38,29 @@ fn without_time(text: &str) -> String {
 
 fn advice(stderr: &str) -> String {
     let stderr = stderr.to_lowercase();
-    let says = |signs: &[&str]| signs.iter().any(|sign| stderr.contains(sign));
-    let advice = if says(&["host identification has changed"]) {
+    let mentions = |phrases: &[&str]| phrases.iter().any(|phrase| stderr.contains(phrase));
+    let advice = if mentions(&["host identification has changed"]) {
         "The server's host key is not the one in known_hosts. If it was replaced on purpose, update the Secret."
-    } else if says(&["host key verification failed"]) {
+    } else if mentions(&["host key verification failed"]) {
         "The server's host key is not in known_hosts. Add it to the Secret, as [HOST]:PORT unless the port is 22."
-    } else if says(&["load key"]) {
+    } else if mentions(&["load key"]) {
         "ssh cannot read the Secret's identity. Give the whole private key, in OpenSSH or PEM form."
-    } else if says(&["permission denied ("]) {
-        "The server refused the key. Let its public half read the repository, or correct the Secret's identity."
-    } else if says(&["authentication failed", "could not read username", "error: 401", "error: 403"]) {
+    } else if mentions(&["permission denied ("]) {
+        "The server refused the key. Add the public key as a deploy key with read access, or correct the Secret's identity."
+    } else if mentions(&["authentication failed", "could not read username", "error: 401", "error: 403"]) {
         "The server refused access. Give a valid password or bearerToken in the Secret of spec.module.git.secretRef."
     } else if is_redirect(&stderr) {
         "The server redirects, and Belay follows no redirect. Use the final URL, which often ends in .git."
-    } else if says(&["certificate"]) {
-        "The server's certificate is not trusted. Check the host's name, or give its authority as the Secret's ca.crt."
-    } else if says(&["file too large", "out of memory"]) {
+    } else if mentions(&["certificate"]) {
+        "The server's certificate is not trusted. Check the host's name, or give its CA as the Secret's ca.crt."
+    } else if mentions(&["file too large", "out of memory"]) {
         return format!(
             "It needs more than git may use: a download of {MAX_PACK_MIB} MiB, and {MAX_MEMORY_MIB} MiB of memory. \
              Move large files out of it."
         );
-    } else if says(&["' not found", "repository not found", "does not appear to be a git repository"]) {
+    } else if mentions(&["' not found", "repository not found", "does not appear to be a git repository"]) {
         "The server has no such repository, or hides it from these credentials. Check the URL and the Secret."
-    } else if says(&["git: not found", "cannot run ssh"]) {
+    } else if mentions(&["git: not found", "cannot run ssh"]) {
         "The controller's image lacks git or ssh. Use one that has both."
     } else {
         "Check the URL, and that the controller's pod can reach the server."
@@ -73,7 +73,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_repeated_failure_reads_the_same() {
+    fn a_repeated_failure_has_the_same_message() {
         let after = |ms: u32| explain(&format!("Failed to connect to a port 1 after {ms} ms: refused"), &[]);
         assert_eq!(after(0), after(12));
     }

@@ -1,19 +1,20 @@
-//! tofu-controller's settings that have no job here. Each is refused with the way out, or named in the log.
+//! tofu-controller's flags and environment variables that Belay has no use for. Each is either refused with a fix, or
+//! ignored with a line in the log.
 
 use anyhow::{Result, ensure};
 use clap::{Arg, ArgMatches};
 
-use super::switch;
+use super::go_bool;
 
 const APF: &str = "the API server's Priority and Fairness paces the controller";
 const BY_ADDRESS: &str = "runners are dialled by address";
 const ALWAYS_RETRIED: &str = "a pod that a quota refuses is always retried, with the object's backoff";
 
 /// Each flag, whether it is a switch, and why it has no effect.
-const NEEDLESS: [(&str, bool, &str); 13] = [
+const IGNORED_FLAGS: [(&str, bool, &str); 13] = [
     ("cluster-domain", false, BY_ADDRESS),
     ("enable-leader-election", true, "a leader is always elected"),
-    ("graceful-shutdown-timeout", false, "runs go on while the controller is away, so it stops at once"),
+    ("graceful-shutdown-timeout", false, "runs continue without the controller, so it stops at once"),
     ("kube-api-burst", false, APF),
     ("kube-api-qps", false, APF),
     ("quota-retry-delay", false, ALWAYS_RETRIED),
@@ -21,16 +22,16 @@ const NEEDLESS: [(&str, bool, &str); 13] = [
     ("quota-retry-jitter-factor", false, ALWAYS_RETRIED),
     ("requeue-dependency", false, "dependencies are watched"),
     ("runner-grpc-max-message-size", false, "large data is streamed"),
-    ("runner-rpc-timeout", false, "a silent runner is always noticed, and spec.timeouts bounds a run"),
+    ("runner-rpc-timeout", false, "an unreachable runner is always detected, and spec.timeouts limits a run"),
     ("use-pod-subdomain-resolution", true, BY_ADDRESS),
     (
         "use-priority-queue",
         true,
-        "no pass waits for a run, and the queue always puts recoveries and requests first",
+        "no reconcile waits for a run, and the queue always puts recoveries and requests first",
     ),
 ];
 
-/// Each variable, and why it must not be on.
+/// Each variable, and why it is refused.
 const REFUSED_VARIABLES: [(&str, &str); 2] = [
     (
         "DISABLE_TF_K8S_BACKEND",
@@ -45,17 +46,17 @@ pub fn arguments() -> impl Iterator<Item = Arg> {
         let flag = Arg::new(name).long(name).hide(true);
         if is_switch { flag.num_args(0..=1).default_missing_value("true") } else { flag }
     };
-    let restated = [
+    let fixed_value = [
         flag("watch-all-namespaces", true).value_parser(all_namespaces),
-        flag("runner-grpc-port", false).value_parser(the_one_port),
+        flag("runner-grpc-port", false).value_parser(runner_port),
     ];
-    NEEDLESS.into_iter().map(move |(name, is_switch, _)| flag(name, is_switch)).chain(restated)
+    IGNORED_FLAGS.into_iter().map(move |(name, is_switch, _)| flag(name, is_switch)).chain(fixed_value)
 }
 
-/// A line for each needless flag that was given.
-pub fn remarks(given: &ArgMatches) -> Vec<String> {
-    let needless = NEEDLESS.into_iter().filter(|(name, ..)| given.contains_id(name));
-    needless.map(|(name, _, why)| format!("--{name} has no effect: {why}")).collect()
+/// Returns a log line for each ignored flag that was given.
+pub fn notices(given: &ArgMatches) -> Vec<String> {
+    let ignored = IGNORED_FLAGS.into_iter().filter(|(name, ..)| given.contains_id(name));
+    ignored.map(|(name, _, why)| format!("--{name} has no effect: {why}")).collect()
 }
 
 pub fn check_environment(variable: impl Fn(&str) -> Option<String>) -> Result<()> {
@@ -68,10 +69,10 @@ pub fn check_environment(variable: impl Fn(&str) -> Option<String>) -> Result<()
 fn all_namespaces(text: &str) -> Result<bool, String> {
     let refusal = "false means the controller's own namespace alone, where Belay allows no object. Remove the flag, and \
                    use RBAC to limit where Terraform objects may be created";
-    switch(text)?.then_some(true).ok_or_else(|| refusal.to_owned())
+    if go_bool(text)? { Ok(true) } else { Err(refusal.to_owned()) }
 }
 
-fn the_one_port(text: &str) -> Result<u16, String> {
+fn runner_port(text: &str) -> Result<u16, String> {
     let port = belay_proto::PORT;
     let refusal =
         || format!("runners always listen on {port}. Remove the flag, and admit that port in your policies");
