@@ -78,6 +78,7 @@ lint: tools debug-binaries ## Run the lints, and check that generated files are 
 		actionlint .github/workflows/*.yml; \
 		helm lint --strict --quiet deploy/chart; \
 		deploy/generate.sh --check "$(TARGET)/debug/crdgen"
+	cd tests/harness && python3 -B -m unittest --quiet belay_lint.tests && python3 -B -m belay_lint
 
 test-unit: tools ## Run the tests that need no cluster
 	$(UNIT_TESTS)

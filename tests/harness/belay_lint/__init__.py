@@ -1,0 +1,1 @@
+"""Lints for the structure of the Rust workspace, which `make lint` runs."""
