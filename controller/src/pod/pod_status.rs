@@ -83,7 +83,7 @@ pub fn explain_slow_start(pod: &Pod, events: &[Event]) -> PodState {
     let Some(latest) = node_events.max_by_key(|event| {
         (event.last_timestamp.clone(), is_warning(event), event.message.as_ref().map(String::len))
     }) else {
-        return PodState::StartingSlowly("Neither a scheduler nor a node has taken it up yet.".to_owned());
+        return PodState::StartingSlowly("Neither a scheduler nor a node has picked it up yet.".to_owned());
     };
     let reason = latest.reason.as_deref().unwrap_or_default();
     let message = latest.message.as_deref().unwrap_or_default();

@@ -46,7 +46,7 @@ fn entries(archive: &[u8]) -> BTreeMap<String, String> {
         let mut text =
             entry.link_name().unwrap().map(|it| format!("-> {}", it.display())).unwrap_or_default();
         entry.read_to_string(&mut text).unwrap();
-        files.retain(|folder: &String, _| !(folder.ends_with('/') && name.starts_with(folder)));
+        files.retain(|parent: &String, _| !(parent.ends_with('/') && name.starts_with(parent)));
         files.insert(name, text);
     }
     files.retain(|name, _| !name.ends_with(".gitmodules") && name != "pax_global_header");

@@ -21,7 +21,7 @@ use super::pod_environment::PodOnlyValues;
 use super::scope::Scope;
 
 const INPUTS_MAY_ESCAPE: &str =
-    "a variable, a mapped file or the pod's environment may hold a path out of its folder";
+    "a variable, a mapped file or the pod's environment may hold a path out of its directory";
 const POD_ONLY_VALUES: &str = "the pod's environment has values that Belay does not see";
 
 #[derive(Debug, PartialEq)]

@@ -89,7 +89,7 @@ impl<'i> Search<'i> {
             note(
                 &mut self.unknown_reads,
                 file,
-                "may lead out of its folder by a path that is not written out",
+                "may lead out of its directory by a path that is not written out",
             );
         }
         if paths.has_computed_path {
@@ -119,7 +119,7 @@ impl<'i> Search<'i> {
                 note(
                     &mut self.unknown_reads,
                     file,
-                    "has a path with '..' that may start from another folder",
+                    "has a path with '..' that may start from another directory",
                 );
             }
         }

@@ -82,7 +82,7 @@ fn the_error_says_why_the_modules_reads_are_unknown() {
     let long = " ".repeat((1 << 20) + 1);
     for (text, words) in [
         ("x = fileset(dirname(path.cwd), \"**\")", "not written out"),
-        ("command = \"../absent.sh\"", "another folder"),
+        ("command = \"../absent.sh\"", "another directory"),
         (&long, "too long"),
     ] {
         let verdict = verdict(&[(MAIN, text)]);
