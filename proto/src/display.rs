@@ -1,10 +1,10 @@
-//! The one wording of an event that the pod's log and the kept log share.
+//! The text of an event, shared by the pod's log and the stored log.
 
 use crate::Event;
 use crate::event::Detail;
 
 impl Event {
-    /// As the engine reads on a terminal, without the last line's end.
+    /// Formats the event like the engine's output on a terminal, without a final newline.
     pub fn shown(&self) -> String {
         match self.detail {
             Some(Detail::Phase(_)) => format!("\n==> {}", self.text),

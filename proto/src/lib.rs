@@ -19,7 +19,7 @@ mod generated {
 /// The port on which a runner listens.
 pub const PORT: u16 = 30000;
 
-/// The files that a runner expects in its TLS folder.
+/// The files that a runner expects in its TLS directory.
 pub mod tls_files {
     pub const CERTIFICATE: &str = "tls.crt";
     pub const KEY: &str = "tls.key";
@@ -30,7 +30,7 @@ pub mod tls_files {
 pub const LEVEL: u32 = 3;
 
 impl RunSpec {
-    /// The lowest [`RunStatus::level`] of a runner that does all that this asks.
+    /// The lowest [`RunStatus::level`] of a runner that supports everything in this spec.
     pub fn level(&self) -> u32 {
         let expects_identity =
             matches!(&self.backend, Some(run_spec::Backend::Own(own)) if own.expected_identity.is_some());
@@ -76,7 +76,7 @@ pub fn clamp(path: impl AsRef<Path>) -> PathBuf {
     clamped
 }
 
-/// Cuts a message for people, and marks the cut.
+/// Truncates a message, and marks the truncation.
 pub fn shorten(mut text: String, max_bytes: usize) -> String {
     if text.len() > max_bytes {
         text.truncate(text.floor_char_boundary(max_bytes));

@@ -1,4 +1,4 @@
-//! Sizes past which either end refuses. docs/limits.md lists them for users.
+//! The size limits that both ends enforce.
 
 use crate::Blob;
 
@@ -7,7 +7,7 @@ pub const MIB: usize = 1 << 20;
 /// The largest gRPC message. Bulk data travels in chunks; this leaves room for a spec with many secrets.
 pub const MESSAGE: usize = 32 * MIB;
 
-/// The way out of every limit on a source.
+/// The remedy for every limit on a source.
 pub const TRIM_THE_SOURCE: &str =
     "Leave out what the module does not need, with .sourceignore or the source's spec.ignore";
 
@@ -23,10 +23,10 @@ impl Blob {
         }
     }
 
-    /// For users: the limit that this blob has passed, and the way out.
+    /// A message for users with this blob's limit and the remedy.
     pub fn too_large(self) -> String {
         const SPLIT: &str = "Split the module over several Terraform objects";
-        let (subject, way_out) = match self {
+        let (subject, remedy) = match self {
             Blob::Unspecified => ("The data is", "Report this as a bug"),
             Blob::Source => ("The source archive is", TRIM_THE_SOURCE),
             Blob::Variables => {
@@ -40,6 +40,6 @@ impl Blob {
             Blob::State | Blob::ErroredState | Blob::PulledState => ("The state is", SPLIT),
             Blob::Journal => ("The journal is", SPLIT),
         };
-        format!("{subject} larger than the limit of {} MiB. {way_out}.", self.limit() / MIB)
+        format!("{subject} larger than the limit of {} MiB. {remedy}.", self.limit() / MIB)
     }
 }

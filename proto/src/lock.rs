@@ -1,4 +1,4 @@
-//! Constructors for [`LockStatus`], and the one wording of it that logs and statuses share.
+//! Constructors for [`LockStatus`], and its text, shared by logs and statuses.
 
 use std::fmt;
 

@@ -1,4 +1,5 @@
-//! Blobs in chunks. The checksum comes last, so a transfer that breaks off is never taken for a whole one.
+//! Transfers blobs in chunks. The checksum comes last, so an interrupted transfer is never mistaken for a complete
+//! one.
 
 use bytes::Bytes;
 use sha2::{Digest, Sha256};
@@ -29,7 +30,7 @@ pub fn chunks(data: Bytes) -> impl Iterator<Item = Chunk> + Send + 'static {
         .map(|part| Chunk { part: Some(part) })
 }
 
-/// Puts the chunks of one blob together again.
+/// Reassembles one blob from its chunks.
 pub struct Assembly {
     blob: Blob,
     data: Vec<u8>,

@@ -1,5 +1,5 @@
 // Preloaded into an ssh that refuses to start because its uid is not in /etc/passwd, which a pod with a read-only
-// root cannot mend. It is linked against no C library, so that it loads under glibc and musl alike.
+// root cannot fix. It is linked against no C library, so that it loads under glibc and musl alike.
 
 #include <pwd.h>
 #include <stdlib.h>

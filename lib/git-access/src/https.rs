@@ -7,10 +7,10 @@ use belay_proto::HttpsCredentials;
 
 use crate::{Folder, OtherSettings, PRIVATE_FILE, config_string, shell_word};
 
-/// How git hands `-c` on to its children. Unlike GIT_CONFIG_COUNT, it works with the old git of an old image.
+/// The variable in which git passes `-c` to its children. Unlike GIT_CONFIG_COUNT, it works with old versions of git.
 const SETTINGS_VARIABLE: &str = "GIT_CONFIG_PARAMETERS";
 
-/// Returns the variable that brings the settings in.
+/// Returns the environment variable that makes git include the settings.
 pub fn configure(
     folder: &Folder,
     host: &str,

@@ -1,7 +1,7 @@
 //! Lets git, and the ssh that it starts, reach one host with credentials, as any uid and without a prompt.
 //!
-//! Credentials are files in a private folder. The environment only points there, so they are in no process's
-//! arguments or variables, and they go when the [`Access`] is dropped.
+//! Credentials are files in a private directory. The environment only points there, so they are in no process's
+//! arguments or variables. They are deleted when the [`Access`] is dropped.
 
 mod https;
 mod ssh;
@@ -19,10 +19,10 @@ use tempfile::TempDir;
 const PRIVATE_FILE: u32 = 0o600;
 const PRIVATE_PROGRAM_OR_FOLDER: u32 = 0o700;
 
-/// What becomes of the settings that the user and the system have for git and ssh.
+/// Whether the user's and the system's settings for git and ssh apply.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum OtherSettings {
-    /// They apply wherever the credentials say nothing.
+    /// They apply unless the credentials override them.
     Kept,
     Ignored,
 }
@@ -40,7 +40,8 @@ impl Access {
         others: OtherSettings,
     ) -> io::Result<Self> {
         let folder = Folder::new(parent)?;
-        let (mut environment, mut ssh_config) = (Vec::new(), None);
+        let mut environment = Vec::new();
+        let mut ssh_config = None;
         if let Some(GitCredentials { host, transport: Some(transport) }) = credentials {
             match transport {
                 Transport::Https(https) => environment.push(https::configure(&folder, host, https, others)?),
@@ -60,7 +61,7 @@ impl Access {
         self.folder.0.path()
     }
 
-    /// For git, or for a program that starts it.
+    /// The environment for git, or for a program that starts git.
     pub fn environment(&self) -> impl Iterator<Item = (&'static str, &OsString)> {
         self.environment.iter().map(|(name, value)| (*name, value))
     }
@@ -91,7 +92,7 @@ fn shell_word(text: &str) -> String {
     format!("'{}'", text.replace('\'', r"'\''"))
 }
 
-/// As the configuration files of both git and ssh read it.
+/// Quotes a value for the configuration files of both git and ssh.
 fn config_string(text: &str) -> String {
     format!("\"{}\"", text.replace('\\', r"\\").replace('"', "\\\"").replace('\n', r"\n"))
 }

@@ -1,4 +1,4 @@
-//! ssh's settings for one host, and the script that stands in for ssh.
+//! ssh's settings for one host, and the script that wraps ssh.
 
 use std::ffi::OsString;
 use std::io;
@@ -19,7 +19,7 @@ CheckHostIP no
 ConnectTimeout 20
 ServerAliveInterval 15
 ";
-/// ssh skips these once it is given a file. Of two values for a setting, it takes the first.
+/// ssh skips these files once it is given one with `-F`. If a setting is repeated, the first value wins.
 const USUAL_FILES: &str = "Match all\nInclude ~/.ssh/config /etc/ssh/ssh_config\n";
 
 /// Returns the path of the configuration file.
@@ -40,8 +40,8 @@ pub fn configure(
     folder.write("ssh_config", PRIVATE_FILE, config)
 }
 
-/// Returns a PATH that begins with the script, unless there is no ssh to stand in for. GIT_SSH_COMMAND would not
-/// do: users set their own, and so does the engine.
+/// Returns a PATH that begins with the wrapper script, unless ssh is not installed. GIT_SSH_COMMAND would not work,
+/// because users set their own, and so does the engine.
 pub fn wrap(
     folder: &Folder,
     config: Option<&str>,
@@ -59,7 +59,7 @@ pub fn wrap(
     let is_users = others == OtherSettings::Kept
         && ["GIT_SSH", "GIT_SSH_COMMAND"].iter().any(|it| std::env::var_os(it).is_some());
     let batch = if is_users { "" } else { "-o BatchMode=yes" };
-    // Without a user, ssh will not even print its version.
+    // Without an entry in /etc/passwd, ssh will not even print its version.
     let script = format!(
         "#!/bin/sh\n{ssh} -V 2>/dev/null || export LD_PRELOAD={any_user}\nexec {ssh} {batch} {config} \"$@\"\n"
     );

@@ -1,4 +1,4 @@
-//! These ask the real git and ssh what they would do. Nothing is dialled.
+//! These tests ask the real git and ssh what they would do. They open no connection.
 
 use std::fs;
 use std::process::Command;
@@ -56,8 +56,8 @@ fn a_bearer_token_is_sent_to_its_host_alone_and_follows_no_redirect() {
 fn a_key_is_offered_to_its_host_alone_and_no_host_may_prompt() {
     let parent = TempDir::new().unwrap();
     let access = access(parent.path(), key());
-    let (ours, other) =
-        (output(&access, "ssh -G git@Git.Example"), output(&access, "ssh -G git@other.example"));
+    let ours = output(&access, "ssh -G git@Git.Example");
+    let other = output(&access, "ssh -G git@other.example");
     for setting in ["/identity\n", "/known_hosts\n", "stricthostkeychecking true\n", "batchmode yes\n"] {
         assert!(ours.contains(setting), "{setting}{ours}");
     }
@@ -65,7 +65,7 @@ fn a_key_is_offered_to_its_host_alone_and_no_host_may_prompt() {
 }
 
 #[test]
-fn the_files_are_private_and_go_with_the_access() {
+fn the_files_are_private_and_are_deleted_with_the_access() {
     let parent = TempDir::new().unwrap();
     let access = access(parent.path(), key());
     let mode = |path: &Path| fs::metadata(path).unwrap().permissions().mode() & 0o777;

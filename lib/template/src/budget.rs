@@ -1,20 +1,20 @@
-//! What one rendering may cost. Time and memory come out of one account, which is charged before the work is done.
+//! The limits on one rendering. Time and memory are charged to one budget, before the work is done.
 
 use crate::Outcome;
 use crate::value::Value;
 
 const KIB: usize = 1 << 10;
 const MIB: usize = 1 << 20;
-/// The price of a step, or of an item of a list or a map, in bytes.
+/// The cost of one evaluation step, or of one item of a list or a map, in bytes.
 pub const STEP: usize = 64;
-/// Of blocks, calls and values. It bounds every recursion here.
+/// The maximum nesting of blocks, calls and values. It bounds every recursion in this crate.
 pub const MAX_DEPTH: usize = 150;
 
 #[derive(Clone, Copy)]
 pub struct Limits {
-    /// Of the template, and of its result.
+    /// The maximum size of the template, and of its result.
     pub text: usize,
-    /// Of all that stands between delimiters, which takes far more memory once it is parsed.
+    /// The maximum total size of the actions, which take far more memory once they are parsed.
     pub actions: usize,
     pub work: usize,
 }
@@ -25,21 +25,21 @@ impl Limits {
 }
 
 pub struct Budget {
-    whole: usize,
+    total: usize,
     left: usize,
 }
 
 impl Budget {
-    pub fn new(whole: usize) -> Self {
-        Self { whole, left: whole }
+    pub fn new(total: usize) -> Self {
+        Self { total, left: total }
     }
 
     pub fn spend(&mut self, bytes: usize) -> Outcome<()> {
         self.left = self.left.checked_sub(bytes).ok_or_else(|| {
             format!(
                 "the template takes more than {} steps, or handles more than {}. Make it loop less, or over less",
-                self.whole / STEP,
-                size(self.whole)
+                self.total / STEP,
+                size(self.total)
             )
         })?;
         Ok(())
@@ -49,31 +49,31 @@ impl Budget {
         self.spend(count.saturating_mul(bytes))
     }
 
-    /// Pays for a walk through all of `value`, and returns the price. A value that passes is safe to recurse into.
-    pub fn weigh(&mut self, value: &Value) -> Outcome<usize> {
+    /// Charges for the whole of `value`, and returns that cost. A value that passes is safe to recurse into.
+    pub fn charge_for(&mut self, value: &Value) -> Outcome<usize> {
         let before = self.left;
-        self.weigh_at(value, 0)?;
+        self.charge_at(value, 0)?;
         Ok(before - self.left)
     }
 
-    fn weigh_at(&mut self, value: &Value, depth: usize) -> Outcome<()> {
+    fn charge_at(&mut self, value: &Value, depth: usize) -> Outcome<()> {
         if depth > MAX_DEPTH {
-            return Err(too_deep_a_value());
+            return Err(value_too_deep());
         }
         self.spend(STEP)?;
         match value {
             Value::Text(text) => self.spend(text.len()),
-            Value::List(items) => items.iter().try_for_each(|item| self.weigh_at(item, depth + 1)),
+            Value::List(items) => items.iter().try_for_each(|item| self.charge_at(item, depth + 1)),
             Value::Map(map) => map.borrow().iter().try_for_each(|(key, item)| {
                 self.spend(key.len())?;
-                self.weigh_at(item, depth + 1)
+                self.charge_at(item, depth + 1)
             }),
             _ => Ok(()),
         }
     }
 }
 
-pub fn too_deep_a_value() -> String {
+pub fn value_too_deep() -> String {
     format!("a value is nested more than {MAX_DEPTH} deep, or holds itself. Flatten it")
 }
 

@@ -14,7 +14,7 @@ const ESCAPE_BYTES: usize = 6;
 pub fn find(name: &str) -> Option<Function> {
     let of = Function::of;
     Some(match name {
-        // The evaluator has already stopped at any earlier argument that decides.
+        // The evaluator has already returned if an earlier argument decided the result.
         "and" | "or" => of(1, |call| Ok(call.any(call.arguments.len() - 1))).or_more().shallow(),
         "not" => of(1, |call| Ok((!call.any(0).is_true()).into())).shallow(),
         "eq" => of(2, |call| equals_any(call).map(Value::Bool)).or_more().shallow(),
@@ -37,7 +37,7 @@ pub fn find(name: &str) -> Option<Function> {
     })
 }
 
-pub fn shown(value: &Value) -> Value {
+pub fn printable(value: &Value) -> Value {
     if matches!(value, Value::Nil) { "<no value>".into() } else { value.clone() }
 }
 
@@ -45,8 +45,8 @@ pub fn no_key(name: &str) -> String {
     format!("there is no key {name:?}. Correct the name")
 }
 
-pub fn joined<'v>(values: impl IntoIterator<Item = &'v Value>, gap: &str) -> String {
-    values.into_iter().map(Value::to_string).collect::<Vec<_>>().join(gap)
+pub fn joined<'v>(values: impl IntoIterator<Item = &'v Value>, separator: &str) -> String {
+    values.into_iter().map(Value::to_string).collect::<Vec<_>>().join(separator)
 }
 
 fn equals_any(call: &Call) -> Outcome<bool> {
@@ -74,8 +74,9 @@ fn order(call: &Call, right: &Value) -> Outcome<Ordering> {
         (Value::Float(left), Value::Int(right)) => left.partial_cmp(&(*right as f64)),
         _ => None,
     };
-    order
-        .ok_or_else(|| call.fails(&format!("cannot compare {} with {}", left.described(), right.described())))
+    order.ok_or_else(|| {
+        call.fails(&format!("cannot compare {} with {}", left.type_description(), right.type_description()))
+    })
 }
 
 fn length(call: &Call) -> Outcome<usize> {
@@ -96,11 +97,11 @@ fn index(call: &mut Call) -> Outcome<Value> {
         }
         Value::Map(map) => match (map.borrow().get(call.text(at)?), call.written.get(at)) {
             (None, Some(Expr::String(_, key))) if call.is_strict => Err(no_key(key)),
-            // A key that was worked out is data.
+            // A computed key is data, so the error must not quote it.
             (None, _) if call.is_strict => Err(call.fails(&format!("finds no key for argument {}", at + 1))),
             (found, _) => Ok(found.cloned().unwrap_or_default()),
         },
-        other => Err(call.fails(&format!("cannot look into {}", other.described()))),
+        other => Err(call.fails(&format!("cannot look into {}", other.type_description()))),
     })
 }
 
@@ -120,7 +121,7 @@ fn print(values: &[Value]) -> String {
 }
 
 fn escape(call: &mut Call, escaper: fn(&str) -> String) -> Outcome<Value> {
-    let text = print(&call.arguments.iter().map(shown).collect::<Vec<_>>());
+    let text = print(&call.arguments.iter().map(printable).collect::<Vec<_>>());
     call.budget.spend_each(text.len(), ESCAPE_BYTES)?;
     Ok(escaper(&text).into())
 }

@@ -1,4 +1,4 @@
-//! What a function is given, and how it is charged.
+//! A function's arguments, and how its cost is charged.
 
 use std::rc::Rc;
 
@@ -11,44 +11,44 @@ use crate::value::{Map, Value};
 pub type Body = fn(&mut Call) -> Outcome<Value>;
 
 pub struct Function {
-    least: usize,
-    most: usize,
+    min_arguments: usize,
+    max_arguments: usize,
     is_deep: bool,
     body: Body,
 }
 
 impl Function {
-    /// It is charged for all of its arguments and of its result. If the result can be many times larger than the
-    /// arguments, the body must pay for it beforehand.
+    /// A function that is charged for the size of its arguments and its result. If the result can be many times
+    /// larger than the arguments, the body must charge for it first.
     pub fn of(arguments: usize, body: Body) -> Self {
-        Self { least: arguments, most: arguments, is_deep: true, body }
+        Self { min_arguments: arguments, max_arguments: arguments, is_deep: true, body }
     }
 
     pub fn or_more(self) -> Self {
-        Self { most: usize::MAX, ..self }
+        Self { max_arguments: usize::MAX, ..self }
     }
 
-    /// It neither walks through lists and maps nor makes any, so their size is not charged.
+    /// For a function that neither traverses nor builds lists and maps. Their size is not charged.
     pub fn shallow(self) -> Self {
         Self { is_deep: false, ..self }
     }
 
     pub fn apply(&self, call: &mut Call) -> Outcome<Value> {
-        let Self { least, most, is_deep, body } = *self;
-        if !(least..=most).contains(&call.arguments.len()) {
-            let more = if most > least { " or more" } else { "" };
+        let Self { min_arguments, max_arguments, is_deep, body } = *self;
+        if !(min_arguments..=max_arguments).contains(&call.arguments.len()) {
+            let more = if max_arguments > min_arguments { " or more" } else { "" };
             return Err(format!(
-                "{} takes {least}{more} argument(s), and got {}",
+                "{} takes {min_arguments}{more} argument(s), and got {}",
                 call.name,
                 call.arguments.len()
             ));
         }
         for argument in call.arguments.iter().filter(|it| is_deep || matches!(it, Value::Text(_))) {
-            call.budget.weigh(argument)?;
+            call.budget.charge_for(argument)?;
         }
         let result = body(call)?;
         if is_deep {
-            call.budget.weigh(&result)?;
+            call.budget.charge_for(&result)?;
         }
         Ok(result)
     }
@@ -61,7 +61,7 @@ pub struct Call<'c> {
     pub written: &'c [Expr],
     pub is_strict: bool,
     pub budget: &'c mut Budget,
-    pub changed: &'c mut Changed,
+    pub mutated: &'c mut MutatedMaps,
 }
 
 impl<'c> Call<'c> {
@@ -112,7 +112,7 @@ impl<'c> Call<'c> {
         self.fails(&format!(
             "needs {kind} as argument {}, and got {}",
             index + 1,
-            self.any(index).described()
+            self.any(index).type_description()
         ))
     }
 
@@ -124,16 +124,16 @@ impl<'c> Call<'c> {
 /// The maps that were changed in place. Only through them can a value hold itself or grow too deep to drop, so they
 /// are emptied one by one at the end.
 #[derive(Default)]
-pub struct Changed(Vec<Map>);
+pub struct MutatedMaps(Vec<Map>);
 
-impl Changed {
+impl MutatedMaps {
     pub fn insert(&mut self, map: &Map, key: Rc<str>, value: Value) {
         self.0.push(map.clone());
         map.borrow_mut().insert(key, value);
     }
 }
 
-impl Drop for Changed {
+impl Drop for MutatedMaps {
     fn drop(&mut self) {
         self.0.iter().for_each(|map| drop(map.take()));
     }

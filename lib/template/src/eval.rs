@@ -1,4 +1,4 @@
-//! Walks a template's tree, and pays for each step.
+//! Evaluates a template's tree, and charges for each step.
 
 use std::collections::{BTreeSet, HashMap};
 use std::{mem, thread};
@@ -7,28 +7,29 @@ use gotmpl::parse::{BranchNode, CommandNode, Expr, ListNode, Node, Number, PipeN
 use serde_json::Value as Json;
 
 use crate::budget::{Budget, MAX_DEPTH, STEP, size};
-use crate::call::{Call, Changed};
+use crate::call::{Call, MutatedMaps};
 use crate::value::Value;
-use crate::{Dialect, Fault, Outcome, builtins, json, sprig, syntax};
+use crate::{Dialect, LineError, Outcome, builtins, json, sprig, syntax};
 
-/// Several times what the deepest template that is allowed needs, unoptimised.
+/// Several times the stack that the deepest allowed template needs in a debug build.
 const STACK_BYTES: usize = 8 << 20;
 
-/// On a thread of its own, so that the caller's stack does not matter, and a panic in the parser stays there.
-pub fn run(text: &str, data: &Json, dialect: Dialect) -> Result<Output, Fault> {
-    let fault = |cause| Fault { line: 1, cause };
+/// Runs on its own thread, so that the caller's stack size does not matter and a panic in the parser is contained.
+pub fn run(text: &str, data: &Json, dialect: Dialect) -> Result<Output, LineError> {
+    let error_at = |cause| LineError { line: 1, cause };
     thread::scope(|scope| {
         let worker = thread::Builder::new()
             .stack_size(STACK_BYTES)
             .spawn_scoped(scope, || evaluate(text, data, dialect));
-        let worker = worker.map_err(|error| fault(format!("no thread could be started for it: {error}")))?;
+        let worker =
+            worker.map_err(|error| error_at(format!("no thread could be started for it: {error}")))?;
         worker
             .join()
-            .map_err(|_| fault("rendering it crashed. Please report this, with the template".into()))?
+            .map_err(|_| error_at("rendering it crashed. Please report this, with the template".into()))?
     })
 }
 
-fn evaluate(text: &str, data: &Json, dialect: Dialect) -> Result<Output, Fault> {
+fn evaluate(text: &str, data: &Json, dialect: Dialect) -> Result<Output, LineError> {
     let (tree, definitions) = syntax::parse(text, dialect)?;
     let mut templates: HashMap<&str, &ListNode> = HashMap::new();
     for definition in &definitions {
@@ -37,7 +38,7 @@ fn evaluate(text: &str, data: &Json, dialect: Dialect) -> Result<Output, Fault> 
             *known = &definition.body;
         } else if !std::ptr::eq(*known, &definition.body) && !definition.body.is_empty_tree() {
             let cause = format!("the template {:?} is defined twice. Rename one", definition.name);
-            return Err(Fault { line: definition.pos.line, cause });
+            return Err(LineError { line: definition.pos.line, cause });
         }
     }
     let data = Value::from(data);
@@ -46,14 +47,14 @@ fn evaluate(text: &str, data: &Json, dialect: Dialect) -> Result<Output, Fault> 
         templates,
         variables: vec![("$", data.clone())],
         budget: Budget::new(dialect.limits.work),
-        changed: Changed::default(),
+        mutated: MutatedMaps::default(),
         output: Output::default(),
         depth: 0,
         line: 1,
     };
     match evaluator.list(&tree, &data).and_then(Flow::outside_range) {
         Ok(_) => Ok(evaluator.output),
-        Err(cause) => Err(Fault { line: evaluator.line, cause }),
+        Err(cause) => Err(LineError { line: evaluator.line, cause }),
     }
 }
 
@@ -70,7 +71,7 @@ struct Evaluator<'t> {
     /// The innermost comes last.
     variables: Vec<(&'t str, Value)>,
     budget: Budget,
-    changed: Changed,
+    mutated: MutatedMaps,
     output: Output,
     depth: usize,
     line: usize,
@@ -78,14 +79,14 @@ struct Evaluator<'t> {
 
 #[derive(PartialEq)]
 enum Flow {
-    Onward,
+    Next,
     Break,
     Continue,
 }
 
 impl Flow {
     fn outside_range(self) -> Outcome<Self> {
-        if self == Self::Onward { Ok(self) } else { Err("break and continue must be in a range".into()) }
+        if self == Self::Next { Ok(self) } else { Err("break and continue must be in a range".into()) }
     }
 }
 
@@ -114,11 +115,11 @@ impl<'t> Evaluator<'t> {
         self.deeper(|this| {
             for node in &list.nodes {
                 match this.node(node, dot)? {
-                    Flow::Onward => {}
+                    Flow::Next => {}
                     jump => return Ok(jump),
                 }
             }
-            Ok(Flow::Onward)
+            Ok(Flow::Next)
         })
     }
 
@@ -143,12 +144,12 @@ impl<'t> Evaluator<'t> {
             }
             Node::Define(_) => {}
         }
-        Ok(Flow::Onward)
+        Ok(Flow::Next)
     }
 
     fn print(&mut self, value: &Value) -> Outcome<()> {
-        self.budget.weigh(value)?;
-        let text = builtins::shown(value).to_string();
+        self.budget.charge_for(value)?;
+        let text = builtins::printable(value).to_string();
         if !self.dialect.escapes_json {
             return self.write(&text);
         }
@@ -168,18 +169,20 @@ impl<'t> Evaluator<'t> {
 
     fn branch(&mut self, branch: &'t BranchNode, dot: &Value, moves_dot: bool) -> Outcome<Flow> {
         let value = self.declaration(&branch.pipe, dot)?;
-        match value.is_true() {
-            true => self.list(&branch.body, if moves_dot { &value } else { dot }),
-            false => self.otherwise(branch, dot),
+        if value.is_true() {
+            self.list(&branch.body, if moves_dot { &value } else { dot })
+        } else {
+            self.otherwise(branch, dot)
         }
     }
 
     fn otherwise(&mut self, branch: &'t BranchNode, dot: &Value) -> Outcome<Flow> {
-        branch.else_body.as_ref().map_or(Ok(Flow::Onward), |body| self.list(body, dot))
+        branch.else_body.as_ref().map_or(Ok(Flow::Next), |body| self.list(body, dot))
     }
 
     fn range(&mut self, branch: &'t BranchNode, dot: &Value) -> Outcome<Flow> {
-        let (pipe, over) = (&branch.pipe, self.pipeline(&branch.pipe, dot)?);
+        let pipe = &branch.pipe;
+        let over = self.pipeline(&branch.pipe, dot)?;
         let rounds: Box<dyn Iterator<Item = (Value, Value)>> = match &over {
             Value::Nil => Box::new(std::iter::empty()),
             Value::Int(count) if pipe.decl.len() < 2 => {
@@ -191,7 +194,9 @@ impl<'t> Evaluator<'t> {
                 self.budget.spend_each(map.borrow().len(), STEP)?;
                 Box::new(map.borrow().clone().into_iter().map(|(key, item)| (Value::Text(key), item)))
             }
-            other => return Err(format!("range needs a list or a map, and got {}", other.described())),
+            other => {
+                return Err(format!("range needs a list or a map, and got {}", other.type_description()));
+            }
         };
         let mut rounds = rounds.peekable();
         if rounds.peek().is_none() {
@@ -209,7 +214,7 @@ impl<'t> Evaluator<'t> {
                 break;
             }
         }
-        Ok(Flow::Onward)
+        Ok(Flow::Next)
     }
 
     fn template(&mut self, call: &'t TemplateNode, dot: &Value) -> Outcome<Flow> {
@@ -231,9 +236,10 @@ impl<'t> Evaluator<'t> {
     }
 
     fn bind(&mut self, name: &'t str, value: Value, is_assignment: bool) -> Outcome<()> {
-        match is_assignment {
-            true => *self.variable(name)? = value,
-            false => self.variables.push((name, value)),
+        if is_assignment {
+            *self.variable(name)? = value;
+        } else {
+            self.variables.push((name, value));
         }
         Ok(())
     }
@@ -264,7 +270,8 @@ impl<'t> Evaluator<'t> {
 
     fn call(&mut self, name: &str, written: &'t [Expr], dot: &Value, piped: Option<Value>) -> Outcome<Value> {
         self.budget.spend(STEP)?;
-        let (line, mut arguments) = (self.line, Vec::new());
+        let line = self.line;
+        let mut arguments = Vec::new();
         for argument in written {
             let value = self.expression(argument, dot)?;
             if matches!((name, value.is_true()), ("and", false) | ("or", true)) {
@@ -276,12 +283,16 @@ impl<'t> Evaluator<'t> {
         self.line = line;
         let Dialect { has_sprig, is_strict, .. } = self.dialect;
         let function = builtins::find(name).or_else(|| sprig::find(name).filter(|_| has_sprig));
-        let function = function.ok_or_else(|| match has_sprig {
-            true => sprig::absence(name),
-            false => format!("the function {name:?} is unknown. Only Go's built-in functions work here"),
+        let function = function.ok_or_else(|| {
+            if has_sprig {
+                sprig::unknown_function_error(name)
+            } else {
+                format!("the function {name:?} is unknown. Only Go's built-in functions work here")
+            }
         })?;
-        let (budget, changed) = (&mut self.budget, &mut self.changed);
-        function.apply(&mut Call { name, arguments: &arguments, written, is_strict, budget, changed })
+        let budget = &mut self.budget;
+        let mutated = &mut self.mutated;
+        function.apply(&mut Call { name, arguments: &arguments, written, is_strict, budget, mutated })
     }
 
     fn expression(&mut self, expression: &'t Expr, dot: &Value) -> Outcome<Value> {
@@ -308,7 +319,7 @@ impl<'t> Evaluator<'t> {
         }
     }
 
-    /// As in Go, a chain goes on through a key that is missing, and fails at one that holds null.
+    /// As in Go, a chain of fields continues through a missing key, and fails at a key that holds null.
     fn fields(&mut self, start: Value, names: &[SmolStr]) -> Outcome<Value> {
         let mut reached = Some(start).filter(|value| !matches!(value, Value::Nil));
         for name in names {
@@ -317,7 +328,10 @@ impl<'t> Evaluator<'t> {
                 None => None,
                 Some(Value::Map(map)) => map.borrow().get(name.as_str()).cloned(),
                 Some(other) => {
-                    return Err(format!(".{name} needs a map before it, and got {}", other.described()));
+                    return Err(format!(
+                        ".{name} needs a map before it, and got {}",
+                        other.type_description()
+                    ));
                 }
             };
             if reached.is_none() && self.dialect.is_strict {

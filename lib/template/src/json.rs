@@ -1,8 +1,7 @@
 //! Templates in the strings and keys of a JSON document.
 //!
-//! tofu-controller renders the document's serialised text, so a variable or a block can reach from one string to a
-//! later one. That holds here too. But actions are taken as they were written and what they print is escaped, so no
-//! data can end a string.
+//! tofu-controller renders the document's serialized text, so a variable or a block can reach from one string to a
+//! later one. That works here too. But actions are not JSON-escaped and their output is, so no data can end a string.
 
 use std::collections::BTreeSet;
 
@@ -14,7 +13,7 @@ use crate::{Dialect, Error, eval, syntax};
 #[derive(Debug)]
 pub struct Rendered {
     pub document: Json,
-    /// What the actions printed. It may be data in a form that its owner would not recognise, such as escaped for a URL.
+    /// What the actions printed. It may be secret data in another form, such as escaped for a URL.
     pub printed: BTreeSet<String>,
 }
 
@@ -26,10 +25,10 @@ pub fn render(name: &str, document: &Json, data: &Json, dialect: Dialect) -> Res
     if source.starts.is_empty() {
         return Ok(Rendered { document: document.clone(), printed: BTreeSet::new() });
     }
-    let eval::Output { text, printed } = eval::run(&source.text, data, dialect).map_err(|fault| {
-        let line_end: usize = source.text.split_inclusive('\n').take(fault.line).map(str::len).sum();
+    let eval::Output { text, printed } = eval::run(&source.text, data, dialect).map_err(|error_at| {
+        let line_end: usize = source.text.split_inclusive('\n').take(error_at.line).map(str::len).sum();
         let culprit = source.starts.iter().rfind(|(start, _)| *start < line_end);
-        Error { place: place(name, culprit.map_or(&[], |(_, path)| path)), cause: fault.cause }
+        Error { place: place(name, culprit.map_or(&[], |(_, path)| path)), cause: error_at.cause }
     })?;
     let document = serde_json::from_str(&text).map_err(|_| Error {
         place: name.to_owned(),
@@ -51,7 +50,7 @@ enum Step<'d> {
     Index(usize),
 }
 
-/// Of a path, as each string with an action keeps a copy.
+/// The limit on the length of a path, because each string with an action keeps a copy.
 const MAX_STEPS: usize = 16;
 /// More strings with actions than this are past the limit on actions, so their paths are never needed.
 const MAX_STARTS: usize = Limits::SHARED.actions / "${{}}".len() + 1;
@@ -67,7 +66,8 @@ fn place(name: &str, path: &[Step]) -> String {
 struct Source<'d> {
     opener: &'static str,
     text: String,
-    /// Where each string with an action begins. That is on a new line, so that a fault's line tells the string.
+    /// Where each string with an action begins. Each begins on a new line, so that an error's line identifies the
+    /// string.
     starts: Vec<(usize, Vec<Step<'d>>)>,
 }
 

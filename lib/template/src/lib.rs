@@ -1,9 +1,9 @@
-//! Go's `text/template`, for templates that nobody has vetted, over data that is secret.
+//! Go's `text/template`, for untrusted templates over secret data.
 //!
-//! `gotmpl` parses, and formats for `printf`. The evaluator is ours, since that crate's counts neither steps nor
-//! bytes, knows no line numbers, and quotes values in its errors.
+//! `gotmpl` parses the template and formats for `printf`. This crate has its own evaluator, because that crate's
+//! limits neither steps nor bytes, knows no line numbers, and quotes values in its errors.
 //!
-//! Data is what Go makes of JSON: every number is a float64.
+//! Data has the types that Go gives to JSON: every number is a float64.
 
 mod budget;
 mod builtins;
@@ -20,7 +20,7 @@ use serde_json::Value as Json;
 use self::budget::Limits;
 pub use self::json::Rendered;
 
-/// Says where and why, in words of the template and never of the data. It has no full stop.
+/// Says where and why rendering failed. It quotes the template but never the data, and has no full stop.
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{place}: {cause}")]
 pub struct Error {
@@ -28,14 +28,14 @@ pub struct Error {
     cause: String,
 }
 
-/// An [`Error`] whose place is still a line of the text that was parsed.
-struct Fault {
+/// An [`Error`] whose location is still a line number in the parsed text.
+struct LineError {
     line: usize,
     cause: String,
 }
 
-impl From<Fault> for Error {
-    fn from(Fault { line, cause }: Fault) -> Self {
+impl From<LineError> for Error {
+    fn from(LineError { line, cause }: LineError) -> Self {
         Self { place: format!("line {}", line.max(1)), cause }
     }
 }
@@ -49,7 +49,7 @@ struct Dialect {
     limits: Limits,
     has_sprig: bool,
     is_strict: bool,
-    /// What an action prints lands inside a string of JSON.
+    /// True if an action's output goes inside a JSON string.
     escapes_json: bool,
 }
 

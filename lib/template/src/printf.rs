@@ -1,4 +1,4 @@
-//! `printf`, which `gotmpl` carries out once the most that it can write is paid for.
+//! `printf`. `gotmpl` formats, after the largest possible output has been charged.
 
 use std::sync::Arc;
 
@@ -8,11 +8,12 @@ use crate::call::Call;
 use crate::value::{Value, with_exponent};
 
 const MAX_WIDTH: usize = 10_000;
-/// How much longer a verb makes a value than its weight: `%q` of control characters, or `%f` of the largest float.
+/// The most that a verb can multiply a value's size by: `%q` of control characters, or `%f` of the largest float.
 const GROWTH: usize = 6;
 
 pub fn format(call: &mut Call) -> Outcome<Value> {
-    let (format, values) = (call.text(0)?, call.from(1));
+    let format = call.text(0)?;
+    let values = call.from(1);
     call.budget.spend_each(format.matches('%').count(), format.len())?;
     let directives: Vec<_> = format.split('%').skip(1).map(directive).collect();
     let has = |mark| directives.iter().any(|(options, _)| options.contains(mark));
@@ -30,15 +31,15 @@ pub fn format(call: &mut Call) -> Outcome<Value> {
     // With `%[1]s`, every directive can print the same value.
     let uses = if has('[') { directives.len() } else { 1 };
     for value in values {
-        let weight = call.budget.weigh(value)?;
+        let weight = call.budget.charge_for(value)?;
         let items = if matches!(value, Value::Text(_)) { 1 } else { weight / STEP };
         call.budget.spend_each(uses, weight * GROWTH + items * width * 2)?;
     }
 
-    let spells_floats = directives.iter().any(|(_, verb)| verb.is_some_and(|it| "eEfFgG".contains(it)));
-    let foreign = call.arguments.iter().map(|value| foreign(value, spells_floats)).collect();
+    let floats_as_text = directives.iter().any(|(_, verb)| verb.is_some_and(|it| "eEfFgG".contains(it)));
+    let to_gotmpl = call.arguments.iter().map(|value| to_gotmpl(value, floats_as_text)).collect();
     let operands: String = (0..call.arguments.len()).map(|at| format!(" (index . {at})")).collect();
-    let text = gotmpl::execute(&format!("{{{{printf{operands}}}}}"), &gotmpl::Value::List(foreign));
+    let text = gotmpl::execute(&format!("{{{{printf{operands}}}}}"), &gotmpl::Value::List(to_gotmpl));
     text.map(Value::from).map_err(|_| call.fails("cannot print these values with this format"))
 }
 
@@ -48,21 +49,23 @@ fn directive(text: &str) -> (&str, Option<char>) {
     (text.strip_suffix(rest).unwrap_or_default(), rest.chars().next())
 }
 
-/// `gotmpl` never gives `%v` an exponent, so a float goes as text where Go would, unless a verb needs the number.
-fn foreign(value: &Value, spells_floats: bool) -> gotmpl::Value {
+/// `gotmpl` never prints `%v` with an exponent. So a float that Go would print with one is passed as text, unless a
+/// verb needs the number.
+fn to_gotmpl(value: &Value, floats_as_text: bool) -> gotmpl::Value {
     match value {
         Value::Nil => gotmpl::Value::Nil,
         Value::Bool(truth) => gotmpl::Value::Bool(*truth),
         Value::Int(number) => gotmpl::Value::Int(*number),
         Value::Float(number) => with_exponent(*number)
-            .filter(|_| !spells_floats)
+            .filter(|_| !floats_as_text)
             .map_or(gotmpl::Value::Float(*number), Into::into),
         Value::Text(text) => (**text).into(),
         Value::List(items) => {
-            gotmpl::Value::List(items.iter().map(|it| foreign(it, spells_floats)).collect())
+            gotmpl::Value::List(items.iter().map(|it| to_gotmpl(it, floats_as_text)).collect())
         }
         Value::Map(map) => {
-            let entry = |(key, it): (&std::rc::Rc<str>, _)| (Arc::from(&**key), foreign(it, spells_floats));
+            let entry =
+                |(key, it): (&std::rc::Rc<str>, _)| (Arc::from(&**key), to_gotmpl(it, floats_as_text));
             gotmpl::Value::Map(Arc::new(map.borrow().iter().map(entry).collect()))
         }
     }

@@ -1,25 +1,25 @@
-//! From text to a tree.
+//! Parses a template into a tree.
 //!
-//! The parser takes a stray `end` or `else` for the end of the text, which would drop the rest of a module in
-//! silence. It also misses an absent `end`, and recurses without limit on `else if`. So blocks are checked first.
+//! The parser treats a stray `end` or `else` as the end of the text, which would silently drop the rest of a module.
+//! It also misses an absent `end`, and recurses without limit on `else if`. So blocks are checked first.
 
 use gotmpl::TemplateError;
 use gotmpl::parse::{DefineNode, ListNode, Parser};
 
 use crate::budget::size;
-use crate::{Dialect, Fault, Outcome};
+use crate::{Dialect, LineError, Outcome};
 
 const CLOSER: &str = "}}";
 /// Each `else if` and `else with` counts as a level.
 const MAX_NESTING: usize = 90;
 
-pub fn parse(text: &str, dialect: Dialect) -> Result<(ListNode, Vec<DefineNode>), Fault> {
+pub fn parse(text: &str, dialect: Dialect) -> Result<(ListNode, Vec<DefineNode>), LineError> {
     check(text, dialect)?;
     Parser::new(text, dialect.opener, CLOSER).and_then(Parser::parse).map_err(|error| match error {
         TemplateError::Parse { line, message, .. } | TemplateError::Lex { line, message, .. } => {
-            Fault { line, cause: format!("this is not a valid Go template: {message}") }
+            LineError { line, cause: format!("this is not a valid Go template: {message}") }
         }
-        other => Fault { line: 1, cause: other.to_string() },
+        other => LineError { line: 1, cause: other.to_string() },
     })
 }
 
@@ -67,40 +67,42 @@ fn first_word(text: &str) -> (&str, &str) {
     (text.strip_suffix(rest).unwrap_or_default(), rest.trim_start())
 }
 
-fn check(text: &str, Dialect { opener, limits, .. }: Dialect) -> Result<(), Fault> {
-    // `left` is the length of the text from the culprit on.
-    let fault = |left: usize, cause: String| {
+fn check(text: &str, Dialect { opener, limits, .. }: Dialect) -> Result<(), LineError> {
+    // `left` is the length of the text from the faulty action to the end.
+    let error_at = |left: usize, cause: String| {
         let before = text.bytes().take(text.len() - left);
-        Fault { line: before.filter(|byte| *byte == b'\n').count() + 1, cause }
+        LineError { line: before.filter(|byte| *byte == b'\n').count() + 1, cause }
     };
     if text.len() > limits.text {
-        return Err(fault(
+        return Err(error_at(
             text.len(),
             format!("the template is larger than {}. Shorten it", size(limits.text)),
         ));
     }
-    let (mut rest, mut action_bytes, mut blocks) = (text, 0, Blocks::default());
+    let mut rest = text;
+    let mut action_bytes = 0;
+    let mut blocks = Blocks::default();
     loop {
         let left = rest.len() - rest.find(opener).unwrap_or_default();
-        let next = next_action(rest, opener).map_err(|cause| fault(left, cause))?;
+        let next = next_action(rest, opener).map_err(|cause| error_at(left, cause))?;
         let Some((_, action, after)) = next else { break };
         action_bytes += left - after.len();
         if action_bytes > limits.actions {
-            return Err(fault(
+            return Err(error_at(
                 left,
                 format!("the actions add up to more than {}. Use fewer", size(limits.actions)),
             ));
         }
-        blocks.read(action, left).map_err(|cause| fault(left, cause))?;
+        blocks.read(action, left).map_err(|cause| error_at(left, cause))?;
         rest = after;
     }
     match blocks.0.last() {
-        Some(block) => Err(fault(block.left, format!("this {} has no end. Add one", block.keyword))),
+        Some(block) => Err(error_at(block.left, format!("this {} has no end. Add one", block.keyword))),
         None => Ok(()),
     }
 }
 
-/// Those that are open.
+/// The blocks that are open.
 #[derive(Default)]
 struct Blocks<'t>(Vec<Block<'t>>);
 

@@ -8,7 +8,7 @@ use std::rc::Rc;
 use serde_json::Value as Json;
 
 pub type Entries = BTreeMap<Rc<str>, Value>;
-/// Shared, as in Go: what `set` does shows through every name for the map.
+/// A map is shared, as in Go: a change by `set` is visible through every variable that refers to the map.
 pub type Map = Rc<RefCell<Entries>>;
 
 #[derive(Clone, Default, PartialEq)]
@@ -44,8 +44,8 @@ impl Value {
         }
     }
 
-    /// All that an error may say of a value.
-    pub fn described(&self) -> &'static str {
+    /// The value's type in words, which is all that an error may say about a value.
+    pub fn type_description(&self) -> &'static str {
         match self {
             Self::Nil => "a missing or null value",
             Self::Bool(_) => "a boolean",
@@ -106,7 +106,7 @@ impl From<String> for Value {
 /// Go's `%v`.
 impl fmt::Display for Value {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let gap = |index| if index == 0 { "" } else { " " };
+        let separator = |index| if index == 0 { "" } else { " " };
         match self {
             Self::Nil => f.write_str("<nil>"),
             Self::Bool(truth) => write!(f, "{truth}"),
@@ -118,13 +118,16 @@ impl fmt::Display for Value {
             Self::Text(text) => f.write_str(text),
             Self::List(items) => {
                 f.write_str("[")?;
-                items.iter().enumerate().try_for_each(|(index, item)| write!(f, "{}{item}", gap(index)))?;
+                items
+                    .iter()
+                    .enumerate()
+                    .try_for_each(|(index, item)| write!(f, "{}{item}", separator(index)))?;
                 f.write_str("]")
             }
             Self::Map(map) => {
                 f.write_str("map[")?;
                 for (index, (key, item)) in map.borrow().iter().enumerate() {
-                    write!(f, "{}{key}:{item}", gap(index))?;
+                    write!(f, "{}{key}:{item}", separator(index))?;
                 }
                 f.write_str("]")
             }

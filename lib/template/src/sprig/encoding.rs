@@ -6,16 +6,16 @@ use crate::Outcome;
 use crate::call::{Call, Function};
 use crate::value::Value;
 
-/// Go's JSON spells these out, for the sake of web pages.
+/// Go's JSON encoder escapes these characters, for safety in HTML.
 const MARKUP: [char; 3] = ['<', '>', '&'];
 const LINE_BREAKS: [char; 2] = ['\u{2028}', '\u{2029}'];
 
 pub fn find(name: &str) -> Option<Function> {
     let of = Function::of;
     Some(match name {
-        "toJson" => of(1, |call| Ok(spell_out(json(&call.any(0)).to_string(), &MARKUP))),
-        "toPrettyJson" => of(1, |call| Ok(spell_out(format!("{:#}", json(&call.any(0))), &MARKUP))),
-        "toRawJson" => of(1, |call| Ok(spell_out(json(&call.any(0)).to_string(), &[]))),
+        "toJson" => of(1, |call| Ok(escape_characters(json(&call.any(0)).to_string(), &MARKUP))),
+        "toPrettyJson" => of(1, |call| Ok(escape_characters(format!("{:#}", json(&call.any(0))), &MARKUP))),
+        "toRawJson" => of(1, |call| Ok(escape_characters(json(&call.any(0)).to_string(), &[]))),
         "fromJson" => of(1, |call| match serde_json::from_str::<Json>(call.text(0)?) {
             Ok(json) => Ok((&json).into()),
             Err(_) if call.name == "fromJson" => Ok(Value::Nil),
@@ -46,7 +46,7 @@ fn json(value: &Value) -> Json {
     }
 }
 
-fn spell_out(json: String, characters: &[char]) -> Value {
+fn escape_characters(json: String, characters: &[char]) -> Value {
     let spell = |json: String, it: &char| json.replace(*it, &format!("\\u{:04x}", u32::from(*it)));
     characters.iter().chain(&LINE_BREAKS).fold(json, spell).into()
 }

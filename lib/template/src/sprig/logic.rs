@@ -16,7 +16,7 @@ pub fn find(name: &str) -> Option<Function> {
             Value::Bool(truth) => Ok(call.any((!truth).into())),
             _ => Err(call.needs(2, "a boolean")),
         }),
-        // The one error that has words of the template's choosing.
+        // This is the only error whose text the template chooses.
         "fail" => of(1, |call| Err(call.text(0)?.to_owned())),
         "kindOf" => of(1, |call| Ok(kind_and_type(&call.any(0)).0.into())),
         "kindIs" => of(2, |call| Ok((call.text(0)? == kind_and_type(&call.any(1)).0).into())),

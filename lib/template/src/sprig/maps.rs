@@ -1,5 +1,5 @@
 use crate::Outcome;
-use crate::budget::{MAX_DEPTH, STEP, too_deep_a_value};
+use crate::budget::{MAX_DEPTH, STEP, value_too_deep};
 use crate::call::{Call, Function};
 use crate::value::{Map, Value};
 
@@ -18,7 +18,7 @@ pub fn find(name: &str) -> Option<Function> {
         "dig" => of(3, dig).or_more().shallow(),
         "set" => of(3, |call| {
             let map = call.map(0)?;
-            call.changed.insert(&map, call.text(1)?.into(), call.any(2));
+            call.mutated.insert(&map, call.text(1)?.into(), call.any(2));
             Ok(Value::Map(map))
         })
         .shallow(),
@@ -27,7 +27,7 @@ pub fn find(name: &str) -> Option<Function> {
             Ok(call.any(0))
         })
         .shallow(),
-        // In the order of the keys, where Go's is random.
+        // Sorted, where Go's order is random.
         "keys" => of(0, |call| {
             let maps = maps_from(call, 0)?;
             Ok(Value::list(maps.iter().flat_map(|map| map.borrow().clone().into_keys().map(Value::Text))))
@@ -62,7 +62,7 @@ fn dig(call: &mut Call) -> Outcome<Value> {
     let mut reached = Value::Map(call.map(default + 1)?);
     for at in 0..default {
         let Value::Map(map) = &reached else {
-            return Err(call.fails(&format!("cannot look into {}", reached.described())));
+            return Err(call.fails(&format!("cannot look into {}", reached.type_description())));
         };
         let Some(found) = get(map, call.text(at)?) else { return Ok(call.any(default)) };
         reached = found;
@@ -81,10 +81,10 @@ fn merge_all(call: &mut Call, overwrites: bool) -> Outcome<Value> {
     Ok(Value::Map(target))
 }
 
-/// Without `overwrites`, an empty value still gives way, and null is passed over.
+/// Without `overwrites`, an empty value in the target is still replaced, and a null in the source is skipped.
 fn merge(call: &mut Call, target: &Map, source: &Map, overwrites: bool, depth: usize) -> Outcome<()> {
     if depth > MAX_DEPTH {
-        return Err(too_deep_a_value());
+        return Err(value_too_deep());
     }
     let entries = source.borrow().clone();
     call.budget.spend_each(entries.len(), STEP)?;
@@ -92,7 +92,7 @@ fn merge(call: &mut Call, target: &Map, source: &Map, overwrites: bool, depth: u
         match (get(target, &key).unwrap_or_default(), &new) {
             (Value::Map(old), Value::Map(new)) => merge(call, &old, new, overwrites, depth + 1)?,
             (old, _) if overwrites || (!old.is_true() && new != Value::Nil) => {
-                call.changed.insert(target, key, new)
+                call.mutated.insert(target, key, new)
             }
             _ => {}
         }

@@ -1,5 +1,5 @@
-//! The common functions of Sprig. One that could not give Sprig's result is left out, for a name that came out
-//! otherwise would replace a resource.
+//! The common functions of Sprig. A function that could not give exactly Sprig's result is left out, because a
+//! different name would replace a resource.
 
 mod encoding;
 mod lists;
@@ -11,8 +11,9 @@ mod strings;
 
 use crate::call::Function;
 
-/// A module that differed on every run would drift for ever, and a recovery would not see the dead run's code.
-const UNREPEATABLE: [&str; 9] =
+/// Functions whose result differs on every run. The module would always drift, and a recovery would not see the
+/// crashed run's code.
+const NONDETERMINISTIC: [&str; 9] =
     ["now", "ago", "uuidv4", "shuffle", "bcrypt", "htpasswd", "encryptAES", "rand", "gen"];
 
 pub fn find(name: &str) -> Option<Function> {
@@ -24,17 +25,18 @@ pub fn find(name: &str) -> Option<Function> {
     families.iter().find_map(|find| find(plain.as_deref().unwrap_or(name)))
 }
 
-pub fn absence(name: &str) -> String {
+pub fn unknown_function_error(name: &str) -> String {
     let is_kind = |stem: &&str| {
         name.strip_prefix(stem).is_some_and(|rest| rest.chars().next().is_none_or(char::is_uppercase))
     };
-    match UNREPEATABLE.iter().any(is_kind) {
-        true => format!(
+    if NONDETERMINISTIC.iter().any(is_kind) {
+        format!(
             "the function {name:?} would give another module on every run. Use a resource of the random, time or tls \
              provider"
-        ),
-        false => format!(
+        )
+    } else {
+        format!(
             "the function {name:?} is unknown. Use one that docs/templates.md lists, or a function of the engine"
-        ),
+        )
     }
 }

@@ -1,4 +1,4 @@
-//! As in Sprig, what is no number counts as 0, and integers wrap around.
+//! As in Sprig, a value that is not a number counts as 0, and integers wrap around.
 
 use crate::Outcome;
 use crate::call::{Call, Function};
@@ -32,11 +32,11 @@ fn integer(value: &Value) -> i64 {
     }
 }
 
-/// As a literal of Go, so `010` is 8. A fraction of zeros is allowed.
+/// Parses a Go literal, so `010` is 8. A fraction of zeros is allowed.
 fn parse_integer(text: &str) -> Option<i64> {
-    let whole =
+    let total =
         text.split_once('.').filter(|(_, zeros)| !zeros.is_empty() && zeros.bytes().all(|it| it == b'0'));
-    let text = whole.map_or(text, |(whole, _)| whole).to_ascii_lowercase().replace('_', "");
+    let text = total.map_or(text, |(total, _)| total).to_ascii_lowercase().replace('_', "");
     let (sign, text) = text.strip_prefix('-').map_or(("", text.trim_start_matches('+')), |rest| ("-", rest));
     let (digits, radix) = [("0x", 16), ("0b", 2), ("0o", 8), ("0", 8), ("", 10)]
         .into_iter()

@@ -5,8 +5,8 @@ use crate::budget::STEP;
 use crate::call::{Call, Function};
 use crate::value::Value;
 
-/// What compiling a pattern is charged.
-const COMPILING: usize = 64 * STEP;
+/// The cost of compiling a pattern.
+const COMPILE_COST: usize = 64 * STEP;
 
 pub fn find(name: &str) -> Option<Function> {
     let of = Function::of;
@@ -16,9 +16,10 @@ pub fn find(name: &str) -> Option<Function> {
             of(2, |call| Ok(pattern(call)?.find(call.text(1)?).map_or("", |it| it.as_str()).into()))
         }
         "regexFindAll" => of(3, |call| {
-            let (pattern, text) = (pattern(call)?, call.text(1)?);
+            let pattern = pattern(call)?;
+            let text = call.text(1)?;
             call.budget.spend_each(pattern.find_iter(text).count(), STEP)?;
-            Ok(Value::list(pattern.find_iter(text).take(most(call)?).map(|it| it.as_str())))
+            Ok(Value::list(pattern.find_iter(text).take(max_matches(call)?).map(|it| it.as_str())))
         }),
         "regexSplit" => of(3, split),
         "regexReplaceAll" => of(3, |call| replace(call, true)),
@@ -28,7 +29,7 @@ pub fn find(name: &str) -> Option<Function> {
 }
 
 fn pattern(call: &mut Call) -> Outcome<Regex> {
-    call.budget.spend(COMPILING)?;
+    call.budget.spend(COMPILE_COST)?;
     // The library's error quotes the pattern, which may be data.
     Regex::new(&with_ascii_classes(call.text(0)?))
         .map_err(|_| call.fails("got a pattern that is invalid or too large"))
@@ -36,7 +37,8 @@ fn pattern(call: &mut Call) -> Outcome<Regex> {
 
 /// In Go, `\d`, `\w`, `\s` and `\b` know only ASCII.
 fn with_ascii_classes(pattern: &str) -> String {
-    let (mut result, mut characters) = (String::new(), pattern.chars());
+    let mut result = String::new();
+    let mut characters = pattern.chars();
     while let Some(character) = characters.next() {
         if character != '\\' {
             result.push(character);
@@ -50,7 +52,7 @@ fn with_ascii_classes(pattern: &str) -> String {
             Some('s') => result.push_str(r"[\t\n\f\r ]"),
             Some('S') => result.push_str(r"[^\t\n\f\r ]"),
             Some('b') => result.push_str(r"(?-u:\b)"),
-            // Literal in Go, and the edges of a word here.
+            // These escapes are literal in Go, but word boundaries in Rust.
             Some(bracket @ ('<' | '>')) => result.push(bracket),
             other => result.extend(std::iter::once('\\').chain(other)),
         }
@@ -59,26 +61,32 @@ fn with_ascii_classes(pattern: &str) -> String {
 }
 
 /// A negative number means all.
-fn most(call: &Call) -> Outcome<usize> {
+fn max_matches(call: &Call) -> Outcome<usize> {
     Ok(call.int(2)?.try_into().unwrap_or(usize::MAX))
 }
 
 fn split(call: &mut Call) -> Outcome<Value> {
-    let (pattern, text, most) = (pattern(call)?, call.text(1)?, most(call)?);
-    // Go makes no part of an empty match at either end.
-    let gaps = pattern.find_iter(text).filter(|gap| gap.end() > 0 && gap.start() < text.len());
-    let (mut parts, mut start) = (Vec::new(), 0);
-    for gap in gaps.take(most.saturating_sub(1)) {
+    let pattern = pattern(call)?;
+    let text = call.text(1)?;
+    let max_matches = max_matches(call)?;
+    // Go produces no part for an empty match at either end.
+    let gaps =
+        pattern.find_iter(text).filter(|separator| separator.end() > 0 && separator.start() < text.len());
+    let mut parts = Vec::new();
+    let mut start = 0;
+    for separator in gaps.take(max_matches.saturating_sub(1)) {
         call.budget.spend(STEP)?;
-        parts.extend(text.get(start..gap.start()));
-        start = gap.end();
+        parts.extend(text.get(start..separator.start()));
+        start = separator.end();
     }
-    parts.extend(text.get(start..).filter(|_| most > 0));
+    parts.extend(text.get(start..).filter(|_| max_matches > 0));
     Ok(Value::list(parts))
 }
 
 fn replace(call: &mut Call, expands: bool) -> Outcome<Value> {
-    let (pattern, text, new) = (pattern(call)?, call.text(1)?, call.text(2)?);
+    let pattern = pattern(call)?;
+    let text = call.text(1)?;
+    let new = call.text(2)?;
     call.budget.spend_each(pattern.find_iter(text).count(), new.len())?;
     call.budget.spend_each(new.matches('$').count(), text.len())?;
     let result =

@@ -12,7 +12,8 @@ pub fn find(name: &str) -> Option<Function> {
         "title" => of(1, |call| Ok(title(call.text(0)?).into())),
         "trim" => of(1, |call| Ok(call.text(0)?.trim().into())),
         "trimAll" => of(2, |call| {
-            let (unwanted, text) = (call.text(0)?, call.text(1)?);
+            let unwanted = call.text(0)?;
+            let text = call.text(1)?;
             Ok(text.trim_matches(|it| unwanted.contains(it)).into())
         }),
         "trimPrefix" => {
@@ -32,7 +33,9 @@ pub fn find(name: &str) -> Option<Function> {
             Ok(call.text(1)?.repeat(call.count(0)?).into())
         }),
         "replace" => of(3, |call| {
-            let (old, new, text) = (call.text(0)?, call.text(1)?, call.text(2)?);
+            let old = call.text(0)?;
+            let new = call.text(1)?;
+            let text = call.text(2)?;
             call.budget.spend_each(text.matches(old).count(), new.len())?;
             Ok(text.replace(old, new).into())
         }),
@@ -49,9 +52,10 @@ pub fn find(name: &str) -> Option<Function> {
             Ok(Value::list(strings))
         }),
         "join" => of(2, |call| {
-            let (gap, strings) = (call.text(0)?, strings(&call.any(1)));
-            call.budget.spend_each(strings.len(), gap.len())?;
-            Ok(strings.join(gap).into())
+            let separator = call.text(0)?;
+            let strings = strings(&call.any(1));
+            call.budget.spend_each(strings.len(), separator.len())?;
+            Ok(strings.join(separator).into())
         }),
         "splitList" => of(2, |call| split(call).map(Value::list)),
         "split" => of(2, |call| {
@@ -62,7 +66,7 @@ pub fn find(name: &str) -> Option<Function> {
     })
 }
 
-/// Go maps one character to one, so `ß` stays.
+/// Go maps each character to one character, so `ß` is unchanged.
 fn upper(character: char) -> char {
     let mut mapped = character.to_uppercase();
     mapped.next().filter(|_| mapped.len() == 0).unwrap_or(character)
@@ -79,7 +83,8 @@ fn title(text: &str) -> String {
 }
 
 fn trunc(call: &mut Call) -> Outcome<Value> {
-    let (count, length) = (call.int(0)?, call.text(1)?.len());
+    let count = call.int(0)?;
+    let length = call.text(1)?.len();
     let kept = length.min(count.unsigned_abs() as usize);
     cut(call, 1, if count < 0 { length - kept..length } else { 0..kept })
 }
@@ -96,7 +101,8 @@ fn cut(call: &Call, index: usize, range: std::ops::Range<usize>) -> Outcome<Valu
 }
 
 fn indent(call: &mut Call) -> Outcome<String> {
-    let (width, text) = (call.count(0)?, call.text(1)?);
+    let width = call.count(0)?;
+    let text = call.text(1)?;
     call.budget.spend_each(text.split('\n').count(), width)?;
     let margin = " ".repeat(width);
     Ok(format!("{margin}{}", text.replace('\n', &format!("\n{margin}"))))
@@ -118,8 +124,13 @@ fn strings(value: &Value) -> Vec<String> {
 }
 
 fn split(call: &mut Call) -> Outcome<Vec<Value>> {
-    let (gap, text) = (call.text(0)?, call.text(1)?);
-    call.budget.spend_each(text.matches(gap).count(), STEP)?;
-    // At an empty gap, Rust also splits before the first character and after the last.
-    Ok(text.split(gap).filter(|part| !gap.is_empty() || !part.is_empty()).map(Value::from).collect())
+    let separator = call.text(0)?;
+    let text = call.text(1)?;
+    call.budget.spend_each(text.matches(separator).count(), STEP)?;
+    // With an empty separator, Rust also splits before the first character and after the last.
+    Ok(text
+        .split(separator)
+        .filter(|part| !separator.is_empty() || !part.is_empty())
+        .map(Value::from)
+        .collect())
 }

@@ -53,7 +53,7 @@ fn time_and_memory_are_bounded() {
 }
 
 #[test]
-fn honest_work_on_large_data_fits() {
+fn an_ordinary_template_over_large_data_fits_the_budget() {
     assert_eq!(shared("{{ printf `%s!` .large }}").unwrap().len(), (1 << 20) + 1);
     let each = "{{ range $i, $_ := .list }}{{ if eq (index $.list $i) 0 }}.{{ end }}{{ end }}";
     assert_eq!(shared(each).unwrap().len(), 10_000);

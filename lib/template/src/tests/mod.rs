@@ -1,4 +1,4 @@
-//! Each line of the two tables is a template over `data.json`, and what Go and Sprig make of it.
+//! Each line of the two tables is a template over `data.json`, and the output of Go and Sprig for it.
 
 mod limits;
 
@@ -24,13 +24,13 @@ fn assert_refused<T: std::fmt::Debug>(result: Result<T, Error>, words: &str) {
 }
 
 #[test]
-fn the_language_is_gos() {
+fn templates_render_as_in_go() {
     assert_table(include_str!("language.txt"), |text| render(&text.replace("{{", "${{"), &data()));
     assert_table(include_str!("language.txt"), |text| render_module(text, &data()));
 }
 
 #[test]
-fn the_functions_are_sprigs() {
+fn functions_give_the_same_results_as_sprig() {
     assert_table(include_str!("sprig.txt"), |text| render_module(text, &data()));
 }
 
@@ -54,7 +54,7 @@ fn a_strict_template_names_the_key_that_is_missing() {
 }
 
 #[test]
-fn a_mistake_is_told_with_its_line() {
+fn a_mistake_is_reported_with_its_line() {
     for (text, words) in [
         ("{{ .name | toYaml }}", "the function \"toYaml\" is unknown"),
         ("{{ randAlphaNum 4 }}", "the function \"randAlphaNum\" would give another module"),
@@ -123,7 +123,7 @@ fn a_document_is_one_template_as_in_tofu_controller() {
 }
 
 #[test]
-fn a_mistake_in_a_document_is_told_with_its_path() {
+fn a_mistake_in_a_document_is_reported_with_its_path() {
     for text in ["${{ nope }}", "${{ end }}", "${{ .name", "${{ (1 }}", "${{ print\n(len 1) }}"] {
         let document = json!({"a": "${{\n1 }}", "b": [{"c": text}], "d": "${{ 1 }} }}"});
         assert_refused(render_json("spec.values", &document, &data()), "spec.values.b[0].c: ");
