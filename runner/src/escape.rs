@@ -1,4 +1,4 @@
-//! Backslash escapes. HCL, JSON, Go and YAML agree on the meaning of those that they share, so one reader serves all.
+//! Backslash escapes. HCL, JSON, Go and YAML agree on the escapes that they share, so one reader serves them all.
 
 /// The character that the escape at the start of `text` stands for, and the length of that escape.
 pub fn read(text: &[u8]) -> Option<(char, usize)> {
@@ -26,7 +26,7 @@ pub fn read(text: &[u8]) -> Option<(char, usize)> {
     Some((character, 2))
 }
 
-/// A backslash that begins no escape stays.
+/// A backslash that begins no known escape is kept.
 pub fn unescape(mut text: &str) -> String {
     let mut plain = String::with_capacity(text.len());
     while let Some((before, rest)) = text.find('\\').and_then(|at| text.split_at_checked(at)) {
@@ -38,12 +38,12 @@ pub fn unescape(mut text: &str) -> String {
     plain + text
 }
 
-/// The number that the first `digits` bytes spell.
+/// Parses the first `digits` bytes as a hexadecimal number.
 pub fn hex(text: &[u8], digits: usize) -> Option<u32> {
     text.get(..digits)?.iter().try_fold(0, |sum, digit| Some(sum * 16 + char::from(*digit).to_digit(16)?))
 }
 
-/// JSON spells a character past U+FFFF as two escapes. Go reads a lone half as the replacement character.
+/// JSON writes a character past U+FFFF as a surrogate pair. Go reads a lone surrogate as the replacement character.
 fn utf16(digits: &[u8]) -> Option<(char, usize)> {
     let unit = |digits| u16::try_from(hex(digits, 4)?).ok();
     let first = unit(digits)?;

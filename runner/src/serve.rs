@@ -1,4 +1,4 @@
-//! The life of a runner process: listen, let runs happen, and leave only when no result is at stake.
+//! The `serve` command: listens for the controller, and exits only when no result would be lost.
 
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::path::{Path, PathBuf};
@@ -10,18 +10,17 @@ use anyhow::{Context, Result};
 use belay_proto::runner_server::RunnerServer;
 use belay_proto::{limits, tls_files};
 use tokio::net::TcpListener;
-use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::{oneshot, watch};
 use tokio::time::timeout;
 use tonic::transport::server::TcpIncoming;
 use tonic::transport::{Certificate, Identity, Server, ServerTlsConfig};
 
 use crate::log::{Log, console};
-use crate::process::{StopSwitch, Supervisor};
-use crate::run::{Host, Keeper};
+use crate::process::{StopSignal, Supervisor, watch_signals};
+use crate::run::{JournalSink, RunEnvironment};
 use crate::service::Service;
 
-/// How long the last replies and log lines may take before we exit without them.
+/// How long the last replies and log lines may take before the runner exits without them.
 const FLUSH: Duration = Duration::from_secs(2);
 
 #[derive(clap::Args)]
@@ -52,23 +51,23 @@ pub struct Options {
 pub async fn serve(options: Options) -> Result<ExitCode> {
     let log = Log::default();
     let grace = Duration::from_secs(options.grace_seconds.into());
-    let stop = StopSwitch::new(grace);
+    let stop = StopSignal::new(grace);
     let work_dir = options
         .work_dir
         .canonicalize()
         .with_context(|| format!("cannot use {}", options.work_dir.display()))?;
     let supervisor = Arc::new(Supervisor::start(stop.clone(), log.clone())?);
-    let service = Arc::new(Service::new(Host {
+    let service = Arc::new(Service::new(RunEnvironment {
         work_dir,
         supervisor,
         log,
-        keeper: Keeper::Controller,
+        journal_sink: JournalSink::Controller,
         checkout: None,
         provider_cache: options.provider_cache.map(std::path::absolute).transpose()?,
         profile: options.profile,
     }));
-    let signalled = watch_signals(stop, service.turns.logs())?;
-    let console = tokio::spawn(print_each(service.turns.logs(), options.log_format));
+    let signalled = watch_signals(stop, service.slot.logs())?;
+    let console = tokio::spawn(print_each(service.slot.logs(), options.log_format));
 
     let listener = bind(options.listen).await.context("cannot listen")?;
     let address = listener.local_addr()?;
@@ -82,12 +81,16 @@ pub async fn serve(options: Options) -> Result<ExitCode> {
             let _ = shutdown.await;
         });
     let server = tokio::spawn(server);
-    // The first random bytes take tens of milliseconds to gather, which is better spent before the controller calls.
+    // The first random bytes take tens of milliseconds to gather, so this is done before the controller calls.
     let _ = aws_lc_rs::rand::fill(&mut [0]);
-    service.turns.host().log.notice(format!("Runner {} listening on {address}", env!("CARGO_PKG_VERSION")));
+    service
+        .slot
+        .environment()
+        .log
+        .notice(format!("Runner {} listening on {address}", env!("CARGO_PKG_VERSION")));
 
     let code = wait_until_done(&service, signalled, grace).await;
-    service.turns.host().log.close();
+    service.slot.environment().log.close();
     drop(shut_down);
     let _ = timeout(FLUSH, async { tokio::join!(server, console) }).await;
     Ok(code)
@@ -108,23 +111,23 @@ async fn wait_until_done(
     mut signalled: watch::Receiver<bool>,
     grace: Duration,
 ) -> ExitCode {
-    let must_go = async {
+    let must_exit = async {
         let _ = signalled.wait_for(|signalled| *signalled).await;
-        // The switch is thrown by now, so no run can start after this look.
-        let _ = timeout(grace, service.turns.idle()).await;
+        // The stop signal is triggered by now, so no run can start after this check.
+        let _ = timeout(grace, service.slot.idle()).await;
     };
     let released = tokio::select! {
         () = service.released.notified() => true,
-        () = must_go => false,
-        () = service.turns.idled_out() => false,
+        () = must_exit => false,
+        () = service.slot.idle_timeout() => false,
     };
-    let Host { log, supervisor, .. } = service.turns.host();
-    let Some(run) = service.turns.run() else {
-        supervisor.stop.throw("the runner is exiting", None);
+    let RunEnvironment { log, supervisor, .. } = service.slot.environment();
+    let Some(run) = service.slot.run() else {
+        supervisor.stop.trigger("the runner is exiting", None);
         log.notice("No run was started; exiting");
         return ExitCode::SUCCESS;
     };
-    run.quiet().await;
+    run.wait_finished().await;
     if !released {
         log.warn("The grace period is over and the controller has not collected the result; exiting");
         return ExitCode::FAILURE;
@@ -132,37 +135,6 @@ async fn wait_until_done(
     log.notice("The controller has stored the result; exiting");
     let failed = run.status().result.is_some_and(|result| result.failure.is_some());
     if failed { ExitCode::FAILURE } else { ExitCode::SUCCESS }
-}
-
-/// Throws the stop switch on SIGTERM and SIGINT. The receiver turns true at the first of them.
-pub fn watch_signals(stop: StopSwitch, logs: watch::Receiver<Log>) -> Result<watch::Receiver<bool>> {
-    let mut terminate = signal(SignalKind::terminate())?;
-    let mut interrupt = signal(SignalKind::interrupt())?;
-    let mut hangup = signal(SignalKind::hangup())?;
-    let (signalled, receiver) = watch::channel(false);
-    tokio::spawn(async move {
-        loop {
-            let name = tokio::select! {
-                _ = terminate.recv() => "SIGTERM",
-                _ = interrupt.recv() => "SIGINT",
-                _ = hangup.recv() => {
-                    logs.borrow().notice("Received SIGHUP; ignoring it");
-                    continue;
-                }
-            };
-            let log = logs.borrow().clone();
-            // Logged first, so that it stands before what the supervisor does about it.
-            match stop.current() {
-                None => log.warn(format!("Received {name}; stopping")),
-                Some(_) => {
-                    log.notice(format!("Received {name} while already stopping; the engine is not hurried"))
-                }
-            }
-            stop.throw(&format!("the runner received {name}"), None);
-            signalled.send_replace(true);
-        }
-    });
-    Ok(receiver)
 }
 
 async fn bind(address: Option<SocketAddr>) -> std::io::Result<TcpListener> {

@@ -1,7 +1,6 @@
-//! The gRPC face of the runner. `runner.proto` has the contract of each call.
+//! The runner's gRPC service. `runner.proto` has the contract of each call.
 
 use std::pin::Pin;
-use std::sync::Arc;
 use std::time::Duration;
 
 use belay_proto::transfer::{self, Assembly};
@@ -17,25 +16,25 @@ use futures::{Stream, StreamExt};
 use tokio::sync::Notify;
 use tonic::{Request, Response, Status, Streaming};
 
-use crate::run::{Host, Inputs, Refused, Run, Source};
-use crate::turns::{Turn, Turns};
+use crate::run::{Inputs, Refused, Run, RunEnvironment, Source};
+use crate::run_slot::{RunSlot, SlotState};
 
 type Reply<T> = Result<Response<T>, Status>;
 type ReplyStream<T> = Pin<Box<dyn Stream<Item = Result<T, Status>> + Send>>;
 
 pub struct Service {
-    pub turns: Turns,
-    /// Tells that the runner may exit.
+    pub slot: RunSlot,
+    /// Notified when the runner may exit.
     pub released: Notify,
 }
 
 impl Service {
-    pub fn new(host: Host) -> Self {
-        Self { turns: Turns::new(host), released: Notify::new() }
+    pub fn new(environment: RunEnvironment) -> Self {
+        Self { slot: RunSlot::new(environment), released: Notify::new() }
     }
 
-    fn run(&self, id: &str) -> Result<Arc<Run>, Status> {
-        self.turns
+    fn run(&self, id: &str) -> Result<Run, Status> {
+        self.slot
             .run()
             .filter(|run| run.id == id)
             .ok_or_else(|| Status::not_found(format!("this runner has no run {id:?}")))
@@ -51,25 +50,25 @@ impl runner_server::Runner for Service {
 
     async fn upload(&self, request: Request<Streaming<UploadRequest>>) -> Reply<UploadResponse> {
         let (number, blob, content) = receive(request.into_inner()).await?;
-        self.turns.change(|turn| turn.check_open(number).map(|()| turn.uploads.insert(blob, content)))?;
+        self.slot.update(|state| state.check_open(number).map(|()| state.uploads.insert(blob, content)))?;
         Ok(Response::new(UploadResponse {}))
     }
 
     async fn start(&self, request: Request<StartRequest>) -> Reply<RunStatus> {
         let request = request.into_inner();
-        let run = self.run(&request.run_id).or_else(|_| self.turns.change(|turn| start(turn, request)))?;
+        let run = self.run(&request.run_id).or_else(|_| self.slot.update(|state| start(state, request)))?;
         Ok(Response::new(run.status()))
     }
 
     async fn get_status(&self, _: Request<GetStatusRequest>) -> Reply<RunStatus> {
         let idle =
             || RunStatus { phase: Phase::Idle.into(), level: belay_proto::LEVEL, ..RunStatus::default() };
-        Ok(Response::new(self.turns.run().map_or_else(idle, |run| run.status())))
+        Ok(Response::new(self.slot.run().map_or_else(idle, |run| run.status())))
     }
 
     async fn events(&self, request: Request<EventsRequest>) -> Reply<Self::EventsStream> {
         self.run(&request.get_ref().run_id)?;
-        Ok(Response::new(self.turns.host().log.follow(request.get_ref().from).map(Ok).boxed()))
+        Ok(Response::new(self.slot.environment().log.follow(request.get_ref().from).map(Ok).boxed()))
     }
 
     async fn review(&self, request: Request<ReviewRequest>) -> Reply<RunStatus> {
@@ -94,9 +93,9 @@ impl runner_server::Runner for Service {
     async fn cancel(&self, request: Request<CancelRequest>) -> Reply<RunStatus> {
         let CancelRequest { run_id, reason, grace_millis } = request.into_inner();
         let run = self.run(&run_id)?;
-        let Host { supervisor, log, .. } = self.turns.host();
+        let RunEnvironment { supervisor, log, .. } = self.slot.environment();
         let stop = &supervisor.stop;
-        if !run.is_finished() && stop.throw(&reason, grace_millis.map(Duration::from_millis)) {
+        if !run.is_finished() && stop.trigger(&reason, grace_millis.map(Duration::from_millis)) {
             let seconds = stop.current().map_or(0.0, |stop| stop.remaining().as_secs_f64());
             log.warn(format!("Asked to stop within {seconds:.0} s: {reason}"));
         }
@@ -104,20 +103,20 @@ impl runner_server::Runner for Service {
     }
 
     async fn lease(&self, request: Request<Streaming<LeaseAnswer>>) -> Reply<Self::LeaseStream> {
-        let run = self.turns.run().ok_or_else(|| Status::not_found("this runner has no run"))?;
+        let run = self.slot.run().ok_or_else(|| Status::not_found("this runner has no run"))?;
         Ok(Response::new(run.ask_for_lease(request.into_inner()).map(Ok).boxed()))
     }
 
     async fn read_journal(&self, request: Request<ReadJournalRequest>) -> Reply<Self::ReadJournalStream> {
         let run = self.run(&request.get_ref().run_id)?;
-        Ok(Response::new(run.journal.follow(request.get_ref().from).map(Ok).boxed()))
+        Ok(Response::new(run.journal().follow(request.get_ref().from).map(Ok).boxed()))
     }
 
     async fn acknowledge_journal(
         &self,
         request: Request<AcknowledgeJournalRequest>,
     ) -> Reply<AcknowledgeJournalResponse> {
-        self.run(&request.get_ref().run_id)?.journal.acknowledge(request.get_ref().stored);
+        self.run(&request.get_ref().run_id)?.journal().acknowledge(request.get_ref().stored);
         Ok(Response::new(AcknowledgeJournalResponse {}))
     }
 
@@ -133,7 +132,7 @@ impl runner_server::Runner for Service {
 
     async fn download(&self, request: Request<DownloadRequest>) -> Reply<Self::DownloadStream> {
         let blob = request.get_ref().blob();
-        let content = self.run(&request.get_ref().run_id)?.result(blob);
+        let content = self.run(&request.get_ref().run_id)?.blob(blob);
         let content =
             content.ok_or_else(|| Status::not_found(format!("the run has no {}", blob.as_str_name())))?;
         if content.len() > blob.limit() {
@@ -144,34 +143,34 @@ impl runner_server::Runner for Service {
 
     async fn release(&self, request: Request<ReleaseRequest>) -> Reply<ReleaseResponse> {
         let ReleaseRequest { run_id, stay_millis } = request.into_inner();
-        if !self.turns.has_stayed_after(&run_id) {
+        if !self.slot.is_reused_after(&run_id) {
             let run = self.run(&run_id)?;
             if !run.is_finished() {
                 return Err(Status::failed_precondition("the run has not finished"));
             }
-            let is_stopping = self.turns.host().supervisor.stop.current().is_some();
-            if stay_millis > 0 && !is_stopping && run.make_way().await {
-                self.turns.stay_after(&run_id, Duration::from_millis(stay_millis));
+            let is_stopping = self.slot.environment().supervisor.stop.current().is_some();
+            if stay_millis > 0 && !is_stopping && run.clean_up_for_reuse().await {
+                self.slot.reuse_after(&run_id, Duration::from_millis(stay_millis));
             } else {
                 self.released.notify_one();
             }
         }
-        Ok(Response::new(ReleaseResponse { stays: self.turns.has_stayed_after(&run_id) }))
+        Ok(Response::new(ReleaseResponse { stays: self.slot.is_reused_after(&run_id) }))
     }
 }
 
 fn start(
-    turn: &mut Turn,
+    state: &mut SlotState,
     StartRequest { run_id, spec, turn: number }: StartRequest,
-) -> Result<Arc<Run>, Status> {
-    turn.check_open(number)?;
-    if turn.host.supervisor.stop.current().is_some() {
+) -> Result<Run, Status> {
+    state.check_open(number)?;
+    if state.environment.supervisor.stop.current().is_some() {
         return Err(Status::unavailable("the runner is stopping"));
     }
     let spec = spec
         .filter(|_| !run_id.is_empty())
         .ok_or_else(|| Status::invalid_argument("a run needs an id and a spec"))?;
-    let uploaded = |blob| turn.uploads.get(&blob).cloned();
+    let uploaded = |blob| state.uploads.get(&blob).cloned();
     let source =
         uploaded(Blob::Source).ok_or_else(|| Status::failed_precondition("no source was uploaded"))?;
     let inputs = Inputs {
@@ -181,20 +180,20 @@ fn start(
         errored_state: uploaded(Blob::ErroredState),
         plan: uploaded(Blob::Plan),
         journal: uploaded(Blob::Journal),
-        dead_claim: None,
+        lock_evidence: None,
         lineage_to_confirm: None,
     };
-    let run =
-        Run::start(turn.host.clone(), run_id, spec, inputs).map_err(|it| Status::invalid_argument(it.0))?;
-    turn.uploads.clear();
-    Ok(Arc::clone(turn.run.insert(run)))
+    let run = Run::start(state.environment.clone(), run_id, spec, inputs)
+        .map_err(|it| Status::invalid_argument(it.0))?;
+    state.uploads.clear();
+    Ok(state.run.insert(run).clone())
 }
 
-/// Returns the turn first.
+/// Returns the run sequence number, the kind of blob and its content.
 async fn receive(mut requests: Streaming<UploadRequest>) -> Result<(u32, Blob, Bytes), Status> {
     let invalid = |error: transfer::Error| Status::invalid_argument(error.to_string());
     let mut next = requests.message().await?;
-    let (turn, blob) = next.as_ref().map(|first| (first.turn, first.blob())).unwrap_or_default();
+    let (number, blob) = next.as_ref().map(|first| (first.turn, first.blob())).unwrap_or_default();
     if matches!(blob, Blob::Unspecified | Blob::Outputs | Blob::ReadablePlan | Blob::JsonPlan) {
         return Err(Status::invalid_argument(format!("{} is not an input", blob.as_str_name())));
     }
@@ -203,7 +202,7 @@ async fn receive(mut requests: Streaming<UploadRequest>) -> Result<(u32, Blob, B
         assembly.push(request.chunk.unwrap_or_default()).map_err(invalid)?;
         next = requests.message().await?;
     }
-    Ok((turn, blob, assembly.finish().map_err(invalid)?))
+    Ok((number, blob, assembly.finish().map_err(invalid)?))
 }
 
 impl From<Refused> for Status {

@@ -1,11 +1,12 @@
 //! Lets several jobs work in one root module at the same time.
 //!
-//! The module has one lock file, and each job needs its own version there: the user's for `init`, and one without hashes
-//! behind the tap. So a job holds a lock on the module's folder, and only its holder changes files there. The engine reads
-//! the lock file as it starts. Once a plan or an apply has reported progress and another job waits, the job puts the user's
-//! file back and unlocks until that command has ended. While none waits the files stay, as a module can read its own folder.
+//! The module has one lock file, and each job needs its own version of it: the user's for `init`, and one without
+//! hashes behind the tap. So a job locks the module's directory, and only the lock's holder changes files there. The
+//! engine reads the lock file when it starts. Once a plan or an apply has reported progress and another job is
+//! waiting, the job restores the user's file and unlocks until that command has ended. While no job waits, the files
+//! stay as they are, because a module can read its own directory.
 //!
-//! A job shows that it waits with a read lock of `fcntl` on the folder, which is independent of `flock` and needs no file.
+//! A waiting job holds an `fcntl` read lock on the directory, which is independent of `flock` and needs no file.
 //!
 //! The tap stays in the data directory for a whole run, so jobs that share that directory run one after the other.
 
@@ -14,14 +15,17 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use backon::{ConstantBuilder, Retryable};
 use nix::fcntl::{FcntlArg, fcntl};
 use nix::libc;
-use tokio::sync::watch;
+use parking_lot::Mutex;
 use tokio::time::Instant;
 
-use super::{DECRYPTING_OVERRIDE, data_dir};
+use super::DECRYPTING_OVERRIDE;
+use crate::data_dir;
 use crate::log::Log;
-use crate::process::StopSwitch;
+use crate::process::StopSignal;
+use crate::providers::LOCK_FILE;
 use crate::tap::install;
 
 const POLL: Duration = Duration::from_millis(25);
@@ -31,21 +35,21 @@ pub struct Checkout {
     dir: PathBuf,
     folder: File,
     _data_dir: File,
-    hold: watch::Sender<Hold>,
-    stop: StopSwitch,
+    folder_lock: Mutex<FolderLock>,
+    stop: StopSignal,
     log: Log,
 }
 
 #[derive(Clone)]
-enum Hold {
+enum FolderLock {
     Locked,
-    /// With this job's lock file, if there is one.
+    /// Holds this job's version of the lock file, if there is one.
     Unlocked(Option<Vec<u8>>),
 }
 
 impl Checkout {
-    /// Waits for the data directory, and then for the module's folder.
-    pub async fn open(dir: &Path, stop: StopSwitch, log: Log) -> io::Result<Self> {
+    /// Waits for the data directory, and then for the module's directory.
+    pub async fn open(dir: &Path, stop: StopSignal, log: Log) -> io::Result<Self> {
         let data = data_dir::of(dir);
         fs::create_dir_all(&data)?;
         if data.canonicalize()? == dir {
@@ -53,36 +57,42 @@ impl Checkout {
         }
         let data_dir = File::open(&data)?;
         wait_for_lock(&data_dir, &data, &stop, &log).await?;
-        let hold = watch::Sender::new(Hold::Unlocked(None));
-        let checkout =
-            Self { dir: dir.to_owned(), folder: File::open(dir)?, _data_dir: data_dir, hold, stop, log };
+        let folder_lock = Mutex::new(FolderLock::Unlocked(None));
+        let checkout = Self {
+            dir: dir.to_owned(),
+            folder: File::open(dir)?,
+            _data_dir: data_dir,
+            folder_lock,
+            stop,
+            log,
+        };
         checkout.lock().await?;
         Ok(checkout)
     }
 
     pub fn is_locked(&self) -> bool {
-        matches!(*self.hold.borrow(), Hold::Locked)
+        matches!(*self.folder_lock.lock(), FolderLock::Locked)
     }
 
-    /// Waits until another job asks for the folder.
+    /// Waits until another job asks for the directory, and then unlocks it.
     pub async fn unlock_on_demand(&self) -> io::Result<()> {
-        while !is_awaited(&self.folder)? {
+        while !has_waiter(&self.folder)? {
             tokio::time::sleep(POLL).await;
         }
-        let own = fs::read(self.dir.join(install::LOCK_FILE)).ok();
+        let own = fs::read(self.dir.join(LOCK_FILE)).ok();
         install::restore_lock_file(&self.dir)?;
-        self.hold.send_replace(Hold::Unlocked(own));
+        *self.folder_lock.lock() = FolderLock::Unlocked(own);
         self.folder.unlock()
     }
 
     /// Fails with `Interrupted` if the run is stopped while it waits.
     pub async fn lock(&self) -> io::Result<()> {
-        let Hold::Unlocked(own) = self.hold.borrow().clone() else { return Ok(()) };
+        let FolderLock::Unlocked(own) = self.folder_lock.lock().clone() else { return Ok(()) };
         fcntl(&self.folder, FcntlArg::F_OFD_SETLK(&whole_file(libc::F_RDLCK)))?;
         let locked = wait_for_lock(&self.folder, &self.dir, &self.stop, &self.log).await;
         fcntl(&self.folder, FcntlArg::F_OFD_SETLK(&whole_file(libc::F_UNLCK)))?;
         locked?;
-        self.hold.send_replace(Hold::Locked);
+        *self.folder_lock.lock() = FolderLock::Locked;
         // The last holder may have been killed.
         install::restore_lock_file(&self.dir)?;
         if self.dir.join(DECRYPTING_OVERRIDE).exists() {
@@ -92,7 +102,7 @@ impl Checkout {
     }
 }
 
-fn is_awaited(folder: &File) -> io::Result<bool> {
+fn has_waiter(folder: &File) -> io::Result<bool> {
     let mut conflict = whole_file(libc::F_WRLCK);
     fcntl(folder, FcntlArg::F_OFD_GETLK(&mut conflict))?;
     Ok(libc::c_int::from(conflict.l_type) != libc::F_UNLCK)
@@ -102,22 +112,22 @@ fn whole_file(kind: libc::c_int) -> libc::flock {
     libc::flock { l_type: kind as _, l_whence: libc::SEEK_SET as _, l_start: 0, l_len: 0, l_pid: 0 }
 }
 
-async fn wait_for_lock(folder: &File, path: &Path, stop: &StopSwitch, log: &Log) -> io::Result<()> {
-    let mut tell_at = Some(Instant::now() + SILENT_WAIT);
-    loop {
-        match folder.try_lock() {
-            Ok(()) => return Ok(()),
-            Err(TryLockError::Error(error)) => return Err(error),
-            Err(TryLockError::WouldBlock) if stop.current().is_some() => {
-                return Err(io::Error::new(
-                    io::ErrorKind::Interrupted,
-                    "stopped while another job was using it",
-                ));
+async fn wait_for_lock(folder: &File, path: &Path, stop: &StopSignal, log: &Log) -> io::Result<()> {
+    let began = Instant::now();
+    let mut has_logged = false;
+    let locked = (|| async { folder.try_lock() })
+        .retry(ConstantBuilder::new().with_delay(POLL).without_max_times())
+        .when(|error| matches!(error, TryLockError::WouldBlock) && stop.current().is_none())
+        .notify(|_, _| {
+            if !has_logged && began.elapsed() >= SILENT_WAIT {
+                log.notice(format!("Waiting for another job that uses {}", path.display()));
+                has_logged = true;
             }
-            Err(TryLockError::WouldBlock) => tokio::time::sleep(POLL).await,
+        });
+    locked.await.map_err(|error| match error {
+        TryLockError::Error(error) => error,
+        TryLockError::WouldBlock => {
+            io::Error::new(io::ErrorKind::Interrupted, "stopped while another job was using it")
         }
-        if tell_at.take_if(|time| *time <= Instant::now()).is_some() {
-            log.notice(format!("Waiting for another job that uses {}", path.display()));
-        }
-    }
+    })
 }

@@ -1,4 +1,4 @@
-//! How the engine is found and called.
+//! Finds the engine's program, and builds its commands.
 
 use std::ffi::OsString;
 use std::io;
@@ -9,18 +9,20 @@ use std::sync::{Arc, OnceLock};
 
 use belay_git_access::{Access, OtherSettings};
 use belay_proto::run_spec::Backend;
-use belay_proto::{BackendSetting, Engine, Failure, GitCredentials, RunSpec};
+use belay_proto::{BackendSetting, Engine, GitCredentials, RunSpec};
 use nix::unistd::{AccessFlags, access};
 
-use super::cloud::{Cloud, Saved};
-use super::environment::{Arguments, FOR_ALL, FOR_APPLY, FOR_INIT, FOR_PLAN, without_variables};
+use super::Checkout;
+use super::cloud::{Cloud, PlanLocation};
 use super::version::Version;
-use super::{Checkout, data_dir};
+use crate::data_dir;
+use crate::environment::{Arguments, FOR_ALL, FOR_APPLY, FOR_INIT, FOR_PLAN, without_variables};
+use crate::plan::key::SETTINGS_VARIABLE;
 
 const NO_LOCK: &str = "-lock=false";
 const PARALLELISM: &str = "-parallelism=";
 
-/// With these a prompt could wait for ever, unless the second says that the program is there for runs without a person.
+/// With these variables a prompt could wait forever, so they are removed unless `SSH_ASKPASS_REQUIRE` is `force`.
 const ASK_PASS: [&str; 2] = ["SSH_ASKPASS", "SSH_ASKPASS_REQUIRE"];
 const WORKSPACE: &str = "TF_WORKSPACE";
 const SET: [(&str, &str); 4] =
@@ -65,10 +67,16 @@ fn lock_timeout(spec: &RunSpec) -> Option<String> {
 #[derive(Clone, Copy)]
 pub enum Providers<'a> {
     AsConfigured,
-    /// From this folder, and from no registry.
+    /// From this directory, and from no registry.
     Only(&'a Path),
-    /// From this folder if it has the version that the registry names. Others are downloaded into it.
+    /// From this directory if it has the version that the registry names. Others are downloaded into it.
     Preferably(&'a Path),
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum ShowFormat {
+    Text,
+    Json,
 }
 
 #[derive(Default)]
@@ -79,16 +87,18 @@ pub struct Commands {
     pub module_dir: PathBuf,
     pub plan_file: PathBuf,
     pub workspace: String,
-    /// Whether even `init` can run in it.
+    /// True if the workspace is known to exist, so that `init` can run in it.
     pub workspace_exists: bool,
     pub cloud: Option<Cloud>,
     pub git_credentials: Option<GitCredentials>,
     pub cli_config: Option<PathBuf>,
+    /// The value of `TF_ENCRYPTION` for the commands that write and read the plan file.
+    pub plan_encryption: Option<String>,
     pub plan_options: Vec<String>,
     pub apply_options: Vec<String>,
-    /// The user's.
+    /// The options from the user's `TF_CLI_ARGS` variables.
     pub arguments: Arguments,
-    /// Set where other jobs may work in the module's folder.
+    /// Set where other jobs may work in the module's directory.
     pub checkout: Option<Arc<Checkout>>,
 }
 
@@ -100,22 +110,21 @@ pub struct Paths {
 }
 
 impl Commands {
-    pub fn new(spec: &RunSpec, paths: Paths, cloud: Option<Cloud>) -> Result<Self, Failure> {
+    pub fn new(spec: &RunSpec, paths: Paths) -> Self {
         let Paths { program, module_dir, plan_file, cli_config } = paths;
         let is_managed = matches!(spec.backend, Some(Backend::Managed(_)));
-        Ok(Self {
+        Self {
             program,
             module_dir,
             plan_file,
             cli_config,
-            cloud,
             workspace: spec.workspace.clone(),
             workspace_exists: is_managed,
             plan_options: plan_options(spec),
             apply_options: apply_options(spec),
             git_credentials: spec.git_credentials.clone(),
             ..Self::default()
-        })
+        }
     }
 
     /// Lets `init` fetch modules with git for as long as the result is held.
@@ -129,21 +138,21 @@ impl Commands {
     pub fn init(&self, upgrade: bool, settings: &[BackendSetting], providers: Providers<'_>) -> Command {
         let mut command = self.command(&["init", "-no-color", "-input=false"]);
         command.arg(format!("-upgrade={upgrade}")).env(FOR_ALL, self.arguments.init.join(" "));
-        // It fails in a workspace that is yet to be created.
+        // `init` fails in a workspace that does not exist yet.
         if !self.workspace_exists && self.cloud.is_none() {
             command.env_remove(WORKSPACE);
         }
         match providers {
             Providers::AsConfigured => &mut command,
             Providers::Only(folder) => command.arg("-plugin-dir").arg(folder),
-            // Without the second, a module with no lock file would download all again. The folder has only what a
-            // lock file allows, so the engine's leniency has nothing to act on.
+            // Without the second variable, a module with no lock file would download everything again. It is safe,
+            // because the directory has only packages that the lock file allows.
             Providers::Preferably(folder) => command
                 .env("TF_PLUGIN_CACHE_DIR", folder)
                 .env("TF_PLUGIN_CACHE_MAY_BREAK_DEPENDENCY_LOCK_FILE", "1"),
         };
-        // Settings can be credentials, so they stay out of the process's arguments. A file would not do: only
-        // as `key=value` does the engine decide by the backend's schema whether a value is text or HCL.
+        // Settings can be credentials, so they stay out of the process's arguments. A file would not work: only for
+        // `key=value` does the engine use the backend's schema to decide whether a value is text or HCL.
         let mut arguments = std::env::var_os(FOR_INIT).unwrap_or_default().into_vec();
         arguments.extend(settings.iter().flat_map(|setting| backend_argument(setting).into_bytes()));
         command.env(FOR_INIT, OsString::from_vec(arguments));
@@ -161,6 +170,7 @@ impl Commands {
         if self.cloud.as_ref().is_none_or(|cloud| cloud.needs_plan_file) {
             command.arg("-out").arg(&self.plan_file);
         }
+        self.add_plan_key(&mut command);
         command
     }
 
@@ -172,36 +182,43 @@ impl Commands {
 
     pub fn apply(&self) -> Command {
         let mut command = self.command(&["apply", "-json", "-no-color", "-input=false"]);
-        match Saved::of(&self.plan_file) {
-            Saved::Here => command.args(&self.apply_options).arg(&self.plan_file),
+        match PlanLocation::of(&self.plan_file) {
+            PlanLocation::Local => command.args(&self.apply_options).arg(&self.plan_file),
             // The engine refuses a parallelism for a run on the server.
-            Saved::OnServer => command
+            PlanLocation::OnServer => command
                 .args(self.apply_options.iter().filter(|option| !option.starts_with(PARALLELISM)))
                 .arg(&self.plan_file),
-            Saved::Nowhere => command
+            PlanLocation::Unsaved => command
                 .arg("-auto-approve")
                 .args(self.plan_options.iter().filter(|option| *option != NO_LOCK)),
         };
+        self.add_user_options(&mut command);
+        self.add_plan_key(&mut command);
         command
     }
 
-    /// Gives [`Self::apply`] the user's options.
-    pub fn complete_apply(&self, apply: &mut Command) {
+    fn add_plan_key(&self, command: &mut Command) {
+        if let Some(settings) = &self.plan_encryption {
+            command.env(SETTINGS_VARIABLE, settings);
+        }
+    }
+
+    fn add_user_options(&self, apply: &mut Command) {
         let accepts_variables =
             self.version.get().is_some_and(|version| version.accepts_variables_on_apply());
         let Arguments { plan, apply: options, apply_variables, .. } = &self.arguments;
-        let options = match Saved::of(&self.plan_file) {
-            Saved::Here if accepts_variables => [options.as_slice(), apply_variables].concat(),
-            Saved::Here | Saved::OnServer => options.clone(),
+        let options = match PlanLocation::of(&self.plan_file) {
+            PlanLocation::Local if accepts_variables => [options.as_slice(), apply_variables].concat(),
+            PlanLocation::Local | PlanLocation::OnServer => options.clone(),
             // This apply plans again.
-            Saved::Nowhere => {
+            PlanLocation::Unsaved => {
                 plan.iter().chain(options.iter().filter(|it| !plan.contains(it))).cloned().collect()
             }
         };
         apply.env_remove(FOR_ALL).env(FOR_APPLY, options.join(" "));
     }
 
-    /// The program's name decides only for an engine that states no version.
+    /// The program's name is used only if the engine has stated no version.
     pub fn evaluates_backend(&self) -> bool {
         self.version
             .get()
@@ -212,8 +229,10 @@ impl Commands {
         self.apply_options.iter().any(|option| option.starts_with(PARALLELISM))
     }
 
-    pub fn show(&self, form: &str) -> Command {
-        let mut command = self.command(&["show", form]);
+    pub fn show(&self, format: ShowFormat) -> Command {
+        let option = if format == ShowFormat::Json { "-json" } else { "-no-color" };
+        let mut command = self.command(&["show", option]);
+        self.add_plan_key(&mut command);
         command.arg(&self.plan_file);
         command
     }
@@ -233,7 +252,7 @@ impl Commands {
         command
     }
 
-    /// After `init`, which under a cloud block may have chosen it.
+    /// Call this after `init`, which may have chosen the workspace for a cloud block.
     pub fn workspace_in_use(&self) -> String {
         match &self.cloud {
             Some(cloud) if cloud.workspace.is_none() => data_dir::selected_workspace(&self.module_dir),
@@ -241,14 +260,15 @@ impl Commands {
         }
     }
 
-    /// Under a cloud block a run has one workspace, which every command is in already.
+    /// Does nothing with a cloud block, where every command already runs in the run's only workspace.
     pub fn put_in_workspace(&self, command: &mut Command, workspace: &str) {
         if self.cloud.is_none() {
             command.env(WORKSPACE, workspace);
         }
     }
 
-    /// Any folder but the module's has only a backend. It declares no variables, and lacks the files that set them.
+    /// Any directory other than the module's has only a backend block, so the options for variables are removed
+    /// there.
     pub fn put_in_folder(&self, command: &mut Command, dir: &Path) {
         command.current_dir(dir);
         if dir == self.module_dir {

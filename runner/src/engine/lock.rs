@@ -10,8 +10,8 @@
 //!   ...
 //! ```
 //!
-//! Some backends fill `Lock Info` with the lock that the caller asked for. That must never be taken for the
-//! holder's, or a live lock would look like our own.
+//! Some backends fill `Lock Info` with the lock that the caller asked for. That must never be mistaken for the
+//! holder's lock, or someone else's live lock would look like this runner's.
 
 use belay_proto::{LockInfo, LockStatus};
 
@@ -26,13 +26,14 @@ pub fn status_from(detail: &str) -> LockStatus {
         return LockStatus::held_by_another(holder);
     }
     let Some((cause, info)) = detail.split_once(INFO_HEADING) else {
-        // azurerm takes its lease and records the holder in two calls, so a lease can be nameless.
+        // azurerm takes its lease and records the holder in two calls, so a lease can have no holder.
         if unwrapped(detail).contains("state blob is already locked") {
             return LockStatus::held_by_another(LockInfo::default());
         }
         return LockStatus::unknown(first_paragraph(detail));
     };
-    let (cause, info) = (unwrapped(cause), lock_info(info));
+    let cause = unwrapped(cause);
+    let info = lock_info(info);
     if let Some(http) = cause.strip_prefix("HTTP remote state already locked") {
         return match http.strip_prefix(": ID=").map(str::trim) {
             Some(id) if id == info.id => LockStatus::held_by_another(info),
@@ -54,8 +55,8 @@ pub fn status_from(detail: &str) -> LockStatus {
     if is_holder { LockStatus::held_by_another(info) } else { LockStatus::unknown(cause) }
 }
 
-/// A cloud workspace's `Lock Info` describes the caller. What it calls the lock's id is the workspace's name, which
-/// would fit every later lock too, so it must not become one that `force-unlock` is given.
+/// A cloud workspace's `Lock Info` describes the caller. Its lock id is the workspace's name, which would match every
+/// later lock too, so that id must never be given to `force-unlock`.
 fn cloud_holder(detail: &str) -> Option<LockInfo> {
     let (workspace, _) = detail.strip_prefix("workspace already locked (lock ID: \"")?.split_once('"')?;
     let who = format!(
@@ -149,7 +150,7 @@ mod tests {
     }
 
     #[test]
-    fn a_gcs_lock_goes_by_its_generation_and_a_made_up_one_is_no_lock() {
+    fn a_gcs_lock_id_is_its_generation_and_a_negative_one_is_unknown() {
         let gcs =
             |id| status_from(&format!("writing failed\nLock Info:\n  ID: {id}\n  Who: ci@host\n{ADVICE}"));
         assert_eq!(gcs(1_767_323_045_600_000).other_holder().unwrap().id, "1767323045600000");

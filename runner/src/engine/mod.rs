@@ -1,194 +1,130 @@
-//! OpenTofu or Terraform, as the steps of a run. Each step is one supervised command.
+//! Runs OpenTofu or Terraform, one supervised command at a time.
+//!
+//! `command` builds the commands, this file runs them, and `steps` has the ones that an ordinary run needs.
 
 mod checkout;
 mod cloud;
 pub mod command;
-pub mod data_dir;
-pub mod environment;
-mod inspect;
 mod lock;
-mod own_backend;
-mod transcript;
+mod output;
+mod steps;
 mod ui;
+pub mod user_backend;
 mod version;
-mod workspace;
+pub mod workspace;
 
 use std::convert::Infallible;
 use std::process::Command;
 use std::sync::Arc;
 
 use belay_proto::failure::Kind;
-use belay_proto::{BackendSetting, Blob, Failure, LockInfo, LockStatus, PlanSummary};
+use belay_proto::{Blob, Failure, LockInfo, LockStatus};
+use parking_lot::Mutex;
 use tokio::sync::{Notify, watch};
 
 pub use self::checkout::Checkout;
 pub use self::cloud::Cloud;
-use self::command::{Commands, Providers};
-pub use self::own_backend::{DECRYPTING_OVERRIDE, Record as BackendRecord, identity};
-use self::transcript::Transcript;
-pub use self::ui::Happening;
-use crate::failure;
+use self::command::Commands;
+use self::output::CommandOutput;
+pub use self::user_backend::{BackendRecord, DECRYPTING_OVERRIDE, identity};
 use crate::log::Log;
-use crate::process::{Ended, Exit, NotRun, Patience, Pipe, Supervisor};
+use crate::process::{Ended, Exit, GracePolicy, NotRun, Pipe, Supervisor};
+use crate::step::ApplyEvent;
+use crate::tap::Tap;
+use crate::{data_dir, failure};
 
-pub const DEFAULT_WORKSPACE: &str = "default";
 const PLAN_HAS_CHANGES: Exit = Exit::Code(2);
 const SUCCESS: Exit = Exit::Code(0);
 
 pub struct Engine {
     pub commands: Commands,
-    pub supervisor: Arc<Supervisor>,
-    pub log: Log,
-    /// Where to report the lock of the user's own backend. Managed state is locked by the controller.
-    pub own_lock: Option<watch::Sender<LockStatus>>,
-    pub seen: watch::Sender<Seen>,
+    /// Attached to every command while it is set.
+    pub tap: Option<Tap>,
+    supervisor: Arc<Supervisor>,
+    log: Log,
+    /// Receives the status of the user's backend's lock. Absent for managed state, which the controller locks.
+    backend_lock: Option<watch::Sender<LockStatus>>,
+    flags: Mutex<EngineFlags>,
 }
 
 /// What the commands so far have shown.
-#[derive(Default)]
-pub struct Seen {
-    cut_short: bool,
+#[derive(Clone, Copy, Default)]
+pub struct EngineFlags {
+    /// True if any command ended without saving its state and releasing its lock.
+    pub exited_uncleanly: bool,
+    /// True if the backend refused a state, which the engine then leaves in `errored.tfstate`.
+    pub failed_to_save: bool,
+    pub last_exit: Option<Exit>,
+    /// Directly after a plan: a checksum of its actions and their addresses.
+    pub last_changes_checksum: u64,
     overrides_providers: bool,
-    last_exit: Option<Exit>,
-    last_outline: u64,
-    failed_to_save: bool,
 }
 
-/// What becomes of a command's output.
-enum Output<'a> {
+/// Where a command's output goes.
+enum OutputMode<'a> {
     Logged,
-    /// Logged, and the journal hears of it.
-    Observed(&'a (dyn Fn(Happening) + Sync)),
+    /// Logged, and its events are also given to this function.
+    Observed(&'a (dyn Fn(ApplyEvent) + Sync)),
     Silent,
-    /// Stdout goes here and not to the log, as it holds sensitive values.
+    /// Stdout goes here and not to the log, because it holds sensitive values.
     Captured(&'a mut String),
 }
 
 struct Finished {
     ended: Ended,
-    transcript: Transcript,
+    output: CommandOutput,
 }
 
 impl Engine {
-    pub async fn init(
-        &self,
-        upgrade: bool,
-        settings: &[BackendSetting],
-        providers: Providers<'_>,
-    ) -> Result<(), Failure> {
-        self.run_init(self.commands.init(upgrade, settings, providers), Output::Logged).await
+    pub fn new(
+        commands: Commands,
+        supervisor: Arc<Supervisor>,
+        log: Log,
+        backend_lock: Option<watch::Sender<LockStatus>>,
+    ) -> Self {
+        Self { commands, tap: None, supervisor, log, backend_lock, flags: Mutex::default() }
     }
 
-    async fn run_init(&self, mut init: Command, output: Output<'_>) -> Result<(), Failure> {
-        let _access = self
-            .commands
-            .give_git_access(&mut init)
-            .map_err(|error| failure(Kind::Setup, format!("Cannot write the settings for git: {error}")))?;
-        let finished = self.run(init, Patience::Brief, output).await?;
-        self.expect_success(&finished, Kind::Init).map_err(|failure| self.with_workspace_remedy(failure))
+    pub fn has_user_backend(&self) -> bool {
+        self.backend_lock.is_some()
     }
 
-    /// `select -or-create` would be one call, but Terraform before 1.4 lacks it.
-    pub async fn select_workspace(&self, name: &str) -> Result<(), Failure> {
-        let selected =
-            self.run(self.commands.workspace("select", name), Patience::Brief, Output::Silent).await?;
-        if selected.ended.exit == SUCCESS {
-            self.log.notice(format!("Using workspace {name}"));
-            return Ok(());
-        }
-        let created = self.run(self.commands.workspace("new", name), Patience::Brief, Output::Logged).await?;
-        self.expect_success(&created, Kind::Workspace)
+    pub fn flags(&self) -> EngineFlags {
+        *self.flags.lock()
     }
 
-    /// `command` is [`Commands::plan`].
-    pub async fn plan(&self, command: Command) -> Result<PlanSummary, Failure> {
-        let finished = self.run(command, Patience::Brief, Output::Logged).await?;
-        if self.commands.cloud.as_ref().is_some_and(|cloud| !cloud.needs_plan_file) {
-            self.leave_unsaved(&finished)?;
-        }
-        if finished.transcript.remote.began() {
-            return self.sum_up_remote_plan(&finished).await;
-        }
-        if cloud::refuses_to_save(finished.transcript.errors()) {
-            return self.plan_unsaved().await;
-        }
-        // A Go runtime crash exits with 2 as well, but never gets as far as a summary.
-        let has_changes = finished.ended.exit == PLAN_HAS_CHANGES && finished.transcript.summed_up;
-        if !has_changes {
-            self.expect_success(&finished, Kind::Plan)?;
-        }
-        let counts = finished.transcript.counts;
-        Ok(PlanSummary {
-            has_changes,
-            add: counts.add,
-            change: counts.change,
-            destroy: counts.remove,
-            forget: counts.forget.max(finished.transcript.planned_forgets),
-        })
+    /// After `init`: true if some provider comes from outside the working directory, and so bypasses the tap.
+    pub fn overrides_providers(&self) -> bool {
+        self.flags().overrides_providers
+            || std::env::var_os("TF_REATTACH_PROVIDERS").is_some_and(|list| !list.is_empty())
     }
 
-    /// `command` is [`Commands::apply`], with the tap attached.
-    pub async fn apply(
+    pub fn stopped(&self) -> Failure {
+        let cause = self.supervisor.stop.current().map(|stop| stop.cause).unwrap_or_default();
+        failure(Kind::Stopped, format!("The run was stopped: {cause}."))
+    }
+
+    /// Runs a command that changes no infrastructure.
+    async fn run(&self, command: Command, mode: OutputMode<'_>) -> Result<Finished, Failure> {
+        self.run_with_policy(command, GracePolicy::Short, mode).await
+    }
+
+    async fn run_with_policy(
         &self,
         mut command: Command,
-        observer: &(dyn Fn(Happening) + Sync),
-    ) -> Result<(), Failure> {
-        self.commands.complete_apply(&mut command);
-        let finished = self.run(command, Patience::WholeGracePeriod, Output::Observed(observer)).await?;
-        if finished.transcript.remote.began() {
-            return self.expect_remote_apply(&finished);
-        }
-        self.expect_success(&finished, Kind::Apply)
-    }
-
-    pub async fn outputs(&self) -> Result<String, Failure> {
-        let mut outputs = String::new();
-        let finished =
-            self.run(self.commands.outputs(), Patience::Brief, Output::Captured(&mut outputs)).await?;
-        if finished.ended.exit != SUCCESS && self.lacks_cloud_state().await {
-            self.log.notice("The workspace has no state yet, so there are no outputs");
-            return Ok("{}".to_owned());
-        }
-        self.expect_success(&finished, Kind::Output)?;
-        Ok(outputs)
-    }
-
-    async fn run(
-        &self,
-        mut command: Command,
-        patience: Patience,
-        mut output: Output<'_>,
+        policy: GracePolicy,
+        mut mode: OutputMode<'_>,
     ) -> Result<Finished, Failure> {
-        // The caller may have given it another folder.
+        // The caller may have changed the command's directory.
         data_dir::pin(&mut command);
-        let mut transcript = Transcript::default();
+        if let Some(tap) = &self.tap {
+            tap.attach(&mut command);
+        }
+        let mut output = CommandOutput::default();
         let progress = Notify::new();
-        let on_line = |pipe: Pipe, line: &str| {
-            if let (Output::Captured(text), Pipe::Stdout) = (&mut output, pipe) {
-                if text.len() <= Blob::State.limit() {
-                    text.push_str(line);
-                }
-                return;
-            }
-            let had_lock = transcript.took_lock;
-            let line = if transcript.remote.began() { cloud::without_colors(line) } else { line.into() };
-            let shown = transcript.read(pipe, &line);
-            if pipe == Pipe::Stdout {
-                transcript.remote.push(&shown.text);
-            }
-            if transcript.took_lock && !had_lock {
-                self.report_lock(LockStatus::held_by_this_run(LockInfo::default()));
-                progress.notify_one();
-            }
-            if let (Output::Observed(observer), Some(happening)) = (&output, shown.happening) {
-                observer(happening);
-            }
-            if !matches!(output, Output::Silent) && !cloud::refuses_to_save(&shown.text) {
-                self.log.push(shown.level, &shown.text, shown.detail);
-            }
-        };
+        let on_line = |pipe, line: &str| self.read_line(pipe, line, &mut mode, &mut output, &progress);
         let ended = tokio::select! {
-            ended = self.supervisor.run(command, patience, on_line) => ended,
+            ended = self.supervisor.run(command, policy, on_line) => ended,
             never = self.share_checkout(&progress) => match never {},
         };
         let ended = ended.map_err(|error| match error {
@@ -197,15 +133,9 @@ impl Engine {
                 failure(Kind::Setup, format!("Cannot start {}: {error}", self.commands.program.display()))
             }
         })?;
-        let finished = Finished { ended, transcript };
-        self.seen.send_modify(|seen| {
-            seen.cut_short |= !finished.cleaned_up();
-            seen.overrides_providers |= finished.transcript.overrides_providers;
-            seen.failed_to_save |= finished.transcript.failed_to_save;
-            seen.last_exit = Some(finished.ended.exit);
-            seen.last_outline = finished.transcript.outline;
-        });
-        if let Some(version) = finished.transcript.version {
+        let finished = Finished { ended, output };
+        self.update_flags(&finished);
+        if let Some(version) = finished.output.version {
             self.commands.version.get_or_init(|| version);
         }
         if let Some(lock) = finished.lock_afterwards() {
@@ -215,7 +145,49 @@ impl Engine {
         Ok(finished)
     }
 
-    /// Runs beside a command. After its first `progress`, the engine has read the lock file.
+    /// Notifies `progress` once the engine shows that it has taken the state lock.
+    fn read_line(
+        &self,
+        pipe: Pipe,
+        text: &str,
+        mode: &mut OutputMode<'_>,
+        output: &mut CommandOutput,
+        progress: &Notify,
+    ) {
+        if let (OutputMode::Captured(captured), Pipe::Stdout) = (&mut *mode, pipe) {
+            if captured.len() <= Blob::State.limit() {
+                captured.push_str(text);
+            }
+            return;
+        }
+        let had_lock = output.took_lock;
+        let text = if output.remote.began() { cloud::without_colors(text) } else { text.into() };
+        let line = output.read(pipe, &text);
+        if pipe == Pipe::Stdout {
+            output.remote.push(&line.text);
+        }
+        if output.took_lock && !had_lock {
+            self.report_lock(LockStatus::held_by_this_run(LockInfo::default()));
+            progress.notify_one();
+        }
+        if let (OutputMode::Observed(observer), Some(event)) = (&*mode, line.apply_event) {
+            observer(event);
+        }
+        if !matches!(mode, OutputMode::Silent) && !cloud::refuses_to_save(&line.text) {
+            self.log.push(line.level, &line.text, line.detail);
+        }
+    }
+
+    fn update_flags(&self, finished: &Finished) {
+        let mut flags = self.flags.lock();
+        flags.exited_uncleanly |= !finished.cleaned_up();
+        flags.overrides_providers |= finished.output.overrides_providers;
+        flags.failed_to_save |= finished.output.failed_to_save;
+        flags.last_exit = Some(finished.ended.exit);
+        flags.last_changes_checksum = finished.output.changes_checksum;
+    }
+
+    /// Runs beside a command. After the first `progress` the engine has read the lock file, so other jobs may change it.
     async fn share_checkout(&self, progress: &Notify) -> Infallible {
         progress.notified().await;
         if let Some(checkout) = &self.commands.checkout
@@ -229,7 +201,7 @@ impl Engine {
     async fn lock_checkout(&self) -> Result<(), Failure> {
         let Some(checkout) = &self.commands.checkout else { return Ok(()) };
         match checkout.lock().await {
-            // No command starts after a stop, and the outcome of the last one must not be lost.
+            // A stop is no error here: no command starts after it, and the last command's result must not be lost.
             Err(error) if error.kind() != std::io::ErrorKind::Interrupted => Err(failure(
                 Kind::Setup,
                 format!("Cannot use {}: {error}", self.commands.module_dir.display()),
@@ -238,34 +210,9 @@ impl Engine {
         }
     }
 
-    /// Whether the backend refused a state, which the engine then leaves in `errored.tfstate`.
-    pub fn failed_to_save(&self) -> bool {
-        self.seen.borrow().failed_to_save
-    }
-
-    /// Whether any command ended without saving its state and releasing its lock.
-    pub fn left_work_behind(&self) -> bool {
-        self.seen.borrow().cut_short
-    }
-
-    /// After `init`: whether some provider comes from elsewhere than the working folder.
-    pub fn overrides_providers(&self) -> bool {
-        self.seen.borrow().overrides_providers
-            || std::env::var_os("TF_REATTACH_PROVIDERS").is_some_and(|list| !list.is_empty())
-    }
-
-    pub fn last_exit(&self) -> Option<Exit> {
-        self.seen.borrow().last_exit
-    }
-
-    /// Straight after a plan: a checksum of what it does to which resources.
-    pub fn last_outline(&self) -> u64 {
-        self.seen.borrow().last_outline
-    }
-
     fn report_lock(&self, lock: LockStatus) {
-        if let Some(own_lock) = &self.own_lock {
-            own_lock.send_replace(lock);
+        if let Some(backend_lock) = &self.backend_lock {
+            backend_lock.send_replace(lock);
         }
     }
 
@@ -274,25 +221,18 @@ impl Engine {
         if exit == SUCCESS {
             return Ok(());
         }
-        // An interrupted engine exits with 1 like any other failure, and may even blame the lock.
+        // An interrupted engine exits with 1 as after any other failure, and may even report a lock error.
         if self.supervisor.stop.current().is_some() {
             return Err(self.stopped());
         }
-        if let Some(lock) = finished.transcript.lock_refusal().filter(|lock| lock.other_holder().is_some()) {
+        if let Some(lock) = finished.output.lock_refusal().filter(|lock| lock.other_holder().is_some()) {
             return Err(locked(&lock));
         }
-        Err(self.with_remedy(failure(
-            kind,
-            match (exit, finished.transcript.errors()) {
-                (Exit::Signal(_), _) | (_, "") => format!("The engine {exit}."),
-                (Exit::Code(_), errors) => errors.to_owned(),
-            },
-        )))
-    }
-
-    pub fn stopped(&self) -> Failure {
-        let cause = self.supervisor.stop.current().map(|stop| stop.cause).unwrap_or_default();
-        failure(Kind::Stopped, format!("The run was stopped: {cause}."))
+        let message = match (exit, finished.output.errors()) {
+            (Exit::Signal(_), _) | (_, "") => format!("The engine {exit}."),
+            (Exit::Code(_), errors) => errors.to_owned(),
+        };
+        Err(user_backend::with_remedy(self, failure(kind, message)))
     }
 }
 
@@ -304,15 +244,15 @@ impl Finished {
     fn cleaned_up(&self) -> bool {
         let exit = self.ended.exit;
         // The engine takes no lock for a run on the server.
-        let is_no_crash = self.transcript.summed_up || self.transcript.remote.began();
+        let is_no_crash = self.output.has_summary || self.output.remote.began();
         (matches!(exit, Exit::Code(0 | 1)) || (exit == PLAN_HAS_CHANGES && is_no_crash))
             && !self.ended.forced
-            && !self.transcript.failed_to_release_lock
+            && !self.output.failed_to_release_lock
     }
 
-    /// What the command showed of the backend's lock, if anything.
+    /// The status of the backend's lock after the command, if the command showed it.
     fn lock_afterwards(&self) -> Option<LockStatus> {
-        if let Some(refusal) = self.transcript.lock_refusal() {
+        if let Some(refusal) = self.output.lock_refusal() {
             return Some(refusal);
         }
         if !self.cleaned_up() {
@@ -320,6 +260,6 @@ impl Finished {
                 "the engine ended without confirming that it released the lock",
             ));
         }
-        self.transcript.took_lock.then(LockStatus::free)
+        self.output.took_lock.then(LockStatus::free)
     }
 }

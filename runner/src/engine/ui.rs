@@ -7,18 +7,10 @@ use belay_proto::{Level, ResourceProgress};
 use serde::Deserialize;
 
 use super::version::Version;
-use crate::journal::Action;
+use crate::step::{Action, ApplyEvent};
 
-/// How the engine reports a call to a provider that broke off.
+/// The diagnostics with which the engine reports an interrupted call to a provider.
 const PROVIDER_LOST: [&str; 3] = ["Plugin did not respond", "Plugin error", "Request cancelled"];
-
-/// What the journal needs to know of an apply.
-pub enum Happening {
-    Started { address: String, action: Action, id: Option<String> },
-    Provisioning { address: String },
-    Ended { address: String, action: Action, succeeded: bool, id: Option<String> },
-    ProviderLost,
-}
 
 #[derive(Deserialize)]
 pub struct Message {
@@ -56,7 +48,7 @@ pub struct Counts {
     pub add: u32,
     pub change: u32,
     pub remove: u32,
-    /// Only newer versions of OpenTofu state it.
+    /// Only newer versions of OpenTofu report this count.
     pub forget: u32,
 }
 
@@ -118,26 +110,26 @@ impl Message {
         Version::new(self.tofu.is_some(), self.tofu.as_ref().or(self.terraform.as_ref())?)
     }
 
-    /// Whether the engine says this only once it has taken the lock.
+    /// True if the engine prints this message only after it has taken the lock.
     pub fn implies_lock(&self) -> bool {
         self.hook.is_some() || self.changes.is_some()
     }
 
-    pub fn happening(&self) -> Option<Happening> {
+    pub fn apply_event(&self) -> Option<ApplyEvent> {
         if let Some(diagnostic) = &self.diagnostic {
-            return PROVIDER_LOST.contains(&diagnostic.summary.as_str()).then_some(Happening::ProviderLost);
+            return PROVIDER_LOST.contains(&diagnostic.summary.as_str()).then_some(ApplyEvent::ProviderLost);
         }
         let hook = self.hook.as_ref()?;
         let address = hook.resource.as_ref()?.addr.clone();
         if self.kind == "provision_start" {
-            return Some(Happening::Provisioning { address });
+            return Some(ApplyEvent::Provisioning { address });
         }
-        let action = Action::ALL.into_iter().find(|action| hook.action == action.word())?;
+        let action = Action::ALL.into_iter().find(|action| hook.action == action.as_str())?;
         let id = hook.id_value.clone().filter(|_| hook.id_key.as_deref() == Some("id"));
         match self.kind.as_str() {
-            "apply_start" => Some(Happening::Started { address, action, id }),
-            "apply_complete" => Some(Happening::Ended { address, action, succeeded: true, id }),
-            "apply_errored" => Some(Happening::Ended { address, action, succeeded: false, id }),
+            "apply_start" => Some(ApplyEvent::Started { address, action, id }),
+            "apply_complete" => Some(ApplyEvent::Ended { address, action, succeeded: true, id }),
+            "apply_errored" => Some(ApplyEvent::Ended { address, action, succeeded: false, id }),
             _ => None,
         }
     }

@@ -1,12 +1,15 @@
-//! Which engine a run uses. The program's name does not tell, as `terraform` may be a link to OpenTofu.
+//! Finds out which engine a run uses. The program's name is not enough, because `terraform` may be a link to
+//! OpenTofu.
 
 use belay_proto::Failure;
+use belay_proto::failure::Kind;
 
-use super::environment::FOR_ALL;
-use super::{Engine, Output};
-use crate::process::Patience;
+use super::{Engine, OutputMode};
+use crate::environment::FOR_ALL;
+use crate::failure;
+use crate::module::Extensions;
 
-/// As the engine states it.
+/// The product and version that the engine reports.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Version {
     is_tofu: bool,
@@ -20,13 +23,17 @@ impl Version {
         Some(Self { is_tofu, number: (parts.next()??, parts.next()??) })
     }
 
-    /// From a line that the `version` command prints.
+    /// Parses a line of the `version` command's output.
     fn of_line(line: &str) -> Option<Self> {
         match line.trim().split_once(" v")? {
             ("OpenTofu", number) => Self::new(true, number),
             ("Terraform", number) => Self::new(false, number),
             _ => None,
         }
+    }
+
+    fn extensions(self) -> Extensions {
+        if self.is_tofu && self.number >= (1, 8) { Extensions::TfAndTofu } else { Extensions::Tf }
     }
 
     /// Older engines refuse variables beside a saved plan.
@@ -41,19 +48,34 @@ impl Version {
 }
 
 impl Engine {
-    /// For what must be known before a plan has stated it. An ordinary run does without this call.
-    pub async fn learn_version(&self) -> Result<(), Failure> {
-        if self.commands.version.get().is_some() {
-            return Ok(());
+    /// Runs `version`, unless an earlier command has stated the version. An ordinary run never needs to.
+    /// Returns `None` if the program names neither engine.
+    pub async fn version(&self) -> Result<Option<Version>, Failure> {
+        if let Some(version) = self.commands.version.get() {
+            return Ok(Some(*version));
         }
         let mut command = self.commands.command(&["version"]);
         command.env_remove(FOR_ALL).env_remove("TF_CLI_ARGS_version");
         let mut text = String::new();
-        self.run(command, Patience::Brief, Output::Captured(&mut text)).await?;
-        if let Some(version) = text.lines().find_map(Version::of_line) {
-            self.commands.version.get_or_init(|| version);
+        let finished = self.run(command, OutputMode::Captured(&mut text)).await?;
+        let version = text.lines().chain(finished.output.errors().lines()).find_map(Version::of_line);
+        Ok(version.map(|version| *self.commands.version.get_or_init(|| version)))
+    }
+
+    /// Which of a module's files the engine reads.
+    pub async fn extensions(&self) -> Result<Extensions, Failure> {
+        if let Some(version) = self.version().await? {
+            return Ok(version.extensions());
         }
-        Ok(())
+        if self.supervisor.stop.current().is_some() {
+            return Err(self.stopped());
+        }
+        let message = format!(
+            "Cannot tell whether the engine reads the module's .tofu files, as `{} version` names neither \
+             OpenTofu nor Terraform. Let that command print the engine's version, or rename the files to .tf.",
+            self.commands.program.display()
+        );
+        Err(failure(Kind::Setup, message))
     }
 }
 
@@ -75,5 +97,18 @@ mod tests {
         assert_eq!(evaluates("OpenTofu v1.7.9"), Some(false));
         assert_eq!(evaluates("Terraform v1.15.5"), Some(false));
         assert_eq!(evaluates("+ provider example.com/a/b v3.1.0"), None);
+    }
+
+    #[test]
+    fn only_a_recent_opentofu_reads_tofu_files() {
+        for (line, expected) in [
+            ("OpenTofu v1.11.5\n", Some(Extensions::TfAndTofu)),
+            ("OpenTofu v1.8.0-rc1", Some(Extensions::TfAndTofu)),
+            ("OpenTofu v1.7.3", Some(Extensions::Tf)),
+            ("Terraform v1.15.5", Some(Extensions::Tf)),
+            ("+ provider registry.opentofu.org/hashicorp/random v3.9.0", None),
+        ] {
+            assert_eq!(Version::of_line(line).map(Version::extensions), expected, "{line}");
+        }
     }
 }

@@ -1,50 +1,33 @@
-//! What a journal holds. An entry is JSON, stored in pieces. Each piece starts with a byte that gives the format,
-//! and one that says whether the entry continues.
+//! The entries of a journal. An entry is JSON, stored in pieces. Each piece starts with a byte that gives the format,
+//! and a byte that says whether the entry continues.
 
 use anyhow::{Result, bail};
 use serde::{Deserialize, Serialize};
 
-use crate::plan::value::{self, Value};
+use crate::step::{Action, Step};
+use crate::value::{self, Value};
 
 const FORMAT: u8 = 1;
-/// However large an object, each piece fits in a message and in a Secret.
+/// Each piece fits in a gRPC message and in a Secret, however large the object is.
 const PIECE_BYTES: usize = 256 << 10;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Action {
-    Create,
-    Update,
-    Delete,
-}
-
-/// One thing that the engine does to one object. A replacement is two steps.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub struct Step {
-    pub address: String,
-    pub action: Action,
-    /// The key of an object that was already deposed when the plan was made.
-    #[serde(default, skip_serializing_if = "String::is_empty")]
-    pub deposed: String,
-}
 
 #[derive(Clone, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Entry {
-    /// The engine says that it begins. `id` is that of the object as it was.
+    /// The engine has begun a step. `id` is the object's id before the step.
     Started {
         address: String,
         action: Action,
         id: Option<String>,
     },
-    /// The engine says that it is done, provisioners included. `id` is that of the object as it is.
+    /// The engine has ended a step, including its provisioners. `id` is the object's id after the step.
     Ended {
         address: String,
         action: Action,
         succeeded: bool,
         id: Option<String>,
     },
-    /// The tap is about to pass a call on. It serves one of `candidates`.
+    /// The tap is about to forward a call, which belongs to one of `candidates`.
     Intent {
         call: u64,
         action: Action,
@@ -77,7 +60,7 @@ pub enum Outcome {
 
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Reply {
-    /// Absent where the object does not exist.
+    /// Absent if the object does not exist.
     pub state: Option<Encoded>,
     pub identity: Option<Encoded>,
     /// In base64, as a state holds it.
@@ -93,18 +76,6 @@ pub enum Encoded {
     Json(String),
 }
 
-impl Action {
-    pub const ALL: [Self; 3] = [Self::Create, Self::Update, Self::Delete];
-
-    pub fn word(self) -> &'static str {
-        match self {
-            Self::Create => "create",
-            Self::Update => "update",
-            Self::Delete => "delete",
-        }
-    }
-}
-
 impl Entry {
     pub fn encode(&self) -> Vec<Vec<u8>> {
         // Plain data cannot fail to serialize.
@@ -115,7 +86,7 @@ impl Entry {
     }
 }
 
-/// Puts entries together again.
+/// Reassembles entries from their pieces.
 #[derive(Default)]
 pub struct Pieces(Vec<u8>);
 

@@ -1,35 +1,37 @@
-//! A journal, sorted by what its entries are about.
+//! A journal's entries, grouped by call and by step.
 
 use std::collections::BTreeMap;
 
 use anyhow::{Context, Result};
 use belay_proto::JournalEntry;
+use belay_tfstate::Address;
 use bytes::Bytes;
 use prost::Message;
 
 use super::entry::{Assembled, Pieces};
-use super::{Action, Entry, Outcome, Reply, Step};
-use crate::plan::Address;
+use super::{Entry, Outcome, Reply};
+use crate::step::{Action, Step};
 
 #[derive(Default)]
 pub struct History {
     pub calls: BTreeMap<u64, Call>,
     pub progress: BTreeMap<(String, Action), Progress>,
     pub cut_off: bool,
-    /// Terraform then drops every answer of that provider that still waits in the tap. Only the run knows this.
+    /// True if a provider died. Terraform then drops that provider's answers that still wait in the tap. This is not
+    /// stored in the journal.
     pub lost_a_provider: bool,
     paired: BTreeMap<Step, u64>,
-    /// At how many places entries are lost. These gaps divide the journal into segments, numbered from 0.
+    /// The number of places where entries are lost. These gaps divide the journal into segments, numbered from 0.
     gaps: usize,
 }
 
 pub struct Call {
     pub action: Action,
     pub type_name: String,
-    /// One, once the call is paired.
+    /// The steps that the call can belong to. There is exactly one once the call is paired.
     pub candidates: Vec<Step>,
     pub outcome: Option<Outcome>,
-    /// Whether the answer came after providers were told to give up.
+    /// True if the answer came after providers were told to cancel their calls.
     pub cut_off: bool,
 }
 
@@ -47,9 +49,11 @@ pub struct Progress {
 }
 
 impl History {
-    /// Reads `BLOB_JOURNAL`. A last entry that lacks pieces was never stored, so nothing rests on it.
+    /// Reads `BLOB_JOURNAL`. An incomplete last entry is ignored: it was never acknowledged, so nothing depends on
+    /// it.
     pub fn read(mut journal: Bytes) -> Result<Self> {
-        let (mut history, mut pieces) = (Self::default(), Pieces::default());
+        let mut history = Self::default();
+        let mut pieces = Pieces::default();
         let mut expected = 0;
         while !journal.is_empty() {
             let Ok(stored) = JournalEntry::decode_length_delimited(&mut journal) else {
@@ -97,7 +101,9 @@ impl History {
                     self.calls.entry(call).or_insert_with(|| Call::without_intent(step));
                 }
                 if let Some(call) = self.calls.get_mut(&call) {
-                    (call.outcome, call.candidates, call.cut_off) = (Some(outcome), candidates, self.cut_off);
+                    call.outcome = Some(outcome);
+                    call.candidates = candidates;
+                    call.cut_off = self.cut_off;
                 }
             }
             Entry::Paired { call, step } => self.pair(call, step),
@@ -112,7 +118,8 @@ impl History {
         self.paired.insert(step, number);
     }
 
-    /// Strikes out the candidates that other calls took. An answer with one left belongs to that one.
+    /// Removes the candidates that are paired with other calls, and pairs each answered call that has one candidate
+    /// left.
     pub fn pair_by_elimination(&mut self) {
         let mut unpaired: Vec<u64> =
             self.calls.keys().copied().filter(|call| !self.is_paired(*call)).collect();
@@ -128,7 +135,7 @@ impl History {
         }
     }
 
-    /// Whether it proves that no change began.
+    /// True if the journal proves that no change began.
     pub fn is_empty(&self) -> bool {
         self.progress.is_empty() && self.calls.is_empty() && !self.has_gaps()
     }
@@ -166,8 +173,8 @@ impl History {
         })
     }
 
-    /// Whether a call broke off, or the engine may not have taken an answer in.
-    pub fn has_loose_ends(&self) -> bool {
+    /// True if a call was interrupted, or the engine may not have processed an answer.
+    pub fn has_unconfirmed_calls(&self) -> bool {
         self.calls.iter().any(|(number, call)| match call.outcome {
             Some(Outcome::Refused) => false,
             Some(Outcome::Replied(_)) if self.is_paired(*number) && !self.lost_a_provider => {
@@ -179,7 +186,7 @@ impl History {
 }
 
 impl Call {
-    /// For a result whose intent is lost.
+    /// Reconstructs a call from a result whose intent is lost.
     fn without_intent(candidate: &Step) -> Self {
         Self {
             action: candidate.action,

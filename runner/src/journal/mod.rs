@@ -1,5 +1,5 @@
-//! The record of an apply. A `Journal` holds the entries that are not yet stored and the latest that are, and a
-//! `History` is what a recovery makes of those that it gets.
+//! The record of an apply. A `Journal` holds the entries that are not yet stored, and the latest stored ones. A
+//! `History` is a recovery's view of the entries that it gets.
 
 mod entry;
 mod history;
@@ -12,12 +12,13 @@ use futures::{Stream, StreamExt};
 use tokio::sync::watch;
 use tokio::time::{Instant, timeout_at};
 
-pub use self::entry::{Action, Encoded, Entry, Outcome, Reply, Step};
+pub use self::entry::{Encoded, Entry, Outcome, Reply};
 pub use self::history::{Call, History, Progress};
 
-/// Each write costs a Secret, so in a busy apply entries gather for this long, unless all steps wait for them.
-const SPACING: Duration = Duration::from_millis(30);
-/// Of acknowledged entries. They are sent again if the store loses them, as in a restore of etcd.
+/// Each write costs a Secret, so entries are batched for this long, unless every open step is waiting for them.
+const BATCH_INTERVAL: Duration = Duration::from_millis(30);
+/// The limit on acknowledged entries that are kept. They are sent again if the store loses them, as after a restore
+/// of etcd.
 const MAX_RETAINED_BYTES: usize = 32 << 20;
 
 #[derive(Default)]
@@ -27,7 +28,7 @@ struct Entries {
     retained: VecDeque<JournalEntry>,
     retained_bytes: usize,
     unstored: VecDeque<JournalEntry>,
-    /// For each call that waits, the length that it waits for.
+    /// The journal length that each waiting call needs to be stored.
     awaited: Vec<u64>,
     open_steps: usize,
 }
@@ -53,7 +54,7 @@ impl Entries {
     }
 
     /// Whether the engine can do nothing until entries from `from` on are stored.
-    fn holds_up_all(&self, from: u64) -> bool {
+    fn blocks_all_steps(&self, from: u64) -> bool {
         self.awaited.iter().filter(|length| **length > from).count() >= self.open_steps
     }
 }
@@ -74,7 +75,7 @@ impl Journal {
         });
     }
 
-    pub fn note_open_steps(&self, count: usize) {
+    pub fn set_open_steps(&self, count: usize) {
         self.0.send_if_modified(|entries| std::mem::replace(&mut entries.open_steps, count) > count);
     }
 
@@ -98,22 +99,25 @@ impl Journal {
         });
     }
 
-    /// Starts at `from`, or at the first entry that it still has if that is later.
+    /// Streams the entries from `from` on, or from the oldest one that is still kept.
     pub fn follow(&self, from: u64) -> impl Stream<Item = JournalEntry> + use<> {
         let start = (self.0.subscribe(), from, Instant::now());
         let batches = futures::stream::unfold(start, |(mut journal, from, due)| async move {
-            let has_news = |entries: &Entries| entries.length() > from.max(entries.first());
+            let has_new_entries = |entries: &Entries| entries.length() > from.max(entries.first());
             drop(
-                timeout_at(due, journal.wait_for(|entries| has_news(entries) && entries.holds_up_all(from)))
-                    .await,
+                timeout_at(
+                    due,
+                    journal.wait_for(|entries| has_new_entries(entries) && entries.blocks_all_steps(from)),
+                )
+                .await,
             );
             let (batch, next) = {
-                let entries = journal.wait_for(has_news).await.ok()?;
+                let entries = journal.wait_for(has_new_entries).await.ok()?;
                 let known = usize::try_from(from.saturating_sub(entries.first())).ok()?;
                 let all = entries.retained.iter().chain(&entries.unstored);
                 (all.skip(known).cloned().collect::<Vec<_>>(), entries.length())
             };
-            Some((futures::stream::iter(batch), (journal, next, Instant::now() + SPACING)))
+            Some((futures::stream::iter(batch), (journal, next, Instant::now() + BATCH_INTERVAL)))
         });
         batches.flatten()
     }
@@ -132,8 +136,8 @@ mod tests {
             journal.append(&Entry::CutOff);
             assert!(journal.stored().now_or_never().is_none());
         };
-        let is_urgent = |from| journal.0.borrow().holds_up_all(from);
-        journal.note_open_steps(2);
+        let is_urgent = |from| journal.0.borrow().blocks_all_steps(from);
+        journal.set_open_steps(2);
         wait();
         assert!(!is_urgent(0));
         wait();
@@ -149,7 +153,8 @@ mod tests {
 
     #[tokio::test]
     async fn only_the_latest_acknowledged_entries_are_kept() {
-        let (journal, data) = (Journal::default(), bytes::Bytes::from(vec![0; MAX_RETAINED_BYTES / 2]));
+        let journal = Journal::default();
+        let data = bytes::Bytes::from(vec![0; MAX_RETAINED_BYTES / 2]);
         let large = (0..4).map(|number| JournalEntry { number, data: data.clone() });
         journal.0.send_modify(|entries| entries.unstored.extend(large));
         journal.acknowledge(3);

@@ -12,13 +12,13 @@ use super::Log;
 
 #[derive(Clone, Copy, Debug, clap::ValueEnum)]
 pub enum Format {
-    /// As the engine reads on a terminal.
+    /// Like the engine's output on a terminal.
     Text,
     /// One JSON object a line.
     Json,
 }
 
-/// Prints events until the log is closed, or nobody reads our output any more.
+/// Prints events until the log is closed or stdout is closed.
 pub async fn print(log: Log, format: Format) -> std::io::Result<()> {
     let mut stdout = tokio::io::stdout();
     let mut batches = pin!(log.follow(0).ready_chunks(256));

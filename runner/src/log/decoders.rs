@@ -8,21 +8,22 @@ use flate2::read::GzDecoder;
 
 use crate::escape;
 
-/// Four bytes, the shortest secret, take this many digits.
+/// The shortest secret has four bytes, which take this many base64 digits.
 const MIN_BASE64_DIGITS: usize = 6;
-/// How gzip's first three bytes read in base64.
+/// The first three bytes of gzip data, in base64.
 const GZIP_START: &[u8] = b"H4sI";
-/// Text seldom compresses better. Past this, the rest is not looked at.
+/// Text seldom compresses better than this. Content past this ratio is not searched.
 const MAX_GZIP_RATIO: u64 = 32;
 
 /// Takes a decoded byte and where it comes from.
 pub type Sink<'a> = &'a mut dyn FnMut(u8, Range<usize>);
 
 pub struct Decoder {
-    /// A quick look, which may err towards true.
+    /// A quick check, which may give false positives.
     pub applies_to: fn(&[u8]) -> bool,
     pub decode: fn(&[u8], Sink),
-    /// Such a one is not used on its own result, which could grow without bound.
+    /// True if the output can be longer than the input. Such a decoder is not applied to its own output, which could
+    /// grow without bound.
     pub expands: bool,
 }
 
@@ -36,7 +37,7 @@ pub const ALL: &[Decoder] = &[
     Decoder { applies_to: |text| text.contains(&b'H'), decode: base64_gzip, expands: true },
 ];
 
-/// Of `jsonencode`, `yamlencode`, `%q` and the engine's own quoting.
+/// Decodes the escapes of `jsonencode`, `yamlencode`, `%q` and the engine's own quoting.
 fn backslashes(text: &[u8], sink: Sink) {
     let mut position = 0;
     while let Some(rest @ [first, ..]) = text.get(position..) {
@@ -83,7 +84,7 @@ fn percent_escape(text: &[u8]) -> Option<(u8, usize)> {
     Some((u8::try_from(escape::hex(text.strip_prefix(b"%")?, 2)?).ok()?, 3))
 }
 
-/// `read` gives the byte that the start of a text stands for, and how many bytes do so.
+/// `read` returns the byte that the start of a text encodes, and the length of that encoding.
 fn substitute(text: &[u8], sink: Sink, read: fn(&[u8]) -> Option<(u8, usize)>) {
     let mut position = 0;
     while let Some(rest @ [first, ..]) = text.get(position..) {
@@ -93,8 +94,8 @@ fn substitute(text: &[u8], sink: Sink, read: fn(&[u8]) -> Option<(u8, usize)>) {
     }
 }
 
-/// Other text may run into the digits, so each run is read from each of its first four. Zero bytes are left out, which
-/// makes plain text of what `textencodebase64` gives for UTF-16.
+/// Other text may directly precede the digits, so each run of digits is decoded at each of its first four offsets.
+/// Zero bytes are dropped, which turns the UTF-16 of `textencodebase64` into plain text.
 fn base64(text: &[u8], sink: Sink) {
     for run in base64_runs(text) {
         for start in run.clone().take(4).filter(|start| run.end - start >= MIN_BASE64_DIGITS) {
@@ -106,7 +107,7 @@ fn base64(text: &[u8], sink: Sink) {
     }
 }
 
-/// No part of a compressed value stands for one part of its content, so each byte comes from all of it.
+/// Compressed bytes do not map to parts of the content, so the source of every byte is the whole value.
 fn base64_gzip(text: &[u8], sink: Sink) {
     for run in base64_runs(text) {
         let digits = text.get(run.clone()).unwrap_or_default();
@@ -114,7 +115,7 @@ fn base64_gzip(text: &[u8], sink: Sink) {
         let source = run.start + offset..run.end;
         let packed: Vec<u8> = base64_bytes(text, source.clone()).map(|(byte, _)| byte).collect();
         let mut content = Vec::new();
-        // A value that was cut short still gives its start.
+        // A truncated value still yields the start of its content.
         let _ = GzDecoder::new(packed.as_slice())
             .take(MAX_GZIP_RATIO * packed.len() as u64)
             .read_to_end(&mut content);
@@ -142,7 +143,7 @@ fn base64_bytes(text: &[u8], digits: Range<usize>) -> impl Iterator<Item = (u8, 
     })
 }
 
-/// Of the standard alphabet, or of the one for URLs.
+/// Accepts both the standard and the URL-safe alphabet.
 fn base64_digit(byte: u8) -> Option<u8> {
     match byte {
         b'A'..=b'Z' => Some(byte - b'A'),

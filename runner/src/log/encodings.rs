@@ -1,20 +1,20 @@
-//! Finds secrets in text that has them encoded. The text is decoded, and not each secret encoded: encodings nest in
-//! any order, and so many forms of every secret would fill the memory.
+//! Finds encoded secrets in text. This decodes the text, and does not encode each secret: encodings nest in any
+//! order, and all forms of every secret would use too much memory.
 
 use std::ops::Range;
 
 use super::decoders::{self, Decoder};
 use super::redact::MIN_SECRET_BYTES;
 
-/// How many encodings may lie one within another.
+/// The maximum number of nested encodings.
 const MAX_DEPTH: usize = 4;
 /// `yamlencode` breaks a string at the first space past this column.
 const YAML_WIDTH: usize = 80;
 
-/// Gives the places of secrets in plain text.
+/// Returns the ranges of the secrets in plain text.
 pub type Search<'a> = &'a dyn Fn(&[u8]) -> Vec<Range<usize>>;
 
-/// The places in `text` of all that `search` finds in it, or in what it decodes to. They may overlap.
+/// The ranges in `text` of everything that `search` finds in it or in its decoded forms. The ranges may overlap.
 pub fn find(text: &[u8], search: Search) -> Vec<Range<usize>> {
     find_within(text, search, MAX_DEPTH, true)
 }
@@ -39,8 +39,8 @@ fn find_within(text: &[u8], search: Search, depth: usize, may_expand: bool) -> V
     found
 }
 
-/// Lines, each with its position, and joined where YAML may have broken one. Encoded text has no control characters,
-/// so little is left of what was only by chance taken for base64.
+/// Splits text into lines with their positions, and keeps together lines that YAML may have folded. Control
+/// characters also end a passage, which discards most text that was wrongly decoded as base64.
 fn passages(text: &[u8]) -> Vec<(usize, &[u8])> {
     let mut passages = Vec::new();
     let mut start = 0;
@@ -63,8 +63,8 @@ fn passages(text: &[u8]) -> Vec<(usize, &[u8])> {
     passages
 }
 
-/// Where in `encoded` each of `places` in its decoded form comes from. It decodes again, which spares the text that
-/// has no secret a table of positions.
+/// Maps `places` in the decoded text back to ranges in `encoded`. It decodes a second time, so that text without a
+/// secret needs no table of positions.
 fn encoded_places(decoder: &Decoder, encoded: &[u8], mut places: Vec<Range<usize>>) -> Vec<Range<usize>> {
     if places.is_empty() {
         return places;

@@ -17,7 +17,7 @@ use tokio::sync::watch;
 
 pub use self::redact::Redactor;
 
-/// Past this the oldest events are dropped.
+/// Past this limit the oldest events are dropped.
 const MAX_KEPT_BYTES: usize = 8 * MIB;
 const MAX_EVENT_BYTES: usize = MIB;
 
@@ -129,7 +129,7 @@ fn cut(text: String) -> String {
     if text.len() <= MAX_EVENT_BYTES {
         return text;
     }
-    // A new string, as a truncated one would keep all its memory.
+    // This builds a new string, because a truncated one would keep its whole allocation.
     format!("{} (cut at the limit of {} MiB a line)", shorten(text, MAX_EVENT_BYTES), MAX_EVENT_BYTES / MIB)
 }
 

@@ -1,4 +1,4 @@
-//! Blanks known secrets out of text, also where it has them encoded.
+//! Masks known secrets in text, including their encoded forms.
 
 use std::collections::{BTreeSet, HashSet};
 use std::ops::Range;
@@ -13,13 +13,13 @@ const MASK: &str = "(redacted)";
 /// Masking shorter values, such as `1` or `yes`, would garble the log and show where they occur.
 pub(super) const MIN_SECRET_BYTES: usize = 4;
 
-/// Of what is learned on the way. A search takes some twenty times the memory of what it looks for.
+/// The limit on secrets learned during a run. A matcher takes about twenty times the memory of its patterns.
 const MAX_LEARNED_BYTES: usize = 2 << 20;
 
 #[derive(Default)]
 pub struct Redactor {
     given: Option<AhoCorasick>,
-    /// Each has at most half the forms of the one before, so that learning one at a time rebuilds little.
+    /// Each matcher has at most half the patterns of the one before, so that adding one secret rebuilds little.
     learned: Vec<(Vec<String>, AhoCorasick)>,
     known: HashSet<String>,
     learned_bytes: usize,
@@ -32,9 +32,11 @@ impl Redactor {
         Ok(Self { given, ..Self::default() })
     }
 
-    /// Returns whether there was room for all. The shortest go first.
+    /// Returns false if some secrets did not fit in the limit. The shortest are added first.
     pub fn learn(&mut self, secrets: &[String]) -> bool {
-        let (mut forms, mut new, mut had_room) = (forms(secrets), Vec::new(), true);
+        let mut forms = forms(secrets);
+        let mut new = Vec::new();
+        let mut had_room = true;
         forms.sort_by_key(String::len);
         for form in forms {
             if self.known.contains(&form) {
@@ -62,10 +64,11 @@ impl Redactor {
         }
         let mut found = encodings::find(text.as_bytes(), &|plain| self.find(plain));
         found.sort_by_key(|range| range.start);
-        let (mut redacted, mut done) = (String::with_capacity(text.len()), 0);
+        let mut redacted = String::with_capacity(text.len());
+        let mut done = 0;
         for range in found {
             let range = text.floor_char_boundary(range.start)..text.ceil_char_boundary(range.end);
-            // One that overlaps the last only lengthens its mask.
+            // A match that overlaps the previous one only extends its mask.
             if let Some(between) = text.get(done..range.start) {
                 redacted.extend([between, MASK]);
             }
@@ -81,14 +84,15 @@ impl Redactor {
 }
 
 fn search(forms: &[String]) -> Result<AhoCorasick, BuildError> {
-    // The kind that it would choose for a few forms takes a kilobyte for each of their bytes.
+    // The default kind for a few patterns takes a kilobyte of memory for each byte of pattern.
     AhoCorasick::builder()
         .match_kind(MatchKind::LeftmostLongest)
         .kind(Some(AhoCorasickKind::ContiguousNFA))
         .build(forms)
 }
 
-/// Output arrives line by line. The engine takes a value that is JSON apart, to show it or when the module decodes it.
+/// The patterns to search for: each line of a secret, because output arrives line by line, and each string within a
+/// JSON secret, because the engine may show those separately.
 fn forms(secrets: &[String]) -> Vec<String> {
     let parts: Vec<String> =
         secrets.iter().filter_map(|secret| serde_json::from_str(secret).ok()).flat_map(strings_in).collect();

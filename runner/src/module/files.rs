@@ -1,29 +1,12 @@
-//! Which files of a folder an engine loads, and in what order.
+//! Which files of a directory an engine loads, and in what order.
 
 use std::collections::HashSet;
-
-/// The first release of OpenTofu that reads `.tofu` files.
-const FIRST_WITH_TOFU_FILES: (u64, u64) = (1, 8);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Extensions {
     Tf,
     /// `x.tofu` takes the place of `x.tf`, and `x.tofu.json` that of `x.tf.json`.
     TfAndTofu,
-}
-
-impl Extensions {
-    /// From a line that the engine's `version` command prints.
-    pub fn of_version(line: &str) -> Option<Self> {
-        let (product, version) = line.trim().split_once(" v")?;
-        let mut numbers = version.split('.').map(|number| number.parse::<u64>().ok());
-        let version = (numbers.next()??, numbers.next()??);
-        match product {
-            "OpenTofu" if version >= FIRST_WITH_TOFU_FILES => Some(Self::TfAndTofu),
-            "OpenTofu" | "Terraform" => Some(Self::Tf),
-            _ => None,
-        }
-    }
 }
 
 struct Name<'a> {
@@ -34,7 +17,7 @@ struct Name<'a> {
 }
 
 impl<'a> Name<'a> {
-    /// An editor's `x.tf~` and `#x.tf#` have no extension that counts.
+    /// Returns `None` for hidden files, and for an editor's `x.tf~` and `#x.tf#`.
     fn of_code(name: &'a str) -> Option<Self> {
         let suffix = if name.ends_with(".json") { ".json" } else { "" };
         let (stem, extension) = name.strip_suffix(suffix)?.rsplit_once('.')?;
@@ -47,7 +30,7 @@ impl<'a> Name<'a> {
     }
 }
 
-/// For either engine.
+/// True if either engine loads a file of this name.
 pub fn is_code(name: &str) -> bool {
     Name::of_code(name).is_some()
 }
@@ -56,7 +39,7 @@ pub fn is_tofu_code(name: &str) -> bool {
     Name::of_code(name).is_some_and(|name| name.is_tofu)
 }
 
-/// Overrides come last, so that a later file always has the last word.
+/// The files that the engine loads, in order. Override files come last, so a later file always wins.
 pub fn code(names: &[String], extensions: Extensions) -> Vec<&str> {
     let present: HashSet<&str> = names.iter().map(String::as_str).collect();
     let is_loaded = |name: &Name| match extensions {
@@ -72,7 +55,7 @@ pub fn code(names: &[String], extensions: Extensions) -> Vec<&str> {
     loaded.into_iter().map(|(_, name)| name.as_str()).collect()
 }
 
-/// The `.tofu` files that take the place of no `.tf` file.
+/// The `.tofu` files that have no `.tf` file of the same name.
 pub fn tofu_only(names: &[String]) -> Vec<&str> {
     let present: HashSet<&str> = names.iter().map(String::as_str).collect();
     let is_alone =
@@ -80,7 +63,7 @@ pub fn tofu_only(names: &[String]) -> Vec<&str> {
     names.iter().map(String::as_str).filter(|name| Name::of_code(name).is_some_and(is_alone)).collect()
 }
 
-/// Whether the engine loads variables from it unasked. Unlike code, such a file may be hidden.
+/// True if the engine loads variables from this file automatically. Unlike code, such a file may be hidden.
 pub fn is_variables(name: &str) -> bool {
     let name = name.strip_suffix(".json").unwrap_or(name);
     name == "terraform.tfvars" || name.ends_with(".auto.tfvars")
@@ -103,18 +86,5 @@ mod tests {
             code(&names, Extensions::TfAndTofu).join(" "),
             "a.tf.json a.tofu b.tofu.json nooverride.tf z.tf a_override.tofu override.tf"
         );
-    }
-
-    #[test]
-    fn only_a_recent_opentofu_reads_tofu_files() {
-        for (line, expected) in [
-            ("OpenTofu v1.11.5\n", Some(Extensions::TfAndTofu)),
-            ("OpenTofu v1.8.0-rc1", Some(Extensions::TfAndTofu)),
-            ("OpenTofu v1.7.3", Some(Extensions::Tf)),
-            ("Terraform v1.15.5", Some(Extensions::Tf)),
-            ("+ provider registry.opentofu.org/hashicorp/random v3.9.0", None),
-        ] {
-            assert_eq!(Extensions::of_version(line), expected, "{line}");
-        }
     }
 }

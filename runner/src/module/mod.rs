@@ -1,5 +1,5 @@
-//! The one reader of a module's files. It picks the `files` that the engine would, and finds the blocks in them
-//! by their `syntax`. Every guard that must know something before the engine runs asks here.
+//! The one reader of a module's files. It picks the `files` that the engine would, and finds the blocks in them by
+//! their `syntax`. Every check that runs before the engine uses this reader.
 
 pub mod files;
 pub mod paths;
@@ -28,7 +28,7 @@ pub struct File {
     pub document: Document,
 }
 
-/// The entries of a folder, but for folders. Like the engine, it takes a link for a file wherever it leads.
+/// The entries of a directory, except subdirectories. Like the engine, this treats every symbolic link as a file.
 pub struct Listing {
     /// Sorted. A byte that is not UTF-8 is replaced in the name, and not in the path.
     entries: Vec<(String, PathBuf)>,
@@ -70,7 +70,7 @@ impl Listing {
             .map(|(name, path)| File::read(name, path))
     }
 
-    /// Leaves out links that lead nowhere, and named pipes, whose content only one reader gets.
+    /// Leaves out broken links, and named pipes, whose content only one reader gets.
     pub fn regular_files(mut self) -> Self {
         self.entries.retain(|(_, path)| path.is_file());
         self
@@ -101,7 +101,7 @@ impl File {
         Ok(Self { name: name.to_owned(), document: Document::of_file(name, &bytes) })
     }
 
-    /// Where its blocks could no longer be told apart, and why.
+    /// The file's syntax error, with its name and line.
     pub fn error(&self) -> Option<String> {
         self.document.error.as_ref().map(|error| format!("{} {error}", self.name))
     }

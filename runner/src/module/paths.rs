@@ -1,5 +1,5 @@
-//! The paths that a module's code spells out. The engine takes a link that leads nowhere for an empty folder in
-//! `fileset`, and for no file in `fileexists` or under `try`, so these are looked at before it runs.
+//! Finds the file paths in a module's code. The engine treats a broken link as an empty directory in `fileset`, and
+//! as a missing file in `fileexists` or `try`, so these paths are checked before it runs.
 
 use std::collections::BTreeSet;
 
@@ -23,12 +23,12 @@ pub type Pattern = (Base, String);
 pub struct Paths {
     /// Whether the code calls a function that reads files.
     pub reads_files: bool,
-    /// Whether it gives `fileset` a folder that has to be computed.
+    /// Whether it gives `fileset` a directory that has to be computed.
     pub lists_unknown_folder: bool,
     pub patterns: BTreeSet<Pattern>,
 }
 
-/// A token, or a whole string as one.
+/// A token, or a whole string.
 enum Part<'a> {
     Word(&'a str),
     Symbol(u8),
@@ -119,10 +119,11 @@ impl Paths {
                     brackets.pop();
                     brackets.push(Within::Other);
                 }
-                // It may be no path at all, but an ARN or a URL, and its wildcard would match every link.
+                // The string may be an ARN or a URL and not a path, and then its wildcard would match every link.
                 (Part::Below((Base::Unknown, path)), _) if within == Within::Other => {
-                    let spelled: Vec<&str> = path.split('/').take_while(|part| !is_wildcard(part)).collect();
-                    self.patterns.insert((Base::Unknown, spelled.join("/")));
+                    let literal_parts: Vec<&str> =
+                        path.split('/').take_while(|part| !is_wildcard(part)).collect();
+                    self.patterns.insert((Base::Unknown, literal_parts.join("/")));
                 }
                 (Part::Below(pattern), _) => drop(self.patterns.insert(pattern.clone())),
                 (Part::Text(text), _) if is_relative(text) => {

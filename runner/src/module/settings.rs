@@ -11,7 +11,7 @@ pub struct BackendBlock<'a> {
 }
 
 impl Module {
-    /// The one that the engine will use: the last override replaces all others whole.
+    /// The block that the engine will use. The last override replaces all others entirely.
     pub fn backend(&self) -> Option<BackendBlock<'_>> {
         self.files.iter().rev().find_map(File::backend)
     }

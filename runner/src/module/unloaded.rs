@@ -9,7 +9,7 @@ use anyhow::Result;
 
 use super::{Extensions, File, Listing, files};
 
-/// Of a root module and the local modules that it calls, by their real paths.
+/// The declarations in a root module and the local modules that it calls, by the modules' real paths.
 pub struct Unloaded {
     root: PathBuf,
     folders: BTreeMap<PathBuf, Folder>,
@@ -21,13 +21,13 @@ struct Folder {
     calls: HashMap<String, PathBuf>,
     /// The name of the file, by `TYPE.NAME` or `module.NAME`.
     declared: BTreeMap<String, String>,
-    /// It may declare anything.
+    /// A `.tofu` file that cannot be parsed, and so may declare anything.
     unreadable_file: Option<String>,
 }
 
 #[derive(Debug, PartialEq, Eq)]
 pub struct Declaration {
-    /// From the root module's folder.
+    /// Relative to the root module's directory.
     pub file: PathBuf,
     pub is_certain: bool,
 }
@@ -60,7 +60,7 @@ impl Unloaded {
         self.find_in(dir, resource)
     }
 
-    /// A file that declares any resource or module. That it is the one in question is never certain.
+    /// Any file that declares a resource or module. The result is never marked as certain.
     pub fn find_any(&self) -> Option<Declaration> {
         self.folders.iter().find_map(|(dir, folder)| {
             let name = folder.declared.values().next().or(folder.unreadable_file.as_ref())?;
@@ -87,7 +87,7 @@ impl Folder {
         let listing = Listing::of(dir)?;
         let names = listing.names();
         let mut folder = Self::default();
-        // Under OpenTofu a `.tofu` file may take the place of a link that leads nowhere.
+        // Broken links are skipped, because under OpenTofu a `.tofu` file may replace one.
         for (call, source) in listing.regular_files().module(Extensions::Tf)?.local_calls() {
             folder.calls.extend(dir.join(source).canonicalize().ok().map(|child| (call, child)));
         }
@@ -152,9 +152,9 @@ mod tests {
 
     #[test]
     fn a_file_that_cannot_be_read_may_declare_anything() {
-        let doubt = Some(Declaration { file: "a.tofu".into(), is_certain: false });
-        assert_eq!(unloaded(&[("prod/a.tofu", "locals {")]).find(&[], "t.n"), doubt);
-        assert_eq!(unloaded(&[("prod/a.tofu", "locals {")]).find_any(), doubt);
+        let uncertain = Some(Declaration { file: "a.tofu".into(), is_certain: false });
+        assert_eq!(unloaded(&[("prod/a.tofu", "locals {")]).find(&[], "t.n"), uncertain);
+        assert_eq!(unloaded(&[("prod/a.tofu", "locals {")]).find_any(), uncertain);
         assert_eq!(unloaded(&[("prod/a.tofu", "locals {}")]).find_any(), None);
     }
 }

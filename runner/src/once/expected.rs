@@ -1,15 +1,12 @@
-//! Which state a dead run used, so that it is recovered into no other.
-
-use std::io::{Cursor, Read};
+//! Works out which state a crashed run used, so that it is never recovered into a different one.
 
 use anyhow::Result;
 use belay_proto::StateIdentity;
-use prost::Message;
-use serde_json::Value;
 
 use super::store::{self, Record, Store};
-use crate::engine::{BackendRecord, environment, identity};
-use crate::plan::{Bundle, SavedPlan, value};
+use crate::engine::{BackendRecord, identity};
+use crate::environment;
+use crate::plan::{self, Bundle, SavedPlan};
 use crate::state::lineage_of;
 
 #[derive(Default)]
@@ -19,33 +16,13 @@ pub struct Expected {
     pub lineage_to_confirm: Option<String>,
 }
 
-/// The part of a saved plan that names its backend.
-#[derive(Message)]
-struct Plan {
-    #[prost(message, required, tag = "13")]
-    backend: Backend,
-}
-
-#[derive(Message)]
-struct Backend {
-    #[prost(string, tag = "1")]
-    kind: String,
-    #[prost(message, required, tag = "2")]
-    config: Packed,
-}
-
-#[derive(Message)]
-struct Packed {
-    #[prost(bytes = "vec", tag = "1")]
-    msgpack: Vec<u8>,
-}
-
 impl Expected {
     pub fn of(record: &Record, store: &Store) -> Result<Self> {
         if let Some(identity) = &record.identity {
             return Ok(Self { identity: Some(identity.clone().into()), lineage_to_confirm: None });
         }
-        // A run without a plan has changed nothing. One with a plan and no identity is an older release's.
+        // A run without a plan has changed nothing. A record with a plan and no identity was written by release
+        // 775f34c.
         let Some(bundle) = store.read(store::PLAN)? else { return Ok(Self::default()) };
         let saved = Bundle::read(bundle)?.plan;
         let Some(backend) = backend_in(&saved) else {
@@ -55,13 +32,13 @@ impl Expected {
         };
         let identify = |variables| identity::identify(&backend, &record.workspace, &record.dir, variables);
         let identity = identify(&environment::of_this_process);
-        // A plan has the backend's settings, but not the variables or the kubeconfig that the dead run had.
-        let is_unsure = identity != identify(&|_| None) || identity::rests_on_files(&backend);
+        // A plan has the backend's settings, but not the variables or the kubeconfig that the crashed run had.
+        let is_unsure = identity != identify(&|_| None) || identity::depends_on_kubeconfig(&backend);
         let lineage = lineage_of(&SavedPlan::read(&saved).unwrap_or_default().prior_state);
         Ok(Self { identity: Some(identity), lineage_to_confirm: is_unsure.then_some(lineage) })
     }
 
-    /// Whether the backend that the last `init` recorded can be the dead run's.
+    /// Whether the backend that the last `init` recorded can be the crashed run's.
     pub fn fits_last_init(&self, record: &Record) -> bool {
         let backend = BackendRecord::in_use(&record.dir);
         let found =
@@ -71,14 +48,6 @@ impl Expected {
 }
 
 fn backend_in(saved_plan: &[u8]) -> Option<BackendRecord> {
-    let mut plan = Vec::new();
-    zip::ZipArchive::new(Cursor::new(saved_plan))
-        .ok()?
-        .by_name("tfplan")
-        .ok()?
-        .read_to_end(&mut plan)
-        .ok()?;
-    let Backend { kind, config } = Plan::decode(plan.as_slice()).ok()?.backend;
-    let config = value::to_json(&value::decode(&config.msgpack)?, &Value::Null).ok()?;
+    let (kind, config) = plan::backend_of(saved_plan)?;
     Some(BackendRecord { kind, config: serde_json::from_str(&config).ok()?, hash: 0 })
 }

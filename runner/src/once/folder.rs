@@ -1,4 +1,4 @@
-//! Care of the user's own folder, in which `once` runs the engine.
+//! Prepares and restores the user's own directory, in which `once` runs the engine.
 
 use std::fs::{self, File};
 use std::io::Write;
@@ -12,18 +12,18 @@ use nix::libc;
 use super::store::{self, Record, Store};
 use crate::engine::{BackendRecord, Checkout};
 use crate::plan::{Bundle, SavedPlan};
-use crate::run::local_state_file;
+use crate::providers::LOCK_FILE;
 use crate::tap::install;
 
 /// Undoes what a killed run left, and gives `init` a copy of the lock file to change.
-pub fn borrow(dir: &Path, checkout: &Checkout) -> Result<()> {
+pub fn prepare(dir: &Path, checkout: &Checkout) -> Result<()> {
     ensure!(checkout.is_locked(), "the run was stopped while another job was using {}", dir.display());
-    give_back(dir, checkout)?;
-    let Ok(lock_file) = fs::read(dir.join(install::LOCK_FILE)) else { return Ok(()) };
+    restore(dir, checkout)?;
+    let Ok(lock_file) = fs::read(dir.join(LOCK_FILE)) else { return Ok(()) };
     install::replace_lock_file(dir, &lock_file).with_context(|| format!("cannot write in {}", dir.display()))
 }
 
-pub fn give_back(dir: &Path, checkout: &Checkout) -> Result<()> {
+pub fn restore(dir: &Path, checkout: &Checkout) -> Result<()> {
     // The next `init` records the real backend.
     if BackendRecord::read(dir).is_some_and(|record| record.is_for_decrypting()) {
         fs::remove_file(BackendRecord::file(dir))?;
@@ -33,24 +33,26 @@ pub fn give_back(dir: &Path, checkout: &Checkout) -> Result<()> {
     removed.with_context(|| format!("cannot take the tap out of {}", dir.display()))
 }
 
-/// The engine rewrites a local state in place, and cannot even `init` on half of one. The journal is replayed
-/// onto the state from before the apply, so that one is put back. Returns whether it had to be.
-pub fn mend_local_state(record: &Record, store: &Store) -> Result<bool> {
-    let Some(file) = local_state_file(&record.dir, &record.workspace) else { return Ok(false) };
-    let (Ok(text), Some(bundle)) = (fs::read(&file), store.read(store::PLAN)?) else { return Ok(false) };
+/// The engine rewrites a local state in place, and cannot even `init` with a partly written one. The journal is
+/// replayed onto the state from before the apply, so that state is restored. Returns whether the file was changed.
+pub fn repair_local_state(record: &Record, store: &Store) -> Result<bool> {
+    let backend = BackendRecord::in_use(&record.dir);
+    let Some(file) = backend.local_file(&record.dir, &record.workspace) else { return Ok(false) };
+    let Some(bundle) = store.read(store::PLAN)? else { return Ok(false) };
+    let Ok(text) = fs::read(&file) else { return Ok(false) };
     if belay_tfstate::is_complete(&text) {
         return Ok(false);
     }
     let mut locked = lock(&file).with_context(|| format!("cannot lock {}", file.display()))?;
     let prior = SavedPlan::read(&Bundle::read(bundle)?.plan)?.prior_state;
-    // The engine's backup is the state before the torn write, and encrypted if it should be.
+    // The engine's backup is the state before the interrupted write, and is encrypted if the state was.
     let backup = fs::read(file.with_added_extension("backup")).unwrap_or_default();
     let was_blank = State::parse(&prior)?.is_none_or(|state| state.lineage.is_empty());
     let is_backup_current = match (Header::parse(&backup), Header::parse(&prior)) {
         (Ok(backup), Ok(prior)) => backup.lineage == prior.lineage && backup.serial >= prior.serial,
         _ => false,
     };
-    let mended = if was_blank {
+    let repaired = if was_blank {
         Vec::new()
     } else if is_backup_current {
         backup
@@ -59,12 +61,12 @@ pub fn mend_local_state(record: &Record, store: &Store) -> Result<bool> {
     };
     locked
         .set_len(0)
-        .and_then(|()| locked.write_all(&mended))
+        .and_then(|()| locked.write_all(&repaired))
         .with_context(|| format!("cannot write {}", file.display()))?;
-    Ok(mended != text)
+    Ok(repaired != text)
 }
 
-/// Takes the engine's own lock: a living engine's state file is incomplete too, at times.
+/// Takes the engine's own lock, because the state file of a running engine can be incomplete too.
 fn lock(state_file: &Path) -> Result<File> {
     let file = File::options().write(true).open(state_file)?;
     let whole = libc::flock {

@@ -1,9 +1,9 @@
-//! One run with no cluster. A folder stands in for the controller's storage, and a record in it says that the
-//! last run needs recovering.
+//! One run without a cluster. A directory replaces the controller's storage, and a record in it shows that the last
+//! run needs a recovery.
 
-mod attend;
-mod ending;
+mod driver;
 mod errored_state;
+mod exit;
 mod expected;
 mod folder;
 mod options;
@@ -19,18 +19,19 @@ use belay_proto::failure::Kind;
 use belay_proto::run_spec::Backend;
 use belay_proto::{Engine, OwnBackend, Recovery, RunSpec, StateIdentity, UncertainChange};
 
-use self::ending::Ending;
+use self::exit::Outcome;
 use self::expected::Expected;
 pub use self::options::Options;
 use self::store::{Record, Store};
-use crate::engine::environment::{self, Arguments, Mode};
-use crate::engine::{Checkout, data_dir};
+use crate::data_dir;
+use crate::engine::Checkout;
+use crate::environment::{self, Arguments, Mode};
 use crate::log::{Log, console};
-use crate::process::{StopSwitch, Supervisor};
-use crate::run::{Host, Inputs, Keeper, Run, Source};
+use crate::process::{StopSignal, Supervisor, watch_signals};
+use crate::run::{Inputs, JournalSink, Run, RunEnvironment, Source};
 
 const KUBERNETES_TERMINATION_LOG: &str = "/dev/termination-log";
-/// How long the last log lines may take before we exit without them.
+/// How long the last log lines may take before the runner exits without them.
 const FLUSH: Duration = Duration::from_secs(10);
 
 struct Job<'a> {
@@ -50,11 +51,11 @@ pub async fn once(options: Options) -> Result<ExitCode> {
     let console = tokio::spawn(console::print(log.clone(), options.log_format));
     let mut uncertain = Vec::new();
     let arguments = Arguments::read(&environment::of_this_process, &options.verb.spec(), Mode::Once);
-    let ending =
-        async { Job::open(&options, &arguments, &log, &mut uncertain).await?.carry_out().await }.await;
-    let (code, summary) = match ending {
-        Ok(ending) => {
-            (ending.code(options.detailed_exitcode || arguments.detailed_exitcode), ending.summary())
+    let outcome =
+        async { Job::open(&options, &arguments, &log, &mut uncertain).await?.execute().await }.await;
+    let (code, summary) = match outcome {
+        Ok(outcome) => {
+            (outcome.code(options.detailed_exitcode || arguments.detailed_exitcode), outcome.summary())
         }
         Err(error) => {
             log.warn(format!("Failed: {error:#}"));
@@ -63,7 +64,7 @@ pub async fn once(options: Options) -> Result<ExitCode> {
     };
     let in_pod = || Some(Path::new(KUBERNETES_TERMINATION_LOG)).filter(|file| file.exists());
     if let Some(file) = options.termination_log.as_deref().or_else(in_pod)
-        && let Err(error) = std::fs::write(file, ending::message(&uncertain, &summary))
+        && let Err(error) = std::fs::write(file, exit::message(&uncertain, &summary))
     {
         log.warn(format!("Cannot write {}: {error}", file.display()));
     }
@@ -85,8 +86,8 @@ impl<'a> Job<'a> {
         let store =
             Store::open(&options.journal_dir).await.with_context(|| unusable(&options.journal_dir))?;
         ensure!(store.dir != dir, "--journal-dir must be a folder of its own");
-        let stop = StopSwitch::new(Duration::from_secs(options.grace_seconds.into()));
-        crate::serve::watch_signals(stop.clone(), tokio::sync::watch::channel(log.clone()).1)?;
+        let stop = StopSignal::new(Duration::from_secs(options.grace_seconds.into()));
+        watch_signals(stop.clone(), tokio::sync::watch::channel(log.clone()).1)?;
         data_dir::honor_variable_in(&dir);
         let checkout =
             Checkout::open(&dir, stop.clone(), log.clone()).await.with_context(|| unusable(&dir))?;
@@ -105,7 +106,7 @@ impl<'a> Job<'a> {
         })
     }
 
-    async fn carry_out(&mut self) -> Result<Ending> {
+    async fn execute(&mut self) -> Result<Outcome> {
         if let Some(failed) = self.recover().await? {
             return Ok(failed);
         }
@@ -117,33 +118,33 @@ impl<'a> Job<'a> {
             engine: self.options.engine.clone().unwrap_or_default(),
             workspace: workspace.unwrap_or_else(|| data_dir::selected_workspace(&self.dir)),
             private_hostnames: Vec::new(),
-            claim: None,
+            lock_evidence: None,
             identity: None,
         };
-        let ending = self.run(record, None, Expected::default()).await?;
+        let outcome = self.run(record, None, Expected::default()).await?;
         if self.supervisor.stop.current().is_none() {
             self.recover().await?;
-        } else if ending.result.needs_recovery {
+        } else if outcome.result.needs_recovery {
             self.log.warn("The next run with this journal folder will recover this one");
         }
-        Ok(ending)
+        Ok(outcome)
     }
 
-    /// Returns the ending of a recovery that failed.
-    async fn recover(&mut self) -> Result<Option<Ending>> {
+    /// Returns the outcome only if the recovery failed.
+    async fn recover(&mut self) -> Result<Option<Outcome>> {
         let Some(record) = self.store.record()? else { return Ok(None) };
         let journal_dir = self.store.dir.display().to_string();
         ensure!(record.dir == self.dir, "{journal_dir} holds an unfinished run of {}", record.dir.display());
         self.log.warn("The last run ended without confirming that its state is saved and its lock free");
-        folder::give_back(&self.dir, &self.checkout)?;
+        folder::restore(&self.dir, &self.checkout)?;
         errored_state::rescue(&self.dir, &self.store)?;
         let expected = Expected::of(&record, &self.store)?;
-        if expected.fits_last_init(&record) && folder::mend_local_state(&record, &self.store)? {
+        if expected.fits_last_init(&record) && folder::repair_local_state(&record, &self.store)? {
             self.log.warn("The state file was only partly written; put back the one from before the apply");
         }
         let recovery = Recovery { dead_hostnames: record.private_hostnames.clone() };
-        let mut ending = self.run(record, Some(recovery), expected).await?;
-        let Some(failure) = &mut ending.result.failure else { return Ok(None) };
+        let mut outcome = self.run(record, Some(recovery), expected).await?;
+        let Some(failure) = &mut outcome.result.failure else { return Ok(None) };
         match failure.kind() {
             Kind::StateMismatch => {
                 let remedy = format!(
@@ -161,7 +162,7 @@ impl<'a> Job<'a> {
             }
             _ => {}
         }
-        Ok(Some(ending))
+        Ok(Some(outcome))
     }
 
     async fn run(
@@ -169,47 +170,49 @@ impl<'a> Job<'a> {
         mut record: Record,
         recovery: Option<Recovery>,
         expected: Expected,
-    ) -> Result<Ending> {
+    ) -> Result<Outcome> {
         let spec = self.spec(&record, recovery, expected.identity);
         let inputs = self.inputs(&record, expected.lineage_to_confirm)?;
         if self.options.private_hostname && !record.private_hostnames.contains(&self.hostname) {
             record.private_hostnames.push(self.hostname.clone());
         }
         let id = if spec.recovery.is_some() { "recovery" } else { "once" }.to_owned();
-        let (supervisor, log) = (self.supervisor.clone(), self.log.clone());
-        let host = Host {
+        let supervisor = self.supervisor.clone();
+        let log = self.log.clone();
+        let environment = RunEnvironment {
             work_dir: self.store.scratch()?,
             supervisor,
             log,
-            keeper: Keeper::Folder,
+            journal_sink: JournalSink::Folder,
             provider_cache: None,
             profile: false,
             checkout: Some(self.checkout.clone()),
         };
         self.store.write_record(&record)?;
-        folder::borrow(&self.dir, &self.checkout)?;
-        let run = Run::start(host, id, spec, inputs).map_err(|refused| self.abandon(refused.into()))?;
-        let attended = attend::attend(&run, &self.store, &mut record, &self.hostname).await;
-        if let Err(error) = &attended {
+        folder::prepare(&self.dir, &self.checkout)?;
+        let run =
+            Run::start(environment, id, spec, inputs).map_err(|refused| self.abandon(refused.into()))?;
+        let driven = driver::drive(&run, &self.store, &mut record, &self.hostname).await;
+        if let Err(error) = &driven {
             self.log.warn(format!("Stopping: {error:#}"));
-            self.supervisor.stop.throw("the journal cannot be stored", None);
+            self.supervisor.stop.trigger("the journal cannot be stored", None);
         }
-        run.quiet().await;
-        folder::give_back(&self.dir, &self.checkout)?;
+        run.wait_finished().await;
+        folder::restore(&self.dir, &self.checkout)?;
         let mut status = run.status();
         let result = status.result.take().unwrap_or_default();
         self.uncertain.retain(|known| !result.uncertain.contains(known));
         self.uncertain.extend(result.uncertain.iter().cloned());
-        self.store.note_uncertain(&result.uncertain)?;
+        self.store.append_uncertain(&result.uncertain)?;
         if !result.needs_recovery {
             self.store.clear()?;
         }
-        Ok(Ending { status, result, engine_exit: run.engine_exit().await })
+        Ok(Outcome { status, result, engine_exit: run.engine_exit().await })
     }
 
     /// A run that was refused at its start has nothing to recover.
     fn abandon(&self, refusal: anyhow::Error) -> anyhow::Error {
-        match folder::give_back(&self.dir, &self.checkout).and_then(|()| self.store.clear()) {
+        match folder::restore(&self.dir, &self.checkout).and_then(|()| self.store.clear()) {
             Ok(()) => refusal,
             Err(error) => anyhow!("{refusal}, and {error:#}"),
         }
@@ -242,7 +245,7 @@ impl<'a> Job<'a> {
             errored_state: self.store.read(store::ERRORED_STATE)?,
             plan: self.store.read(store::PLAN)?,
             journal: self.store.journal()?,
-            dead_claim: record.claim.clone(),
+            lock_evidence: record.lock_evidence.clone(),
             lineage_to_confirm,
         })
     }

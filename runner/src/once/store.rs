@@ -1,4 +1,4 @@
-//! The journal folder: what `once` keeps between a run and its recovery.
+//! The journal directory: what `once` keeps between a run and its recovery.
 
 use std::fs::{self, DirBuilder, File, OpenOptions, TryLockError};
 use std::io::{self, Write};
@@ -7,13 +7,14 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
+use backon::{ConstantBuilder, Retryable};
 use belay_proto::{JournalEntry, StateIdentity, UncertainChange};
 use bytes::Bytes;
 use nix::fcntl::{FcntlArg, FdFlag, fcntl};
 use prost::Message;
 use serde::{Deserialize, Serialize};
 
-use crate::run::Claim;
+use crate::run::LockEvidence;
 
 /// Exists from before a run's first command until nothing is left to recover.
 const RECORD: &str = "run.json";
@@ -23,18 +24,20 @@ pub const ERRORED_STATE: &str = "errored.tfstate";
 const UNCERTAIN: &str = "uncertain.jsonl";
 const SCRATCH: &str = "belay-scratch";
 const IN_USE: &str = "in-use";
-/// Long enough for the processes of a run that was just killed to end.
-const WAIT_FOR_OTHERS: Duration = Duration::from_secs(10);
+/// Ten seconds, which is long enough for the processes of a run that was just killed to end.
+const WAIT_FOR_OTHERS: ConstantBuilder =
+    ConstantBuilder::new().with_delay(Duration::from_millis(50)).with_max_times(200);
 
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Record {
     pub dir: PathBuf,
     pub engine: String,
     pub workspace: String,
-    /// Those that nothing else uses.
+    /// The hostnames of this run and its recoveries that nothing else uses.
     pub private_hostnames: Vec<String>,
-    pub claim: Option<Claim>,
-    /// Absent until `init` has shown it, and in the records of older releases.
+    #[serde(rename = "claim")]
+    pub lock_evidence: Option<LockEvidence>,
+    /// Absent until `init` has determined it, and in the records of release 775f34c.
     pub identity: Option<Identity>,
 }
 
@@ -62,19 +65,19 @@ pub struct Store {
 }
 
 impl Store {
-    /// Every process that we start inherits the folder's lock. So whoever gets it knows that nothing of an
-    /// earlier run can act any more.
+    /// Every child process inherits the directory's lock. So whoever gets the lock knows that no process of an
+    /// earlier run is left.
     pub async fn open(dir: &Path) -> Result<Self> {
         DirBuilder::new().recursive(true).mode(0o700).create(dir)?;
         let in_use = private_file().append(true).open(dir.join(IN_USE))?;
-        let deadline = tokio::time::Instant::now() + WAIT_FOR_OTHERS;
-        while let Err(error) = in_use.try_lock() {
-            match error {
-                TryLockError::Error(error) => return Err(error.into()),
-                _ if tokio::time::Instant::now() > deadline => {
-                    bail!("another run, or a process that one started, still has the file {IN_USE:?} open")
-                }
-                _ => tokio::time::sleep(Duration::from_millis(50)).await,
+        let locked = (|| async { in_use.try_lock() })
+            .retry(WAIT_FOR_OTHERS)
+            .when(|error| matches!(error, TryLockError::WouldBlock));
+        match locked.await {
+            Ok(()) => {}
+            Err(TryLockError::Error(error)) => return Err(error.into()),
+            Err(TryLockError::WouldBlock) => {
+                bail!("another run, or a process that one started, still has the file {IN_USE:?} open")
             }
         }
         fcntl(&in_use, FcntlArg::F_SETFD(FdFlag::empty()))?;
@@ -98,14 +101,14 @@ impl Store {
         }
     }
 
-    /// All or nothing, and on disk when it returns.
+    /// Replaces the file atomically. It is on disk when this returns.
     pub fn write(&self, name: &str, content: &[u8]) -> Result<()> {
-        let draft = self.dir.join(format!("{name}.new"));
+        let temporary = self.dir.join(format!("{name}.new"));
         let write = || {
-            let mut file = private_file().write(true).truncate(true).open(&draft)?;
+            let mut file = private_file().write(true).truncate(true).open(&temporary)?;
             file.write_all(content)?;
             file.sync_all()?;
-            fs::rename(&draft, self.dir.join(name))?;
+            fs::rename(&temporary, self.dir.join(name))?;
             File::open(&self.dir)?.sync_all()
         };
         write().with_context(|| format!("cannot write {}", self.dir.join(name).display()))
@@ -123,7 +126,7 @@ impl Store {
         )
     }
 
-    /// Without a last entry that a kill cut short. That one was never acknowledged.
+    /// Leaves out a last entry that a kill truncated, which was never acknowledged.
     pub fn journal(&self) -> Result<Option<Bytes>> {
         Ok(self.read(JOURNAL)?.map(|journal| {
             let mut rest = journal.as_ref();
@@ -134,7 +137,7 @@ impl Store {
         }))
     }
 
-    pub fn note_uncertain(&self, changes: &[UncertainChange]) -> Result<()> {
+    pub fn append_uncertain(&self, changes: &[UncertainChange]) -> Result<()> {
         let time = jiff::Timestamp::now();
         changes.iter().try_for_each(|UncertainChange { address, action, detail }| {
             let line =
@@ -143,7 +146,7 @@ impl Store {
         })
     }
 
-    /// An empty folder for one run.
+    /// An empty directory for one run.
     pub fn scratch(&self) -> Result<PathBuf> {
         let dir = self.dir.join(SCRATCH);
         self.remove(SCRATCH)?;
@@ -151,7 +154,7 @@ impl Store {
         Ok(dir)
     }
 
-    /// The record goes first, as the rest means nothing without it.
+    /// The record is removed first, because the other files mean nothing without it.
     pub fn clear(&self) -> Result<()> {
         [RECORD, PLAN, JOURNAL, ERRORED_STATE, SCRATCH].into_iter().try_for_each(|name| self.remove(name))
     }

@@ -1,4 +1,4 @@
-//! `BLOB_PLAN`: the saved plan, and all else that recovering its apply needs.
+//! `BLOB_PLAN`: the saved plan, and everything else that a recovery of its apply needs.
 
 use std::env::consts::ARCH;
 
@@ -25,11 +25,11 @@ pub struct Bundle {
     #[prost(bool, tag = "4")]
     pub protected: bool,
     #[prost(message, optional, tag = "5")]
-    pub portable: Option<Portable>,
-    /// Of the runner that made it. Empty if that is not known.
+    pub portable: Option<PortablePlanFiles>,
+    /// The CPU architecture of the runner that made the plan.
     #[prost(string, tag = "6")]
     architecture: String,
-    /// Of the objects in the state as it was stored. Empty if the run did not read the state.
+    /// Checksums of the objects in the state as it was stored. Empty if the run did not read the state.
     #[prost(bytes = "bytes", tag = "7")]
     pub state_checksums: Bytes,
 }
@@ -37,27 +37,27 @@ pub struct Bundle {
 /// What else it takes to apply the plan in another pod.
 #[derive(Message)]
 #[prost(skip_debug)]
-pub struct Portable {
+pub struct PortablePlanFiles {
     #[prost(message, required, tag = "1")]
     pub summary: PlanSummary,
-    /// As `generated` packs them.
+    /// The archive from `generated`.
     #[prost(bytes = "bytes", tag = "2")]
     pub files: Bytes,
-    /// The empty state that the plan was made with, where there was none.
+    /// The empty state that the plan was made with, if there was no state.
     #[prost(bytes = "bytes", tag = "3")]
-    pub made_up_state: Bytes,
-    /// Where OpenTofu has encrypted the plan: its file as it was, and our key.
+    pub placeholder_state: Bytes,
+    /// If OpenTofu encrypted the plan: the file as it was written. `passphrase` is its key.
     #[prost(bytes = "bytes", tag = "4")]
-    pub sealed_plan: Bytes,
+    pub encrypted_plan: Bytes,
     #[prost(string, tag = "5")]
     pub passphrase: String,
-    /// A checksum of what the plan does to which resources.
+    /// A checksum of the plan's actions and their addresses.
     #[prost(uint64, tag = "6")]
-    pub outline: u64,
+    pub changes_checksum: u64,
 }
 
 impl Bundle {
-    pub fn new(plan: Bytes, lock_file: Bytes, protected: bool, portable: Option<Portable>) -> Self {
+    pub fn new(plan: Bytes, lock_file: Bytes, protected: bool, portable: Option<PortablePlanFiles>) -> Self {
         Self {
             format: FORMAT,
             plan,
@@ -76,8 +76,9 @@ impl Bundle {
             format == FORMAT,
             "the stored plan has format {format}, and this runner reads format {FORMAT}"
         );
-        // A package from a cache or a mirror leaves only its own hash, which no other architecture's can match.
-        if !["", ARCH].contains(&bundle.architecture.as_str()) {
+        // For a package from a cache or a mirror the lock file has one hash, which cannot match another
+        // architecture's package.
+        if bundle.architecture != ARCH {
             let lock_file = String::from_utf8_lossy(&bundle.lock_file);
             bundle.lock_file = without_hashes(&lock_file, |count| count == 1)?.into();
         }
@@ -90,11 +91,12 @@ mod tests {
     use super::*;
 
     #[test]
-    fn on_another_architecture_a_lone_hash_goes_and_the_versions_stay() {
+    fn on_another_architecture_a_single_hash_is_removed_and_the_versions_stay() {
         let provider = |name, hashes| format!("provider \"{name}\" {{\n  version = \"1.0.0\"\n{hashes}}}\n");
         let signed = provider("signed", "  hashes = [\"h1:a\", \"zh:b\"]\n");
-        let (whole, bare) = (provider("cached", "  hashes = [\"h1:a\"]\n"), provider("cached", ""));
-        for (architecture, expected) in [(ARCH, &whole), ("", &whole), ("another", &bare)] {
+        let whole = provider("cached", "  hashes = [\"h1:a\"]\n");
+        let bare = provider("cached", "");
+        for (architecture, expected) in [(ARCH, &whole), ("another", &bare)] {
             let bundle = Bundle::new(Bytes::new(), format!("{signed}{whole}").into(), true, None);
             let stored = Bundle { architecture: architecture.to_owned(), ..bundle }.encode_to_vec();
             assert_eq!(Bundle::read(stored.into()).unwrap().lock_file, format!("{signed}{expected}"));

@@ -1,10 +1,10 @@
-//! The few fields that we read of `tfplan`, the protobuf message inside a saved plan. Both engines number them
-//! alike. `show -json` is no substitute: it drops the types of dynamic values, and starts every provider.
+//! The few fields that the runner reads of `tfplan`, the protobuf message inside a saved plan. Both engines number
+//! them alike. `show -json` cannot replace this: it drops the types of dynamic values, and starts every provider.
 
 use prost::{Message, Oneof};
-use serde_json::{Value as Json, json};
+use serde_json::Value as Json;
 
-use super::value::{self, Value};
+use crate::value::{self, Value, attribute_step, index_step};
 
 pub const VERSION: u64 = 3;
 
@@ -16,6 +16,21 @@ pub struct Plan {
     pub resource_changes: Vec<ResourceChange>,
     #[prost(message, repeated, tag = "4")]
     pub output_changes: Vec<OutputChange>,
+}
+
+/// Another view of [`Plan`], for a reader that needs only the backend.
+#[derive(Message)]
+pub struct PlanBackend {
+    #[prost(message, required, tag = "13")]
+    pub backend: Backend,
+}
+
+#[derive(Message)]
+pub struct Backend {
+    #[prost(string, tag = "1")]
+    pub kind: String,
+    #[prost(message, required, tag = "2")]
+    pub config: Packed,
 }
 
 #[derive(Message)]
@@ -44,7 +59,7 @@ pub struct ResourceChange {
 pub struct Change {
     #[prost(int32, tag = "1")]
     pub action: i32,
-    /// Before and after, or the only one of them that the action has.
+    /// The values before and after. An action that has only one of them has only that one.
     #[prost(message, repeated, tag = "2")]
     pub values: Vec<Packed>,
     #[prost(message, repeated, tag = "4")]
@@ -80,8 +95,8 @@ enum Selector {
 }
 
 impl Path {
-    /// As an item of a state's `sensitive_attributes`. It stops short of a step that a state cannot spell, and
-    /// so marks more, never less.
+    /// Converts the path to an item of a state's `sensitive_attributes`. It stops before a step that a state cannot
+    /// express, and so may mark too much but never too little.
     pub fn to_json(&self) -> Json {
         let steps = self.steps.iter().map_while(|step| match step.selector.as_ref()? {
             Selector::Attribute(name) => Some(attribute_step(name)),
@@ -97,13 +112,4 @@ fn key_step(key: &Value) -> Option<Json> {
         Value::String(name) => Some(index_step(name.as_str()?.into())),
         _ => Some(index_step(key.as_u64()?.into())),
     }
-}
-
-pub fn attribute_step(name: &str) -> Json {
-    json!({ "type": "get_attr", "value": name })
-}
-
-pub fn index_step(key: Json) -> Json {
-    let key_type = if key.is_string() { "string" } else { "number" };
-    json!({ "type": "index", "value": { "value": key, "type": key_type } })
 }

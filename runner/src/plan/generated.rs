@@ -16,17 +16,17 @@ use serde::Deserialize;
 use walkdir::{DirEntry, WalkDir};
 
 const MODULES: &str = ".terraform/modules";
-/// Ours, the history of a fetched module, and what `init` installs.
-const PASSED_OVER: [&str; 6] =
+/// Belay's own directories, the history of a fetched module, and what `init` installs.
+const SKIPPED: [&str; 6] =
     [".belay", ".belay-kept", ".git", MODULES, ".terraform/providers", ".terraform/providers.belay"];
-/// Past this, the whole source counts as the module's.
+/// With more local modules than this, the whole source is reported as one directory.
 const MAX_FOLDERS: usize = 200;
 
-/// The files under a folder, each with its size and the time of its last change.
+/// The files under a directory, each with its size and the time of its last change.
 #[derive(Clone, PartialEq)]
-pub struct Snapshot(HashMap<PathBuf, (u64, Option<SystemTime>)>);
+pub struct FileSnapshot(HashMap<PathBuf, (u64, Option<SystemTime>)>);
 
-impl Snapshot {
+impl FileSnapshot {
     pub fn of(folder: &Path) -> Self {
         let stamp = |entry: DirEntry| {
             let metadata = entry.metadata().ok()?;
@@ -35,7 +35,7 @@ impl Snapshot {
         Self(files_in(folder).filter_map(stamp).collect())
     }
 
-    /// Of what `init` leaves, but for providers.
+    /// A snapshot of the files that `init` writes, except providers.
     pub fn of_init(module_dir: &Path) -> Self {
         Self([".terraform", MODULES].iter().flat_map(|folder| Self::of(&module_dir.join(folder)).0).collect())
     }
@@ -56,20 +56,20 @@ impl Snapshot {
     }
 }
 
-/// Unlike a source's, its links may lead anywhere: `init` makes one to a module that is given by an absolute path.
+/// Unlike in a source, links may point anywhere, because `init` links to a module that is given by an absolute path.
 pub fn restore(packed: &[u8], base: &Path) -> Result<()> {
     Ok(tar::Archive::new(GzDecoder::new(packed)).unpack(base)?)
 }
 
-/// What cannot be read was not written by the engine, which runs as we do.
+/// Unreadable entries are skipped. The engine runs as the same user, so it did not write them.
 fn files_in(folder: &Path) -> impl Iterator<Item = DirEntry> + use<> {
     let is_wanted =
-        |entry: &DirEntry| entry.depth() == 0 || PASSED_OVER.iter().all(|name| !entry.path().ends_with(name));
+        |entry: &DirEntry| entry.depth() == 0 || SKIPPED.iter().all(|name| !entry.path().ends_with(name));
     let entries = WalkDir::new(folder).into_iter().filter_entry(is_wanted).flatten();
     entries.filter(|entry| entry.file_type().is_file() || entry.file_type().is_symlink())
 }
 
-/// After `init`: the folders of the root module and of its local modules, from the top of the source.
+/// After `init`: the directories of the root module and of its local modules, from the top of the source.
 pub fn module_folders(root: &Path, module_dir: &Path) -> Vec<String> {
     #[derive(Default, Deserialize)]
     #[serde(rename_all = "PascalCase")]
@@ -107,7 +107,8 @@ mod tests {
 
     #[test]
     fn another_pod_gets_the_modules_and_what_planning_wrote_and_nothing_else() {
-        let (first, second) = (tempfile::tempdir().unwrap(), tempfile::tempdir().unwrap());
+        let first = tempfile::tempdir().unwrap();
+        let second = tempfile::tempdir().unwrap();
         let source = [("code/main.tf", "code"), ("code/build.zip", "old")];
         write(first.path(), &source);
         write(
@@ -116,7 +117,7 @@ mod tests {
         );
         std::os::unix::fs::symlink("/opt/module", first.path().join("code/.terraform/modules/linked"))
             .unwrap();
-        let before = Snapshot::of(first.path());
+        let before = FileSnapshot::of(first.path());
         write(
             first.path(),
             &[("code/build.zip", "rebuilt"), ("beside.zip", "new"), ("code/.terraform/a.zip", "tucked away")],

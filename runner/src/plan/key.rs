@@ -1,7 +1,7 @@
 //! Lets the runner read the plan of a module that uses OpenTofu's encryption.
 //!
-//! No command decrypts a plan, and the module's keys may be in any key service. So the plan file, which only
-//! we use, is encrypted with a key made for it. The state keeps the module's own.
+//! No command decrypts a plan, and the module's keys may be in any key service. So the plan file, which only Belay
+//! uses, is encrypted with a key made for it. The state keeps the module's own key.
 
 use std::collections::BTreeMap;
 use std::num::NonZeroU32;
@@ -16,7 +16,7 @@ use crate::module::syntax::Document;
 
 pub const SETTINGS_VARIABLE: &str = "TF_ENCRYPTION";
 const NAME: &str = "belay_plan";
-/// The fewest that OpenTofu accepts. The passphrase is random, so more would add nothing.
+/// The minimum that OpenTofu accepts. The passphrase is random, so more would add nothing.
 const ITERATIONS: u32 = 200_000;
 
 pub struct PlanKey {

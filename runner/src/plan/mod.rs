@@ -5,34 +5,32 @@ mod config;
 mod file;
 pub mod generated;
 pub mod key;
-pub mod value;
 
 use std::collections::BTreeMap;
 use std::io::{Cursor, Read};
 
 use anyhow::{Context, Result, bail, ensure};
-pub use belay_tfstate::Address;
+use belay_tfstate::Address;
 use prost::Message;
 use zip::ZipArchive;
 
-pub use self::bundle::{Bundle, Portable};
-pub use self::config::{Config, Traits};
-pub use self::file::{attribute_step, index_step};
-use self::value::Value;
-use crate::journal::{Action, Step};
+pub use self::bundle::{Bundle, PortablePlanFiles};
+pub use self::config::{Config, ResourceConfig};
+use crate::step::{Action, Step};
+use crate::value::{self, Value};
 
 const BUILT_IN_PROVIDER: &str = "provider[\"terraform.io/builtin/terraform\"]";
 
 #[derive(Default)]
 pub struct SavedPlan {
-    /// By address, as the engine spells it. An address has several where it has deposed objects.
+    /// The changes by address, as the engine writes it. An address has several changes if it has deposed objects.
     pub changes: BTreeMap<String, Vec<Change>>,
     /// The state that the apply starts from: refreshed, with moves and imports done.
     pub prior_state: Vec<u8>,
-    /// The same before the refresh and the imports.
+    /// The state before the refresh and the imports.
     pub unrefreshed_state: Vec<u8>,
     pub config: Config,
-    /// Their values, before and after.
+    /// The values of the sensitive outputs, before and after.
     pub sensitive_outputs: Vec<Value>,
 }
 
@@ -50,7 +48,7 @@ pub enum Kind {
 
 /// What the plan does to one object of a managed resource.
 pub struct Change {
-    pub spelled: String,
+    pub address_text: String,
     pub address: Address,
     pub moved_from: Option<Address>,
     /// Empty for the current object.
@@ -61,7 +59,7 @@ pub struct Change {
     pub before: Value,
     pub after: Value,
     pub sensitive_paths: Vec<serde_json::Value>,
-    pub traits: Traits,
+    pub config: ResourceConfig,
 }
 
 impl SavedPlan {
@@ -75,12 +73,12 @@ impl SavedPlan {
             let address = Address::parse(&planned.address)
                 .with_context(|| format!("{} is not a known form of address", planned.address))?;
             if address.is_managed() {
-                let change = Change::new(planned, config.traits(&address), address)?;
-                changes.entry(change.spelled.clone()).or_default().push(change);
+                let change = Change::new(planned, config.resource(&address), address)?;
+                changes.entry(change.address_text.clone()).or_default().push(change);
             }
         }
-        let (prior_state, unrefreshed_state) =
-            (member(&mut zip, "tfstate")?, member(&mut zip, "tfstate-prev")?);
+        let prior_state = member(&mut zip, "tfstate")?;
+        let unrefreshed_state = member(&mut zip, "tfstate-prev")?;
         let outputs =
             plan.output_changes.iter().filter(|output| output.sensitive).flat_map(|it| &it.change.values);
         let sensitive_outputs = outputs.filter_map(|packed| value::decode(&packed.msgpack)).collect();
@@ -91,13 +89,20 @@ impl SavedPlan {
         self.changes.get(address).map_or(&[], Vec::as_slice)
     }
 
+    /// The number of objects that leave the state without being destroyed.
+    pub fn forgotten(&self) -> u32 {
+        let changes = self.changes.values().flatten();
+        let forgotten = changes.filter(|change| matches!(change.kind, Kind::Forget | Kind::CreateAndForget));
+        forgotten.count().try_into().unwrap_or(u32::MAX)
+    }
+
     pub fn change_of(&self, step: &Step) -> Option<&Change> {
         self.changes_at(&step.address).iter().find(|change| change.deposed == step.deposed)
     }
 }
 
 impl Change {
-    fn new(planned: file::ResourceChange, traits: Traits, address: Address) -> Result<Self> {
+    fn new(planned: file::ResourceChange, config: ResourceConfig, address: Address) -> Result<Self> {
         let kind = match planned.change.action {
             0 => Kind::Keep,
             1 => Kind::Create,
@@ -119,12 +124,12 @@ impl Change {
             after: decode(planned.change.values.last().filter(|_| kind != Kind::Delete)),
             sensitive_paths: planned.change.sensitive_after.iter().map(file::Path::to_json).collect(),
             imports: planned.change.importing.is_some(),
-            spelled: planned.address,
+            address_text: planned.address,
             deposed: planned.deposed,
             provider: planned.provider,
             address,
             kind,
-            traits,
+            config,
         })
     }
 
@@ -136,26 +141,38 @@ impl Change {
             Action::Update => self.kind == Kind::Update,
             Action::Delete => replaces || self.kind == Kind::Delete,
         };
-        has_it.then(|| Step { address: self.spelled.clone(), action, deposed: self.deposed.clone() })
+        has_it.then(|| Step { address: self.address_text.clone(), action, deposed: self.deposed.clone() })
     }
 
-    /// `terraform_data` lives inside the engine, so its calls never reach the tap.
+    /// `HOST/NAMESPACE/TYPE`, from an address such as `module.m.provider["host/namespace/type"].alias`.
+    pub fn provider_source(&self) -> &str {
+        self.provider.split('"').nth(1).unwrap_or_default()
+    }
+
+    /// `terraform_data` is built into the engine, so its calls never reach the tap.
     pub fn is_built_in(&self) -> bool {
         self.provider.contains(BUILT_IN_PROVIDER)
     }
 
     pub fn provisions_on(&self, action: Action) -> bool {
         match action {
-            Action::Create => self.traits.provisions_on_create,
+            Action::Create => self.config.provisions_on_create,
             Action::Update => false,
-            Action::Delete => self.traits.provisions_on_destroy && self.deposed.is_empty(),
+            Action::Delete => self.config.provisions_on_destroy && self.deposed.is_empty(),
         }
     }
 }
 
 /// The state as the engine read it for this plan.
-pub fn state_behind(plan: &[u8]) -> Result<Vec<u8>> {
+pub fn state_before_refresh(plan: &[u8]) -> Result<Vec<u8>> {
     member(&mut ZipArchive::new(Cursor::new(plan))?, "tfstate-prev")
+}
+
+/// The type of the backend that the plan was made for, and its settings as a JSON object.
+pub fn backend_of(plan: &[u8]) -> Option<(String, String)> {
+    let plan = member(&mut ZipArchive::new(Cursor::new(plan)).ok()?, "tfplan").ok()?;
+    let file::Backend { kind, config } = file::PlanBackend::decode(plan.as_slice()).ok()?.backend;
+    Some((kind, value::to_json(&value::decode(&config.msgpack)?, &serde_json::Value::Null).ok()?))
 }
 
 type Zip<'a> = ZipArchive<Cursor<&'a [u8]>>;

@@ -1,7 +1,7 @@
 //! Ends the engine's process group if the runner is killed.
 //!
-//! In a pod the kernel does that, as the runner is PID 1. Elsewhere the engine, its providers and its
-//! provisioners would go on changing things with nobody to record it.
+//! In a pod the kernel does that, because the runner is PID 1. Elsewhere the engine, its providers and its
+//! provisioners would continue to make changes that nobody records.
 
 use std::io;
 use std::process::Command;
@@ -23,8 +23,9 @@ pub fn command(group: Pid) -> io::Result<Command> {
     Ok(command)
 }
 
-/// A living runner kills the guard along with whatever else a command leaves behind.
-pub fn stand(options: &Options) -> Result<()> {
+/// Waits for the runner to die. If the command ends first, the runner kills the guard with the other leftover
+/// processes.
+pub fn run(options: &Options) -> Result<()> {
     let death = SigSet::from(Signal::SIGUSR1);
     death.thread_block()?;
     nix::sys::prctl::set_pdeathsig(Signal::SIGUSR1)?;

@@ -1,7 +1,7 @@
-//! The right to act.
+//! The lease that a run needs in order to act.
 //!
-//! The controller cannot tell a dead node from one that is cut off. So a run may act only while it has a grant,
-//! counted from when it asked, and the controller waits out the last grant before it lets another run begin.
+//! The controller cannot tell a dead node from a partitioned one. So a run may act only while it has a grant, counted
+//! from when it asked. The controller waits for the last grant to expire before it lets another run begin.
 
 use std::time::Duration;
 
@@ -9,39 +9,39 @@ use tokio::sync::watch;
 use tokio::time::{Instant, sleep_until};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Standing {
+pub enum LeaseState {
     Valid,
-    Lapsed,
+    Expired,
     Revoked,
 }
 
 #[derive(Clone, Copy, Default)]
-struct Terms {
-    /// Zero where no lease is needed.
+struct LeaseGrant {
+    /// Zero if no lease is needed.
     length: Duration,
     until: Option<Instant>,
     revoked: bool,
     thaw_forbidden: bool,
 }
 
-impl Terms {
-    fn standing(&self, now: Instant) -> Standing {
+impl LeaseGrant {
+    fn state(&self, now: Instant) -> LeaseState {
         if self.revoked {
-            Standing::Revoked
+            LeaseState::Revoked
         } else if self.length.is_zero() || self.until.is_some_and(|until| now < until) {
-            Standing::Valid
+            LeaseState::Valid
         } else {
-            Standing::Lapsed
+            LeaseState::Expired
         }
     }
 }
 
 #[derive(Default)]
-pub struct Lease(watch::Sender<Terms>);
+pub struct Lease(watch::Sender<LeaseGrant>);
 
 impl Lease {
     pub fn require(&self, length: Duration) {
-        self.0.send_modify(|terms| terms.length = length);
+        self.0.send_modify(|grant| grant.length = length);
     }
 
     pub fn length(&self) -> Duration {
@@ -49,34 +49,34 @@ impl Lease {
     }
 
     pub fn grant(&self, asked_at: Instant) {
-        self.0.send_modify(|terms| terms.until = terms.until.max(asked_at.checked_add(terms.length)));
+        self.0.send_modify(|grant| grant.until = grant.until.max(asked_at.checked_add(grant.length)));
     }
 
     pub fn revoke(&self) {
-        self.0.send_modify(|terms| terms.revoked = true);
+        self.0.send_modify(|grant| grant.revoked = true);
     }
 
     pub fn forbid_thaw(&self) {
-        self.0.send_modify(|terms| terms.thaw_forbidden = true);
+        self.0.send_modify(|grant| grant.thaw_forbidden = true);
     }
 
     pub fn may_thaw(&self) -> bool {
         !self.0.borrow().thaw_forbidden
     }
 
-    /// Resolves with the new standing as soon as it is not `known`.
-    pub async fn leaves(&self, known: Standing) -> Standing {
+    /// Returns the new state as soon as it differs from `known`.
+    pub async fn changed_from(&self, known: LeaseState) -> LeaseState {
         let mut changes = self.0.subscribe();
         loop {
-            let terms = *changes.borrow_and_update();
-            let standing = terms.standing(Instant::now());
-            if standing != known {
-                return standing;
+            let grant = *changes.borrow_and_update();
+            let state = grant.state(Instant::now());
+            if state != known {
+                return state;
             }
-            let lapse = terms.until.filter(|_| standing == Standing::Valid && !terms.length.is_zero());
+            let expiry = grant.until.filter(|_| state == LeaseState::Valid && !grant.length.is_zero());
             tokio::select! {
                 _ = changes.changed() => {}
-                () = sleep_until(lapse.unwrap_or_else(Instant::now)), if lapse.is_some() => {}
+                () = sleep_until(expiry.unwrap_or_else(Instant::now)), if expiry.is_some() => {}
             }
         }
     }
@@ -87,17 +87,18 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_grant_counts_from_the_ask_and_a_late_one_shortens_nothing() {
-        let (lease, start) = (Lease::default(), Instant::now());
+    fn a_grant_counts_from_its_request_and_a_late_one_shortens_nothing() {
+        let lease = Lease::default();
+        let start = Instant::now();
         let at = |seconds| start + Duration::from_secs(seconds);
-        let standing = |seconds| lease.0.borrow().standing(at(seconds));
+        let state = |seconds| lease.0.borrow().state(at(seconds));
         lease.require(Duration::from_secs(40));
-        assert_eq!(standing(0), Standing::Lapsed);
+        assert_eq!(state(0), LeaseState::Expired);
         lease.grant(at(10));
         lease.grant(at(5));
-        assert_eq!((standing(49), standing(50)), (Standing::Valid, Standing::Lapsed));
+        assert_eq!((state(49), state(50)), (LeaseState::Valid, LeaseState::Expired));
         lease.revoke();
         lease.grant(at(20));
-        assert_eq!(standing(21), Standing::Revoked);
+        assert_eq!(state(21), LeaseState::Revoked);
     }
 }

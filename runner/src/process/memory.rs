@@ -1,7 +1,7 @@
-//! Whether the kernel has killed for memory. It may pick the engine or a provider and spare the container, and
-//! then nothing else tells of it.
+//! Counts the kernel's OOM kills. The kernel may kill the engine or a provider and spare the container, and then
+//! nothing else reports it.
 
-/// Under cgroup v2 and v1, where a container sees its own group at the root.
+/// The counters of cgroup v2 and v1. A container sees its own cgroup at the root.
 const COUNTERS: [&str; 2] = ["/sys/fs/cgroup/memory.events", "/sys/fs/cgroup/memory/memory.oom_control"];
 
 pub fn oom_kills() -> u64 {

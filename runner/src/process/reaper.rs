@@ -1,16 +1,16 @@
 //! The single owner of `waitpid`.
 //!
-//! As PID 1, or as a subreaper elsewhere, we inherit every orphan, so we must wait for any child. That would
+//! As PID 1, or as a subreaper elsewhere, the runner inherits every orphan, so it must wait for any child. That would
 //! steal exit statuses from `tokio::process`, which the runner therefore never uses.
 //!
-//! Spawning, signalling and reaping all hold one mutex. A pid cannot be reused until it is reaped, so a signal
-//! never reaches a stranger.
+//! Spawning, signalling and reaping all hold one mutex. A pid cannot be reused until it is reaped, so a signal never
+//! reaches an unrelated process.
 
 use std::collections::HashMap;
 use std::os::fd::OwnedFd;
 use std::os::unix::process::CommandExt;
 use std::process::{Command, Stdio};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 use std::time::Duration;
 use std::{fmt, fs, io};
 
@@ -18,11 +18,12 @@ use nix::errno::Errno;
 use nix::sys::signal::{SigHandler, Signal, kill, killpg};
 use nix::sys::wait::{WaitPidFlag, WaitStatus, waitpid};
 use nix::unistd::{Pid, getpid, setsid};
+use parking_lot::Mutex;
 use tokio::net::unix::pipe;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::oneshot;
 
-/// Nothing announces that an orphan has become our child, so ending them all is a poll.
+/// The kernel does not announce an adopted orphan, so ending all children has to poll.
 const SWEEP_INTERVAL: Duration = Duration::from_millis(5);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -61,12 +62,12 @@ pub struct Reaper {
 impl Reaper {
     pub fn start() -> io::Result<Arc<Self>> {
         nix::sys::prctl::set_child_subreaper(true)?;
-        let mut deaths = signal(SignalKind::child())?;
+        let mut child_exits = signal(SignalKind::child())?;
         let reaper = Arc::new(Self { waiters: Mutex::default() });
         let shared = Arc::clone(&reaper);
         tokio::spawn(async move {
-            while deaths.recv().await.is_some() {
-                reap(&mut shared.lock());
+            while child_exits.recv().await.is_some() {
+                reap(&mut shared.waiters.lock());
             }
         });
         Ok(reaper)
@@ -81,7 +82,7 @@ impl Reaper {
         command.stdin(Stdio::null()).stdout(stdout_writer).stderr(stderr_writer);
         detach(&mut command);
 
-        let mut waiters = self.lock();
+        let mut waiters = self.waiters.lock();
         let pid = Pid::from_raw(command.spawn()?.id().cast_signed());
         let (sender, exit) = oneshot::channel();
         waiters.insert(pid, sender);
@@ -97,20 +98,20 @@ impl Reaper {
     }
 
     fn unless_reaped(&self, child: &Child, send: impl FnOnce(Pid) -> nix::Result<()>) {
-        let waiters = self.lock();
+        let waiters = self.waiters.lock();
         if waiters.contains_key(&child.pid) {
-            // It fails only for a process that has just ended, which is what we wanted.
+            // This fails only for a process that has just ended, which is harmless.
             let _ = send(child.pid);
         }
     }
 
-    /// Kills and reaps our children until we have none, and returns how many there were. Their orphans become
-    /// our children in turn, so this ends every descendant, even one that left the process group.
+    /// Kills and reaps children until none is left, and returns how many there were. The runner adopts their orphans
+    /// in turn, so this ends every descendant, even one that left the process group.
     pub async fn end_all_children(&self) -> usize {
         let mut ended = std::collections::HashSet::new();
         loop {
             {
-                let mut waiters = self.lock();
+                let mut waiters = self.waiters.lock();
                 if !reap(&mut waiters) {
                     return ended.len();
                 }
@@ -122,13 +123,10 @@ impl Reaper {
             tokio::time::sleep(SWEEP_INTERVAL).await;
         }
     }
-
-    fn lock(&self) -> MutexGuard<'_, Waiters> {
-        self.waiters.lock().unwrap_or_else(PoisonError::into_inner)
-    }
 }
 
-/// Gives the command a session and a process group of its own. SIGHUP would end it with its lock held.
+/// Gives the command its own session and process group, and makes it ignore SIGHUP, which would end it with its lock
+/// held.
 #[allow(unsafe_code, reason = "std has no stable way to call setsid between fork and exec")]
 fn detach(command: &mut Command) {
     // SAFETY: setsid and signal are async-signal-safe, and SIG_IGN installs no handler.

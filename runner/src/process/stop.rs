@@ -1,4 +1,4 @@
-//! The one switch that every cause of a stop throws.
+//! The signal that every cause of a stop triggers.
 
 use std::time::Duration;
 
@@ -19,18 +19,18 @@ impl Stop {
 }
 
 #[derive(Clone)]
-pub struct StopSwitch {
+pub struct StopSignal {
     grace: Duration,
     state: watch::Sender<Option<Stop>>,
 }
 
-impl StopSwitch {
+impl StopSignal {
     pub fn new(grace: Duration) -> Self {
         Self { grace, state: watch::Sender::new(None) }
     }
 
     /// Begins the stop, or brings its deadline forward to `within` from now. Returns whether anything changed.
-    pub fn throw(&self, cause: &str, within: Option<Duration>) -> bool {
+    pub fn trigger(&self, cause: &str, within: Option<Duration>) -> bool {
         let within = within.map_or(self.grace, |within| within.min(self.grace));
         self.state.send_if_modified(|state| match state {
             None => {
@@ -38,8 +38,9 @@ impl StopSwitch {
                 true
             }
             Some(stop) if within < stop.remaining() => {
-                // The rungs that are left spread over the time that is left, and do not all fall due at once.
-                (stop.since, stop.grace) = (Instant::now(), within);
+                // The remaining stages are spread over the remaining time, so that they are not all due at once.
+                stop.since = Instant::now();
+                stop.grace = within;
                 true
             }
             Some(_) => false,
@@ -54,7 +55,7 @@ impl StopSwitch {
         self.state.subscribe()
     }
 
-    pub async fn thrown(&self) {
+    pub async fn triggered(&self) {
         // `self` holds the sender, so the wait cannot fail.
         let _ = self.subscribe().wait_for(Option::is_some).await;
     }
@@ -67,21 +68,21 @@ mod tests {
     const GRACE: Duration = Duration::from_secs(600);
 
     #[test]
-    fn repeats_neither_hurry_nor_delay_the_stop() {
-        let switch = StopSwitch::new(GRACE);
-        assert!(switch.throw("SIGTERM", None));
-        let first = switch.current();
-        assert!(!switch.throw("SIGINT", None));
-        assert!(!switch.throw("cancel", Some(GRACE * 2)));
-        assert_eq!(switch.current(), first);
+    fn a_repeated_trigger_does_not_move_the_deadline() {
+        let signal = StopSignal::new(GRACE);
+        assert!(signal.trigger("SIGTERM", None));
+        let first = signal.current();
+        assert!(!signal.trigger("SIGINT", None));
+        assert!(!signal.trigger("cancel", Some(GRACE * 2)));
+        assert_eq!(signal.current(), first);
     }
 
     #[test]
     fn a_nearer_deadline_wins_and_keeps_the_first_cause() {
-        let switch = StopSwitch::new(GRACE);
-        switch.throw("SIGTERM", None);
-        assert!(switch.throw("cancel", Some(Duration::from_secs(10))));
-        let stop = switch.current().unwrap();
+        let signal = StopSignal::new(GRACE);
+        signal.trigger("SIGTERM", None);
+        assert!(signal.trigger("cancel", Some(Duration::from_secs(10))));
+        let stop = signal.current().unwrap();
         assert_eq!(stop.cause, "SIGTERM");
         assert!(stop.remaining() <= Duration::from_secs(10));
     }

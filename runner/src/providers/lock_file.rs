@@ -2,12 +2,17 @@
 
 use anyhow::{Context, Result};
 use base64::prelude::{BASE64_STANDARD, Engine};
+use sha2::{Digest, Sha256};
 
 use super::Package;
 use crate::module::syntax::{Block, Document, Value};
 
 #[derive(Default)]
 pub struct LockFile(Vec<Selection>);
+
+/// Identifies one build of a provider.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Checksum([u8; 32]);
 
 struct Selection {
     source: String,
@@ -16,27 +21,39 @@ struct Selection {
 }
 
 impl LockFile {
-    /// The engine says what is wrong with one that does not parse.
+    /// Ignores what does not parse, because the engine reports that.
     pub fn parse(text: &str) -> Self {
         let document = Document::native(text.as_bytes());
         Self(document.body().blocks("provider", 1).iter().filter_map(Selection::of).collect())
     }
 
-    /// Whether it has the hash of this very package.
+    /// True if the lock file has the hash of exactly this package.
     pub fn pins(&self, package: &Package) -> bool {
         let hash = format!("h1:{}", BASE64_STANDARD.encode(hex::decode(&package.sum).unwrap_or_default()));
         self.selection_of(package).is_some_and(|selection| selection.hashes.contains(&hash))
+    }
+
+    /// Derived from the hashes that `init` has verified, because hashing a large provider again takes over a second.
+    /// A provider that is not in the lock file, such as a built-in one, is identified by its address alone.
+    pub fn checksum_of(&self, source: &str) -> Checksum {
+        let mut parts = vec![source];
+        if let Some(selection) = self.0.iter().find(|selection| selection.source == source) {
+            parts.push(&selection.version);
+            parts.extend(selection.hashes.iter().map(String::as_str));
+        }
+        Checksum(Sha256::digest(parts.join("\n")).into())
     }
 
     pub fn selects(&self, package: &Package) -> bool {
         self.selection_of(package).is_some()
     }
 
-    /// Where it has no hashes, any build of a version will do, unless the cache has two that differ.
+    /// The cached packages that a run may use. If the lock file has no hashes, any build of a version is allowed,
+    /// unless the cache has two different builds.
     pub fn allowed(&self, cached: &[Package]) -> Vec<Package> {
         let is_allowed = |package: &&Package| match self.selection_of(package) {
             Some(selection) if !selection.hashes.is_empty() => self.pins(package),
-            _ => cached.iter().all(|other| other == *package || other.place() != package.place()),
+            _ => cached.iter().all(|other| other == *package || other.subpath() != package.subpath()),
         };
         cached.iter().filter(is_allowed).cloned().collect()
     }
@@ -49,7 +66,7 @@ impl LockFile {
             .any(|it| it.source == package.source && version(&it.version) > version(&package.version))
     }
 
-    /// Whether all that it selects is among `packages`.
+    /// True if every provider in the lock file is among `packages`.
     pub fn is_met_by(&self, packages: &[Package]) -> bool {
         !self.0.is_empty() && self.0.iter().all(|selection| packages.iter().any(|it| selection.is_of(it)))
     }
@@ -73,12 +90,13 @@ impl Selection {
     }
 }
 
-/// `goes` is asked for each provider, with the number of its hashes.
-pub fn without_hashes(lock_file: &str, goes: impl Fn(usize) -> bool) -> Result<String> {
+/// `should_remove` is asked for each provider, with the number of its hashes.
+pub fn without_hashes(lock_file: &str, should_remove: impl Fn(usize) -> bool) -> Result<String> {
     let document = Document::native(lock_file.as_bytes());
     document.error.clone().map_or(Ok(()), Err).context("cannot read the lock file")?;
     let providers = document.body().blocks("provider", 1);
-    let chosen = providers.iter().filter(|it| goes(Selection::of(it).map_or(0, |it| it.hashes.len())));
+    let chosen =
+        providers.iter().filter(|it| should_remove(Selection::of(it).map_or(0, |it| it.hashes.len())));
     Ok(document.without(chosen.flat_map(|provider| provider.body.spans_of("hashes"))))
 }
 
@@ -114,6 +132,13 @@ mod tests {
     }
 
     #[test]
+    fn two_builds_of_a_provider_have_different_checksums() {
+        let checksum = |hashes| LockFile::parse(&lock(hashes)).checksum_of("host/team/it");
+        assert_eq!(checksum("\"h1:AQ==\","), checksum("\"h1:AQ==\""));
+        assert_ne!(checksum("\"h1:AQ==\""), checksum("\"h1:Ag==\""));
+    }
+
+    #[test]
     fn versions_are_compared_as_numbers() {
         let lock = LockFile::parse(&lock("").replace("1.0.0", "1.10.0"));
         let versions = ["1.9.0", "1.10.0-rc1", "1.10.0", "2.0.0"];
@@ -121,7 +146,7 @@ mod tests {
     }
 
     #[test]
-    fn without_hashes_two_builds_of_one_version_are_both_passed_over() {
+    fn without_hashes_two_builds_of_one_version_are_both_skipped() {
         let cached = [package("1.0.0", "00"), package("1.0.0", "01"), package("2.0.0", "02")];
         for lock in [LockFile::default(), LockFile::parse(&lock(""))] {
             assert_eq!(lock.allowed(&cached), cached[2..]);

@@ -1,16 +1,18 @@
-//! The provider cache. docs/operations.md has it from the user's side.
+//! The provider cache. docs/operations.md describes it for users.
 //!
-//! The engines' own cache is filled in place, so two that share one can run half-written programs. Here the engine
-//! gets a `view` of its own, with links to the packages that the `lock_file` allows. What it downloads into that is
-//! copied to the `shelf` afterwards. No runner waits for another.
+//! The engines fill their own cache in place, so two engines that share one can run half-written programs. Here the
+//! engine gets its own `overlay`, with links to the packages that the `lock_file` allows. What it downloads into the
+//! overlay is copied to the `cache` afterwards. No runner waits for another.
 
+mod cache;
 mod lock_file;
-mod shelf;
-mod view;
+mod overlay;
 
-pub use self::lock_file::{LockFile, without_hashes};
-pub use self::shelf::Shelf;
-pub use self::view::View;
+pub use self::cache::ProviderCache;
+pub use self::lock_file::{Checksum, LockFile, without_hashes};
+pub use self::overlay::CacheOverlay;
+
+pub const LOCK_FILE: &str = ".terraform.lock.hcl";
 
 /// One build of a provider.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -24,18 +26,18 @@ pub struct Package {
 }
 
 impl Package {
-    /// Where the engines keep it in any folder of providers.
-    fn place(&self) -> String {
+    /// The package's path within any directory of providers.
+    fn subpath(&self) -> String {
         format!("{}/{}/{}", self.source, self.version, self.platform)
     }
 
-    /// The engines leave out their own registry's host.
+    /// The engines' messages leave out the host of their default registry.
     pub fn is_named_in(&self, message: &str) -> bool {
         self.source.split_once('/').is_some_and(|(_, name)| message.contains(name))
     }
 
-    fn at(place: &str, sum: &str) -> Option<Self> {
-        let (rest, platform) = place.rsplit_once('/')?;
+    fn at(subpath: &str, sum: &str) -> Option<Self> {
+        let (rest, platform) = subpath.rsplit_once('/')?;
         let (source, version) = rest.rsplit_once('/')?;
         Some(Self {
             source: source.into(),

@@ -10,8 +10,7 @@ use prost::Message;
 use serde_json::{Value as Json, json};
 use sha2::{Digest, Sha256};
 
-use crate::plan::Address;
-use belay_tfstate::{Object, State};
+use belay_tfstate::{Address, Object, State};
 
 #[derive(Message)]
 pub struct Checksums {
@@ -32,7 +31,7 @@ struct Instance {
 }
 
 impl Checksums {
-    /// What a plan's bundle keeps of a state file. Empty if that is no readable state.
+    /// Encodes the checksums for a plan's bundle. Empty if `state` is not a readable state.
     pub fn encode_for(state: &[u8]) -> Bytes {
         let Ok(Some(state)) = State::parse(state) else { return Bytes::new() };
         let mut instances = BTreeMap::<_, Instance>::new();
@@ -42,7 +41,8 @@ impl Checksums {
         Self { lineage: state.lineage, serial: state.serial, instances }.encode_to_vec().into()
     }
 
-    /// Absent if the bundle has none, or if someone wrote the state between the run's look at it and the plan.
+    /// Absent if the bundle has no checksums, or if someone wrote the state after the run read it and before the
+    /// plan.
     pub fn decode_for(encoded: &[u8], prior: &State) -> Option<Self> {
         let checksums = Self::decode(encoded).ok().filter(|_| !encoded.is_empty())?;
         (checksums.lineage == prior.lineage && checksums.serial == prior.serial).then_some(checksums)
@@ -57,12 +57,12 @@ impl Checksums {
     }
 }
 
-/// JSON, as the form of an address that is shown to people may change between releases.
+/// The key is JSON, because the displayed form of an address may change between releases.
 fn key(address: &Address) -> String {
     json!([address.module, address.type_name, address.name, address.key]).to_string()
 }
 
-/// Of the parsed values, because a state is indented in one place and compact in another.
+/// Hashes the parsed values, because a state is indented in one place and compact in another.
 fn checksum(object: &Object) -> Vec<u8> {
     let mut values = json!([
         object.schema_version(),

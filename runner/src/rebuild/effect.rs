@@ -1,11 +1,14 @@
-//! What came of each step. The journal's word counts first, then a state that the engine saved, then its events.
+//! Determines the effect of each step: from the provider's reply in the journal, else from the engine's events, else
+//! from a state that the engine saved.
 
 use anyhow::{Context, Result, ensure};
 
-use super::object::Maker;
-use super::past::Past;
-use crate::journal::{Action, History, Progress, Reply, Step};
-use crate::plan::{Change, value};
+use super::object::ObjectBuilder;
+use super::prior_state::PriorState;
+use crate::journal::{History, Progress, Reply};
+use crate::plan::Change;
+use crate::step::{Action, Step};
+use crate::value;
 use belay_tfstate::{Object, State};
 
 pub enum Effect {
@@ -13,15 +16,15 @@ pub enum Effect {
     Gone,
 }
 
-pub struct Judge<'a> {
+pub struct EffectResolver<'a> {
     pub history: &'a History,
-    pub past: &'a Past,
+    pub prior_state: &'a PriorState,
     /// The latest state that was saved during or after the apply.
-    pub witness: Option<&'a State>,
-    pub maker: Maker<'a>,
+    pub last_saved: Option<&'a State>,
+    pub builder: ObjectBuilder<'a>,
 }
 
-impl Judge<'_> {
+impl EffectResolver<'_> {
     /// An error says why a result that exists cannot be rebuilt.
     pub fn by_journal(&mut self, change: &Change, step: &Step) -> Result<Option<Effect>> {
         let progress = self.history.progress_of(step);
@@ -31,14 +34,14 @@ impl Judge<'_> {
         }
     }
 
-    pub fn by_witness(&self, change: &Change, action: Action) -> Option<Effect> {
-        let witness = self.witness?;
+    pub fn by_saved_state(&self, change: &Change, action: Action) -> Option<Effect> {
+        let last_saved = self.last_saved?;
         if action == Action::Delete {
-            let old = self.past.prior.find(&change.address, &change.deposed)?;
-            return self.past.is_gone_from(witness, &change.address, old).then_some(Effect::Gone);
+            let old = self.prior_state.refreshed.find(&change.address, &change.deposed)?;
+            return self.prior_state.is_gone_from(last_saved, &change.address, old).then_some(Effect::Gone);
         }
-        let current = witness.find(&change.address, "")?;
-        (!self.past.had(&change.address, current)).then(|| Effect::Exists(current.clone()))
+        let current = last_saved.find(&change.address, "")?;
+        (!self.prior_state.contained(&change.address, current)).then(|| Effect::Exists(current.clone()))
     }
 
     fn by_reply(
@@ -52,7 +55,7 @@ impl Judge<'_> {
         let Some(state) = &reply.state else {
             return Ok((action == Action::Delete && !reply.failed).then_some(Effect::Gone));
         };
-        let mut object = self.maker.with_reply(change, self.base(change, action), state, reply)?;
+        let mut object = self.builder.with_reply(change, self.base(change, action), state, reply)?;
         if action == Action::Delete {
             return Ok(Some(Effect::Exists(object)));
         }
@@ -60,12 +63,13 @@ impl Judge<'_> {
         ensure!(ids.is_none_or(|(engines, ours)| engines == ours), "the engine reported another id for it");
         // An old provider that plans differently the second time can make its call look like another step's.
         let is_confirmed = progress.is_some_and(Progress::has_succeeded);
-        let is_anothers = || object.id().is_some_and(|id| self.history.has_ended_without_a_call(action, &id));
-        ensure!(is_confirmed || !is_anothers(), "the engine reported its id for another address");
+        let belongs_to_another_step =
+            || object.id().is_some_and(|id| self.history.has_ended_without_a_call(action, &id));
+        ensure!(is_confirmed || !belongs_to_another_step(), "the engine reported its id for another address");
         let failed = reply.failed || progress.is_some_and(|progress| progress.failures > 0);
         let is_tainted = if !is_confirmed && self.history.may_lack_entries_of(step) {
-            // Its end may be among the lost entries, and a taint on a guess would replace a sound object.
-            let saved = self.witness.and_then(|witness| witness.find(&change.address, ""));
+            // The step's end may be among the lost entries, and a wrong taint would replace a healthy object.
+            let saved = self.last_saved.and_then(|last_saved| last_saved.find(&change.address, ""));
             saved.is_some_and(|saved| saved.is_tainted() && saved.equals(&object))
         } else {
             change.provisions_on(action) && !is_confirmed
@@ -73,7 +77,7 @@ impl Judge<'_> {
         if action == Action::Create && (failed || is_tainted) {
             object.fields.set("status", Some("tainted"));
         }
-        Ok(Some(Effect::Exists(self.maker.place(change, object))))
+        Ok(Some(Effect::Exists(self.builder.add_config(change, object))))
     }
 
     fn by_events(&mut self, change: &Change, action: Action, progress: &Progress) -> Result<Option<Effect>> {
@@ -82,13 +86,17 @@ impl Judge<'_> {
         }
         let mut object = self.base(change, action);
         match action {
-            // Only its id tells this object from others at its address.
+            // Only the id distinguishes this object from others at its address.
             Action::Delete => {
-                let alike =
-                    self.past.prior.at(&change.address).iter().filter(|other| other.id() == object.id());
+                let alike = self
+                    .prior_state
+                    .refreshed
+                    .at(&change.address)
+                    .iter()
+                    .filter(|other| other.id() == object.id());
                 let started = progress.started_ids.iter().filter(|id| **id == value::id(&change.before));
-                let alone = self.past.prior.at(&change.address).len() == 1;
-                // With a start lost, the end of one object could pass for that of another.
+                let alone = self.prior_state.refreshed.at(&change.address).len() == 1;
+                // If a start is lost, the end of one object could be mistaken for that of another.
                 let is_among_them = !self.history.has_gaps() && started.count() >= alike.count().max(1);
                 return Ok((alone || is_among_them).then_some(Effect::Gone));
             }
@@ -98,15 +106,19 @@ impl Judge<'_> {
             }
             _ if change.is_built_in() => {
                 let id = progress.final_id.as_deref().context("the engine reported no id")?;
-                object = self.maker.built_in(change, object, id)?;
+                object = self.builder.built_in(change, object, id)?;
             }
             _ => return Ok(None),
         }
-        Ok(Some(Effect::Exists(self.maker.place(change, object))))
+        Ok(Some(Effect::Exists(self.builder.add_config(change, object))))
     }
 
     fn base(&self, change: &Change, action: Action) -> Object {
-        let old = self.past.prior.find(&change.address, &change.deposed).filter(|_| action != Action::Create);
+        let old = self
+            .prior_state
+            .refreshed
+            .find(&change.address, &change.deposed)
+            .filter(|_| action != Action::Create);
         old.cloned().unwrap_or_default()
     }
 }

@@ -1,40 +1,42 @@
 //! What is uncertain because the journal has lost entries.
 //!
-//! A whole journal proves that a step which it does not mention never began. One with a gap proves that of no step.
+//! A complete journal proves that a step which it does not mention never began. A journal with a gap proves that of
+//! no step.
 
 use std::collections::BTreeSet;
 
-use super::doubt::Doubt;
-use crate::journal::{Action, Call, History, Outcome, Step};
+use super::uncertain::UncertainChange;
+use crate::journal::{Call, History, Outcome};
 use crate::plan::{Change, Kind, SavedPlan};
+use crate::step::{Action, Step};
 
 const REASON: &str = "Part of the run's journal is lost, so it may have been carried out.";
 
-/// Adds each planned step that a lost entry could have been about, unless its result is known all the same.
-pub fn add_uncertain_steps(doubts: &mut Vec<Doubt>, history: &History, plan: &SavedPlan) {
+/// Adds each planned step that a lost entry could have been about, unless its result is known anyway.
+pub fn add_uncertain_steps(uncertain: &mut Vec<UncertainChange>, history: &History, plan: &SavedPlan) {
     if !history.has_gaps() {
         return;
     }
-    let mut uncertain = BTreeSet::new();
+    let mut unknown = BTreeSet::new();
     let mut implied = BTreeSet::new();
     for change in plan.changes.values().flatten() {
         for step in Action::ALL.into_iter().filter_map(|action| change.step(action)) {
             if is_implied(history, change, &step) {
                 implied.insert(step);
             } else if may_lack_entries(history, plan, &step) && !has_result(history, &step) {
-                uncertain.insert(step);
+                unknown.insert(step);
             }
         }
     }
-    // What the remaining entries say of these steps may be outdated. An answer among look-alikes still gives an id.
-    doubts.retain(|doubt| {
-        let is_replaced = doubt.steps.iter().all(|step| uncertain.contains(step) || implied.contains(step));
-        doubt.steps.is_empty() || !is_replaced || (doubt.id.is_some() && doubt.steps.len() > 1)
+    // The remaining entries about these steps may be outdated. An answer with several candidates is kept for its id.
+    uncertain.retain(|entry| {
+        let is_replaced = entry.steps.iter().all(|step| unknown.contains(step) || implied.contains(step));
+        entry.steps.is_empty() || !is_replaced || (entry.id.is_some() && entry.steps.len() > 1)
     });
-    for step in uncertain {
+    for step in unknown {
         let progress = history.progress_of(&step);
         let id = progress.and_then(|it| it.final_id.clone().or_else(|| it.started_ids.first()?.clone()));
-        doubts.push(Doubt::of_step(step, id, REASON));
+        uncertain.push(UncertainChange::of_step(step, id, REASON));
     }
 }
 
@@ -47,7 +49,8 @@ fn is_implied(history: &History, change: &Change, step: &Step) -> bool {
     history.call_for(&create).and_then(Call::reply).is_some_and(|reply| reply.state.is_some())
 }
 
-/// The engine's events do not tell the objects at one address apart, so one object's entries can pass for another's.
+/// The engine's events do not distinguish the objects at one address, so one object's entries can be mistaken for
+/// another's.
 fn may_lack_entries(history: &History, plan: &SavedPlan, step: &Step) -> bool {
     let alike = plan.changes_at(&step.address).iter().filter_map(|change| change.step(step.action));
     alike.count() > 1 || history.may_lack_entries_of(step)

@@ -1,9 +1,9 @@
-//! Which resource blocks depend on which, from the output of `graph -type=plan`. The JSON form of a plan cannot
-//! tell, as it leaves out local values.
+//! Which resource blocks depend on which, from the output of `graph -type=plan`. The JSON form of a plan is not
+//! enough, because it leaves out local values.
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 
-use crate::plan::Address;
+use belay_tfstate::Address;
 
 #[derive(Default)]
 pub struct Graph {

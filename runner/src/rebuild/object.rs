@@ -1,4 +1,4 @@
-//! Makes the entry that the engine would have written for an object.
+//! Builds the state entry that the engine would have written for an object.
 
 use std::collections::{BTreeSet, HashMap};
 
@@ -6,23 +6,23 @@ use anyhow::{Context, Result};
 use serde_json::Value as Json;
 use serde_json::value::RawValue;
 
-use super::schema::Block;
-use super::{Graph, Schemas};
+use super::Graph;
 use crate::journal::{Encoded, Reply};
-use crate::plan::value::{self, Value};
 use crate::plan::{Change, Kind, SavedPlan};
+use crate::schema::{Block, SchemaStore};
+use crate::value::{self, Value};
 use belay_tfstate::Object;
 
-pub struct Maker<'a> {
-    schemas: &'a Schemas,
+pub struct ObjectBuilder<'a> {
+    schemas: &'a SchemaStore,
     graph: &'a Graph,
     /// The engine passes `create_before_destroy` on to all that such a resource depends on.
     forced_to_create_first: BTreeSet<String>,
     dependencies: HashMap<String, BTreeSet<String>>,
 }
 
-impl<'a> Maker<'a> {
-    pub fn new(plan: &SavedPlan, schemas: &'a Schemas, graph: &'a Graph) -> Self {
+impl<'a> ObjectBuilder<'a> {
+    pub fn new(plan: &SavedPlan, schemas: &'a SchemaStore, graph: &'a Graph) -> Self {
         let forced_to_create_first = graph.dependencies(plan.config.blocks_that_create_before_destroy());
         Self { schemas, graph, forced_to_create_first, dependencies: HashMap::new() }
     }
@@ -35,8 +35,9 @@ impl<'a> Maker<'a> {
         state: &Encoded,
         reply: &Reply,
     ) -> Result<Object> {
-        let (schema, identity_schema) =
-            self.schemas.of(&change.provider, &change.address.type_name).context("its schema is unknown")?;
+        let provider = self.schemas.checksum_of(change.provider_source());
+        let schema =
+            self.schemas.resource(provider, &change.address.type_name).context("its schema is unknown")?;
         let attributes = encode(state, &schema.block)?;
         let declared =
             schema.block.sensitive_paths(&serde_json::from_str(attributes.get()).unwrap_or_default());
@@ -51,7 +52,7 @@ impl<'a> Maker<'a> {
         base.fields.set("attributes", Some(attributes));
         base.fields.set("sensitive_attributes", Some(sensitive));
         base.fields.set("private", Some(&reply.private).filter(|private| !private.is_empty()));
-        if let Some((identity, schema)) = reply.identity.as_ref().zip(identity_schema) {
+        if let Some((identity, schema)) = reply.identity.as_ref().zip(schema.identity.as_ref()) {
             base.fields.set("identity", Some(encode(identity, &schema.block)?));
             base.fields.set("identity_schema_version", Some(schema.version));
         }
@@ -73,10 +74,10 @@ impl<'a> Maker<'a> {
         self.with_reply(change, base, &Encoded::Msgpack(state), &Reply::default())
     }
 
-    /// Adds what a create or an update records of the code: the provider, and the order of destruction.
-    pub fn place(&mut self, change: &Change, mut object: Object) -> Object {
+    /// Adds what a create or an update records from the configuration: the provider, and the order of destruction.
+    pub fn add_config(&mut self, change: &Change, mut object: Object) -> Object {
         let block = change.address.block();
-        let creates_first = change.traits.create_before_destroy
+        let creates_first = change.config.create_before_destroy
             || change.kind == Kind::CreateThenDelete
             || self.forced_to_create_first.contains(&block);
         object.fields.set("create_before_destroy", creates_first.then_some(true));

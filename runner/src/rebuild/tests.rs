@@ -7,8 +7,9 @@ use serde_json::{Value as Json, json};
 
 use super::*;
 use crate::journal::{Encoded, Entry, Outcome, Reply};
-use crate::plan::value::Value;
-use crate::plan::{Address, Traits, attribute_step};
+use crate::plan::ResourceConfig;
+use crate::value::{Value, attribute_step};
+use belay_tfstate::Address;
 
 const ADDRESS: &str = "thing.it";
 
@@ -25,7 +26,7 @@ fn saved(attributes: Option<Json>) -> State {
 
 fn plan(kind: Kind, before: Json, sensitive_paths: Vec<Json>) -> SavedPlan {
     let change = Change {
-        spelled: ADDRESS.into(),
+        address_text: ADDRESS.into(),
         address: Address::parse(ADDRESS).unwrap(),
         moved_from: None,
         deposed: String::new(),
@@ -35,7 +36,7 @@ fn plan(kind: Kind, before: Json, sensitive_paths: Vec<Json>) -> SavedPlan {
         before: Value::Nil,
         after: Value::Nil,
         sensitive_paths,
-        traits: Traits::default(),
+        config: ResourceConfig::default(),
     };
     let prior = state(1, Some(before));
     let changes = [(ADDRESS.to_owned(), vec![change])].into();
@@ -45,7 +46,7 @@ fn plan(kind: Kind, before: Json, sensitive_paths: Vec<Json>) -> SavedPlan {
 /// Adds a change like that of `thing.it`, at another address.
 fn add_change(plan: &mut SavedPlan, address: &str, kind: Kind) {
     let mut change = self::plan(kind, json!({}), Vec::new()).changes.remove(ADDRESS).unwrap().remove(0);
-    change.spelled = address.into();
+    change.address_text = address.into();
     change.address = Address::parse(address).unwrap();
     plan.changes.entry(address.into()).or_default().push(change);
 }
@@ -61,22 +62,27 @@ fn rebuilt(plan: &SavedPlan, history: &History, stored: &State) -> Rebuilt {
 fn rebuilt_with(state_checksums: &[u8], plan: &SavedPlan, history: &History, stored: &State) -> Rebuilt {
     let thing = json!({"version": 0, "block": {"attributes": {"id": {"type": "string"}}}});
     let schemas = json!({"provider_schemas": {"example.com/a/b": {"resource_schemas": {"thing": thing}}}});
-    let evidence = Evidence {
+    let store = SchemaStore::default();
+    store.add_json(&schemas.to_string()).unwrap();
+    let input = RebuildInput {
         plan,
         state_checksums,
         protected: true,
         history,
-        schemas: &Schemas::parse(&schemas.to_string()).unwrap(),
+        schemas: &store,
         graph: &Graph::default(),
         stored: Some(stored),
         errored: None,
     };
-    rebuild(&evidence).unwrap()
+    rebuild(&input).unwrap()
 }
 
-/// Each as `action address`.
+/// Each uncertain change as `action address`.
 fn named(rebuilt: &Rebuilt, plan: &SavedPlan) -> Vec<String> {
-    doubt::name(&rebuilt.doubts, plan).iter().map(|it| format!("{} {}", it.action, it.address)).collect()
+    uncertain::describe(&rebuilt.uncertain, plan)
+        .iter()
+        .map(|it| format!("{} {}", it.action, it.address))
+        .collect()
 }
 
 fn intent(call: u64, action: Action) -> Entry {
@@ -95,7 +101,7 @@ fn step(action: Action) -> Step {
 }
 
 #[test]
-fn a_snapshot_in_an_older_providers_form_settles_no_call_in_flight() {
+fn a_snapshot_in_an_older_providers_form_leaves_a_call_in_flight_uncertain() {
     let upgraded = json!({"id": "a", "block": [{"size": 1, "added": null}]});
     let snapshot = saved(Some(json!({"id": "a", "block": [{"size": 1}]})));
     for (kind, action) in [(Kind::Delete, Action::Delete), (Kind::Update, Action::Update)] {
@@ -106,9 +112,10 @@ fn a_snapshot_in_an_older_providers_form_settles_no_call_in_flight() {
             type_name: "thing".into(),
             candidates: vec![step(action)],
         });
-        let (plan, schemas, graph) =
-            (plan(kind, upgraded.clone(), Vec::new()), Schemas::default(), Graph::default());
-        let evidence = Evidence {
+        let plan = plan(kind, upgraded.clone(), Vec::new());
+        let schemas = SchemaStore::default();
+        let graph = Graph::default();
+        let input = RebuildInput {
             plan: &plan,
             state_checksums: &[],
             protected: true,
@@ -118,23 +125,29 @@ fn a_snapshot_in_an_older_providers_form_settles_no_call_in_flight() {
             stored: Some(&snapshot),
             errored: None,
         };
-        let rebuilt = rebuild(&evidence).unwrap();
-        assert_eq!((rebuilt.doubts.len(), rebuilt.foreign_write), (1, None), "{kind:?}");
+        let rebuilt = rebuild(&input).unwrap();
+        assert_eq!((rebuilt.uncertain.len(), rebuilt.external_write), (1, None), "{kind:?}");
         assert_eq!(rebuilt.state.unwrap().managed().count(), 1);
     }
 }
 
 #[test]
-fn a_snapshot_between_the_halves_of_a_replacement_is_no_foreign_write() {
+fn a_snapshot_between_the_halves_of_a_replacement_is_no_external_write() {
     let object = json!({"id": "from its name"});
     let plan = plan(Kind::DeleteThenCreate, object.clone(), Vec::new());
-    let (past, rebuilt) = (Past::of(&plan, &[]).unwrap(), saved(Some(object)));
-    let sign = |was_deleted| foreign::write_to(Some(&saved(None)), &rebuilt, &past, &plan, |_| was_deleted);
-    assert_eq!((sign(true), sign(false)), (None, Some("thing.it was removed from it".to_owned())));
+    let prior_state = PriorState::of(&plan, &[]).unwrap();
+    let rebuilt = saved(Some(object));
+    let external_write = |was_deleted| {
+        external_writes::find(Some(&saved(None)), &rebuilt, &prior_state, &plan, |_| was_deleted)
+    };
+    assert_eq!(
+        (external_write(true), external_write(false)),
+        (None, Some("thing.it was removed from it".to_owned()))
+    );
 }
 
 #[test]
-fn an_id_that_the_engine_gave_to_a_step_without_a_call_is_known_as_that_steps() {
+fn an_id_of_a_step_without_a_call_belongs_to_that_step_until_it_is_paired() {
     let mut history = History::default();
     history.add(Entry::Ended {
         address: ADDRESS.into(),
@@ -158,8 +171,9 @@ fn an_id_that_the_engine_gave_to_a_step_without_a_call_is_known_as_that_steps() 
 
 #[test]
 fn a_sensitive_id_is_not_shown() {
-    let doubts = [Doubt::of_step(step(Action::Create), Some("token".into()), "Why.")];
-    let detail = |paths| doubt::name(&doubts, &plan(Kind::Create, json!({}), paths)).remove(0).detail;
+    let uncertain = [UncertainChange::of_step(step(Action::Create), Some("token".into()), "Why.")];
+    let detail =
+        |paths| uncertain::describe(&uncertain, &plan(Kind::Create, json!({}), paths)).remove(0).detail;
     assert_eq!(detail(Vec::new()), "Why. Its id is token.");
     assert_eq!(detail(vec![json!([attribute_step("id")])]), "Why.");
 }
@@ -169,8 +183,10 @@ fn calls_that_share_their_candidates_are_counted() {
     let steps = || {
         (0..3).map(|index| Step { address: format!("thing.it[{index}]"), ..step(Action::Create) }).collect()
     };
-    let doubts =
-        [(); 2].map(|()| Doubt { steps: steps(), ..Doubt::of_step(step(Action::Create), None, "Why.") });
-    let named = doubt::name(&doubts, &SavedPlan::default());
+    let uncertain = [(); 2].map(|()| UncertainChange {
+        steps: steps(),
+        ..UncertainChange::of_step(step(Action::Create), None, "Why.")
+    });
+    let named = uncertain::describe(&uncertain, &SavedPlan::default());
     assert_eq!(named.iter().map(|it| it.detail.as_str()).collect::<Vec<_>>(), ["2 of these, not one. Why."]);
 }

@@ -1,77 +1,58 @@
-//! Reports which state a run uses, and stops a run that `init` has led to another than the expected one.
+//! Reports which state a run uses, and stops a run if `init` has led to a different state than expected.
 
 use belay_proto::failure::Kind;
 use belay_proto::{Failure, OwnBackend, StateIdentity};
-use tokio::sync::watch;
 
-use super::{Claim, Keeper, Run};
-use crate::engine::{BackendRecord, Engine, environment, identity};
-use crate::failure;
+use super::JournalSink;
+use super::task::RunTask;
+use crate::engine::{BackendRecord, identity, user_backend};
 use crate::state::lineage_of;
+use crate::{environment, failure};
 
-impl Run {
-    /// After `init`, and before any command that locks or writes.
-    pub(super) fn check_identity(
-        &self,
-        engine: &Engine,
-        backend: &OwnBackend,
-        record: &BackendRecord,
-    ) -> Result<(), Failure> {
-        let commands = &engine.commands;
-        let mut found = identity::identify(
-            record,
-            &commands.workspace_in_use(),
-            &commands.module_dir,
-            &environment::of_this_process,
-        );
-        found.description = self.host.log.redact(&found.description);
-        self.status.send_modify(|status| status.state_identity = Some(found.clone()));
-        match backend.expected_identity.as_ref().filter(|expected| expected.id != found.id) {
-            Some(expected) => Err(mismatch(expected, &found)),
-            None => Ok(()),
-        }
-    }
-
-    /// Before a recovery frees a lock or writes. See [`super::Inputs::lineage_to_confirm`].
-    pub(super) async fn confirm_state(&self, engine: &Engine, claim: Option<&Claim>) -> Result<(), Failure> {
-        let Some(lineage) = &self.lineage_to_confirm else { return Ok(()) };
-        engine.probe_lock().await?;
-        let has_its_lock =
-            self.lock_status().other_holder().zip(claim).is_some_and(|(holder, claim)| claim.covers(holder));
-        if !has_its_lock {
-            let state = engine.pull(&engine.commands.workspace).await?;
-            let found = lineage_of(state.as_bytes());
-            if found.is_empty() || found != *lineage {
-                return Err(unconfirmed(&self.status().state_identity.unwrap_or_default()));
-            }
-        }
-        self.await_stored_identity(engine).await
-    }
-
-    /// With no controller, only the journal folder can tell a recovery which state this run used.
-    pub(super) async fn await_stored_identity(&self, engine: &Engine) -> Result<(), Failure> {
-        if self.host.keeper != Keeper::Folder {
-            return Ok(());
-        }
-        self.identity_to_store.send_replace(self.status().state_identity);
-        let mut waiting = self.identity_to_store.subscribe();
-        tokio::select! {
-            _ = waiting.wait_for(Option::is_none) => Ok(()),
-            () = self.host.supervisor.stop.thrown() => Err(engine.stopped()),
-        }
-    }
-
-    pub fn watch_identity_to_store(&self) -> watch::Receiver<Option<StateIdentity>> {
-        self.identity_to_store.subscribe()
-    }
-
-    pub fn acknowledge_identity(&self) {
-        self.identity_to_store.send_replace(None);
+/// Call this after `init`, and before any command that locks or writes.
+pub fn check(task: &RunTask, backend: &OwnBackend, record: &BackendRecord) -> Result<(), Failure> {
+    let commands = &task.engine.commands;
+    let workspace = commands.workspace_in_use();
+    let mut found =
+        identity::identify(record, &workspace, &commands.module_dir, &environment::of_this_process);
+    found.description = task.log().redact(&found.description);
+    task.shared.status.send_modify(|status| status.state_identity = Some(found.clone()));
+    match backend.expected_identity.as_ref().filter(|expected| expected.id != found.id) {
+        Some(expected) => Err(mismatch(expected, &found)),
+        None => Ok(()),
     }
 }
 
+/// Call this before a recovery frees a lock or writes. See [`super::Inputs::lineage_to_confirm`].
+pub async fn confirm_lineage(task: &RunTask) -> Result<(), Failure> {
+    let inputs = &task.request.inputs;
+    let Some(lineage) = &inputs.lineage_to_confirm else { return Ok(()) };
+    user_backend::probe_lock(&task.engine).await?;
+    let has_crashed_runs_lock = match (task.shared.lock_status().other_holder(), &inputs.lock_evidence) {
+        (Some(holder), Some(evidence)) => evidence.covers(holder),
+        _ => false,
+    };
+    if !has_crashed_runs_lock {
+        let found = lineage_of(task.engine.pull().await?.as_bytes());
+        if found.is_empty() || found != *lineage {
+            return Err(unconfirmed(&task.shared.status().state_identity.unwrap_or_default()));
+        }
+    }
+    wait_until_stored(task).await
+}
+
+/// Without a controller, only the journal directory can tell a recovery which state this run used.
+pub async fn wait_until_stored(task: &RunTask) -> Result<(), Failure> {
+    if task.environment().journal_sink != JournalSink::Folder {
+        return Ok(());
+    }
+    task.shared.identity_to_store.send_replace(task.shared.status().state_identity);
+    let mut pending = task.shared.identity_to_store.subscribe();
+    task.unless_stopped(pending.wait_for(Option::is_none)).await.map(drop)
+}
+
 fn mismatch(expected: &StateIdentity, found: &StateIdentity) -> Failure {
-    let [expected, found] = identity::tell_apart([expected, found]);
+    let [expected, found] = identity::describe_both([expected, found]);
     failure(
         Kind::StateMismatch,
         format!(

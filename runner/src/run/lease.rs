@@ -1,6 +1,5 @@
 //! The runner's half of the `Lease` call.
 
-use std::sync::Arc;
 use std::time::Duration;
 
 use belay_proto::{LeaseAnswer, LeaseAsk};
@@ -11,19 +10,19 @@ use tokio_stream::wrappers::ReceiverStream;
 
 use super::Run;
 
-/// Many asks fit into one lease, so that a short break in the connection freezes nothing.
+/// The runner asks many times within one lease, so that a short break in the connection freezes nothing.
 const ASKS_PER_LEASE: u32 = 20;
 const MIN_ASK_INTERVAL: Duration = Duration::from_millis(100);
 
 impl Run {
-    /// Asks one at a time, for as long as `answers` keeps coming.
+    /// Sends one request at a time, for as long as `answers` continues.
     pub fn ask_for_lease<E: Send>(
-        self: Arc<Self>,
+        self,
         mut answers: impl Stream<Item = Result<LeaseAnswer, E>> + Send + Unpin + 'static,
     ) -> ReceiverStream<LeaseAsk> {
         let (asks, stream) = mpsc::channel(1);
         tokio::spawn(async move {
-            let supervisor = &self.host.supervisor;
+            let supervisor = &self.shared.environment.supervisor;
             for number in 0.. {
                 let asked_at = Instant::now();
                 if asks.send(LeaseAsk { number }).await.is_err() {
@@ -37,9 +36,9 @@ impl Run {
                 };
                 if !answer.granted {
                     supervisor.lease.revoke();
-                    // By now the switch may be the next run's.
+                    // After this run has finished, the stop signal may belong to the next run.
                     if !self.is_finished() {
-                        supervisor.stop.throw("another run has taken over", None);
+                        supervisor.stop.trigger("another run has taken over", None);
                     }
                     return;
                 }

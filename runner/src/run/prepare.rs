@@ -1,124 +1,135 @@
 //! Sets up a run's working directory and engine.
 
-use std::path::Path;
-use std::process::Command;
+use std::path::PathBuf;
+use std::sync::Arc;
 
 use belay_proto::failure::Kind;
 use belay_proto::lock_status::State;
-use belay_proto::run_spec::Backend;
-use belay_proto::{Failure, RunSpec};
+use belay_proto::{Failure, RunResult};
+use bytes::Bytes;
 
-use super::workdir::{Code, Workdir, unusable};
-use super::{Inputs, Run, Source, planning};
+use super::planning::ApprovedPlan;
+use super::request::{RunKind, RunRequest};
+use super::shared::Shared;
+use super::state_checks::ObservedState;
+use super::task::RunTask;
+use super::workdir::{self, Code, Workdir, unusable};
+use super::{JournalSink, Source};
 use crate::engine::command::{self, Commands, Paths};
 use crate::engine::{self, Cloud, Engine};
+use crate::environment::{self, Arguments, Mode};
 use crate::module::Extensions;
-use crate::plan::{Bundle, Portable};
-use crate::process::{NotRun, Patience};
 use crate::{failure, sensitive};
 
-impl Run {
-    pub(super) async fn prepare(
-        &self,
-        spec: &RunSpec,
-        mut inputs: Inputs,
-    ) -> Result<(Engine, Workdir, Option<(Bundle, Portable)>), Failure> {
-        let managed = matches!(spec.backend, Some(Backend::Managed(_)));
-        if managed {
-            let lock = self.lock_status();
-            self.host.log.notice(format!("The state lock is {lock}"));
-            if !spec.plan_without_lock && !matches!(lock.state, Some(State::HeldByThisRun(_))) {
-                return Err(engine::locked(&lock));
-            }
-        }
-        let program = command::find(spec.engine()).map_err(|message| failure(Kind::Setup, message))?;
-        let earlier = planning::earlier_plan(spec, inputs.plan.clone())?;
+/// Also returns the plan of an earlier run, if this run is to apply one.
+pub async fn prepare(
+    shared: &Arc<Shared>,
+    request: &Arc<RunRequest>,
+) -> Result<(RunTask, Option<ApprovedPlan>), Failure> {
+    let arguments = read_arguments(shared, request)?;
+    if request.user_backend().is_none() {
+        check_managed_lock(shared, request)?;
+    }
+    let program = command::find(request.spec.engine()).map_err(|message| failure(Kind::Setup, message))?;
+    let mut approved = None;
+    let mut state = request.inputs.state.clone();
+    if request.kind.loads_saved_plan() {
+        let plan = approved.insert(ApprovedPlan::read(request.inputs.plan.clone())?);
         // A plan fits only the lineage that it was made with.
-        let made_up = earlier.as_ref().map(|(_, portable)| portable.made_up_state.clone());
-        inputs.state = inputs.state.or(made_up.filter(|state| !state.is_empty()));
-        // A user's folder may have changed since its run died, so a fault in it does not show that no lock is left.
-        let recovers_folder = spec.recovery.is_some() && matches!(inputs.source, Source::Folder(_));
-        let (workdir, cloud) = match self.prepare_workdir(spec, inputs, &program).await {
-            Err(fault) if recovers_folder && fault.kind() == Kind::Source => {
-                return Err(failure(Kind::Recovery, fault.message));
-            }
-            prepared => prepared?,
-        };
-        let paths = Paths {
-            program,
-            module_dir: workdir.module_dir.clone(),
-            plan_file: workdir.plan_file.clone(),
-            cli_config: workdir.cli_config.clone(),
-        };
-        let commands = Commands::new(spec, paths, cloud)?;
-        let own_lock = (!managed).then(|| self.lock.clone());
-        let engine = Engine {
-            commands,
-            supervisor: self.host.supervisor.clone(),
-            log: self.host.log.clone(),
-            own_lock,
-            seen: Default::default(),
-        };
-        Ok((engine, workdir, earlier))
+        state = state.or_else(|| plan.placeholder_state());
     }
+    // A user's directory may have changed since its run crashed, so a fault in it does not prove that no lock is left.
+    let recovers_folder = request.kind.is_recovery() && matches!(request.inputs.source, Source::Folder(_));
+    let (mut engine, workdir) = match prepare_directory(shared, request, program, state).await {
+        Err(fault) if recovers_folder && fault.kind() == Kind::Source => {
+            return Err(failure(Kind::Recovery, fault.message));
+        }
+        prepared => prepared?,
+    };
+    engine.commands.arguments = arguments;
+    if !engine.commands.arguments.backend_variables.is_empty() {
+        engine.version().await?;
+    }
+    let task = RunTask {
+        shared: Arc::clone(shared),
+        request: Arc::clone(request),
+        engine,
+        workdir,
+        state: ObservedState::default(),
+        result: RunResult::default(),
+    };
+    Ok((task, approved))
+}
 
-    async fn prepare_workdir(
-        &self,
-        spec: &RunSpec,
-        inputs: Inputs,
-        program: &Path,
-    ) -> Result<(Workdir, Option<Cloud>), Failure> {
-        let given = (self.host.work_dir.clone(), spec.clone(), inputs);
-        let (base, spec, inputs) = given.clone();
-        let code = blocking(move || Code::prepare(&base, &spec, &inputs)).await?;
-        let mut extensions = Extensions::TfAndTofu;
-        if code.has_tofu_files {
-            extensions = self.ask_for_extensions(program, &code.module_dir).await?;
-        }
-        if extensions == Extensions::Tf {
-            self.host.log.warn("The module has .tofu files, which this engine does not read");
-        }
-        let (base, spec, inputs) = given;
-        let log = self.host.log.clone();
-        blocking(move || {
-            let (workdir, module) = Workdir::prepare(&base, &spec, inputs, code, extensions)?;
-            log.learn(&sensitive::of_variables(&module, &workdir.module_dir).map_err(unusable)?);
-            Ok((workdir, Cloud::of(&spec, &module)))
-        })
-        .await
+fn read_arguments(shared: &Shared, request: &RunRequest) -> Result<Arguments, Failure> {
+    let mode =
+        if shared.environment.journal_sink == JournalSink::Controller { Mode::Pod } else { Mode::Once };
+    let arguments = Arguments::read(&environment::of_this_process, &request.spec, mode);
+    // The other kinds of run work on the state that earlier runs used, and those ran without the refused settings too.
+    if matches!(request.kind, RunKind::Plan(_)) && !arguments.refusals.is_empty() {
+        return Err(failure(Kind::Setup, arguments.refusals.join("\n")));
     }
+    Ok(arguments)
+}
 
-    /// The program's name does not tell: `terraform` may be a link to OpenTofu, or a script around either engine.
-    pub(super) async fn ask_for_extensions(
-        &self,
-        program: &Path,
-        module_dir: &Path,
-    ) -> Result<Extensions, Failure> {
-        let mut command = Command::new(program);
-        command.arg("version").current_dir(module_dir).env("CHECKPOINT_DISABLE", "1");
-        command.env_remove("TF_CLI_ARGS").env_remove("TF_CLI_ARGS_version");
-        let mut extensions = None;
-        let on_line = |_, line: &str| extensions = extensions.or(Extensions::of_version(line));
-        let program = program.display();
-        match self.host.supervisor.run(command, Patience::Brief, on_line).await {
-            Err(NotRun::Io(error)) => {
-                return Err(failure(Kind::Setup, format!("Cannot start {program}: {error}")));
-            }
-            Err(NotRun::Stopping) | Ok(_) => {}
-        }
-        if let Some(stop) = self.host.supervisor.stop.current() {
-            return Err(failure(Kind::Stopped, format!("The run was stopped: {}.", stop.cause)));
-        }
-        let message = format!(
-            "Cannot tell whether the engine reads the module's .tofu files, as `{program} version` names neither \
-             OpenTofu nor Terraform. Let that command print the engine's version, or rename the files to .tf."
-        );
-        extensions.ok_or_else(|| failure(Kind::Setup, message))
+fn check_managed_lock(shared: &Shared, request: &RunRequest) -> Result<(), Failure> {
+    let lock = shared.lock_status();
+    shared.environment.log.notice(format!("The state lock is {lock}"));
+    if !request.spec.plan_without_lock && !matches!(lock.state, Some(State::HeldByThisRun(_))) {
+        return Err(engine::locked(&lock));
     }
+    Ok(())
+}
+
+async fn prepare_directory(
+    shared: &Arc<Shared>,
+    request: &Arc<RunRequest>,
+    program: PathBuf,
+    state: Option<Bytes>,
+) -> Result<(Engine, Workdir), Failure> {
+    let code =
+        blocking(shared, request, |shared, request| Code::prepare(&shared.environment.work_dir, request))
+            .await?;
+    let mut engine = new_engine(shared, request, program, &code);
+    let extensions = if code.has_tofu_files { engine.extensions().await? } else { Extensions::TfAndTofu };
+    if extensions == Extensions::Tf {
+        shared.environment.log.warn("The module has .tofu files, which this engine does not read");
+    }
+    let (workdir, cloud) = blocking(shared, request, move |shared, request| {
+        let (workdir, module) =
+            Workdir::prepare(&shared.environment.work_dir, request, state, code, extensions)?;
+        shared
+            .environment
+            .log
+            .learn(&sensitive::of_variables(&module, &workdir.module_dir).map_err(unusable)?);
+        Ok((workdir, Cloud::of(&request.spec, &module)))
+    })
+    .await?;
+    engine.commands.cloud = cloud;
+    Ok((engine, workdir))
+}
+
+fn new_engine(shared: &Shared, request: &RunRequest, program: PathBuf, code: &Code) -> Engine {
+    let environment = &shared.environment;
+    let paths = Paths {
+        program,
+        module_dir: code.module_dir.clone(),
+        plan_file: workdir::plan_file(&environment.work_dir),
+        cli_config: code.cli_config.clone(),
+    };
+    let mut commands = Commands::new(&request.spec, paths);
+    commands.checkout = environment.checkout.clone();
+    let backend_lock = request.user_backend().map(|_| shared.lock.clone());
+    Engine::new(commands, Arc::clone(&environment.supervisor), environment.log.clone(), backend_lock)
 }
 
 async fn blocking<T: Send + 'static>(
-    work: impl FnOnce() -> Result<T, Failure> + Send + 'static,
+    shared: &Arc<Shared>,
+    request: &Arc<RunRequest>,
+    work: impl FnOnce(&Shared, &RunRequest) -> Result<T, Failure> + Send + 'static,
 ) -> Result<T, Failure> {
-    tokio::task::spawn_blocking(work).await.map_err(|error| failure(Kind::Setup, error.to_string()))?
+    let shared = Arc::clone(shared);
+    let request = Arc::clone(request);
+    let done = tokio::task::spawn_blocking(move || work(&shared, &request)).await;
+    done.map_err(|error| failure(Kind::Setup, error.to_string()))?
 }

@@ -1,165 +1,177 @@
-//! The course of a recovery: init, free the dead run's lock, and bring the state up to date.
+//! The steps of a recovery: initialize, free the crashed run's lock, and add its changes to the state.
 
+use std::sync::Arc;
+
+use belay_proto::Failure;
 use belay_proto::failure::Kind;
-use belay_proto::{Failure, Recovery, RunResult, RunSpec, UncertainChange};
 use belay_tfstate::State;
 
-use super::reclaim::Dead;
-use super::workdir::Workdir;
-use super::{Inputs, Run};
-use crate::engine::Engine;
+use super::apply::report_uncertain;
+use super::stale_lock::{self, StaleLockOwner};
+use super::task::RunTask;
+use super::{Inputs, planning};
+use crate::engine::user_backend;
 use crate::failure;
 use crate::journal::History;
 use crate::plan::{Bundle, SavedPlan};
-use crate::rebuild::{self, Evidence, Graph, Rebuilt, Schemas, doubt};
+use crate::rebuild::{self, Graph, RebuildInput, Rebuilt, uncertain};
+use crate::schema::SchemaStore;
 use crate::tap::install;
 
-/// What is left of an apply.
-struct Remains {
+/// What was stored of an apply that crashed.
+struct CrashedApply {
     bundle: Bundle,
-    /// Absent where the dead run could not read it either.
+    /// Absent if the crashed run could not parse it either.
     plan: Option<SavedPlan>,
     history: History,
 }
 
-impl Run {
-    pub(super) async fn recover(
-        &self,
-        engine: &Engine,
-        workdir: &Workdir,
-        spec: &RunSpec,
-        recovery: &Recovery,
-        inputs: &Inputs,
-        result: &mut RunResult,
-    ) -> Result<(), Failure> {
-        let remains = Remains::read(inputs).map_err(cannot_recover)?;
-        // The journal's values fit the schemas of the providers that the dead run had.
-        let pinned =
-            remains.as_ref().map(|remains| &remains.bundle.lock_file).filter(|file| !file.is_empty());
-        if let Some(lock_file) = pinned {
-            install::replace_lock_file(&workdir.module_dir, lock_file)
-                .map_err(|error| cannot_recover(error.into()))?;
-        }
-        if let Some(portable) = remains.as_ref().and_then(|remains| remains.bundle.portable.as_ref()) {
-            self.restore_files(portable).await?;
-        }
-        let upgrade_on_init = spec.upgrade_on_init && pinned.is_none();
-        let spec = RunSpec { upgrade_on_init, ..spec.clone() };
-        let remains = remains.filter(|remains| !remains.history.is_empty() || inputs.errored_state.is_some());
-        let has_changes = remains.is_some() || inputs.errored_state.is_some();
-        let dead = Dead { hostnames: &recovery.dead_hostnames, claim: inputs.dead_claim.as_ref() };
-        result.freed_lock_id = self.reclaim(engine, workdir, &spec, &dead, has_changes).await?;
-        if let Some(remains) = remains.as_ref().filter(|remains| remains.history.has_gaps()) {
-            self.report_lost_entries(remains, result);
-        }
-        if let Some(Remains { bundle, plan: Some(plan), history }) = &remains {
-            return self.restore(engine, plan, history, bundle, inputs, result).await;
-        }
-        let (history, no_plan) =
-            (remains.map(|remains| remains.history).unwrap_or_default(), SavedPlan::default());
-        let doubts = match inputs.errored_state.as_ref().filter(|_| engine.own_lock.is_some()) {
-            Some(state) => {
-                engine.push_state(state).await.map(|()| doubt::in_any_case(&history, &no_plan, false))?
-            }
-            None => doubt::without_a_state(&history, &no_plan, false),
-        };
-        self.report_uncertain(&doubts, &no_plan, result);
-        Ok(())
+pub async fn run(task: &mut RunTask, dead_hostnames: &[String]) -> Result<(), Failure> {
+    let request = Arc::clone(&task.request);
+    let inputs = &request.inputs;
+    let crashed = CrashedApply::read(inputs).map_err(cannot_recover)?;
+    let mut upgrade = request.spec.upgrade_on_init;
+    if let Some(crashed) = &crashed {
+        restore_files(task, &crashed.bundle).await?;
+        upgrade &= crashed.bundle.lock_file.is_empty();
     }
+    let crashed = crashed.filter(|crashed| !crashed.history.is_empty() || inputs.errored_state.is_some());
 
-    fn report_lost_entries(&self, remains: &Remains, result: &mut RunResult) {
-        self.host.log.warn("Part of the dead run's journal is lost. Recovering from the rest");
-        // With a plan, the changes are named one by one.
-        if remains.plan.is_none() {
-            let detail = "Part of the run's journal is lost and its plan is unreadable, so any change of this run \
-                          may be missing from the state.";
-            self.host.log.warn(format!("Uncertain: {detail}"));
-            result.uncertain.push(UncertainChange {
-                address: "*".to_owned(),
-                action: "unknown".to_owned(),
-                detail: detail.to_owned(),
-            });
+    let owner = StaleLockOwner { hostnames: dead_hostnames, evidence: inputs.lock_evidence.as_ref() };
+    let reclaimed = stale_lock::reclaim(task, &owner, upgrade).await?;
+    if let Some(failure) = reclaimed.init_failure {
+        if crashed.is_some() || inputs.errored_state.is_some() {
+            return Err(failure);
         }
+        task.log().notice("Initializing failed, but the dead run left nothing more to repair");
     }
+    task.result.freed_lock_id = reclaimed.freed_lock_id.unwrap_or_default();
 
-    async fn restore(
-        &self,
-        engine: &Engine,
-        plan: &SavedPlan,
-        history: &History,
-        bundle: &Bundle,
-        inputs: &Inputs,
-        result: &mut RunResult,
-    ) -> Result<(), Failure> {
-        let stored = parse_state(engine.pull(&engine.commands.workspace).await?.as_bytes(), "stored")?;
-        let errored = match &inputs.errored_state {
-            Some(state) => parse_state(&engine.in_plain_text(state).await?, "refused")?,
-            None => None,
-        };
-        let (schemas, graph) = self.describe_code(engine, history).await?;
-        let evidence = Evidence {
-            plan,
-            state_checksums: &bundle.state_checksums,
-            protected: bundle.protected,
-            history,
-            schemas: &schemas,
-            graph: &graph,
-            stored: stored.as_ref(),
-            errored: errored.as_ref(),
-        };
-        let rebuilt = rebuild::rebuild(&evidence).map_err(cannot_recover)?;
-        // Managed state is the controller's to watch.
-        if let Some(sign) = rebuilt.foreign_write.as_ref().filter(|_| engine.own_lock.is_some()) {
-            let mut doubts = doubt::without_a_state(history, plan, bundle.protected);
-            doubts.extend(doubt::recorded(
-                history,
-                "The provider answered, but the recovery could not write the state.",
-            ));
-            self.report_uncertain(&doubts, plan, result);
-            let message = format!(
-                "Someone else wrote the state after the dead run's plan: {sign}. Nothing was written."
-            );
-            return Err(failure(Kind::StateMoved, message));
-        }
-        self.write(engine, &rebuilt).await?;
-        self.report_uncertain(&rebuilt.doubts, plan, result);
-        Ok(())
+    if let Some(crashed) = crashed.as_ref().filter(|crashed| crashed.history.has_gaps()) {
+        report_lost_entries(task, crashed);
     }
-
-    async fn describe_code(&self, engine: &Engine, history: &History) -> Result<(Schemas, Graph), Failure> {
-        if history.is_empty() {
-            return Ok(Default::default());
+    match crashed {
+        Some(CrashedApply { bundle, plan: Some(plan), history }) => {
+            rebuild_state(task, &plan, &history, &bundle).await
         }
-        let schemas = Schemas::parse(&engine.schemas().await?).map_err(cannot_recover)?;
-        let graph = match engine.graph().await {
-            // Not worth losing the objects for: the next refresh records dependencies anew.
-            Err(failure) if failure.kind() == Kind::Recovery => {
-                self.host.log.warn(format!("Rebuilding without dependencies: {}", failure.message));
-                String::new()
-            }
-            graph => graph?,
-        };
-        Ok((schemas, Graph::parse(&graph)))
-    }
-
-    /// Through the engine, which checks the state, and encrypts it if the module says so.
-    async fn write(&self, engine: &Engine, rebuilt: &Rebuilt) -> Result<(), Failure> {
-        let Some(mut state) = rebuilt.state.clone() else {
-            self.host.log.notice("The stored state lacks nothing that the journal has");
-            return Ok(());
-        };
-        if state.lineage.is_empty() {
-            state.lineage = uuid::Uuid::new_v4().to_string();
-        }
-        engine.push_state(&state.to_json().map_err(|error| cannot_recover(error.into()))?).await?;
-        self.host
-            .log
-            .notice(format!("Rebuilt the state with {} change(s) of the dead run", rebuilt.steps_recorded));
-        Ok(())
+        Some(CrashedApply { history, .. }) => recover_without_plan(task, &history).await,
+        None => recover_without_plan(task, &History::default()).await,
     }
 }
 
-impl Remains {
+/// Restores the crashed run's lock file, because the journal's values fit the schemas of that run's providers.
+async fn restore_files(task: &RunTask, bundle: &Bundle) -> Result<(), Failure> {
+    if !bundle.lock_file.is_empty() {
+        install::replace_lock_file(&task.workdir.module_dir, &bundle.lock_file)
+            .map_err(|error| cannot_recover(error.into()))?;
+    }
+    if let Some(portable) = &bundle.portable {
+        planning::restore_files(task, portable).await?;
+    }
+    Ok(())
+}
+
+fn report_lost_entries(task: &mut RunTask, crashed: &CrashedApply) {
+    task.log().warn("Part of the dead run's journal is lost. Recovering from the rest");
+    // With a plan, the rebuild names the affected changes one by one.
+    if crashed.plan.is_none() {
+        let detail = "Part of the run's journal is lost and its plan is unreadable, so any change of this run \
+                      may be missing from the state.";
+        task.log().warn(format!("Uncertain: {detail}"));
+        task.result.uncertain.push(belay_proto::UncertainChange {
+            address: "*".to_owned(),
+            action: "unknown".to_owned(),
+            detail: detail.to_owned(),
+        });
+    }
+}
+
+/// Nothing can be rebuilt, but a state that the user's backend refused can still be written.
+async fn recover_without_plan(task: &mut RunTask, history: &History) -> Result<(), Failure> {
+    let no_plan = SavedPlan::default();
+    let changes = match &task.request.inputs.errored_state {
+        Some(state) if task.engine.has_user_backend() => {
+            user_backend::push_state(&task.engine, state).await?;
+            uncertain::uncertain_without_recovery(history, &no_plan, false)
+        }
+        _ => uncertain::uncertain_without_state(history, &no_plan, false),
+    };
+    report_uncertain(task, &changes, &no_plan);
+    Ok(())
+}
+
+async fn rebuild_state(
+    task: &mut RunTask,
+    plan: &SavedPlan,
+    history: &History,
+    bundle: &Bundle,
+) -> Result<(), Failure> {
+    let stored = parse_state(task.engine.pull().await?.as_bytes(), "stored")?;
+    let errored = match &task.request.inputs.errored_state {
+        Some(state) => parse_state(&user_backend::in_plain_text(&task.engine, state).await?, "refused")?,
+        None => None,
+    };
+    let schemas = SchemaStore::new(&bundle.lock_file);
+    let mut graph = Graph::default();
+    if !history.is_empty() {
+        schemas.add_json(&task.engine.schemas().await?).map_err(cannot_recover)?;
+        graph = read_graph(task).await?;
+    }
+    let input = RebuildInput {
+        plan,
+        state_checksums: &bundle.state_checksums,
+        protected: bundle.protected,
+        history,
+        schemas: &schemas,
+        graph: &graph,
+        stored: stored.as_ref(),
+        errored: errored.as_ref(),
+    };
+    let Rebuilt { state, steps_recorded, uncertain, external_write } =
+        rebuild::rebuild(&input).map_err(cannot_recover)?;
+    // The controller detects other writers of managed state.
+    if let Some(difference) = external_write.filter(|_| task.engine.has_user_backend()) {
+        let mut changes = uncertain::uncertain_without_state(history, plan, bundle.protected);
+        let reason = "The provider answered, but the recovery could not write the state.";
+        changes.extend(uncertain::recorded(history, reason));
+        report_uncertain(task, &changes, plan);
+        let message = format!(
+            "Someone else wrote the state after the dead run's plan: {difference}. Nothing was written."
+        );
+        return Err(failure(Kind::StateMoved, message));
+    }
+    if let Some(state) = state {
+        write_state(task, state).await?;
+        task.log().notice(format!("Rebuilt the state with {steps_recorded} change(s) of the dead run"));
+    } else {
+        task.log().notice("The stored state already has every change in the journal");
+    }
+    report_uncertain(task, &uncertain, plan);
+    Ok(())
+}
+
+async fn read_graph(task: &RunTask) -> Result<Graph, Failure> {
+    match task.engine.graph().await {
+        Ok(dot) => Ok(Graph::parse(&dot)),
+        // The objects matter more than their dependencies, which the next refresh records again.
+        Err(failure) if failure.kind() == Kind::Recovery => {
+            task.log().warn(format!("Rebuilding without dependencies: {}", failure.message));
+            Ok(Graph::default())
+        }
+        Err(failure) => Err(failure),
+    }
+}
+
+/// Writes through the engine, which validates the state, and encrypts it if the module says so.
+async fn write_state(task: &RunTask, mut state: State) -> Result<(), Failure> {
+    if state.lineage.is_empty() {
+        state.lineage = uuid::Uuid::new_v4().to_string();
+    }
+    let json = state.to_json().map_err(|error| cannot_recover(error.into()))?;
+    user_backend::push_state(&task.engine, &json).await
+}
+
+impl CrashedApply {
     fn read(inputs: &Inputs) -> anyhow::Result<Option<Self>> {
         let history = History::read(inputs.journal.clone().unwrap_or_default())?;
         let Some(bundle) = inputs.plan.clone().map(Bundle::read).transpose()? else {

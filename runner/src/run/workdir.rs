@@ -6,7 +6,6 @@ use std::fs::{self, DirBuilder};
 use std::io;
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
-use std::sync::OnceLock;
 
 use belay_proto::failure::Kind;
 use belay_proto::run_spec::Backend;
@@ -15,16 +14,17 @@ use bytes::Bytes;
 use serde_json::json;
 
 pub use self::code::Code;
-use super::{Inputs, Source, warm};
-use crate::failure;
+use super::request::RunRequest;
+use super::{Source, warm};
 use crate::module::{Extensions, File, Listing, Module};
-use crate::plan::generated::Snapshot;
+use crate::plan::generated::FileSnapshot;
 use crate::plan::key;
+use crate::{cannot_write, failure};
 
-/// Under the work folder, for the plan and the state.
+/// The directory for the plan and the state, within the work directory.
 pub const PRIVATE: &str = ".belay";
 const VARIABLES_FILE: &str = "generated.auto.tfvars.json";
-/// Override files apply in the order of their names, and ours must have the last word.
+/// Override files apply in the order of their names, and Belay's must be the last.
 const OVERRIDE_FILE: &str = "zzz_belay_override.tf";
 const MANAGED_OVERRIDE_FILE: &str = "zzz_belay_override.tf.json";
 /// Where the engine leaves a state that its backend refused.
@@ -32,17 +32,15 @@ pub const ERRORED_STATE_FILE: &str = "errored.tfstate";
 
 pub struct Workdir {
     pub module_dir: PathBuf,
-    pub plan_file: PathBuf,
-    pub cli_config: Option<PathBuf>,
-    /// Where the work of `init` goes after the run, if it is to be kept.
+    /// Where the result of `init` is moved after the run, if it is to be kept.
     pub keep_in: Option<PathBuf>,
-    /// By an earlier run.
+    /// True if an earlier run's `init` is reused.
     pub is_initialized: bool,
-    /// Taken if the work of `init` is to be kept.
-    pub after_init: OnceLock<Snapshot>,
-    /// By a block of the module, or by the environment.
+    /// Set if the result of `init` is to be kept.
+    pub after_init: Option<FileSnapshot>,
+    /// True if a block of the module or the environment configures encryption.
     pub encrypts_state: bool,
-    /// A file of the root module whose blocks could not be told apart, with the line and the cause.
+    /// The first syntax error in the root module, with its file and line.
     pub unreadable_file: Option<String>,
     managed: Option<ManagedState>,
 }
@@ -50,24 +48,25 @@ pub struct Workdir {
 struct ManagedState {
     file: PathBuf,
     before: Bytes,
-    is_made_up: bool,
+    is_placeholder: bool,
 }
 
 impl Workdir {
-    /// Also returns the root module as the engine will load it.
+    /// `state` is the managed state, if there is one. Also returns the root module as the engine will load it.
     pub fn prepare(
         base: &Path,
-        spec: &RunSpec,
-        inputs: Inputs,
+        request: &RunRequest,
+        state: Option<Bytes>,
         code: Code,
         extensions: Extensions,
     ) -> Result<(Self, Module), Failure> {
-        code.check(spec, &inputs, extensions)?;
-        let Code { module_dir, cli_config, .. } = code;
+        code.check(request, extensions)?;
+        let module_dir = code.module_dir;
+        let spec = &request.spec;
         let private = base.join(PRIVATE);
-        let keep_in = warm::folder_for(base, spec, &inputs);
-        let is_initialized = matches!(inputs.source, Source::Archive(_))
-            && warm::take_up(base, keep_in.as_deref(), &module_dir).map_err(disk_failure(base))?;
+        let keep_in = warm::folder_for(base, request);
+        let is_initialized = matches!(request.inputs.source, Source::Archive(_))
+            && warm::restore_init(base, keep_in.as_deref(), &module_dir).map_err(disk_failure(base))?;
         let state_dir = private.join("states");
         write_override(&module_dir, spec, &state_dir)?;
         let module = Listing::of(&module_dir).and_then(|it| it.module(extensions)).map_err(unusable)?;
@@ -75,20 +74,18 @@ impl Workdir {
             || std::env::var_os(key::SETTINGS_VARIABLE).is_some_and(|it| !it.is_empty());
         let mut managed = None;
         if let Some(Backend::Managed(backend)) = &spec.backend {
-            // A recovery saves what the dead run did to the managed state, whatever the module says.
-            if spec.recovery.is_none() {
+            // A recovery saves what the crashed run did to the managed state, whatever the module says.
+            if !request.kind.is_recovery() {
                 refuse_own_backend(&module, backend.may_override)?;
             }
             let file = managed_state_file(&state_dir, &spec.workspace);
-            managed = Some(ManagedState::prepare(file, encrypts_state, inputs.state)?);
+            managed = Some(ManagedState::prepare(file, encrypts_state, state)?);
         }
         let workdir = Self {
             module_dir,
-            plan_file: private.join("plan"),
-            cli_config,
             keep_in,
             is_initialized,
-            after_init: OnceLock::new(),
+            after_init: None,
             encrypts_state,
             unreadable_file: module.files.iter().find_map(File::error),
             managed,
@@ -97,10 +94,10 @@ impl Workdir {
     }
 
     /// The empty state that stands in for a managed state that does not exist yet.
-    pub fn made_up_state(&self) -> Bytes {
+    pub fn placeholder_state(&self) -> Bytes {
         self.managed
             .as_ref()
-            .filter(|state| state.is_made_up)
+            .filter(|state| state.is_placeholder)
             .map(|state| state.before.clone())
             .unwrap_or_default()
     }
@@ -109,14 +106,14 @@ impl Workdir {
         self.module_dir.join(ERRORED_STATE_FILE).exists()
     }
 
-    /// The file that [`Self::state_to_hand_over`] reads.
+    /// The file that [`Self::unsaved_state`] reads.
     pub fn state_file(&self) -> PathBuf {
         let managed = self.managed.as_ref().filter(|_| !self.has_errored_state());
         managed.map_or_else(|| self.module_dir.join(ERRORED_STATE_FILE), |managed| managed.file.clone())
     }
 
     /// The state that the run changed and that no backend holds.
-    pub fn state_to_hand_over(&self) -> Result<Option<Bytes>, String> {
+    pub fn unsaved_state(&self) -> Result<Option<Bytes>, String> {
         let errored = self.module_dir.join(ERRORED_STATE_FILE);
         if errored.exists() {
             return read_state(&errored).map(Some);
@@ -131,11 +128,15 @@ impl ManagedState {
     fn prepare(file: PathBuf, encrypts_state: bool, stored: Option<Bytes>) -> Result<Self, Failure> {
         let dir = file.parent().unwrap_or(&file);
         fs::create_dir_all(dir).map_err(disk_failure(dir))?;
-        let is_made_up = stored.is_none();
+        let is_placeholder = stored.is_none();
         let before = stored.unwrap_or_else(|| if encrypts_state { Bytes::new() } else { empty_state() });
         replace(&file, &before)?;
-        Ok(Self { file, before, is_made_up })
+        Ok(Self { file, before, is_placeholder })
     }
+}
+
+pub fn plan_file(base: &Path) -> PathBuf {
+    base.join(PRIVATE).join("plan")
 }
 
 fn managed_state_file(state_dir: &Path, workspace: &str) -> PathBuf {
@@ -159,7 +160,7 @@ fn write_override(module_dir: &Path, spec: &RunSpec, state_dir: &Path) -> Result
     }
 }
 
-/// Under managed state. `module` includes Belay's override.
+/// Refuses a backend in the module that conflicts with managed state. `module` includes Belay's override.
 fn refuse_own_backend(module: &Module, may_override: bool) -> Result<(), Failure> {
     let is_theirs = |file: &&File| file.name != MANAGED_OVERRIDE_FILE;
     let declared = module.files.iter().filter(is_theirs).find(|file| file.backend().is_some());
@@ -181,8 +182,8 @@ fn refuse_own_backend(module: &Module, may_override: bool) -> Result<(), Failure
     Err(failure(Kind::OwnBackend, message))
 }
 
-/// Without a state to start from, OpenTofu's snapshots during an apply hold only the latest resource, so a
-/// forced stop would forget the others. An encrypting module refuses a plain state and has to do without.
+/// Without a state to start from, OpenTofu's snapshots during an apply hold only the latest resource, so a forced
+/// stop would lose the others. A module with encryption refuses an unencrypted state, and so gets none.
 fn empty_state() -> Bytes {
     belay_tfstate::empty(&uuid::Uuid::new_v4().to_string(), 0).into()
 }
@@ -218,5 +219,5 @@ pub fn unusable(error: anyhow::Error) -> Failure {
 }
 
 fn disk_failure(path: &Path) -> impl FnOnce(io::Error) -> Failure {
-    move |error| failure(Kind::Setup, format!("Cannot write {}: {error}", path.display()))
+    move |error| cannot_write(path, &error)
 }

@@ -1,8 +1,8 @@
-//! The variables that `TF_CLI_ARGS` and its like give to the engine.
+//! The variables that the `TF_CLI_ARGS` environment variables give to the engine.
 
-use crate::engine::environment::{CliOption, split_options};
+use crate::environment::{CliOption, split_options};
 
-/// Those of the commands that take variables in a run.
+/// The environment variables of the commands that take input variables in a run.
 const SETTINGS: [&str; 5] =
     ["TF_CLI_ARGS", "TF_CLI_ARGS_init", "TF_CLI_ARGS_plan", "TF_CLI_ARGS_apply", "TF_CLI_ARGS_destroy"];
 

@@ -1,6 +1,6 @@
-//! Finds the values that a module treats as sensitive, so that the log can blank them out.
+//! Finds the values that a module treats as sensitive, so that the log can redact them.
 //!
-//! The engine hides such a value only while it carries its mark, which is lost in a provider: the value then shows in
+//! The engine hides such a value only while it is marked, and a provider loses the mark. The value can then appear in
 //! an id or an error.
 
 mod arguments;
@@ -10,10 +10,11 @@ use belay_tfstate::StateFile;
 use serde_json::Value;
 
 pub use self::variables::of_variables;
-use crate::plan::value::{self, Value as Packed};
-use crate::plan::{Change, SavedPlan};
+use crate::plan::SavedPlan;
+use crate::schema::Block;
+use crate::value::{self, Value as Packed};
 
-/// A sensitive object also holds words such as `default` or `enabled`, which would be blanked out everywhere.
+/// A sensitive object also holds short words such as `default` or `enabled`, which should not be redacted everywhere.
 const MIN_MEMBER_BYTES: usize = 8;
 
 pub fn of_state(state: &StateFile<'_>) -> Vec<String> {
@@ -29,22 +30,30 @@ pub fn of_state(state: &StateFile<'_>) -> Vec<String> {
 
 pub fn of_plan(plan: &SavedPlan) -> Vec<String> {
     let mut found = StateFile::parse(&plan.prior_state).map(|state| of_state(&state)).unwrap_or_default();
-    found.extend(plan.changes.values().flatten().flat_map(|change| of_object(change, &change.after)));
+    found.extend(
+        plan.changes
+            .values()
+            .flatten()
+            .flat_map(|change| of_object(&change.after, &change.sensitive_paths, None)),
+    );
     found.extend(plan.sensitive_outputs.iter().flat_map(|output| texts(&plain(output))));
     found
 }
 
-/// `object` is what `change` is to make, or has made.
-pub fn of_object(change: &Change, object: &Packed) -> Vec<String> {
-    match change.sensitive_paths.as_slice() {
-        [] => Vec::new(),
-        paths => at_paths(&plain(object), paths),
+/// The values in a resource's `object` that are at one of the `marked` paths, or that its schema declares sensitive.
+pub fn of_object(object: &Packed, marked: &[Value], schema: Option<&Block>) -> Vec<String> {
+    if marked.is_empty() && schema.is_none() {
+        return Vec::new();
     }
+    let object = plain(object);
+    let declared = schema.map(|block| block.sensitive_paths(&object)).unwrap_or_default();
+    let declared: Vec<Value> = declared.into_iter().map(Value::from).collect();
+    [at_paths(&object, marked), at_paths(&object, &declared)].concat()
 }
 
-/// Whether any id that the apply makes could hold a sensitive value which we learn too late. Only the tap sees
-/// attributes in time, and nothing sees outputs.
-pub fn may_be_any_id(plan: &SavedPlan, is_tapped: bool) -> bool {
+/// True if an id that the apply creates could hold a sensitive value that the log learns too late. Only the tap sees
+/// attributes in time, and nothing sees outputs in time.
+pub fn may_leak_in_ids(plan: &SavedPlan, is_tapped: bool) -> bool {
     let has_marks = || plan.changes.values().flatten().any(|change| !change.sensitive_paths.is_empty());
     plan.sensitive_outputs.iter().any(value::has_unknown) || (!is_tapped && has_marks())
 }
@@ -68,7 +77,7 @@ fn plain(packed: &Packed) -> Value {
     }
 }
 
-/// `paths` are spelled as a state's `sensitive_attributes`.
+/// `paths` have the form of a state's `sensitive_attributes`.
 fn at_paths(object: &Value, paths: &[Value]) -> Vec<String> {
     paths.iter().filter_map(|path| follow(object, path.as_array()?)).flat_map(texts).collect()
 }
@@ -81,12 +90,12 @@ fn follow<'a>(object: &'a Value, steps: &[Value]) -> Option<&'a Value> {
         (Value::Array(items), Value::Number(index)) => {
             follow(items.get(usize::try_from(index.as_u64()?).ok()?)?, rest)
         }
-        // A member of a set has no address, so all count.
+        // A member of a set has no path, so the whole set counts.
         _ => Some(object),
     }
 }
 
-/// A state spells a value of a dynamic type together with that type.
+/// A state wraps a value of a dynamic type together with that type.
 fn without_type(value: &Value) -> &Value {
     let is_typed = value.as_object().is_some_and(|fields| fields.len() == 2 && fields.contains_key("type"));
     value.get("value").filter(|_| is_typed).unwrap_or(value)
@@ -107,7 +116,16 @@ mod tests {
     use serde_json::json;
 
     use super::*;
-    use crate::plan::{attribute_step, index_step};
+    use crate::value::{attribute_step, index_step};
+
+    #[test]
+    fn an_object_gives_what_the_plan_marks_and_what_the_schema_declares() {
+        let fields = [("open", "public"), ("marked", "by-the-plan"), ("key", "by-the-schema")];
+        let object = Packed::Map(fields.map(|(name, text)| (name.into(), text.into())).into());
+        let block = serde_json::from_value(json!({"attributes": {"key": {"sensitive": true}}})).unwrap();
+        let found = of_object(&object, &[json!([attribute_step("marked")])], Some(&block));
+        assert_eq!(found, ["by-the-plan", "by-the-schema"]);
+    }
 
     #[test]
     fn a_state_gives_its_sensitive_outputs_and_attributes_and_nothing_else() {

@@ -12,7 +12,7 @@ use crate::module::{File, Listing, Module, files};
 
 pub fn of_variables(module: &Module, module_dir: &Path) -> Result<Vec<String>> {
     let declarations = module.blocks("variable", 1);
-    // An override that says nothing of it leaves a variable as sensitive as it was.
+    // An override without a `sensitive` attribute leaves the variable's setting unchanged.
     let flags =
         declarations.iter().filter_map(|it| Some((it.first_label(), it.body.attribute("sensitive")?)));
     let mut names: BTreeMap<&str, Value> = flags.collect();
@@ -33,7 +33,7 @@ pub fn of_variables(module: &Module, module_dir: &Path) -> Result<Vec<String>> {
     for given in arguments::from_environment() {
         match given {
             Given::Value { name, text } if names.contains_key(name.as_str()) => found.extend(in_text(&text)),
-            // A missing file is the engine's to report, if the command that names it runs at all.
+            // The engine reports a missing file, if the command that names it runs at all.
             Given::File(name) if module_dir.join(&name).is_file() => {
                 let file = File::read(&name, &module_dir.join(&name))?;
                 found.extend(in_file(&file.document, |name| names.contains_key(name)));
@@ -58,7 +58,7 @@ fn in_file(document: &Document, is_sensitive: impl Fn(&str) -> bool) -> Vec<Stri
             .flat_map(|(_, value)| texts(value))
             .collect();
     }
-    // The engine will quote the faulty lines, and nothing tells whose values they hold.
+    // The engine will quote the faulty lines, and it is unknown which variables they set, so every value counts.
     let values =
         document.text.lines().map(|line| line.split_once(['=', ':']).map_or(line, |(_, value)| value));
     values.map(|value| value.trim_matches([' ', '\t', '"', ',']).to_owned()).collect()
@@ -111,7 +111,7 @@ mod tests {
     }
 
     #[test]
-    fn a_variable_is_sensitive_unless_the_last_word_on_it_is_plainly_false() {
+    fn a_variable_is_sensitive_unless_its_last_setting_is_literally_false() {
         let declare =
             |name, flag| format!("variable {name} {{\n sensitive = {flag}\n default = \"of-{name}\"\n}}\n");
         let flags = [("a", "!false"), ("b", "\"1\""), ("c", "(false)"), ("d", "true"), ("e", "true")];
@@ -131,7 +131,7 @@ mod tests {
     }
 
     #[test]
-    fn a_link_that_leads_nowhere_holds_no_values() {
+    fn a_broken_link_holds_no_values() {
         let link = |path: &Path| std::os::unix::fs::symlink("ignored", path).unwrap();
         assert_eq!(found_beside("variable a { sensitive = true }", link).unwrap(), ["in-a-file"]);
     }
@@ -146,7 +146,7 @@ mod tests {
     }
 
     #[test]
-    fn every_value_of_a_faulty_file_is_taken_for_sensitive() {
+    fn every_value_of_a_faulty_file_counts_as_sensitive() {
         let files: [(_, &[u8]); 2] =
             [("main.tf", b"variable a { sensitive = true }"), ("terraform.tfvars", b"a = \"not-closed\n")];
         assert_eq!(found(&files), ["not-closed"]);

@@ -1,4 +1,4 @@
-//! Unpacks a gzipped tar archive so that nothing in it can reach outside its folder or fill the disk.
+//! Unpacks a gzipped tar archive so that nothing in it can reach outside its directory or fill the disk.
 
 use std::cell::Cell;
 use std::fs::{self, OpenOptions};
@@ -38,40 +38,42 @@ impl Limits {
 
 pub const LIMITS: Limits = Limits { bytes: 2048 * MIB as u64, entries: 200_000 };
 
-/// The names and attributes of one entry, which the tar reader holds in memory whatever their size.
+/// The limit on one entry's names and attributes, which the tar reader holds in memory whatever their size.
 const MAX_HEADER_BYTES: u64 = MIB as u64;
 
-/// Lets the tar reader have only what the entry at hand can need.
-struct Rationed<'a, R> {
+/// Fails once the tar reader has read more than the current entry can need.
+struct LimitedReader<'a, R> {
     source: R,
-    ration: &'a Cell<u64>,
+    remaining: &'a Cell<u64>,
 }
 
-impl<R: io::Read> io::Read for Rationed<'_, R> {
+impl<R: io::Read> io::Read for LimitedReader<'_, R> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         let read = self.source.read(buffer)?;
         let too_long =
             || io::Error::other("an entry's name and attributes are longer than the limit of 1 MiB");
-        self.ration.set(self.ration.get().checked_sub(read as u64).ok_or_else(too_long)?);
+        self.remaining.set(self.remaining.get().checked_sub(read as u64).ok_or_else(too_long)?);
         Ok(read)
     }
 }
 
-/// `root` must be a new, empty folder.
+/// `root` must be a new, empty directory.
 pub fn unpack(archive: &[u8], root: &Path, limits: Limits) -> Result<BrokenLinks> {
-    let ration = Cell::new(MAX_HEADER_BYTES);
-    let mut archive = tar::Archive::new(Rationed { source: MultiGzDecoder::new(archive), ration: &ration });
+    let remaining = Cell::new(MAX_HEADER_BYTES);
+    let mut archive =
+        tar::Archive::new(LimitedReader { source: MultiGzDecoder::new(archive), remaining: &remaining });
     let mut links = Vec::new();
-    let (mut bytes, mut entries): (u64, usize) = (0, 0);
+    let mut bytes = 0_u64;
+    let mut entries = 0_usize;
     for entry in archive.entries()? {
         let mut entry = entry.context("it is not a whole gzipped tar archive")?;
         let name = entry.path()?.into_owned();
         let target = root.join(inside(&name)?);
-        // One deep name can make a thousand folders.
+        // One deep name can make a thousand directories.
         entries += 1 + target.ancestors().skip(1).take_while(|folder| !folder.exists()).count();
         bytes = bytes.saturating_add(entry.size());
         limits.check(bytes, entries)?;
-        ration.set(entry.size() + MAX_HEADER_BYTES);
+        remaining.set(entry.size() + MAX_HEADER_BYTES);
 
         let written = match entry.header().entry_type() {
             EntryType::Directory => fs::create_dir_all(&target),
@@ -202,7 +204,7 @@ mod tests {
     }
 
     #[test]
-    fn a_name_cannot_fill_the_memory_and_a_file_may_be_longer_than_a_name() {
+    fn the_limit_on_a_header_applies_to_a_name_and_not_to_content() {
         let long = "x".repeat(2 * MIB);
         let mut builder = tar::Builder::new(GzEncoder::new(Vec::new(), flate2::Compression::fast()));
         builder.append_data(&mut tar::Header::new_gnu(), &long, io::empty()).unwrap();

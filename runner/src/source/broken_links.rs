@@ -1,5 +1,5 @@
-//! Refuses a run whose module reads through a link that leads nowhere. To take such a link for no file would
-//! destroy the resources behind it. A broken link that the module does not read harms nothing.
+//! Refuses a run whose module reads through a broken link. Treating such a link as a missing file would destroy the
+//! resources that the file declares. A broken link that the module does not read is harmless.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
@@ -9,17 +9,17 @@ use anyhow::{Result, bail};
 
 use crate::module::paths::{self, Base, Pattern};
 use crate::module::{Extensions, Listing, files};
-use crate::tap::install::LOCK_FILE;
+use crate::providers::LOCK_FILE;
 
 pub struct BrokenLink {
-    /// From the top of the source.
+    /// Relative to the top of the source.
     pub name: PathBuf,
     pub target: PathBuf,
-    /// Or in a circle.
+    /// True if the link leads out of the source, or is part of a loop.
     pub leads_out: bool,
 }
 
-/// By their real paths.
+/// The broken links of a source, by their real paths.
 #[derive(Default)]
 pub struct BrokenLinks(BTreeMap<PathBuf, BrokenLink>);
 
@@ -28,7 +28,7 @@ impl BrokenLinks {
         Self(links.into_iter().map(|link| (root.join(&link.name), link)).collect())
     }
 
-    /// Leaves the source as if it had never had them.
+    /// Removes the broken links from the source.
     pub fn remove(&mut self) -> Result<()> {
         Ok(std::mem::take(&mut self.0).into_keys().try_for_each(fs::remove_file)?)
     }
@@ -42,7 +42,7 @@ impl BrokenLinks {
         Ok(())
     }
 
-    /// Of the root module in `dir`, and of the local modules that it calls.
+    /// Checks the root module in `dir`, and the local modules that it calls.
     pub fn refuse_those_read(&self, dir: &Path, extensions: Extensions) -> Result<()> {
         if self.0.is_empty() {
             return Ok(());
@@ -58,7 +58,7 @@ impl BrokenLinks {
         let mut lists_unknown_folder = false;
         let mut patterns = Vec::new();
         while let Some(dir) = ahead.pop() {
-            // The engine says what else is wrong with a module.
+            // The engine reports any other fault of a module.
             let Ok(listing) = Listing::of(&dir) else { continue };
             for name in files::code(&listing.names(), extensions) {
                 self.refuse(&dir, name.as_ref())?;
@@ -82,7 +82,7 @@ impl BrokenLinks {
         Ok(())
     }
 
-    /// Behind these a checkout may have files, where this run would find an empty folder.
+    /// In a developer's checkout such a link may lead to files, where this run would find an empty directory.
     fn refuse_those_leading_out_of(&self, dirs: &BTreeSet<PathBuf>) -> Result<()> {
         let leading_out = self.0.iter().filter(|(path, link)| link.leads_out && path.is_symlink());
         let mut within = leading_out.filter(|(path, _)| path.ancestors().any(|dir| dirs.contains(dir)));
@@ -95,7 +95,8 @@ impl BrokenLinks {
         )
     }
 
-    /// Each pattern comes with its module's folder. An unknown start may be any folder that another pattern names.
+    /// Each pattern comes with its module's directory. An unknown start may be any directory that another pattern
+    /// names.
     fn refuse_matches(&self, root: &Path, patterns: &[(PathBuf, Pattern)]) -> Result<()> {
         let mut named = BTreeSet::new();
         for (dir, (base, pattern)) in patterns {
@@ -110,8 +111,8 @@ impl BrokenLinks {
         unknown.into_iter().try_for_each(|(_, (_, pattern))| self.follow(named.clone(), pattern).map(drop))
     }
 
-    /// Returns the folders that `pattern` names. The engine itself fails on a link that matches a last part with a
-    /// wildcard.
+    /// Returns the directories that `pattern` names. The engine itself fails on a link that matches a last part with
+    /// a wildcard.
     fn follow(&self, mut dirs: BTreeSet<PathBuf>, pattern: &str) -> Result<BTreeSet<PathBuf>> {
         let mut parts = pattern.split('/').filter(|part| !part.is_empty()).peekable();
         while let Some(part) = parts.next() {

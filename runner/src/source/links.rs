@@ -12,11 +12,11 @@ use super::broken_links::{BrokenLink, BrokenLinks};
 /// As many as Linux follows in one path.
 const MAX_HOPS: usize = 40;
 
-/// Each of `links` is a name and a target. They are made last, when every folder exists, so nothing is ever written
-/// through one. They are checked only once all exist, because one link can lead out by way of another.
+/// Each of `links` is a name and a target. They are created last, when every directory exists, so nothing is ever
+/// written through a link. They are checked only once all exist, because one link can lead out through another.
 ///
-/// One whose target is missing stays, as in a checkout. One that leads out is pointed at itself, so that reading or
-/// writing through it fails.
+/// A link whose target is missing is kept, as in a checkout. A link that leads out of the source is pointed at
+/// itself, so that reading or writing through it fails.
 pub fn create(root: &Path, links: &[(PathBuf, PathBuf)]) -> Result<BrokenLinks> {
     let root = root.canonicalize()?;
     for (name, target) in links {
@@ -37,7 +37,7 @@ pub fn create(root: &Path, links: &[(PathBuf, PathBuf)]) -> Result<BrokenLinks> 
     Ok(BrokenLinks::new(root, broken))
 }
 
-/// Where a path would end if its missing parts were made. Nothing for a loop.
+/// Where a path would lead if its missing parts existed. Returns `None` for a loop.
 fn resolve(root: &Path, name: &Path) -> Option<PathBuf> {
     let reversed = |path: &Path| path.iter().rev().map(OsString::from).collect::<Vec<_>>();
     let mut ahead = reversed(name);

@@ -10,7 +10,8 @@ use serde_json::{Map, Value};
 pub const TEMPLATE: &str = "main.tf.tpl";
 pub const RESULT: &str = "main.tf";
 
-/// Nothing if there is no template. One among the `mapped` files replaces the source's, as it will on disk.
+/// Returns `None` if there is no template. A template among the `mapped` files replaces the source's, as it will on
+/// disk.
 pub fn render(
     module_dir: &Path,
     mapped: &[File],
@@ -40,8 +41,8 @@ fn fill_in(template: &[u8], variables: &[u8]) -> Result<String, String> {
         .map_err(|error| format!("Cannot render {TEMPLATE}, {error}."))
 }
 
-/// For a folder of the user's own, in which no code is written. To go on without the template's resources would
-/// destroy them.
+/// For a user's own directory, in which Belay writes no code. Running without the template's resources would destroy
+/// them.
 pub fn refuse_unrendered(module_dir: &Path) -> Result<(), String> {
     if module_dir.join(TEMPLATE).exists() && !module_dir.join(RESULT).exists() {
         return Err(format!(

@@ -1,31 +1,30 @@
-//! Puts the shim in the place of every provider, and takes it out again.
+//! Replaces every provider with the shim, and restores the providers.
 //!
 //! This comes after `init`, which has checked the real packages against the lock file, and before `plan`, which
-//! copies the lock file into the plan. The originals are renamed and never written to, as they may be links
-//! into a shared cache. Whichever step a kill falls on, `remove` undoes it.
+//! copies the lock file into the plan. The originals are renamed and never written to, because they may be links into
+//! a shared cache. `remove` undoes this even if it was killed halfway.
 
-use std::fs;
-use std::io;
 use std::path::{Path, PathBuf};
+use std::{fs, io};
 
 use anyhow::{Context, Result};
 
-use crate::engine::data_dir;
-use crate::providers::without_hashes;
+use crate::data_dir;
+use crate::providers::{LOCK_FILE, without_hashes};
 
-/// In the data directory.
+/// The directory of providers, within the data directory.
 pub const PROVIDERS: &str = "providers";
 const REAL_PROVIDERS: &str = "providers.belay";
-pub const LOCK_FILE: &str = ".terraform.lock.hcl";
 const REAL_LOCK_FILE: &str = ".terraform.lock.hcl.belay";
 const EXECUTABLE_PREFIX: &str = "terraform-provider-";
 /// Host, namespace, type, version, platform, file.
 const EXECUTABLE_DEPTH: usize = 6;
 
-pub fn install(module_dir: &Path) -> Result<()> {
+/// Returns false if the module has no providers to replace.
+pub fn install(module_dir: &Path) -> Result<bool> {
     let (shims, real) = provider_folders(module_dir);
     if !shims.exists() || !module_dir.join(LOCK_FILE).exists() {
-        return Ok(());
+        return Ok(false);
     }
     // The engine checks a package again before each start, unless the lock file has no hash for it.
     let locks = without_hashes(&fs::read_to_string(module_dir.join(LOCK_FILE))?, |_| true)?;
@@ -36,7 +35,8 @@ pub fn install(module_dir: &Path) -> Result<()> {
         fs::create_dir_all(shim.parent().context("a provider has no folder")?)?;
         std::os::unix::fs::symlink(&runner, shim)?;
     }
-    Ok(replace_lock_file(module_dir, locks.as_bytes())?)
+    replace_lock_file(module_dir, locks.as_bytes())?;
+    Ok(true)
 }
 
 pub fn remove(module_dir: &Path) -> io::Result<()> {
@@ -57,7 +57,8 @@ pub fn restore_lock_file(module_dir: &Path) -> io::Result<()> {
     unless_missing(fs::rename(module_dir.join(REAL_LOCK_FILE), module_dir.join(LOCK_FILE)))
 }
 
-/// Where the engine looks for providers, and where the real ones are meanwhile.
+/// Returns the directory in which the engine looks for providers, and the one that holds the real providers
+/// meanwhile.
 fn provider_folders(module_dir: &Path) -> (PathBuf, PathBuf) {
     let data_dir = data_dir::of(module_dir);
     (data_dir.join(PROVIDERS), data_dir.join(REAL_PROVIDERS))
@@ -65,7 +66,8 @@ fn provider_folders(module_dir: &Path) -> (PathBuf, PathBuf) {
 
 /// Gives the engine another lock file until `remove`.
 pub fn replace_lock_file(module_dir: &Path, content: &[u8]) -> io::Result<()> {
-    let (file, real) = (module_dir.join(LOCK_FILE), module_dir.join(REAL_LOCK_FILE));
+    let file = module_dir.join(LOCK_FILE);
+    let real = module_dir.join(REAL_LOCK_FILE);
     unless_missing(if real.exists() { fs::remove_file(&file) } else { fs::rename(&file, real) })?;
     fs::write(file, content)
 }
@@ -74,6 +76,15 @@ pub fn replace_lock_file(module_dir: &Path, content: &[u8]) -> io::Result<()> {
 pub fn real_provider(shim: &Path) -> Option<PathBuf> {
     let shims = shim.ancestors().nth(EXECUTABLE_DEPTH).filter(|dir| dir.ends_with(PROVIDERS))?;
     is_provider(shim).then_some(shims.with_file_name(REAL_PROVIDERS).join(shim.strip_prefix(shims).ok()?))
+}
+
+/// `HOST/NAMESPACE/TYPE`, from the path of a provider's executable.
+pub fn source_of(provider: &Path) -> String {
+    let mut parts: Vec<_> =
+        provider.iter().rev().take(EXECUTABLE_DEPTH).map(|it| it.to_string_lossy()).collect();
+    parts.reverse();
+    parts.truncate(3);
+    parts.join("/")
 }
 
 fn is_provider(file: &Path) -> bool {

@@ -1,5 +1,6 @@
-//! Writes the journal of one apply, and decides when a call and its answer may go on.
+//! Writes the journal of one apply, and decides when a call and its answer may be forwarded.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
@@ -7,29 +8,29 @@ use std::time::Duration;
 use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
 
-use super::pairing::{Answer, Pairing, Sign};
-use super::wire::Asked;
-use crate::engine::Happening;
-use crate::journal::{Action, Encoded, Entry, History, Journal, Outcome, Reply};
+use super::pairing::{Answer, EngineEvent, Pairing};
+use super::wire::ApplyCall;
+use crate::journal::{Entry, History, Journal, Outcome};
 use crate::log::Log;
 use crate::plan::SavedPlan;
-use crate::plan::value::{self, Value};
-use crate::process::{Rung, Supervisor};
-use crate::sensitive;
+use crate::process::{ShutdownStage, Supervisor};
+use crate::step::{Action, ApplyEvent};
 
 /// The engine prints a step's start before it makes the call. Waiting on a timer makes the runtime read the
 /// pipe first.
 const READ_EVENTS: Duration = Duration::from_millis(1);
-/// How long a stopping run waits for a result to be stored, before it leaves the saving to the engine.
-const STORE_WHILE_STOPPING: Duration = Duration::from_secs(2);
-/// The engine can omit an event. Going on after this is safe: an answer that is in doubt stays unpaired.
-const TURN: Duration = Duration::from_secs(30);
-/// A parked call is refused once the engine has stopped scheduling, or it would only send the next.
-const HEED_INTERRUPT: Duration = Duration::from_secs(1);
+/// How long a stopping run waits for a result to be stored, before it relies on the engine to save the state.
+const STORE_TIMEOUT_WHILE_STOPPING: Duration = Duration::from_secs(2);
+/// The engine can omit an event. Continuing after this timeout is safe, because an ambiguous answer stays unpaired.
+const PAIRING_TIMEOUT: Duration = Duration::from_secs(30);
+/// A held call is refused only once the engine has stopped scheduling. Otherwise the engine would just send the next
+/// call.
+const INTERRUPT_TIMEOUT: Duration = Duration::from_secs(1);
 
 pub struct Recorder {
-    books: watch::Sender<Books>,
-    plan: Arc<SavedPlan>,
+    state: watch::Sender<RecorderState>,
+    /// The resource types for which the plan marks any value as sensitive.
+    marked_types: HashSet<String>,
     journal: Journal,
     supervisor: Arc<Supervisor>,
     log: Log,
@@ -37,7 +38,7 @@ pub struct Recorder {
     next_call: AtomicU64,
 }
 
-struct Books {
+struct RecorderState {
     pairing: Pairing,
     history: History,
     journal: Journal,
@@ -45,31 +46,31 @@ struct Books {
     warned_of_unstored: bool,
 }
 
-impl Books {
+impl RecorderState {
     fn write(&mut self, entry: Entry) {
         self.journal.append(&entry);
         self.history.add(entry);
     }
 
-    fn heed(&mut self, address: &str, action: Action, sign: &Sign) {
-        if let Some((call, step)) = self.pairing.pair_by_sign(address, action, sign) {
+    fn pair_by_event(&mut self, address: &str, action: Action, event: &EngineEvent) {
+        if let Some((call, step)) = self.pairing.pair_by_event(address, action, event) {
             self.write(Entry::Paired { call, step });
         }
     }
 
-    fn pair_if_plain(&mut self, call: u64) {
-        if let Some(step) = self.pairing.pair_if_plain(call) {
+    fn pair_if_unambiguous(&mut self, call: u64) {
+        if let Some(step) = self.pairing.pair_if_unambiguous(call) {
             self.write(Entry::Paired { call, step });
         }
     }
 
-    /// Returns whether this is news.
+    /// Returns false if this was already recorded.
     fn cut_off(&mut self) -> bool {
-        let news = !self.history.cut_off;
-        if news {
+        let is_new = !self.history.cut_off;
+        if is_new {
             self.write(Entry::CutOff);
         }
-        news
+        is_new
     }
 }
 
@@ -81,176 +82,188 @@ impl Recorder {
         supervisor: Arc<Supervisor>,
         log: Log,
     ) -> Self {
-        let books = watch::Sender::new(Books {
+        let state = watch::Sender::new(RecorderState {
             pairing: Pairing::new(Arc::clone(&plan)),
             history: History::default(),
             journal: journal.clone(),
             engine_is_stopping: false,
             warned_of_unstored: false,
         });
-        Self { books, plan, journal, supervisor, log, protected, next_call: AtomicU64::new(0) }
+        let marked = plan.changes.values().flatten().filter(|change| !change.sensitive_paths.is_empty());
+        let marked_types = marked.map(|change| change.address.type_name.clone()).collect();
+        Self { state, marked_types, journal, supervisor, log, protected, next_call: AtomicU64::new(0) }
     }
 
-    pub fn observe(&self, happening: Happening) {
-        self.update(|books| match happening {
-            Happening::Started { address, action, id } => {
-                books.pairing.start(&address, action, self.supervisor.stop.current().is_some());
-                books.write(Entry::Started { address, action, id });
+    pub fn observe(&self, apply_event: ApplyEvent) {
+        self.update(|state| match apply_event {
+            ApplyEvent::Started { address, action, id } => {
+                state.pairing.start(&address, action, self.supervisor.stop.current().is_some());
+                state.write(Entry::Started { address, action, id });
             }
-            Happening::Provisioning { address } => books.heed(&address, Action::Create, &Sign::Provisioning),
-            Happening::Ended { address, action, succeeded, id } => {
-                if !self.protected && self.supervisor.descent.has_reached(Rung::Interrupt) {
-                    books.cut_off();
+            ApplyEvent::Provisioning { address } => {
+                state.pair_by_event(&address, Action::Create, &EngineEvent::Provisioning)
+            }
+            ApplyEvent::Ended { address, action, succeeded, id } => {
+                if !self.protected && self.supervisor.shutdown.has_reached(ShutdownStage::Interrupt) {
+                    state.cut_off();
                 }
-                let sign = if succeeded { Sign::Succeeded { id: id.as_deref() } } else { Sign::Failed };
-                books.heed(&address, action, &sign);
-                books.pairing.end(&address, action);
-                books.write(Entry::Ended { address, action, succeeded, id });
+                let event = if succeeded {
+                    EngineEvent::Succeeded { id: id.as_deref() }
+                } else {
+                    EngineEvent::Failed
+                };
+                state.pair_by_event(&address, action, &event);
+                state.pairing.end(&address, action);
+                state.write(Entry::Ended { address, action, succeeded, id });
             }
-            Happening::ProviderLost => {
-                books.history.lost_a_provider = true;
+            ApplyEvent::ProviderLost => {
+                state.history.lost_a_provider = true;
                 if !self.protected {
-                    books.cut_off();
+                    state.cut_off();
                 }
             }
         });
     }
 
-    /// Numbers a call, and returns with whether the provider may see it. If so, its intent is stored.
-    pub async fn admit(&self, asked: Asked) -> (u64, bool) {
+    /// Returns the call's number, and whether the provider may see the call. If it may, the call's intent is stored.
+    pub async fn admit(&self, request: Arc<ApplyCall>) -> (u64, bool) {
         let call = self.next_call.fetch_add(1, Ordering::Relaxed);
-        let (action, type_name) = (asked.action, asked.type_name.clone());
+        let action = request.action;
+        let type_name = request.type_name.clone();
         sleep(READ_EVENTS).await;
-        let planned = asked.planned.clone();
-        let follows_provisioner = self.update(|books| {
-            books.pairing.arrive(call, asked);
-            books.pairing.follows_provisioner(call)
+        let follows_provisioner = self.update(|state| {
+            state.pairing.arrive(call, request);
+            state.pairing.follows_provisioner(call)
         });
-        self.learn(call, || Some(planned));
-        let stopping = || async {
-            match follows_provisioner {
-                true => self.supervisor.descent.reached(Rung::Interrupt).await,
-                false => self.supervisor.stop.thrown().await,
+        let stopping = async {
+            if follows_provisioner {
+                self.supervisor.shutdown.reached(ShutdownStage::Interrupt).await;
+            } else {
+                self.supervisor.stop.triggered().await;
             }
         };
         let store_intent = async {
-            self.update(|books| {
-                let candidates = books.pairing.candidates(call);
-                books.write(Entry::Intent { call, action, type_name, candidates });
+            self.update(|state| {
+                let candidates = state.pairing.candidates(call);
+                state.write(Entry::Intent { call, action, type_name, candidates });
             });
             self.journal.stored().await;
         };
         let admitted = tokio::select! {
             biased;
-            () = stopping() => false,
+            () = stopping => false,
             () = store_intent => true,
         };
         if admitted {
-            self.update(|books| books.pairing.admit(call));
+            self.update(|state| state.pairing.admit(call));
         }
         (call, admitted)
     }
 
-    /// Returns when the engine may have the answer to `call`.
-    pub async fn settle(&self, call: u64, outcome: Outcome) {
+    /// Records the result of `call`, and returns when the engine may be given it.
+    pub async fn record_result(&self, call: u64, outcome: Outcome) {
         let refused = matches!(outcome, Outcome::Refused);
         let answer = match &outcome {
             Outcome::Replied(reply) => Answer { id: reply.id(), failed: reply.failed },
             Outcome::Refused | Outcome::Lost => Answer { id: None, failed: true },
         };
-        if let Outcome::Replied(Reply { state: Some(Encoded::Msgpack(object)), .. }) = &outcome {
-            self.learn(call, || value::decode(object));
-        }
-        self.update(|books| {
-            let candidates = books.pairing.candidates(call);
-            books.write(Entry::Result { call, outcome, candidates });
+        self.update(|state| {
+            let candidates = state.pairing.candidates(call);
+            state.write(Entry::Result { call, outcome, candidates });
         });
         if refused {
-            self.park().await;
+            self.wait_for_interrupt().await;
         }
-        self.update(|books| books.pair_if_plain(call));
+        self.update(|state| state.pair_if_unambiguous(call));
         if !refused {
             self.store_result().await;
         }
-        // Nothing is awaited between the end of the wait and the release, so only one call takes the turn.
-        let _ = timeout(TURN, self.until(|books| !books.pairing.must_wait(call))).await;
-        self.update(|books| {
-            books.pair_if_plain(call);
-            books.pairing.release(call, answer);
+        // Nothing is awaited between the end of the wait and the release, so only one waiting call is released.
+        let _ = timeout(PAIRING_TIMEOUT, self.until(|state| !state.pairing.must_wait(call))).await;
+        self.update(|state| {
+            state.pair_if_unambiguous(call);
+            state.pairing.release(call, answer);
         });
     }
 
-    /// The engine has asked a provider to stop. Returns when the provider may hear of it.
+    /// Call this when the engine asks a provider to stop. Returns when that request may be forwarded.
     pub async fn withhold_stop(&self) {
-        if !self.update(|books| std::mem::replace(&mut books.engine_is_stopping, true)) {
+        if !self.update(|state| std::mem::replace(&mut state.engine_is_stopping, true)) {
             self.log
                 .notice("Providers are not told to stop: calls in flight may finish, and no new one starts");
         }
-        // If someone else interrupted the engine, ours would be its second. Calls still need a deadline.
-        self.supervisor.descent.reach(Rung::Interrupt);
-        self.supervisor.stop.throw("the engine was interrupted", None);
-        self.supervisor.descent.reached(Rung::CancelCalls).await;
-        if self.update(Books::cut_off) {
+        // If someone else interrupted the engine, an interrupt from the runner would be its second. Calls still need
+        // a deadline.
+        self.supervisor.shutdown.reach(ShutdownStage::Interrupt);
+        self.supervisor.stop.trigger("the engine was interrupted", None);
+        self.supervisor.shutdown.reached(ShutdownStage::CancelCalls).await;
+        if self.update(RecorderState::cut_off) {
             self.log.warn("Time is running out: told the providers to cancel their calls in flight");
         }
     }
 
-    /// Ends the journal. A call that is still unwinding adds nothing, so the length that we report holds.
+    /// Ends the journal. A call that is still in progress adds nothing afterwards, so the reported length is final.
     pub fn close(&self) -> History {
-        let mut history = self.update(|books| {
-            std::mem::take(&mut books.journal).note_open_steps(0);
-            std::mem::take(&mut books.history)
+        let mut history = self.update(|state| {
+            std::mem::take(&mut state.journal).set_open_steps(0);
+            std::mem::take(&mut state.history)
         });
         history.pair_by_elimination();
         history
     }
 
-    /// Tells the log of the sensitive values in an object of `call`, before the engine can quote them.
-    fn learn(&self, call: u64, object: impl FnOnce() -> Option<Value>) {
-        let steps = self.update(|books| books.pairing.candidates(call));
-        let changes = steps.iter().filter_map(|step| self.plan.change_of(step));
-        let marked: Vec<_> = changes.filter(|change| !change.sensitive_paths.is_empty()).collect();
-        if let Some(object) = (!marked.is_empty()).then(object).flatten() {
-            marked.iter().for_each(|change| self.log.learn(&sensitive::of_object(change, &object)));
+    /// Lets the engine's announcement of `request` arrive, if [`Self::sensitive_paths`] depends on it.
+    pub async fn wait_for_marked_steps(&self, request: &ApplyCall) {
+        if self.marked_types.contains(&request.type_name) {
+            sleep(READ_EVENTS).await;
         }
     }
 
-    async fn park(&self) {
-        self.supervisor.descent.reached(Rung::Interrupt).await;
-        let _ = timeout(HEED_INTERRUPT, self.until(|books| books.engine_is_stopping)).await;
+    /// The paths that the plan marks as sensitive in any change that `request` can belong to.
+    pub fn sensitive_paths(&self, request: &ApplyCall) -> Vec<serde_json::Value> {
+        if !self.marked_types.contains(&request.type_name) {
+            return Vec::new();
+        }
+        self.state.borrow().pairing.changes_for(request).flat_map(|it| it.sensitive_paths.clone()).collect()
+    }
+
+    async fn wait_for_interrupt(&self) {
+        self.supervisor.shutdown.reached(ShutdownStage::Interrupt).await;
+        let _ = timeout(INTERRUPT_TIMEOUT, self.until(|state| state.engine_is_stopping)).await;
     }
 
     async fn store_result(&self) {
         let give_up = async {
-            self.supervisor.stop.thrown().await;
+            self.supervisor.stop.triggered().await;
             tokio::select! {
-                () = sleep(STORE_WHILE_STOPPING) => {}
-                () = self.supervisor.descent.reached(Rung::CancelCalls) => {}
+                () = sleep(STORE_TIMEOUT_WHILE_STOPPING) => {}
+                () = self.supervisor.shutdown.reached(ShutdownStage::CancelCalls) => {}
             }
         };
         tokio::select! {
             biased;
             () = self.journal.stored() => {}
-            () = give_up => if !self.update(|books| std::mem::replace(&mut books.warned_of_unstored, true)) {
+            () = give_up => if !self.update(|state| std::mem::replace(&mut state.warned_of_unstored, true)) {
                 self.log.warn("Results go to the engine before they are stored, so that it can save them in time");
             },
         }
     }
 
-    async fn until(&self, condition: impl FnMut(&Books) -> bool) {
+    async fn until(&self, condition: impl FnMut(&RecorderState) -> bool) {
         // `self` holds the sender, so the wait cannot fail.
-        let _ = self.books.subscribe().wait_for(condition).await;
+        let _ = self.state.subscribe().wait_for(condition).await;
     }
 
-    fn update<T: Default>(&self, change: impl FnOnce(&mut Books) -> T) -> T {
+    fn update<T: Default>(&self, change: impl FnOnce(&mut RecorderState) -> T) -> T {
         let mut output = T::default();
-        self.books.send_modify(|books| {
-            output = change(books);
-            books.journal.note_open_steps(books.pairing.open_steps());
+        self.state.send_modify(|state| {
+            output = change(state);
+            state.journal.set_open_steps(state.pairing.open_steps());
         });
-        // Where new calls cannot be held back, only the interrupt keeps the engine from starting more.
+        // If new calls cannot be held back, only the interrupt keeps the engine from starting more, so it is not
+        // delayed.
         if self.protected {
-            self.supervisor.descent.defer_interrupt_for(self.books.borrow().pairing.provisioning());
+            self.supervisor.shutdown.defer_interrupt_for(self.state.borrow().pairing.provisioning());
         }
         output
     }

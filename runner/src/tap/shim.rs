@@ -1,13 +1,23 @@
-//! What the runner does when the engine starts it in a provider's place.
+//! What the runner's binary does when the engine starts it in a provider's place.
 //!
-//! The engine gives a provider no arguments, and an image may have no shell for a script. So the shim is a link
-//! to the runner, which knows the role by the name that it is called by.
+//! The engine gives a provider no arguments, and an image may have no shell for a script. So the shim is a link to the
+//! runner, which recognizes this role by the path that it is called by. The shim starts the provider, and the tap does
+//! not, so that the provider is in the engine's process group and is frozen and killed with it.
+//!
+//! The shim connects to the tap and sends one line: the provider's source address and file name. The tap then sends
+//! two lines, in either order:
+//!
+//! - its own handshake, which the shim prints for the engine;
+//! - [`START`], on which the shim starts the provider and sends the provider's handshake back.
+//!
+//! `START` comes first if the tap does not know the provider's protocol yet. Otherwise it comes with the first call
+//! that needs the provider, or never.
 
 use std::io::{self, BufRead, BufReader, Write};
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
-use std::process::{Command, ExitCode, Stdio};
+use std::process::{ChildStdout, Command, ExitCode, Stdio};
 
 use anyhow::{Context, Result, ensure};
 use nix::sys::signal::{SigSet, Signal};
@@ -15,8 +25,9 @@ use nix::sys::signal::{SigSet, Signal};
 use super::install;
 
 pub const SOCKET_VARIABLE: &str = "BELAY_TAP_SOCKET";
+pub(super) const START: &str = "start\n";
 
-/// The provider that this process stands in for, if any.
+/// The provider that this process stands in for, if it is a shim.
 pub fn provider() -> Option<PathBuf> {
     install::real_provider(Path::new(&std::env::args_os().next()?))
 }
@@ -25,41 +36,77 @@ pub fn run(provider: &Path) -> Result<ExitCode> {
     let mut command = Command::new(provider);
     command.args(std::env::args_os().skip(1));
     let cannot_start = || format!("cannot start {}", provider.display());
-    // For a command that is not tapped, the shim gets out of the way.
+    // The engine was not started by a run, so the provider replaces the shim.
     let Some(socket) = std::env::var_os(SOCKET_VARIABLE) else {
         return Err(command.exec()).with_context(cannot_start);
     };
-    // Providers outlast an interrupt to the process group, so the shim must too.
+    // Providers survive an interrupt of the process group, so the shim must too.
     SigSet::from(Signal::SIGINT).thread_block()?;
-    end_with_us(&mut command);
-    let mut runner = UnixStream::connect(socket).context("cannot reach Belay's tap")?;
-    writeln!(runner, "{}", provider.file_name().unwrap_or_default().to_string_lossy().escape_debug())?;
+    kill_with_shim(&mut command);
+    let mut tap = BufReader::new(UnixStream::connect(socket).context("cannot reach Belay's tap")?);
+    let name = provider.file_name().unwrap_or_default().to_string_lossy();
+    writeln!(tap.get_mut(), "{} {}", install::source_of(provider).escape_debug(), name.escape_debug())?;
+
+    let first_line = read_handshake(&mut tap)?;
+    let is_deferred = first_line != START;
+    if is_deferred {
+        print(&first_line)?;
+        if read_line(&mut tap)? != START {
+            // The engine has shut the provider down without using it, or the runner is gone.
+            return Ok(ExitCode::SUCCESS);
+        }
+    }
+
     let mut child = command.stdout(Stdio::piped()).spawn().with_context(cannot_start)?;
     let mut output = BufReader::new(child.stdout.take().context("the provider has no output")?);
-    let mut handshake = String::new();
-    output.read_line(&mut handshake)?;
-    // A provider that fails to start explains itself here, and the engine shows it.
-    if handshake.contains('|') {
-        trade(&runner, &mut handshake)?;
-    }
-    io::stdout().write_all(handshake.as_bytes())?;
+    pass_handshake_on(&mut output, &mut tap, is_deferred).with_context(cannot_start)?;
     std::thread::spawn(move || io::copy(&mut output, &mut io::stdout()));
+    // The tap's connection lasts as long as `tap` is open.
     let code = child.wait()?.code().and_then(|code| u8::try_from(code).ok());
     Ok(code.map_or(ExitCode::FAILURE, ExitCode::from))
 }
 
-/// Swaps the provider's handshake for the tap's. The link lasts as long as the connection.
-fn trade(mut runner: &UnixStream, handshake: &mut String) -> Result<()> {
-    runner.write_all(handshake.as_bytes())?;
-    handshake.clear();
-    BufReader::new(runner).read_line(handshake)?;
-    ensure!(!handshake.is_empty(), "Belay's tap cannot link to this provider");
-    Ok(())
+/// If `is_deferred`, the engine has the tap's handshake already.
+fn pass_handshake_on(
+    provider: &mut BufReader<ChildStdout>,
+    tap: &mut BufReader<UnixStream>,
+    is_deferred: bool,
+) -> Result<()> {
+    let line = read_line(provider)?;
+    let is_handshake = line.contains('|');
+    // Any other line says why the provider failed to start. The engine shows it if it still waits for a handshake,
+    // and otherwise the tap logs it.
+    if !is_handshake && !is_deferred {
+        return print(&line);
+    }
+    writeln!(tap.get_mut(), "{}", line.trim_end())?;
+    ensure!(is_handshake, "it printed no handshake");
+    if is_deferred {
+        return Ok(());
+    }
+    print(&read_handshake(tap)?)
 }
 
-/// The engine kills a provider that is slow to exit, and the pid that it knows is ours.
+/// The tap closes the connection if it cannot serve this provider.
+fn read_handshake(tap: &mut impl BufRead) -> Result<String> {
+    let line = read_line(tap)?;
+    ensure!(!line.is_empty(), "Belay's tap cannot connect to this provider");
+    Ok(line)
+}
+
+fn read_line(reader: &mut impl BufRead) -> io::Result<String> {
+    let mut line = String::new();
+    reader.read_line(&mut line)?;
+    Ok(line)
+}
+
+fn print(line: &str) -> Result<()> {
+    Ok(io::stdout().write_all(line.as_bytes())?)
+}
+
+/// The engine kills a provider that is slow to exit, and the pid that it knows is the shim's.
 #[allow(unsafe_code, reason = "std has no way to call prctl between fork and exec")]
-fn end_with_us(command: &mut Command) {
+fn kill_with_shim(command: &mut Command) {
     // SAFETY: prctl and sigprocmask are async-signal-safe.
     unsafe {
         command.pre_exec(|| {

@@ -4,8 +4,9 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use bytes::{Buf, BufMut, Bytes};
 use prost::Message;
 
-use crate::journal::{Action, Encoded, Reply};
-use crate::plan::value::{self, Value};
+use crate::journal::{Encoded, Reply};
+use crate::step::Action;
+use crate::value::{self, Value};
 
 const SEVERITY_ERROR: i32 = 1;
 
@@ -13,6 +14,11 @@ const SEVERITY_ERROR: i32 = 1;
 pub enum Method {
     Apply,
     Stop,
+    GetSchema,
+    /// go-plugin's request that the provider exit.
+    Shutdown,
+    /// One of go-plugin's streams, which last as long as the provider.
+    PluginStream,
     Other,
 }
 
@@ -23,6 +29,9 @@ impl Method {
                 Self::Apply
             }
             "/tfplugin5.Provider/Stop" | "/tfplugin6.Provider/StopProvider" => Self::Stop,
+            "/tfplugin5.Provider/GetSchema" | "/tfplugin6.Provider/GetProviderSchema" => Self::GetSchema,
+            "/plugin.GRPCController/Shutdown" => Self::Shutdown,
+            "/plugin.GRPCBroker/StartStream" | "/plugin.GRPCStdio/StreamStdio" => Self::PluginStream,
             _ => Self::Other,
         }
     }
@@ -74,14 +83,14 @@ struct Diagnostic {
 }
 
 /// What the engine asks of a provider.
-pub struct Asked {
+pub struct ApplyCall {
     pub type_name: String,
     pub action: Action,
     pub prior: Value,
     pub planned: Value,
 }
 
-pub fn read_request(body: Bytes) -> Option<Asked> {
+pub fn read_request(body: Bytes) -> Option<ApplyCall> {
     let request = ApplyRequest::decode(unframe(body)?).ok()?;
     let prior = value::decode(&request.prior_state.msgpack)?;
     let planned = value::decode(&request.planned_state.msgpack)?;
@@ -90,7 +99,7 @@ pub fn read_request(body: Bytes) -> Option<Asked> {
         (true, false) => Action::Create,
         (false, false) => Action::Update,
     };
-    Some(Asked { type_name: request.type_name, action, prior, planned })
+    Some(ApplyCall { type_name: request.type_name, action, prior, planned })
 }
 
 pub fn read_reply(body: Bytes) -> Option<Reply> {
@@ -103,7 +112,7 @@ pub fn read_reply(body: Bytes) -> Option<Reply> {
     })
 }
 
-/// An error and no state, on which the engine keeps the object as it was.
+/// A response with an error and no state, on which the engine keeps the object as it was.
 pub fn refusal(reason: &str) -> Bytes {
     let diagnostics = vec![Diagnostic { severity: SEVERITY_ERROR, summary: reason.into() }];
     frame(&ApplyResponse { diagnostics, ..ApplyResponse::default() }.encode_to_vec())
@@ -128,7 +137,8 @@ pub fn frame(message: &[u8]) -> Bytes {
     framed.into()
 }
 
-fn unframe(mut body: Bytes) -> Option<Bytes> {
-    let (compressed, length) = (body.try_get_u8().ok()?, body.try_get_u32().ok()?);
+pub fn unframe(mut body: Bytes) -> Option<Bytes> {
+    let compressed = body.try_get_u8().ok()?;
+    let length = body.try_get_u32().ok()?;
     (compressed == 0 && usize::try_from(length) == Ok(body.len())).then_some(body)
 }

@@ -3,11 +3,10 @@
 use std::io::{Read, Write};
 use std::net::TcpStream as BlockingStream;
 
+use belay_test_support::moto::Moto;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::watch;
-
-use crate::support::servers;
 
 #[derive(Clone, Copy, PartialEq)]
 enum Hold {
@@ -24,13 +23,14 @@ pub struct Ec2 {
 }
 
 impl Ec2 {
-    /// moto carries out a request that has the words `held`, but its reply waits for [`Self::release`].
+    /// moto carries out a request that contains `held`, but its reply waits for [`Self::release`].
     pub async fn start(region: &str, held: Option<&'static str>) -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
         let proxy = listener.local_addr().unwrap().to_string();
-        let (moto, hold) = (servers::moto().await, watch::Sender::new(Hold::Armed));
+        let moto = Moto::shared().await.address().to_owned();
+        let hold = watch::Sender::new(Hold::Armed);
         let ec2 = Self { moto: moto.clone(), proxy, region: region.to_owned(), hold: hold.clone() };
-        // moto loads its EC2 at the first request, which would otherwise be the provider's.
+        // moto loads its EC2 service at the first request, so that request must not be the provider's.
         assert_eq!(ec2.vpcs(), 0);
         tokio::spawn(async move {
             while let Ok((client, _)) = listener.accept().await {
@@ -72,7 +72,7 @@ impl Ec2 {
         self.hold.send_replace(Hold::Released);
     }
 
-    /// Those of the region's default network are left out, here and in `subnets`.
+    /// The region's default VPC is not counted, and `subnets` does not count its subnets.
     pub fn vpcs(&self) -> usize {
         self.describe("Vpcs").matches("<isDefault>false<").count()
     }
@@ -104,7 +104,9 @@ async fn relay(
     hold: watch::Sender<Hold>,
 ) -> std::io::Result<()> {
     let mut server = TcpStream::connect(moto).await?;
-    let (mut request, mut up, mut down) = (String::new(), [0; 4096], [0; 4096]);
+    let mut request = String::new();
+    let mut up = [0; 4096];
+    let mut down = [0; 4096];
     loop {
         tokio::select! {
             count = client.read(&mut up) => {

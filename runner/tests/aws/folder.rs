@@ -1,12 +1,13 @@
-//! A user's folder. Its state is on an http backend, because Terraform writes a local one after every resource,
+//! A user's directory. Its state is on an http backend, because Terraform writes a local one after every resource,
 //! and a kill would then lose nothing.
 
 use std::fs::{self, File};
 use std::path::PathBuf;
 use std::process::{Child, Command};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use belay_proto::Engine;
+use belay_test_support::Poller;
 use nix::unistd::Pid;
 use serde_json::Value;
 use tempfile::TempDir;
@@ -14,7 +15,7 @@ use tempfile::TempDir;
 use crate::support::http_backend::HttpBackend;
 
 /// Each start of this provider takes seconds of CPU, and a run has many.
-const PATIENCE: Duration = Duration::from_secs(900);
+const POLLER: Poller = Poller { timeout: Duration::from_secs(900), ..Poller::LOCAL };
 
 pub struct Folder {
     dir: TempDir,
@@ -58,11 +59,12 @@ impl Folder {
     }
 
     pub async fn while_running(&self, run: &mut Started, what: &str, holds: impl Fn() -> bool) {
-        patiently(what, || {
-            assert_eq!(run.0.try_wait().unwrap(), None, "ended before {what}: {}", self.log());
-            holds().then_some(())
-        })
-        .await;
+        POLLER
+            .poll(what, async || {
+                assert_eq!(run.0.try_wait().unwrap(), None, "ended before {what}: {}", self.log());
+                holds().then_some(())
+            })
+            .await;
     }
 
     /// The type of each object in the stored state, sorted, with its status if it has one.
@@ -86,7 +88,7 @@ impl Started {
     }
 
     pub async fn code(&mut self) -> i32 {
-        patiently("the exit", || self.0.try_wait().unwrap()).await.code().unwrap()
+        POLLER.poll("the exit", async || self.0.try_wait().unwrap()).await.code().unwrap()
     }
 }
 
@@ -94,16 +96,5 @@ impl Drop for Started {
     fn drop(&mut self) {
         let _ = self.0.kill();
         self.0.wait().unwrap();
-    }
-}
-
-async fn patiently<T>(what: &str, mut look: impl FnMut() -> Option<T>) -> T {
-    let began = Instant::now();
-    loop {
-        if let Some(found) = look() {
-            return found;
-        }
-        assert!(began.elapsed() < PATIENCE, "gave up waiting for {what}");
-        tokio::time::sleep(Duration::from_millis(25)).await;
     }
 }

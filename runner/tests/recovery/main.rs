@@ -6,11 +6,12 @@
 #[path = "../runner/support/mod.rs"]
 mod support;
 
-mod attended;
+mod fake_controller;
 mod killing;
 mod once;
 mod oracle;
 mod protocol6;
 mod provider;
 mod stopping;
-mod valve;
+mod tap;
+mod write_gate;

@@ -1,4 +1,4 @@
-//! `belay-runner once`, in a folder of the user's.
+//! `belay-runner once`, in a directory of the user's.
 
 mod arguments;
 mod identity;
@@ -15,12 +15,12 @@ use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 use tempfile::TempDir;
 
-use crate::attended::objects;
+use crate::fake_controller::objects;
 use crate::support::http_backend::HttpBackend;
 use crate::support::processes::{Process, descendants};
 use crate::support::state::json;
 use crate::support::{eventually, on_both_engines, until};
-use crate::valve::Valve;
+use crate::write_gate::WriteGate;
 
 const PETS: &str = "resource \"random_pet\" \"pets\" { count = 2 }\n";
 const LOCK_FILE: &str = "module/.terraform.lock.hcl";
@@ -30,7 +30,7 @@ struct Folder {
     dir: Rc<TempDir>,
     engine: &'static str,
     env: Vec<(String, String)>,
-    /// Begins the names of the journal folder, the log and the termination message.
+    /// The prefix of the names of the journal directory, the log and the termination message.
     job: &'static str,
 }
 
@@ -54,7 +54,7 @@ impl Folder {
         self
     }
 
-    /// The same folder, for commands that have this variable too.
+    /// The same directory, for commands that have this variable too.
     fn with(&self, name: &str, value: &str) -> Self {
         let mut folder = self.clone();
         folder.env.push((name.to_owned(), value.to_owned()));
@@ -108,15 +108,15 @@ impl Folder {
         self.read(&self.own("message"))
     }
 
-    async fn plain(&self, arguments: &[&str]) {
+    async fn run_engine(&self, arguments: &[&str]) {
         let code = self.spawn(self.engine, &[&["-chdir=module"], arguments].concat()).code().await;
         assert_eq!(code, 0, "{}", self.log());
     }
 
     /// Kills the runner alone, in the middle of an apply, and waits for all that it started to end.
-    async fn kill_at(&self, valve: &mut Valve, arguments: &[&str]) {
+    async fn kill_at(&self, gate: &mut WriteGate, arguments: &[&str]) {
         let run = self.start(arguments);
-        valve.reached().await;
+        gate.reached().await;
         let processes = descendants(run.pid());
         // An engine that is quicker than the guard sees its providers gone, saves its state and unlocks.
         kill(run.engine(), Signal::SIGSTOP).unwrap();
@@ -124,7 +124,7 @@ impl Folder {
         let is_gone =
             |process: &Process| Process::find(process.pid).is_none_or(|process| process.is_zombie());
         until("the orphans to end", || processes.iter().all(is_gone)).await;
-        valve.remove();
+        gate.remove();
     }
 }
 
@@ -153,12 +153,12 @@ impl Drop for Started {
 #[tokio::test]
 async fn after_a_kill_the_next_run_recovers_first_and_leaves_the_folder_as_it_was() {
     on_both_engines(async |engine| {
-        let mut valve = Valve::new();
-        let folder = Folder::new(engine, &(valve.resource("random_pet.pets") + PETS));
-        folder.plain(&["init"]).await;
+        let mut gate = WriteGate::new();
+        let folder = Folder::new(engine, &(gate.resource("random_pet.pets") + PETS));
+        folder.run_engine(&["init"]).await;
         let lock_file = folder.read(LOCK_FILE) + "# the user's own line\n";
         folder.write(LOCK_FILE, &lock_file);
-        folder.kill_at(&mut valve, &["apply"]).await;
+        folder.kill_at(&mut gate, &["apply"]).await;
 
         let message = folder.once(&["apply"], 0).await;
         assert_eq!(
@@ -167,8 +167,8 @@ async fn after_a_kill_the_next_run_recovers_first_and_leaves_the_folder_as_it_wa
         );
         assert!(folder.read("journal/uncertain.jsonl").contains("local_file.held"));
         assert_eq!(folder.read(LOCK_FILE), lock_file);
-        // The hashes are back, so this also shows that the real providers are.
-        folder.plain(&["plan", "-detailed-exitcode"]).await;
+        // The lock file has its hashes again, so this also shows that the real providers are restored.
+        folder.run_engine(&["plan", "-detailed-exitcode"]).await;
         assert_eq!(folder.once(&["destroy"], 0).await, "Applied: 0 added, 0 changed, 3 destroyed.\n");
         assert!(!folder.read("log").contains("Recovering"));
     })
@@ -176,13 +176,13 @@ async fn after_a_kill_the_next_run_recovers_first_and_leaves_the_folder_as_it_wa
 }
 
 #[tokio::test]
-async fn half_a_state_file_is_rebuilt() {
+async fn a_partly_written_state_file_is_rebuilt() {
     on_both_engines(async |engine| {
         let folder = Folder::new(engine, "resource \"random_pet\" \"earlier\" {}\n");
         folder.once(&["apply", "--workspace=blue"], 0).await;
-        let mut valve = Valve::new();
-        folder.write("module/more.tf", &(valve.resource("random_pet.pets") + PETS));
-        folder.kill_at(&mut valve, &["apply", "--workspace=blue"]).await;
+        let mut gate = WriteGate::new();
+        folder.write("module/more.tf", &(gate.resource("random_pet.pets") + PETS));
+        folder.kill_at(&mut gate, &["apply", "--workspace=blue"]).await;
         let state = "module/terraform.tfstate.d/blue/terraform.tfstate";
         folder.write(state, "{\"version\": 4, \"resou");
         let message = folder.once(&["plan", "--detailed-exitcode", "--workspace=blue"], 2).await;
@@ -193,16 +193,17 @@ async fn half_a_state_file_is_rebuilt() {
 }
 
 #[tokio::test]
-async fn only_the_dead_runs_own_lock_is_freed_though_an_outsider_shares_its_host() {
+async fn only_the_crashed_runs_own_lock_is_freed_though_an_outsider_shares_its_host() {
     on_both_engines(async |engine| {
-        let (server, mut valve) = (HttpBackend::start(), Valve::new());
-        let folder = Folder::new(engine, &(valve.resource("random_pet.pets") + PETS)).on(&server);
-        folder.kill_at(&mut valve, &["apply"]).await;
+        let server = HttpBackend::start();
+        let mut gate = WriteGate::new();
+        let folder = Folder::new(engine, &(gate.resource("random_pet.pets") + PETS)).on(&server);
+        folder.kill_at(&mut gate, &["apply"]).await;
         let dead_lock = server.store().lock.clone().unwrap();
 
         let mut outsiders = json(&dead_lock);
-        (outsiders["ID"], outsiders["Created"]) =
-            ("outsider".into(), jiff::Timestamp::now().to_string().into());
+        outsiders["ID"] = "outsider".into();
+        outsiders["Created"] = jiff::Timestamp::now().to_string().into();
         server.store().lock = Some(outsiders.to_string().into());
         assert!(folder.once(&["plan"], 1).await.contains("lock id outsider"));
         assert_eq!(server.lock_id().unwrap(), "outsider");
@@ -216,10 +217,11 @@ async fn only_the_dead_runs_own_lock_is_freed_though_an_outsider_shares_its_host
 }
 
 #[tokio::test]
-async fn a_private_hostname_is_proof_enough() {
-    let (server, mut valve) = (HttpBackend::start(), Valve::new());
-    let folder = Folder::new(Engine::Tofu, &valve.resource("")).on(&server);
-    folder.kill_at(&mut valve, &["apply", "--private-hostname"]).await;
+async fn any_lock_from_a_private_hostname_is_freed() {
+    let server = HttpBackend::start();
+    let mut gate = WriteGate::new();
+    let folder = Folder::new(Engine::Tofu, &gate.resource("")).on(&server);
+    folder.kill_at(&mut gate, &["apply", "--private-hostname"]).await;
     // As if a recovery had been killed while it held a lock of its own.
     let mut later = json(&server.store().lock.clone().unwrap());
     later["Created"] = jiff::Timestamp::now().to_string().into();
@@ -229,18 +231,26 @@ async fn a_private_hostname_is_proof_enough() {
 }
 
 #[tokio::test]
-async fn sigterm_loses_nothing_and_a_second_run_cannot_share_the_journal() {
-    let mut valve = Valve::new();
+async fn a_second_run_cannot_share_the_journal_directory() {
+    let mut gate = WriteGate::new();
+    let folder = Folder::new(Engine::Tofu, &gate.resource(""));
+    let _first = folder.start(&["apply"]);
+    gate.reached().await;
+    assert!(folder.once(&["apply"], 1).await.contains("another run"));
+}
+
+#[tokio::test]
+async fn a_sigterm_loses_no_change() {
+    let mut gate = WriteGate::new();
     let folder = Folder::new(
         Engine::Tofu,
-        &(valve.resource("") + "resource \"random_pet\" \"next\" { depends_on = [local_file.held] }"),
+        &(gate.resource("") + "resource \"random_pet\" \"next\" { depends_on = [local_file.held] }"),
     );
     let mut run = folder.start(&["apply"]);
-    valve.reached().await;
-    assert!(folder.once(&["apply"], 1).await.contains("another run"));
+    gate.reached().await;
     kill(run.pid(), Signal::SIGTERM).unwrap();
     until("the stop", || folder.read("log").contains("Providers are not told to stop")).await;
-    valve.open().await;
+    gate.open().await;
     assert_eq!(run.code().await, 1);
     assert_eq!(folder.read("message"), "The run was stopped: the runner received SIGTERM.\n");
     assert_eq!(objects(folder.read("module/terraform.tfstate").as_bytes()), ["held"]);
@@ -249,10 +259,10 @@ async fn sigterm_loses_nothing_and_a_second_run_cannot_share_the_journal() {
 
 #[tokio::test]
 async fn an_engine_killed_alone_is_recovered_at_once_and_its_signal_passed_on() {
-    let mut valve = Valve::new();
-    let folder = Folder::new(Engine::Tofu, &(valve.resource("random_pet.pets") + PETS));
+    let mut gate = WriteGate::new();
+    let folder = Folder::new(Engine::Tofu, &(gate.resource("random_pet.pets") + PETS));
     let mut run = folder.start(&["apply"]);
-    valve.reached().await;
+    gate.reached().await;
     kill(run.engine(), Signal::SIGKILL).unwrap();
     assert_eq!(run.code().await, 137);
     assert_eq!(objects(folder.read("module/terraform.tfstate").as_bytes()), ["pets[0]", "pets[1]"]);
@@ -262,7 +272,7 @@ async fn an_engine_killed_alone_is_recovered_at_once_and_its_signal_passed_on() 
 async fn providers_are_still_checked_against_the_lock_file() {
     on_both_engines(async |engine| {
         let folder = Folder::new(engine, PETS);
-        folder.plain(&["init"]).await;
+        folder.run_engine(&["init"]).await;
         let (before, after) =
             folder.read(LOCK_FILE).split_once("h1:").map(|(a, b)| (a.to_owned(), b.to_owned())).unwrap();
         let wrong = format!("{before}h1:AAAA{}", after.get(4..).unwrap());
@@ -274,13 +284,22 @@ async fn providers_are_still_checked_against_the_lock_file() {
 }
 
 #[tokio::test]
-async fn a_folder_that_is_unfit_is_refused_untouched() {
+async fn a_folder_with_an_errored_state_is_refused() {
     let folder = Folder::new(Engine::Tofu, PETS);
     folder.write("module/errored.tfstate", "{}");
     assert!(folder.once(&["apply"], 1).await.contains("push or remove it first"));
-    fs::remove_file(folder.path("module/errored.tfstate")).unwrap();
+}
+
+#[tokio::test]
+async fn an_invalid_workspace_name_is_refused_and_leaves_nothing_to_recover() {
+    let folder = Folder::new(Engine::Tofu, PETS);
     assert!(folder.once(&["apply", "--workspace=a/b"], 1).await.contains("not a plain name"));
     assert!(!folder.path("journal/run.json").exists());
+}
+
+#[tokio::test]
+async fn a_folder_without_code_is_not_destroyed() {
+    let folder = Folder::new(Engine::Tofu, PETS);
     fs::remove_file(folder.path("module/main.tf")).unwrap();
     assert!(folder.once(&["destroy"], 1).await.contains("no .tf or .tofu files"));
 }

@@ -3,7 +3,7 @@
 use belay_proto::{Blob, Engine};
 use bytes::Bytes;
 
-use crate::attended::*;
+use crate::fake_controller::*;
 use crate::support::job::Job;
 use crate::support::on_both_engines;
 use crate::support::state::json;
@@ -11,19 +11,20 @@ use crate::support::state::json;
 const LARGE_NUMBER: &str = "123456789012345678901234567890.000000000000000000001";
 
 /// Returns the state that the engine wrote, and what a recovery is given.
-pub async fn assert_rebuilt_as_applied(job: &Job, env: Env<'_>) -> (Bytes, Remains) {
-    let run = Attended::applying_in(job, env).await;
+pub async fn assert_rebuilt_as_applied(job: &Job, env: Env<'_>) -> (Bytes, CrashedRun) {
+    let run = FakeController::applying_in(job, env).await;
     let result = run.finished().await;
     assert_eq!((&result.failure, result.needs_recovery, uncertain(&result)), (&None, false, vec![]));
     assert_eq!(run.runner.status().await.unprotected, "");
-    let (engines_own, remains) = (run.state().await, run.kill());
-    let (result, rebuilt) = recover(&remains.recovery(), env).await;
+    let engines_own = run.state().await;
+    let crashed = run.kill();
+    let (result, rebuilt) = recover(&crashed.recovery(), env).await;
     assert_eq!(result.uncertain, []);
     assert_same_resources(&rebuilt, &engines_own);
     let has_large_number = |state: &[u8]| String::from_utf8_lossy(state).matches(LARGE_NUMBER).count();
     assert_eq!(has_large_number(&rebuilt), has_large_number(&engines_own));
     assert_eq!(next_plan(&job.clone().with_state(rebuilt), env).await, [0, 0, 0]);
-    (engines_own, remains)
+    (engines_own, crashed)
 }
 
 fn everything(version: u32, child: &std::path::Path) -> String {
@@ -134,13 +135,13 @@ async fn a_replacement_cut_in_the_middle_leaves_only_its_other_half() {
         tapped(engine, &module)
     };
     on_both_engines(async |engine| {
-        let first = Attended::applying(&job(engine, 1)).await;
+        let first = FakeController::applying(&job(engine, 1)).await;
         first.finished().await;
-        let second = Attended::applying(&job(engine, 2).with_state(first.state().await)).await;
+        let second = FakeController::applying(&job(engine, 2).with_state(first.state().await)).await;
         second.finished().await;
-        let remains = second.kill();
+        let crashed = second.kill();
 
-        let half_way = remains.cut_before(&["intent", "create", "null_resource"]);
+        let half_way = crashed.cut_before(&["intent", "create", "null_resource"]);
         let (result, state) = recover(&half_way.recovery(), &[]).await;
         assert_eq!(result.uncertain, []);
         assert_eq!(objects(&state), ["creates_first", "creates_first deposed"]);
@@ -148,7 +149,7 @@ async fn a_replacement_cut_in_the_middle_leaves_only_its_other_half() {
         assert_eq!(again, state);
         assert_eq!(next_plan(&job(engine, 2).with_state(state.clone()), &[]).await, [1, 0, 1]);
 
-        // The deposed object goes while its address is replaced once more.
+        // The deposed object is deleted while its address is replaced again.
         let (state, _) = assert_rebuilt_as_applied(&job(engine, 3).with_state(state), &[]).await;
         assert_eq!(objects(&state), ["creates_first", "deletes_first"]);
     })
@@ -159,10 +160,11 @@ async fn a_replacement_cut_in_the_middle_leaves_only_its_other_half() {
 async fn what_cannot_be_rebuilt_for_sure_is_named() {
     let module = r#"resource "random_pet" "known" {}
         resource "terraform_data" "derived" { input = random_pet.known.id }"#;
-    let run = Attended::applying(&tapped(Engine::Tofu, module)).await;
+    let run = FakeController::applying(&tapped(Engine::Tofu, module)).await;
     run.finished().await;
-    let (engines_own, remains) = (run.state().await, run.kill());
-    let (result, state) = recover(&remains.recovery(), &[]).await;
+    let engines_own = run.state().await;
+    let crashed = run.kill();
+    let (result, state) = recover(&crashed.recovery(), &[]).await;
     assert_eq!(
         (uncertain(&result), objects(&state)),
         (vec!["create terraform_data.derived".into()], vec!["known".into()])
@@ -170,8 +172,8 @@ async fn what_cannot_be_rebuilt_for_sure_is_named() {
     let id = json(&engines_own)["resources"][1]["instances"][0]["attributes"]["id"].clone();
     assert!(result.uncertain[0].detail.contains(id.as_str().unwrap()), "{result:?}");
 
-    // A state that the dead engine did save settles it.
-    let (result, state) = recover(&remains.recovery().with_state(engines_own.clone()), &[]).await;
+    // A state that the crashed engine did save resolves the uncertain change.
+    let (result, state) = recover(&crashed.recovery().with_state(engines_own.clone()), &[]).await;
     assert_eq!((result.uncertain, state), (vec![], engines_own));
 }
 
@@ -200,7 +202,7 @@ async fn an_encrypted_state_is_rebuilt_and_stays_encrypted() {
     for (settings, env) in [(in_code, &[][..]), ("", &[("TF_ENCRYPTION", in_json)])] {
         let job =
             tapped(Engine::Tofu, &format!("{settings}\nresource \"random_pet\" \"pets\" {{ count = 2 }}"));
-        let run = Attended::applying_in(&job, env).await;
+        let run = FakeController::applying_in(&job, env).await;
         let result = run.finished().await;
         assert!(result.applied, "{result:?}");
         assert_eq!(run.runner.status().await.unprotected, "");

@@ -1,4 +1,4 @@
-//! A provider of protocol 6 that lives in the test, which can so decide what it answers and when.
+//! A provider of protocol 6 that runs inside the test, so that the test decides what it answers and when.
 //!
 //! The engine starts a script that only prints the handshake, and ends when the engine asks for a shutdown.
 
@@ -25,6 +25,7 @@ use tonic::body::Body;
 
 pub const REQUIREMENT: &str =
     "terraform {\n required_providers {\n six = { source = \"example.com/belay/six\" }\n }\n}\n";
+pub const START_ERROR: &str = "the provider cannot start";
 /// Past gRPC's usual limit for a message.
 const BULK_BYTES: usize = 5 << 20;
 
@@ -37,9 +38,9 @@ pub struct Provider {
     pub permits: Semaphore,
 }
 
-/// The fields that we need of any request. They are numbered alike in all of those.
+/// The fields that the provider needs of a plan, read or apply request. They have the same numbers in all three.
 #[derive(Message)]
-struct Asked {
+struct ResourceRequest {
     #[prost(bytes = "vec", tag = "2")]
     prior: Vec<u8>,
     #[prost(bytes = "vec", tag = "3")]
@@ -65,11 +66,13 @@ impl Provider {
         let dir = tempfile::tempdir().unwrap();
         let path = |name: &str| dir.path().join(name).display().to_string();
         nix::unistd::mkfifo(path("end").as_str(), nix::sys::stat::Mode::S_IRWXU).unwrap();
-        fs::write(
-            path("script"),
-            format!("#!/bin/sh\necho '1|6|unix|{}|grpc|'\nread _ < {}\n", path("socket"), path("end")),
-        )
-        .unwrap();
+        let script = format!(
+            "#!/bin/sh\ncd '{dir}'\necho >> starts\n\
+             if [ -e good-starts ] && [ $(wc -l < starts) -gt $(cat good-starts) ]; then echo '{START_ERROR}'; exit 1; fi\n\
+             echo '1|6|unix|{dir}/socket|grpc|'\nread _ < end\n",
+            dir = dir.path().display()
+        );
+        fs::write(path("script"), script).unwrap();
         let platform = if cfg!(target_arch = "aarch64") { "linux_arm64" } else { "linux_amd64" };
         let executable =
             path(&format!("mirror/example.com/belay/six/1.0.0/{platform}/terraform-provider-six"));
@@ -93,6 +96,11 @@ impl Provider {
         });
         tokio::spawn(Arc::clone(&provider).serve(listener));
         provider
+    }
+
+    /// After this many starts, the script prints [`START_ERROR`] in place of the handshake.
+    pub fn fail_after_starts(&self, count: usize) {
+        fs::write(self.dir.path().join("good-starts"), count.to_string()).unwrap();
     }
 
     pub fn become_override(&self) {
@@ -135,7 +143,7 @@ impl Provider {
     }
 
     async fn answer(&self, method: &str, request: Bytes) -> Vec<u8> {
-        let asked = || Asked::decode(request.clone()).unwrap();
+        let asked = || ResourceRequest::decode(request.clone()).unwrap();
         match method {
             "GetProviderSchema" => [field(1, field(2, [])), entry(2, "six_thing", schema())].concat(),
             "GetResourceIdentitySchemas" => {
@@ -146,7 +154,8 @@ impl Provider {
                 field(1, field(2, upgrade(unwrap(&Read::decode(request).unwrap().private))))
             }
             "ReadResource" => {
-                let (state, read) = (asked().prior, Read::decode(request).unwrap());
+                let state = asked().prior;
+                let read = Read::decode(request).unwrap();
                 let identity = if read.identity.is_empty() { Vec::new() } else { field(5, read.identity) };
                 [field(1, state), field(3, read.private), identity].concat()
             }
@@ -179,10 +188,12 @@ impl Provider {
     }
 }
 
-/// It has no `id`.
+/// The schema of `six_thing`, which has no `id`.
 fn schema() -> Vec<u8> {
-    let (optional, computed, sensitive, write_only) =
-        (number(5, 1), number(6, 1), number(7, 1), number(11, 1));
+    let optional = number(5, 1);
+    let computed = number(6, 1);
+    let sensitive = number(7, 1);
+    let write_only = number(11, 1);
     let attribute = |name: &str, cty_type: &str, flags: &[&[u8]]| {
         [field(1, name), field(2, format!("{cty_type:?}")), flags.concat()].concat()
     };

@@ -4,9 +4,9 @@ use belay_proto::failure::Kind;
 use belay_proto::{Engine, RunResult};
 use nix::sys::signal::{Signal, kill};
 
-use crate::attended::*;
+use crate::fake_controller::*;
 use crate::support::{assert_failed, on_both_engines};
-use crate::valve::Valve;
+use crate::write_gate::WriteGate;
 
 const WITHHELD: &str = "Providers are not told to stop";
 
@@ -23,19 +23,19 @@ fn after(dependency: &str) -> String {
 #[tokio::test]
 async fn calls_in_flight_finish_and_nothing_new_starts() {
     on_both_engines(async |engine| {
-        let mut valve = Valve::new();
-        // Unlike the valve, this one gives up if it is told to stop.
+        let mut gate = WriteGate::new();
+        // Unlike the gate, this resource cancels its call if it is told to stop.
         let cancellable = "resource \"time_sleep\" \"cancellable\" { create_duration = \"4s\" }\n";
-        let run = Attended::applying(&tapped(
+        let run = FakeController::applying(&tapped(
             engine,
-            &(valve.resource("") + cancellable + &after("local_file.held")),
+            &(gate.resource("") + cancellable + &after("local_file.held")),
         ))
         .await;
-        valve.reached().await;
+        gate.reached().await;
         run.in_flight("time_sleep.cancellable").await;
         run.runner.signal(Signal::SIGTERM);
         run.runner.logged(WITHHELD).await;
-        valve.open().await;
+        gate.open().await;
         assert_lossless(&run.finished().await);
         assert_eq!(objects(&run.state().await), ["cancellable", "held"]);
     })
@@ -43,14 +43,15 @@ async fn calls_in_flight_finish_and_nothing_new_starts() {
 }
 
 #[tokio::test]
-async fn the_interrupt_waits_for_a_provisioner_while_new_calls_are_parked() {
+async fn the_interrupt_waits_for_a_provisioner_while_new_calls_are_held() {
     on_both_engines(async |engine| {
-        let (mut call, mut provisioner) = (Valve::new(), Valve::new());
+        let mut call = WriteGate::new();
+        let mut provisioner = WriteGate::new();
         let provisioned = format!(
             "resource \"null_resource\" \"provisioned\" {{\n{}}}\n",
             provisioner.provisioner("create")
         );
-        let run = Attended::applying(&tapped(
+        let run = FakeController::applying(&tapped(
             engine,
             &(call.resource("") + &provisioned + &after("local_file.held")),
         ))
@@ -71,19 +72,19 @@ async fn the_interrupt_waits_for_a_provisioner_while_new_calls_are_parked() {
 #[tokio::test]
 async fn a_deletion_whose_provisioner_runs_is_finished() {
     on_both_engines(async |engine| {
-        let mut valve = Valve::new();
+        let mut gate = WriteGate::new();
         let module = format!(
             "resource \"random_pet\" \"base\" {{}}\nresource \"null_resource\" \"top\" {{\n depends_on = [random_pet.base]\n{}}}\n",
-            valve.provisioner("destroy")
+            gate.provisioner("destroy")
         );
-        let created = Attended::applying(&tapped(engine, &module)).await;
+        let created = FakeController::applying(&tapped(engine, &module)).await;
         created.finished().await;
         let destroy = tapped(engine, &module).with_state(created.state().await).with(|spec| spec.destroy = true);
-        let run = Attended::applying(&destroy).await;
-        valve.reached().await;
+        let run = FakeController::applying(&destroy).await;
+        gate.reached().await;
         run.runner.cancel(None).await;
         run.runner.logged("The interrupt waits").await;
-        valve.open().await;
+        gate.open().await;
         assert_lossless(&run.finished().await);
         assert_eq!(objects(&run.state().await), ["base"]);
     })
@@ -93,7 +94,7 @@ async fn a_deletion_whose_provisioner_runs_is_finished() {
 #[tokio::test]
 async fn near_the_deadline_calls_are_cancelled_and_a_create_without_an_object_is_uncertain() {
     on_both_engines(async |engine| {
-        let run = Attended::applying(&tapped(
+        let run = FakeController::applying(&tapped(
             engine,
             "resource \"time_sleep\" \"endless\" { create_duration = \"1h\" }",
         ))
@@ -102,7 +103,7 @@ async fn near_the_deadline_calls_are_cancelled_and_a_create_without_an_object_is
         run.runner.cancel(Some(40_000)).await;
         let result = run.finished().await;
         assert!(run.runner.log().contains("told the providers to cancel"));
-        // On a slow enough machine the next rung comes before the provider's answer.
+        // On a slow machine the next shutdown stage comes before the provider's answer.
         assert_eq!(result.needs_recovery, run.runner.log().contains("second SIGINT"), "{result:?}");
         let result =
             if result.needs_recovery { recover(&run.kill().recovery(), &[]).await.0 } else { result };
@@ -113,17 +114,17 @@ async fn near_the_deadline_calls_are_cancelled_and_a_create_without_an_object_is
 
 #[tokio::test]
 async fn with_nobody_to_store_it_a_result_still_reaches_a_stopping_engine() {
-    let mut valve = Valve::new();
-    let mut run = Attended::applying(&tapped(Engine::Tofu, &valve.resource(""))).await;
-    valve.reached().await;
-    run.stop_following().await;
+    let mut gate = WriteGate::new();
+    let mut run = FakeController::applying(&tapped(Engine::Tofu, &gate.resource(""))).await;
+    gate.reached().await;
+    run.stop_reading_journal().await;
     run.runner.signal(Signal::SIGTERM);
     run.runner.logged(WITHHELD).await;
-    valve.open().await;
+    gate.open().await;
     assert_lossless(&run.runner.result().await);
     assert!(run.runner.log().contains("before they are stored"));
 
-    // Were the runner lost now, the state that the engine saved would settle the call.
+    // If the runner were lost now, the state that the engine saved would resolve the call.
     let state = run.state().await;
     let (result, recovered) = recover(&run.kill().recovery().with_state(state.clone()), &[]).await;
     assert_eq!((result.uncertain, objects(&recovered), recovered), (vec![], vec!["held".to_owned()], state));
@@ -134,7 +135,7 @@ async fn a_call_whose_intent_is_not_stored_never_reaches_the_provider() {
     let dir = tempfile::tempdir().unwrap();
     let file = dir.path().join("file");
     let module = format!("resource \"local_file\" \"file\" {{\n filename = {file:?}\n content = \"\"\n}}\n");
-    let run = Attended::unfollowed(&tapped(Engine::Tofu, &module), &[]).await;
+    let run = FakeController::without_journal_reader(&tapped(Engine::Tofu, &module), &[]).await;
     run.runner.logged("local_file.file: Still creating").await;
     run.runner.cancel(None).await;
     assert_lossless(&run.runner.result().await);
@@ -143,12 +144,12 @@ async fn a_call_whose_intent_is_not_stored_never_reaches_the_provider() {
 
 #[tokio::test]
 async fn an_interrupt_from_someone_else_is_not_followed_by_a_second() {
-    let mut valve = Valve::new();
-    let run = Attended::applying(&tapped(Engine::Tofu, &valve.resource(""))).await;
-    valve.reached().await;
+    let mut gate = WriteGate::new();
+    let run = FakeController::applying(&tapped(Engine::Tofu, &gate.resource(""))).await;
+    gate.reached().await;
     kill(run.runner.descendants()[0].pid, Signal::SIGINT).unwrap();
     run.runner.logged(WITHHELD).await;
-    valve.open().await;
+    gate.open().await;
     assert_lossless(&run.finished().await);
     assert_eq!(objects(&run.state().await), ["held"]);
 }

@@ -1,4 +1,4 @@
-//! Reads the release's Secrets, and makes of them what a controller would send.
+//! Reads the Secrets that the release stored, and builds from them what a controller would send.
 
 use std::collections::BTreeMap;
 use std::fs;

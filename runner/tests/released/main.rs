@@ -1,5 +1,5 @@
-//! What the release's runner wrote, given to today's binary with both real engines. `tests/fixtures` has the files, as
-//! docs/testing.md describes.
+//! Gives what the runner of release 775f34c wrote to the current binary, with both real engines. The files are in
+//! `tests/fixtures`.
 #![cfg(test)]
 
 #[allow(dead_code, reason = "shared with the tests of the runner's service")]
@@ -48,7 +48,7 @@ async fn a_journal_and_its_plan_rebuild_the_state_that_the_release_rebuilt() {
 
 /// The plan names the path of managed state in a pod, so only `make test-upgrade` can apply one.
 #[tokio::test]
-async fn a_plan_that_waited_for_approval_is_taken_up_whole() {
+async fn a_plan_that_waited_for_approval_is_loaded_unchanged() {
     on_both_engines(async |engine| {
         let record = fixtures::document("records/waiting", engine);
         let run = &record["pending"]["run"];
@@ -60,7 +60,8 @@ async fn a_plan_that_waited_for_approval_is_taken_up_whole() {
         let summary = runner.reaches(Phase::AwaitingApply).await.plan.unwrap();
         assert_eq!([summary.add, summary.change, summary.destroy], [3, 0, 0]);
         let [stored, offered] = [stored, runner.download(Blob::Plan).await].map(PlanBundle::decode);
-        let (stored, offered) = (stored.unwrap(), offered.unwrap());
+        let stored = stored.unwrap();
+        let offered = offered.unwrap();
         assert!(!stored.plan.is_empty() && !stored.lock_file.is_empty());
         assert!(offered == stored);
     })
@@ -78,7 +79,7 @@ struct PlanBundle {
     protected: bool,
 }
 
-/// Of the first instance of the resource with this name, or null.
+/// The attributes of the first instance of the resource with this name, or null.
 fn attributes(state: &Value, name: &str) -> Value {
     let resource = state["resources"].as_array().unwrap().iter().find(|resource| resource["name"] == name);
     resource.map(|resource| resource["instances"][0]["attributes"].clone()).unwrap_or_default()

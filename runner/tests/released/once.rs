@@ -1,4 +1,4 @@
-//! The folders that a killed `once` of the release left.
+//! The directories that a killed `once` of the release left.
 
 use std::fs;
 use std::process::Command;
@@ -11,7 +11,7 @@ fn a_killed_run_is_recovered_with_the_resources_that_it_made() {
     let scratch = tempfile::tempdir().unwrap();
     let dir = scratch.path().canonicalize().unwrap();
     assert!(Command::new("cp").arg("-r").arg(fixtures::path("once/.")).arg(&dir).status().unwrap().success());
-    // The record names the module's folder, which was elsewhere.
+    // The record names the module's directory, which was elsewhere.
     let record = fs::read_to_string(dir.join("journal/run.json")).unwrap();
     let moved = record.replace("/tmp/module", dir.join("module").to_str().unwrap());
     fs::write(dir.join("journal/run.json"), moved).unwrap();

@@ -4,7 +4,7 @@ mod moving;
 use std::net::TcpListener;
 
 use crate::support::http_backend::HttpBackend;
-use crate::support::job::{Job, ONE_RESOURCE, own_backend};
+use crate::support::job::{Job, ONE_RESOURCE, user_backend};
 use crate::support::runner::Runner;
 use crate::support::{eventually, on_both_engines};
 
@@ -24,11 +24,18 @@ async fn backend_settings_arrive_intact() {
         let (_, result) = Runner::completed(&Job::new(engine, ONE_RESOURCE).on(&backend)).await;
         assert_eq!(result.failure, None);
         assert_eq!(server.store().authorization, basic(AWKWARD));
+    })
+    .await;
+}
 
-        // A module that cannot be initialized is probed through a stand-in, which repeats the settings.
+#[tokio::test]
+async fn backend_settings_arrive_intact_if_the_module_cannot_be_initialized() {
+    on_both_engines(async |engine| {
+        let server = HttpBackend::start();
+        let backend = server.config_with(&[("username", "user"), ("password", AWKWARD)]);
+        // A module that cannot be initialized is probed through a backend-only module, which repeats the settings.
         let broken =
             Job::new(engine, "module \"m\" { source = \"./missing\" }\nresource \"absent_x\" \"y\" {}");
-        server.store().authorization.clear();
         assert_eq!(Runner::completed(&broken.on(&backend).recovery()).await.1.failure, None);
         assert_eq!(server.store().authorization, basic(AWKWARD));
     })
@@ -41,7 +48,7 @@ async fn no_process_has_a_backend_setting_in_its_arguments() {
         let silent = TcpListener::bind("127.0.0.1:0").unwrap();
         silent.set_nonblocking(true).unwrap();
         let address = format!("http://{}", silent.local_addr().unwrap());
-        let backend = own_backend("http", &[("address", &address), ("password", "hunter2")]);
+        let backend = user_backend("http", &[("address", &address), ("password", "hunter2")]);
         let runner = Runner::started(&Job::new(engine, ONE_RESOURCE).on(&backend)).await;
         let _waiting = eventually("init to ask the backend", async || silent.accept().ok()).await;
         let arguments: String = runner.descendants().iter().map(|process| process.arguments()).collect();

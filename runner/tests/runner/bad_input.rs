@@ -2,7 +2,7 @@ use belay_proto::failure::Kind;
 use belay_proto::{Blob, Engine, LockInfo, LockStatus, OwnBackend};
 
 use crate::support::http_backend::HttpBackend;
-use crate::support::job::{Job, ONE_RESOURCE, own_backend};
+use crate::support::job::{Job, ONE_RESOURCE, user_backend};
 use crate::support::runner::{Options, Runner};
 use crate::support::state::resources;
 use crate::support::{assert_failed, on_both_engines};
@@ -24,10 +24,23 @@ async fn invalid_hcl_is_named_by_file_and_line() {
 }
 
 #[tokio::test]
-async fn a_missing_path_or_an_unusable_archive_is_named() {
-    let job = || Job::new(Engine::Tofu, ONE_RESOURCE);
-    assert_refused(job().with(|spec| spec.path = "no/such".into()), Kind::Source, "no/such").await;
-    assert_refused(job().with_blob(Blob::Source, "not gzip"), Kind::Source, "archive").await;
+async fn a_missing_path_is_named() {
+    assert_refused(
+        Job::new(Engine::Tofu, ONE_RESOURCE).with(|spec| spec.path = "no/such".into()),
+        Kind::Source,
+        "no/such",
+    )
+    .await;
+}
+
+#[tokio::test]
+async fn an_unusable_archive_is_named() {
+    assert_refused(
+        Job::new(Engine::Tofu, ONE_RESOURCE).with_blob(Blob::Source, "not gzip"),
+        Kind::Source,
+        "archive",
+    )
+    .await;
 }
 
 #[tokio::test]
@@ -45,7 +58,7 @@ async fn managed_state_that_another_has_locked_is_not_touched() {
 }
 
 #[tokio::test]
-async fn a_modules_own_backend_is_set_aside_only_with_leave() {
+async fn a_modules_own_backend_is_overridden_only_if_the_spec_allows_it() {
     on_both_engines(async |engine| {
         let job = Job::new(engine, &format!("terraform {{\n backend \"http\" {{}}\n}}\n{ONE_RESOURCE}"));
         assert_refused(job.clone(), Kind::OwnBackend, "main.tf").await;
@@ -63,7 +76,7 @@ async fn a_modules_own_backend_is_set_aside_only_with_leave() {
 #[tokio::test]
 async fn an_own_backend_that_would_be_lost_with_the_pod_is_refused() {
     on_both_engines(async |engine| {
-        for backend in [OwnBackend::default(), own_backend("local", &[("path", "here.tfstate")])] {
+        for backend in [OwnBackend::default(), user_backend("local", &[("path", "here.tfstate")])] {
             assert_refused(Job::new(engine, ONE_RESOURCE).on(&backend), Kind::OwnBackend, "local file").await;
         }
     })

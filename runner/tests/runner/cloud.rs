@@ -31,14 +31,17 @@ fn by_tags() -> String {
     block("cloud", &format!("workspaces {{ tags = [{TAG:?}] }}"))
 }
 
-/// With the block as the controller gives it, or else with the module's own.
+/// `configuration` is the block as the controller gives it. If it is empty, the module's own block is used.
 fn job(engine: Engine, server: &CloudServer, configuration: &str, module: &str) -> Job {
     let backend = OwnBackend { configuration: configuration.into(), ..OwnBackend::default() };
     let values =
         File { place: Place::Module.into(), path: "v.tfvars".into(), content: "word = \"hello\"".into() };
     Job::new(engine, module).on(&backend).with(|spec| {
-        (spec.files, spec.var_files) = (vec![server.cli_config(), values], vec!["v.tfvars".into()]);
-        (spec.secrets, spec.tap, spec.parallelism) = (vec![TOKEN.into()], true, 3);
+        spec.files = vec![server.cli_config(), values];
+        spec.var_files = vec!["v.tfvars".into()];
+        spec.secrets = vec![TOKEN.into()];
+        spec.tap = true;
+        spec.parallelism = 3;
     })
 }
 
@@ -46,11 +49,12 @@ fn with_own_block(engine: Engine, server: &CloudServer, block: &str, module: &st
     job(engine, server, "", &format!("terraform {{\n{block}\n}}\n{module}"))
 }
 
-/// Runs to a success whose plan adds and destroys this many.
+/// Runs a job that must succeed, with a plan that adds and destroys this many resources.
 async fn succeeds(job: &Job, add: u32, destroy: u32) -> (Runner, RunResult) {
     let (runner, result) = Runner::completed(job).await;
     assert!(result.failure.is_none() && !result.needs_recovery, "{result:?}");
-    let (plan, has_changes) = (runner.status().await.plan.unwrap(), add + destroy > 0);
+    let plan = runner.status().await.plan.unwrap();
+    let has_changes = add + destroy > 0;
     assert_eq!((plan.has_changes, plan.add, plan.destroy), (has_changes, add, destroy));
     assert_eq!(result.applied, has_changes && !job.spec.plan_only);
     let log = runner.log();
@@ -103,13 +107,13 @@ async fn remote_execution_applies_the_very_run_that_was_approved() {
         let approved = approved(&job).await.with(|spec| spec.confirm_saved = true);
         assert!(server.cloud().state.is_empty());
         assert_created(&succeeds(&approved, 1, 0).await.0).await;
-        succeeds(&job.clone().with(|spec| (spec.plan_only, spec.plan_without_lock) = (true, true)), 0, 0)
-            .await;
+        let drift_check = job.clone().with(|spec| spec.plan_only = true);
+        succeeds(&drift_check.with(|spec| spec.plan_without_lock = true), 0, 0).await;
         let runs: Vec<_> = server.cloud().runs.iter().map(|run| (run.status, run.is_speculative)).collect();
         assert_eq!(runs, [("applied", false), ("planned_and_saved", false), ("planned_and_finished", true)]);
 
         // The log now has no counts.
-        server.cloud().hides_its_name = true;
+        server.cloud().omits_app_name = true;
         assert_destroys(&job, &server).await;
     })
     .await;
@@ -136,7 +140,7 @@ async fn the_remote_backend_saves_no_plan_so_it_applies_only_what_needs_no_appro
 }
 
 #[tokio::test]
-async fn a_remote_plan_that_fails_or_never_starts_is_not_an_empty_one() {
+async fn a_remote_plan_that_fails_gives_the_servers_error() {
     on_both_engines(async |engine| {
         let server = CloudServer::start(engine, Execution::Console);
         let module = format!("{MODULE}\noutput \"bad\" {{ value = tonumber(var.word) }}");
@@ -144,7 +148,15 @@ async fn a_remote_plan_that_fails_or_never_starts_is_not_an_empty_one() {
         let (_, result) = Runner::completed(&job).await;
         assert_failed(&result, Kind::Plan, "Error: Invalid function argument");
         assert_failed(&result, Kind::Plan, "/runs/run-0");
+    })
+    .await;
+}
 
+#[tokio::test]
+async fn a_remote_plan_that_stays_queued_fails_as_locked() {
+    on_both_engines(async |engine| {
+        let server = CloudServer::start(engine, Execution::Console);
+        let job = job(engine, &server, &by_name("cloud"), MODULE);
         server.cloud().is_busy = true;
         let (_, result) = Runner::completed(&job.with(|spec| spec.lock_timeout_millis = 100)).await;
         assert_failed(&result, Kind::Locked, "spec.tfstate.lockTimeout");
@@ -230,23 +242,32 @@ async fn the_spec_picks_a_workspace_unless_the_block_names_one() {
         let (prefix, rest) = WORKSPACE.split_at(1);
         let by_prefix = block("backend \"remote\"", &format!("workspaces {{ prefix = {prefix:?} }}"));
         let job = with_own_block(engine, &server, &by_prefix, MODULE)
-            .with(|spec| (spec.workspace, spec.portable_plan) = (rest.into(), true));
+            .with(|spec| spec.workspace = rest.into())
+            .with(|spec| spec.portable_plan = true);
         assert_created(&succeeds(&job, 1, 0).await.0).await;
     })
     .await;
 }
 
 #[tokio::test]
-async fn a_state_is_pushed_to_a_workspace_and_a_remote_plan_counts_what_it_forgets() {
+async fn a_state_is_pushed_to_a_workspace_with_its_lineage() {
     on_both_engines(async |engine| {
         let server = CloudServer::start(engine, Execution::Local);
-        let module = "variable \"word\" {}\nremoved {\n from = terraform_data.one\n lifecycle { destroy = false }\n}\n";
-        let job = job(engine, &server, &by_tags(), module).with(|spec| spec.workspace = WORKSPACE.into());
-        let push = job.clone().with(|spec| spec.push_state = true).with_blob(Blob::State, one_resource("ours"));
+        let job = job(engine, &server, &by_tags(), MODULE).with(|spec| spec.workspace = WORKSPACE.into());
+        let push = job.with(|spec| spec.push_state = true).with_blob(Blob::State, one_resource("ours"));
         assert_eq!(Runner::completed(&push).await.1.failure, None);
         assert_eq!(json(&server.cloud().state)["lineage"], "ours");
+    })
+    .await;
+}
 
-        server.cloud().execution = Execution::Console;
+#[tokio::test]
+async fn a_remote_plan_counts_what_it_forgets() {
+    on_both_engines(async |engine| {
+        let server = CloudServer::start(engine, Execution::Console);
+        server.cloud().state = one_resource("ours").into();
+        let module = "variable \"word\" {}\nremoved {\n from = terraform_data.one\n lifecycle { destroy = false }\n}\n";
+        let job = job(engine, &server, &by_tags(), module).with(|spec| spec.workspace = WORKSPACE.into());
         let status = Runner::completed(&job.with(|spec| spec.plan_only = true)).await.0.status().await;
         assert_eq!(status.plan.map(|plan| plan.forget), Some(1), "{status:?}");
         let description = format!("cloud (hostname=localhost, organization=acme, workspace={WORKSPACE})");

@@ -1,5 +1,5 @@
-//! Recoveries on the user's own backend. Every engine here has this machine's name in its lock, so a recovery
-//! that is given another name sees an outsider.
+//! Recoveries on the user's own backend. Every engine here has this machine's name in its lock, so a recovery that is
+//! given another hostname sees someone else's lock.
 
 use belay_proto::failure::Kind;
 use belay_proto::{BackendSetting, Blob, Engine, LockStatus, OwnBackend, RunResult};
@@ -9,7 +9,7 @@ use crate::support::gate::Gate;
 use crate::support::http_backend::HttpBackend;
 use crate::support::job::{Job, ONE_RESOURCE, hostname};
 use crate::support::runner::{Options, Runner};
-use crate::support::servers::{self, Locking, S3};
+use crate::support::servers::{self, Locking, S3, new_bucket, s3_backend};
 use crate::support::{assert_failed, eventually, on_both_engines};
 
 async fn outcome(job: &Job) -> RunResult {
@@ -34,7 +34,7 @@ async fn assert_frees(recovery: &Job, lock_id: impl Fn() -> Option<String>) {
     assert_eq!((lock_id(), runner.lock_status(false).await), (None, LockStatus::free()));
 }
 
-async fn spares_the_living_and_frees_the_dead(
+async fn assert_frees_only_a_crashed_runs_lock(
     job: impl Fn(&str) -> Job,
     lock_id: impl Fn() -> Option<String>,
 ) {
@@ -55,10 +55,10 @@ async fn spares_the_living_and_frees_the_dead(
 }
 
 #[tokio::test]
-async fn on_http_only_a_dead_runs_lock_is_freed() {
+async fn on_http_only_a_crashed_runs_lock_is_freed() {
     on_both_engines(async |engine| {
         let server = HttpBackend::start();
-        spares_the_living_and_frees_the_dead(
+        assert_frees_only_a_crashed_runs_lock(
             |module| Job::new(engine, module).on(&server.config()),
             || server.lock_id(),
         )
@@ -68,25 +68,25 @@ async fn on_http_only_a_dead_runs_lock_is_freed() {
 }
 
 #[tokio::test]
-async fn on_s3_with_dynamodb_only_a_dead_runs_lock_is_freed() {
+async fn on_s3_with_dynamodb_only_a_crashed_runs_lock_is_freed() {
     on_both_engines(async |engine| {
-        let s3 = S3::create().await;
-        let job = |module: &str| Job::new(engine, module).on(&s3.config(Locking::DynamoDb));
-        spares_the_living_and_frees_the_dead(job, || s3.lock_id("state")).await;
+        let s3 = new_bucket().await;
+        let job = |module: &str| Job::new(engine, module).on(&s3_backend(&s3, Locking::DynamoDb));
+        assert_frees_only_a_crashed_runs_lock(job, || s3.lock_id("state")).await;
     })
     .await;
 }
 
 #[tokio::test]
-async fn on_s3_with_a_lockfile_only_a_dead_runs_lock_is_freed_in_its_own_workspace() {
+async fn on_s3_with_a_lockfile_only_a_crashed_runs_lock_is_freed_in_its_own_workspace() {
     on_both_engines(async |engine| {
-        let s3 = S3::create().await;
+        let s3 = new_bucket().await;
         let job = |module: &str| {
             Job::new(engine, module)
-                .on(&s3.config(Locking::Lockfile))
+                .on(&s3_backend(&s3, Locking::LockFile))
                 .with(|spec| spec.workspace = "blue".into())
         };
-        spares_the_living_and_frees_the_dead(job, || s3.lock_id("env:/blue/state")).await;
+        assert_frees_only_a_crashed_runs_lock(job, || s3.lock_id("env:/blue/state")).await;
     })
     .await;
 }
@@ -98,7 +98,7 @@ async fn on_pg_a_live_lock_is_reported_and_a_dead_one_goes_with_its_session() {
         let job = Job::new(engine, &gate.in_apply()).on(&servers::postgres().await);
         let runner = Runner::applying(&job).await;
         gate.reached().await;
-        // The engine fills in the asker's own name here, which is the name of the dead host.
+        // The engine reports the caller's own hostname here, which is also the dead host's name.
         assert_failed(&outcome(&job.recovery()).await, Kind::Locked, "someone else");
         drop(runner);
         gate.open();
@@ -113,8 +113,8 @@ async fn on_pg_a_live_lock_is_reported_and_a_dead_one_goes_with_its_session() {
 #[tokio::test]
 async fn a_run_killed_between_the_two_locks_of_s3_is_recovered() {
     on_both_engines(async |engine| {
-        let s3 = S3::create().await;
-        let (job, _gate) = killed_in_plan(engine, &s3.config(Locking::Both)).await;
+        let s3 = new_bucket().await;
+        let (job, _gate) = killed_in_plan(engine, &s3_backend(&s3, Locking::Both)).await;
         s3.dynamodb("DeleteItem", json!({ "Key": { "LockID": { "S": format!("{}/state", s3.name) } } }));
         assert_frees(&job.recovery(), || s3.lock_id("state")).await;
     })
@@ -124,8 +124,8 @@ async fn a_run_killed_between_the_two_locks_of_s3_is_recovered() {
 #[tokio::test]
 async fn a_lock_that_keeps_a_workspace_from_being_created_is_freed() {
     on_both_engines(async |engine| {
-        let s3 = S3::create().await;
-        let job = Job::new(engine, ONE_RESOURCE).on(&s3.config(Locking::DynamoDb)).with(|spec| spec.workspace = "blue".into());
+        let s3 = new_bucket().await;
+        let job = Job::new(engine, ONE_RESOURCE).on(&s3_backend(&s3, Locking::DynamoDb)).with(|spec| spec.workspace = "blue".into());
         // What a kill inside `workspace new` leaves: a lock, and no state.
         let path = format!("{}/env:/blue/state", s3.name);
         let info = json!({ "ID": "1234", "Operation": "init", "Info": "", "Who": format!("runner@{}", hostname()),
@@ -185,9 +185,9 @@ async fn a_recovery_fails_unless_it_has_seen_the_lock_free() {
         server.store().forbidden = "LOCK";
         assert_failed(&outcome(&job.recovery()).await, Kind::Recovery, "unknown");
         server.store().forbidden = "";
-        server.store().feigns_unlock = true;
+        server.store().ignores_unlock = true;
         assert_failed(&outcome(&job.recovery()).await, Kind::Recovery, &id);
-        server.store().hangs_up = true;
+        server.store().drops_connections = true;
         let result = outcome(&job.recovery()).await;
         assert!(result.failure.is_some(), "{result:?}");
     })
@@ -229,17 +229,17 @@ async fn killed_before_the_digest(s3: &S3, key: &str, job: impl Fn(&str) -> Job)
 }
 
 #[tokio::test]
-async fn a_stale_digest_is_mended_under_our_dead_runs_lock_and_under_no_other() {
+async fn a_stale_digest_is_repaired_only_under_the_crashed_runs_lock() {
     on_both_engines(async |engine| {
-        let s3 = S3::create().await;
-        let backend = s3.config(Locking::DynamoDb);
+        let s3 = new_bucket().await;
+        let backend = s3_backend(&s3, Locking::DynamoDb);
         let job =
             killed_before_the_digest(&s3, "state", |module| Job::new(engine, module).on(&backend)).await;
         assert_failed(&outcome(&job.recovery_of("another-host")).await, Kind::Locked, "lock id");
         assert_eq!(s3.digest("state").unwrap(), STALE);
 
         // With a state to compare, the recovery needs the `init` that the digest made fail.
-        let recovery = job.recovery().with_blob(Blob::ErroredState, s3.object("GET", "state").unwrap());
+        let recovery = job.recovery().with_blob(Blob::ErroredState, s3.get("state").unwrap());
         assert_frees(&recovery, || s3.lock_id("state")).await;
         let result = outcome(&job).await;
         assert_eq!((result.failure, result.applied), (None, false));
@@ -248,12 +248,12 @@ async fn a_stale_digest_is_mended_under_our_dead_runs_lock_and_under_no_other() 
 }
 
 #[tokio::test]
-async fn a_stale_digest_is_mended_in_a_workspace_with_an_assumed_role() {
+async fn a_stale_digest_is_repaired_in_a_workspace_with_an_assumed_role() {
     on_both_engines(async |engine| {
-        let s3 = S3::create().await;
+        let s3 = new_bucket().await;
         let role = r#"{ role_arn = "arn:aws:iam::123456789012:role/state", external_id = "belay" }"#;
         let settings = [("workspace_key_prefix", "teams"), ("assume_role", role)];
-        let backend = with_settings(s3.config(Locking::DynamoDb), &settings);
+        let backend = with_settings(s3_backend(&s3, Locking::DynamoDb), &settings);
         let job =
             |module: &str| Job::new(engine, module).on(&backend).with(|spec| spec.workspace = "blue".into());
         let job = killed_before_the_digest(&s3, "teams/blue/state", job).await;
@@ -264,7 +264,7 @@ async fn a_stale_digest_is_mended_in_a_workspace_with_an_assumed_role() {
 }
 
 #[tokio::test]
-async fn a_stale_digest_is_mended_with_credentials_from_the_environment_a_profile_or_a_web_identity() {
+async fn a_stale_digest_is_repaired_with_credentials_from_the_environment_a_profile_or_a_web_identity() {
     let dir = tempfile::tempdir().unwrap();
     let file = |name: &str, text: &str| {
         std::fs::write(dir.path().join(name), text).unwrap();
@@ -272,13 +272,13 @@ async fn a_stale_digest_is_mended_with_credentials_from_the_environment_a_profil
     };
     let profiles = file("profiles", "[ops]\naws_access_key_id = test\naws_secret_access_key = hush-hush\n");
     let token = file("token", "hush-hush");
-    let mends = async |env: &[(&str, &str)]| {
-        let s3 = S3::create().await;
-        let mut backend = s3.config(Locking::DynamoDb);
+    let repairs = async |env: &[(&str, &str)]| {
+        let s3 = new_bucket().await;
+        let mut backend = s3_backend(&s3, Locking::DynamoDb);
         let job = |module: &str| Job::new(Engine::Tofu, module).on(&backend);
         let job = killed_before_the_digest(&s3, "state", job).await;
         backend.settings.retain(|setting| !["access_key", "secret_key"].contains(&setting.key.as_str()));
-        // Keeps the engine's own call for the web identity on moto, whichever setting it goes by.
+        // Sends the engine's own request for the web identity to moto, whichever setting the engine uses.
         let url = s3.url();
         let env = [env, &[("AWS_ENDPOINT_URL", &url)]].concat();
         let runner = Runner::spawn_with(Options { env: &env, ..Options::default() }).await;
@@ -290,19 +290,20 @@ async fn a_stale_digest_is_mended_with_credentials_from_the_environment_a_profil
     let profile = [("AWS_PROFILE", "ops"), ("AWS_SHARED_CREDENTIALS_FILE", &profiles)];
     let web =
         [("AWS_ROLE_ARN", "arn:aws:iam::123456789012:role/state"), ("AWS_WEB_IDENTITY_TOKEN_FILE", &token)];
-    tokio::join!(mends(&keys), mends(&profile), mends(&web));
+    tokio::join!(repairs(&keys), repairs(&profile), repairs(&web));
 }
 
 #[tokio::test]
-async fn a_stale_digest_that_cannot_be_mended_keeps_no_lock_held_and_the_failure_names_the_command() {
+async fn a_stale_digest_that_cannot_be_repaired_keeps_no_lock_held_and_the_failure_names_the_command() {
     on_both_engines(async |engine| {
-        let s3 = S3::create().await;
-        let plain = s3.config(Locking::DynamoDb);
-        let job = killed_before_the_digest(&s3, "state", |module| Job::new(engine, module).on(&plain)).await;
-        let unsupported = job.clone().on(&with_settings(plain, &[("insecure", "true")]));
+        let s3 = new_bucket().await;
+        let backend = s3_backend(&s3, Locking::DynamoDb);
+        let job =
+            killed_before_the_digest(&s3, "state", |module| Job::new(engine, module).on(&backend)).await;
+        let unsupported = job.clone().on(&with_settings(backend, &[("insecure", "true")]));
         assert_frees(&unsupported.recovery(), || s3.lock_id("state")).await;
 
-        // This recovery could mend it, but no lock shows that the digest is ours.
+        // This recovery could repair the digest, but no lock shows that it is the crashed run's.
         let recovery = job.recovery();
         let (recovered, result) = tokio::join!(outcome(&recovery), outcome(&job));
         assert_eq!((recovered.failure, s3.digest("state").unwrap().as_str()), (None, STALE));

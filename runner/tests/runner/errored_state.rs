@@ -94,7 +94,8 @@ async fn a_refused_state_is_not_pushed_over_a_diverged_or_foreign_one() {
             );
         }
         let mut foreign = json(&server.store().state);
-        (foreign["lineage"], foreign["serial"]) = ("foreign".into(), 1.into());
+        foreign["lineage"] = "foreign".into();
+        foreign["serial"] = 1.into();
         server.store().state = foreign.to_string().into();
         assert_failed(&outcome_without_a_write(&recovery, &server).await, Kind::StateMoved, "lineage");
     })

@@ -3,38 +3,36 @@ use std::time::Duration;
 use belay_proto::failure::Kind;
 use belay_proto::{Blob, LeaseAnswer, Phase};
 use tokio::sync::mpsc;
-use tokio::task::JoinHandle;
 use tokio_stream::wrappers::UnboundedReceiverStream;
+use tokio_util::task::AbortOnDropHandle;
 
 use crate::support::gate::Gate;
 use crate::support::job::{Job, ONE_RESOURCE};
+use crate::support::processes::Process;
 use crate::support::runner::{RUN, Runner};
 use crate::support::state::resources;
 use crate::support::{assert_failed, on_both_engines, servers, until};
 
-/// Gives the same answer to every ask, until it is dropped.
-struct Answering(JoinHandle<()>);
+/// Gives the same answer to every lease request, until it is dropped.
+struct Answering {
+    _task: AbortOnDropHandle<()>,
+}
 
 impl Answering {
     fn with(runner: &Runner, granted: bool) -> Self {
         let mut client = runner.client();
-        Self(tokio::spawn(async move {
+        let task = tokio::spawn(async move {
             let (answers, stream) = mpsc::unbounded_channel();
             let mut asks = client.lease(UnboundedReceiverStream::new(stream)).await.unwrap().into_inner();
             while let Ok(Some(ask)) = asks.message().await {
                 let _ = answers.send(LeaseAnswer { run_id: RUN.into(), number: ask.number, granted });
             }
-        }))
+        });
+        Self { _task: AbortOnDropHandle::new(task) }
     }
 }
 
-impl Drop for Answering {
-    fn drop(&mut self) {
-        self.0.abort();
-    }
-}
-
-/// Returns once the lease has lapsed at the gate.
+/// Returns once the lease has expired while the engine waits at the gate.
 async fn frozen(job: Job, gate: &mut Gate, lease_millis: u64) -> Runner {
     let runner = Runner::started(&job.with(|spec| spec.lease_millis = lease_millis)).await;
     let granting = Answering::with(&runner, true);
@@ -42,7 +40,7 @@ async fn frozen(job: Job, gate: &mut Gate, lease_millis: u64) -> Runner {
     runner.apply().await.unwrap();
     gate.reached().await;
     drop(granting);
-    // After this long, even a grant that was still on its way is void.
+    // After this time, even a grant that was still in transit has expired.
     tokio::time::sleep(Duration::from_millis(lease_millis)).await;
     until("the engine and its provider to freeze", || {
         let group = runner.descendants();
@@ -58,7 +56,7 @@ async fn nothing_starts_without_a_grant() {
         let job = Job::new(engine, ONE_RESOURCE);
         let runner = Runner::started(&job.clone().with(|spec| spec.lease_millis = 1000)).await;
         runner.reaches(Phase::Initializing).await;
-        // A run that needs no lease sets the pace: this one had as long.
+        // A run that needs no lease completes meanwhile, so the first run has had enough time.
         Runner::completed(&job).await;
         assert_eq!(runner.status().await.phase(), Phase::Initializing);
         assert!(runner.descendants().is_empty() && !runner.scratch("work/source/.terraform").exists());
@@ -69,7 +67,7 @@ async fn nothing_starts_without_a_grant() {
 }
 
 #[tokio::test]
-async fn a_lapse_freezes_the_group_and_a_new_grant_thaws_it() {
+async fn an_expired_lease_freezes_the_process_group_and_a_new_grant_thaws_it() {
     on_both_engines(async |engine| {
         let mut gate = Gate::new();
         let runner = frozen(Job::new(engine, &gate.in_apply()), &mut gate, 1000).await;
@@ -77,6 +75,21 @@ async fn a_lapse_freezes_the_group_and_a_new_grant_thaws_it() {
         let _granting = Answering::with(&runner, true);
         assert_eq!(runner.result().await.failure, None);
         assert_eq!(resources(&runner.download(Blob::State).await), ["after", "before"]);
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn a_provider_behind_the_tap_is_frozen_and_thawed_with_the_engine() {
+    on_both_engines(async |engine| {
+        let mut gate = Gate::new();
+        let job = Job::new(engine, &gate.in_apply()).with(|spec| spec.tap = true);
+        let runner = frozen(job, &mut gate, 1000).await;
+        let is_provider = |process: &Process| process.arguments().contains("providers.belay/");
+        assert!(runner.descendants().into_iter().find(is_provider).unwrap().is_frozen());
+        gate.open();
+        let _granting = Answering::with(&runner, true);
+        assert_eq!(runner.result().await.failure, None);
     })
     .await;
 }
@@ -100,7 +113,7 @@ async fn a_refusal_kills_a_frozen_engine_before_it_does_anything_more() {
 async fn on_pg_a_frozen_engine_is_killed_and_not_thawed() {
     on_both_engines(async |engine| {
         let mut gate = Gate::new();
-        // Here any lapse is fatal, so the lease is long enough for a busy machine not to cause one.
+        // Here any expiry kills the engine, so the lease is long enough for a busy machine not to cause one.
         let runner =
             frozen(Job::new(engine, &gate.in_apply()).on(&servers::postgres().await), &mut gate, 10_000)
                 .await;

@@ -13,8 +13,8 @@ use crate::support::{assert_failed, on_both_engines};
 #[tokio::test]
 async fn a_module_is_created_only_when_permitted_then_left_alone_then_destroyed() {
     on_both_engines(async |engine| {
-        let world = tempfile::tempdir().unwrap();
-        let file = world.path().join("made");
+        let dir = tempfile::tempdir().unwrap();
+        let file = dir.path().join("made");
         let module = r#"
             variable "file" {}
             resource "local_file" "made" {
@@ -67,7 +67,7 @@ async fn a_change_of_outputs_alone_is_a_change() {
 }
 
 #[tokio::test]
-async fn calls_can_be_repeated_and_those_out_of_turn_are_refused() {
+async fn calls_in_the_wrong_phase_or_for_another_run_are_refused() {
     let mut gate = Gate::new();
     let job = Job::new(Engine::Tofu, &(gate.in_plan() + ONE_RESOURCE));
     let runner = Runner::started(&job).await;
@@ -81,10 +81,15 @@ async fn calls_can_be_repeated_and_those_out_of_turn_are_refused() {
     }
     gate.open();
     runner.reaches(Phase::AwaitingApply).await;
-    let stranger = runner.client().apply(ApplyRequest { run_id: "another".into() }).await;
-    assert_eq!(stranger.unwrap_err().code(), Code::NotFound);
+    let other_run = runner.client().apply(ApplyRequest { run_id: "another".into() }).await;
+    assert_eq!(other_run.unwrap_err().code(), Code::NotFound);
     assert_eq!(runner.status().await.phase(), Phase::AwaitingApply);
+}
 
+#[tokio::test]
+async fn a_repeated_start_or_apply_changes_nothing() {
+    let job = Job::new(Engine::Tofu, ONE_RESOURCE);
+    let runner = Runner::started(&job).await;
     let result = runner.complete().await;
     runner.apply().await.unwrap();
     assert_eq!(runner.start_as(RUN, &job).await.unwrap().result, Some(result));
@@ -118,7 +123,7 @@ async fn a_dropped_connection_cancels_nothing() {
 }
 
 #[tokio::test]
-async fn a_failed_apply_hands_over_what_it_made() {
+async fn a_failed_apply_offers_what_it_made() {
     on_both_engines(async |engine| {
         let failing = r#"resource "terraform_data" "two" {
           depends_on = [terraform_data.one]

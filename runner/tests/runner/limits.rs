@@ -1,4 +1,4 @@
-//! A script around the real engine inflates one thing at a time, which is quicker than a module that large.
+//! A script around the real engine inflates one output at a time, which is quicker than a module of that size.
 
 use belay_proto::failure::Kind;
 use belay_proto::{Blob, Engine, OwnBackend, RunResult, StateVersion};
@@ -33,7 +33,7 @@ async fn a_plan_past_the_limit_is_not_applied() {
 }
 
 #[tokio::test]
-async fn outputs_past_the_limit_fail_the_run_and_its_state_is_handed_over() {
+async fn outputs_past_the_limit_fail_the_run_and_its_state_is_offered() {
     let output = r#"output "large" { value = join("", [for _ in range(17) : format("%1048576s", "")]) }"#;
     let (runner, result) =
         Runner::completed(&Job::new(Engine::Tofu, &format!("{ONE_RESOURCE}{output}"))).await;
@@ -43,7 +43,7 @@ async fn outputs_past_the_limit_fail_the_run_and_its_state_is_handed_over() {
 }
 
 #[tokio::test]
-async fn an_own_backends_state_past_the_limit_is_not_taken_for_a_missing_one() {
+async fn an_own_backends_state_past_the_limit_is_not_mistaken_for_a_missing_one() {
     let server = HttpBackend::start();
     let expected_state = Some(StateVersion { lineage: "large".into(), serial: 1 });
     let job = Job::new(Engine::Tofu, "").on(&OwnBackend { expected_state, ..server.config() });
@@ -53,7 +53,7 @@ async fn an_own_backends_state_past_the_limit_is_not_taken_for_a_missing_one() {
 }
 
 #[tokio::test]
-async fn a_flood_of_output_costs_old_events_and_not_memory_or_the_run() {
+async fn a_flood_of_output_drops_old_events_and_uses_bounded_memory() {
     let (runner, result) = completed_with(&job(), "apply", "seq -f %065535g 2048").await;
     assert_eq!(result.failure, None);
     let events = runner.events(0).await;

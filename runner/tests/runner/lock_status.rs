@@ -7,13 +7,14 @@ use crate::support::gate::Gate;
 use crate::support::http_backend::HttpBackend;
 use crate::support::job::{Job, ONE_RESOURCE, hostname};
 use crate::support::runner::Runner;
-use crate::support::servers::{Locking, S3};
+use crate::support::servers::{Locking, new_bucket, s3_backend};
 use crate::support::{assert_failed, on_both_engines};
 
 #[tokio::test]
 async fn a_held_lock_names_its_holder_and_only_its_id_frees_it() {
     on_both_engines(async |engine| {
-        let (mut gate, server) = (Gate::new(), HttpBackend::start());
+        let mut gate = Gate::new();
+        let server = HttpBackend::start();
         let holding = Runner::applying(&Job::new(engine, &gate.in_apply()).on(&server.config())).await;
         gate.reached().await;
         holding.logged("before: Creation complete").await;
@@ -42,7 +43,7 @@ async fn a_held_lock_names_its_holder_and_only_its_id_frees_it() {
 }
 
 #[tokio::test]
-async fn a_lock_is_free_after_a_run_and_unknown_once_the_backend_is_unreachable() {
+async fn the_lock_is_free_after_a_run() {
     on_both_engines(async |engine| {
         let server = HttpBackend::start();
         let (runner, _) = Runner::completed(&Job::new(engine, ONE_RESOURCE).on(&server.config())).await;
@@ -51,7 +52,16 @@ async fn a_lock_is_free_after_a_run_and_unknown_once_the_backend_is_unreachable(
             assert_eq!(runner.lock_status(probe).await, LockStatus::free());
         }
         assert_eq!((server.lock_id(), server.store().writes), (None, writes));
-        server.store().hangs_up = true;
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn the_lock_of_an_unreachable_backend_is_unknown() {
+    on_both_engines(async |engine| {
+        let server = HttpBackend::start();
+        let (runner, _) = Runner::completed(&Job::new(engine, ONE_RESOURCE).on(&server.config())).await;
+        server.store().drops_connections = true;
         assert!(matches!(runner.lock_status(true).await.state, Some(State::Unknown(_))));
         assert!(runner.unlock("any").await.unwrap_err().message().contains("unknown"));
     })
@@ -67,14 +77,21 @@ async fn assert_unknown(job: Job) {
 }
 
 #[tokio::test]
-async fn a_forbidden_lock_or_a_missing_table_is_not_a_held_lock() {
+async fn a_forbidden_lock_is_not_a_held_lock() {
     on_both_engines(async |engine| {
         let server = HttpBackend::start();
         server.store().forbidden = "LOCK";
         assert_unknown(Job::new(engine, ONE_RESOURCE).on(&server.config())).await;
-        let s3 = S3::create().await;
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn a_missing_lock_table_is_not_a_held_lock() {
+    on_both_engines(async |engine| {
+        let s3 = new_bucket().await;
         s3.dynamodb("DeleteTable", serde_json::json!({}));
-        assert_unknown(Job::new(engine, ONE_RESOURCE).on(&s3.config(Locking::DynamoDb))).await;
+        assert_unknown(Job::new(engine, ONE_RESOURCE).on(&s3_backend(&s3, Locking::DynamoDb))).await;
     })
     .await;
 }

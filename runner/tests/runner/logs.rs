@@ -69,7 +69,7 @@ async fn the_log_is_json_lines_on_request() {
 }
 
 #[tokio::test]
-async fn secrets_are_blanked_out_of_the_log_the_events_and_the_failure() {
+async fn secrets_are_redacted_from_the_log_the_events_and_the_failure() {
     on_both_engines(async |engine| {
         let module = r#"
             variable "token" {}
@@ -89,8 +89,8 @@ async fn secrets_are_blanked_out_of_the_log_the_events_and_the_failure() {
 }
 
 #[tokio::test]
-async fn a_secret_is_blanked_out_in_each_form_that_the_engines_functions_give_it() {
-    // Each with the text that is left of it.
+async fn a_secret_is_redacted_in_each_form_that_the_engines_functions_give_it() {
+    // Each expression, with the text that is left after redaction.
     let forms = [
         ("jsonencode(var.s)", r#""(redacted)""#),
         ("jsonencode(jsonencode({ k = var.s }))", r#""{\"k\":\"(redacted)\"}""#),

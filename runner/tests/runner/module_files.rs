@@ -1,4 +1,4 @@
-//! The guards see the files that the engine sees, and all that is in them.
+//! The runner's checks read the same files as the engine, and everything in them.
 
 use std::fs;
 use std::path::Path;
@@ -61,6 +61,11 @@ async fn terraform_is_not_given_a_module_of_tofu_files() {
 async fn the_engine_and_not_its_name_decides_whether_tofu_files_count() {
     let job = Job::of_files(Engine::Tofu, &[("main.tofu", ONE_RESOURCE)]);
     assert_failed(&result_with("exec terraform \"$@\"", &job).await, Kind::Source, "does not read main.tofu");
+}
+
+#[tokio::test]
+async fn tofu_files_are_refused_if_the_engine_states_no_version() {
+    let job = Job::of_files(Engine::Tofu, &[("main.tofu", ONE_RESOURCE)]);
     assert_failed(&result_with("echo something else", &job).await, Kind::Setup, "Cannot tell whether");
 }
 
@@ -106,7 +111,7 @@ async fn terraform_does_not_destroy_what_a_file_renamed_to_tofu_declares() {
 }
 
 #[tokio::test]
-async fn a_tofu_file_is_no_fault_if_the_engine_reads_it_or_the_plan_deletes_none_of_it() {
+async fn a_tofu_file_is_accepted_if_the_engine_reads_it_or_the_plan_deletes_none_of_it() {
     on_both_engines(async |engine| {
         let job = |count: u8| {
             let code = |name| format!("resource \"terraform_data\" \"{name}\" {{ count = {count} }}");
@@ -139,7 +144,7 @@ fn once_destroys_what_a_file_renamed_to_tofu_declares_only_on_request() {
 }
 
 #[test]
-fn once_passes_over_a_link_to_variables_that_are_not_there() {
+fn once_skips_a_link_to_variables_that_are_not_there() {
     let dir = tempfile::tempdir().unwrap();
     let module = dir.path().join("module");
     fs::create_dir(&module).unwrap();
@@ -162,7 +167,7 @@ async fn a_backend_is_found_beside_any_expression_and_in_a_mapped_file() {
 }
 
 #[tokio::test]
-async fn a_backend_in_a_file_that_the_engine_passes_over_is_no_fault() {
+async fn a_backend_in_a_file_that_the_engine_skips_is_accepted() {
     Runner::applies(&Job::of_files(Engine::Tofu, &[("a.tf", BACKEND), ("a.tofu", ONE_RESOURCE)])).await;
     Runner::applies(&Job::of_files(Engine::Terraform, &[("a.tf", ONE_RESOURCE), ("a.tofu", BACKEND)])).await;
 }
@@ -243,7 +248,7 @@ async fn an_apply_is_recovered_though_no_new_run_would_begin_with_its_code() {
 }
 
 #[test]
-fn once_keeps_a_dead_run_on_record_until_its_folder_has_code_again() {
+fn once_keeps_a_crashed_run_on_record_until_its_folder_has_code_again() {
     let dir = tempfile::tempdir().unwrap();
     let module = dir.path().join("module");
     fs::create_dir(&module).unwrap();

@@ -37,13 +37,13 @@ async fn outputs_are_what_the_engine_would_print_to_the_byte() {
 }
 
 #[tokio::test]
-async fn outputs_are_those_of_the_state_that_the_plan_has_met() {
+async fn outputs_come_from_the_state_that_the_plan_read() {
     on_both_engines(async |engine| {
         let backend = HttpBackend::start();
         let job = Job::new(engine, EVERY_KIND).on(&backend.config());
         let applied = Runner::completed(&job).await.0.download(Blob::Outputs).await;
 
-        // As if someone else were applying, and had not written their state until we get the lock.
+        // As if someone else were applying, and wrote their state just before this run gets the lock.
         let theirs = std::mem::take(&mut backend.store().state);
         backend.store().state_once_locked = Some(theirs);
         let (runner, result) = Runner::completed(&job).await;

@@ -11,8 +11,8 @@ use crate::support::processes::Process;
 use crate::support::runner::{Options, Runner};
 use crate::support::{assert_failed, on_both_engines, until};
 
-/// Leaves a process behind, in a session of its own and deaf to signals, before the gate is reached.
-fn with_escapee(gate: &Gate) -> String {
+/// Before the gate, starts a process that has its own session and ignores signals.
+fn with_detached_process(gate: &Gate) -> String {
     let provisioner = r#""before" {
       provisioner "local-exec" {
         command = <<-SH
@@ -24,7 +24,7 @@ fn with_escapee(gate: &Gate) -> String {
     gate.in_apply().replace("\"before\" {}", provisioner)
 }
 
-fn escapee(runner: &Runner) -> Pid {
+fn detached_process(runner: &Runner) -> Pid {
     Pid::from_raw(fs::read_to_string(runner.scratch("escapee")).unwrap().trim().parse().unwrap())
 }
 
@@ -32,12 +32,12 @@ fn escapee(runner: &Runner) -> Pid {
 async fn a_process_that_left_the_group_does_not_outlive_the_run() {
     on_both_engines(async |engine| {
         let mut gate = Gate::new();
-        let runner = Runner::applying(&Job::new(engine, &with_escapee(&gate))).await;
+        let runner = Runner::applying(&Job::new(engine, &with_detached_process(&gate))).await;
         gate.reached().await;
-        assert!(Process::find(escapee(&runner)).is_some());
+        assert!(Process::find(detached_process(&runner)).is_some());
         gate.open();
         assert_eq!(runner.result().await.failure, None);
-        assert!(Process::find(escapee(&runner)).is_none() && runner.descendants().is_empty());
+        assert!(Process::find(detached_process(&runner)).is_none() && runner.descendants().is_empty());
     })
     .await;
 }
@@ -45,9 +45,9 @@ async fn a_process_that_left_the_group_does_not_outlive_the_run() {
 #[tokio::test]
 async fn an_orphan_is_adopted_and_reaped_while_the_engine_runs() {
     let mut gate = Gate::new();
-    let runner = Runner::applying(&Job::new(Engine::Tofu, &with_escapee(&gate))).await;
+    let runner = Runner::applying(&Job::new(Engine::Tofu, &with_detached_process(&gate))).await;
     gate.reached().await;
-    let orphan = escapee(&runner);
+    let orphan = detached_process(&runner);
     assert_eq!(Process::find(orphan).unwrap().parent, runner.pid());
     kill(orphan, Signal::SIGKILL).unwrap();
     until("the orphan to be reaped", || Process::find(orphan).is_none()).await;

@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 use belay_proto::failure::Kind;
 use belay_proto::*;
 use futures::future::join_all;
+use tempfile::TempDir;
 use walkdir::WalkDir;
 
 use crate::support::gate::Gate;
@@ -40,8 +41,9 @@ fn programs(cache: &Path) -> Vec<PathBuf> {
 
 #[tokio::test]
 async fn twenty_inits_fill_a_cold_cache_beside_an_apply_and_later_runs_need_no_registry() {
-    let (mut mirror, cache, mut gate) =
-        (Mirror::start(&["local", "null"]).await, tempfile::tempdir().unwrap(), Gate::new());
+    let mut mirror = Mirror::start(&["local", "null"]).await;
+    let cache = tempfile::tempdir().unwrap();
+    let mut gate = Gate::new();
     let applying = started(&mirror, cache.path(), &Job::new(Engine::Tofu, &gate.in_apply())).await;
     applying.reaches(Phase::AwaitingApply).await;
     applying.apply().await.unwrap();
@@ -73,76 +75,114 @@ async fn twenty_inits_fill_a_cold_cache_beside_an_apply_and_later_runs_need_no_r
     .await;
 }
 
+/// A cache that one apply has filled, and the lock file of that apply.
+struct FilledCache {
+    engine: Engine,
+    mirror: Mirror,
+    dir: TempDir,
+    lock_file: String,
+}
+
+impl FilledCache {
+    async fn new(engine: Engine) -> Self {
+        let mirror = Mirror::start(&["null"]).await;
+        let dir = tempfile::tempdir().unwrap();
+        let first = applies(&mirror, dir.path(), &Job::new(engine, NULL)).await;
+        let lock_file = fs::read_to_string(first.scratch(&format!("work/source/{LOCK_FILE}.belay"))).unwrap();
+        Self { engine, mirror, dir, lock_file }
+    }
+
+    fn locked_job(&self) -> Job {
+        Job::of_files(self.engine, &[("main.tf", NULL), (LOCK_FILE, &self.lock_file)])
+    }
+
+    fn corrupt_locked_hash(&mut self) {
+        let hash = self.lock_file.split('"').find(|part| part.starts_with("h1:")).unwrap();
+        self.lock_file = self.lock_file.replace(hash, &format!("h1:{}=", "A".repeat(43)));
+    }
+
+    fn rename_cached_version(&self, version: &str) {
+        let dir = programs(self.dir.path())[0].ancestors().nth(3).unwrap().to_owned();
+        fs::rename(&dir, dir.with_file_name(version)).unwrap();
+    }
+
+    async fn applies(&self, job: &Job) -> Runner {
+        applies(&self.mirror, self.dir.path(), job).await
+    }
+
+    async fn assert_init_fails(&self, upgrade: bool, words: &str) {
+        let job = self.locked_job().with(|spec| spec.upgrade_on_init = upgrade);
+        assert_failed(&started(&self.mirror, self.dir.path(), &job).await.result().await, Kind::Init, words);
+    }
+}
+
 #[tokio::test]
-async fn a_lock_file_decides_what_is_taken_from_the_cache_and_damage_is_mended() {
+async fn a_locked_provider_comes_from_the_cache_only_if_its_hash_matches() {
     on_both_engines(async |engine| {
-        let (mirror, cache) = (Mirror::start(&["null"]).await, tempfile::tempdir().unwrap());
-        let first = applies(&mirror, cache.path(), &Job::new(engine, NULL)).await;
-        let lock = fs::read_to_string(first.scratch(&format!("work/source/{LOCK_FILE}.belay"))).unwrap();
-        let locked = |lock: &str| Job::of_files(engine, &[("main.tf", NULL), (LOCK_FILE, lock)]);
+        let mut cache = FilledCache::new(engine).await;
+        let requests = cache.mirror.requests();
+        cache.applies(&cache.locked_job()).await;
+        assert_eq!(cache.mirror.requests(), requests);
+        cache.corrupt_locked_hash();
+        cache.assert_init_fails(false, "checksums").await;
+    })
+    .await;
+}
 
-        let asked = mirror.requests();
-        applies(&mirror, cache.path(), &locked(&lock)).await;
-        assert_eq!(mirror.requests(), asked);
-
-        let hash = lock.split('"').find(|part| part.starts_with("h1:")).unwrap();
-        let another = locked(&lock.replace(hash, &format!("h1:{}=", "A".repeat(43))));
-        assert_failed(
-            &started(&mirror, cache.path(), &another).await.result().await,
-            Kind::Init,
-            "checksums",
-        );
-
-        let program = programs(cache.path()).pop().unwrap();
+#[tokio::test]
+async fn a_damaged_or_missing_file_in_the_cache_is_downloaded_again() {
+    on_both_engines(async |engine| {
+        let cache = FilledCache::new(engine).await;
+        let program = programs(cache.dir.path()).pop().unwrap();
         let genuine = fs::read(&program).unwrap();
-        for job in [locked(&lock), Job::new(engine, NULL)] {
+        for job in [cache.locked_job(), Job::new(engine, NULL)] {
             fs::remove_file(&program).unwrap();
             fs::write(&program, &genuine[..1000]).unwrap();
-            applies(&mirror, cache.path(), &job).await.logged("is damaged").await;
+            cache.applies(&job).await.logged("is damaged").await;
             assert!(fs::read(&program).unwrap() == genuine);
         }
         fs::remove_file(&program).unwrap();
-        applies(&mirror, cache.path(), &Job::new(engine, NULL)).await;
+        cache.applies(&Job::new(engine, NULL)).await;
         assert!(fs::read(&program).unwrap() == genuine);
     })
     .await;
 }
 
 #[tokio::test]
-async fn the_cache_stands_in_neither_for_a_wrong_download_nor_for_a_newer_version() {
+async fn a_cached_version_does_not_hide_a_download_with_a_wrong_checksum() {
     on_both_engines(async |engine| {
-        let (mut mirror, cache) = (Mirror::start(&["null"]).await, tempfile::tempdir().unwrap());
-        let first = applies(&mirror, cache.path(), &Job::new(engine, NULL)).await;
-        let lock = fs::read_to_string(first.scratch(&format!("work/source/{LOCK_FILE}.belay"))).unwrap();
-        let version = programs(cache.path())[0].ancestors().nth(3).unwrap().to_owned();
-        let fails = async |mirror: &Mirror, lock: &str, words| {
-            let job = Job::of_files(engine, &[("main.tf", NULL), (LOCK_FILE, lock)]);
-            let runner = started(mirror, cache.path(), &job.with(|spec| spec.upgrade_on_init = true)).await;
-            assert_failed(&runner.result().await, Kind::Init, words);
-        };
+        let mut cache = FilledCache::new(engine).await;
+        cache.rename_cached_version("99.0.0");
+        cache.corrupt_locked_hash();
+        cache.assert_init_fails(true, "checksums").await;
+    })
+    .await;
+}
 
-        fs::rename(&version, version.with_file_name("99.0.0")).unwrap();
-        let hash = lock.split('"').find(|part| part.starts_with("h1:")).unwrap();
-        fails(&mirror, &lock.replace(hash, &format!("h1:{}=", "A".repeat(43))), "checksums").await;
-
-        fs::rename(version.with_file_name("99.0.0"), version.with_file_name("0.1.0")).unwrap();
-        mirror.stop().await;
-        fails(&mirror, &lock, "refused").await;
+#[tokio::test]
+async fn an_older_cached_version_is_not_used_while_the_registry_is_down() {
+    on_both_engines(async |engine| {
+        let mut cache = FilledCache::new(engine).await;
+        cache.rename_cached_version("0.1.0");
+        cache.mirror.stop().await;
+        cache.assert_init_fails(true, "refused").await;
     })
     .await;
 }
 
 #[tokio::test]
 async fn a_module_that_brings_providers_bypasses_the_cache() {
-    let (mirror, cache) = (Mirror::start(&["null"]).await, tempfile::tempdir().unwrap());
+    let mirror = Mirror::start(&["null"]).await;
+    let cache = tempfile::tempdir().unwrap();
     let files = [("main.tf", NULL), ("terraform.d/plugins/README", "")];
     applies(&mirror, cache.path(), &Job::of_files(Engine::Tofu, &files)).await;
     assert!(programs(cache.path()).is_empty());
 }
 
 #[tokio::test]
-async fn a_cache_that_cannot_be_written_costs_only_a_warning() {
-    let (mirror, file) = (Mirror::start(&["null"]).await, tempfile::NamedTempFile::new().unwrap());
+async fn a_cache_that_cannot_be_written_causes_only_a_warning() {
+    let mirror = Mirror::start(&["null"]).await;
+    let file = tempfile::NamedTempFile::new().unwrap();
     applies(&mirror, file.path(), &Job::new(Engine::Tofu, NULL))
         .await
         .logged("Cannot add to the provider cache")

@@ -19,7 +19,7 @@ async fn shown(runner: &Runner, result: &RunResult) -> String {
 }
 
 #[tokio::test]
-async fn they_show_in_no_id_error_plan_or_inventory_as_they_are_made_refreshed_and_destroyed() {
+async fn sensitive_values_appear_in_no_id_error_plan_or_inventory() {
     on_both_engines(async |engine| {
         let module = r#"
             variable "given" { sensitive = true }
@@ -42,7 +42,8 @@ async fn they_show_in_no_id_error_plan_or_inventory_as_they_are_made_refreshed_a
         let job = Job::new(engine, module)
             .with_blob(Blob::Variables, format!(r#"{{"given": "{CANARY}"}}"#))
             .with(|spec| {
-                (spec.tap, spec.inventory) = (true, true);
+                spec.tap = true;
+                spec.inventory = true;
                 spec.set_readable(Readable::Text);
             });
         let (runner, result) = Runner::completed(&job).await;
@@ -76,19 +77,26 @@ async fn they_show_in_no_id_error_plan_or_inventory_as_they_are_made_refreshed_a
     .await;
 }
 
+const SECRET_IN_AN_ID: &str = r#"
+    resource "random_password" "made" { length = 20 }
+    resource "random_pet" "it" { prefix = "db-${random_password.made.result}" }
+    resource "random_pet" "open" { prefix = "open" }"#;
+
 #[tokio::test]
-async fn behind_the_tap_an_id_loses_only_its_secret_part_and_without_it_none_is_shown() {
+async fn behind_the_tap_only_the_secret_part_of_an_id_is_redacted() {
     on_both_engines(async |engine| {
-        let module = r#"
-            resource "random_password" "made" { length = 20 }
-            resource "random_pet" "it" { prefix = "db-${random_password.made.result}" }
-            resource "random_pet" "open" { prefix = "open" }"#;
         let (runner, result) =
-            Runner::completed(&Job::new(engine, module).with(|spec| spec.tap = true)).await;
+            Runner::completed(&Job::new(engine, SECRET_IN_AN_ID).with(|spec| spec.tap = true)).await;
         let log = runner.logged("==> Finished").await;
         assert!(log.contains("[id=(redacted)-") && log.contains("[id=open-"), "{result:?} {log}");
+    })
+    .await;
+}
 
-        let (untapped, _) = Runner::completed(&Job::new(engine, module)).await;
+#[tokio::test]
+async fn without_the_tap_no_new_id_is_shown_if_one_could_hold_a_secret() {
+    on_both_engines(async |engine| {
+        let (untapped, _) = Runner::completed(&Job::new(engine, SECRET_IN_AN_ID)).await;
         let log = untapped.logged("==> Finished: applied").await;
         assert!(!log.contains("[id="), "{log}");
     })

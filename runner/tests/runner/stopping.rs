@@ -34,7 +34,8 @@ async fn saved_its_state(runner: &Runner) {
     until("the state to be saved", || has_saved_its_state(runner)).await;
 }
 
-/// A stopped engine heeds no interrupt. It rewrites its state in place, so it must not be caught half way.
+/// Freezes the engine so that it ignores interrupts. It rewrites its state in place, so it must not be frozen during
+/// a write.
 async fn stop_between_writes(runner: &Runner) {
     let engine = runner.descendants()[0].pid;
     loop {
@@ -49,7 +50,7 @@ async fn stop_between_writes(runner: &Runner) {
 }
 
 #[tokio::test]
-async fn an_idle_runner_leaves_at_a_signal() {
+async fn an_idle_runner_exits_on_a_signal() {
     for signal in [SIGTERM, SIGINT] {
         let mut runner = Runner::spawn().await;
         runner.signal(signal);
@@ -77,7 +78,8 @@ async fn a_signal_stops_init() {
 #[tokio::test]
 async fn a_signal_stops_a_plan_and_its_lock_is_released() {
     on_both_engines_and_signals(async |engine, signal| {
-        let (mut gate, server) = (Gate::new(), HttpBackend::start());
+        let mut gate = Gate::new();
+        let server = HttpBackend::start();
         let runner =
             Runner::started(&Job::new(engine, &(gate.in_plan() + ONE_RESOURCE)).on(&server.config())).await;
         gate.reached().await;
@@ -108,7 +110,7 @@ async fn after_a_signal_a_waiting_plan_is_never_applied() {
 }
 
 #[tokio::test]
-async fn a_signalled_apply_hands_over_what_had_finished_and_stays_until_released() {
+async fn a_signalled_apply_offers_what_had_finished_and_stays_until_released() {
     on_both_engines_and_signals(async |engine, signal| {
         let mut gate = Gate::new();
         let mut runner = Runner::applying(&Job::new(engine, &gate.in_apply())).await;
@@ -173,7 +175,7 @@ async fn a_first_apply_that_has_to_be_killed_keeps_what_had_finished() {
     .await;
 }
 
-/// Reports each signal that it or its child gets during an apply, and heeds none.
+/// Reports each signal that it or its child gets during an apply, and ignores them all.
 const COUNTING_ENGINE: &str = r#"
     watch() {
         for signal in INT TERM HUP; do trap "echo $1 got $signal" $signal; done
@@ -211,7 +213,7 @@ async fn the_engine_alone_gets_exactly_one_interrupt_however_often_the_runner_is
 }
 
 #[tokio::test]
-async fn a_runner_that_nobody_releases_kills_a_deaf_engine_and_leaves_with_its_grace_period() {
+async fn an_unreleased_runner_kills_an_engine_that_ignores_signals_and_exits_after_its_grace_period() {
     let fake_engine = Some("trap '' INT TERM; echo deaf; exec sleep 600");
     let mut runner =
         Runner::spawn_with(Options { fake_engine, grace_seconds: Some(1), ..Options::default() }).await;

@@ -51,7 +51,8 @@ async fn a_template_replaces_main_tf_and_its_plan_is_applied_though_a_later_pod_
 
 #[tokio::test]
 async fn a_backend_in_a_template_is_seen_and_its_dead_lock_is_freed() {
-    let (server, mut gate) = (HttpBackend::start(), Gate::new());
+    let server = HttpBackend::start();
+    let mut gate = Gate::new();
     let job =
         of_template(&format!("terraform {{\n{{{{ `backend` }}}} \"http\" {{}}\n}}\n{}", gate.in_plan()));
     assert_failed(&Runner::completed(&job).await.1, Kind::OwnBackend, "declares a backend in main.tf");

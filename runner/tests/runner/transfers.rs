@@ -21,7 +21,8 @@ async fn blobs_larger_than_a_grpc_message_travel_whole_both_ways() {
 
 #[tokio::test]
 async fn a_broken_upload_stores_nothing_and_can_be_repeated() {
-    let (runner, job) = (Runner::spawn().await, Job::new(Engine::Tofu, ONE_RESOURCE));
+    let runner = Runner::spawn().await;
+    let job = Job::new(Engine::Tofu, ONE_RESOURCE);
     let whole = || chunks(Bytes::from(vec![7; 3 << 20]));
     let cut_off = runner.upload(Blob::Source, whole().take(5)).await;
     let with_a_gap = runner.upload(Blob::Source, whole().skip(1)).await;

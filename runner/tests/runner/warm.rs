@@ -11,11 +11,15 @@ use crate::support::on_both_engines;
 use crate::support::runner::{Options, RUN, Runner};
 
 const LONG: u64 = 3_600_000;
-/// Notes each command, and hands it to the real engine.
+/// Logs each command, and then runs the real engine.
 const COUNTING: &str = "echo $1 >>$SCRATCH/calls; PATH=${PATH#*$SCRATCH:} exec tofu \"$@\"";
 
 fn warm(job: Job) -> Job {
-    job.with(|spec| (spec.keep_folder, spec.tap, spec.upgrade_on_init) = (true, true, true))
+    job.with(|spec| {
+        spec.keep_folder = true;
+        spec.tap = true;
+        spec.upgrade_on_init = true;
+    })
 }
 
 fn take_calls(runner: &Runner) -> Vec<String> {
@@ -51,7 +55,8 @@ async fn a_warm_runner_needs_no_registry_and_keeps_nothing_else_of_a_run() {
             let job = warm(Job::of_files(engine, files)).with(|spec| spec.files = vec![key.clone()]);
             job.with_blob(Blob::Variables, r#"{"word": "canary-word"}"#)
         };
-        let (first, second) = ([("main.tf", code), ("old.tf", ONE_RESOURCE)], [("main.tf", code)]);
+        let first = [("main.tf", code), ("old.tf", ONE_RESOURCE)];
+        let second = [("main.tf", code)];
         for (job, resources, is_kept) in
             [(job(&first), 2, false), (job(&first), 2, true), (job(&second[..]), 1, false)]
         {
@@ -115,21 +120,30 @@ async fn late_calls_for_one_run_do_not_count_for_the_next() {
 }
 
 #[tokio::test]
-async fn a_runner_leaves_after_a_failure_a_signal_or_its_stay() {
-    for (code, is_signalled, stays, exit_code) in
-        [("?", false, false, 1), ("", true, false, 0), ("", false, true, 0)]
-    {
-        let (mut runner, _) = Runner::completed(&warm(Job::new(Engine::Tofu, code))).await;
-        if is_signalled {
-            runner.signal(Signal::SIGTERM);
-            runner.logged("Received SIGTERM").await;
-        }
-        assert_eq!((runner.release_to_stay(100).await, runner.exit_code().await), (stays, exit_code));
-    }
+async fn a_runner_does_not_stay_after_a_failure() {
+    let (mut runner, _) = Runner::completed(&warm(Job::new(Engine::Tofu, "?"))).await;
+    assert!(!runner.release_to_stay(100).await);
+    assert_eq!(runner.exit_code().await, 1);
 }
 
 #[tokio::test]
-async fn a_profile_says_where_a_plans_time_went() {
+async fn a_runner_does_not_stay_after_a_signal() {
+    let (mut runner, _) = Runner::completed(&warm(Job::new(Engine::Tofu, ""))).await;
+    runner.signal(Signal::SIGTERM);
+    runner.logged("Received SIGTERM").await;
+    assert!(!runner.release_to_stay(100).await);
+    assert_eq!(runner.exit_code().await, 0);
+}
+
+#[tokio::test]
+async fn a_warm_runner_exits_if_no_run_comes_in_time() {
+    let (mut runner, _) = Runner::completed(&warm(Job::new(Engine::Tofu, ""))).await;
+    assert!(runner.release_to_stay(100).await);
+    assert_eq!(runner.exit_code().await, 0);
+}
+
+#[tokio::test]
+async fn a_profile_shows_the_time_of_each_provider_call() {
     let runner = Runner::spawn_with(Options { env: &[("BELAY_PROFILE", "1")], ..Options::default() }).await;
     runner.start(&warm(Job::new(Engine::Tofu, "resource \"null_resource\" \"it\" {}"))).await;
     assert!(runner.complete().await.applied);

@@ -1,12 +1,12 @@
-//! Finds a module's `cloud` or `backend "remote"` block. It must be known before `init`, which asks for a workspace
-//! unless `TF_WORKSPACE` names one, and refuses that variable where the block does.
+//! Finds a module's `cloud` or `backend "remote"` block. The block must be known before `init`, which needs
+//! `TF_WORKSPACE` if the block names no workspace, and refuses that variable if the block names one.
 
 use crate::module::Module;
 use crate::module::syntax::Value;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Block {
-    /// `backend "remote"`, and not `cloud`.
+    /// True for `backend "remote"`, and false for `cloud`.
     pub is_backend: bool,
     pub names_workspace: bool,
 }

@@ -1,4 +1,4 @@
-//! What the engine relays of a run on the server. It is text for people, even under `-json`.
+//! The log of a run on the server, as the engine relays it. It is plain text, even with `-json`.
 //!
 //! The exit code alone proves nothing there: an engine that was interrupted, by a signal or by its own
 //! `-lock-timeout`, can exit with 0 while the run has not even begun.
@@ -43,12 +43,12 @@ impl RemoteLog {
         has_line(&self.0, GAVE_UP)
     }
 
-    /// The run's page.
+    /// The address of the run's web page.
     pub fn url(&self) -> Option<&str> {
         self.0.lines().find(|line| line.starts_with("https://") && line.contains("/runs/"))
     }
 
-    /// From the first error on, without the frame that the engines draw around each.
+    /// The log from the first error on, without the box that the engines draw around each error.
     pub fn errors(&self) -> String {
         let lines = self.0.lines().map(|line| {
             line.strip_prefix(['│', '╷', '╵']).map_or(line, |rest| rest.strip_prefix(' ').unwrap_or(rest))
@@ -57,8 +57,8 @@ impl RemoteLog {
     }
 }
 
-/// Those of a rendered plan, if it states them. Values are indented there, so none can pass for the summary. Should
-/// there be several all the same, the one that destroys most counts.
+/// The counts in a rendered plan's summary line, if it has one. Values are indented, so none can be mistaken for the
+/// summary. If there are several summaries, the one that destroys most is used.
 pub fn counts(plan: &str) -> Option<Counts> {
     let stated = plan.lines().filter_map(summary).max_by_key(|counts| counts.remove);
     let only_outputs = || (has_line(plan, ONLY_OUTPUTS) && !has_line(plan, "Plan:")).then(Counts::default);
@@ -74,8 +74,8 @@ fn is_forgetting(line: &str) -> bool {
         && line.trim_end().ends_with("will not be destroyed")
 }
 
-/// A checksum of what a rendered plan does to which resources, from the heading of each change.
-pub fn outline(plan: &str) -> u64 {
+/// A checksum of a rendered plan's actions and addresses, taken from the heading of each change.
+pub fn changes_checksum(plan: &str) -> u64 {
     let is_change = |line: &&str| {
         line.starts_with("  # ") && (line.contains(" will ") || line.contains(" must "))
             || is_forgetting(line)
@@ -99,7 +99,7 @@ fn has_line(text: &str, beginning: &str) -> bool {
     text.lines().any(|line| line.starts_with(beginning))
 }
 
-/// The server colours its log, whatever the engine here is told.
+/// Removes color codes. The server colors its log even with `-no-color`.
 pub fn without_colors(line: &str) -> Cow<'_, str> {
     let Some((before, rest)) = line.split_once("\x1b[") else { return line.into() };
     let after_codes = rest.split("\x1b[").map(|part| {
@@ -136,9 +136,9 @@ mod tests {
     }
 
     #[test]
-    fn no_destruction_is_never_a_guess() {
-        let (harmless, harmful) =
-            ("Plan: 1 to add, 0 to change, 0 to destroy.", "Plan: 0 to add, 0 to change, 2 to destroy.");
+    fn a_count_of_zero_destroyed_needs_a_recognized_summary() {
+        let harmless = "Plan: 1 to add, 0 to change, 0 to destroy.";
+        let harmful = "Plan: 0 to add, 0 to change, 2 to destroy.";
         assert_eq!(counted(&format!("{harmless}\n{harmful}\n{harmless}")), Some([0, 0, 2]));
         let reworded = format!("Plan: 1 to add, 0 to change, 2 to delete.\n{ONLY_OUTPUTS}");
         for plan in ["", "Changes to Outputs:", &format!("    {harmless}"), &reworded] {
@@ -147,8 +147,10 @@ mod tests {
     }
 
     #[test]
-    fn an_outline_changes_with_addresses_and_actions_and_not_with_values() {
-        let of = |heading: &str, value: &str| outline(&format!("  # {heading}\n      ~ time = {value}\n"));
+    fn the_checksum_changes_with_addresses_and_actions_and_not_with_values() {
+        let of = |heading: &str, value: &str| {
+            changes_checksum(&format!("  # {heading}\n      ~ time = {value}\n"))
+        };
         let updated = of("a.b will be updated in-place", "1");
         assert_eq!(of("a.b will be updated in-place", "2"), updated);
         assert_ne!(of("a.c will be updated in-place", "1"), updated);

@@ -1,5 +1,5 @@
-//! HCL's JSON syntax. A map of values would not do for it: a name may be repeated, each time for another block,
-//! and the engine accepts any depth and any size of number. So values stay text, and are split on demand.
+//! HCL's JSON syntax. A JSON map cannot represent it: a name may be repeated, each time for another block, and the
+//! engine accepts any depth and any size of number. So values stay text, and are split on demand.
 
 use std::ops::Range;
 
@@ -16,14 +16,14 @@ pub fn check(text: &str) -> Result<(), SyntaxError> {
     }
 }
 
-/// Those of an object, or of each object in an array, which may stand wherever an object does.
+/// The members of an object, or of each object in an array. HCL allows an array wherever it allows an object.
 pub fn members(value: &str) -> Vec<(String, &str)> {
     let objects = elements(value).into_iter().filter(|object| object.starts_with('{'));
     let parts: Vec<&str> = objects.flat_map(split).collect();
     parts.as_chunks().0.iter().filter_map(|[name, member]| Some((string(name)?, *member))).collect()
 }
 
-/// Those of an array. Any other value is its own only element, and null has none.
+/// The elements of an array. Any other value counts as one element, and null as none.
 pub fn elements(value: &str) -> Vec<&str> {
     match value.trim() {
         "null" => Vec::new(),
@@ -36,14 +36,14 @@ pub fn string(value: &str) -> Option<String> {
     Some(unescape(value.strip_prefix('"')?.strip_suffix('"')?))
 }
 
-/// At any depth, but for the names of members.
+/// All strings at any depth, except the names of members.
 pub fn strings(value: &str) -> Vec<String> {
     let is_name =
         |token: &Range<usize>| value.get(token.end..).is_some_and(|it| it.trim_start().starts_with(':'));
     tokens(value).filter(|token| !is_name(token)).filter_map(|token| string(value.get(token)?)).collect()
 }
 
-/// What stands between the commas and colons of an array or object.
+/// The text between the commas and colons of an array or object.
 fn split(container: &str) -> Vec<&str> {
     let mut parts = Vec::new();
     let mut depth = 0_usize;
@@ -63,7 +63,7 @@ fn split(container: &str) -> Vec<&str> {
     parts
 }
 
-/// Each string, and each byte outside strings.
+/// The range of each string, and of each byte outside strings.
 fn tokens(text: &str) -> impl Iterator<Item = Range<usize>> {
     let bytes = text.as_bytes();
     let mut end = 0;

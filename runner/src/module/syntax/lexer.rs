@@ -1,6 +1,6 @@
-//! Splits HCL's native syntax into tokens. It follows brackets, strings, templates and comments, and knows nothing
-//! of operators or functions, so no new form of expression can mislead it. What is open is kept in a list, and not
-//! on the call stack.
+//! Splits HCL's native syntax into tokens. It tracks brackets, strings, templates and comments, and knows nothing of
+//! operators or functions, so new forms of expression cannot confuse it. Open scopes are kept in a list, and not on
+//! the call stack.
 
 use std::ops::Range;
 
@@ -43,7 +43,7 @@ enum Scope<'a> {
 pub struct Lexer<'a> {
     text: &'a str,
     position: usize,
-    /// Each with the position at which it began.
+    /// The open scopes, each with the position at which it began.
     open: Vec<(Scope<'a>, usize)>,
 }
 
@@ -177,7 +177,7 @@ fn word(text: &str) -> &str {
     text.split(|it| !is_part(it)).next().unwrap_or_default()
 }
 
-/// The marker, and the length up to and with the line's end.
+/// Returns the heredoc's marker, and the length of its opening line including the newline.
 fn heredoc_start(text: &str) -> Option<(&str, usize)> {
     let rest = text.strip_prefix("<<-").or_else(|| text.strip_prefix("<<"))?;
     let marker = Some(word(rest)).filter(|marker| !marker.is_empty())?;
@@ -186,7 +186,7 @@ fn heredoc_start(text: &str) -> Option<(&str, usize)> {
     Some((marker, text.len() - rest.len()))
 }
 
-/// Up to the end of the line, a template sequence or the closing quote.
+/// The length of the literal text up to the end of the line, a template sequence or the closing quote.
 fn literal_length(text: &[u8], is_quoted: bool) -> usize {
     let mut length = 0;
     loop {

@@ -88,7 +88,7 @@ impl Document {
 }
 
 impl<'a> Body<'a> {
-    /// Only the number of labels that `kind` has tells them from the body in the JSON syntax.
+    /// `label_count` is needed for the JSON syntax, in which labels look the same as the body.
     pub fn blocks(self, kind: &str, label_count: usize) -> Vec<Block<'a>> {
         let (text, items) = match self {
             Self::Json(text) => return json_blocks(text, kind, label_count),
@@ -120,7 +120,8 @@ impl<'a> Body<'a> {
         self.attributes().into_iter().find(|(found, _)| found == name).map(|(_, value)| value)
     }
 
-    /// Of the blocks and attributes of this name, with the indentation and the line end. Only for the native syntax.
+    /// The ranges of the blocks and attributes of this name, including indentation and newline. Empty for the JSON
+    /// syntax.
     pub fn spans_of(self, name: &str) -> Vec<Range<usize>> {
         let Self::Native(text, items) = self else { return Vec::new() };
         let named = native::children(items).filter(|(item, _)| text.get(item.name.clone()) == Some(name));

@@ -10,7 +10,7 @@ use super::value::literal;
 
 const NO_ITEM: &str = "this is neither a block nor an attribute";
 
-/// A file's items are one flat list, in which those inside a block follow it.
+/// A file's items are one flat list, in which a block is followed by the items inside it.
 pub struct Item {
     pub name: Range<usize>,
     /// From the name to the end of the value or the closing brace.
@@ -120,7 +120,7 @@ impl<'a> Outliner<'a> {
         }
     }
 
-    /// An error is always taken.
+    /// Consumes the next token if it is wanted or is an error.
     fn next_if(&mut self, is_wanted: impl Fn(Kind) -> bool) -> Option<Result<Token<'a>, SyntaxError>> {
         self.tokens.next_if(|token| token.as_ref().map_or(true, |token| is_wanted(token.kind)))
     }

@@ -53,7 +53,7 @@ fn comment() -> impl Strategy<Value = String> {
     })
 }
 
-/// One that the engine accepts, and that gives a string.
+/// An expression that the engine accepts, and that evaluates to a string.
 fn expression() -> impl Strategy<Value = String> {
     any_of(&["\"a\"", "\"$\"", "\"%\"", "\"\\\\\"", "(1 <2 ? \"a\" : \"b\")"]).prop_recursive(
         4,
@@ -91,17 +91,17 @@ fn expression() -> impl Strategy<Value = String> {
     )
 }
 
-/// Has the blocks `output "PREFIX_0"` and on, and says how many.
+/// A file with the blocks `output "PREFIX_0"`, `"PREFIX_1"` and so on, and the number of blocks.
 fn file() -> impl Strategy<Value = (Vec<u8>, usize)> {
     let blocks = prop::collection::vec((expression(), comment(), any::<bool>()), 1..4);
     (blocks, any_of(&["", "\u{feff}"]), any_of(&["\n", "\r\n"])).prop_map(|(blocks, mark, line_end)| {
-        let block =
-            |(index, (value, comment, is_one_line)): (usize, &(String, String, bool))| match is_one_line {
-                true => format!("output PREFIX_{index} {{ value = {value} }}{comment}"),
-                false => {
-                    format!("output /* {{ */ \"PREFIX_{index}\" {{{comment}  value = {value}{comment}}}\n")
-                }
-            };
+        let block = |(index, (value, comment, is_one_line)): (usize, &(String, String, bool))| {
+            if *is_one_line {
+                format!("output PREFIX_{index} {{ value = {value} }}{comment}")
+            } else {
+                format!("output /* {{ */ \"PREFIX_{index}\" {{{comment}  value = {value}{comment}}}\n")
+            }
+        };
         let text = mark + &blocks.iter().enumerate().map(block).collect::<String>().replace('\n', &line_end);
         (text.bytes().map(|byte| if byte == 1 { 0xe9 } else { byte }).collect(), blocks.len())
     })

@@ -12,8 +12,7 @@ pub enum Value<'a> {
 }
 
 impl Value<'_> {
-    /// The text of a plain string, or the spelling of a keyword, number or reference. Nothing for what has to be
-    /// computed.
+    /// The text of a plain string, keyword, number or reference. Returns `None` for anything that must be computed.
     pub fn text(self) -> Option<String> {
         let source = match self {
             Self::Json(source) if source.starts_with(['[', '{']) => return None,
@@ -33,7 +32,7 @@ impl Value<'_> {
         Some(text)
     }
 
-    /// False only where that is certain.
+    /// False only if the value is certainly false.
     pub fn may_be_true(self) -> bool {
         !matches!(self.text().as_deref(), Some("false" | "0"))
     }
@@ -48,7 +47,7 @@ impl Value<'_> {
         }
     }
 
-    /// Every string in it, but for an object's keys. A template gives each stretch of literal text.
+    /// Every string in the value, except object keys. A template gives each of its literal parts.
     pub fn strings(self) -> Vec<String> {
         let tokens: Vec<Token> = match self {
             Self::Json(source) => return json::strings(source),
@@ -74,7 +73,7 @@ impl Value<'_> {
     }
 }
 
-/// What a token of literal text stands for.
+/// The unescaped text of a literal token.
 pub fn literal(token: &Token) -> String {
     let text = token.text.replace("$${", "${").replace("%%{", "%{");
     if token.kind == Kind::Quoted { unescape(&text) } else { text }

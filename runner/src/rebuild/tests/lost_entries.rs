@@ -21,9 +21,12 @@ fn whole_step(call: u64, action: Action) -> Vec<Entry> {
 fn read_without(entries: &[Entry], is_lost: impl Fn(u64) -> bool) -> History {
     let pieces: Vec<_> = entries.iter().flat_map(Entry::encode).collect();
     let last = pieces.len() as u64 - 1;
-    let stored = (0..).zip(pieces).filter_map(|(number, data)| match is_lost(number) {
-        false => Some(JournalEntry { number, data: data.into() }),
-        true => (number == last).then(|| JournalEntry { number, ..JournalEntry::default() }),
+    let stored = (0..).zip(pieces).filter_map(|(number, data)| {
+        if is_lost(number) {
+            (number == last).then(|| JournalEntry { number, ..JournalEntry::default() })
+        } else {
+            Some(JournalEntry { number, data: data.into() })
+        }
     });
     History::read(stored.flat_map(|entry| entry.encode_length_delimited_to_vec()).collect()).unwrap()
 }
@@ -43,12 +46,13 @@ fn whichever_entries_are_lost_each_half_of_a_replacement_is_in_the_state_or_name
         (Kind::CreateThenDelete, [Action::Create, Action::Delete]),
     ] {
         let plan = plan(kind, json!({"id": "old"}), Vec::new());
-        let (entries, stored) =
-            ([whole_step(0, order[0]), whole_step(1, order[1])].concat(), unchanged(&plan));
+        let entries = [whole_step(0, order[0]), whole_step(1, order[1])].concat();
+        let stored = unchanged(&plan);
         for lost in 0..1_u32 << entries.len() {
             let rebuilt =
                 rebuilt(&plan, &read_without(&entries, |number| lost & (1 << number) != 0), &stored);
-            let (ids, named) = (ids(&rebuilt, &stored), named(&rebuilt, &plan));
+            let ids = ids(&rebuilt, &stored);
+            let named = named(&rebuilt, &plan);
             let has = |list: &[String], item: &str| list.iter().any(|it| it == item);
             let case = format!("{kind:?} without {lost:010b}: {ids:?}, {named:?}");
             assert_ne!(has(&ids, "new"), has(&named, "create thing.it"), "{case}");
@@ -80,17 +84,17 @@ fn a_gap_makes_only_the_steps_uncertain_that_it_could_have_been_about() {
 }
 
 #[test]
-fn a_snapshot_settles_a_step_whose_entries_are_all_lost() {
+fn a_snapshot_resolves_a_step_whose_entries_are_all_lost() {
     let plan = plan(Kind::Update, json!({"id": "old"}), Vec::new());
     let history = read_without(&whole_step(0, Action::Update), |_| true);
     let rebuilt = rebuilt(&plan, &history, &saved(Some(json!({"id": "new"}))));
-    assert!(rebuilt.doubts.is_empty() && rebuilt.foreign_write.is_none() && rebuilt.state.is_none());
+    assert!(rebuilt.uncertain.is_empty() && rebuilt.external_write.is_none() && rebuilt.state.is_none());
 }
 
 #[test]
 fn an_object_whose_provisioners_may_have_ended_in_a_gap_is_named_and_not_tainted() {
     let mut plan = plan(Kind::Create, json!({}), Vec::new());
-    the_change(&mut plan).traits.provisions_on_create = true;
+    the_change(&mut plan).config.provisions_on_create = true;
     let history = read_without(&whole_step(0, Action::Create), |number| number == 4);
     let rebuilt = rebuilt(&plan, &history, &unchanged(&plan));
     assert_eq!(named(&rebuilt, &plan), ["create thing.it"]);

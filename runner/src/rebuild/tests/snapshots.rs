@@ -10,18 +10,18 @@ fn moving(kind: Kind, sibling: Kind) -> SavedPlan {
 
 #[test]
 fn a_snapshot_may_lack_a_moved_object_only_if_its_old_resource_could_become_empty() {
-    let sign =
-        |sibling| rebuilt(&moving(Kind::Keep, sibling), &History::default(), &saved(None)).foreign_write;
+    let external_write =
+        |sibling| rebuilt(&moving(Kind::Keep, sibling), &History::default(), &saved(None)).external_write;
     for sibling in [Kind::Delete, Kind::Forget, Kind::DeleteThenCreate, Kind::Create] {
-        assert_eq!(sign(sibling), None, "{sibling:?}");
+        assert_eq!(external_write(sibling), None, "{sibling:?}");
     }
     for sibling in [Kind::Keep, Kind::Update] {
-        assert_eq!(sign(sibling).unwrap(), "thing.it was removed from it");
+        assert_eq!(external_write(sibling).unwrap(), "thing.it was removed from it");
     }
 }
 
 #[test]
-fn a_snapshot_that_may_have_dropped_a_moved_object_does_not_settle_its_delete() {
+fn a_snapshot_that_may_have_dropped_a_moved_object_does_not_resolve_its_delete() {
     let plan = moving(Kind::DeleteThenCreate, Kind::Delete);
     let mut history = History::default();
     history.add(intent(0, Action::Delete));
@@ -31,7 +31,7 @@ fn a_snapshot_that_may_have_dropped_a_moved_object_does_not_settle_its_delete() 
 }
 
 #[test]
-fn an_object_in_the_form_in_which_it_was_stored_settles_no_step() {
+fn an_object_in_the_form_in_which_it_was_stored_resolves_no_step() {
     let as_stored = json!({"id": "a", "block": [{"size": 1, "dropped": true}]});
     let checksums = Checksums::encode_for(&state(1, Some(as_stored.clone())));
     let snapshot = saved(Some(as_stored));
@@ -44,7 +44,7 @@ fn an_object_in_the_form_in_which_it_was_stored_settles_no_step() {
         let mut history = History::default();
         history.add(intent(0, action));
         let rebuilt = rebuilt_with(&checksums, &plan, &history, &snapshot);
-        assert_eq!((rebuilt.doubts.len(), rebuilt.foreign_write), (1, None), "{kind:?}");
+        assert_eq!((rebuilt.uncertain.len(), rebuilt.external_write), (1, None), "{kind:?}");
         assert_eq!(rebuilt.state.unwrap().managed().count(), 1);
     }
 }
@@ -53,11 +53,11 @@ fn an_object_in_the_form_in_which_it_was_stored_settles_no_step() {
 fn checksums_count_only_for_the_version_of_the_state_that_was_planned_against() {
     let plan = plan(Kind::Keep, json!({"id": "a"}), Vec::new());
     let snapshot = saved(Some(json!({"id": "a", "added": "by someone"})));
-    let is_foreign = |serial| {
+    let is_external = |serial| {
         let checksums = Checksums::encode_for(&state(serial, Some(json!({"id": "a"}))));
-        rebuilt_with(&checksums, &plan, &History::default(), &snapshot).foreign_write.is_some()
+        rebuilt_with(&checksums, &plan, &History::default(), &snapshot).external_write.is_some()
     };
-    assert!(is_foreign(1));
-    // Without checksums, it passes for an attribute that a provider's upgrade has dropped.
-    assert!(!is_foreign(0));
+    assert!(is_external(1));
+    // Without checksums, it looks like an attribute that a provider's upgrade has dropped.
+    assert!(!is_external(0));
 }

@@ -1,44 +1,31 @@
 //! Refuses a plan that deletes objects only because the engine does not load the `.tofu` file that declares them.
 
+use belay_proto::Failure;
 use belay_proto::failure::Kind;
-use belay_proto::{Failure, PlanSummary};
 
 use super::on_disk;
-use crate::engine::Engine;
 use crate::failure;
 use crate::module::Extensions;
 use crate::module::unloaded::{Declaration, Unloaded};
 use crate::plan::{self, SavedPlan};
-use crate::run::Run;
-use crate::run::apply::Protection;
-use crate::run::workdir::Workdir;
+use crate::run::plan_model::Plan;
+use crate::run::task::RunTask;
 
 const COMPARE: &str = "compare the plan with the module's .tofu files";
 
-impl Run {
-    /// The engine is asked what it is only once the answer would decide.
-    pub(super) async fn refuse_deleting_unloaded(
-        &self,
-        engine: &Engine,
-        workdir: &Workdir,
-        protection: &Protection,
-        summary: PlanSummary,
-    ) -> Result<(), Failure> {
-        if summary.destroy == 0 && summary.forget == 0 {
-            return Ok(());
-        }
-        let module_dir = workdir.module_dir.clone();
-        let unloaded = on_disk(COMPARE, move || Unloaded::read(&module_dir)).await?;
-        if unloaded.find_any().is_none() {
-            return Ok(());
-        }
-        let saved = std::fs::read(&workdir.plan_file).unwrap_or_default();
-        let plan = SavedPlan::read(&protection.decrypt(saved)).ok();
-        let Some(message) = refusal(&unloaded, plan.as_ref()) else { return Ok(()) };
-        match self.ask_for_extensions(&engine.commands.program, &workdir.module_dir).await? {
-            Extensions::Tf => Err(failure(Kind::Source, message)),
-            Extensions::TfAndTofu => Ok(()),
-        }
+pub async fn refuse_deleting_unloaded(task: &RunTask, plan: &Plan) -> Result<(), Failure> {
+    if plan.summary.destroy == 0 && plan.summary.forget == 0 {
+        return Ok(());
+    }
+    let module_dir = task.workdir.module_dir.clone();
+    let unloaded = on_disk(COMPARE, move || Unloaded::read(&module_dir)).await?;
+    if unloaded.find_any().is_none() {
+        return Ok(());
+    }
+    let Some(message) = refusal(&unloaded, plan.parsed()) else { return Ok(()) };
+    match task.engine.extensions().await? {
+        Extensions::Tf => Err(failure(Kind::Source, message)),
+        Extensions::TfAndTofu => Ok(()),
     }
 }
 
@@ -64,7 +51,7 @@ fn first_deleted<'a>(unloaded: &Unloaded, plan: &'a SavedPlan) -> Option<(&'a st
         changes.filter(|it| !matches!(it.kind, plan::Kind::Keep | plan::Kind::Create | plan::Kind::Update));
     deleted.find_map(|change| {
         let resource = format!("{}.{}", change.address.type_name, change.address.name);
-        Some((change.spelled.as_str(), unloaded.find(&change.address.module_calls(), &resource)?))
+        Some((change.address_text.as_str(), unloaded.find(&change.address.module_calls(), &resource)?))
     })
 }
 

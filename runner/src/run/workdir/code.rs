@@ -3,31 +3,32 @@
 use std::path::{Path, PathBuf};
 
 use belay_proto::failure::Kind;
-use belay_proto::{Failure, RunSpec, clamp};
+use belay_proto::{Failure, clamp};
 
 use super::{ERRORED_STATE_FILE, PRIVATE, VARIABLES_FILE, create_dir, remove, replace, unusable};
 use crate::failure;
 use crate::module::{self, Extensions, Listing};
-use crate::run::{Inputs, Source, files};
+use crate::run::request::RunRequest;
+use crate::run::{Source, files};
 use crate::source::broken_links::BrokenLinks;
 use crate::source::{self, archive, template};
 
 #[derive(Default)]
 pub struct Code {
     pub module_dir: PathBuf,
-    pub(super) cli_config: Option<PathBuf>,
-    /// Whether the engines differ in what they read of it.
+    pub cli_config: Option<PathBuf>,
+    /// True if the module has files that only OpenTofu reads.
     pub has_tofu_files: bool,
-    /// The files in the module's folder, but for mapped ones.
+    /// The files in the module's directory, except mapped ones.
     own_files: Vec<String>,
     broken_links: BrokenLinks,
 }
 
 impl Code {
-    pub fn prepare(base: &Path, spec: &RunSpec, inputs: &Inputs) -> Result<Self, Failure> {
+    pub fn prepare(base: &Path, request: &RunRequest) -> Result<Self, Failure> {
         create_dir(&base.join(PRIVATE))?;
-        let mut code = match &inputs.source {
-            Source::Archive(source) => Self::unpack(source, base, spec, inputs)?,
+        let mut code = match &request.inputs.source {
+            Source::Archive(source) => Self::unpack(source, base, request)?,
             Source::Folder(dir) => {
                 template::refuse_unrendered(dir).map_err(|message| failure(Kind::Template, message))?;
                 Self { module_dir: dir.clone(), own_files: names_in(dir)?, ..Self::default() }
@@ -38,39 +39,36 @@ impl Code {
         Ok(code)
     }
 
-    /// Refuses code of which the engine would see less than is there, and so destroy the rest. A recovery from an
-    /// archive goes on: it plans nothing, and must save what its dead run did with that same code.
-    pub(super) fn check(
-        &self,
-        spec: &RunSpec,
-        inputs: &Inputs,
-        extensions: Extensions,
-    ) -> Result<(), Failure> {
+    /// Refuses code that the engine would read only in part, because the plan would destroy the rest. A recovery from
+    /// an archive continues: it plans nothing, and must save what the crashed run did with that same code.
+    pub(super) fn check(&self, request: &RunRequest, extensions: Extensions) -> Result<(), Failure> {
+        let RunRequest { kind, spec, inputs } = request;
         self.broken_links.refuse_those_read(&self.module_dir, extensions).map_err(unusable)?;
-        let (folder, way_out) = match &inputs.source {
+        let (folder, remedy) = match &inputs.source {
             Source::Archive(_) if spec.path.is_empty() => ("The source's top folder".to_owned(), "spec.path"),
             Source::Archive(_) => (format!("The source's folder {:?}", spec.path), "spec.path"),
             Source::Folder(dir) => (dir.display().to_string(), "--dir"),
         };
-        let is_lenient = spec.recovery.is_some() && matches!(inputs.source, Source::Archive(_));
+        let is_lenient = kind.is_recovery() && matches!(inputs.source, Source::Archive(_));
         let extensions = if is_lenient { Extensions::TfAndTofu } else { extensions };
-        match lack_of_code(&self.own_files, extensions, way_out) {
+        match lack_of_code(&self.own_files, extensions, remedy) {
             Some(lack) => Err(failure(Kind::Source, format!("{folder} {lack}"))),
             None => Ok(()),
         }
     }
 
-    fn unpack(source: &[u8], base: &Path, spec: &RunSpec, inputs: &Inputs) -> Result<Self, Failure> {
+    fn unpack(source: &[u8], base: &Path, request: &RunRequest) -> Result<Self, Failure> {
+        let RunRequest { kind, spec, inputs } = request;
         let root = base.join(&spec.source_folder);
         create_dir(&root)?;
         let mut broken_links = archive::unpack(source, &root, archive::LIMITS)
             .map_err(|error| failure(Kind::Source, format!("The source archive is unusable: {error:#}.")))?;
-        if spec.recovery.is_some() {
+        if kind.is_recovery() {
             broken_links.remove().map_err(unusable)?;
         }
         let module_dir = source::find_module(&root, &spec.path, &broken_links).map_err(unusable)?;
         broken_links.refuse_on_the_way(&module_dir, template::TEMPLATE.as_ref()).map_err(unusable)?;
-        render_template(&module_dir, spec, inputs)?;
+        render_template(&module_dir, request)?;
         let own_files = names_in(&module_dir)?;
 
         let cli_config = files::write(&spec.files, &module_dir, &base.join(PRIVATE))?;
@@ -86,7 +84,7 @@ impl Code {
     }
 }
 
-/// Belay's own files would make a folder without code a valid, empty module, whose plan destroys everything.
+/// Belay's own files would make a directory without code a valid, empty module, whose plan destroys everything.
 fn lack_of_code(names: &[String], extensions: Extensions, setting: &str) -> Option<String> {
     if !module::files::code(names, extensions).is_empty() {
         return None;
@@ -104,9 +102,10 @@ fn names_in(dir: &Path) -> Result<Vec<String>, Failure> {
     Ok(Listing::of(dir).map_err(unusable)?.names())
 }
 
-fn render_template(module_dir: &Path, spec: &RunSpec, inputs: &Inputs) -> Result<(), Failure> {
-    // A dead run that never applied may have died of this very template, and its recovery must not fail for ever.
-    let needs_no_code = spec.recovery.is_some() && inputs.plan.is_none() && inputs.errored_state.is_none();
+fn render_template(module_dir: &Path, request: &RunRequest) -> Result<(), Failure> {
+    let RunRequest { kind, spec, inputs } = request;
+    // A run that never applied may have crashed on this very template, and its recovery must not fail forever.
+    let needs_no_code = kind.is_recovery() && inputs.plan.is_none() && inputs.errored_state.is_none();
     let code = match template::render(module_dir, &spec.files, inputs.variables.as_deref()) {
         Ok(None) => return Ok(()),
         Ok(Some(code)) => code,

@@ -50,7 +50,7 @@ fn a_computed_folder_may_be_any_link_that_leads_out_of_the_modules_folders() {
 }
 
 #[test]
-fn other_broken_links_are_no_fault() {
+fn a_broken_link_that_the_module_does_not_read_is_accepted() {
     let code = "tag = \"notes\"\na = fileset(path.module, \"*.json\")\nb = fileset(\"./data\", \"**\")";
     let links =
         ["dev/db.tf", "prod/notes", "prod/docs/x", "prod/.#main.tf", "prod/a.tofu", "child/a.auto.tfvars"];

@@ -1,8 +1,8 @@
-//! Ties calls, which carry no address, to the steps that the engine has announced.
+//! Pairs calls, which carry no address, with the steps that the engine has announced.
 //!
-//! The engine announces a step before it makes the call, so a call serves one of the open steps of its type
-//! and action whose planned values fit. Mostly there is one. Look-alikes are told apart by giving the engine
-//! one answer at a time, and seeing which step it moves on with.
+//! The engine announces a step before it makes the call. So a call belongs to one of the open steps of its type and
+//! action whose planned values match. Usually there is only one. Identical instances are distinguished by giving the
+//! engine one answer at a time, and seeing which step it then reports.
 
 #[cfg(test)]
 mod tests;
@@ -10,25 +10,26 @@ mod tests;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use super::wire::Asked;
-use crate::journal::{Action, Step};
-use crate::plan::value::contradicts;
+use super::wire::ApplyCall;
 use crate::plan::{Change, SavedPlan};
+use crate::step::{Action, Step};
+use crate::value::contradicts;
 
 pub struct Pairing {
     plan: Arc<SavedPlan>,
-    /// Announced and not ended, so no more than the engine's parallelism.
+    /// The steps that are announced and not ended. There are no more than the engine's parallelism.
     open: BTreeSet<Step>,
     ended: BTreeSet<Step>,
     paired: BTreeSet<Step>,
-    /// Announced after the stop began. Waiting for these too could keep a stopped run going for a long time.
+    /// The steps that were announced after the stop began. Waiting for these too could keep a stopped run going for a
+    /// long time.
     late: BTreeSet<Step>,
-    /// Not yet paired.
+    /// The calls that are not yet paired.
     calls: BTreeMap<u64, Call>,
 }
 
 struct Call {
-    asked: Asked,
+    request: Arc<ApplyCall>,
     admitted: bool,
     released: Option<Answer>,
     /// Candidates that are no longer found among the open steps: those that ended without an answer, and all
@@ -36,14 +37,14 @@ struct Call {
     kept: BTreeSet<Step>,
 }
 
-/// What the engine was told.
+/// The answer that the engine was given.
 pub struct Answer {
     pub id: Option<String>,
     pub failed: bool,
 }
 
-/// What the engine says of a step once it has had its answer.
-pub enum Sign<'a> {
+/// What the engine reports about a step after it has received the answer.
+pub enum EngineEvent<'a> {
     Provisioning,
     Succeeded { id: Option<&'a str> },
     Failed,
@@ -95,8 +96,8 @@ impl Pairing {
         }
     }
 
-    pub fn arrive(&mut self, call: u64, asked: Asked) {
-        self.calls.insert(call, Call { asked, admitted: false, released: None, kept: BTreeSet::new() });
+    pub fn arrive(&mut self, call: u64, request: Arc<ApplyCall>) {
+        self.calls.insert(call, Call { request, admitted: false, released: None, kept: BTreeSet::new() });
     }
 
     pub fn admit(&mut self, call: u64) {
@@ -105,42 +106,63 @@ impl Pairing {
 
     pub fn release(&mut self, call: u64, answer: Answer) {
         let kept = self.candidates(call).into_iter().collect();
-        self.calls.entry(call).and_modify(|call| (call.released, call.kept) = (Some(answer), kept));
+        if let Some(call) = self.calls.get_mut(&call) {
+            call.released = Some(answer);
+            call.kept = kept;
+        }
     }
 
     pub fn candidates(&self, call: u64) -> Vec<Step> {
         let Some(call) = self.calls.get(&call) else { return Vec::new() };
-        let open = if call.released.is_some() { Vec::new() } else { self.open_steps_for(&call.asked) };
+        let open = if call.released.is_some() { Vec::new() } else { self.open_steps_for(&call.request) };
         call.kept.iter().filter(|step| !self.paired.contains(step)).cloned().chain(open).collect()
     }
 
-    fn open_steps_for(&self, asked: &Asked) -> Vec<Step> {
-        let free = self.open.iter().filter(|step| step.action == asked.action && !self.paired.contains(step));
-        let alike: Vec<_> = free
+    /// The changes that `request` can belong to, whether or not its call has been paired.
+    pub fn changes_for(&self, request: &ApplyCall) -> impl Iterator<Item = &Change> {
+        self.fitting(self.open.iter(), request).map(|(_, change)| change)
+    }
+
+    fn open_steps_for(&self, request: &ApplyCall) -> Vec<Step> {
+        let unpaired = self.open.iter().filter(|step| !self.paired.contains(step));
+        self.fitting(unpaired, request).map(|(step, _)| step.clone()).collect()
+    }
+
+    fn fitting<'a>(
+        &'a self,
+        steps: impl Iterator<Item = &'a Step>,
+        request: &ApplyCall,
+    ) -> impl Iterator<Item = (&'a Step, &'a Change)> {
+        let alike: Vec<_> = steps
+            .filter(|step| step.action == request.action)
             .filter_map(|step| Some((step, self.plan.change_of(step)?)))
-            .filter(|(_, change)| change.address.type_name == asked.type_name)
+            .filter(|(_, change)| change.address.type_name == request.type_name)
             .collect();
         // Old providers may plan differently the second time, and then the values say nothing.
-        let any_fits = alike.iter().any(|(_, change)| fits(change, asked));
-        let fitting = alike.into_iter().filter(|(_, change)| !any_fits || fits(change, asked));
-        fitting.map(|(step, _)| step.clone()).collect()
+        let any_fits = alike.iter().any(|(_, change)| fits(change, request));
+        alike.into_iter().filter(move |(_, change)| !any_fits || fits(change, request))
     }
 
     /// Pairs `call` if it has one candidate, or several that are equal objects of one address.
-    pub fn pair_if_plain(&mut self, call: u64) -> Option<Step> {
+    pub fn pair_if_unambiguous(&mut self, call: u64) -> Option<Step> {
         let candidates = self.candidates(call);
         let first = candidates.first()?;
         let before = |step| self.plan.change_of(step).map(|change| &change.before);
-        let plain =
+        let is_unambiguous =
             candidates.iter().all(|step| step.address == first.address && before(step) == before(first));
-        plain.then(|| self.pair(call, first.clone()).1)
+        is_unambiguous.then(|| self.pair(call, first.clone()).1)
     }
 
-    /// Pairs the one released call that can have caused `sign`.
-    pub fn pair_by_sign(&mut self, address: &str, action: Action, sign: &Sign) -> Option<(u64, Step)> {
+    /// Pairs the one released call that can have caused `event`.
+    pub fn pair_by_event(
+        &mut self,
+        address: &str,
+        action: Action,
+        event: &EngineEvent,
+    ) -> Option<(u64, Step)> {
         let released =
             self.calls.iter().filter_map(|(number, call)| Some((*number, call.released.as_ref()?)));
-        let mut causes = released.filter(|(_, answer)| answer.explains(sign)).filter_map(|(call, _)| {
+        let mut causes = released.filter(|(_, answer)| answer.explains(event)).filter_map(|(call, _)| {
             let mut candidates = self.candidates(call).into_iter();
             Some((call, candidates.find(|step| step.address == address && step.action == action)?))
         });
@@ -155,7 +177,7 @@ impl Pairing {
         released.any(|(other, _)| self.candidates(*other).iter().any(|step| ours.contains(step)))
     }
 
-    /// Whether `call` is the rest of a deletion whose provisioners have already run.
+    /// True if `call` completes a deletion whose provisioners have already run.
     pub fn follows_provisioner(&self, call: u64) -> bool {
         self.candidates(call)
             .iter()
@@ -168,12 +190,12 @@ impl Pairing {
             let mut admitted = self.calls.iter().filter(|(_, call)| call.admitted);
             self.paired.contains(step) || admitted.any(|(call, _)| self.candidates(*call).contains(step))
         };
-        let under_way = self.open.iter().find(|step| {
+        let running = self.open.iter().find(|step| {
             self.provisions(step).is_some_and(|change| {
                 change.is_built_in() || step.action == Action::Delete || is_called(step)
             })
         });
-        under_way.map(|step| step.address.clone())
+        running.map(|step| step.address.clone())
     }
 
     fn provisions(&self, step: &Step) -> Option<&Change> {
@@ -194,18 +216,18 @@ impl Pairing {
 }
 
 impl Answer {
-    fn explains(&self, sign: &Sign) -> bool {
-        match sign {
-            Sign::Provisioning => !self.failed,
-            Sign::Succeeded { id } => {
+    fn explains(&self, event: &EngineEvent) -> bool {
+        match event {
+            EngineEvent::Provisioning => !self.failed,
+            EngineEvent::Succeeded { id } => {
                 !self.failed && self.id.as_deref().zip(*id).is_none_or(|(ours, id)| ours == id)
             }
             // The engine can also reject a good answer, but that looks like any other step's failure.
-            Sign::Failed => self.failed,
+            EngineEvent::Failed => self.failed,
         }
     }
 }
 
-fn fits(change: &Change, asked: &Asked) -> bool {
-    !contradicts(&change.before, &asked.prior) && !contradicts(&change.after, &asked.planned)
+fn fits(change: &Change, request: &ApplyCall) -> bool {
+    !contradicts(&change.before, &request.prior) && !contradicts(&change.after, &request.planned)
 }

@@ -1,8 +1,9 @@
 use proptest::prelude::*;
 
 use super::*;
-use crate::plan::value::Value;
-use crate::plan::{Address, Kind, Traits};
+use crate::plan::{Kind, ResourceConfig};
+use crate::value::Value;
+use belay_tfstate::Address;
 
 const INSTANCES: usize = 5;
 
@@ -10,9 +11,9 @@ fn address(index: usize) -> String {
     format!("t.n[{index}]")
 }
 
-fn look_alikes() -> Pairing {
+fn identical_instances() -> Pairing {
     let change = |index| Change {
-        spelled: address(index),
+        address_text: address(index),
         address: Address::parse(&address(index)).unwrap(),
         moved_from: None,
         deposed: String::new(),
@@ -22,14 +23,14 @@ fn look_alikes() -> Pairing {
         before: Value::Nil,
         after: Value::Map(Vec::new()),
         sensitive_paths: Vec::new(),
-        traits: Traits::default(),
+        config: ResourceConfig::default(),
     };
     let changes = (0..INSTANCES).map(|index| (address(index), vec![change(index)])).collect();
     Pairing::new(Arc::new(SavedPlan { changes, ..SavedPlan::default() }))
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-enum Course {
+enum Scenario {
     Normal,
     /// The engine rejects the answer.
     Rejected,
@@ -37,33 +38,42 @@ enum Course {
     Abandoned,
 }
 
-/// Takes instance `index`, whose call has the same number and an answer without an id, one stage further.
-/// Returns the pairing that this brought, or `None` if the call must wait.
+/// Advances instance `index` by one stage. Its call has the same number, and an answer without an id. Returns the
+/// resulting pairing, or `None` if the call must wait.
 fn advance(
     pairing: &mut Pairing,
     index: usize,
     stage: u8,
-    course: Course,
-    impatient: bool,
+    scenario: Scenario,
+    skips_wait: bool,
 ) -> Option<Option<(u64, Step)>> {
-    let (call, address) = (index as u64, address(index));
+    let call = index as u64;
+    let address = address(index);
     let mut paired = None;
-    match (stage, course) {
+    match (stage, scenario) {
         (0, _) => pairing.start(&address, Action::Create, false),
         (1, _) => {
-            let (prior, planned) = (Value::Nil, Value::Map(Vec::new()));
-            pairing.arrive(call, Asked { type_name: "t".into(), action: Action::Create, prior, planned });
+            let prior = Value::Nil;
+            let planned = Value::Map(Vec::new());
+            pairing.arrive(
+                call,
+                Arc::new(ApplyCall { type_name: "t".into(), action: Action::Create, prior, planned }),
+            );
         }
-        (2, Course::Normal | Course::Rejected) | (3, Course::Abandoned) => {
-            paired = pairing.pair_if_plain(call).map(|step| (call, step));
-            if pairing.must_wait(call) && !impatient {
+        (2, Scenario::Normal | Scenario::Rejected) | (3, Scenario::Abandoned) => {
+            paired = pairing.pair_if_unambiguous(call).map(|step| (call, step));
+            if pairing.must_wait(call) && !skips_wait {
                 return None;
             }
             pairing.release(call, Answer { id: None, failed: false });
         }
         (2 | 3, _) => {
-            let sign = if course == Course::Normal { Sign::Succeeded { id: None } } else { Sign::Failed };
-            paired = pairing.pair_by_sign(&address, Action::Create, &sign);
+            let event = if scenario == Scenario::Normal {
+                EngineEvent::Succeeded { id: None }
+            } else {
+                EngineEvent::Failed
+            };
+            paired = pairing.pair_by_event(&address, Action::Create, &event);
             pairing.end(&address, Action::Create);
         }
         _ => {}
@@ -72,11 +82,13 @@ fn advance(
 }
 
 /// Returns how many calls were paired, each with its own step.
-fn play(order: &[(usize, bool)], courses: [Course; INSTANCES]) -> usize {
-    let (mut pairing, mut stages, mut count) = (look_alikes(), [0_u8; INSTANCES], 0);
+fn simulate(order: &[(usize, bool)], scenarios: [Scenario; INSTANCES]) -> usize {
+    let mut pairing = identical_instances();
+    let mut stages = [0_u8; INSTANCES];
+    let mut count = 0;
     let to_the_end = (0..INSTANCES).cycle().take(INSTANCES * INSTANCES * 4).map(|index| (index, false));
-    for (index, impatient) in order.iter().copied().chain(to_the_end) {
-        let Some(paired) = advance(&mut pairing, index, stages[index], courses[index], impatient) else {
+    for (index, skips_wait) in order.iter().copied().chain(to_the_end) {
+        let Some(paired) = advance(&mut pairing, index, stages[index], scenarios[index], skips_wait) else {
             continue;
         };
         stages[index] += 1;
@@ -90,15 +102,15 @@ fn play(order: &[(usize, bool)], courses: [Course; INSTANCES]) -> usize {
 
 proptest! {
     #[test]
-    fn in_any_order_every_look_alike_gets_its_own_answer(order in prop::collection::vec((0..INSTANCES, Just(false)), 0..40)) {
-        prop_assert_eq!(play(&order, [Course::Normal; INSTANCES]), INSTANCES);
+    fn in_any_order_each_identical_instance_gets_its_own_answer(order in prop::collection::vec((0..INSTANCES, Just(false)), 0..40)) {
+        prop_assert_eq!(simulate(&order, [Scenario::Normal; INSTANCES]), INSTANCES);
     }
 
     #[test]
     fn whatever_goes_wrong_no_call_is_paired_with_anothers_step(
         order in prop::collection::vec((0..INSTANCES, any::<bool>()), 0..60),
-        courses in prop::array::uniform5(prop::sample::select(vec![Course::Normal, Course::Rejected, Course::Abandoned])),
+        scenarios in prop::array::uniform5(prop::sample::select(vec![Scenario::Normal, Scenario::Rejected, Scenario::Abandoned])),
     ) {
-        play(&order, courses);
+        simulate(&order, scenarios);
     }
 }

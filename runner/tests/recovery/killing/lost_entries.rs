@@ -3,17 +3,17 @@
 use belay_proto::{Engine, JournalEntry, ReadJournalRequest};
 
 use super::{FINISHED, held};
-use crate::attended::*;
+use crate::fake_controller::*;
 use crate::support::http_backend::HttpBackend;
 use crate::support::runner::RUN;
 
 #[tokio::test]
 async fn a_recovery_uses_the_entries_that_it_has_and_names_the_rest() {
     let server = HttpBackend::start();
-    let (run, _valve) = held(|module| tapped(Engine::Tofu, module).on(&server.config())).await;
-    let remains = run.kill();
+    let (run, _gate) = held(|module| tapped(Engine::Tofu, module).on(&server.config())).await;
+    let crashed = run.kill();
 
-    let mut without_results = remains.clone();
+    let mut without_results = crashed.clone();
     without_results.journal.retain(|entry| !says(entry, &["\"result\""]));
     let (result, _) = recover(&without_results.recovery(), &[]).await;
     assert_eq!(server.lock_id(), None);
@@ -21,9 +21,9 @@ async fn a_recovery_uses_the_entries_that_it_has_and_names_the_rest() {
     assert_eq!(uncertain(&result), [&["create local_file.held".to_owned()], &pets[..]].concat());
 
     // Nothing is left to show that the last create began.
-    let mut without_its_end = remains.cut_before(&["started", "local_file.held"]);
+    let mut without_its_end = crashed.cut_before(&["started", "local_file.held"]);
     without_its_end.journal.retain(|entry| !says(entry, &["\"intent\""]));
-    let last = remains.journal.last().unwrap().number;
+    let last = crashed.journal.last().unwrap().number;
     without_its_end.journal.push(JournalEntry { number: last, ..JournalEntry::default() });
     let (result, _) = recover(&without_its_end.recovery(), &[]).await;
     assert_eq!(uncertain(&result), ["create local_file.held"]);
@@ -33,7 +33,7 @@ async fn a_recovery_uses_the_entries_that_it_has_and_names_the_rest() {
 
 #[tokio::test]
 async fn a_runner_sends_acknowledged_entries_again() {
-    let (run, _valve) = held(|module| tapped(Engine::Tofu, module)).await;
+    let (run, _gate) = held(|module| tapped(Engine::Tofu, module)).await;
     run.in_flight("local_file.held").await;
     let request = ReadJournalRequest { run_id: RUN.into(), from: 1 };
     let mut entries = run.runner.client().read_journal(request).await.unwrap().into_inner();

@@ -1,4 +1,4 @@
-//! `TF_CLI_ARGS` and its kin.
+//! The `TF_CLI_ARGS` variables.
 
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
@@ -6,10 +6,10 @@ use std::os::unix::fs::PermissionsExt;
 use belay_proto::Engine;
 
 use super::Folder;
-use crate::attended::objects;
+use crate::fake_controller::objects;
 use crate::support::http_backend::HttpBackend;
 use crate::support::on_both_engines;
-use crate::valve::Valve;
+use crate::write_gate::WriteGate;
 
 const MODULE: &str = r#"
 variable "word" { default = "" }
@@ -45,11 +45,12 @@ async fn an_option_that_cannot_have_its_effect_is_refused_by_name() {
 
 #[tokio::test]
 async fn a_variables_file_of_init_does_not_keep_the_lock_of_a_broken_module_held() {
-    let (server, mut valve) = (HttpBackend::start(), Valve::new());
-    let folder = Folder::new(Engine::Tofu, &valve.resource("")).on(&server);
+    let server = HttpBackend::start();
+    let mut gate = WriteGate::new();
+    let folder = Folder::new(Engine::Tofu, &gate.resource("")).on(&server);
     let folder = folder.with("TF_CLI_ARGS_init", "-var-file=prod.tfvars");
     folder.write("module/prod.tfvars", "");
-    folder.kill_at(&mut valve, &["apply"]).await;
+    folder.kill_at(&mut gate, &["apply"]).await;
     folder.write("module/broken.tf", "terraform {\n required_version = \"< 1.0\"\n}\n");
     folder.once(&["plan"], 1).await;
     assert_eq!(server.lock_id(), None, "{}", folder.log());

@@ -1,17 +1,17 @@
-//! One journal folder, and jobs that lead to different states.
+//! One journal directory, and jobs that lead to different states.
 
 use belay_proto::Engine;
 
 use super::{Folder, PETS};
-use crate::attended::objects;
+use crate::fake_controller::objects;
 use crate::support::http_backend::HttpBackend;
 use crate::support::on_both_engines;
 use crate::support::state::json;
-use crate::valve::Valve;
+use crate::write_gate::WriteGate;
 
-fn without_settings(engine: Engine, valve: &Valve) -> Folder {
+fn without_settings(engine: Engine, gate: &WriteGate) -> Folder {
     let backend = "terraform {\n backend \"http\" {}\n}\n";
-    Folder::new(engine, &(valve.resource("random_pet.pets") + PETS + backend))
+    Folder::new(engine, &(gate.resource("random_pet.pets") + PETS + backend))
 }
 
 fn address(server: &HttpBackend) -> String {
@@ -24,7 +24,7 @@ fn configured_for(folder: &Folder, server: &HttpBackend) -> Folder {
     folder.with("TF_CLI_ARGS_init", &format!("-reconfigure{options}"))
 }
 
-/// Leaves the record as a release that knew no identity wrote it.
+/// Rewrites the record in the form of release 775f34c, which stored no identity.
 fn forget_identity(folder: &Folder) {
     let mut record = json(folder.read("journal/run.json").as_bytes());
     let old = ["dir", "engine", "workspace", "private_hostnames", "claim"];
@@ -35,9 +35,11 @@ fn forget_identity(folder: &Folder) {
 #[tokio::test]
 async fn a_killed_run_is_recovered_only_into_its_own_state() {
     on_both_engines(async |engine| {
-        let (staging, prod, mut valve) = (HttpBackend::start(), HttpBackend::start(), Valve::new());
-        let folder = without_settings(engine, &valve);
-        configured_for(&folder, &staging).kill_at(&mut valve, &["apply"]).await;
+        let staging = HttpBackend::start();
+        let prod = HttpBackend::start();
+        let mut gate = WriteGate::new();
+        let folder = without_settings(engine, &gate);
+        configured_for(&folder, &staging).kill_at(&mut gate, &["apply"]).await;
         for prepare in [|_: &Folder| (), forget_identity] {
             prepare(&folder);
             let message = configured_for(&folder, &prod).once(&["apply"], 1).await;
@@ -54,13 +56,15 @@ async fn a_killed_run_is_recovered_only_into_its_own_state() {
 
 #[tokio::test]
 async fn where_the_environment_chose_the_state_an_old_journal_needs_its_lock_or_its_lineage_there() {
-    let (staging, prod, mut valve) = (HttpBackend::start(), HttpBackend::start(), Valve::new());
-    let folder = without_settings(Engine::Tofu, &valve);
+    let staging = HttpBackend::start();
+    let prod = HttpBackend::start();
+    let mut gate = WriteGate::new();
+    let folder = without_settings(Engine::Tofu, &gate);
     let on = |server| {
         let names = ["TF_HTTP_ADDRESS", "TF_HTTP_LOCK_ADDRESS", "TF_HTTP_UNLOCK_ADDRESS"];
         names.iter().fold(folder.clone(), |folder, name| folder.with(name, &address(server)))
     };
-    on(&staging).kill_at(&mut valve, &["apply"]).await;
+    on(&staging).kill_at(&mut gate, &["apply"]).await;
     assert!(on(&prod).once(&["apply"], 1).await.contains("but its settings lead to"));
     forget_identity(&folder);
     assert!(on(&prod).once(&["apply"], 1).await.contains("did not record which state"));
@@ -68,10 +72,10 @@ async fn where_the_environment_chose_the_state_an_old_journal_needs_its_lock_or_
     on(&staging).once(&["plan"], 0).await;
     assert_eq!(objects(&staging.store().state), ["pets[0]", "pets[1]"]);
 
-    let mut valve = Valve::new();
-    folder.write("module/more.tf", &valve.resource("random_pet.more").replace("held", "second"));
+    let mut gate = WriteGate::new();
+    folder.write("module/more.tf", &gate.resource("random_pet.more").replace("held", "second"));
     folder.write("module/pet.tf", "resource \"random_pet\" \"more\" {}");
-    on(&staging).kill_at(&mut valve, &["apply"]).await;
+    on(&staging).kill_at(&mut gate, &["apply"]).await;
     forget_identity(&folder);
     staging.store().lock = None;
     on(&staging).once(&["plan"], 0).await;

@@ -5,10 +5,10 @@ use std::fs;
 use belay_proto::Engine;
 
 use super::{Folder, LOCK_FILE, PETS};
-use crate::attended::objects;
+use crate::fake_controller::objects;
 use crate::support::on_both_engines;
-use crate::support::servers::{Locking, S3};
-use crate::valve::Valve;
+use crate::support::servers::{Locking, new_bucket, s3_backend};
+use crate::write_gate::WriteGate;
 
 const BACKEND: &str = "terraform {\n backend \"local\" { workspace_dir = \"../states\" }\n}\n";
 
@@ -34,12 +34,12 @@ async fn the_workspace_chooses_a_modules_source_also_before_it_exists() {
 
 #[tokio::test]
 async fn the_workspace_chooses_a_backend_setting_in_a_run_and_in_its_recovery() {
-    let mut valve = Valve::new();
+    let mut gate = WriteGate::new();
     let backend = BACKEND.replace("../states", "../${terraform.workspace}");
-    let folder = Folder::new(Engine::Tofu, &(valve.resource("random_pet.pets") + PETS + &backend));
+    let folder = Folder::new(Engine::Tofu, &(gate.resource("random_pet.pets") + PETS + &backend));
     let folder = folder.with("TF_WORKSPACE", "staging");
     folder.once(&["plan"], 0).await;
-    folder.kill_at(&mut valve, &["apply"]).await;
+    folder.kill_at(&mut gate, &["apply"]).await;
     folder.once(&["plan"], 0).await;
     assert_eq!(objects(folder.read("staging/staging/terraform.tfstate").as_bytes()), ["pets[0]", "pets[1]"]);
 }
@@ -62,16 +62,17 @@ async fn a_workspace_is_created_beside_others_and_gets_the_providers_that_only_i
 #[tokio::test]
 async fn a_lock_that_was_left_while_a_workspace_was_created_on_s3_is_freed() {
     on_both_engines(async |engine| {
-        let (s3, mut valve) = (S3::create().await, Valve::new());
-        let settings = s3.config(Locking::Lockfile).settings.into_iter();
+        let s3 = new_bucket().await;
+        let mut gate = WriteGate::new();
+        let settings = s3_backend(&s3, Locking::LockFile).settings.into_iter();
         let options: String =
             settings.map(|it| format!(" '-backend-config={}={}'", it.key, it.value)).collect();
-        let module = valve.resource("") + "terraform {\n backend \"s3\" {}\n}\n";
+        let module = gate.resource("") + "terraform {\n backend \"s3\" {}\n}\n";
         let folder = Folder::new(engine, &module).with("TF_CLI_ARGS_init", &options);
         let folder = folder.with("TF_WORKSPACE", "blue").with("AWS_EC2_METADATA_DISABLED", "true");
-        folder.kill_at(&mut valve, &["apply", "--private-hostname"]).await;
+        folder.kill_at(&mut gate, &["apply", "--private-hostname"]).await;
         // What a kill during `init` leaves: the lock, and neither a state nor a plan.
-        s3.object("DELETE", "env:/blue/state").unwrap();
+        s3.delete("env:/blue/state");
         for entry in fs::read_dir(folder.path("journal")).unwrap().map(Result::unwrap) {
             if entry.path().is_file() && entry.file_name() != "run.json" {
                 fs::remove_file(entry.path()).unwrap();

@@ -4,7 +4,7 @@ use belay_proto::failure::Kind;
 use belay_proto::{Engine, OwnBackend, StateIdentity, StateVersion};
 
 use crate::support::http_backend::HttpBackend;
-use crate::support::job::{Job, ONE_RESOURCE, hostname, own_backend};
+use crate::support::job::{Job, ONE_RESOURCE, hostname, user_backend};
 use crate::support::runner::{Options, Runner};
 use crate::support::{assert_failed, on_both_engines};
 
@@ -22,7 +22,8 @@ async fn a_state_has_one_identity_on_both_engines_wherever_its_settings_come_fro
     let address = server.config().settings[0].value.replace("//", "//me:new@") + "/";
     let second =
         Runner::spawn_with(Options { env: &[("TF_HTTP_ADDRESS", &address)], ..Options::default() }).await;
-    let backend = OwnBackend { expected_identity: status.state_identity.clone(), ..own_backend("http", &[]) };
+    let backend =
+        OwnBackend { expected_identity: status.state_identity.clone(), ..user_backend("http", &[]) };
     second.start(&Job::new(Engine::Terraform, ONE_RESOURCE).on(&backend)).await;
     assert_eq!(second.complete().await.failure, None);
     let applied = second.status().await;
@@ -52,12 +53,17 @@ async fn a_run_that_leads_to_another_state_frees_no_lock_and_writes_nothing() {
 }
 
 #[tokio::test]
-async fn a_run_that_expects_a_state_goes_no_further_unless_it_has_seen_it() {
+async fn a_run_that_expects_a_state_fails_if_the_state_is_missing() {
     let expected_state = Some(StateVersion { lineage: "known".into(), serial: 1 });
     let backend = OwnBackend { expected_state, ..HttpBackend::start().config() };
     let (_, result) = Runner::completed(&pull(Engine::Tofu, &backend)).await;
     assert_failed(&result, Kind::StateMismatch, "does not descend from known/1");
+}
 
+#[tokio::test]
+async fn a_run_that_expects_a_state_does_not_plan_if_it_cannot_read_the_state() {
+    let expected_state = Some(StateVersion { lineage: "known".into(), serial: 1 });
+    let backend = OwnBackend { expected_state, ..HttpBackend::start().config() };
     let script =
         "[ \"$1\" = state ] && echo 'The backend is down' >&2 && exit 1\nPATH=${PATH#*:} exec tofu \"$@\"";
     let runner = Runner::spawn_with(Options { fake_engine: Some(script), ..Options::default() }).await;

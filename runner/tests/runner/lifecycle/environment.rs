@@ -35,7 +35,7 @@ async fn a_setting_that_would_be_dropped_is_refused_with_the_field_to_use() {
 }
 
 #[tokio::test]
-async fn a_recovery_drops_the_settings_that_the_dead_run_dropped() {
+async fn a_recovery_drops_the_settings_that_the_crashed_run_dropped() {
     let env = [("TF_WORKSPACE", "staging"), ("TF_DATA_DIR", "data"), ("TF_CLI_ARGS_plan", "-out=x")];
     let job = Job::new(Engine::Tofu, ONE_RESOURCE).on(&HttpBackend::start().config());
     assert_eq!(completed(&env, &job.recovery()).await.failure, None);

@@ -46,8 +46,8 @@ pub struct Cloud {
     pub stalls_applies: bool,
     /// A new run stays in the queue.
     pub is_busy: bool,
-    /// Without it the engines do not render a structured plan.
-    pub hides_its_name: bool,
+    /// Without the `TFP-AppName` header the engines do not render a structured plan.
+    pub omits_app_name: bool,
     pub execution: Execution,
     program: &'static str,
     url: String,
@@ -63,7 +63,7 @@ impl CloudServer {
         let url = format!("http://{}", listener.local_addr().unwrap());
         let program = if engine == Engine::Tofu { "tofu" } else { "terraform" };
         let cloud = Arc::new(Mutex::new(Cloud { execution, program, url, ..Cloud::default() }));
-        // Not kept alive by the thread, so that the workers' folders go with the test.
+        // Not kept alive by the thread, so that the workers' directories go with the test.
         let weak = Arc::downgrade(&cloud);
         std::thread::spawn(move || {
             for connection in listener.incoming().flatten() {
@@ -78,7 +78,7 @@ impl CloudServer {
         self.0.lock().unwrap()
     }
 
-    /// Leads the hostname `localhost` here, with neither discovery nor TLS.
+    /// A CLI configuration that sends the hostname `localhost` to this server, without discovery or TLS.
     pub fn cli_config(&self) -> File {
         let api = format!("{}/api/v2/", self.cloud().url);
         let content = format!(
@@ -108,7 +108,7 @@ fn serve(mut connection: &TcpStream, cloud: &Mutex<Cloud>) -> io::Result<()> {
         }
         ref route => (200, cloud.storage(method, route, query, body)),
     };
-    let name = if cloud.hides_its_name { "" } else { "TFP-AppName: HCP Terraform\r\n" };
+    let name = if cloud.omits_app_name { "" } else { "TFP-AppName: HCP Terraform\r\n" };
     let head = format!(
         "HTTP/1.1 {status} -\r\nConnection: close\r\nContent-Type: application/vnd.api+json\r\n\
          TFP-API-Version: 2.6\r\n{name}Content-Length: {}\r\n\r\n",
@@ -126,7 +126,7 @@ fn number(id: &str) -> usize {
 }
 
 impl Cloud {
-    /// What lies behind the signed addresses that the API hands out.
+    /// Serves the signed URLs that the API returns.
     fn storage(&mut self, method: &str, route: &[&str], query: &str, body: Vec<u8>) -> Vec<u8> {
         match (method, route) {
             ("PUT", ["upload"]) => self.upload = body,
@@ -213,7 +213,7 @@ impl Cloud {
             "execution-mode": if self.execution == Execution::Local { "local" } else { "remote" },
             "operations": self.execution != Execution::Local,
             "structured-run-output-enabled": self.execution == Execution::Structured,
-            // Unlike that of either engine, as is usual.
+            // It differs from the version of both engines, as is usual.
             "terraform-version": "1.9.0",
             "permissions": {"can-queue-run": true, "can-queue-apply": true},
         });
@@ -289,7 +289,8 @@ impl Cloud {
             return 409;
         }
         if self.stalls_applies {
-            (run.status, self.is_locked) = ("applying", true);
+            run.status = "applying";
+            self.is_locked = true;
             return 202;
         }
         let (code, log) = run.worker.apply();

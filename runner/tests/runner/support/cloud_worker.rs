@@ -24,7 +24,7 @@ impl Worker {
         let path = |name| worker.dir.path().join(name);
         for entry in tar::Archive::new(GzDecoder::new(upload)).entries().unwrap() {
             let mut entry = entry.unwrap();
-            // On another machine it would lead nowhere.
+            // On another machine an absolute link would be broken.
             if !entry.link_name().unwrap().is_some_and(|target| target.is_absolute()) {
                 entry.unpack_in(worker.dir.path()).unwrap();
             }

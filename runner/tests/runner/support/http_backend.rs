@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex, MutexGuard};
 
 use belay_proto::OwnBackend;
 
-use super::job::own_backend;
+use super::job::user_backend;
 use super::state::json;
 
 #[derive(Default)]
@@ -20,8 +20,8 @@ pub struct Store {
     /// Like many servers, by default it frees the lock for a request that names none.
     pub unlock_needs_id: bool,
     /// Answers an unlock with 200, and keeps the lock.
-    pub feigns_unlock: bool,
-    pub hangs_up: bool,
+    pub ignores_unlock: bool,
+    pub drops_connections: bool,
     pub state_once_locked: Option<Vec<u8>>,
 }
 
@@ -52,7 +52,7 @@ impl HttpBackend {
         let url = format!("http://{}/state", self.address);
         let settings =
             [("address", url.as_str()), ("lock_address", &url), ("unlock_address", &url), ("retry_max", "0")];
-        own_backend("http", &[&settings, more].concat())
+        user_backend("http", &[&settings, more].concat())
     }
 
     pub fn store(&self) -> MutexGuard<'_, Store> {
@@ -76,7 +76,8 @@ fn serve(mut connection: &TcpStream, store: &Mutex<Store>) -> io::Result<()> {
     let mut body = vec![0; header("Content-Length: ").map_or(0, |length| length.parse().unwrap())];
     reader.read_exact(&mut body)?;
     let mut store = store.lock().unwrap();
-    let Some((method, _)) = head.first().and_then(|line| line.split_once(' ')).filter(|_| !store.hangs_up)
+    let Some((method, _)) =
+        head.first().and_then(|line| line.split_once(' ')).filter(|_| !store.drops_connections)
     else {
         return Ok(());
     };
@@ -95,7 +96,10 @@ impl Store {
         match (method, &self.lock) {
             _ if method == self.forbidden => return (403, Vec::new()),
             ("GET", _) => return (if self.state.is_empty() { 404 } else { 200 }, self.state.clone()),
-            ("POST", _) => (self.state, self.writes) = (body, self.writes + 1),
+            ("POST", _) => {
+                self.state = body;
+                self.writes += 1;
+            }
             ("LOCK", Some(holder)) => return (423, holder.clone()),
             ("LOCK", None) => {
                 self.lock = Some(body);
@@ -106,7 +110,7 @@ impl Store {
             {
                 return (409, holder.clone());
             }
-            ("UNLOCK", _) if self.feigns_unlock => {}
+            ("UNLOCK", _) if self.ignores_unlock => {}
             ("UNLOCK", _) => self.lock = None,
             _ => return (405, Vec::new()),
         }

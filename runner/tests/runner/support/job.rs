@@ -17,7 +17,7 @@ pub struct Job {
 }
 
 impl Job {
-    /// With managed state, of which there is none yet.
+    /// A job with managed state, which does not exist yet.
     pub fn new(engine: Engine, module: &str) -> Self {
         Self::of_files(engine, &[("main.tf", module)])
     }
@@ -58,7 +58,7 @@ impl Job {
         self.with(|spec| spec.backend = Some(Backend::Own(backend.clone())))
     }
 
-    /// The recovery of this job, had it died on this machine.
+    /// The recovery of this job, as if it had crashed on this machine.
     pub fn recovery(&self) -> Self {
         self.recovery_of(&hostname())
     }
@@ -69,7 +69,7 @@ impl Job {
     }
 }
 
-pub fn own_backend(kind: &str, settings: &[(&str, &str)]) -> OwnBackend {
+pub fn user_backend(kind: &str, settings: &[(&str, &str)]) -> OwnBackend {
     let settings =
         settings.iter().map(|&(key, value)| BackendSetting { key: key.into(), value: value.into() });
     OwnBackend {

@@ -24,9 +24,10 @@ pub struct Mirror {
 }
 
 impl Mirror {
-    /// Of the providers of these types, for both engines.
+    /// Serves the providers of these types, for both engines.
     pub async fn start(types: &[&str]) -> Self {
-        let (dir, listener) = (tempfile::tempdir().unwrap(), TcpListener::bind("127.0.0.1:0").await.unwrap());
+        let dir = tempfile::tempdir().unwrap();
+        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
         let identity = rcgen::generate_simple_self_signed(["127.0.0.1".to_owned()]).unwrap();
         let url = format!("https://{}/", listener.local_addr().unwrap());
         let settings =
@@ -42,8 +43,9 @@ impl Mirror {
             config.with_single_cert(vec![identity.cert.der().clone()], key).unwrap(),
         ));
 
-        let (pages, requests, mut server) =
-            (Arc::new(pages(types)), Arc::<AtomicUsize>::default(), JoinSet::new());
+        let pages = Arc::new(pages(types));
+        let requests = Arc::<AtomicUsize>::default();
+        let mut server = JoinSet::new();
         let count = Arc::clone(&requests);
         server.spawn(async move {
             while let Ok((client, _)) = listener.accept().await {
@@ -54,7 +56,7 @@ impl Mirror {
         Self { dir, requests, server }
     }
 
-    /// What makes an engine use it.
+    /// The environment that makes an engine use this mirror.
     pub fn environment(&self) -> [(&'static str, String); 2] {
         [("TF_CLI_CONFIG_FILE", "engine.tfrc"), ("SSL_CERT_FILE", "authority.pem")]
             .map(|(name, file)| (name, self.dir.path().join(file).display().to_string()))
@@ -74,7 +76,8 @@ async fn answer(
     client: TcpStream,
     pages: Arc<HashMap<String, Vec<u8>>>,
 ) -> std::io::Result<()> {
-    let (mut client, mut head) = (BufReader::new(tls.accept(client).await?), String::new());
+    let mut client = BufReader::new(tls.accept(client).await?);
+    let mut head = String::new();
     while client.read_line(&mut head).await? > "\r\n".len() {}
     let path = head.split(' ').nth(1).unwrap_or_default();
     let (code, body) = pages.get(path).map_or((404, &[][..]), |page| (200, page));

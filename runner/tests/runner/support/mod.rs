@@ -1,4 +1,4 @@
-//! What the tests stand on. Everything listens on loopback, and ends with the test that started it.
+//! Test support. Everything listens on loopback, and ends with the test that started it.
 
 pub mod cloud_server;
 mod cloud_worker;
@@ -12,32 +12,12 @@ pub mod runner;
 pub mod servers;
 pub mod state;
 
-use std::time::Duration;
-
 use belay_proto::failure::Kind;
 use belay_proto::{Engine, RunResult};
-
-/// Only a broken test waits this long.
-const PATIENCE: Duration = Duration::from_secs(180);
+pub use belay_test_support::{eventually, until};
 
 pub async fn on_both_engines(test: impl AsyncFn(Engine)) {
     tokio::join!(test(Engine::Tofu), test(Engine::Terraform));
-}
-
-pub async fn eventually<T>(what: &str, mut look: impl AsyncFnMut() -> Option<T>) -> T {
-    let found = async {
-        loop {
-            match look().await {
-                Some(found) => return found,
-                None => tokio::time::sleep(Duration::from_millis(25)).await,
-            }
-        }
-    };
-    tokio::time::timeout(PATIENCE, found).await.unwrap_or_else(|_| panic!("gave up waiting for {what}"))
-}
-
-pub async fn until(what: &str, mut holds: impl FnMut() -> bool) {
-    eventually(what, async || holds().then_some(())).await;
 }
 
 #[track_caller]

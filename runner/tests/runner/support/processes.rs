@@ -37,7 +37,8 @@ pub fn descendants(root: Pid) -> Vec<Process> {
     let pids =
         fs::read_dir("/proc").unwrap().flatten().filter_map(|entry| entry.file_name().to_str()?.parse().ok());
     let all: Vec<_> = pids.map(Pid::from_raw).filter_map(Process::find).collect();
-    let (mut found, mut parents) = (Vec::new(), vec![root]);
+    let mut found = Vec::new();
+    let mut parents = vec![root];
     while let Some(parent) = parents.pop() {
         for child in all.iter().filter(|process| process.parent == parent) {
             found.push(*child);

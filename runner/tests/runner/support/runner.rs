@@ -17,7 +17,7 @@ use tonic::Status;
 use tonic::transport::{Certificate, Channel, ClientTlsConfig, Endpoint, Identity};
 
 use super::job::Job;
-use super::pki::{Authority, Credentials, RUNNER_NAME};
+use super::pki::{CertificateAuthority, Credentials, RUNNER_NAME};
 use super::processes::{Process, descendants};
 use super::{eventually, until};
 
@@ -35,7 +35,7 @@ pub struct Options<'a> {
 
 pub struct Runner {
     pub process: Child,
-    pub authority: Authority,
+    pub ca: CertificateAuthority,
     turn: u32,
     dir: TempDir,
     address: String,
@@ -48,15 +48,16 @@ impl Runner {
 
     pub async fn spawn_with(options: Options<'_>) -> Self {
         let _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
-        let (dir, authority) = (tempfile::tempdir().unwrap(), Authority::new());
-        let process = command(&dir, &authority, &options).spawn().unwrap();
-        let mut runner = Self { process, authority, turn: 0, dir, address: String::new() };
-        let mut greeting = String::new();
+        let dir = tempfile::tempdir().unwrap();
+        let ca = CertificateAuthority::new();
+        let process = command(&dir, &ca, &options).spawn().unwrap();
+        let mut runner = Self { process, ca, turn: 0, dir, address: String::new() };
+        let mut first_line = String::new();
         match &mut runner.process.stdout {
-            Some(stdout) => drop(BufReader::new(stdout).read_line(&mut greeting).unwrap()),
-            None => greeting = runner.logged("listening on").await,
+            Some(stdout) => drop(BufReader::new(stdout).read_line(&mut first_line).unwrap()),
+            None => first_line = runner.logged("listening on").await,
         }
-        let address = greeting.split_once("listening on ").unwrap().1;
+        let address = first_line.split_once("listening on ").unwrap().1;
         runner.address = address.split(['"', '\n']).next().unwrap().to_owned();
         runner
     }
@@ -67,7 +68,7 @@ impl Runner {
         runner
     }
 
-    /// Has been permitted to apply.
+    /// Starts a run and permits its apply.
     pub async fn applying(job: &Job) -> Self {
         let runner = Self::started(job).await;
         runner.reaches(Phase::AwaitingApply).await;
@@ -93,7 +94,7 @@ impl Runner {
 
     pub fn channel(&self, credentials: Option<Credentials>) -> Channel {
         let mut tls = ClientTlsConfig::new()
-            .ca_certificate(Certificate::from_pem(self.authority.pem()))
+            .ca_certificate(Certificate::from_pem(self.ca.pem()))
             .domain_name(RUNNER_NAME);
         if let Some(Credentials { certificate, key }) = credentials {
             tls = tls.identity(Identity::from_pem(certificate, key));
@@ -105,9 +106,9 @@ impl Runner {
             .connect_lazy()
     }
 
-    /// On a connection of its own, which closes when the client is dropped.
+    /// A client with its own connection, which closes when the client is dropped.
     pub fn client(&self) -> RunnerClient<Channel> {
-        RunnerClient::new(self.channel(Some(self.authority.client())))
+        RunnerClient::new(self.channel(Some(self.ca.client())))
     }
 
     pub async fn upload(
@@ -130,7 +131,8 @@ impl Runner {
             self.upload(*blob, transfer::chunks(content.clone())).await.unwrap();
         }
         self.start_as(&self.run_id(), job).await.unwrap();
-        let (mut client, run_id) = (self.client(), self.run_id());
+        let mut client = self.client();
+        let run_id = self.run_id();
         tokio::spawn(async move {
             let request = ReadJournalRequest { run_id: run_id.clone(), from: 0 };
             let mut entries = client.read_journal(request).await?.into_inner();
@@ -195,7 +197,7 @@ impl Runner {
         assembly.finish().unwrap()
     }
 
-    /// Those of a finished run, up to the one that says so.
+    /// The events of a finished run, up to the one that reports its end.
     pub async fn events(&self, from: u64) -> Vec<Event> {
         let mut stream =
             self.client().events(EventsRequest { run_id: self.run_id(), from }).await.unwrap().into_inner();
@@ -226,7 +228,7 @@ impl Runner {
         self.exit_code().await
     }
 
-    /// Returns whether it stays.
+    /// Returns whether the runner stays for another run.
     pub async fn release_to_stay(&mut self, stay_millis: u64) -> bool {
         let request = ReleaseRequest { run_id: self.run_id(), stay_millis };
         let stays = self.client().release(request).await.unwrap().into_inner().stays;
@@ -234,7 +236,7 @@ impl Runner {
         stays
     }
 
-    /// [`RUN`] in its first turn.
+    /// The id of the current run, which is [`RUN`] for the first.
     pub fn run_id(&self) -> String {
         format!("run-{}", self.turn + 1)
     }
@@ -271,7 +273,7 @@ impl Runner {
     }
 }
 
-/// Dies as a pod does: with all its processes, and no chance to tidy up.
+/// Kills the runner and all its processes at once, as when a pod is lost.
 impl Drop for Runner {
     fn drop(&mut self) {
         if std::thread::panicking() {
@@ -280,7 +282,7 @@ impl Drop for Runner {
             eprintln!("---- the log of runner {}\n{tail}", self.pid());
         }
         if self.process.try_wait().unwrap().is_none() {
-            // A stopped runner reaps nothing, so no pid below it can pass to a stranger.
+            // A stopped runner reaps nothing, so no pid below it can be reused by an unrelated process.
             self.signal(Signal::SIGSTOP);
             while let Some(process) = self.descendants().into_iter().find(|process| !process.is_zombie()) {
                 let _ = kill(process.pid, Signal::SIGKILL);
@@ -291,12 +293,12 @@ impl Drop for Runner {
     }
 }
 
-fn command(dir: &TempDir, authority: &Authority, options: &Options) -> Command {
+fn command(dir: &TempDir, ca: &CertificateAuthority, options: &Options) -> Command {
     let path = |name| dir.path().join(name);
-    let server = authority.server();
+    let server = ca.server();
     fs::write(path(tls_files::CERTIFICATE), server.certificate).unwrap();
     fs::write(path(tls_files::KEY), server.key).unwrap();
-    fs::write(path(tls_files::AUTHORITY), authority.pem()).unwrap();
+    fs::write(path(tls_files::AUTHORITY), ca.pem()).unwrap();
     fs::create_dir(path("work")).unwrap();
     if let Some(script) = options.fake_engine {
         // A file that this process had open for writing can be busy for as long as any other thread is forking.

@@ -4,7 +4,7 @@ pub fn json(bytes: &[u8]) -> Value {
     serde_json::from_slice(bytes).unwrap()
 }
 
-/// The names of a state's managed resources, sorted. Half a state has none.
+/// The names of a state's managed resources, sorted. A partly written state has none.
 pub fn resources(state: &[u8]) -> Vec<String> {
     let state: Value = serde_json::from_slice(state).unwrap_or_default();
     let mut names: Vec<_> = (state["resources"].as_array().into_iter().flatten())

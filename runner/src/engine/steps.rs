@@ -1,0 +1,131 @@
+//! The engine's commands, each with the meaning of its exit code and output.
+
+use std::process::Command;
+
+use belay_proto::failure::Kind;
+use belay_proto::{BackendSetting, Blob, Failure, PlanSummary};
+
+use super::cloud::{self, PlanLocation};
+use super::command::{Providers, ShowFormat};
+use super::{Engine, OutputMode, PLAN_HAS_CHANGES, SUCCESS};
+use crate::failure;
+use crate::process::GracePolicy;
+use crate::step::ApplyEvent;
+
+impl Engine {
+    pub async fn init(
+        &self,
+        upgrade: bool,
+        settings: &[BackendSetting],
+        providers: Providers<'_>,
+    ) -> Result<(), Failure> {
+        self.run_init(self.commands.init(upgrade, settings, providers), OutputMode::Logged).await
+    }
+
+    pub(super) async fn run_init(&self, mut init: Command, mode: OutputMode<'_>) -> Result<(), Failure> {
+        let _access = self
+            .commands
+            .give_git_access(&mut init)
+            .map_err(|error| failure(Kind::Setup, format!("Cannot write the settings for git: {error}")))?;
+        let finished = self.run(init, mode).await?;
+        self.expect_success(&finished, Kind::Init)
+            .map_err(|failure| cloud::with_workspace_remedy(self, failure))
+    }
+
+    /// `select -or-create` would be one command, but Terraform before 1.4 lacks it.
+    pub async fn select_workspace(&self, name: &str) -> Result<(), Failure> {
+        let selected = self.run(self.commands.workspace("select", name), OutputMode::Silent).await?;
+        if selected.ended.exit == SUCCESS {
+            self.log.notice(format!("Using workspace {name}"));
+            return Ok(());
+        }
+        let created = self.run(self.commands.workspace("new", name), OutputMode::Logged).await?;
+        self.expect_success(&created, Kind::Workspace)
+    }
+
+    pub async fn plan(&self) -> Result<PlanSummary, Failure> {
+        let finished = self.run(self.commands.plan(), OutputMode::Logged).await?;
+        if self.commands.cloud.as_ref().is_some_and(|cloud| !cloud.needs_plan_file) {
+            cloud::write_unsaved_plan(self, &finished)?;
+        }
+        if finished.output.remote.began() {
+            return cloud::summarize_remote_plan(self, &finished).await;
+        }
+        if cloud::refuses_to_save(finished.output.errors()) {
+            return cloud::plan_unsaved(self).await;
+        }
+        // A crash of the Go runtime also exits with 2, but prints no summary.
+        let has_changes = finished.ended.exit == PLAN_HAS_CHANGES && finished.output.has_summary;
+        if !has_changes {
+            self.expect_success(&finished, Kind::Plan)?;
+        }
+        let counts = finished.output.counts;
+        Ok(PlanSummary {
+            has_changes,
+            add: counts.add,
+            change: counts.change,
+            destroy: counts.remove,
+            forget: counts.forget.max(finished.output.planned_forgets),
+        })
+    }
+
+    pub async fn show(&self, format: ShowFormat) -> Result<String, Failure> {
+        if PlanLocation::of(&self.commands.plan_file) == PlanLocation::Unsaved {
+            return cloud::show_unsaved(self, format);
+        }
+        self.capture(self.commands.show(format), Kind::Plan).await
+    }
+
+    pub async fn apply(&self, observer: &(dyn Fn(ApplyEvent) + Sync)) -> Result<(), Failure> {
+        let mode = OutputMode::Observed(observer);
+        let finished = self.run_with_policy(self.commands.apply(), GracePolicy::Full, mode).await?;
+        if finished.output.remote.began() {
+            return cloud::expect_remote_apply(self, &finished);
+        }
+        self.expect_success(&finished, Kind::Apply)
+    }
+
+    pub async fn outputs(&self) -> Result<String, Failure> {
+        let mut outputs = String::new();
+        let finished = self.run(self.commands.outputs(), OutputMode::Captured(&mut outputs)).await?;
+        if finished.ended.exit != SUCCESS && cloud::lacks_cloud_state(self).await {
+            self.log.notice("The workspace has no state yet, so there are no outputs");
+            return Ok("{}".to_owned());
+        }
+        self.expect_success(&finished, Kind::Output)?;
+        Ok(outputs)
+    }
+
+    /// Returns the state of the run's workspace, or blank text if there is none.
+    pub async fn pull(&self) -> Result<String, Failure> {
+        let mut pull = self.commands.pull();
+        self.commands.put_in_workspace(&mut pull, &self.commands.workspace);
+        self.pull_with(pull).await
+    }
+
+    pub(super) async fn pull_with(&self, pull: Command) -> Result<String, Failure> {
+        let mut state = String::new();
+        let pulled = self.run(pull, OutputMode::Captured(&mut state)).await?;
+        // The rest was not captured, and a truncated state must not be mistaken for a missing one.
+        if state.len() > Blob::State.limit() {
+            return Err(failure(Kind::Recovery, Blob::State.too_large()));
+        }
+        self.expect_success(&pulled, Kind::Recovery)?;
+        Ok(state)
+    }
+
+    pub async fn schemas(&self) -> Result<String, Failure> {
+        self.capture(self.commands.command(&["providers", "schema", "-json"]), Kind::Recovery).await
+    }
+
+    pub async fn graph(&self) -> Result<String, Failure> {
+        self.capture(self.commands.command(&["graph", "-type=plan"]), Kind::Recovery).await
+    }
+
+    async fn capture(&self, command: Command, kind: Kind) -> Result<String, Failure> {
+        let mut text = String::new();
+        let finished = self.run(command, OutputMode::Captured(&mut text)).await?;
+        self.expect_success(&finished, kind)?;
+        Ok(text)
+    }
+}

@@ -1,0 +1,46 @@
+//! Evidence that a lock belongs to a crashed run, for a hostname that others use too.
+//!
+//! The engine does not reveal the id of its lock. But a lock that was created after a command began, and before that
+//! command was seen holding the lock, belongs to that command.
+
+use belay_proto::LockInfo;
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct LockEvidence {
+    pub hostname: String,
+    pub began: Timestamp,
+    pub seen_holding: Timestamp,
+}
+
+impl LockEvidence {
+    pub fn covers(&self, lock: &LockInfo) -> bool {
+        let created =
+            Timestamp::strptime("%F %T%.f %z", lock.created.trim_end_matches(char::is_alphabetic).trim_end());
+        lock.host() == Some(&self.hostname)
+            && created.is_ok_and(|created| (self.began..=self.seen_holding).contains(&created))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_lock_from_the_same_host_at_another_time_is_not_covered() {
+        let began = "2026-01-02T03:04:05Z".parse().unwrap();
+        let seen_holding = "2026-01-02T03:04:06Z".parse().unwrap();
+        let claim = LockEvidence { hostname: "ci".into(), began, seen_holding };
+        let covers = |who: &str, time: &str| {
+            claim.covers(&LockInfo {
+                who: who.into(),
+                created: format!("2026-01-02 {time} +0000 UTC"),
+                ..LockInfo::default()
+            })
+        };
+        assert!(covers("me@ci", "03:04:05.123456789") && covers("me@ci", "03:04:06"));
+        assert!(!covers("me@ci", "03:04:04.9") && !covers("me@ci", "03:04:06.1"));
+        assert!(!covers("me@other", "03:04:05.5") && !covers("me@ci", ""));
+    }
+}

@@ -1,0 +1,38 @@
+//! The layers that every call passes through, from the engine to the provider.
+
+mod journal;
+mod profile;
+mod provider;
+mod secrets;
+
+use std::sync::Arc;
+
+use tonic::Status;
+use tower::{ServiceBuilder, service_fn};
+
+use self::journal::JournalLayer;
+pub use self::profile::Profile;
+use self::profile::ProfileLayer;
+pub use self::provider::{Demand, ProviderProcess};
+use self::secrets::SecretsLayer;
+use super::Shared;
+use super::call::{Answer, Call, CallService};
+use super::connection::Provider;
+
+pub fn stack(shared: &Arc<Shared>, provider: Provider, process: ProviderProcess) -> CallService {
+    let recorder = shared.recorder.lock().clone();
+    ServiceBuilder::new()
+        .layer(ProfileLayer { profile: shared.profile.clone(), provider_name: Arc::clone(&provider.name) })
+        .layer(SecretsLayer { shared: Arc::clone(shared), provider, recorder: recorder.clone() })
+        .layer(JournalLayer { recorder })
+        .service(CallService::new(service_fn(move |call| process.clone().forward(call))))
+}
+
+/// A service that gives each call to `handle`, together with `state` and the next service.
+fn wrap<S, F>(state: S, next: CallService, handle: fn(S, Call, CallService) -> F) -> CallService
+where
+    S: Clone + Send + Sync + 'static,
+    F: Future<Output = Result<Answer, Status>> + Send + 'static,
+{
+    CallService::new(service_fn(move |call| handle(state.clone(), call, next.clone())))
+}

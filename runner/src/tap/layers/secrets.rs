@@ -1,0 +1,143 @@
+//! Gives the log the sensitive values of each object that an apply changes, before the engine can print them.
+//!
+//! A value is sensitive if the plan marks it, or if the provider's schema does. Older engines leave the schema's marks
+//! out of the saved plan.
+
+use std::sync::Arc;
+
+use http_body_util::BodyExt;
+use tonic::Status;
+use tonic::body::Body;
+use tower::{Layer, ServiceExt};
+
+use super::wrap;
+use crate::journal::{Encoded, Reply};
+use crate::sensitive;
+use crate::tap::call::{Answer, Call, CallService};
+use crate::tap::connection::Provider;
+use crate::tap::wire::{self, ApplyCall, Method};
+use crate::tap::{Recorder, Shared};
+use crate::value::{self, Value};
+
+#[derive(Clone)]
+pub struct SecretsLayer {
+    pub shared: Arc<Shared>,
+    pub provider: Provider,
+    /// Knows which planned changes a call can belong to. Set during an apply.
+    pub recorder: Option<Arc<Recorder>>,
+}
+
+impl Layer<CallService> for SecretsLayer {
+    type Service = CallService;
+
+    fn layer(&self, next: CallService) -> CallService {
+        wrap(self.clone(), next, Self::handle)
+    }
+}
+
+impl SecretsLayer {
+    async fn handle(self, call: Call, next: CallService) -> Result<Answer, Status> {
+        if call.method == Method::GetSchema && !self.shared.schemas.contains(self.provider.checksum) {
+            let mut answer = next.oneshot(call).await?;
+            answer.response = answer.response.map(|body| self.store_schema_from(body));
+            return Ok(answer);
+        }
+        let Some(apply) = call.apply.clone() else { return next.oneshot(call).await };
+        if let Some(recorder) = &self.recorder {
+            recorder.wait_for_marked_steps(&apply).await;
+        }
+        self.learn(&apply, || Some(apply.planned.clone()));
+        let answer = next.oneshot(call).await?;
+        if let Some(Reply { state: Some(Encoded::Msgpack(object)), .. }) = &answer.reply {
+            self.learn(&apply, || value::decode(object));
+        }
+        Ok(answer)
+    }
+
+    /// Copies the response as it streams to the engine, so that the engine does not wait for the copy.
+    fn store_schema_from(self, body: Body) -> Body {
+        let mut copy = Vec::new();
+        Body::new(body.map_frame(move |frame| {
+            if let Some(data) = frame.data_ref() {
+                copy.extend_from_slice(data);
+            } else if let Some(response) = wire::unframe(std::mem::take(&mut copy).into()) {
+                self.shared.schemas.add_response(self.provider.checksum, self.provider.protocol, response);
+            }
+            frame
+        }))
+    }
+
+    /// `object` is called only if something in it is marked.
+    fn learn(&self, apply: &ApplyCall, object: impl FnOnce() -> Option<Value>) {
+        let paths =
+            self.recorder.as_ref().map(|recorder| recorder.sensitive_paths(apply)).unwrap_or_default();
+        let schema = self.shared.schemas.resource(self.provider.checksum, &apply.type_name);
+        let block =
+            schema.as_ref().map(|schema| &schema.block).filter(|block| block.has_sensitive_attributes());
+        if paths.is_empty() && block.is_none() {
+            return;
+        }
+        if let Some(object) = object() {
+            self.shared.log.learn(&sensitive::of_object(&object, &paths, block));
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use tower::service_fn;
+
+    use super::*;
+    use crate::log::Log;
+    use crate::schema::{Protocol, SchemaStore};
+    use crate::step::Action;
+
+    fn field(tag: u32, content: &[u8]) -> Vec<u8> {
+        let mut encoded = Vec::new();
+        prost::encoding::bytes::encode(tag, &content.to_vec(), &mut encoded);
+        encoded
+    }
+
+    fn thing(password: &str) -> Value {
+        Value::Map(vec![("password".into(), password.into()), ("name".into(), "public".into())])
+    }
+
+    /// Declares `thing.password` sensitive, and returns a thing with the password `created`.
+    async fn provider(call: Call) -> Result<Answer, Status> {
+        if call.method == Method::GetSchema {
+            let sensitive = vec![7 << 3, 1];
+            let block = field(2, &[field(1, b"password"), sensitive].concat());
+            let entry = [field(1, b"thing"), field(2, &field(2, &block))].concat();
+            return Ok(Answer::local(wire::frame(&field(2, &entry))));
+        }
+        let mut object = Vec::new();
+        rmpv::encode::write_value(&mut object, &thing("created")).unwrap();
+        let reply = Reply { state: Some(Encoded::Msgpack(object)), ..Reply::default() };
+        Ok(Answer { reply: Some(reply), ..Answer::empty() })
+    }
+
+    #[tokio::test]
+    async fn a_value_that_only_the_schema_marks_is_redacted() {
+        let log = Log::default();
+        let schemas = SchemaStore::default();
+        let checksum = schemas.checksum_of("example.com/a/b");
+        let layer = SecretsLayer {
+            shared: Arc::new(Shared::new(schemas, false, log.clone())),
+            provider: Provider { name: "b".into(), checksum, protocol: Protocol::V5 },
+            recorder: None,
+        };
+        let service = layer.layer(CallService::new(service_fn(provider)));
+        let send =
+            |method, apply| service.clone().oneshot(Call { method, apply, request: Default::default() });
+        send(Method::GetSchema, None).await.unwrap().response.into_body().collect().await.unwrap();
+
+        let create = ApplyCall {
+            type_name: "thing".into(),
+            action: Action::Create,
+            prior: Value::Nil,
+            planned: thing("planned"),
+        };
+        send(Method::Apply, Some(Arc::new(create))).await.unwrap();
+        assert_eq!(log.redact("planned created public"), "(redacted) (redacted) public");
+    }
+}
