@@ -1,0 +1,154 @@
+//! Whether changes are made by one actor, remembered (promise 1), undisturbed (promise 3), and destroyed on deletion
+//! (promise 5).
+
+use std::collections::BTreeSet;
+
+use belay_api::names::{ABANDON_ANNOTATION, CANCEL_ANNOTATION};
+use belay_fake_api::{Key, is_deleting};
+use belay_proto::{JournalEntry, Phase};
+use serde_json::Value;
+
+use super::gate::destroys_on_deletion;
+use super::{Oracle, RunFacts};
+use crate::cloud::Resource;
+use crate::module::Action;
+use crate::objects::{annotation, text};
+use crate::runner::{Run, Runner};
+use crate::world::World;
+
+impl Oracle {
+    pub fn check_call(&self, world: &World, run: &Run, address: &str, action: &Action) {
+        let facts = &self.runs[&run.id];
+        if facts.is_replaced {
+            world.fail(format_args!("{} changes {address} after a later run has taken over", facts.hostname));
+        }
+        if run.own_place().is_none() {
+            self.check_holds_lease(world, facts);
+        }
+        if !matches!(action, Action::Create(_)) {
+            return;
+        }
+        for (id, resource) in
+            world.cloud.lock().live().filter(|(_, it)| it.address == address && it.is_journaled)
+        {
+            let creator = &self.runs[&resource.run_id];
+            if (creator.uid == facts.uid || creator.place == facts.place)
+                && !self.may_be_forgotten(id, resource)
+            {
+                world.fail(format_args!(
+                    "{} creates {address} again, which {} made",
+                    facts.hostname, creator.hostname
+                ));
+            }
+        }
+    }
+
+    /// Each entry that the controller has acknowledged must reach the recovery.
+    pub fn check_recovery(
+        &self,
+        world: &World,
+        recovery: &Run,
+        dead_hostnames: &[String],
+        journal: &[JournalEntry],
+    ) {
+        let of_first_host = |facts: &&RunFacts| {
+            facts.run.id != recovery.id && Some(&facts.hostname) == dead_hostnames.first()
+        };
+        let Some(dead) = self.runs.values().filter(of_first_host).max_by_key(|facts| facts.started.time)
+        else {
+            return;
+        };
+        // A warm runner can die before its next run has started.
+        if dead.run.state.read(|state| state.is_released) {
+            return;
+        }
+        let acknowledged = dead.run.state.read(|state| state.journal[..state.acknowledged].to_vec());
+        for (number, data) in acknowledged.iter().enumerate() {
+            if !journal.iter().any(|entry| entry.number == number as u64 && entry.data == data) {
+                world.fail(format_args!(
+                    "the recovery of {} lacks the acknowledged entry {number}",
+                    dead.hostname
+                ));
+            }
+        }
+    }
+
+    /// Only a user or a fault of its pod may stop an apply.
+    pub fn check_stop(&self, world: &World, runner: &Runner, run: &Run) {
+        let Some(facts) = self.runs.get(&run.id).filter(|_| run.phase() == Phase::Applying) else { return };
+        let Some(permitted) = facts.permitted else { return };
+        let namespace = world.api.get(&Key::namespace(&runner.pod.namespace));
+        if runner.process.read(|process| process.is_disturbed) || namespace.is_none_or(|it| is_deleting(&it))
+        {
+            return;
+        }
+        // An edit that came before the permission may stop the run, even if the stop arrives after it.
+        let generation = |revision| {
+            let first = self.object_versions(&facts.uid, revision).swap_remove(0);
+            first.map(|object| object["metadata"]["generation"].clone())
+        };
+        let is_wanted = |object: &Value| {
+            (!is_deleting(object) || run.spec.destroy && object["spec"]["destroy"] != true)
+                && [CANCEL_ANNOTATION, ABANDON_ANNOTATION]
+                    .iter()
+                    .all(|name| annotation(object, name).is_none())
+        };
+        if generation(facts.started.revision) == generation(permitted.revision)
+            && self.has_always(&facts.uid, facts.started.revision, is_wanted)
+        {
+            world.fail(format_args!(
+                "the apply of {} is stopped, and nobody has asked for that",
+                facts.hostname
+            ));
+        }
+    }
+
+    /// For the last version of an object that has gone.
+    pub(super) fn check_removal(&self, world: &World, object: &Value) {
+        let uid = text(&object["metadata"]["uid"]);
+        if !destroys_on_deletion(object) || self.has_shared_state(uid) {
+            return;
+        }
+        for (id, resource) in world.cloud.lock().live().filter(|(_, resource)| resource.is_journaled) {
+            if self.runs[&resource.run_id].uid == uid && !self.may_be_forgotten(id, resource) {
+                world.fail(format_args!(
+                    "{} has gone, and {} is not destroyed",
+                    self.objects[uid].key, resource.address
+                ));
+            }
+        }
+    }
+
+    /// For when no run is under way, and none waits for a recovery.
+    pub fn check_nothing_is_forgotten(&self, world: &World) {
+        let states = self.stored_states(world);
+        let known: BTreeSet<usize> =
+            states.iter().flat_map(|state| state.resources.values().map(|it| it.id)).collect();
+        for (id, resource) in world.cloud.lock().live().filter(|(id, _)| !known.contains(id)) {
+            let creator = &self.runs[&resource.run_id];
+            // An object that has gone has no status in which to name a change.
+            let is_named = self.objects[&creator.uid].uncertain.contains(&resource.address)
+                || !self.has_always(&creator.uid, self.revision, |_| true);
+            if (resource.is_journaled || !is_named) && !self.may_be_forgotten(id, resource) {
+                let address = &resource.address;
+                world.fail(format_args!(
+                    "{address}, which {} created as id {id}, is forgotten",
+                    creator.hostname
+                ));
+            }
+        }
+    }
+
+    pub(super) fn leave_resources_behind(&mut self, world: &World, uid: &str) {
+        for (id, resource) in world.cloud.lock().live() {
+            let creator = &self.runs[&resource.run_id];
+            if creator.place.as_ref().is_some_and(|place| self.objects[uid].places.contains(place)) {
+                self.left_behind.insert(id);
+            }
+        }
+    }
+
+    fn may_be_forgotten(&self, id: usize, resource: &Resource) -> bool {
+        self.left_behind.contains(&id) || self.objects[&self.runs[&resource.run_id].uid].is_given_up
+    }
+}

@@ -1,0 +1,113 @@
+//! Deletion finishes, in order, and destroys only what nobody else uses.
+
+use std::sync::Arc;
+
+use belay_api::names::ABANDON_ANNOTATION;
+use belay_fake_api::Key;
+use belay_proto::Phase;
+use serde_json::json;
+
+use crate::objects::{NAMESPACE, TERRAFORMS, key};
+use crate::outsiders::PodFault;
+use crate::user::{CREDENTIALS, SETTINGS, pod_with_credentials, size_variable};
+use crate::world::World;
+
+scenarios!(
+    a_deletion_destroys_after_its_inputs_have_gone,
+    a_deleted_namespace_is_destroyed_from_a_rescue_namespace,
+    a_deletion_waits_for_its_dependants,
+    a_destroy_waits_until_its_dependants_are_empty,
+    a_renamed_object_takes_the_state_over,
+    a_rename_during_the_plan_of_a_destroy_destroys_nothing,
+    an_abandoned_object_goes_after_one_attempt_at_recovery,
+    an_object_whose_finalizer_is_removed_by_hand_leaves_no_pod_and_no_lock,
+);
+
+async fn a_deletion_destroys_after_its_inputs_have_gone(world: &Arc<World>) {
+    world
+        .apply_new("net", json!({"varsFrom": [size_variable()], "runnerPodTemplate": pod_with_credentials()}))
+        .await;
+    world.delete(&key("configmaps", SETTINGS));
+    world.delete(&key("secrets", CREDENTIALS));
+    world.delete(&key(TERRAFORMS, "net"));
+    world.until_gone("net").await;
+    world.require_resources(&[]).await;
+}
+
+async fn a_deleted_namespace_is_destroyed_from_a_rescue_namespace(world: &Arc<World>) {
+    world.create_namespace();
+    let policy =
+        json!({"apiVersion": "networking.k8s.io/v1", "kind": "NetworkPolicy", "spec": {"podSelector": {}}});
+    world.put(&key("networkpolicies", "deny"), policy);
+    world.apply_new("net", json!({})).await;
+    world.delete(&Key::namespace(NAMESPACE));
+    let rescue = world.until_phase(Phase::Applying).await.pod.namespace.clone();
+    let has_policy = world.api.get(&Key::new("networkpolicies", &rescue, "deny")).is_some();
+    world.require(has_policy, "the rescue namespace has the NetworkPolicy");
+    world.until("only Belay's namespace is left", || world.api.list("namespaces").len() == 1).await;
+    world.require_resources(&[]).await;
+}
+
+async fn apply_chain(world: &World) {
+    world.create_with("net", json!({}));
+    world.apply_new("app", json!({"dependsOn": [{"name": "net"}]})).await;
+}
+
+async fn a_deletion_waits_for_its_dependants(world: &Arc<World>) {
+    apply_chain(world).await;
+    world.delete(&key(TERRAFORMS, "net"));
+    world.require_resources(&["net_a = 1", "app_a = 1"]).await;
+    world.until_reason("net", "DeletionBlockedByDependantsReason").await;
+    world.delete(&key(TERRAFORMS, "app"));
+    world.until_gone("net").await;
+}
+
+async fn a_destroy_waits_until_its_dependants_are_empty(world: &Arc<World>) {
+    apply_chain(world).await;
+    world.edit("net", json!({"destroy": true}));
+    world.require_resources(&["net_a = 1", "app_a = 1"]).await;
+    world.until_reason("net", "DestroyBlockedByDependants").await;
+    world.edit("app", json!({"destroy": true}));
+    world.until("the outputs have gone", || world.api.get(&key("secrets", "net-outputs")).is_none()).await;
+    world.require_resources(&[]).await;
+}
+
+async fn a_renamed_object_takes_the_state_over(world: &Arc<World>) {
+    world.apply_new("net", json!({"backendConfig": {"secretSuffix": "net"}})).await;
+    world.create("renamed", world.object("net").unwrap()["spec"].clone());
+    world.delete(&key(TERRAFORMS, "net"));
+    world.until_gone("net").await;
+    world.until_applied("renamed").await;
+    world.require(world.cloud.lock().resources.len() == 1, "nothing was created again");
+}
+
+async fn a_rename_during_the_plan_of_a_destroy_destroys_nothing(world: &Arc<World>) {
+    world.apply_new("net", json!({"backendConfig": {"secretSuffix": "net"}})).await;
+    let spec = world.object("net").unwrap()["spec"].clone();
+    world.delete(&key(TERRAFORMS, "net"));
+    world.until_phase(Phase::Planning).await;
+    world.create("renamed", spec);
+    world.until_gone("net").await;
+    world.until_applied("renamed").await;
+    world.require(world.cloud.lock().resources.len() == 1, "nothing was created again");
+}
+
+async fn an_abandoned_object_goes_after_one_attempt_at_recovery(world: &Arc<World>) {
+    world.create_with("net", json!({}));
+    world.disturb(&world.until_creating(1).await, PodFault::KillContainer);
+    world.delete(&key(TERRAFORMS, "net"));
+    world.annotate("net", ABANDON_ANNOTATION, "true");
+    world.disturb(&world.until_phase(Phase::Recovering).await, PodFault::KillContainer);
+    world.until_gone("net").await;
+    world.require_resources(&["net_a = 1"]).await;
+    world.require(world.lock_holder("tfstate-default-net").is_none(), "the lock is free");
+}
+
+async fn an_object_whose_finalizer_is_removed_by_hand_leaves_no_pod_and_no_lock(world: &Arc<World>) {
+    world.create_with("net", json!({"destroyResourcesOnDeletion": false}));
+    world.until_phase(Phase::Planning).await;
+    world.api.merge(&key(TERRAFORMS, "net"), &json!({"metadata": {"finalizers": null}})).unwrap();
+    world.delete(&key(TERRAFORMS, "net"));
+    world.until("the pod has gone", || world.api.list("pods").is_empty()).await;
+    world.until("the lock is free", || world.lock_holder("tfstate-default-net").is_none()).await;
+}

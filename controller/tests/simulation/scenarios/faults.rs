@@ -1,0 +1,132 @@
+//! Runs outlive the controller, and their changes outlive their pod.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use belay_api::names::SKIP_RECOVERY_ANNOTATION;
+use serde_json::{Value, json};
+use tokio::time::{Instant, sleep};
+
+use crate::network::Fault;
+use crate::outsiders::PodFault;
+use crate::user::own_backend;
+use crate::world::World;
+
+scenarios!(
+    a_killed_apply_of_managed_state_is_recovered,
+    a_killed_apply_on_the_users_backend_is_recovered,
+    a_state_that_the_backend_refuses_is_recovered,
+    a_change_is_not_acknowledged_before_it_is_stored,
+    an_evicted_apply_finishes_its_call_and_leaves_nothing_uncertain,
+    a_runner_that_is_cut_off_is_taken_over_after_its_lease,
+    a_runner_that_returns_in_time_goes_on,
+    a_controller_restart_does_not_disturb_an_apply,
+    a_skipped_recovery_names_every_change_as_uncertain,
+    a_request_that_is_never_answered_delays_an_object_and_does_not_hang_it,
+    the_collector_of_one_leader_spares_what_another_is_about_to_name,
+);
+
+fn two_resources(backend: Value) -> Value {
+    json!({"module": {"files": {"main.tf": "net_a = 1\nnet_b = 1"}}, "backendConfig": backend})
+}
+
+/// The first resource is recovered. The second is in flight, and so is named and created again.
+async fn fail_during_second_call(world: &Arc<World>, backend: Value, fault: PodFault) {
+    world.create_with("net", two_resources(backend));
+    world.disturb(&world.until_creating(2).await, fault);
+    world.until_applied("net").await;
+    world.require_resources(&["net_a = 1", "net_b = 1", "net_b = 1"]).await;
+    let uncertain = world.status("net")["uncertain"].clone();
+    world.require(uncertain[0]["address"] == "net_b" && uncertain[1].is_null(), "only net_b is uncertain");
+    world.oracle().check_nothing_is_forgotten(world);
+}
+
+async fn a_killed_apply_of_managed_state_is_recovered(world: &Arc<World>) {
+    fail_during_second_call(world, Value::Null, PodFault::KillEngine).await;
+    world.acknowledge(&world.object("net").unwrap());
+    world.until("nothing is uncertain", || world.status("net")["uncertain"].is_null()).await;
+}
+
+async fn a_killed_apply_on_the_users_backend_is_recovered(world: &Arc<World>) {
+    fail_during_second_call(world, own_backend("net"), PodFault::KillContainer).await;
+}
+
+async fn a_runner_that_is_cut_off_is_taken_over_after_its_lease(world: &Arc<World>) {
+    fail_during_second_call(world, Value::Null, PodFault::CutOff(Duration::from_mins(10))).await;
+}
+
+async fn a_state_that_the_backend_refuses_is_recovered(world: &Arc<World>) {
+    world.cloud.lock().failing_state_writes = 1;
+    world.apply_new("net", two_resources(own_backend("net"))).await;
+    world.require_resources(&["net_a = 1", "net_b = 1"]).await;
+}
+
+async fn a_change_is_not_acknowledged_before_it_is_stored(world: &Arc<World>) {
+    world.create_with("net", two_resources(Value::Null));
+    let runner = world.until_creating(1).await;
+    world.inject("Create secrets belay/belay-blob", Fault::Error, 3);
+    sleep(Duration::from_millis(700)).await;
+    world.disturb(&runner, PodFault::KillContainer);
+    world.until_applied("net").await;
+    world.oracle().check_nothing_is_forgotten(world);
+}
+
+async fn an_evicted_apply_finishes_its_call_and_leaves_nothing_uncertain(world: &Arc<World>) {
+    world.create_with("net", two_resources(Value::Null));
+    world.disturb(&world.until_creating(1).await, PodFault::Evict);
+    world.until_applied("net").await;
+    world.require_resources(&["net_a = 1", "net_b = 1"]).await;
+    world.require(world.status("net")["uncertain"].is_null(), "nothing is uncertain");
+}
+
+async fn a_runner_that_returns_in_time_goes_on(world: &Arc<World>) {
+    world.create_with("net", two_resources(Value::Null));
+    world.disturb(&world.until_creating(1).await, PodFault::CutOff(Duration::from_secs(50)));
+    world.until_applied("net").await;
+    world.require(world.runners.lock().len() == 1, "the same pod has finished");
+}
+
+async fn a_controller_restart_does_not_disturb_an_apply(world: &Arc<World>) {
+    world.create_with("net", two_resources(Value::Null));
+    world.until_creating(1).await;
+    world.restart_controller(&world.leaders()[0], Duration::from_mins(1));
+    world.until_applied("net").await;
+    world.require(world.runners.lock().len() == 1, "the same pod has finished");
+}
+
+async fn a_skipped_recovery_names_every_change_as_uncertain(world: &Arc<World>) {
+    world.create_with("net", json!({"onUncertain": "Hold"}));
+    let runner = world.until_creating(1).await;
+    world.annotate("net", SKIP_RECOVERY_ANNOTATION, runner.hostname.as_str());
+    world.disturb(&runner, PodFault::KillContainer);
+    world.until_reason("net", "UncertainChanges").await;
+    world.require(world.status("net")["uncertain"][0]["address"] == "*", "every change is uncertain");
+    world.require(world.lock_holder("tfstate-default-net").is_none(), "the lock is free");
+}
+
+async fn a_request_that_is_never_answered_delays_an_object_and_does_not_hang_it(world: &Arc<World>) {
+    if crate::TOLERATES_KNOWN_FAULTS {
+        return;
+    }
+    let began = Instant::now();
+    for request in ["Patch terraforms", "Create pods", "Create leases", "Create secrets team/tfstate"] {
+        world.inject(request, Fault::NeverAnswer, 1);
+    }
+    world.apply_new("net", json!({"timeouts": null})).await;
+    world.until_injected().await;
+    world.require(began.elapsed() < Duration::from_mins(5), "each request cost about a minute at most");
+}
+
+async fn the_collector_of_one_leader_spares_what_another_is_about_to_name(world: &Arc<World>) {
+    if crate::TOLERATES_KNOWN_FAULTS {
+        return;
+    }
+    world.inject("Create secrets belay/belay-record", Fault::Delay(Duration::from_secs(8)), 1);
+    world.create_with("net", json!({}));
+    world.until_injected().await;
+    // The second leader collects as it starts, and cannot get to the object first.
+    world.inject("c2 Get terraforms", Fault::Delay(Duration::from_secs(9)), 1);
+    world.inject("c2 Get secrets belay/belay-record", Fault::Delay(Duration::from_secs(9)), 1);
+    world.start_controller();
+    world.until_applied("net").await;
+}

@@ -1,0 +1,111 @@
+//! When runs begin and end, and in which pod.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use belay_api::names::{BREAK_GLASS_ANNOTATION, CANCEL_ANNOTATION};
+use belay_proto::Phase;
+use serde_json::{Value, json};
+use tokio::time::sleep;
+
+use crate::objects::{items, key};
+use crate::outsiders::PodFault;
+use crate::user::upstream_variable;
+use crate::world::World;
+
+scenarios!(
+    a_dependant_follows_the_outputs_of_its_dependency,
+    drift_is_corrected_at_the_next_interval,
+    a_deleted_outputs_secret_is_written_again,
+    a_warm_runner_takes_the_next_run,
+    a_warm_runner_that_has_died_is_replaced,
+    a_warm_runner_is_removed_when_its_pod_would_differ,
+    a_cancelled_apply_keeps_what_it_has_made,
+    a_run_is_held_to_break_the_glass,
+    a_health_check_that_fails_shows_in_status,
+    a_readable_plan_and_an_inventory_are_written,
+);
+
+async fn a_dependant_follows_the_outputs_of_its_dependency(world: &Arc<World>) {
+    let module = json!({"files": {"main.tf": "app_a = var.upstream"}});
+    world.create_with(
+        "app",
+        json!({"dependsOn": [{"name": "net"}], "varsFrom": [upstream_variable("net")], "module": module}),
+    );
+    world.until_reason("app", "DependencyNotReady").await;
+    world.create_with("net", json!({}));
+    world.until_applied("app").await;
+    world.set_code("net", "net_a = 2");
+    sleep(Duration::from_secs(2)).await;
+    world.require_resources(&["net_a = 2", "app_a = 2"]).await;
+}
+
+async fn drift_is_corrected_at_the_next_interval(world: &Arc<World>) {
+    world.apply_new("net", json!({"interval": "1m"})).await;
+    world.cloud.lock().drift(0);
+    world.require_resources(&["net_a = drifted"]).await;
+    world.until_applied("net").await;
+}
+
+async fn a_deleted_outputs_secret_is_written_again(world: &Arc<World>) {
+    world.apply_new("net", json!({})).await;
+    world.delete(&key("secrets", "net-outputs"));
+    world.until_applied("net").await;
+}
+
+async fn a_warm_runner_takes_the_next_run(world: &Arc<World>) {
+    world.apply_new("net", json!({"alwaysCleanupRunnerPod": false})).await;
+    world.set_code("net", "net_a = 2");
+    world.until_applied("net").await;
+    world.require(world.runners.lock().len() == 1, "one pod has had both runs");
+}
+
+async fn a_warm_runner_that_has_died_is_replaced(world: &Arc<World>) {
+    world.apply_new("net", json!({"alwaysCleanupRunnerPod": false})).await;
+    world.disturb(&world.live_runners()[0], PodFault::KillNode(Duration::from_mins(10)));
+    world.set_code("net", "net_a = 2");
+    world.until_applied("net").await;
+    world.require(world.status("net")["reconciliationFailures"].is_null(), "no run has failed");
+}
+
+async fn a_warm_runner_is_removed_when_its_pod_would_differ(world: &Arc<World>) {
+    world.apply_new("net", json!({"alwaysCleanupRunnerPod": false})).await;
+    let first = Arc::clone(&world.live_runners()[0]);
+    world.edit("net", json!({"runnerPodTemplate": {"spec": {"env": [{"name": "A", "value": "1"}]}}}));
+    world.until("the first pod has gone", || world.api.get(&first.pod).is_none()).await;
+}
+
+async fn a_cancelled_apply_keeps_what_it_has_made(world: &Arc<World>) {
+    world.create_with("net", json!({"module": {"files": {"main.tf": "net_a = 1\nnet_b = 1"}}}));
+    let runner = world.until_creating(1).await;
+    world.annotate("net", CANCEL_ANNOTATION, runner.hostname.as_str());
+    world.until_reason("net", "Cancelled").await;
+    world.require_resources(&["net_a = 1"]).await;
+    world.oracle().check_nothing_is_forgotten(world);
+}
+
+async fn a_run_is_held_to_break_the_glass(world: &Arc<World>) {
+    world.apply_new("net", json!({})).await;
+    world.annotate("net", BREAK_GLASS_ANNOTATION, "now");
+    world.until_phase(Phase::Held).await;
+    world.require(world.lock_holder("tfstate-default-net").is_some(), "the held run has the lock");
+    world.until_applied("net").await;
+}
+
+async fn a_health_check_that_fails_shows_in_status(world: &Arc<World>) {
+    // The controller refuses this address without a connection.
+    world.create_with("net", json!({"healthChecks": [{"name": "web", "type": "http", "url": "no address"}]}));
+    let has_failed = |condition: &Value| condition["type"] == "HealthCheck" && condition["status"] == "False";
+    world
+        .until("the check has failed", || items(&world.status("net")["conditions"]).iter().any(has_failed))
+        .await;
+}
+
+async fn a_readable_plan_and_an_inventory_are_written(world: &Arc<World>) {
+    world.apply_new("net", json!({"storeReadablePlan": "human", "enableInventory": true})).await;
+    world.require(
+        world.api.get(&key("configmaps", "tfplan-default-net")).is_some(),
+        "the plan is in a ConfigMap",
+    );
+    world.require(world.status("net")["inventory"].is_object(), "status has an inventory");
+}

@@ -1,0 +1,157 @@
+//! A run starts from the state that the user means, and respects other people's locks.
+
+use std::sync::Arc;
+
+use belay_api::names::ACCEPT_STATE_ANNOTATION;
+use belay_fake_api::Key;
+use belay_proto::Phase;
+use serde_json::{Value, json};
+
+use crate::controller::SYSTEM_NAMESPACE;
+use crate::objects::{NAMESPACE, TERRAFORMS, key, place_of};
+use crate::user::own_backend;
+use crate::world::World;
+
+const STATE: &str = "tfstate-default-net";
+
+scenarios!(
+    an_object_that_returns_after_its_namespace_stalls_until_its_state_is_restored,
+    an_edit_of_the_workspace_stalls_until_the_user_starts_afresh,
+    a_state_is_migrated_to_the_users_backend_and_back,
+    a_second_object_on_a_managed_state_applies_nothing,
+    a_second_object_on_the_users_backend_applies_nothing,
+    a_foreign_lock_of_managed_state_is_reported_and_freed_only_on_request,
+    a_foreign_lock_on_the_users_backend_is_reported_and_freed_only_on_request,
+    the_spec_can_free_a_lock_by_its_id,
+    a_plan_without_the_lock_is_not_applied_under_a_foreign_lock,
+    a_plan_without_the_lock_is_not_applied_to_a_newer_state,
+    a_state_is_pulled_from_either_kind_of_backend,
+);
+
+async fn an_object_that_returns_after_its_namespace_stalls_until_its_state_is_restored(world: &Arc<World>) {
+    world.apply_new("net", json!({"destroyResourcesOnDeletion": false})).await;
+    world.delete(&Key::namespace(NAMESPACE));
+    world.until("the namespace has gone", || world.api.get(&Key::namespace(NAMESPACE)).is_none()).await;
+    world.create_with("net", json!({}));
+    let message = world.until_reason("net", "StateMismatch").await;
+    world
+        .require(world.restore_state("net").await["finding"]["withheld"].is_array(), "the state is withheld");
+    world.consent(&message);
+    world.require_done(&world.restore_state("net").await);
+    world.until_applied("net").await;
+    world.require_resources(&["net_a = 1"]).await;
+}
+
+async fn an_edit_of_the_workspace_stalls_until_the_user_starts_afresh(world: &Arc<World>) {
+    world.apply_new("net", json!({})).await;
+    world.edit("net", json!({"workspace": "other"}));
+    let message = world.until_reason("net", "StateMismatch").await;
+    world.require_resources(&["net_a = 1"]).await;
+    world.annotate("net", ACCEPT_STATE_ANNOTATION, message.rsplit('=').next().unwrap());
+    world.require_resources(&["net_a = 1", "net_a = 1"]).await;
+}
+
+async fn a_state_is_migrated_to_the_users_backend_and_back(world: &Arc<World>) {
+    world.apply_new("net", json!({})).await;
+    for backend in [own_backend("net"), json!({"customConfiguration": null, "secretSuffix": "back"})] {
+        world.edit("net", json!({"backendConfig": backend}));
+        world.until_reason("net", "StateMismatch").await;
+        world.require_done(&world.ask("net", json!({"ask": "migrate"})).await);
+        world.until_applied("net").await;
+    }
+    world.require_resources(&["net_a = 1"]).await;
+}
+
+async fn share_a_state(world: &World, backend: Value) {
+    world.apply_new("net", json!({"backendConfig": backend})).await;
+    world.create_with("other", json!({"backendConfig": backend, "path": "elsewhere"}));
+    world.until_reason("other", "StateNotOwned").await;
+    world.delete(&key(TERRAFORMS, "other"));
+    world.until_gone("other").await;
+    world.require_resources(&["net_a = 1"]).await;
+}
+
+async fn a_second_object_on_a_managed_state_applies_nothing(world: &Arc<World>) {
+    share_a_state(world, json!({"secretSuffix": "shared"})).await;
+}
+
+async fn a_second_object_on_the_users_backend_applies_nothing(world: &Arc<World>) {
+    share_a_state(world, own_backend("shared")).await;
+}
+
+/// Returns the id of the lock that the object waits for.
+async fn meet_a_lock(world: &World, backend: Value) -> String {
+    world.create_with("net", json!({"backendConfig": backend}));
+    let id = world.take_lock(&place_of(&world.object("net").unwrap())).unwrap();
+    let message = world.until_reason("net", "LockHeld").await;
+    world.require(message.contains(&id), "status names the lock");
+    world.require_resources(&[]).await;
+    world.oracle().unlock_requests.insert(id.clone());
+    id
+}
+
+async fn unlock_on_request(world: &Arc<World>, backend: Value) {
+    let id = meet_a_lock(world, backend).await;
+    world.require(
+        world.ask("net", json!({"ask": "lock"})).await["finding"]["id"] == id,
+        "the answer names the lock",
+    );
+    world.require_done(&world.ask("net", json!({"ask": "unlock", "id": id, "force": false})).await);
+    world.until_applied("net").await;
+}
+
+async fn a_foreign_lock_of_managed_state_is_reported_and_freed_only_on_request(world: &Arc<World>) {
+    unlock_on_request(world, Value::Null).await;
+}
+
+async fn a_foreign_lock_on_the_users_backend_is_reported_and_freed_only_on_request(world: &Arc<World>) {
+    unlock_on_request(world, own_backend("net")).await;
+}
+
+async fn the_spec_can_free_a_lock_by_its_id(world: &Arc<World>) {
+    for backend in [Value::Null, own_backend("net")] {
+        let id = meet_a_lock(world, backend).await;
+        world.edit("net", json!({"tfstate": {"forceUnlock": "yes", "lockIdentifier": id}}));
+        world.until_applied("net").await;
+        world.delete_everything().await;
+    }
+}
+
+async fn plan_drift_without_the_lock(world: &World) {
+    world.apply_new("net", json!({"interval": "30s", "plan": {"lock": false}})).await;
+    world.cloud.lock().drift(0);
+    world.until_phase(Phase::Planning).await;
+}
+
+async fn a_plan_without_the_lock_is_not_applied_under_a_foreign_lock(world: &Arc<World>) {
+    plan_drift_without_the_lock(world).await;
+    world.require(world.take_lock(STATE).is_some(), "the lock is free during the plan");
+    world.require_resources(&["net_a = drifted"]).await;
+    world.release_foreign_lock(STATE);
+    world.until_applied("net").await;
+}
+
+async fn a_plan_without_the_lock_is_not_applied_to_a_newer_state(world: &Arc<World>) {
+    plan_drift_without_the_lock(world).await;
+    world.write_state(STATE);
+    world.until_applied("net").await;
+    world.require(world.state_at(STATE).serial == 3, "the apply came after the other write");
+}
+
+async fn a_state_is_pulled_from_either_kind_of_backend(world: &Arc<World>) {
+    for (name, backend) in [("net", Value::Null), ("app", own_backend("app"))] {
+        world.apply_new(name, json!({"backendConfig": backend})).await;
+        let answer = world.ask(name, json!({"ask": "pull"})).await;
+        world.require(answer["parcel"]["parts"] == 1, format_args!("the answer has the state: {answer}"));
+    }
+}
+
+impl World {
+    /// A cluster administrator creates the ConfigMap that `message` names, if it names one.
+    pub fn consent(&self, message: &str) {
+        if let Some((_, rest)) = message.split_once("kubectl create configmap ") {
+            let key = Key::new("configmaps", SYSTEM_NAMESPACE, rest.split(' ').next().unwrap());
+            self.put(&key, json!({"apiVersion": "v1", "kind": "ConfigMap"}));
+        }
+    }
+}
