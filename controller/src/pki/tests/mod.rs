@@ -1,1 +1,2 @@
+mod caching;
 mod handshake;
