@@ -18,6 +18,8 @@ use crate::signal::{Signal, unless};
 use crate::world::World;
 
 pub const SYSTEM_NAMESPACE: &str = "belay";
+/// An object with this label belongs to another shard, whose controller is not simulated.
+pub const SHARD_LABEL: &str = "shard";
 
 /// One process, from its start until it crashes.
 pub struct Controller {
@@ -99,8 +101,13 @@ impl World {
 }
 
 fn options() -> Options {
-    let arguments = ["--namespace", SYSTEM_NAMESPACE, "--runner-image", "runner", "--allow-break-the-glass"];
-    Options::parse_from(["belay-controller"].into_iter().chain(arguments))
+    Options::parse_from([
+        "belay-controller",
+        "--runner-image=runner",
+        "--allow-break-the-glass",
+        &format!("--namespace={SYSTEM_NAMESPACE}"),
+        &format!("--watch-label-selector=!{SHARD_LABEL}"),
+    ])
 }
 
 /// Copies the log of this thread's controllers into the trace.

@@ -24,7 +24,9 @@ pub async fn run(world: Arc<World>) {
         world.api.changed_since(revision).await;
         for change in world.api.changes_since(revision) {
             revision = change.revision;
-            if let (None, Some(pod), "pods") = (&change.old, &change.new, change.key.resource.as_str()) {
+            if let (None, Some(pod), "pods") = (&change.old, &change.new, change.key.resource.as_str())
+                && pod["metadata"]["labels"][TERRAFORM_UID_LABEL].is_string()
+            {
                 let address = Ipv4Addr::from_bits(0x0a00_0000 + revision as u32).into();
                 let uid = pod["metadata"]["uid"].clone();
                 tokio::spawn(Node { world: Arc::clone(&world), key: change.key.clone(), uid, address }.run());

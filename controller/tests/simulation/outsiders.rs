@@ -3,12 +3,12 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use belay_fake_api::{Key, is_deleting};
+use belay_fake_api::Key;
 use belay_proto::{LockInfo, Phase};
 use serde_json::{Value, json};
 use tokio::time::sleep;
 
-use crate::objects::{FOREIGN_LOCK_PREFIX, LOCK_INFO_ANNOTATION, NAMESPACE, is_managed, key};
+use crate::objects::{FOREIGN_LOCK_PREFIX, LOCK_INFO_ANNOTATION, is_managed, key};
 use crate::runner::Runner;
 use crate::world::World;
 
@@ -16,6 +16,8 @@ use crate::world::World;
 pub enum PodFault {
     KillContainer,
     KillEngine,
+    /// The run never ends, even if it is stopped.
+    Hang,
     Evict,
     ForceDelete,
     /// The runner goes on, and nobody can reach its node for this long.
@@ -52,6 +54,7 @@ impl World {
             PodFault::KillEngine => {
                 runner.run().iter().for_each(|run| run.state.update(|it| it.is_engine_killed = true))
             }
+            PodFault::Hang => runner.process.update(|process| process.is_hung = true),
             PodFault::Evict => drop(self.api.delete(&runner.pod, None)),
             PodFault::ForceDelete => drop(self.api.delete(&runner.pod, Some(0))),
             PodFault::CutOff(time) => self.cut_off(runner, time),
@@ -120,8 +123,7 @@ impl World {
     pub fn write_state(&self, place: &str) {
         let mut state = self.state_at(place);
         let is_locked_out = self.lock_holder(place).is_some_and(|id| !id.starts_with(FOREIGN_LOCK_PREFIX));
-        let namespace = self.api.get(&Key::namespace(NAMESPACE));
-        if is_locked_out || !state.exists() || namespace.is_none_or(|it| is_deleting(&it)) {
+        if is_locked_out || !state.exists() || !self.has_namespace() {
             return;
         }
         state.serial += 1;

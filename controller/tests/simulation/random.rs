@@ -267,6 +267,8 @@ async fn request(world: Arc<World>, name: String, place: String) {
         world.ask(&name, json!({"ask": "unlock", "id": id, "force": true})).await;
     } else if world.one_in(4) {
         world.restore_state(&name).await;
+    } else if world.one_in(3) && world.state_at(&place).exists() {
+        world.push_state(&name).await;
     } else {
         world.ask(&name, json!({"ask": world.choose(&["plan", "pull", "lock", "probe", "migrate"])})).await;
     }

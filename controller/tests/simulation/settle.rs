@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use belay_api::names::*;
 use belay_api::request::REQUEST_ANNOTATION_PREFIX;
-use belay_fake_api::{Key, is_deleting};
+use belay_fake_api::is_deleting;
 use serde_json::{Value, json};
 use tokio::time::{Instant, sleep};
 
@@ -53,7 +53,7 @@ impl World {
             }
             was_done = is_done;
             self.places().iter().for_each(|place| self.release_foreign_lock(place));
-            if self.api.get(&Key::namespace(NAMESPACE)).is_some_and(|namespace| !is_deleting(&namespace)) {
+            if self.has_namespace() {
                 self.create_namespace();
             }
             for object in self.objects() {
@@ -103,8 +103,7 @@ impl World {
         }
         let code_now =
             code_of(object).map_or_else(|source| source.read(&*self.api.get(&source.object)?), Some);
-        let may_write =
-            self.api.get(&Key::namespace(NAMESPACE)).is_some_and(|namespace| !is_deleting(&namespace));
+        let may_write = self.has_namespace();
         if code_now.map_or(may_write && !is_deleting(object), |code| !code.contains(" = ")) {
             self.set_code(name, &code(self, stack_of(name)));
         }

@@ -2,11 +2,12 @@
 
 use std::sync::Arc;
 
-use belay_api::names::REQUESTED_AT_ANNOTATION;
-use belay_api::request::{REQUEST_ANNOTATION_PREFIX, REQUEST_FORMAT};
-use belay_fake_api::{Key, Object};
+use belay_api::names::{REQUESTED_AT_ANNOTATION, TERRAFORM_UID_LABEL};
+use belay_api::request::{Parcel, REQUEST_ANNOTATION_PREFIX, REQUEST_FORMAT, REQUEST_LABEL};
+use belay_fake_api::{Key, Object, is_deleting};
 use k8s_openapi::ByteString;
 use serde_json::{Value, json};
+use sha2::{Digest, Sha256};
 
 use crate::module::{Inputs, State};
 use crate::objects::*;
@@ -58,6 +59,11 @@ impl World {
         if self.api.get(&key("secrets", CREDENTIALS)).is_none() {
             self.set_secret(CREDENTIALS, "TOKEN", b"first".to_vec());
         }
+    }
+
+    /// Whether the tenant's namespace exists, and is not being deleted.
+    pub fn has_namespace(&self) -> bool {
+        self.api.get(&Key::namespace(NAMESPACE)).is_some_and(|namespace| !is_deleting(&namespace))
     }
 
     pub fn set_config(&self, name: &str, entry: &str, value: &str) {
@@ -133,9 +139,16 @@ impl World {
     }
 
     /// Makes a request as the CLI does, and returns the answer. That is null if the object goes first.
-    pub async fn ask(self: &Arc<Self>, name: &str, mut ask: Value) -> Value {
+    pub async fn ask(self: &Arc<Self>, name: &str, ask: Value) -> Value {
+        self.ask_as(&self.new_request_id(), name, ask).await
+    }
+
+    fn new_request_id(&self) -> String {
+        format!("request{:08x}", self.number(0..1 << 32))
+    }
+
+    async fn ask_as(&self, id: &str, name: &str, mut ask: Value) -> Value {
         let Some(object) = self.object(name) else { return Value::Null };
-        let id = format!("request{:08x}", self.number(0..1 << 32));
         let annotation_name = format!("{REQUEST_ANNOTATION_PREFIX}{id}");
         ask["format"] = json!(REQUEST_FORMAT);
         ask["uid"] = object["metadata"]["uid"].clone();
@@ -166,6 +179,23 @@ impl World {
             json!({"ask": "write", "source": {"version": version}, "basis": basis, "force": false}),
         )
         .await
+    }
+
+    /// `belay state push`, with the stored state under its next serial.
+    pub async fn push_state(self: &Arc<Self>, name: &str) -> Value {
+        let history = self.ask(name, json!({"ask": "history"})).await;
+        let Some(object) = self.object(name).filter(|_| history["done"] == true) else { return history };
+        let mut state = self.state_at(text(&history["finding"]["secret"]));
+        state.serial += 1;
+        let id = self.new_request_id();
+        let part = key("secrets", &Parcel::request_part(&id, 0));
+        self.set_secret(&part.name, Parcel::KEY, state.zip());
+        let labels = json!({REQUEST_LABEL: id, TERRAFORM_UID_LABEL: object["metadata"]["uid"]});
+        self.put(&part, json!({"metadata": {"labels": labels}}));
+        let source = json!({"pushed": {"parts": 1, "sha256": hex::encode(Sha256::digest(state.zip()))}});
+        let basis = &history["finding"]["basis"];
+        self.ask_as(&id, name, json!({"ask": "write", "source": source, "basis": basis, "force": false}))
+            .await
     }
 
     pub fn object(&self, name: &str) -> Option<Object> {

@@ -148,7 +148,7 @@ impl Oracle {
         }
     }
 
-    fn may_be_forgotten(&self, id: usize, resource: &Resource) -> bool {
+    pub(super) fn may_be_forgotten(&self, id: usize, resource: &Resource) -> bool {
         self.left_behind.contains(&id) || self.objects[&self.runs[&resource.run_id].uid].is_given_up
     }
 }

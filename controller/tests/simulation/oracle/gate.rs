@@ -10,7 +10,7 @@ use sha2::{Digest, Sha256};
 
 use super::{Oracle, RunFacts};
 use crate::module::Plan;
-use crate::objects::{annotation, code_of, depends_on, place_of, variable_sources};
+use crate::objects::*;
 use crate::runner::Run;
 use crate::world::World;
 
@@ -66,6 +66,9 @@ impl Oracle {
             .find(|object| may_be_overtaken || self.has_inputs(object, plan, facts.planned_at));
         let place = place_of(wanted.ok_or("its inputs had changed before the plan was ready")?);
         self.check_owner(facts, &place)?;
+        if !plan.is_destroy {
+            self.check_dependencies(facts)?;
+        }
         Ok(Some(place))
     }
 
@@ -115,6 +118,24 @@ impl Oracle {
             Some((_, other)) => Err(format!("{} uses the state that it destroys", other.key)),
             None => Ok(()),
         }
+    }
+
+    /// An apply comes after its dependencies have been Ready.
+    fn check_dependencies(&self, facts: &RunFacts) -> Result<(), String> {
+        let first = self.object_versions(&facts.uid, 0).into_iter().flatten().next().unwrap();
+        for name in items(&first["spec"]["dependsOn"]).iter().map(|dependency| text(&dependency["name"])) {
+            let was_ready = self
+                .versions(&key(TERRAFORMS, name), 0)
+                .iter()
+                .flatten()
+                .any(|it| ready(it)["status"] == "True");
+            if !was_ready
+                && self.has_always(&facts.uid, facts.started.revision, |object| depends_on(object, name))
+            {
+                return Err(format!("its dependency {name} has never been Ready"));
+            }
+        }
+        Ok(())
     }
 
     /// A destroy comes after those of the dependants.

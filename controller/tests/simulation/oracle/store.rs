@@ -1,11 +1,11 @@
 //! Whether locks are respected (promise 2), and whether what the controller has stored is whole.
 
-use belay_fake_api::{Change, Key, is_deleting};
+use belay_fake_api::{Change, Key};
 use serde_json::Value;
 
 use super::{Oracle, RunFacts};
 use crate::controller::SYSTEM_NAMESPACE;
-use crate::module::{Plan, State};
+use crate::module::State;
 use crate::objects::{
     FOREIGN_LOCK_PREFIX, LOCK_INFO_ANNOTATION, annotation, items, secret_value, state_in, text,
 };
@@ -17,10 +17,22 @@ impl Oracle {
     pub(super) fn check_lease(&self, world: &World, change: &Change) {
         let holder = |lease: &Value| text(&lease["spec"]["holderIdentity"]).to_owned();
         let before = change.old.as_deref().map(holder).unwrap_or_default();
-        if before.starts_with(FOREIGN_LOCK_PREFIX)
-            && change.new.as_deref().map(holder).as_ref() != Some(&before)
-        {
+        if change.new.as_deref().map(holder).as_ref() == Some(&before) {
+            return;
+        }
+        if before.starts_with(FOREIGN_LOCK_PREFIX) {
             self.check_forced_unlock(world, &before);
+        }
+        // The lock has the id of the run that took it, and keeps everyone from a state that lacks that run's changes.
+        let state = world.state_at(change.key.name.trim_start_matches("lock-"));
+        for (id, resource) in
+            world.cloud.lock().live().filter(|(_, it)| it.run_id == before && it.is_journaled)
+        {
+            let is_stored = state.resources.values().any(|instance| instance.id == id);
+            if !is_stored && !self.may_be_forgotten(id, resource) && world.has_namespace() {
+                world
+                    .fail(format_args!("{} is freed while the state lacks {}", change.key, resource.address));
+            }
         }
     }
 
@@ -33,7 +45,7 @@ impl Oracle {
     /// A run of managed state changes the cloud only under the lock, and only if its plan is for the stored state.
     pub(super) fn check_holds_lease(&self, world: &World, facts: &RunFacts) {
         let namespace = &self.objects[&facts.uid].key.namespace;
-        if world.api.get(&Key::namespace(namespace)).is_none_or(|namespace| is_deleting(&namespace)) {
+        if !world.has_namespace() {
             return;
         }
         let who = format!("@{}\"", facts.hostname);
@@ -44,8 +56,7 @@ impl Oracle {
         };
         let secret = world.api.get(&Key::new("secrets", namespace, lease.name.trim_start_matches("lock-")));
         let stored = secret.map(|secret| state_in(&secret)).unwrap_or_default();
-        let plan = facts.run.state.read(|state| state.blobs[&belay_proto::Blob::Plan].clone());
-        let plan: Plan = serde_json::from_slice(&plan).unwrap();
+        let plan = facts.run.plan();
         if plan.base.version() != stored.version() {
             world.fail(format_args!("{} applies {plan}, but the state is {stored:?}", facts.hostname));
         }

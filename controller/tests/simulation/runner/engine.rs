@@ -50,7 +50,8 @@ pub async fn execute(runner: Arc<Runner>, run: Arc<Run>, uploads: BTreeMap<Blob,
         state: State::default(),
         result: RunResult::default(),
     };
-    let Some(outcome) = unless(runner.exited(), unless(run.engine_killed(), engine.work())).await else {
+    let ended = runner.process.until(|process| process.exit_code.is_some() || process.is_hung);
+    let Some(outcome) = unless(ended, unless(run.engine_killed(), engine.work())).await else {
         return;
     };
     engine.finish(outcome);

@@ -37,6 +37,7 @@ pub struct Process {
     pub is_cut_off: bool,
     /// Whether someone other than the controller has killed, deleted or cut off the pod.
     pub is_disturbed: bool,
+    pub is_hung: bool,
     pub run: Option<Arc<Run>>,
     turn: u32,
     uploads: BTreeMap<Blob, Bytes>,

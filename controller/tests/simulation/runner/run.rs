@@ -9,6 +9,7 @@ use belay_proto::{Blob, Event, LockStatus, Phase, RunSpec, RunStatus, Stop, mill
 use bytes::Bytes;
 use tokio::time::{Instant, sleep_until};
 
+use crate::module::Plan;
 use crate::signal::{Signal, unless};
 
 pub struct Run {
@@ -88,6 +89,11 @@ impl Run {
     pub fn own_place(&self) -> Option<String> {
         let Some(Backend::Own(backend)) = &self.spec.backend else { return None };
         Some(own_place(&backend.configuration, &self.spec.workspace))
+    }
+
+    /// For a run that has a plan with changes.
+    pub fn plan(&self) -> Plan {
+        self.state.read(|state| serde_json::from_slice(&state.blobs[&Blob::Plan]).unwrap())
     }
 
     pub fn lease_time(&self) -> Duration {

@@ -21,6 +21,7 @@ scenarios!(
     a_rename_during_the_plan_of_a_destroy_destroys_nothing,
     an_abandoned_object_goes_after_one_attempt_at_recovery,
     an_object_whose_finalizer_is_removed_by_hand_leaves_no_pod_and_no_lock,
+    a_deleted_cycle_waits_for_a_living_dependant,
 );
 
 async fn a_deletion_destroys_after_its_inputs_have_gone(world: &Arc<World>) {
@@ -110,4 +111,13 @@ async fn an_object_whose_finalizer_is_removed_by_hand_leaves_no_pod_and_no_lock(
     world.delete(&key(TERRAFORMS, "net"));
     world.until("the pod has gone", || world.api.list("pods").is_empty()).await;
     world.until("the lock is free", || world.lock_holder("tfstate-default-net").is_none()).await;
+}
+
+async fn a_deleted_cycle_waits_for_a_living_dependant(world: &Arc<World>) {
+    apply_chain(world).await;
+    world.apply_new("top", json!({"dependsOn": [{"name": "app"}]})).await;
+    world.edit("net", json!({"dependsOn": [{"name": "app"}]}));
+    world.delete(&key(TERRAFORMS, "net"));
+    world.delete(&key(TERRAFORMS, "app"));
+    world.require_resources(&["net_a = 1", "app_a = 1", "top_a = 1"]).await;
 }

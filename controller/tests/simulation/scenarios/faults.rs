@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use belay_api::names::SKIP_RECOVERY_ANNOTATION;
+use belay_proto::Phase;
 use serde_json::{Value, json};
 use tokio::time::{Instant, sleep};
 
@@ -24,6 +25,9 @@ scenarios!(
     a_skipped_recovery_names_every_change_as_uncertain,
     a_request_that_is_never_answered_delays_an_object_and_does_not_hang_it,
     the_collector_of_one_leader_spares_what_another_is_about_to_name,
+    a_runner_that_hangs_is_killed_after_its_timeout_and_recovered,
+    a_recovery_that_is_killed_is_repeated,
+    an_apply_is_permitted_only_once_its_record_says_so,
 );
 
 fn two_resources(backend: Value) -> Value {
@@ -128,5 +132,29 @@ async fn the_collector_of_one_leader_spares_what_another_is_about_to_name(world:
     world.inject("c2 Get terraforms", Fault::Delay(Duration::from_secs(9)), 1);
     world.inject("c2 Get secrets belay/belay-record", Fault::Delay(Duration::from_secs(9)), 1);
     world.start_controller();
+    world.until_applied("net").await;
+}
+
+async fn a_runner_that_hangs_is_killed_after_its_timeout_and_recovered(world: &Arc<World>) {
+    world.create_with("net", json!({"timeouts": {"apply": "10s"}}));
+    world.disturb(&world.until_creating(1).await, PodFault::Hang);
+    world.until_applied("net").await;
+    world.oracle().check_nothing_is_forgotten(world);
+}
+
+async fn a_recovery_that_is_killed_is_repeated(world: &Arc<World>) {
+    world.create_with("net", two_resources(own_backend("net")));
+    world.disturb(&world.until_creating(2).await, PodFault::KillContainer);
+    world.disturb(&world.until_phase(Phase::Recovering).await, PodFault::KillContainer);
+    world.until_applied("net").await;
+    world.require_resources(&["net_a = 1", "net_b = 1", "net_b = 1"]).await;
+}
+
+async fn an_apply_is_permitted_only_once_its_record_says_so(world: &Arc<World>) {
+    world.create_with("net", two_resources(Value::Null));
+    world.until_phase(Phase::Planning).await;
+    world.inject("Replace secrets belay/belay-record", Fault::Error, usize::MAX);
+    world.require_resources(&[]).await;
+    world.stop_faults();
     world.until_applied("net").await;
 }

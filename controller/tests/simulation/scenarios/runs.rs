@@ -8,7 +8,8 @@ use belay_proto::Phase;
 use serde_json::{Value, json};
 use tokio::time::sleep;
 
-use crate::objects::{items, key};
+use crate::controller::SHARD_LABEL;
+use crate::objects::{TERRAFORMS, items, key};
 use crate::outsiders::PodFault;
 use crate::user::upstream_variable;
 use crate::world::World;
@@ -24,6 +25,8 @@ scenarios!(
     a_run_is_held_to_break_the_glass,
     a_health_check_that_fails_shows_in_status,
     a_readable_plan_and_an_inventory_are_written,
+    a_dependant_waits_until_its_dependency_has_run_the_same_revision,
+    the_first_run_removes_the_pod_of_tofu_controller,
 );
 
 async fn a_dependant_follows_the_outputs_of_its_dependency(world: &Arc<World>) {
@@ -108,4 +111,38 @@ async fn a_readable_plan_and_an_inventory_are_written(world: &Arc<World>) {
         "the plan is in a ConfigMap",
     );
     world.require(world.status("net")["inventory"].is_object(), "status has an inventory");
+}
+
+async fn a_dependant_waits_until_its_dependency_has_run_the_same_revision(world: &Arc<World>) {
+    let artifact = json!({"url": "no address", "revision": "main@sha1:2", "digest": "sha256:2"});
+    let source = json!({"kind": "GitRepository", "name": "code"});
+    world.create_with("net", json!({"module": null, "sourceRef": source}));
+    world.put(
+        &key("gitrepositories", "code"),
+        json!({"apiVersion": "source.toolkit.fluxcd.io/v1", "kind": "GitRepository"}),
+    );
+    world.put(&key("gitrepositories", "code"), json!({"status": {"artifact": artifact}}));
+    // Another shard's controller has applied the commit before.
+    let ready = json!({
+        "type": "Ready", "status": "True", "reason": "NoDrift", "message": "", "lastTransitionTime": world.clock.now(),
+    });
+    let status =
+        json!({"observedGeneration": 1, "lastAppliedRevision": "main@sha1:1", "conditions": [ready]});
+    world.put(
+        &key(TERRAFORMS, "net"),
+        json!({"metadata": {"labels": {SHARD_LABEL: "other"}}, "status": status}),
+    );
+    world.create_with("app", json!({"module": null, "sourceRef": source, "dependsOn": [{"name": "net"}]}));
+    let message = world.until_reason("app", "DependencyNotReady").await;
+    world.require(message.contains("main@sha1:2"), "status names the revision");
+}
+
+async fn the_first_run_removes_the_pod_of_tofu_controller(world: &Arc<World>) {
+    world.create_with("net", json!({}));
+    world.put(&key(TERRAFORMS, "net"), json!({"status": {"lastAttemptedRevision": "main@sha1:1"}}));
+    let pod = key("pods", "net-tf-runner");
+    let labels = json!({"infra.contrib.fluxcd.io/terraform": "team"});
+    world.put(&pod, json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"labels": labels}}));
+    world.until_applied("net").await;
+    world.require(world.api.get(&pod).is_none(), "the old pod has gone");
 }

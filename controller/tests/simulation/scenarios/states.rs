@@ -1,5 +1,6 @@
 //! A run starts from the state that the user means, and respects other people's locks.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use belay_api::names::ACCEPT_STATE_ANNOTATION;
@@ -8,6 +9,7 @@ use belay_proto::Phase;
 use serde_json::{Value, json};
 
 use crate::controller::SYSTEM_NAMESPACE;
+use crate::module::State;
 use crate::objects::{NAMESPACE, TERRAFORMS, key, place_of};
 use crate::user::own_backend;
 use crate::world::World;
@@ -26,6 +28,9 @@ scenarios!(
     a_plan_without_the_lock_is_not_applied_under_a_foreign_lock,
     a_plan_without_the_lock_is_not_applied_to_a_newer_state,
     a_state_is_pulled_from_either_kind_of_backend,
+    a_copy_of_a_state_under_another_key_is_a_state_of_its_own,
+    a_state_that_someone_else_wrote_outlives_its_namespace,
+    a_pushed_state_replaces_the_stored_one,
 );
 
 async fn an_object_that_returns_after_its_namespace_stalls_until_its_state_is_restored(world: &Arc<World>) {
@@ -154,4 +159,27 @@ impl World {
             self.put(&key, json!({"apiVersion": "v1", "kind": "ConfigMap"}));
         }
     }
+}
+
+async fn a_copy_of_a_state_under_another_key_is_a_state_of_its_own(world: &Arc<World>) {
+    world.apply_new("net", json!({"backendConfig": own_backend("net")})).await;
+    let copy = State { resources: BTreeMap::new(), ..world.state_at("backend:net/default") };
+    world.cloud.lock().backend("backend:app/default").state = copy;
+    world.apply_new("app", json!({"backendConfig": own_backend("app")})).await;
+}
+
+async fn a_state_that_someone_else_wrote_outlives_its_namespace(world: &Arc<World>) {
+    world.apply_new("net", json!({})).await;
+    world.write_state(STATE);
+    world.require_resources(&["net_a = 1"]).await;
+    world.delete(&Key::namespace(NAMESPACE));
+    let base = world.until_phase(Phase::Applying).await.run().unwrap().plan().base;
+    world.require(base.serial == 2, "the destroy starts from the other writer's version");
+    world.until_gone("net").await;
+}
+
+async fn a_pushed_state_replaces_the_stored_one(world: &Arc<World>) {
+    world.apply_new("net", json!({})).await;
+    world.require_done(&world.push_state("net").await);
+    world.require(world.state_at(STATE).serial == 2, "the Secret has the pushed state");
 }
