@@ -29,26 +29,15 @@ pub mod tls_files {
 /// This release's [`RunStatus::level`].
 pub const LEVEL: u32 = 3;
 
+/// The level of the oldest released runner.
+const OLDEST_LEVEL: u32 = 2;
+
 impl RunSpec {
     /// The lowest [`RunStatus::level`] of a runner that supports everything in this spec.
     pub fn level(&self) -> u32 {
         let expects_identity =
             matches!(&self.backend, Some(run_spec::Backend::Own(own)) if own.expected_identity.is_some());
-        if self.push_state || expects_identity {
-            return 3;
-        }
-        if self.review != 0 || self.inventory || self.confirm_saved || !self.hold_file.is_empty() {
-            return 2;
-        }
-        let has_options = self.plan_only || self.parallelism > 0 || self.lock_timeout_millis > 0;
-        let has_lists = !(self.targets.is_empty() && self.var_files.is_empty() && self.files.is_empty());
-        (has_options
-            || has_lists
-            || self.portable_plan
-            || self.apply_saved
-            || self.readable != 0
-            || self.git_credentials.is_some())
-        .into()
+        if self.push_state || expects_identity { 3 } else { OLDEST_LEVEL }
     }
 }
 
@@ -95,3 +84,19 @@ macro_rules! opaque_debug {
     )*};
 }
 opaque_debug!(File, ReviewRequest, RunSpec, OwnBackend, BackendSetting, HttpsCredentials, SshCredentials);
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_push_or_an_expected_identity_needs_a_runner_of_level_3() {
+        let on = |expected_identity| RunSpec {
+            backend: Some(run_spec::Backend::Own(OwnBackend { expected_identity, ..OwnBackend::default() })),
+            ..RunSpec::default()
+        };
+        assert_eq!(RunSpec { inventory: true, plan_only: true, ..on(None) }.level(), 2);
+        assert_eq!(RunSpec { push_state: true, ..on(None) }.level(), 3);
+        assert_eq!(on(Some(StateIdentity::default())).level(), 3);
+    }
+}
