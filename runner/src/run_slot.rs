@@ -15,7 +15,7 @@ use crate::log::Log;
 use crate::run::{Run, RunEnvironment};
 
 pub struct SlotState {
-    number: u32,
+    run_sequence: u32,
     pub environment: RunEnvironment,
     pub uploads: HashMap<Blob, Bytes>,
     pub run: Option<Run>,
@@ -32,10 +32,12 @@ pub struct RunSlot {
 
 impl SlotState {
     /// Fails unless a run may be set up under this sequence number.
-    pub fn check_open(&self, number: u32) -> Result<(), Status> {
+    pub fn check_open(&self, run_sequence: u32) -> Result<(), Status> {
         let refusal = match &self.run {
             Some(run) => format!("this runner already has run {:?}", run.id),
-            None if number != self.number => format!("this runner is at turn {}, not {number}", self.number),
+            None if run_sequence != self.run_sequence => {
+                format!("this runner is at turn {}, not {run_sequence}", self.run_sequence)
+            }
             None => return Ok(()),
         };
         Err(Status::failed_precondition(refusal))
@@ -46,7 +48,7 @@ impl RunSlot {
     pub fn new(environment: RunEnvironment) -> Self {
         let log = watch::Sender::new(environment.log.clone());
         let first = SlotState {
-            number: 0,
+            run_sequence: 0,
             environment,
             uploads: HashMap::new(),
             run: None,
@@ -90,7 +92,7 @@ impl RunSlot {
             // Whoever reads the old log to its end then finds the new one.
             self.log.send_replace(log.clone()).close();
             *state = SlotState {
-                number: state.number.wrapping_add(1),
+                run_sequence: state.run_sequence.wrapping_add(1),
                 environment: RunEnvironment { supervisor, log, ..state.environment.clone() },
                 uploads: HashMap::new(),
                 run: None,
@@ -107,14 +109,15 @@ impl RunSlot {
 
     /// Returns when a warm runner has waited its full time without getting a run.
     pub async fn idle_timeout(&self) {
-        let mut slot = self.current.subscribe();
+        let mut states = self.current.subscribe();
         loop {
-            let until = Some(slot.borrow_and_update())
-                .filter(|state| state.run.is_none())
-                .and_then(|it| it.idle_until);
+            let until = match &*states.borrow_and_update() {
+                SlotState { run: None, idle_until, .. } => *idle_until,
+                _ => None,
+            };
             tokio::select! {
                 biased;
-                _ = slot.changed() => {}
+                _ = states.changed() => {}
                 () = sleep_until(until.unwrap_or_else(Instant::now)), if until.is_some() => return,
             }
         }

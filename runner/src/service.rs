@@ -49,8 +49,9 @@ impl runner_server::Runner for Service {
     type DownloadStream = ReplyStream<Chunk>;
 
     async fn upload(&self, request: Request<Streaming<UploadRequest>>) -> Reply<UploadResponse> {
-        let (number, blob, content) = receive(request.into_inner()).await?;
-        self.slot.update(|state| state.check_open(number).map(|()| state.uploads.insert(blob, content)))?;
+        let (run_sequence, blob, content) = receive(request.into_inner()).await?;
+        self.slot
+            .update(|state| state.check_open(run_sequence).map(|()| state.uploads.insert(blob, content)))?;
         Ok(Response::new(UploadResponse {}))
     }
 
@@ -161,9 +162,9 @@ impl runner_server::Runner for Service {
 
 fn start(
     state: &mut SlotState,
-    StartRequest { run_id, spec, turn: number }: StartRequest,
+    StartRequest { run_id, spec, turn: run_sequence }: StartRequest,
 ) -> Result<Run, Status> {
-    state.check_open(number)?;
+    state.check_open(run_sequence)?;
     if state.environment.supervisor.stop.current().is_some() {
         return Err(Status::unavailable("the runner is stopping"));
     }
@@ -193,7 +194,7 @@ fn start(
 async fn receive(mut requests: Streaming<UploadRequest>) -> Result<(u32, Blob, Bytes), Status> {
     let invalid = |error: transfer::Error| Status::invalid_argument(error.to_string());
     let mut next = requests.message().await?;
-    let (number, blob) = next.as_ref().map(|first| (first.turn, first.blob())).unwrap_or_default();
+    let (run_sequence, blob) = next.as_ref().map(|first| (first.turn, first.blob())).unwrap_or_default();
     if matches!(blob, Blob::Unspecified | Blob::Outputs | Blob::ReadablePlan | Blob::JsonPlan) {
         return Err(Status::invalid_argument(format!("{} is not an input", blob.as_str_name())));
     }
@@ -202,7 +203,7 @@ async fn receive(mut requests: Streaming<UploadRequest>) -> Result<(u32, Blob, B
         assembly.push(request.chunk.unwrap_or_default()).map_err(invalid)?;
         next = requests.message().await?;
     }
-    Ok((number, blob, assembly.finish().map_err(invalid)?))
+    Ok((run_sequence, blob, assembly.finish().map_err(invalid)?))
 }
 
 impl From<Refused> for Status {

@@ -116,7 +116,7 @@ fn code_point(characters: &mut Chars<'_>, digits: usize) -> Option<char> {
     char::from_u32(u32::from_str_radix(&hex, 16).ok()?)
 }
 
-/// Dots inside a quoted key do not count.
+/// Does not split at dots inside a quoted key.
 fn split_at_dots(text: &str) -> Vec<&str> {
     let mut quoted = false;
     let mut escaped = false;

@@ -98,7 +98,10 @@ impl Checkout {
         if self.dir.join(DECRYPTING_OVERRIDE).exists() {
             fs::remove_file(self.dir.join(DECRYPTING_OVERRIDE))?;
         }
-        own.map_or(Ok(()), |own| install::replace_lock_file(&self.dir, &own))
+        if let Some(own) = own {
+            install::replace_lock_file(&self.dir, &own)?;
+        }
+        Ok(())
     }
 }
 

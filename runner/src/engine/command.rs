@@ -47,8 +47,13 @@ pub fn find(engine: Engine) -> Result<PathBuf, String> {
 }
 
 fn plan_options(spec: &RunSpec) -> Vec<String> {
-    let switches = [spec.destroy.then_some("-destroy"), spec.plan_without_lock.then_some(NO_LOCK)];
-    let mut options: Vec<String> = switches.into_iter().flatten().map(str::to_owned).collect();
+    let mut options = Vec::new();
+    if spec.destroy {
+        options.push("-destroy".to_owned());
+    }
+    if spec.plan_without_lock {
+        options.push(NO_LOCK.to_owned());
+    }
     options.extend(spec.targets.iter().map(|target| format!("-target={target}")));
     options.extend(lock_timeout(spec));
     options

@@ -138,33 +138,36 @@ impl Arguments {
         let is_for_run = scope != Scope::Init && !IMPLIED.contains(&name) && !INIT_ALONE.contains(&name);
         let is_for_init = is_variable || LOCKING.contains(&name) || INIT_ALONE.contains(&name);
         let is_for_apply = is_for_run && scope != Scope::Plan;
-        let receivers = [
-            (&mut self.init, scope == Scope::All && is_for_init),
-            (&mut self.backend_variables, is_variable && matches!(scope, Scope::Init | Scope::All)),
-            (&mut self.plan, is_for_run && (mode == Mode::Once || scope != Scope::Apply)),
-            (
-                &mut self.apply,
-                is_for_apply && !is_for_plan_alone(name) && (mode == Mode::Pod || !is_variable),
-            ),
-            (&mut self.apply_variables, is_for_run && is_variable && mode == Mode::Once),
-        ];
-        for (list, _) in receivers.into_iter().filter(|(_, receives)| *receives) {
-            list.push(option.written.clone());
+        let written = &option.written;
+        if scope == Scope::All && is_for_init {
+            self.init.push(written.clone());
+        }
+        if is_variable && matches!(scope, Scope::Init | Scope::All) {
+            self.backend_variables.push(written.clone());
+        }
+        if is_for_run && (mode == Mode::Once || scope != Scope::Apply) {
+            self.plan.push(written.clone());
+        }
+        if is_for_apply && !is_for_plan_alone(name) && (mode == Mode::Pod || !is_variable) {
+            self.apply.push(written.clone());
+        }
+        if is_for_run && is_variable && mode == Mode::Once {
+            self.apply_variables.push(written.clone());
         }
     }
 }
 
 /// The variables in the order in which the engine reads them. If an option is repeated, the last one wins.
 fn variables(spec: &RunSpec, mode: Mode) -> Vec<(&'static str, Scope)> {
-    let applies = mode == Mode::Pod || !spec.plan_only;
-    let all = [
-        (FOR_INIT, Scope::Init, true),
-        (FOR_PLAN, Scope::Plan, true),
-        (FOR_APPLY, Scope::Apply, applies),
-        (FOR_DESTROY, Scope::Destroy, applies && spec.destroy),
-        (FOR_ALL, Scope::All, true),
-    ];
-    all.into_iter().filter(|(.., is_read)| *is_read).map(|(variable, scope, _)| (variable, scope)).collect()
+    let mut variables = vec![(FOR_INIT, Scope::Init), (FOR_PLAN, Scope::Plan)];
+    if mode == Mode::Pod || !spec.plan_only {
+        variables.push((FOR_APPLY, Scope::Apply));
+        if spec.destroy {
+            variables.push((FOR_DESTROY, Scope::Destroy));
+        }
+    }
+    variables.push((FOR_ALL, Scope::All));
+    variables
 }
 
 fn is_for_plan_alone(name: &str) -> bool {

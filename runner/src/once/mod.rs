@@ -177,12 +177,10 @@ impl<'a> Job<'a> {
             record.private_hostnames.push(self.hostname.clone());
         }
         let id = if spec.recovery.is_some() { "recovery" } else { "once" }.to_owned();
-        let supervisor = self.supervisor.clone();
-        let log = self.log.clone();
         let environment = RunEnvironment {
             work_dir: self.store.scratch()?,
-            supervisor,
-            log,
+            supervisor: self.supervisor.clone(),
+            log: self.log.clone(),
             journal_sink: JournalSink::Folder,
             provider_cache: None,
             profile: false,

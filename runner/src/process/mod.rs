@@ -141,9 +141,9 @@ impl Supervisor {
                 && waiting_for != position.deferred_for
             {
                 waiting_for = position.deferred_for;
-                waiting_for.iter().for_each(|address| {
+                if let Some(address) = &waiting_for {
                     self.log.notice(format!("The interrupt waits for the provisioners of {address}"));
-                });
+                }
             }
             let (stage, due) = next.unwrap_or((ShutdownStage::Kill, Instant::now()));
             tokio::select! {

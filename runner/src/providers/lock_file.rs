@@ -93,7 +93,9 @@ impl Selection {
 /// `should_remove` is asked for each provider, with the number of its hashes.
 pub fn without_hashes(lock_file: &str, should_remove: impl Fn(usize) -> bool) -> Result<String> {
     let document = Document::native(lock_file.as_bytes());
-    document.error.clone().map_or(Ok(()), Err).context("cannot read the lock file")?;
+    if let Some(error) = document.error.clone() {
+        return Err(error).context("cannot read the lock file");
+    }
     let providers = document.body().blocks("provider", 1);
     let chosen =
         providers.iter().filter(|it| should_remove(Selection::of(it).map_or(0, |it| it.hashes.len())));

@@ -23,9 +23,11 @@ pub fn find(
     if !blank && stored.lineage != prior.lineage {
         return Some(format!("its lineage is {}, not {}", stored.lineage, prior.lineage));
     }
-    if !blank && stored.serial <= prior.serial {
-        let older = || format!("its serial went back from {} to {}", prior.serial, stored.serial);
-        return (stored.serial < prior.serial).then(older);
+    if !blank && stored.serial < prior.serial {
+        return Some(format!("its serial went back from {} to {}", prior.serial, stored.serial));
+    }
+    if !blank && stored.serial == prior.serial {
+        return None;
     }
     let changing = addresses_where(plan, |change| change.kind != Kind::Keep);
     let unexplained = stored.managed().find(|(address, object)| {

@@ -93,7 +93,7 @@ fn resolve_effects(
             let journaled = resolver.by_journal(change, &step);
             // If every call had to be journaled first, a change that the journal does not know was made by someone
             // else.
-            let open = uncertain_steps.contains(&step)
+            let may_be_unjournaled = uncertain_steps.contains(&step)
                 || journaled.is_err()
                 || change.is_built_in()
                 || !input.protected;
@@ -103,11 +103,14 @@ fn resolve_effects(
                 let reason = format!("It cannot be rebuilt: {error}.");
                 unbuildable.insert(step.clone(), UncertainChange::of_step(step.clone(), id, &reason));
             }
-            let effect = journaled
-                .ok()
-                .flatten()
-                .or_else(|| resolver.by_saved_state(change, step.action).filter(|_| open));
-            effects.extend(effect.map(|effect| (step, effect)));
+            let effect = match journaled {
+                Ok(Some(effect)) => Some(effect),
+                _ if may_be_unjournaled => resolver.by_saved_state(change, step.action),
+                _ => None,
+            };
+            if let Some(effect) = effect {
+                effects.insert(step, effect);
+            }
         }
     }
     uncertain.retain(|entry| !matches!(entry.steps.as_slice(), [step] if unbuildable.contains_key(step)));

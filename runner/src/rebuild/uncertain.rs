@@ -135,10 +135,10 @@ fn steps_without_call<'a>(
         steps.into_iter().map(move |step| (step, progress))
     });
     announced.filter(move |(step, progress)| {
-        let bypasses = !protected || plan.change_of(step).is_none_or(|change| change.is_built_in());
+        let can_bypass_tap = !protected || plan.change_of(step).is_none_or(|change| change.is_built_in());
         // If a provider bypasses the tap in an unknown way, its changes are still named.
-        let bypassed_tap = step.action != Action::Delete && progress.has_succeeded();
-        (bypasses || bypassed_tap) && history.call_for(step).is_none()
+        let has_succeeded = step.action != Action::Delete && progress.has_succeeded();
+        (can_bypass_tap || has_succeeded) && history.call_for(step).is_none()
     })
 }
 

@@ -129,7 +129,9 @@ impl Init<'_> {
         let _ = fs::remove_dir_all(data_dir::of(dir).join(PROVIDERS));
         let _ = fs::remove_file(data_dir::of(dir).join(PLUGIN_PATH));
         let _ = fs::remove_file(dir.join(LOCK_FILE));
-        self.lock_file.iter().try_for_each(|text| fs::write(dir.join(LOCK_FILE), text))?;
+        if let Some(text) = &self.lock_file {
+            fs::write(dir.join(LOCK_FILE), text)?;
+        }
         self.overlay.create_links()
     }
 

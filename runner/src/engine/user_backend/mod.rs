@@ -18,7 +18,7 @@ use std::path::PathBuf;
 use std::process::Command;
 
 use belay_proto::failure::Kind;
-use belay_proto::{Failure, LockStatus};
+use belay_proto::{Failure, LockInfo, LockStatus};
 
 pub use self::discover::discover_backend;
 use self::discover::initialize_backend_alone;
@@ -39,25 +39,29 @@ struct ProbeTarget {
 /// Frees the lock if one of `dead_hostnames` holds it, and returns its id. Succeeds only once it has seen the lock
 /// free. After a failed `init`, call `discover_backend` first.
 pub async fn free_lock_of(engine: &Engine, dead_hostnames: &[String]) -> Result<Option<String>, Failure> {
-    let mut freed: Option<(String, String)> = None;
-    loop {
-        let (target, lock) = find_lock(engine).await?;
-        let holder = match probe::classify(&lock, dead_hostnames) {
-            LockOwner::Free => return Ok(freed.map(|(id, _)| id)),
-            LockOwner::Other => return Err(super::locked(&lock)),
-            LockOwner::Unknown => return Err(failure(Kind::Recovery, format!("The state lock is {lock}"))),
-            LockOwner::CrashedRun(holder) => holder,
-        };
-        if let Some((_, errors)) = freed {
-            return Err(failure(Kind::Recovery, probe::still_held(holder, &errors)));
-        }
-        engine.log.notice(format!("Freeing the dead run's state lock, {holder}"));
-        // The next probe decides, because the exit code proves nothing. A backend can report success and free
-        // nothing, and S3 with both kinds of lock reports an error if it found only one.
-        freed = Some((
-            holder.id.clone(),
-            unlock_at(engine, &target, &holder.id).await?.err().unwrap_or_default(),
-        ));
+    let (target, lock) = find_lock(engine).await?;
+    let Some(holder) = crashed_holder(&lock, dead_hostnames)? else { return Ok(None) };
+    engine.log.notice(format!("Freeing the dead run's state lock, {holder}"));
+    // A second probe decides, because the exit code proves nothing. A backend can report success and free nothing,
+    // and S3 with both kinds of lock reports an error if it found only one.
+    let errors = unlock_at(engine, &target, &holder.id).await?.err().unwrap_or_default();
+    let (_, lock_afterwards) = find_lock(engine).await?;
+    if let Some(holder) = crashed_holder(&lock_afterwards, dead_hostnames)? {
+        return Err(failure(Kind::Recovery, probe::still_held(holder, &errors)));
+    }
+    Ok(Some(holder.id.clone()))
+}
+
+/// Returns `None` if the lock is free. Fails if someone else holds it, or if its status is unknown.
+fn crashed_holder<'a>(
+    lock: &'a LockStatus,
+    dead_hostnames: &[String],
+) -> Result<Option<&'a LockInfo>, Failure> {
+    match probe::classify(lock, dead_hostnames) {
+        LockOwner::Free => Ok(None),
+        LockOwner::CrashedRun(holder) => Ok(Some(holder)),
+        LockOwner::Other => Err(super::locked(lock)),
+        LockOwner::Unknown => Err(failure(Kind::Recovery, format!("The state lock is {lock}"))),
     }
 }
 

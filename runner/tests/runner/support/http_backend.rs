@@ -103,7 +103,9 @@ impl Store {
             ("LOCK", Some(holder)) => return (423, holder.clone()),
             ("LOCK", None) => {
                 self.lock = Some(body);
-                self.state_once_locked.take().into_iter().for_each(|state| self.state = state);
+                if let Some(state) = self.state_once_locked.take() {
+                    self.state = state;
+                }
             }
             ("UNLOCK", Some(holder))
                 if self.unlock_needs_id && (body.is_empty() || id_in(&body) != id_in(holder)) =>
