@@ -5,6 +5,8 @@ extern crate self as belay_core;
 
 pub mod model;
 pub mod object;
+pub mod protocol;
+mod reconcile;
 pub mod run;
 pub mod spec;
 pub mod status;
@@ -12,3 +14,6 @@ pub mod status;
 mod testing;
 #[cfg(test)]
 mod tests;
+
+pub use self::protocol::{Effect, SafetyRule};
+pub use self::reconcile::{decide, on_error};

@@ -37,7 +37,7 @@ pub fn known(lineage: &str, serial: u64) -> KnownState {
 }
 
 pub fn blob() -> BlobRef {
-    BlobRef { group: "group".into(), sha256: "sum".into(), chunks: 1 }
+    BlobRef { group: "group".into(), sha256: "sum".into(), chunks: 1, inline: None }
 }
 
 /// An object of generation 1, with `more` added to a spec that is valid.
@@ -115,7 +115,7 @@ pub fn live() -> InputsSummary {
         state_identity,
         location,
         missing_optional: Default::default(),
-        formerly_empty_keys: Vec::new(),
+        ..InputsSummary::default()
     }
 }
 

@@ -16,25 +16,21 @@ use serde::{Deserialize, Deserializer};
 use crate::options::Options;
 use crate::shard::Shard;
 
-#[derive(Clone, Debug, Default, Deserialize, Resource)]
+#[derive(Clone, Debug, Default, Resource)]
 #[resource(inherit = Terraform)]
 pub struct TerraformSummary {
     metadata: ObjectMeta,
-    #[serde(default, deserialize_with = "leniently")]
     spec: Spec,
-    #[serde(default, deserialize_with = "leniently")]
     status: Status,
-    /// Changes with all that calls for a pass, and so not with our own status writes.
-    #[serde(skip)]
+    /// The whole object, while no controller has seen it. Its first reconcile then needs no read.
+    pub new_object: Option<Box<Terraform>>,
+    /// As in [`trigger_hash`].
     pub trigger_hash: u64,
     /// Whether it is another shard's. Those are kept too, as ours may depend on them.
-    #[serde(skip)]
     pub is_other_shard: bool,
     /// Whether it is Ready, and nobody has asked for anything.
-    #[serde(skip)]
     pub is_settled: bool,
     /// Whether its status says that it uses another object's state.
-    #[serde(skip)]
     shares_state: bool,
 }
 
@@ -74,9 +70,34 @@ struct Condition {
     reason: String,
 }
 
-/// One object that cannot be decoded must not end the watch of all. Its own pass says what is wrong with it.
-fn leniently<'de, D: Deserializer<'de>, T: DeserializeOwned + Default>(from: D) -> Result<T, D::Error> {
-    Ok(serde_json::from_value(serde_json::Value::deserialize(from)?).unwrap_or_default())
+/// An object that cannot be decoded must not end the watch of all. Its own reconcile says what is wrong with it.
+impl<'de> Deserialize<'de> for TerraformSummary {
+    fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
+        fn field<T: DeserializeOwned + Default>(object: &serde_json::Value, name: &str) -> T {
+            object.get(name).and_then(|value| T::deserialize(value).ok()).unwrap_or_default()
+        }
+        let object = serde_json::Value::deserialize(from)?;
+        let metadata: ObjectMeta = field(&object, "metadata");
+        let is_new = metadata.finalizers.iter().flatten().next().is_none() && !has_conditions(&object);
+        Ok(Self {
+            metadata,
+            spec: field(&object, "spec"),
+            status: field(&object, "status"),
+            new_object: is_new.then(|| Box::deserialize(&object).ok()).flatten(),
+            ..Self::default()
+        })
+    }
+}
+
+fn has_conditions(object: &serde_json::Value) -> bool {
+    object.pointer("/status/conditions").is_some()
+}
+
+/// Changes with all that calls for a reconcile, and so not with the controller's own status writes.
+pub fn trigger_hash(metadata: &ObjectMeta) -> u64 {
+    let mut hasher = DefaultHasher::new();
+    (&metadata.uid, metadata.generation, &metadata.annotations, &metadata.finalizers).hash(&mut hasher);
+    hasher.finish()
 }
 
 impl TerraformSummary {
@@ -113,10 +134,8 @@ impl TerraformSummary {
         self.shares_state = self.status.conditions.iter().any(|it| it.kind == condition::STATE_SHARED);
         self.status.last_handled_reconcile_at = None;
         self.spec.approve_plan.take_if(|text| belay_api::approval_keyword(text) != Some("disable"));
-        let mut hasher = DefaultHasher::new();
-        (self.metadata.generation, self.annotations(), self.finalizers(), self.is_other_shard)
-            .hash(&mut hasher);
-        self.trigger_hash = hasher.finish();
+        self.trigger_hash = trigger_hash(&self.metadata);
+        self.new_object.take_if(|_| self.is_other_shard);
         let ObjectMeta { name, namespace, uid, generation, deletion_timestamp, .. } =
             std::mem::take(&mut self.metadata);
         self.metadata =
@@ -197,9 +216,9 @@ pub struct TerraformCache(pub Store<TerraformSummary>);
 impl TerraformCache {
     /// Whether `peer` is new, or has changed in a way that calls for a pass.
     pub fn lacks(&self, summary: &TerraformSummary) -> bool {
-        self.0
-            .get(&ObjectRef::from_obj(summary))
-            .is_none_or(|known| (known.trigger_hash, known.uid()) != (summary.trigger_hash, summary.uid()))
+        self.0.get(&ObjectRef::from_obj(summary)).is_none_or(|known| {
+            known.trigger_hash != summary.trigger_hash || known.is_other_shard != summary.is_other_shard
+        })
     }
 
     pub fn uid_of(&self, name: &NamespacedName) -> Option<String> {

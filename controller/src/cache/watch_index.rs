@@ -1,10 +1,15 @@
-//! Which objects to wake when something that they read changes.
+//! What each object has read. When a watch sees one of those things change, the object is woken. Until then, the reply
+//! that was made from them is still true, and is used again.
+//!
+//! A read is registered before it is made, so that no change can fall between a read and its watch. Only checksums and
+//! versions are kept here, and never the content of a Secret.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeSet, HashMap, HashSet};
 
 use belay_api::{DataKind, SourceKind};
 use belay_core::model::NamespacedName;
-use belay_store::Shared;
+use belay_core::protocol::{Query, Reply};
+use parking_lot::Mutex;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Kind {
@@ -13,6 +18,9 @@ pub enum Kind {
     Lease,
     ServiceAccount,
     Terraform,
+    Namespace,
+    /// All those of one namespace, under an empty name.
+    NetworkPolicies,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -28,57 +36,204 @@ impl WatchKey {
     }
 }
 
-#[derive(Default)]
-struct Index {
-    readers: HashMap<WatchKey, HashSet<NamespacedName>>,
-    read: HashMap<NamespacedName, Vec<WatchKey>>,
+/// One query of one object.
+struct Read {
+    query: Query,
+    keys: Vec<WatchKey>,
+    reply: Option<Reply>,
+    /// The resource version that the reply is from, if it rests on one object.
+    resource_version: Option<String>,
+    last_event: LastEvent,
 }
 
-impl Index {
-    fn add(&mut self, key: &NamespacedName, all: impl IntoIterator<Item = WatchKey>) {
-        for watched in all {
-            self.readers.entry(watched.clone()).or_default().insert(key.clone());
-            self.read.entry(key.clone()).or_default().push(watched);
+#[derive(Clone, PartialEq)]
+enum LastEvent {
+    None,
+    Changed(String),
+    /// A deletion, or a time in which the watch may have missed events.
+    Unknown,
+}
+
+impl Read {
+    /// An event with the reply's own resource version is the echo of what was read or written.
+    fn is_current(&self) -> bool {
+        match &self.last_event {
+            LastEvent::None => true,
+            LastEvent::Changed(version) => self.resource_version.as_ref() == Some(version),
+            LastEvent::Unknown => false,
         }
     }
 }
 
 #[derive(Default)]
-pub struct WatchIndex(Shared<Index>);
+struct Index {
+    reads: HashMap<NamespacedName, Vec<Read>>,
+    referrers: HashMap<WatchKey, BTreeSet<NamespacedName>>,
+}
 
-impl WatchIndex {
-    pub fn replace(&self, key: &NamespacedName, all: impl IntoIterator<Item = WatchKey>) {
-        self.0.with(|index| {
-            for watched in index.read.remove(key).unwrap_or_default() {
-                if index
-                    .readers
-                    .get_mut(&watched)
-                    .is_some_and(|readers| readers.remove(key) && readers.is_empty())
-                {
-                    index.readers.remove(&watched);
+impl Index {
+    fn remove(&mut self, object: &NamespacedName, is_removed: impl Fn(&Query) -> bool) {
+        let Some(reads) = self.reads.get_mut(object) else { return };
+        let removed: Vec<Read> = reads.extract_if(.., |read| is_removed(&read.query)).collect();
+        let still_watched: HashSet<&WatchKey> = reads.iter().flat_map(|read| &read.keys).collect();
+        for key in removed.iter().flat_map(|read| &read.keys).filter(|key| !still_watched.contains(key)) {
+            let Some(referrers) = self.referrers.get_mut(key) else { continue };
+            referrers.remove(object);
+            if referrers.is_empty() {
+                self.referrers.remove(key);
+            }
+        }
+        if reads.is_empty() {
+            self.reads.remove(object);
+        }
+    }
+
+    /// Returns the objects for which the event is a change.
+    fn note_event(&mut self, key: &WatchKey, event: &LastEvent) -> BTreeSet<NamespacedName> {
+        let mut changed = BTreeSet::new();
+        for object in self.referrers.get(key).into_iter().flatten() {
+            for read in
+                self.reads.get_mut(object).into_iter().flatten().filter(|read| read.keys.contains(key))
+            {
+                read.last_event = event.clone();
+                if !read.is_current() {
+                    changed.insert(object.clone());
                 }
             }
-            index.add(key, all);
-        });
+        }
+        changed
+    }
+}
+
+#[derive(Default)]
+pub struct WatchIndex(Mutex<Index>);
+
+impl WatchIndex {
+    /// For before a read or a write of `keys`. It drops the earlier reply to `query`.
+    pub fn watch(&self, object: &NamespacedName, query: &Query, keys: impl IntoIterator<Item = WatchKey>) {
+        let keys: Vec<WatchKey> = keys.into_iter().collect();
+        let mut index = self.0.lock();
+        index.remove(object, |other| other == query);
+        for key in &keys {
+            index.referrers.entry(key.clone()).or_default().insert(object.clone());
+        }
+        let read = Read {
+            query: query.clone(),
+            keys,
+            reply: None,
+            resource_version: None,
+            last_event: LastEvent::None,
+        };
+        index.reads.entry(object.clone()).or_default().push(read);
     }
 
-    pub fn add(&self, key: &NamespacedName, more: impl IntoIterator<Item = WatchKey>) {
-        self.0.with(|index| index.add(key, more));
+    /// Keeps the reply to a query that is watched.
+    pub fn remember(
+        &self,
+        object: &NamespacedName,
+        query: &Query,
+        reply: Reply,
+        resource_version: Option<String>,
+    ) {
+        let mut index = self.0.lock();
+        if let Some(read) =
+            index.reads.get_mut(object).into_iter().flatten().find(|read| read.query == *query)
+        {
+            read.reply = Some(reply);
+            read.resource_version = resource_version;
+        }
     }
 
-    pub fn referrers_of_any(&self, kind: Kind) -> Vec<NamespacedName> {
-        self.0.with(|index| {
-            index
-                .readers
-                .iter()
-                .filter(|(watched, _)| watched.kind == kind)
-                .flat_map(|(_, keys)| keys)
-                .cloned()
-                .collect()
-        })
+    /// The last reply to `query`, if nothing that it rests on has changed.
+    pub fn cached(&self, object: &NamespacedName, query: &Query) -> Option<Reply> {
+        let index = self.0.lock();
+        index.reads.get(object)?.iter().find(|read| read.query == *query && read.is_current())?.reply.clone()
     }
 
-    pub fn referrers_of(&self, watched: &WatchKey) -> Vec<NamespacedName> {
-        self.0.with(|index| index.readers.get(watched).into_iter().flatten().cloned().collect())
+    pub fn unwatch(&self, object: &NamespacedName, query: &Query) {
+        self.0.lock().remove(object, |other| other == query);
+    }
+
+    pub fn forget(&self, object: &NamespacedName) {
+        self.0.lock().remove(object, |_| true);
+    }
+
+    /// Returns the objects to wake. `resource_version` is absent for a deletion.
+    pub fn note_change(&self, key: &WatchKey, resource_version: Option<&str>) -> Vec<NamespacedName> {
+        let event =
+            resource_version.map_or(LastEvent::Unknown, |version| LastEvent::Changed(version.to_owned()));
+        self.0.lock().note_event(key, &event).into_iter().collect()
+    }
+
+    /// For when a watch may have missed events. Returns the objects that have read anything of this kind.
+    pub fn note_resync(&self, kind: Kind) -> Vec<NamespacedName> {
+        let mut index = self.0.lock();
+        let keys: Vec<WatchKey> = index.referrers.keys().filter(|key| key.kind == kind).cloned().collect();
+        let objects: BTreeSet<_> =
+            keys.iter().flat_map(|key| index.note_event(key, &LastEvent::Unknown)).collect();
+        objects.into_iter().collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::testing::name;
+
+    fn secret() -> WatchKey {
+        WatchKey::new(Kind::Data(DataKind::Secret), "team", "state")
+    }
+
+    fn index_with_reply_at(version: &str) -> WatchIndex {
+        let index = WatchIndex::default();
+        index.watch(&name("app"), &Query::Inputs, [secret()]);
+        index.remember(&name("app"), &Query::Inputs, true.into(), Some(version.into()));
+        index
+    }
+
+    fn is_cached(index: &WatchIndex) -> bool {
+        index.cached(&name("app"), &Query::Inputs).is_some()
+    }
+
+    #[test]
+    fn the_echo_of_a_write_wakes_nobody_and_keeps_the_reply() {
+        let index = index_with_reply_at("7");
+        assert_eq!(index.note_change(&secret(), Some("7")), []);
+        assert!(is_cached(&index));
+    }
+
+    #[test]
+    fn a_change_or_a_deletion_wakes_the_reader_and_drops_the_reply() {
+        for version in [Some("8"), None] {
+            let index = index_with_reply_at("7");
+            assert_eq!(index.note_change(&secret(), version), [name("app")]);
+            assert!(!is_cached(&index));
+        }
+    }
+
+    #[test]
+    fn a_change_during_a_read_drops_the_reply_of_that_read() {
+        let index = WatchIndex::default();
+        index.watch(&name("app"), &Query::Inputs, [secret()]);
+        index.note_change(&secret(), Some("8"));
+        index.remember(&name("app"), &Query::Inputs, true.into(), Some("7".into()));
+        assert!(!is_cached(&index));
+    }
+
+    #[test]
+    fn a_resync_drops_only_the_replies_of_its_kind() {
+        let index = index_with_reply_at("7");
+        assert_eq!(index.note_resync(Kind::Lease), []);
+        assert!(is_cached(&index));
+        assert_eq!(index.note_resync(secret().kind), [name("app")]);
+        assert!(!is_cached(&index));
+    }
+
+    #[test]
+    fn a_key_stays_watched_while_another_query_rests_on_it() {
+        let index = index_with_reply_at("7");
+        index.watch(&name("app"), &Query::PodReferences, [secret()]);
+        index.unwatch(&name("app"), &Query::PodReferences);
+        assert_eq!(index.note_change(&secret(), Some("8")), [name("app")]);
     }
 }

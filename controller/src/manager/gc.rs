@@ -4,11 +4,12 @@
 use std::collections::HashSet;
 use std::time::Duration;
 
-use anyhow::Result;
 use belay_api::Terraform;
 use belay_api::names::{RUN_LABEL, TERRAFORM_UID_LABEL};
-use belay_core::model::{History, Location, NamespacedName, RETENTION, Record};
+use belay_core::model::{History, Location, NamespacedName, RETENTION, Record, Result, blob_groups};
+use belay_core::object::orphan::{self, OrphanAction};
 use belay_store::api::{NOT_FOUND, tolerate};
+use belay_store::blobs::OTHER_WRITER_GRACE;
 use belay_store::documents::Versioned;
 use belay_store::owners;
 use jiff::SignedDuration;
@@ -37,6 +38,7 @@ pub async fn forever(context: &Context) {
     let of_pods = async {
         loop {
             sleep(POD_SWEEP).await;
+            context.objects.evict(|key| context.terraforms.uid_of(key).is_some());
             log_failure(pods(context).await);
         }
     };
@@ -45,11 +47,15 @@ pub async fn forever(context: &Context) {
             let _ = timeout(STORE_SWEEP, context.resync_queue.emptied()).await;
             let began = Instant::now();
             log_failure(rescue_namespaces(context).await);
-            log_failure(store(context).await);
+            let has_spared_blobs = store(context).await.unwrap_or_else(|error| {
+                log_failure(Err(error));
+                false
+            });
             // However many objects go, sweeping takes a small share of the time.
             let rest = (began.elapsed() * 5).max(SHORTEST_REST);
+            let period = if has_spared_blobs { OTHER_WRITER_GRACE / 4 } else { STORE_SWEEP };
             let _ = timeout(
-                (began.elapsed() * SPACING).clamp(STORE_SWEEP, LONGEST_REST),
+                (began.elapsed() * SPACING).clamp(period, LONGEST_REST),
                 context.gc_trigger.notified(),
             )
             .await;
@@ -135,10 +141,11 @@ async fn find(context: &Context, key: &NamespacedName) -> Result<Option<ObjectMe
     Ok(api.get_metadata_opt(&key.name).await?.map(|object| object.metadata))
 }
 
-async fn store(context: &Context) -> Result<()> {
+/// Returns whether it spared blobs that another writer may be about to name.
+async fn store(context: &Context) -> Result<bool> {
     let settled_until = context.blobs.settled_until();
     // Listed before the documents, so that a blob which is written in between is not even considered.
-    let groups = context.blobs.groups().await?;
+    let groups = context.blobs.list_groups().await?;
     // What the watch lacks is only suspected to be gone, and is looked for before anything is done about it.
     for key in context.run_limiter.keys().into_iter().filter(|key| context.terraforms.uid_of(key).is_none()) {
         if matches!(uid_of(context, &key).await, Ok(None)) {
@@ -158,7 +165,7 @@ async fn store(context: &Context) -> Result<()> {
     };
     context.documents.for_each(keep_blobs).await?;
     let keep_blobs = |history: Versioned<History>| {
-        named.extend(history.value.versions.iter().map(|kept| kept.blob.group.clone()));
+        named.extend(blob_groups(&history.value));
         let is_needed = needed.contains(&history.value.location.identity());
         histories
             .extend((!is_needed || history.value.missing_since.is_some()).then_some((history, is_needed)));
@@ -171,25 +178,24 @@ async fn store(context: &Context) -> Result<()> {
     for (history, is_needed) in histories {
         log_failure(expire_history(context, history, is_needed).await);
     }
-    let own = context.options.watch_label_selector.id();
-    let (ours, others): (Vec<_>, Vec<_>) = groups
-        .into_iter()
-        .filter(|(group, _)| !named.contains(group))
-        .partition(|(group, _)| belay_store::blobs::shard_of(group) == own);
-    context.blobs.collect(ours, settled_until).await?;
-    for (group, chunks) in others.into_iter().filter(|_| own.is_none()) {
-        if is_gone(context, belay_store::blobs::shard_of(&group)).await? {
-            context.blobs.delete_chunks(chunks).await?;
+    let own_shard = context.options.watch_label_selector.id();
+    let mut has_spared_blobs = false;
+    for (name, group) in groups.into_iter().filter(|(name, _)| !named.contains(name)) {
+        let shard = belay_store::blobs::shard_of(&name);
+        if shard == own_shard || (own_shard.is_none() && is_gone(context, shard).await?) {
+            has_spared_blobs |= group.is_used_by_other_writer;
+            context.blobs.collect(&name, group, settled_until).await?;
         }
     }
+    context.blobs.forget_settled_writes(settled_until).await;
     info!(blobs = named.len(), "swept the store");
-    Ok(())
+    Ok(has_spared_blobs)
 }
 
 async fn is_gone(context: &Context, shard: Option<&str>) -> Result<bool> {
     let leases = Api::<Lease>::namespaced(context.client.clone(), &context.options.namespace);
     let renewed = leases.get_opt(&shard::lease_name(shard)).await?.and_then(|lease| lease.spec?.renew_time);
-    Ok(renewed.is_none_or(|at| context.clock.now().duration_since(at.0) > SHARD_GONE))
+    Ok(renewed.is_none_or(|at| context.environment.clock.now().duration_since(at.0) > SHARD_GONE))
 }
 
 async fn drop_record(context: &Context, mut stored: Versioned<Record>) -> Result<()> {
@@ -199,23 +205,23 @@ async fn drop_record(context: &Context, mut stored: Versioned<Record>) -> Result
     {
         return Ok(());
     }
-    let now = context.clock.now();
+    let now = context.environment.clock.now();
     if stored.age.is_newly_restored(now) {
         // The rest of its backup may be yet to come, so only the lock of its run goes.
         return release_idle_lock(context, record).await;
     }
     owners::release_all(&context.documents, record).await?;
-    match (record.unrecovered_run(), record.gone_at) {
-        (Some(run), None) => {
+    match orphan::decide(record, record.gone_at.map(|since| stored.age.time_since(since, now)), now) {
+        OrphanAction::MarkGone(next) => {
             warn!(
                 namespace = record.namespace,
-                run = run.name,
+                name = record.name,
                 "an object went before its apply was recorded; keeping its journal"
             );
-            return context.documents.update(&mut stored, |record| record.gone_at = Some(now)).await;
+            return context.documents.save_record(&mut stored, next).await;
         }
-        (Some(_), Some(since)) if stored.age.time_since(since, now) < RETENTION => return Ok(()),
-        _ => {}
+        OrphanAction::Keep => return Ok(()),
+        OrphanAction::Delete => {}
     }
     release_idle_lock(context, record).await?;
     context.documents.delete(&stored).await?;
@@ -224,20 +230,16 @@ async fn drop_record(context: &Context, mut stored: Versioned<Record>) -> Result
     Ok(())
 }
 
-/// The lock of a run that began to apply stays, as the only sign that the state lacks changes.
 async fn release_idle_lock(context: &Context, record: &Record) -> Result<()> {
-    if let Some(run) =
-        record.current.as_ref().filter(|run| !run.began_to_apply() && record.pending_recovery.is_none())
-        && let Some(location) = &run.inputs.location
-    {
-        context.locks.release(location, &run.lock_id).await?;
+    match orphan::idle_lock(record) {
+        Some((location, id)) => context.locks.release(location, id).await,
+        None => Ok(()),
     }
-    Ok(())
 }
 
 /// While an object has the state on record, its history may be the only copy, and does not age.
 async fn expire_history(context: &Context, mut history: Versioned<History>, is_needed: bool) -> Result<()> {
-    let (location, now) = (&history.value.location, context.clock.now());
+    let (location, now) = (&history.value.location, context.environment.clock.now());
     let secrets = Api::<Secret>::namespaced(context.client.clone(), &location.namespace);
     let is_alive = is_needed || secrets.get_metadata_opt(&location.secret_name()).await?.is_some();
     match (is_alive, history.value.missing_since) {

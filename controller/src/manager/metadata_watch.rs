@@ -5,9 +5,9 @@ use std::fmt::Debug;
 use std::pin::pin;
 use std::time::Duration;
 
-use belay_store::api::{is_kind_missing, is_watch_expired};
+use belay_core::model::api_error::{is_kind_missing, is_watch_expired};
 use futures::TryStreamExt;
-use kube::api::{Api, ListParams, ObjectMeta, WatchEvent, WatchParams};
+use kube::api::{Api, ListParams, ObjectMeta, WatchEvent as ApiEvent, WatchParams};
 use kube::{Resource, ResourceExt};
 use serde::de::DeserializeOwned;
 use tokio::time::{sleep, timeout};
@@ -18,19 +18,21 @@ pub const AFTER_WATCH_ERROR: Duration = Duration::from_secs(3);
 /// The API server is asked to end each watch after 290 s, so one that lasts longer has lost its connection.
 const LONGEST_WATCH: Duration = Duration::from_secs(300);
 
-pub enum News<'a> {
+pub enum WatchEvent<'a> {
     Changed(&'a ObjectMeta),
+    Deleted(&'a ObjectMeta),
     /// Anything may have changed until now, as at the beginning and after a long break.
-    Gap,
+    Resync,
 }
 
-pub async fn follow<K>(api: Api<K>, params: WatchParams, tell: impl Fn(News<'_>))
+pub async fn watch_without_list<K>(api: Api<K>, params: WatchParams, on_event: impl Fn(WatchEvent<'_>))
 where
     K: Resource + Clone + DeserializeOwned + Debug,
 {
     let mut version = None;
     loop {
-        let Ok(Err(error)) = timeout(LONGEST_WATCH, resume(&api, &params, &mut version, &tell)).await else {
+        let Ok(Err(error)) = timeout(LONGEST_WATCH, resume(&api, &params, &mut version, &on_event)).await
+        else {
             continue;
         };
         match &error {
@@ -46,7 +48,7 @@ async fn resume<K>(
     api: &Api<K>,
     params: &WatchParams,
     version: &mut Option<String>,
-    tell: &impl Fn(News<'_>),
+    on_event: &impl Fn(WatchEvent<'_>),
 ) -> kube::Result<()>
 where
     K: Resource + Clone + DeserializeOwned + Debug,
@@ -54,18 +56,22 @@ where
     if version.is_none() {
         // With a selector, the API server would read on until something matches.
         *version = api.list(&ListParams::default().limit(1)).await?.metadata.resource_version;
-        tell(News::Gap);
+        on_event(WatchEvent::Resync);
     }
     let from = version.clone().unwrap_or_default();
     let mut events = pin!(api.watch(params, &from).await?);
     while let Some(event) = events.try_next().await? {
         *version = match event {
-            WatchEvent::Added(object) | WatchEvent::Modified(object) | WatchEvent::Deleted(object) => {
-                tell(News::Changed(object.meta()));
+            ApiEvent::Added(object) | ApiEvent::Modified(object) => {
+                on_event(WatchEvent::Changed(object.meta()));
                 object.resource_version()
             }
-            WatchEvent::Bookmark(bookmark) => Some(bookmark.metadata.resource_version),
-            WatchEvent::Error(status) => return Err(kube::Error::Api(status)),
+            ApiEvent::Deleted(object) => {
+                on_event(WatchEvent::Deleted(object.meta()));
+                object.resource_version()
+            }
+            ApiEvent::Bookmark(bookmark) => Some(bookmark.metadata.resource_version),
+            ApiEvent::Error(status) => return Err(kube::Error::Api(status)),
         };
     }
     Ok(())
@@ -120,12 +126,14 @@ mod tests {
             }
         };
         let heard = Shared::new(Vec::new());
-        let hear = |news: News<'_>| match news {
-            News::Changed(meta) => heard.with(|all| all.push(meta.name.clone().unwrap())),
-            News::Gap => heard.with(|all| all.push("gap".to_owned())),
+        let hear = |event: WatchEvent<'_>| match event {
+            WatchEvent::Changed(meta) | WatchEvent::Deleted(meta) => {
+                heard.with(|all| all.push(meta.name.clone().unwrap()))
+            }
+            WatchEvent::Resync => heard.with(|all| all.push("gap".to_owned())),
         };
         tokio::select! {
-            () = follow(Api::<Secret>::all(config.try_into().unwrap()), WatchParams::default(), hear) => {}
+            () = watch_without_list(Api::<Secret>::all(config.try_into().unwrap()), WatchParams::default(), hear) => {}
             () = script => {}
         }
         assert_eq!(heard.with(std::mem::take), ["gap", "MODIFIED", "gap", "DELETED"]);

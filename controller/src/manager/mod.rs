@@ -13,6 +13,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Weak};
 
 use anyhow::Result;
+use belay_core::protocol::Settings;
 use belay_store::Shared;
 use belay_store::blobs::BlobStore;
 use belay_store::documents::DocumentStore;
@@ -21,11 +22,14 @@ use futures::channel::mpsc::unbounded;
 use kube::Client;
 use kube::api::Api;
 use kube::runtime::controller::{self, Action, Controller};
-use kube::runtime::reflector::{self};
+use kube::runtime::reflector;
+use parking_lot::Mutex;
 use tokio::sync::Notify;
 use tracing::debug;
 
+use crate::cache::objects::ObjectCache;
 use crate::cache::terraforms::{self, TerraformCache};
+use crate::cache::watch_cache::WatchCaches;
 use crate::cache::watch_index::WatchIndex;
 use crate::context::{Context, Environment, MAX_CONCURRENT_RECONCILES};
 use crate::egress::{Egress, Proxies};
@@ -79,7 +83,7 @@ impl Manager {
         run(self.clone()).await
     }
 
-    fn at_work(&self) -> Option<Arc<Context>> {
+    fn ready_context(&self) -> Option<Arc<Context>> {
         self.leader_context
             .with(|term| term.upgrade())
             .filter(|context| context.has_listed.load(Ordering::Relaxed))
@@ -89,19 +93,33 @@ impl Manager {
 async fn run(process: Manager) -> Result<()> {
     let Manager { client, options, identity, egress, notifier, counters, leader_context, environment } =
         process;
-    let Environment { clock, new_id, dial } = environment;
+    let clock = environment.clock;
+    let settings = Arc::new(Settings {
+        namespace: options.namespace.clone(),
+        identity,
+        runner_image: options.runner_image.clone(),
+        allow_break_glass: options.allow_break_the_glass,
+        runner_creation_timeout: options.runner_creation_timeout,
+        warm_runner_idle_timeout: options.warm_runner_idle_timeout,
+        disabled_rule: environment.disabled_rule,
+    });
+    let watched = WatchCaches::default();
     let secrets = Api::namespaced(client.clone(), &options.namespace);
-    let (documents, blobs) = (
-        DocumentStore { secrets: secrets.clone(), clock: clock },
-        BlobStore::new(secrets.clone(), options.watch_label_selector.id(), clock),
-    );
+    let documents = DocumentStore { secrets: secrets.clone(), clock };
+    let blobs =
+        BlobStore::new(secrets.clone(), options.watch_label_selector.id(), &(environment.new_id)(), clock);
     let (trigger, wakes) = unbounded();
     let trigger = ReconcileTrigger(trigger);
     let (objects, writer) = reflector::store();
     let context = Arc::new(Context {
-        authority: CertificateAuthority::load_or_create(&secrets, &options).await?,
-        states: StateStore { client: client.clone(), documents: documents.clone(), blobs: blobs.clone() },
-        locks: StateLocks(client.clone()),
+        authority: CertificateAuthority::open(&secrets, &options, clock).await?,
+        states: StateStore {
+            client: client.clone(),
+            documents: documents.clone(),
+            blobs: blobs.clone(),
+            namespaces: Arc::clone(&watched.namespaces),
+        },
+        locks: StateLocks { client: client.clone(), leases: Arc::clone(&watched.leases) },
         run_limiter: RunLimiter::new(options.concurrent.get(), trigger.clone()),
         resync_queue: ResyncQueue::default(),
         sessions: RunnerSessions::default(),
@@ -110,20 +128,20 @@ async fn run(process: Manager) -> Result<()> {
         metrics: Metrics::new(counters),
         has_listed: AtomicBool::new(false),
         terraforms: TerraformCache(objects.clone()),
-        policies_noted: Shared::default(),
-        discarded_pods: Shared::default(),
+        objects: ObjectCache::default(),
+        checked_accounts: Mutex::default(),
+        discarded_pods: Mutex::default(),
         reviews: BackgroundTasks::new(trigger.clone()),
         health_checks: BackgroundTasks::new(trigger.clone()),
         gc_trigger: Notify::new(),
         sources: Sources::new(client.clone(), options.clone(), blobs.clone(), &egress, trigger.clone()),
-        clock,
-        new_id,
-        dial,
+        environment,
+        settings,
+        watched,
         client,
         options,
         egress,
         notifier,
-        identity,
         documents,
         blobs,
         trigger,
@@ -143,7 +161,7 @@ async fn run(process: Manager) -> Result<()> {
         });
     let once_listed = async {
         let _ = objects.wait_until_ready().await;
-        tokio::join!(context.resync_queue.work_off(&context.trigger), gc::forever(&context))
+        tokio::join!(context.resync_queue.drain(&context.trigger), gc::forever(&context))
     };
     tokio::join!(passes, once_listed, watches::references(&context), context.authority.rotate_forever());
     Ok(())

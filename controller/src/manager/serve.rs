@@ -25,7 +25,7 @@ pub async fn probes(manager: &Manager, election: &Election) -> Result<()> {
         let health = election.health.clone();
         let manager = manager.clone();
         async move || {
-            let is_reconciling = manager.at_work().is_some();
+            let is_reconciling = manager.ready_context().is_some();
             probe_response(health.lock().readiness(is_reconciling, stale_after, Instant::now()))
         }
     };
@@ -51,7 +51,7 @@ pub async fn metrics(manager: &Manager) -> Result<()> {
 }
 
 fn render(manager: &Manager) -> Result<String, std::fmt::Error> {
-    let context = manager.at_work();
+    let context = manager.ready_context();
     let leader = context.as_ref().map(|context| {
         context.metrics.retain(|key| context.terraforms.uid_of(key).is_some());
         (&context.metrics, context.run_limiter.load(context.resync_queue.size()))

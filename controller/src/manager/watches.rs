@@ -1,4 +1,5 @@
-//! Turns changes in the cluster into passes. Of all but Terraform objects only metadata is watched, and none is kept.
+//! Turns changes in the cluster into reconciles, and keeps the caches current. Of Secrets, ConfigMaps and sources only
+//! the metadata is watched, and none is kept.
 
 use std::collections::HashSet;
 use std::fmt::Debug;
@@ -13,21 +14,22 @@ use belay_core::model::{BACKEND_SELECTOR, NamespacedName};
 use futures::future::join_all;
 use futures::{Stream, StreamExt, TryStreamExt};
 use k8s_openapi::api::coordination::v1::Lease;
-use k8s_openapi::api::core::v1::{ConfigMap, Pod, Secret, ServiceAccount};
+use k8s_openapi::api::core::v1::{ConfigMap, Namespace, Pod, Secret, ServiceAccount};
 use k8s_openapi::api::networking::v1::NetworkPolicy;
-use kube::Resource;
 use kube::api::{Api, DynamicObject, ObjectMeta, PartialObjectMeta, WatchParams};
 use kube::runtime::WatchStreamExt;
 use kube::runtime::reflector::store::Writer;
 use kube::runtime::watcher::{self, Config, Event, watcher};
+use kube::{Resource, ResourceExt};
 use serde::de::DeserializeOwned;
 use tracing::warn;
 
-use super::metadata_watch::{AFTER_WATCH_ERROR, News, follow};
+use super::metadata_watch::{AFTER_WATCH_ERROR, WatchEvent, watch_without_list};
 use crate::cache::terraforms::TerraformSummary;
+use crate::cache::watch_cache::{CachedPod, WatchCache};
 use crate::cache::watch_index::{Kind, WatchKey};
 use crate::context::Context;
-use crate::scheduling::resync_queue::Likelihood;
+use crate::scheduling::resync_queue::ResyncPriority;
 use crate::source::fetch::{SOURCE_KINDS, source_resource};
 
 pub fn objects(
@@ -52,24 +54,20 @@ pub fn objects(
             writer.apply_watcher_event(&event);
             match event {
                 Event::Apply(summary) => {
-                    context.wake_all(
-                        context.watch_index.referrers_of(&watched(Kind::Terraform, summary.meta())),
-                    );
+                    wake_referrers(&context, Kind::Terraform, summary.meta(), None);
                     return is_news.then_some(summary);
                 }
                 Event::Delete(summary) => {
                     context.forget(&summary.name());
-                    context.wake_all(
-                        context.watch_index.referrers_of(&watched(Kind::Terraform, summary.meta())),
-                    );
+                    wake_referrers(&context, Kind::Terraform, summary.meta(), None);
                 }
                 Event::InitDone => {
                     for (key, is_settled) in std::mem::take(&mut listed) {
                         context
                             .resync_queue
-                            .add([key], if is_settled { Likelihood::Nothing } else { Likelihood::Work });
+                            .add([key], if is_settled { ResyncPriority::Low } else { ResyncPriority::High });
                     }
-                    after_a_gap(&context, Kind::Terraform);
+                    resync(&context, Kind::Terraform);
                     context.has_listed.store(true, Ordering::Relaxed);
                 }
                 Event::Init | Event::InitApply(_) => {}
@@ -80,80 +78,124 @@ pub fn objects(
 }
 
 /// Anything may have changed, or gone, while a watch was down.
-fn after_a_gap(context: &Context, kind: Kind) {
-    context.resync_queue.add(context.watch_index.referrers_of_any(kind), Likelihood::Nothing);
+fn resync(context: &Context, kind: Kind) {
+    context.resync_queue.add(context.watch_index.note_resync(kind), ResyncPriority::Low);
 }
 
-fn watched(kind: Kind, meta: &ObjectMeta) -> WatchKey {
-    WatchKey::new(
-        kind,
-        meta.namespace.as_deref().unwrap_or_default(),
-        meta.name.as_deref().unwrap_or_default(),
+/// `resource_version` is absent for a deletion.
+fn wake_referrers(context: &Context, kind: Kind, metadata: &ObjectMeta, resource_version: Option<&str>) {
+    let NamespacedName { namespace, name } = name_of(metadata);
+    let name = if kind == Kind::NetworkPolicies { "" } else { &name };
+    context
+        .wake_all(context.watch_index.note_change(&WatchKey::new(kind, &namespace, name), resource_version));
+}
+
+fn name_of(metadata: &ObjectMeta) -> NamespacedName {
+    NamespacedName::new(
+        metadata.namespace.as_deref().unwrap_or_default(),
+        metadata.name.as_deref().unwrap_or_default(),
     )
 }
 
 /// Wakes objects when their pod, their source, or something else that they read has changed.
 pub async fn references(context: &Context) {
+    tokio::join!(uncached_kinds(context), cached_kinds(context), runner_pods(context));
+}
+
+async fn uncached_kinds(context: &Context) {
     let client = || context.client.clone();
-    let elsewhere = format!("metadata.namespace!={}", context.options.namespace);
-    let of_tenants = || WatchParams::default().fields(&elsewhere);
-    let wake_readers = |kind: Kind| {
-        move |news: News<'_>| match news {
-            News::Changed(meta) => context.wake_all(context.watch_index.referrers_of(&watched(kind, meta))),
-            News::Gap => after_a_gap(context, kind),
+    let params = || WatchParams::default().fields(&outside_own_namespace(context));
+    let on_event = |kind: Kind| {
+        move |event: WatchEvent<'_>| match event {
+            WatchEvent::Changed(metadata) => {
+                wake_referrers(context, kind, metadata, metadata.resource_version.as_deref())
+            }
+            WatchEvent::Deleted(metadata) => wake_referrers(context, kind, metadata, None),
+            WatchEvent::Resync => resync(context, kind),
         }
-    };
-    let wake_owner = |change: Change<'_>| {
-        let pod = context.discarded_pods.with(|discarded| pod_with_news(change, discarded));
-        pod.and_then(owner_of).iter().for_each(|(key, _)| context.trigger.wake(key));
-    };
-    let wake_namespace = |change: Change<'_>| {
-        let (Change::Listed(policy) | Change::Touched(policy) | Change::Gone(policy)) = change else {
-            return;
-        };
-        let is_there = |key: &NamespacedName| Some(&key.namespace) == policy.namespace.as_ref();
-        context.wake_all(context.policies_noted.with(|noted| noted.extract_if(is_there).collect()));
     };
     let sources = SOURCE_KINDS.map(|kind| {
         let api = Api::<PartialObjectMeta<DynamicObject>>::all_with(client(), &source_resource(kind));
-        follow(api, of_tenants(), wake_readers(Kind::Source(kind)))
+        watch_without_list(api, params(), on_event(Kind::Source(kind)))
     });
+    let secrets = Api::<PartialObjectMeta<Secret>>::all(client());
+    let config_maps = Api::<PartialObjectMeta<ConfigMap>>::all(client());
     tokio::join!(
-        watch(
-            Api::<PartialObjectMeta<Pod>>::all(client()),
-            Config::default().labels(TERRAFORM_UID_LABEL),
-            wake_owner
-        ),
-        follow(
-            Api::<PartialObjectMeta<Secret>>::all(client()),
-            of_tenants(),
-            wake_readers(Kind::Data(DataKind::Secret))
-        ),
-        follow(
-            Api::<PartialObjectMeta<ConfigMap>>::all(client()),
-            of_tenants(),
-            wake_readers(Kind::Data(DataKind::ConfigMap))
-        ),
-        follow(
-            Api::<PartialObjectMeta<Lease>>::all(client()),
-            WatchParams::default().labels(BACKEND_SELECTOR),
-            wake_readers(Kind::Lease)
-        ),
-        follow(
-            Api::<PartialObjectMeta<ServiceAccount>>::all(client()),
-            of_tenants(),
-            wake_readers(Kind::ServiceAccount)
-        ),
-        watch(
-            Api::<PartialObjectMeta<NetworkPolicy>>::all(client()),
-            Config::default().fields(&elsewhere),
-            wake_namespace
-        ),
+        watch_without_list(secrets, params(), on_event(Kind::Data(DataKind::Secret))),
+        watch_without_list(config_maps, params(), on_event(Kind::Data(DataKind::ConfigMap))),
         join_all(sources),
     );
 }
 
-fn pod_with_news<'a>(change: Change<'a>, discarded: &mut HashSet<String>) -> Option<&'a ObjectMeta> {
+async fn cached_kinds(context: &Context) {
+    let caches = &context.watched;
+    let of_tenants = || Config::default().fields(&outside_own_namespace(context));
+    let on_change = |kind: Kind| {
+        move |change: Change<'_>| match change {
+            Change::Touched(metadata) | Change::Gone(metadata) => {
+                wake_referrers(context, kind, metadata, None)
+            }
+            Change::ListEnded => resync(context, kind),
+            Change::Listed(_) => {}
+        }
+    };
+    let namespace = |it: PartialObjectMeta<Namespace>| without_managed_fields(it.metadata);
+    let account = |it: PartialObjectMeta<ServiceAccount>| ObjectMeta {
+        labels: it.metadata.labels,
+        annotations: it.metadata.annotations,
+        ..ObjectMeta::default()
+    };
+    let policy = |it: NetworkPolicy| it.spec;
+    let lease = |it: Lease| Lease { metadata: without_managed_fields(it.metadata), ..it };
+    tokio::join!(
+        reflect(context, Config::default(), &caches.namespaces, namespace, on_change(Kind::Namespace)),
+        reflect(context, of_tenants(), &caches.service_accounts, account, on_change(Kind::ServiceAccount)),
+        reflect(context, of_tenants(), &caches.network_policies, policy, on_change(Kind::NetworkPolicies)),
+        reflect(
+            context,
+            Config::default().labels(BACKEND_SELECTOR),
+            &caches.leases,
+            lease,
+            on_change(Kind::Lease)
+        ),
+    );
+}
+
+async fn runner_pods(context: &Context) {
+    let summarize = |pod: Pod| CachedPod {
+        owner_uid: pod.labels().get(TERRAFORM_UID_LABEL).cloned().unwrap_or_default(),
+        is_deleted: pod.metadata.deletion_timestamp.is_some(),
+        running: has_a_run(&pod.metadata)
+            .then(|| Arc::new(Pod { metadata: without_managed_fields(pod.metadata), ..pod })),
+    };
+    let wake_owner = |change: Change<'_>| {
+        let is_gone = matches!(change, Change::Gone(_));
+        let pod = changed_pod(change, &mut context.discarded_pods.lock());
+        let Some((key, _)) = pod.and_then(owner_of) else { return };
+        if is_gone {
+            context.objects.mark_stale(&key);
+        }
+        context.trigger.wake(&key);
+    };
+    reflect(
+        context,
+        Config::default().labels(TERRAFORM_UID_LABEL),
+        &context.watched.pods,
+        summarize,
+        wake_owner,
+    )
+    .await;
+}
+
+fn outside_own_namespace(context: &Context) -> String {
+    format!("metadata.namespace!={}", context.options.namespace)
+}
+
+fn without_managed_fields(metadata: ObjectMeta) -> ObjectMeta {
+    ObjectMeta { managed_fields: None, ..metadata }
+}
+
+fn changed_pod<'a>(change: Change<'a>, discarded: &mut HashSet<String>) -> Option<&'a ObjectMeta> {
     match change {
         Change::Listed(pod) => has_a_run(pod).then_some(pod),
         Change::Touched(pod) => (!discarded.contains(pod.uid.as_ref()?)).then_some(pod),
@@ -197,19 +239,45 @@ enum Change<'a> {
     Gone(&'a ObjectMeta),
 }
 
-async fn watch<K>(api: Api<K>, config: Config, on_change: impl Fn(Change<'_>))
-where
-    K: Resource + Clone + DeserializeOwned + Debug + Send + 'static,
+/// Keeps `cache` current, and calls `on_change` after each change to it. After an error it lists again, and the cache
+/// answers nothing until then.
+async fn reflect<K, V: Clone>(
+    context: &Context,
+    config: Config,
+    cache: &WatchCache<V>,
+    summarize: impl Fn(K) -> V,
+    on_change: impl Fn(Change<'_>),
+) where
+    K: Resource<DynamicType = ()> + Clone + DeserializeOwned + Debug + Send + 'static,
 {
-    let mut changes = pin!(pausing_on_errors(watcher(api, config)));
-    while let Some(change) = changes.next().await {
-        match change {
-            Ok(Event::Apply(object)) => on_change(Change::Touched(object.meta())),
-            Ok(Event::Delete(object)) => on_change(Change::Gone(object.meta())),
-            Ok(Event::InitApply(object)) => on_change(Change::Listed(object.meta())),
-            Ok(Event::InitDone) => on_change(Change::ListEnded),
-            Ok(Event::Init) | Err(_) => {}
+    let insert = |object: K| {
+        let metadata = object.meta().clone();
+        cache.insert(name_of(&metadata), summarize(object));
+        metadata
+    };
+    loop {
+        let mut events = pin!(watcher(Api::<K>::all(context.client.clone()), config.clone()));
+        while let Some(event) = events.next().await {
+            match event {
+                Ok(Event::Init) => cache.clear(),
+                Ok(Event::InitApply(object)) => on_change(Change::Listed(&insert(object))),
+                Ok(Event::InitDone) => {
+                    cache.mark_synced();
+                    on_change(Change::ListEnded);
+                }
+                Ok(Event::Apply(object)) => on_change(Change::Touched(&insert(object))),
+                Ok(Event::Delete(object)) => {
+                    cache.remove(&name_of(object.meta()));
+                    on_change(Change::Gone(object.meta()));
+                }
+                Err(error) => {
+                    warn!(%error, "a watch failed and will be resumed");
+                    break;
+                }
+            }
         }
+        cache.clear();
+        tokio::time::sleep(AFTER_WATCH_ERROR).await;
     }
 }
 
@@ -237,11 +305,11 @@ mod tests {
         let mut discarded = HashSet::from(["done", "missed"].map(str::to_owned));
         for (pod, is_news) in [(pod("done"), false), (pod("evicted"), true)] {
             for change in [Change::Touched(&pod), Change::Gone(&pod)] {
-                assert_eq!(pod_with_news(change, &mut discarded).is_some(), is_news);
+                assert_eq!(changed_pod(change, &mut discarded).is_some(), is_news);
             }
         }
         assert_eq!(discarded.len(), 1);
-        assert_eq!(pod_with_news(Change::ListEnded, &mut discarded), None);
+        assert_eq!(changed_pod(Change::ListEnded, &mut discarded), None);
         assert!(discarded.is_empty());
     }
 }

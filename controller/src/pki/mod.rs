@@ -53,11 +53,6 @@ pub struct CertificateAuthority {
 }
 
 impl CertificateAuthority {
-    /// The same as [`Self::open`], on the system's clock.
-    pub async fn load_or_create(secrets: &Api<Secret>, options: &Options) -> Result<Self> {
-        Self::open(secrets, options, Clock::default()).await
-    }
-
     /// Creates the Secret if it is missing. Nothing is cached until [`Self::rotate_forever`] runs.
     pub async fn open(secrets: &Api<Secret>, options: &Options, clock: Clock) -> Result<Self> {
         let authority = Self {

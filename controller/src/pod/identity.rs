@@ -30,7 +30,7 @@ const CREDENTIAL_DIRECTORIES: [&str; 4] = ["/.aws", "/.azure", "/.config/gcloud"
 const CREDENTIAL_FILE_VARIABLES: [&str; 4] = ["AWS_CONFIG_FILE", "CREDENTIALS", "KUBE_CONFIG", "KUBECONFIG"];
 
 /// `pod` is as the cluster admitted it. Returns a description of the first evidence of an identity.
-pub fn sign(pod: &Pod, service_account: Option<&ObjectMeta>) -> Option<String> {
+pub fn detect_cloud_identity(pod: &Pod, service_account: Option<&ObjectMeta>) -> Option<String> {
     let spec = pod.spec.as_ref()?;
     let runner = spec.containers.iter().find(|container| container.name == RUNNER_CONTAINER)?;
     let metas = service_account.into_iter().chain([&pod.metadata]);
@@ -75,7 +75,7 @@ mod tests {
 
     fn detect(env: Value, volume: Value, mounted: &str) -> Option<String> {
         let runner = json!({"name": RUNNER_CONTAINER, "env": env, "volumeMounts": [{"name": mounted, "mountPath": "/m"}]});
-        sign(
+        detect_cloud_identity(
             &serde_json::from_value(json!({"spec": {"containers": [runner], "volumes": [volume]}})).unwrap(),
             None,
         )

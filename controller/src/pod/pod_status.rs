@@ -18,6 +18,7 @@ const NORMAL_WAIT_REASONS: [&str; 2] = ["ContainerCreating", "PodInitializing"];
 pub fn observation(pod: Option<&Pod>, now: Timestamp) -> PodObservation {
     let Some(pod) = pod else {
         return PodObservation {
+            uid: String::new(),
             state: PodState::Absent,
             is_deleted: false,
             shortened_grace: None,
@@ -34,6 +35,7 @@ pub fn observation(pod: Option<&Pod>, now: Timestamp) -> PodObservation {
         .as_ref()
         .map(|end| Duration::try_from(end.0.duration_since(now)).unwrap_or_default());
     PodObservation {
+        uid: pod.metadata.uid.clone().unwrap_or_default(),
         state: pod.status.as_ref().map_or(PodState::Starting, state),
         is_deleted: left.is_some(),
         shortened_grace: left

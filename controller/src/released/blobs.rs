@@ -22,7 +22,7 @@ use crate::source::Bundle;
 
 async fn blobs() -> BlobStore {
     let server = server_with(secrets("blobs").into_iter().map(|(_, secret)| secret)).await;
-    BlobStore::new(server.secrets.clone(), None, Clock::default())
+    BlobStore::new(server.secrets.clone(), None, "test", Clock::default())
 }
 
 fn opened<T: DeserializeOwned>(path: &str) -> T {

@@ -22,7 +22,7 @@ fn reopened<T: Document>(stored: &str) -> (Value, Value) {
 
 #[test]
 fn documents_of_the_present_formats_open_unchanged() {
-    assert_eq!([Record::FORMAT, History::FORMAT, StateOwner::FORMAT], [3, 1, 1]);
+    assert_eq!([Record::FORMAT, History::FORMAT, StateOwner::FORMAT], [4, 1, 1]);
     for (now, then) in [
         reopened::<Record>(include_str!("record-v3.json")),
         reopened::<History>(include_str!("state-v1.json")),

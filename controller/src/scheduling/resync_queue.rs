@@ -19,11 +19,11 @@ const LOW_PRIORITY_RATIO: usize = 4;
 const RECONCILE_TIMEOUT: Duration = Duration::from_secs(2);
 
 #[derive(Clone, Copy, PartialEq)]
-pub enum Likelihood {
+pub enum ResyncPriority {
     /// The object probably needs work, so it has high priority.
-    Work,
+    High,
     /// The object is probably up to date, so it has low priority.
-    Nothing,
+    Low,
 }
 
 #[derive(Default)]
@@ -37,11 +37,11 @@ struct Pending {
 }
 
 impl Pending {
-    fn add(&mut self, key: NamespacedName, likelihood: Likelihood) {
+    fn add(&mut self, key: NamespacedName, priority: ResyncPriority) {
         let is_new = self.keys.insert(key.clone());
-        match likelihood {
-            Likelihood::Work if self.in_high.insert(key.clone()) => self.high.push_back(key),
-            Likelihood::Nothing if is_new => self.low.push_back(key),
+        match priority {
+            ResyncPriority::High if self.in_high.insert(key.clone()) => self.high.push_back(key),
+            ResyncPriority::Low if is_new => self.low.push_back(key),
             _ => {}
         }
     }
@@ -73,8 +73,8 @@ pub struct ResyncQueue {
 pub type Permit = oneshot::Sender<()>;
 
 impl ResyncQueue {
-    pub fn add(&self, keys: impl IntoIterator<Item = NamespacedName>, likelihood: Likelihood) {
-        self.pending.send_modify(|pending| keys.into_iter().for_each(|key| pending.add(key, likelihood)));
+    pub fn add(&self, keys: impl IntoIterator<Item = NamespacedName>, priority: ResyncPriority) {
+        self.pending.send_modify(|pending| keys.into_iter().for_each(|key| pending.add(key, priority)));
     }
 
     /// Removes the object from the queue. Every reconcile calls this before it reads the object, whatever triggered it.
@@ -92,7 +92,7 @@ impl ResyncQueue {
         let _ = self.pending.subscribe().wait_for(|pending| pending.keys.is_empty()).await;
     }
 
-    pub async fn work_off(&self, trigger: &ReconcileTrigger) {
+    pub async fn drain(&self, trigger: &ReconcileTrigger) {
         join_all((0..CONCURRENCY).map(|_| self.worker(trigger))).await;
     }
 
@@ -124,9 +124,9 @@ mod tests {
     fn high_priority_objects_do_not_starve_the_others() {
         let mut pending = Pending::default();
         let mut seen = HashSet::new();
-        keys(0..10).into_iter().for_each(|key| pending.add(key, Likelihood::Nothing));
+        keys(0..10).into_iter().for_each(|key| pending.add(key, ResyncPriority::Low));
         for _ in 0..10 * LOW_PRIORITY_RATIO {
-            keys(10..12).into_iter().for_each(|key| pending.add(key, Likelihood::Work));
+            keys(10..12).into_iter().for_each(|key| pending.add(key, ResyncPriority::High));
             seen.extend(pending.next());
         }
         assert_eq!(seen, HashSet::from_iter(keys(0..12)));
@@ -136,11 +136,11 @@ mod tests {
     async fn objects_are_released_once_each_in_small_batches_and_by_priority() {
         let queue = ResyncQueue::default();
         let (trigger, mut woken) = futures::channel::mpsc::unbounded();
-        queue.add(keys(0..20), Likelihood::Nothing);
-        queue.add([keys(18..20), keys(18..20)].concat(), Likelihood::Work);
+        queue.add(keys(0..20), ResyncPriority::Low);
+        queue.add([keys(18..20), keys(18..20)].concat(), ResyncPriority::High);
         assert!(queue.take(&NamespacedName::new("", "0")).is_none());
         let trigger = ReconcileTrigger(trigger);
-        let mut working = Box::pin(queue.work_off(&trigger));
+        let mut working = Box::pin(queue.drain(&trigger));
         let mut order = Vec::new();
         while queue.size() > 0 {
             working.as_mut().now_or_never();

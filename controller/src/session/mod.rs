@@ -14,7 +14,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
 use anyhow::{Result, anyhow};
-use belay_core::model::{NamespacedName, Record};
+use belay_core::model::{Error, NamespacedName, Record};
 use belay_core::run::takeover::{self, LeaseDecision};
 use belay_proto::event::Detail;
 use belay_proto::{EventsRequest, LeaseAnswer, Phase};
@@ -32,6 +32,7 @@ use tracing::{Instrument, debug, warn};
 
 use self::client::Runner;
 use self::run_log::RunLog;
+use crate::cache::objects::ObjectCache;
 use crate::pki::Credentials;
 use crate::scheduling::trigger::ReconcileTrigger;
 
@@ -64,6 +65,9 @@ pub struct SessionConfig {
     pub documents: DocumentStore,
     pub blobs: BlobStore,
     pub trigger: ReconcileTrigger,
+    pub objects: ObjectCache,
+    /// False only where the simulation has switched that rule off.
+    pub stores_before_acknowledging: bool,
     pub journal_bytes: AtomicUsize,
     pub chunk_names: JournalChunkNames,
 }
@@ -73,7 +77,7 @@ struct RunnerSession {
     pod: String,
     connection: watch::Receiver<ConnectionState>,
     started: Arc<Notify>,
-    diary: watch::Sender<RunLog>,
+    log: watch::Sender<RunLog>,
     chunk_names: JournalChunkNames,
     task: JoinHandle<()>,
 }
@@ -108,35 +112,34 @@ impl RunnerSessions {
         });
         let (key, run_id, started) =
             (assignment.key.clone(), assignment.run_id.clone(), Arc::new(Notify::new()));
-        let (pod, diary, chunk_names) =
+        let (pod, log, chunk_names) =
             (assignment.pod.clone(), watch::Sender::default(), assignment.chunk_names.clone());
-        let task =
-            tokio::spawn(assignment.run(sender, Arc::clone(&started), diary.clone()).in_current_span());
+        let task = tokio::spawn(assignment.run(sender, Arc::clone(&started), log.clone()).in_current_span());
         self.0.with(|all| {
-            all.insert(key, RunnerSession { run_id, pod, connection, started, diary, chunk_names, task })
+            all.insert(key, RunnerSession { run_id, pod, connection, started, log, chunk_names, task })
         });
     }
 
-    pub fn diary<R>(
+    pub fn log<R>(
         &self,
         key: &NamespacedName,
         run_id: &str,
         use_it: impl FnOnce(&mut RunLog) -> R,
     ) -> Option<R> {
         let mut result = None;
-        self.diary_of(key, run_id)?.send_modify(|diary| result = Some(use_it(diary)));
+        self.log_of(key, run_id)?.send_modify(|log| result = Some(use_it(log)));
         result
     }
 
     /// Waits until the diary has the run's last event.
     pub async fn catch_up(&self, key: &NamespacedName, run_id: &str, patience: Duration) {
-        if let Some(diary) = self.diary_of(key, run_id) {
-            let _ = timeout(patience, diary.subscribe().wait_for(RunLog::is_complete)).await;
+        if let Some(log) = self.log_of(key, run_id) {
+            let _ = timeout(patience, log.subscribe().wait_for(RunLog::is_complete)).await;
         }
     }
 
-    fn diary_of(&self, key: &NamespacedName, run_id: &str) -> Option<watch::Sender<RunLog>> {
-        self.of_run(key, run_id, |it| it.diary.clone())
+    fn log_of(&self, key: &NamespacedName, run_id: &str) -> Option<watch::Sender<RunLog>> {
+        self.of_run(key, run_id, |it| it.log.clone())
     }
 
     /// Saves the attendant from finding out by itself that the run has started, and so that its journal is empty.
@@ -168,11 +171,11 @@ impl SessionConfig {
         self,
         connection: watch::Sender<ConnectionState>,
         started: Arc<Notify>,
-        diary: watch::Sender<RunLog>,
+        log: watch::Sender<RunLog>,
     ) {
         let mut pause = FIRST_REDIAL;
         loop {
-            let Err(error) = self.stay_connected(&connection, &started, &diary).await;
+            let Err(error) = self.stay_connected(&connection, &started, &log).await;
             debug!(error = format!("{error:#}"), "no connection to the runner");
             let since = match &*connection.borrow() {
                 ConnectionState::Down { since, .. } => *since,
@@ -195,7 +198,7 @@ impl SessionConfig {
         &self,
         connection: &watch::Sender<ConnectionState>,
         started: &Notify,
-        diary: &watch::Sender<RunLog>,
+        log: &watch::Sender<RunLog>,
     ) -> Result<Infallible> {
         let runner = match &self.dial {
             Some(dial) => Runner::new(dial(self.address).await?, &self.run_id, self.run_sequence),
@@ -209,15 +212,16 @@ impl SessionConfig {
             phase = runner.status().await?.phase();
         }
         tokio::select! {
-            ended = self.follow_events(&runner, diary) => ended?,
+            biased;
+            ended = self.follow_events(&runner, log) => ended?,
             ended = self.grant_leases(&runner) => ended?,
             ended = self.store_journal(&runner) => ended?,
         }
         Err(anyhow!("the runner closed the connection"))
     }
 
-    async fn follow_events(&self, runner: &Runner, diary: &watch::Sender<RunLog>) -> Result<()> {
-        let from = diary.borrow().next;
+    async fn follow_events(&self, runner: &Runner, log: &watch::Sender<RunLog>) -> Result<()> {
+        let from = log.borrow().next;
         let mut events =
             runner.grpc().events(EventsRequest { run_id: self.run_id.clone(), from }).await?.into_inner();
         let mut tell_at = None;
@@ -232,7 +236,7 @@ impl SessionConfig {
                 event = events.message() => event?,
             };
             let Some(event) = event else { return Ok(()) };
-            diary.send_modify(|diary| diary.note(&event));
+            log.send_modify(|log| log.note(&event));
             match event.detail {
                 Some(Detail::Phase(_)) => {
                     tell_at = None;
@@ -256,9 +260,10 @@ impl SessionConfig {
                 let record =
                     until_stored("read the run's record", || self.documents.load(&self.uid, Record::default))
                         .await;
-                match takeover::answer(&record.value, &self.run_id) {
+                match takeover::answer(record.value.current.as_ref(), &self.run_id) {
                     LeaseDecision::Withhold => {
                         // The mark may be another controller's, and a pass takes it back.
+                        self.objects.mark_stale(&self.key);
                         self.trigger.wake(&self.key);
                         sleep(STORE_RETRY).await;
                     }
@@ -291,6 +296,9 @@ impl SessionConfig {
                 runner.cut_off_journal();
                 continue;
             }
+            if !self.stores_before_acknowledging {
+                runner.acknowledge_journal(length).await?;
+            }
             if !batch.is_empty() {
                 let append = || journal::append(&self.blobs, &self.run_id, &batch, &self.chunk_names);
                 let stored_bytes = until_stored("store the journal", append).await;
@@ -309,9 +317,9 @@ impl SessionConfig {
 }
 
 /// Trouble with the API server is not trouble with the runner, and must not look like its silence.
-async fn until_stored<T, F: Future<Output = Result<T>>>(what: &str, attempt: impl Fn() -> F) -> T {
+async fn until_stored<T, F: Future<Output = Result<T, Error>>>(what: &str, attempt: impl Fn() -> F) -> T {
     loop {
-        match timeout(STORE_DEADLINE, attempt()).await.unwrap_or_else(|late| Err(late.into())) {
+        match timeout(STORE_DEADLINE, attempt()).await.unwrap_or_else(|late| Err(Error::other(late))) {
             Ok(value) => return value,
             Err(error) => warn!(error = format!("{error:#}"), "cannot {what}; the run waits"),
         }

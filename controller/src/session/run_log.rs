@@ -23,8 +23,6 @@ const MAX_ADDRESS_BYTES: usize = 200;
 pub struct RunLog {
     /// The number of the next event.
     pub next: u64,
-    /// Whether the phases or the progress have moved since this was last cleared.
-    pub has_news: bool,
     pub log_is_stored: bool,
     head: String,
     tail: VecDeque<String>,
@@ -124,7 +122,6 @@ impl RunLog {
         };
         if self.phases.last().is_none_or(|(last, _)| *last != name) && self.phases.len() < MAX_PHASES {
             self.phases.push((name, at));
-            self.has_news = true;
         }
     }
 
@@ -144,7 +141,6 @@ impl RunLog {
             Step::Failed => progress.failed += 1,
             _ => {}
         }
-        self.has_news = true;
     }
 }
 

@@ -5,10 +5,10 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 use belay_api::Reason;
-use belay_core::model::ConditionError;
+use belay_core::model::{Cause, ConditionError, Error};
 use belay_proto::Blob;
 use belay_proto::limits::TRIM_THE_SOURCE;
-use belay_store::memory::{self, MemoryReservation};
+use belay_store::memory::MemoryReservation;
 use bytes::Bytes;
 use reqwest::{Response, Url};
 use serde::Deserialize;
@@ -95,13 +95,14 @@ impl Downloader {
 
 impl Artifact {
     /// Fails with a [`ConditionError`] where the fault is the source's.
-    pub async fn download(&self, downloader: &Downloader) -> Result<Bytes> {
+    pub async fn download(&self, downloader: &Downloader) -> Result<Bytes, Error> {
         match self.get_checked(downloader).await {
-            Err(error) if !memory::is_exhausted(&error) => {
+            Ok(archive) => Ok(archive),
+            Err(error) if is_out_of_memory(&error) => Err(Error::Retry(Cause::OutOfMemory)),
+            Err(error) => {
                 let message = format!("Cannot use the artifact of revision {}: {error:#}.", self.revision);
                 Err(ConditionError::new(Reason::ArtifactFailed, message).into())
             }
-            other => other,
         }
     }
 
@@ -157,6 +158,10 @@ fn verify(digest: &str, archive: &[u8]) -> Result<()> {
     // The actual digest is not shown: with it, whoever can write a source's status could fetch any URL's content.
     ensure!(actual.eq_ignore_ascii_case(expected), "it does not match the source's digest {digest}");
     Ok(())
+}
+
+fn is_out_of_memory(error: &anyhow::Error) -> bool {
+    error.downcast_ref::<std::io::Error>().is_some_and(|error| error.kind() == ErrorKind::OutOfMemory)
 }
 
 #[cfg(test)]
@@ -216,7 +221,7 @@ mod tests {
         let artifact = Artifact { url, ..Artifact::default() };
         let downloader = reaching(&["127.0.0.1"]);
         let (refusal, _client) = tokio::join!(artifact.download(&downloader), headers_alone);
-        let message = refusal.unwrap_err().downcast::<ConditionError>().unwrap().message;
+        let message = refusal.unwrap_err().into_condition().unwrap().message;
         assert!(message.contains("limit of 256 MiB") && message.contains(".sourceignore"), "{message}");
     }
 
@@ -225,8 +230,7 @@ mod tests {
         let port = serve(axum::Router::new()).await.port();
         for host in ["127.0.0.1", "localhost"] {
             let artifact = Artifact { url: format!("http://{host}:{port}/"), ..Artifact::default() };
-            let refusal =
-                artifact.download(&reaching(&[])).await.unwrap_err().downcast::<ConditionError>().unwrap();
+            let refusal = artifact.download(&reaching(&[])).await.unwrap_err().into_condition().unwrap();
             assert!(refusal.message.contains("egress.allowReserved"), "{refusal}");
         }
     }
@@ -238,7 +242,7 @@ mod tests {
         let server = serve(axum::Router::new().fallback(async move || content)).await;
         let artifact = Artifact { url: format!("http://{server}/"), digest, ..Artifact::default() };
         let refusal = artifact.download(&reaching(&["127.0.0.1"])).await.unwrap_err();
-        let message = refusal.downcast::<ConditionError>().unwrap().message;
+        let message = refusal.into_condition().unwrap().message;
         assert!(message.contains("\"app.zip\" is a Git LFS pointer"), "{message}");
         assert!(message.contains(".sourceignore"), "{message}");
     }

@@ -1,7 +1,6 @@
 //! All that a runner is given, other than code and state.
 
-use anyhow::Result;
-use belay_core::model::BlobRef;
+use belay_core::model::{BlobRef, Error, Result};
 use belay_proto::{RunSpec, limits};
 use belay_store::blobs::BlobStore;
 use belay_store::gzip;
@@ -20,10 +19,11 @@ pub struct Bundle {
 
 impl Bundle {
     pub async fn store(&self, blobs: &BlobStore) -> Result<BlobRef> {
-        blobs.put(&gzip::compress(self.encode_to_vec().into()).await?).await
+        blobs.put_for_record(&gzip::compress(self.encode_to_vec().into()).await?).await
     }
 
     pub async fn load(blobs: &BlobStore, blob: &BlobRef) -> Result<Self> {
-        Ok(Self::decode(gzip::decompress(blobs.get(blob).await?, 2 * limits::MESSAGE).await?)?)
+        Self::decode(gzip::decompress(blobs.get(blob).await?, 2 * limits::MESSAGE).await?)
+            .map_err(Error::other)
     }
 }

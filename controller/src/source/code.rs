@@ -3,7 +3,7 @@
 use std::io;
 
 use belay_api::{DataKind, Reason, TerraformSpec};
-use belay_core::model::{BlobRef, ConditionError, invalid};
+use belay_core::model::{BlobRef, ConditionError, Error, invalid};
 use belay_proto::GitCredentials;
 use belay_store::gzip;
 use sha2::{Digest, Sha256};
@@ -104,15 +104,17 @@ impl Code {
     }
 
     /// As a gzipped tar archive.
-    pub async fn store(&self, sources: &Sources) -> anyhow::Result<BlobRef> {
+    pub async fn store(&self, sources: &Sources) -> Result<BlobRef, Error> {
         let blobs = &sources.blobs;
         match self {
-            Code::Artifact(artifact) => blobs.put(&artifact.download(&sources.downloader).await?).await,
+            Code::Artifact(artifact) => {
+                blobs.put_for_record(&artifact.download(&sources.downloader).await?).await
+            }
             Code::Commit(commit, _) => {
-                blobs.touch(&commit.archive).await;
+                blobs.touch(&commit.archive).await?;
                 Ok(commit.archive.clone())
             }
-            Code::Files(files) => blobs.put(&gzip::compress(tar(files)?.into()).await?).await,
+            Code::Files(files) => blobs.put_for_record(&gzip::compress(tar(files)?.into()).await?).await,
         }
     }
 }

@@ -2,11 +2,11 @@
 
 use std::collections::BTreeMap;
 
-use anyhow::Result;
 use belay_api::{DataKind, Reason, SourceKind, SourceRef, Terraform};
+use belay_core::model::api_error::has_reason;
 use belay_core::model::naming::is_object_name;
-use belay_core::model::{ConditionError, NamespacedName, Record, invalid};
-use belay_store::api::{NOT_FOUND, has_reason};
+use belay_core::model::{ConditionError, NamespacedName, Record, Result, invalid};
+use belay_store::api::NOT_FOUND;
 use belay_store::blobs::BlobStore;
 use k8s_openapi::ByteString;
 use k8s_openapi::api::core::v1::{ConfigMap, Secret};
@@ -86,7 +86,7 @@ pub fn watched(object: &Terraform) -> Vec<WatchKey> {
         .collect()
 }
 
-/// Fails with a [`ConditionError`] where the fault is the user's to mend, or with [`super::git::GitPollPending`].
+/// Fails with a [`ConditionError`] where the fault is the user's to mend, or with a poll of Git that is pending.
 pub async fn resolved(
     sources: &Sources,
     key: &NamespacedName,

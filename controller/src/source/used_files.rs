@@ -5,24 +5,17 @@ use std::io;
 use std::ops::ControlFlow;
 use std::path::{Path, PathBuf};
 
+use belay_core::protocol::CompareMode;
 use belay_proto::clamp;
 use belay_proto::limits::MIB;
 use sha2::{Digest, Sha256};
 
 use super::archive::{self, Entry};
+use super::external_paths;
 use super::links::{Links, NameBudget};
-use super::reach;
 
 /// These strings identify a Terraform manifest or a patch of one. Committing an approval there must not discard the plan.
 const MANIFEST_MARKERS: [&[u8]; 2] = [b"infra.contrib.fluxcd.io", b"approvePlan"];
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum CompareMode {
-    /// Ignores Markdown files and manifests, and includes the targets of links.
-    KeepPlan,
-    /// Includes every file. There is no checksum if a file may read from outside the module.
-    SkipRun,
-}
 
 /// `used` are directories and files, relative to the root of the source.
 pub fn checksum(archive: &[u8], used: &[String], mode: CompareMode) -> io::Result<Option<[u8; 32]>> {
@@ -48,7 +41,7 @@ pub fn checksum(archive: &[u8], used: &[String], mode: CompareMode) -> io::Resul
                 files.insert(name, Sha256::digest(format!("link {target:?} {resolved:?}")));
             }
         } else if is_used {
-            let beginning = entry.read_up_to(reach::MAX_TEXT_BYTES)?;
+            let beginning = entry.read_up_to(external_paths::MAX_TEXT_BYTES)?;
             if is_strict && may_read_others(&entry, &beginning, &used) {
                 return Ok(ControlFlow::Break(()));
             }
@@ -71,9 +64,9 @@ pub fn checksum(archive: &[u8], used: &[String], mode: CompareMode) -> io::Resul
 
 fn may_read_others(entry: &Entry<'_>, beginning: &[u8], used: &[PathBuf]) -> bool {
     let directory = entry.path.parent().unwrap_or(&entry.path);
-    reach::is_searched(&entry.path, beginning)
-        && (entry.size > reach::MAX_TEXT_BYTES
-            || reach::escapes_module(&String::from_utf8_lossy(beginning), directory, used))
+    external_paths::is_searched(&entry.path, beginning)
+        && (entry.size > external_paths::MAX_TEXT_BYTES
+            || external_paths::escapes_module(&String::from_utf8_lossy(beginning), directory, used))
 }
 
 fn is_document_or_manifest(entry: &Entry<'_>, beginning: &[u8]) -> bool {

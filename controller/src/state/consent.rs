@@ -2,7 +2,7 @@
 //! for an earlier namespace is handed out only with a cluster administrator's consent, which is a ConfigMap in Belay's
 //! own namespace.
 
-use anyhow::Result;
+use belay_core::model::Result;
 use belay_core::model::naming::sha256_hex;
 use belay_core::model::{Location, StateRevision};
 use jiff::Timestamp;

@@ -1,58 +1,107 @@
 //! The `kubernetes` backend's lock: a Lease whose holder is the lock's id, with no duration and no renewal.
 
-use anyhow::Result;
-use belay_core::model::{Location, LockInfo};
-use belay_store::api::{NOT_FOUND, is_namespace_terminating, tolerate};
+use std::sync::Arc;
+
+use belay_core::model::api_error::{has_reason, is_namespace_terminating};
+use belay_core::model::{Error, Location, LockInfo, Result};
+use belay_store::api::{NOT_FOUND, tolerate};
 use k8s_openapi::api::coordination::v1::Lease;
 use kube::api::{Api, DeleteParams, ObjectMeta, PostParams, Preconditions};
 use kube::{Client, ResourceExt};
 
+use crate::cache::watch_cache::WatchCache;
+
 const INFO_ANNOTATION: &str = "app.terraform.io/lock-info";
 
 #[derive(Clone)]
-pub struct StateLocks(pub Client);
+pub struct StateLocks {
+    pub client: Client,
+    /// Saves the read before a write. Every write is a compare-and-swap, so a copy that lags only costs a retry.
+    pub leases: Arc<WatchCache<Lease>>,
+}
 
 impl StateLocks {
     pub async fn holder(&self, location: &Location) -> Result<Option<LockInfo>> {
-        Ok(self.api(location).get_opt(&location.lease_name()).await?.as_ref().and_then(holder_of))
+        Ok(self.read(location).await?.as_ref().and_then(holder_of))
     }
 
-    /// Takes the lock unless someone else has it, and returns who holds it now.
-    pub async fn acquire(&self, location: &Location, us: &LockInfo) -> Result<LockInfo> {
-        let (api, name) = (self.api(location), location.lease_name());
-        let existing = api.get_opt(&name).await?;
-        if let Some(holder) = existing.as_ref().and_then(holder_of).filter(|holder| holder.id != us.id) {
-            return Ok(holder);
+    /// False if the watch shows a holder, or cannot tell.
+    pub fn looks_free(&self, location: &Location) -> bool {
+        self.cached(location).is_some_and(|lease| lease.as_ref().and_then(holder_of).is_none())
+    }
+
+    /// Takes the lock, or else returns the other holder.
+    pub async fn acquire(&self, location: &Location, us: &LockInfo) -> Result<Option<LockInfo>> {
+        if let Some(cached) =
+            self.cached(location).filter(|lease| lease.as_ref().and_then(holder_of).is_none())
+        {
+            match self.write_holder(location, cached, us).await {
+                Err(Error::Conflict) => {}
+                written => return written.map(|()| None),
+            }
         }
+        let existing = self.read(location).await?;
+        match existing.as_ref().and_then(holder_of) {
+            Some(holder) if holder.id != us.id => Ok(Some(holder)),
+            Some(holder) if holder.who == us.who => Ok(None),
+            // A recovery takes over the lock of the crashed run, and names its own pod in it.
+            _ => self.write_holder(location, existing, us).await.map(|()| None),
+        }
+    }
+
+    async fn write_holder(&self, location: &Location, existing: Option<Lease>, us: &LockInfo) -> Result<()> {
+        let name = location.lease_name();
         let is_new = existing.is_none();
         let metadata = ObjectMeta { name: Some(name.clone()), ..ObjectMeta::default() };
         let mut lease = existing.unwrap_or(Lease { metadata, spec: None });
         lease.labels_mut().extend(location.all_labels());
-        lease.annotations_mut().insert(INFO_ANNOTATION.to_owned(), serde_json::to_string(us)?);
+        lease.annotations_mut().insert(INFO_ANNOTATION.to_owned(), serde_json::json!(us).to_string());
         lease.spec.get_or_insert_default().holder_identity = Some(us.id.clone());
-        if is_new {
-            match api.create(&PostParams::default(), &lease).await {
-                // Nobody else can take the lock there either.
-                Err(error) if is_namespace_terminating(&error) => {}
-                created => drop(created?),
-            }
-        } else {
-            api.replace(&name, &PostParams::default(), &lease).await?;
+        if !is_new {
+            return self.replace(location, &lease).await;
         }
-        Ok(us.clone())
+        match self.api(location).create(&PostParams::default(), &lease).await {
+            // Nobody else can take the lock there either.
+            Err(error) if is_namespace_terminating(&error) => Ok(()),
+            created => Ok(created.map(drop)?),
+        }
     }
 
     /// Frees the lock if it has this id.
     pub async fn release(&self, location: &Location, id: &str) -> Result<()> {
-        let (api, name) = (self.api(location), location.lease_name());
-        let held =
-            api.get_opt(&name).await?.filter(|lease| holder_of(lease).is_some_and(|holder| holder.id == id));
-        if let Some(mut lease) = held {
-            lease.annotations_mut().remove(INFO_ANNOTATION);
-            lease.spec.get_or_insert_default().holder_identity = None;
-            api.replace(&name, &PostParams::default(), &lease).await?;
+        let is_held = |lease: &Lease| holder_of(lease).is_some_and(|holder| holder.id == id);
+        if let Some(cached) = self.cached(location).flatten().filter(is_held) {
+            match self.clear_holder(location, cached).await {
+                Err(Error::Conflict) => {}
+                written => return written,
+            }
         }
-        Ok(())
+        match self.read(location).await?.filter(is_held) {
+            Some(lease) => self.clear_holder(location, lease).await,
+            None => Ok(()),
+        }
+    }
+
+    async fn clear_holder(&self, location: &Location, mut lease: Lease) -> Result<()> {
+        lease.annotations_mut().remove(INFO_ANNOTATION);
+        lease.spec.get_or_insert_default().holder_identity = None;
+        self.replace(location, &lease).await
+    }
+
+    async fn replace(&self, location: &Location, lease: &Lease) -> Result<()> {
+        match self.api(location).replace(&location.lease_name(), &PostParams::default(), lease).await {
+            // The Lease has been deleted since it was read.
+            Err(error) if has_reason(&error, NOT_FOUND) => Err(Error::Conflict),
+            written => Ok(written.map(drop)?),
+        }
+    }
+
+    async fn read(&self, location: &Location) -> Result<Option<Lease>> {
+        Ok(self.api(location).get_opt(&location.lease_name()).await?)
+    }
+
+    fn cached(&self, location: &Location) -> Option<Option<Lease>> {
+        self.leases.get(&location.namespace, &location.lease_name())
     }
 
     /// Deletes the Lease unless someone holds it. Whoever locks next creates it again.
@@ -66,7 +115,7 @@ impl StateLocks {
     }
 
     fn api(&self, location: &Location) -> Api<Lease> {
-        Api::namespaced(self.0.clone(), &location.namespace)
+        Api::namespaced(self.client.clone(), &location.namespace)
     }
 }
 

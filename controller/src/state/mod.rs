@@ -8,4 +8,5 @@ mod replace;
 mod secret;
 
 pub use self::lease::StateLocks;
-pub use self::secret::{StateStore, WriteResult};
+pub use self::replace::StateSecret;
+pub use self::secret::StateStore;

@@ -1,7 +1,6 @@
 //! Terraform, unlike OpenTofu, goes on in further Secrets where a state does not fit one: NAME-part-1, and so on.
 
-use anyhow::{Result, ensure};
-use belay_core::model::Location;
+use belay_core::model::{Error, Location, Result};
 use belay_proto::Blob;
 use belay_store::api::{NOT_FOUND, tolerate};
 use belay_store::memory::MemoryReservation;
@@ -22,7 +21,9 @@ pub async fn join(secrets: &Api<Secret>, location: &Location, first: &[u8]) -> R
         if packed.len() != number * MAX_SECRET_BYTES {
             break;
         }
-        ensure!(packed.len() <= Blob::State.limit(), "{}", Blob::State.too_large());
+        if packed.len() > Blob::State.limit() {
+            return Err(Error::other(Blob::State.too_large()));
+        }
         let part =
             secrets.get_opt(&name(location, number)).await?.and_then(|part| part.data?.remove(STATE_KEY));
         charge.add(MAX_SECRET_BYTES)?;

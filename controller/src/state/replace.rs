@@ -1,9 +1,9 @@
 //! Versions of a state as users see them, and a write that a user asks for.
 
-use anyhow::Result;
 use belay_api::Reason;
 use belay_api::request::{StateHistory, StateVersion};
-use belay_core::model::{ConditionError, EarlierState, History, Location, PendingStateWrite, State};
+use belay_core::model::{ConditionError, EarlierState, History, Location, PendingStateWrite, Result, State};
+use belay_core::protocol::{StoredState, WriteResult};
 use belay_store::api::create_if_absent;
 use belay_store::gzip;
 use k8s_openapi::api::core::v1::Secret;
@@ -11,7 +11,7 @@ use kube::ResourceExt;
 use kube::api::ObjectMeta;
 
 use super::parts;
-use super::secret::{MAX_SECRET_BYTES, StateStore, WriteResult, marker_for};
+use super::secret::{StateStore, secret_content};
 
 const ID_DIGITS: usize = 12;
 const FEWEST_DIGITS: usize = 7;
@@ -23,6 +23,17 @@ pub struct StateSecret {
 }
 
 impl StateSecret {
+    pub fn summary(&self) -> StoredState {
+        StoredState {
+            resource_version: self.secret.as_ref().and_then(ResourceExt::resource_version),
+            state: self
+                .state
+                .as_ref()
+                .map(|state| state.as_ref().map(State::summary))
+                .map_err(ConditionError::clone),
+        }
+    }
+
     pub fn basis(&self) -> String {
         self.secret.as_ref().and_then(ResourceExt::resource_version).unwrap_or_default()
     }
@@ -41,7 +52,7 @@ impl StateStore {
         let secret = self.api(location).get_opt(&location.secret_name()).await?;
         let state = match self.state_in(location, secret.as_ref()).await {
             Ok(state) => Ok(state),
-            Err(error) => Err(error.downcast()?),
+            Err(error) => Err(error.into_condition()?),
         };
         Ok(StateSecret { secret, state })
     }
@@ -90,9 +101,9 @@ impl StateStore {
     pub async fn latest_with_resources(
         &self,
         location: &Location,
+        history: &History,
         earlier: Option<&EarlierState>,
     ) -> Result<Option<EarlierState>> {
-        let history = self.history(location).await?.value;
         let Some(kept) = history.versions.last().filter(|kept| !kept.is_empty) else { return Ok(None) };
         let id = version_id(&kept.sha256);
         // Versions that 775f34c wrote do not say whether they are empty.
@@ -141,9 +152,9 @@ impl StateStore {
         let (location, old) = (&pending_write.location, found.readable());
         let mut history = self.history(location).await?;
         let kept_old = match (old, old.and_then(|old| history.value.find(&old.sha256))) {
-            (Some(old), None) => {
-                Some(self.keep(location, old, &gzip::compress(old.content.clone()).await?, "").await?)
-            }
+            (Some(old), None) => Some(
+                self.store_revision(location, old, &gzip::compress(old.content.clone()).await?, "").await?,
+            ),
             (_, kept) => kept.cloned(),
         };
         let whereabouts = match (old, found.secret.as_ref().filter(|_| found.state.is_err())) {
@@ -154,7 +165,7 @@ impl StateStore {
             (None, None) => "It replaced nothing.".to_owned(),
         };
         let packed = gzip::compress(new.content.clone()).await?;
-        let kept_new = self.keep(location, new, &packed, &pending_write.lock_id()).await?;
+        let kept_new = self.store_revision(location, new, &packed, &pending_write.lock_id()).await?;
         // One write, in which neither pushes the other out.
         let add_both = |history: &mut History| {
             kept_old
@@ -163,8 +174,7 @@ impl StateStore {
             history.add(kept_new, old.map(|old| old.sha256.as_str()), self.documents.clock.now());
         };
         self.documents.update(&mut history, add_both).await?;
-        let content =
-            if packed.len() < MAX_SECRET_BYTES { packed } else { gzip::compress(marker_for(new)).await? };
+        let content = secret_content(new, packed).await?;
         Ok((self.commit(location, found.secret, content).await?, whereabouts))
     }
 

@@ -1,13 +1,17 @@
 //! Reads and writes the state's Secret.
 
-use anyhow::Result;
+use std::sync::Arc;
+
 use belay_api::Reason;
-use belay_core::model::{ConditionError, History, Location, State, StateRevision, Version};
+use belay_core::model::api_error::is_namespace_terminating;
+use belay_core::model::{
+    Cause, ConditionError, Error, History, Location, Result, State, StateRevision, Version,
+};
+use belay_core::protocol::WriteResult;
 use belay_proto::Blob;
-use belay_store::api::is_namespace_terminating;
 use belay_store::blobs::BlobStore;
 use belay_store::documents::{DocumentStore, Versioned};
-use belay_store::{gzip, memory};
+use belay_store::gzip;
 use bytes::Bytes;
 use k8s_openapi::ByteString;
 use k8s_openapi::api::core::v1::Secret;
@@ -16,6 +20,7 @@ use kube::{Client, ResourceExt};
 use serde::Deserialize;
 
 use super::parts;
+use crate::cache::watch_cache::WatchCache;
 
 pub(super) const STATE_KEY: &str = "tfstate";
 pub(super) const MAX_SECRET_BYTES: usize = 1 << 20;
@@ -27,20 +32,16 @@ struct Marker {
     belay_state_sha256: String,
 }
 
-pub(super) fn marker_for(state: &State) -> Bytes {
+/// The gzipped state, or a marker if that does not fit.
+pub(super) async fn secret_content(state: &State, packed: Bytes) -> Result<Bytes> {
+    if packed.len() < MAX_SECRET_BYTES { Ok(packed) } else { Ok(gzip::compress(marker_for(state)).await?) }
+}
+
+fn marker_for(state: &State) -> Bytes {
     let note = "This state is larger than a Secret. Belay keeps it in its own namespace.";
     serde_json::json!({ "version": 1_000_001, "note": note, "belay_state_sha256": state.sha256 })
         .to_string()
         .into()
-}
-
-#[derive(Debug, PartialEq, Eq)]
-pub enum WriteResult {
-    Done,
-    /// The Secret was changed under our lock. The new state is in the history only, as in the next case.
-    Conflict,
-    /// The Secret was removed, or its namespace takes no more.
-    NoSecret,
 }
 
 #[derive(Clone)]
@@ -48,15 +49,10 @@ pub struct StateStore {
     pub client: Client,
     pub documents: DocumentStore,
     pub blobs: BlobStore,
+    pub namespaces: Arc<WatchCache<ObjectMeta>>,
 }
 
 impl StateStore {
-    /// Fails with a [`ConditionError`] if the Secret holds something other than a state.
-    pub async fn read(&self, location: &Location) -> Result<Option<State>> {
-        let secret = self.api(location).get_opt(&location.secret_name()).await?;
-        self.state_in(location, secret.as_ref()).await
-    }
-
     /// For a state whose Secret has gone with its namespace: the latest that descends from `known`.
     pub async fn read_from_history(&self, location: &Location, known: &Version) -> Result<Option<State>> {
         let history = self.history(location).await?.value;
@@ -68,11 +64,11 @@ impl StateStore {
 
     pub(super) async fn load(&self, kept: &StateRevision) -> Result<State> {
         let content = gzip::decompress(self.blobs.get(&kept.blob).await?, Blob::State.limit()).await?;
-        State::parse(content).map_err(anyhow::Error::msg)
+        State::parse(content).map_err(Error::other)
     }
 
     /// The resource version of the state's Secret.
-    pub async fn stamp(&self, location: &Location) -> Result<Option<String>> {
+    pub async fn resource_version(&self, location: &Location) -> Result<Option<String>> {
         let secret = self.api(location).get_metadata_opt(&location.secret_name()).await?;
         Ok(secret.and_then(|secret| secret.resource_version()))
     }
@@ -94,47 +90,67 @@ impl StateStore {
             Some(kept) => {
                 StateRevision { namespace_uid: Some(namespace.uid), is_empty: state.is_empty, ..kept.clone() }
             }
-            None => self.keep(location, state, &gzip::compress(state.content.clone()).await?, "").await?,
+            None => {
+                self.store_revision(location, state, &gzip::compress(state.content.clone()).await?, "")
+                    .await?
+            }
         };
         self.documents
             .update(&mut history, |history| history.add(kept, None, self.documents.clock.now()))
             .await
     }
 
-    pub(super) async fn keep(
+    pub(super) async fn store_revision(
         &self,
         location: &Location,
         state: &State,
         packed: &[u8],
         lock_id: &str,
     ) -> Result<StateRevision> {
-        let (blob, namespace) = tokio::try_join!(self.blobs.put(packed), self.namespace(location))?;
+        let namespace_uid = match self.namespaces.get("", &location.namespace).flatten() {
+            Some(namespace) => namespace.uid.unwrap_or_default(),
+            None => self.namespace(location).await?.uid,
+        };
+        let blob = self.blobs.put(packed).await?;
         Ok(StateRevision {
             version: state.version.clone(),
             sha256: state.sha256.clone(),
             blob,
             lock_id: lock_id.to_owned(),
             at: self.documents.clock.now(),
-            namespace_uid: Some(namespace.uid),
+            namespace_uid: Some(namespace_uid),
             is_empty: state.is_empty,
             retained_until: None,
         })
     }
 
-    /// Whether `stored` is what a run that started from `base` may expect: that, or a write under its own lock.
-    pub async fn is_expected(
+    /// The id of the lock under which Belay wrote the state with this checksum.
+    pub async fn writer_of(&self, location: &Location, sha256: &str) -> Result<Option<String>> {
+        Ok(self.history(location).await?.value.find(sha256).map(|revision| revision.lock_id.clone()))
+    }
+
+    /// As [`Self::write`], with no read, for a location that was found to have no Secret and no history. It fails with
+    /// a conflict if either exists by now.
+    pub async fn write_first(&self, location: &Location, new: &State, lock_id: &str) -> Result<WriteResult> {
+        let history = Versioned::assumed(&History::key(location), History::new(location.clone()), None);
+        let content = self.add_to_history(history, new, lock_id, None).await?;
+        self.write_secret(location, None, content).await
+    }
+
+    /// Returns what the Secret is to hold.
+    async fn add_to_history(
         &self,
-        location: &Location,
-        stored: Option<&State>,
-        base: Option<&str>,
+        mut history: Versioned<History>,
+        new: &State,
         lock_id: &str,
-    ) -> Result<bool> {
-        let stored = stored.map(|state| state.sha256.as_str());
-        if stored == base {
-            return Ok(true);
-        }
-        let history = self.history(location).await?.value;
-        Ok(stored.and_then(|sha256| history.find(sha256)).is_some_and(|kept| kept.lock_id == lock_id))
+        in_force: Option<&str>,
+    ) -> Result<Bytes> {
+        let packed = gzip::compress(new.content.clone()).await?;
+        let revision = self.store_revision(&history.value.location, new, &packed, lock_id).await?;
+        self.documents
+            .update(&mut history, |history| history.add(revision, in_force, self.documents.clock.now()))
+            .await?;
+        secret_content(new, packed).await
     }
 
     /// Keeps `new` in the history, whatever else happens, and then commits it by one write. Safe to repeat.
@@ -147,7 +163,7 @@ impl StateStore {
     ) -> Result<WriteResult> {
         let existing = self.api(location).get_opt(&location.secret_name()).await?;
         let stored = match self.state_in(location, existing.as_ref()).await {
-            Err(error) if !error.is::<ConditionError>() => return Err(error),
+            Err(error) if !error.is_condition() => return Err(error),
             stored => stored.ok(),
         };
         let in_force = stored.as_ref().and_then(Option::as_ref);
@@ -156,17 +172,16 @@ impl StateStore {
             if existing.as_ref().and_then(packed_in).is_some_and(|packed| packed.len() < MAX_SECRET_BYTES) {
                 parts::remove(&self.api(location), location).await?;
             }
-            return Ok(WriteResult::Done);
+            return Ok(WriteResult::Done(None));
         }
-        // Asked before the history changes, which may drop the version that the answer rests on.
-        let is_expected = stored.is_some() && self.is_expected(location, in_force, base, lock_id).await?;
-        let packed = gzip::compress(new.content.clone()).await?;
-        let kept = self.keep(location, new, &packed, lock_id).await?;
-        let mut history = self.history(location).await?;
+        // The run may expect the state that it started from, or one that was written under its own lock. This is
+        // asked before the history changes, which may drop the version that the answer rests on.
+        let history = self.history(location).await?;
         let sum_in_force = in_force.map(|state| state.sha256.as_str());
-        self.documents
-            .update(&mut history, |history| history.add(kept, sum_in_force, self.documents.clock.now()))
-            .await?;
+        let revision_in_force = sum_in_force.and_then(|sha256| history.value.find(sha256));
+        let is_expected = stored.is_some()
+            && (sum_in_force == base || revision_in_force.is_some_and(|it| it.lock_id == lock_id));
+        let content = self.add_to_history(history, new, lock_id, sum_in_force).await?;
 
         if !is_expected && existing.is_none() {
             return Ok(WriteResult::NoSecret);
@@ -174,12 +189,23 @@ impl StateStore {
         if !is_expected || in_force.is_some_and(|stored| !new.version.descends_from(&stored.version)) {
             return Ok(WriteResult::Conflict);
         }
-        let content =
-            if packed.len() < MAX_SECRET_BYTES { packed } else { gzip::compress(marker_for(new)).await? };
         self.commit(location, existing, content).await
     }
 
     pub(super) async fn commit(
+        &self,
+        location: &Location,
+        existing: Option<Secret>,
+        content: Bytes,
+    ) -> Result<WriteResult> {
+        let result = self.write_secret(location, existing, content).await?;
+        if result != WriteResult::NoSecret {
+            parts::remove(&self.api(location), location).await?;
+        }
+        Ok(result)
+    }
+
+    async fn write_secret(
         &self,
         location: &Location,
         existing: Option<Secret>,
@@ -198,11 +224,9 @@ impl StateStore {
             api.replace(&name, &params, &secret).await
         };
         match written {
-            Ok(_) => parts::remove(&api, location).await.map(|()| WriteResult::Done),
+            Ok(secret) => Ok(WriteResult::Done(secret.resource_version())),
             Err(error) if is_namespace_terminating(&error) => Ok(WriteResult::NoSecret),
-            Err(error) => {
-                Err(anyhow::Error::new(error).context(format!("cannot write the state to Secret {name}")))
-            }
+            Err(error) => Err(Error::from(error).context(format!("cannot write the state to Secret {name}"))),
         }
     }
 
@@ -224,7 +248,7 @@ impl StateStore {
         let unpack = |packed: Bytes| gzip::decompress(packed, Blob::State.limit());
         let whole = async { unpack(parts::join(&self.api(location), location, packed).await?).await };
         let mut content = match whole.await {
-            Err(error) if !memory::is_exhausted(&error) && !error.is::<kube::Error>() => {
+            Err(Error::Retry(Cause::Other(error))) => {
                 return Err(unreadable(format!("gzip: {error}")).into());
             }
             content => content?,
@@ -240,7 +264,7 @@ impl StateStore {
         Ok(Some(State::parse(content).map_err(unreadable)?))
     }
 
-    pub(super) async fn history(&self, location: &Location) -> Result<Versioned<History>> {
+    pub async fn history(&self, location: &Location) -> Result<Versioned<History>> {
         self.documents.load(&History::key(location), || History::new(location.clone())).await
     }
 

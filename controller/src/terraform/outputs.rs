@@ -2,19 +2,21 @@
 
 use std::collections::BTreeMap;
 
-use anyhow::Result;
 use belay_api::{DataKind, Reason, Terraform};
-use belay_core::model::naming::is_object_name;
-use belay_core::model::{ConditionError, RunKind};
-use belay_store::api::{NOT_FOUND, refusal, tolerate};
+use belay_core::model::naming::{is_object_name, sha256_hex};
+use belay_core::model::{Cause, ConditionError, Error, Result};
+use belay_core::protocol::{Query, Reply, WrittenOutputs};
+use belay_core::spec::outputs_secret;
+use belay_store::api::{NOT_FOUND, tolerate};
 use k8s_openapi::ByteString;
 use k8s_openapi::api::core::v1::Secret;
 use kube::ResourceExt;
-use kube::api::{DeleteParams, PostParams};
+use kube::api::{DeleteParams, ObjectMeta, PostParams};
 use serde::Deserialize;
 use serde_json::value::RawValue;
 
-use super::Reconciler;
+use super::object::ObjectClient;
+use super::reconciler::Scope;
 use crate::cache::watch_index::{Kind, WatchKey};
 use crate::pod::owned_by;
 use crate::source::key_and_alias;
@@ -27,94 +29,129 @@ struct Output {
     value: Box<RawValue>,
 }
 
-pub struct Written {
-    pub names: Vec<String>,
-    pub in_secret: bool,
-}
-
-fn problem(message: impl Into<String>) -> ConditionError {
+fn outputs_error(message: impl Into<String>) -> ConditionError {
     ConditionError::new(Reason::OutputsWritingFailed, message)
 }
 
-/// The name of the object's outputs Secret, if it has one that can exist.
-pub(super) fn outputs_secret(object: &Terraform) -> Option<&str> {
-    let target = object.spec.write_outputs_to_secret.as_ref()?;
-    is_object_name(&target.name).then_some(&target.name)
+/// Replies as [`Query::OutputsSecret`] does. After a write, the text of that reply is a checksum of what was written.
+pub async fn read(scope: Scope<'_>, name: &str) -> Result<Reply> {
+    let query = watch(scope, name);
+    let secret = scope.client().api::<Secret>().get_metadata_opt(name).await?;
+    let resource_version = secret.as_ref().and_then(ResourceExt::resource_version);
+    Ok(scope.remember(&query, secret.map(|_| String::new()), resource_version))
 }
 
-impl Reconciler<'_> {
-    pub(super) async fn outputs_are_gone(&self) -> Result<bool> {
-        let record = &self.record.value;
-        let is_written = record.status_history.outputs_written
-            && self.desired.run_kind == RunKind::Apply
-            && !self.desired.deleting;
-        let Some(name) = outputs_secret(&self.object).filter(|_| is_written) else { return Ok(false) };
-        self.context
-            .watch_index
-            .add(&self.key, [WatchKey::new(Kind::Data(DataKind::Secret), &record.namespace, name)]);
-        Ok(self.api::<Secret>().get_metadata_opt(name).await?.is_none())
+/// After a destroy, when the values name nothing any more.
+pub async fn delete(client: ObjectClient<'_>) -> Result<()> {
+    let Some(name) = outputs_secret(client.object) else { return Ok(()) };
+    let api = client.api::<Secret>();
+    if api.get_metadata_opt(name).await?.is_some_and(|secret| client.owns(&secret)) {
+        tolerate(NOT_FOUND, api.delete(name, &DeleteParams::default()).await)?;
+    }
+    Ok(())
+}
+
+/// Without this, Kubernetes would delete the Secret with the object, while others still read it.
+pub async fn hand_over(client: ObjectClient<'_>, name: &str, successor: &ObjectMeta) -> Result<()> {
+    let api = client.api::<Secret>();
+    let Some(mut secret) = api.get_opt(name).await?.filter(|secret| client.owns(secret)) else {
+        return Ok(());
+    };
+    let theirs = owned_by(&Terraform { metadata: successor.clone(), ..client.object.clone() }, name);
+    secret.labels_mut().extend(theirs.labels.unwrap_or_default());
+    secret.owner_references_mut().retain(|owner| owner.uid != client.uid());
+    secret.owner_references_mut().extend(theirs.owner_references.unwrap_or_default());
+    api.replace(name, &PostParams::default(), &secret).await?;
+    Ok(())
+}
+
+/// `json` is what `output -json` printed. Fails with a condition where trying again would not help.
+pub async fn write(scope: Scope<'_>, json: &[u8]) -> Result<WrittenOutputs> {
+    let outputs = parse(json)?;
+    let names = outputs.keys().cloned().collect();
+    let Some(target) = &scope.object.spec.write_outputs_to_secret else {
+        return Ok(WrittenOutputs { names, in_secret: false });
+    };
+    let data = encode(&outputs, target.outputs.as_deref().unwrap_or_default())?;
+    if !is_object_name(&target.name) {
+        let message =
+            format!("spec.writeOutputsToSecret.name {:?} is not a legal name in Kubernetes.", target.name);
+        return Err(outputs_error(message).into());
+    }
+    let written = WrittenOutputs { names, in_secret: !data.is_empty() };
+    let checksum = sha256_hex(serde_json::json!((&data, target)).to_string());
+    let cached = scope.context.watch_index.cached(scope.key, &Query::OutputsSecret(target.name.clone()));
+    if scope.uses_caches
+        && matches!(cached, Some(Reply::OptionalText(last)) if last.as_ref().as_ref() == Some(&checksum))
+    {
+        return Ok(written);
     }
 
-    /// After a destroy, when the values name nothing any more.
-    pub(super) async fn remove_outputs(&self) -> Result<()> {
-        let Some(name) = outputs_secret(&self.object) else { return Ok(()) };
-        let api = self.api::<Secret>();
-        if api.get_metadata_opt(name).await?.is_some_and(|secret| self.owns(&secret)) {
-            tolerate(NOT_FOUND, api.delete(name, &DeleteParams::default()).await)?;
+    let query = watch(scope, &target.name);
+    let is_new = !scope.record.status_history.outputs_written;
+    let secret = match write_secret(scope.client(), target, data, is_new).await {
+        Err(Error::Retry(Cause::Refused(cause))) => {
+            return Err(outputs_error(format!("The cluster refused the outputs Secret: {cause}")).into());
         }
-        Ok(())
-    }
+        secret => secret?,
+    };
+    scope.remember(
+        &query,
+        secret.as_ref().map(|_| checksum),
+        secret.and_then(|secret| secret.resource_version()),
+    );
+    Ok(written)
+}
 
-    /// `json` is what `output -json` printed. Fails with a [`ConditionError`] where trying again would not help.
-    pub(super) async fn write_outputs(&self, json: &[u8]) -> Result<Written> {
-        let outputs = parse(json)?;
-        let names = outputs.keys().cloned().collect();
-        let Some(target) = &self.object.spec.write_outputs_to_secret else {
-            return Ok(Written { names, in_secret: false });
-        };
-        let data = encode(&outputs, target.outputs.as_deref().unwrap_or_default())?;
-        if !is_object_name(&target.name) {
-            return Err(problem(format!(
-                "spec.writeOutputsToSecret.name {:?} is not a legal name in Kubernetes.",
-                target.name
-            ))
-            .into());
-        }
-        let (api, params) = (self.api::<Secret>(), PostParams::default());
-        let existing = api.get_opt(&target.name).await?;
-        if existing.as_ref().is_some_and(|secret| !self.owns(secret)) {
-            let message = format!(
-                "The Secret {} exists and is not this object's. Delete it, or choose another spec.writeOutputsToSecret.name.",
-                target.name
-            );
-            return Err(problem(message).into());
-        }
-        let in_secret = !data.is_empty();
-        let mut secret = existing.clone().unwrap_or_else(|| Secret {
-            metadata: owned_by(&self.object, &target.name),
-            ..Secret::default()
-        });
+/// Returns the Secret, if it exists afterwards. `is_new` is true if it is expected not to exist yet.
+async fn write_secret(
+    client: ObjectClient<'_>,
+    target: &belay_api::WriteOutputsToSecret,
+    data: BTreeMap<String, ByteString>,
+    is_new: bool,
+) -> Result<Option<Secret>> {
+    let api = client.api::<Secret>();
+    let params = PostParams::default();
+    let with_outputs = |mut secret: Secret| {
         secret.labels_mut().extend(target.labels.clone().unwrap_or_default());
         for (key, value) in target.annotations.iter().flatten() {
             secret.annotations_mut().insert(key.clone(), value.clone());
         }
-        secret.data = in_secret.then_some(data);
-        let written = match existing {
-            Some(old) if old != secret => api.replace(&target.name, &params, &secret).await.map(drop),
-            None if in_secret => api.create(&params, &secret).await.map(drop),
-            _ => Ok(()),
-        };
-        if let Some(cause) = written.as_ref().err().and_then(refusal) {
-            return Err(problem(format!("The cluster refused the outputs Secret: {cause}")).into());
-        }
-        Ok(written.map(|()| Written { names, in_secret })?)
+        Secret { data: Some(data.clone()).filter(|data| !data.is_empty()), ..secret }
+    };
+    let new = with_outputs(Secret { metadata: owned_by(client.object, &target.name), ..Secret::default() });
+    // If the create fails, the Secret may exist all the same: a quota or a terminating namespace refuses it first.
+    if is_new
+        && !data.is_empty()
+        && let Ok(created) = api.create(&params, &new).await
+    {
+        return Ok(Some(created));
     }
+    match api.get_opt(&target.name).await? {
+        None if data.is_empty() => Ok(None),
+        None => Ok(Some(api.create(&params, &new).await?)),
+        Some(old) if !client.owns(&old) => Err(outputs_error(format!(
+            "The Secret {} exists and is not this object's. Delete it, or choose another spec.writeOutputsToSecret.name.",
+            target.name
+        ))
+        .into()),
+        Some(old) => {
+            let updated = with_outputs(old.clone());
+            if updated == old { Ok(Some(old)) } else { Ok(Some(api.replace(&target.name, &params, &updated).await?)) }
+        }
+    }
+}
+
+fn watch(scope: Scope<'_>, name: &str) -> Query {
+    let query = Query::OutputsSecret(name.to_owned());
+    scope.watch(&query, [WatchKey::new(Kind::Data(DataKind::Secret), &scope.key.namespace, name)]);
+    query
 }
 
 /// The error never quotes the text, which has sensitive values.
 fn parse(json: &[u8]) -> Result<BTreeMap<String, Output>, ConditionError> {
     serde_json::from_slice(json).map_err(|error| {
-        problem(format!("The engine's outputs are not the expected JSON, at line {}.", error.line()))
+        outputs_error(format!("The engine's outputs are not the expected JSON, at line {}.", error.line()))
     })
 }
 
@@ -127,12 +164,12 @@ fn encode(
     let mut data = BTreeMap::new();
     for entry in if selection.is_empty() { &all } else { selection } {
         let (name, key) = key_and_alias(entry).ok_or_else(|| {
-            problem(format!(
+            outputs_error(format!(
                 "{entry:?} in spec.writeOutputsToSecret.outputs must be \"output\" or \"output:key\"."
             ))
         })?;
         let output = outputs.get(name).ok_or_else(|| {
-            problem(format!(
+            outputs_error(format!(
                 "spec.writeOutputsToSecret.outputs names {name:?}, but the module's outputs are: {}.",
                 all.join(", ")
             ))
@@ -148,7 +185,7 @@ fn encode(
     }
     // The API server may answer a much larger one by hanging up, which would look like an outage.
     if data.values().map(|value| value.0.len()).sum::<usize>() > belay_proto::limits::MIB {
-        return Err(problem(
+        return Err(outputs_error(
             "The outputs are larger than a Secret's limit of 1 MiB. List fewer in spec.writeOutputsToSecret.outputs.",
         ));
     }

@@ -1,56 +1,20 @@
-//! What an error of the API server means. Its reason decides, because one code covers opposite cases: a create
-//! gets 409 `AlreadyExists` if the object is stored, and 409 `Conflict` if admission gave up and stored nothing.
+//! Writes to the API server that every caller needs in the same form.
 
 use std::fmt::Debug;
 use std::time::Duration;
 
+use backon::{ExponentialBuilder, Retryable};
+pub use belay_core::model::api_error::{
+    has_reason, is_conflict, is_kind_missing, is_namespace_terminating, is_watch_expired, refusal,
+};
 use kube::api::{Api, PostParams};
 use kube::core::response::reason;
 pub use kube::core::response::reason::NOT_FOUND;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-const CREATE_RETRIES: u32 = 5;
+const CREATE_RETRIES: usize = 5;
 const FIRST_CREATE_PAUSE: Duration = Duration::from_millis(20);
-
-pub fn has_reason(error: &kube::Error, reason: &str) -> bool {
-    matches!(error, kube::Error::Api(status) if status.reason == reason)
-}
-
-/// True if a write lost a race with another and stored nothing. The caller should read again and decide again.
-pub fn is_conflict(error: &kube::Error) -> bool {
-    has_reason(error, reason::CONFLICT) || has_reason(error, reason::ALREADY_EXISTS)
-}
-
-/// What the API server said, if it refused the request as such, so that repeating it will not help.
-pub fn refusal(error: &kube::Error) -> Option<&str> {
-    let kube::Error::Api(status) = error else { return None };
-    let is_refused = match status.reason.as_str() {
-        reason::BAD_REQUEST | reason::FORBIDDEN | reason::REQUEST_ENTITY_TOO_LARGE | reason::INVALID => true,
-        known if reason::is_known(known) => false,
-        // An admission webhook chooses its own code, and need not give a reason.
-        _ => matches!(status.code, 400 | 403 | 409 | 413 | 422),
-    };
-    is_refused.then_some(&status.message)
-}
-
-/// Whether the API server refused to create something because its namespace is being deleted, or has been.
-pub fn is_namespace_terminating(error: &kube::Error) -> bool {
-    let kube::Error::Api(status) = error else { return false };
-    let Some(details) = &status.details else { return false };
-    let is_gone = status.reason == NOT_FOUND && details.kind == "namespaces";
-    is_gone || details.causes.iter().any(|cause| cause.reason == "NamespaceTerminating")
-}
-
-/// Whether the cluster does not serve the kind. The answer then names no object, and may be plain text.
-pub fn is_kind_missing(error: &kube::Error) -> bool {
-    let kube::Error::Api(status) = error else { return false };
-    status.is_not_found() && status.details.as_ref().is_none_or(|details| details.name.is_empty())
-}
-
-pub fn is_watch_expired(error: &kube::Error) -> bool {
-    has_reason(error, reason::EXPIRED) || has_reason(error, reason::GONE)
-}
 
 /// For deleting or patching what may be gone. A create uses [`create_if_absent`].
 pub fn tolerate<T>(reason: &str, result: kube::Result<T>) -> kube::Result<()> {
@@ -66,15 +30,11 @@ where
     K: Clone + Debug + DeserializeOwned + Serialize,
 {
     let params = PostParams::default();
-    for retry in 0..CREATE_RETRIES {
-        match api.create(&params, object).await {
-            Err(error) if has_reason(&error, reason::CONFLICT) => {
-                tokio::time::sleep(with_jitter(FIRST_CREATE_PAUSE * (1 << retry))).await;
-            }
-            answer => return answer,
-        }
-    }
-    api.create(&params, object).await
+    let backoff = ExponentialBuilder::new()
+        .with_min_delay(FIRST_CREATE_PAUSE)
+        .with_max_times(CREATE_RETRIES)
+        .with_jitter();
+    (|| api.create(&params, object)).retry(backoff).when(|error| has_reason(error, reason::CONFLICT)).await
 }
 
 /// Succeeds only if an object of this name is stored afterwards.
@@ -83,12 +43,6 @@ where
     K: Clone + Debug + DeserializeOwned + Serialize,
 {
     tolerate(reason::ALREADY_EXISTS, create(api, object).await)
-}
-
-/// Adds up to as much again, so that the creates that raced do not race a second time.
-fn with_jitter(pause: Duration) -> Duration {
-    let [random, ..] = uuid::Uuid::new_v4().into_bytes();
-    pause + pause * u32::from(random) / 256
 }
 
 #[cfg(test)]

@@ -1,28 +1,32 @@
 //! Blobs of any size, split over Secrets and named by their checksum, so that objects which share a source
 //! share one copy of it.
 
+mod collector;
 #[cfg(test)]
 mod tests;
 
-use std::collections::{BTreeMap, HashMap, HashSet};
-use std::sync::{Arc, Weak};
+use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
 
-use anyhow::{Result, ensure};
+use belay_core::model::api_error::has_reason;
 use belay_core::model::naming::sha256_hex;
-use belay_core::model::{BlobRef, CHUNK_BYTES};
+use belay_core::model::{BlobRef, CHUNK_BYTES, Error, Result};
 use bytes::Bytes;
 use futures::{StreamExt, TryStreamExt};
 use jiff::Timestamp;
 use k8s_openapi::ByteString;
 use k8s_openapi::api::core::v1::Secret;
 use kube::ResourceExt;
-use kube::api::{Api, DeleteParams, ListParams, ObjectMeta};
-use tokio::sync::Mutex;
+use kube::api::{Api, DeleteParams, ListParams, ObjectMeta, Patch, PatchParams};
+use kube::core::response::reason;
 use tokio::time::Instant;
 
-use crate::api::{NOT_FOUND, create_if_absent, tolerate};
+use self::collector::PendingWrites;
+use crate::api::{NOT_FOUND, create, tolerate};
 use crate::memory::MemoryReservation;
-use crate::{Age, Clock, KIND_LABEL, Shared};
+use crate::{Age, Clock, KIND_LABEL};
+
+pub use self::collector::{GcGuard, GcPin, ListedGroup, MAX_COMMIT_DELAY, OTHER_WRITER_GRACE};
 
 /// The kind carries the version of this layout.
 const KIND: &str = "blob-v1";
@@ -30,8 +34,11 @@ const KIND: &str = "blob-v1";
 const GROUP_LABEL: &str = "belay.dev/group";
 const CHECKSUM_ANNOTATION: &str = "belay.dev/sha256";
 const CHUNKS_ANNOTATION: &str = "belay.dev/chunks";
+/// With the id of a process after it, this says when that process last used a chunk.
+const WRITER_ANNOTATION_PREFIX: &str = "belay.dev/used-by-";
+/// Up to this size, a blob of a record is stored in the record.
+const MAX_INLINE_BYTES: usize = 8 << 10;
 const CHUNK_KEY: &str = "chunk";
-const PAGE_SIZE: u32 = 500;
 const DELETIONS_AT_ONCE: usize = 8;
 
 pub struct Group {
@@ -47,85 +54,82 @@ pub struct BlobStore {
     clock: Clock,
     /// Begins the names of our groups. Only the process that writes a group knows when it may be collected.
     shard: Option<String>,
-    last_written: Arc<Mutex<HashMap<String, Instant>>>,
-    commits: Arc<Shared<Vec<Weak<Instant>>>>,
-    pins: Arc<Shared<Vec<Weak<String>>>>,
+    /// The annotation of this process.
+    writer: String,
+    pending: Arc<PendingWrites>,
 }
 
-/// Keeps one group from being collected, for a blob that may wait long for a document to name it.
-#[derive(Clone, Debug, PartialEq)]
-pub struct GcPin(Arc<String>);
-
-/// While this lives, no blob that is written is collected, as the document that names it may be yet to come.
-pub struct GcGuard(#[expect(dead_code, reason = "held for its drop")] Arc<Instant>);
-
 impl BlobStore {
-    pub fn new(secrets: Api<Secret>, shard: Option<&str>, clock: Clock) -> Self {
-        Self {
-            clock,
-            secrets,
-            shard: shard.map(str::to_owned),
-            last_written: Arc::default(),
-            commits: Arc::default(),
-            pins: Arc::default(),
-        }
+    /// `writer_id` is unique to this store.
+    pub fn new(secrets: Api<Secret>, shard: Option<&str>, writer_id: &str, clock: Clock) -> Self {
+        let writer = format!("{WRITER_ANNOTATION_PREFIX}{:.12}", sha256_hex(writer_id));
+        Self { secrets, clock, shard: shard.map(str::to_owned), writer, pending: Arc::default() }
     }
 
-    pub fn gc_guard(&self) -> GcGuard {
-        let began = Arc::new(Instant::now());
-        self.commits.with(|commits| {
-            commits.retain(|commit| commit.strong_count() > 0);
-            commits.push(Arc::downgrade(&began));
-        });
-        GcGuard(began)
-    }
-
-    /// A blob written before this time is by now named by a document, or never will be.
-    pub fn settled_until(&self) -> Instant {
-        let oldest = self.commits.with(|commits| commits.iter().filter_map(|it| Some(*it.upgrade()?)).min());
-        oldest.unwrap_or_else(Instant::now)
-    }
-
-    pub async fn put_pinned(&self, content: &[u8]) -> Result<(BlobRef, GcPin)> {
-        let group = Arc::new(self.own_group(content));
-        self.pins.with(|pins| {
-            pins.retain(|pin| pin.strong_count() > 0);
-            pins.push(Arc::downgrade(&group));
-        });
-        Ok((self.put_in(&group, content).await?, GcPin(group)))
-    }
-
-    /// Brings a blob that is pinned or named under the commit that is open, as a write of it would.
-    pub async fn touch(&self, blob: &BlobRef) {
-        self.last_written.lock().await.insert(blob.group.clone(), Instant::now());
-    }
-
-    /// Spares the write where `known` already has this content.
-    pub async fn put_unless(&self, known: Option<&BlobRef>, content: &[u8]) -> Result<BlobRef> {
-        match known.filter(|known| known.sha256 == sha256_hex(content)) {
-            Some(known) => Ok(known.clone()),
-            None => self.put(content).await,
-        }
+    /// For a blob that a record will name. A small one is inline, and costs no request.
+    pub async fn put_for_record(&self, content: &[u8]) -> Result<BlobRef> {
+        if content.len() <= MAX_INLINE_BYTES { Ok(BlobRef::inline(content)) } else { self.put(content).await }
     }
 
     pub async fn put(&self, content: &[u8]) -> Result<BlobRef> {
         self.put_in(&self.own_group(content), content).await
     }
 
+    pub async fn put_pinned(&self, content: &[u8]) -> Result<(BlobRef, GcPin)> {
+        let group = self.own_group(content);
+        let pin = self.pin(&group);
+        Ok((self.put_in(&group, content).await?, pin))
+    }
+
     pub async fn put_in(&self, group: &str, content: &[u8]) -> Result<BlobRef> {
-        self.last_written.lock().await.insert(group.to_owned(), Instant::now());
+        self.pending.last_written.lock().await.insert(group.to_owned(), Instant::now());
         let blob = BlobRef::of(group, content);
         for (index, chunk) in content.chunks(CHUNK_BYTES).enumerate() {
+            let name = blob.chunk_name(index);
             // Looking first saves sending a large chunk that is there already.
-            if blob.chunks == 1 || self.secrets.get_metadata_opt(&blob.chunk_name(index)).await?.is_none() {
-                create_if_absent(&self.secrets, &chunk_secret(&blob, index, chunk, self.clock.now())).await?;
+            if blob.chunks > 1 && self.mark_used(&name).await? {
+                continue;
+            }
+            let mut secret = chunk_secret(&blob, index, chunk, self.clock.now());
+            secret.annotations_mut().insert(self.writer.clone(), self.clock.now().to_string());
+            match create(&self.secrets, &secret).await {
+                Err(error) if has_reason(&error, reason::ALREADY_EXISTS) => {
+                    if !self.mark_used(&name).await? {
+                        return Err(Error::Conflict);
+                    }
+                }
+                created => drop(created?),
             }
         }
         Ok(blob)
     }
 
+    /// Protects a blob that was written earlier, as a write of it would. Fails if it has been collected.
+    pub async fn touch(&self, blob: &BlobRef) -> Result<()> {
+        self.pending.last_written.lock().await.insert(blob.group.clone(), Instant::now());
+        for name in blob.chunk_names() {
+            if !self.mark_used(&name).await? {
+                return Err(Error::other(format!("the Secret {name} has been deleted")));
+            }
+        }
+        Ok(())
+    }
+
+    /// Returns whether the chunk exists.
+    async fn mark_used(&self, name: &str) -> Result<bool> {
+        let patch = serde_json::json!({ "metadata": { "annotations": { &self.writer: self.clock.now() } } });
+        match self.secrets.patch_metadata(name, &PatchParams::default(), &Patch::Merge(patch)).await {
+            Err(error) if has_reason(&error, NOT_FOUND) => Ok(false),
+            patched => Ok(patched.map(|_| true)?),
+        }
+    }
+
     pub async fn get(&self, blob: &BlobRef) -> Result<Bytes> {
-        let (mut content, mut charge) = (Vec::new(), MemoryReservation::default());
+        if let Some(content) = &blob.inline {
+            return verified(blob, content.0.clone());
+        }
+        let mut content = Vec::new();
+        let mut charge = MemoryReservation::default();
         charge.add(blob.chunks * CHUNK_BYTES)?;
         for index in 0..blob.chunks {
             content.extend(chunk_of(self.secrets.get(&blob.chunk_name(index)).await?));
@@ -142,6 +146,7 @@ impl BlobStore {
                 sha256: annotation(CHECKSUM_ANNOTATION),
                 // With no chunks, it fails its checksum.
                 chunks: annotation(CHUNKS_ANNOTATION).parse().unwrap_or_default(),
+                inline: None,
             };
             found.entry(blob).or_default().insert(secret.name_any(), chunk_of(secret));
         }
@@ -164,48 +169,6 @@ impl BlobStore {
     /// For when the names are not known. To find them, the API server reads every Secret in our namespace.
     pub async fn delete_group(&self, group: &str) -> Result<()> {
         self.secrets.delete_collection(&DeleteParams::default(), &in_group(group)).await?;
-        Ok(())
-    }
-
-    /// Each with the names of its chunks. It leaves out those whose documents a restore may have yet to bring.
-    pub async fn groups(&self) -> Result<HashMap<String, Vec<String>>> {
-        let mut params = ListParams::default().labels(&format!("{KIND_LABEL}={KIND}")).limit(PAGE_SIZE);
-        let mut groups: HashMap<String, Vec<String>> = HashMap::new();
-        let mut skipped = HashSet::new();
-        loop {
-            let page = self.secrets.list_metadata(&params).await?;
-            for chunk in &page {
-                if let Some(group) = chunk.labels().get(GROUP_LABEL) {
-                    groups.entry(group.clone()).or_default().push(chunk.name_any());
-                    if Age::of(&chunk.metadata).is_newly_restored(self.clock.now()) {
-                        skipped.insert(group.clone());
-                    }
-                }
-            }
-            params.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
-            if params.continue_token.is_none() {
-                groups.retain(|group, _| !skipped.contains(group));
-                return Ok(groups);
-            }
-        }
-    }
-
-    /// Deletes groups that no document names. `settled_until` is from before the documents were read.
-    pub async fn collect(
-        &self,
-        unnamed: impl IntoIterator<Item = (String, Vec<String>)>,
-        settled_until: Instant,
-    ) -> Result<()> {
-        self.last_written.lock().await.retain(|_, written| *written >= settled_until);
-        for (group, chunks) in unnamed {
-            // Held over the deletion, so that a `put` of the same content comes wholly before or after it.
-            let last_written = self.last_written.lock().await;
-            let is_pinned =
-                self.pins.with(|pins| pins.iter().filter_map(Weak::upgrade).any(|pin| *pin == group));
-            if !last_written.contains_key(&group) && !is_pinned {
-                self.delete_chunks(chunks).await?;
-            }
-        }
         Ok(())
     }
 
@@ -250,10 +213,11 @@ fn chunk_of(secret: Secret) -> Vec<u8> {
 }
 
 fn verified(blob: &BlobRef, content: Vec<u8>) -> Result<Bytes> {
-    ensure!(
-        sha256_hex(&content) == blob.sha256,
-        "the blob in Secret {} does not match its checksum",
-        blob.chunk_name(0)
-    );
+    if sha256_hex(&content) != blob.sha256 {
+        return Err(Error::other(format!(
+            "the blob in Secret {} does not match its checksum",
+            blob.chunk_name(0)
+        )));
+    }
     Ok(content.into())
 }

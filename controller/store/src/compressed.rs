@@ -1,8 +1,8 @@
 //! Versioned JSON that is too large or too secret for a record, gzipped, as a blob.
 
-use anyhow::{Result, ensure};
-use belay_core::model::BlobRef;
+use belay_core::model::{BlobRef, Error, Result};
 use belay_proto::limits::MIB;
+use bytes::Bytes;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
@@ -23,14 +23,10 @@ pub trait CompressedDocument: Serialize + DeserializeOwned {
     const FORMAT: u32;
 }
 
-/// Writes nothing where `known` has the same content.
-pub async fn store<T: CompressedDocument>(
-    blobs: &BlobStore,
-    content: &T,
-    known: Option<&BlobRef>,
-) -> Result<BlobRef> {
-    let json = serde_json::to_vec(&Envelope { format: T::FORMAT, content })?;
-    blobs.put_unless(known, &gzip::compress(json.into()).await?).await
+/// The bytes of the blob.
+pub async fn encode<T: CompressedDocument>(content: &T) -> Result<Bytes> {
+    let json = serde_json::to_vec(&Envelope { format: T::FORMAT, content }).map_err(Error::other)?;
+    Ok(gzip::compress(json.into()).await?)
 }
 
 pub async fn load<T: CompressedDocument>(blobs: &BlobStore, blob: &BlobRef) -> Result<T> {
@@ -38,8 +34,12 @@ pub async fn load<T: CompressedDocument>(blobs: &BlobStore, blob: &BlobRef) -> R
 }
 
 pub fn decode<T: CompressedDocument>(json: &[u8]) -> Result<T> {
-    let Envelope::<&RawValue> { format, content } = serde_json::from_slice(json)?;
-    ensure!(format <= T::FORMAT, "a stored copy has format {format}; run the release that wrote it");
+    let Envelope::<&RawValue> { format, content } = serde_json::from_slice(json).map_err(Error::other)?;
+    if format > T::FORMAT {
+        return Err(Error::other(format!(
+            "a stored copy has format {format}; run the release that wrote it"
+        )));
+    }
     // The library's message could quote a secret.
-    serde_json::from_str(content.get()).map_err(|_| anyhow::anyhow!("a stored copy is damaged"))
+    serde_json::from_str(content.get()).map_err(|_| Error::other("a stored copy is damaged"))
 }

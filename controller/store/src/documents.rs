@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use anyhow::{Context, Result, ensure};
-use belay_core::model::{History, Record, StateOwner};
+use belay_core::model::api_error::has_reason;
+use belay_core::model::{Error, History, NextRecord, Record, Result, StateOwner};
 use k8s_openapi::ByteString;
 use k8s_openapi::api::core::v1::Secret;
 use kube::ResourceExt;
@@ -11,7 +11,7 @@ use kube::api::{Api, DeleteParams, ListParams, ObjectMeta, PostParams, Precondit
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use crate::api::{NOT_FOUND, create, has_reason, tolerate};
+use crate::api::{NOT_FOUND, create, tolerate};
 use crate::{Age, Clock, KIND_LABEL};
 
 const CONTENT_KEY: &str = "document";
@@ -28,7 +28,8 @@ pub trait Document: Serialize + DeserializeOwned {
 
 impl Document for Record {
     const KIND: &str = "record";
-    const FORMAT: u32 = 3;
+    /// Format 4 adds inline blobs.
+    const FORMAT: u32 = 4;
     const OLDEST_FORMAT: u32 = 3;
 }
 
@@ -42,12 +43,30 @@ impl Document for StateOwner {
     const FORMAT: u32 = 1;
 }
 
+/// A document that the shell may change by itself. A [`Record`] is not one.
+pub trait Editable: Document + Clone {}
+
+impl Editable for History {}
+impl Editable for StateOwner {}
+
 /// A document as it was read. Saving fails with a conflict if it has changed since.
 pub struct Versioned<T> {
     pub value: T,
     pub age: Age,
     name: String,
     resource_version: Option<String>,
+}
+
+impl<T: Document> Versioned<T> {
+    /// For a document that is known to have this resource version, or not to exist.
+    pub fn assumed(key: &str, value: T, resource_version: Option<String>) -> Self {
+        Self { value, age: Age::default(), name: secret_name::<T>(key), resource_version }
+    }
+
+    /// Absent if the document does not exist.
+    pub fn resource_version(&self) -> Option<&str> {
+        self.resource_version.as_deref()
+    }
 }
 
 #[derive(Clone)]
@@ -58,24 +77,30 @@ pub struct DocumentStore {
 
 impl DocumentStore {
     pub async fn load<T: Document>(&self, key: &str, blank: impl FnOnce() -> T) -> Result<Versioned<T>> {
-        let name = format!("belay-{}-{key}", T::KIND);
-        match self.secrets.get(&name).await {
+        match self.secrets.get(&secret_name::<T>(key)).await {
             Ok(secret) => decode(&secret),
-            Err(error) if has_reason(&error, NOT_FOUND) => {
-                Ok(Versioned { value: blank(), age: Age::default(), name, resource_version: None })
-            }
+            Err(error) if has_reason(&error, NOT_FOUND) => Ok(Versioned::assumed(key, blank(), None)),
             Err(error) => Err(error.into()),
         }
     }
 
+    /// The one function that writes a record. `stored` is changed only if the write succeeds.
+    pub async fn save_record(&self, stored: &mut Versioned<Record>, next: NextRecord) -> Result<()> {
+        self.write(stored, next.into_record()).await
+    }
+
     /// `stored` is changed only if the write succeeds.
-    pub async fn update<T: Document + Clone>(
+    pub async fn update<T: Editable>(
         &self,
         stored: &mut Versioned<T>,
         change: impl FnOnce(&mut T),
     ) -> Result<()> {
         let mut value = stored.value.clone();
         change(&mut value);
+        self.write(stored, value).await
+    }
+
+    async fn write<T: Document>(&self, stored: &mut Versioned<T>, value: T) -> Result<()> {
         let mut secret = Secret {
             metadata: ObjectMeta {
                 name: Some(stored.name.clone()),
@@ -85,16 +110,21 @@ impl DocumentStore {
             },
             data: Some(BTreeMap::from([
                 (FORMAT_KEY.to_owned(), ByteString(T::FORMAT.to_string().into_bytes())),
-                (CONTENT_KEY.to_owned(), ByteString(serde_json::to_vec(&value)?)),
+                (CONTENT_KEY.to_owned(), ByteString(serde_json::to_vec(&value).map_err(Error::other)?)),
             ])),
             ..Secret::default()
         };
         stored.age.annotate(&mut secret.metadata, self.clock.now());
         let saved = match stored.resource_version {
-            Some(_) => self.secrets.replace(&stored.name, &PostParams::default(), &secret).await?,
+            Some(_) => match self.secrets.replace(&stored.name, &PostParams::default(), &secret).await {
+                // Someone has deleted it since it was read.
+                Err(error) if has_reason(&error, NOT_FOUND) => return Err(Error::Conflict),
+                saved => saved?,
+            },
             None => create(&self.secrets, &secret).await?,
         };
-        (stored.value, stored.resource_version) = (value, saved.resource_version());
+        stored.value = value;
+        stored.resource_version = saved.resource_version();
         stored.age = Age::of(&saved.metadata);
         Ok(())
     }
@@ -126,17 +156,22 @@ impl DocumentStore {
     }
 }
 
+fn secret_name<T: Document>(key: &str) -> String {
+    format!("belay-{}-{key}", T::KIND)
+}
+
 fn decode<T: Document>(secret: &Secret) -> Result<Versioned<T>> {
     let name = secret.name_any();
     let field =
         |key: &str| secret.data.as_ref().and_then(|data| data.get(key)).map_or(&[][..], |bytes| &bytes.0);
     let format = String::from_utf8_lossy(field(FORMAT_KEY));
-    ensure!(
-        format.parse().is_ok_and(|format| (T::OLDEST_FORMAT..=T::FORMAT).contains(&format)),
-        "the Secret {name} has format {format:?} and this controller reads up to {}; run the release that wrote it",
-        T::FORMAT
-    );
-    let value = serde_json::from_slice(field(CONTENT_KEY))
-        .with_context(|| format!("the Secret {name} is damaged"))?;
+    if !format.parse().is_ok_and(|format| (T::OLDEST_FORMAT..=T::FORMAT).contains(&format)) {
+        return Err(Error::other(format!(
+            "the Secret {name} has format {format:?} and this controller reads up to {}; run the release that wrote it",
+            T::FORMAT
+        )));
+    }
+    let damaged = |error| Error::other(format!("the Secret {name} is damaged: {error}"));
+    let value = serde_json::from_slice(field(CONTENT_KEY)).map_err(damaged)?;
     Ok(Versioned { value, age: Age::of(&secret.metadata), name, resource_version: secret.resource_version() })
 }

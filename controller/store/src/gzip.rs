@@ -2,7 +2,7 @@
 
 use std::io::{self, Read, Write};
 
-use anyhow::{Result, ensure};
+use belay_core::model::{Error, Result};
 use belay_proto::limits::MIB;
 use bytes::Bytes;
 use flate2::Compression;
@@ -30,7 +30,9 @@ pub async fn decompress(packed: Bytes, limit: usize) -> Result<Bytes> {
                 0 => return Ok(charge.attach(plain)),
                 read => charge.add(read)?,
             }
-            ensure!(plain.len() <= limit, "it unpacks to more than {} MiB", limit / MIB);
+            if plain.len() > limit {
+                return Err(Error::other(format!("it unpacks to more than {} MiB", limit / MIB)));
+            }
         }
     })
     .await?

@@ -11,14 +11,13 @@ mod tests;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use anyhow::Result;
-use belay_core::model::BlobRef;
+use belay_core::model::{BlobRef, Error, Result};
 use belay_proto::{Blob, JournalEntry};
 use bytes::Bytes;
 use prost::Message;
 
 use crate::blobs::BlobStore;
-use crate::{Shared, gzip, memory};
+use crate::{Shared, gzip};
 
 pub use self::refill::refill;
 
@@ -86,7 +85,7 @@ pub async fn read(blobs: &BlobStore, run_id: &str) -> Result<Vec<JournalEntry>> 
     for batch in group.blobs {
         match unpack(batch).await {
             Ok(entries) => entries.into_iter().for_each(|entry| insert(&mut by_number, entry)),
-            Err(error) if memory::is_exhausted(&error) => return Err(error),
+            Err(error) if error.is_out_of_memory() => return Err(error),
             Err(_) => has_damage = true,
         }
     }
@@ -117,7 +116,7 @@ async fn unpack(batch: Bytes) -> Result<Vec<JournalEntry>> {
     let mut batch = gzip::decompress(batch, Blob::Journal.limit()).await?;
     let mut entries = Vec::new();
     while !batch.is_empty() {
-        entries.push(JournalEntry::decode_length_delimited(&mut batch)?);
+        entries.push(JournalEntry::decode_length_delimited(&mut batch).map_err(Error::other)?);
     }
     Ok(entries)
 }

@@ -57,13 +57,10 @@ impl Drop for MemoryReservation {
     }
 }
 
-/// Whether the error is the budget's, and so says nothing about the data.
-pub fn is_exhausted(error: &anyhow::Error) -> bool {
-    error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == io::ErrorKind::OutOfMemory)
-}
-
 #[cfg(test)]
 mod tests {
+    use belay_core::model::Error;
+
     use super::*;
 
     #[test]
@@ -73,7 +70,7 @@ mod tests {
             charge.add(bytes).map(|()| charge.attach(Vec::new()))
         };
         let large = charge(BUDGET).unwrap();
-        assert!(is_exhausted(&charge(5 * MIB).unwrap_err().into()));
+        assert!(Error::from(charge(5 * MIB).unwrap_err()).is_out_of_memory());
         charge(UNMETERED_BYTES).unwrap();
         drop(large);
         charge(BUDGET).unwrap();

@@ -1,7 +1,7 @@
 //! Which object owns a state, and so may destroy it. A claim counts while its object exists and that object's
 //! record has the claim's key.
 
-use anyhow::Result;
+use belay_core::model::Result;
 use belay_core::model::{Record, StateOwner};
 
 use crate::documents::DocumentStore;

@@ -43,7 +43,7 @@ rules:
   # A destroy whose namespace is being deleted runs in a rescue namespace, under the same policies.
   - apiGroups: [""]
     resources: [namespaces]
-    verbs: [get, list, create, delete]
+    verbs: [get, list, watch, create, delete]
   - apiGroups: [networking.k8s.io]
     resources: [networkpolicies]
     verbs: [list, watch, create]
@@ -85,7 +85,7 @@ metadata:
 rules:
   - apiGroups: [""]
     resources: [secrets]
-    verbs: [deletecollection]
+    verbs: [deletecollection, patch]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding

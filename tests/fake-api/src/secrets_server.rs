@@ -43,7 +43,7 @@ impl ApiServer {
         let contents = Arc::new(Shared::default());
         let routes = Router::new()
             .route("/api/v1/namespaces/belay/secrets", get(list).post(create))
-            .route("/api/v1/namespaces/belay/secrets/{name}", get(read).delete(delete))
+            .route("/api/v1/namespaces/belay/secrets/{name}", get(read).patch(read).delete(delete))
             .layer(DefaultBodyLimit::disable())
             .with_state(Arc::clone(&contents));
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();

@@ -1,4 +1,4 @@
-//! What a user has to know or mend, as opposed to an error that a retry may cure.
+//! An error that the user has to know of or fix, as the reason and message of a condition.
 
 use belay_api::Reason;
 use belay_proto::shorten;
@@ -47,9 +47,6 @@ impl std::fmt::Display for ConditionError {
         f.write_str(&self.message)
     }
 }
-
-/// So that `?` can carry one out of a step, to be recognised where status is derived.
-impl std::error::Error for ConditionError {}
 
 pub fn invalid(message: impl Into<String>) -> ConditionError {
     ConditionError::new(Reason::InvalidSpec, message)

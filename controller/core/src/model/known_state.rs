@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::record::Record;
-use super::state::{Location, State, Version};
+use super::state::{Location, StateSummary, Version};
 
 const MAX_OLD_COPIES: usize = 10;
 const MAX_BACKEND_FIELD_BYTES: usize = 1000;
@@ -84,7 +84,7 @@ impl KnownState {
         }
     }
 
-    pub fn managed(location: &Location, state: &State) -> Self {
+    pub fn managed(location: &Location, state: &StateSummary) -> Self {
         Self {
             identity: location.identity(),
             version: state.version.clone(),

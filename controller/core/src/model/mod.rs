@@ -1,7 +1,9 @@
 //! The types that the rest of the core works on, and all that is stored.
 
+pub mod api_error;
 mod blob;
 mod condition_error;
+mod error;
 mod history;
 mod known_state;
 mod lock;
@@ -16,6 +18,7 @@ mod step;
 
 pub use self::blob::*;
 pub use self::condition_error::*;
+pub use self::error::*;
 pub use self::history::*;
 pub use self::known_state::*;
 pub use self::lock::*;

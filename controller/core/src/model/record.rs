@@ -188,6 +188,16 @@ pub struct Planned {
     pub has_changes: bool,
 }
 
+/// A record to be written. Only the core can make one, and the store writes no other.
+#[derive(Clone, Debug, PartialEq)]
+pub struct NextRecord(pub(crate) Box<Record>);
+
+impl NextRecord {
+    pub fn into_record(self) -> Record {
+        *self.0
+    }
+}
+
 impl Record {
     pub fn note_released_lock(&mut self, id: &str) {
         self.released_lock_ids.insert(0, id.to_owned());
@@ -217,36 +227,23 @@ impl Record {
         crashed_run.into_iter().chain(&self.current).chain(&self.skipped).find(|run| run.began_to_apply())
     }
 
-    /// The vault's groups that this record needs.
+    /// The groups of the blobs and the journals that this record needs.
     pub fn blob_groups(&self) -> Vec<String> {
-        let mut inputs: Vec<&Inputs> =
-            self.last_applied_inputs.iter().chain(self.last.iter().map(|last| &last.inputs)).collect();
-        let mut groups: Vec<String> = self.network_policies.iter().map(|blob| blob.group.clone()).collect();
-        groups.extend(self.request_log.plan.iter().map(|plan| plan.text.group.clone()));
-        let migrated = self.request_log.migration.iter().filter_map(|migration| migration.state.as_ref());
-        groups.extend(migrated.map(|state| state.group.clone()));
-        let waiting = self.pending.iter().map(|pending| &pending.run);
-        for run in self
-            .current
-            .iter()
-            .chain(self.pending_recovery.iter().map(|recovery| &recovery.crashed_run))
-            .chain(&self.skipped)
-            .chain(waiting)
-        {
-            groups.extend(run.saved_plan.iter().map(|saved_plan| saved_plan.plan.group.clone()));
-            inputs.push(&run.inputs);
-            groups.push(run.id.clone());
-            groups.extend(run.plan.iter().map(|plan| plan.group.clone()));
-            groups.extend(
-                run.outcome()
-                    .and_then(|outcome| outcome.errored_state.as_ref())
-                    .map(|state| state.group.clone()),
-            );
+        let runs = self.current.iter().chain(self.crashed_run()).chain(&self.skipped);
+        let journals = runs.map(|run| run.id.clone());
+        super::blob_groups(self).into_iter().chain(journals).collect()
+    }
+
+    /// The run that waits for its recovery.
+    pub fn crashed_run(&self) -> Option<&Run> {
+        self.pending_recovery.as_ref().map(|recovery| &recovery.crashed_run)
+    }
+
+    /// The latest attempt at what the object has to do next: a recovery, or else an ordinary run.
+    pub fn latest_attempt(&self) -> Option<&Run> {
+        match &self.pending_recovery {
+            Some(recovery) => recovery.last_attempt.as_ref(),
+            None => self.last.as_ref(),
         }
-        for inputs in inputs {
-            groups.extend([inputs.source.group.clone(), inputs.bundle.group.clone()]);
-            groups.extend(inputs.pod.iter().map(|pod| pod.blob.group.clone()));
-        }
-        groups
     }
 }

@@ -211,6 +211,14 @@ impl Run {
         self.warm.as_ref().map_or(&self.name, |warm| &warm.pod)
     }
 
+    /// The namespace of its pod, for an object in `namespace`.
+    pub fn pod_namespace(&self, namespace: &str) -> String {
+        match self.pod_source {
+            PodSource::Rescue => super::naming::rescue_namespace(&self.id),
+            PodSource::Live | PodSource::Copy => namespace.to_owned(),
+        }
+    }
+
     /// The id that its runner's certificate names.
     pub fn certified_id(&self) -> &str {
         self.warm.as_ref().map_or(&self.id, |warm| &warm.first_run)
@@ -244,6 +252,15 @@ impl Run {
 
     pub fn failed_with(&self, reason: Reason) -> bool {
         self.problem().is_some_and(|problem| problem.reason == reason)
+    }
+
+    /// Lets go of the plans and the errored state, which nothing reads from a completed run.
+    pub fn release_blobs(&mut self) {
+        self.plan.iter_mut().for_each(BlobRef::release);
+        self.saved_plan.iter_mut().for_each(|saved| saved.plan.release());
+        if let Stage::Ended(outcome) = &mut self.stage {
+            outcome.errored_state.iter_mut().for_each(BlobRef::release);
+        }
     }
 
     /// Whether the runner may have changed infrastructure.

@@ -89,7 +89,20 @@ pub struct State {
     pub is_empty: bool,
 }
 
+/// All that the core knows of a state file.
+#[derive(Clone, Debug, PartialEq)]
+pub struct StateSummary {
+    pub sha256: String,
+    pub version: Version,
+    /// As in [`State::is_empty`].
+    pub is_empty: bool,
+}
+
 impl State {
+    pub fn summary(&self) -> StateSummary {
+        StateSummary { sha256: self.sha256.clone(), version: self.version.clone(), is_empty: self.is_empty }
+    }
+
     /// The error never quotes the content.
     pub fn parse(content: Bytes) -> Result<Self, String> {
         let header = belay_tfstate::Header::parse(&content).map_err(|error| error.to_string())?;

@@ -7,7 +7,7 @@ use belay_proto::RunStatus;
 
 use super::migration;
 use crate::model::{
-    Backend, ConditionError, EarlierState, KnownState, Record, Run, RunKind, RunResult, State, Version,
+    Backend, ConditionError, EarlierState, KnownState, Record, Run, RunKind, RunResult, StateSummary, Version,
 };
 use crate::spec::DesiredSpec;
 
@@ -175,7 +175,7 @@ pub fn check_migration(record: &Record, identity: &str) -> Result<(), String> {
 }
 
 /// Whether a migration has to write over `stored`. Fails if that would lose resources.
-pub fn needs_copy(stored: Option<&State>, new: &Version) -> Result<bool, String> {
+pub fn needs_copy(stored: Option<&StateSummary>, new: &Version) -> Result<bool, String> {
     match stored {
         Some(stored) if !stored.is_empty && stored.version == *new => Ok(false),
         Some(stored) if !stored.is_empty && !new.descends_from(&stored.version) => Err(format!(

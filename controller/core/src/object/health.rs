@@ -2,18 +2,14 @@
 
 use std::time::Duration;
 
-use belay_api::Reason;
-use belay_api::names::condition;
-
 use crate::model::naming::sha256_hex;
 use crate::model::{Health, Record, RunKind};
 use crate::spec::DesiredSpec;
-use crate::status::ConditionDraft;
 
 /// A short `retryInterval` must not turn the controller into a load generator.
 const SHORTEST_PAUSE: Duration = Duration::from_secs(1);
 
-#[derive(Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct HealthChecksDue {
     pub checks_hash: String,
     pub attempt_key: String,
@@ -21,7 +17,7 @@ pub struct HealthChecksDue {
 }
 
 /// What a result would be about. Absent while there is nothing to check.
-fn checks_hash(desired: &DesiredSpec, record: &Record) -> Option<String> {
+pub fn checks_hash(desired: &DesiredSpec, record: &Record) -> Option<String> {
     let checks = desired
         .health_checks
         .as_ref()
@@ -44,17 +40,4 @@ pub fn due(desired: &DesiredSpec, record: &Record) -> Option<HealthChecksDue> {
         None => has_outputs.then_some(Duration::ZERO)?,
     };
     Some(HealthChecksDue { checks_hash, attempt_key, after })
-}
-
-pub fn draft(desired: &DesiredSpec, record: &Record) -> Option<ConditionDraft> {
-    let checks_hash = checks_hash(desired, record)?;
-    let (status, reason, message) =
-        match record.health.as_ref().filter(|health| health.checks_hash == checks_hash) {
-            Some(Health { failure: Some(failure), .. }) => {
-                (Some(false), Reason::HealthChecksFailed, failure.as_str())
-            }
-            Some(_) => (Some(true), Reason::HealthChecksSucceed, "Health checks succeeded"),
-            None => (None, Reason::Progressing, "The health checks have not been made since the last change"),
-        };
-    Some((condition::HEALTH_CHECK, status, reason, message.to_owned()))
 }

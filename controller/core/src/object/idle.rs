@@ -21,7 +21,7 @@ use crate::spec::{DesiredSpec, Due, Schedule};
 const TIDYING_ATTEMPTS: u32 = 2;
 
 /// The inputs that the object asks for now.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct InputsSummary {
     pub fingerprint: String,
     pub config_hash: String,
@@ -32,6 +32,10 @@ pub struct InputsSummary {
     pub missing_optional: BTreeSet<String>,
     /// The optional keys of `varsFrom` that their Secrets lack, as SECRET/KEY.
     pub formerly_empty_keys: Vec<String>,
+    /// The Secrets, ConfigMaps and optional keys that exist.
+    pub found: BTreeSet<String>,
+    /// As in [`crate::model::Inputs::code_digest`].
+    pub code_digest: String,
 }
 
 pub struct IdleObservation<'a> {

@@ -9,6 +9,7 @@ use crate::model::{LockInfo, Record};
 const CLOCK_SLACK: SignedDuration = SignedDuration::from_mins(1);
 
 /// The pod, in the object's namespace, that has the name of the holder's host.
+#[derive(Clone, Debug)]
 pub struct HolderPod {
     pub created_at: Option<Timestamp>,
     pub has_ended: bool,

@@ -12,6 +12,7 @@ pub mod health;
 pub mod idle;
 pub mod lock_holder;
 pub mod migration;
+pub mod orphan;
 pub mod ownership;
 pub mod preflight;
 pub mod queue;

@@ -89,7 +89,7 @@ fn lineage_claim(record: &Record) -> Option<String> {
 }
 
 /// The rival that an object had before it knew its backend. Only its next run can show that the state is no longer shared.
-pub fn unconfirmed_rival(desired: &DesiredSpec, record: &Record) -> Option<NamespacedName> {
+pub fn unconfirmed_owner(desired: &DesiredSpec, record: &Record) -> Option<NamespacedName> {
     applied_to_unknown_backend(record).filter(|_| !desired.is_plan_only())?;
     let (namespace, name) = record.other_owner.as_ref()?.split_once('/')?;
     Some(NamespacedName { namespace: namespace.to_owned(), name: name.to_owned() })

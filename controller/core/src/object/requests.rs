@@ -17,9 +17,9 @@ use crate::model::{
 };
 
 /// How long an answer waits for a client that has gone.
-pub const ANSWER_LIFE: SignedDuration = SignedDuration::from_mins(10);
+pub const RESPONSE_TTL: SignedDuration = SignedDuration::from_mins(10);
 /// Each may have a copy of the state beside it.
-const MAX_ANSWERS: usize = 16;
+const MAX_RESPONSES: usize = 16;
 
 /// Where the object's state is.
 #[derive(Clone, Debug, PartialEq)]
@@ -27,7 +27,7 @@ pub enum StateLocation {
     Managed(Location),
     Own,
     /// Another object owns it.
-    Foreign(String),
+    OwnedByOther(String),
     /// The spec cannot be resolved, and nothing has run.
     Unknown,
 }
@@ -40,6 +40,8 @@ pub struct RequestObservation<'a> {
     pub step: Option<&'a Step>,
     pub state_location: &'a StateLocation,
     pub deleting: bool,
+    /// True if the record's pending state write was begun in this step, and so has not been interrupted.
+    pub is_writing: bool,
     pub runner_is_reached: bool,
     /// False while the run under way plans without the lock, and so cannot meet one.
     pub run_takes_lock: bool,
@@ -88,7 +90,7 @@ pub enum RequestHandler {
     },
     StartCommandRun,
     ReadAppliedState,
-    KeepPulledState {
+    StorePulledState {
         was_encrypted: bool,
     },
     WriteMigratedState(BlobRef),
@@ -115,7 +117,9 @@ pub fn parse(annotations: &BTreeMap<String, String>, uid: &str) -> BTreeMap<Stri
 pub fn next(observation: &RequestObservation<'_>) -> Option<RequestAction> {
     let RequestObservation { requests, record, now, .. } = observation;
     let request_log = &record.request_log;
-    if let Some(pending_write) = &request_log.pending_write {
+    if let Some(pending_write) = &request_log.pending_write
+        && !observation.is_writing
+    {
         return Some(RequestAction::Settle(pending_write.clone()));
     }
     for completed in &request_log.completed {
@@ -123,7 +127,7 @@ pub fn next(observation: &RequestObservation<'_>) -> Option<RequestAction> {
         if !requests.contains_key(id) {
             return Some(RequestAction::Close(id.clone()));
         }
-        if now.duration_since(completed.at) >= ANSWER_LIFE {
+        if now.duration_since(completed.at) >= RESPONSE_TTL {
             return Some(RequestAction::Expire(id.clone()));
         }
     }
@@ -133,8 +137,8 @@ pub fn next(observation: &RequestObservation<'_>) -> Option<RequestAction> {
     {
         return Some(RequestAction::EndMigration);
     }
-    let handler = (request_log.completed.len() < MAX_ANSWERS).then(|| next_service(observation));
-    handler.flatten().or_else(|| idle_errand(observation))
+    let handler = (request_log.completed.len() < MAX_RESPONSES).then(|| next_handler(observation));
+    handler.flatten().or_else(|| unwanted_command_run(observation))
 }
 
 fn waiting<'a>(
@@ -144,7 +148,7 @@ fn waiting<'a>(
 }
 
 /// An errand is started only to read the user's own backend. Any other has done its job once it is reached.
-fn idle_errand(observation: &RequestObservation<'_>) -> Option<RequestAction> {
+fn unwanted_command_run(observation: &RequestObservation<'_>) -> Option<RequestAction> {
     let current = observation.record.current.as_ref();
     let command_run =
         current.filter(|run| run.trigger == Trigger::Command && run.stage == Stage::Launching)?;
@@ -163,13 +167,13 @@ fn idle_errand(observation: &RequestObservation<'_>) -> Option<RequestAction> {
     }))
 }
 
-fn next_service(observation: &RequestObservation<'_>) -> Option<RequestAction> {
-    let services = waiting(observation).filter_map(|(id, ask)| {
+fn next_handler(observation: &RequestObservation<'_>) -> Option<RequestAction> {
+    let handlers = waiting(observation).filter_map(|(id, ask)| {
         let handler = ask.clone().and_then(|ask| serve(observation, id, ask));
         Some((id, handler.unwrap_or_else(|why| Some(RequestHandler::Refuse(why)))?))
     });
     // An errand may have to queue, and the others should not wait with it.
-    let (id, handler) = services.min_by_key(|(_, handler)| *handler == RequestHandler::StartCommandRun)?;
+    let (id, handler) = handlers.min_by_key(|(_, handler)| *handler == RequestHandler::StartCommandRun)?;
     Some(RequestAction::Serve(id.clone(), handler))
 }
 
@@ -184,7 +188,7 @@ fn serve(
         (Ask::Probe, _) => return probe(observation),
         (_, StateLocation::Managed(location)) => Some(location.clone()),
         (_, StateLocation::Own) => None,
-        (_, StateLocation::Foreign(owner)) => {
+        (_, StateLocation::OwnedByOther(owner)) => {
             return Err(format!("The state belongs to {owner}. Ask that object."));
         }
         (_, StateLocation::Unknown) => return observation.step.map_or(Ok(None), |step| Err(obstacle(step))),

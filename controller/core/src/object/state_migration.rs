@@ -36,7 +36,7 @@ fn follow(run: &Run, migration: &Migration, step: Option<&Step>) -> Result<Optio
         let Some(Step::StoreResult(status, _)) = step else { return Ok(None) };
         let has_read = status.result.as_ref().is_some_and(|result| result.failure.is_none());
         return Ok(
-            has_read.then_some(RequestHandler::KeepPulledState { was_encrypted: status.has_encryption })
+            has_read.then_some(RequestHandler::StorePulledState { was_encrypted: status.has_encryption })
         );
     }
     let has_written =

@@ -73,10 +73,10 @@ pub fn mark_plan_applied(record: &mut Record, id: String, desired: &DesiredSpec)
 
 /// Moves the current run, which has ended, into the past.
 pub fn complete_run(record: &mut Record) {
-    let Some(run) = record.current.take() else { return };
+    let Some(mut run) = record.current.take() else { return };
     let Some(outcome) = run.outcome().cloned() else { return };
     if run.kind == RunKind::Recover {
-        return retire_recovery(record, run, &outcome);
+        return complete_recovery(record, run, &outcome);
     }
     // We hold the lock of managed state ourselves, so only an apply leaves anything to recover there.
     if outcome.needs_recovery && (run.began_to_apply() || run.inputs.location.is_none()) {
@@ -91,7 +91,7 @@ pub fn complete_run(record: &mut Record) {
         return;
     }
     if run.kind == RunKind::BreakGlass {
-        return retire_hold(record, &run, &outcome.result);
+        return complete_break_glass(record, &run, &outcome.result);
     }
     // A destroy takes turns with the live inputs and the kept ones, and must back off all the same.
     let has_same_inputs = |last: &Run| {
@@ -116,7 +116,8 @@ pub fn complete_run(record: &mut Record) {
         let Inputs { fingerprint, revision, .. } = run.inputs.clone();
         record.pending = Some(PendingPlan { run: run.clone(), fingerprint, revision });
     }
-    note_milestones(&mut record.status_history, &run, &outcome);
+    note_status_history(&mut record.status_history, &run, &outcome);
+    run.release_blobs();
     record.last = Some(run);
 }
 
@@ -152,7 +153,7 @@ fn non_converging_runs(record: &Record, run: &Run, outcome: &Outcome) -> u32 {
 }
 
 /// A hold leaves the last outcome standing.
-fn retire_hold(record: &mut Record, run: &Run, result: &RunResult) {
+fn complete_break_glass(record: &mut Record, run: &Run, result: &RunResult) {
     if matches!(result, RunResult::Superseded | RunResult::Locked(_)) {
         record.break_glass_token = None;
     }
@@ -162,7 +163,7 @@ fn retire_hold(record: &mut Record, run: &Run, result: &RunResult) {
     }
 }
 
-fn retire_recovery(record: &mut Record, run: Run, outcome: &Outcome) {
+fn complete_recovery(record: &mut Record, mut run: Run, outcome: &Outcome) {
     let Some(recovery) = &mut record.pending_recovery else { return };
     if outcome.needs_recovery {
         recovery.crashed_hosts.push(run.pod().to_owned());
@@ -176,12 +177,13 @@ fn retire_recovery(record: &mut Record, run: Run, outcome: &Outcome) {
         RunResult::Succeeded | RunResult::Superseded => recovery.last_attempt = None,
         RunResult::Failed(_) | RunResult::Locked(_) => {
             recovery.attempts = recovery.attempts.saturating_add(1);
+            run.release_blobs();
             recovery.last_attempt = Some(run);
         }
     }
 }
 
-fn note_milestones(status_history: &mut StatusHistory, run: &Run, outcome: &Outcome) {
+fn note_status_history(status_history: &mut StatusHistory, run: &Run, outcome: &Outcome) {
     let revision = run.inputs.revision.clone();
     if run.changes.is_some() {
         let has_changes = run.began_to_apply() || outcome.left_changes;

@@ -38,6 +38,8 @@ pub enum PodState {
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct PodObservation {
+    /// Empty if the pod is absent.
+    pub uid: String,
     pub state: PodState,
     pub is_deleted: bool,
     /// The time left, where the pod was deleted with less grace than its runner was told of.

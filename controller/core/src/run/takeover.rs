@@ -7,7 +7,7 @@
 
 use std::time::Duration;
 
-use crate::model::Record;
+use crate::model::Run;
 
 pub const LEASE: Duration = Duration::from_secs(40);
 /// Covers clocks that run at different rates, and the moment that freezing takes.
@@ -23,10 +23,9 @@ pub enum LeaseDecision {
     Refuse,
 }
 
-pub fn answer(record: &Record, run_id: &str) -> LeaseDecision {
-    let Some(run) = record.current.as_ref().filter(|run| run.id == run_id) else {
-        return LeaseDecision::Refuse;
-    };
+/// `current` is the current run of the record, as read after the runner asked.
+pub fn answer(current: Option<&Run>, run_id: &str) -> LeaseDecision {
+    let Some(run) = current.filter(|run| run.id == run_id) else { return LeaseDecision::Refuse };
     match (run.takeover_mark.is_some(), run.outcome().is_some()) {
         (false, false) => LeaseDecision::Grant,
         (true, true) => LeaseDecision::Refuse,

@@ -38,17 +38,16 @@ pub fn expiry(warm: &WarmRunner, idle_timeout: Duration) -> Timestamp {
     after(warm.idle_since, idle_timeout).min(after(warm.created_at, LONGEST_LIFE))
 }
 
-/// `recipe` is what a pod would be made from now.
-pub fn reason_to_dismiss(
+/// `pod_spec_hash` is what a pod would be made from now.
+pub fn is_wanted(
     warm: &WarmRunner,
     desired: &DesiredSpec,
     pod_spec_hash: &str,
     idle_timeout: Duration,
     now: Timestamp,
-) -> Option<&'static str> {
-    match () {
-        () if !desired.keeps_runner || desired.deleting => Some("it is no longer wanted"),
-        () if warm.pod_spec_hash != pod_spec_hash => Some("what its pod is made from has changed"),
-        () => (now >= expiry(warm, idle_timeout)).then_some("its time is up"),
-    }
+) -> bool {
+    desired.keeps_runner
+        && !desired.deleting
+        && warm.pod_spec_hash == pod_spec_hash
+        && now < expiry(warm, idle_timeout)
 }

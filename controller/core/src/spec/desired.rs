@@ -11,7 +11,7 @@ use super::approval::{Approval, misspelling};
 use super::break_glass::BreakGlassRequest;
 use super::schedule::Schedule;
 use super::timeouts::Timeouts;
-use crate::model::naming::sha256_hex;
+use crate::model::naming::{is_object_name, sha256_hex};
 use crate::model::{ConditionError, LockInfo, PendingRecovery, Run, RunKind};
 
 #[derive(Clone, Debug)]
@@ -48,6 +48,8 @@ pub struct DesiredSpec {
     /// A checksum of them, if there are any.
     pub health_checks: Option<String>,
     pub inventory: bool,
+    /// The name of the outputs Secret, if the object has one that can exist.
+    pub outputs_secret: Option<String>,
     pub keeps_runner: bool,
     pub destroy: bool,
     /// tofu-controller's mode without plan files: `backendConfig.disable`, or `cloud`.
@@ -103,6 +105,7 @@ impl DesiredSpec {
                 .filter(|checks| !checks.is_empty())
                 .map(|checks| format!("{:.16}", sha256_hex(serde_json::json!(checks).to_string()))),
             keeps_runner: spec.always_cleanup_runner_pod == Some(false),
+            outputs_secret: outputs_secret(object).map(str::to_owned),
             inventory: spec.enable_inventory == Some(true),
             destroy: spec.destroy == Some(true),
             has_backend_disabled: spec.cloud.is_some()
@@ -172,4 +175,10 @@ impl DesiredSpec {
     pub fn may_break(&self, lock: &LockInfo) -> bool {
         !lock.id.is_empty() && self.force_unlock.as_ref() == Some(&lock.id)
     }
+}
+
+/// The name of the object's outputs Secret, if it has one that can exist.
+pub fn outputs_secret(object: &Terraform) -> Option<&str> {
+    let target = object.spec.write_outputs_to_secret.as_ref()?;
+    is_object_name(&target.name).then_some(&target.name)
 }

@@ -4,7 +4,7 @@ use belay_api::Reason;
 use belay_api::names::condition;
 
 use super::ConditionDraft;
-use crate::model::{Record, Run, Wait};
+use crate::model::{Health, Record, Run, Wait};
 use crate::object::{approval, health};
 use crate::spec::{DesiredSpec, NON_CONVERGING_RUNS};
 
@@ -43,7 +43,7 @@ pub fn derive(desired: &DesiredSpec, record: &Record, wait: &Wait) -> impl Itera
     });
     let flags = [queued, refused, restless, shared, overprivileged].into_iter().flatten();
     progress(record)
-        .chain(health::draft(desired, record))
+        .chain(health_condition(desired, record))
         .chain(flags.map(|(kind, reason, message)| (kind, Some(true), reason, message)))
 }
 
@@ -97,4 +97,17 @@ fn progress(record: &Record) -> impl Iterator<Item = ConditionDraft> {
         .into_iter()
         .flatten()
         .map(|(kind, status, reason, message)| (kind, status, reason, message.to_owned()))
+}
+
+pub(crate) fn health_condition(desired: &DesiredSpec, record: &Record) -> Option<ConditionDraft> {
+    let checks_hash = health::checks_hash(desired, record)?;
+    let (status, reason, message) =
+        match record.health.as_ref().filter(|health| health.checks_hash == checks_hash) {
+            Some(Health { failure: Some(failure), .. }) => {
+                (Some(false), Reason::HealthChecksFailed, failure.as_str())
+            }
+            Some(_) => (Some(true), Reason::HealthChecksSucceed, "Health checks succeeded"),
+            None => (None, Reason::Progressing, "The health checks have not been made since the last change"),
+        };
+    Some((condition::HEALTH_CHECK, status, reason, message.to_owned()))
 }

@@ -1,6 +1,9 @@
 //! The one place where status is made. It is derived afresh from the record and from what the object waits for.
 
-mod conditions;
+pub(crate) mod conditions;
+pub mod events;
+pub mod progress;
+pub mod run_object;
 
 use belay_api::names::{ABANDON_ANNOTATION, SKIP_RECOVERY_ANNOTATION, condition};
 use belay_api::{Changes, LockStatus, PlanStatus, Reason, TerraformStatus, Trigger};
@@ -85,7 +88,7 @@ pub fn derive(
         reconciliation_failures: Some(record.failures.into()).filter(|failures| *failures > 0),
         next_retry_at: match wait {
             Wait::IdleUntil(until)
-                if latest_attempt(record).and_then(Run::result) != Some(&RunResult::Succeeded) =>
+                if record.latest_attempt().and_then(Run::result) != Some(&RunResult::Succeeded) =>
             {
                 Some(time(*until))
             }
@@ -123,15 +126,8 @@ fn plans(desired: &DesiredSpec, record: &Record) -> Option<PlanStatus> {
     Some(plans).filter(|plans| *plans != PlanStatus::default())
 }
 
-fn latest_attempt(record: &Record) -> Option<&Run> {
-    match &record.pending_recovery {
-        Some(recovery) => recovery.last_attempt.as_ref(),
-        None => record.last.as_ref(),
-    }
-}
-
 fn ready_state<'a>(desired: &DesiredSpec, record: &'a Record, wait: &'a Wait) -> ReadyState<'a> {
-    let last_outcome = || latest_attempt(record).and_then(|run| outcome_of(run, record));
+    let last_outcome = || record.latest_attempt().and_then(|run| outcome_of(run, record));
     // A drift check or a retry has nothing new to say until it begins to apply.
     let is_routine = |trigger| matches!(trigger, Trigger::DriftCheck | Trigger::Interval | Trigger::Retry);
     let ready_state = match wait {

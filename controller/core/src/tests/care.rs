@@ -57,13 +57,17 @@ fn health_checks_follow_each_apply_or_edit_and_repeat_only_while_they_fail() {
     record.health =
         Some(Health { checks_hash: first.checks_hash, attempt_key: first.attempt_key, failure: None });
     assert_eq!(
-        (health::due(&desired, &record), health::draft(&desired, &record).unwrap().1),
+        (
+            health::due(&desired, &record),
+            crate::status::conditions::health_condition(&desired, &record).unwrap().1
+        ),
         (None, Some(true))
     );
     assert!(health::due(&with("b"), &record).is_some());
     transition::mark_plan_applied(&mut record, "plan-2".into(), &desired);
     assert!(
-        health::due(&desired, &record).is_some() && health::draft(&desired, &record).unwrap().1.is_none()
+        health::due(&desired, &record).is_some()
+            && crate::status::conditions::health_condition(&desired, &record).unwrap().1.is_none()
     );
 }
 

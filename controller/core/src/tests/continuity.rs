@@ -145,7 +145,8 @@ fn an_object_that_comes_back_is_offered_the_kept_state() {
 fn a_migration_overwrites_no_other_state_with_resources() {
     let needs_copy = |lineage: &str, serial: u64, resources: &str| {
         let text = format!(r#"{{"lineage": "{lineage}", "serial": {serial}, "resources": [{resources}]}}"#);
-        continuity::needs_copy(Some(&State::parse(text.into()).unwrap()), &known("a", 5).version).ok()
+        continuity::needs_copy(Some(&State::parse(text.into()).unwrap().summary()), &known("a", 5).version)
+            .ok()
     };
     assert_eq!(continuity::needs_copy(None, &known("a", 5).version), Ok(true));
     assert_eq!([needs_copy("b", 1, ""), needs_copy("a", 4, "{}")], [Some(true); 2]);

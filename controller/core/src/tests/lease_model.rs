@@ -54,9 +54,9 @@ impl Model {
             Happening::Ask => self.asks.push(self.now),
             Happening::ReadRecordForAsk(index) => {
                 let asked_at = pick(&mut self.asks, index);
-                self.grants.extend(
-                    asked_at.filter(|_| takeover::answer(&self.record, "id") == LeaseDecision::Grant),
-                );
+                self.grants.extend(asked_at.filter(|_| {
+                    takeover::answer(self.record.current.as_ref(), "id") == LeaseDecision::Grant
+                }));
             }
             Happening::DeliverGrant(index) => {
                 let until = pick(&mut self.grants, index).map(|asked_at| asked_at + lease);

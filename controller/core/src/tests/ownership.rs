@@ -68,7 +68,7 @@ fn an_owner_that_does_not_know_its_backend_yet_keeps_its_key_and_its_state() {
 #[test]
 fn a_rival_stays_one_until_it_knows_its_backend() {
     let rival_of = |backend| {
-        ownership::unconfirmed_rival(
+        ownership::unconfirmed_owner(
             &desired(),
             &Record { other_owner: Some("team/first".into()), ..owner(backend) },
         )

@@ -31,6 +31,7 @@ fn action(
         record,
         step: Some(step),
         state_location,
+        is_writing: false,
         deleting: false,
         run_takes_lock: true,
         runner_is_reached: false,
@@ -123,7 +124,7 @@ fn an_answer_goes_with_its_annotation_or_with_time_and_its_request_is_never_serv
 fn the_state_of_another_object_is_out_of_reach() {
     let unlock = Ask::Unlock { id: "x".into(), force: true };
     for ask in [write(), Ask::History, Ask::Pull { version: None }, Ask::Lock, unlock] {
-        let state_location = StateLocation::Foreign("team/owner".into());
+        let state_location = StateLocation::OwnedByOther("team/owner".into());
         assert!(is_refused(handler(ask, &Record::default(), &state_location, &IDLE), "team/owner"));
     }
 }

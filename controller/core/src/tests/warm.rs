@@ -11,7 +11,7 @@ use crate::model::{
 };
 use crate::object::transition;
 use crate::run::active::{BLOCKED_REQUEUE, PodState, RunnerConnection, decide, requeue_after};
-use crate::run::warm::{after, can_use_warm_runner, expiry, reason_to_dismiss};
+use crate::run::warm::{after, can_use_warm_runner, expiry, is_wanted};
 use crate::spec::DesiredSpec;
 use crate::testing::{at, blob, desired, ended, object, run};
 
@@ -75,11 +75,11 @@ fn a_runner_stays_only_after_a_success_and_keeps_its_name_certificate_and_age() 
 #[test]
 fn a_runner_goes_when_its_pod_would_differ_or_its_time_is_up() {
     let goes = |desired: DesiredSpec, pod_spec_hash, seconds| {
-        reason_to_dismiss(&warm(), &desired, pod_spec_hash, HOUR, at(seconds))
+        !is_wanted(&warm(), &desired, pod_spec_hash, HOUR, at(seconds))
     };
-    assert_eq!(goes(keeping(), "recipe", 3599), None);
-    assert!(goes(keeping(), "recipe", 3600).is_some() && goes(keeping(), "other", 0).is_some());
-    assert!(goes(desired(), "recipe", 0).is_some());
+    assert!(!goes(keeping(), "recipe", 3599));
+    assert!(goes(keeping(), "recipe", 3600) && goes(keeping(), "other", 0));
+    assert!(goes(desired(), "recipe", 0));
     let always_busy = WarmRunner { idle_since: at(86_000), ..warm() };
     assert_eq!([HOUR, Duration::MAX].map(|timeout| expiry(&always_busy, timeout)), [at(86_400); 2]);
 }

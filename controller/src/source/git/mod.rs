@@ -29,7 +29,7 @@ use belay_proto::GitCredentials;
 use belay_store::blobs::GcPin;
 
 pub use self::credentials::secrets;
-pub use self::polls::{GitPollPending, GitPolls};
+pub use self::polls::GitPolls;
 use self::reference::Reference;
 use self::url::{Scheme, Url};
 use super::data::{Lookup, Referenced};

@@ -10,7 +10,7 @@ use std::time::Duration;
 use anyhow::{Result, anyhow};
 use belay_api::{Reason, Terraform};
 use belay_core::model::naming::sha256_hex;
-use belay_core::model::{ConditionError, Inputs, NamespacedName, Record};
+use belay_core::model::{Cause, ConditionError, Error, Inputs, NamespacedName, Record};
 use belay_core::spec::DesiredSpec;
 use belay_store::Shared;
 use belay_store::blobs::BlobStore;
@@ -33,14 +33,6 @@ use crate::source::scope::Scope;
 /// How long the last outcome may stand in status while a poll is awaited.
 const UNREMARKABLE_WAIT: Duration = Duration::from_secs(12);
 const REMEMBERED_RUMOURS: usize = 8;
-
-/// The object can do nothing until its poll ends, which wakes it.
-#[derive(Debug, thiserror::Error)]
-#[error("the Git server has not answered yet")]
-pub struct GitPollPending {
-    /// What to tell the user, once the wait is long.
-    pub notice: Option<ConditionError>,
-}
 
 pub struct GitPolls {
     all: Shared<HashMap<NamespacedName, Poll>>,
@@ -100,7 +92,7 @@ impl GitPolls {
     }
 
     /// Has an object that polls do so now, once for each `rumour` of another commit.
-    pub fn hurry(&self, key: &NamespacedName, rumour: &str) {
+    pub fn poll_now(&self, key: &NamespacedName, rumour: &str) {
         let rumour = sha256_hex(rumour);
         self.all.with(|all| {
             let Some(poll) = all.get_mut(key).filter(|poll| !poll.rumours.contains(&rumour)) else { return };
@@ -121,14 +113,14 @@ impl GitPolls {
         });
     }
 
-    /// Absent if the object does not use Git. Fails with a [`ConditionError`], or with [`GitPollPending`].
+    /// Absent if the object does not use Git. Fails with a [`ConditionError`], or with [`Cause::GitPollPending`].
     pub fn code(
         &self,
         key: &NamespacedName,
         object: &Terraform,
         referenced: &Referenced,
         record: &Record,
-    ) -> Result<Option<Code>> {
+    ) -> Result<Option<Code>, Error> {
         let git = object.spec.module.as_ref().and_then(|module| module.git.as_ref());
         match git.map(|git| Remote::of(git, referenced)) {
             Some(Ok(remote)) => {
@@ -150,7 +142,7 @@ impl GitPolls {
         scope: &Scope,
         desired: &DesiredSpec,
         record: &Record,
-    ) -> Result<Commit> {
+    ) -> Result<Commit, Error> {
         if desired.suspended || (desired.deleting && !desired.destroy_on_deletion) {
             self.forget(key);
             return Err(problem(remote, "It is not polled while the object is suspended or going.").into());
@@ -187,10 +179,9 @@ impl GitPolls {
                 "Fetching the code from Git. The server of {} is slow, or other polls are ahead.",
                 remote.url
             );
-            Err(GitPollPending {
-                notice: quiet.is_none().then(|| ConditionError::new(Reason::Progressing, message)),
-            }
-            .into())
+            Err(Error::Retry(Cause::GitPollPending(
+                quiet.is_none().then(|| ConditionError::new(Reason::Progressing, message)),
+            )))
         })
     }
 

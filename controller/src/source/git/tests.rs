@@ -10,7 +10,8 @@ use super::repository::Repository;
 use super::*;
 use crate::egress::tests::allowing;
 use crate::source::testing::LFS_POINTER;
-use crate::source::used_files::{CompareMode, checksum};
+use crate::source::used_files::checksum;
+use belay_core::protocol::CompareMode;
 
 fn remote(url: &str, secret: &[(&str, &str)]) -> Remote {
     let url = Url::parse(url).unwrap();

@@ -7,8 +7,8 @@ use std::path::{Path, PathBuf};
 
 use super::paths::Paths;
 use crate::source::archive::{self, Entry};
+use crate::source::external_paths;
 use crate::source::links::{Links, NameBudget, at_or_below};
-use crate::source::reach;
 use crate::source::scope::Scope;
 
 /// Git LFS does not treat a longer file as a pointer.
@@ -37,12 +37,12 @@ impl Node {
     }
 
     fn of(entry: &mut Entry<'_>, scope: &Scope) -> io::Result<Self> {
-        let beginning = entry.read_up_to(reach::MAX_TEXT_BYTES)?;
+        let beginning = entry.read_up_to(external_paths::MAX_TEXT_BYTES)?;
         Ok(if entry.size <= MAX_POINTER_BYTES && is_pointer(&beginning) {
             Node::Pointer
-        } else if !reach::is_searched(&entry.path, &beginning) {
+        } else if !external_paths::is_searched(&entry.path, &beginning) {
             Node::Unsearched
-        } else if entry.size > reach::MAX_TEXT_BYTES {
+        } else if entry.size > external_paths::MAX_TEXT_BYTES {
             Node::TooLong
         } else {
             Node::Text(Paths::of(&entry.path, &String::from_utf8_lossy(&beginning), &scope.source_folder))

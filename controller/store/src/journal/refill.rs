@@ -3,7 +3,7 @@
 use std::pin::pin;
 use std::time::Duration;
 
-use anyhow::Result;
+use belay_core::model::Result;
 use belay_proto::JournalEntry;
 use futures::{Stream, StreamExt};
 use tokio::time::timeout;

@@ -14,7 +14,7 @@ pub fn entries(numbers: impl IntoIterator<Item = u64>) -> Vec<JournalEntry> {
 
 pub async fn journal_of(batches: &[Range<u64>]) -> (ApiServer, BlobStore) {
     let server = ApiServer::start().await;
-    let blobs = BlobStore::new(server.secrets.clone(), None, Clock::default());
+    let blobs = BlobStore::new(server.secrets.clone(), None, "test", Clock::default());
     for batch in batches {
         append(&blobs, "run", &entries(batch.clone()), &JournalChunkNames::default()).await.unwrap();
     }

@@ -1,0 +1,87 @@
+//! The live inputs and the dependencies of an object.
+
+use crate::model::naming::sha256_hex;
+use crate::model::{NamespacedName, Version};
+use crate::object::dependencies::{DependencyGraph, DependencyInfo};
+use crate::object::idle::InputsSummary;
+use crate::protocol::{DependencyState, Flow, Freshness, Observed, Query, catch};
+use crate::{Effect, SafetyRule};
+
+/// The inputs as the spec and the states of its dependencies make them.
+pub fn summary(observed: &Observed, freshness: Freshness) -> Flow<InputsSummary> {
+    let mut inputs = observed.read_with::<InputsSummary>(Query::Inputs, freshness)?.clone();
+    let graph = graph(observed, false)?;
+    poll_lagging_objects(observed, &graph, &inputs.revision)?;
+
+    // A module can read the state of a dependency by other ways than its outputs, so that state is an input.
+    let existing = graph.dependencies().filter_map(|(name, dependency)| Some((name, dependency?)));
+    let mut states = states_of(observed, existing, freshness)?.iter();
+    for (_, dependency) in graph.dependencies() {
+        let version = dependency.and_then(|_| states.next()?.version.as_ref());
+        let version = version.map(Version::to_string).unwrap_or_default();
+        for checksum in [&mut inputs.fingerprint, &mut inputs.config_hash] {
+            *checksum = sha256_hex(format!("{checksum}\n{version}"));
+        }
+    }
+
+    // A plan fits only the version of the engine that made it.
+    let spec = &observed.object.spec;
+    let pod = spec.runner_pod_template.as_ref().and_then(|template| template.spec.as_ref());
+    let image = pod.and_then(|pod| pod.image.as_ref()).unwrap_or(&observed.settings.runner_image);
+    inputs.config_hash =
+        sha256_hex(format!("{}\n{:?}", inputs.config_hash, (&spec.service_account_name, image)));
+    Ok(inputs)
+}
+
+/// Absent if the inputs cannot be read now.
+pub fn if_readable(observed: &Observed) -> Flow<Option<InputsSummary>> {
+    Ok(catch(summary(observed, Freshness::Cached))?.ok())
+}
+
+/// Finding the dependants takes a look at every object.
+pub fn graph(observed: &Observed, with_dependants: bool) -> Flow<DependencyGraph> {
+    if !observed.settings.enforces(SafetyRule::DependencyOrder) {
+        return Ok(DependencyGraph::default());
+    }
+    observed.read(Query::DependencyGraph { with_dependants }).cloned()
+}
+
+/// The graph, in which each dependant that applies says whether it has resources.
+pub fn graph_with_resources(observed: &Observed) -> Flow<DependencyGraph> {
+    let mut graph = graph(observed, true)?;
+    let applying = graph.dependants.iter().filter(|(_, dependant)| !dependant.plan_only);
+    let states = states_of(observed, applying.map(|(name, dependant)| (name, dependant)), Freshness::Live)?;
+    let applying = graph.dependants.iter_mut().filter(|(_, dependant)| !dependant.plan_only);
+    for ((_, dependant), state) in applying.zip(states) {
+        dependant.resources = state.resources;
+    }
+    Ok(graph)
+}
+
+fn states_of<'a, 'g>(
+    observed: &'a Observed,
+    objects: impl Iterator<Item = (&'g NamespacedName, &'g DependencyInfo)>,
+    freshness: Freshness,
+) -> Flow<&'a [DependencyState]> {
+    let objects: Vec<_> = objects.map(|(name, object)| (name.clone(), object.uid.clone())).collect();
+    if objects.is_empty() {
+        return Ok(&[]);
+    }
+    Ok(observed.read_with::<Vec<DependencyState>>(Query::DependencyStates(objects), freshness)?)
+}
+
+/// Each object polls Git for itself, so either this one or its dependency may have missed a commit.
+fn poll_lagging_objects(observed: &Observed, graph: &DependencyGraph, revision: &str) -> Flow<()> {
+    let mut their_revisions = String::new();
+    let mut is_out_of_step = false;
+    for (name, dependency) in graph.dependencies() {
+        let Some(dependency) = dependency.filter(|it| graph.is_out_of_step(it, revision)) else { continue };
+        observed.perform(Effect::PollGit { object: name.clone(), hint: revision.to_owned() })?;
+        their_revisions += &dependency.revisions.concat();
+        is_out_of_step = true;
+    }
+    if is_out_of_step {
+        observed.perform(Effect::PollGit { object: graph.name.clone(), hint: their_revisions })?;
+    }
+    Ok(())
+}

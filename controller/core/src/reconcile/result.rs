@@ -1,0 +1,217 @@
+//! Stores the result of a finished runner: the state first, then the outputs, then the record. The runner keeps its
+//! result until it is released, so all of this is safe to repeat.
+
+mod inventory;
+mod managed_state;
+
+use belay_api::request::ShownPlan;
+use belay_api::{Reason, Trigger};
+use belay_proto::failure::Kind;
+use belay_proto::{Blob, Failure, RunStatus};
+
+use super::apply::changes;
+use super::ownership;
+use crate::Effect;
+use crate::model::{
+    Backend, BlobRef, Error, KnownState, LockInfo, Outcome, Record, Run, RunKind, RunResult, Stage,
+    StatusHistory, TextPlan,
+};
+use crate::object::idle::uncertainty;
+use crate::object::{approval, continuity, destroy, migration, transition};
+use crate::protocol::{Decision, Flow, Freshness, Observed, Query, WrittenOutputs, catch, catch_condition};
+use crate::run::active::PodObservation;
+use crate::run::result::{is_own_lock, result_of};
+use crate::status::events::ObjectEvent;
+
+/// Longer lists would crowd the record.
+const MAX_LISTED_OUTPUTS: usize = 1000;
+const MAX_FOLDER_BYTES: usize = 16 << 10;
+
+pub fn store(observed: &Observed, run: &Run, status: &RunStatus, lock: Option<LockInfo>) -> Flow<Decision> {
+    let report =
+        status.result.as_ref().ok_or_else(|| Error::other("the runner has finished without a result"))?;
+    let mut next = observed.record.clone();
+    let mut outcome = reported_outcome(observed, run, status, report, lock)?;
+    if offers(report, Blob::State) {
+        managed_state::store(observed, run, report, &mut outcome, &mut next)?;
+    }
+    check_own_backend(observed, run, status, &mut outcome, &mut next);
+    // A run that met a lock has not read a managed state, and an apply has noted its state at the gate.
+    if !matches!(outcome.result, RunResult::Locked(_))
+        && !run.began_to_apply()
+        && let Some(used) = ownership::used_state(observed, run, status, Freshness::Cached)?
+    {
+        next.used_state = Some(used);
+    }
+    if destroy::has_emptied_state(run, &outcome, &observed.desired) {
+        if let Some(known) =
+            next.known_state.as_mut().filter(|known| known.identity == run.inputs.state_identity)
+        {
+            known.is_empty = true;
+        }
+        if run.kind == RunKind::Apply {
+            observed.perform(Effect::DeleteOutputs)?;
+        }
+    }
+    write_outputs(observed, run, report, &mut outcome, &mut next.status_history)?;
+    if let Some(inventory) = &report.inventory {
+        inventory::write(observed, inventory)?;
+    }
+    save_plan_and_log(observed, run, status, report, &mut next)?;
+
+    let crashed_run_name = &observed.record.crashed_run().unwrap_or(run).name;
+    transition::add_uncertain(&mut next, crashed_run_name, &report.uncertain);
+    if failure_of_kind(report, Kind::Superseded).is_some() {
+        next.pending = None;
+    }
+    if matches!(run.kind, RunKind::Apply | RunKind::Destroy) && status.plan.is_some() {
+        next.status_history.unprotected = Some(status.unprotected.clone()).filter(|why| !why.is_empty());
+    }
+    let folder_bytes: usize = status.module_folders.iter().map(|folder| folder.len() + 1).sum();
+    next.current = Some(Run {
+        stage: Stage::Ended(outcome),
+        changes: status.plan.map(changes),
+        folders: if folder_bytes <= MAX_FOLDER_BYTES { status.module_folders.clone() } else { Vec::new() },
+        backend: run.backend.clone().or(Backend::reported(status)),
+        ..run.clone()
+    });
+    let events = result_events(report, crashed_run_name, &next);
+    Ok(Decision::write(next, events.into_iter().map(Effect::publish).collect()))
+}
+
+fn reported_outcome(
+    observed: &Observed,
+    run: &Run,
+    status: &RunStatus,
+    report: &belay_proto::RunResult,
+    lock: Option<LockInfo>,
+) -> Flow<Outcome> {
+    let pod: &PodObservation = observed.read(Query::Pod)?;
+    let applies_nothing = run.kind.only_plans() || run.saved_plan.is_some();
+    Ok(Outcome {
+        at: observed.now,
+        needs_recovery: report.needs_recovery || lock.as_ref().is_some_and(|lock| is_own_lock(run, lock)),
+        result: result_of(run, &observed.desired, report, lock, pod.eviction.as_deref()),
+        applied: report.applied,
+        errored_state: None,
+        left_changes: applies_nothing && status.plan.is_some_and(|plan| plan.has_changes),
+    })
+}
+
+/// Notes the state that the runner found in the user's own backend, unless that is not the state to go on from.
+fn check_own_backend(
+    observed: &Observed,
+    run: &Run,
+    status: &RunStatus,
+    outcome: &mut Outcome,
+    next: &mut Record,
+) {
+    if let Err(error) = migration::check_backend(status, &observed.record) {
+        // A destroy that finds no state has not succeeded.
+        if outcome.result == RunResult::Succeeded && run.trigger != Trigger::Command {
+            outcome.result = RunResult::Failed(error);
+        }
+        return;
+    }
+    if status.state_version.is_none() {
+        return;
+    }
+    match continuity::check_run(&observed.record, run, status) {
+        Ok(()) => KnownState::reported(&run.inputs.state_identity, status)
+            .into_iter()
+            .for_each(|it| next.note_state(it)),
+        Err(error) if continuity::fails(run, &outcome.result) => outcome.result = RunResult::Failed(error),
+        Err(_) => {}
+    }
+}
+
+/// Writes the outputs Secret and the readable plan. Either fails a run that has otherwise succeeded.
+fn write_outputs(
+    observed: &Observed,
+    run: &Run,
+    report: &belay_proto::RunResult,
+    outcome: &mut Outcome,
+    history: &mut StatusHistory,
+) -> Flow<()> {
+    let mut outputs = None;
+    if outcome.result == RunResult::Succeeded && offers(report, Blob::Outputs) {
+        match catch_condition(observed.request::<WrittenOutputs>(Effect::WriteOutputs))? {
+            Ok(written) => outputs = Some(written),
+            Err(error) => outcome.result = RunResult::Failed(error),
+        }
+    }
+    if offers(report, Blob::ReadablePlan)
+        && let Err(error) = catch_condition(observed.perform(Effect::WriteReadablePlan))?
+        && outcome.result == RunResult::Succeeded
+    {
+        outcome.result = RunResult::Failed(error);
+    }
+    if let Some(outputs) = outputs {
+        history.outputs = outputs.names.iter().take(MAX_LISTED_OUTPUTS).cloned().collect();
+        history.outputs_written = outputs.in_secret;
+    } else if run.inputs.destroy && outcome.result == RunResult::Succeeded {
+        history.outputs.clear();
+        history.outputs_written = false;
+    }
+    Ok(())
+}
+
+/// People read these after the pod has gone. A failure to store them never stops a run.
+fn save_plan_and_log(
+    observed: &Observed,
+    run: &Run,
+    status: &RunStatus,
+    report: &belay_proto::RunResult,
+    next: &mut Record,
+) -> Flow<()> {
+    if let Some(summary) = status.plan
+        && offers(report, Blob::TextPlan)
+        && let Ok(text) = catch(
+            observed.request::<BlobRef>(Effect::StoreRunnerBlob { blob: Blob::TextPlan, compress: true }),
+        )?
+    {
+        let about = ShownPlan {
+            id: approval::plan_id(run),
+            run: run.name.clone(),
+            revision: run.inputs.revision.clone(),
+            at: observed.now,
+            changes: changes(summary),
+        };
+        next.request_log.plan = Some(TextPlan { about, text: text.clone() });
+    }
+    // The pod may have only moments left, so a run that changed the state does not wait for its log here.
+    if !offers(report, Blob::State) {
+        observed.perform_best_effort(Effect::StoreLog { catch_up: true })?;
+    }
+    Ok(())
+}
+
+fn result_events(
+    report: &belay_proto::RunResult,
+    crashed_run_name: &str,
+    record: &Record,
+) -> Vec<ObjectEvent> {
+    let mut events = Vec::new();
+    if !report.freed_lock_id.is_empty() {
+        let message = format!(
+            "Freed the state lock {}, which the dead run {crashed_run_name} held",
+            report.freed_lock_id
+        );
+        events.push(ObjectEvent::normal(Reason::ForceUnlock, message));
+    }
+    if let Some(failure) = failure_of_kind(report, Kind::Superseded) {
+        events.push(ObjectEvent::warning(Reason::ApprovalRefused, &failure.message));
+    }
+    if !report.uncertain.is_empty() {
+        events.push(uncertainty(record).into());
+    }
+    events
+}
+
+fn offers(report: &belay_proto::RunResult, blob: Blob) -> bool {
+    report.blobs().any(|offered| offered == blob)
+}
+
+fn failure_of_kind(report: &belay_proto::RunResult, kind: Kind) -> Option<&Failure> {
+    report.failure.as_ref().filter(|failure| failure.kind() == kind)
+}

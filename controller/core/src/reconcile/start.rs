@@ -1,0 +1,226 @@
+//! Creates a run's pod, gives its runner the inputs and the lock, and starts it.
+
+use belay_api::names::BREAK_GLASS_FILE;
+use belay_api::{ReadablePlan, Reason, Trigger, Webhook};
+use belay_proto::run_spec::{self, Readable, Review};
+use belay_proto::{
+    Blob, LockStatus, ManagedBackend, OwnBackend, Recovery, RunSpec, RunStatus, StateIdentity, millis,
+};
+
+use super::{compare, end_run, locks, report, state};
+use crate::Effect;
+use crate::model::naming::service_account_reference;
+use crate::model::{
+    BlobRef, Cause, ConditionError, Error, KnownState, Location, LockInfo, PodSource, Record, Run, RunKind,
+    RunResult, Stage, StateSummary, Wait,
+};
+use crate::object::{continuity, preflight};
+use crate::protocol::{
+    Decision, Flow, Freshness, Observed, PodCapture, PodIdentity, Query, StateRef, Upload, catch,
+};
+use crate::run::{pod_source, takeover};
+use crate::spec::Approval;
+
+pub fn create_pod(observed: &Observed) -> Flow<Decision> {
+    let created = catch(observed.request::<bool>(Effect::CreatePod))?;
+    observed.perform(Effect::CreateRunObject)?;
+    match created {
+        Ok(true) => Ok(Decision::act(Vec::new())),
+        Ok(false) => Ok(report::wait(observed, Wait::Progressing("Deletion in progress"))),
+        Err(Error::Retry(Cause::Refused(cause))) => {
+            let error = ConditionError::new(
+                Reason::RunnerNotStarted,
+                format!("The cluster refused the runner's pod: {cause}"),
+            );
+            Ok(end_run(observed, observed.record.clone(), RunResult::Failed(error)))
+        }
+        Err(error) => Err(error.into()),
+    }
+}
+
+/// Lets the run have a pod of its own.
+pub fn discard_warm_runner(observed: &Observed, run: &Run) -> Decision {
+    let record = observed.record_with(|record| record.current = Some(Run { warm: None, ..run.clone() }));
+    Decision::write(record, run.warm.iter().map(|warm| Effect::DeleteIdlePod(warm.pod.clone())).collect())
+}
+
+pub fn start(observed: &Observed, run: &Run) -> Flow<Decision> {
+    let mut run = run.clone();
+    if run.warm.is_some() {
+        observed.perform(Effect::SetPodBusy(true))?;
+    }
+    if run.kind == RunKind::Destroy {
+        check_identity(observed)?;
+    }
+    if run.pod_source == PodSource::Live && run.kind != RunKind::Recover {
+        snapshot_pod(observed, &mut run)?;
+    }
+    let mut spec = build_run_spec(observed, &run);
+    if observed.read::<RunStatus>(Query::RunnerStatus)?.level < spec.level() {
+        let message = "The runner's image is older than the controller, and would ignore a field of this object. \
+                       Upgrade it with the chart's runner.image.";
+        return Err(ConditionError::new(Reason::RunnerNotStarted, message).into());
+    }
+    observed.perform(upload_inputs(observed, &run)?)?;
+    let mut next = observed.record.clone();
+    next.overprivileged_account = overprivileged_account(observed, &run)?;
+
+    // The lock is taken last, so that it is held no longer than needed.
+    run.base_state = None;
+    if let Some(location) = &run.inputs.location {
+        let mut backend = ManagedBackend::default();
+        if let Some(state) = lock_and_read(observed, &run, location, &mut backend)? {
+            observed.perform(Effect::UploadState(StateRef::new(Some(location), state)))?;
+            next.note_state(KnownState::managed(location, state));
+            run.base_state = Some(state.sha256.clone());
+        }
+        spec.backend = Some(run_spec::Backend::Managed(backend));
+    }
+    next.current = Some(Run { stage: Stage::Started, ..run });
+    Ok(Decision::write(next, vec![Effect::StartRunner(Box::new(spec))]))
+}
+
+/// Fails if a destroy would run without the cloud identity that applied.
+fn check_identity(observed: &Observed) -> Flow<()> {
+    let applied = observed.record.last_applied_inputs.as_ref().and_then(|inputs| inputs.pod.as_ref());
+    let Some(applied) = applied.filter(|pod| pod.cloud_identity.is_some()) else { return Ok(()) };
+    let PodIdentity { service_account, cloud_identity } = observed.read(Query::PodIdentity)?;
+    match pod_source::stripped_identity(applied, service_account.as_deref(), cloud_identity.as_deref()) {
+        Some(error) => Err(error.into()),
+        None => Ok(()),
+    }
+}
+
+fn snapshot_pod(observed: &Observed, run: &mut Run) -> Flow<()> {
+    let PodCapture { snapshot, checksums } = observed.request(Effect::SnapshotPod)?;
+    run.observed.references.extend(checksums.clone());
+    run.inputs.references.extend(checksums.keys().cloned());
+    run.inputs.references.extend(snapshot.service_account.as_deref().map(service_account_reference));
+    run.inputs.pod = Some(snapshot.clone());
+    Ok(())
+}
+
+/// The check costs two requests, so only an edit or a request repeats a recent one that found nothing.
+fn overprivileged_account(observed: &Observed, run: &Run) -> Flow<Option<String>> {
+    let is_asked_for = matches!(run.trigger, Trigger::Requested | Trigger::InputsChanged);
+    let freshness = if is_asked_for { Freshness::Live } else { Freshness::Cached };
+    observed.read_with(Query::OverprivilegedAccount, freshness).cloned()
+}
+
+/// What is asked of this run, apart from its inputs. None of it makes a saved plan another.
+fn build_run_spec(observed: &Observed, run: &Run) -> RunSpec {
+    let Observed { object, desired, record, .. } = observed;
+    let apply_saved = run.trigger == Trigger::Approval;
+    let push_state = state_to_migrate(record, run).is_some();
+    let mut spec = RunSpec {
+        lease_millis: millis(takeover::LEASE),
+        plan_without_lock: desired.plans_without_lock(run.trigger),
+        plan_only: run.kind.only_plans(),
+        destroy: run.kind == RunKind::Destroy,
+        apply_saved,
+        keep_folder: run.pod_spec_hash.is_some(),
+        text_plan: !apply_saved,
+        push_state,
+        pull_state: run.trigger == Trigger::Command && !push_state,
+        confirm_saved: apply_saved && object.spec.refresh_before_apply == Some(true),
+        portable_plan: run.kind == RunKind::Apply && desired.approval != Approval::Auto && !apply_saved,
+        inventory: desired.inventory && run.kind != RunKind::Recover,
+        ..RunSpec::default()
+    };
+    spec.set_readable(match run.readable {
+        Some(ReadablePlan::Human) => Readable::Text,
+        Some(ReadablePlan::Json) => Readable::Json,
+        _ => Readable::Unspecified,
+    });
+    spec.set_review(match (run.kind, run.trigger) {
+        _ if !object.spec.webhooks.iter().flatten().any(Webhook::is_enabled) => Review::Unspecified,
+        (RunKind::Recover | RunKind::DriftOnly | RunKind::BreakGlass, _) => Review::Unspecified,
+        (_, Trigger::DriftCheck | Trigger::Deletion) => Review::Changes,
+        _ => Review::Always,
+    });
+    if run.kind == RunKind::BreakGlass {
+        BREAK_GLASS_FILE.clone_into(&mut spec.hold_file);
+    }
+    if let Some(recovery) = &record.pending_recovery {
+        spec.destroy |= recovery.crashed_run.kind == RunKind::Destroy;
+        spec.recovery = Some(Recovery { dead_hostnames: recovery.crashed_hosts.clone() });
+    }
+    if run.inputs.location.is_none() {
+        let crashed_backend = record.crashed_run().and_then(|crashed_run| crashed_run.backend.clone());
+        spec.backend = Some(run_spec::Backend::Own(OwnBackend {
+            expected_state: continuity::expected_by(record, run)
+                .map(|expected| expected.version().clone().into()),
+            expected_identity: crashed_backend
+                .map(|it| StateIdentity { id: it.id, description: it.description }),
+            ..OwnBackend::default()
+        }));
+    }
+    spec
+}
+
+fn upload_inputs(observed: &Observed, run: &Run) -> Flow<Effect> {
+    let record = &observed.record;
+    let mut uploads = vec![Upload::Stored(Blob::Source, run.inputs.source.clone())];
+    if run.trigger == Trigger::Approval {
+        let (_, saved) = compare::pending_plan(observed)?;
+        uploads.push(Upload::Stored(Blob::Plan, saved.plan.clone()));
+    }
+    if let Some(crashed_run) = record.crashed_run() {
+        if let Some(plan) = &crashed_run.plan {
+            uploads.push(Upload::Stored(Blob::Plan, plan.clone()));
+            uploads.push(Upload::Journal(crashed_run.id.clone()));
+        }
+        let errored_state = crashed_run.outcome().and_then(|outcome| outcome.errored_state.clone());
+        uploads.extend(errored_state.map(|state| Upload::Compressed(Blob::ErroredState, state)));
+    }
+    uploads.extend(state_to_migrate(record, run).map(|state| Upload::Compressed(Blob::State, state.clone())));
+
+    // A text plan can show the values of the pod's Secrets, and the values that were applied before.
+    let applied = record.last_applied_inputs.as_ref();
+    let other_bundle =
+        applied.map(|applied| &applied.bundle).filter(|bundle| bundle.sha256 != run.inputs.bundle.sha256);
+    let pods = applied.into_iter().chain([&run.inputs]).filter_map(|inputs| inputs.pod.as_ref());
+    let mut pod_copies: Vec<BlobRef> = pods.map(|pod| pod.blob.clone()).collect();
+    pod_copies.dedup();
+    Ok(Effect::UploadInputs {
+        bundle: run.inputs.bundle.clone(),
+        uploads,
+        other_bundle: other_bundle.cloned(),
+        pod_copies,
+    })
+}
+
+/// The state that `run` is to write to the user's own backend.
+fn state_to_migrate<'a>(record: &'a Record, run: &Run) -> Option<&'a BlobRef> {
+    record.request_log.migration.as_ref()?.state.as_ref().filter(|_| run.trigger == Trigger::Command)
+}
+
+/// If someone else has the lock, the runner is told so, and reports it as it would for any backend.
+fn lock_and_read<'a>(
+    observed: &'a Observed,
+    run: &Run,
+    location: &Location,
+    backend: &mut ManagedBackend,
+) -> Flow<Option<&'a StateSummary>> {
+    if observed.desired.plans_without_lock(run.trigger) {
+        let holder: &Option<LockInfo> = observed.read_with(Query::Lock(location.clone()), Freshness::Live)?;
+        backend.lock = Some(match holder.clone() {
+            Some(holder) if holder.id == run.lock_id => LockStatus::held_by_this_run(holder.into()),
+            Some(holder) => LockStatus::held_by_another(holder.into()),
+            None => LockStatus::free(),
+        });
+    } else if let Some(holder) = locks::acquire(observed, run, location)? {
+        backend.lock = Some(LockStatus::held_by_another(holder.clone().into()));
+        return Ok(None);
+    } else {
+        backend.lock = Some(LockStatus::held_by_this_run(locks::lock_of(observed, run, location)?.into()));
+    }
+    let state = state::read(observed, location, Freshness::UnderLock)?;
+    let found = state::observation(observed, location, state)?;
+    if let Some(mismatch) = preflight::mismatch(&observed.record, location, run.kind, &found) {
+        return Err(mismatch.into());
+    }
+    backend.has_state = state.is_some();
+    backend.may_override = state.is_some();
+    Ok(state)
+}
