@@ -29,7 +29,6 @@ pub struct Fleet<'a> {
     record: String,
     history: String,
     bundle: Vec<u8>,
-    bundle_secret: Value,
 }
 
 pub fn name(number: usize) -> String {
@@ -48,15 +47,13 @@ impl<'a> Fleet<'a> {
         let document = async |name: String| own.secret_text(&name, "document").await;
         let record = document(format!("belay-record-{}", text(&object["metadata"]["uid"]))).await;
         let blob = &serde_json::from_str::<Value>(&record).unwrap()["kept"]["bundle"];
-        let bundle_name = blob_name(&text(&blob["sha256"]));
-        let packed = own.secret(&bundle_name).await.unwrap();
+        let packed = BASE64_STANDARD.decode(text(&blob["inline"])).unwrap();
         let mut bundle = Vec::new();
-        flate2::read::GzDecoder::new(packed["chunk"].as_slice()).read_to_end(&mut bundle).unwrap();
+        flate2::read::GzDecoder::new(packed.as_slice()).read_to_end(&mut bundle).unwrap();
         Self {
             object: merged(object, json!({ "spec": more })),
             state: ns.api.get(api::SECRET, &format!("tfstate-default-{SEED}")).await.unwrap(),
             history: document(format!("belay-state-{:.32}", sum(identity(ns, SEED)))).await,
-            bundle_secret: own.get(api::SECRET, &bundle_name).await.unwrap(),
             ns,
             record,
             bundle,
@@ -99,24 +96,20 @@ impl<'a> Fleet<'a> {
         let identity = identity(self.ns, &name);
         let parts = [sum(&bundle), text(&inputs["codeDigest"]), text(&inputs["revision"]), identity.clone()];
         let key = format!("{:.32}", sum(&identity));
-        let blob_sum = sum(&packed);
         let changes = [
             (json!(SEED), name.clone()),
             (original["uid"].clone(), uid.clone()),
             (original["claim"].clone(), key.clone()),
             (inputs["fingerprint"].clone(), sum(parts.join("\n"))),
-            (inputs["bundle"]["sha256"].clone(), blob_sum.clone()),
-            (inputs["bundle"]["group"].clone(), format!("{blob_sum:.40}")),
+            (inputs["bundle"]["sha256"].clone(), sum(&packed)),
+            (inputs["bundle"]["inline"].clone(), BASE64_STANDARD.encode(&packed)),
         ];
         let adapted = |stored: &str| {
             changes.iter().fold(stored.to_owned(), |stored, (old, new)| stored.replace(&text(old), new))
         };
-        let mut blob = fresh(&adapted(&self.bundle_secret.to_string()));
-        blob["data"]["chunk"] = BASE64_STANDARD.encode(packed).into();
-        own.create(api::SECRET, &blob_name(&blob_sum), blob).await;
         let mut record: Value = serde_json::from_str(&adapted(&self.record)).unwrap();
         record["stateSeen"] = state["metadata"]["resourceVersion"].clone();
-        store(&own, "record", &uid, "3", record.to_string()).await;
+        store(&own, "record", &uid, "4", record.to_string()).await;
         store(&own, "state", &key, "1", adapted(&self.history)).await;
         let owner = json!({"namespace": self.ns.name, "name": name, "uid": uid});
         store(&own, "owner", &key, "1", owner.to_string()).await;
@@ -163,10 +156,6 @@ fn fresh(original: &str) -> Value {
 
 fn identity(ns: &TestNamespace, name: &str) -> String {
     format!("{}/tfstate-default-{name}", ns.name)
-}
-
-fn blob_name(sum: &str) -> String {
-    format!("belay-blob-{sum:.40}-{sum:.12}-0")
 }
 
 fn sum(bytes: impl AsRef<[u8]>) -> String {
