@@ -4593,7 +4593,7 @@ rules:
   # A destroy whose namespace is being deleted runs in a rescue namespace, under the same policies.
   - apiGroups: [""]
     resources: [namespaces]
-    verbs: [get, list, create, delete]
+    verbs: [get, list, watch, create, delete]
   - apiGroups: [networking.k8s.io]
     resources: [networkpolicies]
     verbs: [list, watch, create]
@@ -4641,7 +4641,7 @@ metadata:
 rules:
   - apiGroups: [""]
     resources: [secrets]
-    verbs: [deletecollection]
+    verbs: [deletecollection, patch]
 ---
 # Source: belay/templates/rbac.yaml
 apiVersion: rbac.authorization.k8s.io/v1
