@@ -25,8 +25,8 @@ const MAX_AGE_AFTER_RUN: Duration = Duration::from_secs(5);
 pub struct ObjectMemory {
     /// Empty before the first reconcile.
     pub uid: String,
-    /// As in [`super::terraforms::trigger_hash`], of the object that the cached replies were made for.
-    pub trigger_hash: u64,
+    /// As in [`spec_version`], of the object that the cached replies were made for.
+    pub spec_version: SpecVersion,
     pub loaded: Option<Box<LoadedObject>>,
     /// True if the next reconcile must use no cache.
     pub is_stale: bool,
@@ -37,6 +37,17 @@ pub struct ObjectMemory {
     /// The identity of a managed state that was found to have no history.
     pub state_without_history: Option<String>,
     pub run_objects: RunObjects,
+}
+
+pub type SpecVersion = (Option<i64>, Option<String>);
+
+/// Changes with an edit of the spec, and when a user asks for a reconcile. Either has everything read again.
+pub fn spec_version(object: &Terraform) -> SpecVersion {
+    let annotations = object.metadata.annotations.as_ref();
+    (
+        object.metadata.generation,
+        annotations.and_then(|all| all.get(belay_api::names::REQUESTED_AT_ANNOTATION)).cloned(),
+    )
 }
 
 pub struct LoadedObject {

@@ -80,12 +80,12 @@ pub async fn reconcile(summary: Arc<TerraformSummary>, context: Arc<Context>) ->
             warn!(%error, "the reconcile failed");
         }
     }
-    let pause = pause_for(outcome.requeue, &mut memory);
+    let pause = pause_for(outcome.requeue, &mut memory, summary.trigger_hash);
     context.objects.put_back(&key, memory);
     Ok(Action::requeue(pause))
 }
 
-fn pause_for(requeue: Requeue, memory: &mut ObjectMemory) -> Duration {
+fn pause_for(requeue: Requeue, memory: &mut ObjectMemory, jitter_seed: u64) -> Duration {
     match requeue {
         Requeue::After(pause) => {
             memory.backoff = None;
@@ -94,7 +94,7 @@ fn pause_for(requeue: Requeue, memory: &mut ObjectMemory) -> Duration {
         Requeue::Backoff(max) => {
             // The seed differs from object to object, so that their retries spread out.
             let builder = ExponentialBuilder::new().with_min_delay(FIRST_BACKOFF).without_max_times();
-            let builder = builder.with_jitter().with_jitter_seed(memory.trigger_hash);
+            let builder = builder.with_jitter().with_jitter_seed(jitter_seed);
             memory.backoff.get_or_insert_with(|| builder.build()).next().unwrap_or(max).min(max)
         }
     }

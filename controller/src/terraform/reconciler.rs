@@ -15,8 +15,8 @@ use tracing::{debug, info, warn};
 
 use super::object::ObjectClient;
 use super::states::HeldStates;
+use crate::cache::objects::spec_version;
 use crate::cache::objects::{LoadedObject, ObjectMemory};
-use crate::cache::terraforms::trigger_hash;
 use crate::cache::watch_index::WatchKey;
 use crate::context::{Context, Environment};
 use crate::source::ResolvedInputs;
@@ -121,8 +121,10 @@ impl<'a> Reconciler<'a> {
     ) -> Self {
         let LoadedObject { object, record, confirmed_at } = loaded.cached;
         let is_stale = std::mem::take(&mut memory.is_stale);
-        if is_stale || memory.trigger_hash != trigger_hash(&object.metadata) {
+        let version = spec_version(&object);
+        if is_stale || memory.spec_version != version {
             context.watch_index.forget(key);
+            memory.spec_version = version;
         }
         if is_stale {
             memory.created_pod = None;
@@ -276,7 +278,6 @@ impl<'a> Reconciler<'a> {
             error = Some(failure);
         }
         let object = self.observed.object();
-        self.memory.trigger_hash = trigger_hash(&object.metadata);
         if self.keeps_copy || self.stored.value.current.is_some() {
             let loaded = LoadedObject {
                 object: object.clone(),
