@@ -6,7 +6,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail, ensure};
 use belay_api::names::TERRAFORM_UID_LABEL;
 use belay_api::request::{
-    Answer, Ask, Parcel, REQUEST_ANNOTATION_PREFIX, REQUEST_FORMAT, REQUEST_LABEL, Request,
+    Payload, REQUEST_ANNOTATION_PREFIX, REQUEST_FORMAT, REQUEST_LABEL, Request, RequestKind, Response,
 };
 use flate2::Compression;
 use flate2::read::MultiGzDecoder;
@@ -42,81 +42,81 @@ impl<'a> PendingRequest<'a> {
     }
 
     /// Submits the request and waits for the response. A refusal by the controller is an error.
-    pub async fn ask(&self, ask: Ask) -> Result<Answer> {
-        self.submit(ask).await?;
-        self.answer().await
+    pub async fn send(&self, kind: RequestKind) -> Result<Response> {
+        self.submit(kind).await?;
+        self.response().await
     }
 
-    /// Like [`Self::ask`], and parses the result in the response.
-    pub async fn find<T: DeserializeOwned>(&self, ask: Ask) -> Result<T> {
-        parse_result(&self.ask(ask).await?)
+    /// Like [`Self::send`], and parses the result in the response.
+    pub async fn query<T: DeserializeOwned>(&self, kind: RequestKind) -> Result<T> {
+        parse_result(&self.send(kind).await?)
     }
 
-    pub async fn submit(&self, ask: Ask) -> Result<()> {
+    pub async fn submit(&self, kind: RequestKind) -> Result<()> {
         let key = format!("{REQUEST_ANNOTATION_PREFIX}{}", self.id);
-        let request = Request { format: REQUEST_FORMAT, uid: self.object.uid.clone(), ask };
+        let request = Request { format: REQUEST_FORMAT, uid: self.object.uid.clone(), kind };
         // The cleanup is registered first, because an interrupted patch may still take effect.
         self.cluster.annotate_on_exit(self.object, json!({ &key: null }));
         self.cluster.annotate(self.object, &key, &serde_json::to_string(&request)?).await.map(drop)
     }
 
-    pub async fn answer(&self) -> Result<Answer> {
+    pub async fn response(&self) -> Result<Response> {
         let mut began = Some(Instant::now());
-        let answered = self.cluster.until(self.object, |object| {
-            let answer = object.status.answers.iter().find(|answer| answer.id == self.id).cloned();
-            if answer.is_none() && began.take_if(|began| began.elapsed() > SLOW_NOTICE_AFTER).is_some() {
+        let responded = self.cluster.until(self.object, |object| {
+            let response = object.status.answers.iter().find(|response| response.id == self.id).cloned();
+            if response.is_none() && began.take_if(|began| began.elapsed() > SLOW_NOTICE_AFTER).is_some() {
                 err!(
                     Style::Faint
                         .on("Waiting for the controller, which may need a runner or the end of a run ...")
                 );
             }
-            Ok(answer)
+            Ok(response)
         });
         let late = "the controller has not answered, so the request is withdrawn. `belay doctor` checks that it runs.";
-        let answer =
-            timeout(RESPONSE_TIMEOUT, answered).await.map_err(|_| Exit::TimedOut.because(late))??;
-        if answer.done { Ok(answer) } else { bail!(answer.message) }
+        let response =
+            timeout(RESPONSE_TIMEOUT, responded).await.map_err(|_| Exit::TimedOut.because(late))??;
+        if response.done { Ok(response) } else { bail!(response.message) }
     }
 
     /// Downloads the payload of a response. `kind` says whether it is stored in Secrets or in ConfigMaps.
-    pub async fn receive(&self, kind: Kind, answer: &Answer) -> Result<Vec<u8>> {
+    pub async fn download(&self, kind: Kind, response: &Response) -> Result<Vec<u8>> {
         let damaged = "the answer was changed or removed before it was read. Try again";
-        let payload = answer.parcel.as_ref().context(damaged)?;
+        let payload = response.payload.as_ref().context(damaged)?;
         let mut packed = Vec::new();
-        for index in 0..payload.parts.min(Parcel::MAX_PARTS) {
+        for index in 0..payload.parts.min(Payload::MAX_PARTS) {
             let part = self
                 .cluster
-                .get(kind, Some(&self.object.namespace), &Parcel::answer_part(&self.id, index))
+                .get(kind, Some(&self.object.namespace), &Payload::response_part(&self.id, index))
                 .await?;
-            packed.extend(part.and_then(|part| entry(kind, &part, Parcel::KEY)).context(damaged)?);
+            packed.extend(part.and_then(|part| entry(kind, &part, Payload::KEY)).context(damaged)?);
         }
         ensure!(hex::encode(Sha256::digest(&packed)) == payload.sha256, damaged);
         unpack(&packed)
     }
 
     /// Uploads a payload in Secrets. The object owns them, so they are deleted with it even if the cleanup fails.
-    pub async fn send(&self, content: &[u8]) -> Result<Parcel> {
+    pub async fn upload(&self, content: &[u8]) -> Result<Payload> {
         let Object { namespace, name, uid, .. } = self.object;
         let mut encoder = GzEncoder::new(Vec::new(), Compression::default());
         encoder.write_all(content)?;
         let packed = encoder.finish()?;
         let mut parts = 0;
         let owner = json!({"apiVersion": self.object.text("/apiVersion"), "kind": "Terraform", "name": name, "uid": uid});
-        for part in packed.chunks(Parcel::PART_BYTES) {
-            let name = Parcel::request_part(&self.id, parts);
+        for part in packed.chunks(Payload::PART_BYTES) {
+            let name = Payload::request_part(&self.id, parts);
             let labels = json!({REQUEST_LABEL: self.id, TERRAFORM_UID_LABEL: uid});
             let metadata = json!({"name": name, "labels": labels, "ownerReferences": [owner]});
-            let secret = json!({"metadata": metadata, "data": {Parcel::KEY: ByteString(part.to_vec())}});
+            let secret = json!({"metadata": metadata, "data": {Payload::KEY: ByteString(part.to_vec())}});
             self.cluster.add_cleanup(Cleanup::Secret { namespace: namespace.clone(), name });
             self.cluster.create(SECRET, namespace, &secret).await?;
             parts += 1;
         }
-        Ok(Parcel { parts, sha256: hex::encode(Sha256::digest(&packed)) })
+        Ok(Payload { parts, sha256: hex::encode(Sha256::digest(&packed)) })
     }
 }
 
-pub fn parse_result<T: DeserializeOwned>(answer: &Answer) -> Result<T> {
-    T::deserialize(&answer.finding.0)
+pub fn parse_result<T: DeserializeOwned>(response: &Response) -> Result<T> {
+    T::deserialize(&response.result.0)
         .context("the answer cannot be read. Use a CLI of the same version as the controller")
 }
 

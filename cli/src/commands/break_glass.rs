@@ -10,7 +10,7 @@ use belay_api::names::{
     BREAK_GLASS_ANNOTATION, BREAK_GLASS_FILE, BREAK_GLASS_MESSAGE, CANCEL_ANNOTATION, RUNNER_CONTAINER,
     condition,
 };
-use belay_api::request::Ask;
+use belay_api::request::RequestKind;
 use jiff::Timestamp;
 use serde_json::json;
 use tokio::process::Command;
@@ -106,7 +106,7 @@ async fn hold(cluster: &Cluster, object: &Object) -> Result<String> {
         is_status_fresh = is_idle;
         if is_idle {
             // The status may predate the annotation. Any response, even a refusal, proves that it is newer.
-            Exit::Failed.allow(PendingRequest::new(cluster, object).ask(Ask::Lock).await)?;
+            Exit::Failed.allow(PendingRequest::new(cluster, object).send(RequestKind::Lock).await)?;
         } else {
             bar::show(&[now.state().span(), " ".into(), Style::Faint.on(summarize(now.message(), 200))]);
             sleep(POLL).await;

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 use belay_api::approval_keyword;
-use belay_api::request::{Ask, ShownPlan};
+use belay_api::request::{RequestKind, ShownPlan};
 use serde_json::json;
 
 use super::control::{ensure_not_suspended, outcome, print_result, request_run};
@@ -137,18 +137,18 @@ pub async fn replan(cluster: &Cluster, args: NameArgs) -> Result<Exit> {
 
 async fn fetch(cluster: &Cluster, object: &Object) -> Result<(ShownPlan, String)> {
     let request = PendingRequest::new(cluster, object);
-    let answer = request.ask(Ask::Plan).await;
-    let plan = answer.as_ref().ok().map(parse_result::<ShownPlan>).transpose()?;
-    let is_answered = answer.as_ref().err().is_none_or(|error| Exit::of(error) == Exit::Failed);
+    let response = request.send(RequestKind::Plan).await;
+    let plan = response.as_ref().ok().map(parse_result::<ShownPlan>).transpose()?;
+    let has_response = response.as_ref().err().is_none_or(|error| Exit::of(error) == Exit::Failed);
     if let Some(id) =
-        object.pending_plan().filter(|id| is_answered && plan.as_ref().is_none_or(|plan| plan.id != *id))
+        object.pending_plan().filter(|id| has_response && plan.as_ref().is_none_or(|plan| plan.id != *id))
     {
-        let cause = answer.err().map(|error| format!(" {error}")).unwrap_or_default();
+        let cause = response.err().map(|error| format!(" {error}")).unwrap_or_default();
         bail!("the text of {id} is not available. `{}` makes a new plan.{cause}", object.command("replan"));
     }
-    let answer = answer?;
-    let text = request.receive(CONFIG_MAP, &answer).await?;
-    Ok((parse_result(&answer)?, String::from_utf8_lossy(&text).into_owned()))
+    let response = response?;
+    let text = request.download(CONFIG_MAP, &response).await?;
+    Ok((parse_result(&response)?, String::from_utf8_lossy(&text).into_owned()))
 }
 
 fn print(object: &Object, plan: &ShownPlan, text: &str) -> Result<()> {

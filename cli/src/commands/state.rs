@@ -4,7 +4,7 @@ use std::io::IsTerminal;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
-use belay_api::request::{Ask, StateHistory, StateSource, StateVersion};
+use belay_api::request::{RequestKind, StateHistory, StateSource, StateVersion};
 use belay_tfstate::{Header, StateFile, without_bom};
 use serde_json::json;
 
@@ -93,23 +93,23 @@ pub async fn run(cluster: &Cluster, command: StateCommand) -> Result<()> {
 async fn pull(cluster: &Cluster, name: &str, version: Option<String>) -> Result<Vec<u8>> {
     let object = cluster.object(name).await?;
     let request = PendingRequest::new(cluster, &object);
-    let answer = request.ask(Ask::Pull { version }).await?;
-    if !answer.message.is_empty() {
-        err!(Style::Warn.on("warning: "), &answer.message);
+    let response = request.send(RequestKind::Pull { version }).await?;
+    if !response.message.is_empty() {
+        err!(Style::Warn.on("warning: "), &response.message);
     }
-    request.receive(SECRET, &answer).await
+    request.download(SECRET, &response).await
 }
 
 async fn migrate(cluster: &Cluster, name: &str) -> Result<()> {
     let object = cluster.object(name).await?;
-    out!(PendingRequest::new(cluster, &object).ask(Ask::Migrate).await?.message)?;
+    out!(PendingRequest::new(cluster, &object).send(RequestKind::Migrate).await?.message)?;
     err!("The old copy stays where it was. Delete it once a run has shown no changes.");
     Ok(())
 }
 
 async fn history(cluster: &Cluster, args: OutputArgs) -> Result<()> {
     let history: StateHistory =
-        PendingRequest::new(cluster, &cluster.object(&args.name).await?).find(Ask::History).await?;
+        PendingRequest::new(cluster, &cluster.object(&args.name).await?).query(RequestKind::History).await?;
     if let Some(format) = args.output {
         return output::data(format, &json!(history));
     }
@@ -152,16 +152,21 @@ async fn push(cluster: &Cluster, name: &str, path: &Path, confirmation: ConfirmA
     let content = without_bom(&content);
     let state = validated_header(content).with_context(|| format!("cannot push {}", path.display()))?;
     let object = cluster.object(name).await?;
-    let history = PendingRequest::new(cluster, &object).find(Ask::History).await?;
+    let history = PendingRequest::new(cluster, &object).query(RequestKind::History).await?;
     confirm_replacement(&object, &history, state.serial, &state.lineage, &confirmation).await?;
     let request = PendingRequest::new(cluster, &object);
-    let source = StateSource::Pushed(request.send(content).await?);
-    out!(request.ask(Ask::Write { source, basis: history.basis, force: confirmation.force }).await?.message)
+    let source = StateSource::Pushed(request.upload(content).await?);
+    out!(
+        request
+            .send(RequestKind::Write { source, basis: history.basis, force: confirmation.force })
+            .await?
+            .message
+    )
 }
 
 async fn restore(cluster: &Cluster, name: &str, id: &str, confirmation: ConfirmArgs) -> Result<()> {
     let object = cluster.object(name).await?;
-    let history: StateHistory = PendingRequest::new(cluster, &object).find(Ask::History).await?;
+    let history: StateHistory = PendingRequest::new(cluster, &object).query(RequestKind::History).await?;
     let Some(version) = history.versions.iter().find(|version| version.id == id) else {
         let notes: String = history.withheld.iter().map(|note| format!("\n{note}")).collect();
         bail!("the state has no version {id}. `{}` lists them.{notes}", object.command("state history"));
@@ -170,7 +175,7 @@ async fn restore(cluster: &Cluster, name: &str, id: &str, confirmation: ConfirmA
     let source = StateSource::Version(version.id.clone());
     out!(
         PendingRequest::new(cluster, &object)
-            .ask(Ask::Write { source, basis: history.basis, force: confirmation.force })
+            .send(RequestKind::Write { source, basis: history.basis, force: confirmation.force })
             .await?
             .message
     )

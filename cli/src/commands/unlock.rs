@@ -1,7 +1,7 @@
 //! `force-unlock`: shows who holds the state lock, and releases it.
 
 use anyhow::{Result, bail};
-use belay_api::request::{Ask, HeldLock, Liveness};
+use belay_api::request::{HeldLock, Liveness, RequestKind};
 
 use super::control::request_run;
 use crate::args;
@@ -27,7 +27,9 @@ pub struct ForceUnlockArgs {
 
 pub async fn run(cluster: &Cluster, args: ForceUnlockArgs) -> Result<()> {
     let object = cluster.object(&args.name).await?;
-    let Some(lock) = PendingRequest::new(cluster, &object).find::<Option<HeldLock>>(Ask::Lock).await? else {
+    let Some(lock) =
+        PendingRequest::new(cluster, &object).query::<Option<HeldLock>>(RequestKind::Lock).await?
+    else {
         bail!("the state of {} is not locked, so there is nothing to free.", object.name);
     };
     describe(&lock)?;
@@ -51,13 +53,13 @@ pub async fn run(cluster: &Cluster, args: ForceUnlockArgs) -> Result<()> {
     .await?;
 
     let request = PendingRequest::new(cluster, &object);
-    request.submit(Ask::Unlock { id: lock.id, force: args.force }).await?;
+    request.submit(RequestKind::Unlock { id: lock.id, force: args.force }).await?;
     // Only a run can release the lock of a user's backend. No run is requested while a plan is pending, because
     // that would discard the plan even if it is approved.
     if lock.needs_run && object.pending_plan().is_none() {
         request_run(cluster, &object).await?;
     }
-    out!(request.answer().await?.message)
+    out!(request.response().await?.message)
 }
 
 fn describe(lock: &HeldLock) -> Result<()> {

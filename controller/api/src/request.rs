@@ -2,7 +2,7 @@
 //! protocol.
 //!
 //! Each request is a separate annotation, so the spec does not change and two users never overwrite each other.
-//! The response is in `status.answers` until the annotation is removed. Large data is sent as a [`Parcel`].
+//! The response is in `status.answers` until the annotation is removed. Large data is sent as a [`Payload`].
 
 use k8s_openapi::jiff::Timestamp;
 use schemars::JsonSchema;
@@ -12,7 +12,7 @@ use crate::{AnyJson, Changes};
 
 /// The annotation's key is this prefix and the request's id. Its value is a [`Request`], in JSON.
 pub const REQUEST_ANNOTATION_PREFIX: &str = "request.belay.dev/";
-/// Labels the parts of a [`Parcel`] with the request's id.
+/// Labels the parts of a [`Payload`] with the request's id.
 pub const REQUEST_LABEL: &str = "belay.dev/request";
 pub const REQUEST_FORMAT: u32 = 1;
 
@@ -27,12 +27,12 @@ pub struct Request {
     /// The object's UID. A copy of the object, such as one from a backup, must not repeat the request.
     pub uid: String,
     #[serde(flatten)]
-    pub ask: Ask,
+    pub kind: RequestKind,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "ask", rename_all = "camelCase")]
-pub enum Ask {
+pub enum RequestKind {
     /// Returns the text of the latest plan that had changes, and a [`ShownPlan`].
     Plan,
     /// Returns a [`StateHistory`].
@@ -54,12 +54,12 @@ pub enum Ask {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum StateSource {
-    Pushed(Parcel),
+    Pushed(Payload),
     Version(String),
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub struct Answer {
+pub struct Response {
     /// The id of the request.
     pub id: String,
     /// Whether the request was carried out.
@@ -68,23 +68,23 @@ pub struct Answer {
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub message: String,
     /// The result, whose form depends on the request.
-    #[serde(default, skip_serializing_if = "AnyJson::is_null")]
-    pub finding: AnyJson,
+    #[serde(rename = "finding", default, skip_serializing_if = "AnyJson::is_null")]
+    pub result: AnyJson,
     /// Describes a result that is too large for status, and is stored in Secrets or ConfigMaps.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub parcel: Option<Parcel>,
+    #[serde(rename = "parcel", skip_serializing_if = "Option::is_none")]
+    pub payload: Option<Payload>,
 }
 
 /// Describes gzipped data that is split into parts. A state is stored in Secrets, and other data in ConfigMaps.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub struct Parcel {
+pub struct Payload {
     /// The number of Secrets or ConfigMaps that hold the data.
     pub parts: u32,
     /// The SHA-256 checksum of all the parts, joined in order.
     pub sha256: String,
 }
 
-impl Parcel {
+impl Payload {
     pub const KEY: &str = "part.gz";
     pub const PART_BYTES: usize = 1_000_000;
     /// Enough for the largest state, even if it does not compress.
@@ -94,7 +94,7 @@ impl Parcel {
         format!("belay-request-{id}-{index}")
     }
 
-    pub fn answer_part(id: &str, index: u32) -> String {
+    pub fn response_part(id: &str, index: u32) -> String {
         format!("belay-answer-{id}-{index}")
     }
 }

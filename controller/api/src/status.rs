@@ -71,7 +71,7 @@ pub struct TerraformStatus {
     /// The controller's responses to requests from the `belay` command. Each stays until its request
     /// annotation is removed. See docs/cli.md#how-requests-work.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub answers: Vec<crate::request::Answer>,
+    pub answers: Vec<crate::request::Response>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]

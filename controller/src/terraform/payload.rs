@@ -5,7 +5,7 @@ use std::fmt::Debug;
 
 use belay_api::Reason;
 use belay_api::names::TERRAFORM_UID_LABEL;
-use belay_api::request::{Parcel, REQUEST_LABEL};
+use belay_api::request::{Payload, REQUEST_LABEL};
 use belay_core::model::naming::sha256_hex;
 use belay_core::model::{ConditionError, Error, Result};
 use belay_core::object::requests::{self, RESPONSE_TTL};
@@ -36,14 +36,14 @@ pub async fn send(
     kind: PayloadKind,
     compressed: &[u8],
     now: Timestamp,
-) -> Result<Parcel> {
+) -> Result<Payload> {
     delete(client, id, now).await?;
     let mut parts = 0;
-    for part in compressed.chunks(Parcel::PART_BYTES) {
-        let name = Parcel::answer_part(id, parts);
+    for part in compressed.chunks(Payload::PART_BYTES) {
+        let name = Payload::response_part(id, parts);
         let mut metadata = owned_by(client.object, &name);
         metadata.labels.get_or_insert_default().insert(REQUEST_LABEL.to_owned(), id.to_owned());
-        let data = Some(BTreeMap::from([(Parcel::KEY.to_owned(), ByteString(part.to_vec()))]));
+        let data = Some(BTreeMap::from([(Payload::KEY.to_owned(), ByteString(part.to_vec()))]));
         let created = match kind {
             PayloadKind::Secrets => {
                 create(&client.api(), &Secret { metadata, data, ..Secret::default() }).await.map(drop)
@@ -61,20 +61,20 @@ pub async fn send(
         }
         parts += 1;
     }
-    Ok(Parcel { parts, sha256: sha256_hex(compressed) })
+    Ok(Payload { parts, sha256: sha256_hex(compressed) })
 }
 
 /// Reads only Secrets that say they were made for this request of this object.
-pub async fn receive(client: ObjectClient<'_>, id: &str, payload: &Parcel) -> Result<Bytes> {
+pub async fn receive(client: ObjectClient<'_>, id: &str, payload: &Payload) -> Result<Bytes> {
     let damaged = || refuse("The Secrets that carry the state are missing or damaged. Push it again.");
     let is_ours = |part: &Secret| {
         let label = |key| part.labels().get(key).map(String::as_str);
         (label(REQUEST_LABEL), label(TERRAFORM_UID_LABEL)) == (Some(id), Some(client.uid()))
     };
     let (mut compressed, mut reservation) = (Vec::new(), MemoryReservation::default());
-    for index in 0..payload.parts.min(Parcel::MAX_PARTS) {
-        let part = client.api::<Secret>().get_opt(&Parcel::request_part(id, index)).await?.filter(is_ours);
-        let part = part.and_then(|part| part.data?.remove(Parcel::KEY)).ok_or_else(damaged)?.0;
+    for index in 0..payload.parts.min(Payload::MAX_PARTS) {
+        let part = client.api::<Secret>().get_opt(&Payload::request_part(id, index)).await?.filter(is_ours);
+        let part = part.and_then(|part| part.data?.remove(Payload::KEY)).ok_or_else(damaged)?.0;
         reservation.add(part.len())?;
         compressed.extend(part);
     }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use belay_api::names::{REQUESTED_AT_ANNOTATION, TERRAFORM_UID_LABEL};
-use belay_api::request::{Parcel, REQUEST_ANNOTATION_PREFIX, REQUEST_FORMAT, REQUEST_LABEL};
+use belay_api::request::{Payload, REQUEST_ANNOTATION_PREFIX, REQUEST_FORMAT, REQUEST_LABEL};
 use belay_fake_api::{Key, Object, is_deleting};
 use k8s_openapi::ByteString;
 use serde_json::{Value, json};
@@ -188,8 +188,8 @@ impl World {
         let mut state = self.state_at(text(&history["finding"]["secret"]));
         state.serial += 1;
         let id = self.new_request_id();
-        let part = key("secrets", &Parcel::request_part(&id, 0));
-        self.set_secret(&part.name, Parcel::KEY, state.zip());
+        let part = key("secrets", &Payload::request_part(&id, 0));
+        self.set_secret(&part.name, Payload::KEY, state.zip());
         let labels = json!({REQUEST_LABEL: id, TERRAFORM_UID_LABEL: object["metadata"]["uid"]});
         self.put(&part, json!({"metadata": {"labels": labels}}));
         let source = json!({"pushed": {"parts": 1, "sha256": hex::encode(Sha256::digest(state.zip()))}});

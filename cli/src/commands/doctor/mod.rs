@@ -6,7 +6,7 @@ mod migration;
 use std::time::Duration;
 
 use anyhow::Result;
-use belay_api::request::Ask;
+use belay_api::request::RequestKind;
 use serde::Serialize;
 use serde_json::{Value, json};
 use tokio::time::timeout;
@@ -200,9 +200,10 @@ async fn probe(
             return Ok(Err("No object here is healthy. Name one to start a runner for.".to_owned()));
         }
     };
-    let answer = timeout(PROBE_TIMEOUT, PendingRequest::new(cluster, &object).ask(Ask::Probe)).await;
-    let (level, detail) = match answer {
-        Ok(Ok(answer)) => (Level::Ok, answer.message),
+    let response =
+        timeout(PROBE_TIMEOUT, PendingRequest::new(cluster, &object).send(RequestKind::Probe)).await;
+    let (level, detail) = match response {
+        Ok(Ok(response)) => (Level::Ok, response.message),
         Ok(Err(error)) if Exit::of(&error) == Exit::Forbidden => {
             return Ok(Err("You lack the right to patch terraforms.".to_owned()));
         }

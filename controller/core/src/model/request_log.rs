@@ -1,6 +1,6 @@
 //! The part of a record that serves users' requests.
 
-use belay_api::request::{Answer, ShownPlan};
+use belay_api::request::{Response, ShownPlan};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
@@ -53,7 +53,8 @@ pub struct PendingStateWrite {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct CompletedRequest {
     pub at: Timestamp,
-    pub answer: Answer,
+    #[serde(rename = "answer")]
+    pub response: Response,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -76,12 +77,12 @@ impl RequestLog {
         *self == Self::default()
     }
 
-    pub fn answers(&self) -> Vec<Answer> {
-        self.completed.iter().map(|it| it.answer.clone()).collect()
+    pub fn responses(&self) -> Vec<Response> {
+        self.completed.iter().map(|it| it.response.clone()).collect()
     }
 
     pub fn has_dealt_with(&self, id: &str) -> bool {
-        self.completed.iter().any(|it| it.answer.id == id) || self.closed.iter().any(|closed| closed == id)
+        self.completed.iter().any(|it| it.response.id == id) || self.closed.iter().any(|closed| closed == id)
     }
 
     /// A write that takes the lock can fail for us, be answered as failed, and only then take effect.
@@ -90,7 +91,7 @@ impl RequestLog {
     }
 
     pub fn close(&mut self, id: &str) {
-        self.completed.retain(|it| it.answer.id != id);
+        self.completed.retain(|it| it.response.id != id);
         self.closed.insert(0, id.to_owned());
         self.closed.truncate(REMEMBERED_IDS);
     }

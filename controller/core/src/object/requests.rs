@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 
 use belay_api::Trigger;
 use belay_api::request::{
-    Ask, REQUEST_ANNOTATION_PREFIX, REQUEST_FORMAT, Request, StateSource, is_request_id,
+    REQUEST_ANNOTATION_PREFIX, REQUEST_FORMAT, Request, RequestKind, StateSource, is_request_id,
 };
 use jiff::{SignedDuration, Timestamp};
 
@@ -34,7 +34,7 @@ pub enum StateLocation {
 
 pub struct RequestObservation<'a> {
     /// By id. An error is why the request cannot be understood.
-    pub requests: &'a BTreeMap<String, Result<Ask, String>>,
+    pub requests: &'a BTreeMap<String, Result<RequestKind, String>>,
     pub record: &'a Record,
     /// Absent if the observation failed.
     pub step: Option<&'a Step>,
@@ -54,7 +54,7 @@ pub enum RequestAction {
     Settle(PendingStateWrite),
     /// Removes the annotation of an answer that nobody has fetched.
     Expire(String),
-    /// Removes an answer and its parcels.
+    /// Removes an answer and its payloads.
     Close(String),
     Serve(String, RequestHandler),
     /// Ends an errand that has not started, and that nobody waits for.
@@ -97,13 +97,16 @@ pub enum RequestHandler {
     ConfirmMigration,
 }
 
-pub fn parse(annotations: &BTreeMap<String, String>, uid: &str) -> BTreeMap<String, Result<Ask, String>> {
+pub fn parse(
+    annotations: &BTreeMap<String, String>,
+    uid: &str,
+) -> BTreeMap<String, Result<RequestKind, String>> {
     let read =
         |text: &str| match serde_json::from_str::<Request>(text) {
             Ok(request) if request.uid != uid => {
                 Err("The request was made of another object with this name.".to_owned())
             }
-            Ok(request) if request.format == REQUEST_FORMAT => Ok(request.ask),
+            Ok(request) if request.format == REQUEST_FORMAT => Ok(request.kind),
             _ => Err("The controller does not know this request. Use the CLI of the controller's release."
                 .to_owned()),
         };
@@ -123,7 +126,7 @@ pub fn next(observation: &RequestObservation<'_>) -> Option<RequestAction> {
         return Some(RequestAction::Settle(pending_write.clone()));
     }
     for completed in &request_log.completed {
-        let id = &completed.answer.id;
+        let id = &completed.response.id;
         if !requests.contains_key(id) {
             return Some(RequestAction::Close(id.clone()));
         }
@@ -143,7 +146,7 @@ pub fn next(observation: &RequestObservation<'_>) -> Option<RequestAction> {
 
 fn waiting<'a>(
     observation: &RequestObservation<'a>,
-) -> impl Iterator<Item = (&'a String, &'a Result<Ask, String>)> {
+) -> impl Iterator<Item = (&'a String, &'a Result<RequestKind, String>)> {
     observation.requests.iter().filter(|(id, _)| !observation.record.request_log.has_dealt_with(id))
 }
 
@@ -154,10 +157,10 @@ fn unwanted_command_run(observation: &RequestObservation<'_>) -> Option<RequestA
         current.filter(|run| run.trigger == Trigger::Command && run.stage == Stage::Launching)?;
     let is_reached = observation.step == Some(&Step::Start);
     let migration = observation.record.request_log.migration.as_ref();
-    let is_awaited = waiting(observation).any(|(id, ask)| match ask {
+    let is_awaited = waiting(observation).any(|(id, kind)| match kind {
         _ if let Some(migration) = migration => migration.id == *id,
-        Ok(Ask::Probe) => !is_reached,
-        Ok(Ask::Pull { .. }) => command_run.inputs.location.is_none(),
+        Ok(RequestKind::Probe) => !is_reached,
+        Ok(RequestKind::Pull { .. }) => command_run.inputs.location.is_none(),
         _ => false,
     });
     (!is_awaited).then_some(RequestAction::EndCommandRun(if is_reached {
@@ -168,8 +171,8 @@ fn unwanted_command_run(observation: &RequestObservation<'_>) -> Option<RequestA
 }
 
 fn next_handler(observation: &RequestObservation<'_>) -> Option<RequestAction> {
-    let handlers = waiting(observation).filter_map(|(id, ask)| {
-        let handler = ask.clone().and_then(|ask| serve(observation, id, ask));
+    let handlers = waiting(observation).filter_map(|(id, kind)| {
+        let handler = kind.clone().and_then(|kind| serve(observation, id, kind));
         Some((id, handler.unwrap_or_else(|why| Some(RequestHandler::Refuse(why)))?))
     });
     // An errand may have to queue, and the others should not wait with it.
@@ -181,11 +184,11 @@ fn next_handler(observation: &RequestObservation<'_>) -> Option<RequestAction> {
 fn serve(
     observation: &RequestObservation<'_>,
     request_id: &str,
-    ask: Ask,
+    kind: RequestKind,
 ) -> Result<Option<RequestHandler>, String> {
-    let location = match (&ask, observation.state_location) {
-        (Ask::Plan, _) => return Ok(Some(RequestHandler::SendPlan)),
-        (Ask::Probe, _) => return probe(observation),
+    let location = match (&kind, observation.state_location) {
+        (RequestKind::Plan, _) => return Ok(Some(RequestHandler::SendPlan)),
+        (RequestKind::Probe, _) => return probe(observation),
         (_, StateLocation::Managed(location)) => Some(location.clone()),
         (_, StateLocation::Own) => None,
         (_, StateLocation::OwnedByOther(owner)) => {
@@ -193,15 +196,17 @@ fn serve(
         }
         (_, StateLocation::Unknown) => return observation.step.map_or(Ok(None), |step| Err(obstacle(step))),
     };
-    Ok(Some(match (ask, location) {
-        (Ask::Migrate, _) => return state_migration::next(observation, request_id),
-        (Ask::Lock, location) => RequestHandler::DescribeLock(location),
-        (Ask::History, Some(location)) => RequestHandler::SendHistory(location),
-        (Ask::Pull { version }, Some(location)) => RequestHandler::SendState(location, version),
-        (Ask::Pull { version: None }, None) => return pull_through_runner(observation),
-        (Ask::Unlock { id, force }, Some(location)) => RequestHandler::BreakLease { location, id, force },
-        (Ask::Unlock { id, force }, None) => return unlock_through_runner(observation, &id, force),
-        (Ask::Write { source, basis, force }, Some(location)) => match observation.record.current {
+    Ok(Some(match (kind, location) {
+        (RequestKind::Migrate, _) => return state_migration::next(observation, request_id),
+        (RequestKind::Lock, location) => RequestHandler::DescribeLock(location),
+        (RequestKind::History, Some(location)) => RequestHandler::SendHistory(location),
+        (RequestKind::Pull { version }, Some(location)) => RequestHandler::SendState(location, version),
+        (RequestKind::Pull { version: None }, None) => return pull_through_runner(observation),
+        (RequestKind::Unlock { id, force }, Some(location)) => {
+            RequestHandler::BreakLease { location, id, force }
+        }
+        (RequestKind::Unlock { id, force }, None) => return unlock_through_runner(observation, &id, force),
+        (RequestKind::Write { source, basis, force }, Some(location)) => match observation.record.current {
             Some(_) => return Ok(None),
             None => recovered(observation.record).map(|()| RequestHandler::Write {
                 location,

@@ -4,7 +4,7 @@
 
 use std::time::Duration;
 
-use belay_api::request::Parcel;
+use belay_api::request::Payload;
 use belay_api::{TerraformRunStatus, TerraformStatus};
 use belay_proto::{Blob, RunSpec};
 use bytes::Bytes;
@@ -186,9 +186,9 @@ pub enum Effect {
     RunHealthChecks(Option<HealthChecksDue>),
 
     // Users' requests, by id.
-    /// [`Parcel`].
+    /// [`Payload`].
     SendPlan(String, BlobRef),
-    /// [`Parcel`].
+    /// [`Payload`].
     SendState(String, StateRef),
     DeletePayloads(String),
 }
@@ -221,7 +221,7 @@ pub enum StateOrigin {
     /// The version with this id in the history.
     History(Location, String),
     /// The payload of the request with this id.
-    Payload(String, Parcel),
+    Payload(String, Payload),
     /// Gzipped.
     Blob(BlobRef),
 }

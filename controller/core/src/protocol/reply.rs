@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use belay_api::Terraform;
-use belay_api::request::Parcel;
+use belay_api::request::Payload;
 use belay_proto::{LockStatus, RunStatus};
 use bytes::Bytes;
 
@@ -83,7 +83,7 @@ replies! {
     RunnerLock(LockStatus),
     Outputs(WrittenOutputs),
     CheckProgress(CheckProgress),
-    Payload(Parcel),
+    Payload(Payload),
 }
 
 /// What the record of another object says of its state.

@@ -94,7 +94,7 @@ pub fn derive(
             }
             _ => None,
         },
-        answers: record.request_log.answers(),
+        answers: record.request_log.responses(),
         plan: plans(desired, record),
         inventory: old.inventory.filter(|_| desired.inventory),
     }

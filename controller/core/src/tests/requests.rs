@@ -1,7 +1,7 @@
 use std::collections::BTreeMap;
 
 use belay_api::Trigger;
-use belay_api::request::{Answer, Ask, StateSource};
+use belay_api::request::{RequestKind, Response, StateSource};
 use belay_proto::RunStatus;
 
 use crate::model::{
@@ -18,13 +18,13 @@ const ID: &str = "abcd1234";
 const IDLE: Step = Step::Wait(Wait::Suspended);
 
 fn action(
-    ask: Option<Ask>,
+    kind: Option<RequestKind>,
     record: &Record,
     state_location: &StateLocation,
     step: &Step,
     second: i64,
 ) -> Option<RequestAction> {
-    let requests = &ask.map(|ask| (ID.to_owned(), Ok(ask))).into_iter().collect();
+    let requests = &kind.map(|kind| (ID.to_owned(), Ok(kind))).into_iter().collect();
     let now = at(second);
     next(&RequestObservation {
         requests,
@@ -39,8 +39,13 @@ fn action(
     })
 }
 
-fn handler(ask: Ask, record: &Record, state_location: &StateLocation, step: &Step) -> Option<RequestHandler> {
-    action(Some(ask), record, state_location, step, 0).map(|action| match action {
+fn handler(
+    kind: RequestKind,
+    record: &Record,
+    state_location: &StateLocation,
+    step: &Step,
+) -> Option<RequestHandler> {
+    action(Some(kind), record, state_location, step, 0).map(|action| match action {
         RequestAction::Serve(_, handler) => handler,
         other => panic!("{other:?}"),
     })
@@ -50,8 +55,8 @@ fn is_refused(handler: Option<RequestHandler>, words: &str) -> bool {
     matches!(handler, Some(RequestHandler::Refuse(why)) if why.contains(words))
 }
 
-fn write() -> Ask {
-    Ask::Write { source: StateSource::Version("1234567".into()), basis: "1".into(), force: true }
+fn write() -> RequestKind {
+    RequestKind::Write { source: StateSource::Version("1234567".into()), basis: "1".into(), force: true }
 }
 
 fn during(run: Run) -> Record {
@@ -71,7 +76,7 @@ fn a_write_waits_for_a_run_and_is_refused_before_a_recovery_while_a_read_is_not(
     ));
     assert_eq!(handler(write(), &running, &state_location, &IDLE), None);
     assert_eq!(
-        handler(Ask::History, &running, &state_location, &IDLE),
+        handler(RequestKind::History, &running, &state_location, &IDLE),
         Some(RequestHandler::SendHistory(location()))
     );
     let recovery = PendingRecovery {
@@ -95,9 +100,9 @@ fn a_write_that_was_cut_short_is_settled_whether_or_not_it_is_still_asked_for() 
     };
     let mut record = Record::default();
     record.request_log.pending_write = Some(pending_write.clone());
-    for ask in [None, Some(write())] {
+    for kind in [None, Some(write())] {
         assert_eq!(
-            action(ask, &record, &StateLocation::Unknown, &IDLE, 0),
+            action(kind, &record, &StateLocation::Unknown, &IDLE, 0),
             Some(RequestAction::Settle(pending_write.clone()))
         );
     }
@@ -109,7 +114,7 @@ fn an_answer_goes_with_its_annotation_or_with_time_and_its_request_is_never_serv
     record
         .request_log
         .completed
-        .push(CompletedRequest { at: at(0), answer: Answer { id: ID.into(), ..Answer::default() } });
+        .push(CompletedRequest { at: at(0), response: Response { id: ID.into(), ..Response::default() } });
     assert_eq!(action(Some(write()), &record, &state_location, &IDLE, 1), None);
     assert_eq!(
         action(Some(write()), &record, &state_location, &IDLE, 600),
@@ -122,16 +127,18 @@ fn an_answer_goes_with_its_annotation_or_with_time_and_its_request_is_never_serv
 
 #[test]
 fn the_state_of_another_object_is_out_of_reach() {
-    let unlock = Ask::Unlock { id: "x".into(), force: true };
-    for ask in [write(), Ask::History, Ask::Pull { version: None }, Ask::Lock, unlock] {
+    let unlock = RequestKind::Unlock { id: "x".into(), force: true };
+    for kind in
+        [write(), RequestKind::History, RequestKind::Pull { version: None }, RequestKind::Lock, unlock]
+    {
         let state_location = StateLocation::OwnedByOther("team/owner".into());
-        assert!(is_refused(handler(ask, &Record::default(), &state_location, &IDLE), "team/owner"));
+        assert!(is_refused(handler(kind, &Record::default(), &state_location, &IDLE), "team/owner"));
     }
 }
 
 #[test]
 fn an_own_backend_is_read_by_an_errand_that_leaves_no_outcome() {
-    let (idle, pull) = (Record::default(), Ask::Pull { version: None });
+    let (idle, pull) = (Record::default(), RequestKind::Pull { version: None });
     assert!(is_refused(handler(write(), &idle, &StateLocation::Own, &IDLE), "break-glass"));
     assert_eq!(
         handler(pull.clone(), &idle, &StateLocation::Own, &IDLE),
@@ -159,17 +166,20 @@ fn an_errand_ends_once_nobody_waits_for_it_and_never_starts_on_managed_state() {
         during(Run { trigger: Trigger::Command, ..run(Stage::Launching) }),
         StateLocation::Managed(location()),
     );
-    let next = |ask, step| action(ask, &command_run, &state_location, &step, 0);
-    assert_eq!(next(Some(Ask::Probe), Step::CreatePod), None);
+    let next = |kind, step| action(kind, &command_run, &state_location, &step, 0);
+    assert_eq!(next(Some(RequestKind::Probe), Step::CreatePod), None);
     assert_eq!(next(None, Step::CreatePod), Some(RequestAction::EndCommandRun(RunResult::Superseded)));
-    assert_eq!(next(Some(Ask::Probe), Step::Start), Some(RequestAction::EndCommandRun(RunResult::Succeeded)));
+    assert_eq!(
+        next(Some(RequestKind::Probe), Step::Start),
+        Some(RequestAction::EndCommandRun(RunResult::Succeeded))
+    );
 }
 
 #[test]
 fn an_own_backends_lock_is_freed_only_by_its_id_and_every_other_end_is_told() {
     let lock = |id: &str| LockInfo { id: id.into(), ..LockInfo::default() };
     let unlock = |record: &Record, step: &Step| {
-        handler(Ask::Unlock { id: "theirs".into(), force: false }, record, &StateLocation::Own, step)
+        handler(RequestKind::Unlock { id: "theirs".into(), force: false }, record, &StateLocation::Own, step)
     };
     let meeting =
         |id| unlock(&during(run(Stage::Started)), &Step::StoreResult(Box::default(), Some(lock(id))));

@@ -6,7 +6,7 @@ mod state;
 
 use std::time::Duration;
 
-use belay_api::request::{Answer, Parcel};
+use belay_api::request::{Payload, Response};
 use belay_api::{AnyJson, Reason, Trigger};
 use belay_proto::shorten;
 use kube::ResourceExt;
@@ -142,14 +142,14 @@ fn handle(observed: &Observed, id: &str, handler: RequestHandler, step: Option<&
     Ok(respond(observed, id, response))
 }
 
-fn send_plan(observed: &Observed, id: &str) -> Flow<Answer> {
+fn send_plan(observed: &Observed, id: &str) -> Flow<Response> {
     let Some(plan) = &observed.record.request_log.plan else {
         return Ok(refusal(
             "No plan with changes has been kept for this object. `belay runs` lists its runs.",
         ));
     };
-    let payload: &Parcel = observed.request(Effect::SendPlan(id.to_owned(), plan.text.clone()))?;
-    Ok(Answer { parcel: Some(payload.clone()), ..with_result(&plan.about) })
+    let payload: &Payload = observed.request(Effect::SendPlan(id.to_owned(), plan.text.clone()))?;
+    Ok(Response { payload: Some(payload.clone()), ..with_result(&plan.about) })
 }
 
 fn start_command_run(observed: &Observed, step: Option<&Step>) -> Flow<Decision> {
@@ -194,28 +194,28 @@ fn close(observed: &Observed, id: &str) -> Flow<Decision> {
     Ok(update(observed, |record| record.request_log.close(id)))
 }
 
-fn respond(observed: &Observed, id: &str, response: Answer) -> Decision {
+fn respond(observed: &Observed, id: &str, response: Response) -> Decision {
     Decision::write(record_with_response(observed, id, response), Vec::new())
 }
 
-fn record_with_response(observed: &Observed, id: &str, response: Answer) -> Record {
-    let answer =
-        Answer { id: id.to_owned(), message: shorten(response.message, MAX_MESSAGE_BYTES), ..response };
+fn record_with_response(observed: &Observed, id: &str, response: Response) -> Record {
+    let response =
+        Response { id: id.to_owned(), message: shorten(response.message, MAX_MESSAGE_BYTES), ..response };
     observed.record_with(|record| {
-        record.request_log.completed.push(CompletedRequest { at: observed.now, answer })
+        record.request_log.completed.push(CompletedRequest { at: observed.now, response })
     })
 }
 
-fn done(message: impl Into<String>) -> Answer {
-    Answer { done: true, message: message.into(), ..Answer::default() }
+fn done(message: impl Into<String>) -> Response {
+    Response { done: true, message: message.into(), ..Response::default() }
 }
 
-fn with_result(result: impl Serialize) -> Answer {
-    Answer { done: true, finding: AnyJson(serde_json::json!(result)), ..Answer::default() }
+fn with_result(result: impl Serialize) -> Response {
+    Response { done: true, result: AnyJson(serde_json::json!(result)), ..Response::default() }
 }
 
-fn refusal(why: impl Into<String>) -> Answer {
-    Answer { message: why.into(), ..Answer::default() }
+fn refusal(why: impl Into<String>) -> Response {
+    Response { message: why.into(), ..Response::default() }
 }
 
 /// Ends a handler with a refusal.

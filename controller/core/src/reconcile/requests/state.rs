@@ -1,7 +1,7 @@
 //! Hands out a state, and writes one on request.
 
 use belay_api::Reason;
-use belay_api::request::{Answer, Parcel, StateSource};
+use belay_api::request::{Payload, Response, StateSource};
 use belay_proto::Blob;
 
 use super::{done, explain, record_with_response, refusal, refuse};
@@ -22,7 +22,7 @@ pub struct WriteOptions {
     pub force: bool,
 }
 
-pub fn send(observed: &Observed, id: &str, location: &Location, version: Option<String>) -> Flow<Answer> {
+pub fn send(observed: &Observed, id: &str, location: &Location, version: Option<String>) -> Flow<Response> {
     if let Some(version) = version {
         let state = observed.request(Effect::LoadState(StateOrigin::History(location.clone(), version)))?;
         return send_state(observed, id, StateRef::new(None, state), String::new());
@@ -39,7 +39,7 @@ pub fn send(observed: &Observed, id: &str, location: &Location, version: Option<
     send_state(observed, id, StateRef::new(Some(location), state), warning.unwrap_or_default())
 }
 
-pub fn send_pulled(observed: &Observed, id: &str) -> Flow<Answer> {
+pub fn send_pulled(observed: &Observed, id: &str) -> Flow<Response> {
     // For a missing state, the engines print nothing, or a new one with serial 0.
     match pulled_state(observed)? {
         Some(state) if state.version.serial > 0 => {
@@ -56,9 +56,9 @@ pub fn pulled_state(observed: &Observed) -> Flow<Option<&StateSummary>> {
         .ok())
 }
 
-fn send_state(observed: &Observed, id: &str, state: StateRef, warning: String) -> Flow<Answer> {
-    let payload: &Parcel = observed.request(Effect::SendState(id.to_owned(), state))?;
-    Ok(Answer { parcel: Some(payload.clone()), ..done(warning) })
+fn send_state(observed: &Observed, id: &str, state: StateRef, warning: String) -> Flow<Response> {
+    let payload: &Payload = observed.request(Effect::SendState(id.to_owned(), state))?;
+    Ok(Response { payload: Some(payload.clone()), ..done(warning) })
 }
 
 pub fn write(
