@@ -49,7 +49,7 @@ UNIT_TESTS := $(WITH_TOOLS) $(OFFLINE_ENGINES) cargo test $(WORKSPACE)
 SUITE = tests/harness/suite.sh $(TEST_CLUSTER) "$(TARGET)/debug" $(TEST_THREADS) "$(FILTER)"
 WITH_RELEASE = tests/harness/with-cluster.sh --chart "$(RELEASE_DIR)/source/deploy/chart" $(TEST_CLUSTER)-upgrade "$(RELEASE_DIR)/bin"
 
-.PHONY: help demo demo-down test lint test-unit test-cluster test-aws test-install test-upgrade test-scale bench chaos soak fixtures tools generate dist images deploy
+.PHONY: help demo demo-down test lint test-fast test-unit test-cluster test-aws test-install test-upgrade test-scale bench chaos soak fixtures tools generate dist images deploy
 .PHONY: test-aws-guide aws-cli aws-provider debug-binaries last-release cluster-test-binary
 
 help: ## List the targets
@@ -82,6 +82,9 @@ lint: tools debug-binaries ## Run the lints, and check that generated files are 
 		helm lint --strict --quiet deploy/chart; \
 		deploy/generate.sh --check "$(TARGET)/debug/crdgen"
 	cd tests/harness && python3 -B -m unittest --quiet belay_lint.tests && python3 -B -m belay_lint
+
+test-fast: tools ## Run the unit tests and the simulation, which need no cluster and few engine runs
+	$(UNIT_TESTS) --lib --bins --test simulation --test released
 
 test-unit: tools ## Run the tests that need no cluster
 	$(UNIT_TESTS)
