@@ -69,7 +69,8 @@ async fn the_next_leader_refills_a_journal_that_the_store_has_lost() {
 async fn garbage_collection_skips_secrets_that_were_just_restored_from_a_backup() {
     let ns = TestNamespace::new().await;
     let own = ns.controller();
-    let code = format!("# {}", ns.name);
+    // Too large to be stored in the record.
+    let code: String = (0..1000).map(|_| format!("# {}\n", uuid::Uuid::new_v4())).collect();
     ns.create("app", Engine::Tofu, &code, json!({})).await;
     ns.ready("app").await;
     let uid = text(&ns.api.get(api::TERRAFORM, "app").await.unwrap()["metadata"]["uid"]);

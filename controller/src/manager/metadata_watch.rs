@@ -23,6 +23,8 @@ pub enum WatchEvent<'a> {
     Deleted(&'a ObjectMeta),
     /// Anything may have changed until now, as at the beginning and after a long break.
     Resync,
+    /// The watch is down. It will replay what it misses, but until then nothing is known to be unchanged.
+    Failed,
 }
 
 pub async fn watch_without_list<K>(api: Api<K>, params: WatchParams, on_event: impl Fn(WatchEvent<'_>))
@@ -38,7 +40,10 @@ where
         match &error {
             error if is_kind_missing(error) => debug!("a watched kind is not installed"),
             error if is_watch_expired(error) => version = None,
-            _ => warn!(%error, "a watch failed and will be resumed"),
+            _ => {
+                warn!(%error, "a watch failed and will be resumed");
+                on_event(WatchEvent::Failed);
+            }
         }
         sleep(AFTER_WATCH_ERROR).await;
     }
@@ -130,6 +135,7 @@ mod tests {
             WatchEvent::Changed(meta) | WatchEvent::Deleted(meta) => {
                 heard.with(|all| all.push(meta.name.clone().unwrap()))
             }
+            WatchEvent::Failed => {}
             WatchEvent::Resync => heard.with(|all| all.push("gap".to_owned())),
         };
         tokio::select! {

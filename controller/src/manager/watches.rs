@@ -112,6 +112,8 @@ async fn uncached_kinds(context: &Context) {
             }
             WatchEvent::Deleted(metadata) => wake_referrers(context, kind, metadata, None),
             WatchEvent::Resync => resync(context, kind),
+            // The cached replies are dropped, and nobody is woken.
+            WatchEvent::Failed => drop(context.watch_index.note_resync(kind)),
         }
     };
     let sources = SOURCE_KINDS.map(|kind| {

@@ -104,7 +104,12 @@ impl Reconciler<'_> {
             Effect::CreatePod => pods::create(scope, &mut memory.created_pod).await?.into(),
             Effect::SnapshotPod => pod_references::snapshot(scope, pod()?).await?.into(),
             Effect::SetPodBusy(is_busy) => pods::set_busy(client, pod()?, *is_busy).await?.into(),
-            Effect::KillPod => pods::kill(scope).await?.into(),
+            Effect::KillPod => {
+                pods::kill(scope).await?;
+                // The next step must see the deletion, which the watch may not have yet.
+                self.is_stale = true;
+                ().into()
+            }
             Effect::RemovePod { grace_seconds, only_if_unchanged } => {
                 pods::remove(scope, pod()?, *grace_seconds, *only_if_unchanged).await?.into()
             }

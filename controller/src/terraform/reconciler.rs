@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use belay_api::Terraform;
-use belay_core::model::{Cause, Error, NamespacedName, NextRecord, Record, Result, Run};
+use belay_core::model::{BlobRef, Cause, Error, NamespacedName, NextRecord, Record, Result, Run};
 use belay_core::protocol::{Action, Decision, Freshness, Observed, Query, Reply, Report, Requeue};
 use belay_core::{Effect, SafetyRule};
 use belay_proto::RunSpec;
@@ -43,8 +43,8 @@ pub struct StepData {
     pub pod: Option<Pod>,
     pub states: HeldStates,
     pub run_spec: Option<RunSpec>,
-    /// When the first blob that the record is to name was written.
-    pub blob_written_at: Option<Instant>,
+    /// The blobs that the record is to name, each with when it was written.
+    pub written_blobs: Vec<(BlobRef, Instant)>,
 }
 
 /// The object that is being reconciled, for the functions that answer queries and perform effects.
@@ -226,9 +226,11 @@ impl<'a> Reconciler<'a> {
     }
 
     async fn save(&mut self, next: NextRecord) -> Result<()> {
-        // Another process may have collected the blob by now. The next attempt writes it again, and finds it there sooner.
-        if self.step.blob_written_at.is_some_and(|at| at.elapsed() > MAX_COMMIT_DELAY) {
-            return Err(Error::Conflict);
+        // Another process spares a blob only for a while after its last use.
+        for (blob, written_at) in &self.step.written_blobs {
+            if written_at.elapsed() > MAX_COMMIT_DELAY {
+                self.context.blobs.touch(blob).await?;
+            }
         }
         let had_run = self.stored.value.current.is_some();
         let saved = self.context.documents.save_record(&mut self.stored, next).await;
@@ -261,14 +263,19 @@ impl<'a> Reconciler<'a> {
         }
         let result = self.perform(effect).await;
         self.note_failure(result.as_ref().err());
-        if matches!(&result, Ok(Reply::Blob(blob)) if blob.chunks > 0) {
-            self.step.blob_written_at.get_or_insert_with(Instant::now);
-        }
+        let blob = match &result {
+            Ok(Reply::Blob(blob)) => Some(BlobRef::clone(blob)),
+            Ok(Reply::PodCapture(capture)) => Some(capture.snapshot.blob.clone()),
+            _ => None,
+        };
+        self.step
+            .written_blobs
+            .extend(blob.filter(|blob| blob.chunks > 0).map(|blob| (blob, Instant::now())));
         result
     }
 
     fn note_failure(&mut self, error: Option<&Error>) {
-        self.may_write_late |= matches!(error, Some(Error::Retry(Cause::Api(_))));
+        self.may_write_late |= matches!(error, Some(Error::Retry(Cause::Api(_) | Cause::Network(_))));
     }
 
     async fn report(mut self, report: Report) -> Outcome {

@@ -21,8 +21,10 @@ pub enum Error {
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Cause {
-    /// A request to the API server failed. If it was a write, it may still take effect.
+    /// The API server answered with an error of its own. If the request was a write, it may still take effect.
     Api(String),
+    /// The API server did not answer. If the request was a write, it may still take effect.
+    Network(String),
     /// The API server or an admission webhook rejected the request, and stored nothing.
     Refused(String),
     RunnerUnreachable(String),
@@ -84,11 +86,11 @@ impl From<kube::Error> for Error {
         if let Some(message) = api_error::refusal(&error) {
             return Self::Retry(Cause::Refused(message.to_owned()));
         }
-        Self::Retry(Cause::Api(match error {
+        Self::Retry(match error {
             // The library's own wording repeats the message in debug form.
-            kube::Error::Api(status) => status.message.clone(),
-            other => with_sources(&other),
-        }))
+            kube::Error::Api(status) => Cause::Api(status.message.clone()),
+            other => Cause::Network(with_sources(&other)),
+        })
     }
 }
 
@@ -121,9 +123,9 @@ impl Display for Error {
         match self {
             Self::Conflict => f.write_str("a write lost a race with another"),
             Self::Blocked(error) | Self::Stalled(error) => error.fmt(f),
-            Self::Retry(Cause::Api(cause) | Cause::Refused(cause) | Cause::Other(cause)) => {
-                f.write_str(cause)
-            }
+            Self::Retry(
+                Cause::Api(cause) | Cause::Network(cause) | Cause::Refused(cause) | Cause::Other(cause),
+            ) => f.write_str(cause),
             Self::Retry(
                 Cause::RunnerUnreachable(cause) | Cause::RunnerRefused(cause) | Cause::TooLarge(cause),
             ) => {

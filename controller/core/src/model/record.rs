@@ -97,6 +97,9 @@ pub struct Record {
     /// True if the cause of the last failure has gone, so that the retry need not wait.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub retry_now: bool,
+    /// True once a deletion has given the state to `other_owner`. The object never owns it again.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub is_handed_over: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]

@@ -5,7 +5,7 @@ use std::time::Duration;
 use belay_api::{Reason, Trigger};
 use belay_proto::RunStatus;
 
-use super::{active, locks};
+use super::{active, create_run, locks, result};
 use crate::model::{Record, Run, RunKind, RunResult, WarmRunner};
 use crate::object::transition;
 use crate::protocol::{
@@ -22,10 +22,11 @@ const WARM_RUNNER_LINGER: Duration = Duration::from_mins(10);
 
 pub fn complete(observed: &Observed, run: &Run) -> Flow<Decision> {
     let Observed { desired, record, settings, .. } = observed;
-    store_log(observed, run)?;
     let mut next = record.clone();
-    // This write is the one that shows the plan.
+    save_plan_and_log(observed, run, &mut next)?;
+    // This write is the one that shows the plan, so it notes what `approvePlan` says now.
     if let Some(saved) = next.current.as_mut().and_then(|run| run.saved_plan.as_mut()) {
+        create_run::confirm_object(observed)?;
         desired.approval.text().clone_into(&mut saved.approval);
     }
     transition::complete_run(&mut next);
@@ -63,14 +64,21 @@ pub fn complete(observed: &Observed, run: &Run) -> Flow<Decision> {
     Ok(Decision::write(next, effects))
 }
 
-/// A runner that has finished still has its last events, though a new leader may not have reached it yet.
-fn store_log(observed: &Observed, run: &Run) -> Flow<()> {
+/// Stores what could not be stored with the result. A runner that has finished still has its plan and its last events,
+/// though a new leader may not have reached it yet.
+fn save_plan_and_log(observed: &Observed, run: &Run, next: &mut Record) -> Flow<()> {
     let pod: &PodObservation = observed.read(Query::Pod)?;
     let mut has_finished =
         run.changes.is_some() && run.outcome().is_some_and(|outcome| !outcome.needs_recovery);
-    if !has_finished && active::is_connected(observed)? {
-        has_finished = catch(observed.read::<RunStatus>(Query::RunnerStatus))?
-            .is_ok_and(|status| status.result.is_some());
+    let has_text_plan = next.request_log.plan.as_ref().is_some_and(|plan| plan.about.run == run.name);
+    if !(has_finished && has_text_plan)
+        && active::is_connected(observed)?
+        && let Ok(status) = catch(observed.read::<RunStatus>(Query::RunnerStatus))?
+    {
+        has_finished |= status.result.is_some();
+        if !has_text_plan {
+            result::save_text_plan(observed, run, status, next)?;
+        }
     }
     observed
         .perform_best_effort(Effect::StoreLog { catch_up: has_finished && pod.state == PodState::Running })

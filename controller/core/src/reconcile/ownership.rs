@@ -3,7 +3,6 @@
 use belay_api::Trigger;
 use belay_proto::RunStatus;
 
-use super::update;
 use crate::model::{Error, Location, NamespacedName, Record, Run, RunKind, StateOwner, UsedPlan, UsedState};
 use crate::object::handover::{self, OtherObject, StateUse};
 use crate::object::ownership as keys;
@@ -13,7 +12,7 @@ use crate::{Effect, SafetyRule};
 
 /// Between runs: takes, moves or gives up the ownership, so that it follows the state that was applied.
 pub fn sync(observed: &Observed, location: Option<&Location>, is_deleting: bool) -> Flow<()> {
-    if !has_unconfirmed_owner(observed)? {
+    if !observed.record.is_handed_over && !has_unconfirmed_owner(observed)? {
         // A copy that is deleted together with the owner must not take the state, only to destroy what the owner keeps.
         let may_take_over = !is_deleting;
         take(observed, &keys_to_own(observed, location), may_take_over, Freshness::Cached)?;
@@ -142,8 +141,12 @@ pub fn hand_over(observed: &Observed, successor: &NamespacedName) -> Flow<Decisi
         })?;
     }
     let stored = observed.read_with(Query::Owner(key.clone()), Freshness::Live)?;
-    observed.perform(set_owner_effect(key, stored, &other.record))?;
-    Ok(update(observed, |record| record.other_owner = Some(successor.to_string())))
+    let next = observed.record_with(|record| {
+        record.other_owner = Some(successor.to_string());
+        record.is_handed_over = true;
+    });
+    // If this is cut short, the successor takes the state once this object has gone.
+    Ok(Decision::write(next, vec![set_owner_effect(key, stored, &other.record)]))
 }
 
 fn possible_users(observed: &Observed) -> Flow<&Vec<OtherTerraform>> {

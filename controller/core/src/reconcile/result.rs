@@ -57,7 +57,11 @@ pub fn store(observed: &Observed, run: &Run, status: &RunStatus, lock: Option<Lo
     if let Some(inventory) = &report.inventory {
         inventory::write(observed, inventory)?;
     }
-    save_plan_and_log(observed, run, status, report, &mut next)?;
+    save_text_plan(observed, run, status, &mut next)?;
+    // The pod may have only moments left, so a run that changed the state does not wait for its log here.
+    if !offers(report, Blob::State) {
+        observed.perform_best_effort(Effect::StoreLog { catch_up: true })?;
+    }
 
     let crashed_run_name = &observed.record.crashed_run().unwrap_or(run).name;
     transition::add_uncertain(&mut next, crashed_run_name, &report.uncertain);
@@ -156,33 +160,24 @@ fn write_outputs(
     Ok(())
 }
 
-/// People read these after the pod has gone. A failure to store them never stops a run.
-fn save_plan_and_log(
-    observed: &Observed,
-    run: &Run,
-    status: &RunStatus,
-    report: &belay_proto::RunResult,
-    next: &mut Record,
-) -> Flow<()> {
-    if let Some(summary) = status.plan
-        && offers(report, Blob::TextPlan)
-        && let Ok(text) = catch(
-            observed.request::<BlobRef>(Effect::StoreRunnerBlob { blob: Blob::TextPlan, compress: true }),
-        )?
-    {
-        let about = ShownPlan {
-            id: approval::plan_id(run),
-            run: run.name.clone(),
-            revision: run.inputs.revision.clone(),
-            at: observed.now,
-            changes: changes(summary),
-        };
-        next.request_log.plan = Some(TextPlan { about, text: text.clone() });
-    }
-    // The pod may have only moments left, so a run that changed the state does not wait for its log here.
-    if !offers(report, Blob::State) {
-        observed.perform_best_effort(Effect::StoreLog { catch_up: true })?;
-    }
+/// People read the plan's text after the pod has gone. A failure to store it never stops a run.
+pub fn save_text_plan(observed: &Observed, run: &Run, status: &RunStatus, next: &mut Record) -> Flow<()> {
+    let is_offered = status.result.as_ref().is_some_and(|report| offers(report, Blob::TextPlan));
+    let Some(summary) = status.plan.filter(|_| is_offered) else { return Ok(()) };
+    let store = Effect::StoreRunnerBlob { blob: Blob::TextPlan, compress: true };
+    let text = match catch(observed.request::<BlobRef>(store))? {
+        Ok(text) => text.clone(),
+        Err(Error::Conflict) => return Err(Error::Conflict.into()),
+        Err(_) => return Ok(()),
+    };
+    let about = ShownPlan {
+        id: approval::plan_id(run),
+        run: run.name.clone(),
+        revision: run.inputs.revision.clone(),
+        at: observed.now,
+        changes: changes(summary),
+    };
+    next.request_log.plan = Some(TextPlan { about, text });
     Ok(())
 }
 

@@ -1,7 +1,7 @@
 //! Creates a run's pod, with its Secrets and, if needed, its rescue namespace.
 
-use belay_api::Reason;
 use belay_api::names::RUN_LABEL;
+use belay_api::{Reason, Trigger};
 use belay_core::model::api_error::has_reason;
 use belay_core::model::naming::{self, service_account_reference};
 use belay_core::model::{Error, PodSource, Result, Run};
@@ -59,10 +59,12 @@ pub async fn create(scope: Scope<'_>, created: &mut Option<Box<Pod>>) -> Result<
 
 async fn live_pod(scope: Scope<'_>, run: &Run) -> Result<Pod> {
     let (account, is_optional) = references::service_account(&scope.object.spec);
+    // The account may have been applied together with the object, and the watch may not have it yet.
+    let is_routine = matches!(run.trigger, Trigger::DriftCheck | Trigger::Interval);
     // An account that has gone since the run was created must fail the pod, and not be left out in silence.
     let is_used = !is_optional
         || run.observed.references.contains_key(&service_account_reference(account))
-        || pod_references::service_account(scope, account, true).await?.is_some();
+        || pod_references::service_account(scope, account, is_routine).await?.is_some();
     let mut template = pod::template(&scope.object.spec);
     if let Some(volume) = provider_cache_volume(scope).await? {
         provider_cache::mount(&mut template, &volume);

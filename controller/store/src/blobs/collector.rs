@@ -4,7 +4,7 @@
 //!
 //! - For its own process it knows: a [`GcGuard`] or a [`GcPin`] is held until the document is written.
 //! - Another process, such as a leader that has not yet noticed its successor, notes on each chunk when it last used
-//!   it, and names the blob within [`MAX_COMMIT_DELAY`] or not at all. Such a chunk is spared for [`OTHER_WRITER_GRACE`],
+//!   it, and names the blob within [`MAX_COMMIT_DELAY`] or notes it again. Such a chunk is spared for [`OTHER_WRITER_GRACE`],
 //!   and is deleted only if it has not changed since it was listed.
 
 use std::collections::{BTreeMap, HashMap};
