@@ -102,7 +102,9 @@ impl Reconciler<'_> {
             Query::StateHistory(location) => context.states.describe(location).await?.into(),
 
             Query::Pod => {
-                step.pod = pods::read(scope, &mut memory.created_pod).await?;
+                // A run that has only just begun has no pod. Creating one is safe even if another leader was quicker.
+                let is_new = std::mem::take(&mut self.has_new_run);
+                step.pod = if is_new { None } else { pods::read(scope, &mut memory.created_pod).await? };
                 pods::observe(scope, step.pod.as_ref(), self.observed.now).await?.into()
             }
             Query::PodIdentity => pod_references::identity(scope, pod?).await?.into(),

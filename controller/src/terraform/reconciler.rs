@@ -106,6 +106,8 @@ pub struct Reconciler<'a> {
     pub(super) object_is_live: bool,
     /// True if no cache may be used in this reconcile.
     pub(super) is_stale: bool,
+    /// True from the write that begins a run in a new pod until that pod is first asked for.
+    pub(super) has_new_run: bool,
     record_confirmed_at: Instant,
     /// True if the object and its record stay in memory afterwards, though no run is under way.
     keeps_copy: bool,
@@ -146,6 +148,7 @@ impl<'a> Reconciler<'a> {
             step: StepData::default(),
             object_is_live: loaded.object_is_live,
             is_stale,
+            has_new_run: false,
             record_confirmed_at: confirmed_at,
             // A copy that came from memory goes back there, until it expires.
             keeps_copy: !loaded.object_is_live,
@@ -243,6 +246,7 @@ impl<'a> Reconciler<'a> {
         self.context.metrics.note_stage(self.key, current);
         if let Some(run) = current.filter(|_| !had_run) {
             info!(run = run.name, trigger = ?run.trigger, revision = run.inputs.revision, "beginning a run");
+            self.has_new_run = run.warm.is_none();
         }
         Ok(())
     }
