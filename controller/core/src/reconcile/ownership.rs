@@ -41,7 +41,8 @@ pub fn take(
     }
     let is_same_key = key == record.state_key.as_ref();
     let had_other_owner = is_same_key && record.other_owner.is_some();
-    if set_owner.is_some() && had_other_owner && !may_take_over {
+    // With no key, only a run can tell who owns the state, so what the last run found stands.
+    if (set_owner.is_some() || key.is_none()) && had_other_owner && !may_take_over {
         return Ok(());
     }
     if is_same_key && other_owner == record.other_owner {

@@ -9,7 +9,7 @@ use serde_json::json;
 
 use crate::objects::{NAMESPACE, TERRAFORMS, key};
 use crate::outsiders::PodFault;
-use crate::user::{CREDENTIALS, SETTINGS, pod_with_credentials, size_variable};
+use crate::user::{CREDENTIALS, SETTINGS, own_backend, pod_with_credentials, size_variable};
 use crate::world::World;
 
 scenarios!(
@@ -22,6 +22,7 @@ scenarios!(
     an_abandoned_object_goes_after_one_attempt_at_recovery,
     an_object_whose_finalizer_is_removed_by_hand_leaves_no_pod_and_no_lock,
     a_deleted_cycle_waits_for_a_living_dependant,
+    an_object_that_never_had_a_state_goes_once_another_owns_its_backend,
 );
 
 async fn a_deletion_destroys_after_its_inputs_have_gone(world: &Arc<World>) {
@@ -120,4 +121,13 @@ async fn a_deleted_cycle_waits_for_a_living_dependant(world: &Arc<World>) {
     world.delete(&key(TERRAFORMS, "net"));
     world.delete(&key(TERRAFORMS, "app"));
     world.require_resources(&["net_a = 1", "app_a = 1", "top_a = 1"]).await;
+}
+
+async fn an_object_that_never_had_a_state_goes_once_another_owns_its_backend(world: &Arc<World>) {
+    world.create_with("net", json!({"backendConfig": own_backend("shared"), "destroy": true}));
+    world.until_reason("net", "TerraformPlannedNoChanges").await;
+    world.apply_new("app", json!({"backendConfig": own_backend("shared")})).await;
+    world.delete(&key(TERRAFORMS, "net"));
+    world.until_gone("net").await;
+    world.require_resources(&["app_a = 1"]).await;
 }
