@@ -91,11 +91,13 @@ impl World {
         let new_id = move || {
             format!("{number:04x}{:04x}-0000-4000-8000-000000000000", ids.fetch_add(1, Ordering::Relaxed))
         };
+        let world = Arc::clone(self);
         Environment {
             clock: self.clock,
             new_id: Arc::new(new_id),
             dial: Some(network::dial(self, controller)),
-            ..Environment::default()
+            disabled_rule: self.setup.disabled_rule,
+            on_effect: Some(Arc::new(move |effect| _ = world.effects.lock().insert(effect))),
         }
     }
 }

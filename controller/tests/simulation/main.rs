@@ -13,6 +13,7 @@
 
 mod cloud;
 mod controller;
+mod coverage;
 mod kubelet;
 mod module;
 mod network;
@@ -28,8 +29,3 @@ mod settle;
 mod signal;
 mod user;
 mod world;
-
-/// While true, the simulation tolerates what the controller is known to get wrong: requests without a deadline, an
-/// object that is read too early for the apply gate, a collector that is safe for one process only and drops the plans
-/// of ended runs, and the number of requests.
-const TOLERATES_KNOWN_FAULTS: bool = true;

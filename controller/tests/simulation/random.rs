@@ -51,7 +51,7 @@ fn choose_faults(world: &World) {
         Fault::RepeatLater(long),
         Fault::Error,
         Fault::Conflict,
-        if crate::TOLERATES_KNOWN_FAULTS { Fault::Lose } else { Fault::NeverAnswer },
+        Fault::NeverAnswer,
         Fault::Crash,
     ];
     let mut faults = world.faults.lock();
@@ -94,6 +94,9 @@ fn create_stack(world: &World, stack: &str) {
     if world.one_in(2) {
         world.set_config(&format!("{stack}-code"), "main.tf", &code(world, stack));
         spec["module"] = json!({"configMapRef": {"name": format!("{stack}-code")}});
+    }
+    if spec["module"]["files"].is_object() && world.one_in(2) {
+        spec["module"]["files"]["padding"] = padding().into();
     }
     spec["backendConfig"] = if world.one_in(3) { own_backend(stack) } else { json!({"secretSuffix": stack}) };
     spec["approvePlan"] = json!(world.choose(&["auto", "auto", "auto", "non-destructive", ""]));

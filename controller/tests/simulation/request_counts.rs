@@ -32,7 +32,7 @@ async fn require_at_most(world: &World, limit: usize, work: impl Future) {
     let lines: Vec<String> = requests.iter().map(Request::to_string).collect();
     println!("{} requests:\n{}", lines.len(), lines.join("\n"));
     world.require(
-        lines.len() <= limit || crate::TOLERATES_KNOWN_FAULTS,
+        lines.len() <= limit,
         format_args!("there are at most {limit} requests, as there are {}", lines.len()),
     );
 }

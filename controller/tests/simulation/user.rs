@@ -33,6 +33,12 @@ pub fn spec(name: &str) -> Value {
     })
 }
 
+/// Text that makes a module too large to be stored inside a record.
+pub fn padding() -> String {
+    let mut random = fastrand::Rng::with_seed(0);
+    (0..12_000).map(|_| random.alphanumeric()).collect()
+}
+
 pub fn own_backend(key: &str) -> Value {
     json!({"customConfiguration": format!("backend \"{key}\" {{}}")})
 }
@@ -90,7 +96,7 @@ impl World {
     }
 
     pub fn create(&self, name: &str, spec: Value) {
-        self.trace(format_args!("user creates {name}: {spec}"));
+        self.trace(format_args!("user creates {name}: {}", spec.to_string().replace(&padding(), "...")));
         let object =
             json!({"apiVersion": "infra.contrib.fluxcd.io/v1alpha2", "kind": "Terraform", "spec": spec});
         let _ = self.api.create(&key(TERRAFORMS, name), object);

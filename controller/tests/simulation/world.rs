@@ -9,6 +9,7 @@ use std::sync::{Arc, Once};
 use std::thread;
 use std::time::Duration;
 
+use belay_core::SafetyRule;
 use belay_fake_api::{FakeApi, Key};
 use belay_store::Clock;
 use parking_lot::Mutex;
@@ -37,6 +38,7 @@ thread_local! {
 #[derive(Clone, Copy, Default)]
 pub struct Setup {
     pub seed: u64,
+    pub disabled_rule: Option<SafetyRule>,
     /// Whether the trace also has the controller's reads and its log.
     pub is_verbose: bool,
 }

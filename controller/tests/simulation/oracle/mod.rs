@@ -164,9 +164,7 @@ impl Oracle {
 
     pub fn note_plan(&mut self, run: &Run) {
         let facts = self.runs.get_mut(&run.id).unwrap();
-        if !crate::TOLERATES_KNOWN_FAULTS {
-            facts.planned_at = self.revision;
-        }
+        facts.planned_at = self.revision;
         self.objects.get_mut(&facts.uid).unwrap().unapplied_plans += 1;
     }
 

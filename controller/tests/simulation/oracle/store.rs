@@ -72,13 +72,7 @@ impl Oracle {
             }
             return;
         };
-        let Some(mut document) = document_in(secret) else { return };
-        if crate::TOLERATES_KNOWN_FAULTS {
-            document["last"] = document["last"]["inputs"].clone();
-            if document["wreck"].is_object() {
-                document["wreck"]["lastAttempt"] = Value::Null;
-            }
-        }
+        let Some(document) = document_in(secret) else { return };
         let mut chunks = Vec::new();
         find_chunks(&document, &mut chunks);
         if let Some(missing) = chunks.iter().find(|chunk| world.api.get(&chunk_key(chunk)).is_none()) {

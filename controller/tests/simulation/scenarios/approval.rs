@@ -97,9 +97,6 @@ async fn an_object_that_is_suspended_during_its_plan_applies_nothing(world: &Arc
 }
 
 async fn an_object_that_is_deleted_while_its_runner_is_slow_to_answer_applies_nothing(world: &Arc<World>) {
-    if crate::TOLERATES_KNOWN_FAULTS {
-        return;
-    }
     world.create_with("net", json!({}));
     world.until_phase(Phase::Initializing).await;
     world.inject("GetStatus", Fault::Delay(Duration::from_secs(2)), 1);

@@ -10,7 +10,7 @@ use tokio::time::{Instant, sleep};
 
 use crate::network::Fault;
 use crate::outsiders::PodFault;
-use crate::user::own_backend;
+use crate::user::{own_backend, padding};
 use crate::world::World;
 
 scenarios!(
@@ -109,9 +109,6 @@ async fn a_skipped_recovery_names_every_change_as_uncertain(world: &Arc<World>) 
 }
 
 async fn a_request_that_is_never_answered_delays_an_object_and_does_not_hang_it(world: &Arc<World>) {
-    if crate::TOLERATES_KNOWN_FAULTS {
-        return;
-    }
     let began = Instant::now();
     for request in ["Patch terraforms", "Create pods", "Create leases", "Create secrets team/tfstate"] {
         world.inject(request, Fault::NeverAnswer, 1);
@@ -122,11 +119,8 @@ async fn a_request_that_is_never_answered_delays_an_object_and_does_not_hang_it(
 }
 
 async fn the_collector_of_one_leader_spares_what_another_is_about_to_name(world: &Arc<World>) {
-    if crate::TOLERATES_KNOWN_FAULTS {
-        return;
-    }
     world.inject("Create secrets belay/belay-record", Fault::Delay(Duration::from_secs(8)), 1);
-    world.create_with("net", json!({}));
+    world.create_with("net", json!({"module": {"files": {"main.tf": "net_a = 1", "padding": padding()}}}));
     world.until_injected().await;
     // The second leader collects as it starts, and cannot get to the object first.
     world.inject("c2 Get terraforms", Fault::Delay(Duration::from_secs(9)), 1);
@@ -151,10 +145,14 @@ async fn a_recovery_that_is_killed_is_repeated(world: &Arc<World>) {
 }
 
 async fn an_apply_is_permitted_only_once_its_record_says_so(world: &Arc<World>) {
-    world.create_with("net", two_resources(Value::Null));
-    world.until_phase(Phase::Planning).await;
+    world.apply_new("net", json!({})).await;
+    world.set_code("net", "net_a = 1\nnet_b = 1\nnet_c = 1\nnet_d = 1\nnet_e = 1");
+    let runner = world.until_phase(Phase::Planning).await;
     world.inject("Replace secrets belay/belay-record", Fault::Error, usize::MAX);
-    world.require_resources(&[]).await;
+    // An apply that had begun would be half done by now.
+    sleep(Duration::from_millis(1300)).await;
+    world.disturb(&runner, PodFault::KillContainer);
+    sleep(Duration::from_secs(1)).await;
     world.stop_faults();
     world.until_applied("net").await;
 }

@@ -49,7 +49,6 @@ impl Scenario {
     }
 }
 
-#[expect(dead_code, reason = "for the test of the effects, once the core names them")]
 pub fn all() -> impl Iterator<Item = &'static Scenario> {
     let lists =
         [approval::SCENARIOS, deletion::SCENARIOS, faults::SCENARIOS, runs::SCENARIOS, states::SCENARIOS];

@@ -4,13 +4,14 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use belay_api::names::ACCEPT_STATE_ANNOTATION;
+use belay_api::request::{Payload, REQUEST_ANNOTATION_PREFIX, REQUEST_FORMAT};
 use belay_fake_api::Key;
 use belay_proto::Phase;
 use serde_json::{Value, json};
 
 use crate::controller::SYSTEM_NAMESPACE;
 use crate::module::State;
-use crate::objects::{NAMESPACE, TERRAFORMS, key, place_of};
+use crate::objects::{NAMESPACE, TERRAFORMS, annotation, key, place_of};
 use crate::user::own_backend;
 use crate::world::World;
 
@@ -31,6 +32,7 @@ scenarios!(
     a_copy_of_a_state_under_another_key_is_a_state_of_its_own,
     a_state_that_someone_else_wrote_outlives_its_namespace,
     a_pushed_state_replaces_the_stored_one,
+    an_answer_that_nobody_fetches_expires,
 );
 
 async fn an_object_that_returns_after_its_namespace_stalls_until_its_state_is_restored(world: &Arc<World>) {
@@ -182,4 +184,15 @@ async fn a_pushed_state_replaces_the_stored_one(world: &Arc<World>) {
     world.apply_new("net", json!({})).await;
     world.require_done(&world.push_state("net").await);
     world.require(world.state_at(STATE).serial == 2, "the Secret has the pushed state");
+}
+
+async fn an_answer_that_nobody_fetches_expires(world: &Arc<World>) {
+    world.apply_new("net", json!({})).await;
+    let name = format!("{REQUEST_ANNOTATION_PREFIX}forgotten");
+    let uid = world.object("net").unwrap()["metadata"]["uid"].clone();
+    world.annotate("net", &name, json!({"format": REQUEST_FORMAT, "uid": uid, "ask": "pull"}).to_string());
+    let part = key("secrets", &Payload::response_part("forgotten", 0));
+    world.until("the state has been handed out", || world.api.get(&part).is_some()).await;
+    world.until("that copy has gone", || world.api.get(&part).is_none()).await;
+    world.require(annotation(&world.object("net").unwrap(), &name).is_none(), "the request has gone");
 }
