@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 
 use belay_core::model::naming::sha256_hex;
 use belay_core::model::{BlobRef, History, Record};
+use belay_fake_api::FakeSecrets;
 use belay_proto::limits::MIB;
 use belay_store::blobs::BlobStore;
 use belay_store::compressed::{self, CompressedDocument};
@@ -15,13 +16,13 @@ use prost::Message;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
-use super::{document, losses, secret, secrets, server_with};
+use super::{document, losses, secret, secrets};
 use crate::pod::copy::PodCopy;
 use crate::pod::rescue::Policies;
 use crate::source::Bundle;
 
-async fn blobs() -> BlobStore {
-    let server = server_with(secrets("blobs").into_iter().map(|(_, secret)| secret)).await;
+fn blobs() -> BlobStore {
+    let server = FakeSecrets::with(secrets("blobs").into_iter().map(|(_, secret)| secret));
     BlobStore::new(server.secrets.clone(), None, "test", Clock::default())
 }
 
@@ -42,7 +43,7 @@ async fn copy_opens_whole<T: CompressedDocument>(blobs: &BlobStore, blob: &BlobR
 
 #[tokio::test]
 async fn a_bundle_of_inputs_is_written_again_byte_for_byte() {
-    let blobs = blobs().await;
+    let blobs = blobs();
     let blob = opened::<Record>("records/settled.json").last_applied_inputs.unwrap().bundle;
     let bundle = Bundle::load(&blobs, &blob).await.unwrap();
     assert_eq!(bundle.encode_to_vec(), decompressed(&blobs, &blob).await);
@@ -54,7 +55,7 @@ async fn a_bundle_of_inputs_is_written_again_byte_for_byte() {
 
 #[tokio::test]
 async fn the_copies_of_a_pod_and_of_network_policies_open_whole() {
-    let blobs = blobs().await;
+    let blobs = blobs();
     let record: Record = opened("records/settled.json");
     let pod: PodCopy = copy_opens_whole(&blobs, &record.last_applied_inputs.unwrap().pod.unwrap().blob).await;
     assert_eq!(Vec::from_iter(pod.data.keys()), ["ConfigMap/env", "Secret/pull", "Secret/values"]);
@@ -64,7 +65,7 @@ async fn the_copies_of_a_pod_and_of_network_policies_open_whole() {
 
 #[tokio::test]
 async fn each_version_of_a_state_can_be_read() {
-    let blobs = blobs().await;
+    let blobs = blobs();
     let history: History = opened("states/killed-tofu.json");
     assert_eq!(history.versions.len(), 2);
     for version in &history.versions {
@@ -74,7 +75,7 @@ async fn each_version_of_a_state_can_be_read() {
 
 #[tokio::test]
 async fn a_journal_returns_each_entry_of_its_batches() {
-    let blobs = blobs().await;
+    let blobs = blobs();
     let run = opened::<Record>("records/killed-tofu.json").pending_recovery.unwrap().crashed_run;
     let mut stored_bytes = 0;
     for (_, batch) in secrets("blobs").iter().filter(|(_, it)| it.labels()["belay.dev/group"] == run.id) {

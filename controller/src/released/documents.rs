@@ -1,17 +1,18 @@
 //! Records, owners and state histories.
 
 use belay_core::model::{History, Record, StateOwner};
+use belay_fake_api::FakeSecrets;
 use belay_store::Clock;
 use belay_store::documents::{Document, DocumentStore};
 use k8s_openapi::api::core::v1::Secret;
 use kube::ResourceExt;
 use serde_json::json;
 
-use super::{document, losses, secrets, server_with};
+use super::{document, losses, secrets};
 
 /// Loads the document by its key, as a controller does, and requires that writing it again would lose nothing.
 async fn open_whole<T: Document>(file: &str, secret: &Secret) -> T {
-    let server = server_with([secret.clone()]).await;
+    let server = FakeSecrets::with([secret.clone()]);
     let documents = DocumentStore { secrets: server.secrets.clone(), clock: Clock::default() };
     let name = secret.name_any();
     let key = name.rsplit_once(&format!("{}-", T::KIND)).unwrap().1;

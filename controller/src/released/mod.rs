@@ -7,7 +7,6 @@ mod stored_format;
 use std::fs;
 use std::path::Path;
 
-use belay_fake_api::secrets_server::ApiServer;
 use k8s_openapi::ByteString;
 use k8s_openapi::api::core::v1::Secret;
 use serde_json::Value;
@@ -34,14 +33,6 @@ pub fn secrets(directory: &str) -> Vec<(String, Secret)> {
 
 fn document(secret: &Secret) -> Value {
     serde_json::from_slice(&secret.data.as_ref().unwrap()["document"].0).unwrap()
-}
-
-async fn server_with(secrets: impl IntoIterator<Item = Secret>) -> ApiServer {
-    let server = ApiServer::start().await;
-    for secret in secrets {
-        server.secrets.create(&Default::default(), &secret).await.unwrap();
-    }
-    server
 }
 
 /// The paths of what `stored` has and `rewritten` lacks or has changed. Fields that are new do not count.

@@ -8,7 +8,7 @@ mod client;
 mod control_plane;
 mod patch;
 mod request;
-pub mod secrets_server;
+mod secrets;
 mod selector;
 mod status;
 mod store;
@@ -25,6 +25,7 @@ use serde_json::{Value, json};
 use tokio::sync::Notify;
 
 pub use self::request::{Key, Request, Verb};
+pub use self::secrets::FakeSecrets;
 pub use self::status::Status;
 use self::store::Store;
 pub use self::store::{Change, Object, is_deleting};

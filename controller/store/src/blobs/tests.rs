@@ -1,17 +1,17 @@
+use belay_fake_api::FakeSecrets;
 use jiff::SignedDuration;
 
 use super::*;
-use belay_fake_api::secrets_server::ApiServer;
 
-async fn empty_store() -> (ApiServer, BlobStore) {
-    let server = ApiServer::start().await;
+fn empty_store() -> (FakeSecrets, BlobStore) {
+    let server = FakeSecrets::with([]);
     let blobs = BlobStore::new(server.secrets.clone(), None, "test", Clock::default());
     (server, blobs)
 }
 
 #[tokio::test]
 async fn a_chunk_that_admission_answers_with_a_conflict_is_sent_again() {
-    let (server, blobs) = empty_store().await;
+    let (server, blobs) = empty_store();
     server.fail_creates(2, 409, "Conflict");
     let content = vec![7; CHUNK_BYTES + 1];
     let blob = blobs.put(&content).await.unwrap();
@@ -22,7 +22,7 @@ async fn a_chunk_that_admission_answers_with_a_conflict_is_sent_again() {
 #[tokio::test]
 async fn a_write_succeeds_only_if_the_blob_is_stored() {
     for (code, reason) in [(409, "Conflict"), (409, ""), (404, "NotFound")] {
-        let (server, blobs) = empty_store().await;
+        let (server, blobs) = empty_store();
         server.fail_creates(100, code, reason);
         assert!(blobs.put(b"state").await.is_err(), "{code} {reason}");
     }
@@ -30,7 +30,7 @@ async fn a_write_succeeds_only_if_the_blob_is_stored() {
 
 #[tokio::test]
 async fn a_blob_that_exists_can_be_written_again() {
-    let (server, blobs) = empty_store().await;
+    let (server, blobs) = empty_store();
     assert_eq!(blobs.put(b"state").await.unwrap(), blobs.put(b"state").await.unwrap());
     assert_eq!(server.names().len(), 1);
 }
@@ -45,7 +45,7 @@ async fn collect_all(blobs: &BlobStore) {
 
 #[tokio::test]
 async fn a_restored_blob_is_spared_until_its_documents_have_had_time_to_follow() {
-    let (server, blobs) = empty_store().await;
+    let (server, blobs) = empty_store();
     blobs.put(b"state").await.unwrap();
     server.restore_from_backup(SignedDuration::from_mins(1));
     collect_all(&blobs).await;
@@ -60,7 +60,7 @@ async fn a_restored_blob_is_spared_until_its_documents_have_had_time_to_follow()
 
 #[tokio::test]
 async fn a_blob_of_this_process_is_collected_at_once() {
-    let (server, blobs) = empty_store().await;
+    let (server, blobs) = empty_store();
     blobs.put(b"credentials").await.unwrap();
     collect_all(&blobs).await;
     assert_eq!(server.names(), [""; 0]);
@@ -68,7 +68,7 @@ async fn a_blob_of_this_process_is_collected_at_once() {
 
 #[tokio::test]
 async fn a_blob_of_another_process_is_spared_while_that_may_still_name_it() {
-    let (server, blobs) = empty_store().await;
+    let (server, blobs) = empty_store();
     blobs.put(b"credentials").await.unwrap();
     let next_leader = BlobStore::new(server.secrets.clone(), None, "next", Clock::default());
     collect_all(&next_leader).await;
@@ -80,7 +80,7 @@ async fn a_blob_of_another_process_is_spared_while_that_may_still_name_it() {
 
 #[tokio::test]
 async fn a_small_blob_of_a_record_takes_no_secret() {
-    let (server, blobs) = empty_store().await;
+    let (server, blobs) = empty_store();
     let small = blobs.put_for_record(&[1; MAX_INLINE_BYTES]).await.unwrap();
     assert_eq!(server.names(), [""; 0]);
     assert!(blobs.get(&small).await.unwrap() == [1; MAX_INLINE_BYTES].as_slice());

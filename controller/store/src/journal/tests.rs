@@ -1,19 +1,19 @@
 use std::ops::Range;
 
+use belay_fake_api::FakeSecrets;
 use k8s_openapi::ByteString;
 use k8s_openapi::api::core::v1::Secret;
 use kube::ResourceExt;
 
 use super::*;
 use crate::Clock;
-use belay_fake_api::secrets_server::ApiServer;
 
 pub fn entries(numbers: impl IntoIterator<Item = u64>) -> Vec<JournalEntry> {
     numbers.into_iter().map(|number| JournalEntry { number, data: number.to_string().into() }).collect()
 }
 
-pub async fn journal_of(batches: &[Range<u64>]) -> (ApiServer, BlobStore) {
-    let server = ApiServer::start().await;
+pub async fn journal_of(batches: &[Range<u64>]) -> (FakeSecrets, BlobStore) {
+    let server = FakeSecrets::with([]);
     let blobs = BlobStore::new(server.secrets.clone(), None, "test", Clock::default());
     for batch in batches {
         append(&blobs, "run", &entries(batch.clone()), &JournalChunkNames::default()).await.unwrap();
