@@ -1,4 +1,4 @@
-//! What the tasks of one leader share. None of it has to outlive that leader.
+//! The state that the tasks of one leader share. All of it is dropped when leadership is lost.
 
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
@@ -33,19 +33,19 @@ use crate::state::{StateLocks, StateStore};
 use crate::telemetry::metrics::Metrics;
 use crate::telemetry::notifications::Notifier;
 
-/// Reconciles are short, but one that moves a large source should not hold up the rest.
+/// Reconciles are short, but one that transfers a large source should not block the others.
 pub const MAX_CONCURRENT_RECONCILES: u16 = 32;
 
-/// What the controller takes from outside the cluster. A simulation replaces it.
+/// The controller's dependencies other than the API server. The simulation replaces them.
 #[derive(Clone)]
 pub struct Environment {
     pub clock: Clock,
-    /// Returns a UUID that nobody can guess.
+    /// Returns an unpredictable UUID.
     pub new_id: Arc<dyn Fn() -> String + Send + Sync>,
     /// Replaces the TLS connection to a runner.
     pub dial: Option<Dial>,
     pub disabled_rule: Option<SafetyRule>,
-    /// Is told the name of each effect as it is performed.
+    /// Called with the name of each effect as it is performed.
     pub on_effect: Option<EffectHook>,
 }
 
@@ -86,29 +86,32 @@ pub struct Context {
     pub terraforms: TerraformCache,
     pub watched: WatchCaches,
     pub objects: ObjectCache,
-    /// Each gives the first failure, if there is one.
+    /// Each task returns the message of its first failure, if any.
     pub reviews: BackgroundTasks<Result<Option<String>, Error>>,
     pub health_checks: BackgroundTasks<Result<Option<String>, Error>>,
     /// When each service account was last found unable to read Belay's Secrets.
     pub checked_accounts: Mutex<HashMap<NamespacedName, Instant>>,
-    /// The UIDs of pods that were deleted after their run, and have not yet gone. Their last moments are no news.
+    /// The UIDs of pods that were deleted after their run and still exist. Their remaining events trigger no
+    /// reconcile.
     pub discarded_pods: Mutex<HashSet<String>>,
-    /// Tells the sweep that an object has gone, whose copies of Secrets should not wait for the next round.
+    /// Starts a garbage collection early after an object is deleted, so that its copies of Secrets are removed
+    /// promptly.
     pub gc_trigger: Notify,
     /// Whether the watch has listed every object.
     pub has_listed: AtomicBool,
 }
 
 impl Context {
-    /// For the readers of something that has changed.
+    /// Triggers a reconcile of each object. A large number of objects goes through the resync queue.
     pub fn wake_all(&self, keys: Vec<NamespacedName>) {
-        match keys.len() > MAX_CONCURRENT_RECONCILES.into() {
-            true => self.resync_queue.add(keys, ResyncPriority::High),
-            false => keys.iter().for_each(|key| self.trigger.wake(key)),
+        if keys.len() > MAX_CONCURRENT_RECONCILES.into() {
+            self.resync_queue.add(keys, ResyncPriority::High);
+        } else {
+            keys.iter().for_each(|key| self.trigger.wake(key));
         }
     }
 
-    /// Drops all that is held in memory for an object.
+    /// Drops everything that is held in memory for an object.
     pub fn forget(&self, key: &NamespacedName) {
         self.sessions.close(key);
         self.watch_index.forget(key);

@@ -36,7 +36,7 @@ pub async fn settled_objects(bench: &mut Bench) {
         let ((), to_work) = tokio::join!(faults::scale_controller(&ns, 1), to_work);
         let leader = fleet::caught_up(&ns).await;
         let to_catch_up = began.elapsed().as_secs_f64();
-        ns.log_of_leader_with("swept the store").await;
+        ns.log_of_leader_with("collected the store's garbage").await;
 
         let written = fleet.versions().await.iter().filter(|(name, now)| versions[*name] != **now).count();
         let begun = ns.api.list_names(api::RUN, "").await.len() - runs;

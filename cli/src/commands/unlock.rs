@@ -37,7 +37,7 @@ pub async fn run(cluster: &Cluster, args: ForceUnlockArgs) -> Result<()> {
         (_, Some(id)) if *id != lock.id => {
             bail!("the lock has the id {}, not {id}. Nothing was freed.", lock.id)
         }
-        (Liveness::Ours, _) => bail!("the lock is Belay's own, and only Belay frees it."),
+        (Liveness::OwnRun, _) => bail!("the lock is Belay's own, and only Belay frees it."),
         (Liveness::Alive, _) if !args.force => {
             bail!("its holder is running, and may be writing the state. Stop it, or add --force.")
         }
@@ -75,7 +75,7 @@ fn describe(lock: &HeldLock) -> Result<()> {
         }
     }
     let liveness = match lock.holder {
-        Liveness::Ours => Style::Warn.on("Belay."),
+        Liveness::OwnRun => Style::Warn.on("Belay."),
         Liveness::Alive => Style::Bad.on("Alive."),
         Liveness::Dead => Style::Good.on("Dead."),
         Liveness::Unknown => Style::Warn.on("Not known."),

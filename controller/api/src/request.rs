@@ -151,7 +151,8 @@ pub struct HeldLock {
 #[serde(rename_all = "camelCase")]
 pub enum Liveness {
     /// A run of this object holds the lock. Only Belay may release it.
-    Ours,
+    #[serde(rename = "ours")]
+    OwnRun,
     Alive,
     Dead,
     Unknown,

@@ -1,4 +1,4 @@
-//! The little that is kept in memory of every Terraform object: enough to order runs and deletions.
+//! An in-memory summary of every Terraform object, with enough fields to order runs and deletions.
 
 use std::hash::{DefaultHasher, Hash, Hasher};
 
@@ -22,15 +22,16 @@ pub struct TerraformSummary {
     metadata: ObjectMeta,
     spec: Spec,
     status: Status,
-    /// The whole object, while no controller has seen it. Its first reconcile then needs no read.
+    /// The whole object, if no controller has reconciled it yet. Its first reconcile then needs no read.
     pub new_object: Option<Box<Terraform>>,
-    /// As in [`trigger_hash`].
+    /// See [`trigger_hash`].
     pub trigger_hash: u64,
-    /// Whether it is another shard's. Those are kept too, as ours may depend on them.
+    /// True if the object belongs to another shard. It is still cached, because this shard's objects may depend on
+    /// it.
     pub is_other_shard: bool,
-    /// Whether it is Ready, and nobody has asked for anything.
+    /// True if the object is Ready and has no pending request.
     pub is_settled: bool,
-    /// Whether its status says that it uses another object's state.
+    /// True if the status says that the object uses another object's state.
     shares_state: bool,
 }
 
@@ -70,7 +71,8 @@ struct Condition {
     reason: String,
 }
 
-/// An object that cannot be decoded must not end the watch of all. Its own reconcile says what is wrong with it.
+/// Never fails on a malformed field, which would end the watch of all objects. The object's own reconcile reports the
+/// error.
 impl<'de> Deserialize<'de> for TerraformSummary {
     fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
         fn field<T: DeserializeOwned + Default>(object: &serde_json::Value, name: &str) -> T {
@@ -93,7 +95,7 @@ fn has_conditions(object: &serde_json::Value) -> bool {
     object.pointer("/status/conditions").is_some()
 }
 
-/// Changes with all that calls for a reconcile, and so not with the controller's own status writes.
+/// Changes with every edit that needs a reconcile. The controller's own status writes do not change it.
 pub fn trigger_hash(metadata: &ObjectMeta) -> u64 {
     let mut hasher = DefaultHasher::new();
     (&metadata.uid, metadata.generation, &metadata.annotations, &metadata.finalizers).hash(&mut hasher);
@@ -118,19 +120,20 @@ impl TerraformSummary {
 
     fn looks_settled(&self) -> bool {
         let status = &self.status;
-        let holds = |kind: &str| status.conditions.iter().any(|it| it.kind == kind && it.status == "True");
+        let is_true = |kind: &str| status.conditions.iter().any(|it| it.kind == kind && it.status == "True");
         let is_request = |(key, value): (&String, &String)| match key.as_str() {
             REQUESTED_AT_ANNOTATION => status.last_handled_reconcile_at.as_ref() != Some(value),
             key => key.starts_with(REQUEST_ANNOTATION_PREFIX) || key == BREAK_GLASS_ANNOTATION,
         };
-        holds(condition::READY)
-            && !holds(condition::RECONCILING)
+        is_true(condition::READY)
+            && !is_true(condition::RECONCILING)
             && status.observed_generation == self.metadata.generation
             && !self.annotations().iter().any(is_request)
     }
 
     pub fn shrink(&mut self, shard: &Shard) {
-        (self.is_other_shard, self.is_settled) = (!shard.has(&self.metadata), self.looks_settled());
+        self.is_other_shard = !shard.has(&self.metadata);
+        self.is_settled = self.looks_settled();
         self.shares_state = self.status.conditions.iter().any(|it| it.kind == condition::STATE_SHARED);
         self.status.last_handled_reconcile_at = None;
         self.spec.approve_plan.take_if(|text| belay_api::approval_keyword(text) != Some("disable"));
@@ -157,7 +160,7 @@ impl TerraformSummary {
         self.spec.depends_on.iter().flatten().map(|it| self.resolve(&it.namespace, &it.name))
     }
 
-    /// A reference that is not allowed counts for nothing, or any tenant could hold up another's deletion.
+    /// A reference that is not allowed is ignored. Otherwise any tenant could block another tenant's deletion.
     fn check(&self, name: &NamespacedName, options: &Options) -> Result<(), ConditionError> {
         options.check_reference(
             &self.namespace().unwrap_or_default(),
@@ -179,8 +182,8 @@ impl TerraformSummary {
         self.mode() == RunMode::Apply
     }
 
-    fn node(&self, options: &Options) -> DependencyInfo {
-        let (spec, status) = (&self.spec, &self.status);
+    fn dependency_info(&self, options: &Options) -> DependencyInfo {
+        let Self { spec, status, .. } = self;
         let unready = match status.conditions.iter().find(|it| it.kind == condition::READY) {
             Some(ready) if ready.status != "True" => Some(format!("{:.64}", ready.reason)),
             Some(_) if status.observed_generation == self.metadata.generation => None,
@@ -214,8 +217,8 @@ impl TerraformSummary {
 pub struct TerraformCache(pub Store<TerraformSummary>);
 
 impl TerraformCache {
-    /// Whether `peer` is new, or has changed in a way that calls for a pass.
-    pub fn lacks(&self, summary: &TerraformSummary) -> bool {
+    /// True if the object is new, or has changed in a way that needs a reconcile.
+    pub fn has_changed(&self, summary: &TerraformSummary) -> bool {
         self.0.get(&ObjectRef::from_obj(summary)).is_none_or(|known| {
             known.trigger_hash != summary.trigger_hash || known.is_other_shard != summary.is_other_shard
         })
@@ -225,23 +228,28 @@ impl TerraformCache {
         self.0.get(&key_of(name))?.uid()
     }
 
-    /// Finding the dependants takes a look at every object.
-    pub fn around(&self, object: &Terraform, options: &Options, with_dependants: bool) -> DependencyGraph {
+    /// Builds the dependency graph of `object`. Finding its dependants scans every object.
+    pub fn dependency_graph(
+        &self,
+        object: &Terraform,
+        options: &Options,
+        with_dependants: bool,
+    ) -> DependencyGraph {
         let summary = TerraformSummary::of(object);
-        let look_up = |name: &NamespacedName| Some(self.0.get(&key_of(name))?.node(options));
-        let mut around = DependencyGraph::explore(summary.name(), summary.node(options), look_up);
+        let look_up = |name: &NamespacedName| Some(self.0.get(&key_of(name))?.dependency_info(options));
+        let mut graph = DependencyGraph::explore(summary.name(), summary.dependency_info(options), look_up);
         if with_dependants {
             let all = self.0.state();
             let edges = all.iter().flat_map(|it| {
                 it.dependencies().filter(|name| it.check(name, options).is_ok()).map(|name| (it.name(), name))
             });
-            around.find_dependants(edges, look_up);
+            graph.find_dependants(edges, look_up);
         }
-        around
+        graph
     }
 
-    /// The objects whose records can tell whether they use a state that an object of `namespace` owns. Any other is
-    /// settled on a state of its own, or has yet to run in another namespace.
+    /// The objects that may use a state which an object in `namespace` owns. Their records tell whether they do.
+    /// Every other object is Ready on its own state, or is in another namespace and has not run yet.
     pub fn possible_state_users(&self, namespace: &str) -> Vec<NamespacedName> {
         let is_possible = |summary: &TerraformSummary| {
             let is_unsettled_here =

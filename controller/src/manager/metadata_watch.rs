@@ -1,5 +1,5 @@
-//! Watches from now on, with no list of what is there. That list would have the API server read all Secrets of the
-//! cluster at each start, and passes read what they need themselves.
+//! A watch without an initial list. The list would make the API server read every Secret in the cluster at each
+//! start, and reconciles read what they need themselves.
 
 use std::fmt::Debug;
 use std::pin::pin;
@@ -13,17 +13,17 @@ use serde::de::DeserializeOwned;
 use tokio::time::{sleep, timeout};
 use tracing::{debug, warn};
 
-/// Also how soon Flux's CRDs are noticed once they are installed.
-pub const AFTER_WATCH_ERROR: Duration = Duration::from_secs(3);
+/// The pause before a failed watch is retried. It is also how soon newly installed Flux CRDs are noticed.
+pub const WATCH_RETRY_DELAY: Duration = Duration::from_secs(3);
 /// The API server is asked to end each watch after 290 s, so one that lasts longer has lost its connection.
-const LONGEST_WATCH: Duration = Duration::from_secs(300);
+const WATCH_TIMEOUT: Duration = Duration::from_secs(300);
 
 pub enum WatchEvent<'a> {
     Changed(&'a ObjectMeta),
     Deleted(&'a ObjectMeta),
-    /// Anything may have changed until now, as at the beginning and after a long break.
+    /// Events may have been missed, as at the start or after the watch has expired.
     Resync,
-    /// The watch is down. It will replay what it misses, but until then nothing is known to be unchanged.
+    /// The watch is down. It will replay what it misses, but until then anything may have changed.
     Failed,
 }
 
@@ -33,7 +33,7 @@ where
 {
     let mut version = None;
     loop {
-        let Ok(Err(error)) = timeout(LONGEST_WATCH, resume(&api, &params, &mut version, &on_event)).await
+        let Ok(Err(error)) = timeout(WATCH_TIMEOUT, resume(&api, &params, &mut version, &on_event)).await
         else {
             continue;
         };
@@ -45,7 +45,7 @@ where
                 on_event(WatchEvent::Failed);
             }
         }
-        sleep(AFTER_WATCH_ERROR).await;
+        sleep(WATCH_RETRY_DELAY).await;
     }
 }
 
@@ -59,7 +59,7 @@ where
     K: Resource + Clone + DeserializeOwned + Debug,
 {
     if version.is_none() {
-        // With a selector, the API server would read on until something matches.
+        // The list only gets a resource version. With a selector, the API server would scan until something matches.
         *version = api.list(&ListParams::default().limit(1)).await?.metadata.resource_version;
         on_event(WatchEvent::Resync);
     }
@@ -84,8 +84,8 @@ where
 
 #[cfg(test)]
 mod tests {
-    use belay_store::Shared;
     use k8s_openapi::api::core::v1::Secret;
+    use parking_lot::Mutex;
     use serde_json::{Value, json};
     use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
     use tokio::net::TcpListener;
@@ -103,7 +103,7 @@ mod tests {
     }
 
     #[tokio::test]
-    async fn a_watch_resumes_where_it_ended_and_one_that_has_expired_is_a_gap() {
+    async fn a_watch_resumes_where_it_ended_and_an_expired_one_causes_a_resync() {
         let _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
         let config = kube::Config::new(format!("http://{}", listener.local_addr().unwrap()).parse().unwrap());
@@ -130,18 +130,19 @@ mod tests {
                 assert!(request.contains(wanted), "{request} lacks {wanted}");
             }
         };
-        let heard = Shared::new(Vec::new());
-        let hear = |event: WatchEvent<'_>| match event {
+        let seen = Mutex::new(Vec::new());
+        let on_event = |event: WatchEvent<'_>| match event {
             WatchEvent::Changed(meta) | WatchEvent::Deleted(meta) => {
-                heard.with(|all| all.push(meta.name.clone().unwrap()))
+                seen.lock().push(meta.name.clone().unwrap())
             }
+            WatchEvent::Resync => seen.lock().push("resync".to_owned()),
             WatchEvent::Failed => {}
-            WatchEvent::Resync => heard.with(|all| all.push("gap".to_owned())),
         };
+        let api = Api::<Secret>::all(config.try_into().unwrap());
         tokio::select! {
-            () = watch_without_list(Api::<Secret>::all(config.try_into().unwrap()), WatchParams::default(), hear) => {}
+            () = watch_without_list(api, WatchParams::default(), on_event) => {}
             () = script => {}
         }
-        assert_eq!(heard.with(std::mem::take), ["gap", "MODIFIED", "gap", "DELETED"]);
+        assert_eq!(*seen.lock(), ["resync", "MODIFIED", "resync", "DELETED"]);
     }
 }

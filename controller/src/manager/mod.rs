@@ -1,11 +1,12 @@
-//! What runs while this process leads: the watches, the reconciles and the sweeps, and what they share.
+//! The tasks that run while this process is the leader: watches, reconciles and garbage collection.
 //!
-//! All of it ends when [`run`]'s future is dropped. Nothing in [`Context`] needs to survive that.
+//! They all end when the future of [`Manager::lead`] is dropped. Nothing in [`Context`] needs to survive that.
 
 mod gc;
 mod health;
 pub mod leader;
 mod metadata_watch;
+mod reflector;
 pub mod serve;
 mod watches;
 
@@ -14,7 +15,6 @@ use std::sync::{Arc, Weak};
 
 use anyhow::Result;
 use belay_core::protocol::Settings;
-use belay_store::Shared;
 use belay_store::blobs::BlobStore;
 use belay_store::documents::DocumentStore;
 use futures::StreamExt;
@@ -22,7 +22,6 @@ use futures::channel::mpsc::unbounded;
 use kube::Client;
 use kube::api::Api;
 use kube::runtime::controller::{self, Action, Controller};
-use kube::runtime::reflector;
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 use tracing::debug;
@@ -47,7 +46,7 @@ use crate::telemetry::metrics::{Counters, Metrics};
 use crate::telemetry::notifications::Notifier;
 use crate::terraform::reconcile;
 
-/// What lasts from one term as leader to the next.
+/// The state that survives a loss of leadership.
 #[derive(Clone)]
 pub struct Manager {
     pub client: Client,
@@ -56,8 +55,8 @@ pub struct Manager {
     pub egress: Egress,
     pub notifier: Notifier,
     pub counters: Counters,
-    /// The present term's context, which ends with the term.
-    leader_context: Arc<Shared<Weak<Context>>>,
+    /// The context of the current leadership term. It is dropped when the term ends.
+    leader_context: Arc<Mutex<Weak<Context>>>,
     environment: Environment,
 }
 
@@ -78,21 +77,20 @@ impl Manager {
         })
     }
 
-    /// Runs all that a leader runs, until the future is dropped.
+    /// Runs the leader's tasks until the future is dropped.
     pub async fn lead(&self) -> Result<()> {
         run(self.clone()).await
     }
 
     fn ready_context(&self) -> Option<Arc<Context>> {
-        self.leader_context
-            .with(|term| term.upgrade())
-            .filter(|context| context.has_listed.load(Ordering::Relaxed))
+        let context = self.leader_context.lock().upgrade();
+        context.filter(|context| context.has_listed.load(Ordering::Relaxed))
     }
 }
 
-async fn run(process: Manager) -> Result<()> {
+async fn run(manager: Manager) -> Result<()> {
     let Manager { client, options, identity, egress, notifier, counters, leader_context, environment } =
-        process;
+        manager;
     let clock = environment.clock;
     let settings = Arc::new(Settings {
         namespace: options.namespace.clone(),
@@ -110,7 +108,7 @@ async fn run(process: Manager) -> Result<()> {
         BlobStore::new(secrets.clone(), options.watch_label_selector.id(), &(environment.new_id)(), clock);
     let (trigger, wakes) = unbounded();
     let trigger = ReconcileTrigger(trigger);
-    let (objects, writer) = reflector::store();
+    let (objects, writer) = kube::runtime::reflector::store();
     let context = Arc::new(Context {
         authority: CertificateAuthority::open(&secrets, &options, clock).await?,
         states: StateStore {
@@ -146,23 +144,23 @@ async fn run(process: Manager) -> Result<()> {
         blobs,
         trigger,
     });
-    leader_context.with(|term| *term = Arc::downgrade(&context));
-    // Runs that are under way count against the limit before any new one asks.
-    gc::pods(&context).await?;
+    *leader_context.lock() = Arc::downgrade(&context);
+    // Active runs must count against the concurrency limit before any new run is queued.
+    gc::collect_pods(&context).await?;
 
-    let passes = Controller::for_stream(watches::objects(Arc::clone(&context), writer), objects.clone())
+    let reconciles = Controller::for_stream(watches::objects(Arc::clone(&context), writer), objects.clone())
         .with_config(controller::Config::default().concurrency(MAX_CONCURRENT_RECONCILES))
         .reconcile_on(wakes.map(|name| terraforms::key_of(&name)))
         .run(reconcile, |_, never, _| -> Action { match *never {} }, Arc::clone(&context))
         .for_each(|result| async move {
             if let Err(error) = result {
-                debug!(%error, "a pass was skipped");
+                debug!(%error, "a reconcile was skipped");
             }
         });
     let once_listed = async {
         let _ = objects.wait_until_ready().await;
-        tokio::join!(context.resync_queue.drain(&context.trigger), gc::forever(&context))
+        tokio::join!(context.resync_queue.drain(&context.trigger), gc::run_forever(&context))
     };
-    tokio::join!(passes, once_listed, watches::references(&context), context.authority.rotate_forever());
+    tokio::join!(reconciles, once_listed, watches::references(&context), context.authority.rotate_forever());
     Ok(())
 }

@@ -1,9 +1,7 @@
-//! Turns changes in the cluster into reconciles, and keeps the caches current. Of Secrets, ConfigMaps and sources only
-//! the metadata is watched, and none is kept.
+//! Turns changes in the cluster into reconciles, and keeps the caches current. For Secrets, ConfigMaps and sources,
+//! only the metadata is watched, and nothing is cached.
 
 use std::collections::HashSet;
-use std::fmt::Debug;
-use std::pin::pin;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
@@ -21,12 +19,12 @@ use kube::runtime::WatchStreamExt;
 use kube::runtime::reflector::store::Writer;
 use kube::runtime::watcher::{self, Config, Event, watcher};
 use kube::{Resource, ResourceExt};
-use serde::de::DeserializeOwned;
 use tracing::warn;
 
-use super::metadata_watch::{AFTER_WATCH_ERROR, WatchEvent, watch_without_list};
+use super::metadata_watch::{WATCH_RETRY_DELAY, WatchEvent, watch_without_list};
+use super::reflector::{Change, name_of, reflect};
 use crate::cache::terraforms::TerraformSummary;
-use crate::cache::watch_cache::{CachedPod, WatchCache};
+use crate::cache::watch_cache::CachedPod;
 use crate::cache::watch_index::{Kind, WatchKey};
 use crate::context::Context;
 use crate::scheduling::resync_queue::ResyncPriority;
@@ -41,21 +39,21 @@ pub fn objects(
     pausing_on_errors(watcher(Api::<TerraformSummary>::all(context.client.clone()), Config::default()))
         .modify(move |summary| summary.shrink(&shard))
         .map_ok(move |event| {
-            // Asked before the store has it.
-            let mut is_news = false;
+            // The comparison with the cached summary must come before the event is applied.
+            let mut needs_reconcile = false;
             match &event {
                 Event::Init => listed.clear(),
-                Event::InitApply(summary) if context.terraforms.lacks(summary) => {
+                Event::InitApply(summary) if context.terraforms.has_changed(summary) => {
                     listed.push((summary.name(), summary.is_settled || summary.is_other_shard))
                 }
-                Event::Apply(summary) => is_news = context.terraforms.lacks(summary),
+                Event::Apply(summary) => needs_reconcile = context.terraforms.has_changed(summary),
                 _ => {}
             }
             writer.apply_watcher_event(&event);
             match event {
                 Event::Apply(summary) => {
                     wake_referrers(&context, Kind::Terraform, summary.meta(), None);
-                    return is_news.then_some(summary);
+                    return needs_reconcile.then_some(summary);
                 }
                 Event::Delete(summary) => {
                     context.forget(&summary.name());
@@ -77,12 +75,12 @@ pub fn objects(
         .filter_map(|summary| std::future::ready(summary.transpose()))
 }
 
-/// Anything may have changed, or gone, while a watch was down.
+/// Queues the referrers of a kind, because events may have been missed while its watch was down.
 fn resync(context: &Context, kind: Kind) {
     context.resync_queue.add(context.watch_index.note_resync(kind), ResyncPriority::Low);
 }
 
-/// `resource_version` is absent for a deletion.
+/// `resource_version` is `None` for a deletion.
 fn wake_referrers(context: &Context, kind: Kind, metadata: &ObjectMeta, resource_version: Option<&str>) {
     let NamespacedName { namespace, name } = name_of(metadata);
     let name = if kind == Kind::NetworkPolicies { "" } else { &name };
@@ -90,14 +88,7 @@ fn wake_referrers(context: &Context, kind: Kind, metadata: &ObjectMeta, resource
         .wake_all(context.watch_index.note_change(&WatchKey::new(kind, &namespace, name), resource_version));
 }
 
-fn name_of(metadata: &ObjectMeta) -> NamespacedName {
-    NamespacedName::new(
-        metadata.namespace.as_deref().unwrap_or_default(),
-        metadata.name.as_deref().unwrap_or_default(),
-    )
-}
-
-/// Wakes objects when their pod, their source, or something else that they read has changed.
+/// Triggers a reconcile of an object when its pod, its source, or anything else that it reads has changed.
 pub async fn references(context: &Context) {
     tokio::join!(uncached_kinds(context), cached_kinds(context), runner_pods(context));
 }
@@ -131,10 +122,10 @@ async fn uncached_kinds(context: &Context) {
 
 async fn cached_kinds(context: &Context) {
     let caches = &context.watched;
-    let of_tenants = || Config::default().fields(&outside_own_namespace(context));
+    let tenant_namespaces = || Config::default().fields(&outside_own_namespace(context));
     let on_change = |kind: Kind| {
         move |change: Change<'_>| match change {
-            Change::Touched(metadata) | Change::Gone(metadata) => {
+            Change::Applied(metadata) | Change::Deleted(metadata) => {
                 wake_referrers(context, kind, metadata, None)
             }
             Change::ListEnded => resync(context, kind),
@@ -151,8 +142,20 @@ async fn cached_kinds(context: &Context) {
     let lease = |it: Lease| Lease { metadata: without_managed_fields(it.metadata), ..it };
     tokio::join!(
         reflect(context, Config::default(), &caches.namespaces, namespace, on_change(Kind::Namespace)),
-        reflect(context, of_tenants(), &caches.service_accounts, account, on_change(Kind::ServiceAccount)),
-        reflect(context, of_tenants(), &caches.network_policies, policy, on_change(Kind::NetworkPolicies)),
+        reflect(
+            context,
+            tenant_namespaces(),
+            &caches.service_accounts,
+            account,
+            on_change(Kind::ServiceAccount)
+        ),
+        reflect(
+            context,
+            tenant_namespaces(),
+            &caches.network_policies,
+            policy,
+            on_change(Kind::NetworkPolicies)
+        ),
         reflect(
             context,
             Config::default().labels(BACKEND_SELECTOR),
@@ -171,10 +174,10 @@ async fn runner_pods(context: &Context) {
             .then(|| Arc::new(Pod { metadata: without_managed_fields(pod.metadata), ..pod })),
     };
     let wake_owner = |change: Change<'_>| {
-        let is_gone = matches!(change, Change::Gone(_));
+        let is_deleted = matches!(change, Change::Deleted(_));
         let pod = changed_pod(change, &mut context.discarded_pods.lock());
         let Some((key, _)) = pod.and_then(owner_of) else { return };
-        if is_gone {
+        if is_deleted {
             context.objects.mark_stale(&key);
         }
         context.trigger.wake(&key);
@@ -200,9 +203,9 @@ fn without_managed_fields(metadata: ObjectMeta) -> ObjectMeta {
 fn changed_pod<'a>(change: Change<'a>, discarded: &mut HashSet<String>) -> Option<&'a ObjectMeta> {
     match change {
         Change::Listed(pod) => has_a_run(pod).then_some(pod),
-        Change::Touched(pod) => (!discarded.contains(pod.uid.as_ref()?)).then_some(pod),
-        Change::Gone(pod) => (!discarded.remove(pod.uid.as_ref()?)).then_some(pod),
-        // Some may have gone unseen.
+        Change::Applied(pod) => (!discarded.contains(pod.uid.as_ref()?)).then_some(pod),
+        Change::Deleted(pod) => (!discarded.remove(pod.uid.as_ref()?)).then_some(pod),
+        // Deletions may have been missed.
         Change::ListEnded => {
             discarded.clear();
             None
@@ -210,7 +213,7 @@ fn changed_pod<'a>(change: Change<'a>, discarded: &mut HashSet<String>) -> Optio
     }
 }
 
-/// The Terraform object that owns something, and its UID.
+/// The Terraform object that owns a pod or a rescue namespace, and that object's UID.
 pub fn owner_of(meta: &ObjectMeta) -> Option<(NamespacedName, &str)> {
     if meta.namespace.as_ref().or(meta.name.as_ref())?.starts_with(RESCUE_PREFIX)
         && let Some((namespace, name)) =
@@ -228,62 +231,12 @@ pub fn owner_of(meta: &ObjectMeta) -> Option<(NamespacedName, &str)> {
     Some((NamespacedName::new(meta.namespace.as_deref()?, &owner.name), &owner.uid))
 }
 
-/// Warm runners, and pods that are kept for their log, have none.
+/// False for warm runners, and for pods that are kept only for their log.
 pub fn has_a_run(pod: &ObjectMeta) -> bool {
     pod.finalizers.iter().flatten().any(|name| name == POD_FINALIZER)
 }
 
-/// A watch begins with a list, and does so again after a long break.
-enum Change<'a> {
-    Listed(&'a ObjectMeta),
-    ListEnded,
-    Touched(&'a ObjectMeta),
-    Gone(&'a ObjectMeta),
-}
-
-/// Keeps `cache` current, and calls `on_change` after each change to it. After an error it lists again, and the cache
-/// answers nothing until then.
-async fn reflect<K, V: Clone>(
-    context: &Context,
-    config: Config,
-    cache: &WatchCache<V>,
-    summarize: impl Fn(K) -> V,
-    on_change: impl Fn(Change<'_>),
-) where
-    K: Resource<DynamicType = ()> + Clone + DeserializeOwned + Debug + Send + 'static,
-{
-    let insert = |object: K| {
-        let metadata = object.meta().clone();
-        cache.insert(name_of(&metadata), summarize(object));
-        metadata
-    };
-    loop {
-        let mut events = pin!(watcher(Api::<K>::all(context.client.clone()), config.clone()));
-        while let Some(event) = events.next().await {
-            match event {
-                Ok(Event::Init) => cache.clear(),
-                Ok(Event::InitApply(object)) => on_change(Change::Listed(&insert(object))),
-                Ok(Event::InitDone) => {
-                    cache.mark_synced();
-                    on_change(Change::ListEnded);
-                }
-                Ok(Event::Apply(object)) => on_change(Change::Touched(&insert(object))),
-                Ok(Event::Delete(object)) => {
-                    cache.remove(&name_of(object.meta()));
-                    on_change(Change::Gone(object.meta()));
-                }
-                Err(error) => {
-                    warn!(%error, "a watch failed and will be resumed");
-                    break;
-                }
-            }
-        }
-        cache.clear();
-        tokio::time::sleep(AFTER_WATCH_ERROR).await;
-    }
-}
-
-/// A watcher tries again as soon as it is polled.
+/// Pauses after each error, because a watcher otherwise retries as soon as it is polled.
 fn pausing_on_errors<T: Send>(
     events: impl Stream<Item = watcher::Result<T>> + Send,
 ) -> impl Stream<Item = watcher::Result<T>> + Send {
@@ -292,7 +245,7 @@ fn pausing_on_errors<T: Send>(
             Ok(_) => return Some(event),
             Err(error) => warn!(%error, "a watch failed and will be resumed"),
         }
-        tokio::time::sleep(AFTER_WATCH_ERROR).await;
+        tokio::time::sleep(WATCH_RETRY_DELAY).await;
         None
     })
 }
@@ -302,12 +255,12 @@ mod tests {
     use super::*;
 
     #[test]
-    fn only_a_discarded_pod_ends_unnoticed_and_none_is_remembered_for_ever() {
+    fn events_of_a_discarded_pod_are_ignored_until_it_is_deleted_or_the_watch_relists() {
         let pod = |uid: &str| ObjectMeta { uid: Some(uid.to_owned()), ..ObjectMeta::default() };
         let mut discarded = HashSet::from(["done", "missed"].map(str::to_owned));
-        for (pod, is_news) in [(pod("done"), false), (pod("evicted"), true)] {
-            for change in [Change::Touched(&pod), Change::Gone(&pod)] {
-                assert_eq!(changed_pod(change, &mut discarded).is_some(), is_news);
+        for (pod, needs_reconcile) in [(pod("done"), false), (pod("evicted"), true)] {
+            for change in [Change::Applied(&pod), Change::Deleted(&pod)] {
+                assert_eq!(changed_pod(change, &mut discarded).is_some(), needs_reconcile);
             }
         }
         assert_eq!(discarded.len(), 1);

@@ -1,4 +1,4 @@
-//! The runner's calls, each with a deadline.
+//! The client of a runner's gRPC service. Each call has a deadline.
 
 use std::net::SocketAddr;
 use std::sync::Arc;
@@ -24,12 +24,12 @@ use tower::util::BoxCloneSyncService;
 
 use crate::pki::Credentials;
 
-const CONNECT: Duration = Duration::from_secs(3);
-const CALL: Duration = Duration::from_secs(10);
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
+const CALL_TIMEOUT: Duration = Duration::from_secs(10);
 /// For transfers, and for calls that start the engine.
-const LONG_CALL: Duration = Duration::from_secs(180);
-/// A node that dies sends no reset, so only a ping finds out.
-const PING: Duration = Duration::from_secs(5);
+const LONG_CALL_TIMEOUT: Duration = Duration::from_secs(180);
+/// A node that fails sends no TCP reset, so only a ping detects the failure.
+const PING_INTERVAL: Duration = Duration::from_secs(5);
 
 /// A connection to a runner.
 pub type Channel = BoxCloneSyncService<http::Request<Body>, http::Response<Body>, Status>;
@@ -38,7 +38,7 @@ pub type Dial = Arc<dyn Fn(SocketAddr) -> BoxFuture<'static, Result<Channel>> + 
 #[derive(Clone)]
 pub struct Runner {
     pub run_id: String,
-    turn: u32,
+    run_sequence: u32,
     grpc: RunnerClient<Channel>,
     journal_is_cut_off: Arc<AtomicBool>,
 }
@@ -48,11 +48,11 @@ impl Runner {
         address: SocketAddr,
         credentials: &Credentials,
         run_id: &str,
-        turn: u32,
+        run_sequence: u32,
     ) -> Result<Self> {
-        let mut refusal = anyhow!("the authority that signed its certificate is gone");
+        let mut refusal = anyhow!("the CA that signed its certificate no longer exists");
         for tls in credentials.candidates() {
-            match Self::dial(address, tls?, run_id, turn).await {
+            match Self::dial(address, tls?, run_id, run_sequence).await {
                 Err(error) if is_untrusted(&error) => refusal = error,
                 outcome => return outcome,
             }
@@ -60,24 +60,29 @@ impl Runner {
         Err(refusal)
     }
 
-    async fn dial(address: SocketAddr, tls: ClientTlsConfig, run_id: &str, turn: u32) -> Result<Self> {
+    async fn dial(
+        address: SocketAddr,
+        tls: ClientTlsConfig,
+        run_id: &str,
+        run_sequence: u32,
+    ) -> Result<Self> {
         let endpoint = Endpoint::from_shared(format!("https://{address}"))?
-            .tls_config(tls.timeout(CALL))?
-            .connect_timeout(CONNECT)
-            .http2_keep_alive_interval(PING)
-            .keep_alive_timeout(PING)
+            .tls_config(tls.timeout(CALL_TIMEOUT))?
+            .connect_timeout(CONNECT_TIMEOUT)
+            .http2_keep_alive_interval(PING_INTERVAL)
+            .keep_alive_timeout(PING_INTERVAL)
             .keep_alive_while_idle(true);
-        let channel = endpoint.connect().await.map_err(|error| in_plain_words(error.into()))?;
+        let channel = endpoint.connect().await.map_err(|error| describe_timeout(error.into()))?;
         let channel = Channel::new(channel.map_err(|error| Status::from_error(error.into())));
-        Ok(Self::new(channel, run_id, turn))
+        Ok(Self::new(channel, run_id, run_sequence))
     }
 
-    pub fn new(channel: Channel, run_id: &str, turn: u32) -> Self {
+    pub fn new(channel: Channel, run_id: &str, run_sequence: u32) -> Self {
         let grpc = RunnerClient::new(channel).max_decoding_message_size(limits::MESSAGE);
-        Self { run_id: run_id.to_owned(), turn, grpc, journal_is_cut_off: Arc::default() }
+        Self { run_id: run_id.to_owned(), run_sequence, grpc, journal_is_cut_off: Arc::default() }
     }
 
-    /// Whether the journal has passed its limit, so that nobody should wait for the rest to be stored.
+    /// True if the journal has exceeded its hard limit. The remaining entries will never be stored.
     pub fn journal_is_cut_off(&self) -> bool {
         self.journal_is_cut_off.load(Ordering::Relaxed)
     }
@@ -86,58 +91,60 @@ impl Runner {
         self.journal_is_cut_off.store(true, Ordering::Relaxed);
     }
 
-    /// For the streams, which last as long as the run.
+    /// A client without deadlines, for the streams that last as long as the run.
     pub fn grpc(&self) -> RunnerClient<Channel> {
         self.grpc.clone()
     }
 
     pub async fn status(&self) -> Result<RunStatus, Status> {
-        let status = within(CALL, self.grpc().get_status(GetStatusRequest {})).await?;
-        match status.run_id.is_empty() || status.run_id == self.run_id {
-            true => Ok(status),
-            false => Err(Status::unavailable("the runner has gone on to another run")),
+        let status = with_deadline(CALL_TIMEOUT, self.grpc().get_status(GetStatusRequest {})).await?;
+        if !status.run_id.is_empty() && status.run_id != self.run_id {
+            return Err(Status::unavailable("the runner has started another run"));
         }
+        Ok(status)
     }
 
     pub async fn upload(&self, blob: Blob, content: Bytes) -> Result<(), Status> {
-        let turn = self.turn;
+        let run_sequence = self.run_sequence;
         let chunks = transfer::chunks(content).map(move |chunk| UploadRequest {
             blob: blob.into(),
             chunk: Some(chunk),
-            turn,
+            turn: run_sequence,
         });
-        within(LONG_CALL, self.grpc().upload(futures::stream::iter(chunks))).await.map(drop)
+        with_deadline(LONG_CALL_TIMEOUT, self.grpc().upload(futures::stream::iter(chunks))).await.map(drop)
     }
 
     pub async fn start(&self, spec: RunSpec) -> Result<RunStatus, Status> {
-        within(
-            CALL,
+        with_deadline(
+            CALL_TIMEOUT,
             self.grpc().start(StartRequest {
                 run_id: self.run_id.clone(),
                 spec: Some(spec),
-                turn: self.turn,
+                turn: self.run_sequence,
             }),
         )
         .await
     }
 
     pub async fn permit_apply(&self) -> Result<RunStatus, Status> {
-        within(CALL, self.grpc().apply(ApplyRequest { run_id: self.run_id.clone() })).await
+        with_deadline(CALL_TIMEOUT, self.grpc().apply(ApplyRequest { run_id: self.run_id.clone() })).await
     }
 
     pub async fn review(&self, refusal: String) -> Result<(), Status> {
         let request = belay_proto::ReviewRequest { run_id: self.run_id.clone(), refusal };
-        within(CALL, self.grpc().review(request)).await.map(drop)
+        with_deadline(CALL_TIMEOUT, self.grpc().review(request)).await.map(drop)
     }
 
     pub async fn decline(&self) -> Result<(), Status> {
-        within(CALL, self.grpc().decline(DeclineRequest { run_id: self.run_id.clone() })).await.map(drop)
+        with_deadline(CALL_TIMEOUT, self.grpc().decline(DeclineRequest { run_id: self.run_id.clone() }))
+            .await
+            .map(drop)
     }
 
     pub async fn cancel(&self, reason: &str, grace: Option<Duration>) -> Result<RunStatus, Status> {
         let grace_millis = grace.map(millis);
-        within(
-            CALL,
+        with_deadline(
+            CALL_TIMEOUT,
             self.grpc().cancel(CancelRequest {
                 run_id: self.run_id.clone(),
                 reason: reason.to_owned(),
@@ -147,14 +154,18 @@ impl Runner {
         .await
     }
 
-    /// The deadline is for opening the stream, which then lasts as long as the runner.
+    /// The deadline applies only to opening the stream, which then lasts as long as the runner.
     pub async fn read_journal(&self, from: u64) -> Result<Streaming<JournalEntry>, Status> {
-        within(CALL, self.grpc().read_journal(ReadJournalRequest { run_id: self.run_id.clone(), from })).await
+        with_deadline(
+            CALL_TIMEOUT,
+            self.grpc().read_journal(ReadJournalRequest { run_id: self.run_id.clone(), from }),
+        )
+        .await
     }
 
     pub async fn acknowledge_journal(&self, stored: u64) -> Result<(), Status> {
-        within(
-            CALL,
+        with_deadline(
+            CALL_TIMEOUT,
             self.grpc()
                 .acknowledge_journal(AcknowledgeJournalRequest { run_id: self.run_id.clone(), stored }),
         )
@@ -163,16 +174,16 @@ impl Runner {
     }
 
     pub async fn lock_status(&self) -> Result<LockStatus, Status> {
-        within(
-            CALL,
+        with_deadline(
+            CALL_TIMEOUT,
             self.grpc().get_lock_status(GetLockStatusRequest { run_id: self.run_id.clone(), probe: false }),
         )
         .await
     }
 
     pub async fn unlock(&self, lock_id: &str) -> Result<LockStatus, Status> {
-        within(
-            LONG_CALL,
+        with_deadline(
+            LONG_CALL_TIMEOUT,
             self.grpc().unlock(UnlockRequest { run_id: self.run_id.clone(), lock_id: lock_id.to_owned() }),
         )
         .await
@@ -186,45 +197,48 @@ impl Runner {
         let download = async {
             let request = DownloadRequest { run_id: self.run_id.clone(), blob: blob.into() };
             let mut chunks = self.grpc().download(request).await?.into_inner();
-            let (mut assembly, mut charge) = (Assembly::new(blob), MemoryReservation::default());
+            let mut assembly = Assembly::new(blob);
+            let mut reservation = MemoryReservation::default();
             while let Some(chunk) = chunks.message().await? {
-                charge
+                reservation
                     .add(prost::Message::encoded_len(&chunk))
                     .map_err(|busy| Status::resource_exhausted(busy.to_string()))?;
                 assembly.push(chunk).map_err(damaged)?;
             }
-            assembly.finish().map(|content| Response::new(charge.attach(content))).map_err(damaged)
+            assembly.finish().map(|content| Response::new(reservation.attach(content))).map_err(damaged)
         };
-        within(LONG_CALL, download).await
+        with_deadline(LONG_CALL_TIMEOUT, download).await
     }
 
-    /// Returns whether the runner stays.
+    /// Returns true if the runner stays alive as a warm runner.
     pub async fn release(&self, stay: Duration) -> Result<bool, Status> {
         let request = ReleaseRequest { run_id: self.run_id.clone(), stay_millis: millis(stay) };
-        Ok(within(CALL, self.grpc().release(request)).await?.stays)
+        Ok(with_deadline(CALL_TIMEOUT, self.grpc().release(request)).await?.stays)
     }
 }
 
-/// Packets that are dropped, as by a NetworkPolicy, would otherwise read as "deadline has elapsed".
-fn in_plain_words(error: anyhow::Error) -> anyhow::Error {
+/// Rewords a connect timeout. Dropped packets, as with a NetworkPolicy, would otherwise read as "deadline has
+/// elapsed".
+fn describe_timeout(error: anyhow::Error) -> anyhow::Error {
     let kind = error.chain().find_map(|cause| Some(cause.downcast_ref::<std::io::Error>()?.kind()));
     match kind {
-        Some(std::io::ErrorKind::TimedOut) => anyhow!("no answer within {} s", CONNECT.as_secs()),
+        Some(std::io::ErrorKind::TimedOut) => anyhow!("no answer within {} s", CONNECT_TIMEOUT.as_secs()),
         _ => error,
     }
 }
 
-/// Whether we refused the runner's certificate. An `io::Error` leaves what it wraps out of the chain.
+/// True if the controller rejected the runner's certificate. An `io::Error` omits the error that it wraps from the
+/// chain.
 fn is_untrusted(error: &anyhow::Error) -> bool {
     let mut wrapped = error.chain().filter_map(|cause| cause.downcast_ref::<std::io::Error>()?.get_ref());
     wrapped.any(|cause| matches!(cause.downcast_ref(), Some(rustls::Error::InvalidCertificate(_))))
 }
 
-async fn within<T>(
+async fn with_deadline<T>(
     deadline: Duration,
     call: impl Future<Output = Result<Response<T>, Status>>,
 ) -> Result<T, Status> {
-    let late =
+    let timed_out =
         |_| Status::deadline_exceeded(format!("the runner did not answer within {} s", deadline.as_secs()));
-    tokio::time::timeout(deadline, call).await.map_err(late)?.map(Response::into_inner)
+    tokio::time::timeout(deadline, call).await.map_err(timed_out)?.map(Response::into_inner)
 }

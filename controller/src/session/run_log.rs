@@ -1,4 +1,5 @@
-//! What a run's events add up to: its log, its phases and its progress. After a restart the runner replays them.
+//! A run's log, phases and progress, built from the runner's events. After a controller restart, the runner replays
+//! the events.
 
 use std::collections::VecDeque;
 
@@ -9,11 +10,11 @@ use belay_proto::resource_progress::Step;
 use belay_proto::{Event, Phase, ResourceProgress, shorten};
 use jiff::Timestamp;
 
-/// The start says what ran and the end how it went. Together they fit a ConfigMap even if they do not compress.
+/// A long log keeps its head and its tail. Together they fit in a ConfigMap even if they do not compress.
 const HEAD_BYTES: usize = 128 << 10;
 const TAIL_BYTES: usize = 768 << 10;
 const MAX_LINE_BYTES: usize = 32 << 10;
-/// A tenant chooses the runner's image, and so what it sends.
+/// A tenant chooses the runner's image, so the size of an event cannot be trusted.
 const MAX_EVENT_LINES: usize = 2000;
 const MAX_PHASES: usize = 16;
 const MAX_IN_FLIGHT: usize = 10;
@@ -35,7 +36,7 @@ pub struct RunLog {
 }
 
 impl RunLog {
-    pub fn note(&mut self, event: &Event) {
+    pub fn add_event(&mut self, event: &Event) {
         let at = Timestamp::from_millisecond(event.unix_millis).unwrap_or_default();
         if event.number > self.next {
             self.write(
@@ -43,7 +44,8 @@ impl RunLog {
                 &format!("belay: {} lines were not read in time and are lost", event.number - self.next),
             );
         }
-        (self.next, self.last_at) = (event.number.saturating_add(1), Some(at));
+        self.next = event.number.saturating_add(1);
+        self.last_at = Some(at);
         let text = event.shown();
         let mut lines = text.split('\n');
         lines.by_ref().take(MAX_EVENT_LINES).for_each(|line| self.write(at, line));
@@ -61,7 +63,7 @@ impl RunLog {
         self.finished_at.is_some()
     }
 
-    /// Each line begins with its time, as the kubelet gives them.
+    /// The text of the log. Each line begins with a timestamp, as in the kubelet's logs.
     pub fn log(&self) -> String {
         let mut log = self.head.clone();
         if let Some((at, _)) =
@@ -80,14 +82,14 @@ impl RunLog {
         self.progress.clone()
     }
 
-    /// The first is the pod's start. The last is open unless the run has ended.
+    /// The first phase is the start of the pod. The last phase has no duration until the run has ended.
     pub fn phases(&self, created_at: Timestamp, ended_at: Option<Timestamp>) -> Vec<PhaseTime> {
         let starts = || [("Starting", created_at)].into_iter().chain(self.phases.iter().copied());
         let ends = starts().skip(1).map(|(_, at)| Some(at)).chain([self.finished_at.or(ended_at)]);
         let phase = |((name, start), end): ((&str, Timestamp), Option<Timestamp>)| PhaseTime {
             name: name.to_owned(),
             started_at: time(start),
-            // The node's clock may be behind ours.
+            // The node's clock may be behind the controller's.
             millis: end.map(|end| (end.as_millisecond() - start.as_millisecond()).max(0)),
         };
         starts().zip(ends).map(phase).collect()
@@ -125,7 +127,7 @@ impl RunLog {
         }
     }
 
-    /// Reads are no part of a plan's counts.
+    /// Updates the progress of the apply. Reads are ignored, because a plan does not count them.
     fn count(&mut self, resource: &ResourceProgress) {
         if resource.step() == Step::Planned
             || !["create", "update", "delete"].contains(&resource.action.as_str())
@@ -150,27 +152,33 @@ mod tests {
     use super::*;
     use crate::testing::at;
 
-    fn tell(diary: &mut RunLog, second: i64, text: &str, detail: Option<Detail>) {
+    fn emit(run_log: &mut RunLog, second: i64, text: &str, detail: Option<Detail>) {
         let unix_millis = at(second).as_millisecond();
-        diary.note(&Event { number: diary.next, unix_millis, level: 0, text: text.to_owned(), detail });
+        run_log.add_event(&Event {
+            number: run_log.next,
+            unix_millis,
+            level: 0,
+            text: text.to_owned(),
+            detail,
+        });
     }
 
     #[test]
-    fn phases_are_timed_and_that_of_a_killed_run_ends_with_it() {
-        let mut diary = RunLog::default();
+    fn phases_are_timed_and_the_last_phase_of_a_killed_run_ends_with_the_run() {
+        let mut run_log = RunLog::default();
         for (second, phase) in
             [(2, Phase::Preparing), (3, Phase::Initializing), (5, Phase::Planning), (9, Phase::Applying)]
         {
-            tell(&mut diary, second, "", Some(Detail::Phase(phase.into())));
+            emit(&mut run_log, second, "", Some(Detail::Phase(phase.into())));
         }
-        let millis = |end| diary.phases(at(0), end).into_iter().map(|it| it.millis).collect::<Vec<_>>();
+        let millis = |end| run_log.phases(at(0), end).into_iter().map(|it| it.millis).collect::<Vec<_>>();
         assert_eq!(millis(None), [Some(2000), Some(3000), Some(4000), None]);
         assert_eq!(millis(Some(at(20)))[3], Some(11_000));
     }
 
     #[test]
     fn a_replacement_counts_twice_and_a_read_not_at_all() {
-        let mut diary = RunLog::default();
+        let mut run_log = RunLog::default();
         for (address, action, step) in [
             ("a.b", "replace", Step::Planned),
             ("data.c.d", "read", Step::Completed),
@@ -182,22 +190,23 @@ mod tests {
         ] {
             let resource =
                 ResourceProgress { address: address.into(), action: action.into(), step: step.into() };
-            tell(&mut diary, 0, "", Some(Detail::Resource(resource)));
+            emit(&mut run_log, 0, "", Some(Detail::Resource(resource)));
         }
-        assert_eq!(diary.progress(), Some(Progress { done: 2, failed: 0, in_flight: vec!["e.f".into()] }));
+        assert_eq!(run_log.progress(), Some(Progress { done: 2, failed: 0, in_flight: vec!["e.f".into()] }));
     }
 
     #[test]
-    fn a_flood_keeps_its_start_and_its_end_and_says_what_it_lost() {
-        let mut diary = RunLog::default();
-        tell(&mut diary, 0, &format!("first {}", "é".repeat(MAX_LINE_BYTES)), None);
-        (0..5000).for_each(|_| tell(&mut diary, 1, &"x".repeat(1000), None));
-        tell(&mut diary, 1, &"\n".repeat(1 << 20), None);
+    fn an_oversized_log_keeps_its_head_and_tail_and_reports_the_omission() {
+        let mut run_log = RunLog::default();
+        emit(&mut run_log, 0, &format!("first {}", "é".repeat(MAX_LINE_BYTES)), None);
+        (0..5000).for_each(|_| emit(&mut run_log, 1, &"x".repeat(1000), None));
+        emit(&mut run_log, 1, &"\n".repeat(1 << 20), None);
         assert!(
-            diary.log().ends_with("not heard from here on\n") && diary.log().contains("rest of this message")
+            run_log.log().ends_with("not heard from here on\n")
+                && run_log.log().contains("rest of this message")
         );
-        tell(&mut diary, 2, "last", Some(Detail::Phase(Phase::Finished.into())));
-        let log = diary.log();
+        emit(&mut run_log, 2, "last", Some(Detail::Phase(Phase::Finished.into())));
+        let log = run_log.log();
         assert!(log.len() < HEAD_BYTES + TAIL_BYTES + 100 && log.contains(" lines are left out here\n"));
         assert!(
             log.starts_with(&format!("{} first é", at(0))) && log.ends_with(&format!("{} ==> last\n", at(2)))

@@ -1,4 +1,4 @@
-//! A Flux source's artifact: where it is, and its download, checked against the digest.
+//! Downloads a Flux source's artifact and verifies its digest.
 
 use std::io::ErrorKind;
 use std::time::Duration;
@@ -24,9 +24,9 @@ use crate::options::Options;
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 const STALL_TIMEOUT: Duration = Duration::from_secs(15);
 const TOTAL_TIMEOUT: Duration = Duration::from_secs(120);
-const BETWEEN_ATTEMPTS: Duration = Duration::from_secs(1);
-/// The pass waits meanwhile.
-const LATEST_RETRY: Duration = Duration::from_secs(15);
+const RETRY_PAUSE: Duration = Duration::from_secs(1);
+/// No retry starts after this long, because the reconcile is blocked meanwhile.
+const RETRY_DEADLINE: Duration = Duration::from_secs(15);
 
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default)]
@@ -34,15 +34,15 @@ pub struct Artifact {
     pub url: String,
     pub revision: String,
     pub digest: String,
-    /// Of the object that uses the artifact.
+    /// The scope of the object that uses the artifact.
     #[serde(skip)]
     pub scope: Scope,
 }
 
-/// How the operator wants artifacts fetched.
+/// The settings for downloading artifacts.
 pub struct Downloader {
     egress: Egress,
-    /// Stands in for the host and the port of every URL.
+    /// Replaces the host and the port of every URL.
     host: Option<String>,
     retries: u32,
 }
@@ -81,20 +81,22 @@ impl Downloader {
             // source-controller serves plain HTTP, which must not depend on the image having CA certificates.
             client = client.tls_certs_only([]);
         }
-        let (client, began, mut retries) = (client.build()?, Instant::now(), 0..self.retries);
+        let client = client.build()?;
+        let began = Instant::now();
+        let mut retries = 0..self.retries;
         loop {
-            let answer = client.get(url.clone()).send().await;
-            let may_pass = answer.as_ref().map_or(true, |response| response.status().is_server_error());
-            if !may_pass || retries.next().is_none() || began.elapsed() > LATEST_RETRY {
-                return Ok(answer?);
+            let result = client.get(url.clone()).send().await;
+            let is_transient = result.as_ref().map_or(true, |response| response.status().is_server_error());
+            if !is_transient || retries.next().is_none() || began.elapsed() > RETRY_DEADLINE {
+                return Ok(result?);
             }
-            sleep(BETWEEN_ATTEMPTS).await;
+            sleep(RETRY_PAUSE).await;
         }
     }
 }
 
 impl Artifact {
-    /// Fails with a [`ConditionError`] where the fault is the source's.
+    /// Fails with a [`ConditionError`] if the source is at fault.
     pub async fn download(&self, downloader: &Downloader) -> Result<Bytes, Error> {
         match self.get_checked(downloader).await {
             Ok(archive) => Ok(archive),
@@ -136,13 +138,14 @@ impl Artifact {
             Ok(())
         };
         fits(response.content_length().unwrap_or_default())?;
-        let (mut archive, mut charge) = (Vec::new(), MemoryReservation::default());
+        let mut archive = Vec::new();
+        let mut reservation = MemoryReservation::default();
         while let Some(chunk) = response.chunk().await? {
             fits((archive.len() + chunk.len()) as u64)?;
-            charge.add(chunk.len())?;
+            reservation.add(chunk.len())?;
             archive.extend_from_slice(&chunk);
         }
-        Ok(charge.attach(archive))
+        Ok(reservation.attach(archive))
     }
 }
 
@@ -155,7 +158,8 @@ fn verify(digest: &str, archive: &[u8]) -> Result<()> {
         "blake3" => blake3::hash(archive).to_string(),
         _ => bail!("the source's digest {digest:?} is not one of sha256, sha384, sha512 and blake3"),
     };
-    // The actual digest is not shown: with it, whoever can write a source's status could fetch any URL's content.
+    // The actual digest is not shown. With it, anyone who can write a source's status could fetch the content of any
+    // URL.
     ensure!(actual.eq_ignore_ascii_case(expected), "it does not match the source's digest {digest}");
     Ok(())
 }
@@ -166,7 +170,7 @@ fn is_out_of_memory(error: &anyhow::Error) -> bool {
 
 #[cfg(test)]
 mod tests {
-    use belay_store::Shared;
+    use std::sync::atomic::{AtomicU32, Ordering};
 
     use super::*;
     use crate::egress::tests::{allowing, serve};
@@ -177,11 +181,10 @@ mod tests {
     }
 
     #[tokio::test]
-    async fn the_operators_host_stands_in_and_a_passing_fault_is_retried_as_often_as_asked() {
+    async fn the_configured_host_is_used_and_a_transient_error_is_retried_as_often_as_configured() {
         use axum::http::StatusCode;
-        let requests = std::sync::Arc::new(Shared::<u32>::default());
-        let every_third = async move || match requests.with(|count| std::mem::replace(count, *count + 1)) % 3
-        {
+        let requests = std::sync::Arc::new(AtomicU32::new(0));
+        let every_third = async move || match requests.fetch_add(1, Ordering::Relaxed) % 3 {
             2 => StatusCode::OK,
             _ => StatusCode::SERVICE_UNAVAILABLE,
         };

@@ -1,4 +1,4 @@
-//! All that a runner is given, other than code and state.
+//! Everything that a runner is given, other than code and state.
 
 use belay_core::model::{BlobRef, Error, Result};
 use belay_proto::{RunSpec, limits};
@@ -7,7 +7,7 @@ use belay_store::gzip;
 use bytes::Bytes;
 use prost::Message;
 
-/// It is stored, so its fields only grow.
+/// This message is stored, so fields may be added but never changed or removed.
 #[derive(Clone, Message)]
 #[prost(skip_debug)]
 pub struct Bundle {

@@ -15,12 +15,12 @@ use super::git::Commit;
 
 pub enum Code {
     Artifact(Artifact),
-    /// With the credentials that it was fetched with.
+    /// A commit, and the credentials that it was fetched with.
     Commit(Commit, Option<GitCredentials>),
     Files(Entries),
 }
 
-/// Returns the code and its revision. `remote` is what a source or a Git server has.
+/// Returns the code and its revision. `remote` is the code from a Flux source or a Git server, if the spec names one.
 pub fn resolve(
     spec: &TerraformSpec,
     referenced: &Referenced,
@@ -79,8 +79,8 @@ impl Code {
         }
     }
 
-    /// A run may reuse the stored code of another with this digest. [`Self::store`] checks an artifact for one
-    /// scope, so the same artifact in another scope has another digest.
+    /// A run may reuse the stored code of another run with the same digest. [`Self::store`] checks an artifact for
+    /// one scope, so the digest includes the scope.
     pub fn digest(&self) -> String {
         match self {
             Code::Artifact(artifact) => format!("{}/{}", artifact.digest, artifact.scope.digest()),
@@ -103,7 +103,7 @@ impl Code {
         }
     }
 
-    /// As a gzipped tar archive.
+    /// Stores the code as a gzipped tar archive.
     pub async fn store(&self, sources: &Sources) -> Result<BlobRef, Error> {
         let blobs = &sources.blobs;
         match self {
@@ -124,7 +124,7 @@ fn tar(files: &Entries) -> io::Result<Vec<u8>> {
     for (name, content) in files {
         let mut header = tar::Header::new_gnu();
         header.set_size(content.len() as u64);
-        // There is nowhere to give a mode, and a script should run.
+        // The spec has no field for a file's mode, so scripts are made executable.
         header.set_mode(if content.starts_with(b"#!") { 0o755 } else { 0o644 });
         archive.append_data(&mut header, name, content.as_slice())?;
     }

@@ -26,7 +26,7 @@ use crate::egress::Egress;
 use crate::options::Options;
 use crate::scheduling::trigger::ReconcileTrigger;
 
-/// All that it takes to resolve an object's inputs and to store its code.
+/// The dependencies for resolving an object's inputs and storing its code.
 pub struct Sources {
     client: Client,
     options: Options,
@@ -69,7 +69,7 @@ pub fn source_resource(kind: SourceKind) -> ApiResource {
     ApiResource::from_gvk_with_plural(&GroupVersionKind::gvk("source.toolkit.fluxcd.io", "v1", kind), plural)
 }
 
-/// What [`resolved`] reads, and so what should wake the object when it changes.
+/// The objects that [`resolved`] reads. A change to any of them triggers a reconcile.
 pub fn watched(object: &Terraform) -> Vec<WatchKey> {
     let namespace = object.namespace().unwrap_or_default();
     let data = data::references(&object.spec)
@@ -86,7 +86,7 @@ pub fn watched(object: &Terraform) -> Vec<WatchKey> {
         .collect()
 }
 
-/// Fails with a [`ConditionError`] where the fault is the user's to mend, or with a poll of Git that is pending.
+/// Fails with a [`ConditionError`] if the user must fix something, or with a retry while a Git poll is pending.
 pub async fn resolved(
     sources: &Sources,
     key: &NamespacedName,
@@ -113,15 +113,15 @@ pub async fn resolved(
             referenced.0.extend(entries(client, &namespace, kind, name).await?.map(|entries| (key, entries)));
         }
     }
-    if let Some((theirs, name)) = files::cli_config_secret(object) {
-        let name_there = files::qualified(&theirs, name);
+    if let Some((secret_namespace, name)) = files::cli_config_secret(object) {
+        let qualified_name = files::qualified(&secret_namespace, name);
         options.check_reference(
             &namespace,
-            &theirs,
-            &format!("Secret {name_there} of spec.cliConfigSecretRef"),
+            &secret_namespace,
+            &format!("Secret {qualified_name} of spec.cliConfigSecretRef"),
         )?;
-        let found = entries(client, &theirs, DataKind::Secret, name).await?;
-        referenced.0.extend(found.map(|entries| ((DataKind::Secret, name_there), entries)));
+        let found = entries(client, &secret_namespace, DataKind::Secret, name).await?;
+        referenced.0.extend(found.map(|entries| ((DataKind::Secret, qualified_name), entries)));
     }
     let artifact =
         artifact.map(|it| Code::Artifact(Artifact { scope: Scope::of(object, &referenced), ..it }));
@@ -174,8 +174,9 @@ async fn artifact(
     source: &SourceRef,
     own_namespace: &str,
 ) -> Result<Artifact> {
-    let (namespace, resource) = (namespace_of(source, own_namespace), source_resource(source.kind));
-    let problem = |reason, predicate: &str| {
+    let namespace = namespace_of(source, own_namespace);
+    let resource = source_resource(source.kind);
+    let source_error = |reason, predicate: &str| {
         ConditionError::new(
             reason,
             format!("The source {} {namespace}/{} {predicate}", resource.kind, source.name),
@@ -192,11 +193,11 @@ async fn artifact(
     {
         Err(error) if belay_store::api::is_kind_missing(&error) => {
             let predicate = "cannot exist, as the cluster does not serve that kind in source.toolkit.fluxcd.io/v1. Install or upgrade Flux.";
-            return Err(problem(Reason::ArtifactFailed, predicate).into());
+            return Err(source_error(Reason::ArtifactFailed, predicate).into());
         }
         Err(error) if has_reason(&error, NOT_FOUND) => {
             let predicate = "does not exist. Create it, or correct spec.sourceRef.";
-            return Err(problem(Reason::ArtifactFailed, predicate).into());
+            return Err(source_error(Reason::ArtifactFailed, predicate).into());
         }
         other => other?,
     };
@@ -205,7 +206,7 @@ async fn artifact(
         .pointer("/status/artifact")
         .and_then(|artifact| serde_json::from_value(artifact.clone()).ok());
     Ok(artifact.ok_or_else(|| {
-        problem(Reason::ArtifactFailed, &format!("has no artifact yet. {}", ready_message(&found.data)))
+        source_error(Reason::ArtifactFailed, &format!("has no artifact yet. {}", ready_message(&found.data)))
     })?)
 }
 

@@ -1,6 +1,6 @@
-//! A history goes by the name of its namespace, and another tenant can be given that name. So a version that was kept
-//! for an earlier namespace is handed out only with a cluster administrator's consent, which is a ConfigMap in Belay's
-//! own namespace.
+//! A state's history is keyed by the name of its namespace, and another tenant can later get that name. So a version
+//! that was stored for an earlier namespace can be read only with a cluster administrator's consent. The consent is a
+//! ConfigMap in Belay's own namespace.
 
 use belay_core::model::Result;
 use belay_core::model::naming::sha256_hex;
@@ -11,23 +11,24 @@ use kube::{Api, ResourceExt};
 
 use super::secret::StateStore;
 
-/// The namespace that has the name now.
+/// The namespace that currently has the name.
 pub(super) struct PresentNamespace {
     pub uid: String,
     created_at: Timestamp,
 }
 
 impl PresentNamespace {
-    pub fn wrote(&self, kept: &StateRevision) -> bool {
-        match &kept.namespace_uid {
+    pub fn wrote(&self, revision: &StateRevision) -> bool {
+        match &revision.namespace_uid {
             Some(uid) => *uid == self.uid,
-            None => kept.at >= self.created_at,
+            None => revision.at >= self.created_at,
         }
     }
 
-    /// The ConfigMap that lets this namespace read `kept`. It covers one earlier namespace, and no later one.
-    fn consent_name(&self, kept: &StateRevision) -> String {
-        let earlier = kept.namespace_uid.as_deref().unwrap_or_default();
+    /// The name of the ConfigMap that lets this namespace read `revision`. It is specific to this namespace and to
+    /// the one that wrote `revision`.
+    fn consent_name(&self, revision: &StateRevision) -> String {
+        let earlier = revision.namespace_uid.as_deref().unwrap_or_default();
         format!("belay-restore-{:.16}", sha256_hex(format!("{earlier}/{}", self.uid)))
     }
 }
@@ -41,23 +42,23 @@ impl StateStore {
         })
     }
 
-    /// Absent if `kept` may be handed out. Otherwise it says what a cluster administrator must do.
+    /// Returns `None` if `revision` may be read. Otherwise it returns what a cluster administrator must do.
     pub(super) async fn missing_consent(
         &self,
         namespace: &PresentNamespace,
-        kept: &StateRevision,
+        revision: &StateRevision,
     ) -> Result<Option<String>> {
-        if namespace.wrote(kept) {
+        if namespace.wrote(revision) {
             return Ok(None);
         }
-        let name = namespace.consent_name(kept);
+        let name = namespace.consent_name(revision);
         let own_namespace = self.documents.secrets.namespace().unwrap_or_default();
         let consents = Api::<ConfigMap>::namespaced(self.client.clone(), own_namespace);
         if consents.get_metadata_opt(&name).await?.is_some() {
             return Ok(None);
         }
         Ok(Some(format!(
-            "It was kept for an earlier namespace of this name, so a cluster administrator must consent first, with \
+            "It was stored for an earlier namespace of this name, so a cluster administrator must consent first, with \
              `kubectl create configmap {name} -n {own_namespace}`."
         )))
     }
@@ -73,7 +74,7 @@ mod tests {
     }
 
     #[test]
-    fn a_version_belongs_to_the_namespace_with_its_uid_or_else_to_the_one_that_is_older() {
+    fn a_revision_belongs_to_the_namespace_with_its_uid_or_without_a_uid_to_an_older_namespace() {
         let version = revision("first", "a", 1);
         assert!(namespace("first", 5).wrote(&version));
         assert!(!namespace("second", -5).wrote(&version));

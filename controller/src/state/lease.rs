@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use belay_core::model::api_error::{has_reason, is_namespace_terminating};
 use belay_core::model::{Error, Location, LockInfo, Result};
-use belay_store::api::{NOT_FOUND, tolerate};
+use belay_store::api::{NOT_FOUND, ignore_status};
 use k8s_openapi::api::coordination::v1::Lease;
 use kube::api::{Api, DeleteParams, ObjectMeta, PostParams, Preconditions};
 use kube::{Client, ResourceExt};
@@ -16,7 +16,7 @@ const INFO_ANNOTATION: &str = "app.terraform.io/lock-info";
 #[derive(Clone)]
 pub struct StateLocks {
     pub client: Client,
-    /// Saves the read before a write. Every write is a compare-and-swap, so a copy that lags only costs a retry.
+    /// Avoids a read before each write. Every write is a compare-and-swap, so a stale copy only costs a retry.
     pub leases: Arc<WatchCache<Lease>>,
 }
 
@@ -25,49 +25,54 @@ impl StateLocks {
         Ok(self.read(location).await?.as_ref().and_then(holder_of))
     }
 
-    /// False if the watch shows a holder, or cannot tell.
+    /// True if the cache shows no holder. False if it shows one, or is not synced.
     pub fn looks_free(&self, location: &Location) -> bool {
         self.cached(location).is_some_and(|lease| lease.as_ref().and_then(holder_of).is_none())
     }
 
-    /// Takes the lock, or else returns the other holder.
-    pub async fn acquire(&self, location: &Location, us: &LockInfo) -> Result<Option<LockInfo>> {
+    /// Takes the lock. If someone else holds it, returns that holder.
+    pub async fn acquire(&self, location: &Location, lock: &LockInfo) -> Result<Option<LockInfo>> {
         if let Some(cached) =
             self.cached(location).filter(|lease| lease.as_ref().and_then(holder_of).is_none())
         {
-            match self.write_holder(location, cached, us).await {
+            match self.write_holder(location, cached, lock).await {
                 Err(Error::Conflict) => {}
                 written => return written.map(|()| None),
             }
         }
         let existing = self.read(location).await?;
         match existing.as_ref().and_then(holder_of) {
-            Some(holder) if holder.id != us.id => Ok(Some(holder)),
-            Some(holder) if holder.who == us.who => Ok(None),
+            Some(holder) if holder.id != lock.id => Ok(Some(holder)),
+            Some(holder) if holder.who == lock.who => Ok(None),
             // A recovery takes over the lock of the crashed run, and names its own pod in it.
-            _ => self.write_holder(location, existing, us).await.map(|()| None),
+            _ => self.write_holder(location, existing, lock).await.map(|()| None),
         }
     }
 
-    async fn write_holder(&self, location: &Location, existing: Option<Lease>, us: &LockInfo) -> Result<()> {
+    async fn write_holder(
+        &self,
+        location: &Location,
+        existing: Option<Lease>,
+        lock: &LockInfo,
+    ) -> Result<()> {
         let name = location.lease_name();
         let is_new = existing.is_none();
         let metadata = ObjectMeta { name: Some(name.clone()), ..ObjectMeta::default() };
         let mut lease = existing.unwrap_or(Lease { metadata, spec: None });
         lease.labels_mut().extend(location.all_labels());
-        lease.annotations_mut().insert(INFO_ANNOTATION.to_owned(), serde_json::json!(us).to_string());
-        lease.spec.get_or_insert_default().holder_identity = Some(us.id.clone());
+        lease.annotations_mut().insert(INFO_ANNOTATION.to_owned(), serde_json::json!(lock).to_string());
+        lease.spec.get_or_insert_default().holder_identity = Some(lock.id.clone());
         if !is_new {
             return self.replace(location, &lease).await;
         }
         match self.api(location).create(&PostParams::default(), &lease).await {
-            // Nobody else can take the lock there either.
+            // Nobody else can take the lock in a terminating namespace either.
             Err(error) if is_namespace_terminating(&error) => Ok(()),
             created => Ok(created.map(drop)?),
         }
     }
 
-    /// Frees the lock if it has this id.
+    /// Releases the lock if it has this id.
     pub async fn release(&self, location: &Location, id: &str) -> Result<()> {
         let is_held = |lease: &Lease| holder_of(lease).is_some_and(|holder| holder.id == id);
         if let Some(cached) = self.cached(location).flatten().filter(is_held) {
@@ -104,12 +109,15 @@ impl StateLocks {
         self.leases.get(&location.namespace, &location.lease_name())
     }
 
-    /// Deletes the Lease unless someone holds it. Whoever locks next creates it again.
+    /// Deletes the Lease unless someone holds it. The next client that locks the state creates it again.
     pub async fn remove_if_free(&self, location: &Location) -> Result<()> {
         let (api, name) = (self.api(location), location.lease_name());
         if let Some(lease) = api.get_opt(&name).await?.filter(|lease| holder_of(lease).is_none()) {
             let unchanged = Preconditions { resource_version: lease.resource_version(), uid: lease.uid() };
-            tolerate(NOT_FOUND, api.delete(&name, &DeleteParams::default().preconditions(unchanged)).await)?;
+            ignore_status(
+                NOT_FOUND,
+                api.delete(&name, &DeleteParams::default().preconditions(unchanged)).await,
+            )?;
         }
         Ok(())
     }
@@ -119,7 +127,7 @@ impl StateLocks {
     }
 }
 
-/// The holder's identity decides. The annotation only describes it, and may be missing or stale.
+/// `holderIdentity` is authoritative. The annotation only describes the holder, and may be missing or stale.
 fn holder_of(lease: &Lease) -> Option<LockInfo> {
     let id = lease.spec.as_ref()?.holder_identity.clone().filter(|id| !id.is_empty())?;
     let described =

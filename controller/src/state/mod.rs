@@ -1,5 +1,5 @@
-//! Managed state, kept where the engines' `kubernetes` backend keeps it and under that backend's lock, so that
-//! a plain engine can always take over.
+//! Managed state. It is stored in the Secret and under the lock that the engines' `kubernetes` backend uses, so a
+//! plain engine can always take over.
 
 mod consent;
 mod lease;

@@ -1,4 +1,4 @@
-//! Versions of a state as users see them, and a write that a user asks for.
+//! Lists the versions of a state for users, and replaces a state on a user's request.
 
 use belay_api::Reason;
 use belay_api::request::{StateHistory, StateVersion};
@@ -14,9 +14,9 @@ use super::parts;
 use super::secret::{StateStore, secret_content};
 
 const ID_DIGITS: usize = 12;
-const FEWEST_DIGITS: usize = 7;
+const MIN_ID_DIGITS: usize = 7;
 
-/// The state's Secret, as one read found it.
+/// The state's Secret at the time of one read.
 pub struct StateSecret {
     secret: Option<Secret>,
     pub state: Result<Option<State>, ConditionError>,
@@ -58,28 +58,30 @@ impl StateStore {
     }
 
     pub async fn describe(&self, location: &Location) -> Result<StateHistory> {
-        let (found, history) = (self.find(location).await?, self.history(location).await?.value);
+        let found = self.find(location).await?;
+        let history = self.history(location).await?.value;
         let namespace = self.namespace(location).await?;
-        let (mut readable, mut withheld) = (Vec::new(), Vec::new());
-        for kept in history.versions.iter().rev() {
-            match self.missing_consent(&namespace, kept).await? {
-                None => readable.push(kept),
+        let mut readable = Vec::new();
+        let mut withheld = Vec::new();
+        for revision in history.versions.iter().rev() {
+            match self.missing_consent(&namespace, revision).await? {
+                None => readable.push(revision),
                 Some(consent) => withheld.push(format!("A version is not shown. {consent}")),
             }
         }
         withheld.dedup();
-        let versions = readable.into_iter().map(|kept| StateVersion {
-            id: version_id(&kept.sha256),
-            lineage: kept.version.lineage.clone(),
-            serial: kept.version.serial,
-            at: kept.at,
-            writer: match kept.lock_id.as_str() {
+        let versions = readable.into_iter().map(|revision| StateVersion {
+            id: version_id(&revision.sha256),
+            lineage: revision.version.lineage.clone(),
+            serial: revision.version.serial,
+            at: revision.at,
+            writer: match revision.lock_id.as_str() {
                 "" => "other",
                 id if id.starts_with(PendingStateWrite::LOCK_PREFIX) => "command",
                 _ => "run",
             }
             .to_owned(),
-            current: found.readable().is_some_and(|state| state.sha256 == kept.sha256),
+            current: found.readable().is_some_and(|state| state.sha256 == revision.sha256),
         });
         let stored = match &found.state {
             Ok(Some(state)) => {
@@ -97,90 +99,101 @@ impl StateStore {
         })
     }
 
-    /// The latest version in the history, if it has resources. `earlier` is the last answer, which saves reading it again.
+    /// The latest version in the history, if it has resources. `earlier` is the previous result, which avoids loading
+    /// the state again.
     pub async fn latest_with_resources(
         &self,
         location: &Location,
         history: &History,
         earlier: Option<&EarlierState>,
     ) -> Result<Option<EarlierState>> {
-        let Some(kept) = history.versions.last().filter(|kept| !kept.is_empty) else { return Ok(None) };
-        let id = version_id(&kept.sha256);
+        let Some(revision) = history.versions.last().filter(|revision| !revision.is_empty) else {
+            return Ok(None);
+        };
+        let id = version_id(&revision.sha256);
         // Versions that 775f34c wrote do not say whether they are empty.
-        if kept.namespace_uid.is_none()
+        if revision.namespace_uid.is_none()
             && earlier.is_none_or(|earlier| earlier.id != id)
-            && self.load(kept).await?.is_empty
+            && self.load(revision).await?.is_empty
         {
             return Ok(None);
         }
-        let consent = self.missing_consent(&self.namespace(location).await?, kept).await?;
+        let consent = self.missing_consent(&self.namespace(location).await?, revision).await?;
         Ok(Some(EarlierState {
             location: location.clone(),
-            version: kept.version.clone(),
+            version: revision.version.clone(),
             id,
-            at: kept.at,
+            at: revision.at,
             consent,
         }))
     }
 
-    /// Fails with a [`ConditionError`] unless `id` is, or begins, that of one version.
+    /// Fails with a [`ConditionError`] unless `id` is a prefix of the id of exactly one version.
     pub async fn read_version(&self, location: &Location, id: &str) -> Result<State> {
         let history = self.history(location).await?.value;
         let mut named =
-            history.versions.iter().filter(|it| id.len() >= FEWEST_DIGITS && it.sha256.starts_with(id));
-        let (Some(kept), None) = (named.next(), named.next()) else {
-            let message = format!("No one version has the id {id:.64}. `belay state history` lists them.");
+            history.versions.iter().filter(|it| id.len() >= MIN_ID_DIGITS && it.sha256.starts_with(id));
+        let (Some(revision), None) = (named.next(), named.next()) else {
+            let message = format!(
+                "The id {id:.64} does not match exactly one version. `belay state history` lists them."
+            );
             return Err(ConditionError::new(Reason::StateMismatch, message).into());
         };
-        if let Some(consent) = self.missing_consent(&self.namespace(location).await?, kept).await? {
+        if let Some(consent) = self.missing_consent(&self.namespace(location).await?, revision).await? {
             return Err(ConditionError::new(
                 Reason::AccessDenied,
                 format!("That version cannot be read. {consent}"),
             )
             .into());
         }
-        self.load(kept).await
+        self.load(revision).await
     }
 
-    /// Puts `new` in the place of what was found, by compare-and-swap, and says where that is kept.
+    /// Replaces `found` with `new`, by compare-and-swap. Also returns a sentence that says where the old content is
+    /// saved.
     pub async fn replace(
         &self,
         pending_write: &PendingStateWrite,
         found: StateSecret,
         new: &State,
     ) -> Result<(WriteResult, String)> {
-        let (location, old) = (&pending_write.location, found.readable());
+        let location = &pending_write.location;
+        let old = found.readable();
         let mut history = self.history(location).await?;
-        let kept_old = match (old, old.and_then(|old| history.value.find(&old.sha256))) {
+        let old_revision = match (old, old.and_then(|old| history.value.find(&old.sha256))) {
             (Some(old), None) => Some(
                 self.store_revision(location, old, &gzip::compress(old.content.clone()).await?, "").await?,
             ),
-            (_, kept) => kept.cloned(),
+            (_, revision) => revision.cloned(),
         };
-        let whereabouts = match (old, found.secret.as_ref().filter(|_| found.state.is_err())) {
+        let old_location = match (old, found.secret.as_ref().filter(|_| found.state.is_err())) {
             (Some(old), _) => format!("What it replaced is version {}.", version_id(&old.sha256)),
             (None, Some(secret)) => {
-                format!("What it replaced is in Secret {}.", self.set_aside(pending_write, secret).await?)
+                format!(
+                    "What it replaced is in Secret {}.",
+                    self.back_up_invalid(pending_write, secret).await?
+                )
             }
             (None, None) => "It replaced nothing.".to_owned(),
         };
         let packed = gzip::compress(new.content.clone()).await?;
-        let kept_new = self.store_revision(location, new, &packed, &pending_write.lock_id()).await?;
-        // One write, in which neither pushes the other out.
+        let new_revision = self.store_revision(location, new, &packed, &pending_write.lock_id()).await?;
+        // Both revisions are added in one write, so that neither can evict the other.
         let add_both = |history: &mut History| {
-            kept_old
+            old_revision
                 .into_iter()
-                .for_each(|kept| history.add(kept, Some(&new.sha256), self.documents.clock.now()));
-            history.add(kept_new, old.map(|old| old.sha256.as_str()), self.documents.clock.now());
+                .for_each(|revision| history.add(revision, Some(&new.sha256), self.documents.clock.now()));
+            history.add(new_revision, old.map(|old| old.sha256.as_str()), self.documents.clock.now());
         };
         self.documents.update(&mut history, add_both).await?;
         let content = secret_content(new, packed).await?;
-        Ok((self.commit(location, found.secret, content).await?, whereabouts))
+        Ok((self.commit(location, found.secret, content).await?, old_location))
     }
 
-    /// For what is no state, and so has no place in the history. The copy is the user's to delete.
-    async fn set_aside(&self, pending_write: &PendingStateWrite, secret: &Secret) -> Result<String> {
-        let (api, name) = (self.api(&pending_write.location), format!("belay-replaced-{}", pending_write.id));
+    /// Copies a Secret that holds no valid state, and so cannot go into the history. The user deletes the copy.
+    async fn back_up_invalid(&self, pending_write: &PendingStateWrite, secret: &Secret) -> Result<String> {
+        let api = self.api(&pending_write.location);
+        let name = format!("belay-replaced-{}", pending_write.id);
         let copy = async |name: String, data| {
             let metadata = ObjectMeta { name: Some(name), ..ObjectMeta::default() };
             create_if_absent(&api, &Secret { metadata, data, ..Secret::default() }).await

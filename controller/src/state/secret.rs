@@ -25,8 +25,8 @@ use crate::cache::watch_cache::WatchCache;
 pub(super) const STATE_KEY: &str = "tfstate";
 pub(super) const MAX_SECRET_BYTES: usize = 1 << 20;
 
-/// Stands in the Secret for a state that does not fit. OpenTofu reads one Secret only and takes a missing one
-/// for an empty state, so the marker has a format version that makes any engine fail.
+/// The content of the Secret if the state is too large for it. OpenTofu reads only one Secret and treats a missing
+/// one as an empty state, so the marker has a format version that makes every engine fail.
 #[derive(Deserialize)]
 struct Marker {
     belay_state_sha256: String,
@@ -53,17 +53,19 @@ pub struct StateStore {
 }
 
 impl StateStore {
-    /// For a state whose Secret has gone with its namespace: the latest that descends from `known`.
+    /// Returns the latest revision that descends from `known`, for a state whose Secret was deleted with its
+    /// namespace.
     pub async fn read_from_history(&self, location: &Location, known: &Version) -> Result<Option<State>> {
         let history = self.history(location).await?.value;
         let namespace = self.namespace(location).await?;
-        let is_wanted = |kept: &&StateRevision| namespace.wrote(kept) && kept.version.descends_from(known);
-        let Some(kept) = history.versions.iter().rfind(is_wanted) else { return Ok(None) };
-        self.load(kept).await.map(Some)
+        let is_wanted =
+            |revision: &&StateRevision| namespace.wrote(revision) && revision.version.descends_from(known);
+        let Some(revision) = history.versions.iter().rfind(is_wanted) else { return Ok(None) };
+        self.load(revision).await.map(Some)
     }
 
-    pub(super) async fn load(&self, kept: &StateRevision) -> Result<State> {
-        let content = gzip::decompress(self.blobs.get(&kept.blob).await?, Blob::State.limit()).await?;
+    pub(super) async fn load(&self, revision: &StateRevision) -> Result<State> {
+        let content = gzip::decompress(self.blobs.get(&revision.blob).await?, Blob::State.limit()).await?;
         State::parse(content).map_err(Error::other)
     }
 
@@ -73,30 +75,32 @@ impl StateStore {
         Ok(secret.and_then(|secret| secret.resource_version()))
     }
 
-    /// Makes a state that was found in the Secret the latest in the history, whoever wrote it.
-    pub async fn remember(&self, location: &Location, state: &State) -> Result<()> {
+    /// Makes a state that was found in the Secret the latest revision in the history, whoever wrote it.
+    pub async fn add_observed(&self, location: &Location, state: &State) -> Result<()> {
         let mut history = self.history(location).await?;
         let namespace = self.namespace(location).await?;
         if history
             .value
             .versions
             .last()
-            .is_some_and(|kept| kept.sha256 == state.sha256 && namespace.wrote(kept))
+            .is_some_and(|revision| revision.sha256 == state.sha256 && namespace.wrote(revision))
         {
             return Ok(());
         }
-        let kept = match history.value.find(&state.sha256) {
-            // The namespace has shown that it has this version.
-            Some(kept) => {
-                StateRevision { namespace_uid: Some(namespace.uid), is_empty: state.is_empty, ..kept.clone() }
-            }
+        let revision = match history.value.find(&state.sha256) {
+            // The Secret proves that this namespace has the version.
+            Some(revision) => StateRevision {
+                namespace_uid: Some(namespace.uid),
+                is_empty: state.is_empty,
+                ..revision.clone()
+            },
             None => {
                 self.store_revision(location, state, &gzip::compress(state.content.clone()).await?, "")
                     .await?
             }
         };
         self.documents
-            .update(&mut history, |history| history.add(kept, None, self.documents.clock.now()))
+            .update(&mut history, |history| history.add(revision, None, self.documents.clock.now()))
             .await
     }
 
@@ -129,31 +133,31 @@ impl StateStore {
         Ok(self.history(location).await?.value.find(sha256).map(|revision| revision.lock_id.clone()))
     }
 
-    /// As [`Self::write`], with no read, for a location that was found to have no Secret and no history. It fails with
-    /// a conflict if either exists by now.
+    /// Like [`Self::write`], but without a read, for a location that had no Secret and no history. It fails with a
+    /// conflict if either exists by now.
     pub async fn write_first(&self, location: &Location, new: &State, lock_id: &str) -> Result<WriteResult> {
         let history = Versioned::assumed(&History::key(location), History::new(location.clone()), None);
         let content = self.add_to_history(history, new, lock_id, None).await?;
         self.write_secret(location, None, content).await
     }
 
-    /// Returns what the Secret is to hold.
+    /// Returns the content for the state's Secret.
     async fn add_to_history(
         &self,
         mut history: Versioned<History>,
         new: &State,
         lock_id: &str,
-        in_force: Option<&str>,
+        current: Option<&str>,
     ) -> Result<Bytes> {
         let packed = gzip::compress(new.content.clone()).await?;
         let revision = self.store_revision(&history.value.location, new, &packed, lock_id).await?;
         self.documents
-            .update(&mut history, |history| history.add(revision, in_force, self.documents.clock.now()))
+            .update(&mut history, |history| history.add(revision, current, self.documents.clock.now()))
             .await?;
         secret_content(new, packed).await
     }
 
-    /// Keeps `new` in the history, whatever else happens, and then commits it by one write. Safe to repeat.
+    /// Adds `new` to the history in any case, and then commits it with one write of the Secret. It is idempotent.
     pub async fn write(
         &self,
         location: &Location,
@@ -166,27 +170,27 @@ impl StateStore {
             Err(error) if !error.is_condition() => return Err(error),
             stored => stored.ok(),
         };
-        let in_force = stored.as_ref().and_then(Option::as_ref);
-        if in_force.is_some_and(|stored| stored.sha256 == new.sha256) {
-            // An earlier attempt may have ended between the two writes.
+        let current = stored.as_ref().and_then(Option::as_ref);
+        if current.is_some_and(|stored| stored.sha256 == new.sha256) {
+            // An earlier attempt may have been interrupted before it deleted the parts.
             if existing.as_ref().and_then(packed_in).is_some_and(|packed| packed.len() < MAX_SECRET_BYTES) {
                 parts::remove(&self.api(location), location).await?;
             }
             return Ok(WriteResult::Done(None));
         }
-        // The run may expect the state that it started from, or one that was written under its own lock. This is
-        // asked before the history changes, which may drop the version that the answer rests on.
+        // The Secret must hold the state that the run started from, or one that was written under the run's lock.
+        // This is checked before the history changes, because that change may drop the revision that the check needs.
         let history = self.history(location).await?;
-        let sum_in_force = in_force.map(|state| state.sha256.as_str());
-        let revision_in_force = sum_in_force.and_then(|sha256| history.value.find(sha256));
+        let current_sha256 = current.map(|state| state.sha256.as_str());
+        let current_revision = current_sha256.and_then(|sha256| history.value.find(sha256));
         let is_expected = stored.is_some()
-            && (sum_in_force == base || revision_in_force.is_some_and(|it| it.lock_id == lock_id));
-        let content = self.add_to_history(history, new, lock_id, sum_in_force).await?;
+            && (current_sha256 == base || current_revision.is_some_and(|it| it.lock_id == lock_id));
+        let content = self.add_to_history(history, new, lock_id, current_sha256).await?;
 
         if !is_expected && existing.is_none() {
             return Ok(WriteResult::NoSecret);
         }
-        if !is_expected || in_force.is_some_and(|stored| !new.version.descends_from(&stored.version)) {
+        if !is_expected || current.is_some_and(|stored| !new.version.descends_from(&stored.version)) {
             return Ok(WriteResult::Conflict);
         }
         self.commit(location, existing, content).await
@@ -211,7 +215,9 @@ impl StateStore {
         existing: Option<Secret>,
         content: Bytes,
     ) -> Result<WriteResult> {
-        let (api, name, is_new) = (self.api(location), location.secret_name(), existing.is_none());
+        let api = self.api(location);
+        let name = location.secret_name();
+        let is_new = existing.is_none();
         let metadata = ObjectMeta { name: Some(name.clone()), ..ObjectMeta::default() };
         let mut secret = existing.unwrap_or(Secret { metadata, ..Secret::default() });
         secret.labels_mut().extend(location.all_labels());
@@ -255,11 +261,11 @@ impl StateStore {
         };
         if let Ok(marker) = serde_json::from_slice::<Marker>(&content) {
             let history = self.history(location).await?.value;
-            let kept = history.find(&marker.belay_state_sha256);
-            let kept = kept.ok_or_else(|| {
+            let revision = history.find(&marker.belay_state_sha256);
+            let revision = revision.ok_or_else(|| {
                 unreadable("it names a version that the controller's namespace lacks".to_owned())
             })?;
-            content = unpack(self.blobs.get(&kept.blob).await?).await?;
+            content = unpack(self.blobs.get(&revision.blob).await?).await?;
         }
         Ok(Some(State::parse(content).map_err(unreadable)?))
     }

@@ -7,7 +7,7 @@ use belay_core::model::api_error::has_reason;
 use belay_core::model::{ConditionError, Error, NamespacedName, Result};
 use belay_core::status;
 use belay_proto::shorten;
-use belay_store::api::{NOT_FOUND, tolerate};
+use belay_store::api::{NOT_FOUND, ignore_status};
 use k8s_openapi::api::core::v1::Namespace;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use kube::api::{Api, ObjectMeta, Patch, PatchParams, PostParams};
@@ -128,5 +128,5 @@ async fn report_unreadable(context: &Context, invalid: InvalidObject) -> Result<
         serde_json::json!({ "status": { "observedGeneration": meta.generation, "conditions": conditions } }),
     );
     let api = Api::<kube::core::DeserializeGuard<Terraform>>::namespaced(context.client.clone(), &namespace);
-    Ok(tolerate(NOT_FOUND, api.patch_status(&name, &PatchParams::default(), &patch).await)?)
+    Ok(ignore_status(NOT_FOUND, api.patch_status(&name, &PatchParams::default(), &patch).await)?)
 }

@@ -18,7 +18,8 @@ pub fn watch_keys<'a>(names: impl IntoIterator<Item = &'a NamespacedName>) -> im
 }
 
 pub fn graph(scope: Scope<'_>, query: &Query, with_dependants: bool) -> DependencyGraph {
-    let look = || scope.context.terraforms.around(scope.object, &scope.context.options, with_dependants);
+    let look =
+        || scope.context.terraforms.dependency_graph(scope.object, &scope.context.options, with_dependants);
     // The first look only finds what to watch, so that no change falls between the second and its watch.
     scope.watch(query, watch_keys(look().names()));
     look()

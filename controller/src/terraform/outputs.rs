@@ -7,7 +7,7 @@ use belay_core::model::naming::{is_object_name, sha256_hex};
 use belay_core::model::{Cause, ConditionError, Error, Result};
 use belay_core::protocol::{Query, Reply, WrittenOutputs};
 use belay_core::spec::outputs_secret;
-use belay_store::api::{NOT_FOUND, tolerate};
+use belay_store::api::{NOT_FOUND, ignore_status};
 use k8s_openapi::ByteString;
 use k8s_openapi::api::core::v1::Secret;
 use kube::ResourceExt;
@@ -46,7 +46,7 @@ pub async fn delete(client: ObjectClient<'_>) -> Result<()> {
     let Some(name) = outputs_secret(client.object) else { return Ok(()) };
     let api = client.api::<Secret>();
     if api.get_metadata_opt(name).await?.is_some_and(|secret| client.owns(&secret)) {
-        tolerate(NOT_FOUND, api.delete(name, &DeleteParams::default()).await)?;
+        ignore_status(NOT_FOUND, api.delete(name, &DeleteParams::default()).await)?;
     }
     Ok(())
 }

@@ -9,7 +9,7 @@ use belay_api::request::{Payload, REQUEST_LABEL};
 use belay_core::model::naming::sha256_hex;
 use belay_core::model::{ConditionError, Error, Result};
 use belay_core::object::requests::{self, RESPONSE_TTL};
-use belay_store::api::{NOT_FOUND, create, tolerate};
+use belay_store::api::{NOT_FOUND, create, ignore_status};
 use belay_store::memory::MemoryReservation;
 use bytes::Bytes;
 use jiff::Timestamp;
@@ -102,7 +102,7 @@ where
         let owner = part.labels().get(REQUEST_LABEL).cloned().unwrap_or_default();
         let is_old = part.creation_timestamp().is_some_and(|at| now.duration_since(at.0) > RESPONSE_TTL);
         if owner == id || (is_old && !open.contains_key(&owner)) {
-            tolerate(NOT_FOUND, api.delete(&part.name_any(), &DeleteParams::default()).await)?;
+            ignore_status(NOT_FOUND, api.delete(&part.name_any(), &DeleteParams::default()).await)?;
         }
     }
     Ok(())

@@ -13,7 +13,7 @@ use belay_core::object::lock_holder::HolderPod;
 use belay_core::object::migration;
 use belay_core::protocol::{SHORTEST_GRACE_SECONDS, SIDECAR_GRACE_SECONDS};
 use belay_core::run::active::{PodObservation, PodState};
-use belay_store::api::{NOT_FOUND, tolerate};
+use belay_store::api::{NOT_FOUND, ignore_status};
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::{Event, Namespace, Pod, Secret};
 use kube::api::{Api, DeleteParams, ListParams, Patch, PatchParams, Preconditions};
@@ -128,7 +128,7 @@ pub async fn set_busy(client: ObjectClient<'_>, pod: &Pod, is_busy: bool) -> Res
 pub async fn kill(scope: Scope<'_>) -> Result<()> {
     let run = scope.run()?;
     let params = DeleteParams::default().grace_period(SHORTEST_GRACE_SECONDS);
-    Ok(tolerate(NOT_FOUND, api_for::<Pod>(scope, run).delete(run.pod(), &params).await)?)
+    Ok(ignore_status(NOT_FOUND, api_for::<Pod>(scope, run).delete(run.pod(), &params).await)?)
 }
 
 pub async fn remove(
@@ -150,7 +150,7 @@ pub async fn remove(
         }
         scope.context.discarded_pods.lock().extend(pod.uid());
     }
-    Ok(tolerate(NOT_FOUND, remove_pod_finalizer(&pods, &pod.name_any()).await)?)
+    Ok(ignore_status(NOT_FOUND, remove_pod_finalizer(&pods, &pod.name_any()).await)?)
 }
 
 pub async fn delete_secrets(scope: Scope<'_>) -> Result<()> {
@@ -169,12 +169,12 @@ pub async fn delete_secrets(scope: Scope<'_>) -> Result<()> {
             let name = naming::rescue_namespace(&run.id);
             // A cluster that refused to create it would refuse to delete it too.
             if namespaces.get_metadata_opt(&name).await?.is_some() {
-                tolerate(NOT_FOUND, namespaces.delete(&name, &params).await)?;
+                ignore_status(NOT_FOUND, namespaces.delete(&name, &params).await)?;
             }
         }
     }
     for name in names {
-        tolerate(NOT_FOUND, secrets.delete(&name, &params).await)?;
+        ignore_status(NOT_FOUND, secrets.delete(&name, &params).await)?;
     }
     Ok(())
 }
@@ -182,15 +182,15 @@ pub async fn delete_secrets(scope: Scope<'_>) -> Result<()> {
 pub async fn delete_idle(client: ObjectClient<'_>, name: &str) -> Result<()> {
     info!(pod = name, "deleting a pod that has no run");
     let pods = client.api::<Pod>();
-    tolerate(NOT_FOUND, remove_pod_finalizer(&pods, name).await)?;
-    tolerate(
+    ignore_status(NOT_FOUND, remove_pod_finalizer(&pods, name).await)?;
+    ignore_status(
         NOT_FOUND,
         pods.delete(name, &DeleteParams::default().grace_period(SIDECAR_GRACE_SECONDS)).await,
     )?;
     // Anyone can give a pod our label, and the name of a Secret that is none of ours.
     let secrets = client.api::<Secret>();
     if secrets.get_metadata_opt(name).await?.is_some_and(|secret| client.owns(&secret)) {
-        tolerate(NOT_FOUND, secrets.delete(name, &DeleteParams::default()).await)?;
+        ignore_status(NOT_FOUND, secrets.delete(name, &DeleteParams::default()).await)?;
     }
     Ok(())
 }
@@ -200,7 +200,7 @@ pub async fn delete_tofu_controller_pod(client: ObjectClient<'_>) -> Result<()> 
     let name = migration::old_runner(&client.object.name_any());
     let found = pods.get_metadata_opt(&name).await?;
     if found.is_some_and(|pod| TOFU_CONTROLLER_LABELS.iter().any(|label| pod.labels().contains_key(*label))) {
-        tolerate(NOT_FOUND, pods.delete(&name, &DeleteParams::default()).await)?;
+        ignore_status(NOT_FOUND, pods.delete(&name, &DeleteParams::default()).await)?;
         info!(pod = name, "removed tofu-controller's runner");
     }
     Ok(())

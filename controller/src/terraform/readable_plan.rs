@@ -8,7 +8,7 @@ use belay_api::{ReadablePlan, Reason};
 use belay_core::model::naming::{self, sha256_hex};
 use belay_core::model::{ConditionError, Result, Run};
 use belay_core::object::approval::plan_id;
-use belay_store::api::{NOT_FOUND, create, refusal, tolerate};
+use belay_store::api::{NOT_FOUND, create, ignore_status, refusal};
 use belay_store::gzip;
 use bytes::Bytes;
 use k8s_openapi::ByteString;
@@ -106,7 +106,7 @@ where
     let label = new.first().and_then(|first| first.labels().get(NAME_LABEL)).cloned().unwrap_or_default();
     for old in api.list_metadata(&ListParams::default().labels(&format!("{NAME_LABEL}={label}"))).await? {
         if client.owns(&old) || old.labels().get(TERRAFORM_UID_LABEL).is_some_and(|uid| uid == client.uid()) {
-            tolerate(NOT_FOUND, api.delete(&old.name_any(), &DeleteParams::default()).await)?;
+            ignore_status(NOT_FOUND, api.delete(&old.name_any(), &DeleteParams::default()).await)?;
         }
     }
     for object in new {

@@ -8,7 +8,7 @@ use belay_api::{LOG_KEY, NameRef, RunPhase, TerraformRun, TerraformRunSpec, Terr
 use belay_core::model::api_error::is_namespace_terminating;
 use belay_core::model::{Result, Run};
 use belay_core::status::run_object;
-use belay_store::api::{NOT_FOUND, create_if_absent, tolerate};
+use belay_store::api::{NOT_FOUND, create_if_absent, ignore_status};
 use belay_store::gzip;
 use k8s_openapi::ByteString;
 use k8s_openapi::api::core::v1::ConfigMap;
@@ -51,7 +51,7 @@ pub async fn create(client: ObjectClient<'_>, run: &Run, known: &mut RunObjects)
     let created = belay_store::api::create(&client.api(), &object).await;
     known.current = created.as_ref().ok().and_then(|created| created.owner_ref(&()));
     known.written = None;
-    log_failure(tolerate(kube::core::response::reason::ALREADY_EXISTS, created));
+    log_failure(ignore_status(kube::core::response::reason::ALREADY_EXISTS, created));
 }
 
 pub async fn update(scope: Scope<'_>, run: &Run, status: &TerraformRunStatus, known: &mut RunObjects) {
@@ -68,7 +68,8 @@ pub async fn update(scope: Scope<'_>, run: &Run, status: &TerraformRunStatus, kn
     }
     let patch = Patch::Merge(serde_json::json!({ "status": status }));
     let api = scope.client().api::<TerraformRun>();
-    let written = tolerate(NOT_FOUND, api.patch_status(&run.name, &PatchParams::default(), &patch).await);
+    let written =
+        ignore_status(NOT_FOUND, api.patch_status(&run.name, &PatchParams::default(), &patch).await);
     known.written = written.is_ok().then_some(status);
     if known.written.is_none() && run.outcome().is_some() {
         known.ended = None;
@@ -126,12 +127,15 @@ pub async fn prune(client: ObjectClient<'_>, cited: &[String], known: &mut RunOb
         let (kept, surplus) = partition_for_pruning(runs, cited);
         let params = DeleteParams::default();
         for run in surplus {
-            tolerate(
+            ignore_status(
                 NOT_FOUND,
                 client.api::<DeserializeGuard<TerraformRun>>().delete(&run.name, &params).await,
             )?;
             if was_listed && !run.owns_log {
-                tolerate(NOT_FOUND, client.api::<ConfigMap>().delete(&log_name(&run.name), &params).await)?;
+                ignore_status(
+                    NOT_FOUND,
+                    client.api::<ConfigMap>().delete(&log_name(&run.name), &params).await,
+                )?;
             }
         }
         if !was_listed {
@@ -158,7 +162,7 @@ async fn delete_other_logs(client: ObjectClient<'_>, kept: &[EndedRun]) -> kube:
     for log in logs.list_metadata(&ours).await? {
         let Some(run) = log.labels().get(RUN_LABEL) else { continue };
         if log.name_any() == log_name(run) && kept.iter().all(|kept| kept.name != *run) {
-            tolerate(NOT_FOUND, logs.delete(&log.name_any(), &DeleteParams::default()).await)?;
+            ignore_status(NOT_FOUND, logs.delete(&log.name_any(), &DeleteParams::default()).await)?;
         }
     }
     Ok(())

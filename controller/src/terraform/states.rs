@@ -62,7 +62,7 @@ impl HeldStates {
 
     pub async fn back_up(&self, states: &StateStore, state: &StateRef) -> Result<()> {
         let location = state.location.as_ref().ok_or_else(|| Error::other("the state has no location"))?;
-        states.remember(location, &self.get(states, state).await?).await
+        states.add_observed(location, &self.get(states, state).await?).await
     }
 
     /// `is_first` is true if the location was found to have no Secret and no history.

@@ -1,23 +1,24 @@
-//! Tells a Secret that a backup has just brought back from one that the controller created.
+//! Distinguishes a Secret that was just restored from a backup from one that the controller created.
 //!
 //! A restore creates Secrets one by one and in any order, so for a while a blob can lack its document, and a document
-//! its object. The API server gives each a new `creationTimestamp`, while our annotation keeps the time of the original.
+//! can lack its object. The API server gives each a new `creationTimestamp`, while Belay's annotation keeps the
+//! original time.
 
 use jiff::{SignedDuration, Timestamp};
 use kube::api::ObjectMeta;
 
 const WRITTEN_AT_ANNOTATION: &str = "belay.dev/written-at";
-/// How long the rest of a backup may take to follow.
+/// How long the rest of a backup may take to be restored.
 const RESTORE_GRACE: SignedDuration = SignedDuration::from_hours(1);
-/// For our create to reach the API server, and for the difference between its clock and ours. Past this a Secret
-/// counts as restored, which only delays its collection.
+/// Allows for request latency and clock skew. A Secret that was created later than this after its annotation counts
+/// as restored, which only delays its collection.
 const MAX_CREATE_DELAY: SignedDuration = SignedDuration::from_secs(10);
 
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Age {
-    /// By the API server. Absent until the Secret exists.
+    /// The `creationTimestamp`. `None` until the Secret exists.
     created_at: Option<Timestamp>,
-    /// When a controller sent the first create. Absent if that controller did not say.
+    /// When a controller sent the first create. `None` if the annotation is missing.
     written_at: Option<Timestamp>,
 }
 
@@ -30,7 +31,7 @@ impl Age {
         }
     }
 
-    /// For a write of the Secret that has this age. Only a create sets the time, and an update keeps it.
+    /// Adds the annotation for a write of the Secret. A create sets the time, and an update preserves it.
     pub fn annotate(&self, metadata: &mut ObjectMeta, now: Timestamp) {
         let written_at = if self.created_at.is_some() { self.written_at } else { Some(now) };
         if let Some(at) = written_at {
@@ -41,7 +42,7 @@ impl Age {
         }
     }
 
-    /// True if the Secret is young, and does not show that a controller created it.
+    /// True if the Secret is recent, and its annotation does not show that a controller created it.
     pub fn is_newly_restored(&self, now: Timestamp) -> bool {
         let Some(created_at) = self.created_at else { return false };
         let is_original = self.written_at.is_some_and(|at| created_at.duration_since(at) <= MAX_CREATE_DELAY);
@@ -89,7 +90,7 @@ mod tests {
     }
 
     #[test]
-    fn a_retention_begins_anew_with_a_restore() {
+    fn a_restore_restarts_the_retention_period() {
         assert_eq!(age(Some(0), 0).time_since(at(100), at(1000)).as_secs(), 900);
         assert_eq!(age(Some(0), 990).time_since(at(100), at(1000)).as_secs(), 10);
     }

@@ -1,4 +1,4 @@
-//! Writes to the API server that every caller needs in the same form.
+//! Helpers for writes to the API server.
 
 use std::fmt::Debug;
 use std::time::Duration;
@@ -16,15 +16,16 @@ use serde::de::DeserializeOwned;
 const CREATE_RETRIES: usize = 5;
 const FIRST_CREATE_PAUSE: Duration = Duration::from_millis(20);
 
-/// For deleting or patching what may be gone. A create uses [`create_if_absent`].
-pub fn tolerate<T>(reason: &str, result: kube::Result<T>) -> kube::Result<()> {
+/// Treats an API error with this reason as success, as for deleting an object that may be gone. For a create, use
+/// [`create_if_absent`].
+pub fn ignore_status<T>(reason: &str, result: kube::Result<T>) -> kube::Result<()> {
     match result {
         Err(error) if has_reason(&error, reason) => Ok(()),
         other => other.map(drop),
     }
 }
 
-/// Retries a `Conflict`, which admission answers when concurrent creates race to update a ResourceQuota.
+/// Retries a `Conflict`, which admission returns when concurrent creates race to update a ResourceQuota.
 pub async fn create<K>(api: &Api<K>, object: &K) -> kube::Result<K>
 where
     K: Clone + Debug + DeserializeOwned + Serialize,
@@ -42,7 +43,7 @@ pub async fn create_if_absent<K>(api: &Api<K>, object: &K) -> kube::Result<()>
 where
     K: Clone + Debug + DeserializeOwned + Serialize,
 {
-    tolerate(reason::ALREADY_EXISTS, create(api, object).await)
+    ignore_status(reason::ALREADY_EXISTS, create(api, object).await)
 }
 
 #[cfg(test)]
@@ -70,7 +71,7 @@ mod tests {
 
     #[test]
     fn a_proxys_404_does_not_prove_that_an_object_is_gone() {
-        let delete = |reason| tolerate::<()>(NOT_FOUND, Err(error(404, reason, Value::Null)));
+        let delete = |reason| ignore_status::<()>(NOT_FOUND, Err(error(404, reason, Value::Null)));
         assert!(delete("NotFound").is_ok());
         assert!(delete("Failed to parse error data").is_err());
     }

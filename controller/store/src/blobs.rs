@@ -22,7 +22,7 @@ use kube::core::response::reason;
 use tokio::time::Instant;
 
 use self::collector::PendingWrites;
-use crate::api::{NOT_FOUND, create, tolerate};
+use crate::api::{NOT_FOUND, create, ignore_status};
 use crate::memory::MemoryReservation;
 use crate::{Age, Clock, KIND_LABEL};
 
@@ -30,21 +30,21 @@ pub use self::collector::{GcGuard, GcPin, ListedGroup, MAX_COMMIT_DELAY, OTHER_W
 
 /// The kind carries the version of this layout.
 const KIND: &str = "blob-v1";
-/// Chunks are collected by the group: a shared blob is a group of its own, and a journal's batches are one.
+/// Chunks are garbage collected by group. A shared blob has its own group, and all batches of a journal share one.
 const GROUP_LABEL: &str = "belay.dev/group";
 const CHECKSUM_ANNOTATION: &str = "belay.dev/sha256";
 const CHUNKS_ANNOTATION: &str = "belay.dev/chunks";
-/// With the id of a process after it, this says when that process last used a chunk.
+/// Followed by the id of a process. The value is when that process last used the chunk.
 const WRITER_ANNOTATION_PREFIX: &str = "belay.dev/used-by-";
-/// Up to this size, a blob of a record is stored in the record.
+/// A record's blob of at most this size is stored inline in the record.
 const MAX_INLINE_BYTES: usize = 8 << 10;
 const CHUNK_KEY: &str = "chunk";
 const DELETIONS_AT_ONCE: usize = 8;
 
 pub struct Group {
-    /// Those that are whole, in no order.
+    /// The intact blobs, in no particular order.
     pub blobs: Vec<Bytes>,
-    /// Whether another lacks a chunk or does not match its checksum.
+    /// True if another blob of the group lacks a chunk or does not match its checksum.
     pub has_damage: bool,
 }
 
@@ -52,9 +52,9 @@ pub struct Group {
 pub struct BlobStore {
     secrets: Api<Secret>,
     clock: Clock,
-    /// Begins the names of our groups. Only the process that writes a group knows when it may be collected.
+    /// The prefix of this store's group names. Only the shard that writes a group knows when it may be collected.
     shard: Option<String>,
-    /// The annotation of this process.
+    /// The key of this process's writer annotation.
     writer: String,
     pending: Arc<PendingWrites>,
 }
@@ -66,7 +66,7 @@ impl BlobStore {
         Self { secrets, clock, shard: shard.map(str::to_owned), writer, pending: Arc::default() }
     }
 
-    /// For a blob that a record will name. A small one is inline, and costs no request.
+    /// Stores a blob that a record will refer to. A small blob is inline, and costs no request.
     pub async fn put_for_record(&self, content: &[u8]) -> Result<BlobRef> {
         if content.len() <= MAX_INLINE_BYTES { Ok(BlobRef::inline(content)) } else { self.put(content).await }
     }
@@ -86,7 +86,7 @@ impl BlobStore {
         let blob = BlobRef::of(group, content);
         for (index, chunk) in content.chunks(CHUNK_BYTES).enumerate() {
             let name = blob.chunk_name(index);
-            // Looking first saves sending a large chunk that is there already.
+            // Checking first avoids sending a large chunk that already exists.
             if blob.chunks > 1 && self.mark_used(&name).await? {
                 continue;
             }
@@ -104,7 +104,7 @@ impl BlobStore {
         Ok(blob)
     }
 
-    /// Protects a blob that was written earlier, as a write of it would. Fails if it has been collected.
+    /// Protects an existing blob from the collector, as writing it again would. Fails if it has been collected.
     pub async fn touch(&self, blob: &BlobRef) -> Result<()> {
         self.pending.last_written.lock().await.insert(blob.group.clone(), Instant::now());
         for name in blob.chunk_names() {
@@ -129,12 +129,12 @@ impl BlobStore {
             return verified(blob, content.0.clone());
         }
         let mut content = Vec::new();
-        let mut charge = MemoryReservation::default();
-        charge.add(blob.chunks * CHUNK_BYTES)?;
+        let mut reservation = MemoryReservation::default();
+        reservation.add(blob.chunks * CHUNK_BYTES)?;
         for index in 0..blob.chunks {
             content.extend(chunk_of(self.secrets.get(&blob.chunk_name(index)).await?));
         }
-        Ok(charge.attach(verified(blob, content)?))
+        Ok(reservation.attach(verified(blob, content)?))
     }
 
     pub async fn get_group(&self, group: &str) -> Result<Group> {
@@ -144,7 +144,7 @@ impl BlobStore {
             let blob = BlobRef {
                 group: group.to_owned(),
                 sha256: annotation(CHECKSUM_ANNOTATION),
-                // With no chunks, it fails its checksum.
+                // An invalid count becomes zero, so the blob fails its checksum.
                 chunks: annotation(CHUNKS_ANNOTATION).parse().unwrap_or_default(),
                 inline: None,
             };
@@ -161,12 +161,13 @@ impl BlobStore {
 
     pub async fn delete_chunks(&self, names: Vec<String>) -> Result<()> {
         let delete = |name: String| async move {
-            tolerate(NOT_FOUND, self.secrets.delete(&name, &DeleteParams::default()).await)
+            ignore_status(NOT_FOUND, self.secrets.delete(&name, &DeleteParams::default()).await)
         };
         Ok(futures::stream::iter(names).map(Ok).try_for_each_concurrent(DELETIONS_AT_ONCE, delete).await?)
     }
 
-    /// For when the names are not known. To find them, the API server reads every Secret in our namespace.
+    /// Deletes a group whose chunk names are not known. The API server then has to read every Secret in Belay's
+    /// namespace.
     pub async fn delete_group(&self, group: &str) -> Result<()> {
         self.secrets.delete_collection(&DeleteParams::default(), &in_group(group)).await?;
         Ok(())
@@ -178,7 +179,8 @@ impl BlobStore {
     }
 }
 
-/// The id of the shard that wrote a group. Journals count as the default shard's: a record names one before it exists.
+/// The id of the shard that wrote a group. Journals belong to the default shard, which is safe because a record
+/// refers to a journal before it exists.
 pub fn shard_of(group: &str) -> Option<&str> {
     group.split_once('.').map(|(id, _)| id)
 }

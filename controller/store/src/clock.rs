@@ -5,7 +5,7 @@ use tokio::time::Instant;
 
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Clock {
-    /// The wall time at one instant of tokio's clock. Absent for the system's clock.
+    /// The wall time at one instant of tokio's clock. `None` for the system clock.
     origin: Option<(Timestamp, Instant)>,
 }
 

@@ -1,4 +1,4 @@
-//! Versioned JSON that is too large or too secret for a record, gzipped, as a blob.
+//! Versioned JSON that is too large or too sensitive for a record. It is stored as a gzipped blob.
 
 use belay_core::model::{BlobRef, Error, Result};
 use belay_proto::limits::MIB;
@@ -19,7 +19,7 @@ struct Envelope<T> {
 }
 
 pub trait CompressedDocument: Serialize + DeserializeOwned {
-    /// Raised with any change that an older controller would misread. Each earlier format still decodes.
+    /// Increase this with any change that an older controller would misread. Every earlier format must still decode.
     const FORMAT: u32;
 }
 

@@ -11,7 +11,7 @@ use kube::api::{Api, DeleteParams, ListParams, ObjectMeta, PostParams, Precondit
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use crate::api::{NOT_FOUND, create, tolerate};
+use crate::api::{NOT_FOUND, create, ignore_status};
 use crate::{Age, Clock, KIND_LABEL};
 
 const CONTENT_KEY: &str = "document";
@@ -20,7 +20,7 @@ const PAGE_SIZE: u32 = 200;
 
 pub trait Document: Serialize + DeserializeOwned {
     const KIND: &str;
-    /// Raised with any change that an older controller would misread.
+    /// Increase this with any change that an older controller would misread.
     const FORMAT: u32;
     /// The oldest format that a release has written. Every format from this one on decodes.
     const OLDEST_FORMAT: u32 = 1;
@@ -43,7 +43,7 @@ impl Document for StateOwner {
     const FORMAT: u32 = 1;
 }
 
-/// A document that the shell may change by itself. A [`Record`] is not one.
+/// A document that the shell may change directly. A [`Record`] is not editable, because only the core changes it.
 pub trait Editable: Document + Clone {}
 
 impl Editable for History {}
@@ -63,7 +63,7 @@ impl<T: Document> Versioned<T> {
         Self { value, age: Age::default(), name: secret_name::<T>(key), resource_version }
     }
 
-    /// Absent if the document does not exist.
+    /// `None` if the document does not exist.
     pub fn resource_version(&self) -> Option<&str> {
         self.resource_version.as_deref()
     }
@@ -132,7 +132,7 @@ impl DocumentStore {
     pub async fn delete<T>(&self, stored: &Versioned<T>) -> Result<()> {
         if stored.resource_version.is_some() {
             let unchanged = Preconditions { resource_version: stored.resource_version.clone(), uid: None };
-            tolerate(
+            ignore_status(
                 NOT_FOUND,
                 self.secrets.delete(&stored.name, &DeleteParams::default().preconditions(unchanged)).await,
             )?;

@@ -1,4 +1,4 @@
-//! Compression, off the threads that renew leases.
+//! Compression that does not block the threads which renew leases.
 
 use std::io::{self, Read, Write};
 
@@ -23,12 +23,13 @@ pub async fn compress(plain: Bytes) -> io::Result<Bytes> {
 
 pub async fn decompress(packed: Bytes, limit: usize) -> Result<Bytes> {
     offload(packed.len(), move || {
-        let (mut decoder, mut plain, mut charge) =
-            (MultiGzDecoder::new(packed.as_ref()), Vec::new(), MemoryReservation::default());
+        let mut decoder = MultiGzDecoder::new(packed.as_ref());
+        let mut plain = Vec::new();
+        let mut reservation = MemoryReservation::default();
         loop {
             match decoder.by_ref().take(MIB as u64).read_to_end(&mut plain)? {
-                0 => return Ok(charge.attach(plain)),
-                read => charge.add(read)?,
+                0 => return Ok(reservation.attach(plain)),
+                read => reservation.add(read)?,
             }
             if plain.len() > limit {
                 return Err(Error::other(format!("it unpacks to more than {} MiB", limit / MIB)));

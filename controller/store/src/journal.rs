@@ -1,7 +1,9 @@
-//! A run's journal: batches of entries that only runners can read, in the vault's group of that run.
+//! A run's journal: batches of entries that only runners can decode. They are blobs in a group that is named after
+//! the run.
 //!
-//! A runner sends again whatever was not acknowledged, so batches may overlap and no cursor is kept. The store
-//! can lose batches, as in a restore of etcd. A gap in the numbers shows that, and an entry with no data marks a lost end.
+//! A runner resends whatever was not acknowledged, so batches may overlap and no cursor is stored. The store can lose
+//! batches, as in a restore of etcd. A gap in the entry numbers shows such a loss, and an entry without data marks a
+//! loss at the end.
 
 pub mod quota;
 mod refill;
@@ -14,33 +16,45 @@ use std::sync::Arc;
 use belay_core::model::{BlobRef, Error, Result};
 use belay_proto::{Blob, JournalEntry};
 use bytes::Bytes;
+use parking_lot::Mutex;
 use prost::Message;
 
 use crate::blobs::BlobStore;
-use crate::{Shared, gzip};
+use crate::gzip;
 
 pub use self::refill::refill;
 
-/// Compressed, for one run. It all lands in etcd, which the whole cluster needs.
+/// The limit on one run's compressed journal. It is all stored in etcd, which the whole cluster depends on.
 pub const MAX_STORED_BYTES: usize = 128 << 20;
 
-/// What this process has seen of a journal.
+/// What this process knows of a journal.
 #[derive(Clone, Default)]
 pub struct JournalChunkNames {
-    /// The names of its Secrets, if it was seen from its beginning. They spare the API server a search.
-    names: Arc<Shared<Option<BTreeSet<String>>>>,
+    /// The names of the journal's Secrets, if this process wrote all of them. They avoid a search by label.
+    names: Arc<Mutex<Option<BTreeSet<String>>>>,
     /// The highest number of an entry that was stored.
-    last_stored: Arc<Shared<Option<u64>>>,
+    last_stored: Arc<Mutex<Option<u64>>>,
 }
 
 impl JournalChunkNames {
-    /// For a journal that is known to be empty.
+    /// Starts tracking the names of a journal that is known to be empty.
     pub fn begin(&self) {
-        self.names.with(|names| _ = names.get_or_insert_default());
+        self.names.lock().get_or_insert_default();
     }
 
     fn is_known_to_be_empty(&self) -> bool {
-        self.names.with(|names| names.as_ref().is_some_and(BTreeSet::is_empty))
+        self.names.lock().as_ref().is_some_and(BTreeSet::is_empty)
+    }
+
+    fn add_names(&self, blob: &BlobRef) {
+        if let Some(names) = self.names.lock().as_mut() {
+            names.extend(blob.chunk_names());
+        }
+    }
+
+    fn mark_stored(&self, batch: &[JournalEntry]) {
+        let mut last_stored = self.last_stored.lock();
+        *last_stored = batch.iter().map(|entry| entry.number).max().max(*last_stored);
     }
 }
 
@@ -52,18 +66,17 @@ pub async fn append(
     chunk_names: &JournalChunkNames,
 ) -> Result<usize> {
     let packed = gzip::compress(encode(batch)).await?;
-    // Noted first, as a write that is given up may still take effect.
-    let blob = BlobRef::of(run_id, &packed);
-    chunk_names.names.with(|names| names.iter_mut().for_each(|names| names.extend(blob.chunk_names())));
+    // The names are tracked first, because a write that times out may still take effect.
+    chunk_names.add_names(&BlobRef::of(run_id, &packed));
     blobs.put_in(run_id, &packed).await?;
-    chunk_names.last_stored.with(|last| *last = batch.iter().map(|entry| entry.number).max().max(*last));
+    chunk_names.mark_stored(batch);
     Ok(packed.len())
 }
 
-/// For a run whose runner has gone, and so cannot send anything again. An end that the store has lost leaves no gap, so
-/// only this process can tell.
+/// Marks a loss at the end of the journal, for a run whose runner is gone and cannot resend anything. Such a loss
+/// leaves no gap, so only the process that stored the entries can detect it.
 pub async fn mark_lost_end(blobs: &BlobStore, run_id: &str, chunk_names: &JournalChunkNames) -> Result<()> {
-    let Some(last) = chunk_names.last_stored.with(|last| *last) else { return Ok(()) };
+    let Some(last) = *chunk_names.last_stored.lock() else { return Ok(()) };
     if read(blobs, run_id).await?.last().is_none_or(|entry| entry.number < last) {
         append(blobs, run_id, &[lost(last)], chunk_names).await?;
     }
@@ -71,13 +84,15 @@ pub async fn mark_lost_end(blobs: &BlobStore, run_id: &str, chunk_names: &Journa
 }
 
 pub async fn delete(blobs: &BlobStore, run_id: &str, chunk_names: JournalChunkNames) -> Result<()> {
-    match chunk_names.names.with(Option::take) {
+    let names = chunk_names.names.lock().take();
+    match names {
         Some(names) => blobs.delete_chunks(names.into_iter().collect()).await,
         None => blobs.delete_group(run_id).await,
     }
 }
 
-/// The entries that the store has, in order. A damaged batch may have been the last, and so counts as a lost end.
+/// Returns the stored entries, in order. A damaged batch may have been the last one, so it counts as a loss at the
+/// end.
 pub async fn read(blobs: &BlobStore, run_id: &str) -> Result<Vec<JournalEntry>> {
     let group = blobs.get_group(run_id).await?;
     let mut has_damage = group.has_damage;
@@ -121,19 +136,19 @@ async fn unpack(batch: Bytes) -> Result<Vec<JournalEntry>> {
     Ok(entries)
 }
 
-/// An entry takes the place of the mark that it was lost.
+/// A real entry replaces a loss marker with the same number.
 fn insert(by_number: &mut BTreeMap<u64, JournalEntry>, entry: JournalEntry) {
     if !is_lost(&entry) || !by_number.contains_key(&entry.number) {
         by_number.insert(entry.number, entry);
     }
 }
 
-/// Of those that are not lost.
+/// The numbers of the entries that are not loss markers.
 pub fn numbers(entries: &[JournalEntry]) -> BTreeSet<u64> {
     entries.iter().filter(|entry| !is_lost(entry)).map(|entry| entry.number).collect()
 }
 
-/// The mark that an entry existed.
+/// A marker for an entry that existed and was lost.
 pub fn lost(number: u64) -> JournalEntry {
     JournalEntry { number, data: Bytes::new() }
 }

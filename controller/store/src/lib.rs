@@ -1,7 +1,8 @@
-//! What safety rests on. It lives in Secrets of the controller's namespace, out of the tenants' reach.
+//! The data that the controller's safety depends on. It is stored in Secrets in the controller's namespace, which
+//! tenants cannot access.
 //!
-//! Documents are small and change by compare-and-swap. Blobs are large and never change. A blob counts once a
-//! document names it, so that one write commits any amount of data.
+//! Documents are small and change by compare-and-swap. Blobs are large and immutable. A blob takes effect once a
+//! document refers to it, so one write commits any amount of data.
 
 mod age;
 pub mod api;
@@ -14,24 +15,8 @@ pub mod journal;
 pub mod memory;
 pub mod owners;
 
-use std::sync::{Mutex, PoisonError};
-
 pub use self::age::Age;
 pub use self::clock::Clock;
 
-/// On every Secret here: what it is.
+/// Labels every Secret of the store with its kind.
 const KIND_LABEL: &str = "belay.dev/kind";
-
-/// A mutex that cannot be held across an `await`.
-#[derive(Default)]
-pub struct Shared<T>(Mutex<T>);
-
-impl<T> Shared<T> {
-    pub fn new(value: T) -> Self {
-        Self(Mutex::new(value))
-    }
-
-    pub fn with<R>(&self, use_it: impl FnOnce(&mut T) -> R) -> R {
-        use_it(&mut self.0.lock().unwrap_or_else(PoisonError::into_inner))
-    }
-}

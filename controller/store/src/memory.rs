@@ -1,7 +1,7 @@
-//! A budget for the bulk data in memory. Tenants choose how large their sources and states are, and many passes
-//! run at once, so without it a few objects could get the controller killed for all.
+//! A budget for bulk data in memory. Tenants choose the size of their sources and states, and many reconciles run at
+//! once, so without a budget a few objects could get the controller OOM-killed.
 //!
-//! Nobody waits for room: a pass that finds none fails, frees what it had, and is repeated.
+//! A reservation never waits. A reconcile that exceeds the budget fails, frees its memory, and is retried.
 
 use std::io;
 use std::sync::atomic::{AtomicUsize, Ordering};
@@ -9,14 +9,14 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use belay_proto::limits::MIB;
 use bytes::Bytes;
 
-/// Room for the largest state twice, as a write compares the old with the new.
+/// Enough for two copies of the largest state, because a write compares the old state with the new one.
 const BUDGET: usize = 600 * MIB;
-/// Of each buffer, so that large objects never crowd out ordinary ones.
+/// This much of each buffer is not counted, so that large objects never starve ordinary ones.
 pub const UNMETERED_BYTES: usize = 2 * MIB;
 
 static IN_USE: AtomicUsize = AtomicUsize::new(0);
 
-/// The share of one buffer, which is returned on drop.
+/// One buffer's share of the budget. It is released on drop.
 #[derive(Default)]
 pub struct MemoryReservation {
     bytes: usize,
@@ -24,7 +24,7 @@ pub struct MemoryReservation {
 
 impl MemoryReservation {
     pub fn add(&mut self, bytes: usize) -> io::Result<()> {
-        let more = (self.bytes + bytes).saturating_sub(UNMETERED_BYTES) - self.charged();
+        let more = (self.bytes + bytes).saturating_sub(UNMETERED_BYTES) - self.metered_bytes();
         self.bytes += bytes;
         if more > 0 && IN_USE.fetch_add(more, Ordering::Relaxed) + more > BUDGET {
             return Err(io::Error::new(
@@ -35,25 +35,25 @@ impl MemoryReservation {
         Ok(())
     }
 
-    /// The charge then lasts as long as any clone of the result.
+    /// Ties the reservation to `content`, so that it lasts as long as any clone of the result.
     pub fn attach(self, content: impl Into<Bytes>) -> Bytes {
-        struct Charged(Bytes, #[expect(dead_code, reason = "held for its drop")] MemoryReservation);
-        impl AsRef<[u8]> for Charged {
+        struct Reserved(Bytes, #[expect(dead_code, reason = "held for its drop")] MemoryReservation);
+        impl AsRef<[u8]> for Reserved {
             fn as_ref(&self) -> &[u8] {
                 &self.0
             }
         }
-        Bytes::from_owner(Charged(content.into(), self))
+        Bytes::from_owner(Reserved(content.into(), self))
     }
 
-    fn charged(&self) -> usize {
+    fn metered_bytes(&self) -> usize {
         self.bytes.saturating_sub(UNMETERED_BYTES)
     }
 }
 
 impl Drop for MemoryReservation {
     fn drop(&mut self) {
-        IN_USE.fetch_sub(self.charged(), Ordering::Relaxed);
+        IN_USE.fetch_sub(self.metered_bytes(), Ordering::Relaxed);
     }
 }
 
@@ -65,14 +65,14 @@ mod tests {
 
     #[test]
     fn large_buffers_share_the_budget_and_small_ones_always_fit() {
-        let charge = |bytes| {
-            let mut charge = MemoryReservation::default();
-            charge.add(bytes).map(|()| charge.attach(Vec::new()))
+        let reserve = |bytes| {
+            let mut reservation = MemoryReservation::default();
+            reservation.add(bytes).map(|()| reservation.attach(Vec::new()))
         };
-        let large = charge(BUDGET).unwrap();
-        assert!(Error::from(charge(5 * MIB).unwrap_err()).is_out_of_memory());
-        charge(UNMETERED_BYTES).unwrap();
+        let large = reserve(BUDGET).unwrap();
+        assert!(Error::from(reserve(5 * MIB).unwrap_err()).is_out_of_memory());
+        reserve(UNMETERED_BYTES).unwrap();
         drop(large);
-        charge(BUDGET).unwrap();
+        reserve(BUDGET).unwrap();
     }
 }

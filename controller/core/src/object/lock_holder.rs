@@ -24,7 +24,7 @@ pub fn describe(lock: &LockInfo, record: &Record, pod: Option<&HolderPod>) -> He
 fn classify_holder(lock: &LockInfo, record: &Record, pod: Option<&HolderPod>) -> (Liveness, String) {
     if let Some(run) = record.current.as_ref().filter(|run| run.lock_id == lock.id) {
         return (
-            Liveness::Ours,
+            Liveness::OwnRun,
             format!("Run {} holds it, and frees it as it ends. `belay cancel` stops it.", run.name),
         );
     }
@@ -32,7 +32,7 @@ fn classify_holder(lock: &LockInfo, record: &Record, pod: Option<&HolderPod>) ->
         record.pending_recovery.as_ref().filter(|recovery| recovery.crashed_run.lock_id == lock.id)
     {
         let why = "is dead, and the state lacks its changes. Its recovery frees the lock.";
-        return (Liveness::Ours, format!("Run {} {why}", recovery.crashed_run.name));
+        return (Liveness::OwnRun, format!("Run {} {why}", recovery.crashed_run.name));
     }
     let Some(host) = lock.host() else { return (Liveness::Unknown, "The lock names no host.".to_owned()) };
     let Some(pod) = pod else {
@@ -56,7 +56,7 @@ fn classify_holder(lock: &LockInfo, record: &Record, pod: Option<&HolderPod>) ->
 
 pub fn may_break(lock: &HeldLock, force: bool) -> Result<(), String> {
     match lock.holder {
-        Liveness::Ours => Err(format!("The lock is not freed. {}", lock.evidence)),
+        Liveness::OwnRun => Err(format!("The lock is not freed. {}", lock.evidence)),
         Liveness::Alive if !force => {
             Err(format!("The lock is not freed. {} Stop it, or use --force.", lock.evidence))
         }

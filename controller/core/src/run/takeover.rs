@@ -24,7 +24,7 @@ pub enum LeaseDecision {
 }
 
 /// `current` is the current run of the record, as read after the runner asked.
-pub fn answer(current: Option<&Run>, run_id: &str) -> LeaseDecision {
+pub fn lease_decision(current: Option<&Run>, run_id: &str) -> LeaseDecision {
     let Some(run) = current.filter(|run| run.id == run_id) else { return LeaseDecision::Refuse };
     match (run.takeover_mark.is_some(), run.outcome().is_some()) {
         (false, false) => LeaseDecision::Grant,

@@ -55,7 +55,7 @@ impl Model {
             Happening::ReadRecordForAsk(index) => {
                 let asked_at = pick(&mut self.asks, index);
                 self.grants.extend(asked_at.filter(|_| {
-                    takeover::answer(self.record.current.as_ref(), "id") == LeaseDecision::Grant
+                    takeover::lease_decision(self.record.current.as_ref(), "id") == LeaseDecision::Grant
                 }));
             }
             Happening::DeliverGrant(index) => {

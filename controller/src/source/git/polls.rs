@@ -1,6 +1,7 @@
-//! Each object's latest poll. A pass reads its answer and starts the next, and never waits for a server.
+//! The latest Git poll of each object. A reconcile reads the poll's result and starts the next poll, and never waits
+//! for a server.
 //!
-//! Losing all this costs one more poll: archives are in the vault, and the record says which are there.
+//! Losing this data costs only one more poll: the archives are in the blob store, and the record refers to them.
 
 use std::collections::HashMap;
 use std::path::PathBuf;
@@ -12,11 +13,11 @@ use belay_api::{Reason, Terraform};
 use belay_core::model::naming::sha256_hex;
 use belay_core::model::{Cause, ConditionError, Error, Inputs, NamespacedName, Record};
 use belay_core::spec::DesiredSpec;
-use belay_store::Shared;
 use belay_store::blobs::BlobStore;
+use parking_lot::Mutex;
 use prost::Message;
-use tokio::task::JoinHandle;
 use tokio::time::Instant;
+use tokio_util::task::AbortOnDropHandle;
 use tracing::{Instrument, debug};
 
 use super::download::Download;
@@ -30,42 +31,34 @@ use crate::source::code::Code;
 use crate::source::data::Referenced;
 use crate::source::scope::Scope;
 
-/// How long the last outcome may stand in status while a poll is awaited.
-const UNREMARKABLE_WAIT: Duration = Duration::from_secs(12);
-const REMEMBERED_RUMOURS: usize = 8;
+/// How long a poll may be pending before status reports it.
+const SLOW_POLL_THRESHOLD: Duration = Duration::from_secs(12);
+const MAX_HINTS: usize = 8;
 
 pub struct GitPolls {
-    all: Shared<HashMap<NamespacedName, Poll>>,
+    all: Mutex<HashMap<NamespacedName, Poll>>,
     poller: Arc<Poller>,
 }
 
-/// One object's polls of one question.
+/// The polls of one object, for as long as their parameters stay the same.
 struct Poll {
-    /// Changes with all that calls for a new answer at once.
-    question: String,
-    first_asked: Instant,
-    progress: Arc<Shared<Progress>>,
-    task: Option<Task>,
-    alarm: Option<Task>,
-    /// The latest news from other objects that each brought one poll forward.
-    rumours: Vec<String>,
-    is_hurried: bool,
-    /// The latest run whose apply has had Git polled again.
+    /// Changes with everything that requires a new result at once.
+    parameters: String,
+    created_at: Instant,
+    progress: Arc<Mutex<Progress>>,
+    task: Option<AbortOnDropHandle<()>>,
+    timer: Option<AbortOnDropHandle<()>>,
+    /// Checksums of the latest hints that were passed to [`GitPolls::poll_now`].
+    hints: Vec<String>,
+    is_requested: bool,
+    /// The latest run for whose apply Git was polled again.
     for_run: Option<String>,
 }
 
 #[derive(Clone, Default)]
 struct Progress {
-    answer: Option<PollResult>,
+    latest: Option<PollResult>,
     is_polling: bool,
-}
-
-struct Task(JoinHandle<()>);
-
-impl Drop for Task {
-    fn drop(&mut self) {
-        self.0.abort();
-    }
 }
 
 struct Poller {
@@ -82,38 +75,35 @@ impl GitPolls {
         // A controller that was killed leaves keys and downloads on its pod's volume.
         let _ = std::fs::remove_dir_all(&scratch);
         Self {
-            all: Shared::default(),
+            all: Mutex::default(),
             poller: Arc::new(Poller { scratch, limiter: PollLimiter::default(), egress, blobs, trigger }),
         }
     }
 
     pub fn forget(&self, key: &NamespacedName) {
-        self.all.with(|all| all.remove(key));
+        self.all.lock().remove(key);
     }
 
-    /// Has an object that polls do so now, once for each `rumour` of another commit.
-    pub fn poll_now(&self, key: &NamespacedName, rumour: &str) {
-        let rumour = sha256_hex(rumour);
-        self.all.with(|all| {
-            let Some(poll) = all.get_mut(key).filter(|poll| !poll.rumours.contains(&rumour)) else { return };
-            poll.rumours.insert(0, rumour);
-            poll.rumours.truncate(REMEMBERED_RUMOURS);
-            poll.is_hurried = true;
-            self.poller.trigger.wake(key);
-        });
+    /// Polls at once, because `hint` suggests that there is a new commit. Each hint causes only one poll.
+    pub fn poll_now(&self, key: &NamespacedName, hint: &str) {
+        let hint = sha256_hex(hint);
+        let mut all = self.all.lock();
+        let Some(poll) = all.get_mut(key).filter(|poll| !poll.hints.contains(&hint)) else { return };
+        poll.hints.insert(0, hint);
+        poll.hints.truncate(MAX_HINTS);
+        poll.is_requested = true;
+        self.poller.trigger.wake(key);
     }
 
-    /// Discards the answer, once for each run, so that the next is newer than that run's plan.
+    /// Discards the latest result, once for each run, so that the next result is newer than that run's plan.
     pub fn poll_again_for(&self, key: &NamespacedName, run_id: &str) {
-        self.all.with(|all| {
-            if let Some(poll) = all.get_mut(key).filter(|poll| poll.for_run.as_deref() != Some(run_id)) {
-                *poll =
-                    Poll { for_run: Some(run_id.to_owned()), ..Poll::new(&poll.question, Instant::now()) };
-            }
-        });
+        let mut all = self.all.lock();
+        if let Some(poll) = all.get_mut(key).filter(|poll| poll.for_run.as_deref() != Some(run_id)) {
+            *poll = Poll { for_run: Some(run_id.to_owned()), ..Poll::new(&poll.parameters, Instant::now()) };
+        }
     }
 
-    /// Absent if the object does not use Git. Fails with a [`ConditionError`], or with [`Cause::GitPollPending`].
+    /// `None` if the object does not use Git. Fails with a [`ConditionError`], or with [`Cause::GitPollPending`].
     pub fn code(
         &self,
         key: &NamespacedName,
@@ -121,18 +111,14 @@ impl GitPolls {
         referenced: &Referenced,
         record: &Record,
     ) -> Result<Option<Code>, Error> {
-        let git = object.spec.module.as_ref().and_then(|module| module.git.as_ref());
-        match git.map(|git| Remote::of(git, referenced)) {
-            Some(Ok(remote)) => {
-                let scope = Scope::of(object, referenced);
-                let commit = self.commit(key, &remote, &scope, &DesiredSpec::of(object), record)?;
-                Ok(Some(Code::Commit(commit, remote.credentials)))
-            }
-            nothing_to_poll => {
-                self.forget(key);
-                Ok(nothing_to_poll.transpose().map(|_| None)?)
-            }
-        }
+        let Some(git) = object.spec.module.as_ref().and_then(|module| module.git.as_ref()) else {
+            self.forget(key);
+            return Ok(None);
+        };
+        let remote = Remote::of(git, referenced).inspect_err(|_| self.forget(key))?;
+        let scope = Scope::of(object, referenced);
+        let commit = self.commit(key, &remote, &scope, &DesiredSpec::of(object), record)?;
+        Ok(Some(Code::Commit(commit, remote.credentials)))
     }
 
     fn commit(
@@ -145,80 +131,92 @@ impl GitPolls {
     ) -> Result<Commit, Error> {
         if desired.suspended || (desired.deleting && !desired.destroy_on_deletion) {
             self.forget(key);
-            return Err(problem(remote, "It is not polled while the object is suspended or going.").into());
+            return Err(fetch_error(
+                remote,
+                "It is not polled while the object is suspended or being deleted.",
+            )
+            .into());
         }
-        let (question, now) = (question(remote, scope, desired, record), Instant::now());
-        let (schedule, named) = (desired.schedule.clone().unwrap_or_default(), record.blob_groups());
-        self.all.with(|all| {
-            let poll = all.entry(key.clone()).or_insert_with(|| Poll::new(&question, now));
-            if poll.question != question {
-                *poll = Poll::new(&question, now);
+        let parameters = parameters(remote, scope, desired, record);
+        let now = Instant::now();
+        let blob_groups = record.blob_groups();
+        let mut all = self.all.lock();
+        let poll = all.entry(key.clone()).or_insert_with(|| Poll::new(&parameters, now));
+        if poll.parameters != parameters {
+            *poll = Poll::new(&parameters, now);
+        }
+        let Progress { latest, is_polling } = poll.progress.lock().clone();
+        if !is_polling {
+            let pause = latest
+                .as_ref()
+                .map_or(Duration::ZERO, |latest| latest.next_poll_in(&desired.schedule(), &blob_groups, now));
+            if pause.is_zero() || poll.is_requested {
+                self.start(key, poll, remote, scope, record);
+            } else {
+                poll.timer = Some(self.wake_after(key, pause));
             }
-            let Progress { answer, is_polling } = poll.progress.with(|progress| progress.clone());
-            match answer.as_ref().map_or(Duration::ZERO, |answer| answer.next_poll_in(&schedule, &named, now))
-            {
-                _ if is_polling => {}
-                pause if pause.is_zero() || poll.is_hurried => self.start(key, poll, remote, scope, record),
-                pause => poll.alarm = Some(self.wake_after(key, pause)),
-            }
-            if let Some(answer) = answer.filter(|answer| answer.is_usable(&named)) {
-                return Ok(answer.result?);
-            }
-            let patience = poll_schedule::time_until_fallback(
-                desired,
-                record.pending_recovery.is_some(),
-                now - poll.first_asked,
-            );
-            // A problem is what sends a recovery or a destroy on with the stored code.
-            if patience == Some(Duration::ZERO) {
-                return Err(problem(remote, "The server has not answered yet.").into());
-            }
-            let quiet = UNREMARKABLE_WAIT.checked_sub(now - poll.first_asked);
-            poll.alarm = patience.or(quiet).map(|pause| self.wake_after(key, pause));
-            let message = format!(
-                "Fetching the code from Git. The server of {} is slow, or other polls are ahead.",
-                remote.url
-            );
-            Err(Error::Retry(Cause::GitPollPending(
-                quiet.is_none().then(|| ConditionError::new(Reason::Progressing, message)),
-            )))
-        })
+        }
+        if let Some(latest) = latest.filter(|latest| latest.is_usable(&blob_groups)) {
+            return Ok(latest.result?);
+        }
+
+        let waited = now - poll.created_at;
+        let until_fallback =
+            poll_schedule::time_until_fallback(desired, record.pending_recovery.is_some(), waited);
+        // A `ConditionError` makes a recovery or a destroy fall back to the stored code.
+        if until_fallback == Some(Duration::ZERO) {
+            return Err(fetch_error(remote, "The server has not answered yet.").into());
+        }
+        let until_slow = SLOW_POLL_THRESHOLD.checked_sub(waited);
+        poll.timer = until_fallback.or(until_slow).map(|pause| self.wake_after(key, pause));
+        let message = format!(
+            "Fetching the code from Git. The server of {} is slow, or other polls are ahead.",
+            remote.url
+        );
+        let notice = until_slow.is_none().then(|| ConditionError::new(Reason::Progressing, message));
+        Err(Error::Retry(Cause::GitPollPending(notice)))
     }
 
     fn start(&self, key: &NamespacedName, poll: &mut Poll, remote: &Remote, scope: &Scope, record: &Record) {
-        poll.is_hurried = false;
-        let last_answer = poll.progress.with(|progress| {
+        poll.is_requested = false;
+        let previous = {
+            let mut progress = poll.progress.lock();
             progress.is_polling = true;
-            progress.answer.clone()
-        });
-        let failures = last_answer.as_ref().map_or(0, |answer| answer.failures);
-        let pinned = last_answer.and_then(|answer| answer.result.ok()).filter(|commit| commit.pin.is_some());
+            progress.latest.clone()
+        };
+        let failures = previous.as_ref().map_or(0, |previous| previous.failures);
+        let pinned = previous.and_then(|previous| previous.result.ok()).filter(|commit| commit.pin.is_some());
         let namespace = record.namespace.clone();
-        let line = ServerKey { host: remote.url.host.clone(), port: remote.url.port, is_retry: failures > 0 };
+        let server =
+            ServerKey { host: remote.url.host.clone(), port: remote.url.port, is_retry: failures > 0 };
         let runs = record.last.iter().chain(&record.current);
         let earlier: Vec<Inputs> =
             record.last_applied_inputs.iter().chain(runs.map(|run| &run.inputs)).cloned().collect();
-        let (poller, progress) = (Arc::clone(&self.poller), Arc::clone(&poll.progress));
-        let (key, remote, scope) = (key.clone(), remote.clone(), scope.clone());
+        let poller = Arc::clone(&self.poller);
+        let progress = Arc::clone(&poll.progress);
+        let key = key.clone();
+        let remote = remote.clone();
+        let scope = scope.clone();
         let task = async move {
             let poll = poller.poll(&namespace, &remote, &scope, &earlier, pinned);
-            let found = poller.limiter.poll(&namespace, line, poll).await;
-            let result = found.map_err(|error| problem(&remote, error));
+            let found = poller.limiter.poll(&namespace, server, poll).await;
+            let result = found.map_err(|error| fetch_error(&remote, error));
             debug!(?result, "polled Git");
-            let answer = Some(PollResult {
+            let latest = Some(PollResult {
                 failures: if result.is_ok() { 0 } else { failures.saturating_add(1) },
                 result,
                 at: Instant::now(),
             });
-            progress.with(|progress| *progress = Progress { answer, is_polling: false });
+            *progress.lock() = Progress { latest, is_polling: false };
             poller.trigger.wake(&key);
         };
-        poll.task = Some(Task(tokio::spawn(task.in_current_span())));
+        poll.task = Some(AbortOnDropHandle::new(tokio::spawn(task.in_current_span())));
     }
 
-    fn wake_after(&self, key: &NamespacedName, pause: Duration) -> Task {
-        let (trigger, key) = (self.poller.trigger.clone(), key.clone());
-        Task(tokio::spawn(async move {
+    fn wake_after(&self, key: &NamespacedName, pause: Duration) -> AbortOnDropHandle<()> {
+        let trigger = self.poller.trigger.clone();
+        let key = key.clone();
+        AbortOnDropHandle::new(tokio::spawn(async move {
             tokio::time::sleep(pause).await;
             trigger.wake(&key);
         }))
@@ -226,23 +224,23 @@ impl GitPolls {
 }
 
 impl Poll {
-    fn new(question: &str, now: Instant) -> Self {
+    fn new(parameters: &str, now: Instant) -> Self {
         Self {
-            question: question.to_owned(),
-            first_asked: now,
+            parameters: parameters.to_owned(),
+            created_at: now,
             progress: Arc::default(),
             task: None,
-            alarm: None,
-            rumours: Vec::new(),
-            is_hurried: false,
+            timer: None,
+            hints: Vec::new(),
+            is_requested: false,
             for_run: None,
         }
     }
 }
 
 impl Poller {
-    /// Only this object's own `earlier` inputs, or the commit that its last poll has `pinned`, can spare it the
-    /// download, so nobody gets code that their credentials cannot fetch.
+    /// The download is skipped only if this object's own `earlier` inputs, or the commit that its last poll `pinned`,
+    /// have the same code. So no object gets code that its credentials cannot fetch.
     async fn poll(
         &self,
         namespace: &str,
@@ -270,11 +268,11 @@ impl Poller {
 }
 
 /// The generation covers the URL and the reference.
-fn question(remote: &Remote, scope: &Scope, desired: &DesiredSpec, record: &Record) -> String {
+fn parameters(remote: &Remote, scope: &Scope, desired: &DesiredSpec, record: &Record) -> String {
     let credentials = remote.credentials.as_ref().map(|credentials| sha256_hex(credentials.encode_to_vec()));
     format!("{:?}", (&record.uid, desired.generation, &desired.requested_at, credentials, scope))
 }
 
-fn problem(remote: &Remote, sentences: impl std::fmt::Display) -> ConditionError {
+fn fetch_error(remote: &Remote, sentences: impl std::fmt::Display) -> ConditionError {
     ConditionError::new(Reason::ArtifactFailed, format!("Cannot fetch {}. {sentences}", remote.url))
 }

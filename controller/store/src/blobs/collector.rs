@@ -1,11 +1,12 @@
-//! Deletes the blobs that no document names.
+//! Deletes the blobs that no document refers to.
 //!
-//! A blob is written before the document that names it, so a collector must spare what a writer is about to name.
+//! A blob is written before the document that refers to it, so the collector must skip blobs whose document is about
+//! to be written.
 //!
-//! - For its own process it knows: a [`GcGuard`] or a [`GcPin`] is held until the document is written.
-//! - Another process, such as a leader that has not yet noticed its successor, notes on each chunk when it last used
-//!   it, and names the blob within [`MAX_COMMIT_DELAY`] or notes it again. Such a chunk is spared for [`OTHER_WRITER_GRACE`],
-//!   and is deleted only if it has not changed since it was listed.
+//! - A writer in this process holds a [`GcGuard`] or a [`GcPin`] until the document is written.
+//! - A writer in another process, such as a leader that has not yet noticed its successor, annotates each chunk with
+//!   the time that it last used it. It writes the document within [`MAX_COMMIT_DELAY`], or annotates the chunk again.
+//!   Such a chunk is skipped for [`OTHER_WRITER_GRACE`], and is deleted only if it has not changed since it was listed.
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::{Arc, Weak};
@@ -20,37 +21,38 @@ use parking_lot::Mutex;
 use tokio::time::Instant;
 
 use super::{BlobStore, DELETIONS_AT_ONCE, GROUP_LABEL, KIND, WRITER_ANNOTATION_PREFIX};
-use crate::api::{NOT_FOUND, tolerate};
+use crate::api::{NOT_FOUND, ignore_status};
 use crate::{Age, KIND_LABEL};
 
-/// How long after its last write of a blob a writer may still send the document that names it.
+/// How long after its last write of a blob a writer may still send the document that refers to it.
 pub const MAX_COMMIT_DELAY: Duration = Duration::from_secs(45);
-/// [`MAX_COMMIT_DELAY`], the deadline of the document's write, and some difference between two clocks.
+/// The sum of [`MAX_COMMIT_DELAY`], the deadline of the document's write, and an allowance for clock skew.
 pub const OTHER_WRITER_GRACE: Duration = Duration::from_secs(85);
 const PAGE_SIZE: u32 = 500;
 
-/// Keeps one group from being collected, for a blob that may wait long for a document to name it.
+/// Protects one group from the collector, for a blob whose document may be written much later.
 #[derive(Clone, Debug, PartialEq)]
 pub struct GcPin(Arc<String>);
 
 /// While this lives, no blob that this process writes is collected.
 pub struct GcGuard(#[expect(dead_code, reason = "held for its drop")] Arc<Instant>);
 
-/// What this process is about to name.
+/// The blobs of this process whose documents may not be written yet.
 #[derive(Default)]
 pub(super) struct PendingWrites {
-    /// By group. The lock is held over a deletion, so that a write of the same content comes wholly before or after it.
+    /// When each group was last written. The lock is held during a deletion, so that a write of the same content
+    /// cannot overlap it.
     pub last_written: tokio::sync::Mutex<HashMap<String, Instant>>,
     guards: Mutex<Vec<Weak<Instant>>>,
     pins: Mutex<Vec<Weak<String>>>,
 }
 
-/// The Secrets of one group, as a list found them.
+/// The Secrets of one group, at the time of a list.
 #[derive(Default)]
 pub struct ListedGroup {
-    /// The name and the resource version of each.
+    /// The name and the resource version of each Secret.
     chunks: Vec<(String, Option<String>)>,
-    /// True if a backup has just brought it back, so that its document may be yet to come.
+    /// True if the group was just restored from a backup, so its document may not be restored yet.
     is_newly_restored: bool,
     pub is_used_by_other_writer: bool,
 }
@@ -72,7 +74,7 @@ impl BlobStore {
         GcPin(group)
     }
 
-    /// A blob that this process wrote before this time is by now named by a document, or never will be.
+    /// If this process wrote a blob before the returned time, a document refers to the blob by now, or never will.
     pub fn settled_until(&self) -> Instant {
         let oldest = self.pending.guards.lock().iter().filter_map(|guard| Some(*guard.upgrade()?)).min();
         oldest.unwrap_or_else(Instant::now)
@@ -99,8 +101,8 @@ impl BlobStore {
         }
     }
 
-    /// Deletes a group that no document names, unless a writer may be about to name it. `settled_until` is from before
-    /// the documents were read.
+    /// Deletes an unreferenced group, unless a writer may be about to refer to it. `settled_until` must have been
+    /// taken before the documents were read.
     pub async fn collect(&self, name: &str, group: ListedGroup, settled_until: Instant) -> Result<()> {
         let last_written = self.pending.last_written.lock().await;
         let is_pending = last_written.get(name).is_some_and(|written| *written >= settled_until);
@@ -114,7 +116,7 @@ impl BlobStore {
             match self.secrets.delete(&name, &unchanged).await {
                 // A writer has used it since the list.
                 Err(error) if crate::api::is_conflict(&error) => Ok(()),
-                deleted => tolerate(NOT_FOUND, deleted),
+                deleted => ignore_status(NOT_FOUND, deleted),
             }
         };
         Ok(futures::stream::iter(group.chunks)
@@ -123,7 +125,7 @@ impl BlobStore {
             .await?)
     }
 
-    /// Frees the memory of the writes before `settled_until`.
+    /// Drops the bookkeeping for writes before `settled_until`.
     pub async fn forget_settled_writes(&self, settled_until: Instant) {
         self.pending.last_written.lock().await.retain(|_, written| *written >= settled_until);
     }

@@ -1,4 +1,4 @@
-//! How much more of a run's journal may be stored. etcd has to hold it compressed, and a recovery uncompressed.
+//! The size limits of a run's journal. etcd has to hold it compressed, and a recovery has to hold it uncompressed.
 
 use belay_proto::{Blob, JournalEntry};
 
@@ -10,13 +10,13 @@ pub const REASON_TO_STOP: &str = "its journal has passed the limit of 64 MiB com
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Quota {
     Ok,
-    /// Only for the calls in flight, so that the stop loses nothing.
+    /// The run is stopped. The remaining quota is for the calls in flight, so that the stop loses no entry.
     SoftLimit,
     HardLimit,
 }
 
-/// `weight` is the sum over the batches so far and the next.
-pub fn left_after(weight: usize) -> Quota {
+/// `weight` is the total of the stored batches and the next one.
+pub fn for_weight(weight: usize) -> Quota {
     match weight {
         _ if weight < MAX_STORED_BYTES / 2 => Quota::Ok,
         _ if weight < MAX_STORED_BYTES => Quota::SoftLimit,
@@ -24,7 +24,7 @@ pub fn left_after(weight: usize) -> Quota {
     }
 }
 
-/// A batch counts by whichever of the two limits it uses more of.
+/// The quota that a batch uses: its share of the compressed or of the uncompressed limit, whichever is larger.
 pub fn weight(batch: &[JournalEntry], stored_bytes: usize) -> usize {
     let plain_bytes: usize = batch.iter().map(prost::Message::encoded_len).sum();
     stored_bytes.max(plain_bytes.div_ceil(Blob::Journal.limit() / MAX_STORED_BYTES))
@@ -39,10 +39,10 @@ mod tests {
     #[test]
     fn a_run_is_stopped_halfway_to_either_limit_as_its_message_says() {
         let batch = [JournalEntry { number: 0, data: vec![0; MIB].into() }];
-        let rooms = |stored_bytes, mebibytes: [usize; 3]| {
-            mebibytes.map(|count| left_after(count * weight(&batch, stored_bytes)))
+        let quotas = |stored_bytes, mebibytes: [usize; 3]| {
+            mebibytes.map(|count| for_weight(count * weight(&batch, stored_bytes)))
         };
-        assert_eq!(rooms(MIB, [63, 64, 128]), [Quota::Ok, Quota::SoftLimit, Quota::HardLimit]);
-        assert_eq!(rooms(1000, [255, 256, 512]), [Quota::Ok, Quota::SoftLimit, Quota::HardLimit]);
+        assert_eq!(quotas(MIB, [63, 64, 128]), [Quota::Ok, Quota::SoftLimit, Quota::HardLimit]);
+        assert_eq!(quotas(1000, [255, 256, 512]), [Quota::Ok, Quota::SoftLimit, Quota::HardLimit]);
     }
 }

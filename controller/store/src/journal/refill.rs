@@ -1,4 +1,4 @@
-//! Completes the journal of a run that has finished and needs a recovery, while its runner is still there.
+//! Completes the journal of a finished run that needs a recovery, while its runner still exists.
 
 use std::pin::pin;
 use std::time::Duration;
@@ -12,12 +12,13 @@ use super::quota::{self, Quota};
 use super::{JournalChunkNames, append, lost, numbers, read};
 use crate::blobs::BlobStore;
 
-/// A finished runner sends what it has at once. One below level 3 has no acknowledged entries, and so may send nothing.
-const SILENCE_TIMEOUT: Duration = Duration::from_secs(2);
+/// A finished runner sends its entries at once. A runner below level 3 drops acknowledged entries, so it may send
+/// nothing.
+const IDLE_TIMEOUT: Duration = Duration::from_secs(2);
 const MAX_BATCH_ENTRIES: usize = 256;
 
-/// Stores those of the journal's `length` entries that the store lacks and the runner still has, and marks a lost end.
-/// `read_from` opens the runner's journal at a number.
+/// Stores the entries that the store lacks and the runner still has, and marks a loss at the end. `length` is the
+/// number of entries in the journal, and `read_from` opens the runner's journal at an entry number.
 pub async fn refill<S, F>(
     blobs: &BlobStore,
     run_id: &str,
@@ -36,11 +37,11 @@ where
     let Some(first_missing) = (0..length).find(|number| !stored.contains(number)) else { return Ok(()) };
     let last = length - 1;
     let mut batches = pin!(read_from(first_missing).await?.ready_chunks(MAX_BATCH_ENTRIES));
-    while let Ok(Some(batch)) = timeout(SILENCE_TIMEOUT, batches.next()).await {
+    while let Ok(Some(batch)) = timeout(IDLE_TIMEOUT, batches.next()).await {
         let mut batch = batch.into_iter().collect::<Result<Vec<_>, _>>()?;
         let is_last = batch.last().is_some_and(|entry| entry.number >= last);
         batch.retain(|entry| !stored.contains(&entry.number));
-        if quota::left_after(weight + quota::weight(&batch, 0)) == Quota::HardLimit {
+        if quota::for_weight(weight + quota::weight(&batch, 0)) == Quota::HardLimit {
             break;
         }
         if !batch.is_empty() {
@@ -66,10 +67,11 @@ mod tests {
 
     use super::*;
 
-    /// With a runner that has the entries `kept` of 6, and whose stream stays open, as a real one's does.
-    async fn refill_from(blobs: &BlobStore, kept: Range<u64>) -> Result<()> {
+    /// Refills from a runner that has the `available` entries out of 6. Its stream stays open, as a real runner's
+    /// does.
+    async fn refill_from(blobs: &BlobStore, available: Range<u64>) -> Result<()> {
         let read_from = async |from: u64| {
-            let sent = entries(kept.filter(|number| *number >= from));
+            let sent = entries(available.filter(|number| *number >= from));
             Ok(stream::iter(sent).map(Ok).chain(stream::pending()))
         };
         refill(blobs, "run", &JournalChunkNames::default(), 6, read_from).await
@@ -77,11 +79,11 @@ mod tests {
 
     #[tokio::test]
     async fn a_runner_refills_what_it_still_has_and_nothing_is_stored_twice() {
-        for (kept, expected) in [(0..6, entries(0..6)), (2..6, entries([0, 2, 3, 4, 5]))] {
+        for (available, expected) in [(0..6, entries(0..6)), (2..6, entries([0, 2, 3, 4, 5]))] {
             let (server, blobs) = journal_of(&[0..1, 3..4]).await;
-            refill_from(&blobs, kept.clone()).await.unwrap();
+            refill_from(&blobs, available.clone()).await.unwrap();
             assert_eq!(read(&blobs, "run").await.unwrap(), expected);
-            refill_from(&blobs, kept).await.unwrap();
+            refill_from(&blobs, available).await.unwrap();
             assert_eq!(server.names().len(), 3);
         }
     }
