@@ -30,7 +30,7 @@ pub fn location() -> Location {
     }
 }
 
-/// With resources, at [`location`].
+/// A state with resources, at [`location`].
 pub fn known(lineage: &str, serial: u64) -> KnownState {
     let version = Version { lineage: lineage.into(), serial };
     KnownState { identity: location().identity(), version, is_empty: false, backend: None }
@@ -105,12 +105,12 @@ pub fn ended(result: RunResult) -> Run {
     }))
 }
 
-/// The same as those of [`run`].
+/// Live inputs that are the same as those of [`run`].
 pub fn live() -> InputsSummary {
     let Inputs { fingerprint, revision, state_identity, location, .. } = run(Stage::Launching).inputs;
     InputsSummary {
         fingerprint,
-        config_hash: "setting".into(),
+        config_hash: "config".into(),
         revision,
         state_identity,
         location,
@@ -123,11 +123,11 @@ pub fn name(name: &str) -> NamespacedName {
     NamespacedName { namespace: "team".into(), name: name.into() }
 }
 
-/// Around the first of some objects, each given with what it depends on.
-pub fn dependency_graph(edges: &[(&str, &[&str])], node: impl Fn(&str) -> DependencyInfo) -> DependencyGraph {
+/// The graph of the first object in `edges`. Each entry is an object and its dependencies.
+pub fn dependency_graph(edges: &[(&str, &[&str])], info: impl Fn(&str) -> DependencyInfo) -> DependencyGraph {
     let look_up = |wanted: &NamespacedName| {
         let (own, targets) = edges.iter().find(|(own, _)| *own == wanted.name)?;
-        Some(DependencyInfo { depends_on: targets.iter().copied().map(name).collect(), ..node(own) })
+        Some(DependencyInfo { depends_on: targets.iter().copied().map(name).collect(), ..info(own) })
     };
     DependencyGraph::explore(name(edges[0].0), look_up(&name(edges[0].0)).unwrap(), look_up)
 }

@@ -1,5 +1,5 @@
-//! What an error of the API server means. Its reason decides, because one code covers opposite cases: a create
-//! gets 409 `AlreadyExists` if the object is stored, and 409 `Conflict` if admission gave up and stored nothing.
+//! Classifies errors of the API server by their reason. The status code is not enough: a create gets 409
+//! `AlreadyExists` if the object is stored, and 409 `Conflict` if admission failed and stored nothing.
 
 use kube::core::response::reason::{self, NOT_FOUND};
 
@@ -12,7 +12,7 @@ pub fn is_conflict(error: &kube::Error) -> bool {
     has_reason(error, reason::CONFLICT) || has_reason(error, reason::ALREADY_EXISTS)
 }
 
-/// What the API server said, if it refused the request as such, so that repeating it will not help.
+/// The API server's message, if it rejected the request itself, so that a retry will not help.
 pub fn refusal(error: &kube::Error) -> Option<&str> {
     let kube::Error::Api(status) = error else { return None };
     let is_refused = match status.reason.as_str() {
@@ -32,7 +32,7 @@ pub fn is_namespace_terminating(error: &kube::Error) -> bool {
     is_gone || details.causes.iter().any(|cause| cause.reason == "NamespaceTerminating")
 }
 
-/// Whether the cluster does not serve the kind. The answer then names no object, and may be plain text.
+/// True if the cluster does not serve the kind. The response then names no object, and may be plain text.
 pub fn is_kind_missing(error: &kube::Error) -> bool {
     let kube::Error::Api(status) = error else { return false };
     status.is_not_found() && status.details.as_ref().is_none_or(|details| details.name.is_empty())

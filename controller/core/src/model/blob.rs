@@ -1,4 +1,4 @@
-//! How a document names a blob.
+//! A document's reference to a blob.
 
 use std::fmt;
 
@@ -14,7 +14,7 @@ pub const CHUNK_BYTES: usize = 1_000_000;
 pub struct BlobRef {
     pub group: String,
     pub sha256: String,
-    /// How many Secrets hold the blob. Zero if it is inline, or is no longer needed.
+    /// How many Secrets hold the blob. Zero if it is inline or has been released.
     pub chunks: usize,
     /// The content of a small blob, which is stored in the document itself.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -53,7 +53,8 @@ impl fmt::Debug for BlobRef {
     }
 }
 
-/// The groups of all the blobs that a document names. It searches the stored form, so a new field cannot be missed.
+/// The groups of all the blobs that a document refers to. It searches the serialized form, so a new field cannot be
+/// missed.
 pub fn blob_groups(document: &impl Serialize) -> Vec<String> {
     let mut groups = Vec::new();
     collect_groups(&serde_json::json!(document), &mut groups);
@@ -79,7 +80,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_reference_is_found_wherever_it_stands() {
+    fn a_reference_is_found_at_any_depth() {
         let document =
             serde_json::json!({"new": [{"field": BlobRef::of("a", b"x")}], "old": BlobRef::of("b", b"y")});
         assert_eq!(blob_groups(&document), ["a", "b"]);

@@ -4,13 +4,13 @@ use belay_api::Reason;
 use belay_proto::shorten;
 use serde::{Deserialize, Serialize};
 
-/// Where tofu-controller cuts its messages.
+/// tofu-controller truncates its messages at the same length.
 const MAX_MESSAGE_BYTES: usize = 20_000;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct ConditionError {
     pub reason: Reason,
-    /// The cause and the way out.
+    /// The cause, and how to fix it.
     pub message: String,
 }
 
@@ -19,7 +19,7 @@ impl ConditionError {
         Self { reason, message: shorten(message.into(), MAX_MESSAGE_BYTES) }
     }
 
-    /// Whether only a person can end it.
+    /// True if retrying cannot help, and a person must act.
     pub fn stalls(&self) -> bool {
         use Reason::*;
         matches!(

@@ -11,11 +11,11 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 pub enum Error {
     /// A write lost a race and stored nothing. The controller reads again and decides again at once.
     Conflict,
-    /// The fault may pass by itself. The controller tries again with backoff.
+    /// The error may be transient. The controller retries with backoff.
     Retry(Cause),
-    /// The user has to fix something that the object refers to. The controller looks again at `spec.retryInterval`.
+    /// The user has to fix something that the object refers to. The controller retries after `spec.retryInterval`.
     Blocked(ConditionError),
-    /// Only a person can end it. The controller waits for a change.
+    /// A person must act. The controller waits for a change.
     Stalled(ConditionError),
 }
 
@@ -30,13 +30,13 @@ pub enum Cause {
     RunnerUnreachable(String),
     /// The runner is not in a state in which it can do what was asked.
     RunnerRefused(String),
-    /// A blob of the runner is past its size limit.
+    /// A blob from the runner exceeds its size limit.
     TooLarge(String),
-    /// Other objects have used up the memory for large data. This says nothing about the data.
+    /// Other objects have used up the memory budget. The data itself may be fine.
     OutOfMemory,
-    /// Other objects are comparing their code.
+    /// The limit on concurrent code comparisons is reached.
     CompareThrottled,
-    /// The Git server has not answered yet. After a long wait, this holds what to tell the user.
+    /// The Git server has not answered yet. After a long wait, this holds a message for the user.
     GitPollPending(Option<ConditionError>),
     Other(String),
 }
@@ -46,7 +46,7 @@ impl Error {
         Self::Retry(Cause::Other(format!("{cause:#}")))
     }
 
-    /// Fails with the error itself unless it is one for the user.
+    /// Returns the error for a condition. Any other error is passed on as `Err`.
     pub fn into_condition(self) -> Result<ConditionError> {
         match self {
             Self::Blocked(error) | Self::Stalled(error) => Ok(error),
@@ -62,7 +62,7 @@ impl Error {
         *self == Self::Retry(Cause::OutOfMemory)
     }
 
-    /// Says what failed, in front of the API server's message.
+    /// Prefixes the API server's message with the operation that failed.
     pub fn context(self, what: impl Display) -> Self {
         match self {
             Self::Retry(Cause::Api(cause)) => Self::Retry(Cause::Api(format!("{what}: {cause}"))),
@@ -165,7 +165,7 @@ mod tests {
     }
 
     #[test]
-    fn a_condition_stalls_only_if_a_person_must_end_it() {
+    fn a_condition_stalls_only_if_a_person_must_act() {
         assert!(matches!(ConditionError::new(Reason::InvalidSpec, "").into(), Error::Stalled(_)));
         assert!(matches!(ConditionError::new(Reason::ArtifactFailed, "").into(), Error::Blocked(_)));
     }

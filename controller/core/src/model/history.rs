@@ -7,11 +7,11 @@ use super::blob::BlobRef;
 use super::naming::sha256_hex;
 use super::state::{Location, Version};
 
-/// How long a history outlives its Secret and its object, an unrecovered journal its object, and the last version of a
-/// lineage the start of the next.
+/// How long data is retained: a history after its Secret and its object are deleted, an unrecovered journal after its
+/// object is deleted, and the last version of a lineage after the next lineage starts.
 pub const RETENTION: SignedDuration = SignedDuration::from_hours(7 * 24);
-const KEPT_VERSIONS: usize = 5;
-/// Past this, the earliest stay, so that a flood of new lineages cannot push one out.
+const MAX_VERSIONS: usize = 5;
+/// Beyond this limit no further lineage is retained, so that many new lineages cannot evict an earlier one.
 const MAX_RETAINED_LINEAGES: usize = 100;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -20,7 +20,7 @@ pub struct History {
     pub location: Location,
     /// Oldest first.
     pub versions: Vec<StateRevision>,
-    /// When the state's Secret was first found gone.
+    /// When the state's Secret was first found to be missing.
     pub missing_since: Option<Timestamp>,
 }
 
@@ -28,13 +28,13 @@ pub struct History {
 #[serde(rename_all = "camelCase")]
 pub struct StateRevision {
     pub version: Version,
-    /// Of the state file. The blob is that file, gzipped.
+    /// The checksum of the state file. The blob is that file, gzipped.
     pub sha256: String,
     pub blob: BlobRef,
-    /// The lock under which we wrote it. Empty for one that someone else wrote.
+    /// The id of the lock under which Belay wrote this version. Empty if someone else wrote it.
     pub lock_id: String,
     pub at: Timestamp,
-    /// Absent in versions that 775f34c wrote.
+    /// `None` in versions that 775f34c wrote.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub namespace_uid: Option<String>,
     /// True only if the state is known to have no resources.
@@ -61,16 +61,17 @@ impl History {
     }
 
     pub fn find(&self, sha256: &str) -> Option<&StateRevision> {
-        self.versions.iter().find(|kept| kept.sha256 == sha256)
+        self.versions.iter().find(|revision| revision.sha256 == sha256)
     }
 
-    /// The version `in_force` is never dropped: for a large state, this is its only copy.
-    pub fn add(&mut self, new: StateRevision, in_force: Option<&str>, now: Timestamp) {
+    /// Adds a version and drops the oldest ones. The version with the checksum `current` is never dropped, because
+    /// for a large state it is the only copy.
+    pub fn add(&mut self, new: StateRevision, current: Option<&str>, now: Timestamp) {
         self.missing_since = None;
-        self.versions.retain(|kept| kept.sha256 != new.sha256);
-        for kept in &mut self.versions {
-            if kept.is_continued_by(&new) || kept.retained_until.is_some_and(|until| until <= now) {
-                kept.retained_until = None;
+        self.versions.retain(|revision| revision.sha256 != new.sha256);
+        for revision in &mut self.versions {
+            if revision.is_continued_by(&new) || revision.retained_until.is_some_and(|until| until <= now) {
+                revision.retained_until = None;
             }
         }
         let has_room = self.retained() < MAX_RETAINED_LINEAGES;
@@ -83,17 +84,17 @@ impl History {
         }
         self.versions.push(StateRevision { retained_until: None, ..new });
 
-        let mut excess = (self.versions.len() - self.retained()).saturating_sub(KEPT_VERSIONS);
-        self.versions.retain(|kept| {
+        let mut excess = (self.versions.len() - self.retained()).saturating_sub(MAX_VERSIONS);
+        self.versions.retain(|revision| {
             let is_dropped =
-                excess > 0 && kept.retained_until.is_none() && Some(kept.sha256.as_str()) != in_force;
+                excess > 0 && revision.retained_until.is_none() && Some(revision.sha256.as_str()) != current;
             excess -= usize::from(is_dropped);
             !is_dropped
         });
     }
 
     fn retained(&self) -> usize {
-        self.versions.iter().filter(|kept| kept.retained_until.is_some()).count()
+        self.versions.iter().filter(|revision| revision.retained_until.is_some()).count()
     }
 }
 
@@ -105,11 +106,11 @@ mod tests {
     const DAY: i64 = 24 * 3600;
 
     fn sums(history: &History) -> Vec<&str> {
-        history.versions.iter().map(|kept| kept.sha256.as_str()).collect()
+        history.versions.iter().map(|revision| revision.sha256.as_str()).collect()
     }
 
     #[test]
-    fn history_is_bounded_and_keeps_the_version_in_force() {
+    fn history_is_bounded_and_keeps_the_current_version() {
         let mut history = History::new(location());
         for serial in [0, 1, 2, 3, 4, 5, 6, 6] {
             history.add(revision("n", "a", serial), Some("n-a0"), at(0));
@@ -134,14 +135,14 @@ mod tests {
     }
 
     #[test]
-    fn a_flood_of_lineages_is_bounded_and_pushes_out_no_earlier_one() {
+    fn retained_lineages_are_bounded_and_new_ones_evict_no_earlier_one() {
         let mut history = History::new(location());
         for lineage in 0..1000 {
             history.add(revision("n", &format!("{lineage}:"), 1), None, at(0));
         }
         assert_eq!(
             (sums(&history)[0], history.versions.len()),
-            ("n-0:1", MAX_RETAINED_LINEAGES + KEPT_VERSIONS)
+            ("n-0:1", MAX_RETAINED_LINEAGES + MAX_VERSIONS)
         );
     }
 }

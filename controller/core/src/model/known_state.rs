@@ -1,5 +1,5 @@
-//! What the record knows of states: the one that was applied, the one that the latest run used, and one that an earlier
-//! object left.
+//! What the record knows of states: the one that was applied, the one that the latest run used, and one that an
+//! earlier object left behind.
 
 use belay_proto::{RunStatus, shorten};
 use jiff::Timestamp;
@@ -20,12 +20,12 @@ pub struct KnownState {
     /// True only if the state is known to have no resources.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_empty: bool,
-    /// Absent for managed state, and until a runner has reported it.
+    /// `None` for managed state, and until a runner has reported it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub backend: Option<Backend>,
 }
 
-/// The runner's [`belay_proto::StateIdentity`]: where `init` led.
+/// The backend that `init` configured, from the runner's [`belay_proto::StateIdentity`].
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Backend {
     pub id: String,
@@ -36,11 +36,11 @@ pub struct Backend {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct UsedState {
     pub generation: i64,
-    /// A checksum of the fields of the spec that led there.
+    /// A checksum of the fields of the spec that selected the state.
     pub settings: String,
-    /// The keys under which it can have an owner.
+    /// The keys under which the state can have an owner.
     pub keys: Vec<String>,
-    /// The other object that owns it, as NAMESPACE/NAME.
+    /// The other object that owns the state, as NAMESPACE/NAME.
     pub owner: Option<String>,
     pub plan: Option<UsedPlan>,
 }
@@ -49,19 +49,19 @@ pub struct UsedState {
 #[serde(rename_all = "camelCase")]
 pub struct UsedPlan {
     pub has_changes: bool,
-    /// Of the state that it was made against.
+    /// The version of the state that the plan was made against.
     pub version: Option<Version>,
 }
 
-/// The latest version in the history of a managed state. It has resources.
+/// The latest version in the history of a managed state, which an earlier object left behind. It has resources.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct EarlierState {
     pub location: Location,
     pub version: Version,
-    /// As `belay state history` shows it.
+    /// The id that `belay state history` shows.
     pub id: String,
     pub at: Timestamp,
-    /// What a cluster administrator must do first, if the version was kept for an earlier namespace of this name.
+    /// What a cluster administrator must do first, if the version was stored for an earlier namespace of this name.
     pub consent: Option<String>,
 }
 
@@ -76,10 +76,11 @@ pub enum Resources {
 }
 
 impl KnownState {
-    /// What `init` recorded decides, where both sides know it.
+    /// True if this state is at the given location. The backends are compared if both are known, and otherwise the
+    /// identities.
     pub fn is_at(&self, identity: &str, backend: Option<&Backend>) -> bool {
         match self.backend.as_ref().zip(backend) {
-            Some((ours, theirs)) => ours.id == theirs.id,
+            Some((known, other)) => known.id == other.id,
             None => self.identity == identity,
         }
     }
@@ -93,7 +94,7 @@ impl KnownState {
         }
     }
 
-    /// Absent unless the runner has found a state in the user's own backend.
+    /// `None` unless the runner has found a state in the user's own backend.
     pub fn reported(identity: &str, status: &RunStatus) -> Option<Self> {
         Some(Self {
             identity: identity.to_owned(),
@@ -132,7 +133,7 @@ impl Record {
         self.known_state.iter().chain(&self.last_applied_state)
     }
 
-    /// The state that the kept inputs lead to.
+    /// The state of `last_applied_inputs`.
     pub fn applied_state(&self) -> Option<&KnownState> {
         self.known(&self.last_applied_inputs.as_ref()?.state_identity)
     }
@@ -165,7 +166,7 @@ impl Record {
         }
     }
 
-    /// For the write that permits an apply to that state.
+    /// Marks the state as not empty. Called for the write that permits an apply to that state.
     pub fn expect_resources(&mut self, state_identity: &str) {
         if let Some(known) = self.known_state.as_mut().filter(|known| known.identity == state_identity) {
             known.is_empty = false;

@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 
 const MAX_FIELD_BYTES: usize = 256;
 
-/// A lock as the engines describe it.
+/// A state lock, in the engines' format.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default, rename_all = "PascalCase")]
 pub struct LockInfo {

@@ -1,4 +1,4 @@
-//! The types that the rest of the core works on, and all that is stored.
+//! The types that the rest of the core works on, including everything that is stored.
 
 pub mod api_error;
 mod blob;

@@ -13,7 +13,7 @@ pub fn label_value(name: &str) -> String {
     fit(name, LABEL_LENGTH)
 }
 
-/// The same as tofu-controller's, since `path.cwd` can reach the state.
+/// The directory name that tofu-controller uses. It must match, because `path.cwd` can end up in the state.
 pub fn source_folder(namespace: &str, name: &str) -> String {
     fit(&format!("{namespace}-{name}"), FILE_NAME_LENGTH)
 }
@@ -24,26 +24,26 @@ pub fn run_name(name: &str, run_id: &str) -> String {
     format!("{}-{unique}", prefix(name, LABEL_LENGTH - 1 - unique.len()).replace('.', "-"))
 }
 
-/// Of one part of a readable plan. `name` may end in ".json".
+/// The name of one part of a readable plan. `name` may end in ".json".
 pub fn plan_name(workspace: &str, name: &str, chunk: Option<usize>) -> String {
     let whole =
         fit(&format!("tfplan-{}-{name}", workspace.to_lowercase().replace('_', "-")), 253 - "-99".len());
     chunk.map_or(whole.clone(), |chunk| format!("{whole}-{chunk}"))
 }
 
-/// As tofu-controller shortens it, since its tools select by it.
+/// Shortens a label value as tofu-controller does, because its tools select by that value.
 pub fn plan_label(text: &str) -> String {
     if text.len() <= LABEL_LENGTH { text.to_owned() } else { format!("{text:.46}-{:.16}", sha256_hex(text)) }
 }
 
 pub const RESCUE_PREFIX: &str = "belay-rescue-";
 
-/// Unique to one run, so that nobody can have prepared it.
+/// The name is unique to one run, so that nobody can create the namespace in advance.
 pub fn rescue_namespace(run_id: &str) -> String {
     format!("{RESCUE_PREFIX}{:.12}", run_id.replace('-', ""))
 }
 
-/// How a record names something that an object refers to.
+/// The KIND/NAME under which a record lists something that an object refers to.
 pub fn reference(kind: impl std::fmt::Debug, name: &str) -> String {
     format!("{kind:?}/{name}")
 }
@@ -97,23 +97,24 @@ mod tests {
     }
 
     #[test]
-    fn references_that_are_no_names_are_recognised() {
+    fn invalid_object_names_are_recognised() {
         for text in ["", "..", "../../kube-system/secrets/x", "a?watch=1", "a b", "Upper"] {
             assert!(!is_object_name(text), "{text}");
         }
     }
 
     proptest! {
-        #![proptest_config(seeded(512))]
-        #[test]
-        fn every_legal_name_gives_legal_distinct_names(stem in "([a-z0-9]{1,5}(\\.|-|--)){0,36}") {
-            let (one, other) = (format!("{stem}a"), format!("{stem}b"));
-            prop_assert!(is_object_name(&one));
-            prop_assert!(is_name_part(&label_value(&one)));
-            prop_assert_ne!(label_value(&one), label_value(&other));
-            let host = run_name(&one, ID);
-            prop_assert!(is_name_part(&host) && !host.contains('.'));
-            prop_assert!(source_folder(&"n".repeat(63), &one).len() <= 255);
+            #![proptest_config(seeded(512))]
+            #[test]
+            fn every_legal_name_gives_legal_distinct_names(stem in "([a-z0-9]{1,5}(\\.|-|--)){0,36}") {
+                let one = format!("{stem}a");
+    let other = format!("{stem}b");
+                prop_assert!(is_object_name(&one));
+                prop_assert!(is_name_part(&label_value(&one)));
+                prop_assert_ne!(label_value(&one), label_value(&other));
+                let host = run_name(&one, ID);
+                prop_assert!(is_name_part(&host) && !host.contains('.'));
+                prop_assert!(source_folder(&"n".repeat(63), &one).len() <= 255);
+            }
         }
-    }
 }

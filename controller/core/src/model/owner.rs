@@ -1,5 +1,5 @@
-//! Which object owns a state, and so may apply to it and destroy it. It counts while that object exists and its record
-//! has the key.
+//! The object that owns a state, and so may apply to it and destroy it. The ownership is valid while that object
+//! exists and its record has the state's key.
 
 use serde::{Deserialize, Serialize};
 

@@ -1,5 +1,5 @@
-//! All that the controller knows of one object. Each step is written here before it takes effect, so that a
-//! controller can die after any write and the next one carries on.
+//! Everything that the controller knows of one object. Each step is written here before it takes effect, so that a
+//! controller can crash after any write and the next one continues.
 
 use belay_api::UncertainChange;
 use jiff::Timestamp;
@@ -20,22 +20,23 @@ pub struct Record {
     pub name: String,
     pub uid: String,
     pub current: Option<Run>,
-    /// A run that left work behind. Until it is recovered, no other kind of run begins.
+    /// Set after a run has crashed. Until that run is recovered, no other kind of run starts.
     #[serde(rename = "wreck")]
     pub pending_recovery: Option<PendingRecovery>,
-    /// The latest run whose recovery was given up. Its journal and state are kept for a rescue by hand.
+    /// The latest run whose recovery was skipped. Its journal and state are kept for a manual recovery.
     pub skipped: Option<Run>,
     /// The latest run that ended, other than a recovery.
     pub last: Option<Run>,
     pub pending: Option<PendingPlan>,
-    /// Failures in a row, with the same inputs.
+    /// The number of consecutive failures with the same inputs.
     pub failures: u32,
-    /// The inputs of the latest run that succeeded or began to apply, for a destroy that has lost the live ones.
+    /// The inputs of the latest run that succeeded or began to apply. A destroy uses them if the live inputs are
+    /// gone.
     #[serde(rename = "kept")]
     pub last_applied_inputs: Option<Inputs>,
-    /// The state as we last saw it. A later one must descend from it.
+    /// The state that Belay last saw. A later state must descend from it.
     pub known_state: Option<KnownState>,
-    /// The same for the state of `kept`, while an edit that has not yet been applied leads to another.
+    /// The state of `last_applied_inputs`, while an unapplied edit selects another state.
     #[serde(rename = "keptState")]
     pub last_applied_state: Option<KnownState>,
     pub uncertain: Vec<UncertainChange>,
@@ -43,10 +44,10 @@ pub struct Record {
     pub status_history: StatusHistory,
     #[serde(rename = "desk", skip_serializing_if = "RequestLog::is_empty")]
     pub request_log: RequestLog,
-    /// Runs in a row that applied changes which no edit of the spec or the code had asked for.
+    /// The number of consecutive runs that applied changes without an edit of the spec or the code.
     #[serde(rename = "restlessRuns")]
     pub non_converging_runs: u32,
-    /// The key of the state that this object owns, or would own but for its `rival`.
+    /// The key of the state that this object owns, or would own if there were no `other_owner`.
     #[serde(rename = "claim")]
     pub state_key: Option<String>,
     /// The object that owns that state, as NAMESPACE/NAME.
@@ -56,7 +57,7 @@ pub struct Record {
     pub state_seen: Option<String>,
     /// The namespace's NetworkPolicies as they were before it began to terminate, if it had any.
     pub network_policies: Option<BlobRef>,
-    /// When the object was found gone, if its record is kept for the sake of a journal.
+    /// When the object was found to be deleted, if its record is kept for an unrecovered journal.
     pub gone_at: Option<Timestamp>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub comparison: Option<Comparison>,
@@ -65,31 +66,31 @@ pub struct Record {
     pub migration_state: Option<MigrationState>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub health: Option<Health>,
-    /// Of the latest wish to break the glass that a run was begun for.
+    /// The token of the latest break-glass request for which a run was started.
     #[serde(rename = "glassTicket", skip_serializing_if = "Option::is_none")]
     pub break_glass_token: Option<String>,
     /// The service account of the latest run, if it can read Belay's own Secrets.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub overprivileged_account: Option<String>,
-    /// Only between runs: the write that begins one takes it.
+    /// Set only between runs. The write that starts a run moves it into the run.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub warm: Option<WarmRunner>,
-    /// The ids of the latest locks that ended runs gave up, the latest first. A controller that is losing the object
-    /// to another may yet take one.
+    /// The ids of the locks that the latest finished runs released, newest first. A controller that is losing
+    /// leadership may still take one of them.
     #[serde(rename = "spentLocks", skip_serializing_if = "Vec::is_empty")]
     pub released_lock_ids: Vec<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub used_state: Option<UsedState>,
-    /// Set while this object has seen no state, and Belay has kept one from an earlier object.
+    /// Set while this object has seen no state, and the history has one from an earlier object.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub earlier_state: Option<EarlierState>,
-    /// The lineage of the last state that the user has said to go on without.
+    /// The lineage of the last state that the user gave up with `belay.dev/accept-state`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub dismissed_lineage: Option<String>,
-    /// The old copies that migrations have left, the latest last. They still name this object's resources.
+    /// The copies that state migrations have left behind, oldest first. They still list this object's resources.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub old_copies: Vec<KnownState>,
-    /// The keys that this object holds beside `claim`, to keep others from its resources.
+    /// The keys that this object holds besides `state_key`, so that no other object takes its resources.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub other_state_keys: Vec<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -105,13 +106,14 @@ pub struct Record {
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct MigrationState {
-    /// It has applied, and we have not yet seen its state.
+    /// True if tofu-controller has applied, and Belay has not seen the state yet.
     pub expects_state: bool,
-    /// Its old runner may still exist.
-    pub has_leftovers: bool,
+    /// True if tofu-controller's runner pod may still exist.
+    #[serde(rename = "hasLeftovers")]
+    pub may_have_old_runner: bool,
 }
 
-/// How many plans have been superseded since a run last came to an outcome, by cause.
+/// How many plans have been superseded since a run last had an outcome, by cause.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct SupersededPlans {
@@ -119,34 +121,34 @@ pub struct SupersededPlans {
     pub by_pod_references: u32,
 }
 
-/// Of the files that a run used with those of later inputs.
+/// The result of comparing the files that a run used with those of later inputs.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Comparison {
-    /// Its id.
+    /// The id of the run.
     pub run: String,
     pub fingerprint: String,
     pub revision: String,
     pub is_same: bool,
 }
 
-/// What the health checks last found.
+/// The latest result of the health checks.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Health {
     /// Changes with the checks, and with each apply.
     #[serde(rename = "subject")]
     pub checks_hash: String,
-    /// Changes with an edit or a request, either of which is worth another try at once.
+    /// Changes with each edit or reconcile request. Either one retries failed checks at once.
     #[serde(rename = "occasion")]
     pub attempt_key: String,
     pub failure: Option<String>,
 }
 
-/// A plan that waits for approval. It is taken off the record by the write that permits its apply.
+/// A plan that waits for approval. The write that permits its apply removes it from the record.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct PendingPlan {
     pub run: Run,
-    /// Of the latest inputs that were found to have the same code as the run's.
+    /// The fingerprint of the latest inputs that were found to have the same code as the run's.
     pub fingerprint: String,
     pub revision: String,
 }
@@ -156,7 +158,7 @@ pub struct PendingPlan {
 pub struct PendingRecovery {
     #[serde(rename = "dead")]
     pub crashed_run: Run,
-    /// Its host, and those of recoveries that may have left a lock in their turn.
+    /// The host of the crashed run, and the hosts of recoveries that may also have left a lock.
     #[serde(rename = "deadHosts")]
     pub crashed_hosts: Vec<String>,
     pub last_attempt: Option<Run>,
@@ -207,12 +209,12 @@ impl Record {
         self.released_lock_ids.truncate(RELEASED_LOCK_IDS);
     }
 
-    /// Whether a lock is ours, and has nothing behind it.
+    /// True if the lock belongs to one of this object's finished runs or requests, and so is safe to release.
     pub fn is_stale_own_lock(&self, lock_id: &str) -> bool {
         self.request_log.is_stale_own_lock(lock_id) || self.released_lock_ids.iter().any(|id| id == lock_id)
     }
 
-    /// Where the managed states are that this object may yet need.
+    /// The locations of the managed states that this object may still need.
     pub fn locations(&self) -> impl Iterator<Item = &Location> {
         let runs = self
             .current

@@ -1,4 +1,4 @@
-//! The part of a record that serves users' requests.
+//! The part of a record that tracks users' requests.
 
 use belay_api::request::{Response, ShownPlan};
 use jiff::Timestamp;
@@ -7,35 +7,35 @@ use serde::{Deserialize, Serialize};
 use super::blob::BlobRef;
 use super::state::{Location, Version};
 
-const REMEMBERED_IDS: usize = 50;
+const MAX_CLOSED_IDS: usize = 50;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct RequestLog {
-    /// Set before the lock is taken, and cleared by the write that answers.
+    /// Set before the lock is taken, and cleared by the write that stores the response.
     #[serde(rename = "writing")]
     pub pending_write: Option<PendingStateWrite>,
-    /// Oldest first. Each stays until its annotation goes.
+    /// Oldest first. Each stays until its annotation is removed.
     #[serde(rename = "answered")]
     pub completed: Vec<CompletedRequest>,
-    /// The ids of the latest requests before those, so that an annotation which is put back does nothing.
+    /// The ids of the latest closed requests, so that an annotation which is added again does nothing.
     pub closed: Vec<String>,
     /// The latest plan that had changes.
     pub plan: Option<TextPlan>,
-    /// While this is set, every run with the trigger `Command` is a step of it.
+    /// While this is set, every run with the trigger `Command` is a step of the migration.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub migration: Option<Migration>,
 }
 
-/// A copy of the applied state to where the spec now leads.
+/// A request to copy the applied state to the location that the spec now selects.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Migration {
-    /// Of the request.
+    /// The id of the request.
     pub id: String,
-    /// Gzipped. Absent until it has been read.
+    /// The gzipped state. `None` until it has been read.
     pub state: Option<BlobRef>,
-    /// The id of the run that read it, if it came from the user's own backend.
+    /// The id of the run that read the state, if it came from the user's own backend.
     pub read_by: Option<String>,
 }
 
@@ -81,18 +81,19 @@ impl RequestLog {
         self.completed.iter().map(|it| it.response.clone()).collect()
     }
 
-    pub fn has_dealt_with(&self, id: &str) -> bool {
+    pub fn has_handled(&self, id: &str) -> bool {
         self.completed.iter().any(|it| it.response.id == id) || self.closed.iter().any(|closed| closed == id)
     }
 
-    /// A write that takes the lock can fail for us, be answered as failed, and only then take effect.
+    /// True if the lock belongs to a request that is already handled. The write that takes a lock can time out, be
+    /// reported as failed, and take effect later.
     pub fn is_stale_own_lock(&self, lock_id: &str) -> bool {
-        lock_id.strip_prefix(PendingStateWrite::LOCK_PREFIX).is_some_and(|id| self.has_dealt_with(id))
+        lock_id.strip_prefix(PendingStateWrite::LOCK_PREFIX).is_some_and(|id| self.has_handled(id))
     }
 
     pub fn close(&mut self, id: &str) {
         self.completed.retain(|it| it.response.id != id);
         self.closed.insert(0, id.to_owned());
-        self.closed.truncate(REMEMBERED_IDS);
+        self.closed.truncate(MAX_CLOSED_IDS);
     }
 }

@@ -1,4 +1,4 @@
-//! One run, as the record has it.
+//! One run, as it is stored in the record.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -16,7 +16,7 @@ use super::state::{Location, Version};
 #[serde(rename_all = "camelCase")]
 pub struct Run {
     pub id: String,
-    /// Of the TerraformRun.
+    /// The name of the TerraformRun.
     pub name: String,
     #[serde(rename = "purpose")]
     pub kind: RunKind,
@@ -25,7 +25,7 @@ pub struct Run {
     pub requested_at: Option<String>,
     pub created_at: Timestamp,
     pub inputs: Inputs,
-    /// A recovery inherits the dead run's lock, so that nobody can use the state in between.
+    /// A recovery inherits the crashed run's lock, so that nobody can use the state in between.
     pub lock_id: String,
     pub stage: Stage,
     /// The checksum of the managed state that the run started from.
@@ -33,9 +33,10 @@ pub struct Run {
     pub changes: Option<Changes>,
     /// Stored before the apply is permitted.
     pub plan: Option<BlobRef>,
-    /// While set, no lease is granted. It is unique, so that a wait for one mark never counts for another.
+    /// While this is set, no lease is granted. It is unique, so that the time waited for one mark never counts for
+    /// another.
     pub takeover_mark: Option<String>,
-    /// Why we stop the run. It is the verdict if the stop cuts the run short.
+    /// Why the controller is stopping the run. It becomes the run's result if the stop interrupts the run.
     #[serde(rename = "halt")]
     pub stop_reason: Option<ConditionError>,
     #[serde(rename = "placement", default)]
@@ -46,27 +47,27 @@ pub struct Run {
     /// Stored before the runner is told that its plan must wait.
     #[serde(rename = "parked")]
     pub saved_plan: Option<SavedPlan>,
-    /// Those of the source that the module uses, once it has ended. Empty where they are not known.
+    /// The source directories that the module uses. Empty until the run has ended, or if they are not known.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub folders: Vec<String>,
-    /// Set if its runner may stay for the next run: a checksum of all that the pod is made from.
+    /// A checksum of everything that the pod is made from. Set only if the runner may stay for the next run.
     #[serde(rename = "recipe", skip_serializing_if = "Option::is_none")]
     pub pod_spec_hash: Option<String>,
-    /// In place of a pod of its own.
+    /// The warm runner that the run uses instead of a new pod.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub warm: Option<WarmRunner>,
-    /// Where `init` led, for the user's own backend. Stored before the apply is permitted, so that a recovery can
-    /// require the same.
+    /// The user's own backend, as `init` configured it. It is stored before the apply is permitted, so that a
+    /// recovery can require the same backend.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub backend: Option<Backend>,
 }
 
-/// A runner that has stayed after a run.
+/// A runner pod that is kept after a run, for the next run.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct WarmRunner {
     pub pod: String,
-    /// The id that its certificate names.
+    /// The id of its first run, which its certificate names.
     pub first_run: String,
     /// How many runs it has had.
     #[serde(rename = "turn")]
@@ -82,30 +83,31 @@ pub struct WarmRunner {
 #[serde(rename_all = "camelCase")]
 pub struct SavedPlan {
     pub plan: BlobRef,
-    /// Those of the source that the module uses.
+    /// The source directories that the module uses.
     pub folders: Vec<String>,
-    /// Of the user's own backend.
+    /// The version of the state, if it is in the user's own backend.
     pub state_version: Option<Version>,
-    /// What `approvePlan` said before the plan was shown.
+    /// The value of `approvePlan` before the plan was shown.
     pub approval: String,
 }
 
-/// What a run's pod is made from, and where.
+/// What a run's pod is made from, and in which namespace it runs.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub enum PodSource {
     #[default]
     Live,
-    /// From the copy in its inputs, in the object's namespace.
+    /// From the [`PodSnapshot`] in the run's inputs, in the object's namespace.
     Copy,
-    /// From that copy, in a namespace of its own.
+    /// From that snapshot, in a rescue namespace.
     Rescue,
 }
 
-/// What was live when a run began, whether or not it used that. A change is worth a retry at once.
+/// The live inputs when a run began, whether or not the run used them. If they change, a failed run is retried at
+/// once.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct ObservedInputs {
     pub fingerprint: Option<String>,
-    /// Covers all but the code: the other inputs, and where the pod gets its credentials from.
+    /// Covers everything but the code: the other inputs, and the sources of the pod's credentials.
     #[serde(rename = "setting")]
     pub config_hash: Option<String>,
     /// What a pod would refer to, as KIND/NAME, each with a checksum.
@@ -121,7 +123,7 @@ pub enum RunKind {
     /// A plan whose changes are reported as drift.
     #[serde(rename = "Report")]
     DriftOnly,
-    /// No plan: the pod is held for a person.
+    /// Makes no plan, and keeps the pod running for a person to work in.
     #[serde(rename = "Hold")]
     BreakGlass,
 }
@@ -134,7 +136,7 @@ impl RunKind {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Stage {
-    /// The pod may not exist. The runner has been told nothing.
+    /// The pod may not exist yet. The runner has not been started.
     Launching,
     /// The runner may have been started, and so may hold a lock.
     Started,
@@ -151,23 +153,23 @@ pub struct Inputs {
     pub fingerprint: String,
     pub revision: String,
     pub code_digest: String,
-    /// Changes when the inputs lead to another state.
+    /// Changes when the inputs select another state.
     pub state_identity: String,
-    /// Where the managed state is. Absent for the user's own backend.
+    /// The location of the managed state. `None` for the user's own backend.
     pub location: Option<Location>,
     pub source: BlobRef,
     pub bundle: BlobRef,
     /// The Secrets, ConfigMaps and service account that existed, as KIND/NAME.
     #[serde(default)]
     pub references: BTreeSet<String>,
-    /// Whether they ask for a destroy, by `spec.destroy`.
+    /// The value of `spec.destroy`.
     #[serde(default)]
     pub destroy: bool,
     /// Set once the runner has answered.
     pub pod: Option<PodSnapshot>,
 }
 
-/// What it takes to make a run's pod again after all that it referred to is gone.
+/// What is needed to recreate a run's pod after everything that it referred to is deleted.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct PodSnapshot {
@@ -175,7 +177,7 @@ pub struct PodSnapshot {
     /// A checksum of the parts of the template that can hold credentials.
     pub credentials: String,
     pub service_account: Option<String>,
-    /// What shows that the pod had credentials which cannot be copied.
+    /// A description of the pod's cloud identity, if it had one. Such credentials cannot be copied.
     pub cloud_identity: Option<String>,
 }
 
@@ -200,13 +202,13 @@ pub enum RunResult {
     Succeeded,
     Failed(ConditionError),
     Locked(LockInfo),
-    /// Overtaken by a change before it began to apply. It counts neither as success nor as failure.
+    /// A change made the run obsolete before it began to apply. This counts neither as success nor as failure.
     #[serde(rename = "Withdrawn")]
     Superseded,
 }
 
 impl Run {
-    /// Also the name of its host and of its TLS Secret.
+    /// The name of the pod, which is also the name of its host and of its TLS Secret.
     pub fn pod(&self) -> &str {
         self.warm.as_ref().map_or(&self.name, |warm| &warm.pod)
     }
@@ -243,18 +245,18 @@ impl Run {
         self.outcome().is_some_and(|outcome| outcome.result == RunResult::Succeeded && !outcome.left_changes)
     }
 
-    pub fn problem(&self) -> Option<&ConditionError> {
+    pub fn error(&self) -> Option<&ConditionError> {
         match self.result()? {
-            RunResult::Failed(problem) => Some(problem),
+            RunResult::Failed(error) => Some(error),
             _ => None,
         }
     }
 
     pub fn failed_with(&self, reason: Reason) -> bool {
-        self.problem().is_some_and(|problem| problem.reason == reason)
+        self.error().is_some_and(|error| error.reason == reason)
     }
 
-    /// Lets go of the plans and the errored state, which nothing reads from a completed run.
+    /// Releases the blobs of the plans and of the errored state, which are never read from a completed run.
     pub fn release_blobs(&mut self) {
         self.plan.iter_mut().for_each(BlobRef::release);
         self.saved_plan.iter_mut().for_each(|saved| saved.plan.release());

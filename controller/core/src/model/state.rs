@@ -1,4 +1,4 @@
-//! A state file, its version, and where a managed state is stored.
+//! A state file, its version, and the location of a managed state.
 
 use std::collections::BTreeMap;
 
@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::naming::sha256_hex;
 
-/// A lineage is a UUID, but anyone who can write the state can make it longer than a record.
+/// A lineage is normally a UUID, but anyone who can write the state can make it too long for a record.
 const MAX_LINEAGE_BYTES: usize = 256;
 
 /// Selects the Secrets and Leases of the `kubernetes` backend.
@@ -19,7 +19,7 @@ pub struct Location {
     pub namespace: String,
     pub workspace: String,
     pub suffix: String,
-    /// The user's. They are no part of the state's identity.
+    /// The user's labels. They are not part of the state's identity.
     pub labels: BTreeMap<String, String>,
 }
 
@@ -36,16 +36,16 @@ impl Location {
         format!("{}/{}", self.namespace, self.secret_name())
     }
 
-    /// Terraform finds the state by these labels, and takes it for empty without them.
+    /// Terraform finds the state by these labels, and treats it as empty without them.
     pub fn all_labels(&self) -> BTreeMap<String, String> {
-        let ours = [
+        let backend_labels = [
             ("tfstate", "true"),
             ("tfstateSecretSuffix", &self.suffix),
             ("tfstateWorkspace", &self.workspace),
             ("app.kubernetes.io/managed-by", "terraform"),
         ];
         let mut labels = self.labels.clone();
-        labels.extend(ours.map(|(key, value)| (key.to_owned(), value.to_owned())));
+        labels.extend(backend_labels.map(|(key, value)| (key.to_owned(), value.to_owned())));
         labels
     }
 }
@@ -61,7 +61,7 @@ impl Version {
         StateVersion::from(self.clone()).descends_from(&earlier.clone().into())
     }
 
-    /// Absent where the runner found no state.
+    /// `None` if the runner found no state.
     pub fn found(StateVersion { lineage, serial }: StateVersion) -> Option<Self> {
         (!lineage.is_empty()).then(|| Self { lineage: shorten(lineage, MAX_LINEAGE_BYTES), serial })
     }
@@ -79,13 +79,13 @@ impl std::fmt::Display for Version {
     }
 }
 
-/// A state file, and the little that the controller reads from it.
+/// A state file, and the few fields that the controller reads from it.
 #[derive(Clone)]
 pub struct State {
     pub content: Bytes,
     pub sha256: String,
     pub version: Version,
-    /// Whether there is nothing to destroy. False also where encryption hides the answer.
+    /// True if there is nothing to destroy. Always false for an encrypted state.
     pub is_empty: bool,
 }
 

@@ -17,11 +17,11 @@ pub enum Step {
     Acknowledge,
     AcceptState,
     SkipRecovery,
-    /// Frees someone else's lock on managed state, as the spec asks.
+    /// Releases someone else's lock on managed state, as the spec asks.
     BreakLease(Location, LockInfo),
-    /// Forgets the pending plan, so that a new one is made.
+    /// Discards the pending plan, so that a new one is made.
     DropPlan,
-    /// Finds out whether the pending plan stands with the code as it is now.
+    /// Checks whether the pending plan is still valid for the current code.
     CompareCode,
     /// Finds out whether the code has changed in any file that the last run used.
     CompareCommit,
@@ -32,13 +32,13 @@ pub enum Step {
     RemoveFinalizer,
 
     CreatePod,
-    /// Lets the run have a pod of its own.
+    /// Discards the run's warm runner, so that the run gets a new pod.
     DiscardWarmRunner,
     Start,
-    /// Has the webhooks asked, and tells the runner what they say.
+    /// Calls the webhooks, and sends their decision to the runner.
     Review,
     PermitApply(Box<RunStatus>),
-    /// Stores the plan for approval, and has the runner finish.
+    /// Stores the plan for approval, and tells the runner to finish.
     SavePendingPlan(Box<RunStatus>),
     /// Records why the run is about to be stopped.
     RecordStopReason(ConditionError),
@@ -46,15 +46,15 @@ pub enum Step {
         reason: &'static str,
         within: Option<Duration>,
     },
-    /// Has the kubelet end a runner that has outlasted its own stop.
+    /// Deletes the pod of a runner that has not exited by its stop deadline.
     KillPod,
-    /// Frees someone else's lock on the user's own backend, as the spec asks.
+    /// Releases someone else's lock on the user's own backend, as the spec asks.
     BreakLockThroughRunner(LockInfo),
     /// Stores the result of a runner that has finished.
     StoreResult(Box<RunStatus>, Option<LockInfo>),
     MarkForTakeover,
     CancelTakeover,
-    /// Ends a run that has no result to collect.
+    /// Ends a run whose runner will report no result.
     End(RunResult),
     CleanUp,
 
@@ -70,7 +70,7 @@ pub struct RunRequest {
     pub location: Option<Location>,
     pub pod_source: PodSource,
     pub observed: ObservedInputs,
-    /// For a recovery that is better skipped than waited for.
+    /// True for a recovery that is skipped if it cannot start.
     pub is_best_effort: bool,
 }
 
@@ -78,26 +78,27 @@ pub struct RunRequest {
 pub enum InputsSource {
     Live,
     Stored(Box<Inputs>),
-    /// The stored code and variables, with the live settings of the same backend, and the live ways to modules.
+    /// The stored code and variables, with the live settings of the same backend and the live credentials for
+    /// modules.
     StoredWithLiveCredentials(Box<Inputs>),
 }
 
 /// Why nothing more can be done now. Status is derived from this.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Wait {
-    /// A run is going well.
+    /// A run is making progress.
     Progressing(&'static str),
-    /// A run waits for something that is on its way.
+    /// A run waits for something that is expected to happen.
     WaitingFor(ConditionError),
-    /// A run is held up.
+    /// A run is not making progress.
     Degraded(ConditionError),
-    /// With its place in the queue, from 1.
+    /// A run waits for a slot. The number is its position in the queue, from 1.
     Queued(Trigger, usize),
     Blocked(ConditionError),
     Locked(LockInfo),
-    /// The last outcome stands until then.
+    /// Nothing is due until this time.
     IdleUntil(Timestamp),
-    /// For the pending plan.
+    /// The pending plan waits for approval.
     Approval,
     Suspended,
 }

@@ -1,7 +1,7 @@
-//! Which plans may be applied, and what becomes of one that waits.
+//! Which plans are approved, and what happens to a pending plan.
 //!
-//! An id is made from the run that planned, so it names one saved plan and never another. It stands only while the
-//! code, the inputs and the state that the plan was made from do.
+//! A plan id is derived from the run that planned, so it names exactly one saved plan. The plan is valid only while
+//! the code, the inputs and the state that it was made from are unchanged.
 
 use belay_api::{Changes, Reason, Trigger};
 
@@ -13,65 +13,75 @@ use crate::model::{
 use crate::spec::{Approval, DesiredSpec, Due, Schedule};
 
 const ID_DIGITS: usize = 12;
-const OLD_ID_DIGITS: usize = 10;
-const FEWEST_DIGITS: usize = 7;
+const TOFU_CONTROLLER_ID_DIGITS: usize = 10;
+const MIN_DIGITS: usize = 7;
 
 pub fn plan_id(run: &Run) -> String {
     format!("plan-{:.ID_DIGITS$}", sha256_hex(&run.id))
 }
 
 /// tofu-controller's id for any plan of a revision.
-fn old_id(revision: &str) -> Option<String> {
+fn tofu_controller_id(revision: &str) -> Option<String> {
     let (reference, hash) = match revision.split_once('@') {
         Some((reference, digest)) => (reference, digest.split_once(':')?.1),
         None => match revision.split_once('/').filter(|(_, hash)| !hash.contains('/')) {
             Some(parts) => parts,
-            None => return Some(format!("plan-{}", revision.get(..OLD_ID_DIGITS)?)),
+            None => return Some(format!("plan-{}", revision.get(..TOFU_CONTROLLER_ID_DIGITS)?)),
         },
     };
-    Some(format!("plan-{reference}-{}", hash.get(..OLD_ID_DIGITS)?))
+    Some(format!("plan-{reference}-{}", hash.get(..TOFU_CONTROLLER_ID_DIGITS)?))
 }
 
-/// Whether `text` is `id`, which ends in that many digits, or enough of it.
-fn names(text: &str, id: &str, digits: usize) -> bool {
-    text.len() + digits >= id.len() + FEWEST_DIGITS
+/// True if `text` is `id` or a long enough prefix of it. `id` ends in `digits` digits.
+fn matches_id(text: &str, id: &str, digits: usize) -> bool {
+    text.len() + digits >= id.len() + MIN_DIGITS
         && id.get(..text.len()).is_some_and(|start| start.eq_ignore_ascii_case(text))
 }
 
 /// The id under which the plan is approved, if it is.
 pub fn approved_as(pending: &PendingPlan, desired: &DesiredSpec, record: &Record) -> Option<String> {
-    let (text, id) = (desired.approval.text(), plan_id(&pending.run));
+    let text = desired.approval.text();
+    let id = plan_id(&pending.run);
     let Changes { destroy, .. } = pending.run.changes?;
-    if desired.approval.is_implied(destroy) || names(text, &id, ID_DIGITS) {
+    if desired.approval.is_implied(destroy) || matches_id(text, &id, ID_DIGITS) {
         return Some(id);
     }
-    // It fits every plan of its commit, so it counts only if it is news, and only once.
-    let is_news = pending.run.saved_plan.as_ref().is_some_and(|saved_plan| saved_plan.approval != text);
-    old_id(&pending.revision)
-        .filter(|old| names(text, old, OLD_ID_DIGITS) && is_news && !is_spent(old, desired, record))
+    // tofu-controller's id matches every plan of its commit, so it counts only once, and only if it was set after the
+    // plan.
+    let is_newly_set = pending.run.saved_plan.as_ref().is_some_and(|saved_plan| saved_plan.approval != text);
+    tofu_controller_id(&pending.revision).filter(|old| {
+        matches_id(text, old, TOFU_CONTROLLER_ID_DIGITS) && is_newly_set && !is_used(old, desired, record)
+    })
 }
 
-fn is_spent(text: &str, desired: &DesiredSpec, record: &Record) -> bool {
-    let mut spent = record.status_history.applied_plans.iter().chain(&desired.last_applied_plan);
-    spent.any(|id| id.get(..text.len()).is_some_and(|start| start.eq_ignore_ascii_case(text)))
+fn is_used(text: &str, desired: &DesiredSpec, record: &Record) -> bool {
+    let mut used = record.status_history.applied_plans.iter().chain(&desired.last_applied_plan);
+    used.any(|id| id.get(..text.len()).is_some_and(|start| start.eq_ignore_ascii_case(text)))
 }
 
-/// Why what `approvePlan` says approves nothing. An id that has done its work is no news, unless it is set anew.
+/// Why the value of `approvePlan` does not approve the pending plan. An id that was already used is not reported,
+/// unless it was set again.
 pub fn refusal(pending: &PendingPlan, desired: &DesiredSpec, record: &Record) -> Option<ConditionError> {
-    let (text, saved_plan) = (desired.approval.text(), pending.run.saved_plan.as_ref()?);
-    let cause = match (is_spent(text, desired, record), saved_plan.approval == text) {
-        _ if text.is_empty() || text.starts_with("replan") => return None,
-        (true, true) => return None,
-        (true, false) => "it has been used, and an id approves one apply",
-        (false, _) if !text.to_lowercase().starts_with("plan-") => {
-            "it is neither a plan's id nor auto, non-destructive or disable"
+    let text = desired.approval.text();
+    let saved_plan = pending.run.saved_plan.as_ref()?;
+    if text.is_empty() || text.starts_with("replan") {
+        return None;
+    }
+    let was_set_before_plan = saved_plan.approval == text;
+    let cause = if is_used(text, desired, record) {
+        if was_set_before_plan {
+            return None;
         }
-        (false, true) if old_id(&pending.revision).is_some_and(|old| names(text, &old, OLD_ID_DIGITS)) => {
-            "it names a commit, and was set before this plan was made"
-        }
-        (false, _) => {
-            "it does not name the pending plan. A plan is superseded when its code, its inputs or the state change"
-        }
+        "it has been used, and an id approves one apply"
+    } else if !text.to_lowercase().starts_with("plan-") {
+        "it is neither a plan's id nor auto, non-destructive or disable"
+    } else if was_set_before_plan
+        && tofu_controller_id(&pending.revision)
+            .is_some_and(|old| matches_id(text, &old, TOFU_CONTROLLER_ID_DIGITS))
+    {
+        "it names a commit, and was set before this plan was made"
+    } else {
+        "it does not name the pending plan. A plan is superseded when its code, its inputs or the state change"
     };
     Some(ConditionError::new(
         Reason::ApprovalRefused,
@@ -79,7 +89,7 @@ pub fn refusal(pending: &PendingPlan, desired: &DesiredSpec, record: &Record) ->
     ))
 }
 
-/// For an object that has a plan pending.
+/// The next step of an object that has a pending plan.
 pub fn next(
     observation: &IdleObservation<'_>,
     pending: &PendingPlan,
@@ -87,9 +97,10 @@ pub fn next(
     schedule: &Schedule,
 ) -> Result<Step, ConditionError> {
     let IdleObservation { desired, record, pod_references, now, .. } = observation;
-    let (run, id) = (&pending.run, approved_as(pending, desired, record));
+    let run = &pending.run;
+    let id = approved_as(pending, desired, record);
     let text = desired.approval.text();
-    // An attempt that failed before the apply has not used the plan up.
+    // An attempt that failed before the apply has not used the plan.
     let attempt = record.last.as_ref().filter(|last| last.id != run.id);
     let is_requested = desired.has_request_since(attempt.or(Some(run)));
     let wants_another = is_requested
@@ -97,11 +108,11 @@ pub fn next(
         || (text.starts_with("replan")
             && run.saved_plan.as_ref().is_some_and(|saved_plan| saved_plan.approval != text));
     let needs_approval = desired.run_kind == RunKind::Apply && desired.approval != Approval::Auto;
-    // An approval that comes with such a wish goes first, once.
-    let gives_way = id.is_none() || (attempt.is_some() && is_requested);
+    // If an approval and a request for a new plan arrive together, the approved plan is tried once first.
+    let may_drop = id.is_none() || (attempt.is_some() && is_requested);
     if !needs_approval
         || run.observed.config_hash != observation.observed_inputs().config_hash
-        || (wants_another && gives_way)
+        || (wants_another && may_drop)
     {
         return Ok(Step::DropPlan);
     }
@@ -140,9 +151,9 @@ mod tests {
             ("main/b8e362c206e3d0cbb7ed", "plan-main-b8e362c206"),
             ("sha256:c3ab8ff13720e8ad", "plan-sha256:c3a"),
         ] {
-            assert_eq!(old_id(revision).unwrap(), id);
+            assert_eq!(tofu_controller_id(revision).unwrap(), id);
         }
-        assert_eq!([old_id("short"), old_id("main@sha1:1")], [None, None]);
+        assert_eq!([tofu_controller_id("short"), tofu_controller_id("main@sha1:1")], [None, None]);
     }
 
     #[test]
@@ -156,7 +167,7 @@ mod tests {
             "",
         ];
         assert_eq!(
-            named.map(|text| names(text, "plan-main-b8e362c206", 10)),
+            named.map(|text| matches_id(text, "plan-main-b8e362c206", 10)),
             [true, true, false, false, false, false]
         );
     }

@@ -1,4 +1,5 @@
-//! Whether new code calls for a run. It does not if the last run left nothing to do, and none of its files has changed.
+//! Whether new code needs a run. It does not if the last run left nothing to do, and none of that run's files has
+//! changed.
 
 use super::idle::{IdleObservation, InputsSummary};
 use crate::model::{Comparison, Record};
@@ -6,12 +7,12 @@ use crate::model::{Comparison, Record};
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum InputsChange {
     Same,
-    /// Only the code is another, and its files have not been compared.
+    /// Only the code differs, and its files have not been compared yet.
     Uncompared,
     Changed,
 }
 
-/// How the live inputs stand to those of the last run.
+/// Compares the live inputs with those of the last run.
 pub fn classify_inputs(observation: &IdleObservation<'_>, live: &InputsSummary) -> InputsChange {
     let Some(last) = &observation.record.last else { return InputsChange::Changed };
     let is_settled = last.left_nothing_to_do();
@@ -23,7 +24,8 @@ pub fn classify_inputs(observation: &IdleObservation<'_>, live: &InputsSummary) 
                 InputsChange::Changed
             }
         }
-        // After a comparison, even a return to the last run's own commit takes one, for status to name it.
+        // After a comparison, even a return to the last run's own commit needs a new one, so that status names that
+        // commit.
         None if last.inputs.fingerprint == live.fingerprint => InputsChange::Same,
         _ if is_settled
             && !last.folders.is_empty()
@@ -36,7 +38,7 @@ pub fn classify_inputs(observation: &IdleObservation<'_>, live: &InputsSummary) 
     }
 }
 
-/// A later revision than its own for which the last run stands.
+/// The later revision that needed no run, because its files are the same as those of the last run.
 pub fn skipped_revision(record: &Record) -> Option<&str> {
     let compared = comparison(record).filter(|compared| compared.is_same)?;
     (compared.revision != record.last.as_ref()?.inputs.revision).then_some(&compared.revision)

@@ -1,5 +1,5 @@
-//! Which state a run must start from. A run that took a missing, older or other state at its word would create
-//! everything a second time.
+//! Checks that a run starts from the right state. A run that trusted a missing, older or unrelated state would create
+//! every resource a second time.
 
 use belay_api::names::ACCEPT_STATE_ANNOTATION;
 use belay_api::{Reason, Trigger};
@@ -14,15 +14,15 @@ use crate::spec::DesiredSpec;
 /// The state that a run's state must descend from.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Expected<'a> {
-    /// This object has seen it, though perhaps somewhere else than the spec now says.
+    /// This object has seen the state, though perhaps at another location than the spec now selects.
     Known(&'a KnownState),
-    /// An earlier object left it.
+    /// An earlier object left the state behind.
     Earlier(&'a EarlierState),
 }
 
-/// What is where the run's inputs lead.
+/// The state at the location that the run's inputs select.
 pub struct FoundState<'a> {
-    /// As in [`crate::store::record::Inputs::state_identity`].
+    /// As in [`crate::model::Inputs::state_identity`].
     pub identity: &'a str,
     pub backend: Option<&'a Backend>,
     pub version: Option<&'a Version>,
@@ -50,7 +50,8 @@ pub fn expected<'a>(record: &'a Record, identity: &str, kind: RunKind) -> Option
     seen_there.or(applied).map(Expected::Known).or(earlier.map(Expected::Earlier))
 }
 
-/// For a run on the user's own backend. A request reads whatever is there, but for the source of a migration.
+/// The expected state for a run on the user's own backend. A command run accepts any state, unless it reads the
+/// source of a migration.
 pub fn expected_by<'a>(record: &'a Record, run: &Run) -> Option<Expected<'a>> {
     let reads_for_migration =
         record.request_log.migration.as_ref().is_some_and(|migration| migration.state.is_none());
@@ -58,7 +59,7 @@ pub fn expected_by<'a>(record: &'a Record, run: &Run) -> Option<Expected<'a>> {
     expected(record, &run.inputs.state_identity, run.kind).filter(|_| is_checked)
 }
 
-/// The state that this object has applied, if it owns that and it has resources.
+/// The state that this object has applied, if the object owns it and it has resources.
 fn owned_resources(record: &Record) -> Option<&KnownState> {
     record.applied_state().filter(|applied| !applied.is_empty && record.other_owner.is_none())
 }
@@ -99,10 +100,11 @@ pub fn check(record: &Record, expected: Expected<'_>, found: &FoundState<'_>) ->
     Err(ConditionError::new(Reason::StateMismatch, message))
 }
 
-/// For what a runner has found in the user's own backend. If this fails, that is not the state to go on from.
+/// Checks the state that a runner has found in the user's own backend. If the check fails, that state must not be
+/// used.
 pub fn check_run(record: &Record, run: &Run, status: &RunStatus) -> Result<(), ConditionError> {
     let identity = &run.inputs.state_identity;
-    // What a request finds is held to the standard of an apply, though the request does not fail on it.
+    // A command run's state is checked like that of an apply, though the request does not fail on a mismatch.
     let kind = if run.trigger == Trigger::Command { RunKind::Apply } else { run.kind };
     let Some(expected) = expected(record, identity, kind) else { return Ok(()) };
     let backend = Backend::reported(status);
@@ -121,11 +123,12 @@ pub fn check_run(record: &Record, run: &Run, status: &RunStatus) -> Result<(), C
     check(record, expected, &found)
 }
 
-/// Whether a failure of [`check_run`] is the run's verdict. A destroy that finds another state empty has not succeeded.
+/// True if a failure of [`check_run`] becomes the run's result. A destroy that finds another state empty has not
+/// succeeded.
 pub fn fails(run: &Run, result: &RunResult) -> bool {
     match result {
         _ if run.trigger == Trigger::Command => false,
-        RunResult::Failed(problem) => problem.reason == Reason::StateMismatch && run.kind != RunKind::Recover,
+        RunResult::Failed(error) => error.reason == Reason::StateMismatch && run.kind != RunKind::Recover,
         RunResult::Succeeded => {
             matches!(run.kind, RunKind::Apply | RunKind::Destroy) && !run.began_to_apply()
         }
@@ -133,7 +136,7 @@ pub fn fails(run: &Run, result: &RunResult) -> bool {
     }
 }
 
-/// A state that was split by copying it keeps its lineage, so in a new place a later serial proves nothing.
+/// A state that was split by copying keeps its lineage, so at a new location a later serial proves nothing.
 fn may_be_another_copy(expected: Expected<'_>, found: &FoundState<'_>) -> bool {
     let Expected::Known(known) = expected else { return false };
     let Some(version) = found.version.filter(|version| version.descends_from(&known.version)) else {
@@ -156,16 +159,16 @@ fn describe(identity: &str, backend: Option<&Backend>) -> String {
     }
 }
 
-/// Why `belay state migrate` has nothing to do, for an object whose inputs now have `identity`.
+/// Fails if `belay state migrate` has nothing to do, for an object whose inputs now have `identity`.
 pub fn check_migration(record: &Record, identity: &str) -> Result<(), String> {
     let applied = owned_resources(record)
         .ok_or("This object owns no state with resources, so there is nothing to migrate.")?;
-    // Where a module's own backend block leads shows only in a run.
-    let led_elsewhere = record
+    // Only a run shows which state a module's own backend block selects.
+    let found_other_state = record
         .last
         .as_ref()
         .is_some_and(|last| last.inputs.location.is_none() && last.failed_with(Reason::StateMismatch));
-    if applied.identity == identity && !led_elsewhere {
+    if applied.identity == identity && !found_other_state {
         return Err(
             "The object still leads to the state that it applied. Change its workspace or its backend first."
                 .to_owned(),
@@ -186,7 +189,7 @@ pub fn needs_copy(stored: Option<&StateSummary>, new: &Version) -> Result<bool, 
     }
 }
 
-/// Whether `run` has found the applied state in a new place, so that the old place no longer counts.
+/// True if `run` has found the applied state at a new location, so that the old location is no longer used.
 pub fn has_followed_migration(record: &Record, run: &Run) -> bool {
     let found = record.known(&run.inputs.state_identity);
     record.applied_state().zip(found).is_some_and(|(applied, found)| {
@@ -194,7 +197,7 @@ pub fn has_followed_migration(record: &Record, run: &Run) -> bool {
     })
 }
 
-/// Whether the user has said to go on without the state on record.
+/// True if the user has given up the recorded state with `belay.dev/accept-state`.
 pub fn is_accepted(desired: &DesiredSpec, record: &Record) -> bool {
     let unseen = record.migration_state.filter(|it| it.expects_state).map(|_| migration::NO_STATE.to_owned());
     let earlier = record.earlier_state.iter().map(|earlier| &earlier.version);
@@ -203,7 +206,7 @@ pub fn is_accepted(desired: &DesiredSpec, record: &Record) -> bool {
     record.pending_recovery.is_none() && values.any(|value| desired.accept_state == Some(value))
 }
 
-/// Forgets the state that the user has said to go on without. `identity` is where the spec leads now.
+/// Forgets the state that the user has given up. `identity` is the state that the spec now selects.
 pub fn accept(record: &mut Record, value: Option<&str>, identity: Option<&str>) {
     let is_named = |version: &Version| value == Some(&version.to_string());
     // A deletion would otherwise destroy the resources that were to be left behind.
@@ -221,7 +224,7 @@ pub fn accept(record: &mut Record, value: Option<&str>, identity: Option<&str>) 
         record.dismissed_lineage = Some(version.lineage);
     }
     record.migration_state.iter_mut().for_each(|migration| migration.expects_state = false);
-    // What is there has been kept out of the history until now.
+    // The accepted state has been kept out of the history until now.
     record.state_seen = None;
     record.last = None;
     record.failures = 0;

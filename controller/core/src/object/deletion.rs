@@ -1,4 +1,5 @@
-//! For an object that is being deleted, and has no run under way or to recover: destroy, wait, or let go?
+//! The next step of an object that is being deleted, and has no active run and no pending recovery. It destroys,
+//! waits, or removes the finalizer.
 
 use belay_api::{Reason, Trigger};
 
@@ -16,8 +17,8 @@ pub fn choose(observation: &IdleObservation<'_>) -> Result<Step, ConditionError>
         return Ok(Step::RemoveFinalizer);
     }
     let is_due = destroy_is_due(desired, record) && !observation.state_is_empty;
-    if let Some(problem) = observation.graph.blocking_dependants(is_due) {
-        return Err(problem);
+    if let Some(error) = observation.graph.blocking_dependants(is_due) {
+        return Err(error);
     }
     if !is_due {
         return Ok(Step::RemoveFinalizer);
@@ -32,7 +33,7 @@ pub fn choose(observation: &IdleObservation<'_>) -> Result<Step, ConditionError>
     destroy(observation)
 }
 
-/// As far as the record can tell. The state may yet turn out to be empty.
+/// True if the record calls for a destroy. The state may still turn out to be empty.
 pub fn destroy_is_due(desired: &DesiredSpec, record: &Record) -> bool {
     is_asked_for(desired, record) && !desired.is_plan_only() && record.other_owner.is_none()
 }
@@ -48,8 +49,8 @@ fn last_attempt(record: &Record) -> Option<&Run> {
     record.last.as_ref().filter(|last| last.kind == RunKind::Destroy)
 }
 
-/// What the user should know of an object that goes without the destroy that it asked for.
-pub fn omission(desired: &DesiredSpec, record: &Record) -> Option<ConditionError> {
+/// A warning for an object that is deleted without the destroy that its spec asks for.
+pub fn skipped_destroy_warning(desired: &DesiredSpec, record: &Record) -> Option<ConditionError> {
     let cause = match &record.other_owner {
         _ if !is_asked_for(desired, record) => return None,
         _ if desired.abandoned => "it was abandoned".to_owned(),
@@ -59,7 +60,7 @@ pub fn omission(desired: &DesiredSpec, record: &Record) -> Option<ConditionError
     };
     Some(ConditionError::new(
         Reason::NotDestroyed,
-        format!("The object goes without a destroy, as {cause}. The state is kept."),
+        format!("The object is deleted without a destroy, as {cause}. The state is kept."),
     ))
 }
 
@@ -73,10 +74,10 @@ fn destroy(observation: &IdleObservation<'_>) -> Result<Step, ConditionError> {
     let last = last_attempt(record);
     let (inputs, location, pod_source) = match (usable_live(observation, last), &record.last_applied_inputs) {
         (Some(live), _) => (InputsSource::Live, live.location.clone(), PodSource::Live),
-        (None, Some(kept)) => (
-            InputsSource::Stored(Box::new(kept.clone())),
-            kept.location.clone(),
-            place_kept(observation, kept, last.is_some())?,
+        (None, Some(last_applied)) => (
+            InputsSource::Stored(Box::new(last_applied.clone())),
+            last_applied.location.clone(),
+            source_for_applied(observation, last_applied, last.is_some())?,
         ),
         (None, None) if pod_references.namespace_is_terminating => return Err(pod_source::no_copy()),
         (None, None) => (InputsSource::Live, observation.live.clone()?.location, PodSource::Live),
@@ -102,43 +103,44 @@ fn destroy(observation: &IdleObservation<'_>) -> Result<Step, ConditionError> {
     }))
 }
 
-/// The copy's credentials may have expired, so every other attempt has the live ones, if those are in the same places.
-/// After an edit they could be another account's, where the same names mean other things.
-fn place_kept(
+/// The snapshot's credentials may have expired, so every second attempt uses the live pod template, if that takes its
+/// credentials from the same places. After an edit, they could belong to another account, where the same names mean
+/// other resources.
+fn source_for_applied(
     observation: &IdleObservation<'_>,
-    kept: &Inputs,
+    last_applied: &Inputs,
     is_a_retry: bool,
 ) -> Result<PodSource, ConditionError> {
     let IdleObservation { pod_references, record, live, .. } = observation;
-    let is_unedited = pod_references.all_exist(Some(kept))
-        && kept.pod.as_ref().is_some_and(|pod| pod.credentials == pod_references.credentials)
-        && live.as_ref().ok().is_none_or(|live| live.state_identity == kept.state_identity);
-    let has_same_account = pod_references.found.keys().all(|name| kept.references.contains(name));
-    match pod_references.place_destroy(kept) {
+    let is_unedited = pod_references.all_exist(Some(last_applied))
+        && last_applied.pod.as_ref().is_some_and(|pod| pod.credentials == pod_references.credentials)
+        && live.as_ref().ok().is_none_or(|live| live.state_identity == last_applied.state_identity);
+    let has_same_account = pod_references.found.keys().all(|name| last_applied.references.contains(name));
+    match pod_references.source_for_destroy(last_applied) {
         Ok(_) if is_unedited && has_same_account && is_a_retry && record.failures % 2 == 1 => {
             Ok(PodSource::Live)
         }
-        // The user has named another service account in place of the one that is gone.
+        // The user has named another service account to replace the deleted one.
         Err(_) if is_unedited => Ok(PodSource::Live),
         pod_source => pod_source,
     }
 }
 
-/// The live inputs, if they and the pod's all still exist, and lead to the state that was applied.
+/// The live inputs, if they and the pod's references all still exist, and they select the state that was applied.
 fn usable_live<'a>(observation: &'a IdleObservation<'_>, last: Option<&Run>) -> Option<&'a InputsSummary> {
-    let kept = observation.record.last_applied_inputs.as_ref();
-    // Which state a module's own backend block leads to shows only in a run.
-    let led_elsewhere = |last: &Run| {
+    let last_applied = observation.record.last_applied_inputs.as_ref();
+    // Only a run shows which state a module's own backend block selects.
+    let found_other_state = |last: &Run| {
         last.failed_with(Reason::StateMismatch)
-            && kept.is_some_and(|kept| kept.fingerprint != last.inputs.fingerprint)
+            && last_applied.is_some_and(|last_applied| last_applied.fingerprint != last.inputs.fingerprint)
     };
     observation.live.as_ref().ok().filter(|live| {
-        observation.pod_references.all_exist(kept)
-            && !last.is_some_and(led_elsewhere)
+        observation.pod_references.all_exist(last_applied)
+            && !last.is_some_and(found_other_state)
             && upgrade::check_optional_keys(observation.desired, observation.record, live).is_ok()
-            && kept.is_none_or(|kept| {
-                live.state_identity == kept.state_identity
-                    && kept.references.is_disjoint(&live.missing_optional)
+            && last_applied.is_none_or(|last_applied| {
+                live.state_identity == last_applied.state_identity
+                    && last_applied.references.is_disjoint(&live.missing_optional)
             })
     })
 }

@@ -1,6 +1,6 @@
-//! What `dependsOn` holds up: a run, until its dependencies are Ready, and a deletion, until its dependants are gone.
+//! What `dependsOn` blocks: a run until its dependencies are Ready, and a deletion until its dependants are deleted.
 //!
-//! Nothing is stored. Every answer is computed from the objects as they are now.
+//! Nothing is stored. Every result is computed from the current objects.
 
 use std::collections::btree_map::Entry;
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
@@ -9,7 +9,7 @@ use belay_api::{GitRef, Reason, SourceKind};
 
 use crate::model::{ConditionError, NamespacedName, Resources};
 
-/// A longer list says no more.
+/// A message names at most this many objects.
 const MAX_NAMED: usize = 10;
 
 #[derive(Clone, Debug, PartialEq)]
@@ -21,49 +21,50 @@ pub enum SourceKey {
 #[derive(Clone, Debug, Default)]
 pub struct DependencyInfo {
     pub uid: String,
-    /// Only those that the object may refer to.
+    /// Only the dependencies that the object is allowed to refer to.
     pub depends_on: Vec<NamespacedName>,
     pub deleting: bool,
-    /// On deletion.
+    /// True if the object destroys its resources on deletion.
     pub destroys: bool,
-    /// Whether it has `spec.destroy`, and applies.
+    /// True if the object has `spec.destroy`, and applies its plans.
     pub applies_destroy: bool,
     /// Filled in only for the dependants of an object that has a destroy pending.
     pub resources: Resources,
     pub plan_only: bool,
-    /// Ready's reason, unless that is True for the present generation.
+    /// The reason of the Ready condition, unless that is True for the current generation.
     pub unready: Option<String>,
     pub source: Option<SourceKey>,
-    /// Those that it last planned and applied.
+    /// The revisions that the object last planned and applied.
     pub revisions: Vec<String>,
 }
 
-/// One object and the part of the graph around it.
+/// One object, with its transitive dependencies and dependants.
 #[derive(Clone, Debug, Default)]
 pub struct DependencyGraph {
     pub name: NamespacedName,
-    pub node: DependencyInfo,
-    /// What it depends on, directly or not, each with an object that leads there. Those that do not exist have no node.
+    pub info: DependencyInfo,
+    /// The transitive dependencies. Each has its info, or `None` if it does not exist, and an object that depends on
+    /// it.
     upstream: BTreeMap<NamespacedName, (Option<DependencyInfo>, NamespacedName)>,
-    /// What depends on it, directly or not.
+    /// The transitive dependants.
     pub dependants: Vec<(NamespacedName, DependencyInfo)>,
 }
 
 impl DependencyGraph {
     pub fn explore(
         name: NamespacedName,
-        node: DependencyInfo,
+        info: DependencyInfo,
         look_up: impl Fn(&NamespacedName) -> Option<DependencyInfo>,
     ) -> Self {
         let mut upstream = BTreeMap::new();
-        let mut next: VecDeque<_> = node.depends_on.iter().map(|to| (to.clone(), name.clone())).collect();
+        let mut next: VecDeque<_> = info.depends_on.iter().map(|to| (to.clone(), name.clone())).collect();
         while let Some((to, from)) = next.pop_front() {
             let Entry::Vacant(new) = upstream.entry(to.clone()) else { continue };
-            let found = if to == name { Some(node.clone()) } else { look_up(&to) };
+            let found = if to == name { Some(info.clone()) } else { look_up(&to) };
             next.extend(found.iter().flat_map(|it| &it.depends_on).map(|on| (on.clone(), to.clone())));
             new.insert((found, from));
         }
-        Self { name, node, upstream, dependants: Vec::new() }
+        Self { name, info, upstream, dependants: Vec::new() }
     }
 
     /// `edges` are those of all objects, each as a dependant and its dependency.
@@ -85,17 +86,17 @@ impl DependencyGraph {
         }
         found.remove(&self.name);
         self.dependants =
-            found.into_iter().filter_map(|name| look_up(&name).map(|node| (name, node))).collect();
+            found.into_iter().filter_map(|name| look_up(&name).map(|info| (name, info))).collect();
     }
 
-    /// A change to any of these can change an answer.
+    /// The other objects in the graph. A change to any of them can change a result.
     pub fn names(&self) -> impl Iterator<Item = &NamespacedName> {
         self.upstream.keys().chain(self.dependants.iter().map(|(name, _)| name))
     }
 
     pub fn dependencies(&self) -> impl Iterator<Item = (&NamespacedName, Option<&DependencyInfo>)> {
-        let node_of = |name| self.upstream.get(name).and_then(|(node, _)| node.as_ref());
-        self.node.depends_on.iter().map(move |name| (name, node_of(name)))
+        let info_of = |name| self.upstream.get(name).and_then(|(info, _)| info.as_ref());
+        self.info.depends_on.iter().map(move |name| (name, info_of(name)))
     }
 
     pub fn cycle(&self) -> Option<ConditionError> {
@@ -106,7 +107,7 @@ impl DependencyGraph {
         path.push(self.name.to_string());
         path.reverse();
         let message = format!(
-            "spec.dependsOn leads in a circle: {} -> {}. Remove one of these dependencies.",
+            "spec.dependsOn forms a cycle: {} -> {}. Remove one of these dependencies.",
             path.join(" -> "),
             self.name
         );
@@ -115,22 +116,22 @@ impl DependencyGraph {
 
     /// `revision` is what this object is about to run, if that is known.
     pub fn unready_dependency(&self, revision: Option<&str>) -> Option<ConditionError> {
-        self.dependencies().find_map(|(name, node)| {
-            let predicate = match node {
+        self.dependencies().find_map(|(name, info)| {
+            let predicate = match info {
                 None => "does not exist. Create it, or correct spec.dependsOn".to_owned(),
-                Some(node) if node.deleting => {
+                Some(info) if info.deleting => {
                     "is being deleted. Delete this object too, or take that one out of spec.dependsOn"
                         .to_owned()
                 }
-                Some(node) if node.applies_destroy => {
+                Some(info) if info.applies_destroy => {
                     "has spec.destroy set. Set it on this object too, or take that one out of spec.dependsOn"
                         .to_owned()
                 }
                 Some(DependencyInfo { unready: Some(reason), .. }) => {
                     format!("is not ready ({reason}). This object runs as soon as it is")
                 }
-                Some(node) => {
-                    let ahead = revision.filter(|revision| self.is_out_of_step(node, revision))?;
+                Some(info) => {
+                    let ahead = revision.filter(|revision| self.is_out_of_step(info, revision))?;
                     format!(
                         "has not yet run revision {ahead} of their source. This object runs as soon as it has"
                     )
@@ -144,24 +145,24 @@ impl DependencyGraph {
     }
 
     pub fn has_destroyed_dependency(&self) -> bool {
-        self.dependencies().any(|(_, node)| node.is_some_and(|node| node.applies_destroy))
+        self.dependencies().any(|(_, info)| info.is_some_and(|info| info.applies_destroy))
     }
 
     /// Whether a dependency that is otherwise ready has run another revision of the same source.
     pub fn is_out_of_step(&self, dependency: &DependencyInfo, revision: &str) -> bool {
         dependency.unready.is_none()
             && dependency.source.is_some()
-            && dependency.source == self.node.source
+            && dependency.source == self.info.source
             && dependency.revisions.iter().all(|theirs| theirs != revision)
     }
 
-    /// Why this object, which is being deleted, may not go yet.
+    /// Why the deletion of this object must wait.
     pub fn blocking_dependants(&self, has_something_to_destroy: bool) -> Option<ConditionError> {
-        // Were it to go, nothing would tell what it depends on to wait for what depends on it.
-        let is_a_link = self.upstream.values().any(|(node, _)| node.as_ref().is_some_and(|it| it.destroys));
-        let blocks = |(name, node): &&(NamespacedName, DependencyInfo)| {
-            let waits_for_us = node.deleting && self.upstream.contains_key(name);
-            !node.plan_only && !waits_for_us
+        // If this object were removed, its dependencies would no longer wait for its dependants.
+        let is_a_link = self.upstream.values().any(|(info, _)| info.as_ref().is_some_and(|it| it.destroys));
+        let blocks = |(name, info): &&(NamespacedName, DependencyInfo)| {
+            let waits_for_this = info.deleting && self.upstream.contains_key(name);
+            !info.plan_only && !waits_for_this
         };
         let names: Vec<String> =
             self.dependants.iter().filter(blocks).map(|(name, _)| name.to_string()).collect();

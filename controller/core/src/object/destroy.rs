@@ -1,4 +1,4 @@
-//! `spec.destroy`: the object stays, and its resources go after those of its dependants.
+//! `spec.destroy`: the object stays, and its resources are destroyed after those of its dependants.
 
 use belay_api::Reason;
 
@@ -13,8 +13,8 @@ pub fn is_pending(desired: &DesiredSpec, record: &Record) -> bool {
 }
 
 pub fn blocking_dependants(graph: &DependencyGraph) -> Option<ConditionError> {
-    let describe = |(name, node): &(NamespacedName, DependencyInfo)| match node.resources {
-        _ if node.plan_only => None,
+    let describe = |(name, info): &(NamespacedName, DependencyInfo)| match info.resources {
+        _ if info.plan_only => None,
         Resources::None => None,
         Resources::Some => Some(name.to_string()),
         Resources::Unknown => Some(format!("{name} (which has not read its state yet)")),
@@ -31,7 +31,7 @@ pub fn blocking_dependants(graph: &DependencyGraph) -> Option<ConditionError> {
     Some(ConditionError::new(Reason::DestroyBlockedByDependants, message))
 }
 
-/// Whether a destroy has left no resource. With targets, only the state can say.
+/// True if a destroy is known to have left no resource. With targets, only the state can tell.
 pub fn has_emptied_state(run: &Run, outcome: &Outcome, desired: &DesiredSpec) -> bool {
     let is_untargeted = run.generation == desired.generation && !desired.has_targets;
     let has_succeeded = outcome.result == RunResult::Succeeded && !outcome.left_changes;
@@ -39,7 +39,8 @@ pub fn has_emptied_state(run: &Run, outcome: &Outcome, desired: &DesiredSpec) ->
     is_destroy && has_succeeded && is_untargeted
 }
 
-/// Whether all is destroyed, and some input has gone since, as the outputs of a dependency do. No run needs it any more.
+/// True if everything is destroyed, and an input has been deleted since, such as the outputs of a dependency. No run
+/// needs that input any more.
 pub fn has_outlived_its_inputs(observation: &IdleObservation<'_>) -> bool {
     let IdleObservation { desired, record, live, pod_references, .. } = observation;
     let Some(last) = record.last.as_ref().filter(|last| last.left_nothing_to_do()) else {
@@ -52,8 +53,8 @@ pub fn has_outlived_its_inputs(observation: &IdleObservation<'_>) -> bool {
             !last.inputs.references.is_disjoint(&live.missing_optional)
                 || !pod_references.all_exist(Some(&last.inputs))
         }
-        Err(problem) => matches!(
-            problem.reason,
+        Err(error) => matches!(
+            error.reason,
             Reason::VarsGenerationFailed | Reason::BackendConfigFailed | Reason::TFExecNewFailed
         ),
     };

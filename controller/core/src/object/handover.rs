@@ -1,5 +1,5 @@
-//! Before a destroy on deletion: does another object use the state? A rename is a new object and a deletion at once,
-//! and must not destroy what the new object is about to take over.
+//! Checks, before a destroy on deletion, whether another object uses the state. Renaming an object creates one and
+//! deletes another, and the deletion must not destroy what the new object is about to take over.
 
 use belay_api::Reason;
 use belay_api::names::DESTROY_ANYWAY_ANNOTATION;
@@ -8,10 +8,10 @@ use super::dependencies::list;
 use crate::model::{ConditionError, NamespacedName, Record, RunKind, UsedPlan, UsedState};
 use crate::spec::DesiredSpec;
 
-/// Which state a spec leads to, as far as it says by itself.
+/// The state that a spec selects, as far as the spec alone tells.
 #[derive(Clone, Debug, PartialEq)]
 pub enum StateTarget {
-    /// With its owner key, unless a Secret or a ConfigMap gives the suffix.
+    /// Holds the state's owner key, unless a Secret or a ConfigMap gives the suffix.
     Managed(Option<String>),
     OwnBackend,
 }
@@ -22,18 +22,18 @@ pub struct OtherObject<'a> {
     pub record: &'a Record,
 }
 
-/// How another object stands to the state.
+/// How another object uses the state.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum StateUse {
-    /// It is in the same namespace, and its next plan will show.
+    /// The object is in the same namespace, and only its next plan can tell.
     Unknown,
-    /// It is in the same namespace, and its plan has no changes.
+    /// The object is in the same namespace, and its plan has no changes.
     Successor,
     WouldApply,
 }
 
-/// `keys` are those of the state that `owner` is about to destroy. Absent if `other` has no use for that state.
-pub fn interest(owner: &Record, keys: &[String], other: &OtherObject<'_>) -> Option<StateUse> {
+/// `keys` are those of the state that `owner` is about to destroy. `None` if `other` does not use that state.
+pub fn state_use(owner: &Record, keys: &[String], other: &OtherObject<'_>) -> Option<StateUse> {
     let OtherObject { desired, record, .. } = other;
     if desired.deleting || desired.run_kind != RunKind::Apply {
         return None;
@@ -58,7 +58,7 @@ pub fn interest(owner: &Record, keys: &[String], other: &OtherObject<'_>) -> Opt
     };
     Some(match used.plan.as_ref().filter(is_current) {
         Some(plan) if plan.has_changes => StateUse::WouldApply,
-        // It makes its claim once its run has ended.
+        // The object takes ownership only once its run has ended.
         Some(_) if record.state_key.is_some() && record.state_key.as_ref() == used.keys.first() => {
             StateUse::Successor
         }
@@ -66,14 +66,14 @@ pub fn interest(owner: &Record, keys: &[String], other: &OtherObject<'_>) -> Opt
     })
 }
 
-/// Absent if only a run of `other` can tell.
+/// `None` if only a run of `other` can tell.
 fn shares_state(
     owner: &Record,
     keys: &[String],
     OtherObject { desired, target, record }: &OtherObject<'_>,
 ) -> Option<bool> {
-    // Any input can locate a backend. An object with resources would stall if it were led elsewhere, but a new one may
-    // be in the middle of being corrected.
+    // Any input can locate a backend. An object with resources would stall if an edit selected another state, but the
+    // user may still be correcting a new object.
     let is_current = |used: &&UsedState| {
         let is_unchanged = used.generation == desired.generation && record.current.is_none();
         used.settings == desired.state_settings && (record.last_applied_inputs.is_some() || is_unchanged)
@@ -81,32 +81,29 @@ fn shares_state(
     if let Some(used) = record.used_state.as_ref().filter(is_current) {
         return Some(is_owners(owner, keys, used, record));
     }
-    let is_managed = owner.last_applied_inputs.as_ref().is_none_or(|kept| kept.location.is_some());
+    let is_managed =
+        owner.last_applied_inputs.as_ref().is_none_or(|last_applied| last_applied.location.is_some());
     match target {
         StateTarget::Managed(Some(key)) => Some(keys.contains(key)),
         StateTarget::Managed(None) if !is_managed => Some(false),
         StateTarget::OwnBackend if is_managed && owner.last_applied_inputs.is_some() => Some(false),
-        // A record of 775f34c has only the claim.
-        _ => record
-            .state_key
-            .as_ref()
-            .filter(|_| record.used_state.is_none())
-            .map(|claim| keys.contains(claim)),
+        // A record of 775f34c has only the state key.
+        _ => record.state_key.as_ref().filter(|_| record.used_state.is_none()).map(|key| keys.contains(key)),
     }
 }
 
 /// Whether the state that the object with the record `other` has `used` is the one that `owner` has under `keys`.
 fn is_owners(owner: &Record, keys: &[String], used: &UsedState, other: &Record) -> bool {
-    // After a first apply, the claim has the lineage that the run did not know yet.
+    // After a first apply, the state key includes the lineage, which the run did not know yet.
     let best_key = other.state_key.as_ref().filter(|_| used.owner.is_none()).or(used.keys.first());
-    let mut owners_claims = owner.state_key.iter().chain(&owner.other_state_keys);
-    best_key.is_some_and(|key| keys.contains(key)) || owners_claims.any(|key| used.keys.contains(key))
+    let mut owner_keys = owner.state_key.iter().chain(&owner.other_state_keys);
+    best_key.is_some_and(|key| keys.contains(key)) || owner_keys.any(|key| used.keys.contains(key))
 }
 
-/// An object that uses the old copy would be left with a stale state of the same resources, and apply to it once its
-/// owner has gone.
+/// Fails if other objects use the state that is to be migrated. They would be left with a stale state of the same
+/// resources, and would apply to it once its owner is deleted.
 pub fn check_migration(others: &[(NamespacedName, StateUse)]) -> Result<(), String> {
-    let users = others.iter().filter(|(_, interest)| *interest != StateUse::Unknown);
+    let users = others.iter().filter(|(_, state_use)| *state_use != StateUse::Unknown);
     let names: Vec<String> = users.map(|(name, _)| name.to_string()).collect();
     if names.is_empty() {
         return Ok(());

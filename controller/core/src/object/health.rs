@@ -1,4 +1,4 @@
-//! When the health checks are made: once after each apply or edit of them, and again for as long as one fails.
+//! When the health checks run: once after each apply or edit of the checks, and repeatedly while one fails.
 
 use std::time::Duration;
 
@@ -7,7 +7,7 @@ use crate::model::{Health, Record, RunKind};
 use crate::spec::DesiredSpec;
 
 /// A short `retryInterval` must not turn the controller into a load generator.
-const SHORTEST_PAUSE: Duration = Duration::from_secs(1);
+const MIN_PAUSE: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct HealthChecksDue {
@@ -16,12 +16,12 @@ pub struct HealthChecksDue {
     pub after: Duration,
 }
 
-/// What a result would be about. Absent while there is nothing to check.
+/// Identifies the checks and the apply that a result belongs to. `None` while there is nothing to check.
 pub fn checks_hash(desired: &DesiredSpec, record: &Record) -> Option<String> {
     let checks = desired
         .health_checks
         .as_ref()
-        .filter(|_| record.last_applied_inputs.as_ref().is_some_and(|kept| !kept.destroy))?;
+        .filter(|_| record.last_applied_inputs.as_ref().is_some_and(|last_applied| !last_applied.destroy))?;
     let apply = record.status_history.applied_plans.first().map_or("", String::as_str);
     Some(format!("{checks}/{apply}"))
 }
@@ -35,7 +35,7 @@ pub fn due(desired: &DesiredSpec, record: &Record) -> Option<HealthChecksDue> {
         format!("{:.16}", sha256_hex(format!("{:?}", (desired.generation, &desired.requested_at))));
     let after = match record.health.as_ref().filter(|health| health.checks_hash == checks_hash) {
         Some(Health { failure: None, .. }) => return None,
-        Some(failed) if failed.attempt_key == attempt_key => desired.schedule().retry.max(SHORTEST_PAUSE),
+        Some(failed) if failed.attempt_key == attempt_key => desired.schedule().retry.max(MIN_PAUSE),
         Some(_) => Duration::ZERO,
         None => has_outputs.then_some(Duration::ZERO)?,
     };

@@ -1,4 +1,4 @@
-//! With no run under way: is one due, and of what kind?
+//! The next step of an object without an active run: whether a run is due, and of what kind.
 
 use std::collections::BTreeSet;
 
@@ -17,8 +17,8 @@ use crate::model::{
 use crate::run::pod_source::PodReferences;
 use crate::spec::{DesiredSpec, Due, Schedule};
 
-/// How often a recovery that only tidies up after a namespace is tried before the namespace may go without it.
-const TIDYING_ATTEMPTS: u32 = 2;
+/// How often a best-effort recovery is tried in a terminating namespace before it is skipped.
+const BEST_EFFORT_ATTEMPTS: u32 = 2;
 
 /// The inputs that the object asks for now.
 #[derive(Clone, Debug, Default)]
@@ -30,7 +30,7 @@ pub struct InputsSummary {
     pub location: Option<Location>,
     /// The optional Secrets and ConfigMaps that do not exist, as KIND/NAME.
     pub missing_optional: BTreeSet<String>,
-    /// The optional keys of `varsFrom` that their Secrets lack, as SECRET/KEY.
+    /// The optional keys of `varsFrom` that are missing from their Secrets, as SECRET/KEY.
     pub formerly_empty_keys: Vec<String>,
     /// The Secrets, ConfigMaps and optional keys that exist.
     pub found: BTreeSet<String>,
@@ -44,9 +44,9 @@ pub struct IdleObservation<'a> {
     pub live: Result<InputsSummary, ConditionError>,
     pub pod_references: PodReferences,
     pub graph: DependencyGraph,
-    /// Whether the managed state is the one on record, and has nothing to destroy. Looked at only for a deletion.
+    /// True if the managed state is the recorded one, and has nothing to destroy. Read only for a deletion.
     pub state_is_empty: bool,
-    /// The other objects that use the state, or may. Looked for only before a destroy on deletion.
+    /// The other objects that use the state, or may use it. Read only before a destroy on deletion.
     pub state_users: Vec<(NamespacedName, StateUse)>,
     /// Whether the Secret that the last run wrote its outputs to has been deleted.
     pub outputs_are_gone: bool,
@@ -72,27 +72,27 @@ impl IdleObservation<'_> {
     }
 }
 
-/// A [`Step::Begin`] from here is still subject to admission.
+/// A [`Step::Begin`] from here must still pass the checks in [`super::preflight`].
 pub fn choose(observation: &IdleObservation<'_>) -> Step {
     let IdleObservation { desired, record, .. } = observation;
     if record.uncertain.iter().any(|change| desired.acknowledged_runs.contains(&change.run)) {
         return Step::Acknowledge;
     }
-    let met_another_state = record.last.as_ref().is_some_and(|last| last.failed_with(Reason::StateMismatch));
-    if met_another_state && continuity::is_accepted(desired, record) {
+    let found_other_state = record.last.as_ref().is_some_and(|last| last.failed_with(Reason::StateMismatch));
+    if found_other_state && continuity::is_accepted(desired, record) {
         return Step::AcceptState;
     }
     let step = match &record.pending_recovery {
-        // Recovery changes no infrastructure, so neither a suspension nor a hold stands in its way.
+        // A recovery changes no infrastructure, so neither a suspension nor a hold blocks it.
         Some(recovery) => recover(observation, recovery),
         None if let Some(step) = break_glass::choose(observation) => step,
         None if desired.deleting => deletion::choose(observation),
         None => held(observation).map_or_else(|| apply(observation), |wait| Ok(Step::Wait(wait))),
     };
-    step.unwrap_or_else(|problem| Step::Wait(Wait::Blocked(problem)))
+    step.unwrap_or_else(|error| Step::Wait(Wait::Blocked(error)))
 }
 
-/// What the user has set to keep runs from beginning.
+/// The wait that the user has configured: a suspension, or a hold on uncertain changes.
 pub(super) fn held(IdleObservation { desired, record, .. }: &IdleObservation<'_>) -> Option<Wait> {
     if desired.suspended {
         return Some(Wait::Suspended);
@@ -108,22 +108,23 @@ fn apply(observation: &IdleObservation<'_>) -> Result<Step, ConditionError> {
         return Err(ConditionError::new(Reason::NamespaceTerminating, message));
     }
     let schedule = desired.schedule.clone()?;
-    desired.misspelt_approval.clone().map_or(Ok(()), Err)?;
-    graph.cycle().map_or(Ok(()), Err)?;
+    if let Some(error) = desired.misspelt_approval.clone().or_else(|| graph.cycle()) {
+        return Err(error);
+    }
     if desired.applies_destroy() {
         migration::check_destroy(desired, record)?;
     }
     if destroy::has_outlived_its_inputs(observation) {
-        let next_look = observation.now.checked_add(schedule.interval).unwrap_or(Timestamp::MAX);
-        return Ok(Step::Wait(Wait::IdleUntil(next_look)));
+        let next_check = observation.now.checked_add(schedule.interval).unwrap_or(Timestamp::MAX);
+        return Ok(Step::Wait(Wait::IdleUntil(next_check)));
     }
-    // A destroy goes before those of its dependencies, so it cannot wait for them.
+    // A destroy comes before those of its dependencies, so it cannot wait for them.
     let unready_dependency = |revision| graph.unready_dependency(revision).filter(|_| !desired.destroy);
     // An input that is missing may be the output of a dependency.
-    let live = observation.live.clone().map_err(|problem| match problem.stalls() {
-        true => problem,
-        false => unready_dependency(None).unwrap_or(problem),
-    })?;
+    let live = observation
+        .live
+        .clone()
+        .map_err(|error| if error.stalls() { error } else { unready_dependency(None).unwrap_or(error) })?;
     upgrade::check_optional_keys(desired, record, &live)?;
     let inputs = commits::classify_inputs(observation, &live);
     let step = match &record.pending {
@@ -150,16 +151,18 @@ fn apply(observation: &IdleObservation<'_>) -> Result<Step, ConditionError> {
             })
         }
     };
-    // To be spared a commit is to have run it, which dependants wait for.
+    // Skipping a commit counts as having run it, which dependants wait for, so a comparison has the same
+    // preconditions as a run.
     if let Step::Begin(_) | Step::CompareCommit = step {
         let obstacle = if destroy::is_pending(desired, record) {
             destroy::blocking_dependants(graph)
         } else {
             unready_dependency(Some(&live.revision))
         };
-        obstacle
-            .or_else(|| pod_references.lost_default_identity(record.last_applied_inputs.as_ref()))
-            .map_or(Ok(()), Err)?;
+        let lost_identity = || pod_references.lost_default_identity(record.last_applied_inputs.as_ref());
+        if let Some(error) = obstacle.or_else(lost_identity) {
+            return Err(error);
+        }
     }
     Ok(step)
 }
@@ -173,7 +176,7 @@ fn next_run(
     let IdleObservation { desired, record, pod_references, now, .. } = observation;
     let Some(last) = &record.last else { return Ok(Due::Now(Trigger::Created)) };
     let has_succeeded = last.result() == Some(&RunResult::Succeeded);
-    // A request drops a plan too, and is then the cause to name.
+    // A reconcile request also drops a plan, and is then the trigger to report.
     let plan_was_dropped = last.saved_plan.is_some() && !desired.has_request_since(Some(last));
     let has_changed = has_new_inputs
         || pod_references.are_new_since(last)
@@ -196,24 +199,26 @@ fn recover(observation: &IdleObservation<'_>, recovery: &PendingRecovery) -> Res
     let crashed_run = &recovery.crashed_run;
     let is_managed = crashed_run.inputs.location.is_some();
     let is_deleting = desired.deleting || pod_references.namespace_is_terminating;
-    // The pod's environment can locate the state, and may have been edited since the run died.
-    let live_pod_led_elsewhere = recovery.last_attempt.as_ref().is_some_and(|last| {
+    // The pod's environment can locate the state, and may have been edited since the run crashed.
+    let live_pod_found_other_state = recovery.last_attempt.as_ref().is_some_and(|last| {
         let is_mismatch = last.failed_with(Reason::StateMismatch);
         !is_managed && last.pod_source == PodSource::Live && is_mismatch
     });
-    let pod_source =
-        if live_pod_led_elsewhere || (is_deleting && !pod_references.all_exist(Some(&crashed_run.inputs))) {
-            pod_references.place_recovery(crashed_run)
-        } else {
-            Ok(PodSource::Live)
-        };
-    // No destroy needs this state, and it is about to be nobody's.
-    let only_tidies = pod_references.namespace_is_terminating && is_managed && !desired.destroy_on_deletion;
-    let is_best_effort = only_tidies || desired.abandoned;
-    let is_given_up = only_tidies
-        && recovery.attempts >= TIDYING_ATTEMPTS
-        && !has_a_new_place(observation, recovery, &pod_source);
-    if is_given_up || desired.skips(recovery) || (is_best_effort && pod_source.is_err()) {
+    let pod_source = if live_pod_found_other_state
+        || (is_deleting && !pod_references.all_exist(Some(&crashed_run.inputs)))
+    {
+        pod_references.source_for_recovery(crashed_run)
+    } else {
+        Ok(PodSource::Live)
+    };
+    // No destroy needs this state, and it is about to have no owner.
+    let is_state_unneeded =
+        pod_references.namespace_is_terminating && is_managed && !desired.destroy_on_deletion;
+    let is_best_effort = is_state_unneeded || desired.abandoned;
+    let is_exhausted = is_state_unneeded
+        && recovery.attempts >= BEST_EFFORT_ATTEMPTS
+        && !has_new_pod_source(observation, recovery, &pod_source);
+    if is_exhausted || desired.skips(recovery) || (is_best_effort && pod_source.is_err()) {
         return Ok(Step::SkipRecovery);
     }
     if desired.dependents_are_being_deleted {
@@ -221,14 +226,16 @@ fn recover(observation: &IdleObservation<'_>, recovery: &PendingRecovery) -> Res
     }
     let due = recovery.last_attempt.as_ref().map_or(Due::Now(Trigger::Recovery), |last| {
         let has_changed =
-            pod_references.are_new_since(last) || has_a_new_place(observation, recovery, &pod_source);
+            pod_references.are_new_since(last) || has_new_pod_source(observation, recovery, &pod_source);
         desired.schedule().next_after(last, recovery.attempts, desired, has_changed, *now)
     });
-    // The dead run's credentials may have expired, or be why it died, so every other attempt has the live ones.
+    // The crashed run's credentials may have expired or caused the crash, so every second attempt uses the live ones.
     let is_same_backend = |live: &InputsSummary| live.state_identity == crashed_run.inputs.state_identity;
-    let inputs = match recovery.attempts % 2 == 1 && observation.live.as_ref().is_ok_and(is_same_backend) {
-        true => InputsSource::StoredWithLiveCredentials(Box::new(crashed_run.inputs.clone())),
-        false => InputsSource::Stored(Box::new(crashed_run.inputs.clone())),
+    let stored = Box::new(crashed_run.inputs.clone());
+    let inputs = if recovery.attempts % 2 == 1 && observation.live.as_ref().is_ok_and(is_same_backend) {
+        InputsSource::StoredWithLiveCredentials(stored)
+    } else {
+        InputsSource::Stored(stored)
     };
     let pod_source = pod_source?;
     Ok(begin_when(due, |_| RunRequest {
@@ -242,7 +249,7 @@ fn recover(observation: &IdleObservation<'_>, recovery: &PendingRecovery) -> Res
     }))
 }
 
-fn has_a_new_place(
+fn has_new_pod_source(
     observation: &IdleObservation<'_>,
     recovery: &PendingRecovery,
     pod_source: &Result<PodSource, ConditionError>,

@@ -1,12 +1,12 @@
-//! Whether the holder of a lock can still act, as far as the cluster tells.
+//! Whether the holder of a lock is still running, as far as the cluster shows.
 
 use belay_api::request::{HeldLock, Liveness};
 use jiff::{SignedDuration, Timestamp};
 
 use crate::model::{LockInfo, Record};
 
-/// Between the clock of the holder's node and that of the API server.
-const CLOCK_SLACK: SignedDuration = SignedDuration::from_mins(1);
+/// Allows for clock skew between the holder's node and the API server.
+const MAX_CLOCK_SKEW: SignedDuration = SignedDuration::from_mins(1);
 
 /// The pod, in the object's namespace, that has the name of the holder's host.
 #[derive(Clone, Debug)]
@@ -25,13 +25,16 @@ fn classify_holder(lock: &LockInfo, record: &Record, pod: Option<&HolderPod>) ->
     if let Some(run) = record.current.as_ref().filter(|run| run.lock_id == lock.id) {
         return (
             Liveness::OwnRun,
-            format!("Run {} holds it, and frees it as it ends. `belay cancel` stops it.", run.name),
+            format!(
+                "Run {} holds it, and releases it when the run ends. `belay cancel` stops the run.",
+                run.name
+            ),
         );
     }
     if let Some(recovery) =
         record.pending_recovery.as_ref().filter(|recovery| recovery.crashed_run.lock_id == lock.id)
     {
-        let why = "is dead, and the state lacks its changes. Its recovery frees the lock.";
+        let why = "crashed, and the state lacks its changes. Its recovery releases the lock.";
         return (Liveness::OwnRun, format!("Run {} {why}", recovery.crashed_run.name));
     }
     let Some(host) = lock.host() else { return (Liveness::Unknown, "The lock names no host.".to_owned()) };
@@ -42,15 +45,16 @@ fn classify_holder(lock: &LockInfo, record: &Record, pod: Option<&HolderPod>) ->
     };
     let times = lock.created.parse::<Timestamp>().ok().zip(pod.created_at);
     // tofu-controller gives each pod of an object the same name.
-    if times.is_some_and(|(locked, created)| created.duration_since(locked) > CLOCK_SLACK) {
+    if times.is_some_and(|(locked, created)| created.duration_since(locked) > MAX_CLOCK_SKEW) {
         return (
             Liveness::Unknown,
             format!("The pod {host} is younger than the lock, so an earlier one took it."),
         );
     }
-    match pod.has_ended {
-        true => (Liveness::Dead, format!("The pod {host} has ended.")),
-        false => (Liveness::Alive, format!("The pod {host} is running.")),
+    if pod.has_ended {
+        (Liveness::Dead, format!("The pod {host} has ended."))
+    } else {
+        (Liveness::Alive, format!("The pod {host} is running."))
     }
 }
 
@@ -75,19 +79,19 @@ mod tests {
     }
 
     #[test]
-    fn only_a_pod_that_is_older_than_the_lock_tells_of_its_holder() {
-        let judged = |pod: Option<(i64, bool)>| {
+    fn only_a_pod_that_is_older_than_the_lock_is_evidence_of_its_holder() {
+        let liveness = |pod: Option<(i64, bool)>| {
             let pod = pod.map(|(second, has_ended)| HolderPod { created_at: Some(at(second)), has_ended });
             describe(&lock("theirs"), &Record::default(), pod.as_ref()).holder
         };
         assert_eq!(
-            [None, Some((-5, false)), Some((-5, true)), Some((600, false))].map(judged),
+            [None, Some((-5, false)), Some((-5, true)), Some((600, false))].map(liveness),
             [Liveness::Unknown, Liveness::Alive, Liveness::Dead, Liveness::Unknown]
         );
     }
 
     #[test]
-    fn force_breaks_a_live_holders_lock_and_never_that_of_our_own_run() {
+    fn force_breaks_a_live_holders_lock_but_never_that_of_the_objects_own_run() {
         let record = Record { current: Some(run(Stage::Applying)), ..Record::default() };
         let alive = HolderPod { created_at: None, has_ended: false };
         let breaks = |id, force| may_break(&describe(&lock(id), &record, Some(&alive)), force).is_ok();

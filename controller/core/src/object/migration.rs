@@ -1,4 +1,4 @@
-//! Care for an object that tofu-controller has run before.
+//! Safety checks for an object that was migrated from tofu-controller.
 
 use belay_api::names::{ACCEPT_STATE_ANNOTATION, CONFIRM_DESTROY_ANNOTATION};
 use belay_api::{Reason, Terraform};
@@ -7,18 +7,19 @@ use belay_proto::RunStatus;
 use crate::model::{ConditionError, MigrationState, Record};
 use crate::spec::DesiredSpec;
 
-/// What `belay.dev/accept-state` says in place of a version that Belay never saw.
+/// The value of `belay.dev/accept-state` for a state that Belay never saw.
 pub const NO_STATE: &str = "none";
 
-/// Status names a revision as soon as either controller has begun a run, but only ours name the run too.
+/// `None` unless tofu-controller has run the object. Both controllers write a revision to status, but only Belay
+/// writes `lastRun`.
 pub fn of(object: &Terraform) -> Option<MigrationState> {
     let status = object.status.as_ref().filter(|status| status.last_run.is_none())?;
     let has_applied = status.last_applied_revision.is_some();
     (has_applied || status.last_attempted_revision.is_some())
-        .then_some(MigrationState { expects_state: has_applied, has_leftovers: true })
+        .then_some(MigrationState { expects_state: has_applied, may_have_old_runner: true })
 }
 
-/// Fails for a destroy that tofu-controller would have taken for one with nothing to do.
+/// Fails for an unconfirmed destroy that tofu-controller would have skipped.
 pub fn check_destroy(desired: &DesiredSpec, record: &Record) -> Result<(), ConditionError> {
     if record.migration_state.is_none() || !desired.has_backend_disabled || desired.destroy_is_confirmed {
         return Ok(());
@@ -38,7 +39,7 @@ pub fn check_backend(status: &RunStatus, record: &Record) -> Result<(), Conditio
 pub fn missing_state(place: &str, record: &Record) -> Option<ConditionError> {
     record.migration_state.filter(|migration| migration.expects_state).map(|_| {
         let message = format!(
-            "The {place} has no state, but this object's status tells of an apply, so a run would create everything \
+            "The {place} has no state, but this object's status reports an apply, so a run would create everything \
              again. Restore the state, or correct spec.backendConfig. To start from nothing, annotate this object \
              with {ACCEPT_STATE_ANNOTATION}={NO_STATE}"
         );
@@ -46,7 +47,8 @@ pub fn missing_state(place: &str, record: &Record) -> Option<ConditionError> {
     })
 }
 
-/// The pod that tofu-controller runs an object in. Every one has had this name, so a lock does not say which it was.
+/// The name of tofu-controller's runner pod. All its pods for an object have this name, so a lock does not identify
+/// one of them.
 pub fn old_runner(object_name: &str) -> String {
     format!("{object_name}-tf-runner")
 }

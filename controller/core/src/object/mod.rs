@@ -16,6 +16,7 @@ pub mod orphan;
 pub mod ownership;
 pub mod preflight;
 pub mod queue;
+mod request_handlers;
 pub mod requests;
 pub mod state_migration;
 pub mod transition;

@@ -1,4 +1,4 @@
-//! The record of an object that has gone without its finalizer.
+//! What happens to the record of an object that was deleted without Belay's finalizer running.
 
 use jiff::{SignedDuration, Timestamp};
 
@@ -6,7 +6,7 @@ use crate::model::{Location, NextRecord, RETENTION, Record};
 
 #[derive(Debug, PartialEq)]
 pub enum OrphanAction {
-    /// Notes when the object was found gone, from which its journal's retention counts.
+    /// Records when the object was found to be deleted. The retention of its journal starts then.
     MarkGone(NextRecord),
     Keep,
     Delete,
@@ -24,8 +24,8 @@ pub fn decide(record: &Record, gone_for: Option<SignedDuration>, now: Timestamp)
     }
 }
 
-/// The lock that is safe to release. That of a run which began to apply stays, as the only sign that the state lacks
-/// changes.
+/// The lock that is safe to release. The lock of a run that began to apply stays, because it is the only sign that
+/// the state lacks changes.
 pub fn idle_lock(record: &Record) -> Option<(&Location, &str)> {
     let run = record.current.as_ref()?;
     if run.began_to_apply() || record.pending_recovery.is_some() {
@@ -54,7 +54,7 @@ mod tests {
     }
 
     #[test]
-    fn only_a_run_that_applied_nothing_gives_up_its_lock() {
+    fn only_the_lock_of_a_run_that_applied_nothing_is_released() {
         assert_eq!(idle_lock(&during(Stage::Started)), Some((&location(), "id")));
         assert_eq!(idle_lock(&during(Stage::Applying)), None);
     }

@@ -1,4 +1,4 @@
-//! May a run that is due begin, given the managed state and its lock as they are?
+//! Checks the managed state and its lock before a run that is due starts.
 
 use belay_api::Reason;
 
@@ -26,8 +26,8 @@ pub fn admit(
     let is_best_effort = run_request.is_best_effort;
     let step = match mismatch(record, &location, run_request.kind, state) {
         Some(_) if continuity::is_accepted(desired, record) => Step::AcceptState,
-        Some(problem) => Step::Wait(Wait::Blocked(problem)),
-        None => pass_lock(run_request, location, state, desired, record),
+        Some(error) => Step::Wait(Wait::Blocked(error)),
+        None => check_lock(run_request, location, state, desired, record),
     };
     match step {
         Step::Wait(_) if is_best_effort => Step::SkipRecovery,
@@ -35,20 +35,20 @@ pub fn admit(
     }
 }
 
-fn pass_lock(
+fn check_lock(
     run_request: RunRequest,
     location: Location,
     state: &StateObservation,
     desired: &DesiredSpec,
     record: &Record,
 ) -> Step {
-    let is_ours = |lock: &&LockInfo| {
+    let is_own_lock = |lock: &&LockInfo| {
         record.pending_recovery.as_ref().is_some_and(|recovery| recovery.crashed_run.lock_id == lock.id)
     };
     match state
         .lock
         .as_ref()
-        .filter(|lock| !is_ours(lock) && !desired.plans_without_lock(run_request.trigger))
+        .filter(|lock| !is_own_lock(lock) && !desired.plans_without_lock(run_request.trigger))
     {
         Some(lock) if desired.may_break(lock) => Step::BreakLease(location, lock.clone()),
         Some(lock) => Step::Wait(Wait::Locked(lock.clone())),

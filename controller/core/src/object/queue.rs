@@ -220,7 +220,8 @@ mod tests {
             ("d1", Request),
             ("c1", Recovery),
         ];
-        let (queue, expected) = (queue_of(&requests), ["c1", "d1", "a2", "b1", "a3", "a1"]);
+        let queue = queue_of(&requests);
+        let expected = ["c1", "d1", "a2", "b1", "a3", "a1"];
         assert_eq!(expected.map(|name| queue.position(&named(name)).unwrap()), [1, 2, 3, 4, 5, 6]);
         assert_eq!(order(queue), expected.join(" "));
     }

@@ -1,13 +1,14 @@
-//! The steps of `belay state migrate`: read the state that was applied, and write it to where the spec now leads. Each
-//! takes a run if it is on the user's own backend.
+//! The steps of `belay state migrate`: read the state that was applied, and write it to the location that the spec
+//! now selects. Each step needs a run if its state is in the user's own backend.
 
 use belay_api::Trigger;
 
 use super::handover::StateTarget;
-use super::requests::{RequestHandler, RequestObservation, failure, recovered};
+use super::request_handlers::{check_recovered, failure};
+use super::requests::{RequestHandler, RequestObservation};
 use crate::model::{Migration, Run, RunResult, Step};
 
-/// Nothing means that the request waits.
+/// `None` means that the request waits.
 pub(super) fn next(observation: &RequestObservation<'_>, id: &str) -> Result<Option<RequestHandler>, String> {
     let record = observation.record;
     let migration = record.request_log.migration.as_ref();
@@ -21,7 +22,7 @@ pub(super) fn next(observation: &RequestObservation<'_>, id: &str) -> Result<Opt
     if observation.deleting {
         return Err("The object is being deleted, and destroys the state that it applied.".to_owned());
     }
-    recovered(record)?;
+    check_recovered(record)?;
     Ok(observation.step.map(|_| match migration.and_then(|migration| migration.state.clone()) {
         None => RequestHandler::ReadAppliedState,
         Some(state) => RequestHandler::WriteMigratedState(state),
@@ -48,8 +49,8 @@ fn follow(run: &Run, migration: &Migration, step: Option<&Step>) -> Result<Optio
 pub fn check_target(was_encrypted: bool, target: &StateTarget) -> Result<(), &'static str> {
     if was_encrypted && *target != StateTarget::OwnBackend {
         return Err(
-            "The state is encrypted, and Belay would store it in clear. Copy the encrypted file from the old \
-                    backend, and write it with `belay state push`.",
+            "The state is encrypted, and Belay would store it unencrypted. Copy the encrypted file from the old \
+             backend, and write it with `belay state push`.",
         );
     }
     Ok(())

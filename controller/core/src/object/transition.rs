@@ -13,8 +13,8 @@ use crate::spec::{DesiredSpec, NON_CONVERGING_RUNS};
 /// With the limit on each field, this keeps the record and the status well below 1 MiB.
 const MAX_UNCERTAIN: usize = 300;
 const MAX_UNCERTAIN_FIELD_BYTES: usize = 600;
-const REMEMBERED_PLANS: usize = 20;
-const MAX_DEAD_HOSTS: usize = 200;
+const MAX_APPLIED_PLANS: usize = 20;
+const MAX_CRASHED_HOSTS: usize = 200;
 /// Variables that change this soon after an apply may have been changed by it, as through its own outputs.
 const FEEDBACK_WINDOW: SignedDuration = SignedDuration::from_mins(1);
 
@@ -32,8 +32,8 @@ pub fn add_uncertain(record: &mut Record, run: &str, changes: &[belay_proto::Unc
             return;
         }
         let new = entry(field(&change.address), field(&change.action), field(&change.detail));
-        // A run names what it knows to be uncertain, and its recovery may name the same again.
-        // Calls that have the same candidates differ only in their detail.
+        // A run reports its uncertain changes, and its recovery may report the same ones again. Calls that have the
+        // same candidate addresses differ only in their detail.
         let is_same = |old: &UncertainChange| {
             (&old.run, &old.address, &old.action) == (&new.run, &new.address, &new.action)
                 && (old.detail == new.detail || !new.address.contains(" or "))
@@ -44,7 +44,7 @@ pub fn add_uncertain(record: &mut Record, run: &str, changes: &[belay_proto::Unc
     }
 }
 
-/// Gives up on a recovery. What the dead run may have done is then all uncertain.
+/// Skips the pending recovery. Any change of the crashed run is then uncertain.
 pub fn skip_recovery(record: &mut Record) {
     if let Some(recovery) =
         record.pending_recovery.take().filter(|recovery| recovery.crashed_run.began_to_apply())
@@ -58,7 +58,7 @@ pub fn skip_recovery(record: &mut Record) {
     }
 }
 
-/// For the write that permits an apply: no plan is pending after it, and the id approves nothing more.
+/// Called for the write that permits an apply. Afterwards no plan is pending, and the id approves no other plan.
 pub fn mark_plan_applied(record: &mut Record, id: String, desired: &DesiredSpec) {
     record.pending = None;
     if record.status_history.applied_plans.is_empty() {
@@ -68,17 +68,17 @@ pub fn mark_plan_applied(record: &mut Record, id: String, desired: &DesiredSpec)
             .extend(desired.last_applied_plan.iter().map(|id| format!("{id:.300}")));
     }
     record.status_history.applied_plans.insert(0, id);
-    record.status_history.applied_plans.truncate(REMEMBERED_PLANS);
+    record.status_history.applied_plans.truncate(MAX_APPLIED_PLANS);
 }
 
-/// Moves the current run, which has ended, into the past.
+/// Removes the current run, which has ended, and records its outcome.
 pub fn complete_run(record: &mut Record) {
     let Some(mut run) = record.current.take() else { return };
     let Some(outcome) = run.outcome().cloned() else { return };
     if run.kind == RunKind::Recover {
         return complete_recovery(record, run, &outcome);
     }
-    // We hold the lock of managed state ourselves, so only an apply leaves anything to recover there.
+    // The controller holds the lock of managed state itself, so only an apply leaves anything to recover there.
     if outcome.needs_recovery && (run.began_to_apply() || run.inputs.location.is_none()) {
         record.pending_recovery = Some(PendingRecovery {
             crashed_run: run.clone(),
@@ -93,7 +93,7 @@ pub fn complete_run(record: &mut Record) {
     if run.kind == RunKind::BreakGlass {
         return complete_break_glass(record, &run, &outcome.result);
     }
-    // A destroy takes turns with the live inputs and the kept ones, and must back off all the same.
+    // A destroy alternates between the live and the last applied inputs, and must still back off.
     let has_same_inputs = |last: &Run| {
         (last.generation, last.kind) == (run.generation, run.kind)
             && (run.kind == RunKind::Destroy || last.inputs.fingerprint == run.inputs.fingerprint)
@@ -108,7 +108,7 @@ pub fn complete_run(record: &mut Record) {
     };
     record.superseded_plans = None;
     record.non_converging_runs = non_converging_runs(record, &run, &outcome);
-    if is_worth_keeping(record, &run, &outcome) {
+    if becomes_last_applied(record, &run, &outcome) {
         record.last_applied_inputs = Some(run.inputs.clone());
         record.last_applied_state.take_if(|known| known.identity != run.inputs.state_identity);
     }
@@ -121,8 +121,9 @@ pub fn complete_run(record: &mut Record) {
     record.last = Some(run);
 }
 
-/// Code that was not applied is no guide to a destroy, unless it is all that we have for a state that was there before.
-fn is_worth_keeping(record: &Record, run: &Run, outcome: &Outcome) -> bool {
+/// True if the run's inputs become `last_applied_inputs`. Code that was not applied is unsuitable for a destroy,
+/// unless it is the only code for an existing state.
+fn becomes_last_applied(record: &Record, run: &Run, outcome: &Outcome) -> bool {
     let is_adopted = (record.last_applied_inputs.is_none()
         && record.known_version(&run.inputs.state_identity).is_some())
         || continuity::has_followed_migration(record, run);
@@ -140,19 +141,23 @@ fn non_converging_runs(record: &Record, run: &Run, outcome: &Outcome) -> u32 {
     };
     let Some(before) = record.last.as_ref().filter(is_same_module).and_then(Run::outcome) else { return 0 };
     let count = record.non_converging_runs;
-    // Once it is slowed down, an echo comes late.
-    let is_echo = count >= NON_CONVERGING_RUNS || run.created_at.duration_since(before.at) < FEEDBACK_WINDOW;
-    match (outcome.result == RunResult::Succeeded, outcome.applied, run.trigger) {
-        (true, false, _) => 0,
-        (true, true, Trigger::InputsChanged) if !is_echo => 0,
-        (true, true, Trigger::DriftCheck | Trigger::Interval | Trigger::InputsChanged) => {
-            count.saturating_add(1)
-        }
+    // Once the runs are delayed, a change that an apply caused itself is seen after the window.
+    let is_feedback =
+        count >= NON_CONVERGING_RUNS || run.created_at.duration_since(before.at) < FEEDBACK_WINDOW;
+    if outcome.result != RunResult::Succeeded {
+        return count;
+    }
+    if !outcome.applied {
+        return 0;
+    }
+    match run.trigger {
+        Trigger::InputsChanged if !is_feedback => 0,
+        Trigger::DriftCheck | Trigger::Interval | Trigger::InputsChanged => count.saturating_add(1),
         _ => count,
     }
 }
 
-/// A hold leaves the last outcome standing.
+/// A break-glass run does not change the last outcome.
 fn complete_break_glass(record: &mut Record, run: &Run, result: &RunResult) {
     if matches!(result, RunResult::Superseded | RunResult::Locked(_)) {
         record.break_glass_token = None;
@@ -167,8 +172,8 @@ fn complete_recovery(record: &mut Record, mut run: Run, outcome: &Outcome) {
     let Some(recovery) = &mut record.pending_recovery else { return };
     if outcome.needs_recovery {
         recovery.crashed_hosts.push(run.pod().to_owned());
-        if recovery.crashed_hosts.len() > MAX_DEAD_HOSTS {
-            // The first is the dead run's own.
+        if recovery.crashed_hosts.len() > MAX_CRASHED_HOSTS {
+            // The first host is that of the crashed run.
             recovery.crashed_hosts.remove(1);
         }
     }

@@ -1,4 +1,4 @@
-//! Inputs that mean something else than they did in the release that last ran an object.
+//! Inputs whose meaning has changed since the release that last ran an object.
 
 use belay_api::Reason;
 
@@ -6,14 +6,15 @@ use super::idle::InputsSummary;
 use crate::model::{ConditionError, Record, RunKind};
 use crate::spec::DesiredSpec;
 
-/// 775f34c gave a variable the value "" for an optional key that its Secret lacked, and now the variable is left out. A
-/// run would apply that difference, though nobody has asked for it. An edit or a request lets the object go on.
+/// 775f34c gave a variable the value "" if its optional key was missing from the Secret, and now the variable is left
+/// out. A run would apply that difference without anyone asking for it. An edit or a reconcile request unblocks the
+/// object.
 pub fn check_optional_keys(
     desired: &DesiredSpec,
     record: &Record,
     live: &InputsSummary,
 ) -> Result<(), ConditionError> {
-    // Only later releases note the state that a run has used.
+    // Only later releases record the state that a run has used.
     let is_from_release = record.last_applied_inputs.is_some() && record.used_state.is_none();
     let Some(key) = live.formerly_empty_keys.first().filter(|_| is_from_release) else { return Ok(()) };
     let message = format!(

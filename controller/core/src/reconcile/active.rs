@@ -40,10 +40,7 @@ pub fn observation<'a>(observed: &'a Observed, run: &'a Run) -> Flow<RunObservat
         pod: pod.clone(),
         connection,
         marked_for,
-        recovery_is_given_up: record
-            .pending_recovery
-            .as_ref()
-            .is_some_and(|recovery| desired.skips(recovery)),
+        recovery_is_skipped: record.pending_recovery.as_ref().is_some_and(|recovery| desired.skips(recovery)),
         creation_timeout: settings.runner_creation_timeout,
         now: observed.now,
     })

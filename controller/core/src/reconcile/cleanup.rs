@@ -47,9 +47,9 @@ pub fn complete(observed: &Observed, run: &Run) -> Flow<Decision> {
     let had_lock = run.trigger != Trigger::Command
         && run.result() == Some(&RunResult::Succeeded)
         && !desired.plans_without_lock(run.trigger);
-    if had_lock && let Some(migration) = next.migration_state.as_mut().filter(|it| it.has_leftovers) {
+    if had_lock && let Some(migration) = next.migration_state.as_mut().filter(|it| it.may_have_old_runner) {
         observed.perform(Effect::DeleteTofuControllerPod)?;
-        migration.has_leftovers = false;
+        migration.may_have_old_runner = false;
     }
     next.warm = remove_pods(observed, run)?;
     observed.perform(Effect::UpdateRunObject(Box::new(run_object::derive(run))))?;

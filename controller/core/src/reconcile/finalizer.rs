@@ -38,7 +38,7 @@ pub fn remove(observed: &Observed) -> Flow<Decision> {
     observed.read_with::<()>(Query::ObjectIsCurrent, Freshness::Live)?;
     let Observed { object, desired, record, .. } = observed;
     let mut effects = Vec::new();
-    effects.extend(deletion::omission(desired, record).map(Effect::publish));
+    effects.extend(deletion::skipped_destroy_warning(desired, record).map(Effect::publish));
     if !record.uncertain.is_empty() {
         let message =
             format!("The object goes with changes that are not in its state: {}", uncertain_changes(record));
@@ -50,7 +50,7 @@ pub fn remove(observed: &Observed) -> Flow<Decision> {
             effects.push(effect);
         }
     }
-    if record.migration_state.is_some_and(|migration| migration.has_leftovers) {
+    if record.migration_state.is_some_and(|migration| migration.may_have_old_runner) {
         effects.push(Effect::DeleteTofuControllerPod);
     }
     let others = object.finalizers().iter().filter(|name| *name != FINALIZER).cloned().collect();

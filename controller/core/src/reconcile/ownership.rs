@@ -125,7 +125,7 @@ pub fn state_users(
     let users =
         possible_users(observed)?.iter().filter_map(|OtherTerraform { name, object, target, record }| {
             let other = OtherObject { desired: &DesiredSpec::of(object), target: target.clone(), record };
-            Some((name.clone(), handover::interest(&observed.record, &state_keys, &other)?))
+            Some((name.clone(), handover::state_use(&observed.record, &state_keys, &other)?))
         });
     Ok(users.collect())
 }
@@ -155,7 +155,7 @@ fn possible_users(observed: &Observed) -> Flow<&Vec<OtherTerraform>> {
 }
 
 fn keys_to_own(observed: &Observed, location: Option<&Location>) -> Vec<String> {
-    keys::keys_to_claim(&observed.desired, &observed.record, module_path(observed), location)
+    keys::keys_to_own(&observed.desired, &observed.record, module_path(observed), location)
 }
 
 /// An owner that has learnt its backend moves to a key which this object cannot know before its own next run.

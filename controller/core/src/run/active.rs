@@ -1,4 +1,4 @@
-//! With a run under way: what moves it on?
+//! The next step of an active run.
 
 use std::time::Duration;
 
@@ -14,22 +14,22 @@ use crate::spec::DesiredSpec;
 
 /// A runner that has just started needs a moment before it listens.
 pub(super) const UNREACHABLE_GRACE: Duration = Duration::from_secs(8);
-/// Up to here a start is not worth a word, nor a look at the pod's Events.
+/// A pod that starts within this time is not reported, and its Events are not read.
 pub const SLOW_START_THRESHOLD: Duration = Duration::from_secs(6);
-/// Between looks at a run that is held up, where deadlines are many and no watch brings the news.
+/// The requeue period of a blocked run, which has many deadlines that no watch reports.
 pub const BLOCKED_REQUEUE: Duration = Duration::from_secs(2);
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum PodState {
     Absent,
     Starting,
-    /// Starting, and long enough about it to say what it is doing.
+    /// The pod has been starting for long enough to report what it is doing.
     StartingSlowly(String),
-    /// Held up by a Secret, a ConfigMap or a service account that does not exist.
+    /// Blocked by a Secret, a ConfigMap or a service account that does not exist.
     MissingReference(String),
-    /// Held up by something that may pass, such as a full cluster.
+    /// Blocked by something that may be temporary, such as a full cluster.
     PendingTransient(String),
-    /// Held up by something that will not pass by waiting, such as a wrong image.
+    /// Blocked by something that waiting will not fix, such as a wrong image.
     PendingFatal(String),
     Running,
     /// The kubelet has reported that the runner's container ended.
@@ -42,11 +42,11 @@ pub struct PodObservation {
     pub uid: String,
     pub state: PodState,
     pub is_deleted: bool,
-    /// The time left, where the pod was deleted with less grace than its runner was told of.
+    /// The time left, if the pod was deleted with a shorter grace period than its runner expects.
     pub shortened_grace: Option<Duration>,
-    /// Why the cluster is taking the pod away, if it is.
+    /// Why the pod is being evicted, if it is.
     pub eviction: Option<String>,
-    /// The pod's node, if the cluster has lost touch with it.
+    /// The pod's node, if that node is unreachable.
     pub lost_node: Option<String>,
 }
 
@@ -61,7 +61,7 @@ impl PodObservation {
 pub enum RunnerConnection {
     Connected {
         status: Box<RunStatus>,
-        /// Set where the run failed on someone else's lock.
+        /// Set if the run failed on someone else's lock.
         lock: Option<LockInfo>,
         /// False while a recovery would need journal entries that the runner has and that are not yet stored.
         journal_is_stored: bool,
@@ -77,8 +77,8 @@ pub struct RunObservation<'a> {
     pub run: &'a Run,
     pub pod: PodObservation,
     pub connection: RunnerConnection,
-    /// Whether this run is a recovery that the user has since said to skip.
-    pub recovery_is_given_up: bool,
+    /// True if this run is a recovery that the user has since asked to skip.
+    pub recovery_is_skipped: bool,
     pub marked_for: Option<Duration>,
     pub creation_timeout: Duration,
     pub now: Timestamp,
@@ -90,18 +90,18 @@ pub fn decide(observation: &RunObservation<'_>) -> Step {
         (Stage::Launching, _, _) => launch::decide(observation),
         (_, PodState::Ended(how), _) => lost(observation, how),
         (_, _, RunnerConnection::Unreachable { lasting, error }) => {
-            await_contact(observation, *lasting, error)
+            await_connection(observation, *lasting, error)
         }
         (_, _, RunnerConnection::Connected { .. }) if observation.run.takeover_mark.is_some() => {
             Step::CancelTakeover
         }
         (_, _, RunnerConnection::Connected { status, lock, journal_is_stored }) => {
-            drive(observation, status, lock.as_ref(), *journal_is_stored)
+            decide_connected(observation, status, lock.as_ref(), *journal_is_stored)
         }
     }
 }
 
-/// How long the decision stands unless the object, the pod or the runner has news.
+/// When to decide again, unless the object, the pod or the runner changes first.
 pub fn requeue_after(
     RunObservation { desired, run, pod, connection, now, .. }: &RunObservation<'_>,
 ) -> Duration {
@@ -129,7 +129,7 @@ pub fn is_outdated(run: &Run, desired: &DesiredSpec) -> bool {
         }
 }
 
-fn drive(
+fn decide_connected(
     observation: &RunObservation<'_>,
     status: &RunStatus,
     lock: Option<&LockInfo>,
@@ -140,7 +140,7 @@ fn drive(
         (Phase::Idle, _) if observation.run.stage == Stage::Applying => {
             return lost(observation, "its runner knows nothing of the run");
         }
-        // It gets no lease once the run has ended, so a start that is still on its way does nothing.
+        // The runner gets no lease once the run has ended, so a start request that is still in flight does nothing.
         (Phase::Idle, _) => return launch::decide(observation),
         (Phase::Finished, _) if !journal_is_stored => {
             return unstored_journal::decide(observation, status, lock);
@@ -159,37 +159,39 @@ fn drive(
         (None, _) if phase == Phase::Held => Step::Wait(held(observation.run)),
         (None, Some(plan)) if phase == Phase::AwaitingApply && !observation.run.kind.only_plans() => {
             let RunObservation { run, desired, .. } = observation;
-            // An edit since the run began has stopped it above, so the approval that it began with stands.
+            // An edit since the run began has stopped it above, so the approval that it began with is still valid.
             let is_approved = run.stage == Stage::Applying
                 || matches!(run.trigger, Trigger::Approval | Trigger::Deletion)
                 || (run.saved_plan.is_none() && desired.approval.is_implied(plan.destroy.into()));
             let status = Box::new(status.clone());
             if is_approved { Step::PermitApply(status) } else { Step::SavePendingPlan(status) }
         }
-        (None, _) => Step::Wait(working(observation, phase)),
+        (None, _) => Step::Wait(progressing(observation, phase)),
     }
 }
 
-fn await_contact(observation: &RunObservation<'_>, silent_for: Duration, error: &str) -> Step {
-    match takeover::next_move(silent_for, observation.marked_for) {
+fn await_connection(observation: &RunObservation<'_>, unreachable_for: Duration, error: &str) -> Step {
+    match takeover::next_move(unreachable_for, observation.marked_for) {
         Move::TakeOver => {
             lost(observation, &format!("it could not be reached until its lease ran out ({error})"))
         }
         Move::Mark => Step::MarkForTakeover,
-        Move::Wait if silent_for < UNREACHABLE_GRACE => Step::Wait(working(observation, Phase::Unspecified)),
+        Move::Wait if unreachable_for < UNREACHABLE_GRACE => {
+            Step::Wait(progressing(observation, Phase::Unspecified))
+        }
         Move::Wait => Step::Wait(Wait::Degraded(unreachable(observation.run, error))),
     }
 }
 
 fn lost(observation: &RunObservation<'_>, how: &str) -> Step {
     let pod = &observation.pod;
-    let fate = match &pod.lost_node {
+    let how_lost = match &pod.lost_node {
         Some(node) => format!("lost with its node, {node},"),
         None if pod.is_deleted || pod.eviction.is_some() => format!("{} and was lost", pod.removal()),
         None => "lost".to_owned(),
     };
     let message =
-        format!("The pod {} was {fate} before it handed over its result: {how}.", observation.run.pod());
+        format!("The pod {} was {how_lost} before it handed over its result: {how}.", observation.run.pod());
     Step::End(RunResult::Failed(ConditionError::new(Reason::RunnerLost, message)))
 }
 
@@ -202,7 +204,7 @@ pub(super) fn unreachable(run: &Run, error: &str) -> ConditionError {
 }
 
 /// These are tofu-controller's messages, which scripts match on.
-pub(super) fn working(observation: &RunObservation<'_>, phase: Phase) -> Wait {
+pub(super) fn progressing(observation: &RunObservation<'_>, phase: Phase) -> Wait {
     Wait::Progressing(match (observation.run.kind, &observation.run.stage, phase) {
         (RunKind::Recover, _, _) => "Recovering",
         (RunKind::Destroy, _, _) => "Deletion in progress",

@@ -1,14 +1,14 @@
-//! Whether a plan is still wanted when it is ready to apply. An edit of the spec stops a run at once. Its other inputs
-//! are read again here.
+//! Checks that a plan is still wanted when it is ready to apply. An edit of the spec stops a run at once, and the
+//! other inputs are read again here.
 
 use belay_proto::RunStatus;
 
 use super::pod_source::PodReferences;
 use crate::model::{Run, SupersededPlans};
 
-/// After this many superseded plans in a row, the inputs are taken to change faster than a plan takes.
-const STEADY_STREAM: u32 = 3;
-/// Runners below this level do not count what a plan forgets.
+/// After this many consecutive superseded plans, the inputs are assumed to change faster than a plan takes.
+const MAX_SUPERSEDED_PLANS: u32 = 3;
+/// Runners below this level do not count the resources that a plan forgets.
 const LEVEL_WITH_FORGET: u32 = 3;
 
 /// How the inputs have changed since a run began.
@@ -19,11 +19,11 @@ pub enum InputChange {
     PodReference,
     /// The module's files, the variables, or the state of a dependency.
     Inputs,
-    /// They cannot be read, or lead to another state.
+    /// The inputs cannot be read, or select another state.
     Unusable,
 }
 
-/// A reference that has gone does not count, as a secret store's driver can remove its Secret at any time.
+/// A deleted reference does not count, because a secret store's driver can remove its Secret at any time.
 pub fn pod_change(run: &Run, pod_references: &PodReferences) -> InputChange {
     let differs = |(name, sum): (&String, &String)| run.observed.references.get(name) != Some(sum);
     if pod_references.found.iter().any(differs) { InputChange::PodReference } else { InputChange::None }
@@ -34,8 +34,8 @@ pub fn is_superseded(change: InputChange, status: &RunStatus, before: Superseded
         && status.plan.is_some_and(|plan| plan.destroy == 0 && plan.forget == 0);
     match change {
         InputChange::None => false,
-        InputChange::PodReference => before.by_pod_references < STEADY_STREAM,
-        InputChange::Inputs => before.by_inputs < STEADY_STREAM || !removes_nothing,
+        InputChange::PodReference => before.by_pod_references < MAX_SUPERSEDED_PLANS,
+        InputChange::Inputs => before.by_inputs < MAX_SUPERSEDED_PLANS || !removes_nothing,
         InputChange::Unusable => true,
     }
 }
@@ -72,16 +72,19 @@ mod tests {
     fn any_change_of_the_inputs_supersedes_a_plan() {
         assert!(!is_superseded(InputChange::None, &planned(3, 0), after(InputChange::None, 0)));
         for change in [InputChange::PodReference, InputChange::Inputs, InputChange::Unusable] {
-            assert!(is_superseded(change, &planned(0, 0), after(change, STEADY_STREAM - 1)), "{change:?}");
+            assert!(
+                is_superseded(change, &planned(0, 0), after(change, MAX_SUPERSEDED_PLANS - 1)),
+                "{change:?}"
+            );
         }
     }
 
     #[test]
-    fn under_a_steady_stream_a_plan_applies_only_if_it_is_known_to_remove_nothing() {
+    fn if_inputs_keep_changing_a_plan_applies_only_if_it_is_known_to_remove_nothing() {
         assert!(!is_superseded(
             InputChange::Inputs,
             &planned(0, 0),
-            after(InputChange::Inputs, STEADY_STREAM)
+            after(InputChange::Inputs, MAX_SUPERSEDED_PLANS)
         ));
         for status in [planned(1, 0), planned(0, 1), RunStatus { level: 2, ..planned(0, 0) }] {
             assert!(
@@ -93,7 +96,7 @@ mod tests {
     }
 
     #[test]
-    fn credentials_that_rotate_during_every_plan_hold_up_no_apply_for_ever() {
+    fn credentials_that_rotate_during_every_plan_do_not_block_the_apply_forever() {
         let mut run = run(Stage::Started);
         run.observed.references = [("Secret/env".into(), "old".into())].into();
         let change = |found: &[&str]| {
@@ -107,12 +110,12 @@ mod tests {
         assert!(!is_superseded(
             InputChange::PodReference,
             &planned(1, 0),
-            after(InputChange::PodReference, STEADY_STREAM)
+            after(InputChange::PodReference, MAX_SUPERSEDED_PLANS)
         ));
         assert!(is_superseded(
             InputChange::PodReference,
             &planned(1, 0),
-            after(InputChange::Inputs, STEADY_STREAM)
+            after(InputChange::Inputs, MAX_SUPERSEDED_PLANS)
         ));
     }
 }

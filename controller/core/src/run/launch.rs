@@ -1,4 +1,4 @@
-//! From a run on record to a runner that has been told to start. Until then it can be ended with nothing to collect.
+//! The steps from a recorded run to a started runner. Until the runner starts, the run can end without a result.
 
 use std::time::Duration;
 
@@ -6,12 +6,13 @@ use belay_api::Reason;
 use belay_proto::Phase;
 
 use super::active::{
-    PodState, RunObservation, RunnerConnection, UNREACHABLE_GRACE, is_outdated, unreachable, working,
+    PodState, RunObservation, RunnerConnection, UNREACHABLE_GRACE, is_outdated, progressing, unreachable,
 };
 use super::stopping;
 use crate::model::{ConditionError, RunResult, Stage, Step, Wait};
 
-/// For a Secret that a driver makes as it mounts the pod. A longer wait would keep the slot from other objects.
+/// Allows for a Secret that a CSI driver creates as it mounts the pod. A longer wait would keep the slot from other
+/// objects.
 const MISSING_REFERENCE_TIMEOUT: Duration = Duration::from_secs(30);
 
 pub fn decide(observation: &RunObservation<'_>) -> Step {
@@ -22,11 +23,11 @@ pub fn decide(observation: &RunObservation<'_>) -> Step {
             format!("The pod {} has not started: {cause}", run.pod()),
         )
     };
-    if observation.recovery_is_given_up || is_outdated(run, desired) {
+    if observation.recovery_is_skipped || is_outdated(run, desired) {
         return Step::End(RunResult::Superseded);
     }
-    if let Some(problem) = stopping::request(run, desired) {
-        return Step::End(RunResult::Failed(problem));
+    if let Some(error) = stopping::request(run, desired) {
+        return Step::End(RunResult::Failed(error));
     }
     if run.warm.is_some() && run.stage == Stage::Launching && !is_reusable(observation) {
         return Step::DiscardWarmRunner;
@@ -38,15 +39,15 @@ pub fn decide(observation: &RunObservation<'_>) -> Step {
     let timeout = desired.timeouts().start.unwrap_or(observation.creation_timeout);
     let age = observation.now.duration_since(run.created_at).unsigned_abs();
     let is_late = age >= timeout;
-    let trouble = match (&pod.state, &observation.connection) {
+    let obstacle = match (&pod.state, &observation.connection) {
         (PodState::PendingFatal(cause) | PodState::Ended(cause), _) => {
             return Step::End(RunResult::Failed(not_started(cause)));
         }
-        // What a deletion lacks is not coming, and the next attempt has a copy of it.
+        // During a deletion the missing reference will not return, and the next attempt uses a copy of it.
         (PodState::MissingReference(cause), _) if desired.deleting || age >= MISSING_REFERENCE_TIMEOUT => {
             return Step::End(RunResult::Failed(not_started(cause)));
         }
-        // Either step can fail again and again, and must not keep its slot for ever.
+        // Either step can fail repeatedly, and the run must not keep its slot forever.
         (PodState::Absent, _) if !is_late => return Step::CreatePod,
         (_, RunnerConnection::Connected { .. }) if !is_late => return Step::Start,
         (PodState::PendingTransient(cause) | PodState::MissingReference(cause), _) => {
@@ -59,9 +60,9 @@ pub fn decide(observation: &RunObservation<'_>) -> Step {
         }
         _ => None,
     };
-    match (trouble, &pod.state) {
-        (Some(problem), _) if is_late => Step::End(RunResult::Failed(problem)),
-        (Some(problem), _) => Step::Wait(Wait::Degraded(problem)),
+    match (obstacle, &pod.state) {
+        (Some(error), _) if is_late => Step::End(RunResult::Failed(error)),
+        (Some(error), _) => Step::Wait(Wait::Degraded(error)),
         (None, state) if is_late => {
             let activity =
                 if let PodState::StartingSlowly(activity) = state { activity } else { "Its Events say why." };
@@ -73,13 +74,13 @@ pub fn decide(observation: &RunObservation<'_>) -> Step {
             let message = format!("The pod {} is starting. {activity}", run.pod());
             Step::Wait(Wait::WaitingFor(ConditionError::new(Reason::RunnerStarting, message)))
         }
-        (None, _) => Step::Wait(working(observation, Phase::Idle)),
+        (None, _) => Step::Wait(progressing(observation, Phase::Idle)),
     }
 }
 
-/// Whatever became of a warm runner while it idled is no failure of this run.
+/// A warm runner that was lost while it was idle does not fail this run.
 fn is_reusable(RunObservation { pod, connection, .. }: &RunObservation<'_>) -> bool {
-    let is_silent =
+    let is_unreachable =
         matches!(connection, RunnerConnection::Unreachable { lasting, .. } if *lasting >= UNREACHABLE_GRACE);
-    pod.state == PodState::Running && !pod.is_deleted && !is_silent
+    pod.state == PodState::Running && !pod.is_deleted && !is_unreachable
 }

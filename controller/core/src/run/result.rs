@@ -9,9 +9,9 @@ use super::active::is_outdated;
 use crate::model::{ConditionError, LockInfo, Outcome, Run, RunResult, Stage};
 use crate::spec::DesiredSpec;
 
-/// The outcome of a run that gave no result. Once its runner may have started, anything may be left behind.
+/// The outcome of a run that reported no result. If its runner may have started, the run needs a recovery.
 pub fn outcome_without_result(run: &Run, result: RunResult, now: Timestamp) -> Outcome {
-    let was_lost = matches!(&result, RunResult::Failed(problem) if problem.reason == Reason::RunnerLost);
+    let was_lost = matches!(&result, RunResult::Failed(error) if error.reason == Reason::RunnerLost);
     Outcome {
         at: now,
         needs_recovery: was_lost && run.stage != Stage::Launching,

@@ -4,13 +4,13 @@ use std::time::Duration;
 
 use belay_proto::{Phase, RunStatus, UncertainChange};
 
-use super::active::{RunObservation, working};
+use super::active::{RunObservation, progressing};
 use super::stopping;
 use crate::model::{LockInfo, Step};
 
-/// Past this, a recovery makes do with what is stored.
+/// After this long, the recovery uses only the entries that are stored.
 const TIMEOUT: Duration = Duration::from_mins(5);
-/// Where the user has asked for the run to end. One failed write should not cost the journal even then.
+/// The timeout if the user has asked for the run to end. Even then, one failed write should not lose the journal.
 const TIMEOUT_ON_REQUEST: Duration = Duration::from_secs(15);
 
 pub fn decide(observation: &RunObservation<'_>, status: &RunStatus, lock: Option<&LockInfo>) -> Step {
@@ -20,9 +20,9 @@ pub fn decide(observation: &RunObservation<'_>, status: &RunStatus, lock: Option
         || desired.skip_recovery.as_ref() == Some(&run.name);
     let timeout = if is_asked_to_end { TIMEOUT_ON_REQUEST } else { TIMEOUT };
     if Duration::from_millis(status.phase_millis) < timeout {
-        return Step::Wait(working(observation, Phase::Finished));
+        return Step::Wait(progressing(observation, Phase::Finished));
     }
-    // The mark of a lost end may not be stored either, and the recovery would then take the journal for whole.
+    // The loss marker may not be stored either, and the recovery would then treat the journal as complete.
     let everything = UncertainChange {
         address: "*".to_owned(),
         action: "unknown".to_owned(),

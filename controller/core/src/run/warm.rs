@@ -1,4 +1,4 @@
-//! Which runs may have a warm runner, and for how long one is kept.
+//! Which runs may use a warm runner, and how long one is kept.
 
 use std::time::Duration;
 
@@ -8,11 +8,11 @@ use jiff::Timestamp;
 use crate::model::{PodSource, Run, RunKind, RunRequest, RunResult, WarmRunner};
 use crate::spec::DesiredSpec;
 
-/// A new pod has a new `init`, and with it new providers and modules, and a new certificate.
-const LONGEST_LIFE: Duration = Duration::from_hours(24);
+/// A new pod runs `init` again, and so gets new providers and modules. It also gets a new certificate.
+const MAX_LIFETIME: Duration = Duration::from_hours(24);
 
-/// A recovery must be on another host than the dead run, a person may have changed anything in a held pod, and after
-/// a destroy nothing follows.
+/// A recovery must run on another host than the crashed run, a person may have changed anything in a break-glass pod,
+/// and no run follows a destroy.
 pub fn can_use_warm_runner(run_request: &RunRequest, desired: &DesiredSpec) -> bool {
     desired.keeps_runner
         && matches!(run_request.kind, RunKind::Apply | RunKind::Plan | RunKind::DriftOnly)
@@ -20,7 +20,7 @@ pub fn can_use_warm_runner(run_request: &RunRequest, desired: &DesiredSpec) -> b
         && run_request.trigger != Trigger::Command
 }
 
-/// What the runner of an ended run becomes if it stays, where it should.
+/// The warm runner that an ended run leaves, if its runner should stay.
 pub fn after(run: &Run, desired: &DesiredSpec) -> Option<WarmRunner> {
     let outcome = run.outcome().filter(|it| it.result == RunResult::Succeeded && !it.needs_recovery)?;
     Some(WarmRunner {
@@ -35,7 +35,7 @@ pub fn after(run: &Run, desired: &DesiredSpec) -> Option<WarmRunner> {
 
 pub fn expiry(warm: &WarmRunner, idle_timeout: Duration) -> Timestamp {
     let after = |start: Timestamp, time| start.checked_add(time).unwrap_or(Timestamp::MAX);
-    after(warm.idle_since, idle_timeout).min(after(warm.created_at, LONGEST_LIFE))
+    after(warm.idle_since, idle_timeout).min(after(warm.created_at, MAX_LIFETIME))
 }
 
 /// `pod_spec_hash` is what a pod would be made from now.

@@ -1,4 +1,4 @@
-//! What `spec.approvePlan` says.
+//! The parsed value of `spec.approvePlan`.
 
 use belay_api::Reason;
 
@@ -8,7 +8,7 @@ use crate::model::ConditionError;
 pub enum Approval {
     Auto,
     NonDestructive,
-    /// With what `approvePlan` says, which may be empty.
+    /// Holds the value of `approvePlan`, which may be empty.
     Manual(String),
 }
 
@@ -21,7 +21,7 @@ impl Approval {
         }
     }
 
-    /// The engines count a replacement as an addition and a destruction.
+    /// True if a plan needs no manual approval. The engines count a replacement as an addition and a destruction.
     pub fn is_implied(&self, destructions: i64) -> bool {
         *self == Self::Auto || (*self == Self::NonDestructive && destructions == 0)
     }
@@ -31,7 +31,8 @@ impl Approval {
     }
 }
 
-/// tofu-controller takes another spelling for a plan's id, so neither reading of it is safe.
+/// An error if `text` is a keyword in another spelling. tofu-controller treats that as a plan id, so neither
+/// interpretation is safe.
 pub fn misspelling(text: &str) -> Option<ConditionError> {
     let right = belay_api::approval_keyword(text).filter(|keyword| *keyword != text)?;
     let message = format!(

@@ -8,21 +8,21 @@ use crate::model::naming::sha256_hex;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct BreakGlassRequest {
-    /// Another one is a new wish.
+    /// Changes with each new request.
     pub token: String,
-    /// Whether it is in the spec, and so keeps other runs from beginning.
-    pub is_standing: bool,
+    /// True if the request is in the spec, and so blocks other runs.
+    pub is_in_spec: bool,
 }
 
 impl BreakGlassRequest {
-    /// A field that was left set must not hold up a deletion.
+    /// `spec.breakTheGlass` is ignored during a deletion, which it must not block.
     pub fn of(object: &Terraform) -> Option<Self> {
-        let is_standing =
+        let is_in_spec =
             object.spec.break_the_glass == Some(true) && object.metadata.deletion_timestamp.is_none();
         let annotation = |name| object.annotations().get(name);
         let once = annotation(BREAK_GLASS_ANNOTATION);
-        let standing = is_standing.then(|| (object.metadata.generation, annotation(REQUESTED_AT_ANNOTATION)));
-        let attempt_key = (is_standing || once.is_some()).then(|| format!("{:?}", (once, standing)))?;
-        Some(Self { token: format!("{:.16}", sha256_hex(attempt_key)), is_standing })
+        let in_spec = is_in_spec.then(|| (object.metadata.generation, annotation(REQUESTED_AT_ANNOTATION)));
+        let attempt_key = (is_in_spec || once.is_some()).then(|| format!("{:?}", (once, in_spec)))?;
+        Some(Self { token: format!("{:.16}", sha256_hex(attempt_key)), is_in_spec })
     }
 }

@@ -19,23 +19,23 @@ pub struct DesiredSpec {
     pub generation: i64,
     pub schedule: Result<Schedule, ConditionError>,
     pub suspended: bool,
-    /// Of the runs that are neither a recovery nor a destroy on deletion.
+    /// The kind of every run that is neither a recovery nor a destroy on deletion.
     pub run_kind: RunKind,
     pub approval: Approval,
     /// Set if `approvePlan` is a keyword in another spelling.
     pub misspelt_approval: Option<ConditionError>,
     pub readable: Option<ReadablePlan>,
-    /// As status has it, which may be from another controller.
+    /// The plan id in status, which another controller may have written.
     pub last_applied_plan: Option<String>,
     pub hold_on_uncertain: bool,
     pub lock_drift_checks: bool,
     pub deleting: bool,
     pub destroy_on_deletion: bool,
-    /// Only ever set during a deletion.
+    /// Set only during a deletion.
     pub abandoned: bool,
     /// During a foreground deletion, the garbage collector would delete a new pod at once.
     pub dependents_are_being_deleted: bool,
-    /// Whether status tells of an apply, which may have been another controller's.
+    /// True if status reports an apply, which may have been another controller's.
     pub applied_before: bool,
     pub requested_at: Option<String>,
     pub accept_state: Option<String>,
@@ -45,10 +45,10 @@ pub struct DesiredSpec {
     /// The id given with `forceUnlock: yes`, which may be empty.
     pub force_unlock: Option<String>,
     pub break_glass: Option<BreakGlassRequest>,
-    /// A checksum of them, if there are any.
+    /// A checksum of the health checks, if there are any.
     pub health_checks: Option<String>,
     pub inventory: bool,
-    /// The name of the outputs Secret, if the object has one that can exist.
+    /// The name of the outputs Secret, if the spec has a valid one.
     pub outputs_secret: Option<String>,
     pub keeps_runner: bool,
     pub destroy: bool,
@@ -57,7 +57,7 @@ pub struct DesiredSpec {
     pub destroy_is_confirmed: bool,
     pub destroys_anyway: bool,
     pub has_targets: bool,
-    /// A checksum of the fields that say which state a run uses.
+    /// A checksum of the fields that select the state.
     pub state_settings: String,
 }
 
@@ -133,7 +133,8 @@ impl DesiredSpec {
         }
     }
 
-    /// Any other run is expected to apply, and so may as well wait for the lock before it plans.
+    /// True if a run with this trigger plans without the lock. A run that is expected to apply takes the lock before
+    /// it plans.
     pub fn plans_without_lock(&self, trigger: Trigger) -> bool {
         !self.lock_drift_checks
             && match trigger {
@@ -143,7 +144,7 @@ impl DesiredSpec {
             }
     }
 
-    /// Whether there is a request for a run that `run` did not answer.
+    /// True if there is a reconcile request that `run` did not handle.
     pub fn has_request_since(&self, run: Option<&Run>) -> bool {
         self.requested_at.is_some() && run.is_none_or(|run| run.requested_at != self.requested_at)
     }
@@ -157,7 +158,7 @@ impl DesiredSpec {
         self.destroy && self.run_kind == RunKind::Apply
     }
 
-    /// For what must go on even if the spec's own is invalid.
+    /// The schedule, or the default if it is invalid. A recovery or a destroy must proceed even then.
     pub fn schedule(&self) -> Schedule {
         self.schedule.clone().unwrap_or_default()
     }
@@ -166,7 +167,8 @@ impl DesiredSpec {
         self.schedule().timeouts
     }
 
-    /// Even an object that is abandoned gets one attempt, so that the state that it leaves is whole and unlocked.
+    /// True if the recovery is to be skipped. Even an abandoned object gets one attempt, so that it leaves a complete
+    /// and unlocked state.
     pub fn skips(&self, recovery: &PendingRecovery) -> bool {
         self.skip_recovery.as_ref() == Some(&recovery.crashed_run.name)
             || (self.abandoned && recovery.attempts > 0)
@@ -177,7 +179,7 @@ impl DesiredSpec {
     }
 }
 
-/// The name of the object's outputs Secret, if it has one that can exist.
+/// The name of the object's outputs Secret, if the spec has a valid one.
 pub fn outputs_secret(object: &Terraform) -> Option<&str> {
     let target = object.spec.write_outputs_to_secret.as_ref()?;
     is_object_name(&target.name).then_some(&target.name)

@@ -11,21 +11,21 @@ use crate::model::{ConditionError, Run, RunKind, RunResult, invalid};
 
 const DEFAULT_RETRY: Duration = Duration::from_secs(15);
 const DEFAULT_MAX_RETRY: Duration = Duration::from_secs(24 * 3600);
-/// A module is taken not to converge once this many runs in a row have applied changes that nobody asked for.
+/// A module counts as not converging once this many consecutive runs have applied changes without an edit.
 pub const NON_CONVERGING_RUNS: u32 = 5;
-/// Such a module still has real drift to correct, so its interval is stretched no further than this.
-const MAX_STRETCH: u32 = 8;
+/// Such a module still has real drift to correct, so its interval grows by at most this factor.
+const MAX_INTERVAL_FACTOR: u32 = 8;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Schedule {
     pub interval: Duration,
-    /// Added to the interval, so that objects which once ran together drift apart.
+    /// Added to the interval, so that objects which once ran at the same time spread out.
     jitter: Duration,
     pub retry: Duration,
     strategy: Option<RetryStrategy>,
     max_retry: Option<Duration>,
     retries: Option<u32>,
-    /// Of the run that follows each interval.
+    /// The trigger of the run that follows each interval.
     periodic: Trigger,
     pub timeouts: Timeouts,
 }
@@ -71,9 +71,10 @@ impl Schedule {
                 .map(|text| parse("maxRetryInterval", text))
                 .transpose()?,
             retries: spec.remediation.and_then(|it| it.retries.unwrap_or_default().try_into().ok()),
-            periodic: match [spec.disable_drift_detection, spec.destroy].contains(&Some(true)) {
-                true => Trigger::Interval,
-                false => Trigger::DriftCheck,
+            periodic: if [spec.disable_drift_detection, spec.destroy].contains(&Some(true)) {
+                Trigger::Interval
+            } else {
+                Trigger::DriftCheck
             },
             timeouts: Timeouts::of(spec.timeouts.as_ref())?,
         })
@@ -85,7 +86,7 @@ impl Schedule {
         Self { jitter: self.interval / 20 / u32::from(u16::MAX) * u32::from(share), ..self }
     }
 
-    /// `failures` counts `last`, if that failed.
+    /// When the run after `last` is due. `failures` includes `last`, if that failed.
     pub fn next_after(
         &self,
         last: &Run,
@@ -103,17 +104,17 @@ impl Schedule {
         let Some(outcome) = last.outcome() else { return Due::Now(Trigger::Retry) };
         let (wait, trigger) = match &outcome.result {
             RunResult::Succeeded => (self.interval.saturating_add(self.jitter), self.periodic),
-            // Admission looks at a managed lock for free. Looking at any other takes a pod.
+            // The preflight check reads a managed lock cheaply. Checking any other lock takes a pod.
             RunResult::Locked(_) if last.inputs.location.is_none() => (self.retry, Trigger::Retry),
             RunResult::Locked(_) | RunResult::Superseded => (Duration::ZERO, Trigger::Retry),
-            RunResult::Failed(problem)
-                if problem.reason == Reason::Cancelled && last.kind != RunKind::Recover =>
+            RunResult::Failed(error)
+                if error.reason == Reason::Cancelled && last.kind != RunKind::Recover =>
             {
                 (self.interval, Trigger::Retry)
             }
-            // An eviction says nothing against the inputs, but a pod that dies every time must not spin.
-            RunResult::Failed(problem)
-                if failures <= 1 && matches!(problem.reason, Reason::RunInterrupted | Reason::RunnerLost) =>
+            // An eviction is not the fault of the inputs, but a pod that is lost every time must still back off.
+            RunResult::Failed(error)
+                if failures <= 1 && matches!(error.reason, Reason::RunInterrupted | Reason::RunnerLost) =>
             {
                 (Duration::ZERO, Trigger::Retry)
             }
@@ -129,22 +130,23 @@ impl Schedule {
         retried.and_then(|last| self.exhausted(last, failures)).map_or(Ok(()), Err)
     }
 
-    /// A run that was cut short is always repeated: it has half applied a plan, through no fault of the inputs.
+    /// An interrupted run is always retried, because it may have applied part of a plan and its inputs are not at
+    /// fault.
     fn exhausted(&self, last: &Run, failures: u32) -> Option<ConditionError> {
-        let is_cut_short =
+        let is_interrupted =
             |reason| matches!(reason, Reason::RunInterrupted | Reason::RunnerLost | Reason::Cancelled);
-        let problem = last.problem().filter(|problem| !is_cut_short(problem.reason))?;
+        let error = last.error().filter(|error| !is_interrupted(error.reason))?;
         (failures > self.retries?).then(|| {
             let message = format!(
                 "After {failures} failed run(s), spec.remediation.retries is used up. A change or a request starts \
                  another. The last ended with {}: {}",
-                problem.reason, problem.message
+                error.reason, error.message
             );
             ConditionError::new(Reason::RetryLimitReached, message)
         })
     }
 
-    /// Holds back a module that does not converge, unless a person has asked for the run.
+    /// Delays the runs of a module that does not converge, unless a person has requested the run.
     pub fn with_convergence_backoff(
         &self,
         due: Due,
@@ -164,7 +166,7 @@ impl Schedule {
             return due;
         };
         let factor = 2u32.saturating_pow(excess.saturating_add(1));
-        let longest = self.interval.saturating_mul(factor.min(MAX_STRETCH));
+        let longest = self.interval.saturating_mul(factor.min(MAX_INTERVAL_FACTOR));
         let (wait, trigger) = match due {
             Due::Now(Trigger::InputsChanged) => {
                 (self.retry.saturating_mul(factor).min(longest), Trigger::InputsChanged)

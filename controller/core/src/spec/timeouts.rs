@@ -9,14 +9,14 @@ use crate::model::{ConditionError, invalid};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Timeouts {
-    /// Absent where the controller's setting holds.
+    /// `None` if the controller's default applies.
     pub start: Option<Duration>,
     init: Duration,
     plan: Duration,
     apply: Duration,
 }
 
-/// Meant to end a hang, and never honest work: some managed databases take six hours to create.
+/// The defaults should end only a hung run, never a slow one. Some managed databases take six hours to create.
 impl Default for Timeouts {
     fn default() -> Self {
         Self {
@@ -30,7 +30,8 @@ impl Default for Timeouts {
 
 impl Timeouts {
     pub fn of(spec: Option<&belay_api::Timeouts>) -> Result<Self, ConditionError> {
-        let (Some(spec), default) = (spec, Self::default()) else { return Ok(Self::default()) };
+        let default = Self::default();
+        let Some(spec) = spec else { return Ok(default) };
         let parse = |field: &str, text: &Option<GoDuration>| {
             let parsed = text.as_ref().map(GoDuration::parse).transpose();
             parsed.map_err(|error| invalid(format!("spec.timeouts.{field} {error}.")))
@@ -61,7 +62,7 @@ impl Timeouts {
         (Duration::from_millis(status.phase_millis) > limit).then(|| {
             let message = format!(
                 "The run was stopped, as it took longer than spec.timeouts.{field}, which is {:#}. Its log shows \
-                 what it was waiting for. If that was honest work, raise the timeout.",
+                 what it was waiting for. If it was only slow, raise the timeout.",
                 jiff::SignedDuration::try_from(limit).unwrap_or(jiff::SignedDuration::MAX)
             );
             ConditionError::new(Reason::TimedOut, message)

@@ -1,113 +1,142 @@
-//! The conditions that kstatus does not read, and that stand beside Ready.
+//! The conditions other than Ready, which kstatus does not read.
 
 use belay_api::Reason;
 use belay_api::names::condition;
 
-use super::ConditionDraft;
+use super::draft::ConditionDraft;
 use crate::model::{Health, Record, Run, Wait};
 use crate::object::{approval, health};
 use crate::spec::{DesiredSpec, NON_CONVERGING_RUNS};
 
 pub fn derive(desired: &DesiredSpec, record: &Record, wait: &Wait) -> impl Iterator<Item = ConditionDraft> {
-    // Ready keeps its outcome while a drift check or a retry queues.
-    let queued = match wait {
-        Wait::Queued(_, place) => Some((condition::QUEUED, Reason::Queued, queue_message(*place))),
-        _ => None,
+    let conditions = [
+        plan(record),
+        apply(record),
+        output(record),
+        unprotected(record),
+        health_check(desired, record),
+        queued(wait),
+        approval_refused(desired, record, wait),
+        not_converging(record),
+        state_shared(record),
+        runner_overprivileged(record),
+    ];
+    conditions.into_iter().flatten()
+}
+
+pub fn queue_message(position: usize) -> String {
+    format!("Number {position} in the queue, as the controller's concurrency is used up by other runs.")
+}
+
+fn is_applying(record: &Record) -> bool {
+    record.current.as_ref().is_some_and(Run::began_to_apply)
+}
+
+fn plan(record: &Record) -> Option<ConditionDraft> {
+    let draft = |status, reason, message: &str| {
+        Some(ConditionDraft::new(condition::PLAN, Some(status), reason, message))
     };
-    let restless = (record.non_converging_runs >= NON_CONVERGING_RUNS).then(|| {
-        let message = "Run after run applies changes, though the spec and the code stay the same, so runs are spaced \
-                       out. Look for timestamp(), an attribute that something else sets back, or an output that \
-                       feeds an input.";
-        (condition::NOT_CONVERGING, Reason::NotConverging, message.to_owned())
-    });
-    let sharing = match (&record.other_owner, record.used_state.as_ref().and_then(|used| used.owner.as_ref()))
+    let with_changes = draft(true, Reason::TerraformPlannedWithChanges, "Plan generated");
+    if is_applying(record) {
+        return with_changes;
+    }
+    let planned = record.status_history.planned.as_ref()?;
+    if let Some(error) = record.last.as_ref().and_then(Run::error)
+        && error.reason == Reason::PostPlanningWebhookFailed
     {
-        (Some(owner), _) => {
-            Some(format!("The state belongs to {owner}, so deleting this object destroys nothing."))
-        }
-        (None, Some(owner)) => {
-            Some(format!("The last run led to a state that belongs to {owner}, so nothing is applied to it."))
-        }
-        (None, None) => None,
-    };
-    let shared = sharing.map(|message| (condition::STATE_SHARED, Reason::StateNotOwned, message));
-    let pending = record.pending.as_ref().filter(|_| *wait == Wait::Approval);
-    let refusal = pending.and_then(|pending| approval::refusal(pending, desired, record));
-    let refused = refusal.map(|it| (condition::APPROVAL_REFUSED, it.reason, it.message));
-    let overprivileged = record.overprivileged_account.as_ref().map(|account| {
-        let message = format!(
-            "The runner's service account {account:?} can read the Secrets in Belay's namespace, and so can any module \
-             that runs as it: Belay's keys, and every tenant's state and variables. Remove the binding that allows this."
-        );
-        (condition::RUNNER_OVERPRIVILEGED, Reason::RunnerOverprivileged, message)
-    });
-    let flags = [queued, refused, restless, shared, overprivileged].into_iter().flatten();
-    progress(record)
-        .chain(health_condition(desired, record))
-        .chain(flags.map(|(kind, reason, message)| (kind, Some(true), reason, message)))
-}
-
-pub fn queue_message(place: usize) -> String {
-    format!("Number {place} in the queue, as the controller's concurrency is used up by other runs.")
-}
-
-/// The conditions about single steps.
-fn progress(record: &Record) -> impl Iterator<Item = ConditionDraft> {
-    let status_history = &record.status_history;
-    let applying = record.current.as_ref().is_some_and(Run::began_to_apply);
-    let has_changes = if applying {
-        Some(true)
+        return draft(false, error.reason, &error.message);
+    }
+    if planned.has_changes {
+        with_changes
     } else {
-        status_history.planned.as_ref().map(|planned| planned.has_changes)
-    };
-    let refused = record
-        .last
-        .as_ref()
-        .and_then(Run::problem)
-        .filter(|it| it.reason == Reason::PostPlanningWebhookFailed);
-    let plan = has_changes.map(|has_changes| match has_changes {
-        _ if let Some(refusal) = refused.filter(|_| !applying) => {
-            (condition::PLAN, Some(false), refusal.reason, refusal.message.as_str())
-        }
-        true => (condition::PLAN, Some(true), Reason::TerraformPlannedWithChanges, "Plan generated"),
-        false => (condition::PLAN, Some(false), Reason::TerraformPlannedNoChanges, "Plan no changes"),
-    });
-    let apply = match status_history.last_apply_succeeded {
-        _ if applying => Some((condition::APPLY, None, Reason::Progressing, "Applying")),
-        Some(true) => {
-            Some((condition::APPLY, Some(true), Reason::TerraformAppliedSucceed, "Applied successfully"))
-        }
-        Some(false) => Some((
-            condition::APPLY,
-            Some(false),
-            Reason::TerraformAppliedFail,
-            "The apply did not run to its end",
-        )),
-        None => None,
-    };
-    let output = (!status_history.outputs.is_empty()).then_some(match status_history.outputs_written {
-        true => (condition::OUTPUT, Some(true), Reason::TerraformOutputsWritten, "Outputs written"),
-        false => (condition::OUTPUT, Some(true), Reason::TerraformOutputsAvailable, "Outputs available"),
-    });
-    let unprotected = status_history
-        .unprotected
-        .as_deref()
-        .map(|why| (condition::UNPROTECTED, Some(true), Reason::NotJournaled, why));
-    [plan, apply, output, unprotected]
-        .into_iter()
-        .flatten()
-        .map(|(kind, status, reason, message)| (kind, status, reason, message.to_owned()))
+        draft(false, Reason::TerraformPlannedNoChanges, "Plan no changes")
+    }
 }
 
-pub(crate) fn health_condition(desired: &DesiredSpec, record: &Record) -> Option<ConditionDraft> {
+fn apply(record: &Record) -> Option<ConditionDraft> {
+    let draft =
+        |status, reason, message| Some(ConditionDraft::new(condition::APPLY, status, reason, message));
+    if is_applying(record) {
+        draft(None, Reason::Progressing, "Applying")
+    } else if record.status_history.last_apply_succeeded? {
+        draft(Some(true), Reason::TerraformAppliedSucceed, "Applied successfully")
+    } else {
+        draft(Some(false), Reason::TerraformAppliedFail, "The apply did not run to its end")
+    }
+}
+
+fn output(record: &Record) -> Option<ConditionDraft> {
+    if record.status_history.outputs.is_empty() {
+        None
+    } else if record.status_history.outputs_written {
+        flag(condition::OUTPUT, Reason::TerraformOutputsWritten, "Outputs written")
+    } else {
+        flag(condition::OUTPUT, Reason::TerraformOutputsAvailable, "Outputs available")
+    }
+}
+
+fn unprotected(record: &Record) -> Option<ConditionDraft> {
+    flag(condition::UNPROTECTED, Reason::NotJournaled, record.status_history.unprotected.as_ref()?)
+}
+
+pub(crate) fn health_check(desired: &DesiredSpec, record: &Record) -> Option<ConditionDraft> {
+    let draft = |status, reason, message: &str| {
+        Some(ConditionDraft::new(condition::HEALTH_CHECK, status, reason, message))
+    };
     let checks_hash = health::checks_hash(desired, record)?;
-    let (status, reason, message) =
-        match record.health.as_ref().filter(|health| health.checks_hash == checks_hash) {
-            Some(Health { failure: Some(failure), .. }) => {
-                (Some(false), Reason::HealthChecksFailed, failure.as_str())
-            }
-            Some(_) => (Some(true), Reason::HealthChecksSucceed, "Health checks succeeded"),
-            None => (None, Reason::Progressing, "The health checks have not been made since the last change"),
-        };
-    Some((condition::HEALTH_CHECK, status, reason, message.to_owned()))
+    match record.health.as_ref().filter(|health| health.checks_hash == checks_hash) {
+        Some(Health { failure: Some(failure), .. }) => {
+            draft(Some(false), Reason::HealthChecksFailed, failure)
+        }
+        Some(_) => draft(Some(true), Reason::HealthChecksSucceed, "Health checks succeeded"),
+        None => draft(None, Reason::Progressing, "The health checks have not run since the last change"),
+    }
+}
+
+/// This is a separate condition because Ready keeps its outcome while a drift check or a retry is queued.
+fn queued(wait: &Wait) -> Option<ConditionDraft> {
+    let Wait::Queued(_, position) = wait else { return None };
+    flag(condition::QUEUED, Reason::Queued, &queue_message(*position))
+}
+
+fn approval_refused(desired: &DesiredSpec, record: &Record, wait: &Wait) -> Option<ConditionDraft> {
+    if *wait != Wait::Approval {
+        return None;
+    }
+    let refusal = approval::refusal(record.pending.as_ref()?, desired, record)?;
+    flag(condition::APPROVAL_REFUSED, refusal.reason, &refusal.message)
+}
+
+fn not_converging(record: &Record) -> Option<ConditionDraft> {
+    if record.non_converging_runs < NON_CONVERGING_RUNS {
+        return None;
+    }
+    let message = "Run after run applies changes, though the spec and the code stay the same, so runs are spaced \
+                   out. Look for timestamp(), an attribute that something else sets back, or an output that \
+                   feeds an input.";
+    flag(condition::NOT_CONVERGING, Reason::NotConverging, message)
+}
+
+fn state_shared(record: &Record) -> Option<ConditionDraft> {
+    let message = if let Some(owner) = &record.other_owner {
+        format!("The state belongs to {owner}, so deleting this object destroys nothing.")
+    } else {
+        let owner = record.used_state.as_ref()?.owner.as_ref()?;
+        format!("The last run used a state that belongs to {owner}, so nothing is applied to it.")
+    };
+    flag(condition::STATE_SHARED, Reason::StateNotOwned, &message)
+}
+
+fn runner_overprivileged(record: &Record) -> Option<ConditionDraft> {
+    let account = record.overprivileged_account.as_ref()?;
+    let message = format!(
+        "The runner's service account {account:?} can read the Secrets in Belay's namespace, and so can any module \
+         that runs as it: Belay's keys, and every tenant's state and variables. Remove the binding that allows this."
+    );
+    flag(condition::RUNNER_OVERPRIVILEGED, Reason::RunnerOverprivileged, &message)
+}
+
+/// A condition that is present only while it is True.
+fn flag(kind: &'static str, reason: Reason, message: &str) -> Option<ConditionDraft> {
+    Some(ConditionDraft::new(kind, Some(true), reason, message))
 }

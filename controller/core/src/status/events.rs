@@ -1,4 +1,4 @@
-//! Events: those that a change of status calls for, and the revision that each is about.
+//! The Events that a change of status causes.
 
 use belay_api::names::condition;
 use belay_api::{Reason, TerraformStatus};
@@ -6,7 +6,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 
 use crate::model::ConditionError;
 
-/// Conditions that get a warning though Ready is not False.
+/// The conditions that cause a warning even if Ready is not False.
 const WARNING_CONDITIONS: [&str; 4] = [
     condition::RUNNER_OVERPRIVILEGED,
     condition::APPROVAL_REFUSED,
@@ -20,13 +20,13 @@ pub enum Severity {
     Warning,
 }
 
-/// For Kubernetes and for Flux's notification-controller.
+/// An Event for Kubernetes and for Flux's notification-controller.
 #[derive(Clone, Debug, PartialEq)]
 pub struct ObjectEvent {
     pub severity: Severity,
     pub reason: String,
     pub message: String,
-    /// Absent for the revision of the latest run.
+    /// `None` stands for the revision of the latest run.
     pub revision: Option<String>,
 }
 

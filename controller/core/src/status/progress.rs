@@ -1,4 +1,4 @@
-//! Holds back reports of progress that would be out of date at once, so that a short run costs few writes.
+//! Delays progress reports that would be out of date at once, so that a short run costs few status writes.
 
 use std::time::Duration;
 
@@ -11,7 +11,7 @@ use crate::run::active::{RunObservation, RunnerConnection, SLOW_START_THRESHOLD}
 /// A phase is reported once it has lasted this long.
 const BRIEF_PHASE: Duration = Duration::from_millis(1500);
 
-/// How long to wait before the run's present phase is reported. Absent if that is due now.
+/// How long to wait before the run's current phase is reported. `None` if the report is due now.
 pub fn delay(observation: &RunObservation<'_>) -> Option<Duration> {
     let delay = match &observation.connection {
         RunnerConnection::Connected { status, .. } if status.phase() != Phase::Idle => {
@@ -25,7 +25,8 @@ pub fn delay(observation: &RunObservation<'_>) -> Option<Duration> {
     (!delay.is_zero()).then_some(delay)
 }
 
-/// True if `new` says only that a run has moved on. Readiness, on which other objects and tools act, is the same.
+/// True if `new` differs from `old` only in a run's progress. Readiness, which other objects and tools act on, is the
+/// same.
 pub fn is_only_change(old: &TerraformStatus, new: &TerraformStatus) -> bool {
     without_progress(old) == without_progress(new)
 }

@@ -15,13 +15,13 @@ pub fn derive(run: &Run) -> TerraformRunStatus {
         Stage::Ended(outcome) => match &outcome.result {
             RunResult::Succeeded if run.trigger == Trigger::Command => (RunPhase::Succeeded, None),
             RunResult::Succeeded => (RunPhase::Succeeded, Some(success(run, false))),
-            RunResult::Failed(problem) if problem.reason == Reason::Cancelled => {
-                (RunPhase::Cancelled, Some((problem.reason, problem.message.clone())))
+            RunResult::Failed(error) if error.reason == Reason::Cancelled => {
+                (RunPhase::Cancelled, Some((error.reason, error.message.clone())))
             }
-            RunResult::Failed(problem) if problem.reason == Reason::GlassBroken => {
-                (RunPhase::Succeeded, Some((problem.reason, problem.message.clone())))
+            RunResult::Failed(error) if error.reason == Reason::GlassBroken => {
+                (RunPhase::Succeeded, Some((error.reason, error.message.clone())))
             }
-            RunResult::Failed(problem) => (RunPhase::Failed, Some((problem.reason, problem.message.clone()))),
+            RunResult::Failed(error) => (RunPhase::Failed, Some((error.reason, error.message.clone()))),
             RunResult::Locked(lock) => {
                 (RunPhase::Failed, Some((Reason::LockHeld, format!("The state lock is {}.", lock))))
             }

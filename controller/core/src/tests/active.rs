@@ -37,14 +37,14 @@ pub fn observation<'a>(
         pod,
         connection,
         marked_for: None,
-        recovery_is_given_up: false,
+        recovery_is_skipped: false,
         creation_timeout: Duration::from_secs(300),
         now: at(1),
     }
 }
 
 #[test]
-fn each_way_out_ends_the_wait_for_a_journal_that_cannot_be_stored() {
+fn a_cancel_a_skip_or_a_deletion_ends_the_wait_for_a_journal_that_cannot_be_stored() {
     let run = run(Stage::Applying);
     let after = |seconds: u64, desired: &DesiredSpec| {
         let status = RunStatus {
@@ -64,14 +64,14 @@ fn each_way_out_ends_the_wait_for_a_journal_that_cannot_be_stored() {
         let Step::StoreResult(status, _) = step else { panic!("{step:?}") };
         assert_eq!(status.result.unwrap().uncertain[0].address, "*");
     };
-    for way_out in [
+    for ending in [
         DesiredSpec { cancelled_run: Some(run.name.clone()), ..desired() },
         DesiredSpec { skip_recovery: Some(run.name.clone()), ..desired() },
         DesiredSpec { deleting: true, abandoned: true, ..desired() },
         DesiredSpec { deleting: true, ..desired() },
     ] {
-        assert!(matches!(after(1, &way_out), Step::Wait(_)));
-        assert_names_everything(after(20, &way_out));
+        assert!(matches!(after(1, &ending), Step::Wait(_)));
+        assert_names_everything(after(20, &ending));
     }
     let for_another_run = DesiredSpec { cancelled_run: Some("app-0".into()), ..desired() };
     assert!(matches!(after(20, &for_another_run), Step::Wait(_)));
@@ -80,9 +80,10 @@ fn each_way_out_ends_the_wait_for_a_journal_that_cannot_be_stored() {
 
 #[test]
 fn an_edit_stops_a_plan_and_only_deletion_stops_an_apply() {
-    let (edited, deleting) =
-        (DesiredSpec { generation: 2, ..desired() }, DesiredSpec { deleting: true, ..desired() });
-    let (planning, applying) = (run(Stage::Started), run(Stage::Applying));
+    let edited = DesiredSpec { generation: 2, ..desired() };
+    let deleting = DesiredSpec { deleting: true, ..desired() };
+    let planning = run(Stage::Started);
+    let applying = run(Stage::Applying);
     assert!(matches!(
         decide(&observation(&desired(), &planning, reached(Phase::AwaitingApply, None))),
         Step::PermitApply(_)
@@ -103,7 +104,9 @@ fn an_edit_stops_a_plan_and_only_deletion_stops_an_apply() {
 
 #[test]
 fn a_runner_is_told_once_of_a_shortened_grace_period() {
-    let (desired, run, left) = (desired(), run(Stage::Applying), Some(Duration::from_secs(10)));
+    let desired = desired();
+    let run = run(Stage::Applying);
+    let left = Some(Duration::from_secs(10));
     let told = |stops_in| {
         let mut observation = observation(&desired, &run, reached(Phase::Applying, stops_in));
         observation.pod.shortened_grace = left;
@@ -113,7 +116,7 @@ fn a_runner_is_told_once_of_a_shortened_grace_period() {
 }
 
 #[test]
-fn a_start_that_keeps_failing_gives_its_slot_up_at_the_deadline() {
+fn a_start_that_keeps_failing_ends_the_run_at_the_deadline() {
     let desired = desired();
     for (stage, state) in [
         (Stage::Launching, PodState::Absent),
@@ -123,7 +126,8 @@ fn a_start_that_keeps_failing_gives_its_slot_up_at_the_deadline() {
         let run = run(stage);
         let step_at = |seconds| {
             let mut observation = observation(&desired, &run, reached(Phase::Idle, None));
-            (observation.pod.state, observation.now) = (state.clone(), at(seconds));
+            observation.pod.state = state.clone();
+            observation.now = at(seconds);
             decide(&observation)
         };
         assert!(matches!(step_at(299), Step::CreatePod | Step::Start));
@@ -151,18 +155,16 @@ fn each_phase_has_its_own_timeout() {
         };
         assert!(matches!(step_after(seconds * 1000), Step::Wait(Wait::Progressing(_))));
         assert!(
-            matches!(step_after(seconds * 1000 + 1), Step::RecordStopReason(problem) if problem.message.contains(words))
+            matches!(step_after(seconds * 1000 + 1), Step::RecordStopReason(error) if error.message.contains(words))
         );
     }
 }
 
 #[test]
-fn a_plan_is_parked_unless_it_is_approved_or_needs_no_approval() {
+fn a_plan_is_saved_as_pending_unless_it_is_approved_or_needs_no_approval() {
     let is_applied = |approval: &str, trigger, destroy| {
-        let (desired, run) = (
-            DesiredSpec::of(&object(json!({ "approvePlan": approval }))),
-            Run { trigger, ..run(Stage::Started) },
-        );
+        let desired = DesiredSpec::of(&object(json!({ "approvePlan": approval })));
+        let run = Run { trigger, ..run(Stage::Started) };
         let plan = Some(PlanSummary { destroy, ..PlanSummary::default() });
         let status = Box::new(RunStatus { phase: Phase::AwaitingApply.into(), plan, ..RunStatus::default() });
         match decide(&observation(
@@ -192,7 +194,7 @@ fn a_run_that_only_plans_is_never_permitted_to_apply() {
     }
 }
 
-fn any_contact() -> impl Strategy<Value = RunnerConnection> {
+fn any_connection() -> impl Strategy<Value = RunnerConnection> {
     let phases = vec![Phase::Idle, Phase::Planning, Phase::AwaitingApply, Phase::Applying, Phase::Finished];
     prop_oneof![
         (select(phases), proptest::option::of(0..600u64))
@@ -210,7 +212,7 @@ proptest! {
     fn a_started_run_ends_only_on_proof_and_applies_only_what_is_still_wanted(
         stage in select(vec![Stage::Started, Stage::Applying]),
         state in select(vec![PodState::Absent, PodState::Starting, PodState::PendingFatal("x".into()), PodState::Running, PodState::Ended("x".into())]),
-        connection in any_contact(),
+        connection in any_connection(),
         marked_for in proptest::option::of(0..90u64),
         (is_deleted, deleting, generation) in (any::<bool>(), any::<bool>(), 1..3i64),
     ) {

@@ -12,11 +12,11 @@ use crate::testing::{at, blob, desired, ended, known, live, object};
 
 const OLD_ID: &str = "plan-main-0123456789";
 
-fn saying(text: &str) -> DesiredSpec {
+fn with_approval(text: &str) -> DesiredSpec {
     DesiredSpec { approval: Approval::parse(text), ..desired() }
 }
 
-/// With a plan pending, that was made while `approvePlan` said `approval`.
+/// A record with a pending plan that was made while `approvePlan` had the value `approval`.
 fn waiting(approval: &str, trigger: Trigger) -> Record {
     let mut run = Run {
         trigger,
@@ -48,32 +48,41 @@ fn is_approved(desired: &DesiredSpec, record: &Record) -> bool {
 }
 
 #[test]
-fn a_plan_that_waits_is_not_what_a_destroy_would_use_and_only_its_id_approves_it() {
+fn a_pending_plan_is_not_used_for_a_destroy() {
+    assert_eq!(waiting("", Trigger::Created).last_applied_inputs, None);
+}
+
+#[test]
+fn only_its_own_id_approves_a_pending_plan() {
     let record = waiting("", Trigger::Created);
-    assert_eq!(record.last_applied_inputs, None);
-    assert!(is_approved(&saying(&format!(" {} ", id().to_uppercase())), &record));
+    assert!(is_approved(&with_approval(&format!(" {} ", id().to_uppercase())), &record));
     for text in ["", "plan-", "plan-000000000000", "non-destructive", "yes"] {
-        assert!(!is_approved(&saying(text), &record), "{text}");
+        assert!(!is_approved(&with_approval(text), &record), "{text}");
     }
 }
 
 #[test]
-fn an_id_that_names_a_commit_counts_once_and_only_if_it_came_after_the_plan() {
+fn a_commit_id_approves_only_if_it_was_set_after_the_plan() {
+    assert!(is_approved(&with_approval(OLD_ID), &waiting("", Trigger::Created)));
+    assert!(!is_approved(&with_approval(OLD_ID), &waiting(OLD_ID, Trigger::Created)));
+}
+
+#[test]
+fn a_commit_id_that_tofu_controller_has_used_never_approves_again() {
     let mut record = waiting("", Trigger::Created);
-    assert!(is_approved(&saying(OLD_ID), &record));
-    assert!(!is_approved(&saying(OLD_ID), &waiting(OLD_ID, Trigger::Created)));
     let used_by_tofu_controller =
-        DesiredSpec { last_applied_plan: Some(OLD_ID.into()), ..saying("plan-main-01234567") };
+        DesiredSpec { last_applied_plan: Some(OLD_ID.into()), ..with_approval("plan-main-01234567") };
     assert!(!is_approved(&used_by_tofu_controller, &record));
 
     transition::mark_plan_applied(&mut record, id(), &used_by_tofu_controller);
     let later = Record { status_history: record.status_history, ..waiting("", Trigger::Created) };
-    assert!(record.pending.is_none() && !is_approved(&saying(OLD_ID), &later));
+    assert!(record.pending.is_none() && !is_approved(&with_approval(OLD_ID), &later));
 }
 
 #[test]
-fn a_plan_is_made_anew_when_anything_but_unused_code_changes() {
-    let (record, approved) = (waiting("", Trigger::Created), saying(&id()));
+fn a_pending_plan_is_dropped_when_anything_but_the_code_changes() {
+    let record = waiting("", Trigger::Created);
+    let approved = with_approval(&id());
     let step = |desired: &DesiredSpec, live| {
         choose(&IdleObservation { live: Ok(live), ..observation(desired, &record) })
     };
@@ -86,19 +95,24 @@ fn a_plan_is_made_anew_when_anything_but_unused_code_changes() {
         Step::CompareCode
     );
     for desired in [
-        saying("auto"),
-        saying("replan-main-1"),
-        DesiredSpec { requested_at: Some("now".into()), ..saying("") },
+        with_approval("auto"),
+        with_approval("replan-main-1"),
+        DesiredSpec { requested_at: Some("now".into()), ..with_approval("") },
     ] {
         assert_eq!(step(&desired, live()), Step::DropPlan);
     }
-    let dropped = Record { pending: None, ..record.clone() };
-    assert_eq!(run_request(choose(&observation(&saying(""), &dropped))).inputs, InputsSource::Live);
+}
+
+#[test]
+fn a_dropped_plan_is_made_again_from_the_live_inputs() {
+    let dropped = Record { pending: None, ..waiting("", Trigger::Created) };
+    assert_eq!(run_request(choose(&observation(&with_approval(""), &dropped))).inputs, InputsSource::Live);
 }
 
 #[test]
 fn an_attempt_that_fails_before_the_apply_is_repeated_with_the_same_plan() {
-    let (mut record, desired) = (waiting("", Trigger::Created), saying(&id()));
+    let mut record = waiting("", Trigger::Created);
+    let desired = with_approval(&id());
     record.current = Some(Run { id: "attempt".into(), ..ended(failed(Reason::TFExecInitFailed)) });
     transition::complete_run(&mut record);
     assert_eq!(choose(&observation(&desired, &record)), Step::Wait(Wait::IdleUntil(at(15))));
@@ -111,7 +125,8 @@ fn an_attempt_that_fails_before_the_apply_is_repeated_with_the_same_plan() {
 #[test]
 fn drift_gives_a_plan_to_approve() {
     let record = waiting("", Trigger::DriftCheck);
-    let status = status::derive(&TerraformStatus::default(), &saying(""), &record, &Wait::Approval, at(0));
+    let status =
+        status::derive(&TerraformStatus::default(), &with_approval(""), &record, &Wait::Approval, at(0));
     assert_eq!(
         serde_json::json!(status.plan),
         serde_json::json!({"pending": id(), "changes": "+1 ~0 -1", "isDriftDetectionPlan": true})
@@ -121,15 +136,15 @@ fn drift_gives_a_plan_to_approve() {
 
 #[test]
 fn a_request_replaces_an_approved_plan_only_once_that_has_failed() {
-    let (mut record, desired) =
-        (waiting("", Trigger::Created), DesiredSpec { requested_at: Some("now".into()), ..saying(&id()) });
+    let mut record = waiting("", Trigger::Created);
+    let desired = DesiredSpec { requested_at: Some("now".into()), ..with_approval(&id()) };
     assert!(is_approved(&desired, &record));
     record.last = Some(Run { id: "attempt".into(), ..ended(failed(Reason::TFExecInitFailed)) });
     assert_eq!(choose(&observation(&desired, &record)), Step::DropPlan);
 }
 
 #[test]
-fn the_first_plan_for_a_state_that_was_there_before_is_kept_for_a_destroy() {
+fn the_inputs_of_the_first_plan_for_an_existing_state_are_kept_for_a_destroy() {
     let run = waiting("", Trigger::Created).last.unwrap();
     let known_state = Some(known("theirs", 1));
     let mut record = Record { current: Some(run), known_state, ..Record::default() };
@@ -157,8 +172,8 @@ fn another_spelling_of_a_keyword_is_refused_with_the_right_one() {
         for force in [false, true] {
             let desired = DesiredSpec::of(&object(json!({"force": force, "approvePlan": text})));
             let step = choose(&observation(&desired, &Record::default()));
-            let Step::Wait(Wait::Blocked(problem)) = step else { panic!("{text:?}: {step:?}") };
-            assert!(problem.stalls() && problem.message.contains(&format!("Write {right:?}")), "{problem}");
+            let Step::Wait(Wait::Blocked(error)) = step else { panic!("{text:?}: {step:?}") };
+            assert!(error.stalls() && error.message.contains(&format!("Write {right:?}")), "{error}");
         }
     }
 }

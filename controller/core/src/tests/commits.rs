@@ -28,28 +28,42 @@ fn compared(is_same: bool) -> Record {
 }
 
 #[test]
-fn a_commit_that_leaves_the_files_alone_moves_status_and_starts_nothing() {
+fn a_new_commit_is_compared_before_a_run_starts() {
     for second in [0, 600] {
         assert_eq!(step(&settled(RunResult::Succeeded), commit(), second), Step::CompareCommit);
     }
-    assert_eq!(run_request(step(&compared(false), commit(), 0)).trigger, Trigger::InputsChanged);
-
-    let (record, resting) = (compared(true), Wait::IdleUntil(at(600)));
-    assert_eq!(step(&record, commit(), 0), Step::Wait(resting.clone()));
-    let status = status::derive(&Default::default(), &desired(), &record, &resting, at(0));
-    assert_eq!(
-        (status.conditions[0].status.as_str(), status.last_attempted_revision.unwrap()),
-        ("True", commit().revision)
-    );
-    assert_eq!(run_request(step(&record, commit(), 600)).trigger, Trigger::DriftCheck);
-    assert_eq!(step(&record, live(), 0), Step::CompareCommit);
 }
 
 #[test]
-fn any_doubt_starts_a_run() {
-    let another_setting = InputsSummary { config_hash: "other".into(), ..commit() };
+fn a_commit_that_changes_a_used_file_starts_a_run() {
+    assert_eq!(run_request(step(&compared(false), commit(), 0)).trigger, Trigger::InputsChanged);
+}
+
+#[test]
+fn a_commit_that_changes_no_used_file_updates_status_and_starts_no_run() {
+    let record = compared(true);
+    let idle = Wait::IdleUntil(at(600));
+    assert_eq!(step(&record, commit(), 0), Step::Wait(idle.clone()));
+    let status = status::derive(&Default::default(), &desired(), &record, &idle, at(0));
+    assert_eq!(status.conditions[0].status, "True");
+    assert_eq!(status.last_attempted_revision, Some(commit().revision));
+}
+
+#[test]
+fn a_skipped_commit_does_not_delay_the_drift_check() {
+    assert_eq!(run_request(step(&compared(true), commit(), 600)).trigger, Trigger::DriftCheck);
+}
+
+#[test]
+fn a_return_to_the_last_runs_commit_is_compared_again() {
+    assert_eq!(step(&compared(true), live(), 0), Step::CompareCommit);
+}
+
+#[test]
+fn a_commit_starts_a_run_unless_the_last_run_is_known_to_cover_it() {
+    let other_config = InputsSummary { config_hash: "other".into(), ..commit() };
     for (record, live) in [
-        (settled(RunResult::Succeeded), another_setting),
+        (settled(RunResult::Succeeded), other_config),
         (settled(failed(belay_api::Reason::TFExecPlanFailed)), commit()),
         (after([ended(RunResult::Succeeded)]), commit()),
     ] {

@@ -39,13 +39,13 @@ fn admit_at(location: Location, record: &Record, desired: &DesiredSpec, version:
 }
 
 fn stall(step: Step) -> String {
-    let Step::Wait(Wait::Blocked(problem)) = step else { panic!("{step:?}") };
-    assert!(problem.stalls());
-    problem.message
+    let Step::Wait(Wait::Blocked(error)) = step else { panic!("{step:?}") };
+    assert!(error.stalls());
+    error.message
 }
 
 #[test]
-fn an_edit_that_leads_away_from_the_resources_stalls_until_the_state_has_followed() {
+fn an_edit_that_selects_another_state_stalls_until_the_state_is_migrated() {
     for found in [None, version("b", 9), version("a", 4), version("a", 6)] {
         let message = stall(admit_at(staging(), &applied(), &desired(), found));
         for part in ["tfstate-default-app", "tfstate-staging-app", "belay state migrate", "accept-state=a/5"]
@@ -67,16 +67,23 @@ fn a_plan_on_the_other_state_does_not_make_it_the_right_one() {
 }
 
 #[test]
-fn an_object_may_leave_a_state_that_is_empty_or_is_anothers_or_that_the_user_gives_up() {
+fn an_object_may_leave_an_empty_state() {
     let empty = Record { known_state: Some(KnownState { is_empty: true, ..known("a", 5) }), ..applied() };
     run_request(admit_at(staging(), &empty, &desired(), None));
+}
+
+#[test]
+fn an_object_may_leave_a_state_that_another_object_owns() {
     run_request(admit_at(
         staging(),
         &Record { other_owner: Some("team/other".into()), ..applied() },
         &desired(),
         None,
     ));
+}
 
+#[test]
+fn an_object_may_leave_a_state_that_the_user_gives_up() {
     let mut record = applied();
     let accepting = DesiredSpec { accept_state: Some("a/5".into()), ..desired() };
     assert_eq!(admit_at(staging(), &record, &accepting, None), Step::AcceptState);
@@ -88,11 +95,12 @@ fn an_object_may_leave_a_state_that_is_empty_or_is_anothers_or_that_the_user_giv
 #[test]
 fn a_run_on_an_own_backend_must_find_the_state_that_was_applied_and_says_where_that_is() {
     let mut on_s3 = run(Stage::Started);
-    (on_s3.inputs.location, on_s3.inputs.state_identity) = (None, "checksum".into());
+    on_s3.inputs.location = None;
+    on_s3.inputs.state_identity = "checksum".into();
     let mut record = applied();
     assert_eq!(continuity::expected_by(&record, &on_s3).map(|it| it.version().clone()), version("a", 5));
 
-    // Only the module's backend block has changed, so the spec leads to the same identity.
+    // Only the module's backend block has changed, so the spec has the same state identity.
     let backend = Some(Backend { id: "1".into(), description: "s3 (key=old)".into() });
     record.known_state = Some(KnownState { identity: "checksum".into(), backend, ..known("a", 5) });
     let status = RunStatus {
@@ -119,15 +127,15 @@ fn a_run_on_an_own_backend_must_find_the_state_that_was_applied_and_says_where_t
 }
 
 #[test]
-fn an_object_that_comes_back_is_offered_the_kept_state() {
-    let kept = EarlierState {
+fn a_recreated_object_is_offered_the_earlier_state() {
+    let earlier = EarlierState {
         location: location(),
         version: known("a", 5).version,
         id: "0123456789ab".into(),
         at: at(0),
         consent: Some("Ask first.".into()),
     };
-    let mut record = Record { earlier_state: Some(kept), ..Record::default() };
+    let mut record = Record { earlier_state: Some(earlier), ..Record::default() };
     for found in [None, version("b", 9), version("a", 4)] {
         let message = stall(admit_at(location(), &record, &desired(), found));
         assert!(message.contains("0123456789ab") && message.contains("Ask first."), "{message}");
@@ -152,6 +160,10 @@ fn a_migration_overwrites_no_other_state_with_resources() {
     assert_eq!([needs_copy("b", 1, ""), needs_copy("a", 4, "{}")], [Some(true); 2]);
     assert_eq!([needs_copy("a", 5, "{}"), needs_copy("a", 6, "")], [Some(false), Some(true)]);
     assert_eq!([needs_copy("b", 1, "{}"), needs_copy("a", 6, "{}")], [None; 2]);
+}
+
+#[test]
+fn a_migration_needs_a_new_location() {
     assert!(continuity::check_migration(&applied(), &location().identity()).is_err());
     assert_eq!(continuity::check_migration(&applied(), &staging().identity()), Ok(()));
 }

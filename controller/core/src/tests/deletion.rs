@@ -17,13 +17,14 @@ fn deleting() -> DesiredSpec {
 fn applied(cloud_identity: Option<&str>) -> Run {
     let mut run = ended(RunResult::Succeeded);
     run.inputs.references = ["Secret/optional".to_owned()].into();
-    let (service_account, cloud_identity) = (Some("tf-runner".into()), cloud_identity.map(str::to_owned));
+    let service_account = Some("tf-runner".into());
+    let cloud_identity = cloud_identity.map(str::to_owned);
     run.inputs.pod =
         Some(PodSnapshot { blob: blob(), credentials: String::new(), service_account, cloud_identity });
     run
 }
 
-/// Whether the code and variables are the live ones, and the pod's placement.
+/// Whether the destroy uses the live code and variables, and its pod source.
 fn destroy(
     record: &Record,
     change: impl FnOnce(&mut IdleObservation<'_>),
@@ -32,7 +33,7 @@ fn destroy(
     let mut observation = IdleObservation { now: at(9999), ..observation(&desired, record) };
     change(&mut observation);
     match choose(&observation) {
-        Step::Wait(Wait::Blocked(problem)) => Err(problem.reason),
+        Step::Wait(Wait::Blocked(error)) => Err(error.reason),
         step => Ok(run_request(step))
             .map(|run_request| (run_request.inputs == InputsSource::Live, run_request.pod_source)),
     }
@@ -44,7 +45,8 @@ fn lose_the_source(observation: &mut IdleObservation<'_>) {
 
 #[test]
 fn a_destroy_is_all_live_or_all_from_the_copy() {
-    let (record, copy) = (after([applied(None)]), Ok((false, PodSource::Copy)));
+    let record = after([applied(None)]);
+    let copy = Ok((false, PodSource::Copy));
     assert_eq!(destroy(&record, |_| {}), Ok((true, PodSource::Live)));
     assert_eq!(destroy(&record, lose_the_source), copy);
     assert_eq!(
@@ -66,7 +68,7 @@ fn a_destroy_is_all_live_or_all_from_the_copy() {
 }
 
 #[test]
-fn after_a_failure_the_kept_code_is_tried_with_the_live_credentials() {
+fn after_a_failure_the_last_applied_code_is_tried_with_the_live_credentials() {
     let attempt = || Run {
         kind: RunKind::Destroy,
         pod_source: PodSource::Copy,
@@ -80,7 +82,7 @@ fn after_a_failure_the_kept_code_is_tried_with_the_live_credentials() {
 }
 
 #[test]
-fn an_edit_that_never_ran_lends_no_credentials_to_the_kept_code() {
+fn the_last_applied_code_never_gets_the_credentials_of_an_edit_that_never_ran() {
     let record =
         after([applied(None), Run { kind: RunKind::Destroy, ..ended(failed(Reason::TFExecPlanFailed)) }]);
     let edits: [fn(&mut IdleObservation<'_>); 3] = [
@@ -101,7 +103,8 @@ fn an_edit_that_never_ran_lends_no_credentials_to_the_kept_code() {
 
 #[test]
 fn the_state_that_was_applied_stays_on_record_while_runs_on_another_fail() {
-    let (mut record, applied_to) = (after([applied(None)]), location().identity());
+    let mut record = after([applied(None)]);
+    let applied_to = location().identity();
     for identity in [&applied_to, "second", "third"] {
         record.note_state(KnownState { identity: identity.into(), ..known(identity, 1) });
     }
@@ -112,18 +115,22 @@ fn the_state_that_was_applied_stays_on_record_while_runs_on_another_fail() {
 }
 
 #[test]
-fn a_cloud_identity_is_never_done_without() {
+fn a_destroy_never_runs_without_a_cloud_identity_that_the_pod_had() {
     let record = after([applied(Some("a role"))]);
-    let lose_it = |observation: &mut IdleObservation<'_>| {
+    let lose_account = |observation: &mut IdleObservation<'_>| {
         observation.pod_references.missing = ["ServiceAccount/tf-runner".into()].into()
     };
     let terminate =
         |observation: &mut IdleObservation<'_>| observation.pod_references.namespace_is_terminating = true;
-    assert_eq!([destroy(&record, lose_it), destroy(&record, terminate)], [Err(Reason::IdentityLost); 2]);
-    assert_eq!(destroy(&after([applied(None)]), lose_it), Ok((false, PodSource::Copy)));
+    assert_eq!([destroy(&record, lose_account), destroy(&record, terminate)], [Err(Reason::IdentityLost); 2]);
+    assert_eq!(destroy(&after([applied(None)]), lose_account), Ok((false, PodSource::Copy)));
     assert_eq!(destroy(&after([applied(None)]), terminate), Ok((false, PodSource::Rescue)));
     assert_eq!(destroy(&after([ended(RunResult::Succeeded)]), terminate), Err(Reason::RescueImpossible));
+}
 
+#[test]
+fn a_drift_check_never_runs_without_a_default_service_account_that_was_a_cloud_identity() {
+    let record = after([applied(Some("a role"))]);
     let desired = desired();
     let mut drift_check = IdleObservation { now: at(600), ..observation(&desired, &record) };
     drift_check.pod_references.missing_optional = ["ServiceAccount/tf-runner".into()].into();
@@ -134,7 +141,8 @@ fn a_cloud_identity_is_never_done_without() {
 
 #[test]
 fn a_destroy_never_follows_an_edit_to_another_state() {
-    let (desired, record) = (deleting(), after([applied(None)]));
+    let desired = deleting();
+    let record = after([applied(None)]);
     let elsewhere =
         InputsSummary { state_identity: "team/tfstate-prod-app".into(), location: None, ..live() };
     let run_request =
@@ -143,37 +151,48 @@ fn a_destroy_never_follows_an_edit_to_another_state() {
         (matches!(run_request.inputs, InputsSource::Stored(_)), run_request.location),
         (true, Some(location()))
     );
-
-    let mut astray = Run { kind: RunKind::Destroy, ..ended(failed(Reason::StateMismatch)) };
-    astray.inputs.fingerprint = "another path".into();
-    assert!(!destroy(&after([applied(None), astray]), |_| {}).unwrap().0);
 }
 
 #[test]
-fn an_object_goes_at_once_unless_it_owns_something_to_destroy() {
-    let goes = |desired: DesiredSpec, record: Record, state_is_empty| {
+fn a_destroy_that_found_another_state_is_retried_with_the_last_applied_inputs() {
+    let mut mismatched = Run { kind: RunKind::Destroy, ..ended(failed(Reason::StateMismatch)) };
+    mismatched.inputs.fingerprint = "another path".into();
+    assert!(!destroy(&after([applied(None), mismatched]), |_| {}).unwrap().0);
+}
+
+#[test]
+fn an_object_is_deleted_at_once_unless_it_owns_something_to_destroy() {
+    let is_removed = |desired: DesiredSpec, record: Record, state_is_empty| {
         let desired = DesiredSpec { suspended: true, ..desired };
         let step = choose(&IdleObservation { state_is_empty, ..observation(&desired, &record) });
-        (step == Step::RemoveFinalizer).then(|| deletion::omission(&desired, &record).is_some())
+        (step == Step::RemoveFinalizer)
+            .then(|| deletion::skipped_destroy_warning(&desired, &record).is_some())
     };
     let record = || after([applied(None)]);
-    assert_eq!(goes(deleting(), record(), false), None);
-    assert_eq!(goes(deleting(), record(), true), Some(false));
-    assert_eq!(goes(deleting(), after([ended(failed(Reason::TFExecInitFailed))]), false), Some(false));
+    assert_eq!(is_removed(deleting(), record(), false), None);
+    assert_eq!(is_removed(deleting(), record(), true), Some(false));
+    assert_eq!(is_removed(deleting(), after([ended(failed(Reason::TFExecInitFailed))]), false), Some(false));
     assert_eq!(
-        goes(deleting(), after([applied(None), Run { kind: RunKind::Destroy, ..applied(None) }]), false),
+        is_removed(
+            deleting(),
+            after([applied(None), Run { kind: RunKind::Destroy, ..applied(None) }]),
+            false
+        ),
         Some(false)
     );
-    assert_eq!(goes(DesiredSpec { run_kind: RunKind::Plan, ..deleting() }, record(), false), Some(true));
-    assert_eq!(goes(DesiredSpec { abandoned: true, ..deleting() }, record(), false), Some(true));
     assert_eq!(
-        goes(deleting(), Record { other_owner: Some("team/other".into()), ..record() }, false),
+        is_removed(DesiredSpec { run_kind: RunKind::Plan, ..deleting() }, record(), false),
+        Some(true)
+    );
+    assert_eq!(is_removed(DesiredSpec { abandoned: true, ..deleting() }, record(), false), Some(true));
+    assert_eq!(
+        is_removed(deleting(), Record { other_owner: Some("team/other".into()), ..record() }, false),
         Some(true)
     );
 }
 
 #[test]
-fn a_rescue_does_not_go_without_a_volume_that_the_run_needs() {
+fn a_rescue_never_runs_without_a_volume_that_the_run_needs() {
     let terminate_with = |volumes: &'static [&str]| {
         move |observation: &mut IdleObservation<'_>| {
             observation.pod_references.namespace_is_terminating = true;
@@ -198,7 +217,7 @@ fn a_rescue_does_not_go_without_a_volume_that_the_run_needs() {
 }
 
 #[test]
-fn an_optional_key_that_was_empty_before_the_upgrade_changes_nothing_unasked() {
+fn an_optional_key_that_was_empty_before_the_upgrade_changes_nothing_without_a_request() {
     let record = after([applied(None)]);
     let lacking = || {
         Ok(InputsSummary {

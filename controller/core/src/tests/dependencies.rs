@@ -19,7 +19,7 @@ fn a_cycle_is_reported_by_its_members_alone() {
 #[test]
 fn a_dependency_on_the_same_source_must_have_run_the_same_revision() {
     let obstacle = |source: &str, revision| {
-        let around = dependency_graph(&[("a", &["b"]), ("b", &[])], |own| DependencyInfo {
+        let subject = dependency_graph(&[("a", &["b"]), ("b", &[])], |own| DependencyInfo {
             source: Some(SourceKey::Flux(
                 SourceKind::GitRepository,
                 name(if own == "a" { "repo" } else { source }),
@@ -27,7 +27,7 @@ fn a_dependency_on_the_same_source_must_have_run_the_same_revision() {
             revisions: vec!["old".into()],
             ..DependencyInfo::default()
         });
-        around.unready_dependency(Some(revision)).is_some()
+        subject.unready_dependency(Some(revision)).is_some()
     };
     assert_eq!(
         [obstacle("repo", "old"), obstacle("repo", "new"), obstacle("other", "new")],
@@ -36,20 +36,20 @@ fn a_dependency_on_the_same_source_must_have_run_the_same_revision() {
 }
 
 #[test]
-fn a_deletion_waits_for_dependants_where_an_order_is_at_stake() {
+fn a_deletion_waits_for_dependants_only_if_the_order_matters() {
     let waits = |edges: &[(&str, &[&str])], dependant: DependencyInfo, has_something_to_destroy| {
-        let mut around =
+        let mut subject =
             dependency_graph(edges, |_| DependencyInfo { destroys: true, ..DependencyInfo::default() });
-        around.dependants = vec![(name("top"), dependant)];
-        around.blocking_dependants(has_something_to_destroy).is_some()
+        subject.dependants = vec![(name("top"), dependant)];
+        subject.blocking_dependants(has_something_to_destroy).is_some()
     };
     assert!(waits(&[("a", &[])], DependencyInfo::default(), true));
     assert!(!waits(&[("a", &[])], DependencyInfo::default(), false));
     assert!(!waits(&[("a", &[])], DependencyInfo { plan_only: true, ..DependencyInfo::default() }, true));
     assert!(waits(&[("a", &["base"]), ("base", &[])], DependencyInfo::default(), false));
-    let circle: &[(&str, &[&str])] = &[("a", &["top"]), ("top", &["a"])];
-    assert!(waits(circle, DependencyInfo::default(), true));
-    assert!(!waits(circle, DependencyInfo { deleting: true, ..DependencyInfo::default() }, true));
+    let cycle: &[(&str, &[&str])] = &[("a", &["top"]), ("top", &["a"])];
+    assert!(waits(cycle, DependencyInfo::default(), true));
+    assert!(!waits(cycle, DependencyInfo { deleting: true, ..DependencyInfo::default() }, true));
 }
 
 #[test]
@@ -57,17 +57,17 @@ fn a_whole_cycle_and_all_below_it_wait_for_a_dependant_of_any_member() {
     let graph: [(&str, &[&str]); 4] =
         [("one", &["two", "base"]), ("two", &["one"]), ("top", &["two"]), ("base", &[])];
     let waits = |own: &str, existing: &[(&str, &[&str])]| {
-        let node = |name: &str| DependencyInfo {
+        let info = |name: &str| DependencyInfo {
             deleting: name != "top",
             destroys: true,
             ..DependencyInfo::default()
         };
         let mut graph = existing.to_vec();
         graph.sort_by_key(|(name, _)| *name != own);
-        let mut around = dependency_graph(&graph, node);
+        let mut subject = dependency_graph(&graph, info);
         let edges = graph.iter().flat_map(|(from, all)| all.iter().map(|to| (name(from), name(to))));
-        around.find_dependants(edges, |other| Some(node(&other.name)));
-        around.blocking_dependants(true).is_some()
+        subject.find_dependants(edges, |other| Some(info(&other.name)));
+        subject.blocking_dependants(true).is_some()
     };
     assert_eq!(["one", "two", "base"].map(|own| waits(own, &graph)), [true; 3]);
     let without_top = [graph[0], graph[1], graph[3]];

@@ -28,9 +28,9 @@ fn with_dependant(record: &Record, dependant: DependencyInfo) -> Step {
 fn a_destroy_waits_by_name_until_each_dependant_is_known_to_be_empty() {
     for resources in [Resources::Some, Resources::Unknown] {
         let step = with_dependant(&applied(), DependencyInfo { resources, ..DependencyInfo::default() });
-        let Step::Wait(Wait::Blocked(problem)) = step else { panic!("{step:?}") };
-        assert_eq!(problem.reason, Reason::DestroyBlockedByDependants);
-        assert!(problem.message.contains("team/app"));
+        let Step::Wait(Wait::Blocked(error)) = step else { panic!("{step:?}") };
+        assert_eq!(error.reason, Reason::DestroyBlockedByDependants);
+        assert!(error.message.contains("team/app"));
     }
     run_request(with_dependant(
         &applied(),
@@ -63,7 +63,7 @@ fn only_a_destroy_runs_while_a_dependency_is_not_ready_or_is_destroyed() {
 }
 
 #[test]
-fn an_object_that_is_destroyed_needs_no_outputs_unless_it_now_leads_to_another_state() {
+fn a_destroyed_object_needs_no_inputs_unless_it_now_selects_another_state() {
     let mut destroy = Run { generation: 2, ..ended(RunResult::Succeeded) };
     destroy.inputs.destroy = true;
     let mut record = after([destroy]);
@@ -71,14 +71,14 @@ fn an_object_that_is_destroyed_needs_no_outputs_unless_it_now_leads_to_another_s
     let settings = destroying().state_settings;
     record.used_state =
         Some(UsedState { generation: 2, settings, keys: Vec::new(), owner: None, plan: None });
-    let rests = |desired: DesiredSpec| {
+    let is_idle = |desired: DesiredSpec| {
         let live = Err(ConditionError::new(Reason::VarsGenerationFailed, "The Secret is gone."));
         matches!(
             choose(&IdleObservation { live, ..observation(&desired, &record) }),
             Step::Wait(Wait::IdleUntil(_))
         )
     };
-    assert!(rests(destroying()));
-    assert!(!rests(DesiredSpec { state_settings: "another workspace".into(), ..destroying() }));
-    assert!(!rests(DesiredSpec { destroy: false, ..destroying() }));
+    assert!(is_idle(destroying()));
+    assert!(!is_idle(DesiredSpec { state_settings: "another workspace".into(), ..destroying() }));
+    assert!(!is_idle(DesiredSpec { destroy: false, ..destroying() }));
 }

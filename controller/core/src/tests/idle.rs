@@ -29,7 +29,7 @@ fn step(
 }
 
 #[test]
-fn a_settled_object_rests_until_its_interval_a_change_or_a_request() {
+fn a_ready_object_is_idle_until_its_interval_a_change_or_a_request() {
     let record = after([ended(RunResult::Succeeded)]);
     assert_eq!(step(&desired(), &record, Ok(live()), 599), Step::Wait(Wait::IdleUntil(at(600))));
     assert_eq!(run_request(step(&desired(), &record, Ok(live()), 600)).trigger, Trigger::DriftCheck);
@@ -66,7 +66,7 @@ fn a_lost_run_needs_recovery_exactly_where_it_can_have_left_something() {
 }
 
 #[test]
-fn recovery_comes_before_all_else_with_the_dead_runs_inputs() {
+fn a_recovery_comes_first_and_uses_the_crashed_runs_inputs() {
     let record = after([lost(run(Stage::Applying))]);
     let broken = || Err(ConditionError::new(Reason::ArtifactFailed, "gone"));
     for desired in [DesiredSpec { suspended: true, ..desired() }, DesiredSpec { deleting: true, ..desired() }]
@@ -77,6 +77,12 @@ fn recovery_comes_before_all_else_with_the_dead_runs_inputs() {
             (RunKind::Recover, InputsSource::Stored(Box::new(run(Stage::Applying).inputs)))
         );
     }
+}
+
+#[test]
+fn a_recovery_is_skipped_if_the_annotation_names_the_crashed_run() {
+    let record = after([lost(run(Stage::Applying))]);
+    let broken = || Err(ConditionError::new(Reason::ArtifactFailed, "gone"));
     assert_eq!(
         step(&DesiredSpec { skip_recovery: Some("app-1".into()), ..desired() }, &record, broken(), 0),
         Step::SkipRecovery
@@ -99,9 +105,7 @@ fn only_a_descendant_of_the_state_on_record_is_admitted() {
     };
     for kind in [RunKind::Apply, RunKind::Destroy] {
         for bad in [None, version("a", 4), version("b", 9)] {
-            assert!(
-                matches!(admitted(bad, None, kind), Step::Wait(Wait::Blocked(problem)) if problem.stalls())
-            );
+            assert!(matches!(admitted(bad, None, kind), Step::Wait(Wait::Blocked(error)) if error.stalls()));
         }
         assert!(matches!(admitted(version("a", 6), None, kind), Step::Begin(_)));
         assert!(matches!(
@@ -112,13 +116,19 @@ fn only_a_descendant_of_the_state_on_record_is_admitted() {
 }
 
 #[test]
-fn status_is_stable_and_a_drift_check_leaves_ready_true() {
-    let mut record = after([ended(RunResult::Succeeded)]);
-    let resting = Wait::IdleUntil(at(600));
-    let first = status::derive(&TerraformStatus::default(), &desired(), &record, &resting, at(1));
+fn deriving_a_stored_status_again_changes_nothing() {
+    let record = after([ended(RunResult::Succeeded)]);
+    let idle = Wait::IdleUntil(at(600));
+    let first = status::derive(&TerraformStatus::default(), &desired(), &record, &idle, at(1));
     let stored: TerraformStatus = serde_json::from_value(serde_json::json!(first)).unwrap();
-    assert_eq!(status::derive(&stored, &desired(), &record, &resting, at(99)), stored);
+    assert_eq!(status::derive(&stored, &desired(), &record, &idle, at(99)), stored);
+}
 
+#[test]
+fn a_drift_check_leaves_ready_true_and_a_change_does_not() {
+    let mut record = after([ended(RunResult::Succeeded)]);
+    let stored =
+        status::derive(&TerraformStatus::default(), &desired(), &record, &Wait::IdleUntil(at(600)), at(1));
     for (trigger, expected) in [(Trigger::DriftCheck, "True"), (Trigger::InputsChanged, "Unknown")] {
         record.current = Some(Run { trigger, ..run(Stage::Started) });
         let during =
@@ -173,16 +183,17 @@ fn a_lock_that_names_the_runs_own_host_is_not_someone_elses() {
         )
     };
     assert!(
-        matches!(result("runner@app-1"), RunResult::Failed(problem) if problem.reason == Reason::RunInterrupted)
+        matches!(result("runner@app-1"), RunResult::Failed(error) if error.reason == Reason::RunInterrupted)
     );
     assert!(matches!(result("runner@app-12"), RunResult::Locked(_)));
 }
 
 #[test]
-fn a_failure_is_retried_at_once_when_something_that_the_pod_needs_comes_or_changes_but_not_when_it_goes() {
+fn a_failure_is_retried_at_once_when_a_pod_reference_is_created_or_changed_but_not_deleted() {
     let mut last = ended(failed(Reason::RunnerNotStarted));
     last.observed.references = [("Secret/a".into(), "1".into())].into();
-    let (desired, record) = (desired(), after([last]));
+    let desired = desired();
+    let record = after([last]);
     let is_retried = |found: &[(&str, &str)]| {
         let mut observation = observation(&desired, &record);
         observation.pod_references.found =
@@ -202,42 +213,47 @@ fn a_module_that_never_converges_is_slowed_down_until_a_run_finds_nothing_to_do(
         run
     };
     let after_repeats = |trigger, times: usize| after(vec![applied(trigger); 1 + times]);
-    let rest = |record: &Record, live| match step(&desired(), record, Ok(live), 0) {
+    let idle_seconds = |record: &Record, live| match step(&desired(), record, Ok(live), 0) {
         Step::Wait(Wait::IdleUntil(until)) => until.duration_since(at(0)).as_secs(),
         _ => 0,
     };
     assert_eq!(
-        [4, 5, 6, 7, 99].map(|times| rest(&after_repeats(Trigger::DriftCheck, times), live())),
+        [4, 5, 6, 7, 99].map(|times| idle_seconds(&after_repeats(Trigger::DriftCheck, times), live())),
         [600, 1200, 2400, 4800, 4800]
     );
-    let echo = || InputsSummary { fingerprint: "its own output".into(), ..live() };
+    let own_output = || InputsSummary { fingerprint: "its own output".into(), ..live() };
     assert_eq!(
-        [4, 5, 6, 99].map(|times| rest(&after_repeats(Trigger::InputsChanged, times), echo())),
+        [4, 5, 6, 99].map(|times| idle_seconds(&after_repeats(Trigger::InputsChanged, times), own_output())),
         [0, 30, 60, 4800]
     );
 
     let mut record = after_repeats(Trigger::DriftCheck, 9);
-    assert_eq!(rest(&record, InputsSummary { revision: "a new commit".into(), ..echo() }), 0);
+    assert_eq!(idle_seconds(&record, InputsSummary { revision: "a new commit".into(), ..own_output() }), 0);
     record.current = Some(ended(RunResult::Succeeded));
     transition::complete_run(&mut record);
-    assert_eq!(rest(&record, live()), 600);
+    assert_eq!(idle_seconds(&record, live()), 600);
     let by_hand = Run { created_at: at(60), ..applied(Trigger::InputsChanged) };
     assert_eq!(after(vec![by_hand; 9]).non_converging_runs, 0);
 }
 
+fn is_stalled(remediation: serde_json::Value, reasons: &[Reason]) -> bool {
+    let desired = DesiredSpec::of(&object(json!({ "remediation": remediation })));
+    let record = after(reasons.iter().map(|reason| ended(failed(*reason))));
+    let step = step(&desired, &record, Ok(live()), 0);
+    matches!(step, Step::Wait(Wait::Blocked(error)) if error.reason == Reason::RetryLimitReached)
+}
 #[test]
-fn retries_are_counted_after_the_first_failure_and_a_lost_run_is_always_repeated() {
-    let is_stalled = |remediation, reasons: &[Reason]| {
-        let desired = DesiredSpec::of(&object(json!({ "remediation": remediation })));
-        let record = after(reasons.iter().map(|reason| ended(failed(*reason))));
-        matches!(step(&desired, &record, Ok(live()), 0), Step::Wait(Wait::Blocked(it)) if it.reason == Reason::RetryLimitReached)
-    };
+fn retries_are_counted_after_the_first_failure() {
     let failure = Reason::TFExecApplyFailed;
     assert!(!is_stalled(json!({}), &[]) && is_stalled(json!({}), &[failure]));
     assert!(
         !is_stalled(json!({"retries": 2}), &[failure; 2]) && is_stalled(json!({"retries": 2}), &[failure; 3])
     );
     assert!(!is_stalled(json!({"retries": -1}), &[failure; 9]) && !is_stalled(json!(null), &[failure; 9]));
+}
+
+#[test]
+fn a_lost_run_is_retried_beyond_the_retry_limit() {
     assert!(!is_stalled(json!({}), &[Reason::RunnerLost; 3]));
 }
 

@@ -18,25 +18,25 @@ pub(super) fn keys(settings: &str, path: &str, backend: &str, lineage: &str) -> 
     ownership::keys_of_run(&Record::default(), &own_backend(settings), path, &status)
 }
 
-/// It has applied the lineage "a" from the path "network".
+/// The record of an object that has applied the lineage "a" from the path "network".
 pub(super) fn owner(backend: Option<&str>) -> Record {
     let mut applied = ended(RunResult::Succeeded);
     applied.inputs = own_backend("settings");
     let mut record = Record { namespace: "team".into(), ..after([applied]) };
     let backend = backend.map(|id| Backend { id: id.into(), description: String::new() });
     record.note_state(KnownState { identity: "settings".into(), backend, ..known("a", 1) });
-    record.state_key = ownership::keys_to_claim(&desired(), &record, "network", None).first().cloned();
+    record.state_key = ownership::keys_to_own(&desired(), &record, "network", None).first().cloned();
     record.other_state_keys = ownership::other_state_keys(&record);
     record
 }
 
 fn is_owned_by(owner: &Record, keys: &[String]) -> bool {
-    let mut claims = owner.state_key.iter().chain(&owner.other_state_keys);
-    claims.any(|key| keys.contains(key) && ownership::is_held(owner, key, keys))
+    let mut held = owner.state_key.iter().chain(&owner.other_state_keys);
+    held.any(|key| keys.contains(key) && ownership::is_held(owner, key, keys))
 }
 
 #[test]
-fn a_state_is_told_by_its_backend_and_lineage_whatever_the_path_and_the_spec_say() {
+fn a_state_is_identified_by_its_backend_and_lineage_whatever_the_path_and_the_spec_say() {
     let owner = owner(Some("bucket/key"));
     assert!(is_owned_by(&owner, &keys("other settings", "other path", "bucket/key", "a")));
     assert!(!is_owned_by(&owner, &keys("settings", "network", "bucket/copy", "a")));
@@ -47,10 +47,7 @@ fn a_state_is_told_by_its_backend_and_lineage_whatever_the_path_and_the_spec_say
 fn a_first_apply_owns_its_state_before_that_has_a_lineage() {
     let mut first = Record { known_state: None, ..owner(Some("bucket/key")) };
     first.state_key = keys("settings", "network", "bucket/key", "").first().cloned();
-    assert_eq!(
-        ownership::keys_to_claim(&desired(), &first, "network", None).first(),
-        first.state_key.as_ref()
-    );
+    assert_eq!(ownership::keys_to_own(&desired(), &first, "network", None).first(), first.state_key.as_ref());
     for lineage in ["", "a"] {
         assert!(is_owned_by(&first, &keys("other settings", "other path", "bucket/key", lineage)));
     }
@@ -66,23 +63,23 @@ fn an_owner_that_does_not_know_its_backend_yet_keeps_its_key_and_its_state() {
 }
 
 #[test]
-fn a_rival_stays_one_until_it_knows_its_backend() {
-    let rival_of = |backend| {
+fn another_owner_stays_on_record_until_the_object_knows_its_backend() {
+    let other_owner_of = |backend| {
         ownership::unconfirmed_owner(
             &desired(),
             &Record { other_owner: Some("team/first".into()), ..owner(backend) },
         )
     };
-    assert_eq!(rival_of(None), Some(name("first")));
-    assert_eq!(rival_of(Some("bucket/key")), None);
+    assert_eq!(other_owner_of(None), Some(name("first")));
+    assert_eq!(other_owner_of(Some("bucket/key")), None);
 }
 
 #[test]
-fn the_old_copy_that_a_migration_leaves_keeps_its_owner_and_its_place_is_free_for_another_state() {
+fn the_old_copy_of_a_migration_keeps_its_owner_and_its_location_is_free_for_another_state() {
     let mut moved = owner(Some("bucket/old"));
     let backend = Some(Backend { id: "bucket/new".into(), description: String::new() });
     moved.note_state(KnownState { identity: "settings".into(), backend, ..known("a", 1) });
-    moved.state_key = ownership::keys_to_claim(&desired(), &moved, "network", None).first().cloned();
+    moved.state_key = ownership::keys_to_own(&desired(), &moved, "network", None).first().cloned();
     moved.other_state_keys = ownership::other_state_keys(&moved);
     assert!(is_owned_by(&moved, &keys("other settings", "other path", "bucket/old", "a")));
     assert!(!is_owned_by(&moved, &keys("other settings", "other path", "bucket/old", "b")));

@@ -68,8 +68,9 @@ fn version(lineage: &str, serial: u64) -> Version {
 }
 
 #[test]
-fn a_write_waits_for_a_run_and_is_refused_before_a_recovery_while_a_read_is_not() {
-    let (state_location, running) = (StateLocation::Managed(location()), during(run(Stage::Applying)));
+fn a_write_waits_for_an_active_run_and_a_read_does_not() {
+    let state_location = StateLocation::Managed(location());
+    let running = during(run(Stage::Applying));
     assert!(matches!(
         handler(write(), &Record::default(), &state_location, &IDLE),
         Some(RequestHandler::Write { .. })
@@ -79,18 +80,23 @@ fn a_write_waits_for_a_run_and_is_refused_before_a_recovery_while_a_read_is_not(
         handler(RequestKind::History, &running, &state_location, &IDLE),
         Some(RequestHandler::SendHistory(location()))
     );
+}
+
+#[test]
+fn a_write_is_refused_while_a_recovery_is_pending() {
+    let state_location = StateLocation::Managed(location());
     let recovery = PendingRecovery {
         crashed_run: run(Stage::Applying),
         crashed_hosts: Vec::new(),
         last_attempt: None,
         attempts: 0,
     };
-    let wrecked = Record { pending_recovery: Some(recovery), ..Record::default() };
-    assert!(is_refused(handler(write(), &wrecked, &state_location, &IDLE), "not yet recovered"));
+    let crashed = Record { pending_recovery: Some(recovery), ..Record::default() };
+    assert!(is_refused(handler(write(), &crashed, &state_location, &IDLE), "not yet recovered"));
 }
 
 #[test]
-fn a_write_that_was_cut_short_is_settled_whether_or_not_it_is_still_asked_for() {
+fn an_interrupted_write_is_settled_whether_or_not_it_is_still_requested() {
     let pending_write = PendingStateWrite {
         id: ID.into(),
         location: location(),
@@ -109,8 +115,9 @@ fn a_write_that_was_cut_short_is_settled_whether_or_not_it_is_still_asked_for() 
 }
 
 #[test]
-fn an_answer_goes_with_its_annotation_or_with_time_and_its_request_is_never_served_again() {
-    let (mut record, state_location) = (Record::default(), StateLocation::Managed(location()));
+fn a_response_is_removed_with_its_annotation_or_after_its_ttl_and_is_never_served_again() {
+    let mut record = Record::default();
+    let state_location = StateLocation::Managed(location());
     record
         .request_log
         .completed
@@ -126,7 +133,7 @@ fn an_answer_goes_with_its_annotation_or_with_time_and_its_request_is_never_serv
 }
 
 #[test]
-fn the_state_of_another_object_is_out_of_reach() {
+fn requests_for_the_state_of_another_object_are_refused() {
     let unlock = RequestKind::Unlock { id: "x".into(), force: true };
     for kind in
         [write(), RequestKind::History, RequestKind::Pull { version: None }, RequestKind::Lock, unlock]
@@ -137,9 +144,14 @@ fn the_state_of_another_object_is_out_of_reach() {
 }
 
 #[test]
-fn an_own_backend_is_read_by_an_errand_that_leaves_no_outcome() {
-    let (idle, pull) = (Record::default(), RequestKind::Pull { version: None });
-    assert!(is_refused(handler(write(), &idle, &StateLocation::Own, &IDLE), "break-glass"));
+fn a_write_to_an_own_backend_is_refused() {
+    assert!(is_refused(handler(write(), &Record::default(), &StateLocation::Own, &IDLE), "break-glass"));
+}
+
+#[test]
+fn an_own_backend_is_read_by_a_command_run() {
+    let idle = Record::default();
+    let pull = RequestKind::Pull { version: None };
     assert_eq!(
         handler(pull.clone(), &idle, &StateLocation::Own, &IDLE),
         Some(RequestHandler::StartCommandRun)
@@ -154,18 +166,19 @@ fn an_own_backend_is_read_by_an_errand_that_leaves_no_outcome() {
         handler(pull, &command_run, &StateLocation::Own, &collect),
         Some(RequestHandler::SendPulledState)
     );
-
-    let mut record = during(Run { trigger: Trigger::Command, ..ended(RunResult::Succeeded) });
-    transition::complete_run(&mut record);
-    assert_eq!(record, idle);
 }
 
 #[test]
-fn an_errand_ends_once_nobody_waits_for_it_and_never_starts_on_managed_state() {
-    let (command_run, state_location) = (
-        during(Run { trigger: Trigger::Command, ..run(Stage::Launching) }),
-        StateLocation::Managed(location()),
-    );
+fn a_command_run_leaves_no_outcome() {
+    let mut record = during(Run { trigger: Trigger::Command, ..ended(RunResult::Succeeded) });
+    transition::complete_run(&mut record);
+    assert_eq!(record, Record::default());
+}
+
+#[test]
+fn a_command_run_ends_once_no_request_waits_for_it_and_never_starts_on_managed_state() {
+    let command_run = during(Run { trigger: Trigger::Command, ..run(Stage::Launching) });
+    let state_location = StateLocation::Managed(location());
     let next = |kind, step| action(kind, &command_run, &state_location, &step, 0);
     assert_eq!(next(Some(RequestKind::Probe), Step::CreatePod), None);
     assert_eq!(next(None, Step::CreatePod), Some(RequestAction::EndCommandRun(RunResult::Superseded)));
@@ -176,7 +189,7 @@ fn an_errand_ends_once_nobody_waits_for_it_and_never_starts_on_managed_state() {
 }
 
 #[test]
-fn an_own_backends_lock_is_freed_only_by_its_id_and_every_other_end_is_told() {
+fn an_own_backends_lock_is_released_only_by_its_id_and_every_other_outcome_is_reported() {
     let lock = |id: &str| LockInfo { id: id.into(), ..LockInfo::default() };
     let unlock = |record: &Record, step: &Step| {
         handler(RequestKind::Unlock { id: "theirs".into(), force: false }, record, &StateLocation::Own, step)

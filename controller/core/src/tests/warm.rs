@@ -22,7 +22,7 @@ fn keeping() -> DesiredSpec {
 }
 
 fn succeeded() -> Run {
-    Run { pod_spec_hash: Some("recipe".into()), ..ended(RunResult::Succeeded) }
+    Run { pod_spec_hash: Some("hash".into()), ..ended(RunResult::Succeeded) }
 }
 
 fn warm() -> WarmRunner {
@@ -59,8 +59,12 @@ fn only_ordinary_runs_share_a_pod() {
 }
 
 #[test]
-fn a_runner_stays_only_after_a_success_and_keeps_its_name_certificate_and_age() {
+fn a_warm_runner_keeps_its_name_certificate_and_age() {
     assert_eq!(after(&second(succeeded()), &keeping()), Some(WarmRunner { run_sequence: 2, ..warm() }));
+}
+
+#[test]
+fn a_runner_stays_only_after_a_success_and_only_if_the_spec_keeps_it() {
     let failure = ended(RunResult::Failed(ConditionError::new(Reason::RunnerLost, "")));
     for (run, desired) in [
         (Run { stage: failure.stage, ..succeeded() }, keeping()),
@@ -73,38 +77,41 @@ fn a_runner_stays_only_after_a_success_and_keeps_its_name_certificate_and_age() 
 }
 
 #[test]
-fn a_runner_goes_when_its_pod_would_differ_or_its_time_is_up() {
-    let goes = |desired: DesiredSpec, pod_spec_hash, seconds| {
+fn a_warm_runner_is_discarded_when_its_pod_would_differ_or_it_expires() {
+    let is_removed = |desired: DesiredSpec, pod_spec_hash, seconds| {
         !is_wanted(&warm(), &desired, pod_spec_hash, HOUR, at(seconds))
     };
-    assert!(!goes(keeping(), "recipe", 3599));
-    assert!(goes(keeping(), "recipe", 3600) && goes(keeping(), "other", 0));
-    assert!(goes(desired(), "recipe", 0));
+    assert!(!is_removed(keeping(), "hash", 3599));
+    assert!(is_removed(keeping(), "hash", 3600) && is_removed(keeping(), "other", 0));
+    assert!(is_removed(desired(), "hash", 0));
     let always_busy = WarmRunner { idle_since: at(86_000), ..warm() };
     assert_eq!([HOUR, Duration::MAX].map(|timeout| expiry(&always_busy, timeout)), [at(86_400); 2]);
 }
 
 #[test]
 fn a_runner_that_was_lost_while_it_idled_fails_no_run() {
-    let (desired, run) = (keeping(), second(run(Stage::Launching)));
-    let silent = |seconds| RunnerConnection::Unreachable {
+    let desired = keeping();
+    let run = second(run(Stage::Launching));
+    let unreachable = |seconds| RunnerConnection::Unreachable {
         lasting: Duration::from_secs(seconds),
         error: String::new(),
     };
     let step = |state, is_deleted, connection| {
         let mut observation = observation(&desired, &run, connection);
-        (observation.pod.state, observation.pod.is_deleted, observation.now) = (state, is_deleted, at(10));
+        observation.pod.state = state;
+        observation.pod.is_deleted = is_deleted;
+        observation.now = at(10);
         decide(&observation)
     };
     assert_eq!(step(PodState::Running, false, reached(Phase::Idle, None)), Step::Start);
-    assert!(matches!(step(PodState::Running, false, silent(0)), Step::Wait(_)));
-    assert_eq!(step(PodState::Running, false, silent(8)), Step::DiscardWarmRunner);
+    assert!(matches!(step(PodState::Running, false, unreachable(0)), Step::Wait(_)));
+    assert_eq!(step(PodState::Running, false, unreachable(8)), Step::DiscardWarmRunner);
     assert_eq!(step(PodState::Running, true, reached(Phase::Idle, None)), Step::DiscardWarmRunner);
-    assert_eq!(step(PodState::Absent, false, silent(0)), Step::DiscardWarmRunner);
+    assert_eq!(step(PodState::Absent, false, unreachable(0)), Step::DiscardWarmRunner);
 }
 
 #[test]
-fn the_lock_of_a_dead_run_is_known_by_its_pod() {
+fn a_crashed_run_on_a_warm_runner_records_that_pod_as_its_host() {
     let mut crashed_run = second(Run { plan: Some(blob()), ..succeeded() });
     let Stage::Ended(outcome) = &mut crashed_run.stage else { unreachable!() };
     outcome.needs_recovery = true;
@@ -114,8 +121,9 @@ fn the_lock_of_a_dead_run_is_known_by_its_pod() {
 }
 
 #[test]
-fn a_healthy_run_is_not_looked_at_before_its_timeout() {
-    let (desired, run) = (DesiredSpec::of(&object(json!({"timeouts": {"plan": "1h"}}))), run(Stage::Started));
+fn a_healthy_run_is_not_requeued_before_its_timeout() {
+    let desired = DesiredSpec::of(&object(json!({"timeouts": {"plan": "1h"}})));
+    let run = run(Stage::Started);
     let time = |connection| requeue_after(&observation(&desired, &run, connection));
     assert_eq!(time(reached(Phase::Planning, None)), HOUR);
     assert_eq!(time(reached(Phase::Planning, Some(30))), BLOCKED_REQUEUE);

@@ -31,7 +31,7 @@ pub fn read_applied_state(observed: &Observed, id: &str, step: Option<&Step>) ->
     }
     // The copy of the pod has the environment and the credentials of the old backend.
     let references: &PodReferences = observed.read(Query::PodReferences)?;
-    let pod_source = references.place_copy(applied, true)?;
+    let pod_source = references.source_for_snapshot(applied, true)?;
     observed.save(|record| _ = record.request_log.migration.get_or_insert(migration))?;
     let inputs = InputsSource::Stored(Box::new(applied.clone()));
     create_run::create(observed, RunRequest { inputs, pod_source, ..command_run(references) })

@@ -75,7 +75,7 @@ pub fn requeue_after(observed: &Observed) -> Option<Duration> {
 fn next_action(observed: &Observed, step: Option<&Step>) -> Flow<Option<RequestAction>> {
     let Observed { desired, record, .. } = observed;
     let requests = &requests::parse(observed.object.annotations(), &record.uid);
-    let is_any_open = requests.keys().any(|id| !record.request_log.has_dealt_with(id));
+    let is_any_open = requests.keys().any(|id| !record.request_log.has_handled(id));
     Ok(requests::next(&RequestObservation {
         requests,
         record,
