@@ -83,10 +83,10 @@ impl<'a> Reader<'a> {
             if let Some((at, line)) = timed(&String::from_utf8_lossy(&bytes))
                 && seen_until.is_none_or(|seen| at > seen)
             {
-                let is_ours = begins_run(line).map(|suffix| self.run.ends_with(&suffix));
-                if self.last.is_some() && is_ours == Some(false) {
+                let is_this_run = begins_run(line).map(|suffix| self.run.ends_with(&suffix));
+                if self.last.is_some() && is_this_run == Some(false) {
                     self.is_past_the_end = true;
-                } else if !must_search || self.last.is_some() || is_ours == Some(true) {
+                } else if !must_search || self.last.is_some() || is_this_run == Some(true) {
                     if filters_locally {
                         found.push((at, line.to_owned()))
                     } else {

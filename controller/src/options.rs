@@ -169,7 +169,7 @@ impl Options {
     /// The template's `own` variables win in upper and lower case, because programs differ in which one they prefer.
     pub fn runner_environment(&self, own: Vec<EnvVar>) -> Vec<EnvVar> {
         let mut all = self.inherited.0.clone();
-        all.retain(|ours| own.iter().all(|own| !own.name.eq_ignore_ascii_case(&ours.name)));
+        all.retain(|builtin| own.iter().all(|own| !own.name.eq_ignore_ascii_case(&builtin.name)));
         all.extend(own);
         all
     }

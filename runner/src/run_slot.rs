@@ -36,7 +36,7 @@ impl SlotState {
         let refusal = match &self.run {
             Some(run) => format!("this runner already has run {:?}", run.id),
             None if run_sequence != self.run_sequence => {
-                format!("this runner is at turn {}, not {run_sequence}", self.run_sequence)
+                format!("this runner is at run sequence {}, not {run_sequence}", self.run_sequence)
             }
             None => return Ok(()),
         };

@@ -100,7 +100,7 @@ impl ObjectCache {
         all.insert(key.clone(), memory);
     }
 
-    /// For a sign that someone else has changed the run.
+    /// Called when someone else may have changed the run.
     pub fn mark_stale(&self, key: &NamespacedName) {
         self.0.lock().entry(key.clone()).or_default().is_stale = true;
     }

@@ -139,11 +139,11 @@ fn metadata(object: &Terraform, name: &str, template: belay_api::RunnerPodMetada
 pub fn busy_patch(spec: &TerraformSpec, is_busy: bool, version: Option<String>) -> serde_json::Value {
     let from_template =
         spec.runner_pod_template.as_ref().and_then(|it| it.metadata.as_ref()?.annotations.as_ref());
-    let ours = DISRUPTION_ANNOTATIONS
+    let builtin = DISRUPTION_ANNOTATIONS
         .into_iter()
         .filter(|(key, ..)| from_template.is_none_or(|from_template| !from_template.contains_key(*key)));
     let annotations: BTreeMap<_, _> =
-        ours.map(|(key, busy, idle)| (key, if is_busy { Some(busy) } else { idle })).collect();
+        builtin.map(|(key, busy, idle)| (key, if is_busy { Some(busy) } else { idle })).collect();
     let finalizers = if is_busy { "finalizers" } else { "$deleteFromPrimitiveList/finalizers" };
     serde_json::json!({ "metadata": { "resourceVersion": version, "annotations": annotations, finalizers: [POD_FINALIZER] } })
 }
@@ -164,7 +164,7 @@ fn runner_container(spec: &RunnerPodSpec, grace_seconds: i64, options: &Options)
     ];
     let mut mounts: Vec<_> = default_mounts
         .into_iter()
-        .filter(|ours| own_mounts.iter().all(|own| own.mount_path != ours.mount_path))
+        .filter(|builtin| own_mounts.iter().all(|own| own.mount_path != builtin.mount_path))
         .collect();
     mounts.extend(own_mounts);
     Container {
@@ -209,7 +209,7 @@ fn installer_container(runner: &Container, options: &Options) -> Container {
     }
 }
 
-/// The template's variables keep their order, after ours, so that `$(NAME)` can refer to any earlier one.
+/// The template's variables keep their order, after Belay's, so that `$(NAME)` can refer to any earlier one.
 fn environment(own: Vec<EnvVar>) -> Vec<EnvVar> {
     let from_field = |name: &str, path: &str| {
         let field_ref = Some(ObjectFieldSelector { field_path: path.to_owned(), api_version: None });
@@ -220,10 +220,10 @@ fn environment(own: Vec<EnvVar>) -> Vec<EnvVar> {
         }
     };
     let home = EnvVar { name: "HOME".to_owned(), value: Some(HOME.to_owned()), value_from: None };
-    let ours =
+    let builtin =
         [from_field("POD_NAME", "metadata.name"), from_field("POD_NAMESPACE", "metadata.namespace"), home];
     let mut all: Vec<_> =
-        ours.into_iter().filter(|ours| own.iter().all(|own| own.name != ours.name)).collect();
+        builtin.into_iter().filter(|builtin| own.iter().all(|own| own.name != builtin.name)).collect();
     all.extend(own);
     all
 }

@@ -39,12 +39,12 @@ pub fn namespace(record: &Record, run: &Run, home: &ObjectMeta) -> Namespace {
     };
     let mut labels = home.labels.clone().unwrap_or_default();
     labels.retain(|key, _| !is_manager_label(key));
-    let ours = [
+    let belay_labels = [
         ("pod-security.kubernetes.io/enforce", "restricted"),
         (TERRAFORM_UID_LABEL, &record.uid),
         (RUN_LABEL, &run.name),
     ];
-    labels.extend(ours.map(|(key, value)| (key.to_owned(), value.to_owned())));
+    labels.extend(belay_labels.map(|(key, value)| (key.to_owned(), value.to_owned())));
     let metadata = ObjectMeta {
         name: Some(naming::rescue_namespace(&run.id)),
         labels: Some(labels),

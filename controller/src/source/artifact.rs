@@ -16,7 +16,7 @@ use sha2::{Digest, Sha256, Sha384, Sha512};
 use tokio::task::spawn_blocking;
 use tokio::time::{Instant, sleep};
 
-use super::missing_content::{self, Verdict};
+use super::missing_content::{self, Completeness};
 use super::scope::Scope;
 use crate::egress::Egress;
 use crate::options::Options;
@@ -113,8 +113,8 @@ impl Artifact {
         verify(&self.digest, &archive)?;
         let (content, scope) = (archive.clone(), self.scope.clone());
         match spawn_blocking(move || missing_content::check(&content, &scope, &[])).await? {
-            Ok(Verdict::Complete | Verdict::OutOfReach) => Ok(archive),
-            Ok(Verdict::InReach(found)) => bail!(
+            Ok(Completeness::Complete | Completeness::OutOfReach) => Ok(archive),
+            Ok(Completeness::InReach(found)) => bail!(
                 "{found}. Commit the file without LFS, or leave it out with .sourceignore if the module does not need it"
             ),
             Err(error) => match error.kind() {

@@ -115,7 +115,7 @@ pub struct Lookup<'a> {
 impl Lookup<'_> {
     pub fn entries<'r>(&self, referenced: &'r Referenced) -> Result<Option<&'r Entries>, ConditionError> {
         match referenced.0.get(&(self.kind, self.name.to_owned())) {
-            None if !self.optional => Err(self.problem("does not exist. Create it, or correct the name")),
+            None if !self.optional => Err(self.error("does not exist. Create it, or correct the name")),
             found => Ok(found),
         }
     }
@@ -139,7 +139,7 @@ impl Lookup<'_> {
                 None => return Err(self.missing_key(key)),
             };
             let text = String::from_utf8(bytes).map_err(|_| {
-                self.problem(&format!("has a key {key:?} that is not UTF-8 text. Encode it, or leave it out"))
+                self.error(&format!("has a key {key:?} that is not UTF-8 text. Encode it, or leave it out"))
             })?;
             if self.kind == DataKind::Secret {
                 secrets.push(text.clone());
@@ -152,17 +152,17 @@ impl Lookup<'_> {
     /// Parses the JSON value of a key that has a matching `__type` key.
     pub fn typed<T: DeserializeOwned>(&self, key: &str, text: &str) -> Result<T, ConditionError> {
         serde_json::from_str(text.trim_start_matches('\u{feff}')).map_err(|_| {
-            self.problem(&format!(
+            self.error(&format!(
                 "has a type for the key {key:?}, whose value is not JSON. Correct it, or remove the type"
             ))
         })
     }
 
     pub fn missing_key(&self, key: &str) -> ConditionError {
-        self.problem(&format!("has no key {key:?}. Add the key, or correct its name in the spec"))
+        self.error(&format!("has no key {key:?}. Add the key, or correct its name in the spec"))
     }
 
-    pub fn problem(&self, predicate: &str) -> ConditionError {
+    pub fn error(&self, predicate: &str) -> ConditionError {
         ConditionError::new(
             self.reason,
             format!("The {:?} {:?} of spec.{} {predicate}.", self.kind, self.name, self.field),

@@ -1,6 +1,6 @@
 //! Detects whether a file may read from outside the directories that its module is known to use.
 //!
-//! Code can compute any path, so this only looks for hints of a path to a parent directory. In doubt, it answers yes.
+//! Code can compute any path, so this only looks for hints of a path to a parent directory. If unsure, it answers yes.
 
 use std::path::{Path, PathBuf};
 

@@ -87,6 +87,6 @@ fn cli_config(name: &str, referenced: &Referenced) -> Result<File, ConditionErro
             let content = text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(text).to_vec();
             Ok(File { place: Place::CliConfig.into(), path: String::new(), content: content.into() })
         }
-        _ => Err(lookup.problem("must have exactly one key, whose name ends in .tfrc")),
+        _ => Err(lookup.error("must have exactly one key, whose name ends in .tfrc")),
     }
 }

@@ -29,7 +29,7 @@ pub fn resolve(
         bytes += entries.iter().map(|(key, value)| key.len() + value.len()).sum::<usize>();
         if bytes > MAX_INPUT_BYTES {
             let limit = MAX_INPUT_BYTES / MIB;
-            return Err(lookup.problem(&format!(
+            return Err(lookup.error(&format!(
                 "takes them past their limit of {limit} MiB in all. Pass large values with spec.varsFrom"
             )));
         }

@@ -67,13 +67,14 @@ pub async fn send(
 /// Reads only Secrets that say they were made for this request of this object.
 pub async fn receive(client: ObjectClient<'_>, id: &str, payload: &Payload) -> Result<Bytes> {
     let damaged = || refuse("The Secrets that carry the state are missing or damaged. Push it again.");
-    let is_ours = |part: &Secret| {
+    let is_of_object = |part: &Secret| {
         let label = |key| part.labels().get(key).map(String::as_str);
         (label(REQUEST_LABEL), label(TERRAFORM_UID_LABEL)) == (Some(id), Some(client.uid()))
     };
     let (mut compressed, mut reservation) = (Vec::new(), MemoryReservation::default());
     for index in 0..payload.parts.min(Payload::MAX_PARTS) {
-        let part = client.api::<Secret>().get_opt(&Payload::request_part(id, index)).await?.filter(is_ours);
+        let part =
+            client.api::<Secret>().get_opt(&Payload::request_part(id, index)).await?.filter(is_of_object);
         let part = part.and_then(|part| part.data?.remove(Payload::KEY)).ok_or_else(damaged)?.0;
         reservation.add(part.len())?;
         compressed.extend(part);
@@ -97,8 +98,8 @@ where
 {
     let (api, uid) = (client.api::<K>(), client.uid());
     let open = requests::parse(client.object.annotations(), uid);
-    let ours = ListParams::default().labels(&format!("{TERRAFORM_UID_LABEL}={uid},{REQUEST_LABEL}"));
-    for part in api.list_metadata(&ours).await? {
+    let selector = ListParams::default().labels(&format!("{TERRAFORM_UID_LABEL}={uid},{REQUEST_LABEL}"));
+    for part in api.list_metadata(&selector).await? {
         let owner = part.labels().get(REQUEST_LABEL).cloned().unwrap_or_default();
         let is_old = part.creation_timestamp().is_some_and(|at| now.duration_since(at.0) > RESPONSE_TTL);
         if owner == id || (is_old && !open.contains_key(&owner)) {

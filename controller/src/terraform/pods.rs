@@ -80,11 +80,11 @@ pub async fn others(scope: Scope<'_>) -> Result<Vec<String>> {
                 pods.into_iter().filter(|(_, pod)| is_left(pod)).map(|(name, _)| name).collect()
             }
             None => {
-                let ours = ListParams::default().labels(&format!("{TERRAFORM_UID_LABEL}={uid}"));
+                let selector = ListParams::default().labels(&format!("{TERRAFORM_UID_LABEL}={uid}"));
                 scope
                     .client()
                     .api::<Pod>()
-                    .list_metadata(&ours)
+                    .list_metadata(&selector)
                     .await?
                     .iter()
                     .map(ResourceExt::name_any)
@@ -187,7 +187,7 @@ pub async fn delete_idle(client: ObjectClient<'_>, name: &str) -> Result<()> {
         NOT_FOUND,
         pods.delete(name, &DeleteParams::default().grace_period(SIDECAR_GRACE_SECONDS)).await,
     )?;
-    // Anyone can give a pod our label, and the name of a Secret that is none of ours.
+    // Anyone can give a pod Belay's label, and the name of a Secret that is not Belay's.
     let secrets = client.api::<Secret>();
     if secrets.get_metadata_opt(name).await?.is_some_and(|secret| client.owns(&secret)) {
         ignore_status(NOT_FOUND, secrets.delete(name, &DeleteParams::default()).await)?;

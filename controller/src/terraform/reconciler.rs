@@ -229,7 +229,7 @@ impl<'a> Reconciler<'a> {
     }
 
     async fn save(&mut self, next: NextRecord) -> Result<()> {
-        // Another process spares a blob only for a while after its last use.
+        // Another process's collector skips a blob only for a while after its last use.
         for (blob, written_at) in &self.step.written_blobs {
             if written_at.elapsed() > MAX_COMMIT_DELAY {
                 self.context.blobs.touch(blob).await?;

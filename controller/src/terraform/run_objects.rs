@@ -149,8 +149,8 @@ pub async fn prune(client: ObjectClient<'_>, cited: &[String], known: &mut RunOb
 
 /// Oldest first.
 async fn list(client: ObjectClient<'_>) -> kube::Result<Vec<EndedRun>> {
-    let ours = ListParams::default().labels(&format!("{TERRAFORM_UID_LABEL}={}", client.uid()));
-    let runs = client.api::<DeserializeGuard<TerraformRun>>().list(&ours).await?;
+    let selector = ListParams::default().labels(&format!("{TERRAFORM_UID_LABEL}={}", client.uid()));
+    let runs = client.api::<DeserializeGuard<TerraformRun>>().list(&selector).await?;
     let mut runs: Vec<TerraformRun> = runs.into_iter().filter_map(|guard| guard.0.ok()).collect();
     runs.sort_by_key(ResourceExt::creation_timestamp);
     Ok(runs.into_iter().map(|run| ended_run(run.name_any(), run.status.unwrap_or_default())).collect())
@@ -158,8 +158,9 @@ async fn list(client: ObjectClient<'_>) -> kube::Result<Vec<EndedRun>> {
 
 async fn delete_other_logs(client: ObjectClient<'_>, kept: &[EndedRun]) -> kube::Result<()> {
     let logs = client.api::<ConfigMap>();
-    let ours = ListParams::default().labels(&format!("{TERRAFORM_UID_LABEL}={},{RUN_LABEL}", client.uid()));
-    for log in logs.list_metadata(&ours).await? {
+    let selector =
+        ListParams::default().labels(&format!("{TERRAFORM_UID_LABEL}={},{RUN_LABEL}", client.uid()));
+    for log in logs.list_metadata(&selector).await? {
         let Some(run) = log.labels().get(RUN_LABEL) else { continue };
         if log.name_any() == log_name(run) && kept.iter().all(|kept| kept.name != *run) {
             ignore_status(NOT_FOUND, logs.delete(&log.name_any(), &DeleteParams::default()).await)?;

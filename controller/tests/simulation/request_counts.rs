@@ -14,7 +14,7 @@ use crate::world::{Setup, World, simulate};
 /// Long enough for all that follows a run to have happened.
 const QUIET: Duration = Duration::from_secs(15);
 
-/// The periodic sweeps list pods and namespaces in the whole cluster, and the store by kind.
+/// Periodic garbage collection lists pods and namespaces in the whole cluster, and the store by kind.
 fn is_garbage_collection(request: &Request) -> bool {
     let lists_a_kind =
         request.key.namespace == SYSTEM_NAMESPACE && !request.parameter("labelSelector").contains("group");

@@ -130,7 +130,7 @@ impl World {
                 self.edit(name, json!({"writeOutputsToSecret": null}))
             }
             "StateInUse" if is_shared => self.annotate(name, DESTROY_ANYWAY_ANNOTATION, "true"),
-            "StateMismatch" if has_moved || is_shared => self.mend_state(name, message).await,
+            "StateMismatch" if has_moved || is_shared => self.repair_state(name, message).await,
             // Only the next drift check would notice these changes.
             _ if ready(object)["status"] == "True" && self.is_idle() && !self.has_converged(object) => {
                 if is_shared || self.cloud.lock().has_drifted {
@@ -148,7 +148,7 @@ impl World {
         self.objects().iter().filter(has_same).count() > 1
     }
 
-    async fn mend_state(self: &Arc<Self>, name: &str, message: &str) {
+    async fn repair_state(self: &Arc<Self>, name: &str, message: &str) {
         self.consent(message);
         if message.contains("belay state restore") && self.restore_state(name).await["done"] == true {
             return;

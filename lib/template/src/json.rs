@@ -27,8 +27,8 @@ pub fn render(name: &str, document: &Json, data: &Json, dialect: Dialect) -> Res
     }
     let eval::Output { text, printed } = eval::run(&source.text, data, dialect).map_err(|error_at| {
         let line_end: usize = source.text.split_inclusive('\n').take(error_at.line).map(str::len).sum();
-        let culprit = source.starts.iter().rfind(|(start, _)| *start < line_end);
-        Error { place: place(name, culprit.map_or(&[], |(_, path)| path)), cause: error_at.cause }
+        let failed_value = source.starts.iter().rfind(|(start, _)| *start < line_end);
+        Error { place: place(name, failed_value.map_or(&[], |(_, path)| path)), cause: error_at.cause }
     })?;
     let document = serde_json::from_str(&text).map_err(|_| Error {
         place: name.to_owned(),

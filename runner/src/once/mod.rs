@@ -142,7 +142,7 @@ impl<'a> Job<'a> {
         if expected.fits_last_init(&record) && folder::repair_local_state(&record, &self.store)? {
             self.log.warn("The state file was only partly written; put back the one from before the apply");
         }
-        let recovery = Recovery { dead_hostnames: record.private_hostnames.clone() };
+        let recovery = Recovery { crashed_hostnames: record.private_hostnames.clone() };
         let mut outcome = self.run(record, Some(recovery), expected).await?;
         let Some(failure) = &mut outcome.result.failure else { return Ok(None) };
         match failure.kind() {
@@ -158,7 +158,7 @@ impl<'a> Job<'a> {
                 self.log.warn(format!("Check the changes above, then remove {journal_dir} to go on"))
             }
             Kind::Locked => {
-                self.log.warn("Nothing proves that this lock is the dead run's. If it is, force-unlock it")
+                self.log.warn("Nothing proves that this lock is the crashed run's. If it is, force-unlock it")
             }
             _ => {}
         }

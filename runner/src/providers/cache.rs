@@ -77,7 +77,7 @@ impl ProviderCache {
         let _ = File::open(self.folder_of(package)).and_then(|folder| folder.set_modified(SystemTime::now()));
     }
 
-    /// Removes packages that have long been unused, and the temporary files of dead runners. Failures are left for
+    /// Removes packages that have long been unused, and the temporary files of crashed runners. Failures are left for
     /// the next time.
     pub fn remove_unused(&self) {
         let is_older = |path: &Path, age| {

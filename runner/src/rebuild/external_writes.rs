@@ -37,7 +37,7 @@ pub fn find(
         unknown || old.is_some_and(|old| old.is_tainted() != object.is_tainted())
     });
     if let Some((address, _)) = unexplained {
-        return Some(format!("{address} is not as the dead run found or left it"));
+        return Some(format!("{address} is not as the crashed run found or left it"));
     }
     // A snapshot can fall between the two halves of a replacement whose new object equals the old.
     let may_be_absent = addresses_where(plan, |change| {

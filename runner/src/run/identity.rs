@@ -63,7 +63,7 @@ fn mismatch(expected: &StateIdentity, found: &StateIdentity) -> Failure {
 
 fn unconfirmed(found: &StateIdentity) -> Failure {
     let message = format!(
-        "The dead run was an older release's, which did not record which state it used, and {} has neither its lock nor \
+        "The crashed run was an older release's, which did not record which state it used, and {} has neither its lock nor \
          its lineage. Nothing was changed. If that is its state, recover it with `once plan` of that release.",
         found.description
     );

@@ -31,9 +31,9 @@ mod tests {
     fn a_lock_from_the_same_host_at_another_time_is_not_covered() {
         let began = "2026-01-02T03:04:05Z".parse().unwrap();
         let seen_holding = "2026-01-02T03:04:06Z".parse().unwrap();
-        let claim = LockEvidence { hostname: "ci".into(), began, seen_holding };
+        let evidence = LockEvidence { hostname: "ci".into(), began, seen_holding };
         let covers = |who: &str, time: &str| {
-            claim.covers(&LockInfo {
+            evidence.covers(&LockInfo {
                 who: who.into(),
                 created: format!("2026-01-02 {time} +0000 UTC"),
                 ..LockInfo::default()

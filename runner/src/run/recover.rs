@@ -26,7 +26,7 @@ struct CrashedApply {
     history: History,
 }
 
-pub async fn run(task: &mut RunTask, dead_hostnames: &[String]) -> Result<(), Failure> {
+pub async fn run(task: &mut RunTask, crashed_hostnames: &[String]) -> Result<(), Failure> {
     let request = Arc::clone(&task.request);
     let inputs = &request.inputs;
     let crashed = CrashedApply::read(inputs).map_err(cannot_recover)?;
@@ -37,13 +37,13 @@ pub async fn run(task: &mut RunTask, dead_hostnames: &[String]) -> Result<(), Fa
     }
     let crashed = crashed.filter(|crashed| !crashed.history.is_empty() || inputs.errored_state.is_some());
 
-    let owner = StaleLockOwner { hostnames: dead_hostnames, evidence: inputs.lock_evidence.as_ref() };
+    let owner = StaleLockOwner { hostnames: crashed_hostnames, evidence: inputs.lock_evidence.as_ref() };
     let reclaimed = stale_lock::reclaim(task, &owner, upgrade).await?;
     if let Some(failure) = reclaimed.init_failure {
         if crashed.is_some() || inputs.errored_state.is_some() {
             return Err(failure);
         }
-        task.log().notice("Initializing failed, but the dead run left nothing more to repair");
+        task.log().notice("Initializing failed, but the crashed run left nothing more to repair");
     }
     task.result.freed_lock_id = reclaimed.freed_lock_id.unwrap_or_default();
 
@@ -72,7 +72,7 @@ async fn restore_files(task: &RunTask, bundle: &Bundle) -> Result<(), Failure> {
 }
 
 fn report_lost_entries(task: &mut RunTask, crashed: &CrashedApply) {
-    task.log().warn("Part of the dead run's journal is lost. Recovering from the rest");
+    task.log().warn("Part of the crashed run's journal is lost. Recovering from the rest");
     // With a plan, the rebuild names the affected changes one by one.
     if crashed.plan.is_none() {
         let detail = "Part of the run's journal is lost and its plan is unreadable, so any change of this run \
@@ -136,13 +136,13 @@ async fn rebuild_state(
         changes.extend(uncertain::recorded(history, reason));
         report_uncertain(task, &changes, plan);
         let message = format!(
-            "Someone else wrote the state after the dead run's plan: {difference}. Nothing was written."
+            "Someone else wrote the state after the crashed run's plan: {difference}. Nothing was written."
         );
         return Err(failure(Kind::StateMoved, message));
     }
     if let Some(state) = state {
         write_state(task, state).await?;
-        task.log().notice(format!("Rebuilt the state with {steps_recorded} change(s) of the dead run"));
+        task.log().notice(format!("Rebuilt the state with {steps_recorded} change(s) of the crashed run"));
     } else {
         task.log().notice("The stored state already has every change in the journal");
     }

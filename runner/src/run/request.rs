@@ -21,7 +21,7 @@ pub enum RunKind {
     /// Makes a plan or loads a saved one, and applies it if permitted.
     Plan(PlanOptions),
     /// Frees a crashed run's lock, and adds its changes to the state.
-    Recovery { dead_hostnames: Vec<String> },
+    Recovery { crashed_hostnames: Vec<String> },
     /// Initializes, writes this file, and waits until a person removes it.
     BreakGlass { file: PathBuf },
     /// Reads the state of the user's backend.
@@ -61,7 +61,7 @@ pub struct Inputs {
     pub errored_state: Option<Bytes>,
     pub plan: Option<Bytes>,
     pub journal: Option<Bytes>,
-    /// For a recovery: identifies a lock as the crashed run's, whatever the dead hostnames are.
+    /// For a recovery: identifies a lock as the crashed run's, whatever the crashed hostnames are.
     pub lock_evidence: Option<LockEvidence>,
     /// For the recovery of a run that did not record which state it used. The backend must then have that run's lock,
     /// or a state of this lineage. Empty if the run began without a state.
@@ -72,7 +72,7 @@ impl RunKind {
     /// A recovery has the crashed run's spec, so `recovery` overrides all other fields.
     fn of(spec: &RunSpec) -> Self {
         if let Some(recovery) = &spec.recovery {
-            return Self::Recovery { dead_hostnames: recovery.dead_hostnames.clone() };
+            return Self::Recovery { crashed_hostnames: recovery.crashed_hostnames.clone() };
         }
         if !spec.hold_file.is_empty() {
             return Self::BreakGlass { file: spec.hold_file.clone().into() };

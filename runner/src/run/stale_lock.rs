@@ -69,7 +69,7 @@ async fn free_lock(task: &RunTask, owner: &StaleLockOwner<'_>) -> Result<Option<
         user_backend::probe_lock(&task.engine).await?;
         if let Some(holder) = task.shared.lock_status().other_holder().filter(|it| owner.has_evidence_for(it))
         {
-            task.log().notice(format!("Freeing the dead run's state lock, {holder}"));
+            task.log().notice(format!("Freeing the crashed run's state lock, {holder}"));
             user_backend::force_unlock(&task.engine, &holder.id).await?;
             freed = Some(holder.id.clone());
         }

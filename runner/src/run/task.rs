@@ -72,7 +72,7 @@ pub async fn execute(shared: Arc<Shared>, request: Arc<RunRequest>) {
         Ok((mut task, approved)) => {
             let outcome = match &request.kind {
                 RunKind::Plan(options) => plan_and_apply::run(&mut task, *options, approved).await,
-                RunKind::Recovery { dead_hostnames } => recover::run(&mut task, dead_hostnames).await,
+                RunKind::Recovery { crashed_hostnames } => recover::run(&mut task, crashed_hostnames).await,
                 RunKind::BreakGlass { file } => Err(break_glass::run(&task, file).await),
                 RunKind::PullState => read_requests::pull_state(&mut task).await,
                 RunKind::PushState => state_checks::push_state(&mut task).await,

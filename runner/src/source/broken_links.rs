@@ -16,7 +16,7 @@ pub struct BrokenLink {
     pub name: PathBuf,
     pub target: PathBuf,
     /// True if the link leads out of the source, or is part of a loop.
-    pub leads_out: bool,
+    pub escapes_source: bool,
 }
 
 /// The broken links of a source, by their real paths.
@@ -84,7 +84,7 @@ impl BrokenLinks {
 
     /// In a developer's checkout such a link may lead to files, where this run would find an empty directory.
     fn refuse_those_leading_out_of(&self, dirs: &BTreeSet<PathBuf>) -> Result<()> {
-        let leading_out = self.0.iter().filter(|(path, link)| link.leads_out && path.is_symlink());
+        let leading_out = self.0.iter().filter(|(path, link)| link.escapes_source && path.is_symlink());
         let mut within = leading_out.filter(|(path, _)| path.ancestors().any(|dir| dirs.contains(dir)));
         let Some((_, link)) = within.next() else { return Ok(()) };
         bail!(
@@ -147,7 +147,8 @@ impl BrokenLinks {
             return Ok(());
         }
         let Some(link) = self.0.get(&dir.canonicalize()?.join(name)) else { return Ok(()) };
-        let fault = if link.leads_out { "does not lead to a file in the source" } else { "does not exist" };
+        let fault =
+            if link.escapes_source { "does not lead to a file in the source" } else { "does not exist" };
         bail!(
             "The module reads {}, which is a link to {}, and that {fault}. Point the link at a file or folder of \
              the source, or remove it.",

@@ -24,12 +24,12 @@ pub fn create(root: &Path, links: &[(PathBuf, PathBuf)]) -> Result<BrokenLinks> 
     }
     let check = |(name, target): &(PathBuf, PathBuf)| {
         let name: PathBuf = name.iter().filter(|part| *part != ".").collect();
-        let leads_out = !resolve(&root, &name).is_some_and(|end| end.starts_with(&root));
-        let is_broken = leads_out || !root.join(&name).exists();
-        is_broken.then(|| BrokenLink { name, target: target.clone(), leads_out })
+        let escapes_source = !resolve(&root, &name).is_some_and(|end| end.starts_with(&root));
+        let is_broken = escapes_source || !root.join(&name).exists();
+        is_broken.then(|| BrokenLink { name, target: target.clone(), escapes_source })
     };
     let broken: Vec<BrokenLink> = links.iter().filter_map(check).collect();
-    for link in broken.iter().filter(|link| link.leads_out) {
+    for link in broken.iter().filter(|link| link.escapes_source) {
         let path = root.join(&link.name);
         fs::remove_file(&path)?;
         symlink(path.file_name().unwrap_or_default(), &path)?;

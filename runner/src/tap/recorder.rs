@@ -233,7 +233,7 @@ impl Recorder {
     }
 
     async fn store_result(&self) {
-        let give_up = async {
+        let time_out = async {
             self.supervisor.stop.triggered().await;
             tokio::select! {
                 () = sleep(STORE_TIMEOUT_WHILE_STOPPING) => {}
@@ -243,7 +243,7 @@ impl Recorder {
         tokio::select! {
             biased;
             () = self.journal.stored() => {}
-            () = give_up => if !self.update(|state| std::mem::replace(&mut state.warned_of_unstored, true)) {
+            () = time_out => if !self.update(|state| std::mem::replace(&mut state.warned_of_unstored, true)) {
                 self.log.warn("Results go to the engine before they are stored, so that it can save them in time");
             },
         }

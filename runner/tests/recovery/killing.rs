@@ -34,12 +34,12 @@ async fn a_killed_run_keeps_what_finished_and_names_what_was_in_flight() {
         let server = HttpBackend::start();
         let (run, _gate) = held(|module| tapped(engine, module).on(&server.config())).await;
         let crashed = run.kill();
-        let dead_lock = server.lock_id().unwrap();
+        let stale_lock = server.lock_id().unwrap();
         assert!(server.store().state.is_empty());
 
         let (result, _) = recover(&crashed.recovery(), &[]).await;
         assert_eq!(uncertain(&result), ["create local_file.held"]);
-        assert_eq!((result.freed_lock_id, server.lock_id()), (dead_lock, None));
+        assert_eq!((result.freed_lock_id, server.lock_id()), (stale_lock, None));
         assert_eq!(objects(&server.store().state), FINISHED);
 
         let writes = server.store().writes;

@@ -199,16 +199,16 @@ async fn only_the_crashed_runs_own_lock_is_freed_though_an_outsider_shares_its_h
         let mut gate = WriteGate::new();
         let folder = Folder::new(engine, &(gate.resource("random_pet.pets") + PETS)).on(&server);
         folder.kill_at(&mut gate, &["apply"]).await;
-        let dead_lock = server.store().lock.clone().unwrap();
+        let stale_lock = server.store().lock.clone().unwrap();
 
-        let mut outsiders = json(&dead_lock);
+        let mut outsiders = json(&stale_lock);
         outsiders["ID"] = "outsider".into();
         outsiders["Created"] = jiff::Timestamp::now().to_string().into();
         server.store().lock = Some(outsiders.to_string().into());
         assert!(folder.once(&["plan"], 1).await.contains("lock id outsider"));
         assert_eq!(server.lock_id().unwrap(), "outsider");
 
-        server.store().lock = Some(dead_lock);
+        server.store().lock = Some(stale_lock);
         folder.once(&["plan"], 0).await;
         assert_eq!(server.lock_id(), None);
         assert_eq!(objects(&server.store().state), ["pets[0]", "pets[1]"]);

@@ -22,14 +22,14 @@ use crate::support::state::json;
 async fn a_journal_and_its_plan_rebuild_the_state_that_the_release_rebuilt() {
     on_both_engines(async |engine| {
         let record = fixtures::document("records/killed", engine);
-        let dead = &record["wreck"]["dead"];
+        let crashed = &record["wreck"]["dead"];
         let history = fixtures::document("states/killed", engine);
         let [before, rebuilt] = [0, 1].map(|index| fixtures::unpacked(&history["versions"][index]["blob"]));
-        let recovery = fixtures::job(dead)
+        let recovery = fixtures::job(crashed)
             .recovery()
             .with_state(before)
-            .with_blob(Blob::Plan, fixtures::blob(&dead["plan"]))
-            .with_blob(Blob::Journal, fixtures::journal(dead));
+            .with_blob(Blob::Plan, fixtures::blob(&crashed["plan"]))
+            .with_blob(Blob::Journal, fixtures::journal(crashed));
 
         let runner = Runner::started(&recovery).await;
         let result = runner.result().await;

@@ -210,7 +210,7 @@ async fn a_workspace_lock_names_no_holder_and_is_never_freed() {
         assert_eq!(runner.lock_status(false).await.other_holder().unwrap().host(), None);
         runner.unlock("acme/net").await.unwrap_err();
 
-        // The engine describes the caller as the holder, and here that is a dead host.
+        // The engine describes the caller as the holder, and here that is a crashed host.
         let broken =
             with_own_block(engine, &server, &by_name("cloud"), "module \"m\" { source = \"./absent\" }");
         assert_failed(&Runner::completed(&broken.recovery()).await.1, Kind::Locked, "unlock it there");

@@ -50,7 +50,7 @@ async fn a_template_replaces_main_tf_and_its_plan_is_applied_though_a_later_pod_
 }
 
 #[tokio::test]
-async fn a_backend_in_a_template_is_seen_and_its_dead_lock_is_freed() {
+async fn a_backend_in_a_template_is_seen_and_its_stale_lock_is_freed() {
     let server = HttpBackend::start();
     let mut gate = Gate::new();
     let job =

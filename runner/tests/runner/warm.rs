@@ -110,7 +110,7 @@ async fn late_calls_for_one_run_do_not_count_for_the_next() {
     for refusal in [start.unwrap_err(), upload.unwrap_err()] {
         assert_eq!(
             (refusal.code(), refusal.message()),
-            (Code::FailedPrecondition, "this runner is at turn 1, not 0")
+            (Code::FailedPrecondition, "this runner is at run sequence 1, not 0")
         );
     }
     assert_eq!(runner.status().await.phase(), Phase::Idle);

@@ -38,7 +38,7 @@ pub fn if_readable(observed: &Observed) -> Flow<Option<InputsSummary>> {
     Ok(catch(summary(observed, Freshness::Cached))?.ok())
 }
 
-/// Finding the dependants takes a look at every object.
+/// Finding the dependants scans every object.
 pub fn graph(observed: &Observed, with_dependants: bool) -> Flow<DependencyGraph> {
     if !observed.settings.enforces(SafetyRule::DependencyOrder) {
         return Ok(DependencyGraph::default());

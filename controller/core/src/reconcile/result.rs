@@ -189,7 +189,7 @@ fn result_events(
     let mut events = Vec::new();
     if !report.freed_lock_id.is_empty() {
         let message = format!(
-            "Freed the state lock {}, which the dead run {crashed_run_name} held",
+            "Freed the state lock {}, which the crashed run {crashed_run_name} held",
             report.freed_lock_id
         );
         events.push(ObjectEvent::normal(Reason::ForceUnlock, message));

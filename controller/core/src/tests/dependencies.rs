@@ -19,7 +19,7 @@ fn a_cycle_is_reported_by_its_members_alone() {
 #[test]
 fn a_dependency_on_the_same_source_must_have_run_the_same_revision() {
     let obstacle = |source: &str, revision| {
-        let subject = dependency_graph(&[("a", &["b"]), ("b", &[])], |own| DependencyInfo {
+        let own_graph = dependency_graph(&[("a", &["b"]), ("b", &[])], |own| DependencyInfo {
             source: Some(SourceKey::Flux(
                 SourceKind::GitRepository,
                 name(if own == "a" { "repo" } else { source }),
@@ -27,7 +27,7 @@ fn a_dependency_on_the_same_source_must_have_run_the_same_revision() {
             revisions: vec!["old".into()],
             ..DependencyInfo::default()
         });
-        subject.unready_dependency(Some(revision)).is_some()
+        own_graph.unready_dependency(Some(revision)).is_some()
     };
     assert_eq!(
         [obstacle("repo", "old"), obstacle("repo", "new"), obstacle("other", "new")],
@@ -38,10 +38,10 @@ fn a_dependency_on_the_same_source_must_have_run_the_same_revision() {
 #[test]
 fn a_deletion_waits_for_dependants_only_if_the_order_matters() {
     let waits = |edges: &[(&str, &[&str])], dependant: DependencyInfo, has_something_to_destroy| {
-        let mut subject =
+        let mut own_graph =
             dependency_graph(edges, |_| DependencyInfo { destroys: true, ..DependencyInfo::default() });
-        subject.dependants = vec![(name("top"), dependant)];
-        subject.blocking_dependants(has_something_to_destroy).is_some()
+        own_graph.dependants = vec![(name("top"), dependant)];
+        own_graph.blocking_dependants(has_something_to_destroy).is_some()
     };
     assert!(waits(&[("a", &[])], DependencyInfo::default(), true));
     assert!(!waits(&[("a", &[])], DependencyInfo::default(), false));
@@ -64,10 +64,10 @@ fn a_whole_cycle_and_all_below_it_wait_for_a_dependant_of_any_member() {
         };
         let mut graph = existing.to_vec();
         graph.sort_by_key(|(name, _)| *name != own);
-        let mut subject = dependency_graph(&graph, info);
+        let mut own_graph = dependency_graph(&graph, info);
         let edges = graph.iter().flat_map(|(from, all)| all.iter().map(|to| (name(from), name(to))));
-        subject.find_dependants(edges, |other| Some(info(&other.name)));
-        subject.blocking_dependants(true).is_some()
+        own_graph.find_dependants(edges, |other| Some(info(&other.name)));
+        own_graph.blocking_dependants(true).is_some()
     };
     assert_eq!(["one", "two", "base"].map(|own| waits(own, &graph)), [true; 3]);
     let without_top = [graph[0], graph[1], graph[3]];

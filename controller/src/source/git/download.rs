@@ -15,7 +15,7 @@ use super::repository::{ArchiveOptions, Repository};
 use super::submodules::Fetcher;
 use crate::egress::Egress;
 use crate::source::archive;
-use crate::source::missing_content::{self, Verdict};
+use crate::source::missing_content::{self, Completeness};
 use crate::source::scope::Scope;
 
 /// For a commit and all its submodules.
@@ -51,18 +51,18 @@ impl Download {
             timeout_at(deadline, repository.download(tip, &options)).await.map_err(|_| DownloadTimeout)??;
         let revision = tree.tip.revision();
         let id = tree.tip.id.clone();
-        let (archives, verdict) = if tree.submodules.is_empty() {
+        let (archives, completeness) = if tree.submodules.is_empty() {
             let archive = tree.archive.clone();
             let scope = scope.clone();
-            let verdict = spawn_blocking(move || missing_content::check(&archive, &scope, &[])).await?;
-            (vec![tree.archive], verdict.map_err(unreadable)?)
+            let completeness = spawn_blocking(move || missing_content::check(&archive, &scope, &[])).await?;
+            (vec![tree.archive], completeness.map_err(unreadable)?)
         } else {
             Fetcher { root, scope, scratch, egress, deadline }.fetch_needed(tree).await?
         };
-        let only_for = match verdict {
-            Verdict::Complete => None,
-            Verdict::OutOfReach => Some(scope),
-            Verdict::InReach(found) => bail!(
+        let only_for = match completeness {
+            Completeness::Complete => None,
+            Completeness::OutOfReach => Some(scope),
+            Completeness::InReach(found) => bail!(
                 "{found}. Commit the file without LFS, or if the module does not need it, name it in a \
                  .sourceignore at the options of the repository."
             ),

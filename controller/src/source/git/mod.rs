@@ -68,7 +68,7 @@ impl Remote {
                     reason: Reason::ArtifactFailed,
                 };
                 let entries = lookup.entries(referenced)?.cloned().unwrap_or_default();
-                Some(credentials::read(&url, &entries).map_err(|error| lookup.problem(&error))?)
+                Some(credentials::read(&url, &entries).map_err(|error| lookup.error(&error))?)
             }
             None if url.scheme == Scheme::Ssh => {
                 return Err(invalid(

@@ -17,7 +17,7 @@ use super::download::{DownloadTimeout, unreadable};
 use super::gitmodules::{self, Submodule};
 use super::repository::{ArchiveOptions, NoSuchCommit, Redirected, Repository, Tree};
 use crate::egress::Egress;
-use crate::source::missing_content::{self, Index, Missing, Verdict};
+use crate::source::missing_content::{self, Completeness, Index, Missing};
 use crate::source::scope::Scope;
 
 const MAX_DEPTH: usize = 5;
@@ -40,10 +40,10 @@ struct Listed {
 }
 
 impl Fetcher<'_> {
-    /// Returns the archives, starting with that of `root`, and a verdict in which no reachable submodule is missing.
+    /// Returns the archives, starting with that of `root`, and a result in which no reachable submodule is missing.
     ///
     /// Which submodules are fetched depends only on the commit and the scope, never on whether a server answers.
-    pub async fn fetch_needed(&self, root: Tree) -> Result<(Vec<Bytes>, Verdict)> {
+    pub async fn fetch_needed(&self, root: Tree) -> Result<(Vec<Bytes>, Completeness)> {
         let sourceignore = root.sourceignore.clone();
         let mut index = Index::default();
         let mut archives = Vec::new();
@@ -62,10 +62,10 @@ impl Fetcher<'_> {
             );
             archives.push(tree.archive.clone());
 
-            let verdict;
-            (index, verdict) = self.check(index, tree.archive, paths).await?;
-            let Verdict::InReach(missing) = &verdict else { return Ok((archives, verdict)) };
-            let Some(next) = unfetched.remove(&missing.path) else { return Ok((archives, verdict)) };
+            let completeness;
+            (index, completeness) = self.check(index, tree.archive, paths).await?;
+            let Completeness::InReach(missing) = &completeness else { return Ok((archives, completeness)) };
+            let Some(next) = unfetched.remove(&missing.path) else { return Ok((archives, completeness)) };
             let options = ArchiveOptions {
                 prefix: &missing.path,
                 max_bytes: Blob::Source.limit().saturating_sub(archives.iter().map(Bytes::len).sum()),
@@ -84,12 +84,12 @@ impl Fetcher<'_> {
         mut index: Index,
         archive: Bytes,
         submodules: Vec<PathBuf>,
-    ) -> Result<(Index, Verdict)> {
+    ) -> Result<(Index, Completeness)> {
         let scope = self.scope.clone();
         let check = move || {
             index.add(&archive, &scope, &submodules).map_err(unreadable)?;
-            let verdict = missing_content::verdict(&index, &scope);
-            Ok((index, verdict))
+            let completeness = missing_content::classify(&index, &scope);
+            Ok((index, completeness))
         };
         spawn_blocking(check).await?
     }

@@ -25,7 +25,7 @@ const INPUTS_MAY_ESCAPE: &str =
 const POD_ONLY_VALUES: &str = "the pod's environment has values that Belay does not see";
 
 #[derive(Debug, PartialEq)]
-pub enum Verdict {
+pub enum Completeness {
     Complete,
     OutOfReach,
     InReach(Missing),
@@ -53,24 +53,24 @@ impl fmt::Display for Missing {
 }
 
 /// `submodules` are those that the archive lacks.
-pub fn check(archive: &[u8], scope: &Scope, submodules: &[PathBuf]) -> io::Result<Verdict> {
+pub fn check(archive: &[u8], scope: &Scope, submodules: &[PathBuf]) -> io::Result<Completeness> {
     if submodules.is_empty() && pointers(archive)?.is_empty() {
-        return Ok(Verdict::Complete);
+        return Ok(Completeness::Complete);
     }
     let mut index = Index::default();
     index.add(archive, scope, submodules)?;
-    Ok(verdict(&index, scope))
+    Ok(classify(&index, scope))
 }
 
 /// Content that the module is known to reach is reported before content that it only might reach.
-pub fn verdict(index: &Index, scope: &Scope) -> Verdict {
+pub fn classify(index: &Index, scope: &Scope) -> Completeness {
     if !index.nodes.values().any(Node::is_missing) {
-        return Verdict::Complete;
+        return Completeness::Complete;
     }
     let mut search = Search::new(index, scope);
     if let Some((path, node)) = search.first_missing() {
         let is_submodule = matches!(node, Node::Submodule);
-        return Verdict::InReach(Missing { path: path.clone(), is_submodule, reason: None });
+        return Completeness::InReach(Missing { path: path.clone(), is_submodule, reason: None });
     }
     let first = |is_submodule: bool, reason: String| {
         let is_of_kind = |node: &Node| node.is_missing() && matches!(node, Node::Submodule) == is_submodule;
@@ -79,7 +79,7 @@ pub fn verdict(index: &Index, scope: &Scope) -> Verdict {
     };
     let pointer = reason_to_need_everything(&search, scope).and_then(|reason| first(false, reason));
     let missing = pointer.or_else(|| first(true, reason_to_need_submodules(&search, scope)?));
-    missing.map_or(Verdict::OutOfReach, Verdict::InReach)
+    missing.map_or(Completeness::OutOfReach, Completeness::InReach)
 }
 
 fn reason_to_need_everything(search: &Search<'_>, scope: &Scope) -> Option<String> {

@@ -10,16 +10,16 @@ fn scope(spec: serde_json::Value) -> Scope {
 }
 
 /// For the module in `envs/prod`, beside the pointer `assets/app.zip` and the missing submodule `vendor/net`.
-fn verdict_in(scope: &Scope, files: &[(&str, &str)]) -> String {
+fn outcome_in(scope: &Scope, files: &[(&str, &str)]) -> String {
     let files = [files, &[("assets/app.zip", LFS_POINTER), ("assets/a.json", ""), ("other/run.sh", "cd ..")]];
     match check(&archive(&files.concat()), scope, &["vendor/net".into()]).unwrap() {
-        Verdict::InReach(missing) => missing.to_string(),
+        Completeness::InReach(missing) => missing.to_string(),
         other => format!("{other:?}"),
     }
 }
 
-fn verdict(files: &[(&str, &str)]) -> String {
-    verdict_in(&scope(json!({"path": "./envs/prod/"})), files)
+fn outcome(files: &[(&str, &str)]) -> String {
+    outcome_in(&scope(json!({"path": "./envs/prod/"})), files)
 }
 
 const MAIN: &str = "envs/prod/main.tf";
@@ -28,11 +28,11 @@ const MAIN: &str = "envs/prod/main.tf";
 fn a_pointer_is_recognised_by_its_content() {
     let check = |text: &str| check(&archive(&[("a", text)]), &Scope::default(), &[]).unwrap();
     for text in [LFS_POINTER, &format!("\u{feff}{}", LFS_POINTER.replace('\n', "\r\n"))] {
-        assert!(matches!(check(text), Verdict::InReach(_)), "{text}");
+        assert!(matches!(check(text), Completeness::InReach(_)), "{text}");
     }
     let first_line = LFS_POINTER.lines().next().unwrap();
     for text in ["", first_line, &format!("Such as:\n{LFS_POINTER}"), &LFS_POINTER.repeat(10)] {
-        assert_eq!(check(text), Verdict::Complete, "{text}");
+        assert_eq!(check(text), Completeness::Complete, "{text}");
     }
 }
 
@@ -49,7 +49,7 @@ fn what_the_module_cannot_reach_does_not_stop_it() {
         &[(MAIN, "-> ../../main.tf"), ("main.tf", "source = \"../db\""), ("envs/db/main.tf", "")],
         &[(MAIN, "-> absent.tf"), ("envs/prod/null", "-> /dev/null"), ("envs/prod/self", "-> .")],
     ] {
-        assert_eq!(verdict(files), "OutOfReach", "{files:?}");
+        assert_eq!(outcome(files), "OutOfReach", "{files:?}");
     }
 }
 
@@ -70,11 +70,11 @@ fn what_a_path_or_a_link_leads_to_is_refused_by_name() {
         (&[(MAIN, "-> ../../main.tf"), ("main.tf", "source = \"../../vendor/net\"")], submodule),
         (&[("envs", "-> vendor/net")], submodule),
     ] {
-        let verdict = verdict(files);
-        assert!(verdict.contains(words) && verdict.ends_with("could read it"), "{files:?}: {verdict}");
+        let outcome = outcome(files);
+        assert!(outcome.contains(words) && outcome.ends_with("could read it"), "{files:?}: {outcome}");
     }
     let with_file = scope(json!({"path": "envs/prod", "tfVarsFiles": ["vendor/net/prod.tfvars"]}));
-    assert!(verdict_in(&with_file, &[]).contains(submodule));
+    assert!(outcome_in(&with_file, &[]).contains(submodule));
 }
 
 #[test]
@@ -85,20 +85,20 @@ fn the_error_says_why_the_modules_reads_are_unknown() {
         ("command = \"../absent.sh\"", "another directory"),
         (&long, "too long"),
     ] {
-        let verdict = verdict(&[(MAIN, text)]);
-        assert!(verdict.contains(&format!("as {MAIN:?}")) && verdict.contains(words), "{verdict}");
+        let outcome = outcome(&[(MAIN, text)]);
+        assert!(outcome.contains(&format!("as {MAIN:?}")) && outcome.contains(words), "{outcome}");
     }
     let by_variable = scope(json!({"path": "envs/prod", "vars": [{"name": "zip", "value": "../a.zip"}]}));
-    assert!(verdict_in(&by_variable, &[(MAIN, "")]).contains("as a variable"));
+    assert!(outcome_in(&by_variable, &[(MAIN, "")]).contains("as a variable"));
 }
 
 /// For the module in `envs/prod`, beside the pointer `docs/arch.pdf` alone.
-fn pointer_verdict(more: serde_json::Value, files: &[(&str, &str)]) -> String {
+fn pointer_outcome(more: serde_json::Value, files: &[(&str, &str)]) -> String {
     let mut spec = more;
     spec["path"] = "envs/prod".into();
     let files = [files, &[("docs/arch.pdf", LFS_POINTER)]].concat();
     match check(&archive(&files), &scope(spec), &[]).unwrap() {
-        Verdict::InReach(missing) => missing.to_string(),
+        Completeness::InReach(missing) => missing.to_string(),
         other => format!("{other:?}"),
     }
 }
@@ -111,11 +111,11 @@ fn pod(spec: serde_json::Value) -> serde_json::Value {
 fn a_path_in_the_pods_environment_counts() {
     for (name, value) in [("TF_VAR_dir", "../../vendor/net"), ("TF_CLI_ARGS_plan", "-var=dir=../../docs")] {
         let spec = pod(json!({"env": [{"name": name, "value": value}]}));
-        assert!(verdict_in(&scope(spec.clone()), &[(MAIN, "")]).contains("environment"), "{name}");
-        assert!(pointer_verdict(spec, &[(MAIN, "")]).contains("environment"), "{name}");
+        assert!(outcome_in(&scope(spec.clone()), &[(MAIN, "")]).contains("environment"), "{name}");
+        assert!(pointer_outcome(spec, &[(MAIN, "")]).contains("environment"), "{name}");
     }
     let harmless = pod(json!({"env": [{"name": "TF_PLUGIN_CACHE_DIR", "value": "/tmp/plugins/"}]}));
-    assert_eq!(verdict_in(&scope(harmless), &[(MAIN, "")]), "OutOfReach");
+    assert_eq!(outcome_in(&scope(harmless), &[(MAIN, "")]), "OutOfReach");
 }
 
 #[test]
@@ -132,10 +132,10 @@ fn a_value_that_only_the_pod_sees_needs_every_submodule_and_no_pointer_unless_a_
         (pod(json!({"env": [{"name": "TF_CLI_ARGS_plan", "value": "-var-file=/mnt/a.tfvars"}]})), true),
         (json!({"path": "envs/prod", "vars": [from_field]}), true),
     ] {
-        let verdict = verdict_in(&scope(spec.clone()), &[(MAIN, "")]);
-        assert!(verdict.contains("submodule \"vendor/net\""), "{spec}: {verdict}");
-        assert_eq!(pointer_verdict(spec.clone(), &[(MAIN, "x = file(\"a.json\")")]), "OutOfReach");
-        let computed = pointer_verdict(spec.clone(), &[(MAIN, "x = filemd5(var.dir)")]);
+        let outcome = outcome_in(&scope(spec.clone()), &[(MAIN, "")]);
+        assert!(outcome.contains("submodule \"vendor/net\""), "{spec}: {outcome}");
+        assert_eq!(pointer_outcome(spec.clone(), &[(MAIN, "x = file(\"a.json\")")]), "OutOfReach");
+        let computed = pointer_outcome(spec.clone(), &[(MAIN, "x = filemd5(var.dir)")]);
         assert_eq!(computed.contains("LFS pointer"), may_be_a_variable, "{spec}: {computed}");
     }
 }
@@ -150,15 +150,15 @@ fn a_computed_path_a_program_or_a_remote_module_needs_every_submodule() {
         (MAIN, "data \"external\" \"a\" {\n  program = [\"./list.py\"]\n}"),
         ("envs/prod/main.tf.json", "{\"module\": {\"a\": {\"source\": \"org/a/aws\"}}}"),
     ] {
-        let verdict = verdict(&[file]);
+        let outcome = outcome(&[file]);
         assert!(
-            verdict.contains("submodule \"vendor/net\"") && verdict.contains(file.0),
-            "{file:?}: {verdict}"
+            outcome.contains("submodule \"vendor/net\"") && outcome.contains(file.0),
+            "{file:?}: {outcome}"
         );
-        assert_eq!(pointer_verdict(json!({}), &[file]), "OutOfReach", "{file:?}");
+        assert_eq!(pointer_outcome(json!({}), &[file]), "OutOfReach", "{file:?}");
     }
     let written = "x = fileset(path.module, \"*\")\ny = templatefile(\"${path.module}/a/${var.b}.tpl\", {})";
-    assert_eq!(verdict(&[(MAIN, written)]), "OutOfReach");
+    assert_eq!(outcome(&[(MAIN, written)]), "OutOfReach");
 }
 
 #[test]
@@ -180,12 +180,12 @@ fn an_unrelated_pointer_does_not_stop_an_ordinary_repository() {
     ]
     .into_iter()
     .filter(|(name, text)| {
-        pointer_verdict(json!({}), &[calling, (&format!("modules/vpc/{name}"), text)]) != "OutOfReach"
+        pointer_outcome(json!({}), &[calling, (&format!("modules/vpc/{name}"), text)]) != "OutOfReach"
     })
     .collect();
     assert_eq!(refused, []);
     let password = json!({"vars": [{"name": "password", "value": "a..b!..#"}]});
-    assert_eq!(pointer_verdict(password, &[(MAIN, "")]), "OutOfReach");
+    assert_eq!(pointer_outcome(password, &[(MAIN, "")]), "OutOfReach");
 }
 
 #[test]
@@ -213,8 +213,8 @@ fn a_disguised_path_to_a_pointer_is_refused() {
         "x = \"/tmp/${var.namespace}-${var.name}/docs\"",
         &format!("x = \"/tmp/{own}/docs\""),
     ] {
-        let verdict = pointer_verdict(json!({}), &[(MAIN, text)]);
-        assert!(verdict.contains("LFS pointer"), "{text}: {verdict}");
+        let outcome = pointer_outcome(json!({}), &[(MAIN, text)]);
+        assert!(outcome.contains("LFS pointer"), "{text}: {outcome}");
     }
 }
 
@@ -224,6 +224,6 @@ fn too_many_paths_to_follow_count_as_reading_everything() {
     let links: Vec<String> = (0..400).map(|number| format!("envs/prod/{number}/a")).collect();
     let mut files: Vec<_> = links.iter().map(|link| (link.as_str(), "-> ../../../list")).collect();
     files.push(("list", &text));
-    let verdict = pointer_verdict(json!({}), &files);
-    assert!(verdict.contains("limit of 100000 paths"), "{verdict}");
+    let outcome = pointer_outcome(json!({}), &files);
+    assert!(outcome.contains("limit of 100000 paths"), "{outcome}");
 }

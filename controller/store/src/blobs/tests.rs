@@ -44,7 +44,7 @@ async fn collect_all(blobs: &BlobStore) {
 }
 
 #[tokio::test]
-async fn a_restored_blob_is_spared_until_its_documents_have_had_time_to_follow() {
+async fn a_restored_blob_is_not_collected_until_its_documents_have_had_time_to_follow() {
     let (server, blobs) = empty_store();
     blobs.put(b"state").await.unwrap();
     server.restore_from_backup(SignedDuration::from_mins(1));
@@ -67,7 +67,7 @@ async fn a_blob_of_this_process_is_collected_at_once() {
 }
 
 #[tokio::test]
-async fn a_blob_of_another_process_is_spared_while_that_may_still_name_it() {
+async fn a_blob_of_another_process_is_not_collected_while_that_may_still_name_it() {
     let (server, blobs) = empty_store();
     blobs.put(b"credentials").await.unwrap();
     let next_leader = BlobStore::new(server.secrets.clone(), None, "next", Clock::default());

@@ -48,26 +48,26 @@ impl Oracle {
         &self,
         world: &World,
         recovery: &Run,
-        dead_hostnames: &[String],
+        crashed_hostnames: &[String],
         journal: &[JournalEntry],
     ) {
         let of_first_host = |facts: &&RunFacts| {
-            facts.run.id != recovery.id && Some(&facts.hostname) == dead_hostnames.first()
+            facts.run.id != recovery.id && Some(&facts.hostname) == crashed_hostnames.first()
         };
-        let Some(dead) = self.runs.values().filter(of_first_host).max_by_key(|facts| facts.started.time)
+        let Some(crashed) = self.runs.values().filter(of_first_host).max_by_key(|facts| facts.started.time)
         else {
             return;
         };
         // A warm runner can die before its next run has started.
-        if dead.run.state.read(|state| state.is_released) {
+        if crashed.run.state.read(|state| state.is_released) {
             return;
         }
-        let acknowledged = dead.run.state.read(|state| state.journal[..state.acknowledged].to_vec());
+        let acknowledged = crashed.run.state.read(|state| state.journal[..state.acknowledged].to_vec());
         for (number, data) in acknowledged.iter().enumerate() {
             if !journal.iter().any(|entry| entry.number == number as u64 && entry.data == data) {
                 world.fail(format_args!(
                     "the recovery of {} lacks the acknowledged entry {number}",
-                    dead.hostname
+                    crashed.hostname
                 ));
             }
         }

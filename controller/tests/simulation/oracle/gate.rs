@@ -21,7 +21,7 @@ impl Oracle {
     pub fn check_permission(&mut self, world: &World, run: &Run, plan: &Plan) {
         let facts = &self.runs[&run.id];
         let uid = facts.uid.clone();
-        let place = match self.judge(world, facts, plan) {
+        let place = match self.check_apply(world, facts, plan) {
             Ok(place) => place,
             Err(cause) => {
                 return world.fail(format_args!("{} may apply its plan, but {cause}", facts.hostname));
@@ -37,7 +37,7 @@ impl Oracle {
     }
 
     /// Returns the place of the state, unless the run is the destroy of a deleted object.
-    fn judge(&self, world: &World, facts: &RunFacts, plan: &Plan) -> Result<Option<String>, String> {
+    fn check_apply(&self, world: &World, facts: &RunFacts, plan: &Plan) -> Result<Option<String>, String> {
         if self.applied_plans.contains(&plan.run_id) {
             return Err("that plan has been applied before".to_owned());
         }

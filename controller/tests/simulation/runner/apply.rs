@@ -91,14 +91,19 @@ impl Engine<'_> {
         self.run.log(address, Detail::Resource(progress));
     }
 
-    pub async fn recover(&mut self, dead_hostnames: &[String]) -> Result<(), Failure> {
+    pub async fn recover(&mut self, crashed_hostnames: &[String]) -> Result<(), Failure> {
         self.run.enter(Phase::Recovering);
         let journal = self.uploaded_journal();
-        self.world.oracle().check_recovery(self.world, self.run, dead_hostnames, &journal);
+        self.world.oracle().check_recovery(self.world, self.run, crashed_hostnames, &journal);
         if let Some(place) = &self.place {
-            let is_dead = |host: &str| dead_hostnames.iter().any(|dead| dead == host);
-            let freed =
-                self.world.cloud.lock().backend(place).lock.take_if(|lock| lock.host().is_some_and(is_dead));
+            let is_crashed = |host: &str| crashed_hostnames.iter().any(|crashed| crashed == host);
+            let freed = self
+                .world
+                .cloud
+                .lock()
+                .backend(place)
+                .lock
+                .take_if(|lock| lock.host().is_some_and(is_crashed));
             self.result.freed_lock_id = freed.map(|lock| lock.id).unwrap_or_default();
         }
         self.lock()?;
@@ -143,7 +148,10 @@ impl Engine<'_> {
             return Ok(());
         }
         if self.place.is_some() && self.state.resources != plan.base.resources {
-            return Err(failure(Kind::StateMoved, "Someone else wrote the state after the dead run's plan."));
+            return Err(failure(
+                Kind::StateMoved,
+                "Someone else wrote the state after the crashed run's plan.",
+            ));
         }
         state.advance(plan);
         self.write_state(state);

@@ -62,7 +62,7 @@ impl Engine<'_> {
         let spec = &self.run.spec;
         self.initialize().await?;
         if let Some(recovery) = &spec.recovery {
-            return self.recover(&recovery.dead_hostnames).await;
+            return self.recover(&recovery.crashed_hostnames).await;
         }
         if !spec.hold_file.is_empty() {
             self.run.enter(Phase::Held);

@@ -24,7 +24,7 @@ scenarios!(
     a_controller_restart_does_not_disturb_an_apply,
     a_skipped_recovery_names_every_change_as_uncertain,
     a_request_that_is_never_answered_delays_an_object_and_does_not_hang_it,
-    the_collector_of_one_leader_spares_what_another_is_about_to_name,
+    the_collector_of_one_leader_skips_what_another_is_about_to_refer_to,
     a_runner_that_hangs_is_killed_after_its_timeout_and_recovered,
     a_recovery_that_is_killed_is_repeated,
     an_apply_is_permitted_only_once_its_record_says_so,
@@ -118,7 +118,7 @@ async fn a_request_that_is_never_answered_delays_an_object_and_does_not_hang_it(
     world.require(began.elapsed() < Duration::from_mins(5), "each request cost about a minute at most");
 }
 
-async fn the_collector_of_one_leader_spares_what_another_is_about_to_name(world: &Arc<World>) {
+async fn the_collector_of_one_leader_skips_what_another_is_about_to_refer_to(world: &Arc<World>) {
     world.inject("Create secrets belay/belay-record", Fault::Delay(Duration::from_secs(8)), 1);
     world.create_with("net", json!({"module": {"files": {"main.tf": "net_a = 1", "padding": padding()}}}));
     world.until_injected().await;

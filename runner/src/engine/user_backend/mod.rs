@@ -36,17 +36,17 @@ struct ProbeTarget {
     workspace: String,
 }
 
-/// Frees the lock if one of `dead_hostnames` holds it, and returns its id. Succeeds only once it has seen the lock
+/// Frees the lock if one of `crashed_hostnames` holds it, and returns its id. Succeeds only once it has seen the lock
 /// free. After a failed `init`, call `discover_backend` first.
-pub async fn free_lock_of(engine: &Engine, dead_hostnames: &[String]) -> Result<Option<String>, Failure> {
+pub async fn free_lock_of(engine: &Engine, crashed_hostnames: &[String]) -> Result<Option<String>, Failure> {
     let (target, lock) = find_lock(engine).await?;
-    let Some(holder) = crashed_holder(&lock, dead_hostnames)? else { return Ok(None) };
-    engine.log.notice(format!("Freeing the dead run's state lock, {holder}"));
+    let Some(holder) = crashed_holder(&lock, crashed_hostnames)? else { return Ok(None) };
+    engine.log.notice(format!("Freeing the crashed run's state lock, {holder}"));
     // A second probe decides, because the exit code proves nothing. A backend can report success and free nothing,
     // and S3 with both kinds of lock reports an error if it found only one.
     let errors = unlock_at(engine, &target, &holder.id).await?.err().unwrap_or_default();
     let (_, lock_afterwards) = find_lock(engine).await?;
-    if let Some(holder) = crashed_holder(&lock_afterwards, dead_hostnames)? {
+    if let Some(holder) = crashed_holder(&lock_afterwards, crashed_hostnames)? {
         return Err(failure(Kind::Recovery, probe::still_held(holder, &errors)));
     }
     Ok(Some(holder.id.clone()))
@@ -55,9 +55,9 @@ pub async fn free_lock_of(engine: &Engine, dead_hostnames: &[String]) -> Result<
 /// Returns `None` if the lock is free. Fails if someone else holds it, or if its status is unknown.
 fn crashed_holder<'a>(
     lock: &'a LockStatus,
-    dead_hostnames: &[String],
+    crashed_hostnames: &[String],
 ) -> Result<Option<&'a LockInfo>, Failure> {
-    match probe::classify(lock, dead_hostnames) {
+    match probe::classify(lock, crashed_hostnames) {
         LockOwner::Free => Ok(None),
         LockOwner::CrashedRun(holder) => Ok(Some(holder)),
         LockOwner::Other => Err(super::locked(lock)),

@@ -48,10 +48,10 @@ pub enum LockOwner<'a> {
     Unknown,
 }
 
-pub fn classify<'a>(lock: &'a LockStatus, dead_hostnames: &[String]) -> LockOwner<'a> {
+pub fn classify<'a>(lock: &'a LockStatus, crashed_hostnames: &[String]) -> LockOwner<'a> {
     match &lock.state {
         Some(State::Free(_)) => LockOwner::Free,
-        Some(State::HeldByAnother(holder)) if is_of_dead_host(holder, dead_hostnames) => {
+        Some(State::HeldByAnother(holder)) if is_of_crashed_host(holder, crashed_hostnames) => {
             LockOwner::CrashedRun(holder)
         }
         Some(State::HeldByAnother(_)) => LockOwner::Other,
@@ -59,16 +59,16 @@ pub fn classify<'a>(lock: &'a LockStatus, dead_hostnames: &[String]) -> LockOwne
     }
 }
 
-pub fn is_of_dead_host(holder: &LockInfo, dead_hostnames: &[String]) -> bool {
+pub fn is_of_crashed_host(holder: &LockInfo, crashed_hostnames: &[String]) -> bool {
     // `Who` is user@host, and a user's name can hold an @ of its own.
     let host = holder.host();
-    !holder.id.is_empty() && dead_hostnames.iter().any(|dead| Some(dead.as_str()) == host)
+    !holder.id.is_empty() && crashed_hostnames.iter().any(|crashed| Some(crashed.as_str()) == host)
 }
 
 pub fn still_held(holder: &LockInfo, unlock_errors: &str) -> String {
     let place = if holder.path.is_empty() { String::new() } else { format!(" at {}", holder.path) };
     let message = format!(
-        "The engine could not free the dead run's state lock{place}, {holder}. That run cannot act any more, so \
+        "The engine could not free the crashed run's state lock{place}, {holder}. That run cannot act any more, so \
          remove the lock with the backend's own tools.\n\n{unlock_errors}"
     );
     message.trim_end().to_owned()
@@ -83,13 +83,13 @@ mod tests {
     }
 
     #[test]
-    fn only_the_exact_name_of_a_dead_host_marks_a_lock_as_the_crashed_runs() {
-        let dead = ["pod-1".to_owned(), String::new()];
+    fn only_the_exact_name_of_a_crashed_host_marks_a_lock_as_the_crashed_runs() {
+        let crashed = ["pod-1".to_owned(), String::new()];
         for who in ["runner@pod-1", "@pod-1", "me@example.com@pod-1"] {
-            assert!(matches!(classify(&held_by(who), &dead), LockOwner::CrashedRun(_)), "{who}");
+            assert!(matches!(classify(&held_by(who), &crashed), LockOwner::CrashedRun(_)), "{who}");
         }
         for who in ["", "pod-1", "me@", "me@pod-10", "me@my-pod-1", "pod-1@laptop", "me@pod-1@laptop"] {
-            assert_eq!(classify(&held_by(who), &dead), LockOwner::Other, "{who}");
+            assert_eq!(classify(&held_by(who), &crashed), LockOwner::Other, "{who}");
         }
     }
 

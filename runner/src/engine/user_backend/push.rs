@@ -34,13 +34,13 @@ pub async fn push_state(engine: &Engine, state: &[u8]) -> Result<(), Failure> {
     match state_compare::compare(state, stored.as_bytes()).map_err(|cause| failure(Kind::Recovery, cause))? {
         Comparison::Newer => {}
         Comparison::AlreadyStored => {
-            engine.log.notice("The backend already has the dead run's changes");
+            engine.log.notice("The backend already has the crashed run's changes");
             return Ok(());
         }
         Comparison::Conflicts(cause) => return Err(failure(Kind::StateMoved, cause)),
     }
     push(engine, state, false).await?;
-    engine.log.notice("Wrote the dead run's changes to the backend");
+    engine.log.notice("Wrote the crashed run's changes to the backend");
     Ok(())
 }
 

@@ -13,15 +13,15 @@ use crate::engine::{Engine, OutputMode};
 /// not a failure here, because the lock must still be freed.
 pub async fn repair_digest(
     engine: &Engine,
-    dead_hostnames: &[String],
+    crashed_hostnames: &[String],
     has_evidence: impl Fn(&LockInfo) -> bool,
 ) -> Result<bool, Failure> {
     let dir = &engine.commands.module_dir;
     let Some(backend) = BackendRecord::read(dir) else { return Ok(false) };
     let Some(row) = digest::row(&backend, &engine.commands.workspace) else { return Ok(false) };
     let (target, lock) = find_lock(engine).await?;
-    let is_dead = |holder| probe::is_of_dead_host(holder, dead_hostnames) || has_evidence(holder);
-    if !lock.other_holder().is_some_and(is_dead) {
+    let is_crashed = |holder| probe::is_of_crashed_host(holder, crashed_hostnames) || has_evidence(holder);
+    if !lock.other_holder().is_some_and(is_crashed) {
         return Ok(false);
     }
     let errors = errors_of_reading(engine, &target).await?;
@@ -34,11 +34,11 @@ pub async fn repair_digest(
             "the engine still reports it".to_owned()
         }
         Ok(()) => {
-            engine.log.notice(format!("Removed the dead run's stale digest, {}, from DynamoDB", row.id));
+            engine.log.notice(format!("Removed the crashed run's stale digest, {}, from DynamoDB", row.id));
             return Ok(true);
         }
     };
-    engine.log.warn(format!("Cannot repair the dead run's stale digest: {reason}. {remedy}"));
+    engine.log.warn(format!("Cannot repair the crashed run's stale digest: {reason}. {remedy}"));
     Ok(false)
 }
 

@@ -20,12 +20,12 @@ pub enum Comparison {
 /// writes.
 pub fn compare(ours: &[u8], stored: &[u8]) -> Result<Comparison, String> {
     let ours =
-        StateFile::parse(ours).map_err(|error| format!("The dead run's state is unreadable: {error}."))?;
+        StateFile::parse(ours).map_err(|error| format!("The crashed run's state is unreadable: {error}."))?;
     let stored = StateFile::parse_pulled(stored)
         .map_err(|error| format!("The backend's state is unreadable: {error}."))?;
     let conflict = |cause: String| {
         Comparison::Conflicts(format!(
-            "Someone else wrote the state after the dead run read it, so nothing was written: {cause}."
+            "Someone else wrote the state after the crashed run read it, so nothing was written: {cause}."
         ))
     };
     Ok(if stored.lineage.is_empty() && stored.is_empty() {
@@ -33,14 +33,14 @@ pub fn compare(ours: &[u8], stored: &[u8]) -> Result<Comparison, String> {
     } else if contents(&stored) == contents(&ours) {
         Comparison::AlreadyStored
     } else if stored.lineage != ours.lineage {
-        conflict(format!("the backend has lineage {}, and the dead run {}", stored.lineage, ours.lineage))
+        conflict(format!("the backend has lineage {}, and the crashed run {}", stored.lineage, ours.lineage))
     } else if stored.serial < ours.serial {
         Comparison::Newer
     } else if stored.serial > ours.serial && objects(&ours).is_subset(&objects(&stored)) {
         Comparison::AlreadyStored
     } else {
         conflict(format!(
-            "serial {} in the backend has diverged from the dead run's serial {}",
+            "serial {} in the backend has diverged from the crashed run's serial {}",
             stored.serial, ours.serial
         ))
     })

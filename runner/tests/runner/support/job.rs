@@ -64,8 +64,8 @@ impl Job {
     }
 
     pub fn recovery_of(&self, host: &str) -> Self {
-        let dead_hostnames = vec!["an-earlier-attempt".to_owned(), host.to_owned()];
-        self.clone().with(|spec| spec.recovery = Some(Recovery { dead_hostnames }))
+        let crashed_hostnames = vec!["an-earlier-attempt".to_owned(), host.to_owned()];
+        self.clone().with(|spec| spec.recovery = Some(Recovery { crashed_hostnames }))
     }
 }
 

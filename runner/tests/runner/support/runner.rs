@@ -36,7 +36,7 @@ pub struct Options<'a> {
 pub struct Runner {
     pub process: Child,
     pub ca: CertificateAuthority,
-    turn: u32,
+    run_sequence: u32,
     dir: TempDir,
     address: String,
 }
@@ -51,7 +51,7 @@ impl Runner {
         let dir = tempfile::tempdir().unwrap();
         let ca = CertificateAuthority::new();
         let process = command(&dir, &ca, &options).spawn().unwrap();
-        let mut runner = Self { process, ca, turn: 0, dir, address: String::new() };
+        let mut runner = Self { process, ca, run_sequence: 0, dir, address: String::new() };
         let mut first_line = String::new();
         match &mut runner.process.stdout {
             Some(stdout) => drop(BufReader::new(stdout).read_line(&mut first_line).unwrap()),
@@ -116,13 +116,14 @@ impl Runner {
         blob: Blob,
         chunks: impl Iterator<Item = Chunk> + Send + 'static,
     ) -> Result<(), Status> {
-        let turn = self.turn;
+        let turn = self.run_sequence;
         let requests = chunks.map(move |chunk| UploadRequest { blob: blob.into(), chunk: Some(chunk), turn });
         self.client().upload(futures::stream::iter(requests)).await.map(drop)
     }
 
     pub async fn start_as(&self, id: &str, job: &Job) -> Result<RunStatus, Status> {
-        let request = StartRequest { run_id: id.into(), spec: Some(job.spec.clone()), turn: self.turn };
+        let request =
+            StartRequest { run_id: id.into(), spec: Some(job.spec.clone()), turn: self.run_sequence };
         Ok(self.client().start(request).await?.into_inner())
     }
 
@@ -232,13 +233,13 @@ impl Runner {
     pub async fn release_to_stay(&mut self, stay_millis: u64) -> bool {
         let request = ReleaseRequest { run_id: self.run_id(), stay_millis };
         let stays = self.client().release(request).await.unwrap().into_inner().stays;
-        self.turn += u32::from(stays);
+        self.run_sequence += u32::from(stays);
         stays
     }
 
     /// The id of the current run, which is [`RUN`] for the first.
     pub fn run_id(&self) -> String {
-        format!("run-{}", self.turn + 1)
+        format!("run-{}", self.run_sequence + 1)
     }
 
     pub async fn exit_code(&mut self) -> i32 {

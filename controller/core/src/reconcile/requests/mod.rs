@@ -184,7 +184,7 @@ fn live_inputs(observed: &Observed, step: Option<&Step>) -> Flow<InputsSummary> 
 fn expire(observed: &Observed, id: &str) -> Flow<Decision> {
     match catch(observed.perform(Effect::RemoveRequestAnnotation(id.to_owned())))? {
         Err(Error::Conflict) => Err(Error::Conflict.into()),
-        // The id stays on record, so an annotation that admission will not let go of does no harm.
+        // The id stays on record, so an annotation whose removal admission rejects does no harm.
         Ok(()) | Err(_) => close(observed, id),
     }
 }

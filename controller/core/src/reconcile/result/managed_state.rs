@@ -27,9 +27,7 @@ pub fn store(
         None => keep_errored_state(observed, outcome),
     };
     let failure = match catch(stored)? {
-        Err(Error::Retry(Cause::TooLarge(_))) => {
-            Some(give_up_large_state(observed, run, &report.state_file)?)
-        }
+        Err(Error::Retry(Cause::TooLarge(_))) => Some(reject_large_state(observed, run, &report.state_file)?),
         failure => failure?,
     };
     if let Some(error) = failure {
@@ -93,7 +91,7 @@ fn write_managed(
 
 /// The pod has the only copy of a state that is too large. So the run does not end, and its lock stays held, until a
 /// person says that the state is safe elsewhere. The same annotation then skips the recovery.
-fn give_up_large_state(observed: &Observed, run: &Run, file: &str) -> Flow<ConditionError> {
+fn reject_large_state(observed: &Observed, run: &Run, file: &str) -> Flow<ConditionError> {
     let Observed { desired, record, .. } = observed;
     let crashed_run_name = &record.crashed_run().unwrap_or(run).name;
     if desired.skip_recovery.as_ref() == Some(crashed_run_name) || desired.abandoned {

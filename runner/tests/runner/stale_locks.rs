@@ -28,7 +28,7 @@ async fn killed_in_plan(engine: Engine, backend: &OwnBackend) -> (Job, Gate) {
 }
 
 async fn assert_frees(recovery: &Job, lock_id: impl Fn() -> Option<String>) {
-    let id = lock_id().expect("the dead run left a lock");
+    let id = lock_id().expect("the crashed run left a lock");
     let (runner, result) = Runner::completed(recovery).await;
     assert_eq!((result.failure, result.freed_lock_id, result.needs_recovery), (None, id, false));
     assert_eq!((lock_id(), runner.lock_status(false).await), (None, LockStatus::free()));
@@ -92,13 +92,13 @@ async fn on_s3_with_a_lockfile_only_a_crashed_runs_lock_is_freed_in_its_own_work
 }
 
 #[tokio::test]
-async fn on_pg_a_live_lock_is_reported_and_a_dead_one_goes_with_its_session() {
+async fn on_pg_a_live_lock_is_reported_and_a_stale_one_goes_with_its_session() {
     on_both_engines(async |engine| {
         let mut gate = Gate::new();
         let job = Job::new(engine, &gate.in_apply()).on(&servers::postgres().await);
         let runner = Runner::applying(&job).await;
         gate.reached().await;
-        // The engine reports the caller's own hostname here, which is also the dead host's name.
+        // The engine reports the caller's own hostname here, which is also the crashed host's name.
         assert_failed(&outcome(&job.recovery()).await, Kind::Locked, "someone else");
         drop(runner);
         gate.open();
@@ -284,7 +284,7 @@ async fn a_stale_digest_is_repaired_with_credentials_from_the_environment_a_prof
         let runner = Runner::spawn_with(Options { env: &env, ..Options::default() }).await;
         runner.start(&job.on(&backend).recovery()).await;
         assert_eq!((runner.complete().await.failure, s3.digest("state")), (None, None), "{env:?}");
-        assert!(!runner.logged("Removed the dead run's stale digest").await.contains("hush-hush"));
+        assert!(!runner.logged("Removed the crashed run's stale digest").await.contains("hush-hush"));
     };
     let keys = [("AWS_ACCESS_KEY_ID", "test"), ("AWS_SECRET_ACCESS_KEY", "hush-hush")];
     let profile = [("AWS_PROFILE", "ops"), ("AWS_SHARED_CREDENTIALS_FILE", &profiles)];
