@@ -17,6 +17,7 @@ use tonic::body::Body;
 
 use super::call::{self, CallService};
 use super::layers::{self, Demand, ProviderProcess};
+use super::tls::PinnedCertificate;
 use super::{Shared, shim};
 use crate::providers::Checksum;
 use crate::schema::Protocol;
@@ -135,16 +136,30 @@ async fn start(
     else {
         bail!("it does not offer protocol 5 or 6 over gRPC");
     };
+    let certificate = PinnedCertificate::parse(fields.get(5).unwrap_or(&""))
+        .with_context(|| format!("the certificate in the handshake of {name} is unreadable"))?;
     let sender = if network == "unix" {
-        connect(UnixStream::connect(address).await?).await?
+        connect(UnixStream::connect(address).await?, certificate).await?
     } else {
-        connect(TcpStream::connect(address).await?).await?
+        connect(TcpStream::connect(address).await?, certificate).await?
     };
     let protocol = if protocol == "5" { Protocol::V5 } else { Protocol::V6 };
     Ok(Some((Handshake { core_version: core_version.to_owned(), protocol }, sender)))
 }
 
-async fn connect(stream: impl AsyncRead + AsyncWrite + Send + Unpin + 'static) -> Result<SendRequest<Body>> {
+async fn connect(
+    stream: impl AsyncRead + AsyncWrite + Send + Unpin + 'static,
+    certificate: Option<PinnedCertificate>,
+) -> Result<SendRequest<Body>> {
+    match certificate {
+        Some(certificate) => open_http2(certificate.connect(stream).await?).await,
+        None => open_http2(stream).await,
+    }
+}
+
+async fn open_http2(
+    stream: impl AsyncRead + AsyncWrite + Send + Unpin + 'static,
+) -> Result<SendRequest<Body>> {
     let (sender, connection) = client::handshake(TokioExecutor::new(), TokioIo::new(stream)).await?;
     tokio::spawn(connection);
     Ok(sender)

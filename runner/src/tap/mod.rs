@@ -16,6 +16,7 @@ mod layers;
 mod pairing;
 mod recorder;
 pub mod shim;
+mod tls;
 mod wire;
 
 use std::collections::HashMap;
