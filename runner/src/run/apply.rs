@@ -21,14 +21,13 @@ pub async fn apply(task: &mut RunTask, plan: SavedPlan) -> Result<(), Failure> {
         Arc::clone(&task.environment().supervisor),
         task.log().clone(),
     ));
-    // Without the plan's changes no call could be paired, so then only the engine's events are journaled.
-    let tap = task.engine.tap.as_ref().filter(|_| !plan.changes.is_empty());
-    if let Some(tap) = tap {
-        tap.set_recorder(Some(Arc::clone(&recorder)));
+    if let Some(tap) = &task.engine.tap {
+        // Without the plan's changes no call could be paired, so then only the engine's events are journaled.
+        tap.begin_apply((!plan.changes.is_empty()).then(|| Arc::clone(&recorder)));
     }
     let outcome = task.engine.apply(&|event| recorder.observe(event)).await;
-    if let Some(tap) = tap {
-        tap.set_recorder(None);
+    if let Some(tap) = &task.engine.tap {
+        tap.end_apply();
     }
     let history = recorder.close();
     task.result.applied = outcome.is_ok();

@@ -52,10 +52,13 @@ pub async fn serve(shim: UnixStream, socket: &Path, shared: &Arc<Shared>) -> Res
     let process = ProviderProcess::default();
     let _ended = scopeguard::guard(process.clone(), |process| process.set_ended());
 
+    let apply = shared.apply.lock().clone();
     let known = shared.handshakes.lock().get(&checksum).cloned();
     let handshake = match known {
-        Some(handshake) => handshake,
-        None => {
+        // Once the engine has a handshake, a failed start looks like a provider that died, and an apply would then
+        // need a recovery.
+        Some(handshake) if apply.is_none() => handshake,
+        _ => {
             // If the provider does not start, the shim passes its output on and the engine reports it.
             let Some((handshake, sender)) = start(&mut shim, name, shared).await? else { return Ok(()) };
             shared.handshakes.lock().insert(checksum, handshake.clone());
@@ -71,7 +74,7 @@ pub async fn serve(shim: UnixStream, socket: &Path, shared: &Arc<Shared>) -> Res
     let provider = Provider { name: name.into(), checksum, protocol: *protocol };
     tokio::select! {
         ended = follow_shim(&mut shim, &process, &handshake, name, shared) => ended,
-        failed = serve_engine(listener, layers::stack(shared, provider, process.clone())) => failed,
+        failed = serve_engine(listener, layers::stack(shared, provider, process.clone(), apply)) => failed,
     }
 }
 

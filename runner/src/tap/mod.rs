@@ -54,9 +54,16 @@ struct Shared {
     schemas: SchemaStore,
     profile: Option<Profile>,
     /// Set during an apply.
-    recorder: Mutex<Option<Arc<Recorder>>>,
+    apply: Mutex<Option<Apply>>,
     /// The tap can answer the engine for a provider that has been started once, without starting it again.
     handshakes: Mutex<HashMap<Checksum, Handshake>>,
+}
+
+/// An apply that is in progress.
+#[derive(Clone)]
+struct Apply {
+    /// Absent if the calls of this apply are not journaled.
+    recorder: Option<Arc<Recorder>>,
 }
 
 impl Shared {
@@ -65,7 +72,7 @@ impl Shared {
             log,
             schemas,
             profile: is_profiling.then(Profile::default),
-            recorder: Mutex::default(),
+            apply: Mutex::default(),
             handshakes: Mutex::default(),
         }
     }
@@ -89,9 +96,13 @@ impl Tap {
         command.env("TF_DISABLE_PLUGIN_TLS", "1");
     }
 
-    /// Sets or removes the recorder that journals the calls of connections opened from now on.
-    pub fn set_recorder(&self, recorder: Option<Arc<Recorder>>) {
-        *self.shared.recorder.lock() = recorder;
+    /// The connections that are opened until [`Self::end_apply`] belong to an apply. `recorder` journals their calls.
+    pub fn begin_apply(&self, recorder: Option<Arc<Recorder>>) {
+        *self.shared.apply.lock() = Some(Apply { recorder });
+    }
+
+    pub fn end_apply(&self) {
+        *self.shared.apply.lock() = None;
     }
 
     /// Logs the time that each provider has taken so far, if profiling is on.

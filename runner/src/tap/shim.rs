@@ -10,8 +10,8 @@
 //! - its own handshake, which the shim prints for the engine;
 //! - [`START`], on which the shim starts the provider and sends the provider's handshake back.
 //!
-//! `START` comes first if the tap does not know the provider's protocol yet. Otherwise it comes with the first call
-//! that needs the provider, or never.
+//! `START` comes first during an apply, and if the tap does not know the provider's protocol yet. Otherwise it comes
+//! with the first call that needs the provider, or never.
 
 use std::io::{self, BufRead, BufReader, Write};
 use std::os::unix::net::UnixStream;

@@ -15,12 +15,17 @@ pub use self::profile::Profile;
 use self::profile::ProfileLayer;
 pub use self::provider::{Demand, ProviderProcess};
 use self::secrets::SecretsLayer;
-use super::Shared;
 use super::call::{Answer, Call, CallService};
 use super::connection::Provider;
+use super::{Apply, Shared};
 
-pub fn stack(shared: &Arc<Shared>, provider: Provider, process: ProviderProcess) -> CallService {
-    let recorder = shared.recorder.lock().clone();
+pub(super) fn stack(
+    shared: &Arc<Shared>,
+    provider: Provider,
+    process: ProviderProcess,
+    apply: Option<Apply>,
+) -> CallService {
+    let recorder = apply.and_then(|apply| apply.recorder);
     ServiceBuilder::new()
         .layer(ProfileLayer { profile: shared.profile.clone(), provider_name: Arc::clone(&provider.name) })
         .layer(SecretsLayer { shared: Arc::clone(shared), provider, recorder: recorder.clone() })
