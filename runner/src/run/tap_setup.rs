@@ -10,7 +10,7 @@ use crate::failure;
 use crate::plan::key::{self, PlanKey};
 use crate::providers::LOCK_FILE;
 use crate::schema::SchemaStore;
-use crate::tap::{Tap, install};
+use crate::tap::{SOCKET_DIR_VARIABLE, Tap, install};
 
 /// These backends can run the engine on another machine, and would upload the lock file without its hashes.
 const REMOTE_BACKENDS: [&str; 2] = ["cloud", "remote"];
@@ -44,8 +44,7 @@ pub async fn set_up(task: &mut RunTask, passphrase: Option<&str>) -> Result<TapS
     if has_providers {
         let tap =
             Tap::open(SchemaStore::new(&setup.lock_file), task.environment().profile, task.log().clone());
-        task.engine.tap =
-            Some(tap.map_err(|error| failure(Kind::Setup, format!("Cannot open the tap: {error}.")))?);
+        task.engine.tap = Some(tap.map_err(cannot_open)?);
     }
     if task.engine.overrides_providers() {
         report_unprotected(task, "Providers from dev_overrides or TF_REATTACH_PROVIDERS bypass the tap");
@@ -54,6 +53,13 @@ pub async fn set_up(task: &mut RunTask, passphrase: Option<&str>) -> Result<TapS
         setup.plan_key = encrypt_plan(task, passphrase);
     }
     Ok(setup)
+}
+
+fn cannot_open(error: std::io::Error) -> Failure {
+    let message = format!(
+        "Cannot open the tap: {error}. Set {SOCKET_DIR_VARIABLE} to a writable directory with a short, absolute path."
+    );
+    failure(Kind::Setup, message)
 }
 
 /// True if every change of this run passes through the tap.

@@ -39,7 +39,9 @@ use crate::log::Log;
 use crate::providers::Checksum;
 use crate::schema::SchemaStore;
 
-const CONTROL_SOCKET: &str = "control";
+/// Where go-plugin has a provider put its socket, in place of `TMPDIR`.
+pub const SOCKET_DIR_VARIABLE: &str = "PLUGIN_UNIX_SOCKET_DIR";
+const CONTROL_SOCKET: &str = "tap";
 
 /// Serves shims until it is dropped.
 pub struct Tap {
@@ -80,10 +82,7 @@ impl Shared {
 
 impl Tap {
     pub fn open(schemas: SchemaStore, is_profiling: bool, log: Log) -> io::Result<Self> {
-        // The connections have no TLS, so the directory is private. The work directory's path could be too long
-        // for a socket.
-        let private = std::fs::Permissions::from_mode(0o700);
-        let sockets = tempfile::Builder::new().prefix("belay-tap").permissions(private).tempdir()?;
+        let sockets = create_socket_dir()?;
         let control = UnixListener::bind(sockets.path().join(CONTROL_SOCKET))?;
         let shared = Arc::new(Shared::new(schemas, is_profiling, log));
         let server = tokio::spawn(serve_shims(control, sockets.path().to_owned(), Arc::clone(&shared)));
@@ -111,6 +110,19 @@ impl Tap {
             self.shared.log.notice(line);
         }
     }
+}
+
+/// Creates a directory where providers put their own sockets. It is private, because the engine connects without TLS.
+///
+/// A socket's path has at most 107 bytes. `belayXXXX/NUMBER` is no longer than a provider's `plugin` and ten digits.
+fn create_socket_dir() -> io::Result<TempDir> {
+    let parent = match std::env::var_os(SOCKET_DIR_VARIABLE).map(PathBuf::from) {
+        // A relative path would lie among the module's files.
+        Some(dir) if dir.is_absolute() => dir,
+        _ => std::env::temp_dir(),
+    };
+    let private = std::fs::Permissions::from_mode(0o700);
+    tempfile::Builder::new().prefix("belay").rand_bytes(4).permissions(private).tempdir_in(parent)
 }
 
 async fn serve_shims(control: UnixListener, dir: PathBuf, shared: Arc<Shared>) {

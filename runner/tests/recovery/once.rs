@@ -3,6 +3,7 @@
 mod arguments;
 mod identity;
 mod sharing;
+mod sockets;
 mod workspaces;
 
 use std::fs::{self, File};

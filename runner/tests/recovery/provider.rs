@@ -10,6 +10,7 @@ use std::process::Command;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
+use base64::prelude::{BASE64_STANDARD_NO_PAD, Engine as _};
 use bytes::Bytes;
 use http::{HeaderMap, Request, Response};
 use http_body_util::{BodyExt, Full};
@@ -17,10 +18,14 @@ use hyper::body::Incoming;
 use hyper_util::rt::{TokioExecutor, TokioIo};
 use prost::Message;
 use prost::encoding::{WireType, encode_key, encode_varint};
+use rcgen::{BasicConstraints, CertificateParams, IsCa, KeyPair};
 use rmpv::Value;
+use rustls::pki_types::{CertificateDer, PrivatePkcs8KeyDer};
 use tempfile::TempDir;
+use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::UnixListener;
 use tokio::sync::Semaphore;
+use tokio_rustls::TlsAcceptor;
 use tonic::body::Body;
 
 pub const REQUIREMENT: &str =
@@ -61,18 +66,56 @@ struct Read {
     identity: Vec<u8>,
 }
 
+/// A key with a certificate that is its own authority, as providers make them.
+pub struct Identity {
+    certificate: CertificateDer<'static>,
+    key: KeyPair,
+}
+
+impl Identity {
+    pub fn generate() -> Self {
+        let key = KeyPair::generate().unwrap();
+        let mut params = CertificateParams::new(["localhost".to_owned()]).unwrap();
+        params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
+        Self { certificate: params.self_signed(&key).unwrap().into(), key }
+    }
+
+    fn acceptor(&self) -> TlsAcceptor {
+        let cryptography = rustls::crypto::aws_lc_rs::default_provider().into();
+        let builder = rustls::ServerConfig::builder_with_provider(cryptography);
+        let builder = builder.with_safe_default_protocol_versions().unwrap().with_no_client_auth();
+        let key = PrivatePkcs8KeyDer::from(self.key.serialize_der()).into();
+        let mut config = builder.with_single_cert(vec![self.certificate.clone()], key).unwrap();
+        config.alpn_protocols = vec![b"h2".to_vec()];
+        Arc::new(config).into()
+    }
+}
+
 impl Provider {
     pub fn start() -> Arc<Self> {
+        Self::start_with(None)
+    }
+
+    /// Serves TLS whatever the engine asks for, and has `announced` in its handshake.
+    pub fn start_with_tls(served: &Identity, announced: &Identity) -> Arc<Self> {
+        let provider = Self::start_with(Some(served.acceptor()));
+        let certificate = BASE64_STANDARD_NO_PAD.encode(&announced.certificate);
+        fs::write(provider.dir.path().join("certificate"), certificate).unwrap();
+        provider
+    }
+
+    fn start_with(tls: Option<TlsAcceptor>) -> Arc<Self> {
         let dir = tempfile::tempdir().unwrap();
         let path = |name: &str| dir.path().join(name).display().to_string();
         nix::unistd::mkfifo(path("end").as_str(), nix::sys::stat::Mode::S_IRWXU).unwrap();
         let script = format!(
             "#!/bin/sh\ncd '{dir}'\necho >> starts\n\
              if [ -e good-starts ] && [ $(wc -l < starts) -gt $(cat good-starts) ]; then echo '{START_ERROR}'; exit 1; fi\n\
-             echo '1|6|unix|{dir}/socket|grpc|'\nread _ < end\n",
+             echo \"1|6|unix|{dir}/socket|grpc|$(cat certificate)\"\nread _ < end\n",
             dir = dir.path().display()
         );
         fs::write(path("script"), script).unwrap();
+        fs::write(path("certificate"), "").unwrap();
         let platform = if cfg!(target_arch = "aarch64") { "linux_arm64" } else { "linux_amd64" };
         let executable =
             path(&format!("mirror/example.com/belay/six/1.0.0/{platform}/terraform-provider-six"));
@@ -94,13 +137,25 @@ impl Provider {
             applies: AtomicUsize::new(0),
             permits: Semaphore::new(0),
         });
-        tokio::spawn(Arc::clone(&provider).serve(listener));
+        tokio::spawn(Arc::clone(&provider).serve(listener, tls));
         provider
+    }
+
+    pub fn starts(&self) -> usize {
+        fs::read_to_string(self.dir.path().join("starts")).unwrap().lines().count()
     }
 
     /// After this many starts, the script prints [`START_ERROR`] in place of the handshake.
     pub fn fail_after_starts(&self, count: usize) {
         fs::write(self.dir.path().join("good-starts"), count.to_string()).unwrap();
+    }
+
+    /// Lets a module use the real providers of the other tests too.
+    pub fn join_real_providers(&self) {
+        let real = fs::read_to_string(std::env::var("TF_CLI_CONFIG_FILE").unwrap()).unwrap();
+        let block = "provider_installation {";
+        let mirror = format!("{block}\n filesystem_mirror {{ path = {:?} }}", self.dir.path().join("mirror"));
+        fs::write(&self.cli_config, real.replacen(block, &mirror, 1)).unwrap();
     }
 
     pub fn become_override(&self) {
@@ -114,13 +169,29 @@ impl Provider {
         [("TF_CLI_CONFIG_FILE", &self.cli_config), ("TF_DISABLE_PLUGIN_TLS", "1")]
     }
 
-    async fn serve(self: Arc<Self>, listener: UnixListener) {
+    /// For an engine that reaches a provider of [`Self::start_with_tls`] without the tap, as in a recovery.
+    pub fn env_with_tls(&self) -> [(&str, &str); 1] {
+        [("TF_CLI_CONFIG_FILE", &self.cli_config)]
+    }
+
+    async fn serve(self: Arc<Self>, listener: UnixListener, tls: Option<TlsAcceptor>) {
         while let Ok((stream, _)) = listener.accept().await {
-            let provider = Arc::clone(&self);
-            let service = hyper::service::service_fn(move |request| Arc::clone(&provider).respond(request));
-            let server = hyper::server::conn::http2::Builder::new(TokioExecutor::new());
-            tokio::spawn(server.serve_connection(TokioIo::new(stream), service));
+            let Some(tls) = &tls else {
+                self.serve_connection(stream);
+                continue;
+            };
+            if let Ok(stream) = tls.accept(stream).await {
+                assert_eq!(stream.get_ref().1.alpn_protocol(), Some(&b"h2"[..]));
+                self.serve_connection(stream);
+            }
         }
+    }
+
+    fn serve_connection(self: &Arc<Self>, stream: impl AsyncRead + AsyncWrite + Send + Unpin + 'static) {
+        let provider = Arc::clone(self);
+        let service = hyper::service::service_fn(move |request| Arc::clone(&provider).respond(request));
+        let server = hyper::server::conn::http2::Builder::new(TokioExecutor::new());
+        tokio::spawn(server.serve_connection(TokioIo::new(stream), service));
     }
 
     async fn respond(self: Arc<Self>, request: Request<Incoming>) -> Result<Response<Body>, Infallible> {

@@ -5,7 +5,8 @@ use belay_proto::run_spec::{Readable, Review};
 use belay_proto::{Blob, Engine, Phase, RunResult};
 
 use crate::fake_controller::*;
-use crate::provider::{Provider, REQUIREMENT, START_ERROR};
+use crate::provider::{Identity, Provider, REQUIREMENT, START_ERROR};
+use crate::support::job::Job;
 use crate::support::runner::{Options, Runner};
 use crate::support::state::json;
 use crate::support::{assert_failed, on_both_engines};
@@ -15,6 +16,7 @@ use crate::write_gate::WriteGate;
 const LOGGING_ENGINE: &str =
     "echo $1 ${BELAY_TAP_SOCKET:+tapped} >>$SCRATCH/calls; PATH=${PATH#*$SCRATCH:} exec tofu \"$@\"";
 const PET: &str = "resource \"random_pet\" \"it\" {}";
+const THING: &str = "resource \"six_thing\" \"it\" { name = \"plain\" }";
 
 async fn logging_runner() -> Runner {
     Runner::spawn_with(Options { fake_engine: Some(LOGGING_ENGINE), ..Options::default() }).await
@@ -24,11 +26,15 @@ fn commands(runner: &Runner) -> Vec<String> {
     std::fs::read_to_string(runner.scratch("calls")).unwrap().lines().map(str::to_owned).collect()
 }
 
+fn one_thing(engine: Engine) -> Job {
+    tapped(engine, &format!("{REQUIREMENT}{THING}"))
+}
+
 async fn with_provider_that_starts(times: usize, engine: Engine) -> (Runner, RunResult) {
     let provider = Provider::start();
     provider.fail_after_starts(times);
     let runner = Runner::spawn_with(Options { env: &provider.env(), ..Options::default() }).await;
-    runner.start(&tapped(engine, &format!("{REQUIREMENT}resource \"six_thing\" \"it\" {{}}"))).await;
+    runner.start(&one_thing(engine)).await;
     let result = runner.result().await;
     assert!(runner.descendants().is_empty() && !result.needs_recovery, "{result:?}");
     (runner, result)
@@ -66,7 +72,7 @@ async fn the_readable_plan_and_the_review_share_one_show_command() {
 async fn a_finished_run_leaves_no_sockets() {
     let (runner, _) = Runner::completed(&tapped(Engine::Tofu, PET)).await;
     let mut entries = std::fs::read_dir(runner.scratch("")).unwrap();
-    assert!(!entries.any(|entry| entry.unwrap().file_name().to_string_lossy().starts_with("belay-tap")));
+    assert!(!entries.any(|entry| entry.unwrap().file_name().to_string_lossy().starts_with("belay")));
 }
 
 #[tokio::test]
@@ -85,6 +91,50 @@ async fn a_provider_that_fails_at_a_later_start_fails_the_plan_and_the_log_says_
         assert!(runner.logged("==> Failed").await.contains(START_ERROR));
     })
     .await;
+}
+
+#[tokio::test]
+async fn a_provider_that_fails_to_start_during_an_apply_needs_no_recovery() {
+    on_both_engines(async |engine| {
+        let provider = Provider::start();
+        provider.join_real_providers();
+        let runner = Runner::spawn_with(Options { env: &provider.env(), ..Options::default() }).await;
+        runner.start(&tapped(engine, &format!("{REQUIREMENT}{THING}\n{PET}"))).await;
+        runner.reaches(Phase::AwaitingApply).await;
+        // The apply starts the provider for its schema first. The next start fails.
+        provider.fail_after_starts(provider.starts() + 1);
+        let result = runner.complete().await;
+        assert!(!result.needs_recovery, "{result:?}");
+        assert_failed(&result, Kind::Apply, START_ERROR);
+        assert_eq!(objects(&runner.download(Blob::State).await), ["it"]);
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn a_provider_that_always_serves_tls_is_planned_and_journaled() {
+    on_both_engines(async |engine| {
+        let identity = Identity::generate();
+        let provider = Provider::start_with_tls(&identity, &identity);
+        let run = FakeController::applying_in(&one_thing(engine), &provider.env()).await;
+        let result = run.finished().await;
+        assert!(result.applied, "{result:?}");
+        let engines_own = run.state().await;
+        let (_, rebuilt) = recover(&run.kill().recovery(), &provider.env_with_tls()).await;
+        assert_eq!(objects(&rebuilt), ["it"]);
+        assert_same_resources(&rebuilt, &engines_own);
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn a_provider_that_serves_another_certificate_than_it_announced_is_refused() {
+    let provider = Provider::start_with_tls(&Identity::generate(), &Identity::generate());
+    let runner = Runner::spawn_with(Options { env: &provider.env(), ..Options::default() }).await;
+    runner.start(&one_thing(Engine::Tofu)).await;
+    assert_failed(&runner.result().await, Kind::Plan, "plugin");
+    let log = runner.logged("==> Failed").await;
+    assert!(log.contains("not the one in its handshake"), "{log}");
 }
 
 #[tokio::test]
