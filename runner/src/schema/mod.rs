@@ -1,8 +1,8 @@
 //! The schemas of a run's providers, keyed by each provider's checksum.
 //!
-//! The tap adds the schemas that providers send to the engine, and uses them to redact sensitive attributes. A
-//! recovery adds the output of `providers schema -json`, which also covers providers that bypass the tap, and
-//! uses it to rebuild objects.
+//! During an apply, the tap adds the schemas that providers send to the engine, and uses them to redact sensitive
+//! attributes. A recovery adds the output of `providers schema -json`, which also covers providers that bypass the tap,
+//! and uses it to rebuild objects.
 
 mod block;
 mod wire;

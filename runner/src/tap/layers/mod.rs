@@ -25,10 +25,11 @@ pub(super) fn stack(
     process: ProviderProcess,
     apply: Option<Apply>,
 ) -> CallService {
+    let is_applying = apply.is_some();
     let recorder = apply.and_then(|apply| apply.recorder);
     ServiceBuilder::new()
         .layer(ProfileLayer { profile: shared.profile.clone(), provider_name: Arc::clone(&provider.name) })
-        .layer(SecretsLayer { shared: Arc::clone(shared), provider, recorder: recorder.clone() })
+        .layer(SecretsLayer { shared: Arc::clone(shared), provider, is_applying, recorder: recorder.clone() })
         .layer(JournalLayer { recorder })
         .service(CallService::new(service_fn(move |call| process.clone().forward(call))))
 }

@@ -1,7 +1,7 @@
 //! Gives the log the sensitive values of each object that an apply changes, before the engine can print them.
 //!
 //! A value is sensitive if the plan marks it, or if the provider's schema does. Older engines leave the schema's marks
-//! out of the saved plan.
+//! out of the saved plan. Each command of the engine asks for the schemas again, so only those of an apply are kept.
 
 use std::sync::Arc;
 
@@ -23,7 +23,8 @@ use crate::value::{self, Value};
 pub struct SecretsLayer {
     pub shared: Arc<Shared>,
     pub provider: Provider,
-    /// Knows which planned changes a call can belong to. Set during an apply.
+    pub is_applying: bool,
+    /// Knows which planned changes a call can belong to. Set during an apply whose calls are journaled.
     pub recorder: Option<Arc<Recorder>>,
 }
 
@@ -31,6 +32,9 @@ impl Layer<CallService> for SecretsLayer {
     type Service = CallService;
 
     fn layer(&self, next: CallService) -> CallService {
+        if !self.is_applying {
+            return next;
+        }
         wrap(self.clone(), next, Self::handle)
     }
 }
@@ -116,20 +120,34 @@ mod tests {
         Ok(Answer { reply: Some(reply), ..Answer::empty() })
     }
 
-    #[tokio::test]
-    async fn a_value_that_only_the_schema_marks_is_redacted() {
-        let log = Log::default();
+    fn layer(is_applying: bool) -> SecretsLayer {
         let schemas = SchemaStore::default();
         let checksum = schemas.checksum_of("example.com/a/b");
-        let layer = SecretsLayer {
-            shared: Arc::new(Shared::new(schemas, false, log.clone())),
+        SecretsLayer {
+            shared: Arc::new(Shared::new(schemas, false, Log::default())),
             provider: Provider { name: "b".into(), checksum, protocol: Protocol::V5 },
+            is_applying,
             recorder: None,
-        };
+        }
+    }
+
+    async fn send(layer: &SecretsLayer, method: Method, apply: Option<Arc<ApplyCall>>) {
         let service = layer.layer(CallService::new(service_fn(provider)));
-        let send =
-            |method, apply| service.clone().oneshot(Call { method, apply, request: Default::default() });
-        send(Method::GetSchema, None).await.unwrap().response.into_body().collect().await.unwrap();
+        let answer = service.oneshot(Call { method, apply, request: Default::default() }).await.unwrap();
+        answer.response.into_body().collect().await.unwrap();
+    }
+
+    #[tokio::test]
+    async fn a_plan_keeps_no_schema() {
+        let layer = layer(false);
+        send(&layer, Method::GetSchema, None).await;
+        assert!(!layer.shared.schemas.contains(layer.provider.checksum));
+    }
+
+    #[tokio::test]
+    async fn a_value_that_only_the_schema_marks_is_redacted() {
+        let layer = layer(true);
+        send(&layer, Method::GetSchema, None).await;
 
         let create = ApplyCall {
             type_name: "thing".into(),
@@ -137,7 +155,7 @@ mod tests {
             prior: Value::Nil,
             planned: thing("planned"),
         };
-        send(Method::Apply, Some(Arc::new(create))).await.unwrap();
-        assert_eq!(log.redact("planned created public"), "(redacted) (redacted) public");
+        send(&layer, Method::Apply, Some(Arc::new(create))).await;
+        assert_eq!(layer.shared.log.redact("planned created public"), "(redacted) (redacted) public");
     }
 }
