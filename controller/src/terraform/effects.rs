@@ -38,10 +38,14 @@ impl Reconciler<'_> {
                 let written = object::remove_request_annotation(client, id).await?;
                 self.replace_object(Some(written))
             }
-            Effect::Publish(event) => events::publish(scope, event).await.into(),
+            Effect::Publish(event) => {
+                events::publish(scope, event).await;
+                Reply::from(())
+            }
             Effect::SetGauges(status, wait) => {
                 context.metrics.set_gauges(key, ObjectGauges::of(status, scope.record, wait));
-                context.metrics.note_stage(key, scope.record.current.as_ref()).into()
+                context.metrics.note_stage(key, scope.record.current.as_ref());
+                Reply::from(())
             }
             Effect::DeleteRecord { keeps_journal } => {
                 owners::release_all(&context.documents, scope.record).await?;
@@ -49,16 +53,24 @@ impl Reconciler<'_> {
                     context.documents.delete(&self.stored).await?;
                 }
                 info!("removed the finalizer");
-                context.gc_trigger.notify_one().into()
+                context.gc_trigger.notify_one();
+                Reply::from(())
             }
 
             Effect::RequestSlot(priority) => context.run_limiter.try_take(key, *priority).err().into(),
             Effect::ReleaseSlot => {
                 context.sessions.close(key);
-                context.run_limiter.release(key).into()
+                context.run_limiter.release(key);
+                Reply::from(())
             }
-            Effect::PollGit { object, hint } => context.sources.polls.poll_now(object, hint).into(),
-            Effect::PollGitAgain { run_id } => context.sources.polls.poll_again_for(key, run_id).into(),
+            Effect::PollGit { object, hint } => {
+                context.sources.polls.poll_now(object, hint);
+                Reply::from(())
+            }
+            Effect::PollGitAgain { run_id } => {
+                context.sources.polls.poll_again_for(key, run_id);
+                Reply::from(())
+            }
 
             Effect::StoreCode => inputs::store_code(&context.sources, key, live_inputs()?).await?.into(),
             Effect::StoreBundle => live_inputs()?.bundle.store(&context.blobs).await?.into(),
@@ -139,7 +151,8 @@ impl Reconciler<'_> {
             }
             Effect::StartRunner(fields) => {
                 runner::start(&runner()?, step.run_spec.take(), fields).await?;
-                context.sessions.notify_started(key).into()
+                context.sessions.notify_started(key);
+                Reply::from(())
             }
             Effect::RunWebhooks => checks::run_webhooks(scope, runner()?)?.into(),
             Effect::SendReview(refusal) => {
@@ -169,7 +182,8 @@ impl Reconciler<'_> {
             Effect::CloseRun { run, journal } => {
                 memory.created_pod = None;
                 run_objects::note_ended(&mut memory.run_objects, run);
-                runner::close(scope, run, journal.as_deref()).await.into()
+                runner::close(scope, run, journal.as_deref()).await;
+                Reply::from(())
             }
 
             Effect::WriteOutputs => {
@@ -185,13 +199,16 @@ impl Reconciler<'_> {
                 run_objects::store_log(scope, &memory.run_objects, *catch_up).await?.into()
             }
             Effect::CreateRunObject => {
-                run_objects::create(client, scope.run()?, &mut memory.run_objects).await.into()
+                run_objects::create(client, scope.run()?, &mut memory.run_objects).await;
+                Reply::from(())
             }
             Effect::UpdateRunObject(status) => {
-                run_objects::update(scope, scope.run()?, status, &mut memory.run_objects).await.into()
+                run_objects::update(scope, scope.run()?, status, &mut memory.run_objects).await;
+                Reply::from(())
             }
             Effect::PruneRunObjects(cited) => {
-                run_objects::prune(client, cited, &mut memory.run_objects).await.into()
+                run_objects::prune(client, cited, &mut memory.run_objects).await;
+                Reply::from(())
             }
             Effect::RunHealthChecks(due) => checks::run_health_checks(scope, due.as_ref())?.into(),
 

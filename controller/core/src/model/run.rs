@@ -135,6 +135,7 @@ impl RunKind {
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[expect(clippy::large_enum_variant, reason = "a record has few runs, and most of them have ended")]
 pub enum Stage {
     /// The pod may not exist yet. The runner has not been started.
     Launching,
