@@ -12,6 +12,8 @@ pub struct Cloud {
     pub resources: Vec<Resource>,
     /// By the place of the state.
     pub backends: BTreeMap<String, Backend>,
+    /// The calls that took effect, such as `create net_a`.
+    pub calls: Vec<String>,
     /// How many of the next calls fail, and change nothing.
     pub failing_calls: u32,
     /// How many of the next writes of a state a backend refuses.
@@ -61,6 +63,7 @@ impl Cloud {
 
     /// Returns what the state should then have at `address`.
     pub fn call(&mut self, run_id: &str, address: &str, action: &Action) -> Option<Instance> {
+        self.calls.push(format!("{} {address}", action.word()));
         match action {
             Action::Create(value) => {
                 self.resources.push(Resource {

@@ -49,7 +49,8 @@ impl World {
         self.trace(format_args!("{} starts", controller.name));
         let client = network::client(self, &controller);
         let environment = self.environment(&controller, number);
-        let manager = Manager::new(client, options(), controller.name.clone(), environment).unwrap();
+        let manager =
+            Manager::new(client, options(&self.flags.lock()), controller.name.clone(), environment).unwrap();
         let (world, process) = (Arc::clone(self), Arc::clone(&controller));
         tokio::spawn(async move {
             if let Some(result) = unless(process.has_crashed.until(|it| *it), Box::pin(manager.lead())).await
@@ -102,14 +103,15 @@ impl World {
     }
 }
 
-fn options() -> Options {
-    Options::parse_from([
+fn options(flags: &[&str]) -> Options {
+    let usual = [
         "belay-controller",
         "--runner-image=runner",
         "--allow-break-the-glass",
         &format!("--namespace={SYSTEM_NAMESPACE}"),
         &format!("--watch-label-selector=!{SHARD_LABEL}"),
-    ])
+    ];
+    Options::parse_from(usual.iter().chain(flags))
 }
 
 /// Copies the log of this thread's controllers into the trace.

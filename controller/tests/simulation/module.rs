@@ -1,7 +1,7 @@
 //! The fake engine's language, its state files and its plans.
 //!
 //! A module is one file, `main.tf`. Each line declares a resource, as `ADDRESS = VALUE` or `ADDRESS = var.NAME`. The
-//! output `out` is the value of the first resource.
+//! expression `var.NAME + 1` fails unless the variable is a number. The output `out` is the value of the first resource.
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -41,12 +41,20 @@ impl Inputs {
         for line in self.code.lines() {
             let (address, expression) = line.split_once(" = ").ok_or(format!("Invalid line {line:?}"))?;
             let value = match expression.strip_prefix("var.") {
-                Some(name) => self.variables.get(name).map_or("unset", String::as_str),
-                None => expression,
+                Some(reference) => self.variable(reference)?,
+                None => expression.to_owned(),
             };
-            resources.insert(address.to_owned(), value.to_owned());
+            resources.insert(address.to_owned(), value);
         }
         Ok(resources)
+    }
+
+    fn variable(&self, reference: &str) -> Result<String, String> {
+        let Some(name) = reference.strip_suffix(" + 1") else {
+            return Ok(self.variables.get(reference).map_or("unset", String::as_str).to_owned());
+        };
+        let number = self.variables.get(name).and_then(|value| value.parse::<u64>().ok());
+        Ok((number.ok_or(format!("The variable {name} must be a number"))? + 1).to_string())
     }
 }
 

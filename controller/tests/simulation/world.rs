@@ -53,6 +53,8 @@ pub struct World {
     pub oracle: Mutex<Oracle>,
     pub runners: Mutex<BTreeMap<IpAddr, Arc<Runner>>>,
     pub controllers: Mutex<Vec<Arc<Controller>>>,
+    /// More flags for the controllers that start from now on.
+    pub flags: Mutex<Vec<&'static str>>,
     pub effects: Mutex<BTreeSet<&'static str>>,
     random: Mutex<fastrand::Rng>,
     began: Instant,
@@ -130,6 +132,7 @@ impl World {
             oracle: Mutex::default(),
             runners: Mutex::default(),
             controllers: Mutex::default(),
+            flags: Mutex::default(),
             effects: Mutex::default(),
             random: Mutex::new(fastrand::Rng::with_seed(setup.seed)),
             began: Instant::now(),

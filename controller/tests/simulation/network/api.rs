@@ -37,6 +37,9 @@ async fn send(world: Arc<World>, controller: Arc<Controller>, request: Request) 
         Err(Undelivered::Error) => {
             Ok(Response::Failure(Status::new(500, "InternalError", "etcd has no leader")))
         }
+        Err(Undelivered::Denied) => {
+            Ok(Response::Failure(Status::new(422, "Invalid", "a policy denied the request")))
+        }
         Err(Undelivered::Conflict) => Ok(Response::Failure(Status::conflict(&key))),
     }
 }

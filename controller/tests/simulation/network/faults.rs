@@ -28,6 +28,8 @@ pub enum Fault {
     Error,
     /// The API server answers a write with a conflict, and stores nothing.
     Conflict,
+    /// An admission policy denies the request.
+    Deny,
     NeverAnswer,
     /// The request takes effect, and the controller dies before it has the answer.
     Crash,
@@ -52,6 +54,7 @@ pub enum Undelivered {
     Broken,
     Error,
     Conflict,
+    Denied,
 }
 
 impl World {
@@ -109,6 +112,7 @@ pub(super) async fn deliver<T: Send + 'static, F: Future<Output = T> + Send + 's
             Fault::Lose => return Err(Undelivered::Broken),
             Fault::Error => return Err(Undelivered::Error),
             Fault::Conflict => return Err(Undelivered::Conflict),
+            Fault::Deny => return Err(Undelivered::Denied),
             Fault::NeverAnswer => pending().await,
             Fault::Delay(time) => wait(&world, &label, time).await,
             Fault::Repeat => drop(serve().await),

@@ -138,13 +138,18 @@ impl Oracle {
         Ok(())
     }
 
-    /// A destroy comes after those of the dependants.
+    /// A destroy comes after those of the dependants. Two deleted objects that depend on each other have no order.
     fn check_dependants(&self, world: &World, facts: &RunFacts) -> Result<(), String> {
         let name = &self.objects[&facts.uid].key.name;
         for (id, resource) in world.cloud.lock().live().filter(|(_, resource)| resource.is_journaled) {
             let creator = &self.runs[&resource.run_id];
             let dependant = &self.objects[&creator.uid];
+            let is_deleted_cycle = self.has_always(&creator.uid, self.revision, is_deleting)
+                && self.has_always(&facts.uid, self.revision, |it| {
+                    is_deleting(it) && depends_on(it, &dependant.key.name)
+                });
             let is_needed = creator.started.time < facts.started.time
+                && !is_deleted_cycle
                 && !self.left_behind.contains(&id)
                 && !dependant.is_given_up
                 && !self.has_shared_state(&creator.uid);

@@ -3,10 +3,14 @@
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
+use belay_api::names::REQUESTED_AT_ANNOTATION;
+use belay_fake_api::{Key, Object};
 use belay_proto::Phase;
 use serde_json::Value;
 use tokio::time::sleep;
 
+use crate::controller::SYSTEM_NAMESPACE;
+use crate::objects::{items, ready, secret_value, text};
 use crate::runner::Runner;
 use crate::user;
 use crate::world::{Report, Setup, World};
@@ -29,9 +33,16 @@ macro_rules! scenarios {
 
 pub mod approval;
 pub mod deletion;
+pub mod dependencies;
 pub mod faults;
+pub mod inputs;
+pub mod lagging;
+pub mod leaders;
+pub mod lifecycle;
+pub mod locks;
 pub mod runs;
 pub mod states;
+pub mod stored_states;
 
 pub struct Scenario {
     pub run: fn(Setup) -> Report,
@@ -50,8 +61,20 @@ impl Scenario {
 }
 
 pub fn all() -> impl Iterator<Item = &'static Scenario> {
-    let lists =
-        [approval::SCENARIOS, deletion::SCENARIOS, faults::SCENARIOS, runs::SCENARIOS, states::SCENARIOS];
+    let lists = [
+        approval::SCENARIOS,
+        deletion::SCENARIOS,
+        dependencies::SCENARIOS,
+        faults::SCENARIOS,
+        inputs::SCENARIOS,
+        lagging::SCENARIOS,
+        leaders::SCENARIOS,
+        lifecycle::SCENARIOS,
+        locks::SCENARIOS,
+        runs::SCENARIOS,
+        states::SCENARIOS,
+        stored_states::SCENARIOS,
+    ];
     lists.into_iter().flatten().copied()
 }
 
@@ -93,6 +116,69 @@ impl World {
 
     fn status(&self, name: &str) -> Value {
         self.object(name).unwrap()["status"].clone()
+    }
+
+    /// Null if there is none of this type.
+    fn condition(&self, name: &str, kind: &str) -> Value {
+        items(&self.status(name)["conditions"])
+            .iter()
+            .find(|it| it["type"] == kind)
+            .cloned()
+            .unwrap_or_default()
+    }
+
+    async fn until_ready(&self, name: &str) {
+        let is_ready = || self.object(name).is_some_and(|object| ready(&object)["status"] == "True");
+        self.until(format!("{name} is ready"), is_ready).await;
+    }
+
+    /// Waits for Ready to have `reason` and a message with `words`, and returns the message.
+    async fn until_message(&self, name: &str, reason: &str, words: &str) -> String {
+        let find = || {
+            let object = self.object(name)?;
+            let message = text(&ready(&object)["message"]);
+            (ready(&object)["reason"] == reason && message.contains(words)).then(|| message.to_owned())
+        };
+        self.wait_for(format!("{name} has the reason {reason} with {words:?}"), find).await
+    }
+
+    async fn until_event(&self, reason: &str) -> Object {
+        let find = || self.api.list("events").into_iter().find(|(_, event)| event["reason"] == reason);
+        self.wait_for(format!("there is an Event {reason}"), find).await.1
+    }
+
+    /// Requests a run, and waits until status says that the request is handled.
+    async fn run_on_request(&self, name: &str) {
+        let token = self.clock.now().to_string();
+        self.annotate(name, REQUESTED_AT_ANNOTATION, token.as_str());
+        self.until("the request is handled", || self.status(name)["lastHandledReconcileAt"] == token).await;
+    }
+
+    /// The TerraformRuns of an object.
+    fn runs(&self, name: &str) -> Vec<Object> {
+        let runs = self.api.list("terraformruns").into_iter().map(|(_, run)| run);
+        runs.filter(|run| run["spec"]["terraformRef"]["name"] == name).collect()
+    }
+
+    fn applies(&self, name: &str) -> usize {
+        self.runs(name).iter().filter(|run| run["status"]["applyStarted"] == true).count()
+    }
+
+    fn record(&self, name: &str) -> Value {
+        let record = format!("belay-record-{}", text(&self.object(name).unwrap()["metadata"]["uid"]));
+        let secret = self.api.get(&Key::new("secrets", SYSTEM_NAMESPACE, &record)).unwrap();
+        serde_json::from_slice(&secret_value(&secret, "document").unwrap()).unwrap()
+    }
+
+    /// The Secrets that hold the chunks of blobs and journals.
+    fn chunks(&self) -> Vec<Key> {
+        let secrets = self.api.list("secrets").into_iter().map(|(key, _)| key);
+        secrets.filter(|key| key.name.starts_with("belay-blob-")).collect()
+    }
+
+    fn require_calls(&self, expected: &[&str]) {
+        let found = self.cloud.lock().calls.clone();
+        self.require(found == expected, format_args!("the calls are {expected:?}, as they are {found:?}"));
     }
 
     fn require_done(&self, answer: &Value) {
