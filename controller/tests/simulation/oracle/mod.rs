@@ -8,7 +8,9 @@ mod store;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use belay_api::names::{ABANDON_ANNOTATION, ACCEPT_STATE_ANNOTATION, SKIP_RECOVERY_ANNOTATION};
+use belay_api::names::{
+    ABANDON_ANNOTATION, ACCEPT_STATE_ANNOTATION, SKIP_RECOVERY_ANNOTATION, TERRAFORM_UID_LABEL,
+};
 use belay_fake_api::{Change, Key, Object};
 use belay_proto::Phase;
 use parking_lot::MutexGuard;
@@ -51,7 +53,7 @@ pub struct ObjectFacts {
     unapplied_plans: u32,
     /// The addresses that status has named as uncertain.
     uncertain: BTreeSet<String>,
-    /// Whether a user has abandoned the object, or given up on a recovery of it.
+    /// Whether a user has abandoned the object, or a recovery of it has been given up.
     is_given_up: bool,
 }
 
@@ -104,7 +106,10 @@ impl Oracle {
             match (&change.old, &change.new) {
                 _ if change.key.resource != TERRAFORMS => {}
                 (old, Some(new)) => self.note_version(world, &change.key, old.as_deref(), new),
-                (Some(old), None) => self.check_removal(world, old),
+                (Some(old), None) => {
+                    self.note_removal(world, old);
+                    self.check_removal(world, old);
+                }
                 (None, None) => {}
             }
         }
@@ -125,6 +130,16 @@ impl Oracle {
         if accepted.is_some() && accepted != old.and_then(|old| annotation(old, ACCEPT_STATE_ANNOTATION)) {
             self.leave_resources_behind(world, uid);
         }
+    }
+
+    /// A namespace may go after two failed attempts at a recovery that no destroy needs.
+    fn note_removal(&mut self, world: &World, object: &Value) {
+        let uid = text(&object["metadata"]["uid"]);
+        let is_ours = |object: &Object| object["metadata"]["labels"][TERRAFORM_UID_LABEL] == uid;
+        let namespaces = self.history.iter().filter(|(key, _)| key.resource == "namespaces");
+        let rescues = namespaces.filter(|(_, changes)| changes[0].new.as_ref().is_some_and(is_ours)).count();
+        let has_failed_twice = rescues >= 2 && object["spec"]["destroyResourcesOnDeletion"] != true;
+        self.objects.get_mut(uid).unwrap().is_given_up |= has_failed_twice && !world.has_namespace();
     }
 
     pub fn note_start(&mut self, world: &World, runner: &Runner, run: &Arc<Run>) {

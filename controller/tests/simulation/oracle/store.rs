@@ -7,7 +7,7 @@ use super::{Oracle, RunFacts};
 use crate::controller::SYSTEM_NAMESPACE;
 use crate::module::State;
 use crate::objects::{
-    FOREIGN_LOCK_PREFIX, LOCK_INFO_ANNOTATION, annotation, items, secret_value, state_in, text,
+    FOREIGN_LOCK_PREFIX, LOCK_INFO_ANNOTATION, NAMESPACE, annotation, items, secret_value, state_in, text,
 };
 use crate::world::World;
 
@@ -91,7 +91,7 @@ impl Oracle {
             }
             if secret["metadata"]["labels"][KIND_LABEL] == "state" {
                 let history = document_in(&secret).unwrap();
-                let namespace = world.api.get(&Key::namespace(text(&history["location"]["namespace"])));
+                let namespace = world.api.get(&Key::namespace(NAMESPACE)).filter(|_| world.has_namespace());
                 let uid = namespace.map(|namespace| namespace["metadata"]["uid"].clone()).unwrap_or_default();
                 let orphans =
                     items(&history["versions"]).iter().filter(|version| version["namespaceUid"] != uid);

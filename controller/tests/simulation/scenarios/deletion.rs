@@ -23,6 +23,7 @@ scenarios!(
     an_object_whose_finalizer_is_removed_by_hand_leaves_no_pod_and_no_lock,
     a_deleted_cycle_waits_for_a_living_dependant,
     an_object_that_never_had_a_state_goes_once_another_owns_its_backend,
+    a_killed_apply_is_recovered_before_its_namespace_goes,
 );
 
 async fn a_deletion_destroys_after_its_inputs_have_gone(world: &Arc<World>) {
@@ -130,4 +131,14 @@ async fn an_object_that_never_had_a_state_goes_once_another_owns_its_backend(wor
     world.delete(&key(TERRAFORMS, "net"));
     world.until_gone("net").await;
     world.require_resources(&["app_a = 1"]).await;
+}
+
+async fn a_killed_apply_is_recovered_before_its_namespace_goes(world: &Arc<World>) {
+    let module = json!({"files": {"main.tf": "net_a = 1\nnet_b = 1"}});
+    world.create_with("net", json!({"module": module, "destroyResourcesOnDeletion": false}));
+    world.disturb(&world.until_creating(2).await, PodFault::KillContainer);
+    world.delete(&Key::namespace(NAMESPACE));
+    world.until_phase(Phase::Recovering).await;
+    world.until_gone("net").await;
+    world.oracle().check_nothing_is_forgotten(world);
 }
