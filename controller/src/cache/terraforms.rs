@@ -139,10 +139,17 @@ impl TerraformSummary {
         self.spec.approve_plan.take_if(|text| belay_api::approval_keyword(text) != Some("disable"));
         self.trigger_hash = trigger_hash(&self.metadata);
         self.new_object.take_if(|_| self.is_other_shard);
-        let ObjectMeta { name, namespace, uid, generation, deletion_timestamp, .. } =
+        let ObjectMeta { name, namespace, uid, generation, resource_version, deletion_timestamp, .. } =
             std::mem::take(&mut self.metadata);
-        self.metadata =
-            ObjectMeta { name, namespace, uid, generation, deletion_timestamp, ..ObjectMeta::default() };
+        self.metadata = ObjectMeta {
+            name,
+            namespace,
+            uid,
+            generation,
+            resource_version,
+            deletion_timestamp,
+            ..ObjectMeta::default()
+        };
         self.status.conditions.retain(|it| it.kind == condition::READY);
         self.status.conditions.shrink_to_fit();
     }
@@ -226,6 +233,12 @@ impl TerraformCache {
 
     pub fn uid_of(&self, name: &NamespacedName) -> Option<String> {
         self.0.get(&key_of(name))?.uid()
+    }
+
+    /// True if the watch has delivered this version of `object`, and so every change of any object before it.
+    pub fn has_seen(&self, name: &NamespacedName, object: &Terraform) -> bool {
+        let cached = self.0.get(&key_of(name));
+        cached.is_some_and(|cached| cached.metadata.resource_version == object.metadata.resource_version)
     }
 
     /// Builds the dependency graph of `object`. Finding its dependants scans every object.

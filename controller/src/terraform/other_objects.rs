@@ -1,7 +1,7 @@
 //! Reads other Terraform objects and their records, and the owners of states.
 
 use belay_api::Terraform;
-use belay_core::model::{NamespacedName, Record, Result, StateOwner};
+use belay_core::model::{Error, NamespacedName, Record, Result, StateOwner};
 use belay_core::object::dependencies::DependencyGraph;
 use belay_core::protocol::{DependencyState, OtherTerraform, Query, Reply, StoredOwner};
 use belay_store::documents::Versioned;
@@ -38,6 +38,10 @@ pub async fn states(scope: Scope<'_>, query: &Query, objects: &[(NamespacedName,
 /// It leaves out an object that has gone, or that cannot be decoded and so never runs.
 pub async fn possible_state_users(scope: Scope<'_>) -> Result<Vec<OtherTerraform>> {
     let context = scope.context;
+    // Before a destroy is permitted, the watch must not lag: it could lack the new object of a rename.
+    if scope.record.current.is_some() && !context.terraforms.has_seen(scope.key, scope.object) {
+        return Err(Error::Conflict);
+    }
     let names = context.terraforms.possible_state_users(&scope.key.namespace);
     scope.watch(&Query::PossibleStateUsers, watch_keys(&names));
     let mut others = Vec::new();

@@ -1,12 +1,15 @@
 //! Deletion finishes, in order, and destroys only what nobody else uses.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use belay_api::names::ABANDON_ANNOTATION;
 use belay_fake_api::Key;
 use belay_proto::Phase;
 use serde_json::json;
+use tokio::time::sleep;
 
+use crate::network::Fault;
 use crate::objects::{NAMESPACE, TERRAFORMS, key};
 use crate::outsiders::PodFault;
 use crate::user::{CREDENTIALS, SETTINGS, own_backend, pod_with_credentials, size_variable};
@@ -24,6 +27,7 @@ scenarios!(
     a_deleted_cycle_waits_for_a_living_dependant,
     an_object_that_never_had_a_state_goes_once_another_owns_its_backend,
     a_killed_apply_is_recovered_before_its_namespace_goes,
+    a_rename_that_the_watch_is_late_to_show_destroys_nothing,
 );
 
 async fn a_deletion_destroys_after_its_inputs_have_gone(world: &Arc<World>) {
@@ -141,4 +145,18 @@ async fn a_killed_apply_is_recovered_before_its_namespace_goes(world: &Arc<World
     world.until_phase(Phase::Recovering).await;
     world.until_gone("net").await;
     world.oracle().check_nothing_is_forgotten(world);
+}
+
+async fn a_rename_that_the_watch_is_late_to_show_destroys_nothing(world: &Arc<World>) {
+    world.apply_new("net", json!({"backendConfig": {"secretSuffix": "net"}})).await;
+    // By then the controller has dropped its copy of the object.
+    sleep(Duration::from_secs(10)).await;
+    world.inject("event of terraforms", Fault::Delay(Duration::from_secs(10)), 1);
+    world.create("renamed", world.object("net").unwrap()["spec"].clone());
+    world.delete(&key(TERRAFORMS, "net"));
+    // Another watch wakes the old object, which then reads that it is being deleted.
+    world.delete(&key("secrets", "net-outputs"));
+    world.until_gone("net").await;
+    world.until_applied("renamed").await;
+    world.require(world.cloud.lock().resources.len() == 1, "nothing was created again");
 }
