@@ -55,6 +55,13 @@ pub async fn possible_state_users(scope: Scope<'_>) -> Result<Vec<OtherTerraform
     Ok(others)
 }
 
+/// Read live, because an owner that a lagging watch lacks would lose its state.
+pub async fn uid(scope: Scope<'_>, query: &Query, name: &NamespacedName) -> Result<Option<String>> {
+    scope.watch(query, watch_keys([name]));
+    let api = Api::<Terraform>::namespaced(scope.context.client.clone(), &name.namespace);
+    Ok(api.get_metadata_opt(&name.name).await?.and_then(|object| object.uid()))
+}
+
 pub async fn read_owner(scope: Scope<'_>, state_key: &str) -> Result<Reply> {
     Ok(remember_owner(scope, state_key, scope.context.documents.load(state_key, StateOwner::default).await?))
 }

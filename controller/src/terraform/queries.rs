@@ -65,10 +65,7 @@ impl Reconciler<'_> {
                 other_objects::graph(scope, query, *with_dependants).into()
             }
             Query::DependencyStates(objects) => other_objects::states(scope, query, objects).await?,
-            Query::ObjectUid(name) => {
-                scope.watch(query, other_objects::watch_keys([name]));
-                context.terraforms.uid_of(name).into()
-            }
+            Query::ObjectUid(name) => other_objects::uid(scope, query, name).await?.into(),
             Query::Record(uid) => context.documents.load(uid, Record::default).await?.value.into(),
             Query::PossibleStateUsers => other_objects::possible_state_users(scope).await?.into(),
             Query::Owner(state_key) => other_objects::read_owner(scope, state_key).await?,

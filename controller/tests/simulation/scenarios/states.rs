@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::time::Duration;
 
 use belay_api::names::ACCEPT_STATE_ANNOTATION;
 use belay_api::request::{Payload, REQUEST_ANNOTATION_PREFIX, REQUEST_FORMAT};
@@ -11,8 +12,9 @@ use serde_json::{Value, json};
 
 use crate::controller::SYSTEM_NAMESPACE;
 use crate::module::State;
+use crate::network::Fault;
 use crate::objects::{NAMESPACE, TERRAFORMS, annotation, key, place_of};
-use crate::user::own_backend;
+use crate::user::{own_backend, upstream_variable};
 use crate::world::World;
 
 const STATE: &str = "tfstate-default-net";
@@ -33,6 +35,7 @@ scenarios!(
     a_state_that_someone_else_wrote_outlives_its_namespace,
     a_pushed_state_replaces_the_stored_one,
     an_answer_that_nobody_fetches_expires,
+    an_owner_that_the_watch_is_late_to_show_keeps_its_state,
 );
 
 async fn an_object_that_returns_after_its_namespace_stalls_until_its_state_is_restored(world: &Arc<World>) {
@@ -195,4 +198,18 @@ async fn an_answer_that_nobody_fetches_expires(world: &Arc<World>) {
     world.until("the state has been handed out", || world.api.get(&part).is_some()).await;
     world.until("that copy has gone", || world.api.get(&part).is_none()).await;
     world.require(annotation(&world.object("net").unwrap(), &name).is_none(), "the request has gone");
+}
+
+async fn an_owner_that_the_watch_is_late_to_show_keeps_its_state(world: &Arc<World>) {
+    let backend = json!({"secretSuffix": "shared"});
+    world.create_with("other", json!({"backendConfig": backend, "varsFrom": [upstream_variable("net")]}));
+    world.until_reason("other", "VarsGenerationFailed").await;
+    world.require_resources(&[]).await;
+    // The first leader does not hear of the object that the second one runs, and hears first of its outputs.
+    world.inject("c1 event of terraforms", Fault::Delay(Duration::from_secs(20)), 1);
+    world.inject("c2 event of secrets", Fault::Delay(Duration::from_secs(20)), 1);
+    world.start_controller();
+    world.apply_new("net", json!({"backendConfig": backend})).await;
+    world.until_reason("other", "StateNotOwned").await;
+    world.require_resources(&["net_a = 1"]).await;
 }
