@@ -40,66 +40,63 @@ impl Controller {
     }
 }
 
-impl World {
-    /// Starts a leader, beside any that there is.
-    pub fn start_controller(self: &Arc<Self>) -> Arc<Controller> {
-        let number = self.controllers.lock().len() + 1;
-        let controller = Arc::new(Controller { name: format!("c{number}"), has_crashed: Signal::default() });
-        self.controllers.lock().push(Arc::clone(&controller));
-        self.trace(format_args!("{} starts", controller.name));
-        let client = network::client(self, &controller);
-        let environment = self.environment(&controller, number);
-        let manager =
-            Manager::new(client, options(&self.flags.lock()), controller.name.clone(), environment).unwrap();
-        let (world, process) = (Arc::clone(self), Arc::clone(&controller));
-        tokio::spawn(async move {
-            if let Some(result) = unless(process.has_crashed.until(|it| *it), Box::pin(manager.lead())).await
-            {
-                world.trace(format_args!(
-                    "{} exits with {:?}",
-                    process.name,
-                    result.map_err(|it| it.to_string())
-                ));
-                world.restart_controller(&process, Duration::from_secs(1));
-            }
-        });
-        controller
-    }
-
-    pub fn leaders(&self) -> Vec<Arc<Controller>> {
-        self.controllers.lock().iter().filter(|controller| !controller.has_crashed()).cloned().collect()
-    }
-
-    pub fn crash_controller(&self, controller: &Controller) {
-        self.trace(format_args!("{} crashes", controller.name));
-        controller.has_crashed.update(|has_crashed| *has_crashed = true);
-    }
-
-    pub fn restart_controller(self: &Arc<Self>, controller: &Controller, downtime: Duration) {
-        if controller.has_crashed() {
-            return;
+/// Starts a leader, beside any that there is.
+pub fn start_controller(world: &Arc<World>) -> Arc<Controller> {
+    let number = world.controllers.lock().len() + 1;
+    let controller = Arc::new(Controller { name: format!("c{number}"), has_crashed: Signal::default() });
+    world.controllers.lock().push(Arc::clone(&controller));
+    world.trace(format_args!("{} starts", controller.name));
+    let client = network::client(world, &controller);
+    let environment = environment(world, &controller, number);
+    let manager =
+        Manager::new(client, options(&world.flags.lock()), controller.name.clone(), environment).unwrap();
+    let (world, process) = (Arc::clone(world), Arc::clone(&controller));
+    tokio::spawn(async move {
+        if let Some(result) = unless(process.has_crashed.until(|it| *it), Box::pin(manager.lead())).await {
+            world.trace(format_args!(
+                "{} exits with {:?}",
+                process.name,
+                result.map_err(|it| it.to_string())
+            ));
+            restart_controller(&world, &process, Duration::from_secs(1));
         }
-        self.crash_controller(controller);
-        let world = Arc::clone(self);
-        tokio::spawn(async move {
-            sleep(downtime).await;
-            world.start_controller();
-        });
-    }
+    });
+    controller
+}
 
-    fn environment(self: &Arc<Self>, controller: &Arc<Controller>, number: usize) -> Environment {
-        let ids = AtomicU64::new(0);
-        let new_id = move || {
-            format!("{number:04x}{:04x}-0000-4000-8000-000000000000", ids.fetch_add(1, Ordering::Relaxed))
-        };
-        let world = Arc::clone(self);
-        Environment {
-            clock: self.clock,
-            new_id: Arc::new(new_id),
-            dial: Some(network::dial(self, controller)),
-            disabled_rule: self.setup.disabled_rule,
-            on_effect: Some(Arc::new(move |effect| _ = world.effects.lock().insert(effect))),
-        }
+pub fn leaders(world: &World) -> Vec<Arc<Controller>> {
+    world.controllers.lock().iter().filter(|controller| !controller.has_crashed()).cloned().collect()
+}
+
+pub fn crash_controller(world: &World, controller: &Controller) {
+    world.trace(format_args!("{} crashes", controller.name));
+    controller.has_crashed.update(|has_crashed| *has_crashed = true);
+}
+
+pub fn restart_controller(world: &Arc<World>, controller: &Controller, downtime: Duration) {
+    if controller.has_crashed() {
+        return;
+    }
+    crash_controller(world, controller);
+    let world = Arc::clone(world);
+    tokio::spawn(async move {
+        sleep(downtime).await;
+        start_controller(&world);
+    });
+}
+
+fn environment(world: &Arc<World>, controller: &Arc<Controller>, number: usize) -> Environment {
+    let ids = AtomicU64::new(0);
+    let new_id = move || {
+        format!("{number:04x}{:04x}-0000-4000-8000-000000000000", ids.fetch_add(1, Ordering::Relaxed))
+    };
+    let world = Arc::clone(world);
+    Environment {
+        clock: world.clock,
+        new_id: Arc::new(new_id),
+        dial: Some(network::dial(&world, controller)),
+        disabled_rule: world.setup.disabled_rule,
+        on_effect: Some(Arc::new(move |effect| _ = world.effects.lock().insert(effect))),
     }
 }
 

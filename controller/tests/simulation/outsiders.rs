@@ -26,112 +26,106 @@ pub enum PodFault {
     KillNode(Duration),
 }
 
-impl World {
-    pub fn live_runners(&self) -> Vec<Arc<Runner>> {
-        self.runners.lock().values().filter(|runner| !runner.has_exited()).cloned().collect()
-    }
+pub fn live_runners(world: &World) -> Vec<Arc<Runner>> {
+    world.runners.lock().values().filter(|runner| !runner.has_exited()).cloned().collect()
+}
 
-    pub fn runner_in(&self, phase: Phase) -> Option<Arc<Runner>> {
-        self.live_runners().into_iter().find(|runner| runner.phase() == phase)
-    }
+pub fn runner_in(world: &World, phase: Phase) -> Option<Arc<Runner>> {
+    live_runners(world).into_iter().find(|runner| runner.phase() == phase)
+}
 
-    /// Whether no pod has a run, or is about to get one. A runner that is cut off may have been given up.
-    pub fn is_idle(&self) -> bool {
-        // A create that arrives after its run has ended leaves a pod that cannot start. The next run removes that.
-        let is_stray = |pod: &Key| self.api.get(&Key::new("secrets", &pod.namespace, &pod.name)).is_none();
-        self.api
-            .list("pods")
-            .iter()
-            .all(|(key, pod)| pod["metadata"]["finalizers"].is_null() || is_stray(key))
-            && self.live_runners().iter().all(|runner| runner.run().is_none() || runner.is_cut_off())
-    }
+/// Whether no pod has a run, or is about to get one. A runner that is cut off may have been given up.
+pub fn is_idle(world: &World) -> bool {
+    // A create that arrives after its run has ended leaves a pod that cannot start. The next run removes that.
+    let is_stray = |pod: &Key| world.api.get(&Key::new("secrets", &pod.namespace, &pod.name)).is_none();
+    world.api.list("pods").iter().all(|(key, pod)| pod["metadata"]["finalizers"].is_null() || is_stray(key))
+        && live_runners(world).iter().all(|runner| runner.run().is_none() || runner.is_cut_off())
+}
 
-    pub fn disturb(self: &Arc<Self>, runner: &Arc<Runner>, fault: PodFault) {
-        self.trace(format_args!("{}: FAULT {fault:?}", runner.hostname));
-        runner.process.update(|process| process.is_disturbed = true);
-        match fault {
-            PodFault::KillContainer => runner.exit(137),
-            PodFault::KillEngine => {
-                runner.run().iter().for_each(|run| run.state.update(|it| it.is_engine_killed = true))
-            }
-            PodFault::Hang => runner.process.update(|process| process.is_hung = true),
-            PodFault::Evict => drop(self.api.delete(&runner.pod, None)),
-            PodFault::ForceDelete => drop(self.api.delete(&runner.pod, Some(0))),
-            PodFault::CutOff(time) => self.cut_off(runner, time),
-            PodFault::KillNode(time) => {
-                self.cut_off(runner, time);
-                runner.exit(137);
-            }
+pub fn disturb(world: &Arc<World>, runner: &Arc<Runner>, fault: PodFault) {
+    world.trace(format_args!("{}: FAULT {fault:?}", runner.hostname));
+    runner.process.update(|process| process.is_disturbed = true);
+    match fault {
+        PodFault::KillContainer => runner.exit(137),
+        PodFault::KillEngine => {
+            runner.run().iter().for_each(|run| run.state.update(|it| it.is_engine_killed = true))
+        }
+        PodFault::Hang => runner.process.update(|process| process.is_hung = true),
+        PodFault::Evict => drop(world.api.delete(&runner.pod, None)),
+        PodFault::ForceDelete => drop(world.api.delete(&runner.pod, Some(0))),
+        PodFault::CutOff(time) => cut_off(world, runner, time),
+        PodFault::KillNode(time) => {
+            cut_off(world, runner, time);
+            runner.exit(137);
         }
     }
+}
 
-    fn cut_off(self: &Arc<Self>, runner: &Arc<Runner>, time: Duration) {
-        runner.process.update(|process| process.is_cut_off = true);
-        let (world, runner) = (Arc::clone(self), Arc::clone(runner));
-        tokio::spawn(async move {
-            sleep(time).await;
-            world.trace(format_args!("the node of {} returns", runner.hostname));
-            runner.process.update(|process| process.is_cut_off = false);
-        });
+fn cut_off(world: &Arc<World>, runner: &Arc<Runner>, time: Duration) {
+    runner.process.update(|process| process.is_cut_off = true);
+    let (world, runner) = (Arc::clone(world), Arc::clone(runner));
+    tokio::spawn(async move {
+        sleep(time).await;
+        world.trace(format_args!("the node of {} returns", runner.hostname));
+        runner.process.update(|process| process.is_cut_off = false);
+    });
+}
+
+pub fn lock_holder(world: &World, place: &str) -> Option<String> {
+    if !is_managed(place) {
+        return world.cloud.lock().backend(place).lock.as_ref().map(|lock| lock.id.clone());
     }
+    let lease = world.api.get(&key("leases", &format!("lock-{place}")))?;
+    lease["spec"]["holderIdentity"].as_str().map(str::to_owned)
+}
 
-    pub fn lock_holder(&self, place: &str) -> Option<String> {
-        if !is_managed(place) {
-            return self.cloud.lock().backend(place).lock.as_ref().map(|lock| lock.id.clone());
-        }
-        let lease = self.api.get(&key("leases", &format!("lock-{place}")))?;
-        lease["spec"]["holderIdentity"].as_str().map(str::to_owned)
+/// Someone with a plain engine takes the lock, if it is free. Returns the lock's id.
+pub fn take_lock(world: &World, place: &str) -> Option<String> {
+    if lock_holder(world, place).is_some() {
+        return None;
     }
+    let id = format!("{FOREIGN_LOCK_PREFIX}{:04x}", world.number(0..1 << 16));
+    world.trace(format_args!("someone locks {place} as {id}"));
+    set_lock(world, place, Some(&id));
+    Some(id)
+}
 
-    /// Someone with a plain engine takes the lock, if it is free. Returns the lock's id.
-    pub fn take_lock(&self, place: &str) -> Option<String> {
-        if self.lock_holder(place).is_some() {
-            return None;
-        }
-        let id = format!("{FOREIGN_LOCK_PREFIX}{:04x}", self.number(0..1 << 16));
-        self.trace(format_args!("someone locks {place} as {id}"));
-        self.set_lock(place, Some(&id));
-        Some(id)
+pub fn release_foreign_lock(world: &World, place: &str) {
+    if lock_holder(world, place).is_some_and(|id| id.starts_with(FOREIGN_LOCK_PREFIX)) {
+        world.trace(format_args!("someone unlocks {place}"));
+        set_lock(world, place, None);
     }
+}
 
-    pub fn release_foreign_lock(&self, place: &str) {
-        if self.lock_holder(place).is_some_and(|id| id.starts_with(FOREIGN_LOCK_PREFIX)) {
-            self.trace(format_args!("someone unlocks {place}"));
-            self.set_lock(place, None);
-        }
+fn set_lock(world: &World, place: &str, id: Option<&str>) {
+    let who = "someone@laptop";
+    if !is_managed(place) {
+        let lock = id.map(|id| LockInfo { id: id.to_owned(), who: who.to_owned(), ..LockInfo::default() });
+        world.cloud.lock().backend(place).lock = lock;
+        return;
     }
+    let info = id.map_or(Value::Null, |id| json!({"ID": id, "Who": who}).to_string().into());
+    let lease = json!({
+        "apiVersion": "coordination.k8s.io/v1",
+        "kind": "Lease",
+        "metadata": {"labels": {"tfstate": "true"}, "annotations": {LOCK_INFO_ANNOTATION: info}},
+        "spec": {"holderIdentity": id},
+    });
+    world.put(&key("leases", &format!("lock-{place}")), lease);
+}
 
-    fn set_lock(&self, place: &str, id: Option<&str>) {
-        let who = "someone@laptop";
-        if !is_managed(place) {
-            let lock =
-                id.map(|id| LockInfo { id: id.to_owned(), who: who.to_owned(), ..LockInfo::default() });
-            self.cloud.lock().backend(place).lock = lock;
-            return;
-        }
-        let info = id.map_or(Value::Null, |id| json!({"ID": id, "Who": who}).to_string().into());
-        let lease = json!({
-            "apiVersion": "coordination.k8s.io/v1",
-            "kind": "Lease",
-            "metadata": {"labels": {"tfstate": "true"}, "annotations": {LOCK_INFO_ANNOTATION: info}},
-            "spec": {"holderIdentity": id},
-        });
-        self.put(&key("leases", &format!("lock-{place}")), lease);
+/// Someone with a plain engine writes the next version of a state, unless Belay holds its lock.
+pub fn write_state(world: &World, place: &str) {
+    let mut state = world.state_at(place);
+    let is_locked_out = lock_holder(world, place).is_some_and(|id| !id.starts_with(FOREIGN_LOCK_PREFIX));
+    if is_locked_out || !state.exists() || !world.has_namespace() {
+        return;
     }
-
-    /// Someone with a plain engine writes the next version of a state, unless Belay holds its lock.
-    pub fn write_state(&self, place: &str) {
-        let mut state = self.state_at(place);
-        let is_locked_out = self.lock_holder(place).is_some_and(|id| !id.starts_with(FOREIGN_LOCK_PREFIX));
-        if is_locked_out || !state.exists() || !self.has_namespace() {
-            return;
-        }
-        state.serial += 1;
-        self.trace(format_args!("someone writes serial {} of {place}", state.serial));
-        if is_managed(place) {
-            self.set_secret(place, "tfstate", state.zip());
-        } else {
-            self.cloud.lock().backend(place).state = state;
-        }
+    state.serial += 1;
+    world.trace(format_args!("someone writes serial {} of {place}", state.serial));
+    if is_managed(place) {
+        world.set_secret(place, "tfstate", state.zip());
+    } else {
+        world.cloud.lock().backend(place).state = state;
     }
 }

@@ -9,9 +9,13 @@ use belay_proto::Phase;
 use serde_json::{Value, json};
 use tokio::time::{sleep, timeout};
 
+use crate::controller::{crash_controller, leaders, restart_controller, start_controller};
 use crate::network::Fault;
 use crate::objects::*;
-use crate::outsiders::PodFault;
+use crate::outsiders::{
+    PodFault, disturb, live_runners, lock_holder, release_foreign_lock, runner_in, take_lock, write_state,
+};
+use crate::settle::{delete_everything, settle};
 use crate::user::*;
 use crate::world::World;
 
@@ -30,8 +34,8 @@ pub async fn play(world: &Arc<World>) {
         act(world, &STACKS[..count]);
     }
     pause(world).await;
-    world.settle().await;
-    world.delete_everything().await;
+    settle(world).await;
+    delete_everything(world).await;
 }
 
 /// A seed has only some kinds of faults, so that it has enough of each for them to meet.
@@ -74,7 +78,7 @@ async fn pause(world: &World) {
         _ => {
             let phase = world.choose(&[Phase::Planning, Phase::Applying, Phase::Applying]).unwrap();
             let _ =
-                timeout(limit, world.until("a run reaches the phase", || world.runner_in(phase).is_some()))
+                timeout(limit, world.until("a run reaches the phase", || runner_in(world, phase).is_some()))
                     .await;
             sleep(world.millis(0..500)).await;
         }
@@ -217,7 +221,7 @@ fn restructure(world: &World, object: &Value) {
 }
 
 fn disturb_pod(world: &Arc<World>) {
-    let Some(runner) = world.runner_in(Phase::Applying).or_else(|| world.choose(&world.live_runners()))
+    let Some(runner) = runner_in(world, Phase::Applying).or_else(|| world.choose(&live_runners(world)))
     else {
         return;
     };
@@ -230,25 +234,25 @@ fn disturb_pod(world: &Arc<World>) {
         PodFault::CutOff(world.millis(1000..100_000)),
         PodFault::KillNode(world.millis(30_000..100_000)),
     ];
-    world.disturb(&runner, world.choose(&faults).unwrap());
+    disturb(world, &runner, world.choose(&faults).unwrap());
 }
 
 fn disturb_controller(world: &Arc<World>) {
-    let leaders = world.leaders();
+    let leaders = leaders(world);
     let Some(leader) = world.choose(&leaders) else { return };
     match world.number(0..5) {
-        0 => world.restart_controller(&leader, world.millis(30_000..60_000)),
-        1 | 2 => world.restart_controller(&leader, world.millis(0..3000)),
-        _ if leaders.len() == 1 => drop(world.start_controller()),
-        _ => world.crash_controller(&leader),
+        0 => restart_controller(world, &leader, world.millis(30_000..60_000)),
+        1 | 2 => restart_controller(world, &leader, world.millis(0..3000)),
+        _ if leaders.len() == 1 => drop(start_controller(world)),
+        _ => crash_controller(world, &leader),
     }
 }
 
 fn interfere(world: &World, place: &str) {
     match world.number(0..8) {
-        0 | 1 => drop(world.take_lock(place)),
-        2 => world.release_foreign_lock(place),
-        3 | 4 => world.write_state(place),
+        0 | 1 => drop(take_lock(world, place)),
+        2 => release_foreign_lock(world, place),
+        3 | 4 => write_state(world, place),
         5 => world.cloud.lock().failing_calls += 1,
         6 => world.cloud.lock().failing_state_writes += 1,
         _ => {
@@ -260,7 +264,7 @@ fn interfere(world: &World, place: &str) {
 }
 
 async fn request(world: Arc<World>, name: String, place: String) {
-    if let Some(id) = world.lock_holder(&place).filter(|_| world.one_in(2)) {
+    if let Some(id) = lock_holder(&world, &place).filter(|_| world.one_in(2)) {
         // Belay must refuse to free the lock of a run of its own.
         if id.starts_with(FOREIGN_LOCK_PREFIX) {
             world.oracle().unlock_requests.insert(id.clone());

@@ -9,6 +9,8 @@ use serde_json::json;
 use tokio::time::sleep;
 
 use crate::controller::SYSTEM_NAMESPACE;
+use crate::outsiders::runner_in;
+use crate::scenarios::apply_new;
 use crate::world::{Setup, World, simulate};
 
 /// Long enough for all that follows a run to have happened.
@@ -41,7 +43,7 @@ async fn require_at_most(world: &World, limit: usize, work: impl Future) {
 fn a_first_apply_takes_at_most_40_requests() {
     let script = async |world: &Arc<World>| {
         world.create_namespace();
-        require_at_most(world, 40, world.apply_new("net", json!({}))).await;
+        require_at_most(world, 40, apply_new(world, "net", json!({}))).await;
     };
     simulate(Setup::default(), script).assert_passed();
 }
@@ -50,8 +52,8 @@ fn a_first_apply_takes_at_most_40_requests() {
 fn a_drift_check_takes_at_most_20_requests() {
     let script = async |world: &Arc<World>| {
         let drift_check =
-            || world.until("a drift check plans", || world.runner_in(Phase::Planning).is_some());
-        world.apply_new("net", json!({"interval": "35s"})).await;
+            || world.until("a drift check plans", || runner_in(world, Phase::Planning).is_some());
+        apply_new(world, "net", json!({"interval": "35s"})).await;
         // By then the history of runs is full, so that each check also removes one.
         for _ in 0..6 {
             drift_check().await;
@@ -65,7 +67,7 @@ fn a_drift_check_takes_at_most_20_requests() {
 #[test]
 fn an_idle_wake_up_takes_at_most_2_requests() {
     let script = async |world: &Arc<World>| {
-        world.apply_new("net", json!({})).await;
+        apply_new(world, "net", json!({})).await;
         require_at_most(world, 2, async { world.annotate("net", "example.com/note", "hello") }).await;
     };
     simulate(Setup::default(), script).assert_passed();

@@ -2,15 +2,17 @@
 
 use std::sync::Arc;
 
-use belay_api::names::{REQUESTED_AT_ANNOTATION, TERRAFORM_UID_LABEL};
+use belay_api::names::{ACKNOWLEDGE_ANNOTATION, REQUESTED_AT_ANNOTATION, TERRAFORM_UID_LABEL};
 use belay_api::request::{Payload, REQUEST_ANNOTATION_PREFIX, REQUEST_FORMAT, REQUEST_LABEL};
 use belay_fake_api::{Key, Object, is_deleting};
 use k8s_openapi::ByteString;
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
+use crate::controller::SYSTEM_NAMESPACE;
 use crate::module::{Inputs, State};
 use crate::objects::*;
+use crate::outsiders::is_idle;
 use crate::world::World;
 
 /// The ConfigMap whose `size` is a variable of most objects.
@@ -204,6 +206,23 @@ impl World {
             .await
     }
 
+    /// A cluster administrator creates the ConfigMap that `message` names, if it names one.
+    pub fn consent(&self, message: &str) {
+        if let Some((_, rest)) = message.split_once("kubectl create configmap ") {
+            let key = Key::new("configmaps", SYSTEM_NAMESPACE, rest.split(' ').next().unwrap());
+            self.put(&key, json!({"apiVersion": "v1", "kind": "ConfigMap"}));
+        }
+    }
+
+    /// Acknowledges the uncertain changes that status shows.
+    pub fn acknowledge(&self, object: &Value) {
+        let runs: Vec<&str> =
+            items(&object["status"]["uncertain"]).iter().map(|change| text(&change["run"])).collect();
+        if !runs.is_empty() && annotation(object, ACKNOWLEDGE_ANNOTATION) != Some(&runs.join(",")) {
+            self.annotate(name_of(object), ACKNOWLEDGE_ANNOTATION, runs.join(","));
+        }
+    }
+
     pub fn object(&self, name: &str) -> Option<Object> {
         self.api.get(&key(TERRAFORMS, name))
     }
@@ -248,7 +267,7 @@ impl World {
     pub async fn until_applied(&self, name: &str) {
         let is_applied = |object: Object| ready(&object)["status"] == "True" && self.has_converged(&object);
         self.until(format!("{name} is applied"), || {
-            self.object(name).is_some_and(is_applied) && self.is_idle()
+            self.object(name).is_some_and(is_applied) && is_idle(self)
         })
         .await;
     }

@@ -12,12 +12,12 @@ use std::time::Duration;
 use belay_core::SafetyRule;
 use belay_fake_api::{FakeApi, Key};
 use belay_store::Clock;
-use parking_lot::Mutex;
+use parking_lot::{Mutex, MutexGuard};
 use serde_json::json;
 use tokio::time::{Instant, sleep};
 
 use crate::cloud::Cloud;
-use crate::controller::{Controller, SYSTEM_NAMESPACE};
+use crate::controller::{Controller, SYSTEM_NAMESPACE, start_controller};
 use crate::kubelet;
 use crate::network::{Faults, Sequencer};
 use crate::oracle::Oracle;
@@ -95,7 +95,7 @@ fn run(setup: Setup, script: impl AsyncFnOnce(&Arc<World>)) -> Report {
         tokio::spawn(world.api.clone().run_control_plane());
         tokio::spawn(Sequencer::run(Arc::clone(&world)));
         tokio::spawn(kubelet::run(Arc::clone(&world)));
-        world.start_controller();
+        start_controller(&world);
         unless(world.violation.until(Option::is_some), script(&world)).await;
         world
     });
@@ -139,6 +139,13 @@ impl World {
             trace: Mutex::default(),
             violation: Signal::default(),
         }
+    }
+
+    /// The oracle, once it has seen all changes so far.
+    pub fn oracle(&self) -> MutexGuard<'_, Oracle> {
+        let mut oracle = self.oracle.lock();
+        oracle.observe(self);
+        oracle
     }
 
     pub fn trace(&self, line: impl Display) {

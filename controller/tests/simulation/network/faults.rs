@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use tokio::time::sleep;
 
-use crate::controller::Controller;
+use crate::controller::{Controller, restart_controller};
 use crate::world::World;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -127,7 +127,7 @@ pub(super) async fn deliver<T: Send + 'static, F: Future<Output = T> + Send + 's
             Fault::LoseAnswer => return Err(Undelivered::Broken),
             Fault::DelayAnswer(time) => wait(&world, &label, time).await,
             Fault::RepeatLater(time) => drop(tokio::spawn(serve_later(world, label, time, serve))),
-            Fault::Crash => world.restart_controller(&sender, world.millis(0..3000)),
+            Fault::Crash => restart_controller(&world, &sender, world.millis(0..3000)),
             _ => {}
         }
         Ok(answer)

@@ -1,18 +1,18 @@
-//! Whether changes are made by one actor, remembered (promise 1), undisturbed (promise 3), and destroyed on deletion
-//! (promise 5).
+//! Whether changes are made by one actor, remembered (promise 1), made under a lock that nobody breaks (promise 2),
+//! undisturbed (promise 3), and destroyed on deletion (promise 5).
 
 use std::collections::BTreeSet;
 
 use belay_api::names::{ABANDON_ANNOTATION, CANCEL_ANNOTATION};
-use belay_fake_api::{Key, is_deleting};
+use belay_fake_api::{Change, Key, is_deleting};
 use belay_proto::{JournalEntry, Phase};
 use serde_json::Value;
 
 use super::gate::destroys_on_deletion;
-use super::{Oracle, RunFacts};
+use super::{Oracle, RunFacts, store};
 use crate::cloud::Resource;
 use crate::module::Action;
-use crate::objects::{annotation, text};
+use crate::objects::{FOREIGN_LOCK_PREFIX, LOCK_INFO_ANNOTATION, annotation, state_in, text};
 use crate::runner::{Run, Runner};
 use crate::world::World;
 
@@ -40,6 +40,54 @@ impl Oracle {
                     facts.hostname, creator.hostname
                 ));
             }
+        }
+    }
+
+    pub(super) fn check_lease(&self, world: &World, change: &Change) {
+        let holder = |lease: &Value| text(&lease["spec"]["holderIdentity"]).to_owned();
+        let before = change.old.as_deref().map(holder).unwrap_or_default();
+        if change.new.as_deref().map(holder).as_ref() == Some(&before) {
+            return;
+        }
+        if before.starts_with(FOREIGN_LOCK_PREFIX) {
+            self.check_forced_unlock(world, &before);
+        }
+        // The lock has the id of the run that took it, and keeps everyone from a state that lacks that run's changes.
+        let state = world.state_at(change.key.name.trim_start_matches("lock-"));
+        for (id, resource) in
+            world.cloud.lock().live().filter(|(_, it)| it.run_id == before && it.is_journaled)
+        {
+            let is_stored = state.resources.values().any(|instance| instance.id == id);
+            if !is_stored && !self.may_be_forgotten(id, resource) && world.has_namespace() {
+                world
+                    .fail(format_args!("{} is freed while the state lacks {}", change.key, resource.address));
+            }
+        }
+    }
+
+    pub fn check_forced_unlock(&self, world: &World, id: &str) {
+        if !self.unlock_requests.contains(id) {
+            world.fail(format_args!("the lock {id} is broken, and nobody has asked for that"));
+        }
+    }
+
+    /// A run of managed state changes the cloud only under the lock, and only if its plan is for the stored state.
+    fn check_holds_lease(&self, world: &World, facts: &RunFacts) {
+        let namespace = &self.objects[&facts.uid].key.namespace;
+        if !world.has_namespace() {
+            return;
+        }
+        let who = format!("@{}\"", facts.hostname);
+        let is_held =
+            |lease: &Value| annotation(lease, LOCK_INFO_ANNOTATION).is_some_and(|info| info.contains(&who));
+        let Some((lease, _)) = world.api.list("leases").into_iter().find(|(_, lease)| is_held(lease)) else {
+            return world.fail(format_args!("{} changes the cloud without the state's lock", facts.hostname));
+        };
+        let secret = world.api.get(&Key::new("secrets", namespace, lease.name.trim_start_matches("lock-")));
+        let stored = secret.map(|secret| state_in(&secret)).unwrap_or_default();
+        let plan = facts.run.plan();
+        if plan.base.version() != stored.version() {
+            world.fail(format_args!("{} applies {plan}, but the state is {stored:?}", facts.hostname));
         }
     }
 
@@ -121,7 +169,7 @@ impl Oracle {
 
     /// For when no run is under way, and none waits for a recovery.
     pub fn check_nothing_is_forgotten(&self, world: &World) {
-        let states = self.stored_states(world);
+        let states = store::stored_states(world);
         let known: BTreeSet<usize> =
             states.iter().flat_map(|state| state.resources.values().map(|it| it.id)).collect();
         for (id, resource) in world.cloud.lock().live().filter(|(id, _)| !known.contains(id)) {
@@ -148,7 +196,7 @@ impl Oracle {
         }
     }
 
-    pub(super) fn may_be_forgotten(&self, id: usize, resource: &Resource) -> bool {
+    fn may_be_forgotten(&self, id: usize, resource: &Resource) -> bool {
         self.left_behind.contains(&id) || self.objects[&self.runs[&resource.run_id].uid].is_given_up
     }
 }

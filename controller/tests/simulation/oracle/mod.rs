@@ -13,12 +13,12 @@ use belay_api::names::{
 };
 use belay_fake_api::{Change, Key, Object};
 use belay_proto::Phase;
-use parking_lot::MutexGuard;
 use serde_json::Value;
 use tokio::time::Instant;
 
 use crate::controller::SYSTEM_NAMESPACE;
 use crate::objects::{TERRAFORMS, annotation, items, place_of, text};
+use crate::outsiders::live_runners;
 use crate::runner::{Run, Runner};
 use crate::world::World;
 
@@ -36,8 +36,7 @@ pub struct Oracle {
     owners: BTreeMap<String, String>,
     /// By the id of the run that made each.
     applied_plans: BTreeSet<String>,
-    /// The chunks that each document names.
-    named_chunks: BTreeMap<String, Vec<String>>,
+    blobs: store::BlobCheck,
     /// The resources that a user has chosen to leave behind.
     left_behind: BTreeSet<usize>,
     /// The locks that a user has asked Belay to free.
@@ -77,28 +76,19 @@ struct Moment {
     revision: usize,
 }
 
-impl World {
-    /// The oracle, once it has seen all changes so far.
-    pub fn oracle(&self) -> MutexGuard<'_, Oracle> {
-        let mut oracle = self.oracle.lock();
-        oracle.observe(self);
-        oracle
-    }
-}
-
 impl Oracle {
     /// For the changes that a request of the controller has just made.
     pub fn observe_controller(&mut self, world: &World) {
         for change in self.observe(world) {
             if change.key.namespace == SYSTEM_NAMESPACE {
-                self.check_blobs(world, &change);
+                self.blobs.check(world, &change);
             } else if change.key.resource == "leases" {
                 self.check_lease(world, &change);
             }
         }
     }
 
-    fn observe(&mut self, world: &World) -> Vec<Arc<Change>> {
+    pub fn observe(&mut self, world: &World) -> Vec<Arc<Change>> {
         let changes = world.api.changes_since(self.revision);
         self.revision += changes.len();
         for change in changes.iter().filter(|change| change.key.namespace != SYSTEM_NAMESPACE) {
@@ -169,7 +159,7 @@ impl Oracle {
                 other.run.phase() == Phase::Applying && other.run.state.read(|state| state.has_lease());
             if other.is_replaced
                 && can_act
-                && world.live_runners().iter().any(|it| it.hostname == other.hostname)
+                && live_runners(world).iter().any(|it| it.hostname == other.hostname)
             {
                 world
                     .fail(format_args!("a later run has begun while {} still has its lease", other.hostname));

@@ -7,8 +7,10 @@ use belay_proto::Phase;
 use serde_json::json;
 use tokio::time::sleep;
 
+use super::{apply_new, create_with, require_done, require_resources, until_phase};
 use crate::network::Fault;
 use crate::objects::{TERRAFORMS, key};
+use crate::outsiders::{is_idle, write_state};
 use crate::user::{SETTINGS, size_variable};
 use crate::world::World;
 
@@ -28,50 +30,50 @@ scenarios!(
 );
 
 async fn a_plan_waits_for_its_approval(world: &Arc<World>) {
-    world.create_with("net", json!({"approvePlan": ""}));
+    create_with(world, "net", json!({"approvePlan": ""}));
     world.until_reason("net", PLANNED).await;
-    world.require_resources(&[]).await;
-    world.require_done(&world.ask("net", json!({"ask": "plan"})).await);
+    require_resources(world, &[]).await;
+    require_done(world, &world.ask("net", json!({"ask": "plan"})).await);
     world.approve("net");
     world.until_applied("net").await;
 }
 
 async fn a_non_destructive_object_waits_before_it_deletes(world: &Arc<World>) {
-    world.apply_new("net", json!({"approvePlan": "non-destructive"})).await;
+    apply_new(world, "net", json!({"approvePlan": "non-destructive"})).await;
     world.set_code("net", "net_b = 1");
     world.until_reason("net", PLANNED).await;
-    world.require_resources(&["net_a = 1"]).await;
+    require_resources(world, &["net_a = 1"]).await;
 }
 
 async fn an_approval_is_used_once(world: &Arc<World>) {
-    world.create_with("net", json!({"approvePlan": ""}));
+    create_with(world, "net", json!({"approvePlan": ""}));
     world.until_reason("net", PLANNED).await;
     world.cloud.lock().failing_calls = 1;
     world.approve("net");
     sleep(Duration::from_secs(10)).await;
-    world.require_resources(&[]).await;
+    require_resources(world, &[]).await;
     world.until_reason("net", PLANNED).await;
 }
 
 async fn a_waiting_plan_is_superseded_by_new_variables(world: &Arc<World>) {
     let module = json!({"files": {"main.tf": "net_a = var.size"}});
-    world.create_with("net", json!({"approvePlan": "", "module": module, "varsFrom": [size_variable()]}));
+    create_with(world, "net", json!({"approvePlan": "", "module": module, "varsFrom": [size_variable()]}));
     world.until_reason("net", PLANNED).await;
     world.set_config(SETTINGS, "size", "large");
     world.approve("net");
-    world.require_resources(&[]).await;
+    require_resources(world, &[]).await;
     world.approve("net");
-    world.require_resources(&["net_a = large"]).await;
+    require_resources(world, &["net_a = large"]).await;
 }
 
 async fn a_waiting_plan_is_superseded_by_a_new_state(world: &Arc<World>) {
-    world.apply_new("net", json!({})).await;
+    apply_new(world, "net", json!({})).await;
     world.edit("net", json!({"approvePlan": "", "module": {"files": {"main.tf": "net_a = 2"}}}));
     world.until_reason("net", PLANNED).await;
     world.approve("net");
-    world.until("the approved plan has a pod", || !world.is_idle()).await;
-    world.write_state(STATE);
-    world.require_resources(&["net_a = 1"]).await;
+    world.until("the approved plan has a pod", || !is_idle(world)).await;
+    write_state(world, STATE);
+    require_resources(world, &["net_a = 1"]).await;
     world.approve("net");
     world.until_applied("net").await;
 }
@@ -79,26 +81,26 @@ async fn a_waiting_plan_is_superseded_by_a_new_state(world: &Arc<World>) {
 async fn a_mistake_that_is_reverted_during_its_plan_is_not_applied(world: &Arc<World>) {
     world.create_namespace();
     world.set_config("code", "main.tf", "net_a = 1");
-    world.apply_new("net", json!({"module": {"configMapRef": {"name": "code"}}})).await;
+    apply_new(world, "net", json!({"module": {"configMapRef": {"name": "code"}}})).await;
     world.set_code("net", "net_b = 1");
-    world.until_phase(Phase::Planning).await;
+    until_phase(world, Phase::Planning).await;
     world.set_code("net", "net_a = 1");
-    world.require_resources(&["net_a = 1"]).await;
+    require_resources(world, &["net_a = 1"]).await;
     world.require(world.cloud.lock().resources.len() == 1, "nothing was created again");
 }
 
 async fn an_object_that_is_suspended_during_its_plan_applies_nothing(world: &Arc<World>) {
-    world.create_with("net", json!({}));
-    world.until_phase(Phase::Planning).await;
+    create_with(world, "net", json!({}));
+    until_phase(world, Phase::Planning).await;
     // Only a live read shows the edit in time.
     world.inject("event of terraforms", Fault::Delay(Duration::from_secs(3)), 1);
     world.edit("net", json!({"suspend": true}));
-    world.require_resources(&[]).await;
+    require_resources(world, &[]).await;
 }
 
 async fn an_object_that_is_deleted_while_its_runner_is_slow_to_answer_applies_nothing(world: &Arc<World>) {
-    world.create_with("net", json!({}));
-    world.until_phase(Phase::Initializing).await;
+    create_with(world, "net", json!({}));
+    until_phase(world, Phase::Initializing).await;
     world.inject("GetStatus", Fault::Delay(Duration::from_secs(2)), 1);
     world.until_injected().await;
     world.delete(&key(TERRAFORMS, "net"));
@@ -109,7 +111,7 @@ async fn an_object_that_is_deleted_while_its_runner_is_slow_to_answer_applies_no
 async fn a_plan_that_its_review_refuses_is_not_applied(world: &Arc<World>) {
     // The controller refuses this address without a connection.
     let webhook = json!({"stage": "post-planning", "url": "no address", "testExpression": "true"});
-    world.create_with("net", json!({"webhooks": [webhook]}));
+    create_with(world, "net", json!({"webhooks": [webhook]}));
     world.until_reason("net", "PostPlanningWebhookFailed").await;
-    world.require_resources(&[]).await;
+    require_resources(world, &[]).await;
 }

@@ -5,6 +5,10 @@ use std::sync::Arc;
 use belay_fake_api::Key;
 use serde_json::{Value, json};
 
+use super::{
+    apply_new, condition, create_with, require_calls, require_resources, run_on_request, status,
+    until_message, until_ready,
+};
 use crate::objects::{NAMESPACE, TERRAFORMS, key, ready, text};
 use crate::user::{spec, upstream_variable};
 use crate::world::World;
@@ -22,36 +26,36 @@ pub fn after(dependency: &str) -> Value {
 }
 
 async fn a_dependant_that_reads_no_output_runs_again_after_its_dependency_has_applied(world: &Arc<World>) {
-    world.create_with("net", json!({}));
-    world.apply_new("app", after("net")).await;
-    let first = world.status("app")["lastRun"].clone();
+    create_with(world, "net", json!({}));
+    apply_new(world, "app", after("net")).await;
+    let first = status(world, "app")["lastRun"].clone();
     // Only a new plan can find this change.
     world.cloud.lock().drift(1);
     world.set_code("net", "net_a = 2");
-    world.until("the dependant runs again", || world.status("app")["lastRun"] != first).await;
+    world.until("the dependant runs again", || status(world, "app")["lastRun"] != first).await;
     world.require(world.has_converged(&world.object("net").unwrap()), "the dependency has finished");
     world.until_applied("app").await;
 }
 
 async fn a_cycle_stalls_its_objects_and_does_not_block_their_deletion(world: &Arc<World>) {
-    world.create_with("a", json!({}));
-    world.apply_new("b", after("a")).await;
+    create_with(world, "a", json!({}));
+    apply_new(world, "b", after("a")).await;
     world.edit("a", after("b"));
     for (name, other) in [("a", "b"), ("b", "a")] {
         let cycle = format!("team/{name} -> team/{other} -> team/{name}");
-        world.until_message(name, "DependencyCycle", &cycle).await;
-        world.require(world.condition(name, "Stalled")["status"] == "True", "the object is stalled");
+        until_message(world, name, "DependencyCycle", &cycle).await;
+        world.require(condition(world, name, "Stalled")["status"] == "True", "the object is stalled");
     }
     world.delete(&key(TERRAFORMS, "a"));
-    world.until_message("a", "DeletionBlockedByDependantsReason", "are gone: team/b.").await;
+    until_message(world, "a", "DeletionBlockedByDependantsReason", "are gone: team/b.").await;
     world.delete(&key(TERRAFORMS, "b"));
     world.until_gone("a").await;
     world.until_gone("b").await;
-    world.require_resources(&[]).await;
+    require_resources(world, &[]).await;
 }
 
 async fn a_dependant_in_another_namespace_is_refused_and_does_not_block_a_deletion(world: &Arc<World>) {
-    world.apply_new("net", json!({})).await;
+    apply_new(world, "net", json!({})).await;
     world.put(&Key::namespace("other"), json!({"apiVersion": "v1", "kind": "Namespace"}));
     let dependant = Key::new(TERRAFORMS, "other", "app");
     let mut spec = spec("app");
@@ -68,29 +72,29 @@ async fn a_dependant_in_another_namespace_is_refused_and_does_not_block_a_deleti
     );
     world.delete(&key(TERRAFORMS, "net"));
     world.until_gone("net").await;
-    world.require_resources(&[]).await;
+    require_resources(world, &[]).await;
 }
 
 async fn a_destroy_waits_for_a_dependant_behind_an_object_without_resources(world: &Arc<World>) {
-    world.create_with("net", json!({"retryInterval": "1h", "maxRetryInterval": null}));
+    create_with(world, "net", json!({"retryInterval": "1h", "maxRetryInterval": null}));
     let mut link = after("net");
     link["module"] = json!({"files": {"main.tf": ""}});
     link["writeOutputsToSecret"] = Value::Null;
-    world.create_with("link", link);
+    create_with(world, "link", link);
     let mut app = after("link");
     app["varsFrom"] = json!([upstream_variable("net")]);
-    world.apply_new("app", app).await;
+    apply_new(world, "app", app).await;
 
     world.edit("net", json!({"destroy": true}));
-    world.until_message("net", "DestroyBlockedByDependants", "no resources: team/app.").await;
-    world.require_calls(&["create net_a", "create app_a"]);
+    until_message(world, "net", "DestroyBlockedByDependants", "no resources: team/app.").await;
+    require_calls(world, &["create net_a", "create app_a"]);
     world.edit("app", json!({"destroy": true}));
-    world.until_ready("net").await;
-    world.require_calls(&["create net_a", "create app_a", "delete app_a", "delete net_a"]);
+    until_ready(world, "net").await;
+    require_calls(world, &["create net_a", "create app_a", "delete app_a", "delete net_a"]);
     world.require(world.api.get(&key("secrets", "net-outputs")).is_none(), "the outputs have gone");
-    world.run_on_request("app").await;
+    run_on_request(world, "app").await;
     world.require(
-        world.condition("app", "Ready")["status"] == "True",
+        condition(world, "app", "Ready")["status"] == "True",
         "the dependant runs without the outputs",
     );
 }

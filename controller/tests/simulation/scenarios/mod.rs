@@ -11,6 +11,7 @@ use tokio::time::sleep;
 
 use crate::controller::SYSTEM_NAMESPACE;
 use crate::objects::{items, ready, secret_value, text};
+use crate::outsiders::runner_in;
 use crate::runner::Runner;
 use crate::user;
 use crate::world::{Report, Setup, World};
@@ -78,110 +79,107 @@ pub fn all() -> impl Iterator<Item = &'static Scenario> {
     lists.into_iter().flatten().copied()
 }
 
-impl World {
-    /// Creates an object that has `fields` in place of the usual ones.
-    pub fn create_with(&self, name: &str, fields: Value) {
-        let mut spec = user::spec(name);
-        for (field, value) in fields.as_object().unwrap() {
-            spec[field] = value.clone();
-        }
-        self.create_namespace();
-        self.create(name, spec);
+/// Creates an object that has `fields` in place of the usual ones.
+pub fn create_with(world: &World, name: &str, fields: Value) {
+    let mut spec = user::spec(name);
+    for (field, value) in fields.as_object().unwrap() {
+        spec[field] = value.clone();
     }
+    world.create_namespace();
+    world.create(name, spec);
+}
 
-    pub async fn apply_new(&self, name: &str, fields: Value) {
-        self.create_with(name, fields);
-        self.until_applied(name).await;
-    }
+pub async fn apply_new(world: &World, name: &str, fields: Value) {
+    create_with(world, name, fields);
+    world.until_applied(name).await;
+}
 
-    async fn until_phase(&self, phase: Phase) -> Arc<Runner> {
-        self.wait_for(format!("a run is in the phase {phase:?}"), || self.runner_in(phase)).await
-    }
+async fn until_phase(world: &World, phase: Phase) -> Arc<Runner> {
+    world.wait_for(format!("a run is in the phase {phase:?}"), || runner_in(world, phase)).await
+}
 
-    /// Returns while the call that has made this many resources exist is in flight.
-    async fn until_creating(&self, count: usize) -> Arc<Runner> {
-        self.until(format!("{count} resources exist"), || self.cloud.lock().live().count() == count).await;
-        self.until_phase(Phase::Applying).await
-    }
+/// Returns while the call that has made this many resources exist is in flight.
+async fn until_creating(world: &World, count: usize) -> Arc<Runner> {
+    world.until(format!("{count} resources exist"), || world.cloud.lock().live().count() == count).await;
+    until_phase(world, Phase::Applying).await
+}
 
-    /// Gives the controller time to do something wrong, and then requires the cloud to have these resources.
-    async fn require_resources(&self, expected: &[&str]) {
-        sleep(Duration::from_secs(4)).await;
-        let describe = |(_, it): (_, &crate::cloud::Resource)| {
-            format!("{} = {}", it.address, it.value.as_ref().unwrap())
-        };
-        let found: Vec<String> = self.cloud.lock().live().map(describe).collect();
-        self.require(found == expected, format_args!("the cloud has {expected:?}, as it has {found:?}"));
-    }
+/// Gives the controller time to do something wrong, and then requires the cloud to have these resources.
+async fn require_resources(world: &World, expected: &[&str]) {
+    sleep(Duration::from_secs(4)).await;
+    let describe =
+        |(_, it): (_, &crate::cloud::Resource)| format!("{} = {}", it.address, it.value.as_ref().unwrap());
+    let found: Vec<String> = world.cloud.lock().live().map(describe).collect();
+    world.require(found == expected, format_args!("the cloud has {expected:?}, as it has {found:?}"));
+}
 
-    fn status(&self, name: &str) -> Value {
-        self.object(name).unwrap()["status"].clone()
-    }
+fn status(world: &World, name: &str) -> Value {
+    world.object(name).unwrap()["status"].clone()
+}
 
-    /// Null if there is none of this type.
-    fn condition(&self, name: &str, kind: &str) -> Value {
-        items(&self.status(name)["conditions"])
-            .iter()
-            .find(|it| it["type"] == kind)
-            .cloned()
-            .unwrap_or_default()
-    }
+/// Null if there is none of this type.
+fn condition(world: &World, name: &str, kind: &str) -> Value {
+    items(&status(world, name)["conditions"])
+        .iter()
+        .find(|it| it["type"] == kind)
+        .cloned()
+        .unwrap_or_default()
+}
 
-    async fn until_ready(&self, name: &str) {
-        let is_ready = || self.object(name).is_some_and(|object| ready(&object)["status"] == "True");
-        self.until(format!("{name} is ready"), is_ready).await;
-    }
+async fn until_ready(world: &World, name: &str) {
+    let is_ready = || world.object(name).is_some_and(|object| ready(&object)["status"] == "True");
+    world.until(format!("{name} is ready"), is_ready).await;
+}
 
-    /// Waits for Ready to have `reason` and a message with `words`, and returns the message.
-    async fn until_message(&self, name: &str, reason: &str, words: &str) -> String {
-        let find = || {
-            let object = self.object(name)?;
-            let message = text(&ready(&object)["message"]);
-            (ready(&object)["reason"] == reason && message.contains(words)).then(|| message.to_owned())
-        };
-        self.wait_for(format!("{name} has the reason {reason} with {words:?}"), find).await
-    }
+/// Waits for Ready to have `reason` and a message with `words`, and returns the message.
+async fn until_message(world: &World, name: &str, reason: &str, words: &str) -> String {
+    let find = || {
+        let object = world.object(name)?;
+        let message = text(&ready(&object)["message"]);
+        (ready(&object)["reason"] == reason && message.contains(words)).then(|| message.to_owned())
+    };
+    world.wait_for(format!("{name} has the reason {reason} with {words:?}"), find).await
+}
 
-    async fn until_event(&self, reason: &str) -> Object {
-        let find = || self.api.list("events").into_iter().find(|(_, event)| event["reason"] == reason);
-        self.wait_for(format!("there is an Event {reason}"), find).await.1
-    }
+async fn until_event(world: &World, reason: &str) -> Object {
+    let find = || world.api.list("events").into_iter().find(|(_, event)| event["reason"] == reason);
+    world.wait_for(format!("there is an Event {reason}"), find).await.1
+}
 
-    /// Requests a run, and waits until status says that the request is handled.
-    async fn run_on_request(&self, name: &str) {
-        let token = self.clock.now().to_string();
-        self.annotate(name, REQUESTED_AT_ANNOTATION, token.as_str());
-        self.until("the request is handled", || self.status(name)["lastHandledReconcileAt"] == token).await;
-    }
+/// Requests a run, and waits until status says that the request is handled.
+async fn run_on_request(world: &World, name: &str) {
+    let token = world.clock.now().to_string();
+    world.annotate(name, REQUESTED_AT_ANNOTATION, token.as_str());
+    world.until("the request is handled", || status(world, name)["lastHandledReconcileAt"] == token).await;
+}
 
-    /// The TerraformRuns of an object.
-    fn runs(&self, name: &str) -> Vec<Object> {
-        let runs = self.api.list("terraformruns").into_iter().map(|(_, run)| run);
-        runs.filter(|run| run["spec"]["terraformRef"]["name"] == name).collect()
-    }
+/// The TerraformRuns of an object.
+fn runs(world: &World, name: &str) -> Vec<Object> {
+    let runs = world.api.list("terraformruns").into_iter().map(|(_, run)| run);
+    runs.filter(|run| run["spec"]["terraformRef"]["name"] == name).collect()
+}
 
-    fn applies(&self, name: &str) -> usize {
-        self.runs(name).iter().filter(|run| run["status"]["applyStarted"] == true).count()
-    }
+fn applies(world: &World, name: &str) -> usize {
+    runs(world, name).iter().filter(|run| run["status"]["applyStarted"] == true).count()
+}
 
-    fn record(&self, name: &str) -> Value {
-        let record = format!("belay-record-{}", text(&self.object(name).unwrap()["metadata"]["uid"]));
-        let secret = self.api.get(&Key::new("secrets", SYSTEM_NAMESPACE, &record)).unwrap();
-        serde_json::from_slice(&secret_value(&secret, "document").unwrap()).unwrap()
-    }
+fn record(world: &World, name: &str) -> Value {
+    let record = format!("belay-record-{}", text(&world.object(name).unwrap()["metadata"]["uid"]));
+    let secret = world.api.get(&Key::new("secrets", SYSTEM_NAMESPACE, &record)).unwrap();
+    serde_json::from_slice(&secret_value(&secret, "document").unwrap()).unwrap()
+}
 
-    /// The Secrets that hold the chunks of blobs and journals.
-    fn chunks(&self) -> Vec<Key> {
-        let secrets = self.api.list("secrets").into_iter().map(|(key, _)| key);
-        secrets.filter(|key| key.name.starts_with("belay-blob-")).collect()
-    }
+/// The Secrets that hold the chunks of blobs and journals.
+fn chunks(world: &World) -> Vec<Key> {
+    let secrets = world.api.list("secrets").into_iter().map(|(key, _)| key);
+    secrets.filter(|key| key.name.starts_with("belay-blob-")).collect()
+}
 
-    fn require_calls(&self, expected: &[&str]) {
-        let found = self.cloud.lock().calls.clone();
-        self.require(found == expected, format_args!("the calls are {expected:?}, as they are {found:?}"));
-    }
+fn require_calls(world: &World, expected: &[&str]) {
+    let found = world.cloud.lock().calls.clone();
+    world.require(found == expected, format_args!("the calls are {expected:?}, as they are {found:?}"));
+}
 
-    fn require_done(&self, answer: &Value) {
-        self.require(answer["done"] == true, format_args!("the request was carried out: {answer}"));
-    }
+fn require_done(world: &World, answer: &Value) {
+    world.require(answer["done"] == true, format_args!("the request was carried out: {answer}"));
 }

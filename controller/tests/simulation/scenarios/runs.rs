@@ -8,9 +8,10 @@ use belay_proto::Phase;
 use serde_json::{Value, json};
 use tokio::time::sleep;
 
+use super::{apply_new, create_with, require_resources, status, until_creating, until_phase};
 use crate::controller::SHARD_LABEL;
 use crate::objects::{TERRAFORMS, items, key};
-use crate::outsiders::PodFault;
+use crate::outsiders::{PodFault, disturb, live_runners, lock_holder};
 use crate::user::upstream_variable;
 use crate::world::World;
 
@@ -31,92 +32,97 @@ scenarios!(
 
 async fn a_dependant_follows_the_outputs_of_its_dependency(world: &Arc<World>) {
     let module = json!({"files": {"main.tf": "app_a = var.upstream"}});
-    world.create_with(
+    create_with(
+        world,
         "app",
         json!({"dependsOn": [{"name": "net"}], "varsFrom": [upstream_variable("net")], "module": module}),
     );
     world.until_reason("app", "DependencyNotReady").await;
-    world.create_with("net", json!({}));
+    create_with(world, "net", json!({}));
     world.until_applied("app").await;
     world.set_code("net", "net_a = 2");
     sleep(Duration::from_secs(2)).await;
-    world.require_resources(&["net_a = 2", "app_a = 2"]).await;
+    require_resources(world, &["net_a = 2", "app_a = 2"]).await;
 }
 
 async fn drift_is_corrected_at_the_next_interval(world: &Arc<World>) {
-    world.apply_new("net", json!({"interval": "1m"})).await;
+    apply_new(world, "net", json!({"interval": "1m"})).await;
     world.cloud.lock().drift(0);
-    world.require_resources(&["net_a = drifted"]).await;
+    require_resources(world, &["net_a = drifted"]).await;
     world.until_applied("net").await;
 }
 
 async fn a_deleted_outputs_secret_is_written_again(world: &Arc<World>) {
-    world.apply_new("net", json!({})).await;
+    apply_new(world, "net", json!({})).await;
     world.delete(&key("secrets", "net-outputs"));
     world.until_applied("net").await;
 }
 
 async fn a_warm_runner_takes_the_next_run(world: &Arc<World>) {
-    world.apply_new("net", json!({"alwaysCleanupRunnerPod": false})).await;
+    apply_new(world, "net", json!({"alwaysCleanupRunnerPod": false})).await;
     world.set_code("net", "net_a = 2");
     world.until_applied("net").await;
     world.require(world.runners.lock().len() == 1, "one pod has had both runs");
 }
 
 async fn a_warm_runner_that_has_died_is_replaced(world: &Arc<World>) {
-    world.apply_new("net", json!({"alwaysCleanupRunnerPod": false})).await;
-    world.disturb(&world.live_runners()[0], PodFault::KillNode(Duration::from_mins(10)));
+    apply_new(world, "net", json!({"alwaysCleanupRunnerPod": false})).await;
+    disturb(world, &live_runners(world)[0], PodFault::KillNode(Duration::from_mins(10)));
     world.set_code("net", "net_a = 2");
     world.until_applied("net").await;
-    world.require(world.status("net")["reconciliationFailures"].is_null(), "no run has failed");
+    world.require(status(world, "net")["reconciliationFailures"].is_null(), "no run has failed");
 }
 
 async fn a_warm_runner_is_removed_when_its_pod_would_differ(world: &Arc<World>) {
-    world.apply_new("net", json!({"alwaysCleanupRunnerPod": false})).await;
-    let first = Arc::clone(&world.live_runners()[0]);
+    apply_new(world, "net", json!({"alwaysCleanupRunnerPod": false})).await;
+    let first = Arc::clone(&live_runners(world)[0]);
     world.edit("net", json!({"runnerPodTemplate": {"spec": {"env": [{"name": "A", "value": "1"}]}}}));
     world.until("the first pod has gone", || world.api.get(&first.pod).is_none()).await;
 }
 
 async fn a_cancelled_apply_keeps_what_it_has_made(world: &Arc<World>) {
-    world.create_with("net", json!({"module": {"files": {"main.tf": "net_a = 1\nnet_b = 1"}}}));
-    let runner = world.until_creating(1).await;
+    create_with(world, "net", json!({"module": {"files": {"main.tf": "net_a = 1\nnet_b = 1"}}}));
+    let runner = until_creating(world, 1).await;
     world.annotate("net", CANCEL_ANNOTATION, runner.hostname.as_str());
     world.until_reason("net", "Cancelled").await;
-    world.require_resources(&["net_a = 1"]).await;
+    require_resources(world, &["net_a = 1"]).await;
     world.oracle().check_nothing_is_forgotten(world);
 }
 
 async fn a_run_is_held_to_break_the_glass(world: &Arc<World>) {
-    world.apply_new("net", json!({})).await;
+    apply_new(world, "net", json!({})).await;
     world.annotate("net", BREAK_GLASS_ANNOTATION, "now");
-    world.until_phase(Phase::Held).await;
-    world.require(world.lock_holder("tfstate-default-net").is_some(), "the held run has the lock");
+    until_phase(world, Phase::Held).await;
+    world.require(lock_holder(world, "tfstate-default-net").is_some(), "the held run has the lock");
     world.until_applied("net").await;
 }
 
 async fn a_health_check_that_fails_shows_in_status(world: &Arc<World>) {
     // The controller refuses this address without a connection.
-    world.create_with("net", json!({"healthChecks": [{"name": "web", "type": "http", "url": "no address"}]}));
+    create_with(
+        world,
+        "net",
+        json!({"healthChecks": [{"name": "web", "type": "http", "url": "no address"}]}),
+    );
     let has_failed = |condition: &Value| condition["type"] == "HealthCheck" && condition["status"] == "False";
     world
-        .until("the check has failed", || items(&world.status("net")["conditions"]).iter().any(has_failed))
+        .until("the check has failed", || items(&status(world, "net")["conditions"]).iter().any(has_failed))
         .await;
 }
 
 async fn a_readable_plan_and_an_inventory_are_written(world: &Arc<World>) {
-    world.apply_new("net", json!({"storeReadablePlan": "human", "enableInventory": true})).await;
+    apply_new(world, "net", json!({"storeReadablePlan": "human", "enableInventory": true})).await;
     world.require(
         world.api.get(&key("configmaps", "tfplan-default-net")).is_some(),
         "the plan is in a ConfigMap",
     );
-    world.require(world.status("net")["inventory"].is_object(), "status has an inventory");
+    world.require(status(world, "net")["inventory"].is_object(), "status has an inventory");
 }
 
 async fn a_dependant_waits_until_its_dependency_has_run_the_same_revision(world: &Arc<World>) {
     let artifact = json!({"url": "no address", "revision": "main@sha1:2", "digest": "sha256:2"});
     let source = json!({"kind": "GitRepository", "name": "code"});
-    world.create_with("net", json!({"module": null, "sourceRef": source}));
+    create_with(world, "net", json!({"module": null, "sourceRef": source}));
     world.put(
         &key("gitrepositories", "code"),
         json!({"apiVersion": "source.toolkit.fluxcd.io/v1", "kind": "GitRepository"}),
@@ -132,13 +138,13 @@ async fn a_dependant_waits_until_its_dependency_has_run_the_same_revision(world:
         &key(TERRAFORMS, "net"),
         json!({"metadata": {"labels": {SHARD_LABEL: "other"}}, "status": status}),
     );
-    world.create_with("app", json!({"module": null, "sourceRef": source, "dependsOn": [{"name": "net"}]}));
+    create_with(world, "app", json!({"module": null, "sourceRef": source, "dependsOn": [{"name": "net"}]}));
     let message = world.until_reason("app", "DependencyNotReady").await;
     world.require(message.contains("main@sha1:2"), "status names the revision");
 }
 
 async fn the_first_run_removes_the_pod_of_tofu_controller(world: &Arc<World>) {
-    world.create_with("net", json!({}));
+    create_with(world, "net", json!({}));
     world.put(&key(TERRAFORMS, "net"), json!({"status": {"lastAttemptedRevision": "main@sha1:1"}}));
     let pod = key("pods", "net-tf-runner");
     let labels = json!({"infra.contrib.fluxcd.io/terraform": "team"});
