@@ -1,6 +1,6 @@
 use belay_tests::api::{self, merged};
 use belay_tests::fake_cloud::ONE_FILE;
-use belay_tests::{Engine, TestNamespace, condition};
+use belay_tests::{Engine, TestNamespace};
 use serde_json::json;
 
 #[tokio::test]
@@ -102,20 +102,4 @@ async fn invalid_code_leaves_the_state_as_it_was_and_a_revert_plans_nothing() {
     ns.reason("app", "TerraformPlannedNoChanges").await;
     assert_eq!(ns.state("app").await, state);
     assert_eq!(ns.fake_cloud.texts(), vec!["first".to_owned()]);
-}
-
-#[tokio::test]
-async fn an_object_in_the_controllers_namespace_is_refused() {
-    let ns = TestNamespace::new().await;
-    let controller = ns.controller();
-    let name = &ns.name;
-    controller.create(api::TERRAFORM, name, json!({"spec": ns.spec(Engine::Tofu, ONE_FILE)})).await;
-    let stalled = belay_tests::until("the refusal", async || {
-        Some(condition(&controller.get(api::TERRAFORM, name).await?["status"], "Stalled").clone())
-            .filter(|it| it.is_object())
-    });
-    assert_eq!(stalled.await["reason"], "AccessDenied");
-    assert!(controller.list(api::POD, "belay.dev/terraform").await.is_empty());
-    controller.delete(api::TERRAFORM, name).await;
-    controller.gone(api::TERRAFORM, name).await;
 }

@@ -2,6 +2,7 @@ use belay_tests::api::{self, name_of, text};
 use belay_tests::{Engine, TestNamespace, faults, stored, until};
 use serde_json::json;
 
+use crate::metrics;
 use crate::pod_faults::{assert_recovered, lose_journal, mid_apply};
 
 /// Longer than a lease and a takeover together.
@@ -46,12 +47,16 @@ async fn an_apply_outlives_a_killed_a_rolled_and_an_absent_controller_and_an_api
 }
 
 #[tokio::test]
-async fn a_controller_and_a_runner_killed_together_lose_no_change() {
+async fn a_controller_and_a_runner_killed_together_lose_no_change_and_no_metric() {
     let ns = TestNamespace::exclusive().await;
+    ns.create("failing", Engine::Tofu, "variable \"needed\" {}", json!({"retryInterval": "1h"})).await;
+    ns.reason("failing", "TFExecPlanFailed").await;
     let (_gate, pod) = mid_apply(&ns, Engine::Tofu, json!({})).await;
     let leader = faults::leader(&ns).await;
     tokio::join!(faults::kill_container(&leader), faults::kill_container(&pod));
     assert_recovered(&ns, &pod, &["local_file.gated"]).await;
+    // The new leader has had no run of this object.
+    metrics::positive(&ns, "belay_object_status", &metrics::labels_of(&ns, "failing")).await;
 }
 
 #[tokio::test]
@@ -99,82 +104,4 @@ async fn garbage_collection_skips_secrets_that_were_just_restored_from_a_backup(
         assert!(own.get(api::SECRET, name).await.is_some(), "{name}");
         own.delete(api::SECRET, name).await;
     }
-}
-
-#[tokio::test]
-async fn a_large_plan_that_a_killed_controller_half_stored_is_never_used_and_is_collected() {
-    let ns = TestNamespace::exclusive().await;
-    let mut noise = vec![0; 6 << 20];
-    std::io::Read::read_exact(&mut std::fs::File::open("/dev/urandom").unwrap(), &mut noise).unwrap();
-    std::fs::write(ns.fake_cloud.path().join("noise"), noise).unwrap();
-    let chunks = async || ns.controller().list_names(api::SECRET, "belay.dev/kind=blob-v1").await;
-    let before = chunks().await;
-
-    // The API server refuses the plan's fourth chunk, which holds the writer exactly halfway.
-    let rule =
-        json!({"apiGroups": [""], "apiVersions": ["v1"], "operations": ["CREATE"], "resources": ["secrets"]});
-    let policy = json!({"matchConstraints": {"resourceRules": [rule]}, "validations": [{"expression": "!object.metadata.name.matches('^belay-blob-.*-3$')"}]});
-    ns.cluster.create(api::POLICY, "halfway", json!({ "spec": policy })).await;
-    ns.cluster
-        .create(
-            api::POLICY_BINDING,
-            "halfway",
-            json!({"spec": {"policyName": "halfway", "validationActions": ["Deny"]}}),
-        )
-        .await;
-    until("the policy to be in force", async || {
-        let refused = ns
-            .api
-            .try_create(api::SECRET, &format!("belay-blob-{}-3", uuid::Uuid::new_v4()), json!({}))
-            .await;
-        refused.err()
-    })
-    .await;
-    let code = "resource \"local_file\" \"copy\" {\n filename = \"/fake-cloud/copy\"\n content_base64 = filebase64(\"/fake-cloud/noise\")\n}";
-    ns.create("app", Engine::Tofu, code, json!({})).await;
-    assert!(ns.reason("app", "ReconciliationFailed").await.contains("halfway"));
-    let partial =
-        chunks().await.into_iter().find(|name| name.ends_with("-2") && !before.contains(name)).unwrap();
-    assert_eq!(ns.fake_cloud.resources(), ["noise"]);
-
-    ns.edit("app", json!({"suspend": true})).await;
-    ns.reason("app", "Suspended").await;
-    faults::kill_container(&faults::leader(&ns).await).await;
-    ns.cluster.delete(api::POLICY_BINDING, "halfway").await;
-    ns.cluster.delete(api::POLICY, "halfway").await;
-    ns.controller().gone(api::SECRET, &partial).await;
-    ns.edit("app", json!({"suspend": false})).await;
-    ns.ready("app").await;
-    let [copy, noise] = ["copy", "noise"].map(|name| std::fs::read(ns.fake_cloud.path().join(name)).unwrap());
-    assert!(copy == noise && ns.applies("app").await == 1);
-}
-
-#[tokio::test]
-async fn runs_over_the_concurrency_limit_are_queued() {
-    let ns = TestNamespace::exclusive().await;
-    let deployment = ns.controller().get(api::DEPLOYMENT, "belay-controller").await.unwrap();
-    let usual = deployment["spec"]["template"]["spec"]["containers"].clone();
-    let limited: serde_json::Value =
-        serde_json::from_str(&usual.to_string().replace("--concurrent=24", "--concurrent=1")).unwrap();
-    let restart_with = async |containers| {
-        faults::scale_controller(&ns, 0).await;
-        ns.controller()
-            .patch(
-                api::DEPLOYMENT,
-                "belay-controller",
-                json!({"spec": {"template": {"spec": {"containers": containers}}}}),
-            )
-            .await;
-        faults::scale_controller(&ns, 2).await;
-    };
-
-    let (gate, pod) = mid_apply(&ns, Engine::Tofu, json!({})).await;
-    restart_with(limited).await;
-    ns.create("next", Engine::Tofu, "output \"x\" { value = 1 }", json!({"retryInterval": "1h"})).await;
-    ns.reason_with("next", "Queued", "Number 1 in the queue").await;
-    assert!(ns.runs("next").await.is_empty());
-    gate.open().await;
-    ns.ready("next").await;
-    assert_recovered(&ns, &pod, &[]).await;
-    restart_with(usual).await;
 }

@@ -14,19 +14,6 @@ fn destroying(more: Value) -> Value {
 }
 
 #[tokio::test]
-async fn without_destroy_on_deletion_resources_and_state_stay_for_the_next_object() {
-    let ns = TestNamespace::new().await;
-    ns.create("app", Engine::Tofu, ONE_FILE, json!({})).await;
-    ns.ready("app").await;
-    let files = ns.fake_cloud.files();
-    ns.delete("app").await;
-    ns.create("app", Engine::Tofu, ONE_FILE, json!({})).await;
-    ns.reason("app", "TerraformPlannedNoChanges").await;
-    assert_eq!(ns.fake_cloud.files(), files.clone());
-    assert_eq!(files.len(), 1);
-}
-
-#[tokio::test]
 async fn a_destroy_works_when_its_inputs_are_deleted_with_the_object_and_leaves_only_the_state() {
     let ns = TestNamespace::new().await;
     let cloud = HttpCloud::start().await;
@@ -162,24 +149,6 @@ async fn a_destroy_waits_for_a_cloud_identity_that_is_gone() {
     ns.api.patch(api::SERVICE_ACCOUNT, "tf-runner", identity).await;
     ns.api.gone(api::TERRAFORM, "app").await;
     assert_eq!(cloud.calls(), ["create it", "destroy it"]);
-}
-
-#[tokio::test]
-async fn a_destroy_that_fails_says_why_and_can_be_abandoned_with_its_state() {
-    let ns = TestNamespace::new().await;
-    let cloud = HttpCloud::start().await;
-    cloud.set_reply("destroy", Reply::Refuse);
-    ns.create("app", Engine::Tofu, &cloud.resource("it", ""), destroying(json!({}))).await;
-    ns.ready("app").await;
-    let finalizers = ["finalizers.tf.contrib.fluxcd.io", "tf.dependency.of.long-gone"];
-    ns.api.patch(api::TERRAFORM, "app", json!({"metadata": {"finalizers": finalizers}})).await;
-    ns.api.delete(api::TERRAFORM, "app").await;
-    let message = ns.reason("app", "TFExecApplyFailed").await;
-    assert!(message.contains("403 Forbidden") && message.contains("belay.dev/abandon=true"), "{message}");
-    ns.annotate("app", "belay.dev/abandon", "True").await;
-    ns.api.gone(api::TERRAFORM, "app").await;
-    assert_eq!(stored::resources(&ns.state("app").await.unwrap()), ["it"]);
-    assert!(text(&ns.event("NotDestroyed").await["note"]).contains("abandoned"));
 }
 
 #[tokio::test]

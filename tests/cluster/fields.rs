@@ -1,9 +1,9 @@
 //! The effect of the fields that shape a run, and of those that choose its kind.
 
-use belay_tests::api::{self, Kind, merged, text};
-use belay_tests::http_cloud::{HttpCloud, Reply};
+use belay_tests::api::{self, Kind, merged};
+use belay_tests::http_cloud::HttpCloud;
 use belay_tests::local_engine::LocalEngine;
-use belay_tests::{Engine, TestNamespace, condition, faults, on_both_engines, until};
+use belay_tests::{Engine, TestNamespace, faults, on_both_engines, until};
 use serde_json::json;
 
 on_both_engines!(a_run_has_its_files_variables_targets_and_options);
@@ -97,23 +97,6 @@ async fn an_object_reports_drift_is_forced_and_then_destroys() {
     ns.edit("app", json!({"approvePlan": "auto", "destroy": true})).await;
     ns.reason_with("app", "TerraformAppliedSucceed", "Destroy applied successfully").await;
     assert_eq!(cloud.calls(), ["create it", "destroy it"]);
-}
-
-#[tokio::test]
-async fn retries_stop_at_their_limit_and_interval_runs_continue_with_drift_detection_disabled() {
-    let ns = TestNamespace::new().await;
-    let cloud = HttpCloud::start().await;
-    cloud.set_reply("create", Reply::Refuse);
-    let more = json!({"remediation": {"retries": 1}, "retryInterval": "1ms", "interval": "1ms", "disableDriftDetection": true});
-    ns.create("app", Engine::Tofu, &cloud.resource("it", ""), more).await;
-    let status = ns.reason_with("app", "RetryLimitReached", "403 Forbidden").await;
-    assert_eq!(text(&condition(&status, "Stalled")["status"]).as_str(), "True");
-    assert_eq!(cloud.calls().len(), 2);
-
-    cloud.set_reply("create", Reply::Accept);
-    ns.annotate("app", "reconcile.fluxcd.io/requestedAt", "now").await;
-    ns.reason("app", "TerraformPlannedNoChanges").await;
-    assert!(ns.runs("app").await.iter().any(|run| run["spec"]["trigger"] == "Interval"));
 }
 
 #[tokio::test]

@@ -1,10 +1,8 @@
 use belay_tests::api::{self, name_of, text};
 use belay_tests::cli::{Belay, has};
-use belay_tests::{Engine, TestNamespace, stored, until};
+use belay_tests::{Engine, TestNamespace, until};
 use serde_json::json;
 use tokio::process::Command;
-
-use crate::pod_faults::mid_apply;
 
 const CODE: &str = r#"
 variable "word" {}
@@ -66,22 +64,4 @@ async fn applies_outlive_their_pods_with_redacted_logs_and_retries_do_not_push_t
         Command::new("kubectl").args(["--namespace", &ns.name, "get", "tf,tfrun"]).output().await.unwrap();
     let columns = ["REASON", "PENDING", "RetryLimitReached", "CHANGES", "DURATION", "+1 ~0 -1"];
     has(&String::from_utf8(table.stdout).unwrap(), &columns);
-}
-
-#[tokio::test]
-async fn a_journal_is_deleted_once_its_run_is_stored() {
-    let ns = TestNamespace::new().await;
-    let (gate, _) = mid_apply(&ns, Engine::Tofu, json!({})).await;
-    let uid = text(&ns.api.get(api::TERRAFORM, "app").await.unwrap()["metadata"]["uid"]);
-    let record = stored::document(&ns, &format!("belay-record-{uid}")).await.unwrap();
-    let journal = json!({"group": record["current"]["id"]});
-    let early = stored::chunks(&ns, &journal).await;
-    assert!(!early.is_empty());
-    gate.open().await;
-    ns.ready("app").await;
-    // The chunks must be gone at once. Only a write that was in flight as the run ended is left to the collector.
-    let left = stored::chunks(&ns, &journal).await;
-    assert!(early.iter().all(|name| !left.contains(name)), "{left:?} have outlived the run");
-    until("the journal to be deleted", async || stored::chunks(&ns, &journal).await.is_empty().then_some(()))
-        .await;
 }

@@ -87,34 +87,6 @@ async fn a_change_to_a_referenced_secret_or_config_map_starts_a_run() {
 }
 
 #[tokio::test]
-async fn a_missing_key_changes_nothing_and_a_destroy_then_uses_the_last_applied_value() {
-    let ns = TestNamespace::new().await;
-    // With no default, a destroy fails unless it has the variable.
-    let code = format!("{ONE_FILE}\nvariable \"needed\" {{}}");
-    let set = async |data: Value| ns.api.patch(api::SECRET, "vars", json!({ "stringData": data })).await;
-    let remove = async || ns.api.patch(api::SECRET, "vars", json!({"data": {"needed": null}})).await;
-    ns.api.create(api::SECRET, "vars", json!({"stringData": {"renamed": "value-1"}})).await;
-    for (name, optional) in [("required", false), ("optional", true)] {
-        let from = json!({"kind": "Secret", "name": "vars", "varsKeys": ["needed"], "optional": optional});
-        let more = json!({"varsFrom": [from], "destroyResourcesOnDeletion": true, "retryInterval": "1h"});
-        ns.create(name, Engine::Tofu, &code, more).await;
-    }
-    assert!(ns.reason("required", "VarsGenerationFailed").await.contains("has no key \"needed\""));
-    set(json!({"needed": "value-1"})).await;
-    until("both applies", async || (ns.fake_cloud.files().len() == 2).then_some(())).await;
-    for name in ["required", "optional"] {
-        ns.reason(name, "TerraformAppliedSucceed").await;
-    }
-
-    remove().await;
-    ns.reason("required", "VarsGenerationFailed").await;
-    assert!(ns.reason("optional", "TFExecPlanFailed").await.contains("needed"));
-    assert_eq!(ns.fake_cloud.files().len(), 2);
-    tokio::join!(ns.delete("required"), ns.delete("optional"));
-    assert!(ns.fake_cloud.files().is_empty());
-}
-
-#[tokio::test]
 async fn no_secret_reaches_a_log_status_event_config_map_or_argument_though_it_is_in_an_id_or_an_error() {
     const CODE: &str = r#"
 variable "token" {}

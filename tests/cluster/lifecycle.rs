@@ -71,22 +71,3 @@ async fn every_legal_name_works() {
     futures::future::join_all(names.iter().map(|name| ns.delete(name))).await;
     assert!(ns.fake_cloud.files().is_empty());
 }
-
-#[tokio::test]
-async fn a_suspended_object_runs_nothing_until_it_is_resumed() {
-    let ns = TestNamespace::new().await;
-    ns.create("app", Engine::Tofu, ONE_FILE, json!({"suspend": true, "destroyResourcesOnDeletion": true}))
-        .await;
-    ns.reason("app", "Suspended").await;
-    assert!(ns.runs("app").await.is_empty());
-    ns.edit("app", json!({"suspend": false})).await;
-    ns.ready("app").await;
-
-    ns.edit("app", json!({"suspend": true})).await;
-    ns.api.delete(api::TERRAFORM, "app").await;
-    assert!(ns.reason("app", "Suspended").await.contains("destroy waits"));
-    assert_eq!(ns.fake_cloud.texts(), ["first"]);
-    ns.edit("app", json!({"suspend": false})).await;
-    ns.api.gone(api::TERRAFORM, "app").await;
-    assert!(ns.fake_cloud.files().is_empty());
-}

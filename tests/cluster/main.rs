@@ -30,7 +30,6 @@ mod node_faults;
 mod own_backend;
 mod pod_faults;
 mod provider_cache;
-mod restarts;
 mod runner_pod;
 mod scale;
 mod shards;

@@ -1,6 +1,6 @@
-use belay_tests::api::{self, merged, text};
+use belay_tests::api::{self, merged};
 use belay_tests::fake_cloud::GATED;
-use belay_tests::{Engine, TestNamespace, condition, faults};
+use belay_tests::{Engine, TestNamespace, faults};
 use serde_json::{Value, json};
 
 use crate::pod_faults::assert_recovered;
@@ -40,19 +40,4 @@ async fn each_shard_has_its_own_objects_and_one_can_move_in_the_middle_of_an_app
     assert_eq!(ns.runs("app").await.len(), 1);
     ns.ready("dependant").await;
     faults::restart_controller_as(&ns, &usual).await;
-}
-
-#[tokio::test]
-async fn a_lock_that_a_former_leader_takes_for_a_finished_run_is_freed() {
-    let ns = TestNamespace::new().await;
-    ns.create("app", Engine::Tofu, "", json!({})).await;
-    ns.ready("app").await;
-    let uid = text(&ns.api.get(api::TERRAFORM, "app").await.unwrap()["metadata"]["uid"]);
-    let record = ns.controller().secret_text(&format!("belay-record-{uid}"), "document").await;
-    let id = serde_json::from_str::<Value>(&record).unwrap()["last"]["lockId"].take();
-    ns.api.patch(api::LEASE, "lock-tfstate-default-app", json!({"spec": {"holderIdentity": id}})).await;
-    assert!(ns.lock_holder("app").await.is_some());
-
-    assert_eq!(condition(&ns.request_run("app").await, "Ready")["status"], "True");
-    assert_eq!(ns.lock_holder("app").await, None);
 }

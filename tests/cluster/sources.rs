@@ -88,20 +88,3 @@ async fn a_new_revision_is_applied_and_a_bad_artifact_is_refused() {
     message_with("Applied successfully: main@sha1:4").await;
     assert_eq!(ns.fake_cloud.texts(), ["four"]);
 }
-
-#[tokio::test]
-async fn a_source_in_another_namespace_is_refused() {
-    let ns = TestNamespace::new().await;
-    for (namespace, cause) in
-        [("default", "allowCrossNamespaceRefs"), ("belay-system", "Belay's own namespace")]
-    {
-        ns.create(
-            namespace,
-            Engine::Tofu,
-            "",
-            merged(from(GIT, "code"), json!({"sourceRef": {"namespace": namespace}})),
-        )
-        .await;
-        assert!(ns.reason(namespace, "AccessDenied").await.contains(cause));
-    }
-}

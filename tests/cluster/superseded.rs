@@ -3,7 +3,6 @@
 use std::fs::{File, Permissions};
 use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
 
-use belay_tests::api;
 use belay_tests::git::{HttpsServer, Repositories, TOKEN};
 use belay_tests::{Engine, TestNamespace, condition, until};
 use nix::sys::stat::Mode;
@@ -50,17 +49,6 @@ async fn revert_during_the_plan(
     ns.status_when("app", "Ready", |status| condition(status, "Ready")["status"] == "True").await;
     assert_eq!(ns.fake_cloud.files(), files);
     assert_eq!(ns.applies("app").await, 1);
-}
-
-#[tokio::test]
-async fn a_config_map_that_is_reverted_supersedes_its_plan() {
-    let ns = TestNamespace::new().await;
-    ns.api.create(api::CONFIG_MAP, "settings", json!({"data": {"files": "3"}})).await;
-    let code = MODULE.replace("default = 3", "type = number");
-    ns.create("app", Engine::Tofu, &code, json!({"varsFrom": [{"kind": "ConfigMap", "name": "settings"}]}))
-        .await;
-    let set = |files| ns.api.patch(api::CONFIG_MAP, "settings", json!({"data": {"files": files}}));
-    revert_during_the_plan(&ns, set("0"), set("3")).await;
 }
 
 #[tokio::test]

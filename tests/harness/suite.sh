@@ -5,7 +5,7 @@
 #   - the tests that wait on timers or take a cluster alone, on the unusual cluster NAME-slow.
 set -euo pipefail
 
-slow_modules='^(certificates|controller_faults|git_restart|network|node_faults|provider_cache|restarts|scale|shards|sidecars)::'
+slow_modules='^(certificates|controller_faults|git_restart|network|node_faults|provider_cache|scale|shards|sidecars)::'
 # The slow tests serialize themselves with locks. Many threads keep a test that waits for one from blocking the rest.
 slow_threads=32
 

@@ -23,9 +23,6 @@ pub const NAMESPACE: Kind = Kind("", "v1", "Namespace");
 pub const NETWORK_POLICY: Kind = Kind("networking.k8s.io", "v1", "NetworkPolicy");
 pub const NODE: Kind = Kind("", "v1", "Node");
 pub const POD: Kind = Kind("", "v1", "Pod");
-pub const POLICY: Kind = Kind("admissionregistration.k8s.io", "v1", "ValidatingAdmissionPolicy");
-pub const POLICY_BINDING: Kind =
-    Kind("admissionregistration.k8s.io", "v1", "ValidatingAdmissionPolicyBinding");
 pub const RUN: Kind = Kind("belay.dev", "v1alpha1", "TerraformRun");
 pub const SECRET: Kind = Kind("", "v1", "Secret");
 pub const SERVICE_ACCOUNT: Kind = Kind("", "v1", "ServiceAccount");
