@@ -14,6 +14,7 @@ use crate::controller::{crash_controller, leaders};
 use crate::objects::*;
 use crate::outsiders::{is_idle, lock_holder, release_foreign_lock};
 use crate::random::{code, stack_of};
+use crate::user::size_variable;
 use crate::world::{WAIT_LIMIT, World};
 
 /// How often the user looks.
@@ -103,10 +104,17 @@ fn correct_spec(world: &World, object: &Value) {
     if code_now.map_or(may_write && !is_deleting(object), |code| !code.contains(" = ")) {
         world.set_code(name, &code(world, stack_of(name)));
     }
+    if let Some(upstream) = variable_sources(object).get("upstream").filter(|_| !is_deleting(object)) {
+        let writes_it =
+            |other: &Arc<Value>| other["spec"]["writeOutputsToSecret"]["name"] == upstream.object.name;
+        if !world.objects().iter().any(writes_it) {
+            world.edit(name, json!({"varsFrom": [size_variable()]}));
+        }
+    }
     let Some(dependency) = object["spec"]["dependsOn"][0]["name"].as_str() else { return };
     let has_gone = world.object(dependency).is_none_or(|dependency| is_deleting(&dependency));
     if has_gone && !is_deleting(object) {
-        world.edit(name, json!({"dependsOn": null, "varsFrom": [crate::user::size_variable()]}));
+        world.edit(name, json!({"dependsOn": null, "varsFrom": [size_variable()]}));
     }
 }
 
@@ -137,7 +145,7 @@ async fn follow_status(world: &Arc<World>, object: &Value) {
 fn shares_outputs(world: &World, object: &Value) -> bool {
     let has_same =
         |other: &&Arc<Value>| other["spec"]["writeOutputsToSecret"] == object["spec"]["writeOutputsToSecret"];
-    world.objects().iter().filter(has_same).count() > 1
+    world.objects().iter().filter(|other| !is_deleting(other)).filter(has_same).count() > 1
 }
 
 async fn repair_state(world: &Arc<World>, name: &str, message: &str) {
