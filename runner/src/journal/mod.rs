@@ -10,7 +10,7 @@ use std::time::Duration;
 use belay_proto::JournalEntry;
 use futures::{Stream, StreamExt};
 use tokio::sync::watch;
-use tokio::time::{Instant, timeout_at};
+use tokio::time::{Instant, timeout, timeout_at};
 
 pub use self::entry::{Encoded, Entry, Outcome, Reply};
 pub use self::history::{Call, History, Progress};
@@ -31,6 +31,8 @@ struct Entries {
     /// The journal length that each waiting call needs to be stored.
     awaited: Vec<u64>,
     open_steps: usize,
+    /// True if every change begins with a call that the tap holds back, so that nothing rests on an entry until a call waits for it.
+    calls_wait: bool,
 }
 
 impl Entries {
@@ -53,6 +55,11 @@ impl Entries {
         }
     }
 
+    /// False while the entries from `from` on can wait for the next one, as a step's start does for its call.
+    fn are_needed(&self, from: u64) -> bool {
+        !self.calls_wait || self.awaited.iter().any(|length| *length > from)
+    }
+
     /// Whether the engine can do nothing until entries from `from` on are stored.
     fn blocks_all_steps(&self, from: u64) -> bool {
         self.awaited.iter().filter(|length| **length > from).count() >= self.open_steps
@@ -73,6 +80,10 @@ impl Journal {
                 entries.unstored.push_back(JournalEntry { number: entries.length(), data: piece.into() });
             }
         });
+    }
+
+    pub fn set_calls_wait(&self, calls_wait: bool) {
+        self.0.send_modify(|entries| entries.calls_wait = calls_wait);
     }
 
     pub fn set_open_steps(&self, count: usize) {
@@ -111,6 +122,10 @@ impl Journal {
                 )
                 .await,
             );
+            drop(journal.wait_for(has_new_entries).await.ok()?);
+            if Instant::now() >= due {
+                drop(timeout(BATCH_INTERVAL, journal.wait_for(|entries| entries.are_needed(from))).await);
+            }
             let (batch, next) = {
                 let entries = journal.wait_for(has_new_entries).await.ok()?;
                 let known = usize::try_from(from.saturating_sub(entries.first())).ok()?;
@@ -149,6 +164,34 @@ mod tests {
         wait();
         assert!(!is_urgent(0));
         assert_eq!(numbers.next().await.unwrap(), [2]);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn the_start_of_a_step_shares_a_write_with_its_call_unless_calls_do_not_wait() {
+        for (calls_wait, first_batch) in [(true, vec![0, 1]), (false, vec![0])] {
+            let journal = Journal::default();
+            journal.set_calls_wait(calls_wait);
+            journal.set_open_steps(1);
+            let mut numbers = Box::pin(journal.follow(0).map(|entry| entry.number).ready_chunks(10));
+            let step = async {
+                journal.append(&Entry::CutOff);
+                tokio::time::sleep(Duration::from_millis(5)).await;
+                journal.append(&Entry::CutOff);
+                assert!(journal.stored().now_or_never().is_none());
+            };
+            assert_eq!(tokio::join!(numbers.next(), step).0.unwrap(), first_batch);
+        }
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn an_entry_that_no_call_waits_for_is_sent_after_the_batch_interval() {
+        let journal = Journal::default();
+        journal.set_calls_wait(true);
+        journal.set_open_steps(1);
+        journal.append(&Entry::CutOff);
+        let start = Instant::now();
+        Box::pin(journal.follow(0)).next().await.unwrap();
+        assert_eq!(start.elapsed(), BATCH_INTERVAL);
     }
 
     #[tokio::test]

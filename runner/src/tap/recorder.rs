@@ -82,6 +82,10 @@ impl Recorder {
         supervisor: Arc<Supervisor>,
         log: Log,
     ) -> Self {
+        // These change something without a provider call, so the engine's announcement is the only sign of them.
+        let bypasses_tap =
+            plan.changes.values().flatten().any(|it| it.is_built_in() || it.provisions_on(Action::Delete));
+        journal.set_calls_wait(protected && !bypasses_tap);
         let state = watch::Sender::new(RecorderState {
             pairing: Pairing::new(Arc::clone(&plan)),
             history: History::default(),
