@@ -32,6 +32,7 @@ pub fn next_step(observed: &Observed) -> Flow<Step> {
     }
     if let Some(location) = &location {
         backup::back_up_state(observed, location)?;
+        release_stale_own_lock(observed, location)?;
     }
     pod_references.namespace_is_terminating = backup::back_up_network_policies(observed)?;
     if pod_references.namespace_is_terminating {
@@ -106,6 +107,20 @@ fn run_preflight(observed: &Observed, request: RunRequest) -> Flow<Step> {
     };
     let stored = StateObservation { lock, ..state::observation(observed, &location, stored)? };
     Ok(preflight::admit(request, location, &stored, desired, record))
+}
+
+/// An old leader can take the lock again for a run that has ended, and the next run may be an interval away.
+fn release_stale_own_lock(observed: &Observed, location: &Location) -> Flow<()> {
+    let record = &observed.record;
+    if record.released_lock_ids.is_empty() {
+        return Ok(());
+    }
+    match observed.read::<Option<LockInfo>>(Query::Lock(location.clone()))? {
+        Some(lock) if record.is_stale_own_lock(&lock.id) => {
+            observed.perform(Effect::ReleaseLock(location.clone(), lock.id.clone()))
+        }
+        _ => Ok(()),
+    }
 }
 
 fn remove_unwanted_warm_runner(observed: &Observed, references: &PodReferences) -> Flow<()> {

@@ -30,6 +30,7 @@ scenarios!(
     a_runner_that_hangs_is_killed_after_its_timeout_and_recovered,
     a_recovery_that_is_killed_is_repeated,
     an_apply_is_permitted_only_once_its_record_says_so,
+    a_lock_that_an_old_leader_takes_for_an_ended_run_is_freed,
 );
 
 fn two_resources(backend: Value) -> Value {
@@ -157,4 +158,14 @@ async fn an_apply_is_permitted_only_once_its_record_says_so(world: &Arc<World>) 
     sleep(Duration::from_secs(1)).await;
     world.stop_faults();
     world.until_applied("net").await;
+}
+
+async fn a_lock_that_an_old_leader_takes_for_an_ended_run_is_freed(world: &Arc<World>) {
+    world.inject("c1 Get secrets belay/belay-owner", Fault::Delay(Duration::from_secs(7)), 1);
+    create_with(world, "net", json!({}));
+    world.until_injected().await;
+    start_controller(world);
+    world.until_applied("net").await;
+    sleep(Duration::from_secs(15)).await;
+    world.require(lock_holder(world, "tfstate-default-net").is_none(), "the lock is free");
 }
