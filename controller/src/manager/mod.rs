@@ -117,7 +117,7 @@ async fn run(manager: Manager) -> Result<()> {
             blobs: blobs.clone(),
             namespaces: Arc::clone(&watched.namespaces),
         },
-        locks: StateLocks { client: client.clone(), leases: Arc::clone(&watched.leases) },
+        locks: StateLocks::new(client.clone(), Arc::clone(&watched.leases)),
         run_limiter: RunLimiter::new(options.concurrent.get(), trigger.clone()),
         resync_queue: ResyncQueue::default(),
         sessions: RunnerSessions::default(),

@@ -1,13 +1,15 @@
 //! The `kubernetes` backend's lock: a Lease whose holder is the lock's id, with no duration and no renewal.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 
-use belay_core::model::api_error::{has_reason, is_namespace_terminating};
-use belay_core::model::{Error, Location, LockInfo, Result};
+use belay_core::model::api_error::{has_reason, is_conflict, is_namespace_terminating, refusal};
+use belay_core::model::{Cause, Error, Location, LockInfo, Result};
 use belay_store::api::{NOT_FOUND, ignore_status};
 use k8s_openapi::api::coordination::v1::Lease;
-use kube::api::{Api, DeleteParams, ObjectMeta, PostParams, Preconditions};
+use kube::api::{Api, DeleteParams, PostParams, Preconditions};
 use kube::{Client, ResourceExt};
+use parking_lot::Mutex;
 
 use crate::cache::watch_cache::WatchCache;
 
@@ -15,12 +17,19 @@ const INFO_ANNOTATION: &str = "app.terraform.io/lock-info";
 
 #[derive(Clone)]
 pub struct StateLocks {
-    pub client: Client,
+    client: Client,
     /// Avoids a read before each write. Every write is a compare-and-swap, so a stale copy only costs a retry.
-    pub leases: Arc<WatchCache<Lease>>,
+    leases: Arc<WatchCache<Lease>>,
+    /// States whose Lease was sent in a create that got no answer. That create may still arrive, and would take the
+    /// lock for a run that has ended. So such a Lease is kept in existence, which makes the create fail.
+    unanswered_creates: Arc<Mutex<HashSet<String>>>,
 }
 
 impl StateLocks {
+    pub fn new(client: Client, leases: Arc<WatchCache<Lease>>) -> Self {
+        Self { client, leases, unanswered_creates: Arc::default() }
+    }
+
     pub async fn holder(&self, location: &Location) -> Result<Option<LockInfo>> {
         Ok(self.read(location).await?.as_ref().and_then(holder_of))
     }
@@ -55,17 +64,23 @@ impl StateLocks {
         existing: Option<Lease>,
         lock: &LockInfo,
     ) -> Result<()> {
-        let name = location.lease_name();
         let is_new = existing.is_none();
-        let metadata = ObjectMeta { name: Some(name.clone()), ..ObjectMeta::default() };
-        let mut lease = existing.unwrap_or(Lease { metadata, spec: None });
+        let mut lease = existing.unwrap_or_else(|| free_lease(location));
         lease.labels_mut().extend(location.all_labels());
         lease.annotations_mut().insert(INFO_ANNOTATION.to_owned(), serde_json::json!(lock).to_string());
         lease.spec.get_or_insert_default().holder_identity = Some(lock.id.clone());
-        if !is_new {
-            return self.replace(location, &lease).await;
+        if is_new { self.create(location, &lease).await } else { self.replace(location, &lease).await }
+    }
+
+    async fn create(&self, location: &Location, lease: &Lease) -> Result<()> {
+        let is_only_create = self.unanswered_creates.lock().insert(location.identity());
+        let created = self.api(location).create(&PostParams::default(), lease).await;
+        let is_answered =
+            created.as_ref().err().is_none_or(|error| is_conflict(error) || refusal(error).is_some());
+        if is_only_create && is_answered {
+            self.unanswered_creates.lock().remove(&location.identity());
         }
-        match self.api(location).create(&PostParams::default(), &lease).await {
+        match created {
             // Nobody else can take the lock in a terminating namespace either.
             Err(error) if is_namespace_terminating(&error) => Ok(()),
             created => Ok(created.map(drop)?),
@@ -81,10 +96,21 @@ impl StateLocks {
                 written => return written,
             }
         }
-        match self.read(location).await?.filter(is_held) {
-            Some(lease) => self.clear_holder(location, lease).await,
-            None => Ok(()),
+        match self.read(location).await? {
+            Some(lease) if is_held(&lease) => self.clear_holder(location, lease).await,
+            None if self.has_unanswered_create(location) => {
+                match self.create(location, &free_lease(location)).await {
+                    // What refuses this create refuses the unanswered one too.
+                    Err(Error::Retry(Cause::Refused(_))) => Ok(()),
+                    created => created,
+                }
+            }
+            _ => Ok(()),
         }
+    }
+
+    fn has_unanswered_create(&self, location: &Location) -> bool {
+        self.unanswered_creates.lock().contains(&location.identity())
     }
 
     async fn clear_holder(&self, location: &Location, mut lease: Lease) -> Result<()> {
@@ -111,6 +137,9 @@ impl StateLocks {
 
     /// Deletes the Lease unless someone holds it. The next client that locks the state creates it again.
     pub async fn remove_if_free(&self, location: &Location) -> Result<()> {
+        if self.has_unanswered_create(location) {
+            return Ok(());
+        }
         let (api, name) = (self.api(location), location.lease_name());
         if let Some(lease) = api.get_opt(&name).await?.filter(|lease| holder_of(lease).is_none()) {
             let unchanged = Preconditions { resource_version: lease.resource_version(), uid: lease.uid() };
@@ -125,6 +154,13 @@ impl StateLocks {
     fn api(&self, location: &Location) -> Api<Lease> {
         Api::namespaced(self.client.clone(), &location.namespace)
     }
+}
+
+fn free_lease(location: &Location) -> Lease {
+    let mut lease = Lease::default();
+    lease.metadata.name = Some(location.lease_name());
+    lease.labels_mut().extend(location.all_labels());
+    lease
 }
 
 /// `holderIdentity` is authoritative. The annotation only describes the holder, and may be missing or stale.

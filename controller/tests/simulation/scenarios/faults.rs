@@ -11,6 +11,7 @@ use tokio::time::{Instant, sleep};
 use super::{apply_new, create_with, require_resources, status, until_creating, until_phase};
 use crate::controller::{leaders, restart_controller, start_controller};
 use crate::network::Fault;
+use crate::objects::{TERRAFORMS, key};
 use crate::outsiders::{PodFault, disturb, lock_holder};
 use crate::user::{own_backend, padding};
 use crate::world::World;
@@ -31,6 +32,7 @@ scenarios!(
     a_recovery_that_is_killed_is_repeated,
     an_apply_is_permitted_only_once_its_record_says_so,
     a_lock_that_an_old_leader_takes_for_an_ended_run_is_freed,
+    a_lease_whose_create_arrives_after_the_deletion_is_not_held,
 );
 
 fn two_resources(backend: Value) -> Value {
@@ -167,5 +169,15 @@ async fn a_lock_that_an_old_leader_takes_for_an_ended_run_is_freed(world: &Arc<W
     start_controller(world);
     world.until_applied("net").await;
     sleep(Duration::from_secs(15)).await;
+    world.require(lock_holder(world, "tfstate-default-net").is_none(), "the lock is free");
+}
+
+async fn a_lease_whose_create_arrives_after_the_deletion_is_not_held(world: &Arc<World>) {
+    let delay = Duration::from_secs(20);
+    world.inject("Create leases team/", Fault::ArriveAfterError(delay), 1);
+    apply_new(world, "net", json!({})).await;
+    world.delete(&key(TERRAFORMS, "net"));
+    world.until_gone("net").await;
+    sleep(delay).await;
     world.require(lock_holder(world, "tfstate-default-net").is_none(), "the lock is free");
 }
