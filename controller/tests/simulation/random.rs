@@ -271,6 +271,10 @@ async fn request(world: Arc<World>, name: String, place: String) {
         } else if !is_managed(&place) || world.oracle().objects.len() > 1 {
             return;
         }
+        // As `belay force-unlock` does, because only a run can free the lock of the user's own backend.
+        if !is_managed(&place) {
+            world.request_run(&name);
+        }
         world.ask(&name, json!({"ask": "unlock", "id": id, "force": true})).await;
     } else if world.one_in(4) {
         world.restore_state(&name).await;

@@ -36,7 +36,7 @@ impl Oracle {
         self.objects.get_mut(&uid).unwrap().unapplied_plans = 0;
     }
 
-    /// Returns the place of the state, unless the run is the destroy of a deleted object.
+    /// Returns the place of the state, unless the run is the destroy of a deleted object, or the state is another's.
     fn check_apply(&self, world: &World, facts: &RunFacts, plan: &Plan) -> Result<Option<String>, String> {
         if self.applied_plans.contains(&plan.run_id) {
             return Err("that plan has been applied before".to_owned());
@@ -65,7 +65,12 @@ impl Oracle {
             .iter()
             .find(|object| may_be_overtaken || self.has_inputs(object, plan, facts.planned_at));
         let place = place_of(wanted.ok_or("its inputs had changed before the plan was ready")?);
-        self.check_owner(facts, &place)?;
+        // Belay does not read the user's own backend at the gate. There the engine refuses a stale plan.
+        let is_stale = !is_managed(&place) && world.cloud.lock().backend(&place).state != plan.base;
+        match self.check_owner(facts, &place) {
+            Err(_) if is_stale => return Ok(None),
+            checked => checked?,
+        }
         if !plan.is_destroy {
             self.check_dependencies(facts)?;
         }

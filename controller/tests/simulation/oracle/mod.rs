@@ -157,10 +157,9 @@ impl Oracle {
             other.is_replaced |= other.permitted.is_some_and(|permitted| permitted.time < started);
             let can_act =
                 other.run.phase() == Phase::Applying && other.run.state.read(|state| state.has_lease());
-            if other.is_replaced
-                && can_act
-                && live_runners(world).iter().any(|it| it.hostname == other.hostname)
-            {
+            // An old leader can create another pod with the same name, which never gets the run.
+            let has_the_run = |runner: &Arc<Runner>| runner.run().is_some_and(|it| it.id == other.run.id);
+            if other.is_replaced && can_act && live_runners(world).iter().any(has_the_run) {
                 world
                     .fail(format_args!("a later run has begun while {} still has its lease", other.hostname));
             }
