@@ -36,6 +36,7 @@ pub async fn read(scope: Scope<'_>, resolved: &mut Option<ResolvedInputs>) -> Re
         formerly_empty_keys: source::missing_secret_keys(&object.spec, &inputs.missing_optional),
         found: inputs.found.clone(),
         code_digest: inputs.code.digest(),
+        release_differences: Vec::new(),
     };
     // No watch sees a Git server, and it is each read that starts the next poll.
     let is_polled = matches!(inputs.code, Code::Commit(..));

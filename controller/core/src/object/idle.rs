@@ -36,6 +36,8 @@ pub struct InputsSummary {
     pub found: BTreeSet<String>,
     /// As in [`crate::model::Inputs::code_digest`].
     pub code_digest: String,
+    /// A sentence for each way in which 775f34c would have resolved the same spec to other code or variables.
+    pub release_differences: Vec<String>,
 }
 
 pub struct IdleObservation<'a> {
