@@ -3388,7 +3388,7 @@ spec:
                 type: string
               writeOutputsToSecret:
                 description: |-
-                  Writes the module's outputs, including sensitive ones, to a Secret after each successful run. See
+                  Writes the module's outputs, including sensitive ones, to a Secret that follows the state. See
                   docs/templates.md#outputs.
                 nullable: true
                 properties:
@@ -3398,6 +3398,13 @@ spec:
                     description: Annotations for the Secret.
                     nullable: true
                     type: object
+                  keepOnDeletion:
+                    description: |-
+                      Keeps the Secret when the object is deleted and its resources stay. A new object of the same name takes it over.
+
+                      Default: `false`.
+                    nullable: true
+                    type: boolean
                   labels:
                     additionalProperties:
                       type: string
@@ -4326,6 +4333,9 @@ spec:
                       type: string
                     nullable: true
                     type: object
+                  keepOnDeletion:
+                    nullable: true
+                    type: boolean
                   labels:
                     additionalProperties:
                       type: string
@@ -4568,7 +4578,7 @@ rules:
     verbs: [update, patch]
   - apiGroups: [belay.dev]
     resources: [terraformruns]
-    verbs: [create, list, delete]
+    verbs: [create, list, patch, delete]
   - apiGroups: [belay.dev]
     resources: [terraformruns/status]
     verbs: [patch]

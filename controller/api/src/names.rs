@@ -13,6 +13,11 @@ pub const TERRAFORM_LABEL: &str = "belay.dev/terraform";
 pub const TERRAFORM_UID_LABEL: &str = "belay.dev/terraform-uid";
 /// Labels a rescue namespace, and the copies of Secrets that are made for one pod, with the run's name.
 pub const RUN_LABEL: &str = "belay.dev/run";
+/// Labels what Belay deletes with its object. Such a resource has no owner reference, because a deletion in the
+/// foreground would remove it before the destroy.
+pub const DELETED_WITH_OBJECT_LABEL: &str = "belay.dev/deleted-with-object";
+/// Annotates an outputs Secret that has no owner reference with the name of its object.
+pub const OUTPUTS_OF_ANNOTATION: &str = "belay.dev/outputs-of";
 /// Annotates a rescue namespace and its pod with their Terraform object, as NAMESPACE/NAME.
 pub const RESCUE_ANNOTATION: &str = "belay.dev/rescue-of";
 

@@ -159,7 +159,7 @@ pub struct TerraformSpec {
     pub tfstate: Option<StateLocking>,
     /// Settings for plans.
     pub plan: Option<PlanOptions>,
-    /// Writes the module's outputs, including sensitive ones, to a Secret after each successful run. See
+    /// Writes the module's outputs, including sensitive ones, to a Secret that follows the state. See
     /// docs/templates.md#outputs.
     pub write_outputs_to_secret: Option<WriteOutputsToSecret>,
     /// Lists the resources of the state in `status.inventory`.
@@ -422,6 +422,7 @@ pub struct TemplateInput {
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
 pub struct WriteOutputsToSecret {
     /// The name of the Secret. Belay does not overwrite a Secret that this object does not own.
     pub name: String,
@@ -433,4 +434,8 @@ pub struct WriteOutputsToSecret {
     pub labels: Option<BTreeMap<String, String>>,
     /// Annotations for the Secret.
     pub annotations: Option<BTreeMap<String, String>>,
+    /// Keeps the Secret when the object is deleted and its resources stay. A new object of the same name takes it over.
+    ///
+    /// Default: `false`.
+    pub keep_on_deletion: Option<bool>,
 }

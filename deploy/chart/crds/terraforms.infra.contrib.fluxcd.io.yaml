@@ -3161,7 +3161,7 @@ spec:
                 type: string
               writeOutputsToSecret:
                 description: |-
-                  Writes the module's outputs, including sensitive ones, to a Secret after each successful run. See
+                  Writes the module's outputs, including sensitive ones, to a Secret that follows the state. See
                   docs/templates.md#outputs.
                 nullable: true
                 properties:
@@ -3171,6 +3171,13 @@ spec:
                     description: Annotations for the Secret.
                     nullable: true
                     type: object
+                  keepOnDeletion:
+                    description: |-
+                      Keeps the Secret when the object is deleted and its resources stay. A new object of the same name takes it over.
+
+                      Default: `false`.
+                    nullable: true
+                    type: boolean
                   labels:
                     additionalProperties:
                       type: string
@@ -4099,6 +4106,9 @@ spec:
                       type: string
                     nullable: true
                     type: object
+                  keepOnDeletion:
+                    nullable: true
+                    type: boolean
                   labels:
                     additionalProperties:
                       type: string

@@ -18,7 +18,7 @@ rules:
     verbs: [update, patch]
   - apiGroups: [belay.dev]
     resources: [terraformruns]
-    verbs: [create, list, delete]
+    verbs: [create, list, patch, delete]
   - apiGroups: [belay.dev]
     resources: [terraformruns/status]
     verbs: [patch]
