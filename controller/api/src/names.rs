@@ -32,8 +32,11 @@ pub const SKIP_RECOVERY_ANNOTATION: &str = "belay.dev/skip-recovery";
 pub const CANCEL_ANNOTATION: &str = "belay.dev/cancel";
 /// Finishes the deletion of an object without a destroy. The state is kept.
 pub const ABANDON_ANNOTATION: &str = "belay.dev/abandon";
-/// Confirms a destroy that tofu-controller would have skipped, for an object that was migrated from it.
+/// Confirms a destroy that tofu-controller would have skipped, or one of a state on which the object has never run. The
+/// value `targets` also lets a deletion leave the resources outside `spec.targets`.
 pub const CONFIRM_DESTROY_ANNOTATION: &str = "belay.dev/confirm-destroy";
+/// Makes an object that is being deleted destroy with the inputs that it last applied, and ignore later edits.
+pub const DESTROY_LAST_APPLIED_ANNOTATION: &str = "belay.dev/destroy-last-applied";
 /// Lets an object that is being deleted destroy its resources, even if other objects may use its state.
 pub const DESTROY_ANYWAY_ANNOTATION: &str = "belay.dev/destroy-anyway";
 /// Each new value starts one run that pauses after init. `spec.breakTheGlass` pauses every run.

@@ -216,6 +216,7 @@ pub enum Reason {
     HealthChecksFailed,
     GlassBroken,
     DestroyNotConfirmed,
+    DestroyIncomplete,
     RunnerOverprivileged,
 }
 

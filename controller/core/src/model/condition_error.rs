@@ -38,6 +38,7 @@ impl ConditionError {
                 | RetryLimitReached
                 | GlassBroken
                 | DestroyNotConfirmed
+                | DestroyIncomplete
         )
     }
 }
