@@ -101,6 +101,10 @@ spec:
                 description: Whether an apply began. If none did, the run changed no infrastructure.
                 nullable: true
                 type: boolean
+              cause:
+                description: Why a change of the code started the run, such as the file that changed.
+                nullable: true
+                type: string
               changes:
                 description: >-
                   The numbers of changes in the plan. A replacement counts as one addition and
@@ -3613,6 +3617,12 @@ spec:
                   reuses a warm runner.
                 nullable: true
                 type: string
+              lastRunCause:
+                description: |-
+                  Why a change of the code started the latest run, such as the file that changed. See
+                  docs/runs.md#which-commits-start-a-run.
+                nullable: true
+                type: string
               lastSuccessfulReconcileAt:
                 description: When the latest successful run ended.
                 format: date-time
@@ -4474,6 +4484,9 @@ spec:
                 nullable: true
                 type: string
               lastRun:
+                nullable: true
+                type: string
+              lastRunCause:
                 nullable: true
                 type: string
               lastSuccessfulReconcileAt:

@@ -1,6 +1,7 @@
 //! The runner's gRPC service, generated from `belay/runner/v1/runner.proto`, and what both ends share.
 
 mod display;
+pub mod lfs;
 pub mod limits;
 mod lock;
 

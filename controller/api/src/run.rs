@@ -59,6 +59,9 @@ pub struct TerraformRunStatus {
     pub phase: Option<RunPhase>,
     /// The name of the runner pod. It is the name of the run, unless the run reuses a warm runner.
     pub pod: Option<String>,
+    /// Why a change of the code started the run, such as the file that changed.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cause: Option<String>,
     /// The numbers of changes in the plan. A replacement counts as one addition and one destruction.
     pub changes: Option<Changes>,
     /// The same numbers as text, such as `+3 ~1 -0`.

@@ -20,6 +20,10 @@ pub struct TerraformStatus {
     /// reuses a warm runner.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub last_run: Option<String>,
+    /// Why a change of the code started the latest run, such as the file that changed. See
+    /// docs/runs.md#which-commits-start-a-run.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub last_run_cause: Option<String>,
     /// The source revision of the latest run.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub last_attempted_revision: Option<String>,

@@ -93,6 +93,10 @@ spec:
                 description: Whether an apply began. If none did, the run changed no infrastructure.
                 nullable: true
                 type: boolean
+              cause:
+                description: Why a change of the code started the run, such as the file that changed.
+                nullable: true
+                type: string
               changes:
                 description: >-
                   The numbers of changes in the plan. A replacement counts as one addition and

@@ -3386,6 +3386,12 @@ spec:
                   reuses a warm runner.
                 nullable: true
                 type: string
+              lastRunCause:
+                description: |-
+                  Why a change of the code started the latest run, such as the file that changed. See
+                  docs/runs.md#which-commits-start-a-run.
+                nullable: true
+                type: string
               lastSuccessfulReconcileAt:
                 description: When the latest successful run ended.
                 format: date-time
@@ -4247,6 +4253,9 @@ spec:
                 nullable: true
                 type: string
               lastRun:
+                nullable: true
+                type: string
+              lastRunCause:
                 nullable: true
                 type: string
               lastSuccessfulReconcileAt:

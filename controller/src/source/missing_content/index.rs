@@ -5,20 +5,13 @@ use std::io;
 use std::ops::ControlFlow;
 use std::path::{Path, PathBuf};
 
+use belay_proto::lfs::{MAX_POINTER_BYTES, is_pointer};
+
 use super::paths::Paths;
 use crate::source::archive::{self, Entry};
 use crate::source::external_paths;
 use crate::source::links::{Links, NameBudget, at_or_below};
 use crate::source::scope::Scope;
-
-/// Git LFS does not treat a longer file as a pointer.
-const MAX_POINTER_BYTES: u64 = 1024;
-/// Git LFS still reads the two older ones.
-const POINTER_VERSIONS: [&str; 3] = [
-    "version https://git-lfs.github.com/spec/v1",
-    "version https://hawser.github.com/spec/v1",
-    "version http://git-media.io/v/2",
-];
 
 pub enum Node {
     Text(Paths),
@@ -102,12 +95,4 @@ pub fn pointers(archive: &[u8]) -> io::Result<BTreeSet<PathBuf>> {
         Ok(ControlFlow::Continue(()))
     })?;
     Ok(pointers)
-}
-
-/// Decides by the content, because Flux leaves `.gitattributes` out of an artifact.
-fn is_pointer(content: &[u8]) -> bool {
-    let Ok(text) = str::from_utf8(content) else { return false };
-    let mut lines = text.trim_start_matches('\u{feff}').trim().lines();
-    lines.next().is_some_and(|first| POINTER_VERSIONS.contains(&first.trim()))
-        && lines.any(|line| line.starts_with("oid sha256:"))
 }
