@@ -8,7 +8,7 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use crate::module::State;
-use crate::runner::own_place;
+use crate::runner::{backend_in_environment, own_place};
 
 pub const NAMESPACE: &str = "team";
 pub const TERRAFORMS: &str = "terraforms";
@@ -61,7 +61,10 @@ pub fn place_of(object: &Value) -> String {
     let backend = &object["spec"]["backendConfig"];
     let workspace = object["spec"]["workspace"].as_str().unwrap_or("default");
     match backend["customConfiguration"].as_str() {
-        Some(configuration) => own_place(configuration, workspace),
+        Some(configuration) => {
+            let overriding = backend_in_environment(&object["spec"]["runnerPodTemplate"]["spec"]);
+            own_place(overriding.as_deref().unwrap_or(configuration), workspace)
+        }
         None => {
             format!("tfstate-{workspace}-{}", backend["secretSuffix"].as_str().unwrap_or(name_of(object)))
         }

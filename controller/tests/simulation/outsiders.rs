@@ -8,7 +8,8 @@ use belay_proto::{LockInfo, Phase};
 use serde_json::{Value, json};
 use tokio::time::sleep;
 
-use crate::objects::{FOREIGN_LOCK_PREFIX, LOCK_INFO_ANNOTATION, is_managed, key};
+use crate::module::State;
+use crate::objects::{FOREIGN_LOCK_PREFIX, LOCK_INFO_ANNOTATION, TERRAFORMS, is_managed, key};
 use crate::runner::Runner;
 use crate::world::World;
 
@@ -97,7 +98,7 @@ pub fn release_foreign_lock(world: &World, place: &str) {
     }
 }
 
-fn set_lock(world: &World, place: &str, id: Option<&str>) {
+pub fn set_lock(world: &World, place: &str, id: Option<&str>) {
     let who = "someone@laptop";
     if !is_managed(place) {
         let lock = id.map(|id| LockInfo { id: id.to_owned(), who: who.to_owned(), ..LockInfo::default() });
@@ -122,10 +123,25 @@ pub fn write_state(world: &World, place: &str) {
         return;
     }
     state.serial += 1;
-    world.trace(format_args!("someone writes serial {} of {place}", state.serial));
-    if is_managed(place) {
+    put_state(world, place, state);
+}
+
+/// Someone writes any state, or removes the one that is there.
+pub fn put_state(world: &World, place: &str, state: State) {
+    world.trace(format_args!("someone writes {state:?} to {place}"));
+    if !is_managed(place) {
+        world.cloud.lock().backend(place).state = state;
+    } else if state.exists() {
         world.set_secret(place, "tfstate", state.zip());
     } else {
-        world.cloud.lock().backend(place).state = state;
+        world.delete(&key("secrets", place));
     }
+}
+
+/// Someone deletes an object, and takes its finalizer off by hand.
+pub fn remove_finalizer(world: &World, name: &str) {
+    let key = key(TERRAFORMS, name);
+    world.delete(&key);
+    world.trace(format_args!("someone removes the finalizer of {name}"));
+    let _ = world.api.merge(&key, &json!({"metadata": {"finalizers": null}}));
 }

@@ -12,6 +12,7 @@ use serde_json::json;
 use tokio::time::sleep;
 
 use super::run::RunState;
+use super::settings::apply_targets;
 use super::{Run, Runner};
 use crate::module::{Inputs, Plan, State};
 use crate::signal::unless;
@@ -153,6 +154,8 @@ impl Engine<'_> {
         self.spend(PLAN_TIME).await?;
         self.unlock();
         let mut plan = fresh.map_err(|message| failure(Kind::Plan, message))?;
+        let left = apply_targets(&mut plan, &spec.targets);
+        self.run.state.update(|state| state.status.left_by_targets = left);
         if spec.apply_saved {
             let saved: Plan = serde_json::from_slice(&self.uploads[&Blob::Plan]).unwrap();
             if spec.confirm_saved && saved.changes != plan.changes {

@@ -4,6 +4,7 @@ mod apply;
 mod engine;
 mod run;
 mod service;
+mod settings;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -16,6 +17,7 @@ use tokio::time::{Instant, sleep};
 
 pub use self::run::{Run, own_place};
 pub use self::service::Service;
+pub use self::settings::{STATE_KEY_VARIABLE, backend_in_environment};
 use crate::signal::Signal;
 use crate::world::World;
 
@@ -27,6 +29,8 @@ pub struct Runner {
     /// The UID of the Terraform object that the pod was made for.
     pub owner: String,
     grace: Duration,
+    /// The backend that the environment selects.
+    backend: Option<String>,
     pub process: Signal<Process>,
 }
 
@@ -51,6 +55,10 @@ impl Runner {
         world.trace(format_args!("{hostname} is running"));
         Arc::new(Self {
             world: Arc::clone(world),
+            backend: world
+                .api
+                .get(&pod)
+                .and_then(|pod| backend_in_environment(&pod["spec"]["containers"][0])),
             pod,
             hostname,
             owner: owner.to_owned(),

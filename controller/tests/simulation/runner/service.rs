@@ -123,7 +123,8 @@ impl runner_server::Runner for Service {
         if let Ok(run) = self.run(&run_id) {
             return Ok(Response::new(run.status()));
         }
-        let run = Arc::new(Run { id: run_id, spec: spec.unwrap(), state: Signal::default() });
+        let spec = super::settings::with_backend(spec.unwrap(), self.0.backend.as_ref());
+        let run = Arc::new(Run { id: run_id, spec, state: Signal::default() });
         let uploads = self.0.process.update(|process| {
             check_turn(process, turn)?;
             if process.is_stopping {
