@@ -16,6 +16,7 @@ use crate::commands::get::GetArgs;
 use crate::commands::graph::GraphArgs;
 use crate::commands::logs::LogsArgs;
 use crate::commands::plan::{ApproveArgs, ShowCommand};
+use crate::commands::require_approval::RequireApprovalArgs;
 use crate::commands::state::StateCommand;
 use crate::commands::uncertain::UncertainArgs;
 use crate::commands::unlock::ForceUnlockArgs;
@@ -58,6 +59,8 @@ pub enum Command {
     Approve(ApproveArgs),
     /// Discard the pending plan, make a new one and show it
     Replan(NameArgs),
+    /// Make the next plan with changes wait for approval, as is needed after a restore of the cluster
+    RequireApproval(RequireApprovalArgs),
     /// Stop the current run, and save the changes that it has made
     Cancel(WaitArgs),
     /// Suspend an object, so that no new run starts

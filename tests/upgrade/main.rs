@@ -48,7 +48,7 @@ fn cases() -> Vec<Case> {
         settled::a_warm_runner_of_the_release_does_not_block_an_edit: [(Terraform, Managed)],
         waiting::a_plan_in_the_objects_own_image_keeps_its_id_and_applies:
             [(Terraform, Managed), (Tofu, S3)],
-        waiting::a_plan_in_the_charts_image_is_superseded_and_its_id_approves_nothing: [(Tofu, Managed)],
+        waiting::a_plan_in_the_charts_image_keeps_its_id_and_applies: [(Tofu, Managed)],
         running::an_apply_under_way_ends_in_its_pod: [(Tofu, Managed), (Terraform, S3)],
         running::a_run_that_was_killed_before_the_upgrade_is_recovered: [(Terraform, Managed), (Tofu, S3)],
         running::a_runner_of_the_release_that_is_killed_afterwards_is_recovered:

@@ -20,24 +20,32 @@ fn set_input(ns: &TestNamespace, text: &str) {
     std::fs::write(ns.fake_cloud.path().join("input"), text).unwrap();
 }
 
-/// Waits for a pending plan other than `earlier`, and returns its id.
-async fn pending_plan(ns: &TestNamespace, earlier: &str) -> String {
+/// Waits for a pending plan, and returns its id.
+async fn pending_plan(ns: &TestNamespace) -> String {
     let status = ns.status_when("app", "a new plan", |status| {
         let id = text(&status["plan"]["pending"]);
-        !id.is_empty() && id != earlier && text(&condition(status, "Ready")["message"]).contains(&id)
+        !id.is_empty() && text(&condition(status, "Ready")["message"]).contains(&id)
     });
     text(&status.await["plan"]["pending"])
 }
 
 pub async fn a_plan_in_the_objects_own_image_keeps_its_id_and_applies(scenario: Scenario) {
-    let ns = &scenario.ns;
     let mut spec = json!({"approvePlan": ""});
     if scenario.engine == Engine::Tofu {
         spec["runnerPodTemplate"] = json!({"spec": {"image": release::runner_image().await}});
     }
+    keeps_its_id_and_applies(scenario, spec).await;
+}
+
+pub async fn a_plan_in_the_charts_image_keeps_its_id_and_applies(scenario: Scenario) {
+    keeps_its_id_and_applies(scenario, json!({"approvePlan": ""})).await;
+}
+
+async fn keeps_its_id_and_applies(scenario: Scenario, spec: serde_json::Value) {
+    let ns = &scenario.ns;
     set_input(ns, "planned");
     scenario.create("app", COPY_OF_INPUT, spec).await;
-    let id = pending_plan(ns, "").await;
+    let id = pending_plan(ns).await;
     set_input(ns, "since");
 
     scenario.upgrade().await;
@@ -50,23 +58,4 @@ pub async fn a_plan_in_the_objects_own_image_keeps_its_id_and_applies(scenario: 
     assert_eq!(status.await["plan"], json!({ "lastApplied": id }));
     ns.ready("app").await;
     assert_eq!(ns.fake_cloud.texts(), ["since", "planned"]);
-}
-
-/// The chart's new image may have another version of the engine, which could not apply the plan.
-pub async fn a_plan_in_the_charts_image_is_superseded_and_its_id_approves_nothing(scenario: Scenario) {
-    let ns = &scenario.ns;
-    set_input(ns, "planned");
-    scenario.create("app", COPY_OF_INPUT, json!({"approvePlan": ""})).await;
-    let old_id = pending_plan(ns, "").await;
-    set_input(ns, "since");
-
-    scenario.upgrade().await;
-
-    let new_id = pending_plan(ns, &old_id).await;
-    ns.edit("app", json!({ "approvePlan": old_id })).await;
-    ns.reason_with("app", "TerraformPlannedWithChanges", "superseded").await;
-    assert_eq!(ns.fake_cloud.resources(), ["input"]);
-    ns.edit("app", json!({ "approvePlan": new_id })).await;
-    ns.ready("app").await;
-    assert_eq!(ns.fake_cloud.texts(), ["since", "since"]);
 }

@@ -10,6 +10,7 @@ pub mod get;
 pub mod graph;
 pub mod logs;
 pub mod plan;
+pub mod require_approval;
 pub mod state;
 mod status;
 pub mod uncertain;
@@ -56,6 +57,7 @@ pub async fn run(cluster: &Cluster, command: Command) -> Result<Exit> {
         Command::Logs(args) => logs::run(cluster, args).await,
         Command::Runs(args) => status::runs(cluster, args).await,
         Command::Show(ShowCommand::Plan(args)) => plan::show(cluster, args).await,
+        Command::RequireApproval(args) => require_approval::run(cluster, args).await,
         Command::Cancel(args) => control::cancel(cluster, args).await,
         Command::Suspend(args) => control::set_suspended(cluster, args, true).await,
         Command::Resume(args) => control::set_suspended(cluster, args, false).await,

@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 use belay_api::approval_keyword;
+use belay_api::names::APPROVE_ANNOTATION;
 use belay_api::request::{RequestKind, ShownPlan};
 use serde_json::json;
 
@@ -66,6 +67,11 @@ pub async fn approve(cluster: &Cluster, args: ApproveArgs) -> Result<Exit> {
     if let Some(expected) = args.plan.filter(|expected| expected != id) {
         bail!("the pending plan is {id}, not {expected}. `{}` shows it.", object.command("show plan"));
     }
+    ensure!(
+        args.filename.is_none() || !object.mode_fields().forces_approval(),
+        "{} has spec.force, so it ignores an id in approvePlan. Approve without -f.",
+        object.name
+    );
     // As with tfctl, a script may edit a manifest without confirmation, because the commit is reviewed later.
     if !args.yes && (args.filename.is_none() || std::io::stdin().is_terminal()) {
         let (plan, text) = fetch(cluster, &object).await?;
@@ -89,20 +95,20 @@ pub async fn approve(cluster: &Cluster, args: ApproveArgs) -> Result<Exit> {
 async fn approve_in_cluster(cluster: &Cluster, object: &Object, id: &str, wait: bool) -> Result<Exit> {
     ensure_not_suspended(object)?;
     let follower = if wait { Some(Follower::new(cluster, object).await?) } else { None };
-    cluster.patch(object, json!({}), json!({"approvePlan": id})).await?;
+    // The id would replace the keyword, and the object would then wait for every later plan.
+    let has_keyword = applies_automatically(object);
+    if has_keyword {
+        cluster.annotate(object, APPROVE_ANNOTATION, id).await?;
+    } else {
+        cluster.patch(object, json!({}), json!({"approvePlan": id})).await?;
+    }
     out!(format!("Approved {id} of {}.", object.full_name()))?;
-    if let Some(manager) = object.manager() {
+    if let Some(manager) = object.manager().filter(|_| !has_keyword) {
         err!(
             Style::Warn.on("warning: "),
             format!(
                 "{manager} may set approvePlan back before the apply. Use -f FILE to approve by a commit."
             )
-        );
-    }
-    if object.text("/spec/approvePlan").trim().eq_ignore_ascii_case("non-destructive") {
-        err!(
-            Style::Warn.on("warning: "),
-            "This has replaced approvePlan: non-destructive. Set that again after the apply."
         );
     }
     match follower {
@@ -114,10 +120,7 @@ async fn approve_in_cluster(cluster: &Cluster, object: &Object, id: &str, wait: 
 pub async fn replan(cluster: &Cluster, args: NameArgs) -> Result<Exit> {
     let object = cluster.object(&args.name).await?;
     ensure_not_suspended(&object)?;
-    let fields = object.mode_fields();
-    let applies_automatically = fields.forces_approval()
-        || matches!(approval_keyword(fields.approve_plan), Some("auto" | "non-destructive"));
-    if applies_automatically && !object.is_plan_only() {
+    if applies_automatically(&object) && !object.is_plan_only() {
         bail!(
             "{} may apply a new plan without asking. If that is what you want, use `{}`.",
             object.name,
@@ -133,6 +136,12 @@ pub async fn replan(cluster: &Cluster, args: NameArgs) -> Result<Exit> {
     let (plan, text) = fetch(cluster, &object).await?;
     print(&object, &plan, &text)?;
     print_result(&object).map(|exit| if object.state() == State::Planned { Exit::Done } else { exit })
+}
+
+fn applies_automatically(object: &Object) -> bool {
+    let fields = object.mode_fields();
+    fields.forces_approval()
+        || matches!(approval_keyword(fields.approve_plan), Some("auto" | "non-destructive"))
 }
 
 async fn fetch(cluster: &Cluster, object: &Object) -> Result<(ShownPlan, String)> {

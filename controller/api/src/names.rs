@@ -28,6 +28,10 @@ pub const ACCEPT_STATE_ANNOTATION: &str = "belay.dev/accept-state";
 pub const ACKNOWLEDGE_ANNOTATION: &str = "belay.dev/acknowledge";
 /// Gives up on recovering the run that it names.
 pub const SKIP_RECOVERY_ANNOTATION: &str = "belay.dev/skip-recovery";
+/// Approves the pending plan whose id it holds, and leaves `spec.approvePlan` as it is.
+pub const APPROVE_ANNOTATION: &str = "belay.dev/approve";
+/// Each new value discards the pending plan, and makes the next plan with changes wait for approval.
+pub const REQUIRE_APPROVAL_ANNOTATION: &str = "belay.dev/require-approval";
 /// Stops the run that it names.
 pub const CANCEL_ANNOTATION: &str = "belay.dev/cancel";
 /// Finishes the deletion of an object without a destroy. The state is kept.
@@ -47,6 +51,7 @@ pub const BREAK_GLASS_FILE: &str = "/tmp/.break-glass";
 pub const BREAK_GLASS_MESSAGE: &str = "Breaking the glass ...";
 
 pub const RUNNER_CONTAINER: &str = "tf-runner";
+pub const DEFAULT_SERVICE_ACCOUNT: &str = "tf-runner";
 
 /// True if this value of [`ABANDON_ANNOTATION`] asks to abandon the object.
 pub fn abandons(value: &str) -> bool {
@@ -67,5 +72,6 @@ pub mod condition {
     pub const APPROVAL_REFUSED: &str = "ApprovalRefused";
     pub const QUEUED: &str = "Queued";
     pub const NOT_CONVERGING: &str = "NotConverging";
+    pub const LOCK_FILE_IGNORED: &str = "LockFileIgnored";
     pub const STATE_SHARED: &str = "StateShared";
 }

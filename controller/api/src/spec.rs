@@ -120,10 +120,10 @@ pub struct TerraformSpec {
     pub file_mappings: Option<Vec<FileMapping>>,
     /// A Secret with one key that ends in `.tfrc`. The engine uses that key as its CLI configuration file.
     pub cli_config_secret_ref: Option<SecretRef>,
-    /// Runs `init -upgrade`, as tofu-controller does. Set it to false to keep the versions in the dependency
-    /// lock file.
+    /// Runs `init -upgrade`, which takes the newest providers that the module allows, whatever its dependency lock file
+    /// selects. See [provider versions](runs.md#provider-versions).
     ///
-    /// Default: `true`.
+    /// Default: `false`.
     pub upgrade_on_init: Option<bool>,
 
     /// The input variable `values`. Its strings are templates that can read `readInputsFromSecrets`, as in

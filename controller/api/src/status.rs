@@ -198,6 +198,7 @@ pub enum Reason {
     TimedOut,
     Cancelled,
     NotConverging,
+    UpgradeOnInit,
     RetryLimitReached,
     ApprovalRefused,
 

@@ -7,7 +7,8 @@ use serde_json::{Value, json};
 
 use belay_core::model::StateRevision;
 use belay_core::model::{
-    BlobRef, Inputs, KnownState, Location, NamespacedName, Outcome, Run, RunKind, RunResult, Stage, Version,
+    BlobRef, InputKind, Inputs, KnownState, Location, NamespacedName, Outcome, Run, RunKind, RunResult,
+    Stage, Version,
 };
 use belay_core::object::dependencies::{DependencyGraph, DependencyInfo};
 use belay_core::object::idle::InputsSummary;
@@ -80,6 +81,8 @@ pub fn run(stage: Stage) -> Run {
         pod_spec_hash: None,
         warm: None,
         backend: None,
+        approval_reasons: Vec::new(),
+        checks_release: false,
         plan: (stage == Stage::Applying).then(blob),
         stage,
         base_state: None,
@@ -111,6 +114,7 @@ pub fn live() -> InputsSummary {
     InputsSummary {
         fingerprint,
         config_hash: "config".into(),
+        checksums: [(InputKind::Variables, "variables".into())].into(),
         revision,
         state_identity,
         location,

@@ -21,7 +21,6 @@ use kube::{Resource, ResourceExt};
 
 use crate::options::Options;
 
-pub const DEFAULT_SERVICE_ACCOUNT: &str = "tf-runner";
 /// Always mounted. A template may replace them.
 pub const SCRATCH_VOLUMES: [&str; 2] = ["temp", "home"];
 const DEFAULT_GRACE_SECONDS: i64 = 600;

@@ -2,11 +2,12 @@
 
 use std::collections::BTreeMap;
 
+use belay_api::names::DEFAULT_SERVICE_ACCOUNT;
 use belay_api::{DataKind, RunnerPodSpec, TerraformSpec};
 use belay_core::model::naming::{self, is_object_name};
 use serde_json::{Map, Value};
 
-use super::{DEFAULT_SERVICE_ACCOUNT, SCRATCH_VOLUMES};
+use super::SCRATCH_VOLUMES;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Reference {

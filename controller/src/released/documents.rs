@@ -1,6 +1,6 @@
 //! Records, owners and state histories.
 
-use belay_core::model::{History, Record, StateOwner};
+use belay_core::model::{History, Record, ReleaseCheck, StateOwner};
 use belay_fake_api::FakeSecrets;
 use belay_store::Clock;
 use belay_store::documents::{Document, DocumentStore};
@@ -29,7 +29,8 @@ async fn open_whole<T: Document>(file: &str, secret: &Secret) -> T {
 #[tokio::test]
 async fn each_record_opens_whole() {
     for (file, secret) in secrets("records") {
-        open_whole::<Record>(&file, &secret).await;
+        let record: Record = open_whole(&file, &secret).await;
+        assert_eq!(record.release_check, Some(ReleaseCheck::InputsAndProviders), "{file}");
     }
 }
 

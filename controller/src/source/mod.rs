@@ -6,6 +6,7 @@ mod archive;
 pub mod artifact;
 mod backend;
 mod bundle;
+mod checksums;
 mod cloud;
 mod code;
 mod data;
@@ -21,12 +22,12 @@ pub mod used_files;
 mod values;
 mod variables;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use belay_api::{Engine, Terraform, TerraformSpec};
 use belay_core::model::naming::{self, sha256_hex};
-use belay_core::model::{ConditionError, Location, invalid};
+use belay_core::model::{ConditionError, InputKind, Location, invalid};
 use belay_proto::{RunSpec, millis};
 use kube::ResourceExt;
 use prost::Message;
@@ -43,6 +44,7 @@ pub struct ResolvedInputs {
     pub fingerprint: String,
     /// Like the fingerprint, but without the code.
     pub config_hash: String,
+    pub checksums: BTreeMap<InputKind, String>,
     pub revision: String,
     pub state_identity: String,
     pub location: Option<Location>,
@@ -75,6 +77,7 @@ impl ResolvedInputs {
             source_folder: naming::source_folder(&object.namespace().unwrap_or_default(), &object.name_any()),
             path: spec.path.clone().unwrap_or_default(),
             workspace: backend.workspace,
+            // Stored fingerprints cover this. What a run does is decided when it starts.
             upgrade_on_init: spec.upgrade_on_init.unwrap_or(true),
             backend: Some(backend.backend),
             secrets,
@@ -100,6 +103,7 @@ impl ResolvedInputs {
             found: presence.found,
             fingerprint,
             config_hash,
+            checksums: checksums::of(spec, &bundle, identity),
             revision,
             state_identity: backend.identity,
             location: backend.location,

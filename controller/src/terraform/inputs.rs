@@ -26,6 +26,12 @@ pub async fn read(scope: Scope<'_>, resolved: &mut Option<ResolvedInputs>) -> Re
     scope.watch(&Query::Inputs, fetch::watched(object));
     let inputs = fetch::resolved(&context.sources, scope.key, object, scope.record).await?;
     terraforms::check_dependencies(object, &context.options)?;
+    let empty_keys = source::missing_secret_keys(&object.spec, &inputs.missing_optional);
+    let formerly_empty = |key| {
+        format!(
+            "The optional key {key} is missing. Before the upgrade its variable was \"\", and now it is left out."
+        )
+    };
     let summary = InputsSummary {
         fingerprint: inputs.fingerprint.clone(),
         config_hash: inputs.config_hash.clone(),
@@ -33,10 +39,10 @@ pub async fn read(scope: Scope<'_>, resolved: &mut Option<ResolvedInputs>) -> Re
         state_identity: inputs.state_identity.clone(),
         location: inputs.location.clone(),
         missing_optional: inputs.missing_optional.clone(),
-        formerly_empty_keys: source::missing_secret_keys(&object.spec, &inputs.missing_optional),
+        checksums: inputs.checksums.clone(),
         found: inputs.found.clone(),
         code_digest: inputs.code.digest(),
-        release_differences: Vec::new(),
+        release_differences: empty_keys.iter().map(formerly_empty).collect(),
     };
     // No watch sees a Git server, and it is each read that starts the next poll.
     let is_polled = matches!(inputs.code, Code::Commit(..));

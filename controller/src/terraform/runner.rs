@@ -124,6 +124,8 @@ pub async fn upload_inputs(
 pub async fn start(runner: &Runner, prepared: Option<RunSpec>, fields: &RunSpec) -> Result<()> {
     let mut spec = prepared.ok_or_else(|| Error::other("the inputs were not uploaded"))?;
     spec.merge(fields.encode_to_vec().as_slice()).map_err(Error::other)?;
+    // A merge does not set a field to false.
+    spec.upgrade_on_init = fields.upgrade_on_init;
     runner.start(spec).await?;
     Ok(())
 }

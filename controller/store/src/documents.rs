@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use belay_core::model::api_error::has_reason;
-use belay_core::model::{Error, History, NextRecord, Record, Result, StateOwner};
+use belay_core::model::{Error, History, NextRecord, Record, ReleaseCheck, Result, StateOwner};
 use k8s_openapi::ByteString;
 use k8s_openapi::api::core::v1::Secret;
 use kube::ResourceExt;
@@ -24,6 +24,9 @@ pub trait Document: Serialize + DeserializeOwned {
     const FORMAT: u32;
     /// The oldest format that a release has written. Every format from this one on decodes.
     const OLDEST_FORMAT: u32 = 1;
+
+    /// Brings a document that was stored in `format` up to date.
+    fn migrate(&mut self, _format: u32) {}
 }
 
 impl Document for Record {
@@ -31,6 +34,12 @@ impl Document for Record {
     /// Format 4 adds inline blobs.
     const FORMAT: u32 = 4;
     const OLDEST_FORMAT: u32 = 3;
+
+    fn migrate(&mut self, format: u32) {
+        if format == 3 {
+            self.release_check = Some(ReleaseCheck::InputsAndProviders);
+        }
+    }
 }
 
 impl Document for History {
@@ -165,13 +174,15 @@ fn decode<T: Document>(secret: &Secret) -> Result<Versioned<T>> {
     let field =
         |key: &str| secret.data.as_ref().and_then(|data| data.get(key)).map_or(&[][..], |bytes| &bytes.0);
     let format = String::from_utf8_lossy(field(FORMAT_KEY));
-    if !format.parse().is_ok_and(|format| (T::OLDEST_FORMAT..=T::FORMAT).contains(&format)) {
+    let Some(format) = format.parse().ok().filter(|format| (T::OLDEST_FORMAT..=T::FORMAT).contains(format))
+    else {
         return Err(Error::other(format!(
             "the Secret {name} has format {format:?} and this controller reads up to {}; run the release that wrote it",
             T::FORMAT
         )));
-    }
+    };
     let damaged = |error| Error::other(format!("the Secret {name} is damaged: {error}"));
-    let value = serde_json::from_slice(field(CONTENT_KEY)).map_err(damaged)?;
+    let mut value: T = serde_json::from_slice(field(CONTENT_KEY)).map_err(damaged)?;
+    value.migrate(format);
     Ok(Versioned { value, age: Age::of(&secret.metadata), name, resource_version: secret.resource_version() })
 }

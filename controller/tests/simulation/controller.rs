@@ -109,7 +109,9 @@ fn options(flags: &[&str]) -> Options {
         &format!("--namespace={SYSTEM_NAMESPACE}"),
         &format!("--watch-label-selector=!{SHARD_LABEL}"),
     ];
-    Options::parse_from(usual.iter().chain(flags))
+    let is_replaced =
+        |usual: &&&str| flags.iter().any(|flag| flag.split('=').next() == usual.split('=').next());
+    Options::parse_from(usual.iter().filter(|it| !is_replaced(it)).chain(flags))
 }
 
 /// Copies the log of this thread's controllers into the trace.

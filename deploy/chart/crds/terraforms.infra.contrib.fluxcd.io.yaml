@@ -2955,10 +2955,10 @@ spec:
                 type: object
               upgradeOnInit:
                 description: |-
-                  Runs `init -upgrade`, as tofu-controller does. Set it to false to keep the versions in the dependency
-                  lock file.
+                  Runs `init -upgrade`, which takes the newest providers that the module allows, whatever its dependency lock file
+                  selects. See [provider versions](runs.md#provider-versions).
 
-                  Default: `true`.
+                  Default: `false`.
                 nullable: true
                 type: boolean
               values:

@@ -15,12 +15,19 @@ pub struct Version {
     is_tofu: bool,
     /// Major and minor.
     number: (u64, u64),
+    /// Absent in a prerelease.
+    patch: Option<u64>,
 }
 
 impl Version {
     pub fn new(is_tofu: bool, number: &str) -> Option<Self> {
         let mut parts = number.split('.').map(|part| part.parse().ok());
-        Some(Self { is_tofu, number: (parts.next()??, parts.next()??) })
+        Some(Self { is_tofu, number: (parts.next()??, parts.next()??), patch: parts.next().flatten() })
+    }
+
+    /// True if this is known to be another version than `number`.
+    pub fn differs_from(self, number: &str) -> bool {
+        Self::new(self.is_tofu, number).is_some_and(|other| other != self)
     }
 
     /// Parses a line of the `version` command's output.

@@ -16,6 +16,8 @@ pub struct Plan {
     pub resource_changes: Vec<ResourceChange>,
     #[prost(message, repeated, tag = "4")]
     pub output_changes: Vec<OutputChange>,
+    #[prost(string, tag = "14")]
+    pub engine_version: String,
 }
 
 /// Another view of [`Plan`], for a reader that needs only the backend.

@@ -32,6 +32,8 @@ pub struct SavedPlan {
     pub config: Config,
     /// The values of the sensitive outputs, before and after.
     pub sensitive_outputs: Vec<Value>,
+    /// Of the engine that made the plan. No other version applies it.
+    pub engine_version: String,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -82,7 +84,14 @@ impl SavedPlan {
         let outputs =
             plan.output_changes.iter().filter(|output| output.sensitive).flat_map(|it| &it.change.values);
         let sensitive_outputs = outputs.filter_map(|packed| value::decode(&packed.msgpack)).collect();
-        Ok(Self { changes, prior_state, unrefreshed_state, config, sensitive_outputs })
+        Ok(Self {
+            changes,
+            prior_state,
+            unrefreshed_state,
+            config,
+            sensitive_outputs,
+            engine_version: plan.engine_version,
+        })
     }
 
     pub fn changes_at(&self, address: &str) -> &[Change] {

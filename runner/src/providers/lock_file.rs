@@ -1,10 +1,12 @@
 //! The dependency lock file: which cached packages it lets a run use.
 
+use std::path::Path;
+
 use anyhow::{Context, Result};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use sha2::{Digest, Sha256};
 
-use super::Package;
+use super::{LOCK_FILE, Package};
 use crate::module::syntax::{Block, Document, Value};
 
 #[derive(Default)]
@@ -13,6 +15,12 @@ pub struct LockFile(Vec<Selection>);
 /// Identifies one build of a provider.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Checksum([u8; 32]);
+
+pub struct VersionChange {
+    pub source: String,
+    pub from: String,
+    pub to: String,
+}
 
 struct Selection {
     source: String,
@@ -25,6 +33,23 @@ impl LockFile {
     pub fn parse(text: &str) -> Self {
         let document = Document::native(text.as_bytes());
         Self(document.body().blocks("provider", 1).iter().filter_map(Selection::of).collect())
+    }
+
+    pub fn text_in(module_dir: &Path) -> Option<String> {
+        Some(String::from_utf8_lossy(&std::fs::read(module_dir.join(LOCK_FILE)).ok()?).into_owned())
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    /// The providers that both files select, in different versions.
+    pub fn changes_to(&self, later: &Self) -> Vec<VersionChange> {
+        let change = |Selection { source, version, .. }: &Selection| {
+            let other = later.0.iter().find(|it| it.source == *source && it.version != *version)?;
+            Some(VersionChange { source: source.clone(), from: version.clone(), to: other.version.clone() })
+        };
+        self.0.iter().filter_map(change).collect()
     }
 
     /// True if the lock file has the hash of exactly this package.

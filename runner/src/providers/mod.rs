@@ -9,7 +9,7 @@ mod lock_file;
 mod overlay;
 
 pub use self::cache::ProviderCache;
-pub use self::lock_file::{Checksum, LockFile, without_hashes};
+pub use self::lock_file::{Checksum, LockFile, VersionChange, without_hashes};
 pub use self::overlay::CacheOverlay;
 
 pub const LOCK_FILE: &str = ".terraform.lock.hcl";

@@ -18,6 +18,7 @@ mod plan_model;
 mod planning;
 mod prepare;
 mod provider_cache;
+mod provider_versions;
 mod read_requests;
 mod recover;
 mod request;

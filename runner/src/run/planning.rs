@@ -11,7 +11,7 @@ use bytes::Bytes;
 
 use super::plan_model::Plan;
 use super::task::RunTask;
-use super::{init, state_checks, tap_setup};
+use super::{init, provider_versions, state_checks, tap_setup};
 use crate::engine::{locked, user_backend};
 use crate::failure;
 use crate::plan::generated::{self, FileSnapshot};
@@ -44,7 +44,9 @@ impl ApprovedPlan {
 }
 
 pub async fn make_plan(task: &mut RunTask, is_portable: bool) -> Result<Plan, Failure> {
-    init::initialize(task).await?;
+    for moved in provider_versions::initialize(task).await? {
+        task.log().warn(moved);
+    }
     if task.workdir.keep_in.is_some() {
         let module_dir = task.workdir.module_dir.clone();
         task.workdir.after_init = Some(on_disk(KEEP, move || Ok(FileSnapshot::of_init(&module_dir))).await?);
@@ -52,14 +54,16 @@ pub async fn make_plan(task: &mut RunTask, is_portable: bool) -> Result<Plan, Fa
     state_checks::check_before_plan(task).await?;
     let tap_setup = tap_setup::set_up(task, None).await?;
     let mut files_before = None;
-    if is_portable {
+    let status = task.shared.status();
+    let is_different = !status.release_differences.is_empty() || !status.lowered_providers.is_empty();
+    if is_portable || (task.request.spec.portable_if_different && is_different) {
         let base = task.environment().work_dir.clone();
         files_before = Some(on_disk(KEEP, move || Ok(FileSnapshot::of(&base))).await?);
     }
 
     let destroys = task.request.spec.destroy;
     task.shared.enter(Phase::Planning, if destroys { "Planning to destroy" } else { "Planning" });
-    let summary = task.engine.plan().await;
+    let summary = task.engine.plan().await.map_err(|failure| provider_versions::explain(task, failure));
     let changes_checksum = task.engine.flags().last_changes_checksum;
     if let Some(tap) = &task.engine.tap {
         tap.log_profile();
@@ -112,8 +116,20 @@ pub async fn load_saved_plan(
     std::fs::write(&task.engine.commands.plan_file, file).map_err(|error| cannot(RESTORE, error))?;
     task.shared.enter(Phase::Planning, "Taking up the approved plan");
     let mut plan = Plan::read(task, portable.summary, tap_setup)?;
+    check_engine_version(task, &plan).await?;
     plan.portable = Some(portable);
     Ok(plan)
+}
+
+/// The engine would refuse only once the apply has begun, and so has used up the approval.
+async fn check_engine_version(task: &RunTask, plan: &Plan) -> Result<(), Failure> {
+    let Some(made_by) = plan.parsed().map(|plan| &plan.engine_version) else { return Ok(()) };
+    if task.engine.version().await?.is_some_and(|version| version.differs_from(made_by)) {
+        let message =
+            format!("The plan was made by version {made_by} of the engine, and the image now has another.");
+        return Err(failure(Kind::Superseded, message));
+    }
+    Ok(())
 }
 
 /// Compares actions and addresses only, because some values differ in every plan.

@@ -1,7 +1,6 @@
 //! Runs `init` with the provider cache, if there is one, and asks the registry only for what the cache lacks.
 
 use std::fs;
-use std::path::Path;
 
 use belay_proto::failure::Kind;
 use belay_proto::{BackendSetting, Failure};
@@ -51,7 +50,7 @@ pub async fn init(task: &RunTask, upgrade: bool, settings: &[BackendSetting]) ->
         return task.engine.init(upgrade, settings, Providers::AsConfigured).await;
     };
     let cache = ProviderCache(dir);
-    let lock_file = read_lock_file(&task.workdir.module_dir);
+    let lock_file = LockFile::text_in(&task.workdir.module_dir);
     let lock = LockFile::parse(lock_file.as_deref().unwrap_or_default());
     let listed = cache.clone();
     let mut packages = lock.allowed(&task.on_volume(move || listed.packages()).await?);
@@ -136,12 +135,8 @@ impl Init<'_> {
     }
 
     fn current_lock_file(&self) -> LockFile {
-        LockFile::parse(&read_lock_file(&self.task.engine.commands.module_dir).unwrap_or_default())
+        LockFile::parse(&LockFile::text_in(&self.task.engine.commands.module_dir).unwrap_or_default())
     }
-}
-
-fn read_lock_file(module_dir: &Path) -> Option<String> {
-    Some(String::from_utf8_lossy(&fs::read(module_dir.join(LOCK_FILE)).ok()?).into_owned())
 }
 
 fn is_about_providers(failure: &Failure) -> bool {

@@ -19,6 +19,7 @@ use super::{Source, warm};
 use crate::module::{Extensions, File, Listing, Module};
 use crate::plan::generated::FileSnapshot;
 use crate::plan::key;
+use crate::providers::LockFile;
 use crate::{cannot_write, failure};
 
 /// The directory for the plan and the state, within the work directory.
@@ -34,6 +35,8 @@ pub struct Workdir {
     pub module_dir: PathBuf,
     /// Where the result of `init` is moved after the run, if it is to be kept.
     pub keep_in: Option<PathBuf>,
+    /// The dependency lock file that came with the module. Empty if there is none.
+    pub committed_lock_file: String,
     /// True if an earlier run's `init` is reused.
     pub is_initialized: bool,
     /// Set if the result of `init` is to be kept.
@@ -64,6 +67,7 @@ impl Workdir {
         let module_dir = code.module_dir;
         let spec = &request.spec;
         let private = base.join(PRIVATE);
+        let committed_lock_file = LockFile::text_in(&module_dir).unwrap_or_default();
         let keep_in = warm::folder_for(base, request);
         let is_initialized = matches!(request.inputs.source, Source::Archive(_))
             && warm::restore_init(base, keep_in.as_deref(), &module_dir).map_err(disk_failure(base))?;
@@ -84,6 +88,7 @@ impl Workdir {
         let workdir = Self {
             module_dir,
             keep_in,
+            committed_lock_file,
             is_initialized,
             after_init: None,
             encrypts_state,

@@ -16,6 +16,7 @@ mod module_files;
 mod outputs;
 mod processes;
 mod provider_cache;
+mod provider_versions;
 mod sensitive;
 mod stale_locks;
 mod stopping;

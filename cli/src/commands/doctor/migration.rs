@@ -159,6 +159,28 @@ pub fn destroys(objects: &[Object]) -> Vec<CheckResult> {
     objects.iter().filter(needs_confirmation).map(|it| (Level::Warning, warn(it))).collect()
 }
 
+/// tofu-controller's CRD stores `upgradeOnInit: true` in every object that does not set it.
+pub fn ignored_lock_files(objects: &[Object]) -> Vec<CheckResult> {
+    let check = |object: &Object| {
+        let has_planned = object.status.last_run.is_some() && object.status.last_plan_at.is_some();
+        let finding = match object.condition(condition::LOCK_FILE_IGNORED) {
+            Some(_) => (Level::Warning, "ignores its dependency lock file"),
+            None if !has_planned => (
+                Level::Skipped,
+                "would ignore a dependency lock file, and its first run shows whether it has one",
+            ),
+            None => return None,
+        };
+        let advice =
+            "To use the lock file, update it with `init -upgrade`, and then set upgradeOnInit: false.";
+        Some((
+            finding.0,
+            format!("{} has upgradeOnInit: true, so it {}. {advice}", object.full_name(), finding.1),
+        ))
+    };
+    objects.iter().filter(|object| object.is_set("/spec/upgradeOnInit")).filter_map(check).collect()
+}
+
 pub fn objects(objects: &[Object]) -> Vec<CheckResult> {
     let mut results = Vec::new();
     for object in objects {
@@ -234,6 +256,21 @@ mod tests {
         let one =
             json!({"apiGroups": [""], "resources": ["secrets"], "verbs": ["get"], "resourceNames": ["x"]});
         assert_eq!(found(one, account("tf-runner")), 0);
+    }
+
+    #[test]
+    fn an_object_that_upgrades_past_its_lock_file_is_named() {
+        let levels = |spec: Value, conditions: &[&str], has_run: bool| {
+            let mut object = object(spec, "True", "", conditions);
+            object.status.last_run = has_run.then(|| "app-1".to_owned());
+            object.status.last_plan_at =
+                Some(k8s_openapi::apimachinery::pkg::apis::meta::v1::Time(jiff::Timestamp::UNIX_EPOCH));
+            ignored_lock_files(&[object]).into_iter().map(|(level, _)| level).collect::<Vec<_>>()
+        };
+        let upgrades = || json!({"upgradeOnInit": true});
+        assert_eq!(levels(upgrades(), &[condition::LOCK_FILE_IGNORED], true), [Level::Warning]);
+        assert_eq!(levels(upgrades(), &[], false), [Level::Skipped]);
+        assert_eq!([levels(upgrades(), &[], true), levels(json!({}), &[], false)], [[], []]);
     }
 
     #[test]

@@ -146,6 +146,7 @@ async fn inspect(
             objects().and_then(|all| Ok(installation::accounts(all, &accounts?))),
         ),
         Check::new("No deletion destroys by surprise", objects().map(migration::destroys)),
+        Check::new("Dependency lock files are used", objects().map(migration::ignored_lock_files)),
         Check::new("The objects can run", objects().map(migration::objects)),
     ])
 }

@@ -1,6 +1,7 @@
 //! The types that the rest of the core works on, including everything that is stored.
 
 pub mod api_error;
+mod approval;
 mod blob;
 mod condition_error;
 mod error;
@@ -16,6 +17,7 @@ mod run;
 mod state;
 mod step;
 
+pub use self::approval::*;
 pub use self::blob::*;
 pub use self::condition_error::*;
 pub use self::error::*;

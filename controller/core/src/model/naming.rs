@@ -9,6 +9,11 @@ pub fn sha256_hex(bytes: impl AsRef<[u8]>) -> String {
     hex::encode(Sha256::digest(bytes))
 }
 
+/// Long enough to tell whether an input has changed.
+pub fn short_checksum(content: impl AsRef<[u8]>) -> String {
+    format!("{:.24}", sha256_hex(content))
+}
+
 pub fn label_value(name: &str) -> String {
     fit(name, LABEL_LENGTH)
 }

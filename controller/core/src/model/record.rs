@@ -5,6 +5,7 @@ use belay_api::UncertainChange;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
+use super::approval::{ApprovalRequest, DiscardedPlan, ReleaseCheck};
 use super::blob::BlobRef;
 use super::known_state::{EarlierState, KnownState, UsedState};
 use super::request_log::RequestLog;
@@ -101,6 +102,14 @@ pub struct Record {
     /// True once a deletion has given the state to `other_owner`. The object never owns it again.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub is_handed_over: bool,
+    /// Newest first.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub discarded_plans: Vec<DiscardedPlan>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub approval_request: Option<ApprovalRequest>,
+    /// Set when a record of format 3 is opened.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub release_check: Option<ReleaseCheck>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -182,6 +191,9 @@ pub struct StatusHistory {
     pub outputs_written: bool,
     /// Why the latest run's changes could not all be journaled.
     pub unprotected: Option<String>,
+    /// Whether the module had a dependency lock file in the latest plan.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub has_lock_file: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

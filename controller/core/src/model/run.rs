@@ -6,6 +6,7 @@ use belay_api::{Changes, ReadablePlan, Reason, Trigger};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
+use super::approval::InputKind;
 use super::blob::BlobRef;
 use super::condition_error::ConditionError;
 use super::known_state::Backend;
@@ -60,6 +61,12 @@ pub struct Run {
     /// recovery can require the same backend.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub backend: Option<Backend>,
+    /// Sentences that say why its plan waits for approval, whatever `approvePlan` is.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub approval_reasons: Vec<String>,
+    /// True if its runner reports how its plan differs from one of 775f34c.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub checks_release: bool,
 }
 
 /// A runner pod that is kept after a run, for the next run.
@@ -112,6 +119,9 @@ pub struct ObservedInputs {
     pub config_hash: Option<String>,
     /// What a pod would refer to, as KIND/NAME, each with a checksum.
     pub references: BTreeMap<String, String>,
+    /// Empty in a run of 775f34c.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub checksums: BTreeMap<InputKind, String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -19,8 +19,8 @@ pub enum Step {
     SkipRecovery,
     /// Releases someone else's lock on managed state, as the spec asks.
     BreakLease(Location, LockInfo),
-    /// Discards the pending plan, so that a new one is made.
-    DropPlan,
+    /// Discards the pending plan, so that a new one is made. The text completes "because ...".
+    DropPlan(String),
     /// Checks whether the pending plan is still valid for the current code.
     CompareCode,
     /// Finds out whether the code has changed in any file that the last run used.

@@ -3,18 +3,21 @@
 //! A plan id is derived from the run that planned, so it names exactly one saved plan. The plan is valid only while
 //! the code, the inputs and the state that it was made from are unchanged.
 
+use belay_api::names::APPROVE_ANNOTATION;
 use belay_api::{Changes, Reason, Trigger};
 
 use super::idle::{IdleObservation, InputsSummary, begin_when};
 use crate::model::naming::sha256_hex;
 use crate::model::{
-    ConditionError, InputsSource, PendingPlan, PodSource, Record, Run, RunKind, RunRequest, Step, Wait,
+    ConditionError, DiscardedPlan, InputsSource, ObservedInputs, PendingPlan, PodSource, Record, Run,
+    RunKind, RunRequest, Step, Wait,
 };
 use crate::spec::{Approval, DesiredSpec, Due, Schedule};
 
 const ID_DIGITS: usize = 12;
 const TOFU_CONTROLLER_ID_DIGITS: usize = 10;
 const MIN_DIGITS: usize = 7;
+const MAX_DISCARDED_PLANS: usize = 5;
 
 pub fn plan_id(run: &Run) -> String {
     format!("plan-{:.ID_DIGITS$}", sha256_hex(&run.id))
@@ -38,12 +41,30 @@ fn matches_id(text: &str, id: &str, digits: usize) -> bool {
         && id.get(..text.len()).is_some_and(|start| start.eq_ignore_ascii_case(text))
 }
 
+/// True if `approvePlan` or the annotation has this id.
+fn names(desired: &DesiredSpec, id: &str) -> bool {
+    desired
+        .approved_id
+        .as_deref()
+        .into_iter()
+        .chain([desired.approval.text()])
+        .any(|text| matches_id(text, id, ID_DIGITS))
+}
+
+/// Takes the pending plan off the record, if there is one. `cause` completes "it was superseded because ...".
+pub fn discard(record: &mut Record, cause: String) {
+    let Some(pending) = record.pending.take() else { return };
+    record.discarded_plans.insert(0, DiscardedPlan { id: plan_id(&pending.run), cause });
+    record.discarded_plans.truncate(MAX_DISCARDED_PLANS);
+}
+
 /// The id under which the plan is approved, if it is.
 pub fn approved_as(pending: &PendingPlan, desired: &DesiredSpec, record: &Record) -> Option<String> {
     let text = desired.approval.text();
     let id = plan_id(&pending.run);
     let Changes { destroy, .. } = pending.run.changes?;
-    if desired.approval.is_implied(destroy) || matches_id(text, &id, ID_DIGITS) {
+    let is_implied = pending.run.approval_reasons.is_empty() && desired.approval.is_implied(destroy);
+    if is_implied || names(desired, &id) {
         return Some(id);
     }
     // tofu-controller's id matches every plan of its commit, so it counts only once, and only if it was set after the
@@ -64,6 +85,12 @@ fn is_used(text: &str, desired: &DesiredSpec, record: &Record) -> bool {
 pub fn refusal(pending: &PendingPlan, desired: &DesiredSpec, record: &Record) -> Option<ConditionError> {
     let text = desired.approval.text();
     let saved_plan = pending.run.saved_plan.as_ref()?;
+    if let Some(DiscardedPlan { id, cause }) = record.discarded_plans.iter().find(|it| names(desired, &it.id))
+    {
+        let field = if matches_id(text, id, ID_DIGITS) { "spec.approvePlan" } else { APPROVE_ANNOTATION };
+        let message = format!("{field} {id:?} is refused: that plan was superseded because {cause}.");
+        return Some(ConditionError::new(Reason::ApprovalRefused, message));
+    }
     if text.is_empty() || text.starts_with("replan") {
         return None;
     }
@@ -107,14 +134,16 @@ pub fn next(
         || (desired.readable.is_some() && desired.readable != run.readable)
         || (text.starts_with("replan")
             && run.saved_plan.as_ref().is_some_and(|saved_plan| saved_plan.approval != text));
-    let needs_approval = desired.run_kind == RunKind::Apply && desired.approval != Approval::Auto;
+    let needs_approval = desired.run_kind == RunKind::Apply
+        && (desired.approval != Approval::Auto || !run.approval_reasons.is_empty());
     // If an approval and a request for a new plan arrive together, the approved plan is tried once first.
     let may_drop = id.is_none() || (attempt.is_some() && is_requested);
-    if !needs_approval
-        || run.observed.config_hash != observation.observed_inputs().config_hash
-        || (wants_another && may_drop)
-    {
-        return Ok(Step::DropPlan);
+    let observed = observation.observed_inputs();
+    let cause = changed_inputs(&run.observed, &observed)
+        .or_else(|| (!needs_approval).then(|| "the object stopped waiting for approvals".to_owned()))
+        .or_else(|| (wants_another && may_drop).then(|| "a new plan was requested".to_owned()));
+    if let Some(cause) = cause {
+        return Ok(Step::DropPlan(cause));
     }
     if pending.fingerprint != live.fingerprint {
         return Ok(Step::CompareCode);
@@ -129,15 +158,32 @@ pub fn next(
         None => Due::Now(Trigger::Approval),
     };
     schedule.check_retry(&due, attempt, record.failures)?;
+    let stored = Box::new(run.inputs.clone());
+    // What else this hash covers has just been compared.
+    let has_same_credentials = run.observed.config_hash == observed.config_hash;
     Ok(begin_when(due, |_| RunRequest {
         kind: RunKind::Apply,
         trigger: Trigger::Approval,
-        inputs: InputsSource::Stored(Box::new(run.inputs.clone())),
+        inputs: if has_same_credentials {
+            InputsSource::Stored(stored)
+        } else {
+            InputsSource::StoredWithLiveCredentials(stored)
+        },
         location: run.inputs.location.clone(),
         pod_source: PodSource::Live,
-        observed: observation.observed_inputs(),
+        observed,
         is_best_effort: false,
     }))
+}
+
+/// Completes "it was superseded because ...", if an input other than the code has changed.
+fn changed_inputs(planned: &ObservedInputs, live: &ObservedInputs) -> Option<String> {
+    if planned.checksums.is_empty() {
+        return Some("its inputs changed".to_owned());
+    }
+    let changed = planned.checksums.iter().filter(|(kind, sum)| live.checksums.get(kind) != Some(sum));
+    let names: Vec<_> = changed.map(|(kind, _)| kind.description()).collect();
+    (!names.is_empty()).then(|| format!("of a change to {}", names.join(", and to ")))
 }
 
 #[cfg(test)]

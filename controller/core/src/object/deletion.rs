@@ -137,7 +137,7 @@ fn usable_live<'a>(observation: &'a IdleObservation<'_>, last: Option<&Run>) -> 
     observation.live.as_ref().ok().filter(|live| {
         observation.pod_references.all_exist(last_applied)
             && !last.is_some_and(found_other_state)
-            && upgrade::check_optional_keys(observation.desired, observation.record, live).is_ok()
+            && upgrade::input_differences(observation.record, live).is_empty()
             && last_applied.is_none_or(|last_applied| {
                 live.state_identity == last_applied.state_identity
                     && last_applied.references.is_disjoint(&live.missing_optional)

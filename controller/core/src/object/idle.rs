@@ -1,6 +1,6 @@
 //! The next step of an object without an active run: whether a run is due, and of what kind.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use belay_api::names::ACKNOWLEDGE_ANNOTATION;
 use belay_api::{Reason, Trigger};
@@ -9,10 +9,11 @@ use jiff::Timestamp;
 use super::commits::{self, InputsChange};
 use super::dependencies::DependencyGraph;
 use super::handover::StateUse;
-use super::{approval, break_glass, continuity, deletion, destroy, migration, upgrade};
+use super::{approval, break_glass, continuity, deletion, destroy, migration};
+use crate::model::naming::short_checksum;
 use crate::model::{
-    ConditionError, InputsSource, Location, NamespacedName, ObservedInputs, PendingRecovery, PodSource,
-    Record, RunKind, RunRequest, RunResult, Step, Wait,
+    ConditionError, InputKind, InputsSource, Location, NamespacedName, ObservedInputs, PendingRecovery,
+    PodSource, Record, RunKind, RunRequest, RunResult, Step, Wait,
 };
 use crate::run::pod_source::PodReferences;
 use crate::spec::{DesiredSpec, Due, Schedule};
@@ -25,13 +26,12 @@ const BEST_EFFORT_ATTEMPTS: u32 = 2;
 pub struct InputsSummary {
     pub fingerprint: String,
     pub config_hash: String,
+    pub checksums: BTreeMap<InputKind, String>,
     pub revision: String,
     pub state_identity: String,
     pub location: Option<Location>,
     /// The optional Secrets and ConfigMaps that do not exist, as KIND/NAME.
     pub missing_optional: BTreeSet<String>,
-    /// The optional keys of `varsFrom` that are missing from their Secrets, as SECRET/KEY.
-    pub formerly_empty_keys: Vec<String>,
     /// The Secrets, ConfigMaps and optional keys that exist.
     pub found: BTreeSet<String>,
     /// As in [`crate::model::Inputs::code_digest`].
@@ -61,15 +61,26 @@ impl InputsSummary {
     pub fn config_hash_with(&self, pod_references: &PodReferences) -> String {
         format!("{}/{}", self.config_hash, pod_references.credentials)
     }
+
+    pub fn observed_with(&self, pod_references: &PodReferences) -> ObservedInputs {
+        let mut checksums = self.checksums.clone();
+        checksums.insert(InputKind::PodEnvironment, short_checksum(&pod_references.credentials));
+        ObservedInputs {
+            fingerprint: Some(self.fingerprint.clone()),
+            config_hash: Some(self.config_hash_with(pod_references)),
+            references: pod_references.found.clone(),
+            checksums,
+        }
+    }
 }
 
 impl IdleObservation<'_> {
     pub fn observed_inputs(&self) -> ObservedInputs {
-        let live = self.live.as_ref().ok();
-        ObservedInputs {
-            fingerprint: live.map(|live| live.fingerprint.clone()),
-            config_hash: live.map(|live| live.config_hash_with(&self.pod_references)),
-            references: self.pod_references.found.clone(),
+        match &self.live {
+            Ok(live) => live.observed_with(&self.pod_references),
+            Err(_) => {
+                ObservedInputs { references: self.pod_references.found.clone(), ..ObservedInputs::default() }
+            }
         }
     }
 }
@@ -127,7 +138,6 @@ fn apply(observation: &IdleObservation<'_>) -> Result<Step, ConditionError> {
         .live
         .clone()
         .map_err(|error| if error.stalls() { error } else { unready_dependency(None).unwrap_or(error) })?;
-    upgrade::check_optional_keys(desired, record, &live)?;
     let inputs = commits::classify_inputs(observation, &live);
     let step = match &record.pending {
         Some(pending) => approval::next(observation, pending, &live, &schedule)?,

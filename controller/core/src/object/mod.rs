@@ -18,6 +18,7 @@ pub mod preflight;
 pub mod queue;
 mod request_handlers;
 pub mod requests;
+pub mod required_approval;
 pub mod state_migration;
 pub mod transition;
-mod upgrade;
+pub mod upgrade;

@@ -1,33 +1,89 @@
-//! Inputs whose meaning has changed since the release that last ran an object.
+//! An upgrade from 775f34c applies no change of its own, and keeps the plans that wait.
 
-use belay_api::Reason;
+use belay_api::Trigger;
+use belay_proto::RunStatus;
 
 use super::idle::InputsSummary;
-use crate::model::{ConditionError, Record, RunKind};
+use crate::model::{ObservedInputs, Record, ReleaseCheck, Run, RunKind};
 use crate::spec::DesiredSpec;
 
-/// 775f34c gave a variable the value "" if its optional key was missing from the Secret, and now the variable is left
-/// out. A run would apply that difference without anyone asking for it. An edit or a reconcile request unblocks the
-/// object.
-pub fn check_optional_keys(
+/// Runners below this level are those of 775f34c.
+const LEVEL_WITH_DIFFERENCES: u32 = 3;
+
+/// Nothing can differ for an object that has not applied.
+fn open_check(record: &Record) -> Option<ReleaseCheck> {
+    record.release_check.filter(|_| record.last_applied_inputs.is_some())
+}
+
+/// How the live inputs differ from those that 775f34c made of the same spec, while that matters.
+pub fn input_differences<'a>(record: &Record, live: &'a InputsSummary) -> &'a [String] {
+    if open_check(record) == Some(ReleaseCheck::InputsAndProviders) { &live.release_differences } else { &[] }
+}
+
+/// The same for what a runner has found.
+pub fn runner_differences(record: &Record, status: &RunStatus) -> Vec<String> {
+    match open_check(record) {
+        Some(ReleaseCheck::InputsAndProviders) => {
+            [&status.release_differences[..], &status.lowered_providers].concat()
+        }
+        Some(ReleaseCheck::Providers) => status.lowered_providers.clone(),
+        None => Vec::new(),
+    }
+}
+
+/// As in [`Run::checks_release`].
+pub fn is_checked_by(record: &Record, run: &Run, runner_level: u32) -> bool {
+    record.release_check.is_some()
+        && runner_level >= LEVEL_WITH_DIFFERENCES
+        && (run.kind == RunKind::Apply || run.kind.only_plans())
+        && !matches!(run.trigger, Trigger::Approval | Trigger::Command)
+}
+
+/// 775f34c ran `init -upgrade` unless the spec said no. A run whose plan cannot wait, such as a destroy on deletion,
+/// still does, because the lock file may select a provider that is older than the state.
+pub fn upgrades_on_init(desired: &DesiredSpec, record: &Record, run: &Run) -> bool {
+    desired.upgrade_on_init.unwrap_or(open_check(record).is_some() && !run.checks_release)
+}
+
+pub fn checks_lock_file(desired: &DesiredSpec, record: &Record, run: &Run) -> bool {
+    desired.upgrade_on_init.is_none() && open_check(record).is_some() && run.checks_release
+}
+
+/// What is left to check after `run` has planned no changes. Such a plan writes no state, so a provider that is too
+/// old still matters to the next apply.
+pub fn check_after_empty_plan(
     desired: &DesiredSpec,
     record: &Record,
-    live: &InputsSummary,
-) -> Result<(), ConditionError> {
-    // Only later releases record the state that a run has used.
-    let is_from_release = record.last_applied_inputs.is_some() && record.used_state.is_none();
-    let Some(key) = live.formerly_empty_keys.first().filter(|_| is_from_release) else { return Ok(()) };
-    let message = format!(
-        "The optional key {key} of spec.varsFrom is missing. Before the upgrade its variable was \"\", and now it would be \
-         left out. Add the key with an empty value, or go on without it with `belay reconcile {} -n {}`.",
-        record.name, record.namespace
-    );
-    let is_asked_for = record
-        .last
-        .as_ref()
-        .is_none_or(|last| last.generation != desired.generation || desired.has_request_since(Some(last)));
-    if desired.deleting || (desired.run_kind == RunKind::Apply && !is_asked_for) {
-        return Err(ConditionError::new(Reason::VarsGenerationFailed, message));
+    run: &Run,
+    status: &RunStatus,
+) -> Option<ReleaseCheck> {
+    if !run.checks_release || desired.has_targets {
+        return record.release_check;
     }
-    Ok(())
+    (!status.lowered_providers.is_empty()).then_some(ReleaseCheck::Providers)
+}
+
+/// Gives a pending plan of 775f34c the checksums of the live inputs, if those are the ones that it was made from.
+///
+/// Its `config_hash` covers the name of the chart's image, which is on no record. Where the pod has that image, the
+/// fingerprint and the pod's snapshot cover all the rest.
+pub fn adopt_pending_plan(record: &mut Record, live: &ObservedInputs, chart_pod: Option<ChartPod<'_>>) {
+    let Some(pending) = record.pending.as_mut().filter(|it| it.run.observed.checksums.is_empty()) else {
+        return;
+    };
+    let has_same_pod = chart_pod.zip(pending.run.inputs.pod.as_ref()).is_some_and(|(live, made_in)| {
+        made_in.service_account.as_deref() == live.service_account && made_in.credentials == live.credentials
+    });
+    if pending.run.observed.config_hash == live.config_hash
+        || (has_same_pod && live.fingerprint.as_ref() == Some(&pending.fingerprint))
+    {
+        pending.run.observed.checksums = live.checksums.clone();
+    }
+}
+
+/// The pod of an object that names no image of its own.
+#[derive(Clone, Copy)]
+pub struct ChartPod<'a> {
+    pub service_account: Option<&'a str>,
+    pub credentials: &'a str,
 }

@@ -7,6 +7,7 @@ use belay_proto::{LockStatus, RunStatus};
 
 use super::backup;
 use crate::model::{Cause, Error, LockInfo, Run, Step};
+use crate::object::required_approval;
 use crate::protocol::{Flow, Observed, Query, SessionState, catch};
 use crate::run::active::{self, PodObservation, PodState, RunObservation, RunnerConnection};
 use crate::{Effect, SafetyRule};
@@ -34,12 +35,15 @@ pub fn observation<'a>(observed: &'a Observed, run: &'a Run) -> Flow<RunObservat
     if !settings.enforces(SafetyRule::LeaseExpiryBeforeTakeover) {
         marked_for = marked_for.map(|_| Duration::MAX);
     }
+    let requires_approval = matches!(&connection, RunnerConnection::Connected { status, .. }
+        if !required_approval::reasons(record, run, status).is_empty());
     Ok(RunObservation {
         desired,
         run,
         pod: pod.clone(),
         connection,
         marked_for,
+        requires_approval,
         recovery_is_skipped: record.pending_recovery.as_ref().is_some_and(|recovery| desired.skips(recovery)),
         creation_timeout: settings.runner_creation_timeout,
         now: observed.now,

@@ -9,7 +9,7 @@ use crate::model::{
     SavedPlan, Stage, Version, Wait,
 };
 use crate::object::ownership::not_owned;
-use crate::object::{approval, continuity, destroy, migration, transition};
+use crate::object::{approval, continuity, destroy, migration, required_approval, transition};
 use crate::protocol::{CompareMode, Decision, Flow, Freshness, Observed, Query, catch, catch_condition};
 use crate::run::apply_gate::{self, InputChange};
 use crate::run::pod_source::PodReferences;
@@ -64,6 +64,8 @@ pub fn permit(observed: &Observed, run: &Run, status: &RunStatus) -> Flow<Decisi
 
     note_state_of_run(observed, run, status, &mut next)?;
     next.expect_resources(&run.inputs.state_identity);
+    let approved = observed.record.pending.as_ref().filter(|_| run.trigger == Trigger::Approval);
+    required_approval::note_apply(&mut next, approved.map_or(run, |pending| &pending.run));
     transition::mark_plan_applied(&mut next, plan_id, &observed.desired);
     next.current = Some(Run {
         stage: Stage::Applying,
@@ -90,7 +92,8 @@ pub fn save_for_approval(observed: &Observed, run: &Run, status: &RunStatus) -> 
         state_version: status.state_version.clone().and_then(Version::found),
         approval: String::new(),
     };
-    next.current = Some(Run { saved_plan: Some(saved_plan), ..run.clone() });
+    let approval_reasons = required_approval::reasons(&observed.record, run, status);
+    next.current = Some(Run { saved_plan: Some(saved_plan), approval_reasons, ..run.clone() });
     Ok(Decision::write(next, vec![Effect::DeclineApply]))
 }
 
@@ -107,11 +110,14 @@ fn check(observed: &Observed, run: &Run, status: &RunStatus, next: &mut Record) 
     create_run::confirm_object(observed)?;
     check_state(observed, run, status, next)?;
 
+    if run.kind == RunKind::Apply && required_approval::has_new_request(&observed.desired, &observed.record) {
+        return Ok(SUPERSEDED);
+    }
     let mut plan_id = approval::plan_id(run);
     if run.trigger == Trigger::Approval {
         let (pending, saved) = compare::pending_plan(observed)?;
         if is_stale(pending, saved, run, status) {
-            next.pending = None;
+            approval::discard(next, "the state was written".to_owned());
             return Ok(SUPERSEDED);
         }
         let Some(approved) = approval::approved_as(pending, &observed.desired, &observed.record) else {

@@ -2,6 +2,7 @@
 
 use super::{inputs, update};
 use crate::model::{Comparison, Error, PendingPlan, Run, SavedPlan};
+use crate::object::approval;
 use crate::object::idle::InputsSummary;
 use crate::protocol::{CompareMode, Decision, Flow, Freshness, Observed};
 use crate::status::events::ObjectEvent;
@@ -10,11 +11,19 @@ use crate::{Effect, status};
 /// Keeps the pending plan if the live code has the same files. A plan is applied with the code that it was made from,
 /// so a mistake here only lets a plan stand for too long.
 pub fn with_pending_plan(observed: &Observed) -> Flow<Decision> {
-    let InputsSummary { fingerprint, revision, .. } = inputs::summary(observed, Freshness::Live)?;
+    let InputsSummary { fingerprint, revision, code_digest, .. } =
+        inputs::summary(observed, Freshness::Live)?;
     let (pending, saved) = pending_plan(observed)?;
-    let is_same = has_same_files(observed, &pending.run, &saved.folders, CompareMode::KeepPlan)?;
-    let pending = is_same.then(|| PendingPlan { run: pending.run.clone(), fingerprint, revision });
-    Ok(update(observed, |record| record.pending = pending))
+    if code_digest != pending.run.inputs.code_digest
+        && !has_same_files(observed, &pending.run, &saved.folders, CompareMode::KeepPlan)?
+    {
+        return Ok(update(observed, |record| {
+            approval::discard(record, format!("the code changed, in {revision}"))
+        }));
+    }
+    Ok(update(observed, |record| {
+        record.pending = Some(PendingPlan { run: pending.run.clone(), fingerprint, revision })
+    }))
 }
 
 /// Notes whether the live code needs a run. Drift checks always use the latest commit, so a mistake here only delays a

@@ -6,6 +6,7 @@ use super::{idle, inputs, report};
 use crate::model::{BlobRef, Inputs, InputsSource, Run, RunKind, RunRequest, Stage, Wait, naming};
 use crate::object::idle::InputsSummary;
 use crate::object::queue::Priority;
+use crate::object::required_approval;
 use crate::protocol::{Decision, Flow, Freshness, Observed, Query, catch};
 use crate::run::pod_source::PodReferences;
 use crate::run::warm;
@@ -33,6 +34,12 @@ pub fn create(observed: &Observed, request: RunRequest) -> Flow<Decision> {
     } else {
         idle::remove_warm_runner(observed)?;
     }
+    let approval_reasons = match (&request.inputs, &live) {
+        (InputsSource::Live, Ok(live)) if request.kind == RunKind::Apply => {
+            required_approval::reasons_before_plan(record, live)
+        }
+        _ => Vec::new(),
+    };
     let inputs = match request.inputs {
         InputsSource::Live => store_live_inputs(observed, live?)?,
         InputsSource::Stored(inputs) => *inputs,
@@ -64,6 +71,8 @@ pub fn create(observed: &Observed, request: RunRequest) -> Flow<Decision> {
         folders: Vec::new(),
         pod_spec_hash,
         backend: None,
+        approval_reasons,
+        checks_release: false,
         warm: record.warm.clone(),
     };
 
@@ -117,5 +126,7 @@ fn store_live_inputs(observed: &Observed, live: InputsSummary) -> Flow<Inputs> {
 fn with_live_credentials(observed: &Observed, inputs: Inputs) -> Flow<Inputs> {
     let replaces_backend = inputs.location.is_none();
     let effect = Effect::StoreBundleWithLiveCredentials { bundle: inputs.bundle.clone(), replaces_backend };
-    Ok(Inputs { bundle: observed.request::<BlobRef>(effect)?.clone(), ..inputs })
+    // Live inputs that have the stored fingerprint must not be given this bundle.
+    let fingerprint = format!("{}+credentials", inputs.fingerprint);
+    Ok(Inputs { bundle: observed.request::<BlobRef>(effect)?.clone(), fingerprint, ..inputs })
 }

@@ -2,14 +2,18 @@
 
 use std::collections::BTreeMap;
 
+use belay_api::names::DEFAULT_SERVICE_ACCOUNT;
+
 use super::{backup, checks, inputs, ownership, state};
+use crate::model::naming::service_account_reference;
 use crate::model::{
     BlobRef, ConditionError, InputsSource, Location, LockInfo, PodSnapshot, Record, Run, RunKind, RunRequest,
     RunResult, Step,
 };
 use crate::object::idle::{IdleObservation, InputsSummary, choose};
 use crate::object::preflight::{self, StateObservation};
-use crate::object::{deletion, destroy};
+use crate::object::upgrade::{self, ChartPod};
+use crate::object::{deletion, destroy, required_approval};
 use crate::protocol::{Flow, Freshness, Observed, Query, catch, catch_condition};
 use crate::run::pod_source::PodReferences;
 use crate::run::warm;
@@ -42,6 +46,10 @@ pub fn next_step(observed: &Observed) -> Flow<Step> {
     if desired.break_glass.is_none() {
         // The same request may then be made again.
         observed.save(|record| record.break_glass_token = None)?;
+    }
+    observed.save(|record| required_approval::note_request(desired, record))?;
+    if let Ok(live) = &live {
+        adopt_pending_plan(observed, live, &pod_references)?;
     }
     let live = match live {
         Ok(live) => Ok(live),
@@ -79,6 +87,21 @@ pub fn next_step(observed: &Observed) -> Flow<Step> {
         Step::Begin(request) => run_preflight(observed, request),
         step => Ok(step),
     }
+}
+
+fn adopt_pending_plan(observed: &Observed, live: &InputsSummary, references: &PodReferences) -> Flow<()> {
+    let spec = &observed.object.spec;
+    let account = spec
+        .service_account_name
+        .as_deref()
+        .filter(|name| !name.is_empty())
+        .unwrap_or(DEFAULT_SERVICE_ACCOUNT);
+    let chart_pod = inputs::own_image(spec).is_none().then(|| ChartPod {
+        service_account: Some(account)
+            .filter(|name| references.found.contains_key(&service_account_reference(name))),
+        credentials: &references.credentials,
+    });
+    observed.save(|record| upgrade::adopt_pending_plan(record, &live.observed_with(references), chart_pod))
 }
 
 /// Of the state that was applied. Before Belay's first apply, another controller may have left one.

@@ -1,7 +1,9 @@
 //! The live inputs and the dependencies of an object.
 
-use crate::model::naming::sha256_hex;
-use crate::model::{NamespacedName, Version};
+use belay_api::TerraformSpec;
+
+use crate::model::naming::{sha256_hex, short_checksum};
+use crate::model::{InputKind, NamespacedName, Version};
 use crate::object::dependencies::{DependencyGraph, DependencyInfo};
 use crate::object::idle::InputsSummary;
 use crate::protocol::{DependencyState, Flow, Freshness, Observed, Query, catch};
@@ -16,21 +18,31 @@ pub fn summary(observed: &Observed, freshness: Freshness) -> Flow<InputsSummary>
     // A module can read the state of a dependency by other ways than its outputs, so that state is an input.
     let existing = graph.dependencies().filter_map(|(name, dependency)| Some((name, dependency?)));
     let mut states = states_of(observed, existing, freshness)?.iter();
+    let mut versions = Vec::new();
     for (_, dependency) in graph.dependencies() {
         let version = dependency.and_then(|_| states.next()?.version.as_ref());
         let version = version.map(Version::to_string).unwrap_or_default();
         for checksum in [&mut inputs.fingerprint, &mut inputs.config_hash] {
             *checksum = sha256_hex(format!("{checksum}\n{version}"));
         }
+        versions.push(version);
     }
 
-    // A plan fits only the version of the engine that made it.
     let spec = &observed.object.spec;
-    let pod = spec.runner_pod_template.as_ref().and_then(|template| template.spec.as_ref());
-    let image = pod.and_then(|pod| pod.image.as_ref()).unwrap_or(&observed.settings.runner_image);
+    let own_image = own_image(spec);
+    inputs.checksums.extend([
+        (InputKind::Dependencies, short_checksum(versions.join("\n"))),
+        (InputKind::ServiceAccount, short_checksum(spec.service_account_name.as_deref().unwrap_or_default())),
+        (InputKind::Image, short_checksum(own_image.map_or("", String::as_str))),
+    ]);
+    let image = own_image.unwrap_or(&observed.settings.runner_image);
     inputs.config_hash =
         sha256_hex(format!("{}\n{:?}", inputs.config_hash, (&spec.service_account_name, image)));
     Ok(inputs)
+}
+
+pub fn own_image(spec: &TerraformSpec) -> Option<&String> {
+    spec.runner_pod_template.as_ref()?.spec.as_ref()?.image.as_ref()
 }
 
 /// Absent if the inputs cannot be read now.

@@ -26,7 +26,7 @@ mod state;
 pub use self::report::on_error;
 use crate::model::{Error, Record, Run, RunResult, Stage, Step};
 use crate::object::idle::uncertainty;
-use crate::object::transition;
+use crate::object::{approval, transition};
 use crate::protocol::{Decision, Flow, Interrupt, Observed, catch, catch_condition};
 use crate::{Effect, SafetyRule};
 
@@ -66,7 +66,7 @@ fn take_step(observed: &Observed, step: Step) -> Flow<Decision> {
         Step::AcceptState => state::accept(observed),
         Step::SkipRecovery => skip_recovery(observed),
         Step::BreakLease(location, lock) => Ok(locks::break_lease(location, &lock)),
-        Step::DropPlan => Ok(update(observed, |record| record.pending = None)),
+        Step::DropPlan(cause) => Ok(update(observed, |record| approval::discard(record, cause))),
         Step::CompareCode => compare::with_pending_plan(observed),
         Step::CompareCommit => compare::with_last_run(observed),
         Step::Begin(request) => create_run::create(observed, request),

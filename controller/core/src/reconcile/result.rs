@@ -17,7 +17,7 @@ use crate::model::{
     StatusHistory, TextPlan,
 };
 use crate::object::idle::uncertainty;
-use crate::object::{approval, continuity, destroy, migration, transition};
+use crate::object::{approval, continuity, destroy, migration, transition, upgrade};
 use crate::protocol::{Decision, Flow, Freshness, Observed, Query, WrittenOutputs, catch, catch_condition};
 use crate::run::active::PodObservation;
 use crate::run::result::{is_own_lock, result_of};
@@ -65,8 +65,17 @@ pub fn store(observed: &Observed, run: &Run, status: &RunStatus, lock: Option<Lo
 
     let crashed_run_name = &observed.record.crashed_run().unwrap_or(run).name;
     transition::add_uncertain(&mut next, crashed_run_name, &report.uncertain);
-    if failure_of_kind(report, Kind::Superseded).is_some() {
-        next.pending = None;
+    if let Some(failure) = failure_of_kind(report, Kind::Superseded) {
+        approval::discard(
+            &mut next,
+            format!("it no longer fitted. {}", failure.message.trim_end_matches('.')),
+        );
+    }
+    if let Some(plan) = status.plan.as_ref().filter(|_| run.trigger != Trigger::Approval) {
+        next.status_history.has_lock_file = status.has_lock_file;
+        if !plan.has_changes {
+            next.release_check = upgrade::check_after_empty_plan(&observed.desired, &next, run, status);
+        }
     }
     if matches!(run.kind, RunKind::Apply | RunKind::Destroy) && status.plan.is_some() {
         next.status_history.unprotected = Some(status.unprotected.clone()).filter(|why| !why.is_empty());

@@ -14,7 +14,7 @@ use crate::model::{
     BlobRef, Cause, ConditionError, Error, KnownState, Location, LockInfo, PodSource, Record, Run, RunKind,
     RunResult, Stage, StateSummary, Wait,
 };
-use crate::object::{continuity, preflight};
+use crate::object::{continuity, preflight, upgrade};
 use crate::protocol::{
     Decision, Flow, Freshness, Observed, PodCapture, PodIdentity, Query, StateRef, Upload, catch,
 };
@@ -55,8 +55,10 @@ pub fn start(observed: &Observed, run: &Run) -> Flow<Decision> {
     if run.pod_source == PodSource::Live && run.kind != RunKind::Recover {
         snapshot_pod(observed, &mut run)?;
     }
+    let level = observed.read::<RunStatus>(Query::RunnerStatus)?.level;
+    run.checks_release = upgrade::is_checked_by(&observed.record, &run, level);
     let mut spec = build_run_spec(observed, &run);
-    if observed.read::<RunStatus>(Query::RunnerStatus)?.level < spec.level() {
+    if level < spec.level() {
         let message = "The runner's image is older than the controller, and would ignore a field of this object. \
                        Upgrade it with the chart's runner.image.";
         return Err(ConditionError::new(Reason::RunnerNotStarted, message).into());
@@ -112,18 +114,24 @@ fn build_run_spec(observed: &Observed, run: &Run) -> RunSpec {
     let Observed { object, desired, record, .. } = observed;
     let apply_saved = run.trigger == Trigger::Approval;
     let push_state = state_to_migrate(record, run).is_some();
+    let check_lock_file = upgrade::checks_lock_file(desired, record, run);
+    let may_wait = desired.approval != Approval::Auto || !run.approval_reasons.is_empty();
     let mut spec = RunSpec {
+        upgrade_on_init: upgrade::upgrades_on_init(desired, record, run),
+        check_lock_file,
+        portable_if_different: run.kind == RunKind::Apply && run.checks_release,
+        accepts_unsaved_plan: desired.approval == Approval::Auto,
         lease_millis: millis(takeover::LEASE),
         plan_without_lock: desired.plans_without_lock(run.trigger),
         plan_only: run.kind.only_plans(),
         destroy: run.kind == RunKind::Destroy,
         apply_saved,
-        keep_folder: run.pod_spec_hash.is_some(),
+        keep_folder: !check_lock_file && run.pod_spec_hash.is_some(),
         text_plan: !apply_saved,
         push_state,
         pull_state: run.trigger == Trigger::Command && !push_state,
         confirm_saved: apply_saved && object.spec.refresh_before_apply == Some(true),
-        portable_plan: run.kind == RunKind::Apply && desired.approval != Approval::Auto && !apply_saved,
+        portable_plan: run.kind == RunKind::Apply && may_wait && !apply_saved,
         inventory: desired.inventory && run.kind != RunKind::Recover,
         ..RunSpec::default()
     };

@@ -79,6 +79,8 @@ pub struct RunObservation<'a> {
     pub connection: RunnerConnection,
     /// True if this run is a recovery that the user has since asked to skip.
     pub recovery_is_skipped: bool,
+    /// True if the run's plan waits for approval, whatever `approvePlan` is.
+    pub requires_approval: bool,
     pub marked_for: Option<Duration>,
     pub creation_timeout: Duration,
     pub now: Timestamp,
@@ -162,7 +164,9 @@ fn decide_connected(
             // An edit since the run began has stopped it above, so the approval that it began with is still valid.
             let is_approved = run.stage == Stage::Applying
                 || matches!(run.trigger, Trigger::Approval | Trigger::Deletion)
-                || (run.saved_plan.is_none() && desired.approval.is_implied(plan.destroy.into()));
+                || (run.saved_plan.is_none()
+                    && !observation.requires_approval
+                    && desired.approval.is_implied(plan.destroy.into()));
             let status = Box::new(status.clone());
             if is_approved { Step::PermitApply(status) } else { Step::SavePendingPlan(status) }
         }

@@ -1,8 +1,9 @@
 //! What an object asks for, apart from its inputs.
 
 use belay_api::names::{
-    ABANDON_ANNOTATION, ACCEPT_STATE_ANNOTATION, ACKNOWLEDGE_ANNOTATION, CANCEL_ANNOTATION,
-    CONFIRM_DESTROY_ANNOTATION, DESTROY_ANYWAY_ANNOTATION, REQUESTED_AT_ANNOTATION, SKIP_RECOVERY_ANNOTATION,
+    ABANDON_ANNOTATION, ACCEPT_STATE_ANNOTATION, ACKNOWLEDGE_ANNOTATION, APPROVE_ANNOTATION,
+    CANCEL_ANNOTATION, CONFIRM_DESTROY_ANNOTATION, DESTROY_ANYWAY_ANNOTATION, REQUESTED_AT_ANNOTATION,
+    REQUIRE_APPROVAL_ANNOTATION, SKIP_RECOVERY_ANNOTATION,
 };
 use belay_api::{ForceUnlock, ModeFields, OnUncertain, ReadablePlan, RunMode, Terraform, Trigger};
 use kube::ResourceExt;
@@ -22,6 +23,11 @@ pub struct DesiredSpec {
     /// The kind of every run that is neither a recovery nor a destroy on deletion.
     pub run_kind: RunKind,
     pub approval: Approval,
+    /// The value of `belay.dev/approve`.
+    pub approved_id: Option<String>,
+    /// The value of `belay.dev/require-approval`.
+    pub approval_token: Option<String>,
+    pub upgrade_on_init: Option<bool>,
     /// Set if `approvePlan` is a keyword in another spelling.
     pub misspelt_approval: Option<ConditionError>,
     pub readable: Option<ReadablePlan>,
@@ -92,6 +98,9 @@ impl DesiredSpec {
                 RunMode::DriftOnly => RunKind::DriftOnly,
             },
             approval: if mode.forces_approval() { Approval::Auto } else { Approval::parse(approval) },
+            approved_id: annotation(APPROVE_ANNOTATION),
+            approval_token: annotation(REQUIRE_APPROVAL_ANNOTATION).map(|token| format!("{token:.300}")),
+            upgrade_on_init: spec.upgrade_on_init,
             misspelt_approval: misspelling(approval),
             readable: spec.store_readable_plan.filter(|form| *form != ReadablePlan::None),
             last_applied_plan: object

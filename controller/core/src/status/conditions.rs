@@ -19,6 +19,7 @@ pub fn derive(desired: &DesiredSpec, record: &Record, wait: &Wait) -> impl Itera
         approval_refused(desired, record, wait),
         not_converging(record),
         state_shared(record),
+        lock_file_ignored(desired, record),
         runner_overprivileged(record),
     ];
     conditions.into_iter().flatten()
@@ -125,6 +126,14 @@ fn state_shared(record: &Record) -> Option<ConditionDraft> {
         format!("The last run used a state that belongs to {owner}, so nothing is applied to it.")
     };
     flag(condition::STATE_SHARED, Reason::StateNotOwned, &message)
+}
+
+/// tofu-controller's CRD fills in `upgradeOnInit: true`, so users may not know that they have it.
+fn lock_file_ignored(desired: &DesiredSpec, record: &Record) -> Option<ConditionDraft> {
+    let message =
+        "spec.upgradeOnInit is true, so runs take newer providers than the dependency lock file selects.";
+    flag(condition::LOCK_FILE_IGNORED, Reason::UpgradeOnInit, message)
+        .filter(|_| desired.upgrade_on_init == Some(true) && record.status_history.has_lock_file)
 }
 
 fn runner_overprivileged(record: &Record) -> Option<ConditionDraft> {

@@ -1,6 +1,6 @@
 //! The Ready condition, and the conditions that follow from it: Reconciling, Stalled and StateLocked.
 
-use belay_api::names::{ABANDON_ANNOTATION, SKIP_RECOVERY_ANNOTATION, condition};
+use belay_api::names::{ABANDON_ANNOTATION, APPROVE_ANNOTATION, SKIP_RECOVERY_ANNOTATION, condition};
 use belay_api::{Changes, Reason, Trigger};
 
 use super::conditions;
@@ -110,6 +110,15 @@ pub fn success(run: &Run, outputs_written: bool) -> (Reason, String) {
 }
 
 fn unapplied(run: &Run) -> (Reason, String) {
+    if run.saved_plan.is_some() && !run.approval_reasons.is_empty() {
+        let message = format!(
+            "Plan generated: annotate this object with {APPROVE_ANNOTATION}={} to approve this plan. It waits whatever \
+             spec.approvePlan says. {}",
+            approval::plan_id(run),
+            run.approval_reasons.join(" ")
+        );
+        return (Reason::TerraformPlannedWithChanges, message);
+    }
     if run.saved_plan.is_some() {
         let message =
             format!("Plan generated: set approvePlan: \"{}\" to approve this plan.", approval::plan_id(run));

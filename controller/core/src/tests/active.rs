@@ -38,6 +38,7 @@ pub fn observation<'a>(
         connection,
         marked_for: None,
         recovery_is_skipped: false,
+        requires_approval: false,
         creation_timeout: Duration::from_secs(300),
         now: at(1),
     }

@@ -2,7 +2,7 @@ use belay_api::{Changes, Reason, TerraformStatus, Trigger};
 use serde_json::json;
 
 use super::{after, failed, observation, run_request};
-use crate::model::{InputsSource, Record, Run, RunKind, RunResult, SavedPlan, Stage, Step, Wait};
+use crate::model::{InputKind, InputsSource, Record, Run, RunKind, RunResult, SavedPlan, Stage, Step, Wait};
 use crate::object::approval::plan_id;
 use crate::object::idle::{IdleObservation, InputsSummary, choose};
 use crate::object::transition;
@@ -17,7 +17,7 @@ fn with_approval(text: &str) -> DesiredSpec {
 }
 
 /// A record with a pending plan that was made while `approvePlan` had the value `approval`.
-fn waiting(approval: &str, trigger: Trigger) -> Record {
+pub(super) fn waiting(approval: &str, trigger: Trigger) -> Record {
     let mut run = Run {
         trigger,
         changes: Some(Changes { add: 1, change: 0, destroy: 1 }),
@@ -86,9 +86,10 @@ fn a_pending_plan_is_dropped_when_anything_but_the_code_changes() {
     let step = |desired: &DesiredSpec, live| {
         choose(&IdleObservation { live: Ok(live), ..observation(desired, &record) })
     };
+    let checksums = [(InputKind::Variables, "another".into())].into();
     assert_eq!(
-        step(&approved, InputsSummary { config_hash: "another variable".into(), ..live() }),
-        Step::DropPlan
+        step(&approved, InputsSummary { checksums, ..live() }),
+        Step::DropPlan("of a change to the variables".into())
     );
     assert_eq!(
         step(&approved, InputsSummary { fingerprint: "another commit".into(), ..live() }),
@@ -99,7 +100,7 @@ fn a_pending_plan_is_dropped_when_anything_but_the_code_changes() {
         with_approval("replan-main-1"),
         DesiredSpec { requested_at: Some("now".into()), ..with_approval("") },
     ] {
-        assert_eq!(step(&desired, live()), Step::DropPlan);
+        assert!(matches!(step(&desired, live()), Step::DropPlan(_)));
     }
 }
 
@@ -140,7 +141,7 @@ fn a_request_replaces_an_approved_plan_only_once_that_has_failed() {
     let desired = DesiredSpec { requested_at: Some("now".into()), ..with_approval(&id()) };
     assert!(is_approved(&desired, &record));
     record.last = Some(Run { id: "attempt".into(), ..ended(failed(Reason::TFExecInitFailed)) });
-    assert_eq!(choose(&observation(&desired, &record)), Step::DropPlan);
+    assert_eq!(choose(&observation(&desired, &record)), Step::DropPlan("a new plan was requested".into()));
 }
 
 #[test]

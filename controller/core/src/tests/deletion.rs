@@ -217,18 +217,13 @@ fn a_rescue_never_runs_without_a_volume_that_the_run_needs() {
 }
 
 #[test]
-fn an_optional_key_that_was_empty_before_the_upgrade_changes_nothing_without_a_request() {
-    let record = after([applied(None)]);
-    let lacking = || {
-        Ok(InputsSummary {
-            fingerprint: "new".into(),
-            formerly_empty_keys: vec!["names/suffix".into()],
-            ..live()
-        })
-    };
-    let step =
-        |desired: DesiredSpec| choose(&IdleObservation { live: lacking(), ..observation(&desired, &record) });
-    assert!(matches!(step(desired()), Step::Wait(Wait::Blocked(it)) if it.message.contains("names/suffix")));
-    run_request(step(DesiredSpec { requested_at: Some("now".into()), ..desired() }));
-    assert_eq!(destroy(&record, |observation| observation.live = lacking()), Ok((false, PodSource::Copy)));
+fn a_destroy_uses_the_applied_inputs_if_the_upgrade_has_changed_the_live_ones() {
+    let release_check = Some(crate::model::ReleaseCheck::InputsAndProviders);
+    let record = Record { release_check, ..after([applied(None)]) };
+    let differing =
+        InputsSummary { fingerprint: "new".into(), release_differences: vec!["A key.".into()], ..live() };
+    assert_eq!(
+        destroy(&record, |observation| observation.live = Ok(differing.clone())),
+        Ok((false, PodSource::Copy))
+    );
 }

@@ -13,6 +13,7 @@ mod lease_model;
 mod migration;
 mod ownership;
 mod requests;
+mod upgrade;
 mod warm;
 
 use belay_api::{Reason, Terraform};

@@ -3,7 +3,7 @@
 //! Nothing can be read and acted on in one instant. So a permission is right if what it rests on was true at some
 //! moment between the end of the plan and the permission, and it is wrong if an obstacle stood for the whole run.
 
-use belay_api::names::{ABANDON_ANNOTATION, DESTROY_ANYWAY_ANNOTATION};
+use belay_api::names::{ABANDON_ANNOTATION, APPROVE_ANNOTATION, DESTROY_ANYWAY_ANNOTATION};
 use belay_fake_api::{Key, Object, is_deleting};
 use serde_json::Value;
 use sha2::{Digest, Sha256};
@@ -175,10 +175,12 @@ pub(super) fn destroys_on_deletion(object: &Value) -> bool {
 }
 
 fn approves(object: &Value, plan: &Plan) -> bool {
+    // The id of a plan outlives an upgrade, so its form is fixed.
+    let id = format!("plan-{:.12}", hex::encode(Sha256::digest(&plan.run_id)));
     match object["spec"]["approvePlan"].as_str().unwrap_or_default() {
+        _ if annotation(object, APPROVE_ANNOTATION) == Some(&id) => true,
         "auto" => true,
         "non-destructive" => plan.summary().destroy == 0,
-        // The id of a plan outlives an upgrade, so its form is fixed.
-        id => id == format!("plan-{:.12}", hex::encode(Sha256::digest(&plan.run_id))),
+        text => text == id,
     }
 }

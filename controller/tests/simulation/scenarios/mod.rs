@@ -41,6 +41,7 @@ pub mod lagging;
 pub mod leaders;
 pub mod lifecycle;
 pub mod locks;
+pub mod required_approval;
 pub mod runs;
 pub mod states;
 pub mod stored_states;
@@ -72,6 +73,7 @@ pub fn all() -> impl Iterator<Item = &'static Scenario> {
         leaders::SCENARIOS,
         lifecycle::SCENARIOS,
         locks::SCENARIOS,
+        required_approval::SCENARIOS,
         runs::SCENARIOS,
         states::SCENARIOS,
         stored_states::SCENARIOS,

@@ -48,7 +48,7 @@ impl Cloud {
             needs_plan_file: !spec.plan_only
                 || spec.readable() != Readable::Unspecified
                 || spec.review() != Review::Unspecified,
-            needs_approval: spec.portable_plan,
+            needs_approval: spec.portable_plan && !spec.accepts_unsaved_plan,
         })
     }
 
