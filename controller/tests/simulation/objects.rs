@@ -79,6 +79,7 @@ pub fn is_managed(place: &str) -> bool {
 pub struct Source {
     pub object: Key,
     key: String,
+    pub is_optional: bool,
 }
 
 impl Source {
@@ -94,7 +95,9 @@ impl Source {
 pub fn code_of(object: &Value) -> Result<String, Source> {
     let module = &object["spec"]["module"];
     match module["configMapRef"]["name"].as_str() {
-        Some(name) => Err(Source { object: key("configmaps", name), key: "main.tf".to_owned() }),
+        Some(name) => {
+            Err(Source { object: key("configmaps", name), key: "main.tf".to_owned(), is_optional: false })
+        }
         None => Ok(text(&module["files"]["main.tf"]).to_owned()),
     }
 }
@@ -104,7 +107,14 @@ pub fn variable_sources(object: &Value) -> BTreeMap<String, Source> {
     let source = |entry: &Value| {
         let (from, variable) = text(&entry["varsKeys"][0]).split_once(':').unwrap();
         let resource = if entry["kind"] == "Secret" { "secrets" } else { "configmaps" };
-        (variable.to_owned(), Source { object: key(resource, text(&entry["name"])), key: from.to_owned() })
+        (
+            variable.to_owned(),
+            Source {
+                object: key(resource, text(&entry["name"])),
+                key: from.to_owned(),
+                is_optional: entry["optional"] == true,
+            },
+        )
     };
     items(&object["spec"]["varsFrom"]).iter().map(source).collect()
 }

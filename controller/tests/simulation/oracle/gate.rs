@@ -87,7 +87,10 @@ impl Oracle {
         };
         let sources = variable_sources(object);
         has_code
-            && sources.keys().eq(plan.inputs.variables.keys())
+            && plan.inputs.variables.keys().all(|name| sources.contains_key(name))
+            && sources
+                .iter()
+                .all(|(name, source)| source.is_optional || plan.inputs.variables.contains_key(name))
             && sources.iter().all(|(name, source)| {
                 has_had(&source.object, &|version| source.read(version), plan.inputs.variables.get(name))
             })

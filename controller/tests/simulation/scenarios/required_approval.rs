@@ -94,7 +94,8 @@ async fn the_refusal_of_a_superseded_plan_names_what_changed(world: &Arc<World>)
 async fn a_value_that_the_upgrade_changed_waits_for_approval(world: &Arc<World>) {
     world.create_namespace();
     world.set_secret("names", "other", b"value".to_vec());
-    let optional = json!({"kind": "Secret", "name": "names", "varsKeys": ["suffix:suffix"], "optional": true});
+    let optional =
+        json!({"kind": "Secret", "name": "names", "varsKeys": ["suffix:suffix"], "optional": true});
     world.set_config("code", "main.tf", "net_a = 1");
     apply_new(world, "net", json!({"varsFrom": [optional], "module": {"configMapRef": {"name": "code"}}}))
         .await;
