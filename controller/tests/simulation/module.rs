@@ -1,7 +1,8 @@
 //! The fake engine's language, its state files and its plans.
 //!
 //! A module is one file, `main.tf`. Each line declares a resource, as `ADDRESS = VALUE` or `ADDRESS = var.NAME`. The
-//! expression `var.NAME + 1` fails unless the variable is a number. The output `out` is the value of the first resource.
+//! expression `var.NAME + 1` fails unless the variable is a number. Each resource is an output, and the output `out` is
+//! the value of the first.
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -89,7 +90,7 @@ impl State {
     pub fn to_file(&self) -> Bytes {
         let resource = |(address, instance)| json!({"mode": "managed", "type": "fake", "name": address, "instances": [{"attributes": instance}]});
         let resources: Vec<_> = self.resources.iter().map(resource).collect();
-        json!({"version": 4, "lineage": self.lineage, "serial": self.serial, "resources": resources})
+        json!({"version": 4, "lineage": self.lineage, "serial": self.serial, "outputs": self.outputs_json(), "resources": resources})
             .to_string()
             .into()
     }
@@ -116,6 +117,19 @@ impl State {
 
     pub fn output(&self) -> Option<&str> {
         self.resources.values().next().map(|first| first.value.as_str())
+    }
+
+    pub fn outputs(&self) -> BTreeMap<&str, &str> {
+        let each = self.resources.iter().map(|(address, it)| (address.as_str(), it.value.as_str()));
+        each.chain(self.output().map(|value| ("out", value))).collect()
+    }
+
+    /// As in a state file, and as `output -json` prints them.
+    pub fn outputs_json(&self) -> Value {
+        self.outputs()
+            .into_iter()
+            .map(|(name, value)| (name, json!({"type": "string", "value": value})))
+            .collect()
     }
 
     pub fn record(&mut self, address: &str, result: Option<Instance>) {

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 
-use crate::store::Store;
+use crate::store::{FOREGROUND_FINALIZER, Store, finalizers};
 use crate::{FakeApi, Key, is_deleting};
 
 /// How far the controllers run behind a change.
@@ -32,9 +32,13 @@ impl FakeApi {
     }
 }
 
-/// Deletes the objects whose owners have all gone.
+/// Deletes the objects whose owners have all gone, or are being deleted in the foreground. It takes no owner reference
+/// to have `blockOwnerDeletion`.
 fn collect_garbage(store: &mut Store) {
-    let uids: BTreeSet<_> = store.objects.values().map(|object| object["metadata"]["uid"].as_str()).collect();
+    let is_waiting =
+        |object: &Value| is_deleting(object) && finalizers(object).contains(&json!(FOREGROUND_FINALIZER));
+    let solid = store.objects.values().filter(|object| !is_waiting(object));
+    let uids: BTreeSet<_> = solid.map(|object| object["metadata"]["uid"].as_str()).collect();
     let is_orphan = |object: &Value| {
         let owners = object["metadata"]["ownerReferences"].as_array();
         owners.is_some_and(|owners| owners.iter().all(|owner| !uids.contains(&owner["uid"].as_str())))
@@ -42,6 +46,14 @@ fn collect_garbage(store: &mut Store) {
     let orphans =
         store.objects.iter().filter(|(_, object)| is_orphan(object)).map(|(key, _)| key.clone()).collect();
     delete_all(store, orphans);
+
+    let waiting = store.objects.iter().filter(|(_, object)| is_waiting(object));
+    for (key, old) in waiting.map(|(key, object)| (key.clone(), object.clone())).collect::<Vec<_>>() {
+        let mut new = Value::clone(&old);
+        new["metadata"]["finalizers"] =
+            finalizers(&old).iter().filter(|it| *it != FOREGROUND_FINALIZER).cloned().collect();
+        store.commit(&key, &old, new);
+    }
 }
 
 fn terminate(store: &mut Store, namespace: &Key) {

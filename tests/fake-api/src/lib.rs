@@ -114,6 +114,10 @@ impl FakeApi {
         self.write(|store| store.delete(key, &json!({"gracePeriodSeconds": grace_seconds})))
     }
 
+    pub fn delete_in_foreground(&self, key: &Key) -> Result<Object, Status> {
+        self.write(|store| store.delete(key, &json!({"propagationPolicy": "Foreground"})))
+    }
+
     /// The number of changes so far, which is also the latest resource version.
     pub fn revision(&self) -> usize {
         self.store.lock().changes.len()

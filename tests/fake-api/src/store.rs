@@ -19,6 +19,8 @@ const SERVER_FIELDS: [&str; 6] = [
     "deletionGracePeriodSeconds",
 ];
 
+pub const FOREGROUND_FINALIZER: &str = "foregroundDeletion";
+
 pub type Object = Arc<Value>;
 
 pub struct Change {
@@ -150,6 +152,10 @@ impl Store {
         if earlier_grace.is_none() {
             metadata["generation"] = next_generation(&old);
         }
+        if options["propagationPolicy"] == "Foreground" {
+            metadata["finalizers"] =
+                finalizers(&old).iter().cloned().chain([json!(FOREGROUND_FINALIZER)]).collect();
+        }
         Ok(self.commit(key, &old, new))
     }
 
@@ -203,7 +209,7 @@ pub fn is_deleting(object: &Value) -> bool {
     !object["metadata"]["deletionTimestamp"].is_null()
 }
 
-fn finalizers(object: &Value) -> &[Value] {
+pub fn finalizers(object: &Value) -> &[Value] {
     object["metadata"]["finalizers"].as_array().map_or(&[], Vec::as_slice)
 }
 

@@ -8,7 +8,6 @@ use belay_proto::failure::Kind;
 use belay_proto::run_spec::{Backend, Readable, Review};
 use belay_proto::{Blob, Failure, Inventory, LockInfo, LockStatus, Phase, RunResult, StateIdentity};
 use bytes::Bytes;
-use serde_json::json;
 use tokio::time::sleep;
 
 use super::run::RunState;
@@ -96,10 +95,28 @@ impl Engine<'_> {
         }
         if !spec.destroy {
             self.run.enter(Phase::ReadingOutputs);
-            let outputs = self.state.output().map(|value| json!({"out": {"type": "string", "value": value}}));
-            self.run.offer(Blob::Outputs, outputs.unwrap_or(json!({})).to_string());
+            self.offer_outputs();
         }
         Ok(())
+    }
+
+    fn offer_outputs(&self) {
+        self.run.offer(Blob::Outputs, self.state.outputs_json().to_string());
+    }
+
+    /// The real runner reads the state before a plan, after an apply that was not stopped, and after it has recovered
+    /// the user's own backend.
+    fn knows_outputs(&self) -> bool {
+        let failure = self.result.failure.as_ref().map(Failure::kind);
+        let (has_read, has_applied) = self.run.state.read(|run| {
+            (run.status.state_version.is_some() || self.state.exists(), run.is_permitted == Some(true))
+        });
+        match failure {
+            _ if self.result.needs_recovery || !has_read => false,
+            _ if self.run.spec.recovery.is_some() => self.place.is_some(),
+            Some(kind) if has_applied => kind == Kind::Apply,
+            _ => true,
+        }
     }
 
     async fn initialize(&mut self) -> Result<(), Failure> {
@@ -218,6 +235,9 @@ impl Engine<'_> {
         let killed = || Err(self.stopped().unwrap_or(failure(Kind::Apply, "The engine was killed.")));
         self.result.failure = outcome.unwrap_or_else(killed).err();
         self.result.needs_recovery |= self.run.spec.recovery.is_some() && self.result.failure.is_some();
+        if self.knows_outputs() {
+            self.offer_outputs();
+        }
         self.result.inventory = self.run.spec.inventory.then(Inventory::default);
         let failure = self.result.failure.as_ref().map(Failure::kind);
         self.world.trace(format_args!("{} finishes, with failure {failure:?}", self.runner.hostname));
