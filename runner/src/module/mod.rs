@@ -2,6 +2,7 @@
 //! their `syntax`. Every check that runs before the engine uses this reader.
 
 pub mod files;
+pub mod lookups;
 pub mod paths;
 mod settings;
 pub mod syntax;

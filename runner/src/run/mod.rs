@@ -6,6 +6,7 @@
 
 mod apply;
 mod break_glass;
+mod file_use;
 mod files;
 mod handle;
 mod identity;

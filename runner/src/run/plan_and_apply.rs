@@ -10,8 +10,8 @@ use super::plan_model::Plan;
 use super::planning::{self, ApprovedPlan};
 use super::request::{PlanOptions, PlanSource};
 use super::task::RunTask;
-use super::{JournalSink, apply, read_requests, state_checks, tap_setup};
-use crate::plan::{self, Bundle, generated};
+use super::{JournalSink, apply, file_use, read_requests, state_checks, tap_setup};
+use crate::plan::{self, Bundle};
 use crate::rebuild::Checksums;
 use crate::{failure, sensitive};
 
@@ -21,6 +21,7 @@ pub async fn run(
     options: PlanOptions,
     approved: Option<ApprovedPlan>,
 ) -> Result<(), Failure> {
+    file_use::watch(task).await?;
     let mut plan = match approved {
         Some(approved) => {
             let confirm = options.source == PlanSource::Saved { confirm: true };
@@ -45,6 +46,7 @@ pub async fn run(
         // Cleared now, because reading the state after the apply can fail.
         task.shared.status.send_modify(|status| status.state_is_empty = false);
         apply::apply(task, parsed.unwrap_or_default()).await?;
+        file_use::report_apply(task);
         state_checks::observe_state(task).await;
     } else if task.engine.has_user_backend() {
         // Someone else may have applied after this run read the state and before it planned.
@@ -57,9 +59,7 @@ pub async fn run(
 }
 
 async fn offer_plan(task: &mut RunTask, plan: &mut Plan, options: PlanOptions) -> Result<(), Failure> {
-    let source_dir = task.environment().work_dir.join(&task.request.spec.source_folder);
-    let folders = generated::module_folders(&source_dir, &task.workdir.module_dir);
-    task.shared.status.send_modify(|status| status.module_folders = folders);
+    file_use::report_plan(task, plan).await?;
     offer_bundle(task, plan)?;
     if let Some(parsed) = plan.parsed() {
         task.log().learn(&sensitive::of_plan(parsed));

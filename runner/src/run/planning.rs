@@ -58,6 +58,7 @@ pub async fn make_plan(task: &mut RunTask, is_portable: bool) -> Result<Plan, Fa
     let is_different = !status.release_differences.is_empty() || !status.lowered_providers.is_empty();
     if is_portable || (task.request.spec.portable_if_different && is_different) {
         let base = task.environment().work_dir.clone();
+        let _walk = task.source_watch.own_walk();
         files_before = Some(on_disk(KEEP, move || Ok(FileSnapshot::of(&base))).await?);
     }
 
@@ -75,6 +76,7 @@ pub async fn make_plan(task: &mut RunTask, is_portable: bool) -> Result<Plan, Fa
     if let Some(before) = files_before.filter(|_| plan.summary.has_changes) {
         let base = task.environment().work_dir.clone();
         let module_dir = task.workdir.module_dir.clone();
+        let _walk = task.source_watch.own_walk();
         plan.portable = Some(PortablePlanFiles {
             summary: plan.summary,
             files: on_disk(KEEP, move || before.pack_changes(&base, &module_dir)).await?,

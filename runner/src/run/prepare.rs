@@ -55,6 +55,7 @@ pub async fn prepare(
         request: Arc::clone(request),
         engine,
         workdir,
+        source_watch: Default::default(),
         state: ObservedState::default(),
         result: RunResult::default(),
     };

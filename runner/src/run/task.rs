@@ -16,6 +16,7 @@ use crate::engine::Engine;
 use crate::failure;
 use crate::log::Log;
 use crate::process::memory;
+use crate::source::watch::SourceWatch;
 
 const OUT_OF_MEMORY: &str = "A process in the container was OOMKilled. Give the container more memory.";
 const MAX_FAILURE_BYTES: usize = 32 << 10;
@@ -27,6 +28,7 @@ pub struct RunTask {
     /// It owns the tap.
     pub engine: Engine,
     pub workdir: Workdir,
+    pub source_watch: SourceWatch,
     pub state: ObservedState,
     pub result: RunResult,
 }

@@ -4,6 +4,7 @@ pub mod archive;
 pub mod broken_links;
 mod links;
 pub mod template;
+pub mod watch;
 
 use std::path::{Path, PathBuf};
 

@@ -7,6 +7,7 @@ mod backend_settings;
 mod bad_input;
 mod cloud;
 mod errored_state;
+mod file_use;
 mod lease;
 mod lifecycle;
 mod limits;

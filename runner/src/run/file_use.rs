@@ -1,0 +1,92 @@
+//! Reports which files of its source a run has used, so that the controller can tell which commits affect the module.
+
+mod report;
+
+use std::path::PathBuf;
+
+use belay_proto::failure::Kind;
+use belay_proto::{Failure, FileUse};
+
+use self::report::Layout;
+use super::Source;
+use super::plan_model::Plan;
+use super::task::RunTask;
+use super::warm::KEPT;
+use crate::failure;
+use crate::plan::{Kind as ChangeKind, SavedPlan, generated};
+use crate::source::watch::SourceWatch;
+
+/// A warm runner that skips `init` takes from this file what `init` had opened.
+const KEPT_REPORT: &str = "file-use";
+
+/// Must precede `init`.
+pub async fn watch(task: &mut RunTask) -> Result<(), Failure> {
+    if matches!(task.request.inputs.source, Source::Archive(_)) {
+        let root = source_dir(task);
+        let data_dir = task.workdir.module_dir.join(".terraform");
+        task.source_watch = task.on_volume(move || SourceWatch::start(&root, &data_dir)).await?;
+    }
+    Ok(())
+}
+
+/// Fails if the plan rests on an LFS pointer.
+pub async fn report_plan(task: &RunTask, plan: &Plan) -> Result<(), Failure> {
+    let layout = layout(task);
+    task.shared.status.send_modify(|status| status.module_folders.clone_from(&layout.folders));
+    let Some(opened) = task.source_watch.take() else { return Ok(()) };
+    let kept_report = task.environment().work_dir.join(KEPT).join(KEPT_REPORT);
+    let (has_skipped_init, is_kept) = (task.workdir.is_initialized, task.workdir.keep_in.is_some());
+    let (mut report, pointer) = task
+        .on_volume(move || {
+            let pointer = opened.as_ref().ok().and_then(|opened| layout.first_lfs_pointer(opened));
+            let earlier = has_skipped_init.then(|| report::load(&kept_report));
+            let report = layout.report(opened, earlier);
+            if is_kept {
+                report::save(&kept_report, &report);
+            }
+            (report, pointer)
+        })
+        .await?;
+    // Reading the modules has opened files too.
+    task.source_watch.take();
+
+    if let Some(pointer) = pointer.filter(|_| !task.request.spec.destroy) {
+        let message = format!(
+            "The module has read {pointer:?}, which is a Git LFS pointer, and Belay does not fetch its content. Commit \
+             the file without LFS. Nothing was applied."
+        );
+        return Err(failure(Kind::Source, message));
+    }
+    if !report.unobserved.is_empty() {
+        let cause = &report.unobserved;
+        task.log().notice(format!("Every commit will start a run, because {cause}"));
+    }
+    report.plan_has_provisioners =
+        report.has_provisioners && plan.summary.has_changes && plan.parsed().is_none_or(may_provision);
+    task.shared.status.send_modify(|status| status.file_use = Some(report));
+    Ok(())
+}
+
+pub fn report_apply(task: &RunTask) {
+    let Some(opened) = task.source_watch.take() else { return };
+    let layout = layout(task);
+    task.shared.status.send_modify(|status| {
+        status.file_use.iter_mut().for_each(|report: &mut FileUse| layout.add_apply(report, &opened));
+    });
+}
+
+fn may_provision(plan: &SavedPlan) -> bool {
+    plan.changes.values().flatten().any(|change| {
+        !matches!(change.kind, ChangeKind::Keep | ChangeKind::Update)
+            && (change.config.provisions_on_create || change.config.provisions_on_destroy)
+    })
+}
+
+fn layout(task: &RunTask) -> Layout {
+    let (root, module_dir) = (source_dir(task), task.workdir.module_dir.clone());
+    Layout { folders: generated::module_folders(&root, &module_dir), root, module_dir }
+}
+
+fn source_dir(task: &RunTask) -> PathBuf {
+    task.environment().work_dir.join(&task.request.spec.source_folder)
+}
