@@ -66,6 +66,11 @@ impl RunSlot {
         self.current.borrow().run.clone()
     }
 
+    /// The sequence number of the current run, or of the next if there is none.
+    pub fn run_sequence(&self) -> u32 {
+        self.current.borrow().run_sequence
+    }
+
     pub fn logs(&self) -> watch::Receiver<Log> {
         self.log.subscribe()
     }

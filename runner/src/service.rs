@@ -64,7 +64,8 @@ impl runner_server::Runner for Service {
     async fn get_status(&self, _: Request<GetStatusRequest>) -> Reply<RunStatus> {
         let idle =
             || RunStatus { phase: Phase::Idle.into(), level: belay_proto::LEVEL, ..RunStatus::default() };
-        Ok(Response::new(self.slot.run().map_or_else(idle, |run| run.status())))
+        let status = self.slot.run().map_or_else(idle, |run| run.status());
+        Ok(Response::new(RunStatus { turn: Some(self.slot.run_sequence()), ..status }))
     }
 
     async fn events(&self, request: Request<EventsRequest>) -> Reply<Self::EventsStream> {

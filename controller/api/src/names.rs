@@ -71,6 +71,8 @@ pub mod condition {
     pub const UNPROTECTED: &str = "Unprotected";
     pub const APPROVAL_REFUSED: &str = "ApprovalRefused";
     pub const QUEUED: &str = "Queued";
+    pub const RUNNER_PENDING: &str = "RunnerPending";
+    pub const STATE_OUTSIDE_SECRET: &str = "StateOutsideSecret";
     pub const NOT_CONVERGING: &str = "NotConverging";
     pub const LOCK_FILE_IGNORED: &str = "LockFileIgnored";
     pub const STATE_SHARED: &str = "StateShared";

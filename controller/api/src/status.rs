@@ -178,6 +178,9 @@ pub enum Reason {
     RecoveryFailed,
     UncertainChanges,
     NotJournaled,
+    JournalNotStored,
+    RecordMissing,
+    LargeState,
 
     RunnerNotStarted,
     RunnerUnreachable,
@@ -208,6 +211,7 @@ pub enum Reason {
     DeletionBlockedByDependantsReason,
     NamespaceTerminating,
     IdentityLost,
+    IdentityMissing,
     RescueImpossible,
     StateNotOwned,
     NotDestroyed,

@@ -148,7 +148,8 @@ impl runner_server::Runner for Service {
 
     async fn get_status(&self, _: Request<GetStatusRequest>) -> Reply<RunStatus> {
         let idle = RunStatus { phase: Phase::Idle.into(), level: LEVEL, ..RunStatus::default() };
-        Ok(Response::new(self.0.run().map_or(idle, |run| run.status())))
+        let turn = Some(self.0.process.read(|process| process.turn));
+        Ok(Response::new(RunStatus { turn, ..self.0.run().map_or(idle, |run| run.status()) }))
     }
 
     async fn events(&self, request: Request<EventsRequest>) -> Reply<Self::EventsStream> {
