@@ -9,7 +9,6 @@
 mod data_dir;
 mod engine;
 mod environment;
-mod escape;
 mod journal;
 mod log;
 mod module;
@@ -34,6 +33,7 @@ use std::path::Path;
 
 use belay_proto::Failure;
 use belay_proto::failure::Kind;
+use belay_redact::escape;
 
 pub use self::process::guard;
 pub use self::tap::shim;

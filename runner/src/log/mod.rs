@@ -2,9 +2,6 @@
 //! reader never holds up the engine.
 
 pub mod console;
-mod decoders;
-mod encodings;
-mod redact;
 
 use std::collections::VecDeque;
 
@@ -12,10 +9,9 @@ use belay_proto::event::Detail;
 use belay_proto::limits::MIB;
 use belay_proto::resource_progress::Step;
 use belay_proto::{Event, Level, Notice, shorten};
+pub use belay_redact::Redactor;
 use futures::Stream;
 use tokio::sync::watch;
-
-pub use self::redact::Redactor;
 
 /// Past this limit the oldest events are dropped.
 const MAX_KEPT_BYTES: usize = 8 * MIB;

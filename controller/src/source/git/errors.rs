@@ -13,8 +13,7 @@ const BOILERPLATE: [&str; 3] =
 
 /// `secrets` are redacted, because a server can repeat what it was sent.
 pub fn explain(stderr: &str, secrets: &[String]) -> String {
-    let secrets = secrets.iter().flat_map(|secret| secret.lines()).filter(|line| !line.is_empty());
-    let redacted = secrets.fold(stderr.to_owned(), |text, secret| text.replace(secret, "(redacted)"));
+    let redacted = belay_redact::redact(stderr, secrets);
     let mut lines: Vec<&str> = redacted
         .split(char::is_control)
         .map(str::trim)
@@ -76,6 +75,13 @@ mod tests {
     fn a_repeated_failure_has_the_same_message() {
         let after = |ms: u32| explain(&format!("Failed to connect to a port 1 after {ms} ms: refused"), &[]);
         assert_eq!(after(0), after(12));
+    }
+
+    #[test]
+    fn a_password_is_masked_in_a_header_and_in_a_url_that_the_server_repeats() {
+        let stderr = "remote: bad header Basic Z2l0OnAmc3M/d29yZA== for /login?p=p%26ss%3Fword";
+        let message = explain(stderr, &["p&ss?word".to_owned()]);
+        assert!(message.ends_with("Basic Z2l0O(redacted)== for /login?p=(redacted)"), "{message}");
     }
 
     #[test]

@@ -1,20 +1,16 @@
 //! Masks known secrets in text, including their encoded forms.
 
-use std::collections::{BTreeSet, HashSet};
+use std::collections::HashSet;
 use std::ops::Range;
 
 use aho_corasick::{AhoCorasick, AhoCorasickKind, BuildError, MatchKind};
-use serde_json::Value;
 
-use super::encodings;
-
-const MASK: &str = "(redacted)";
-
-/// Masking shorter values, such as `1` or `yes`, would garble the log and show where they occur.
-pub(super) const MIN_SECRET_BYTES: usize = 4;
+use crate::{MASK, encodings, forms};
 
 /// The limit on secrets learned during a run. A matcher takes about twenty times the memory of its patterns.
 const MAX_LEARNED_BYTES: usize = 2 << 20;
+/// Derived forms have a limit of their own, so that they never take the place of a secret.
+const MAX_DERIVED_BYTES: usize = 512 << 10;
 
 #[derive(Default)]
 pub struct Redactor {
@@ -23,18 +19,23 @@ pub struct Redactor {
     learned: Vec<(Vec<String>, AhoCorasick)>,
     known: HashSet<String>,
     learned_bytes: usize,
+    derived_bytes: usize,
+    has_dropped_secrets: bool,
 }
 
 impl Redactor {
     pub fn new(secrets: &[String]) -> Result<Self, BuildError> {
-        let forms = forms(secrets);
-        let given = (!forms.is_empty()).then(|| search(&forms)).transpose()?;
-        Ok(Self { given, ..Self::default() })
+        let mut redactor = Self::default();
+        let mut forms = forms::literal(secrets);
+        forms.extend(redactor.derive(secrets));
+        let forms = Vec::from_iter(forms);
+        redactor.given = (!forms.is_empty()).then(|| search(&forms)).transpose()?;
+        Ok(redactor)
     }
 
     /// Returns false if some secrets did not fit in the limit. The shortest are added first.
     pub fn learn(&mut self, secrets: &[String]) -> bool {
-        let mut forms = forms(secrets);
+        let mut forms = Vec::from_iter(forms::literal(secrets));
         let mut new = Vec::new();
         let mut had_room = true;
         forms.sort_by_key(String::len);
@@ -49,13 +50,40 @@ impl Redactor {
                 new.push(form);
             }
         }
+        new.extend(self.derive(secrets));
         while let Some((earlier, _)) = self.learned.pop_if(|(earlier, _)| earlier.len() < 2 * new.len()) {
             new.extend(earlier);
         }
-        if new.is_empty() {
-            return had_room;
+        if !new.is_empty() {
+            had_room &= search(&new).map(|search| self.learned.push((new, search))).is_ok();
         }
-        search(&new).map(|search| self.learned.push((new, search))).is_ok() && had_room
+        self.has_dropped_secrets |= !had_room;
+        had_room
+    }
+
+    /// False only if `text` certainly has none of the secrets.
+    pub fn may_find_secret(&self, text: &str) -> bool {
+        self.has_dropped_secrets || self.apply(text) != text
+    }
+
+    /// The derived forms that are new, as far as they fit in their limit. Short secrets come first.
+    fn derive(&mut self, secrets: &[String]) -> Vec<String> {
+        let mut secrets: Vec<&String> = secrets.iter().collect();
+        secrets.sort_by_key(|secret| (secret.len(), *secret));
+        secrets.dedup();
+        let mut new = Vec::new();
+        for form in secrets.into_iter().flat_map(|secret| forms::derived(secret)) {
+            if self.known.contains(&form) {
+                continue;
+            }
+            if self.derived_bytes + form.len() > MAX_DERIVED_BYTES {
+                break;
+            }
+            self.derived_bytes += form.len();
+            self.known.insert(form.clone());
+            new.push(form);
+        }
+        new
     }
 
     pub fn apply(&self, text: &str) -> String {
@@ -89,25 +117,6 @@ fn search(forms: &[String]) -> Result<AhoCorasick, BuildError> {
         .match_kind(MatchKind::LeftmostLongest)
         .kind(Some(AhoCorasickKind::ContiguousNFA))
         .build(forms)
-}
-
-/// The patterns to search for: each line of a secret, because output arrives line by line, and each string within a
-/// JSON secret, because the engine may show those separately.
-fn forms(secrets: &[String]) -> Vec<String> {
-    let parts: Vec<String> =
-        secrets.iter().filter_map(|secret| serde_json::from_str(secret).ok()).flat_map(strings_in).collect();
-    let lines = secrets.iter().chain(&parts).flat_map(|secret| secret.lines()).map(str::trim);
-    let forms = lines.filter(|line| line.len() >= MIN_SECRET_BYTES).map(str::to_owned);
-    forms.collect::<BTreeSet<_>>().into_iter().collect()
-}
-
-fn strings_in(value: Value) -> Vec<String> {
-    match value {
-        Value::String(text) => vec![text],
-        Value::Array(items) => items.into_iter().flat_map(strings_in).collect(),
-        Value::Object(fields) => fields.into_values().flat_map(strings_in).collect(),
-        _ => Vec::new(),
-    }
 }
 
 #[cfg(test)]
@@ -149,6 +158,7 @@ mod tests {
         let mut redactor = Redactor::default();
         assert!(!redactor.learn(&["x".repeat(MAX_LEARNED_BYTES), "short".into()]));
         assert_eq!(redactor.apply("short"), "(redacted)");
+        assert!(redactor.may_find_secret("anything"));
     }
 
     #[test]

@@ -3,8 +3,8 @@
 
 use std::ops::Range;
 
-use super::decoders::{self, Decoder};
-use super::redact::MIN_SECRET_BYTES;
+use crate::MIN_SECRET_BYTES;
+use crate::decoders::{self, Decoder};
 
 /// The maximum number of nested encodings.
 const MAX_DEPTH: usize = 4;
@@ -97,7 +97,7 @@ mod tests {
     use proptest::prelude::*;
     use proptest::test_runner::RngSeed;
 
-    use crate::log::Redactor;
+    use crate::Redactor;
 
     fn redact(secret: &str, text: &str) -> String {
         Redactor::new(&[secret.to_owned()]).unwrap().apply(text)

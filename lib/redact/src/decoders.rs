@@ -72,7 +72,7 @@ fn url_path(text: &[u8], sink: Sink) {
     substitute(text, sink, percent_escape);
 }
 
-fn url_query(text: &[u8], sink: Sink) {
+pub fn url_query(text: &[u8], sink: Sink) {
     substitute(
         text,
         sink,
