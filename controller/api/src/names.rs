@@ -20,6 +20,10 @@ pub const DELETED_WITH_OBJECT_LABEL: &str = "belay.dev/deleted-with-object";
 pub const OUTPUTS_OF_ANNOTATION: &str = "belay.dev/outputs-of";
 /// Annotates a rescue namespace and its pod with their Terraform object, as NAMESPACE/NAME.
 pub const RESCUE_ANNOTATION: &str = "belay.dev/rescue-of";
+/// Annotates a Secret with the keys whose values need no redaction, separated by commas.
+pub const NON_SENSITIVE_KEYS_ANNOTATION: &str = "belay.dev/non-sensitive-keys";
+/// Annotates an outputs Secret with a checksum of each key and value that needs no redaction.
+pub const NON_SENSITIVE_OUTPUTS_ANNOTATION: &str = "belay.dev/non-sensitive-outputs";
 
 pub const REQUESTED_AT_ANNOTATION: &str = "reconcile.fluxcd.io/requestedAt";
 /// Accepts a state that differs from the one that Belay recorded. The object's status gives the value to set.
