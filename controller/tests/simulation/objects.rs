@@ -38,7 +38,7 @@ pub fn annotation<'a>(object: &'a Value, name: &str) -> Option<&'a str> {
 }
 
 pub fn secret_value(secret: &Value, key: &str) -> Option<Vec<u8>> {
-    Some(ByteString::deserialize(&secret["data"][key]).ok()?.0)
+    Some(ByteString::deserialize(secret["data"].get(key)?).ok()?.0)
 }
 
 pub fn state_in(secret: &Value) -> State {
