@@ -11,12 +11,14 @@ use tokio::sync::Semaphore;
 
 use super::without_url;
 use crate::egress::Egress;
+use crate::scheduling::key_limits::{KeyLimits, server_of};
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(20);
 const MAX_TIMEOUT: Duration = Duration::from_mins(5);
 
 /// Limits concurrent checks, so that failing checks cannot use up the controller's sockets.
 static CONCURRENCY: Semaphore = Semaphore::const_new(256);
+static SERVERS: KeyLimits<String> = KeyLimits::new(32);
 
 /// Runs the checks in order, and returns the message of the first one that fails.
 pub async fn first_failure(
@@ -24,7 +26,6 @@ pub async fn first_failure(
     outputs: &BTreeMap<String, String>,
     egress: &Egress,
 ) -> Option<String> {
-    let _permit = CONCURRENCY.acquire().await;
     for check in checks {
         if let Err(cause) = run_check(check, outputs, egress).await {
             return Some(format!("The health check {:?} fails: {cause:#}.", check.name));
@@ -46,6 +47,7 @@ async fn run_check(check: &HealthCheck, outputs: &BTreeMap<String, String>, egre
     let timeout = timeout.map_err(|error| anyhow!("its timeout {error}"))?;
     ensure!(timeout <= MAX_TIMEOUT, "its timeout is above the limit of {} s", MAX_TIMEOUT.as_secs());
 
+    let _permits = (SERVERS.acquire(server_of(&target)).await, CONCURRENCY.acquire().await);
     let late = |_| Err(anyhow!("no answer within {timeout:?}"));
     let outcome = tokio::time::timeout(timeout, probe(check.kind, target.trim(), timeout, egress))
         .await
@@ -90,6 +92,28 @@ fn hide_outputs(cause: &str, template: &str, target: &str) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[tokio::test]
+    async fn checks_of_a_server_that_hangs_leave_room_for_others() {
+        use futures::FutureExt;
+
+        use crate::egress::tests::{allowing, serve};
+        let (egress, outputs) = (allowing(&["127.0.0.1"]), BTreeMap::new());
+        let check = |address| {
+            let check =
+                json!({"name": "it", "type": "http", "url": format!("http://{address}/"), "timeout": "5m"});
+            [serde_json::from_value::<HealthCheck>(check).unwrap()]
+        };
+        let silent = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let hanging = check(silent.local_addr().unwrap());
+        let run = || Box::pin(tokio::task::unconstrained(first_failure(&hanging, &outputs, &egress)));
+        let mut stuck: Vec<_> = (0..256).map(|_| run()).collect();
+        assert!(stuck.iter_mut().all(|check| check.now_or_never().is_none()));
+
+        let healthy = check(serve(axum::Router::new().fallback(async || "")).await);
+        let outcome = tokio::time::timeout(DEFAULT_TIMEOUT, first_failure(&healthy, &outputs, &egress)).await;
+        assert_eq!(outcome, Ok(None));
+    }
 
     #[test]
     fn an_error_names_only_the_host_that_the_spec_does() {

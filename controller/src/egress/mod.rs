@@ -20,6 +20,8 @@ use tokio::net::TcpStream;
 use tokio::sync::Semaphore;
 use tokio::time::timeout;
 
+use crate::scheduling::key_limits::KeyLimits;
+
 pub use self::policy::{Policy, Refusal};
 pub use self::proxies::Proxies;
 
@@ -31,6 +33,8 @@ const MAX_REDIRECTS: usize = 10;
 /// A DNS lookup cannot be cancelled, and it occupies a blocking thread, which storing a state needs too.
 static LOOKUPS: Semaphore = Semaphore::const_new(128);
 static HEALTH_CHECK_LOOKUPS: Semaphore = Semaphore::const_new(64);
+/// A name whose DNS server hangs must not take all lookups.
+static LOOKUPS_PER_NAME: KeyLimits<String> = KeyLimits::new(16);
 
 #[derive(Clone, Debug)]
 pub struct Egress {
@@ -170,7 +174,7 @@ fn literal(host: &str) -> Option<IpAddr> {
 
 async fn look_up(name: &str, lookups: &'static Semaphore) -> Result<Vec<IpAddr>> {
     let lookup = async {
-        let permit = lookups.acquire().await;
+        let permit = (LOOKUPS_PER_NAME.acquire(name.to_owned()).await, lookups.acquire().await);
         let host = (name.to_owned(), 0);
         tokio::task::spawn_blocking(move || {
             let _permit = permit;

@@ -14,12 +14,13 @@ use reqwest::{Response, Url};
 use serde::Deserialize;
 use sha2::{Digest, Sha256, Sha384, Sha512};
 use tokio::task::spawn_blocking;
-use tokio::time::{Instant, sleep};
+use tokio::time::{Instant, sleep, timeout};
 
 use super::missing_content::{self, Completeness};
 use super::scope::Scope;
 use crate::egress::Egress;
 use crate::options::Options;
+use crate::scheduling::key_limits::{KeyLimits, server_of};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 const STALL_TIMEOUT: Duration = Duration::from_secs(15);
@@ -27,6 +28,9 @@ const TOTAL_TIMEOUT: Duration = Duration::from_secs(120);
 const RETRY_PAUSE: Duration = Duration::from_secs(1);
 /// No retry starts after this long, because the reconcile is blocked meanwhile.
 const RETRY_DEADLINE: Duration = Duration::from_secs(15);
+/// A download occupies one of the controller's reconcile workers, and a server that hangs must not take them all.
+const MAX_DOWNLOADS_PER_SERVER: usize = 8;
+const QUEUE_TIMEOUT: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default)]
@@ -45,13 +49,14 @@ pub struct Downloader {
     /// Replaces the host and the port of every URL.
     host: Option<String>,
     retries: u32,
+    servers: KeyLimits<String>,
 }
 
 impl Downloader {
     pub fn new(options: &Options, egress: &Egress) -> Self {
         let host = options.source_controller_host.clone().filter(|host| !host.is_empty());
         let egress = if host.is_some() { egress.unrestricted() } else { egress.without_lists() };
-        Self { egress, host, retries: options.http_retry }
+        Self { egress, host, retries: options.http_retry, servers: KeyLimits::new(MAX_DOWNLOADS_PER_SERVER) }
     }
 
     fn locate(&self, url: &str) -> Result<Url> {
@@ -98,6 +103,9 @@ impl Downloader {
 impl Artifact {
     /// Fails with a [`ConditionError`] if the source is at fault.
     pub async fn download(&self, downloader: &Downloader) -> Result<Bytes, Error> {
+        let _permit = timeout(QUEUE_TIMEOUT, downloader.servers.acquire(server_of(&self.url)))
+            .await
+            .map_err(|_| Error::Retry(Cause::CompareThrottled))?;
         match self.get_checked(downloader).await {
             Ok(archive) => Ok(archive),
             Err(error) if is_out_of_memory(&error) => Err(Error::Retry(Cause::OutOfMemory)),
@@ -177,7 +185,8 @@ mod tests {
     use crate::source::testing::{LFS_POINTER, archive};
 
     fn reaching(reserved: &[&str]) -> Downloader {
-        Downloader { egress: allowing(reserved), host: None, retries: 0 }
+        let servers = KeyLimits::new(MAX_DOWNLOADS_PER_SERVER);
+        Downloader { egress: allowing(reserved), host: None, retries: 0, servers }
     }
 
     #[tokio::test]
@@ -248,6 +257,23 @@ mod tests {
         let message = refusal.into_condition().unwrap().message;
         assert!(message.contains("\"app.zip\" is a Git LFS pointer"), "{message}");
         assert!(message.contains(".sourceignore"), "{message}");
+    }
+
+    #[tokio::test]
+    async fn a_server_that_hangs_keeps_only_a_few_reconciles_waiting() {
+        use futures::StreamExt;
+        let silent = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let artifact =
+            Artifact { url: format!("http://{}/", silent.local_addr().unwrap()), ..Artifact::default() };
+        let downloader = reaching(&["127.0.0.1"]);
+        let mut downloads: futures::stream::FuturesUnordered<_> =
+            (0..=MAX_DOWNLOADS_PER_SERVER).map(|_| artifact.download(&downloader)).collect();
+        assert!(matches!(downloads.next().await, Some(Err(Error::Retry(Cause::CompareThrottled)))));
+
+        let other =
+            Artifact { url: format!("http://{}/", serve(axum::Router::new()).await), ..Artifact::default() };
+        let answer = other.download(&downloader).await.unwrap_err().into_condition().unwrap();
+        assert!(answer.message.contains("404"), "{answer}");
     }
 
     #[test]

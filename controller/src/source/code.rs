@@ -12,6 +12,7 @@ use super::artifact::Artifact;
 use super::data::{Entries, Lookup, Referenced};
 use super::fetch::Sources;
 use super::git::Commit;
+use crate::scheduling::key_limits::server_of;
 
 pub enum Code {
     Artifact(Artifact),
@@ -76,6 +77,21 @@ impl Code {
         match self {
             Code::Commit(_, credentials) => credentials.as_ref(),
             Code::Artifact(_) | Code::Files(_) => None,
+        }
+    }
+
+    pub fn release_differences(&self) -> Vec<String> {
+        match self {
+            Code::Commit(commit, _) => commit.release_differences(),
+            Code::Artifact(_) | Code::Files(_) => Vec::new(),
+        }
+    }
+
+    /// The server that [`Self::store`] downloads from. Empty if it downloads nothing.
+    pub fn server(&self) -> String {
+        match self {
+            Code::Artifact(artifact) => server_of(&artifact.url),
+            Code::Commit(..) | Code::Files(_) => String::new(),
         }
     }
 

@@ -1,20 +1,23 @@
 //! Runs the webhooks and the health checks as background tasks.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
+use std::pin::pin;
 
 use belay_api::{DataKind, Reason, Terraform};
-use belay_core::model::{ConditionError, Error, Result};
+use belay_core::model::{ConditionError, Result};
 use belay_core::object::health::HealthChecksDue;
 use belay_core::protocol::CheckProgress;
 use belay_proto::Blob;
 use belay_store::memory::{self, MemoryReservation};
 use bytes::Bytes;
+use futures::FutureExt;
 use kube::api::{Api, ApiResource, DynamicObject};
-use tokio::sync::{Semaphore, SemaphorePermit};
+use tokio::sync::Semaphore;
 
 use super::reconciler::Scope;
 use crate::checks::health;
 use crate::checks::webhook::{self, WebhookPayload};
+use crate::scheduling::key_limits::{KeyLimits, server_of};
 use crate::session::client::Runner;
 use crate::source::fetch;
 
@@ -32,7 +35,9 @@ pub fn run_webhooks(scope: Scope<'_>, runner: Runner) -> Result<CheckProgress> {
         let mut object = objects.get(&name).await?;
         object.metadata.managed_fields = None;
         let object = serde_json::json!(object).as_object().cloned().unwrap_or_default();
-        let (plan, _permit) = download_plan(&runner).await?;
+        let enabled = webhooks.iter().filter(|webhook| webhook.is_enabled());
+        let servers = enabled.map(|webhook| server_of(&webhook.url)).collect();
+        let (plan, _permit) = download_plan(&runner, servers).await?;
         let mut for_the_request = MemoryReservation::default();
         for_the_request.add(plan.len())?;
         Ok(webhook::first_refusal(&webhooks, &WebhookPayload { object, plan }, &egress, &options).await)
@@ -78,17 +83,30 @@ pub fn run_health_checks(scope: Scope<'_>, due: Option<&HealthChecksDue>) -> Res
     outcome.map(CheckProgress::Finished)
 }
 
-/// A slow webhook keeps its plan in memory, where large ones must leave room for other objects' states.
-async fn download_plan(runner: &Runner) -> Result<(Bytes, Option<SemaphorePermit<'static>>)> {
+/// A slow webhook keeps its plan in memory, where large ones must leave room for other objects' states. One server
+/// gets only one of those places.
+async fn download_plan(
+    runner: &Runner,
+    servers: BTreeSet<String>,
+) -> Result<(Bytes, Option<impl Sized + use<>>)> {
     static LARGE_PLANS: Semaphore = Semaphore::const_new(2);
+    static SERVERS: KeyLimits<String> = KeyLimits::new(1);
     let plan = runner.download(Blob::JsonPlan).await?;
     if plan.len() <= memory::UNMETERED_BYTES {
         return Ok((plan, None));
     }
-    if let Ok(run_sequence) = LARGE_PLANS.try_acquire() {
-        return Ok((plan, Some(run_sequence)));
+    let mut permits = pin!(async move {
+        // All take them in the same order, so no two wait for each other.
+        let mut of_servers = Vec::new();
+        for server in servers {
+            of_servers.push(SERVERS.acquire(server).await);
+        }
+        (of_servers, LARGE_PLANS.acquire().await)
+    });
+    if let Some(permits) = permits.as_mut().now_or_never() {
+        return Ok((plan, Some(permits)));
     }
     drop(plan);
-    let run_sequence = LARGE_PLANS.acquire().await.map_err(Error::other)?;
-    Ok((runner.download(Blob::JsonPlan).await?, Some(run_sequence)))
+    let permits = permits.await;
+    Ok((runner.download(Blob::JsonPlan).await?, Some(permits)))
 }

@@ -8,16 +8,17 @@ use belay_core::protocol::{CompareMode, Query, Reply};
 use belay_proto::file::Place;
 use belay_store::blobs::BlobStore;
 use belay_store::gzip;
-use tokio::sync::Semaphore;
 use tokio::time::timeout;
 
 use super::reconciler::Scope;
 use crate::cache::terraforms;
+use crate::scheduling::key_limits::KeyLimits;
 use crate::source::fetch::{self, Sources};
 use crate::source::{self, Bundle, Code, ResolvedInputs, external_paths, used_files};
 
-/// One commit wakes every object of its source, and each comparison has two archives to read.
-static COMPARISONS: Semaphore = Semaphore::const_new(3);
+/// One commit wakes every object of its source, and each comparison has two archives to read. The key is the server
+/// that one of them is downloaded from, which may hang.
+static COMPARISONS: KeyLimits<String> = KeyLimits::new(3);
 const COMPARISON_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// Leaves the inputs, with their secrets, in `resolved`.
@@ -42,7 +43,11 @@ pub async fn read(scope: Scope<'_>, resolved: &mut Option<ResolvedInputs>) -> Re
         checksums: inputs.checksums.clone(),
         found: inputs.found.clone(),
         code_digest: inputs.code.digest(),
-        release_differences: empty_keys.iter().map(formerly_empty).collect(),
+        release_differences: empty_keys
+            .iter()
+            .map(formerly_empty)
+            .chain(inputs.code.release_differences())
+            .collect(),
     };
     // No watch sees a Git server, and it is each read that starts the next poll.
     let is_polled = matches!(inputs.code, Code::Commit(..));
@@ -89,7 +94,7 @@ pub async fn has_same_files(
         return Ok(false);
     }
     let used = [folders, &spec.var_files, std::slice::from_ref(&spec.path)].concat();
-    let _permit = timeout(COMPARISON_TIMEOUT, COMPARISONS.acquire())
+    let _permit = timeout(COMPARISON_TIMEOUT, COMPARISONS.acquire(live.code.server()))
         .await
         .map_err(|_| Error::Retry(Cause::CompareThrottled))?;
     let checksum = async |blob: &BlobRef| {

@@ -1,7 +1,8 @@
 //! Downloads a commit and the submodules that it needs as one archive, which has everything that the module could read.
 
 use std::io;
-use std::path::Path;
+use std::mem::take;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Result, anyhow, bail};
@@ -10,6 +11,7 @@ use bytes::Bytes;
 use tokio::task::spawn_blocking;
 use tokio::time::{Instant, timeout_at};
 
+use super::differences::Difference;
 use super::reference::Tip;
 use super::repository::{ArchiveOptions, Repository};
 use super::submodules::Fetcher;
@@ -47,10 +49,11 @@ impl Download {
         let deadline = Instant::now() + TIMEOUT;
         let options =
             ArchiveOptions { prefix: Path::new(""), max_bytes: Blob::Source.limit(), sourceignore: None };
-        let tree =
+        let mut tree =
             timeout_at(deadline, repository.download(tip, &options)).await.map_err(|_| DownloadTimeout)??;
         let revision = tree.tip.revision();
         let id = tree.tip.id.clone();
+        let (converted, ignored) = (take(&mut tree.converted), take(&mut tree.ignored));
         let (archives, completeness) = if tree.submodules.is_empty() {
             let archive = tree.archive.clone();
             let scope = scope.clone();
@@ -59,20 +62,40 @@ impl Download {
         } else {
             Fetcher { root, scope, scratch, egress, deadline }.fetch_needed(tree).await?
         };
-        let only_for = match completeness {
-            Completeness::Complete => None,
-            Completeness::OutOfReach => Some(scope),
+        let is_complete = match completeness {
+            Completeness::Complete => true,
+            Completeness::OutOfReach => false,
             Completeness::InReach(found) => bail!(
                 "{found}. Commit the file without LFS, or if the module does not need it, name it in a \
-                 .sourceignore at the options of the repository."
+                 .sourceignore at the top of the repository."
             ),
         };
+        let has_submodules = archives.len() > 1;
         let archive = match <[Bytes; 1]>::try_from(archives) {
             Ok([only]) => only,
             Err(several) => spawn_blocking(move || archive::join(several)).await?.map_err(unreadable)?,
         };
-        Ok(Self { revision, digest: root.digest(&id, only_for), archive })
+        let fits_any_scope = is_complete && converted.is_empty() && ignored.is_empty();
+        let mut digest = root.digest(&id, (!fits_any_scope).then_some(scope));
+        for (difference, applies) in [
+            (Difference::Converted, could_read(&archive, scope, converted).await?),
+            (Difference::Submodules, has_submodules),
+            (Difference::IgnoredPointers, could_read(&archive, scope, ignored).await?),
+        ] {
+            digest.extend(applies.then_some(difference.suffix()));
+        }
+        Ok(Self { revision, digest, archive })
     }
+}
+
+/// By the same rule that decides which submodules are fetched.
+async fn could_read(archive: &Bytes, scope: &Scope, files: Vec<PathBuf>) -> Result<bool> {
+    if files.is_empty() {
+        return Ok(false);
+    }
+    let (archive, scope) = (archive.clone(), scope.clone());
+    let reach = spawn_blocking(move || missing_content::check(&archive, &scope, &files)).await?;
+    Ok(matches!(reach.map_err(unreadable)?, Completeness::InReach(_)))
 }
 
 pub fn unreadable(error: io::Error) -> anyhow::Error {

@@ -9,6 +9,7 @@
 //! `errors` are pure.
 
 mod credentials;
+mod differences;
 mod download;
 mod errors;
 mod gitmodules;
@@ -51,6 +52,13 @@ pub struct Commit {
     pub archive: BlobRef,
     /// Absent if the poll found the archive in the object's record.
     pin: Option<GcPin>,
+}
+
+impl Commit {
+    /// As in [`belay_core::object::idle::InputsSummary::release_differences`].
+    pub fn release_differences(&self) -> Vec<String> {
+        differences::sentences(&self.digest)
+    }
 }
 
 impl Remote {

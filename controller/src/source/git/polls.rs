@@ -24,7 +24,7 @@ use super::download::Download;
 use super::limiter::{PollLimiter, ServerKey};
 use super::poll_schedule::{self, PollResult};
 use super::repository::Repository;
-use super::{Commit, Remote};
+use super::{Commit, Remote, differences};
 use crate::egress::Egress;
 use crate::scheduling::trigger::ReconcileTrigger;
 use crate::source::code::Code;
@@ -59,6 +59,8 @@ struct Poll {
 struct Progress {
     latest: Option<PollResult>,
     is_polling: bool,
+    /// The latest revision that a poll has found, and when it first did.
+    tip: Option<(String, Instant)>,
 }
 
 struct Poller {
@@ -84,10 +86,18 @@ impl GitPolls {
         self.all.lock().remove(key);
     }
 
-    /// Polls at once, because `hint` suggests that there is a new commit. Each hint causes only one poll.
+    /// Polls at once, because another object has the revisions in `hint`.
+    ///
+    /// A hint causes one poll. A branch can return to an earlier commit, so it counts as new once this object has seen
+    /// the branch move, or any object has seen it move to one of those revisions.
     pub fn poll_now(&self, key: &NamespacedName, hint: &str) {
-        let hint = sha256_hex(hint);
         let mut all = self.all.lock();
+        let moves = all.iter().filter_map(|(name, poll)| {
+            let progress = poll.progress.lock();
+            let (revision, since) = progress.tip.as_ref()?;
+            (name == key || hint.contains(revision)).then_some(*since)
+        });
+        let hint = sha256_hex(format!("{hint} {:?}", moves.max()));
         let Some(poll) = all.get_mut(key).filter(|poll| !poll.hints.contains(&hint)) else { return };
         poll.hints.insert(0, hint);
         poll.hints.truncate(MAX_HINTS);
@@ -145,7 +155,7 @@ impl GitPolls {
         if poll.parameters != parameters {
             *poll = Poll::new(&parameters, now);
         }
-        let Progress { latest, is_polling } = poll.progress.lock().clone();
+        let Progress { latest, is_polling, .. } = poll.progress.lock().clone();
         if !is_polling {
             let pause = latest
                 .as_ref()
@@ -198,16 +208,22 @@ impl GitPolls {
         let remote = remote.clone();
         let scope = scope.clone();
         let task = async move {
-            let poll = poller.poll(&namespace, &remote, &scope, &earlier, pinned);
-            let found = poller.limiter.poll(&namespace, server, poll).await;
+            let poll = poller.poll(&namespace, &server, &remote, &scope, &earlier, pinned);
+            let found = poller.limiter.poll(&namespace, &server, poll).await;
             let result = found.map_err(|error| fetch_error(&remote, error));
             debug!(?result, "polled Git");
+            let mut tip = progress.lock().tip.clone();
+            if let Ok(commit) = &result
+                && tip.as_ref().is_none_or(|(revision, _)| *revision != commit.revision)
+            {
+                tip = Some((commit.revision.clone(), Instant::now()));
+            }
             let latest = Some(PollResult {
                 failures: if result.is_ok() { 0 } else { failures.saturating_add(1) },
                 result,
                 at: Instant::now(),
             });
-            *progress.lock() = Progress { latest, is_polling: false };
+            *progress.lock() = Progress { latest, is_polling: false, tip };
             poller.trigger.wake(&key);
         };
         poll.task = Some(AbortOnDropHandle::new(tokio::spawn(task.in_current_span())));
@@ -244,6 +260,7 @@ impl Poller {
     async fn poll(
         &self,
         namespace: &str,
+        server: &ServerKey,
         remote: &Remote,
         scope: &Scope,
         earlier: &[Inputs],
@@ -251,7 +268,8 @@ impl Poller {
     ) -> Result<Commit> {
         let (repository, tip) = Repository::connect(&self.scratch, remote, &self.egress).await?;
         let digests = [None, Some(scope)].map(|only_for| remote.digest(&tip.id, only_for));
-        if let Some(same) = earlier.iter().find(|inputs| digests.contains(&inputs.code_digest)) {
+        let is_same = |digest: &str| digests.iter().any(|it| it == differences::without_suffixes(digest));
+        if let Some(same) = earlier.iter().find(|inputs| is_same(&inputs.code_digest)) {
             let digest = same.code_digest.clone();
             return Ok(Commit { revision: tip.revision(), digest, archive: same.source.clone(), pin: None });
         }
@@ -259,7 +277,8 @@ impl Poller {
             return Ok(same);
         }
         let download = Download::of(repository, tip, scope, &self.scratch, &self.egress);
-        let Download { revision, digest, archive } = self.limiter.download(namespace, download).await?;
+        let Download { revision, digest, archive } =
+            self.limiter.download(namespace, server, download).await?;
         let stored = self.blobs.put_pinned(&archive).await;
         let (archive, pin) =
             stored.map_err(|error| anyhow!("The controller could not store it: {error}."))?;
@@ -276,3 +295,6 @@ fn parameters(remote: &Remote, scope: &Scope, desired: &DesiredSpec, record: &Re
 fn fetch_error(remote: &Remote, sentences: impl std::fmt::Display) -> ConditionError {
     ConditionError::new(Reason::ArtifactFailed, format!("Cannot fetch {}. {sentences}", remote.url))
 }
+
+#[cfg(test)]
+mod tests;

@@ -1,7 +1,10 @@
 //! Runs git commands in a temporary directory that lasts for one poll. No commit is ever checked out.
 
+mod checkout;
+
+use std::collections::BTreeSet;
 use std::ffi::OsString;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
@@ -44,12 +47,10 @@ const SETTINGS: [&str; 9] = [
     "core.deltaBaseCacheLimit=32m",
     "tar.umask=022",
 ];
-/// These override the repository's own attributes, so that the archive has every file as it was committed.
-const ATTRIBUTES: &str = "* -export-ignore -export-subst -text -ident -filter -working-tree-encoding\n";
 const SSH_CANNOT_CONNECT: &str = "ssh: connect to host";
 
 #[derive(Debug, thiserror::Error)]
-#[error("The server did not answer within {LIST_TIMEOUT:?}. Check that the controller's pod can connect it.")]
+#[error("The server did not answer within {LIST_TIMEOUT:?}. Check that the controller's pod can reach it.")]
 struct ListTimeout;
 
 #[derive(Debug, thiserror::Error)]
@@ -77,6 +78,10 @@ pub struct Tree {
     pub submodules: Vec<Submodule>,
     /// The rules by which LFS pointers were left out.
     pub sourceignore: Option<Bytes>,
+    /// The files that `.gitattributes` has converted.
+    pub converted: Vec<PathBuf>,
+    /// The LFS pointers that were left out.
+    pub ignored: Vec<PathBuf>,
 }
 
 /// Its errors are whole sentences.
@@ -144,14 +149,15 @@ impl<'a> Repository<'a> {
         let gitlinks = gitmodules::gitlinks(&directories);
         let settings = if gitlinks.is_empty() { None } else { self.gitmodules(&id).await };
         let submodules = gitmodules::submodules(gitlinks, settings.as_deref(), &self.remote.url);
-        let mut archive = self.archive(&id, &submodules, options).await?;
+        let (mut archive, converted) = self.checkout(&id, &submodules, options).await?;
         let is_root = options.prefix.as_os_str().is_empty();
         let sourceignore =
             if is_root { self.file(&id, ".sourceignore").await } else { options.sourceignore.clone() };
+        let mut ignored = Vec::new();
         if let Some(rules) = &sourceignore {
-            archive = self.without_ignored_pointers(archive, &id, options.prefix, rules).await?;
+            (archive, ignored) = self.without_ignored_pointers(archive, &id, options.prefix, rules).await?;
         }
-        Ok(Tree { tip: Tip { id, ..tip }, archive, submodules, sourceignore })
+        Ok(Tree { tip: Tip { id, ..tip }, archive, submodules, sourceignore, converted, ignored })
     }
 
     /// Absent if the commit has no such file within the limit.
@@ -165,12 +171,12 @@ impl<'a> Repository<'a> {
         id: &str,
         prefix: &Path,
         rules: &[u8],
-    ) -> Result<Bytes> {
+    ) -> Result<(Bytes, Vec<PathBuf>)> {
         let content = whole.clone();
         let pointers =
             spawn_blocking(move || missing_content::pointers(&content)).await?.map_err(unreadable)?;
         if pointers.is_empty() {
-            return Ok(whole);
+            return Ok((whole, Vec::new()));
         }
         tokio::fs::write(self.directory.path().join("sourceignore"), rules).await?;
         // Both commands want a work tree, but use only the index.
@@ -181,8 +187,9 @@ impl<'a> Repository<'a> {
             ["--work-tree=.", "ls-files", "-z", "--cached", "--ignored", "--exclude-from=sourceignore"];
         let listing = self.run(self.git(&list), MAX_LISTING_BYTES).await?;
         let names = listing.split(|byte| *byte == 0).map(archive::path_of);
-        let ignored = names.filter(|name| pointers.contains(name)).collect();
-        spawn_blocking(move || archive::without(&whole, &ignored)).await?.map_err(unreadable)
+        let ignored: BTreeSet<PathBuf> = names.filter(|name| pointers.contains(name)).collect();
+        let remove = move || Ok((archive::without(&whole, &ignored)?, Vec::from_iter(ignored)));
+        spawn_blocking(remove).await?.map_err(unreadable)
     }
 
     /// The settings in `.gitmodules`, as git lists them. Absent if the commit has no such file, or git cannot parse it.
@@ -224,23 +231,6 @@ impl<'a> Repository<'a> {
         let exists = commit_of(id).await.is_ok_and(|found| found == *id);
         ensure!(exists, NoSuchCommit(id.clone()));
         Ok(id.clone())
-    }
-
-    async fn archive(
-        &self,
-        id: &str,
-        submodules: &[Submodule],
-        options: &ArchiveOptions<'_>,
-    ) -> Result<Bytes> {
-        let info = self.directory.path().join("repository/info");
-        tokio::fs::create_dir_all(&info).await?;
-        tokio::fs::write(info.join("attributes"), ATTRIBUTES).await?;
-
-        let mut archive = self.git(&["archive", "--format=tar.gz"]);
-        archive.arg(option("--prefix=", &options.prefix.join(""))).args([id, "--"]);
-        // A submodule would be an empty directory, and so a valid module whose plan destroys what it had.
-        archive.args(submodules.iter().map(|it| option(":(exclude,literal)", &it.gitlink.path)));
-        self.run(archive, options.max_bytes).await
     }
 
     fn git(&self, arguments: &[&str]) -> Command {

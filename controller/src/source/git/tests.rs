@@ -19,7 +19,7 @@ fn remote(url: &str, secret: &[(&str, &str)]) -> Remote {
     Remote { credentials: Some(credentials::read(&url, &entries).unwrap()), url, reference: Reference::Head }
 }
 
-async fn over_https(repositories: &Repositories) -> (HttpsServer, Remote) {
+pub(super) async fn over_https(repositories: &Repositories) -> (HttpsServer, Remote) {
     let server = HttpsServer::start(repositories).await;
     let remote = remote(&server.url("org/root"), &[("bearerToken", TOKEN), ("ca.crt", &server.certificate)]);
     (server, remote)
@@ -294,4 +294,59 @@ async fn attributes_leave_nothing_out_and_links_stay_as_they_were_committed() {
     repositories.commit_submodule("org/root", "data", "../data", &repositories.commit("org/data", &[]));
     expected.extend(expected.clone().into_iter().map(|(name, text)| (format!("data/{name}"), text)));
     assert_eq!(files(&remote, "").await, expected);
+}
+
+#[tokio::test]
+async fn files_have_the_bytes_of_a_clone() {
+    let repositories = Repositories::default();
+    let (_server, remote) = over_https(&repositories).await;
+    let attributes =
+        "* text=auto\n*.ps1 eol=crlf\n*.id ident export-subst\n*.ini working-tree-encoding=UTF-16LE\n";
+    let large = format!("{}\n", "x".repeat(1023)).repeat(17 << 10);
+    let committed = [
+        ("app/a.ps1", "a\nb\n"),
+        ("app/a.id", "$Id$ $Format:%H$"),
+        ("app/a.ini", "a\0\n\0"),
+        ("app/plain", "a\n"),
+        ("app/unix/.gitattributes", "*.ps1 eol=lf"),
+        ("app/unix/a.ps1", "a\n"),
+        ("app/large.ps1", &large),
+        (".gitattributes", attributes),
+    ];
+    let data = repositories
+        .commit("org/data", &[(".gitattributes", "*.txt eol=crlf"), ("a.txt", "a\n"), ("a.ps1", "a\n")]);
+    repositories.commit("org/root", &committed);
+    repositories.commit_submodule("org/root", "app/data", "../data", &data);
+    repositories.git("org", &["-c", "protocol.file.allow=always", "clone", "--recursive", "root", "clone"]);
+
+    let files = files(&remote, "app").await;
+    assert_eq!((files.len(), files["app/a.ps1"].as_str()), (11, "a\r\nb\r\n"));
+    for (name, text) in files {
+        let cloned = std::fs::read_to_string(repositories.path().join("org/clone").join(&name)).unwrap();
+        assert!(text == cloned, "{name}");
+    }
+}
+
+#[tokio::test]
+async fn only_a_module_that_could_read_what_the_last_release_delivered_otherwise_is_told_so() {
+    let repositories = Repositories::default();
+    let (_server, remote) = over_https(&repositories).await;
+    let data = repositories.commit("org/data", &[("a.json", "")]);
+    let files = [
+        (".gitattributes", "*.ps1 eol=crlf"),
+        (".sourceignore", "*.png"),
+        ("converted/a.ps1", "a\n"),
+        ("ignored/a.png", LFS_POINTER),
+        ("same/one-line.ps1", "a"),
+    ];
+    repositories.commit("org/root", &files);
+    repositories.commit_submodule("org/root", "submodule/data", "../data", &data);
+    let sentences = async |path| differences::sentences(&download(&remote, path).await.unwrap().digest);
+    for (path, word) in
+        [("converted", ".gitattributes"), ("ignored", ".sourceignore"), ("submodule", "submodule")]
+    {
+        let sentences = sentences(path).await;
+        assert!(sentences.len() == 1 && sentences[0].contains(word), "{path}: {sentences:?}");
+    }
+    assert_eq!(sentences("same").await, [""; 0]);
 }
