@@ -3,8 +3,7 @@
 use std::collections::BTreeMap;
 use std::fmt::Debug;
 
-use belay_api::names::TERRAFORM_UID_LABEL;
-use belay_api::{ReadablePlan, Reason};
+use belay_api::{ReadablePlan, Reason, Terraform};
 use belay_core::model::naming::{self, sha256_hex};
 use belay_core::model::{ConditionError, Result, Run};
 use belay_core::object::approval::plan_id;
@@ -25,6 +24,7 @@ use crate::pod::owned_by;
 const KEY: &str = "tfplan";
 const CHUNK_BYTES: usize = 1_000_000;
 const NAME_LABEL: &str = "infra.contrib.fluxcd.io/plan-name";
+const PLAN_ID_ANNOTATION: &str = "savedPlan";
 
 /// Fails with a condition where trying again would not help.
 pub async fn write(client: ObjectClient<'_>, run: &Run, content: Bytes) -> Result<()> {
@@ -82,7 +82,7 @@ fn describe(
             ("infra.contrib.fluxcd.io/plan-workspace", naming::plan_label(&workspace)),
         ]));
         let mut annotations = vec![
-            ("savedPlan", plan_id(run)),
+            (PLAN_ID_ANNOTATION, plan_id(run)),
             ("infra.contrib.fluxcd.io/plan-full-name", name.clone()),
             ("infra.contrib.fluxcd.io/plan-full-workspace", workspace.clone()),
             ("infra.contrib.fluxcd.io/plan-hash", sha256_hex(chunk)),
@@ -105,12 +105,23 @@ where
     let api = client.api::<K>();
     let label = new.first().and_then(|first| first.labels().get(NAME_LABEL)).cloned().unwrap_or_default();
     for old in api.list_metadata(&ListParams::default().labels(&format!("{NAME_LABEL}={label}"))).await? {
-        if client.owns(&old) || old.labels().get(TERRAFORM_UID_LABEL).is_some_and(|uid| uid == client.uid()) {
+        if is_replaceable(client, &label, &old) {
             ignore_status(NOT_FOUND, api.delete(&old.name_any(), &DeleteParams::default()).await)?;
         }
     }
     for object in new {
-        let Err(error) = create(&api, &object).await else { continue };
+        let mut created = create(&api, &object).await;
+        // Older versions of tofu-controller set no labels.
+        if matches!(&created, Err(kube::Error::Api(status)) if status.is_already_exists())
+            && api
+                .get_metadata_opt(&object.name_any())
+                .await?
+                .is_none_or(|old| is_replaceable(client, &label, &old))
+        {
+            ignore_status(NOT_FOUND, api.delete(&object.name_any(), &DeleteParams::default()).await)?;
+            created = create(&api, &object).await;
+        }
+        let Err(error) = created else { continue };
         let cause = match &error {
             kube::Error::Api(status) if status.is_already_exists() => Some(status.message.as_str()),
             other => refusal(other),
@@ -120,6 +131,17 @@ where
         return Err(ConditionError::new(Reason::TFExecPlanFailed, message).into());
     }
     Ok(())
+}
+
+/// True if `old` is a plan that was written for an object of this name, whatever its UID was. The name of a plan alone
+/// is ambiguous: `tfplan-a-b-c` is also the name for the object `c` in the workspace `a-b`.
+fn is_replaceable(client: ObjectClient<'_>, label: &str, old: &impl ResourceExt) -> bool {
+    let is_plan = old.annotations().contains_key(PLAN_ID_ANNOTATION)
+        && old.labels().get(NAME_LABEL).is_none_or(|name| name == label);
+    let mut owners = old.owner_references().iter();
+    let has_no_other_owner =
+        owners.all(|owner| owner.kind == Terraform::kind(&()) && owner.name == client.object.name_any());
+    client.owns(old) || (is_plan && has_no_other_owner)
 }
 
 fn split(mut text: &str) -> Vec<&str> {
