@@ -103,6 +103,14 @@ impl<'a> StateFile<'a> {
         addresses.dedup();
         addresses
     }
+
+    /// The same, without data sources.
+    pub fn managed_addresses(&self) -> Vec<String> {
+        let mut addresses: Vec<_> =
+            self.managed_instances().map(|(resource, instance)| resource.address_of(instance)).collect();
+        addresses.dedup();
+        addresses
+    }
 }
 
 impl Resource<'_> {

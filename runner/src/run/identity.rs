@@ -16,7 +16,12 @@ pub fn check(task: &RunTask, backend: &OwnBackend, record: &BackendRecord) -> Re
     let mut found =
         identity::identify(record, &workspace, &commands.module_dir, &environment::of_this_process);
     found.description = task.log().redact(&found.description);
-    task.shared.status.send_modify(|status| status.state_identity = Some(found.clone()));
+    let secret =
+        identity::secret_checksum(record, &workspace, &commands.module_dir, &environment::of_this_process);
+    task.shared.status.send_modify(|status| {
+        status.state_identity = Some(found.clone());
+        status.state_secret_checksum = secret;
+    });
     match backend.expected_identity.as_ref().filter(|expected| expected.id != found.id) {
         Some(expected) => Err(mismatch(expected, &found)),
         None => Ok(()),

@@ -27,6 +27,7 @@ mod shared;
 mod stale_lock;
 mod state_checks;
 mod tap_setup;
+mod targets;
 mod task;
 mod warm;
 mod workdir;

@@ -10,7 +10,7 @@ use super::plan_model::Plan;
 use super::planning::{self, ApprovedPlan};
 use super::request::{PlanOptions, PlanSource};
 use super::task::RunTask;
-use super::{JournalSink, apply, file_use, read_requests, state_checks, tap_setup};
+use super::{JournalSink, apply, file_use, read_requests, state_checks, tap_setup, targets};
 use crate::plan::{self, Bundle};
 use crate::rebuild::Checksums;
 use crate::{failure, sensitive};
@@ -60,6 +60,7 @@ pub async fn run(
 
 async fn offer_plan(task: &mut RunTask, plan: &mut Plan, options: PlanOptions) -> Result<(), Failure> {
     file_use::report_plan(task, plan).await?;
+    targets::report_remainder(task, plan);
     offer_bundle(task, plan)?;
     if let Some(parsed) = plan.parsed() {
         task.log().learn(&sensitive::of_plan(parsed));

@@ -22,6 +22,7 @@ mod sensitive;
 mod stale_locks;
 mod stopping;
 mod support;
+mod targets;
 mod templates;
 mod transfers;
 mod warm;

@@ -124,6 +124,26 @@ fn kubernetes(settings: &Settings<'_>, workspace: &str, module_dir: &Path) -> Pa
     parts
 }
 
+/// NAMESPACE/NAME of the state's Secret, if it is known to be in the cluster that the engine runs in.
+pub fn secret_in_own_cluster(settings: &Settings<'_>, workspace: &str, module_dir: &Path) -> Option<String> {
+    if settings.record.kind != "kubernetes" {
+        return None;
+    }
+    let parts = kubernetes(settings, workspace, module_dir);
+    let part =
+        |wanted| parts.iter().find(|(name, value)| *name == wanted && !value.is_empty()).map(|it| &it.1);
+    let service = settings.variable(&["KUBERNETES_SERVICE_HOST"]).map(|host| {
+        let host = if host.contains(':') { format!("[{host}]") } else { host };
+        let port = settings.variable(&["KUBERNETES_SERVICE_PORT"]).unwrap_or_else(|| "443".to_owned());
+        Address::split(&format!("https://{host}:{port}")).host_and_path()
+    });
+    let is_own = match part("host").or(part("server")) {
+        Some(server) => OWN_CLUSTER.contains(&server.as_str()) || Some(server) == service.as_ref(),
+        None => part("kubeconfig").is_none(),
+    };
+    is_own.then_some(format!("{}/{}", part("namespace")?, part("secret")?))
+}
+
 /// Empty for the cluster that the engine runs in.
 fn cluster(settings: &Settings<'_>, module_dir: &Path) -> Parts {
     let Some(files) = kubeconfig_in_use(settings) else {

@@ -46,6 +46,17 @@ pub fn identify(
     StateIdentity { id, description: format!("{kind} ({})", shown.join(", ")) }
 }
 
+/// As in [`belay_proto::RunStatus::state_secret_checksum`].
+pub fn secret_checksum(
+    record: &BackendRecord,
+    workspace: &str,
+    module_dir: &Path,
+    environment: Environment<'_>,
+) -> String {
+    let secret = backends::secret_in_own_cluster(&Settings { record, environment }, workspace, module_dir);
+    secret.map(|secret| hex::encode(Sha256::digest(secret))).unwrap_or_default()
+}
+
 /// True if the backend's settings name a kubeconfig, which may select a different cluster later.
 pub fn depends_on_kubeconfig(record: &BackendRecord) -> bool {
     let settings = Settings { record, environment: &|_| None };

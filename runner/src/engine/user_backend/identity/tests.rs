@@ -290,3 +290,26 @@ fn the_server_is_chosen_by_the_settings_and_then_by_the_first_kubeconfig_that_na
         assert!(found.contains(&format!("server={server},")), "{found}");
     }
 }
+
+#[test]
+fn the_secret_of_a_kubernetes_backend_is_reported_only_in_the_own_cluster() {
+    let folder = tempfile::tempdir().unwrap();
+    let kubeconfig = "clusters: [{name: own, cluster: {server: 'https://kubernetes.default.svc'}}]";
+    std::fs::write(folder.path().join("k"), kubeconfig).unwrap();
+    let checksum = |kind: &str, mut config: Value| {
+        (config["namespace"], config["secret_suffix"]) = (json!("team"), json!("app"));
+        let record = serde_json::from_value(json!({ "type": kind, "config": config })).unwrap();
+        let environment = |name: &str| (name == "KUBERNETES_SERVICE_HOST").then(|| "127.0.0.2".to_owned());
+        secret_checksum(&record, "default", folder.path(), &environment)
+    };
+    for config in [
+        json!({ "in_cluster_config": true }),
+        json!({ "host": "https://127.0.0.2:443" }),
+        json!({ "config_path": "k", "config_context_cluster": "own" }),
+    ] {
+        assert_eq!(checksum("kubernetes", config), hex::encode(Sha256::digest("team/tfstate-default-app")));
+    }
+    assert_eq!(checksum("kubernetes", json!({ "host": "https://other" })), "");
+    assert_eq!(checksum("kubernetes", json!({ "config_path": "absent" })), "");
+    assert_eq!(checksum("s3", json!({})), "");
+}
