@@ -1,6 +1,7 @@
 //! Suggests which command to run next, from an object's status.
 
 use belay_api::Reason::{self, *};
+use belay_api::names::DESTROY_LAST_APPLIED_ANNOTATION;
 use belay_api::names::condition::READY;
 use serde::Serialize;
 
@@ -53,6 +54,8 @@ pub fn next_steps(object: &Object) -> Vec<Advice> {
         }
         _ if among(&[RetryLimitReached, Cancelled]) => Some(advise("reconcile --wait", "run it again")),
         _ if among(&[
+            DestroyNotConfirmed,
+            DestroyIncomplete,
             InvalidSpec,
             UnsupportedField,
             AccessDenied,
@@ -71,10 +74,19 @@ pub fn next_steps(object: &Object) -> Vec<Advice> {
         steps.push(advise("uncertain", "check the changes that the state may lack"));
     }
     let is_deletion_stuck = object.is_deleting() && object.state() != State::Deleting;
+    if is_deletion_stuck && offers_last_applied(object) {
+        let command = format!("{} --last-applied", object.command("delete"));
+        steps.push(Advice { command, why: "destroy with the inputs of the last apply" });
+    }
     if is_deletion_stuck {
         steps.push(advise("abandon", "finish the deletion without a destroy"));
     }
     steps
+}
+
+/// True if the object's destroy has failed on an edit.
+pub fn offers_last_applied(object: &Object) -> bool {
+    object.condition(READY).is_some_and(|ready| ready.message.contains(DESTROY_LAST_APPLIED_ANNOTATION))
 }
 
 #[cfg(test)]
@@ -103,5 +115,8 @@ mod tests {
         let mut object = object(json!({}), "False", "TFExecPlanFailed", &[]);
         object.raw["metadata"]["deletionTimestamp"] = "2026-01-02T03:04:05Z".into();
         assert_eq!(next_steps(&object)[1].command, "belay abandon app -n team");
+        let conditions = object.status.conditions.iter_mut();
+        conditions.for_each(|it| it.message = format!("Or set {DESTROY_LAST_APPLIED_ANNOTATION}=true"));
+        assert_eq!(next_steps(&object)[1].command, "belay delete app -n team --last-applied");
     }
 }

@@ -2,8 +2,11 @@
 
 use anyhow::{Result, ensure};
 use belay_api::Reason;
-use belay_api::names::{ABANDON_ANNOTATION, DESTROY_ANYWAY_ANNOTATION, abandons};
+use belay_api::names::{
+    ABANDON_ANNOTATION, DESTROY_ANYWAY_ANNOTATION, DESTROY_LAST_APPLIED_ANNOTATION, abandons,
+};
 
+use super::advice::offers_last_applied;
 use super::status::{print_advice, print_ready_state};
 use crate::args::WaitArgs;
 use crate::cluster::{Cluster, TERRAFORM};
@@ -23,6 +26,9 @@ pub struct DeleteArgs {
     /// Destroy even if other objects use the state, or may be about to
     #[arg(long, conflicts_with = "abandon")]
     pub destroy_anyway: bool,
+    /// Destroy with the code, variables and pod of the last apply, and ignore later edits
+    #[arg(long, conflicts_with = "abandon")]
+    pub last_applied: bool,
     /// Do not ask for confirmation
     #[arg(short, long)]
     pub yes: bool,
@@ -45,17 +51,31 @@ pub async fn delete(cluster: &Cluster, args: DeleteArgs) -> Result<()> {
         "{} has the annotation {ABANDON_ANNOTATION}, so nothing would be destroyed. Remove that, or add --abandon.",
         object.name
     );
-    if destroys && (args.destroy_anyway || !object.is_deleting()) {
-        confirm(&format!("Delete {} and destroy its resources?", object.full_name()), args.yes).await?;
+    ensure!(
+        destroys || !args.last_applied,
+        "{} does not have spec.destroyResourcesOnDeletion, so nothing would be destroyed. Set that, or leave out \
+         --last-applied.",
+        object.name
+    );
+    if destroys && (args.destroy_anyway || args.last_applied || !object.is_deleting()) {
+        let how =
+            if args.last_applied { ", even those that an edit since the last apply protects" } else { "" };
+        confirm(&format!("Delete {} and destroy its resources{how}?", object.full_name()), args.yes).await?;
     }
     let follower = if args.target.wait { Some(Follower::new(cluster, &object).await?) } else { None };
-    // If the deletion fails, the annotation must be removed, or a later deletion would skip its destroy.
-    let adds_annotation = args.abandon && object.annotation(ABANDON_ANNOTATION).is_none();
-    if adds_annotation {
-        cluster.annotate_on_exit(&object, serde_json::json!({ABANDON_ANNOTATION: null}));
-    }
-    if args.abandon {
-        cluster.annotate(&object, ABANDON_ANNOTATION, "true").await?;
+    // These come first, or a destroy could begin without them. If the deletion fails, they must be removed, or they
+    // would change a later deletion.
+    let annotation = if args.abandon {
+        Some(ABANDON_ANNOTATION)
+    } else {
+        args.last_applied.then_some(DESTROY_LAST_APPLIED_ANNOTATION)
+    };
+    let adds_annotation = annotation.is_some_and(|name| object.annotation(name).is_none());
+    if let Some(name) = annotation {
+        if adds_annotation {
+            cluster.annotate_on_exit(&object, serde_json::json!({name: null}));
+        }
+        cluster.annotate(&object, name, "true").await?;
     }
     Exit::NotFound
         .allow(cluster.delete(TERRAFORM, &object.namespace, &object.name, Some(&object.uid)).await)?;
@@ -72,7 +92,12 @@ pub async fn delete(cluster: &Cluster, args: DeleteArgs) -> Result<()> {
     if let Some(manager) = object.manager() {
         err!(Style::Warn.on("warning: "), format!("{manager} may create it again. Remove its manifest too."));
     }
-    wait_for_deletion(follower, &object, !args.abandon, args.destroy_anyway).await
+    // The controller has not seen an annotation for as long as status still asks for it.
+    let is_outdated = |now: &Object| {
+        (args.destroy_anyway && now.has_reason(Reason::StateInUse))
+            || (args.last_applied && offers_last_applied(now))
+    };
+    wait_for_deletion(follower, &object, |now| args.abandon || is_outdated(now)).await
 }
 
 pub async fn abandon(cluster: &Cluster, args: AbandonArgs) -> Result<()> {
@@ -88,25 +113,22 @@ pub async fn abandon(cluster: &Cluster, args: AbandonArgs) -> Result<()> {
     let follower = if args.target.wait { Some(Follower::new(cluster, &object).await?) } else { None };
     cluster.annotate(&object, ABANDON_ANNOTATION, "true").await?;
     out!(format!("Abandoning {}. Its resources and its state stay.", object.full_name()))?;
-    wait_for_deletion(follower, &object, false, false).await
+    wait_for_deletion(follower, &object, |_| true).await
 }
 
-/// Waits until the object is deleted. With `fail_if_blocked`, fails once the deletion needs the user to act. The
-/// deletion then stays pending in the cluster.
+/// Waits until the object is deleted. Fails once the deletion needs the user to act, unless `keeps_waiting` is true of
+/// that status. The deletion then stays pending in the cluster.
 async fn wait_for_deletion(
     follower: Option<Follower<'_>>,
     object: &Object,
-    fail_if_blocked: bool,
-    destroys_anyway: bool,
+    keeps_waiting: impl Fn(&Object) -> bool,
 ) -> Result<()> {
     let Some(mut follower) = follower else { return Ok(()) };
     let is_stuck = |now: &Object| {
         let awaits_others = now.has_reason(Reason::DeletionBlockedByDependantsReason)
-            || now.has_reason(Reason::WaitingForNewObjects)
-            // The controller has not seen the annotation yet.
-            || (now.has_reason(Reason::StateInUse) && destroys_anyway);
+            || now.has_reason(Reason::WaitingForNewObjects);
         let is_held = now.state().exit() == Exit::Failed || now.state() == State::Suspended;
-        fail_if_blocked && now.is_settled() && is_held && !awaits_others
+        now.is_settled() && is_held && !awaits_others && !keeps_waiting(now)
     };
     let Some(stuck) = follower.follow(Filter::default(), is_stuck).await? else {
         return out!(format!("{} has gone.", object.full_name()));
