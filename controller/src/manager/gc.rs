@@ -215,7 +215,6 @@ async fn collect_record(context: &Context, mut stored: Versioned<Record>) -> Res
         // The object may not be restored yet, so only the lock of its run is released.
         return release_idle_lock(context, record).await;
     }
-    owners::release_all(&context.documents, record).await?;
     match orphan::decide(record, record.gone_at.map(|since| stored.age.time_since(since, now)), now) {
         OrphanAction::MarkGone(next) => {
             warn!(
@@ -228,6 +227,8 @@ async fn collect_record(context: &Context, mut stored: Versioned<Record>) -> Res
         OrphanAction::Keep => return Ok(()),
         OrphanAction::Delete => {}
     }
+    // Until now, the next object on the state could find the record through the owner's document.
+    owners::release_all(&context.documents, record).await?;
     release_idle_lock(context, record).await?;
     context.documents.delete(&stored).await?;
     // The record's blobs can now be collected.

@@ -15,6 +15,7 @@ pub mod fetch;
 mod files;
 pub mod git;
 mod links;
+pub mod location;
 mod missing_content;
 mod pod_environment;
 mod scope;

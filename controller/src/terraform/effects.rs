@@ -48,8 +48,9 @@ impl Reconciler<'_> {
                 Reply::from(())
             }
             Effect::DeleteRecord { keeps_journal } => {
-                owners::release_all(&context.documents, scope.record).await?;
+                // The next object on the state finds a kept journal through the owner's document.
                 if !keeps_journal {
+                    owners::release_all(&context.documents, scope.record).await?;
                     context.documents.delete(&self.stored).await?;
                 }
                 info!("removed the finalizer");
@@ -90,6 +91,9 @@ impl Reconciler<'_> {
             Effect::ReleaseOwnership(state_key) => {
                 context.watch_index.unwatch(key, &Query::Owner(state_key.clone()));
                 owners::release_key(&context.documents, state_key, &scope.record.uid).await?.into()
+            }
+            Effect::ReplaceOrphan { old, new } => {
+                other_objects::replace_orphan(scope, old, new).await?.into()
             }
             Effect::HandOverOutputs { secret, successor } => {
                 outputs::hand_over(client, secret, successor).await?.into()

@@ -1,7 +1,7 @@
 //! Reads other Terraform objects and their records, and the owners of states.
 
 use belay_api::Terraform;
-use belay_core::model::{Error, NamespacedName, Record, Result, StateOwner};
+use belay_core::model::{Error, NamespacedName, NextRecord, Record, Result, StateOwner};
 use belay_core::object::dependencies::DependencyGraph;
 use belay_core::protocol::{DependencyState, OtherTerraform, Query, Reply, StoredOwner};
 use belay_store::documents::Versioned;
@@ -60,6 +60,15 @@ pub async fn uid(scope: Scope<'_>, query: &Query, name: &NamespacedName) -> Resu
     scope.watch(query, watch_keys([name]));
     let api = Api::<Terraform>::namespaced(scope.context.client.clone(), &name.namespace);
     Ok(api.get_metadata_opt(&name.name).await?.and_then(|object| object.uid()))
+}
+
+pub async fn replace_orphan(scope: Scope<'_>, old: &Record, new: &NextRecord) -> Result<()> {
+    let documents = &scope.context.documents;
+    let mut stored = documents.load(&old.uid, Record::default).await?;
+    if stored.value != *old {
+        return Err(Error::Conflict);
+    }
+    documents.save_record(&mut stored, new.clone()).await
 }
 
 pub async fn read_owner(scope: Scope<'_>, state_key: &str) -> Result<Reply> {

@@ -47,6 +47,10 @@ impl Reconciler<'_> {
             }
             Query::Inputs => inputs::read(scope, &mut step.inputs).await?,
             Query::StateTarget => source::target(scope.object).into(),
+            Query::Location => {
+                scope.watch(query, source::fetch::watched(scope.object));
+                source::location::resolve(&context.client, scope.object).await?.into()
+            }
             Query::PodReferences => pod_references::read(scope).await?,
             Query::PodSpecHash(references) => {
                 pods::spec_hash(scope.object, references, &context.options).into()
@@ -57,6 +61,10 @@ impl Reconciler<'_> {
             Query::NamespaceIsTerminating => {
                 scope.watch(query, [namespace_key(scope)]);
                 scope.client().namespace().await?.deletion_timestamp.is_some().into()
+            }
+            Query::NamespaceCreatedAt => {
+                let created = scope.client().namespace().await?.creation_timestamp;
+                created.map_or(jiff::Timestamp::MAX, |time| time.0).into()
             }
             Query::NetworkPolicies => pod_references::network_policies(scope).await?.into(),
             Query::OutputsSecret(name) => outputs::read(scope, name).await?,
@@ -109,6 +117,7 @@ impl Reconciler<'_> {
             Query::OtherPods => pods::others(scope).await?.into(),
             Query::RunnerStatus => runner::connected(scope)?.status().await?.into(),
             Query::RunnerLock => runner::connected(scope)?.lock_status().await?.into(),
+            Query::OrphanMarkAge(mark) => context.takeover_timers.age(key, Some(mark)).into(),
             Query::TakeoverMarkAge => {
                 context.takeover_timers.age(key, scope.run()?.takeover_mark.as_deref()).into()
             }

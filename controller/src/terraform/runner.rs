@@ -123,6 +123,10 @@ pub async fn upload_inputs(
 /// Each field that is set in `fields` replaces the one in `prepared`, and messages are merged field by field.
 pub async fn start(runner: &Runner, prepared: Option<RunSpec>, fields: &RunSpec) -> Result<()> {
     let mut spec = prepared.ok_or_else(|| Error::other("the inputs were not uploaded"))?;
+    // A deletion has the targets of the spec, even with the inputs of an earlier run.
+    if fields.destroy && fields.recovery.is_none() {
+        spec.targets.clear();
+    }
     spec.merge(fields.encode_to_vec().as_slice()).map_err(Error::other)?;
     // A merge does not set a field to false.
     spec.upgrade_on_init = fields.upgrade_on_init;

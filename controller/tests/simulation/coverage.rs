@@ -3,7 +3,7 @@
 use belay_core::{Effect, SafetyRule};
 use strum::{VariantArray, VariantNames};
 
-use crate::scenarios::{self, Scenario, approval, deletion, faults, states};
+use crate::scenarios::{self, Scenario, approval, deletion, faults, returning, states};
 use crate::seeds::SUMMARY;
 use crate::world::Setup;
 
@@ -57,6 +57,9 @@ fn witness(rule: SafetyRule) -> (&'static Scenario, &'static str) {
         }
         SafetyRule::StateOwnership => {
             (&states::a_second_object_on_the_users_backend_applies_nothing::SCENARIO, "the state belongs to")
+        }
+        SafetyRule::JournalOfRemovedObject => {
+            (&returning::the_journal_of_a_removed_object_is_used_after_its_lock_was_forced::SCENARIO, "again")
         }
         SafetyRule::HandOverBeforeDestroy => {
             (&deletion::a_renamed_object_takes_the_state_over::SCENARIO, "uses the state that it destroys")

@@ -27,5 +27,6 @@ mod scenarios;
 mod seeds;
 mod settle;
 mod signal;
+mod state_edits;
 mod user;
 mod world;

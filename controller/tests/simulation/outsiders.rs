@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use tokio::time::sleep;
 
 use crate::module::State;
-use crate::objects::{FOREIGN_LOCK_PREFIX, LOCK_INFO_ANNOTATION, TERRAFORMS, is_managed, key};
+use crate::objects::{FOREIGN_LOCK_PREFIX, LOCK_INFO_ANNOTATION, TERRAFORMS, is_managed, key, text};
 use crate::runner::Runner;
 use crate::world::World;
 
@@ -141,6 +141,8 @@ pub fn put_state(world: &World, place: &str, state: State) {
 /// Someone deletes an object, and takes its finalizer off by hand.
 pub fn remove_finalizer(world: &World, name: &str) {
     let key = key(TERRAFORMS, name);
+    let uid = world.object(name).map(|object| text(&object["metadata"]["uid"]).to_owned());
+    world.oracle().states.removed_by_hand.extend(uid);
     world.delete(&key);
     world.trace(format_args!("someone removes the finalizer of {name}"));
     let _ = world.api.merge(&key, &json!({"metadata": {"finalizers": null}}));

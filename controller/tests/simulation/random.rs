@@ -16,6 +16,7 @@ use crate::outsiders::{
     PodFault, disturb, live_runners, lock_holder, release_foreign_lock, runner_in, take_lock, write_state,
 };
 use crate::settle::{delete_everything, settle};
+use crate::state_edits;
 use crate::user::*;
 use crate::world::World;
 
@@ -29,9 +30,14 @@ pub async fn play(world: &Arc<World>) {
         create_stack(world, stack);
     }
     choose_faults(world);
+    let edits_states = world.one_in(2);
     for _ in 0..world.number(4..14) {
         pause(world).await;
         act(world, &STACKS[..count]);
+        if let Some(object) = world.choose(&world.objects()).filter(|_| edits_states && world.one_in(2)) {
+            pause(world).await;
+            state_edits::act(world, &object).await;
+        }
     }
     pause(world).await;
     settle(world).await;

@@ -14,6 +14,7 @@ use crate::controller::{crash_controller, leaders};
 use crate::objects::*;
 use crate::outsiders::{is_idle, lock_holder, release_foreign_lock};
 use crate::random::{code, stack_of};
+use crate::state_edits;
 use crate::user::size_variable;
 use crate::world::{WAIT_LIMIT, World};
 
@@ -65,6 +66,9 @@ async fn follow_status_until(world: &Arc<World>, claim: &str, is_done: impl Fn()
             world.create_namespace();
         }
         for object in world.objects() {
+            if state_edits::follow_status(world, &object) {
+                continue;
+            }
             correct_spec(world, &object);
             follow_status(world, &object).await;
         }
@@ -98,6 +102,7 @@ fn held_locks(world: &World) -> Vec<String> {
     for place in world.oracle().given_up_places().into_iter().filter(|_| is_idle(world)) {
         world.cloud.lock().backend(&place).lock = None;
     }
+    state_edits::free_locks_of_removed_objects(world);
     places(world).iter().filter_map(|place| lock_holder(world, place)).collect()
 }
 

@@ -5,6 +5,7 @@ use belay_proto::{RunStatus, shorten};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
+use super::naming::sha256_hex;
 use super::record::Record;
 use super::state::{Location, StateSummary, Version};
 
@@ -26,10 +27,13 @@ pub struct KnownState {
 }
 
 /// The backend that `init` configured, from the runner's [`belay_proto::StateIdentity`].
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Backend {
     pub id: String,
     pub description: String,
+    /// As in [`RunStatus::state_secret_checksum`].
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub secret: Option<String>,
 }
 
 /// The state that the latest run used, whether or not this object may apply to it.
@@ -65,6 +69,15 @@ pub struct EarlierState {
     pub consent: Option<String>,
 }
 
+/// A state that a run has found to lack the changes of a removed object.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct FoundOrphan {
+    /// Of the run.
+    pub generation: i64,
+    /// As in [`UsedState::keys`].
+    pub keys: Vec<String>,
+}
+
 /// Whether an object has resources, as far as its record can tell.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Resources {
@@ -77,11 +90,16 @@ pub enum Resources {
 
 impl KnownState {
     /// True if this state is at the given location. The backends are compared if both are known, and otherwise the
-    /// identities.
+    /// identities. A `kubernetes` backend can lead to the Secret of a managed state.
     pub fn is_at(&self, identity: &str, backend: Option<&Backend>) -> bool {
-        match self.backend.as_ref().zip(backend) {
-            Some((known, other)) => known.id == other.id,
-            None => self.identity == identity,
+        let has_secret = |backend: &Backend, managed: &str| backend.secret == Some(sha256_hex(managed));
+        match (&self.backend, backend) {
+            (Some(known), Some(other)) => {
+                known.id == other.id || (known.secret.is_some() && known.secret == other.secret)
+            }
+            _ if self.identity == identity => true,
+            (Some(known), None) => has_secret(known, identity),
+            (None, other) => other.is_some_and(|other| has_secret(other, &self.identity)),
         }
     }
 
@@ -116,6 +134,8 @@ impl Backend {
         Some(Self {
             id: shorten(identity.id, MAX_BACKEND_FIELD_BYTES),
             description: shorten(identity.description, MAX_BACKEND_FIELD_BYTES),
+            secret: Some(shorten(status.state_secret_checksum.clone(), MAX_BACKEND_FIELD_BYTES))
+                .filter(|checksum| !checksum.is_empty()),
         })
     }
 }

@@ -3,17 +3,9 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::record::Record;
-
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct StateOwner {
     pub namespace: String,
     pub name: String,
     pub uid: String,
-}
-
-impl StateOwner {
-    pub fn of(record: &Record) -> Self {
-        Self { namespace: record.namespace.clone(), name: record.name.clone(), uid: record.uid.clone() }
-    }
 }

@@ -7,7 +7,8 @@ use serde::{Deserialize, Serialize};
 
 use super::approval::{ApprovalRequest, DiscardedPlan, ReleaseCheck};
 use super::blob::BlobRef;
-use super::known_state::{EarlierState, KnownState, UsedState};
+use super::known_state::{EarlierState, FoundOrphan, KnownState, UsedState};
+use super::owner::StateOwner;
 use super::request_log::RequestLog;
 use super::run::{Inputs, Run, WarmRunner};
 use super::state::Location;
@@ -102,6 +103,18 @@ pub struct Record {
     /// True once a deletion has given the state to `other_owner`. The object never owns it again.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub is_handed_over: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub found_orphan: Option<FoundOrphan>,
+    /// The UID of the removed object whose unfinished run this record has taken over, until that object's record no
+    /// longer has the run.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub predecessor: Option<String>,
+    /// In the record of a removed object: the object that takes its unfinished run over.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub successor: Option<StateOwner>,
+    /// The UID of the last removed object whose unfinished run this object has gone on without.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub dismissed_orphan: Option<String>,
     /// Newest first.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub discarded_plans: Vec<DiscardedPlan>,
@@ -212,6 +225,12 @@ pub struct NextRecord(pub(crate) Box<Record>);
 impl NextRecord {
     pub fn into_record(self) -> Record {
         *self.0
+    }
+}
+
+impl StateOwner {
+    pub fn of(record: &Record) -> Self {
+        Self { namespace: record.namespace.clone(), name: record.name.clone(), uid: record.uid.clone() }
     }
 }
 

@@ -77,9 +77,7 @@ pub fn check(record: &Record, expected: Expected<'_>, found: &FoundState<'_>) ->
     };
     let Record { name, namespace, .. } = record;
     let place = describe(found.identity, found.backend);
-    // Every message ends with the annotation's value, for scripts.
-    let accept =
-        format!("kubectl annotate tf {name} -n {namespace} --overwrite {ACCEPT_STATE_ANNOTATION}={wanted}");
+    let accept = accept_command(record, wanted);
     let message = match expected {
         Expected::Known(known) if has_moved(known, found) => format!(
             "This object's resources are in the {}, but it now leads to the {place}, which {holds}. A run would create \
@@ -98,6 +96,32 @@ pub fn check(record: &Record, expected: Expected<'_>, found: &FoundState<'_>) ->
         ),
     };
     Err(ConditionError::new(Reason::StateMismatch, message))
+}
+
+/// Fails if someone else has taken every resource out of this object's state. After a `state rm` they still exist, and
+/// the state does not tell that from a destroy.
+pub fn check_emptied(record: &Record, kind: RunKind, found: &FoundState<'_>) -> Result<(), ConditionError> {
+    let makes_plan = !matches!(kind, RunKind::Recover | RunKind::BreakGlass);
+    let known = owned_resources(record).filter(|known| !has_moved(known, found));
+    match known.zip(found.version) {
+        Some((known, version)) if found.is_empty && *version != known.version && makes_plan => {
+            let message = format!(
+                "The {} has been emptied outside Belay. It holds {version} (lineage/serial), and this object last saw \
+                 resources there, in {}. If they still exist, a run would create them again, and a destroy would miss them. Restore that state, or go \
+                 on from what is there with: {}",
+                describe(found.identity, found.backend),
+                known.version,
+                accept_command(record, &known.version)
+            );
+            Err(ConditionError::new(Reason::StateMismatch, message))
+        }
+        _ => Ok(()),
+    }
+}
+
+/// Every message ends with the annotation's value, for scripts.
+fn accept_command(Record { name, namespace, .. }: &Record, given_up: &Version) -> String {
+    format!("kubectl annotate tf {name} -n {namespace} --overwrite {ACCEPT_STATE_ANNOTATION}={given_up}")
 }
 
 /// Checks the state that a runner has found in the user's own backend. If the check fails, that state must not be
@@ -120,7 +144,8 @@ pub fn check_run(record: &Record, run: &Run, status: &RunStatus) -> Result<(), C
         is_empty: status.state_is_empty,
         is_confirmed: has_succeeded && (has_migrated || needs_no_change),
     };
-    check(record, expected, &found)
+    check(record, expected, &found)?;
+    if run.began_to_apply() || has_migrated { Ok(()) } else { check_emptied(record, kind, &found) }
 }
 
 /// True if a failure of [`check_run`] becomes the run's result. A destroy that finds another state empty has not
@@ -151,7 +176,7 @@ fn has_moved(known: &KnownState, found: &FoundState<'_>) -> bool {
 }
 
 /// The identity of a managed state is NAMESPACE/SECRET, and any other is a checksum.
-fn describe(identity: &str, backend: Option<&Backend>) -> String {
+pub fn describe(identity: &str, backend: Option<&Backend>) -> String {
     match (backend, identity.split_once('/')) {
         (Some(backend), _) => format!("backend {}", backend.description),
         (None, Some((_, secret))) => format!("Secret {secret}"),

@@ -3,8 +3,9 @@
 
 use belay_api::{Reason, Trigger};
 
+use super::first_destroy::{self, UnusedState};
 use super::idle::{IdleObservation, InputsSummary, begin_when, held};
-use super::{handover, migration, upgrade};
+use super::{handover, last_applied, migration, upgrade};
 use crate::model::{
     ConditionError, Inputs, InputsSource, PodSource, Record, Run, RunKind, RunRequest, RunResult, Step, Wait,
 };
@@ -16,8 +17,10 @@ pub fn choose(observation: &IdleObservation<'_>) -> Result<Step, ConditionError>
     if desired.abandoned {
         return Ok(Step::RemoveFinalizer);
     }
-    let is_due = destroy_is_due(desired, record) && !observation.state_is_empty;
-    if let Some(error) = observation.graph.blocking_dependants(is_due) {
+    let is_due = (destroy_is_due(desired, record) && !observation.state_is_empty)
+        || first_destroy::is_due(observation);
+    let may_destroy = is_due && !first_destroy::only_reads(observation);
+    if let Some(error) = observation.graph.blocking_dependants(may_destroy) {
         return Err(error);
     }
     if !is_due {
@@ -30,6 +33,7 @@ pub fn choose(observation: &IdleObservation<'_>) -> Result<Step, ConditionError>
         return Ok(Step::HandOver(successor));
     }
     migration::check_destroy(desired, record)?;
+    first_destroy::check(observation)?;
     destroy(observation)
 }
 
@@ -50,8 +54,13 @@ fn last_attempt(record: &Record) -> Option<&Run> {
 }
 
 /// A warning for an object that is deleted without the destroy that its spec asks for.
-pub fn skipped_destroy_warning(desired: &DesiredSpec, record: &Record) -> Option<ConditionError> {
+pub fn skipped_destroy_warning(
+    desired: &DesiredSpec,
+    record: &Record,
+    unused_state: Option<&UnusedState>,
+) -> Option<ConditionError> {
     let cause = match &record.other_owner {
+        _ if let Some(state) = unused_state => first_destroy::cause_of_skip(state)?,
         _ if !is_asked_for(desired, record) => return None,
         _ if desired.abandoned => "it was abandoned".to_owned(),
         _ if desired.is_plan_only() => "it is planOnly".to_owned(),
@@ -72,7 +81,11 @@ pub fn foreground_deletion() -> Wait {
 fn destroy(observation: &IdleObservation<'_>) -> Result<Step, ConditionError> {
     let IdleObservation { desired, record, pod_references, now, .. } = observation;
     let last = last_attempt(record);
-    let (inputs, location, pod_source) = match (usable_live(observation, last), &record.last_applied_inputs) {
+    let live = usable_live(observation, last);
+    if let Some(applied) = record.last_applied_inputs.as_ref().filter(|_| live.is_none()) {
+        last_applied::check_fallback(observation, applied)?;
+    }
+    let (inputs, location, pod_source) = match (live, &record.last_applied_inputs) {
         (Some(live), _) => (InputsSource::Live, live.location.clone(), PodSource::Live),
         (None, Some(last_applied)) => (
             InputsSource::Stored(Box::new(last_applied.clone())),
@@ -88,7 +101,8 @@ fn destroy(observation: &IdleObservation<'_>) -> Result<Step, ConditionError> {
     let due = last.map_or(Due::Now(Trigger::Deletion), |last| {
         let has_changed = observation.observed_inputs().fingerprint != last.observed.fingerprint
             || pod_references.are_new_since(last)
-            || pod_references.have_moved_since(last, pod_source);
+            || pod_references.have_moved_since(last, pod_source)
+            || has_been_answered(desired, record, last);
         desired.schedule().next_after(last, record.failures, desired, has_changed, *now)
     });
     let trigger = Trigger::Deletion;
@@ -101,6 +115,13 @@ fn destroy(observation: &IdleObservation<'_>) -> Result<Step, ConditionError> {
         is_best_effort: false,
         observed: observation.observed_inputs(),
     }))
+}
+
+/// True if the user has since set the annotation that the failure of `last` has asked for.
+fn has_been_answered(desired: &DesiredSpec, record: &Record, last: &Run) -> bool {
+    (desired.destroy_is_confirmed && last.failed_with(Reason::DestroyNotConfirmed))
+        || (desired.destroys_only_targets && last.failed_with(Reason::DestroyIncomplete))
+        || (desired.destroys_last_applied && last_applied::has_failed_on_edit(record))
 }
 
 /// The snapshot's credentials may have expired, so every second attempt uses the live pod template, if that takes its
@@ -136,6 +157,7 @@ fn usable_live<'a>(observation: &'a IdleObservation<'_>, last: Option<&Run>) -> 
     };
     observation.live.as_ref().ok().filter(|live| {
         observation.pod_references.all_exist(last_applied)
+            && !(observation.desired.destroys_last_applied && last_applied.is_some())
             && !last.is_some_and(found_other_state)
             && upgrade::input_differences(observation.record, live).is_empty()
             && last_applied.is_none_or(|last_applied| {

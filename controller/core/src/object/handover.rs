@@ -83,10 +83,16 @@ fn shares_state(
     }
     let is_managed =
         owner.last_applied_inputs.as_ref().is_none_or(|last_applied| last_applied.location.is_some());
+    let backend = owner.applied_state().and_then(|applied| applied.backend.as_ref());
+    let is_in_secret = is_managed || backend.is_some_and(|backend| backend.secret.is_some());
     match target {
         StateTarget::Managed(Some(key)) => Some(keys.contains(key)),
-        StateTarget::Managed(None) if !is_managed => Some(false),
-        StateTarget::OwnBackend if is_managed && owner.last_applied_inputs.is_some() => Some(false),
+        StateTarget::Managed(None) if !is_in_secret => Some(false),
+        StateTarget::OwnBackend
+            if is_managed && owner.last_applied_inputs.is_some() && !desired.may_use_kubernetes_backend =>
+        {
+            Some(false)
+        }
         // A record of 775f34c has only the state key.
         _ => record.state_key.as_ref().filter(|_| record.used_state.is_none()).map(|key| keys.contains(key)),
     }

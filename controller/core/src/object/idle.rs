@@ -8,6 +8,7 @@ use jiff::Timestamp;
 
 use super::commits::{self, InputsChange};
 use super::dependencies::DependencyGraph;
+use super::first_destroy::UnusedState;
 use super::handover::StateUse;
 use super::{approval, break_glass, continuity, deletion, destroy, migration};
 use crate::model::naming::short_checksum;
@@ -48,6 +49,8 @@ pub struct IdleObservation<'a> {
     pub graph: DependencyGraph,
     /// True if the managed state is the recorded one, and has nothing to destroy. Read only for a deletion.
     pub state_is_empty: bool,
+    /// Read only for the deletion of an object that has never run.
+    pub unused_state: Option<UnusedState>,
     /// The other objects that use the state, or may use it. Read only before a destroy on deletion.
     pub state_users: Vec<(NamespacedName, StateUse)>,
     /// Whether the Secret that the last run wrote its outputs to has been deleted.

@@ -2,7 +2,7 @@
 //!
 //! A state in the user's own backend is identified by its backend and its lineage. The backend alone would confuse
 //! two namespaces that each have a server or a volume of the same name. The lineage alone would confuse a state with
-//! its copy.
+//! its copy. Within one namespace the backend alone is enough, so an owner also holds a key for that.
 
 use belay_api::Reason;
 use belay_proto::RunStatus;
@@ -25,9 +25,20 @@ fn lineage_key(lineage: &str) -> String {
     digest(&format!("lineage/{lineage}"))
 }
 
+/// The key of any state in `backend`, even a missing one. A local file may be on any volume, and has no such key.
+fn place_key(namespace: &str, backend: &Backend) -> Option<String> {
+    (!backend.is_local()).then(|| digest(&format!("namespace/{namespace}/{}", backend.id)))
+}
+
 /// The keys of a state. A new owner takes the first. An owner that knew less when it took ownership has one of the
 /// others.
-fn keys(inputs: &Inputs, path: &str, backend: Option<&Backend>, version: Option<&Version>) -> Vec<String> {
+fn keys(
+    record: &Record,
+    inputs: &Inputs,
+    path: &str,
+    backend: Option<&Backend>,
+    version: Option<&Version>,
+) -> Vec<String> {
     if let Some(location) = &inputs.location {
         let of_old_copy = version.map(|version| copy_key(&location.identity(), &version.lineage));
         return [managed_key(location)].into_iter().chain(of_old_copy).collect();
@@ -36,19 +47,28 @@ fn keys(inputs: &Inputs, path: &str, backend: Option<&Backend>, version: Option<
     let lineage = version.map(|version| &version.lineage);
     let path = path.trim_matches(['.', '/']);
     let keys = [
+        // The key of the managed state in the same Secret.
+        backend.and_then(|backend| backend.secret.as_ref()).map(|checksum| format!("{checksum:.32}")),
         id.zip(lineage).map(|(id, lineage)| copy_key(id, lineage)),
         // The key that 775f34c used. Its owner keeps it until a later runner has reported the backend.
         lineage.map(|lineage| digest(&format!("{}/{lineage}/{path}", inputs.state_identity))),
         // The first apply has not written a state yet.
         id.map(|id| digest(&format!("backend/{id}"))),
         lineage.map(|lineage| lineage_key(lineage)),
+        backend.and_then(|backend| place_key(&record.namespace, backend)),
     ];
     keys.into_iter().flatten().collect()
 }
 
 /// The keys of the state that a run has found.
 pub fn keys_of_run(record: &Record, inputs: &Inputs, path: &str, status: &RunStatus) -> Vec<String> {
-    keys(inputs, path, Backend::reported(status).as_ref(), version_of_run(record, inputs, status).as_ref())
+    keys(
+        record,
+        inputs,
+        path,
+        Backend::reported(status).as_ref(),
+        version_of_run(record, inputs, status).as_ref(),
+    )
 }
 
 pub fn version_of_run(record: &Record, inputs: &Inputs, status: &RunStatus) -> Option<Version> {
@@ -69,7 +89,7 @@ pub fn keys_to_own(
     match (&record.last_applied_inputs, record.applied_state()) {
         _ if desired.is_plan_only() => Vec::new(),
         (Some(last_applied), Some(applied)) => {
-            keys(last_applied, path, applied.backend.as_ref(), Some(&applied.version))
+            keys(record, last_applied, path, applied.backend.as_ref(), Some(&applied.version))
         }
         (Some(Inputs { location: Some(location), .. }), None) => vec![managed_key(location)],
         // The first apply was interrupted, and the key that it took stays valid.
@@ -83,14 +103,17 @@ pub fn other_state_keys(record: &Record) -> Vec<String> {
     let key = |old: &KnownState| {
         copy_key(old.backend.as_ref().map_or(&old.identity, |backend| &backend.id), &old.version.lineage)
     };
-    record.old_copies.iter().map(key).chain(unknown_backend_key(record)).collect()
+    let is_owner = record.state_key.is_some() && record.other_owner.is_none();
+    record.old_copies.iter().map(key).chain(wider_key(record).filter(|_| is_owner)).collect()
 }
 
-/// Keeps an object with another `path` or other settings from taking a state whose backend its owner does not know yet.
-fn unknown_backend_key(record: &Record) -> Option<String> {
-    let is_owner = record.state_key.is_some() && record.other_owner.is_none();
-    let applied = applied_to_unknown_backend(record).filter(|_| is_owner)?;
-    Some(lineage_key(&applied.version.lineage))
+/// Keeps the state from an object that has not seen its lineage. If the owner does not know its backend yet, it keeps
+/// the state from an object with another `path` or other settings.
+fn wider_key(record: &Record) -> Option<String> {
+    match applied_to_unknown_backend(record) {
+        Some(applied) => Some(lineage_key(&applied.version.lineage)),
+        None => place_key(&record.namespace, record.applied_state()?.backend.as_ref()?),
+    }
 }
 
 /// The other owner that an object recorded before it knew its backend. Only its next run can show that the state is

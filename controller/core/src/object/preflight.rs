@@ -80,7 +80,9 @@ pub fn mismatch(
         is_confirmed: false,
     };
     match continuity::expected(record, &identity, kind) {
-        Some(expected) => continuity::check(record, expected, &found).err(),
+        Some(expected) => continuity::check(record, expected, &found)
+            .and_then(|()| continuity::check_emptied(record, kind, &found))
+            .err(),
         None => migration::missing_state(&secret, record).filter(|_| state.version.is_none()),
     }
 }

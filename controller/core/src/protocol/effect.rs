@@ -11,7 +11,8 @@ use bytes::Bytes;
 use kube::api::ObjectMeta;
 
 use crate::model::{
-    BlobRef, Location, LockInfo, NamespacedName, PendingStateWrite, Run, StateOwner, StateSummary, Wait,
+    BlobRef, Location, LockInfo, NamespacedName, NextRecord, PendingStateWrite, Record, Run, StateOwner,
+    StateSummary, Wait,
 };
 use crate::object::health::HealthChecksDue;
 use crate::object::queue::Priority;
@@ -77,6 +78,11 @@ pub enum Effect {
     },
     /// Does nothing if another object has become the owner.
     ReleaseOwnership(String),
+    /// Writes the record of a removed object. Fails with a conflict if that is no longer `old`.
+    ReplaceOrphan {
+        old: Box<Record>,
+        new: NextRecord,
+    },
     /// Makes the successor the owner of the outputs Secret.
     HandOverOutputs {
         secret: String,

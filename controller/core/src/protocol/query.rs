@@ -12,6 +12,8 @@ pub enum Query {
     Inputs,
     /// [`StateTarget`] of the spec.
     StateTarget,
+    /// `Option<Location>`: the managed state that the spec selects. It reads only the backend's settings.
+    Location,
     /// [`PodReferences`], without the two fields about the namespace.
     PodReferences,
     /// `String`: a checksum of all that a pod would be made from, given the checksums of what it refers to.
@@ -20,6 +22,8 @@ pub enum Query {
     ExternalVolumes(BlobRef),
     /// `bool`.
     NamespaceIsTerminating,
+    /// `Timestamp`.
+    NamespaceCreatedAt,
     /// `Option<Bytes>`: a compressed copy of the namespace's NetworkPolicies, if it has any.
     NetworkPolicies,
     /// `Option<String>`, which is present if the outputs Secret of this name exists.
@@ -69,6 +73,8 @@ pub enum Query {
     RunnerLock,
     /// `Option<Duration>`: for how long this process has known of the run's takeover mark.
     TakeoverMarkAge,
+    /// `Option<Duration>`: the same for this mark, which is on the run of a removed object.
+    OrphanMarkAge(String),
 }
 
 /// How recent a reply has to be. A reply that is live also serves [`Freshness::Cached`].

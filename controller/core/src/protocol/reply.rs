@@ -7,10 +7,11 @@ use belay_api::Terraform;
 use belay_api::request::Payload;
 use belay_proto::{LockStatus, RunStatus};
 use bytes::Bytes;
+use jiff::Timestamp;
 
 use crate::model::{
-    BlobRef, ConditionError, EarlierState, LockInfo, NamespacedName, PodSnapshot, Record, Resources,
-    StateOwner, StateSummary, Version,
+    BlobRef, ConditionError, EarlierState, Location, LockInfo, NamespacedName, PodSnapshot, Record,
+    Resources, StateOwner, StateSummary, Version,
 };
 use crate::object::dependencies::DependencyGraph;
 use crate::object::handover::StateTarget;
@@ -64,6 +65,8 @@ replies! {
     DependencyStates(Vec<DependencyState>),
     Record(Record),
     StateTarget(StateTarget),
+    Location(Option<Location>),
+    Time(Timestamp),
     OtherTerraforms(Vec<OtherTerraform>),
     Owner(StoredOwner),
     Lock(Option<LockInfo>),

@@ -49,6 +49,8 @@ pub enum SafetyRule {
     StateContinuity,
     /// Only the owner of a state applies to it or destroys it.
     StateOwnership,
+    /// The unfinished run of a removed object is recovered, or named, before the next apply to its state.
+    JournalOfRemovedObject,
     /// A destroy on deletion waits for the objects that may take the state over.
     HandOverBeforeDestroy,
     /// Runs follow their dependencies, and destroys follow their dependants.

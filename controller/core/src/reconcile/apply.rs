@@ -3,13 +3,15 @@
 use belay_api::{Changes, Reason, Trigger};
 use belay_proto::{Blob, PlanSummary, RunStatus};
 
-use super::{compare, create_run, end_run, inputs, locks, ownership, report, state};
+use super::{
+    compare, create_run, end_run, first_destroy, inputs, locks, ownership, report, state, succession,
+};
 use crate::model::{
     Backend, BlobRef, Cause, Error, KnownState, PendingPlan, Record, Resources, Run, RunKind, RunResult,
     SavedPlan, Stage, Version, Wait,
 };
 use crate::object::ownership::not_owned;
-use crate::object::{approval, continuity, destroy, migration, required_approval, transition};
+use crate::object::{approval, continuity, destroy, migration, required_approval, targets, transition};
 use crate::protocol::{CompareMode, Decision, Flow, Freshness, Observed, Query, catch, catch_condition};
 use crate::run::apply_gate::{self, InputChange};
 use crate::run::pod_source::PodReferences;
@@ -108,7 +110,15 @@ fn store_plan(observed: &Observed) -> Flow<BlobRef> {
 fn check(observed: &Observed, run: &Run, status: &RunStatus, next: &mut Record) -> Flow<Gate> {
     const SUPERSEDED: Gate = Gate::Closed(RunResult::Superseded);
     create_run::confirm_object(observed)?;
+    if succession::note_orphan(observed, run, status, Freshness::Live, next)? {
+        return Ok(SUPERSEDED);
+    }
     check_state(observed, run, status, next)?;
+    let refusal = first_destroy::refusal(observed, run, status);
+    if let Some(error) = refusal.or_else(|| targets::refusal(&observed.desired, run, status)) {
+        note_state_of_run(observed, run, status, next)?;
+        return Err(error.into());
+    }
 
     if run.kind == RunKind::Apply && required_approval::has_new_request(&observed.desired, &observed.record) {
         return Ok(SUPERSEDED);

@@ -38,7 +38,10 @@ pub fn remove(observed: &Observed) -> Flow<Decision> {
     observed.read_with::<()>(Query::ObjectIsCurrent, Freshness::Live)?;
     let Observed { object, desired, record, .. } = observed;
     let mut effects = Vec::new();
-    effects.extend(deletion::skipped_destroy_warning(desired, record).map(Effect::publish));
+    let unused_state = super::first_destroy::observe(observed)?;
+    effects.extend(
+        deletion::skipped_destroy_warning(desired, record, unused_state.as_ref()).map(Effect::publish),
+    );
     if !record.uncertain.is_empty() {
         let message =
             format!("The object goes with changes that are not in its state: {}", uncertain_changes(record));

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use belay_api::names::DEFAULT_SERVICE_ACCOUNT;
 
-use super::{backup, checks, inputs, ownership, state};
+use super::{backup, checks, first_destroy, inputs, ownership, state, succession};
 use crate::model::naming::service_account_reference;
 use crate::model::{
     BlobRef, ConditionError, InputsSource, Location, LockInfo, PodSnapshot, Record, Run, RunKind, RunRequest,
@@ -28,7 +28,10 @@ pub fn next_step(observed: &Observed) -> Flow<Step> {
     };
     // The backups must not wait for inputs that are slow to come.
     let live = catch(inputs::summary(observed, Freshness::Cached))?;
-    let location = managed_location(record, live.as_ref().ok());
+    let mut location = managed_location(record, live.as_ref().ok());
+    if desired.deleting && live.is_err() && record.last_applied_inputs.is_none() {
+        location = state::selected_location(observed)?.unwrap_or_default();
+    }
     let mut pod_references = observed.read::<PodReferences>(Query::PodReferences)?.clone();
     remove_unwanted_warm_runner(observed, &pod_references)?;
     if let Ok(live) = &live {
@@ -56,12 +59,16 @@ pub fn next_step(observed: &Observed) -> Flow<Step> {
         Err(error) => Err(error.into_condition()?),
     };
     let is_deleting = desired.deleting || pod_references.namespace_is_terminating;
+    if let Some(wait) = succession::sync(observed, location.as_ref())? {
+        return Ok(Step::Wait(wait));
+    }
     ownership::sync(observed, location.as_ref(), is_deleting)?;
 
     let is_destroy_due = desired.deleting && deletion::destroy_is_due(desired, record);
     let state_is_empty = is_destroy_due && state::is_empty(observed, location.as_ref())?;
     let mut state_users = Vec::new();
-    if is_destroy_due && !state_is_empty {
+    let unused_state = first_destroy::observe(observed)?;
+    if (is_destroy_due && !state_is_empty) || (unused_state.is_some() && desired.destroy_is_confirmed) {
         state_users = ownership::state_users(observed, location.as_ref())?;
     }
     let mut observation = IdleObservation {
@@ -71,6 +78,7 @@ pub fn next_step(observed: &Observed) -> Flow<Step> {
         pod_references,
         graph,
         state_is_empty,
+        unused_state,
         state_users,
         outputs_are_gone: outputs_are_gone(observed)?,
         may_break_glass: observed.settings.allow_break_glass,

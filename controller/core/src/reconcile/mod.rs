@@ -13,6 +13,7 @@ mod cleanup;
 mod compare;
 mod create_run;
 mod finalizer;
+mod first_destroy;
 mod idle;
 mod inputs;
 mod locks;
@@ -22,6 +23,7 @@ mod requests;
 mod result;
 mod start;
 mod state;
+mod succession;
 
 pub use self::report::on_error;
 use crate::model::{Error, Record, Run, RunResult, Stage, Step};

@@ -12,12 +12,14 @@ use crate::{Effect, SafetyRule};
 
 /// Between runs: takes, moves or gives up the ownership, so that it follows the state that was applied.
 pub fn sync(observed: &Observed, location: Option<&Location>, is_deleting: bool) -> Flow<()> {
+    // Keys are taken before others are released, so that the state is never without an owner.
+    take_other_keys(observed)?;
     if !observed.record.is_handed_over && !has_unconfirmed_owner(observed)? {
         // A copy that is deleted together with the owner must not take the state, only to destroy what the owner keeps.
         let may_take_over = !is_deleting;
         take(observed, &keys_to_own(observed, location), may_take_over, Freshness::Cached)?;
     }
-    sync_other_keys(observed)?;
+    release_other_keys(observed)?;
     refresh_used_state(observed)
 }
 
@@ -121,7 +123,10 @@ pub fn state_users(
     if is_overridden || !observed.settings.enforces(SafetyRule::HandOverBeforeDestroy) {
         return Ok(Vec::new());
     }
-    let state_keys = keys_to_own(observed, location);
+    let mut state_keys = keys_to_own(observed, location);
+    // An object that has never run owns nothing, and may still be about to destroy.
+    state_keys
+        .extend(location.filter(|_| observed.record.last_applied_inputs.is_none()).map(keys::managed_key));
     let users =
         possible_users(observed)?.iter().filter_map(|OtherTerraform { name, object, target, record }| {
             let other = OtherObject { desired: &DesiredSpec::of(object), target: target.clone(), record };
@@ -154,7 +159,7 @@ fn possible_users(observed: &Observed) -> Flow<&Vec<OtherTerraform>> {
     observed.read_with(Query::PossibleStateUsers, Freshness::Live)
 }
 
-fn keys_to_own(observed: &Observed, location: Option<&Location>) -> Vec<String> {
+pub fn keys_to_own(observed: &Observed, location: Option<&Location>) -> Vec<String> {
     keys::keys_to_own(&observed.desired, &observed.record, module_path(observed), location)
 }
 
@@ -164,7 +169,7 @@ fn has_unconfirmed_owner(observed: &Observed) -> Flow<bool> {
     Ok(observed.read::<Option<String>>(Query::ObjectUid(name))?.is_some())
 }
 
-fn sync_other_keys(observed: &Observed) -> Flow<()> {
+fn release_other_keys(observed: &Observed) -> Flow<()> {
     let record = &observed.record;
     let wanted = keys::other_state_keys(record);
     for key in &record.other_state_keys {
@@ -172,7 +177,14 @@ fn sync_other_keys(observed: &Observed) -> Flow<()> {
             observed.perform(Effect::ReleaseOwnership(key.clone()))?;
         }
     }
-    observed.save(|record| record.other_state_keys.clone_from(&wanted))?;
+    observed.save(|record| record.other_state_keys.clone_from(&wanted))
+}
+
+fn take_other_keys(observed: &Observed) -> Flow<()> {
+    let record = &observed.record;
+    let wanted = keys::other_state_keys(record);
+    let added = wanted.iter().filter(|key| !record.other_state_keys.contains(key));
+    observed.save(|record| record.other_state_keys.extend(added.cloned()))?;
     for key in &wanted {
         let stored: &StoredOwner = observed.read(Query::Owner(key.clone()))?;
         if stored.owner.uid != record.uid
@@ -184,9 +196,11 @@ fn sync_other_keys(observed: &Observed) -> Flow<()> {
     Ok(())
 }
 
-/// Notices that the owner of the state which the last run used has gone.
+/// Notices that the owner of the state which the last run used has gone. An object that is being deleted does not
+/// inherit what that owner has left.
 fn refresh_used_state(observed: &Observed) -> Flow<()> {
-    let Some(used) = observed.record.used_state.as_ref().filter(|used| used.owner.is_some()) else {
+    let used = observed.record.used_state.as_ref().filter(|_| !observed.desired.deleting);
+    let Some(used) = used.filter(|used| used.owner.is_some()) else {
         return Ok(());
     };
     let owner = find_other_owner(observed, &used.keys, Freshness::Cached)?;
@@ -209,7 +223,7 @@ fn is_valid(observed: &Observed, owner: &StateOwner, key: &str, state_keys: &[St
     Ok(keys::is_held(observed.read(Query::Record(owner.uid.clone()))?, key, state_keys))
 }
 
-fn set_owner_effect(key: &str, stored: &StoredOwner, owner: &Record) -> Effect {
+pub fn set_owner_effect(key: &str, stored: &StoredOwner, owner: &Record) -> Effect {
     Effect::SetOwner {
         key: key.to_owned(),
         owner: StateOwner::of(owner),

@@ -11,13 +11,14 @@ use belay_proto::{Blob, Failure, RunStatus};
 
 use super::apply::changes;
 use super::ownership;
+use super::succession;
 use crate::Effect;
 use crate::model::{
     Backend, BlobRef, Error, KnownState, LockInfo, Outcome, Record, Run, RunKind, RunResult, Stage,
     StatusHistory, TextPlan,
 };
 use crate::object::idle::uncertainty;
-use crate::object::{approval, continuity, destroy, migration, transition, upgrade};
+use crate::object::{approval, continuity, destroy, migration, targets, transition, upgrade};
 use crate::protocol::{Decision, Flow, Freshness, Observed, Query, WrittenOutputs, catch, catch_condition};
 use crate::run::active::PodObservation;
 use crate::run::result::{is_own_lock, result_of};
@@ -36,6 +37,13 @@ pub fn store(observed: &Observed, run: &Run, status: &RunStatus, lock: Option<Lo
         managed_state::store(observed, run, report, &mut outcome, &mut next)?;
     }
     check_own_backend(observed, run, status, &mut outcome, &mut next);
+    succession::note_orphan(observed, run, status, Freshness::Cached, &mut next)?;
+    // Targets that match nothing make a plan without changes, which never comes to the gate.
+    if outcome.result == RunResult::Succeeded
+        && let Some(error) = targets::refusal(&observed.desired, run, status)
+    {
+        outcome.result = RunResult::Failed(error);
+    }
     // A run that met a lock has not read a managed state, and an apply has noted its state at the gate.
     if !matches!(outcome.result, RunResult::Locked(_))
         && !run.began_to_apply()

@@ -125,6 +125,7 @@ fn build_run_spec(observed: &Observed, run: &Run) -> RunSpec {
         plan_without_lock: desired.plans_without_lock(run.trigger),
         plan_only: run.kind.only_plans(),
         destroy: run.kind == RunKind::Destroy,
+        targets: object.spec.targets.clone().filter(|_| run.kind == RunKind::Destroy).unwrap_or_default(),
         apply_saved,
         keep_folder: !check_lock_file && run.pod_spec_hash.is_some(),
         text_plan: !apply_saved,

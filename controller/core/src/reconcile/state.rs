@@ -4,10 +4,15 @@ use super::{inputs, update};
 use crate::model::{ConditionError, Location, Run, RunKind, StateSummary};
 use crate::object::continuity;
 use crate::object::preflight::{self, StateObservation};
-use crate::protocol::{Decision, Flow, Freshness, Observed, Query, StoredState};
+use crate::protocol::{Decision, Flow, Freshness, Observed, Query, StoredState, catch_condition};
 
 pub fn namespace_is_terminating(observed: &Observed, freshness: Freshness) -> Flow<bool> {
     observed.read_with(Query::NamespaceIsTerminating, freshness).copied()
+}
+
+/// The managed state that the spec selects, or `None` for the user's own backend. It needs no other input.
+pub fn selected_location(observed: &Observed) -> Flow<Result<Option<Location>, ConditionError>> {
+    catch_condition(observed.read::<Option<Location>>(Query::Location).cloned())
 }
 
 /// A terminating namespace loses the state's Secret. From then on, the state is read from the history.

@@ -2,8 +2,9 @@
 
 use belay_api::names::{
     ABANDON_ANNOTATION, ACCEPT_STATE_ANNOTATION, ACKNOWLEDGE_ANNOTATION, APPROVE_ANNOTATION,
-    CANCEL_ANNOTATION, CONFIRM_DESTROY_ANNOTATION, DESTROY_ANYWAY_ANNOTATION, REQUESTED_AT_ANNOTATION,
-    REQUIRE_APPROVAL_ANNOTATION, SKIP_RECOVERY_ANNOTATION,
+    CANCEL_ANNOTATION, CONFIRM_DESTROY_ANNOTATION, DESTROY_ANYWAY_ANNOTATION,
+    DESTROY_LAST_APPLIED_ANNOTATION, REQUESTED_AT_ANNOTATION, REQUIRE_APPROVAL_ANNOTATION,
+    SKIP_RECOVERY_ANNOTATION,
 };
 use belay_api::{ForceUnlock, ModeFields, OnUncertain, ReadablePlan, RunMode, Terraform, Trigger};
 use kube::ResourceExt;
@@ -62,6 +63,11 @@ pub struct DesiredSpec {
     pub has_backend_disabled: bool,
     pub destroy_is_confirmed: bool,
     pub destroys_anyway: bool,
+    /// True if a deletion may leave the resources outside its targets.
+    pub destroys_only_targets: bool,
+    pub destroys_last_applied: bool,
+    /// False if the spec names a backend of the user's own, and that is not the `kubernetes` one.
+    pub may_use_kubernetes_backend: bool,
     pub has_targets: bool,
     /// A checksum of the fields that select the state.
     pub state_settings: String,
@@ -84,6 +90,11 @@ impl DesiredSpec {
             spec.cloud,
             spec.path
         ]);
+        let destroys_only_targets =
+            annotation(CONFIRM_DESTROY_ANNOTATION).is_some_and(|value| value.eq_ignore_ascii_case("targets"));
+        let declared_backend = (spec.backend_config.as_ref().filter(|it| it.disable != Some(true)))
+            .and_then(|it| it.custom_configuration.as_deref())
+            .filter(|text| text.contains("backend"));
         let deleting = object.metadata.deletion_timestamp.is_some();
         Self {
             generation: object.metadata.generation.unwrap_or_default(),
@@ -119,7 +130,11 @@ impl DesiredSpec {
             destroy: spec.destroy == Some(true),
             has_backend_disabled: spec.cloud.is_some()
                 || spec.backend_config.as_ref().is_some_and(|it| it.disable == Some(true)),
-            destroy_is_confirmed: is_confirmed(CONFIRM_DESTROY_ANNOTATION),
+            destroy_is_confirmed: is_confirmed(CONFIRM_DESTROY_ANNOTATION) || destroys_only_targets,
+            destroys_only_targets,
+            destroys_last_applied: is_confirmed(DESTROY_LAST_APPLIED_ANNOTATION),
+            may_use_kubernetes_backend: spec.cloud.is_none()
+                && declared_backend.is_none_or(|text| text.contains("kubernetes")),
             destroys_anyway: is_confirmed(DESTROY_ANYWAY_ANNOTATION),
             has_targets: spec.targets.as_ref().is_some_and(|targets| !targets.is_empty()),
             state_settings: format!("{:.16}", sha256_hex(state_settings.to_string())),

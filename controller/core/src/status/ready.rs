@@ -6,7 +6,7 @@ use belay_api::{Changes, Reason, Trigger};
 use super::conditions;
 use super::draft::ConditionDraft;
 use crate::model::{ConditionError, LockInfo, PendingRecovery, Record, Run, RunKind, RunResult, Wait};
-use crate::object::{approval, commits, migration};
+use crate::object::{approval, commits, last_applied, migration};
 use crate::run::active::is_outdated;
 use crate::spec::DesiredSpec;
 
@@ -193,6 +193,7 @@ fn with_remediation(message: &str, desired: &DesiredSpec, record: &Record) -> St
             crashed_run.name
         ));
     }
+    lines.extend(last_applied::offer(desired, record, message));
     if desired.deleting && !desired.abandoned {
         lines.push(format!(
             "To delete this object without a destroy and keep its state, annotate it with {ABANDON_ANNOTATION}=true"

@@ -101,7 +101,7 @@ fn a_run_on_an_own_backend_must_find_the_state_that_was_applied_and_says_where_t
     assert_eq!(continuity::expected_by(&record, &on_s3).map(|it| it.version().clone()), version("a", 5));
 
     // Only the module's backend block has changed, so the spec has the same state identity.
-    let backend = Some(Backend { id: "1".into(), description: "s3 (key=old)".into() });
+    let backend = Some(Backend { id: "1".into(), description: "s3 (key=old)".into(), secret: None });
     record.known_state = Some(KnownState { identity: "checksum".into(), backend, ..known("a", 5) });
     let status = RunStatus {
         state_identity: Some(StateIdentity { id: "2".into(), description: "s3 (key=new)".into() }),

@@ -166,7 +166,7 @@ fn an_object_is_deleted_at_once_unless_it_owns_something_to_destroy() {
         let desired = DesiredSpec { suspended: true, ..desired };
         let step = choose(&IdleObservation { state_is_empty, ..observation(&desired, &record) });
         (step == Step::RemoveFinalizer)
-            .then(|| deletion::skipped_destroy_warning(&desired, &record).is_some())
+            .then(|| deletion::skipped_destroy_warning(&desired, &record, None).is_some())
     };
     let record = || after([applied(None)]);
     assert_eq!(is_removed(deleting(), record(), false), None);
@@ -207,7 +207,8 @@ fn a_rescue_never_runs_without_a_volume_that_the_run_needs() {
     let recover = |description: &str| {
         let mut crashed_run = Run { plan: Some(blob()), ..applied(None) };
         crashed_run.inputs.location = None;
-        crashed_run.backend = Some(Backend { id: String::new(), description: description.into() });
+        crashed_run.backend =
+            Some(Backend { id: String::new(), description: description.into(), secret: None });
         let recovery =
             PendingRecovery { crashed_run, crashed_hosts: Vec::new(), last_attempt: None, attempts: 0 };
         destroy(&Record { pending_recovery: Some(recovery), ..Record::default() }, terminate_with(&["data"]))

@@ -61,6 +61,7 @@ fn observation<'a>(desired: &'a DesiredSpec, record: &'a Record) -> IdleObservat
         pod_references: Default::default(),
         graph: Default::default(),
         state_is_empty: false,
+        unused_state: None,
         state_users: Vec::new(),
         outputs_are_gone: false,
         may_break_glass: false,

@@ -23,7 +23,7 @@ pub(super) fn owner(backend: Option<&str>) -> Record {
     let mut applied = ended(RunResult::Succeeded);
     applied.inputs = own_backend("settings");
     let mut record = Record { namespace: "team".into(), ..after([applied]) };
-    let backend = backend.map(|id| Backend { id: id.into(), description: String::new() });
+    let backend = backend.map(|id| Backend { id: id.into(), description: String::new(), secret: None });
     record.note_state(KnownState { identity: "settings".into(), backend, ..known("a", 1) });
     record.state_key = ownership::keys_to_own(&desired(), &record, "network", None).first().cloned();
     record.other_state_keys = ownership::other_state_keys(&record);
@@ -77,7 +77,7 @@ fn another_owner_stays_on_record_until_the_object_knows_its_backend() {
 #[test]
 fn the_old_copy_of_a_migration_keeps_its_owner_and_its_location_is_free_for_another_state() {
     let mut moved = owner(Some("bucket/old"));
-    let backend = Some(Backend { id: "bucket/new".into(), description: String::new() });
+    let backend = Some(Backend { id: "bucket/new".into(), description: String::new(), secret: None });
     moved.note_state(KnownState { identity: "settings".into(), backend, ..known("a", 1) });
     moved.state_key = ownership::keys_to_own(&desired(), &moved, "network", None).first().cloned();
     moved.other_state_keys = ownership::other_state_keys(&moved);

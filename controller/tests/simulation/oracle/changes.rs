@@ -154,7 +154,7 @@ impl Oracle {
     /// For the last version of an object that has gone.
     pub(super) fn check_removal(&self, world: &World, object: &Value) {
         let uid = text(&object["metadata"]["uid"]);
-        if !destroys_on_deletion(object) || self.has_shared_state(uid) {
+        if !destroys_on_deletion(object) || self.has_shared_state(uid) || self.may_leave_resources(object) {
             return;
         }
         for (id, resource) in world.cloud.lock().live().filter(|(_, resource)| resource.is_journaled) {
@@ -170,14 +170,17 @@ impl Oracle {
     /// For when no run is under way, and none waits for a recovery.
     pub fn check_nothing_is_forgotten(&self, world: &World) {
         let states = store::stored_states(world);
-        let known: BTreeSet<usize> =
-            states.iter().flat_map(|state| state.resources.values().map(|it| it.id)).collect();
+        let stored = states.iter().flat_map(|state| state.resources.values().map(|it| it.id));
+        let known: BTreeSet<usize> = stored.chain(self.resources_in_copies()).collect();
         for (id, resource) in world.cloud.lock().live().filter(|(id, _)| !known.contains(id)) {
             let creator = &self.runs[&resource.run_id];
             // An object that has gone has no status in which to name a change.
             let is_named = self.objects[&creator.uid].uncertain.contains(&resource.address)
                 || !self.has_always(&creator.uid, self.revision, |_| true);
-            if (resource.is_journaled || !is_named) && !self.may_be_forgotten(id, resource) {
+            if (resource.is_journaled || !is_named)
+                && !self.may_be_forgotten(id, resource)
+                && !self.has_kept_journal(world, &creator.uid)
+            {
                 let address = &resource.address;
                 world.fail(format_args!(
                     "{address}, which {} created as id {id}, is forgotten",
@@ -196,7 +199,7 @@ impl Oracle {
         }
     }
 
-    fn may_be_forgotten(&self, id: usize, resource: &Resource) -> bool {
+    pub(super) fn may_be_forgotten(&self, id: usize, resource: &Resource) -> bool {
         self.left_behind.contains(&id) || self.objects[&self.runs[&resource.run_id].uid].is_given_up
     }
 }

@@ -32,11 +32,12 @@ impl Oracle {
         facts.permitted = Some(now);
         facts.place.clone_from(&place);
         self.owners.extend(place.map(|place| (place, uid.clone())));
+        self.check_state_of_plan(world, run, plan);
         self.applied_plans.insert(plan.run_id.clone());
         self.objects.get_mut(&uid).unwrap().unapplied_plans = 0;
     }
 
-    /// Returns the place of the state, unless the run is the destroy of a deleted object, or the state is another's.
+    /// Returns the place of the state, unless the run is the destroy of a deleted object.
     fn check_apply(&self, world: &World, facts: &RunFacts, plan: &Plan) -> Result<Option<String>, String> {
         if self.applied_plans.contains(&plan.run_id) {
             return Err("that plan has been applied before".to_owned());
@@ -65,12 +66,7 @@ impl Oracle {
             .iter()
             .find(|object| may_be_overtaken || self.has_inputs(object, plan, facts.planned_at));
         let place = place_of(wanted.ok_or("its inputs had changed before the plan was ready")?);
-        // Belay does not read the user's own backend at the gate. There the engine refuses a stale plan.
-        let is_stale = !is_managed(&place) && world.cloud.lock().backend(&place).state != plan.base;
-        match self.check_owner(facts, &place) {
-            Err(_) if is_stale => return Ok(None),
-            checked => checked?,
-        }
+        self.check_owner(facts, &place)?;
         if !plan.is_destroy {
             self.check_dependencies(facts)?;
         }

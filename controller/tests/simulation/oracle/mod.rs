@@ -3,6 +3,7 @@
 
 mod changes;
 mod gate;
+mod states;
 mod store;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -16,6 +17,7 @@ use belay_proto::Phase;
 use serde_json::Value;
 use tokio::time::Instant;
 
+pub use self::states::Damage;
 use crate::controller::SYSTEM_NAMESPACE;
 use crate::objects::{TERRAFORMS, annotation, items, place_of, text};
 use crate::outsiders::live_runners;
@@ -37,6 +39,7 @@ pub struct Oracle {
     /// By the id of the run that made each.
     applied_plans: BTreeSet<String>,
     blobs: store::BlobCheck,
+    pub states: states::StateFacts,
     /// The resources that a user has chosen to leave behind.
     left_behind: BTreeSet<usize>,
     /// The locks that a user has asked Belay to free.
@@ -99,6 +102,7 @@ impl Oracle {
                 (Some(old), None) => {
                     self.note_removal(world, old);
                     self.check_removal(world, old);
+                    self.check_state_is_empty(world, old);
                 }
                 (None, None) => {}
             }
@@ -116,6 +120,7 @@ impl Oracle {
             .extend(items(&new["status"]["uncertain"]).iter().map(|it| text(&it["address"]).to_owned()));
         facts.is_given_up |=
             [ABANDON_ANNOTATION, SKIP_RECOVERY_ANNOTATION].iter().any(|name| annotation(new, name).is_some());
+        self.note_skipped_run(new);
         let accepted = annotation(new, ACCEPT_STATE_ANNOTATION);
         if accepted.is_some() && accepted != old.and_then(|old| annotation(old, ACCEPT_STATE_ANNOTATION)) {
             self.leave_resources_behind(world, uid);
@@ -151,6 +156,7 @@ impl Oracle {
 
     /// A run may act only once no earlier apply of its object can.
     pub fn check_first_lease(&mut self, world: &World, run: &Run) {
+        self.check_crashed_run_is_over(world, run);
         let uid = self.runs[&run.id].uid.clone();
         let started = self.runs[&run.id].started.time;
         for other in self.runs.values_mut().filter(|other| other.uid == uid) {

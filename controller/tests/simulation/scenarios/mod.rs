@@ -35,6 +35,7 @@ macro_rules! scenarios {
 pub mod approval;
 pub mod deletion;
 pub mod dependencies;
+pub mod destroys;
 pub mod faults;
 pub mod inputs;
 pub mod lagging;
@@ -42,7 +43,9 @@ pub mod leaders;
 pub mod lifecycle;
 pub mod locks;
 pub mod required_approval;
+pub mod returning;
 pub mod runs;
+pub mod state_places;
 pub mod states;
 pub mod stored_states;
 
@@ -67,14 +70,17 @@ pub fn all() -> impl Iterator<Item = &'static Scenario> {
         approval::SCENARIOS,
         deletion::SCENARIOS,
         dependencies::SCENARIOS,
+        destroys::SCENARIOS,
         faults::SCENARIOS,
         inputs::SCENARIOS,
         lagging::SCENARIOS,
         leaders::SCENARIOS,
         lifecycle::SCENARIOS,
         locks::SCENARIOS,
+        returning::SCENARIOS,
         required_approval::SCENARIOS,
         runs::SCENARIOS,
+        state_places::SCENARIOS,
         states::SCENARIOS,
         stored_states::SCENARIOS,
     ];

@@ -97,8 +97,8 @@ fn state_location(observed: &Observed) -> Flow<StateLocation> {
     let earlier = record.last.as_ref().map(|last| &last.inputs).or(record.last_applied_inputs.as_ref());
     let location = if let Some(inputs) = unfinished.or(to_destroy) {
         inputs.location.clone()
-    } else if let Some(live) = inputs::if_readable(observed)? {
-        live.location
+    } else if let Ok(location) = super::state::selected_location(observed)? {
+        location
     } else if let Some(inputs) = earlier {
         inputs.location.clone()
     } else {
