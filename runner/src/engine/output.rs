@@ -1,10 +1,13 @@
 //! What one command printed, collected line by line.
 
+mod stderr;
+
 use belay_proto::event::Detail;
 use belay_proto::resource_progress::Step;
 use belay_proto::{Level, LockStatus};
 use sha2::{Digest, Sha256};
 
+use self::stderr::Stderr;
 use super::cloud::RemoteLog;
 use super::lock;
 use super::ui::{Counts, Message};
@@ -30,7 +33,7 @@ pub struct LogLine {
 #[derive(Default)]
 pub struct CommandOutput {
     diagnostics: String,
-    stderr: String,
+    stderr: Stderr,
     refusal: Option<LockStatus>,
     pub remote: RemoteLog,
     pub counts: Counts,
@@ -49,10 +52,8 @@ impl CommandOutput {
     pub fn read(&mut self, pipe: Pipe, line: &str) -> LogLine {
         self.overrides_providers |= line.contains(OVERRIDES_WARNING);
         let Some(message) = Message::parse(line).filter(|_| pipe == Pipe::Stdout) else {
-            let level = if pipe == Pipe::Stderr { Level::Error } else { Level::Info };
-            if level == Level::Error && self.stderr.len() < MAX_ERROR_BYTES {
-                self.stderr.push_str(line);
-            }
+            let is_error = pipe == Pipe::Stderr && self.stderr.push(line);
+            let level = if is_error { Level::Error } else { Level::Info };
             return LogLine { level, text: line.trim_end().to_owned(), detail: None, apply_event: None };
         };
         self.took_lock |= message.implies_lock();
@@ -86,16 +87,17 @@ impl CommandOutput {
         line
     }
 
-    /// The errors, not yet redacted. With `TF_LOG` set, stderr is mostly noise, so diagnostics come first.
+    /// The errors, not yet redacted.
     pub fn errors(&self) -> &str {
-        if self.diagnostics.is_empty() { self.stderr.trim() } else { self.diagnostics.trim() }
+        if self.diagnostics.is_empty() { self.stderr.errors() } else { self.diagnostics.trim() }
     }
 
     /// Why the lock was not acquired, if that is how the command failed. `init` and `workspace` can take the
     /// lock too, and say the same in plain text.
     pub fn lock_refusal(&self) -> Option<LockStatus> {
-        let plain =
-            || self.stderr.split_once(lock::NOT_ACQUIRED).map(|(_, detail)| lock::status_from(detail));
+        let plain = || {
+            self.stderr.errors().split_once(lock::NOT_ACQUIRED).map(|(_, detail)| lock::status_from(detail))
+        };
         self.refusal.clone().or_else(plain)
     }
 }
