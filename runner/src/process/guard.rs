@@ -5,10 +5,13 @@
 
 use std::io;
 use std::process::Command;
+use std::time::Duration;
 
 use anyhow::Result;
-use nix::sys::signal::{SigSet, Signal, killpg};
+use nix::sys::signal::{SigSet, Signal, kill, killpg};
 use nix::unistd::{Pid, getpid, getppid};
+
+const GROUP_POLL: Duration = Duration::from_secs(1);
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -23,14 +26,20 @@ pub fn command(group: Pid) -> io::Result<Command> {
     Ok(command)
 }
 
-/// Waits for the runner to die. If the command ends first, the runner kills the guard with the other leftover
-/// processes.
+/// Waits for the runner to die. If the group ends first, so does the guard, because the group's id may be reused.
 pub fn run(options: &Options) -> Result<()> {
     let death = SigSet::from(Signal::SIGUSR1);
     death.thread_block()?;
+    let group = Pid::from_raw(options.group);
+    std::thread::spawn(move || {
+        while killpg(group, None).is_ok() {
+            std::thread::sleep(GROUP_POLL);
+        }
+        let _ = kill(getpid(), Signal::SIGKILL);
+    });
     nix::sys::prctl::set_pdeathsig(Signal::SIGUSR1)?;
     while getppid().as_raw() == options.runner {
         death.wait()?;
     }
-    Ok(killpg(Pid::from_raw(options.group), Signal::SIGKILL)?)
+    Ok(killpg(group, Signal::SIGKILL)?)
 }

@@ -1,5 +1,5 @@
 //! Supervises one command at a time: starts it in its own session, reads its output, stops it in stages, and leaves
-//! no process behind. Nothing here knows what the command does.
+//! no process behind once the run has ended. Nothing here knows what the command does.
 
 pub mod guard;
 mod lease;
@@ -11,14 +11,20 @@ mod signals;
 mod stop;
 
 use std::io;
+use std::pin::pin;
 use std::process::Command;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
 
+use futures::FutureExt;
 use futures::stream::{self, Stream, StreamExt};
-use nix::sys::signal::Signal;
+use nix::sys::signal::{Signal, killpg};
+use nix::unistd::Pid;
+use parking_lot::Mutex;
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, BufReader};
 use tokio::net::unix::pipe;
-use tokio::time::{Instant, sleep_until};
+use tokio::time::{Instant, sleep_until, timeout};
 
 pub use self::lease::Lease;
 use self::lease::LeaseState;
@@ -33,6 +39,8 @@ use crate::log::Log;
 
 /// A longer line is passed on in pieces, so that a command cannot make the runner buffer without bound.
 const MAX_LINE_BYTES: u64 = 32 << 20;
+/// How long a command's output may stay open after it has exited, before the processes that it left are ended.
+const OUTPUT_CLOSES_WITHIN: Duration = Duration::from_millis(500);
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Pipe {
@@ -60,6 +68,8 @@ pub struct Supervisor {
     pub lease: Lease,
     pub shutdown: ShutdownProgress,
     guarded: bool,
+    guards: Mutex<Vec<Pid>>,
+    keeps_descendants: AtomicBool,
     log: Log,
 }
 
@@ -71,6 +81,8 @@ impl Supervisor {
             lease: Lease::default(),
             shutdown: ShutdownProgress::default(),
             guarded: false,
+            guards: Mutex::default(),
+            keeps_descendants: AtomicBool::new(false),
             log,
         })
     }
@@ -83,6 +95,8 @@ impl Supervisor {
             lease: Lease::default(),
             shutdown: ShutdownProgress::default(),
             guarded: self.guarded,
+            guards: Mutex::default(),
+            keeps_descendants: AtomicBool::new(false),
             log,
         }
     }
@@ -92,8 +106,18 @@ impl Supervisor {
         Self { guarded: true, ..self }
     }
 
+    /// Runs `work`, during which a command that changes nothing and succeeds may leave processes for the later ones,
+    /// such as a tunnel that a data source has opened. Returns only when they are gone.
+    pub async fn keeping_descendants<T>(&self, work: impl Future<Output = T>) -> T {
+        self.keeps_descendants.store(true, Ordering::Relaxed);
+        let output = work.await;
+        self.keeps_descendants.store(false, Ordering::Relaxed);
+        self.end_descendants().await;
+        output
+    }
+
     /// Runs `command` and passes each line of its output, with the newline, to `on_line`. Returns only when the
-    /// command and all its descendants are gone. The future must not be dropped before then.
+    /// command is gone, and so are all descendants that are not kept. The future must not be dropped before then.
     pub async fn run(
         &self,
         command: Command,
@@ -108,24 +132,49 @@ impl Supervisor {
             },
         }
         let (mut child, stdout, stderr) = self.reaper.spawn(command)?;
-        let guarded = self.guarded && self.start_guard(&child);
+        let guard = self.guarded.then(|| self.start_guard(&child)).flatten();
         let drain = stream::select(lines(Pipe::Stdout, stdout), lines(Pipe::Stderr, stderr)).for_each(
             |(pipe, line)| {
                 on_line(pipe, &line);
                 std::future::ready(())
             },
         );
-        let supervise = async {
-            let ended = self.wait_or_stop(&mut child, policy).await;
-            // Leftover processes hold the pipes open, so reading ends only after this.
-            let leftovers = self.reaper.end_all_children().await.saturating_sub(guarded.into());
-            (ended, leftovers)
+        let mut drain = pin!(drain.fuse());
+        let mut is_drained = false;
+        let ended = {
+            let mut waiting = pin!(self.wait_or_stop(&mut child, policy));
+            loop {
+                tokio::select! {
+                    ended = &mut waiting => break ended,
+                    () = &mut drain => is_drained = true,
+                }
+            }
         };
-        let ((), (ended, leftovers)) = tokio::join!(drain, supervise);
+        let may_keep = self.keeps_descendants.load(Ordering::Relaxed)
+            && matches!((policy, ended.exit), (GracePolicy::Short, Exit::Code(0 | 2)))
+            && self.stop.current().is_none();
+        if may_keep && !is_drained {
+            is_drained = timeout(OUTPUT_CLOSES_WITHIN, &mut drain).await.is_ok();
+        }
+        if !(may_keep && is_drained) {
+            // Leftover processes hold the pipes open, so reading ends only after this.
+            self.end_descendants().await;
+        } else if let Some(guard) = guard.filter(|_| killpg(child.pid, None).is_err()) {
+            self.reaper.signal(&guard, Signal::SIGKILL);
+        }
+        if !is_drained {
+            drain.await;
+        }
+        Ok(ended)
+    }
+
+    async fn end_descendants(&self) {
+        let ended = self.reaper.end_all_children().await;
+        let guards = std::mem::take(&mut *self.guards.lock());
+        let leftovers = ended.iter().filter(|pid| !guards.contains(pid)).count();
         if leftovers > 0 {
             self.log.warn(format!("Ended {leftovers} process(es) that outlived the engine"));
         }
-        Ok(ended)
     }
 
     async fn wait_or_stop(&self, child: &mut Child, policy: GracePolicy) -> Ended {
@@ -160,11 +209,13 @@ impl Supervisor {
         }
     }
 
-    fn start_guard(&self, child: &Child) -> bool {
+    fn start_guard(&self, child: &Child) -> Option<Child> {
         let started = guard::command(child.pid).and_then(|guard| self.reaper.spawn(guard));
         let warn =
             |error| self.log.warn(format!("If the runner is killed, the engine may outlive it: {error}"));
-        started.map_err(warn).is_ok()
+        let (guard, ..) = started.map_err(warn).ok()?;
+        self.guards.lock().push(guard.pid);
+        Some(guard)
     }
 
     fn enforce_lease(&self, child: &Child, state: LeaseState) {

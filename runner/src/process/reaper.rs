@@ -6,7 +6,7 @@
 //! Spawning, signalling and reaping all hold one mutex. A pid cannot be reused until it is reaped, so a signal never
 //! reaches an unrelated process.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::os::fd::OwnedFd;
 use std::os::unix::process::CommandExt;
 use std::process::{Command, Stdio};
@@ -105,15 +105,15 @@ impl Reaper {
         }
     }
 
-    /// Kills and reaps children until none is left, and returns how many there were. The runner adopts their orphans
+    /// Kills and reaps children until none is left, and returns them. The runner adopts their orphans
     /// in turn, so this ends every descendant, even one that left the process group.
-    pub async fn end_all_children(&self) -> usize {
-        let mut ended = std::collections::HashSet::new();
+    pub async fn end_all_children(&self) -> HashSet<Pid> {
+        let mut ended = HashSet::new();
         loop {
             {
                 let mut waiters = self.waiters.lock();
                 if !reap(&mut waiters) {
-                    return ended.len();
+                    return ended;
                 }
                 for pid in children() {
                     let _ = kill(pid, Signal::SIGKILL);

@@ -70,23 +70,30 @@ impl RunTask {
 pub async fn execute(shared: Arc<Shared>, request: Arc<RunRequest>) {
     let oom_kills = memory::oom_kills();
     let is_recovery = request.kind.is_recovery();
-    let mut result = match prepare::prepare(&shared, &request).await {
-        Ok((mut task, approved)) => {
-            let outcome = match &request.kind {
-                RunKind::Plan(options) => plan_and_apply::run(&mut task, *options, approved).await,
-                RunKind::Recovery { crashed_hostnames } => recover::run(&mut task, crashed_hostnames).await,
-                RunKind::BreakGlass { file } => Err(break_glass::run(&task, file).await),
-                RunKind::PullState => read_requests::pull_state(&mut task).await,
-                RunKind::PushState => state_checks::push_state(&mut task).await,
-            };
-            conclude(task, outcome).await
+    let steps = async {
+        match prepare::prepare(&shared, &request).await {
+            Ok((mut task, approved)) => {
+                let outcome = match &request.kind {
+                    RunKind::Plan(options) => plan_and_apply::run(&mut task, *options, approved).await,
+                    RunKind::Recovery { crashed_hostnames } => {
+                        recover::run(&mut task, crashed_hostnames).await
+                    }
+                    RunKind::BreakGlass { file } => Err(break_glass::run(&task, file).await),
+                    RunKind::PullState => read_requests::pull_state(&mut task).await,
+                    RunKind::PushState => state_checks::push_state(&mut task).await,
+                };
+                conclude(task, outcome).await
+            }
+            // The crashed run had the same faulty source, so it never took a lock.
+            Err(failure)
+                if failure.kind() == Kind::Source && is_recovery && request.inputs.plan.is_none() =>
+            {
+                RunResult::default()
+            }
+            Err(failure) => RunResult { failure: Some(failure), ..RunResult::default() },
         }
-        // The crashed run had the same faulty source, so it never took a lock.
-        Err(failure) if failure.kind() == Kind::Source && is_recovery && request.inputs.plan.is_none() => {
-            RunResult::default()
-        }
-        Err(failure) => RunResult { failure: Some(failure), ..RunResult::default() },
     };
+    let mut result = shared.environment.supervisor.keeping_descendants(Box::pin(steps)).await;
     if let Some(failure) = &mut result.failure {
         result.needs_recovery |= is_recovery;
         if memory::oom_kills() > oom_kills {
