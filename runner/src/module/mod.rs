@@ -2,6 +2,7 @@
 //! their `syntax`. Every check that runs before the engine uses this reader.
 
 pub mod files;
+pub mod installed;
 pub mod lookups;
 pub mod paths;
 mod settings;

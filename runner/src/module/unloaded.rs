@@ -7,9 +7,9 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 
-use super::{Extensions, File, Listing, files};
+use super::{Extensions, File, Listing, files, installed};
 
-/// The declarations in a root module and the local modules that it calls, by the modules' real paths.
+/// The declarations in a root module and the modules that it calls, by the modules' real paths.
 pub struct Unloaded {
     root: PathBuf,
     folders: BTreeMap<PathBuf, Folder>,
@@ -17,7 +17,7 @@ pub struct Unloaded {
 
 #[derive(Default)]
 struct Folder {
-    /// The real paths of the local modules that the loaded files call, by the name of the call.
+    /// The real paths of the modules that the loaded files call, by the name of the call.
     calls: HashMap<String, PathBuf>,
     /// The name of the file, by `TYPE.NAME` or `module.NAME`.
     declared: BTreeMap<String, String>,
@@ -33,14 +33,17 @@ pub struct Declaration {
 }
 
 impl Unloaded {
+    /// Call this after `init`.
     pub fn read(root_dir: &Path) -> Result<Self> {
+        let installed = installed::modules(root_dir);
         let root = root_dir.canonicalize()?;
         let mut folders = BTreeMap::new();
-        let mut ahead = vec![root.clone()];
-        while let Some(dir) = ahead.pop() {
+        let mut ahead = vec![(String::new(), root.clone())];
+        while let Some((prefix, dir)) = ahead.pop() {
             if let Entry::Vacant(entry) = folders.entry(dir) {
-                let folder = Folder::read(entry.key())?;
-                ahead.extend(folder.calls.values().cloned());
+                let folder = Folder::read(entry.key(), |call| installed.get(&format!("{prefix}{call}")))?;
+                ahead
+                    .extend(folder.calls.iter().map(|(call, dir)| (format!("{prefix}{call}."), dir.clone())));
                 entry.insert(folder);
             }
         }
@@ -83,12 +86,17 @@ impl Unloaded {
 }
 
 impl Folder {
-    fn read(dir: &Path) -> Result<Self> {
+    fn read<'a>(dir: &Path, installed: impl Fn(&str) -> Option<&'a PathBuf>) -> Result<Self> {
         let listing = Listing::of(dir)?;
         let names = listing.names();
         let mut folder = Self::default();
         // Broken links are skipped, because under OpenTofu a `.tofu` file may replace one.
-        for (call, source) in listing.regular_files().module(Extensions::Tf)?.local_calls() {
+        let module = listing.regular_files().module(Extensions::Tf)?;
+        for block in module.blocks("module", 1) {
+            let call = block.first_label();
+            folder.calls.extend(installed(call).map(|child| (call.to_owned(), child.clone())));
+        }
+        for (call, source) in module.local_calls() {
             folder.calls.extend(dir.join(source).canonicalize().ok().map(|child| (call, child)));
         }
         for name in files::tofu_only(&names) {
