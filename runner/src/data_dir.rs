@@ -17,9 +17,12 @@ pub fn honor_variable_in(module_dir: &Path) {
     USERS_MODULE.get_or_init(|| module_dir.to_owned());
 }
 
+pub fn is_users(module_dir: &Path) -> bool {
+    USERS_MODULE.get().is_some_and(|users| users == module_dir)
+}
+
 fn setting_for(module_dir: &Path) -> Option<PathBuf> {
-    let is_users = USERS_MODULE.get().is_some_and(|users| users == module_dir);
-    std::env::var_os(VARIABLE).filter(|value| is_users && !value.is_empty()).map(PathBuf::from)
+    std::env::var_os(VARIABLE).filter(|value| is_users(module_dir) && !value.is_empty()).map(PathBuf::from)
 }
 
 pub fn of(module_dir: &Path) -> PathBuf {

@@ -1,14 +1,16 @@
 //! Finds the engine's program, and builds its commands.
 
+mod var_files;
+
 use std::ffi::OsString;
 use std::io;
 use std::os::unix::ffi::OsStringExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock};
 
 use belay_git_access::{Access, OtherSettings};
-use belay_proto::run_spec::Backend;
 use belay_proto::{BackendSetting, Engine, GitCredentials, RunSpec};
 use nix::unistd::{AccessFlags, access};
 
@@ -16,7 +18,7 @@ use super::Checkout;
 use super::cloud::{Cloud, PlanLocation};
 use super::version::Version;
 use crate::data_dir;
-use crate::environment::{Arguments, FOR_ALL, FOR_APPLY, FOR_INIT, FOR_PLAN, without_variables};
+use crate::environment::{self, Arguments, FOR_ALL, FOR_APPLY, FOR_INIT, FOR_PLAN, without_variables};
 use crate::plan::key::SETTINGS_VARIABLE;
 
 const NO_LOCK: &str = "-lock=false";
@@ -92,8 +94,8 @@ pub struct Commands {
     pub module_dir: PathBuf,
     pub plan_file: PathBuf,
     pub workspace: String,
-    /// True if the workspace is known to exist, so that `init` can run in it.
-    pub workspace_exists: bool,
+    /// True while the workspace is known not to exist, so that `init` cannot run in it.
+    pub workspace_is_missing: AtomicBool,
     pub cloud: Option<Cloud>,
     pub git_credentials: Option<GitCredentials>,
     pub cli_config: Option<PathBuf>,
@@ -103,6 +105,8 @@ pub struct Commands {
     pub apply_options: Vec<String>,
     /// The options from the user's `TF_CLI_ARGS` variables.
     pub arguments: Arguments,
+    /// Absolute paths. A later file wins, and each wins over the module's own.
+    pub var_files: Vec<PathBuf>,
     /// Set where other jobs may work in the module's directory.
     pub checkout: Option<Arc<Checkout>>,
 }
@@ -117,14 +121,12 @@ pub struct Paths {
 impl Commands {
     pub fn new(spec: &RunSpec, paths: Paths) -> Self {
         let Paths { program, module_dir, plan_file, cli_config } = paths;
-        let is_managed = matches!(spec.backend, Some(Backend::Managed(_)));
         Self {
             program,
             module_dir,
             plan_file,
             cli_config,
             workspace: spec.workspace.clone(),
-            workspace_exists: is_managed,
             plan_options: plan_options(spec),
             apply_options: apply_options(spec),
             git_credentials: spec.git_credentials.clone(),
@@ -143,9 +145,8 @@ impl Commands {
     pub fn init(&self, upgrade: bool, settings: &[BackendSetting], providers: Providers<'_>) -> Command {
         let mut command = self.command(&["init", "-no-color", "-input=false"]);
         command.arg(format!("-upgrade={upgrade}")).env(FOR_ALL, self.arguments.init.join(" "));
-        // `init` fails in a workspace that does not exist yet.
-        if !self.workspace_exists && self.cloud.is_none() {
-            command.env_remove(WORKSPACE);
+        if self.workspace_is_missing.load(Ordering::Relaxed) {
+            self.put_in_workspace(&mut command, data_dir::DEFAULT_WORKSPACE);
         }
         match providers {
             Providers::AsConfigured => &mut command,
@@ -158,14 +159,15 @@ impl Commands {
         };
         // Settings can be credentials, so they stay out of the process's arguments. A file would not work: only for
         // `key=value` does the engine use the backend's schema to decide whether a value is text or HCL.
-        let mut arguments = std::env::var_os(FOR_INIT).unwrap_or_default().into_vec();
+        let mut arguments = self.with_var_files(&[String::new()]).into_bytes();
+        arguments.extend(std::env::var_os(FOR_INIT).unwrap_or_default().into_vec());
         arguments.extend(settings.iter().flat_map(|setting| backend_argument(setting).into_bytes()));
         command.env(FOR_INIT, OsString::from_vec(arguments));
         command
     }
 
-    pub fn workspace(&self, verb: &str, name: &str) -> Command {
-        let mut command = self.command(&["workspace", verb, "-no-color", name]);
+    pub fn new_workspace(&self) -> Command {
+        let mut command = self.command(&["workspace", "new", "-no-color", "--", &self.workspace]);
         command.env_remove(WORKSPACE);
         command
     }
@@ -181,12 +183,16 @@ impl Commands {
 
     pub fn unsaved_plan(&self) -> Command {
         let mut command = self.command(&["plan", "-json", "-no-color", "-input=false", "-detailed-exitcode"]);
-        command.args(&self.plan_options).env_remove(FOR_ALL).env(FOR_PLAN, self.arguments.plan.join(" "));
+        command
+            .args(&self.plan_options)
+            .env_remove(FOR_ALL)
+            .env(FOR_PLAN, self.with_var_files(&self.arguments.plan));
         command
     }
 
     pub fn apply(&self) -> Command {
         let mut command = self.command(&["apply", "-json", "-no-color", "-input=false"]);
+        self.add_user_options(&mut command);
         match PlanLocation::of(&self.plan_file) {
             PlanLocation::Local => command.args(&self.apply_options).arg(&self.plan_file),
             // The engine refuses a parallelism for a run on the server.
@@ -197,7 +203,6 @@ impl Commands {
                 .arg("-auto-approve")
                 .args(self.plan_options.iter().filter(|option| *option != NO_LOCK)),
         };
-        self.add_user_options(&mut command);
         self.add_plan_key(&mut command);
         command
     }
@@ -213,7 +218,10 @@ impl Commands {
             self.version.get().is_some_and(|version| version.accepts_variables_on_apply());
         let Arguments { plan, apply: options, apply_variables, .. } = &self.arguments;
         let options = match PlanLocation::of(&self.plan_file) {
-            PlanLocation::Local if accepts_variables => [options.as_slice(), apply_variables].concat(),
+            PlanLocation::Local if accepts_variables => {
+                apply.args(self.var_file_arguments());
+                vec![self.with_var_files(&[apply_variables.as_slice(), options].concat())]
+            }
             PlanLocation::Local | PlanLocation::OnServer => options.clone(),
             // This apply plans again.
             PlanLocation::Unsaved => {
@@ -293,18 +301,25 @@ impl Commands {
 
     pub fn command(&self, arguments: &[&str]) -> Command {
         let mut command = Command::new(&self.program);
-        command.args(arguments).current_dir(&self.module_dir).envs(SET);
+        let takes_variables = self.takes_variables(arguments.first().unwrap_or(&""));
+        let is_word = |argument: &&&str| !argument.starts_with('-');
+        command.args(arguments.iter().take_while(is_word));
+        command.args(if takes_variables { self.var_file_arguments() } else { Vec::new() });
+        command.args(arguments.iter().skip_while(is_word)).current_dir(&self.module_dir).envs(SET);
         if std::env::var_os("SSH_ASKPASS_REQUIRE").is_none_or(|when| when != "force") {
             for name in ASK_PASS {
                 command.env_remove(name);
             }
         }
         data_dir::pin(&mut command);
+        if let Some((variable, options)) =
+            environment::for_own_command(&environment::of_this_process, arguments)
+        {
+            command.env(variable, options);
+        }
         command.envs(self.cli_config.iter().map(|file| ("TF_CLI_CONFIG_FILE", file)));
-        match &self.arguments.backend_variables {
-            variables if self.evaluates_backend() && !variables.is_empty() => {
-                command.env(FOR_ALL, variables.join(" "))
-            }
+        match self.with_var_files(&self.arguments.backend_variables) {
+            variables if takes_variables && !variables.is_empty() => command.env(FOR_ALL, variables),
             _ => command.env_remove(FOR_ALL),
         };
         match self.cloud.as_ref().map_or(Some(&self.workspace), |cloud| cloud.workspace.as_ref()) {
@@ -315,10 +330,13 @@ impl Commands {
     }
 }
 
-/// The engine splits `TF_CLI_ARGS_*` as a shell would.
 fn backend_argument(setting: &BackendSetting) -> String {
-    let argument = format!("-backend-config={}={}", setting.key, setting.value);
-    format!(" '{}'", argument.replace('\'', r"'\''"))
+    format!(" {}", quoted(&format!("-backend-config={}={}", setting.key, setting.value)))
+}
+
+/// The engine splits `TF_CLI_ARGS_*` as a shell would.
+fn quoted(argument: &str) -> String {
+    format!("'{}'", argument.replace('\'', r"'\''"))
 }
 
 #[cfg(test)]

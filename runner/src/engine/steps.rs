@@ -19,28 +19,14 @@ impl Engine {
         settings: &[BackendSetting],
         providers: Providers<'_>,
     ) -> Result<(), Failure> {
-        self.run_init(self.commands.init(upgrade, settings, providers), OutputMode::Logged).await
-    }
-
-    pub(super) async fn run_init(&self, mut init: Command, mode: OutputMode<'_>) -> Result<(), Failure> {
+        let mut init = self.commands.init(upgrade, settings, providers);
         let _access = self
             .commands
             .give_git_access(&mut init)
             .map_err(|error| failure(Kind::Setup, format!("Cannot write the settings for git: {error}")))?;
-        let finished = self.run(init, mode).await?;
+        let finished = self.run(init, OutputMode::Logged).await?;
         self.expect_success(&finished, Kind::Init)
             .map_err(|failure| cloud::with_workspace_remedy(self, failure))
-    }
-
-    /// `select -or-create` would be one command, but Terraform before 1.4 lacks it.
-    pub async fn select_workspace(&self, name: &str) -> Result<(), Failure> {
-        let selected = self.run(self.commands.workspace("select", name), OutputMode::Silent).await?;
-        if selected.ended.exit == SUCCESS {
-            self.log.notice(format!("Using workspace {name}"));
-            return Ok(());
-        }
-        let created = self.run(self.commands.workspace("new", name), OutputMode::Logged).await?;
-        self.expect_success(&created, Kind::Workspace)
     }
 
     pub async fn plan(&self) -> Result<PlanSummary, Failure> {

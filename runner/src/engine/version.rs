@@ -48,6 +48,12 @@ impl Version {
         self.number >= if self.is_tofu { (1, 11) } else { (1, 10) }
     }
 
+    /// For a command other than `init`, `plan` and `apply`, by its first word.
+    pub fn accepts_variables_on(self, command: &str) -> bool {
+        let loads_modules = ["graph", "providers", "show", "state", "taint", "validate"].contains(&command);
+        self.evaluates_backend() || (!self.is_tofu && self.number >= (1, 15) && loads_modules)
+    }
+
     /// Whether a backend's settings are expressions. Only then does every command accept variables.
     pub fn evaluates_backend(self) -> bool {
         self.is_tofu && self.number >= (1, 8)
@@ -62,7 +68,7 @@ impl Engine {
             return Ok(Some(*version));
         }
         let mut command = self.commands.command(&["version"]);
-        command.env_remove(FOR_ALL).env_remove("TF_CLI_ARGS_version");
+        command.env_remove(FOR_ALL);
         let mut text = String::new();
         let finished = self.run(command, OutputMode::Captured(&mut text)).await?;
         let version = text.lines().chain(finished.output.errors().lines()).find_map(Version::of_line);

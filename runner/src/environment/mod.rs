@@ -35,6 +35,8 @@ const INIT_ALONE: [&str; 9] = [
     "reconfigure",
     "upgrade",
 ];
+/// What a command needs to reach the state. Any other option changes what it does or prints.
+const FOR_OWN_COMMANDS: [&str; 4] = ["ignore-remote-version", "lock-timeout", "var", "var-file"];
 /// A run does what these ask for anyway.
 const IMPLIED: [&str; 5] = ["auto-approve", "detailed-exitcode", "input", "json", "no-color"];
 /// Options that never take the next word as their value.
@@ -81,10 +83,13 @@ pub struct Arguments {
     pub init: Vec<String>,
     pub plan: Vec<String>,
     pub apply: Vec<String>,
-    /// For an apply that accepts variables with a saved plan. A saved plan does not store ephemeral variables.
+    /// For an apply that accepts variables with a saved plan, ahead of `apply`. A saved plan does not store ephemeral
+    /// variables, and the engine compares the others with those that it loads.
     pub apply_variables: Vec<String>,
-    /// OpenTofu can need the variables of `init` to open the backend, in any command.
+    /// Other commands can need the variables of `init`, to open the backend or to find the modules.
     pub backend_variables: Vec<String>,
+    /// True if any command has a `-var` or a `-var-file`.
+    pub sets_variables: bool,
     pub upgrade: bool,
     pub detailed_exitcode: bool,
     /// One sentence for each refused setting. A refused option is in none of the other lists.
@@ -100,6 +105,8 @@ impl Arguments {
         let refusal_of =
             if mode == Mode::Pod { refusals::of_option_in_pod } else { refusals::of_option_in_once };
         let mut targets = Vec::new();
+        let mut unplanned = Vec::new();
+        let mut planned = Vec::new();
         for (variable, scope) in variables(spec, mode) {
             let options = split_options(&environment(variable).unwrap_or_default());
             let options = options.unwrap_or_else(|cause| {
@@ -120,16 +127,28 @@ impl Arguments {
                 if TARGETS.contains(&option.name.as_str()) && scope != Scope::All {
                     targets.push((variable, option.name.clone(), option.value.clone()));
                 }
+                match scope {
+                    Scope::Plan | Scope::All => planned.extend(variable_in(&option)),
+                    Scope::Apply if mode == Mode::Pod => unplanned.extend(variable_in(&option)),
+                    _ => {}
+                }
                 arguments.add(option, scope, mode);
             }
         }
         arguments.refusals.extend(conflict_of(&targets));
+        // OpenTofu would apply such a value in place of the default that the plan shows.
+        if let Some((name, _)) = unplanned.iter().find(|variable| !planned.contains(variable)) {
+            arguments.refusals.push(format!(
+                "{FOR_APPLY} has a -{name} that the plan does not get. Give it to {FOR_PLAN} too, or use spec.vars."
+            ));
+        }
         arguments
     }
 
     fn add(&mut self, option: CliOption, scope: Scope, mode: Mode) {
         let name = option.name.as_str();
         let is_variable = VARIABLES.contains(&name);
+        self.sets_variables |= is_variable;
         match name {
             "upgrade" => self.upgrade = option.is_on(),
             "detailed-exitcode" => self.detailed_exitcode = option.is_on(),
@@ -151,7 +170,7 @@ impl Arguments {
         if is_for_apply && !is_for_plan_alone(name) && (mode == Mode::Pod || !is_variable) {
             self.apply.push(written.clone());
         }
-        if is_for_run && is_variable && mode == Mode::Once {
+        if is_for_run && is_variable && (mode == Mode::Once || scope == Scope::Plan) {
             self.apply_variables.push(written.clone());
         }
     }
@@ -168,6 +187,25 @@ fn variables(spec: &RunSpec, mode: Mode) -> Vec<(&'static str, Scope)> {
     }
     variables.push((FOR_ALL, Scope::All));
     variables
+}
+
+/// The option's name, and the variable or the file that it names.
+fn variable_in(option: &CliOption) -> Option<(String, String)> {
+    let value = option.value.as_deref().filter(|_| VARIABLES.contains(&option.name.as_str()))?;
+    let named = if option.name == "var" { value.split('=').next()? } else { value };
+    Some((option.name.clone(), named.to_owned()))
+}
+
+/// For a command that Belay runs for itself, such as `show`: the variable with the user's options for it, if that is
+/// set, and the options that it may keep. A plain `apply` reads none of them.
+pub fn for_own_command(environment: Environment<'_>, arguments: &[&str]) -> Option<(String, String)> {
+    let words: Vec<&str> = arguments.iter().copied().take_while(|word| !word.starts_with('-')).collect();
+    let variable = format!("{FOR_ALL}_{}", words.join("_").replace('-', "_"));
+    let text =
+        environment(&variable).filter(|_| ![FOR_INIT, FOR_PLAN, FOR_APPLY].contains(&variable.as_str()))?;
+    let options = split_options(&text).unwrap_or_default().into_iter();
+    let kept = options.filter(|option| FOR_OWN_COMMANDS.contains(&option.name.as_str()));
+    Some((variable, kept.map(|option| option.written).collect::<Vec<_>>().join(" ")))
 }
 
 fn is_for_plan_alone(name: &str) -> bool {

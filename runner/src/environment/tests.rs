@@ -51,13 +51,14 @@ fn an_option_for_all_commands_reaches_those_that_know_it() {
 fn in_a_pod_plan_and_apply_keep_their_own_options() {
     let given = [
         (FOR_PLAN, "-target=a.b -var=x=1"),
-        (FOR_APPLY, "-var=y=2"),
+        (FOR_APPLY, "-var=x=2"),
         ("TF_WORKSPACE", "default"),
         ("TF_DATA_DIR", ""),
     ];
     let found = read(&given, &apply(), Mode::Pod);
     assert_eq!(found.plan, ["-target=a.b", "-var=x=1"]);
-    assert_eq!(found.apply, ["-var=y=2"]);
+    assert_eq!(found.apply_variables, ["-var=x=1"]);
+    assert_eq!(found.apply, ["-var=x=2"]);
     assert!(found.refusals.is_empty());
 }
 
@@ -76,6 +77,7 @@ fn what_cannot_have_its_effect_is_refused_by_name_and_without_its_value() {
         (Mode::Once, destroy(), FOR_DESTROY, "-var 'x=secret", "not closed"),
         (Mode::Pod, apply(), FOR_APPLY, "-target=secret", "spec.targets"),
         (Mode::Pod, apply(), FOR_APPLY, "-replace=secret", "Move it to TF_CLI_ARGS_plan"),
+        (Mode::Pod, apply(), FOR_APPLY, "-var=x=secret", "the plan does not get"),
         (Mode::Pod, apply(), FOR_PLAN, "-destroy", "spec.destroy"),
         (Mode::Pod, destroy(), FOR_DESTROY, "-var=x=secret", "spec.vars"),
         (Mode::Pod, managed, FOR_INIT, "-backend-config=path=secret", "spec.backendConfig"),

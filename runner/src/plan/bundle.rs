@@ -32,6 +32,9 @@ pub struct Bundle {
     /// Checksums of the objects in the state as it was stored. Empty if the run did not read the state.
     #[prost(bytes = "bytes", tag = "7")]
     pub state_checksums: Bytes,
+    /// False for a plan that was made with the files that release 775f34c put in the module's directory.
+    #[prost(bool, tag = "20")]
+    pub has_private_variables: bool,
 }
 
 /// What else it takes to apply the plan in another pod.
@@ -54,6 +57,9 @@ pub struct PortablePlanFiles {
     /// A checksum of the plan's actions and their addresses.
     #[prost(uint64, tag = "6")]
     pub changes_checksum: u64,
+    /// The archive from `home`.
+    #[prost(bytes = "bytes", tag = "20")]
+    pub home_files: Bytes,
 }
 
 impl Bundle {
@@ -66,6 +72,7 @@ impl Bundle {
             portable,
             architecture: ARCH.to_owned(),
             state_checksums: Bytes::new(),
+            has_private_variables: true,
         }
     }
 

@@ -28,11 +28,16 @@ pub struct FileSnapshot(HashMap<PathBuf, (u64, Option<SystemTime>)>);
 
 impl FileSnapshot {
     pub fn of(folder: &Path) -> Self {
+        Self::without(folder, &SKIPPED)
+    }
+
+    /// Leaves out what has a path that ends in one of `skipped`.
+    pub(super) fn without(folder: &Path, skipped: &'static [&str]) -> Self {
         let stamp = |entry: DirEntry| {
             let metadata = entry.metadata().ok()?;
             Some((entry.into_path(), (metadata.len(), metadata.modified().ok())))
         };
-        Self(files_in(folder).filter_map(stamp).collect())
+        Self(files_in(folder, skipped).filter_map(stamp).collect())
     }
 
     /// A snapshot of the files that `init` writes, except providers.
@@ -42,18 +47,30 @@ impl FileSnapshot {
 
     /// A gzipped tar archive of the modules, and of what has been written under `base` since this snapshot of it.
     pub fn pack_changes(&self, base: &Path, module_dir: &Path) -> Result<Bytes> {
-        let written = Self::of(base).0.into_iter().filter(|(file, stamp)| self.0.get(file) != Some(stamp));
-        let modules = files_in(&module_dir.join(MODULES)).map(DirEntry::into_path);
-        let mut archive = tar::Builder::new(GzEncoder::new(Vec::new(), Compression::fast()));
-        archive.follow_symlinks(false);
-        archive.sparse(false);
-        for file in written.map(|(file, _)| file).chain(modules) {
-            let room = Blob::Plan.limit().saturating_sub(archive.get_ref().get_ref().len());
-            ensure!(fs::symlink_metadata(&file)?.len() <= room as u64, "{}", Blob::Plan.too_large());
-            archive.append_path_with_name(&file, file.strip_prefix(base)?)?;
-        }
-        Ok(archive.into_inner()?.finish()?.into())
+        let modules = files_in(&module_dir.join(MODULES), &SKIPPED).map(DirEntry::into_path);
+        pack(self.changed_in(Self::of(base)).into_iter().chain(modules), base)
     }
+
+    pub(super) fn changed_in(&self, later: Self) -> Vec<PathBuf> {
+        later
+            .0
+            .into_iter()
+            .filter(|(file, stamp)| self.0.get(file) != Some(stamp))
+            .map(|(file, _)| file)
+            .collect()
+    }
+}
+
+pub(super) fn pack(files: impl IntoIterator<Item = PathBuf>, base: &Path) -> Result<Bytes> {
+    let mut archive = tar::Builder::new(GzEncoder::new(Vec::new(), Compression::fast()));
+    archive.follow_symlinks(false);
+    archive.sparse(false);
+    for file in files {
+        let room = Blob::Plan.limit().saturating_sub(archive.get_ref().get_ref().len());
+        ensure!(fs::symlink_metadata(&file)?.len() <= room as u64, "{}", Blob::Plan.too_large());
+        archive.append_path_with_name(&file, file.strip_prefix(base)?)?;
+    }
+    Ok(archive.into_inner()?.finish()?.into())
 }
 
 /// Unlike in a source, links may point anywhere, because `init` links to a module that is given by an absolute path.
@@ -62,9 +79,10 @@ pub fn restore(packed: &[u8], base: &Path) -> Result<()> {
 }
 
 /// Unreadable entries are skipped. The engine runs as the same user, so it did not write them.
-fn files_in(folder: &Path) -> impl Iterator<Item = DirEntry> + use<> {
-    let is_wanted =
-        |entry: &DirEntry| entry.depth() == 0 || SKIPPED.iter().all(|name| !entry.path().ends_with(name));
+fn files_in(folder: &Path, skipped: &'static [&str]) -> impl Iterator<Item = DirEntry> + use<> {
+    let is_wanted = move |entry: &DirEntry| {
+        entry.depth() == 0 || skipped.iter().all(|name| !entry.path().ends_with(name))
+    };
     let entries = WalkDir::new(folder).into_iter().filter_entry(is_wanted).flatten();
     entries.filter(|entry| entry.file_type().is_file() || entry.file_type().is_symlink())
 }

@@ -4,6 +4,7 @@ mod bundle;
 mod config;
 mod file;
 pub mod generated;
+pub mod home;
 pub mod key;
 
 use std::collections::BTreeMap;

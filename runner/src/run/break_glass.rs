@@ -20,7 +20,7 @@ pub async fn run(task: &RunTask, file: &Path) -> Failure {
         Err(_) => task.log().warn("Initializing failed. The break-glass session starts anyway"),
         Ok(()) => {}
     }
-    if let Err(error) = std::fs::write(file, script(&task.engine.commands.command(&[]))) {
+    if let Err(error) = std::fs::write(file, script(&task.engine.commands.shell())) {
         return cannot_write(file, &error);
     }
     task.shared.enter(Phase::Held, &format!("Waiting until {} is removed", file.display()));

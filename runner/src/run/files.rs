@@ -1,4 +1,4 @@
-//! The files that a run's spec brings, and those that it names in the source.
+//! The files that a run's spec brings.
 
 use std::fs::{self, DirBuilder, OpenOptions};
 use std::io::{self, Write};
@@ -42,27 +42,4 @@ fn write_private(file: &Path, content: &[u8]) -> io::Result<()> {
     DirBuilder::new().recursive(true).mode(0o700).create(file.parent().unwrap_or(file))?;
     let _ = fs::remove_file(file);
     OpenOptions::new().write(true).create_new(true).mode(0o600).open(file)?.write_all(content)
-}
-
-/// Links each file under a name that the engine loads automatically, after all others. With `plan -var-file`,
-/// OpenTofu would refuse to apply, because the automatically loaded files would then disagree with the plan.
-pub fn link_var_files(names: &[String], root: &Path, module_dir: &Path) -> Result<(), Failure> {
-    for (index, name) in names.iter().enumerate() {
-        let file = root.join(clamp(name));
-        if !file.is_file() {
-            let message = format!(
-                "The source has no file {name:?}. The names in spec.tfVarsFiles start at its top, not at spec.path."
-            );
-            return Err(failure(Kind::Source, message));
-        }
-        let stem = file.file_prefix().unwrap_or_default().to_string_lossy();
-        let json = if name.ends_with(".json") { ".json" } else { "" };
-        let link = module_dir.join(format!("~{index:04}-{stem:.100}.auto.tfvars{json}"));
-        // This is a hard link, because a symbolic link would be uploaded as a link for a remote run and be broken
-        // there.
-        fs::canonicalize(&file)
-            .and_then(|file| fs::hard_link(file, &link))
-            .map_err(|error| cannot_write(&link, &error))?;
-    }
-    Ok(())
 }

@@ -1,4 +1,4 @@
-//! Initializes the working directory, checks which backend that led to, and selects the workspace.
+//! Initializes the working directory, checks which backend that led to, and which workspace.
 
 use belay_proto::failure::Kind;
 use belay_proto::{BackendSetting, Failure, Phase};
@@ -40,7 +40,10 @@ pub async fn initialize_with(task: &RunTask, upgrade: bool) -> Result<(), Failur
     if SELF_EXPIRING_LOCKS.contains(&record.kind.as_str()) {
         task.environment().supervisor.lease.forbid_thaw();
     }
-    select_workspace(task).await
+    let cloud = task.engine.commands.cloud.as_ref();
+    cloud.map_or(Ok(()), |it| {
+        it.check_workspace(&task.request.spec.workspace, &selected_workspace(module_dir))
+    })
 }
 
 async fn run_init(task: &RunTask, upgrade: bool, settings: &[BackendSetting]) -> Result<(), Failure> {
@@ -48,12 +51,9 @@ async fn run_init(task: &RunTask, upgrade: bool, settings: &[BackendSetting]) ->
         task.log().notice("Nothing that init reads has changed, so the last run's folder is used");
         return Ok(());
     }
-    // A pod's `init` stays in the default workspace, because stored state identities depend on what it records there.
-    if task.environment().checkout.is_some() && task.engine.commands.cloud.is_none() {
-        let may_create = !task.request.kind.is_recovery();
-        return workspace::init_in_workspace(&task.engine, upgrade, settings, may_create).await;
-    }
-    provider_cache::init(task, upgrade, settings).await
+    let may_create = !task.request.kind.is_recovery();
+    workspace::init_in_workspace(&task.engine, may_create, || provider_cache::init(task, upgrade, settings))
+        .await
 }
 
 /// With such a state, every run would start from nothing and create everything again.
@@ -65,19 +65,6 @@ fn refuse_state_in_scratch_space(task: &RunTask, record: &BackendRecord) -> Resu
             "The state would be a local file that is lost with the pod. Give the module a remote backend, or remove \
              spec.backendConfig to let Belay keep the state.",
         ));
-    }
-    Ok(())
-}
-
-async fn select_workspace(task: &RunTask) -> Result<(), Failure> {
-    let wanted = &task.request.spec.workspace;
-    let selected = selected_workspace(&task.workdir.module_dir);
-    if let Some(cloud) = &task.engine.commands.cloud {
-        return cloud.check_workspace(wanted, &selected);
-    }
-    // The user's own directory keeps its selection. There, each command names the workspace.
-    if task.environment().checkout.is_none() && *wanted != selected {
-        task.engine.select_workspace(wanted).await?;
     }
     Ok(())
 }

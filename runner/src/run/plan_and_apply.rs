@@ -91,6 +91,7 @@ fn offer_bundle(task: &mut RunTask, plan: &mut Plan) -> Result<(), Failure> {
     }
     let lock_file = plan.tap_setup.lock_file.clone();
     let mut bundle = Bundle::new(file.decrypted.clone(), lock_file, tap_setup::is_protected(task), portable);
+    bundle.has_private_variables = !task.workdir.is_as_released;
     bundle.state_checksums = Checksums::encode_for(&std::mem::take(&mut task.state.text));
     if task.environment().journal_sink == JournalSink::Controller && bundle.encoded_len() > Blob::Plan.limit()
     {

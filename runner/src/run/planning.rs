@@ -1,5 +1,7 @@
 //! Makes a new plan, or loads the plan that an earlier run made.
 
+mod added_files;
+mod release_differences;
 mod unloaded;
 
 use std::fmt::Display;
@@ -15,6 +17,7 @@ use super::{init, provider_versions, state_checks, tap_setup};
 use crate::engine::{locked, user_backend};
 use crate::failure;
 use crate::plan::generated::{self, FileSnapshot};
+use crate::plan::home::{self, HomeSnapshot};
 use crate::plan::{Bundle, PortablePlanFiles};
 use crate::tap::install;
 
@@ -51,6 +54,7 @@ pub async fn make_plan(task: &mut RunTask, is_portable: bool) -> Result<Plan, Fa
         let module_dir = task.workdir.module_dir.clone();
         task.workdir.after_init = Some(on_disk(KEEP, move || Ok(FileSnapshot::of_init(&module_dir))).await?);
     }
+    report_release_differences(task).await?;
     state_checks::check_before_plan(task).await?;
     let tap_setup = tap_setup::set_up(task, None).await?;
     let mut files_before = None;
@@ -59,7 +63,8 @@ pub async fn make_plan(task: &mut RunTask, is_portable: bool) -> Result<Plan, Fa
     if is_portable || (task.request.spec.portable_if_different && is_different) {
         let base = task.environment().work_dir.clone();
         let _walk = task.source_watch.own_walk();
-        files_before = Some(on_disk(KEEP, move || Ok(FileSnapshot::of(&base))).await?);
+        files_before =
+            Some(on_disk(KEEP, move || Ok((FileSnapshot::of(&base), HomeSnapshot::take(&base)))).await?);
     }
 
     let destroys = task.request.spec.destroy;
@@ -72,20 +77,37 @@ pub async fn make_plan(task: &mut RunTask, is_portable: bool) -> Result<Plan, Fa
     let mut plan = Plan::read(task, summary?, tap_setup)?;
     if !destroys {
         unloaded::refuse_deleting_unloaded(task, &plan).await?;
+        plan.parsed()
+            .map(|parsed| added_files::refuse_listed(&task.workdir.added_files, parsed))
+            .transpose()?;
     }
-    if let Some(before) = files_before.filter(|_| plan.summary.has_changes) {
+    if let Some((before, home)) = files_before.filter(|_| plan.summary.has_changes) {
         let base = task.environment().work_dir.clone();
         let module_dir = task.workdir.module_dir.clone();
         let _walk = task.source_watch.own_walk();
         plan.portable = Some(PortablePlanFiles {
             summary: plan.summary,
             files: on_disk(KEEP, move || before.pack_changes(&base, &module_dir)).await?,
+            home_files: on_disk(KEEP, move || home.map_or(Ok(Bytes::new()), |it| it.pack_changes())).await?,
             changes_checksum,
             placeholder_state: task.workdir.placeholder_state(),
             ..PortablePlanFiles::default()
         });
     }
     Ok(plan)
+}
+
+async fn report_release_differences(task: &RunTask) -> Result<(), Failure> {
+    if task.environment().checkout.is_some() {
+        return Ok(());
+    }
+    let (module_dir, variables) = (task.workdir.module_dir.clone(), task.workdir.variables.clone());
+    let is_given = task.request.inputs.variables.is_some();
+    let find = move || release_differences::find(&module_dir, &variables, is_given);
+    let found = on_disk("read the module's files", find).await?;
+    let redacted: Vec<_> = found.iter().map(|sentence| task.log().redact(sentence)).collect();
+    task.shared.status.send_modify(|status| status.release_differences.extend(redacted));
+    Ok(())
 }
 
 /// Uses the same providers, modules and files as the run that made the plan.
@@ -149,9 +171,10 @@ async fn confirm_unchanged(task: &RunTask, saved: &PortablePlanFiles) -> Result<
 }
 
 pub async fn restore_files(task: &RunTask, portable: &PortablePlanFiles) -> Result<(), Failure> {
-    let files = portable.files.clone();
+    let (files, home_files) = (portable.files.clone(), portable.home_files.clone());
     let base = task.environment().work_dir.clone();
-    on_disk(RESTORE, move || generated::restore(&files, &base)).await
+    on_disk(RESTORE, move || generated::restore(&files, &base).and_then(|()| home::restore(&home_files)))
+        .await
 }
 
 /// Runs `work` off the thread that renews the lease, because a source can have many files.

@@ -40,16 +40,14 @@ pub async fn prepare(
     }
     // A user's directory may have changed since its run crashed, so a fault in it does not prove that no lock is left.
     let recovers_folder = request.kind.is_recovery() && matches!(request.inputs.source, Source::Folder(_));
-    let (mut engine, workdir) = match prepare_directory(shared, request, program, state).await {
+    let (mut engine, mut workdir) = match prepare_directory(shared, request, program, state).await {
         Err(fault) if recovers_folder && fault.kind() == Kind::Source => {
             return Err(failure(Kind::Recovery, fault.message));
         }
         prepared => prepared?,
     };
     engine.commands.arguments = arguments;
-    if !engine.commands.arguments.backend_variables.is_empty() {
-        engine.version().await?;
-    }
+    give_variables(&mut engine, &mut workdir, request).await?;
     let task = RunTask {
         shared: Arc::clone(shared),
         request: Arc::clone(request),
@@ -60,6 +58,35 @@ pub async fn prepare(
         result: RunResult::default(),
     };
     Ok((task, approved))
+}
+
+async fn give_variables(
+    engine: &mut Engine,
+    workdir: &mut Workdir,
+    request: &RunRequest,
+) -> Result<(), Failure> {
+    let files = workdir.variables.in_order();
+    // The version decides which commands take variables. A plan states it, so it is asked for only if other commands
+    // may come first.
+    let plans_first = matches!(request.kind, RunKind::Plan(_))
+        && !request.kind.loads_saved_plan()
+        && request.user_backend().is_none()
+        && !workdir.encrypts_state;
+    let mut version = None;
+    if !engine.commands.arguments.backend_variables.is_empty() || !(files.is_empty() || plans_first) {
+        version = engine.version().await?;
+    }
+    // A server gets only the module's directory. And an apply that takes no variables may need one for its key.
+    let must_be_in_module = engine.commands.cloud.is_some()
+        || (workdir.encrypts_state && version.is_some_and(|version| !version.accepts_variables_on_apply()));
+    if workdir.is_as_released {
+        workdir.variables.add_as_released(request.inputs.variables.as_deref(), &workdir.module_dir)?;
+    } else if must_be_in_module {
+        workdir.added_files.extend(workdir.variables.add_to_module(&workdir.module_dir)?);
+    } else {
+        engine.commands.var_files = files;
+    }
+    Ok(())
 }
 
 fn read_arguments(shared: &Shared, request: &RunRequest) -> Result<Arguments, Failure> {
@@ -99,10 +126,10 @@ async fn prepare_directory(
     let (workdir, cloud) = blocking(shared, request, move |shared, request| {
         let (workdir, module) =
             Workdir::prepare(&shared.environment.work_dir, request, state, code, extensions)?;
-        shared
-            .environment
-            .log
-            .learn(&sensitive::of_variables(&module, &workdir.module_dir).map_err(unusable)?);
+        shared.environment.log.learn(
+            &sensitive::of_variables(&module, &workdir.module_dir, &workdir.variables.in_order())
+                .map_err(unusable)?,
+        );
         Ok((workdir, Cloud::of(&request.spec, &module)))
     })
     .await?;

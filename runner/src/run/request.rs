@@ -111,10 +111,13 @@ impl RunRequest {
         if spec.workspace.is_empty() {
             spec.workspace = DEFAULT_WORKSPACE.to_owned();
         }
-        for (field, name) in [("source_folder", &spec.source_folder), ("workspace", &spec.workspace)] {
-            if name.is_empty() || name.starts_with(['.', '-']) || name.contains(['/', '\0']) {
-                return Err(Refused(format!("{field} {name:?} is not a plain name")));
-            }
+        let folder = &spec.source_folder;
+        if folder.is_empty() || folder.starts_with(['.', '-']) || folder.contains(['/', '\0']) {
+            return Err(Refused(format!("source_folder {folder:?} is not a plain name")));
+        }
+        // The engine checks the rest. A workspace's name becomes that of a directory.
+        if [".", ".."].contains(&spec.workspace.as_str()) || spec.workspace.contains(['/', '\0']) {
+            return Err(Refused(format!("workspace {:?} is not a plain name", spec.workspace)));
         }
         let request = Self { kind: RunKind::of(&spec), spec, inputs };
         let has_state = request.inputs.state.is_some();

@@ -1,6 +1,8 @@
 //! Lays out the files of a run, and reads back the state that it leaves.
 
 mod code;
+mod leftovers;
+pub mod variables;
 
 use std::fs::{self, DirBuilder};
 use std::io;
@@ -11,23 +13,24 @@ use belay_proto::failure::Kind;
 use belay_proto::run_spec::Backend;
 use belay_proto::{Failure, RunSpec};
 use bytes::Bytes;
-use serde_json::json;
+use serde_json::{Map, Value, json};
 
 pub use self::code::Code;
-use super::request::RunRequest;
+use self::variables::VariableFiles;
+use super::request::{RunKind, RunRequest};
 use super::{Source, warm};
 use crate::module::{Extensions, File, Listing, Module};
 use crate::plan::generated::FileSnapshot;
-use crate::plan::key;
+use crate::plan::{Bundle, key};
 use crate::providers::LockFile;
 use crate::{cannot_write, failure};
 
 /// The directory for the plan and the state, within the work directory.
 pub const PRIVATE: &str = ".belay";
-const VARIABLES_FILE: &str = "generated.auto.tfvars.json";
 /// Override files apply in the order of their names, and Belay's must be the last.
 const OVERRIDE_FILE: &str = "zzz_belay_override.tf";
-const MANAGED_OVERRIDE_FILE: &str = "zzz_belay_override.tf.json";
+/// The override for managed state in release 775f34c.
+const RELEASED_OVERRIDE_FILE: &str = "zzz_belay_override.tf.json";
 /// Where the engine leaves a state that its backend refused.
 pub const ERRORED_STATE_FILE: &str = "errored.tfstate";
 
@@ -45,6 +48,11 @@ pub struct Workdir {
     pub encrypts_state: bool,
     /// The first syntax error in the root module, with its file and line.
     pub unreadable_file: Option<String>,
+    pub variables: VariableFiles,
+    /// The names of Belay's own files in the module's directory.
+    pub added_files: Vec<String>,
+    /// True if the run applies or recovers a plan of release 775f34c, and so needs the files that it was made with.
+    pub is_as_released: bool,
     managed: Option<ManagedState>,
 }
 
@@ -69,10 +77,18 @@ impl Workdir {
         let private = base.join(PRIVATE);
         let committed_lock_file = LockFile::text_in(&module_dir).unwrap_or_default();
         let keep_in = warm::folder_for(base, request);
-        let is_initialized = matches!(request.inputs.source, Source::Archive(_))
-            && warm::restore_init(base, keep_in.as_deref(), &module_dir).map_err(disk_failure(base))?;
+        let is_archive = matches!(request.inputs.source, Source::Archive(_));
+        let makes_plan = matches!(request.kind, RunKind::Plan(_)) && !request.kind.loads_saved_plan();
+        if is_archive && makes_plan {
+            leftovers::refuse_selected_workspace(&module_dir, spec)?;
+        }
+        let is_initialized = is_archive
+            && warm::restore_init(base, keep_in.as_deref().filter(|_| !spec.init_again), &module_dir)
+                .map_err(disk_failure(base))?;
         let state_dir = private.join("states");
-        write_override(&module_dir, spec, &state_dir)?;
+        let earlier_plan = request.inputs.plan.clone().and_then(|plan| Bundle::read(plan).ok());
+        let is_as_released = is_archive && earlier_plan.is_some_and(|plan| !plan.has_private_variables);
+        let override_file = write_override(&module_dir, spec, &state_dir, is_as_released)?;
         let module = Listing::of(&module_dir).and_then(|it| it.module(extensions)).map_err(unusable)?;
         let encrypts_state = module.encrypts_state()
             || std::env::var_os(key::SETTINGS_VARIABLE).is_some_and(|it| !it.is_empty());
@@ -80,8 +96,12 @@ impl Workdir {
         if let Some(Backend::Managed(backend)) = &spec.backend {
             // A recovery saves what the crashed run did to the managed state, whatever the module says.
             if !request.kind.is_recovery() {
-                refuse_own_backend(&module, backend.may_override)?;
+                refuse_own_backend(&module, override_file.unwrap_or_default(), backend.may_override)?;
             }
+            if makes_plan {
+                leftovers::refuse_local_state(&module_dir, &spec.workspace)?;
+            }
+            leftovers::prevent_migration(&module_dir, managed_settings(&state_dir, &spec.workspace))?;
             let file = managed_state_file(&state_dir, &spec.workspace);
             managed = Some(ManagedState::prepare(file, encrypts_state, state)?);
         }
@@ -93,6 +113,9 @@ impl Workdir {
             after_init: None,
             encrypts_state,
             unreadable_file: module.files.iter().find_map(File::error),
+            variables: code.variables,
+            added_files: override_file.into_iter().map(str::to_owned).collect(),
+            is_as_released,
             managed,
         };
         Ok((workdir, module))
@@ -148,26 +171,42 @@ fn managed_state_file(state_dir: &Path, workspace: &str) -> PathBuf {
     state_dir.join(workspace).join("terraform.tfstate")
 }
 
-fn write_override(module_dir: &Path, spec: &RunSpec, state_dir: &Path) -> Result<(), Failure> {
-    match &spec.backend {
+fn managed_settings(state_dir: &Path, workspace: &str) -> Map<String, Value> {
+    let settings =
+        [("path", managed_state_file(state_dir, workspace)), ("workspace_dir", state_dir.to_owned())];
+    settings.into_iter().map(|(name, path)| (name.to_owned(), path.to_string_lossy().into())).collect()
+}
+
+/// Returns the file's name. It is in the native syntax, as modules list `*.json` far more often than `*.tf`.
+fn write_override(
+    module_dir: &Path,
+    spec: &RunSpec,
+    state_dir: &Path,
+    is_as_released: bool,
+) -> Result<Option<&'static str>, Failure> {
+    let settings = managed_settings(state_dir, &spec.workspace);
+    let (name, text) = match &spec.backend {
+        Some(Backend::Managed(_)) if is_as_released => {
+            (RELEASED_OVERRIDE_FILE, json!({ "terraform": { "backend": { "local": settings } } }).to_string())
+        }
         Some(Backend::Managed(_)) => {
-            let file = managed_state_file(state_dir, &spec.workspace);
-            let settings = json!({ "path": file, "workspace_dir": state_dir });
-            let block = json!({ "terraform": { "backend": { "local": settings } } });
-            replace(&module_dir.join(MANAGED_OVERRIDE_FILE), block.to_string().as_bytes())
+            let lines: String =
+                settings.iter().map(|(name, path)| format!("    {name} = {path}\n")).collect();
+            let lines = lines.replace("${", "$${").replace("%{", "%%{");
+            (OVERRIDE_FILE, format!("terraform {{\n  backend \"local\" {{\n{lines}  }}\n}}\n"))
         }
         Some(Backend::Own(backend)) if !backend.configuration.is_empty() => {
-            let block =
-                format!("terraform {{\n{}\n}}\n", backend.configuration.trim_start_matches('\u{feff}'));
-            replace(&module_dir.join(OVERRIDE_FILE), block.as_bytes())
+            let configuration = backend.configuration.trim_start_matches('\u{feff}');
+            (OVERRIDE_FILE, format!("terraform {{\n{configuration}\n}}\n"))
         }
-        _ => Ok(()),
-    }
+        _ => return Ok(None),
+    };
+    replace(&module_dir.join(name), text.as_bytes()).map(|()| Some(name))
 }
 
 /// Refuses a backend in the module that conflicts with managed state. `module` includes Belay's override.
-fn refuse_own_backend(module: &Module, may_override: bool) -> Result<(), Failure> {
-    let is_theirs = |file: &&File| file.name != MANAGED_OVERRIDE_FILE;
+fn refuse_own_backend(module: &Module, override_file: &str, may_override: bool) -> Result<(), Failure> {
+    let is_theirs = |file: &&File| file.name != override_file;
     let declared = module.files.iter().filter(is_theirs).find(|file| file.backend().is_some());
     let in_effect = module.backend().map(|backend| backend.file).filter(is_theirs);
     let message = match (declared, in_effect) {
@@ -178,7 +217,7 @@ fn refuse_own_backend(module: &Module, may_override: bool) -> Result<(), Failure
             file.name
         ),
         (_, Some(file)) => format!(
-            "The backend in {} would override Belay's, as that name sorts after {MANAGED_OVERRIDE_FILE}. Rename the \
+            "The backend in {} would override Belay's, as that name sorts after {override_file}. Rename the \
              file, or set spec.backendConfig.disable to use that backend.",
             file.name
         ),

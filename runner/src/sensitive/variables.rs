@@ -1,7 +1,7 @@
 //! The values of the root module's sensitive variables, wherever they are given.
 
 use std::collections::BTreeMap;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 
@@ -10,7 +10,8 @@ use super::arguments::{self, Given};
 use crate::module::syntax::{Document, Value};
 use crate::module::{File, Listing, Module, files};
 
-pub fn of_variables(module: &Module, module_dir: &Path) -> Result<Vec<String>> {
+/// `var_files` are those that Belay gives to the engine.
+pub fn of_variables(module: &Module, module_dir: &Path, var_files: &[PathBuf]) -> Result<Vec<String>> {
     let declarations = module.blocks("variable", 1);
     // An override without a `sensitive` attribute leaves the variable's setting unchanged.
     let flags =
@@ -24,7 +25,8 @@ pub fn of_variables(module: &Module, module_dir: &Path) -> Result<Vec<String>> {
     let sensitive = declarations.iter().filter(|it| names.contains_key(it.first_label()));
     let mut found: Vec<String> =
         sensitive.filter_map(|it| it.body.attribute("default")).flat_map(texts).collect();
-    for file in Listing::of(module_dir)?.regular_files().read(files::is_variables) {
+    let given = var_files.iter().map(|file| File::read(&file.to_string_lossy(), file));
+    for file in Listing::of(module_dir)?.regular_files().read(files::is_variables).chain(given) {
         found.extend(in_file(&file?.document, |name| names.contains_key(name)));
     }
     for text in names.keys().filter_map(|name| std::env::var_os(format!("TF_VAR_{name}"))) {
@@ -83,7 +85,7 @@ mod tests {
         let dir = tempfile::tempdir().unwrap();
         files.iter().for_each(|(name, text)| std::fs::write(dir.path().join(name), text).unwrap());
         let module = Listing::of(dir.path()).unwrap().module(Extensions::Tf).unwrap();
-        let mut found = of_variables(&module, dir.path()).unwrap();
+        let mut found = of_variables(&module, dir.path(), &[]).unwrap();
         found.sort();
         found
     }
@@ -127,7 +129,7 @@ mod tests {
         let dir = tempfile::tempdir().unwrap();
         std::fs::write(dir.path().join("z.auto.tfvars"), "a = \"in-a-file\"").unwrap();
         make_variables(&dir.path().join("terraform.tfvars"));
-        of_variables(&Module::of(&[("main.tf", code)]), dir.path())
+        of_variables(&Module::of(&[("main.tf", code)]), dir.path(), &[])
     }
 
     #[test]

@@ -16,6 +16,8 @@ use crate::providers::{LOCK_FILE, without_hashes};
 pub const PROVIDERS: &str = "providers";
 const REAL_PROVIDERS: &str = "providers.belay";
 const REAL_LOCK_FILE: &str = ".terraform.lock.hcl.belay";
+/// What the tap adds to the module's directory, or below it.
+pub const ADDED_FILES: [&str; 2] = [REAL_PROVIDERS, REAL_LOCK_FILE];
 const EXECUTABLE_PREFIX: &str = "terraform-provider-";
 /// Host, namespace, type, version, platform, file.
 const EXECUTABLE_DEPTH: usize = 6;
@@ -54,7 +56,17 @@ pub fn restore_providers(module_dir: &Path) -> io::Result<()> {
 }
 
 pub fn restore_lock_file(module_dir: &Path) -> io::Result<()> {
-    unless_missing(fs::rename(module_dir.join(REAL_LOCK_FILE), module_dir.join(LOCK_FILE)))
+    unless_missing(fs::rename(real_lock_file(module_dir), module_dir.join(LOCK_FILE)))
+}
+
+/// In the user's own directory, a job with another data directory must find the file after a kill.
+fn real_lock_file(module_dir: &Path) -> PathBuf {
+    let folder = if data_dir::is_users(module_dir) {
+        module_dir.to_owned()
+    } else {
+        data_dir::of(module_dir).join(".belay")
+    };
+    folder.join(REAL_LOCK_FILE)
 }
 
 /// Returns the directory in which the engine looks for providers, and the one that holds the real providers
@@ -67,7 +79,8 @@ fn provider_folders(module_dir: &Path) -> (PathBuf, PathBuf) {
 /// Gives the engine another lock file until `remove`.
 pub fn replace_lock_file(module_dir: &Path, content: &[u8]) -> io::Result<()> {
     let file = module_dir.join(LOCK_FILE);
-    let real = module_dir.join(REAL_LOCK_FILE);
+    let real = real_lock_file(module_dir);
+    fs::create_dir_all(real.parent().unwrap_or(module_dir))?;
     unless_missing(if real.exists() { fs::remove_file(&file) } else { fs::rename(&file, real) })?;
     fs::write(file, content)
 }

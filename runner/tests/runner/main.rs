@@ -8,6 +8,7 @@ mod bad_input;
 mod cloud;
 mod errored_state;
 mod file_use;
+mod inputs;
 mod lease;
 mod lifecycle;
 mod limits;

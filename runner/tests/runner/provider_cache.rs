@@ -88,7 +88,9 @@ impl FilledCache {
         let mirror = Mirror::start(&["null"]).await;
         let dir = tempfile::tempdir().unwrap();
         let first = applies(&mirror, dir.path(), &Job::new(engine, NULL)).await;
-        let lock_file = fs::read_to_string(first.scratch(&format!("work/source/{LOCK_FILE}.belay"))).unwrap();
+        let lock_file =
+            fs::read_to_string(first.scratch(&format!("work/source/.terraform/.belay/{LOCK_FILE}.belay")))
+                .unwrap();
         Self { engine, mirror, dir, lock_file }
     }
 

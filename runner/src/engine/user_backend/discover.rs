@@ -8,6 +8,7 @@ use belay_proto::{BackendSetting, Failure};
 
 use super::record::BackendRecord;
 use crate::cannot_write;
+use crate::data_dir::DEFAULT_WORKSPACE;
 use crate::engine::command::Providers;
 use crate::engine::{Engine, OutputMode};
 use crate::module::{Listing, files};
@@ -33,6 +34,8 @@ pub(super) async fn initialize_backend_alone(
     copy_backend_blocks(&engine.commands.module_dir, &dir).map_err(|error| cannot_write(&dir, &error))?;
     let mut init = engine.commands.init(false, settings, Providers::AsConfigured);
     engine.commands.put_in_folder(&mut init, &dir);
+    // The run's workspace may not exist, and then nothing would be recorded.
+    engine.commands.put_in_workspace(&mut init, DEFAULT_WORKSPACE);
     engine.run(init, OutputMode::Silent).await?;
     Ok(dir)
 }

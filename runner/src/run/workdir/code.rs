@@ -5,7 +5,8 @@ use std::path::{Path, PathBuf};
 use belay_proto::failure::Kind;
 use belay_proto::{Failure, clamp};
 
-use super::{ERRORED_STATE_FILE, PRIVATE, VARIABLES_FILE, create_dir, remove, replace, unusable};
+use super::variables::VariableFiles;
+use super::{ERRORED_STATE_FILE, PRIVATE, create_dir, remove, replace, unusable};
 use crate::failure;
 use crate::module::{self, Extensions, Listing};
 use crate::run::request::RunRequest;
@@ -19,6 +20,7 @@ pub struct Code {
     pub cli_config: Option<PathBuf>,
     /// True if the module has files that only OpenTofu reads.
     pub has_tofu_files: bool,
+    pub(super) variables: VariableFiles,
     /// The files in the module's directory, except mapped ones.
     own_files: Vec<String>,
     broken_links: BrokenLinks,
@@ -58,7 +60,7 @@ impl Code {
     }
 
     fn unpack(source: &[u8], base: &Path, request: &RunRequest) -> Result<Self, Failure> {
-        let RunRequest { kind, spec, inputs } = request;
+        let RunRequest { kind, spec, .. } = request;
         let root = base.join(&spec.source_folder);
         create_dir(&root)?;
         let mut broken_links = archive::unpack(source, &root, archive::LIMITS)
@@ -75,12 +77,9 @@ impl Code {
         for name in &spec.var_files {
             broken_links.refuse_on_the_way(&root, &clamp(name)).map_err(unusable)?;
         }
-        files::link_var_files(&spec.var_files, &root, &module_dir)?;
+        let variables = VariableFiles::write(request, &root, &base.join(PRIVATE))?;
         remove(&module_dir.join(ERRORED_STATE_FILE))?;
-        if let Some(variables) = &inputs.variables {
-            replace(&module_dir.join(VARIABLES_FILE), variables)?;
-        }
-        Ok(Self { module_dir, cli_config, has_tofu_files: false, own_files, broken_links })
+        Ok(Self { module_dir, cli_config, has_tofu_files: false, variables, own_files, broken_links })
     }
 }
 
