@@ -76,7 +76,9 @@ impl Cluster {
     }
 
     pub async fn get(&self, kind: Kind, namespace: Option<&str>, name: &str) -> Result<Option<Value>> {
-        Exit::NotFound.allow(self.call(path(kind, namespace).get(name, &GetParams::default())?).await)
+        let request = self.client.request_text(path(kind, namespace).get(name, &GetParams::default())?);
+        let body = self.send(async { absent_as_none(request.await) }).await?;
+        body.map(|body| self.parse(&body)).transpose()
     }
 
     pub async fn list(&self, kind: Kind, namespace: Option<&str>, selector: &str) -> Result<Vec<Value>> {
@@ -228,9 +230,12 @@ impl Cluster {
     }
 
     async fn call(&self, request: http::Request<Vec<u8>>) -> Result<Value> {
-        let body = self.send(self.client.request_text(request)).await?;
+        self.parse(&self.send(self.client.request_text(request)).await?)
+    }
+
+    fn parse(&self, body: &str) -> Result<Value> {
         // The parser's error is not shown, because it could quote a Secret.
-        serde_json::from_str(&body)
+        serde_json::from_str(body)
             .map_err(|_| anyhow!("{} does not answer as an API server does", self.server))
     }
 
@@ -264,9 +269,9 @@ impl Cluster {
                 Exit::Forbidden.because("the cluster does not accept your credentials. Log in again.")
             }
             reason::FORBIDDEN => Exit::Forbidden.because(message),
-            reason::NOT_FOUND if status.details.as_ref().is_none_or(|details| details.name.is_empty()) => {
-                Exit::NotFound.because("one of Belay's CRDs is not installed. `belay doctor` says more.")
-            }
+            reason::NOT_FOUND if !names_an_object(&status) => Exit::NotFound.because(
+                "one of Belay's CRDs is not installed, or a proxy has answered. `belay doctor` says more.",
+            ),
             reason::NOT_FOUND => Exit::NotFound.because(message),
             reason::CONFLICT => Conflict(message).into(),
             reason::TOO_MANY_REQUESTS
@@ -284,6 +289,20 @@ impl Cluster {
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
 struct Conflict(String);
+
+/// Any other 404 stays an error, so that a proxy's answer is never taken for a deletion.
+fn absent_as_none<T>(answer: kube::Result<T>) -> kube::Result<Option<T>> {
+    match answer {
+        Err(kube::Error::Api(status)) if status.reason == reason::NOT_FOUND && names_an_object(&status) => {
+            Ok(None)
+        }
+        answer => answer.map(Some),
+    }
+}
+
+fn names_an_object(status: &Status) -> bool {
+    status.details.as_ref().is_some_and(|details| !details.name.is_empty())
+}
 
 /// Falls back on the HTTP code if the status has no known reason, as from a proxy or for an unknown API group.
 fn reason_of(status: &Status) -> &str {
@@ -324,4 +343,20 @@ async fn retry_during_outage<T>(read: impl AsyncFn() -> Result<T>) -> Result<T> 
         .retry(backoff)
         .when(|error| Exit::of(error) == Exit::Unreachable && began.elapsed() < MAX_OUTAGE)
         .await
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_404_that_names_the_object_says_that_it_is_absent() {
+        let answer = |reason: &str, details: Value| {
+            let status = json!({"code": 404, "reason": reason, "details": details});
+            absent_as_none::<()>(Err(kube::Error::Api(serde_json::from_value(status).unwrap())))
+        };
+        assert!(matches!(answer("NotFound", json!({"name": "network"})), Ok(None)));
+        assert!(answer("NotFound", json!({})).is_err());
+        assert!(answer("Failed to parse error data", Value::Null).is_err());
+    }
 }

@@ -1,17 +1,20 @@
-//! Deadlines for requests to the API server.
+//! Corrects two defaults of kube's client, for every request to the API server.
 //!
-//! kube's client has no read timeout, so a request that is never answered would block its object until a restart.
+//! It has no read timeout, so a request that is never answered would block its object until a restart. And its
+//! `get_opt` takes any 404 to mean that an object is absent, even that of a proxy.
 
 use std::io;
 use std::time::Duration;
 
 use bytes::Bytes;
 use futures::{Stream, StreamExt, stream};
-use http::{Request, Response, Uri};
+use http::{Method, Request, Response, StatusCode, Uri};
 use http_body_util::{BodyStream, StreamBody};
 use hyper::body::Frame;
 use kube::Client;
 use kube::client::Body;
+use kube::core::Status;
+use kube::core::response::reason;
 use tokio::time::{Instant, timeout_at};
 use tower::BoxError;
 
@@ -19,6 +22,8 @@ use tower::BoxError;
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(30);
 /// kube asks the API server to end each watch after 290 s, so a watch that lasts longer has lost its connection.
 const WATCH_TIMEOUT: Duration = Duration::from_secs(300);
+/// Flux need not be installed, so its kinds may be missing.
+const OPTIONAL_GROUP: &str = "/apis/source.toolkit.fluxcd.io/";
 
 /// Returns a client whose requests fail once they pass their deadline on tokio's clock.
 ///
@@ -36,12 +41,28 @@ async fn send(
     if !is_watch {
         *request.uri_mut() = with_server_timeout(request.uri())?;
     }
+    let must_be_served =
+        request.method() == Method::GET && !is_watch && !request.uri().path().contains(OPTIONAL_GROUP);
     let mut deadline = Deadline::after(REQUEST_TIMEOUT);
-    let response = deadline.limit(client.send(request)).await??;
+    let mut response = deadline.limit(client.send(request)).await??;
+    if must_be_served && response.status() == StatusCode::NOT_FOUND {
+        response = deadline.limit(confirm_absence(response)).await??;
+    }
     if is_watch {
         deadline = Deadline::after(WATCH_TIMEOUT);
     }
     Ok(response.map(|body| StreamBody::new(frames_until(deadline, body))))
+}
+
+/// Fails unless the API server itself says which object it lacks.
+async fn confirm_absence(response: Response<Body>) -> Result<Response<Body>, BoxError> {
+    let (head, body) = response.into_parts();
+    let body = body.collect_bytes().await?;
+    let status = serde_json::from_slice::<Status>(&body).ok().filter(|it| it.reason == reason::NOT_FOUND);
+    if status.and_then(|status| status.details).is_none_or(|details| details.name.is_empty()) {
+        return Err("got a 404 that names no object, so a proxy has answered or a CRD is not served".into());
+    }
+    Ok(Response::from_parts(head, Body::from(body)))
 }
 
 fn is_watch(uri: &Uri) -> bool {

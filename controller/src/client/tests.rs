@@ -121,3 +121,20 @@ async fn a_watch_delivers_events_until_shortly_after_the_server_should_have_ende
     assert!(matches!(events[..], [Ok(_), Err(_)]), "{events:?}");
     assert_eq!(start.elapsed(), WATCH_TIMEOUT);
 }
+
+#[tokio::test]
+async fn only_a_404_that_names_the_object_says_that_it_is_absent() {
+    let get = async |body: String| {
+        let serve = move |_| {
+            let response = Response::builder().status(404).body(Body::from(body.clone().into_bytes()));
+            std::future::ready(response)
+        };
+        let client = with_deadlines(Client::new(tower::service_fn(serve), "team"));
+        Api::<Secret>::default_namespaced(client).get_opt("state").await
+    };
+    let status = |details| json!({"code": 404, "reason": "NotFound", "details": details}).to_string();
+    assert_eq!(get(status(json!({"kind": "secrets", "name": "state"}))).await.unwrap(), None);
+    for body in ["default backend - 404".to_owned(), status(json!({}))] {
+        assert!(get(body.clone()).await.is_err(), "{body}");
+    }
+}
