@@ -1,4 +1,5 @@
-//! The fake scheduler and kubelet. Each pod has a node of its own, which reports nothing while it is cut off.
+//! The fake scheduler and kubelet. A pod without a node selector has a node of its own, which reports nothing while it
+//! is cut off.
 
 use std::net::{IpAddr, Ipv4Addr};
 use std::sync::Arc;
@@ -17,6 +18,17 @@ const START_TIME: Duration = Duration::from_millis(300);
 const REPORT_DELAY: Duration = Duration::from_millis(100);
 /// A kubelet gives a container at least this long between SIGTERM and SIGKILL.
 const MIN_GRACE_SECONDS: u64 = 2;
+/// A node with this label starts no pod, whatever its Ready condition says.
+pub const POWERED_OFF_LABEL: &str = "powered-off";
+
+/// Creates the node or adds the labels, and sets the status of its Ready condition.
+pub fn set_node(world: &World, name: &str, labels: Value, ready: &str) {
+    let key = Key::new("nodes", "", name);
+    let _ = world.api.create(&key, json!({"apiVersion": "v1", "kind": "Node"}));
+    let condition =
+        json!({"type": "Ready", "status": ready, "lastTransitionTime": format!("{:.0}", world.clock.now())});
+    world.put(&key, json!({"metadata": {"labels": labels}, "status": {"conditions": [condition]}}));
+}
 
 pub async fn run(world: Arc<World>) {
     let mut revision = 0;
@@ -44,7 +56,14 @@ struct Node {
 
 impl Node {
     async fn run(self) {
-        if let Some(runner) = self.start().await {
+        if self.pod().is_some_and(|pod| pod["status"]["phase"] == "Running") {
+            // A restore of etcd has brought back a pod whose container has been removed.
+            sleep(START_TIME).await;
+            self.report(
+                "Failed",
+                json!({"terminated": {"exitCode": 137, "reason": "ContainerStatusUnknown"}}),
+            );
+        } else if let Some(runner) = self.start().await {
             unless(runner.exited(), self.stop_when_deleted(&runner)).await;
             sleep(REPORT_DELAY).await;
             runner.process.until(|process| !process.is_cut_off).await;
@@ -60,10 +79,14 @@ impl Node {
 
     /// Returns nothing if the pod is deleted first.
     async fn start(&self) -> Option<Arc<Runner>> {
-        self.merge(&json!({"spec": {"nodeName": format!("node-{}", self.address)}}));
+        let node = self.schedule().await?;
+        self.merge(&json!({"spec": {"nodeName": node.name}, "status": {"conditions": null}}));
         loop {
             sleep(START_TIME).await;
             let pod = self.pod().filter(|pod| !is_deleting(pod))?;
+            if self.world.api.get(&node)?["metadata"]["labels"][POWERED_OFF_LABEL].is_string() {
+                continue;
+            }
             if let Some(secret) = self.missing_secret(&pod) {
                 let message = format!("secret {secret:?} not found");
                 self.report(
@@ -78,6 +101,28 @@ impl Node {
             self.world.runners.lock().insert(self.address, Arc::clone(&runner));
             self.report("Running", json!({"running": {}}));
             return Some(runner);
+        }
+    }
+
+    /// Waits for the first node that is Ready and has the label `pool` of the pod's selector.
+    async fn schedule(&self) -> Option<Key> {
+        loop {
+            let pool = self.pod().filter(|pod| !is_deleting(pod))?["spec"]["nodeSelector"]["pool"].clone();
+            if pool.is_null() {
+                let name = format!("node-{}", self.address);
+                set_node(&self.world, &name, json!({}), "True");
+                return Some(Key::new("nodes", "", &name));
+            }
+            let fits = |(_, node): &(Key, Object)| {
+                node["metadata"]["labels"]["pool"] == pool
+                    && node["status"]["conditions"][0]["status"] == "True"
+            };
+            if let Some((node, _)) = self.world.api.list("nodes").into_iter().find(fits) {
+                return Some(node);
+            }
+            let condition = json!({"type": "PodScheduled", "status": "False", "message": "no node fits"});
+            self.merge(&json!({"status": {"phase": "Pending", "conditions": [condition]}}));
+            self.world.api.changed_since(self.world.api.revision()).await;
         }
     }
 

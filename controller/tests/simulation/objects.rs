@@ -7,7 +7,6 @@ use k8s_openapi::ByteString;
 use serde::Deserialize;
 use serde_json::Value;
 
-use crate::module::State;
 use crate::runner::{backend_in_environment, own_place};
 
 pub const NAMESPACE: &str = "team";
@@ -39,10 +38,6 @@ pub fn annotation<'a>(object: &'a Value, name: &str) -> Option<&'a str> {
 
 pub fn secret_value(secret: &Value, key: &str) -> Option<Vec<u8>> {
     Some(ByteString::deserialize(secret["data"].get(key)?).ok()?.0)
-}
-
-pub fn state_in(secret: &Value) -> State {
-    State::unzip(&secret_value(secret, "tfstate").unwrap())
 }
 
 /// The Ready condition, if it is about the present generation.

@@ -12,6 +12,7 @@ use sha2::{Digest, Sha256};
 use crate::controller::SYSTEM_NAMESPACE;
 use crate::module::{Inputs, State};
 use crate::objects::*;
+use crate::oracle::store::state_of;
 use crate::outsiders::is_idle;
 use crate::world::World;
 
@@ -233,7 +234,11 @@ impl World {
 
     pub fn state_at(&self, place: &str) -> State {
         if is_managed(place) {
-            return self.api.get(&key("secrets", place)).map(|secret| state_in(&secret)).unwrap_or_default();
+            return self
+                .api
+                .get(&key("secrets", place))
+                .map(|secret| state_of(self, &secret))
+                .unwrap_or_default();
         }
         self.cloud.lock().backend(place).state.clone()
     }

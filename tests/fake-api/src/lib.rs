@@ -8,6 +8,7 @@ mod client;
 mod control_plane;
 mod patch;
 mod request;
+mod restore;
 mod secrets;
 mod selector;
 mod status;

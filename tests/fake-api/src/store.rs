@@ -192,7 +192,7 @@ impl Store {
         self.log(key, old, None);
     }
 
-    fn put(&mut self, key: &Key, mut object: Value) -> Object {
+    pub fn put(&mut self, key: &Key, mut object: Value) -> Object {
         object["metadata"]["resourceVersion"] = json!((self.changes.len() + 1).to_string());
         let object = Arc::new(object);
         let old = self.objects.insert(key.clone(), Arc::clone(&object));

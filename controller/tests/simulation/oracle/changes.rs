@@ -12,7 +12,7 @@ use super::gate::destroys_on_deletion;
 use super::{Oracle, RunFacts, store};
 use crate::cloud::Resource;
 use crate::module::Action;
-use crate::objects::{FOREIGN_LOCK_PREFIX, LOCK_INFO_ANNOTATION, annotation, state_in, text};
+use crate::objects::{FOREIGN_LOCK_PREFIX, LOCK_INFO_ANNOTATION, annotation, text};
 use crate::runner::{Run, Runner};
 use crate::world::World;
 
@@ -52,6 +52,10 @@ impl Oracle {
         if before.starts_with(FOREIGN_LOCK_PREFIX) {
             self.check_forced_unlock(world, &before);
         }
+        // What a restore has lost is named in status only after the lock is freed.
+        if self.has_lost_records {
+            return;
+        }
         // The lock has the id of the run that took it, and keeps everyone from a state that lacks that run's changes.
         let state = world.state_at(change.key.name.trim_start_matches("lock-"));
         for (id, resource) in
@@ -74,7 +78,7 @@ impl Oracle {
     /// A run of managed state changes the cloud only under the lock, and only if its plan is for the stored state.
     fn check_holds_lease(&self, world: &World, facts: &RunFacts) {
         let namespace = &self.objects[&facts.uid].key.namespace;
-        if !world.has_namespace() {
+        if !world.has_namespace() || self.has_lost_records {
             return;
         }
         let who = format!("@{}\"", facts.hostname);
@@ -84,7 +88,7 @@ impl Oracle {
             return world.fail(format_args!("{} changes the cloud without the state's lock", facts.hostname));
         };
         let secret = world.api.get(&Key::new("secrets", namespace, lease.name.trim_start_matches("lock-")));
-        let stored = secret.map(|secret| state_in(&secret)).unwrap_or_default();
+        let stored = secret.map(|secret| store::state_of(world, &secret)).unwrap_or_default();
         let plan = facts.run.plan();
         if plan.base.version() != stored.version() {
             world.fail(format_args!("{} applies {plan}, but the state is {stored:?}", facts.hostname));
@@ -107,7 +111,7 @@ impl Oracle {
             return;
         };
         // A warm runner can die before its next run has started.
-        if crashed.run.state.read(|state| state.is_released) {
+        if crashed.run.state.read(|state| state.is_released) || self.has_lost_records {
             return;
         }
         let acknowledged = crashed.run.state.read(|state| state.journal[..state.acknowledged].to_vec());
@@ -124,7 +128,7 @@ impl Oracle {
     /// Only a user or a fault of its pod may stop an apply.
     pub fn check_stop(&self, world: &World, runner: &Runner, run: &Run) {
         let Some(facts) = self.runs.get(&run.id).filter(|_| run.phase() == Phase::Applying) else { return };
-        let Some(permitted) = facts.permitted else { return };
+        let Some(permitted) = facts.permitted.filter(|_| !self.has_lost_records) else { return };
         let namespace = world.api.get(&Key::namespace(&runner.pod.namespace));
         if runner.process.read(|process| process.is_disturbed) || namespace.is_none_or(|it| is_deleting(&it))
         {
@@ -200,6 +204,9 @@ impl Oracle {
     }
 
     pub(super) fn may_be_forgotten(&self, id: usize, resource: &Resource) -> bool {
-        self.left_behind.contains(&id) || self.objects[&self.runs[&resource.run_id].uid].is_given_up
+        let object = &self.objects[&self.runs[&resource.run_id].uid];
+        self.left_behind.contains(&id)
+            || object.is_given_up
+            || (self.has_lost_records && object.uncertain.contains("*"))
     }
 }

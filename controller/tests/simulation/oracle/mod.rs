@@ -4,7 +4,7 @@
 mod changes;
 mod gate;
 mod states;
-mod store;
+pub mod store;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -44,6 +44,8 @@ pub struct Oracle {
     left_behind: BTreeSet<usize>,
     /// The locks that a user has asked Belay to free.
     pub unlock_requests: BTreeSet<String>,
+    /// Whether records have been lost or restored. Only then may all that was stored be uncertain.
+    pub has_lost_records: bool,
 }
 
 #[derive(Default)]
@@ -121,6 +123,10 @@ impl Oracle {
         facts.is_given_up |=
             [ABANDON_ANNOTATION, SKIP_RECOVERY_ANNOTATION].iter().any(|name| annotation(new, name).is_some());
         self.note_skipped_run(new);
+        let blames_a_restore = |change: &Value| text(&change["detail"]).contains("restore");
+        if !self.has_lost_records && items(&new["status"]["uncertain"]).iter().any(blames_a_restore) {
+            world.fail(format_args!("{key} reports a restore, and there was none"));
+        }
         let accepted = annotation(new, ACCEPT_STATE_ANNOTATION);
         if accepted.is_some() && accepted != old.and_then(|old| annotation(old, ACCEPT_STATE_ANNOTATION)) {
             self.leave_resources_behind(world, uid);

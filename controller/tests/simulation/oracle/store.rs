@@ -1,13 +1,15 @@
 //! Whether what the controller has stored is whole.
 
 use std::collections::BTreeMap;
+use std::io::Read;
 
 use belay_fake_api::{Change, Key};
+use flate2::read::GzDecoder;
 use serde_json::Value;
 
 use crate::controller::SYSTEM_NAMESPACE;
 use crate::module::State;
-use crate::objects::{NAMESPACE, items, secret_value, state_in};
+use crate::objects::{NAMESPACE, items, secret_value};
 use crate::world::World;
 
 const KIND_LABEL: &str = "belay.dev/kind";
@@ -45,7 +47,7 @@ pub fn stored_states(world: &World) -> Vec<State> {
         world.cloud.lock().backends.values().map(|backend| backend.state.clone()).collect();
     for (key, secret) in world.api.list("secrets") {
         if key.name.starts_with("tfstate-") {
-            states.push(state_in(&secret));
+            states.push(state_of(world, &secret));
         }
         if secret["metadata"]["labels"][KIND_LABEL] == "state" {
             let history = document_in(&secret).unwrap();
@@ -58,10 +60,24 @@ pub fn stored_states(world: &World) -> Vec<State> {
     states
 }
 
+/// The state that a state's Secret holds, or that it names if that is too large for it.
+pub fn state_of(world: &World, secret: &Value) -> State {
+    let mut file = Vec::new();
+    GzDecoder::new(secret_value(secret, "tfstate").unwrap().as_slice()).read_to_end(&mut file).unwrap();
+    let sum = serde_json::from_slice::<Value>(&file).unwrap()["belay_state_sha256"].clone();
+    if sum.is_null() {
+        return State::parse(&file);
+    }
+    let histories = world.api.list("secrets").into_iter().filter_map(|(_, secret)| document_in(&secret));
+    let mut versions = histories.flat_map(|history| items(&history["versions"]).to_vec());
+    kept_state(world, &versions.find(|version| version["sha256"] == sum).unwrap())
+}
+
 fn kept_state(world: &World, version: &Value) -> State {
     let mut chunks = Vec::new();
     find_chunks(version, &mut chunks);
-    State::unzip(&secret_value(&world.api.get(&chunk_key(&chunks[0])).unwrap(), "chunk").unwrap())
+    let content = |name: &String| secret_value(&world.api.get(&chunk_key(name)).unwrap(), "chunk").unwrap();
+    State::unzip(&chunks.iter().flat_map(content).collect::<Vec<_>>())
 }
 
 fn document_in(secret: &Value) -> Option<Value> {
