@@ -97,8 +97,7 @@ async fn a_value_that_the_upgrade_changed_waits_for_approval(world: &Arc<World>)
     let optional =
         json!({"kind": "Secret", "name": "names", "varsKeys": ["suffix:suffix"], "optional": true});
     world.set_config("code", "main.tf", "net_a = 1");
-    apply_new(world, "net", json!({"varsFrom": [optional], "module": {"configMapRef": {"name": "code"}}}))
-        .await;
+    create_with(world, "net", json!({"varsFrom": [optional], "module": {"configMapRef": {"name": "code"}}}));
     require_resources(world, &["net_a = 1"]).await;
 
     crash_controller(world, &leaders(world)[0]);
@@ -113,7 +112,7 @@ async fn a_value_that_the_upgrade_changed_waits_for_approval(world: &Arc<World>)
     until_message(world, "net", PLANNED, "names/suffix is missing").await;
     require_resources(world, &["net_a = 1"]).await;
     world.annotate("net", APPROVE_ANNOTATION, pending_id(world));
-    world.until_applied("net").await;
+    require_resources(world, &["net_a = 2"]).await;
     world.set_code("net", "net_a = 3");
-    world.until_applied("net").await;
+    require_resources(world, &["net_a = 3"]).await;
 }
