@@ -74,6 +74,8 @@ pub struct RunObjects {
     pub current: Option<OwnerReference>,
     /// The status that was last written.
     pub written: Option<Box<TerraformRunStatus>>,
+    /// True if it is known that none has an owner reference.
+    pub are_detached: bool,
 }
 
 #[derive(Clone)]

@@ -24,7 +24,7 @@ use tracing::{info, warn};
 use super::watches::{has_a_run, owner_of};
 use crate::context::Context;
 use crate::shard;
-use crate::terraform::remove_pod_finalizer;
+use crate::terraform::{detached, remove_pod_finalizer};
 
 const POD_GC_PERIOD: Duration = Duration::from_secs(20);
 const STORE_GC_PERIOD: Duration = Duration::from_secs(300);
@@ -229,6 +229,9 @@ async fn collect_record(context: &Context, mut stored: Versioned<Record>) -> Res
     }
     // Until now, the next object on the state could find the record through the owner's document.
     owners::release_all(&context.documents, record).await?;
+    if record.gone_at.is_none() {
+        detached::delete_all(&context.client, &record.namespace, &record.uid).await?;
+    }
     release_idle_lock(context, record).await?;
     context.documents.delete(&stored).await?;
     // The record's blobs can now be collected.

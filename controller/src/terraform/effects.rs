@@ -3,7 +3,7 @@
 use belay_api::Terraform;
 use belay_core::Effect;
 use belay_core::model::{Error, Result, State};
-use belay_core::protocol::{Query, Reply};
+use belay_core::protocol::{OutputsOrigin, Query, Reply};
 use belay_proto::Blob;
 use belay_store::{journal, owners};
 use tracing::info;
@@ -11,8 +11,8 @@ use tracing::info;
 use super::payload::{self, PayloadKind};
 use super::reconciler::{Reconciler, Scope};
 use super::{
-    checks, events, inputs, object, other_objects, outputs, pod_references, pods, readable_plan, run_objects,
-    runner,
+    checks, detached, events, inputs, object, other_objects, outputs, pod_references, pods, readable_plan,
+    run_objects, runner,
 };
 use crate::telemetry::metrics::ObjectGauges;
 
@@ -190,10 +190,25 @@ impl Reconciler<'_> {
                 Reply::from(())
             }
 
-            Effect::WriteOutputs => {
-                outputs::write(scope, &runner()?.download(Blob::Outputs).await?).await?.into()
+            Effect::StoreOutputs(OutputsOrigin::Runner { only_selected }) => {
+                let mut json = runner()?.download(Blob::Outputs).await?;
+                if *only_selected {
+                    let target = scope.object.spec.write_outputs_to_secret.as_ref();
+                    json = outputs::values::withhold_unselected(&json, target)?;
+                }
+                Some(outputs::values::store(&context.blobs, json).await?).into()
             }
-            Effect::DeleteOutputs => outputs::delete(client).await?.into(),
+            Effect::StoreOutputs(OutputsOrigin::State(state)) => {
+                let state = step.states.get(&context.states, state).await?;
+                outputs::values::store_from_state(&context.blobs, state).await?.into()
+            }
+            Effect::WriteOutputs { values, basis } => {
+                outputs::write(scope, values.as_ref(), basis).await?.into()
+            }
+            Effect::DeleteOutputs => outputs::delete(scope).await?.into(),
+            Effect::DeleteDetached => {
+                detached::delete_all(&context.client, &key.namespace, client.uid()).await?.into()
+            }
             Effect::WriteReadablePlan => {
                 readable_plan::write(client, scope.run()?, runner()?.download(Blob::ReadablePlan).await?)
                     .await?

@@ -1,6 +1,7 @@
 //! The reconcile loop of a Terraform object. It asks the core what to do, and does it, until only waiting is left.
 
 mod checks;
+pub mod detached;
 mod effects;
 mod events;
 mod inputs;
@@ -138,6 +139,7 @@ async fn load(
     if memory.uid != uid {
         *memory = ObjectMemory { uid, is_stale: memory.is_stale, ..ObjectMemory::default() };
         memory.run_objects.ended = new_object.map(|_| Vec::new());
+        memory.run_objects.are_detached = new_object.is_some();
     }
     let cached = LoadedObject { object, record, confirmed_at: Instant::now() };
     Ok(Some(Loaded { cached, object_is_live: new_object.is_none() }))

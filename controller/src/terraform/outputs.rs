@@ -1,238 +1,285 @@
-//! The outputs Secret, in tofu-controller's encoding.
+//! Compares the outputs Secret with what the outputs and the spec ask for, and writes it.
+
+mod encode;
+mod ownership;
+pub mod values;
 
 use std::collections::BTreeMap;
 
-use belay_api::{DataKind, Reason, Terraform};
-use belay_core::model::naming::{is_object_name, sha256_hex};
-use belay_core::model::{Cause, ConditionError, Error, Result};
-use belay_core::protocol::{Query, Reply, WrittenOutputs};
+use belay_api::{DataKind, Terraform, WriteOutputsToSecret};
+use belay_core::model::naming::is_object_name;
+use belay_core::model::{BlobRef, Cause, Error, OutputsProblem, OutputsProblemKind, Result, WrittenSecret};
+use belay_core::protocol::{OutputsSecret, Query, Reply, SecretBasis};
 use belay_core::spec::outputs_secret;
+use belay_proto::shorten;
 use belay_store::api::{NOT_FOUND, ignore_status};
-use k8s_openapi::ByteString;
 use k8s_openapi::api::core::v1::Secret;
 use kube::ResourceExt;
-use kube::api::{DeleteParams, ObjectMeta, PostParams};
-use serde::Deserialize;
-use serde_json::value::RawValue;
+use kube::api::{ObjectMeta, PostParams};
 
+use self::encode::Encoded;
+use super::detached::if_unchanged;
 use super::object::ObjectClient;
 use super::reconciler::Scope;
 use crate::cache::watch_index::{Kind, WatchKey};
-use crate::pod::owned_by;
-use crate::source::key_and_alias;
 
-/// Raw, so that a number of any size keeps its digits.
-#[derive(Deserialize)]
-struct Output {
-    #[serde(rename = "type")]
-    type_expression: Box<RawValue>,
-    value: Box<RawValue>,
+const MAX_MESSAGE_BYTES: usize = 4000;
+
+/// What the Secret should be.
+struct Wanted<'a> {
+    scope: Scope<'a>,
+    target: &'a WriteOutputsToSecret,
+    /// Absent if the Secret's data is to stay as it is.
+    encoded: Option<Encoded>,
 }
 
-fn outputs_error(message: impl Into<String>) -> ConditionError {
-    ConditionError::new(Reason::OutputsWritingFailed, message)
+/// Answers [`Query::OutputsSecret`].
+pub async fn read(scope: Scope<'_>, values: Option<&BlobRef>) -> Result<OutputsSecret> {
+    if let Some(unchanged) = cached(scope, values) {
+        return Ok(unchanged);
+    }
+    let Some(wanted) = Wanted::of(scope, values).await? else {
+        let report = without_secret(scope, values);
+        let needs_write = (report.written != scope.record.outputs.secret).then_some(SecretBasis::Any);
+        return Ok(OutputsSecret { needs_write, ..report });
+    };
+    let found = scope.client().api::<Secret>().get_opt(&wanted.target.name).await?;
+    if wanted.is_anothers(found.as_ref()).await? {
+        return Ok(remember(scope, wanted.foreign(values), found.as_ref()));
+    }
+    let report = wanted.report(values, found.as_ref());
+    if wanted.secret(found.as_ref()) != found || superseded_name(scope, &report).is_some() {
+        let basis = SecretBasis::Version(found.and_then(|secret| secret.resource_version()));
+        return Ok(OutputsSecret { needs_write: Some(basis), ..report });
+    }
+    Ok(remember(scope, report, found.as_ref()))
 }
 
-/// Replies as [`Query::OutputsSecret`] does. After a write, the text of that reply is a checksum of what was written.
-pub async fn read(scope: Scope<'_>, name: &str) -> Result<Reply> {
-    let query = watch(scope, name);
-    let secret = scope.client().api::<Secret>().get_metadata_opt(name).await?;
-    let resource_version = secret.as_ref().and_then(ResourceExt::resource_version);
-    Ok(scope.remember(&query, secret.map(|_| String::new()), resource_version))
+/// Also deletes a Secret that the spec no longer names.
+pub async fn write(scope: Scope<'_>, values: Option<&BlobRef>, basis: &SecretBasis) -> Result<OutputsSecret> {
+    if let Some(unchanged) = cached(scope, values) {
+        return Ok(unchanged);
+    }
+    match write_unless_refused(scope, values, basis).await {
+        Err(Error::Retry(Cause::Refused(cause))) => {
+            Ok(failure(scope, values, format!("The cluster refused the outputs Secret: {cause}")))
+        }
+        written => written,
+    }
+}
+
+async fn write_unless_refused(
+    scope: Scope<'_>,
+    values: Option<&BlobRef>,
+    basis: &SecretBasis,
+) -> Result<OutputsSecret> {
+    let (report, secret) = match Wanted::of(scope, values).await? {
+        Some(wanted) => wanted.write(values, basis).await?,
+        None => (without_secret(scope, values), None),
+    };
+    if let Some(name) = superseded_name(scope, &report) {
+        delete_own(scope.client(), name, false).await?;
+    }
+    Ok(remember(scope, report, secret.as_ref()))
 }
 
 /// After a destroy, when the values name nothing any more.
-pub async fn delete(client: ObjectClient<'_>) -> Result<()> {
-    let Some(name) = outputs_secret(client.object) else { return Ok(()) };
-    let api = client.api::<Secret>();
-    if api.get_metadata_opt(name).await?.is_some_and(|secret| client.owns(&secret)) {
-        ignore_status(NOT_FOUND, api.delete(name, &DeleteParams::default()).await)?;
+pub async fn delete(scope: Scope<'_>) -> Result<()> {
+    let written = scope.record.outputs.secret.as_ref().map(|secret| secret.name.as_str());
+    let named = outputs_secret(scope.object);
+    for name in written.filter(|written| Some(*written) != named).into_iter().chain(named) {
+        delete_own(scope.client(), name, true).await?;
     }
     Ok(())
 }
 
-/// Without this, Kubernetes would delete the Secret with the object, while others still read it.
+async fn delete_own(client: ObjectClient<'_>, name: &str, even_if_kept: bool) -> Result<()> {
+    let api = client.api::<Secret>();
+    if let Some(secret) = api.get_metadata_opt(name).await?
+        && ownership::is_of(client.object, &secret)
+        && (even_if_kept || !ownership::is_kept(&secret))
+    {
+        ignore_status(NOT_FOUND, api.delete(name, &if_unchanged(&secret)).await)?;
+    }
+    Ok(())
+}
+
+/// Without this, the Secret would go with the object, while others still read it.
 pub async fn hand_over(client: ObjectClient<'_>, name: &str, successor: &ObjectMeta) -> Result<()> {
     let api = client.api::<Secret>();
-    let Some(mut secret) = api.get_opt(name).await?.filter(|secret| client.owns(secret)) else {
-        return Ok(());
-    };
-    let theirs = owned_by(&Terraform { metadata: successor.clone(), ..client.object.clone() }, name);
-    secret.labels_mut().extend(theirs.labels.unwrap_or_default());
-    secret.owner_references_mut().retain(|owner| owner.uid != client.uid());
-    secret.owner_references_mut().extend(theirs.owner_references.unwrap_or_default());
-    api.replace(name, &PostParams::default(), &secret).await?;
+    if let Some(mut secret) =
+        api.get_opt(name).await?.filter(|secret| ownership::is_of(client.object, secret))
+    {
+        ownership::claim(&mut secret, &Terraform { metadata: successor.clone(), ..client.object.clone() });
+        api.replace(name, &PostParams::default(), &secret).await?;
+    }
     Ok(())
 }
 
-/// `json` is what `output -json` printed. Fails with a condition where trying again would not help.
-pub async fn write(scope: Scope<'_>, json: &[u8]) -> Result<WrittenOutputs> {
-    let outputs = parse(json)?;
-    let names = outputs.keys().cloned().collect();
-    let Some(target) = &scope.object.spec.write_outputs_to_secret else {
-        return Ok(WrittenOutputs { names, in_secret: false });
-    };
-    let data = encode(&outputs, target.outputs.as_deref().unwrap_or_default())?;
-    if !is_object_name(&target.name) {
-        let message =
-            format!("spec.writeOutputsToSecret.name {:?} is not a legal name in Kubernetes.", target.name);
-        return Err(outputs_error(message).into());
-    }
-    let written = WrittenOutputs { names, in_secret: !data.is_empty() };
-    let checksum = sha256_hex(serde_json::json!((&data, target)).to_string());
-    let cached = scope.context.watch_index.cached(scope.key, &Query::OutputsSecret(target.name.clone()));
-    if scope.uses_caches
-        && matches!(cached, Some(Reply::OptionalText(last)) if last.as_ref().as_ref() == Some(&checksum))
-    {
-        return Ok(written);
-    }
-
-    let query = watch(scope, &target.name);
-    let is_new = !scope.record.status_history.outputs_written;
-    let secret = match write_secret(scope.client(), target, data, is_new).await {
-        Err(Error::Retry(Cause::Refused(cause))) => {
-            return Err(outputs_error(format!("The cluster refused the outputs Secret: {cause}")).into());
+impl<'a> Wanted<'a> {
+    /// Absent if the spec names no Secret that could exist.
+    async fn of(scope: Scope<'a>, values: Option<&BlobRef>) -> Result<Option<Self>> {
+        let Terraform { spec, metadata, .. } = scope.object;
+        let target = spec.write_outputs_to_secret.as_ref().filter(|target| is_object_name(&target.name));
+        let key = |name| WatchKey::new(Kind::Data(DataKind::Secret), &scope.key.namespace, name);
+        scope.watch(&cache_key(), target.map(|target| key(&target.name)));
+        let Some(target) = target else { return Ok(None) };
+        let mut encoded = None;
+        if let Some(values) = values {
+            let outputs = values::load(&scope.context.blobs, values).await?;
+            let is_destroying = spec.destroy == Some(true) || metadata.deletion_timestamp.is_some();
+            encoded =
+                Some(encode::encode(&outputs, target.outputs.as_deref().unwrap_or_default(), is_destroying));
         }
-        secret => secret?,
-    };
-    scope.remember(
-        &query,
-        secret.as_ref().map(|_| checksum),
-        secret.and_then(|secret| secret.resource_version()),
-    );
-    Ok(written)
-}
-
-/// Returns the Secret, if it exists afterwards. `is_new` is true if it is expected not to exist yet.
-async fn write_secret(
-    client: ObjectClient<'_>,
-    target: &belay_api::WriteOutputsToSecret,
-    data: BTreeMap<String, ByteString>,
-    is_new: bool,
-) -> Result<Option<Secret>> {
-    let api = client.api::<Secret>();
-    let params = PostParams::default();
-    let with_outputs = |mut secret: Secret| {
-        secret.labels_mut().extend(target.labels.clone().unwrap_or_default());
-        for (key, value) in target.annotations.iter().flatten() {
-            secret.annotations_mut().insert(key.clone(), value.clone());
-        }
-        Secret { data: Some(data.clone()).filter(|data| !data.is_empty()), ..secret }
-    };
-    let new = with_outputs(Secret { metadata: owned_by(client.object, &target.name), ..Secret::default() });
-    // If the create fails, the Secret may exist all the same: a quota or a terminating namespace refuses it first.
-    if is_new
-        && !data.is_empty()
-        && let Ok(created) = api.create(&params, &new).await
-    {
-        return Ok(Some(created));
+        Ok(Some(Self { scope, target, encoded }))
     }
-    match api.get_opt(&target.name).await? {
-        None if data.is_empty() => Ok(None),
-        None => Ok(Some(api.create(&params, &new).await?)),
-        Some(old) if !client.owns(&old) => Err(outputs_error(format!(
-            "The Secret {} exists and is not this object's. Delete it, or choose another spec.writeOutputsToSecret.name.",
-            target.name
-        ))
-        .into()),
-        Some(old) => {
-            let updated = with_outputs(old.clone());
-            if updated == old { Ok(Some(old)) } else { Ok(Some(api.replace(&target.name, &params, &updated).await?)) }
+
+    /// Also returns the Secret, if it exists afterwards.
+    async fn write(
+        &self,
+        values: Option<&BlobRef>,
+        basis: &SecretBasis,
+    ) -> Result<(OutputsSecret, Option<Secret>)> {
+        let api = self.scope.client().api::<Secret>();
+        let params = PostParams::default();
+        // If the create fails, the Secret may exist all the same: a quota or a terminating namespace refuses it first.
+        if *basis == SecretBasis::Unwritten
+            && let Some(new) = self.secret(None)
+            && let Ok(created) = api.create(&params, &new).await
+        {
+            return Ok((self.report(values, Some(&created)), Some(created)));
         }
-    }
-}
-
-fn watch(scope: Scope<'_>, name: &str) -> Query {
-    let query = Query::OutputsSecret(name.to_owned());
-    scope.watch(&query, [WatchKey::new(Kind::Data(DataKind::Secret), &scope.key.namespace, name)]);
-    query
-}
-
-/// The error never quotes the text, which has sensitive values.
-fn parse(json: &[u8]) -> Result<BTreeMap<String, Output>, ConditionError> {
-    serde_json::from_slice(json).map_err(|error| {
-        outputs_error(format!("The engine's outputs are not the expected JSON, at line {}.", error.line()))
-    })
-}
-
-/// A string is stored raw. Anything else is stored as JSON, with its type beside it.
-fn encode(
-    outputs: &BTreeMap<String, Output>,
-    selection: &[String],
-) -> Result<BTreeMap<String, ByteString>, ConditionError> {
-    let all: Vec<String> = outputs.keys().cloned().collect();
-    let mut data = BTreeMap::new();
-    for entry in if selection.is_empty() { &all } else { selection } {
-        let (name, key) = key_and_alias(entry).ok_or_else(|| {
-            outputs_error(format!(
-                "{entry:?} in spec.writeOutputsToSecret.outputs must be \"output\" or \"output:key\"."
-            ))
-        })?;
-        let output = outputs.get(name).ok_or_else(|| {
-            outputs_error(format!(
-                "spec.writeOutputsToSecret.outputs names {name:?}, but the module's outputs are: {}.",
-                all.join(", ")
-            ))
-        })?;
-        let text = match serde_json::from_str::<String>(output.value.get()) {
-            Ok(text) => text,
-            Err(_) => {
-                data.insert(format!("{key}__type"), ByteString(output.type_expression.get().into()));
-                output.value.get().to_owned()
+        let found = api.get_opt(&self.target.name).await?;
+        if matches!(basis, SecretBasis::Version(read) if *read != found.as_ref().and_then(Secret::resource_version))
+        {
+            return Err(Error::Conflict);
+        }
+        if self.is_anothers(found.as_ref()).await? {
+            return Ok((self.foreign(values), found));
+        }
+        let secret = match self.secret(found.as_ref()) {
+            Some(new) if found.is_none() => Some(api.create(&params, &new).await?),
+            Some(new) if found.as_ref() != Some(&new) => {
+                Some(api.replace(&self.target.name, &params, &new).await?)
             }
+            _ => found,
         };
-        data.insert(key.to_owned(), ByteString(text.into_bytes()));
+        Ok((self.report(values, secret.as_ref()), secret))
     }
-    // The API server may answer a much larger one by hanging up, which would look like an outage.
-    if data.values().map(|value| value.0.len()).sum::<usize>() > belay_proto::limits::MIB {
-        return Err(outputs_error(
-            "The outputs are larger than a Secret's limit of 1 MiB. List fewer in spec.writeOutputsToSecret.outputs.",
-        ));
+
+    async fn is_anothers(&self, found: Option<&Secret>) -> Result<bool> {
+        let client = self.scope.client();
+        let Some(secret) = found.filter(|secret| !ownership::is_of(client.object, *secret)) else {
+            return Ok(false);
+        };
+        // An object with no values to write would only delete what it took.
+        let has_values = self.encoded.as_ref().is_some_and(|encoded| !encoded.data.is_empty());
+        Ok(!(has_values && ownership::is_left_behind(client, secret).await?))
     }
-    Ok(data)
+
+    /// What `found` should become. No Secret is created for no values.
+    fn secret(&self, found: Option<&Secret>) -> Option<Secret> {
+        let data =
+            self.encoded.as_ref().map(|encoded| Some(encoded.data.clone()).filter(|data| !data.is_empty()));
+        let mut secret = match found {
+            Some(found) => found.clone(),
+            None if matches!(data, Some(Some(_))) => {
+                let metadata = ObjectMeta { name: Some(self.target.name.clone()), ..ObjectMeta::default() };
+                Secret { metadata, ..Secret::default() }
+            }
+            None => return None,
+        };
+        if let Some(data) = data {
+            secret.data = data;
+        }
+        if let Some(written) = &self.scope.record.outputs.secret {
+            secret.labels_mut().retain(|key, _| !written.labels.contains(key));
+            secret.annotations_mut().retain(|key, _| !written.annotations.contains(key));
+        }
+        secret.labels_mut().extend(self.target.labels.clone().unwrap_or_default());
+        secret.annotations_mut().extend(self.target.annotations.clone().unwrap_or_default());
+        ownership::claim(&mut secret, self.scope.object);
+        secret.metadata.annotations.take_if(|annotations| annotations.is_empty());
+        Some(secret)
+    }
+
+    /// For when `secret` is as it should be.
+    fn report(&self, values: Option<&BlobRef>, secret: Option<&Secret>) -> OutputsSecret {
+        let keys = |map: &Option<BTreeMap<String, String>>| {
+            map.iter().flatten().map(|(key, _)| key.clone()).collect()
+        };
+        let WriteOutputsToSecret { name, labels, annotations, .. } = self.target;
+        let written =
+            WrittenSecret { name: name.clone(), labels: keys(labels), annotations: keys(annotations) };
+        // Without values, a Secret under a new name cannot take the place of the old one.
+        let is_in_place = self.encoded.is_some() || secret.is_some();
+        OutputsSecret {
+            values: values.map(|values| values.sha256.clone()),
+            needs_write: None,
+            has_values: secret
+                .is_some_and(|secret| secret.data.as_ref().is_some_and(|data| !data.is_empty())),
+            written: if is_in_place { Some(written) } else { self.scope.record.outputs.secret.clone() },
+            problem: self.encoded.as_ref().and_then(|encoded| encoded.problem.clone()),
+        }
+    }
+
+    fn foreign(&self, values: Option<&BlobRef>) -> OutputsSecret {
+        let message = format!(
+            "The Secret {} exists and is not this object's. Delete it, or choose another spec.writeOutputsToSecret.name.",
+            self.target.name
+        );
+        let mut report = failure(self.scope, values, message);
+        report.problem.take_if(|_| self.scope.object.spec.destroy == Some(true) || values.is_none());
+        report
+    }
 }
 
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    const OUTPUTS: &str = r#"{
-        "big": {"sensitive": false, "type": "number", "value": 123456789012345678901234567890.5},
-        "list": {"sensitive": false, "type": ["list","string"], "value": ["a"]},
-        "text": {"sensitive": true, "type": "string", "value": "a \"b\"\n"}
-    }"#;
-
-    fn encoded(selection: &[&str]) -> Result<Vec<(String, String)>, ConditionError> {
-        let selection: Vec<String> = selection.iter().map(ToString::to_string).collect();
-        let data = encode(&parse(OUTPUTS.as_bytes())?, &selection)?;
-        Ok(data.into_iter().map(|(key, value)| (key, String::from_utf8(value.0).unwrap())).collect())
+/// For a spec that names no Secret, or one that cannot exist.
+fn without_secret(scope: Scope<'_>, values: Option<&BlobRef>) -> OutputsSecret {
+    match &scope.object.spec.write_outputs_to_secret {
+        Some(WriteOutputsToSecret { name, .. }) => failure(
+            scope,
+            values,
+            format!("spec.writeOutputsToSecret.name {name:?} is not a legal name in Kubernetes."),
+        ),
+        None => {
+            OutputsSecret { values: values.map(|values| values.sha256.clone()), ..OutputsSecret::default() }
+        }
     }
+}
 
-    #[test]
-    fn strings_are_raw_and_other_values_are_json_with_a_type() {
-        let expected = [
-            ("big", "123456789012345678901234567890.5"),
-            ("big__type", "\"number\""),
-            ("list", "[\"a\"]"),
-            ("list__type", "[\"list\",\"string\"]"),
-            ("text", "a \"b\"\n"),
-        ];
-        assert_eq!(encoded(&[]).unwrap(), expected.map(|(key, value)| (key.to_owned(), value.to_owned())));
+/// A Secret that was written under an earlier name stays.
+fn failure(scope: Scope<'_>, values: Option<&BlobRef>, message: String) -> OutputsSecret {
+    OutputsSecret {
+        values: values.map(|values| values.sha256.clone()),
+        written: scope.record.outputs.secret.clone(),
+        problem: Some(OutputsProblem {
+            kind: OutputsProblemKind::Failed,
+            message: shorten(message, MAX_MESSAGE_BYTES),
+        }),
+        ..OutputsSecret::default()
     }
+}
 
-    #[test]
-    fn outputs_that_no_secret_can_hold_are_refused_unless_left_out() {
-        let outputs = parse(OUTPUTS.replace("123", &"1".repeat(1 << 20)).as_bytes()).unwrap();
-        assert!(encode(&outputs, &[]).unwrap_err().message.contains("limit of 1 MiB. List fewer"));
-        assert_eq!(encode(&outputs, &["text".to_owned()]).unwrap().len(), 1);
-    }
+/// The Secret of the last write, if `report` is about another one, or about none.
+fn superseded_name<'a>(scope: Scope<'a>, report: &OutputsSecret) -> Option<&'a str> {
+    let name = &scope.record.outputs.secret.as_ref()?.name;
+    report.written.as_ref().is_none_or(|written| written.name != *name).then_some(name)
+}
 
-    #[test]
-    fn a_selection_renames_and_an_unknown_name_is_an_error() {
-        let keys: Vec<_> =
-            encoded(&["list:items", "text"]).unwrap().into_iter().map(|(key, _)| key).collect();
-        assert_eq!(keys, ["items", "items__type", "text"]);
-        assert!(encoded(&["typo"]).unwrap_err().message.contains("outputs are: big, list, text"));
-        assert!(encoded(&["text:"]).unwrap_err().message.contains("output:key"));
-    }
+/// An object has one cached reply, whatever values it is for. The core never asks this query.
+fn cache_key() -> Query {
+    Query::OutputsSecret(Some(BlobRef::default()))
+}
+
+fn cached(scope: Scope<'_>, values: Option<&BlobRef>) -> Option<OutputsSecret> {
+    let Some(Reply::OutputsSecret(last)) = scope.context.watch_index.cached(scope.key, &cache_key()) else {
+        return None;
+    };
+    (scope.uses_caches && last.values.as_ref() == values.map(|values| &values.sha256)).then_some(*last)
+}
+
+fn remember(scope: Scope<'_>, report: OutputsSecret, secret: Option<&Secret>) -> OutputsSecret {
+    scope.remember(&cache_key(), report.clone(), secret.and_then(Secret::resource_version));
+    report
 }

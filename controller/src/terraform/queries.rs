@@ -67,7 +67,7 @@ impl Reconciler<'_> {
                 created.map_or(jiff::Timestamp::MAX, |time| time.0).into()
             }
             Query::NetworkPolicies => pod_references::network_policies(scope).await?.into(),
-            Query::OutputsSecret(name) => outputs::read(scope, name).await?,
+            Query::OutputsSecret(values) => outputs::read(scope, values.as_ref()).await?.into(),
 
             Query::DependencyGraph { with_dependants } => {
                 other_objects::graph(scope, query, *with_dependants).into()

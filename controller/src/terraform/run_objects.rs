@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, HashMap};
 use std::time::Duration;
 
-use belay_api::names::{RUN_LABEL, TERRAFORM_UID_LABEL};
+use belay_api::names::{DELETED_WITH_OBJECT_LABEL, RUN_LABEL, TERRAFORM_UID_LABEL};
 use belay_api::{LOG_KEY, NameRef, RunPhase, TerraformRun, TerraformRunSpec, TerraformRunStatus, log_name};
 use belay_core::model::api_error::is_namespace_terminating;
 use belay_core::model::{Result, Run};
@@ -17,11 +17,11 @@ use kube::core::DeserializeGuard;
 use kube::{Resource, ResourceExt};
 use tracing::warn;
 
+use super::detached;
 use super::object::ObjectClient;
 use super::reconciler::Scope;
 use crate::cache::objects::{EndedRun, RunObjects};
 use crate::context::Context;
-use crate::pod::owned_by;
 
 const KEPT_OF_EACH_KIND: usize = 5;
 /// For the last events of a runner that has finished, which travel apart from its status.
@@ -47,10 +47,13 @@ pub async fn create(client: ObjectClient<'_>, run: &Run, known: &mut RunObjects)
         revision: run.inputs.revision.clone(),
         generation: run.generation,
     };
-    let object = TerraformRun { metadata: owned_by(client.object, &run.name), spec, status: None };
+    let object = TerraformRun { metadata: detached::metadata(client.object, &run.name), spec, status: None };
     let created = belay_store::api::create(&client.api(), &object).await;
     known.current = created.as_ref().ok().and_then(|created| created.owner_ref(&()));
     known.written = None;
+    if !detached::is_wanted(client.object) {
+        known.are_detached = false;
+    }
     log_failure(ignore_status(kube::core::response::reason::ALREADY_EXISTS, created));
 }
 
@@ -90,10 +93,11 @@ pub async fn store_log(scope: Scope<'_>, known: &RunObjects, catch_up: bool) -> 
     let Some(text) = sessions.log(key, &run.id, |log| log.log()).filter(|text| !text.is_empty()) else {
         return Ok(());
     };
-    let mut metadata = owned_by(scope.object, &log_name(&run.name));
+    let mut metadata = detached::metadata(scope.object, &log_name(&run.name));
     metadata.labels.get_or_insert_default().insert(RUN_LABEL.to_owned(), run.name.clone());
     if let Some(run_object) = known.current.clone().filter(|current| current.name == run.name) {
         metadata.owner_references = Some(vec![run_object]);
+        metadata.labels.get_or_insert_default().remove(DELETED_WITH_OBJECT_LABEL);
     }
     let compressed = gzip::compress(text.into()).await?;
     let binary_data = Some(BTreeMap::from([(LOG_KEY.to_owned(), ByteString(compressed.into()))]));
@@ -145,6 +149,20 @@ pub async fn prune(client: ObjectClient<'_>, cited: &[String], known: &mut RunOb
         Ok(())
     };
     log_failure(prune.await);
+    if detached::is_wanted(client.object) && !known.are_detached {
+        log_failure(detach_all(client).await.map(|()| known.are_detached = true));
+    }
+}
+
+/// The runs from before the object was set to destroy on deletion must stay for that destroy too.
+async fn detach_all(client: ObjectClient<'_>) -> kube::Result<()> {
+    let selector = ListParams::default().labels(&format!("{TERRAFORM_UID_LABEL}={}", client.uid()));
+    for run in client.api::<TerraformRun>().list_metadata(&selector).await? {
+        if client.owns(&run) {
+            detached::detach_run(client, &run.name_any()).await?;
+        }
+    }
+    Ok(())
 }
 
 /// Oldest first.

@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::approval::{ApprovalRequest, DiscardedPlan, ReleaseCheck};
 use super::blob::BlobRef;
 use super::known_state::{EarlierState, FoundOrphan, KnownState, UsedState};
+use super::outputs::Outputs;
 use super::owner::StateOwner;
 use super::request_log::RequestLog;
 use super::run::{Inputs, Run, WarmRunner};
@@ -103,6 +104,8 @@ pub struct Record {
     /// True once a deletion has given the state to `other_owner`. The object never owns it again.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub is_handed_over: bool,
+    #[serde(skip_serializing_if = "Outputs::is_empty")]
+    pub outputs: Outputs,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub found_orphan: Option<FoundOrphan>,
     /// The UID of the removed object whose unfinished run this record has taken over, until that object's record no

@@ -103,6 +103,14 @@ impl State {
         StateSummary { sha256: self.sha256.clone(), version: self.version.clone(), is_empty: self.is_empty }
     }
 
+    /// What `output -json` prints. Absent if the state is encrypted, or is not as an engine writes it.
+    pub fn outputs_json(&self) -> Option<String> {
+        belay_tfstate::StateFile::parse(&self.content)
+            .ok()
+            .filter(|state| !state.is_encrypted())?
+            .outputs_json()
+    }
+
     /// The error never quotes the content.
     pub fn parse(content: Bytes) -> Result<Self, String> {
         let header = belay_tfstate::Header::parse(&content).map_err(|error| error.to_string())?;

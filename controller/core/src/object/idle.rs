@@ -53,8 +53,6 @@ pub struct IdleObservation<'a> {
     pub unused_state: Option<UnusedState>,
     /// The other objects that use the state, or may use it. Read only before a destroy on deletion.
     pub state_users: Vec<(NamespacedName, StateUse)>,
-    /// Whether the Secret that the last run wrote its outputs to has been deleted.
-    pub outputs_are_gone: bool,
     pub may_break_glass: bool,
     pub now: Timestamp,
 }
@@ -193,10 +191,11 @@ fn next_run(
     let has_succeeded = last.result() == Some(&RunResult::Succeeded);
     // A reconcile request also drops a plan, and is then the trigger to report.
     let plan_was_dropped = last.saved_plan.is_some() && !desired.has_request_since(Some(last));
+    let needs_outputs = record.outputs.need_run() && desired.run_kind == RunKind::Apply && !desired.destroy;
     let has_changed = has_new_inputs
         || pod_references.are_new_since(last)
         || (record.retry_now && !has_succeeded)
-        || (has_succeeded && (observation.outputs_are_gone || plan_was_dropped));
+        || (has_succeeded && (needs_outputs || plan_was_dropped));
     let due = schedule.next_after(last, record.failures, desired, has_changed, *now);
     schedule.check_retry(&due, Some(last), record.failures)?;
     Ok(schedule.with_convergence_backoff(

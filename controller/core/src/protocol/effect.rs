@@ -176,9 +176,16 @@ pub enum Effect {
     },
 
     // What people and other tools read.
-    /// [`WrittenOutputs`].
-    WriteOutputs,
+    /// `Option<StoredOutputs>`, which is absent if only a run can read them.
+    StoreOutputs(OutputsOrigin),
+    /// [`OutputsSecret`]. `values` are as in [`Query::OutputsSecret`].
+    WriteOutputs {
+        values: Option<BlobRef>,
+        basis: SecretBasis,
+    },
     DeleteOutputs,
+    /// Deletes the object's outputs Secret, runs and logs, where Kubernetes would not.
+    DeleteDetached,
     WriteReadablePlan,
     /// Stores the run's log. If `catch_up` is set, it first waits a while for the runner's last events.
     StoreLog {
@@ -230,6 +237,25 @@ pub enum StateOrigin {
     Payload(String, Payload),
     /// Gzipped.
     Blob(BlobRef),
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum OutputsOrigin {
+    /// With `only_selected`, no value is stored that the outputs Secret does not hold.
+    Runner {
+        only_selected: bool,
+    },
+    State(StateRef),
+}
+
+/// What a write of the outputs Secret expects to find.
+#[derive(Clone, Debug, PartialEq)]
+pub enum SecretBasis {
+    Any,
+    /// Probably no Secret.
+    Unwritten,
+    /// This resource version, or no Secret. Anything else is a conflict.
+    Version(Option<String>),
 }
 
 #[derive(Clone, Debug, PartialEq)]

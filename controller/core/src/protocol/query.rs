@@ -26,8 +26,8 @@ pub enum Query {
     NamespaceCreatedAt,
     /// `Option<Bytes>`: a compressed copy of the namespace's NetworkPolicies, if it has any.
     NetworkPolicies,
-    /// `Option<String>`, which is present if the outputs Secret of this name exists.
-    OutputsSecret(String),
+    /// [`OutputsSecret`], compared with the spec and with these stored outputs. Without them, its data is not compared.
+    OutputsSecret(Option<BlobRef>),
 
     /// [`DependencyGraph`].
     DependencyGraph { with_dependants: bool },

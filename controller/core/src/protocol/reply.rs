@@ -9,9 +9,10 @@ use belay_proto::{LockStatus, RunStatus};
 use bytes::Bytes;
 use jiff::Timestamp;
 
+use super::effect::SecretBasis;
 use crate::model::{
-    BlobRef, ConditionError, EarlierState, Location, LockInfo, NamespacedName, PodSnapshot, Record,
-    Resources, StateOwner, StateSummary, Version,
+    BlobRef, ConditionError, EarlierState, Location, LockInfo, NamespacedName, OutputsProblem, PodSnapshot,
+    Record, Resources, StateOwner, StateSummary, Version, WrittenSecret,
 };
 use crate::object::dependencies::DependencyGraph;
 use crate::object::handover::StateTarget;
@@ -84,7 +85,8 @@ replies! {
     Session(SessionState),
     RunnerStatus(RunStatus),
     RunnerLock(LockStatus),
-    Outputs(WrittenOutputs),
+    StoredOutputs(Option<StoredOutputs>),
+    OutputsSecret(OutputsSecret),
     CheckProgress(CheckProgress),
     Payload(Payload),
 }
@@ -174,9 +176,21 @@ pub enum SessionState {
 }
 
 #[derive(Clone, Debug)]
-pub struct WrittenOutputs {
+pub struct StoredOutputs {
+    pub values: BlobRef,
     pub names: Vec<String>,
-    pub in_secret: bool,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct OutputsSecret {
+    /// The checksum of the stored outputs that it was compared with.
+    pub values: Option<String>,
+    /// Set if the Secret is not as it should be. The other fields then mean nothing.
+    pub needs_write: Option<SecretBasis>,
+    /// True if the Secret is the object's, and has a key.
+    pub has_values: bool,
+    pub written: Option<WrittenSecret>,
+    pub problem: Option<OutputsProblem>,
 }
 
 /// Of checks that run in the background. Their end wakes the object.

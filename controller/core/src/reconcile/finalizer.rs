@@ -56,6 +56,7 @@ pub fn remove(observed: &Observed) -> Flow<Decision> {
     if record.migration_state.is_some_and(|migration| migration.may_have_old_runner) {
         effects.push(Effect::DeleteTofuControllerPod);
     }
+    effects.push(Effect::DeleteDetached);
     let others = object.finalizers().iter().filter(|name| *name != FINALIZER).cloned().collect();
     effects.push(Effect::SetFinalizers(others));
     effects.push(Effect::DeleteRecord { keeps_journal: record.unrecovered_run().is_some() });

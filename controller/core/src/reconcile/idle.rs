@@ -4,11 +4,11 @@ use std::collections::BTreeMap;
 
 use belay_api::names::DEFAULT_SERVICE_ACCOUNT;
 
-use super::{backup, checks, first_destroy, inputs, ownership, state, succession};
+use super::{backup, checks, first_destroy, inputs, outputs, ownership, state, succession};
 use crate::model::naming::service_account_reference;
 use crate::model::{
-    BlobRef, ConditionError, InputsSource, Location, LockInfo, PodSnapshot, Record, Run, RunKind, RunRequest,
-    RunResult, Step,
+    BlobRef, ConditionError, Error, InputsSource, Location, LockInfo, PodSnapshot, Record, Run, RunKind,
+    RunRequest, RunResult, Step,
 };
 use crate::object::idle::{IdleObservation, InputsSummary, choose};
 use crate::object::preflight::{self, StateObservation};
@@ -45,6 +45,14 @@ pub fn next_step(observed: &Observed) -> Flow<Step> {
     if pod_references.namespace_is_terminating {
         pod_references.external_volumes = external_volumes(observed)?;
     }
+    // Trouble with the outputs Secret must hold up neither a run nor a recovery.
+    let mut outputs_error = None;
+    if !pod_references.namespace_is_terminating {
+        outputs_error = catch(outputs::sync(observed))?.err();
+    }
+    if outputs_error == Some(Error::Conflict) {
+        return Err(Error::Conflict.into());
+    }
     checks::sync_health_checks(observed)?;
     if desired.break_glass.is_none() {
         // The same request may then be made again.
@@ -80,7 +88,6 @@ pub fn next_step(observed: &Observed) -> Flow<Step> {
         state_is_empty,
         unused_state,
         state_users,
-        outputs_are_gone: outputs_are_gone(observed)?,
         may_break_glass: observed.settings.allow_break_glass,
         now: observed.now,
     };
@@ -92,6 +99,11 @@ pub fn next_step(observed: &Observed) -> Flow<Step> {
         step = choose(&observation);
     }
     match step {
+        Step::Wait(_) | Step::RemoveFinalizer
+            if let Some(error) = outputs_error.clone().filter(|_| !desired.abandoned) =>
+        {
+            Err(error.into())
+        }
         Step::Begin(request) => run_preflight(observed, request),
         step => Ok(step),
     }
@@ -182,14 +194,6 @@ fn external_volumes(observed: &Observed) -> Flow<BTreeMap<String, Vec<String>>> 
         volumes.insert(blob.sha256.clone(), names.clone());
     }
     Ok(volumes)
-}
-
-fn outputs_are_gone(observed: &Observed) -> Flow<bool> {
-    let Observed { desired, record, .. } = observed;
-    let were_written =
-        record.status_history.outputs_written && desired.run_kind == RunKind::Apply && !desired.deleting;
-    let Some(name) = desired.outputs_secret.clone().filter(|_| were_written) else { return Ok(false) };
-    Ok(observed.read::<Option<String>>(Query::OutputsSecret(name))?.is_none())
 }
 
 /// An artifact is checked only when it is downloaded, and a destroy has to know beforehand if it must use the code

@@ -17,6 +17,7 @@ mod first_destroy;
 mod idle;
 mod inputs;
 mod locks;
+mod outputs;
 mod ownership;
 mod report;
 mod requests;

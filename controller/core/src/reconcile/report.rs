@@ -88,7 +88,9 @@ fn report(observed: &Observed, wait: Wait) -> Report {
         effects.push(Effect::WriteStatus(Box::new(new)));
         effects.extend(events.into_iter().map(Effect::publish));
     }
-    let deadlines = [delay, warm_runner_expiry(observed), requests::requeue_after(observed)];
+    // A quota or a policy that refused the outputs Secret has no watch.
+    let outputs_retry = record.outputs.failure().map(|_| desired.schedule().retry.max(BLOCKED_REQUEUE));
+    let deadlines = [delay, outputs_retry, warm_runner_expiry(observed), requests::requeue_after(observed)];
     let requeue =
         deadlines.into_iter().flatten().fold(requeue_for(observed, &wait, run.as_ref()), Duration::min);
     Report { effects, requeue: Requeue::After(requeue.min(RESYNC_PERIOD)), error: None }

@@ -10,22 +10,20 @@ use belay_proto::failure::Kind;
 use belay_proto::{Blob, Failure, RunStatus};
 
 use super::apply::changes;
-use super::ownership;
 use super::succession;
+use super::{outputs, ownership};
 use crate::Effect;
 use crate::model::{
-    Backend, BlobRef, Error, KnownState, LockInfo, Outcome, Record, Run, RunKind, RunResult, Stage,
-    StatusHistory, TextPlan,
+    Backend, BlobRef, Error, KnownState, LockInfo, Outcome, Record, Run, RunKind, RunResult, Stage, TextPlan,
 };
 use crate::object::idle::uncertainty;
 use crate::object::{approval, continuity, destroy, migration, targets, transition, upgrade};
-use crate::protocol::{Decision, Flow, Freshness, Observed, Query, WrittenOutputs, catch, catch_condition};
+use crate::protocol::{Decision, Flow, Freshness, Observed, Query, catch, catch_condition};
 use crate::run::active::PodObservation;
 use crate::run::result::{is_own_lock, result_of};
 use crate::status::events::ObjectEvent;
 
-/// Longer lists would crowd the record.
-const MAX_LISTED_OUTPUTS: usize = 1000;
+/// A longer list would crowd the record.
 const MAX_FOLDER_BYTES: usize = 16 << 10;
 
 pub fn store(observed: &Observed, run: &Run, status: &RunStatus, lock: Option<LockInfo>) -> Flow<Decision> {
@@ -57,11 +55,9 @@ pub fn store(observed: &Observed, run: &Run, status: &RunStatus, lock: Option<Lo
         {
             known.is_empty = true;
         }
-        if run.kind == RunKind::Apply {
-            observed.perform(Effect::DeleteOutputs)?;
-        }
     }
-    write_outputs(observed, run, report, &mut outcome, &mut next.status_history)?;
+    outputs::store(observed, run, status, &mut outcome, &mut next)?;
+    write_readable_plan(observed, report, &mut outcome)?;
     if let Some(inventory) = &report.inventory {
         inventory::write(observed, inventory)?;
     }
@@ -146,33 +142,17 @@ fn check_own_backend(
     }
 }
 
-/// Writes the outputs Secret and the readable plan. Either fails a run that has otherwise succeeded.
-fn write_outputs(
+/// A failure fails a run that has otherwise succeeded.
+fn write_readable_plan(
     observed: &Observed,
-    run: &Run,
     report: &belay_proto::RunResult,
     outcome: &mut Outcome,
-    history: &mut StatusHistory,
 ) -> Flow<()> {
-    let mut outputs = None;
-    if outcome.result == RunResult::Succeeded && offers(report, Blob::Outputs) {
-        match catch_condition(observed.request::<WrittenOutputs>(Effect::WriteOutputs))? {
-            Ok(written) => outputs = Some(written),
-            Err(error) => outcome.result = RunResult::Failed(error),
-        }
-    }
     if offers(report, Blob::ReadablePlan)
         && let Err(error) = catch_condition(observed.perform(Effect::WriteReadablePlan))?
         && outcome.result == RunResult::Succeeded
     {
         outcome.result = RunResult::Failed(error);
-    }
-    if let Some(outputs) = outputs {
-        history.outputs = outputs.names.iter().take(MAX_LISTED_OUTPUTS).cloned().collect();
-        history.outputs_written = outputs.in_secret;
-    } else if run.inputs.destroy && outcome.result == RunResult::Succeeded {
-        history.outputs.clear();
-        history.outputs_written = false;
     }
     Ok(())
 }

@@ -67,7 +67,13 @@ fn apply(record: &Record) -> Option<ConditionDraft> {
 }
 
 fn output(record: &Record) -> Option<ConditionDraft> {
-    if record.status_history.outputs.is_empty() {
+    let draft =
+        |status, reason, message: &str| Some(ConditionDraft::new(condition::OUTPUT, status, reason, message));
+    if let Some(problem) = &record.outputs.problem {
+        draft(Some(false), Reason::OutputsWritingFailed, &problem.message)
+    } else if record.outputs.is_outdated {
+        draft(None, Reason::Progressing, "The state may have other outputs by now. The next run reads them.")
+    } else if record.status_history.outputs.is_empty() {
         None
     } else if record.status_history.outputs_written {
         flag(condition::OUTPUT, Reason::TerraformOutputsWritten, "Outputs written")

@@ -69,7 +69,17 @@ pub fn of_change(old: &TerraformStatus, new: &TerraformStatus, revision: Option<
             events.push(ObjectEvent::warning(&warning.reason, &warning.message));
         }
     }
+    if let Some(now) = outputs_problem(new)
+        && outputs_problem(old).is_none_or(|before| before.message != now.message)
+        && ready(new).is_none_or(|ready| ready.reason != now.reason)
+    {
+        events.push(ObjectEvent::warning(&now.reason, &now.message));
+    }
     events
+}
+
+fn outputs_problem(status: &TerraformStatus) -> Option<&Condition> {
+    status.conditions.iter().find(|it| it.type_ == condition::OUTPUT && it.status == "False")
 }
 
 pub fn ready(status: &TerraformStatus) -> Option<&Condition> {

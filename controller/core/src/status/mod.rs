@@ -72,7 +72,7 @@ pub fn derive(
             .drift_corrected_at
             .map(time)
             .or(old.last_applied_by_drift_detection_at),
-        available_outputs: if status_history.succeeded_at.is_some() {
+        available_outputs: if status_history.succeeded_at.is_some() || record.outputs.values.is_some() {
             status_history.outputs.clone()
         } else {
             old.available_outputs

@@ -69,6 +69,9 @@ fn pending<'a>(desired: &DesiredSpec, record: &Record, wait: &Wait) -> ReadyStat
 
 fn outcome_of<'a>(run: &'a Run, record: &Record) -> Option<ReadyState<'a>> {
     Some(match run.result()? {
+        _ if let Some(message) = record.outputs.failure().filter(|_| run.left_nothing_to_do()) => {
+            ReadyState::Failure(ConditionError::new(Reason::OutputsWritingFailed, message))
+        }
         RunResult::Succeeded if let Some(revision) = commits::skipped_revision(record) => {
             ReadyState::Success(
                 Reason::TerraformPlannedNoChanges,

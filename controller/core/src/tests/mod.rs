@@ -63,7 +63,6 @@ fn observation<'a>(desired: &'a DesiredSpec, record: &'a Record) -> IdleObservat
         state_is_empty: false,
         unused_state: None,
         state_users: Vec::new(),
-        outputs_are_gone: false,
         may_break_glass: false,
         now: at(0),
     }
