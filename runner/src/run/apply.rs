@@ -12,6 +12,7 @@ use crate::tap::Recorder;
 
 /// `plan` is empty if the plan file cannot be parsed.
 pub async fn apply(task: &mut RunTask, plan: SavedPlan) -> Result<(), Failure> {
+    task.state.outputs = None;
     let plan = Arc::new(plan);
     let is_protected = tap_setup::is_protected(task);
     let recorder = Arc::new(Recorder::new(

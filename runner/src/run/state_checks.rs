@@ -2,7 +2,7 @@
 //! backend it also makes sure that the state is not missing, older than expected, or of another lineage.
 
 use belay_proto::failure::Kind;
-use belay_proto::{Failure, StateVersion};
+use belay_proto::{Blob, Failure, StateVersion};
 use belay_tfstate::StateFile;
 use bytes::Bytes;
 
@@ -56,6 +56,23 @@ pub async fn observe_state(task: &mut RunTask) {
     } else if let Ok(text) = task.engine.pull().await {
         learn_from(task, StateFile::parse(text.as_bytes()).ok().as_ref());
         task.state.text = text.into();
+    }
+}
+
+/// Lets the outputs Secret follow the state whatever became of the run. `is_just_read` is true if the state was read
+/// after the run's last command.
+pub async fn offer_known_outputs(task: &mut RunTask, is_just_read: bool) {
+    let is_offered = |task: &RunTask| task.result.blobs().any(|blob| blob == Blob::Outputs);
+    let mut outputs = task.state.outputs.take().filter(|_| !is_offered(task));
+    // A server may have outputs that are not yet in the state that it serves.
+    if outputs.is_some() && task.engine.commands.cloud.is_some() {
+        outputs = if is_just_read { task.engine.outputs().await.ok() } else { None };
+    }
+    if let Some(outputs) = outputs.filter(|outputs| outputs.len() <= Blob::Outputs.limit()) {
+        task.offer(Blob::Outputs, outputs.into());
+    }
+    if is_offered(task) {
+        task.shared.status.send_modify(|status| status.has_encryption = task.workdir.encrypts_state);
     }
 }
 

@@ -114,8 +114,12 @@ async fn conclude(mut task: RunTask, outcome: Result<(), Failure>) -> RunResult 
     // The controller locks managed state, so with managed state only an apply can need a recovery.
     task.result.needs_recovery |=
         task.engine.has_user_backend() && (flags.exited_uncleanly || has_unsaved_state);
-    if should_reread_state(&task, &outcome) {
+    let rereads_state = should_reread_state(&task, &outcome);
+    if rereads_state {
         state_checks::observe_state(&mut task).await;
+    }
+    if !outcome.as_ref().is_err_and(|failure| failure.kind() == Kind::Stopped) {
+        state_checks::offer_known_outputs(&mut task, rereads_state).await;
     }
     let offered = if owns_directory { offer_unsaved_state(&mut task) } else { Ok(()) };
 

@@ -5,7 +5,8 @@ use belay_proto::*;
 use crate::support::http_backend::HttpBackend;
 use crate::support::job::Job;
 use crate::support::on_both_engines;
-use crate::support::runner::Runner;
+use crate::support::runner::{RUN, Runner};
+use crate::support::state::json;
 
 const EVERY_KIND: &str = r#"
 output "text" { value = "a \"b\" <c> & \\ é \u2028 {[,:]}\n" }
@@ -51,4 +52,68 @@ async fn outputs_come_from_the_state_that_the_plan_read() {
         assert_eq!(runner.download(Blob::Outputs).await, applied);
     })
     .await;
+}
+
+/// The password is replaced in each round, and another resource fails in all but the first.
+fn password(round: u32) -> String {
+    format!(
+        r#"resource "terraform_data" "password" {{ triggers_replace = {round} }}
+        resource "terraform_data" "alarm" {{
+          triggers_replace = terraform_data.password.id
+          provisioner "local-exec" {{ command = "test {round} = 1" }}
+        }}
+        output "password" {{ value = terraform_data.password.id }}"#
+    )
+}
+
+#[tokio::test]
+async fn a_failed_apply_a_declined_plan_and_a_recovery_offer_the_outputs_of_the_stored_state() {
+    on_both_engines(async |engine| {
+        let backend = HttpBackend::start();
+        let job = |round| Job::new(engine, &password(round)).on(&backend.config());
+        let offered =
+            async |runner: &Runner| json(&runner.download(Blob::Outputs).await)["password"]["value"].clone();
+        let first = offered(&Runner::completed(&job(1)).await.0).await;
+
+        let (runner, result) = Runner::completed(&job(2)).await;
+        assert!(result.failure.is_some());
+        let stored = json(&backend.store().state)["outputs"]["password"]["value"].clone();
+        assert!(stored.is_string() && stored != first);
+        assert_eq!(offered(&runner).await, stored);
+
+        let runner = Runner::started(&job(3)).await;
+        runner.reaches(Phase::AwaitingApply).await;
+        runner.client().decline(DeclineRequest { run_id: RUN.into() }).await.unwrap();
+        runner.result().await;
+        assert_eq!(offered(&runner).await, stored);
+
+        assert_eq!(offered(&Runner::completed(&job(3).recovery()).await.0).await, stored);
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn an_apply_that_is_stopped_does_not_offer_the_outputs_from_before_it() {
+    let backend = HttpBackend::start();
+    let job = |code: &str| Job::new(Engine::Tofu, code).on(&backend.config());
+    Runner::applies(&job(&password(1))).await;
+    let runner = Runner::applying(&job(&password(2).replace("test 2 = 1", "sleep 60"))).await;
+    runner.reaches(Phase::Applying).await;
+    runner.cancel(Some(2000)).await;
+    assert!(runner.result().await.blobs().all(|blob| blob != Blob::Outputs));
+}
+
+#[tokio::test]
+async fn the_outputs_of_an_encrypted_state_are_said_to_be_so() {
+    let encryption = r#"terraform {
+      encryption {
+        key_provider "pbkdf2" "key" { passphrase = "a passphrase that is long enough" }
+        method "aes_gcm" "method" { keys = key_provider.pbkdf2.key }
+        state { method = method.aes_gcm.method }
+      }
+    }"#;
+    let job = Job::new(Engine::Tofu, &format!("{encryption}\noutput \"x\" {{ value = 1 }}"));
+    let (runner, _) = Runner::completed(&job).await;
+    assert_eq!(json(&runner.download(Blob::Outputs).await)["x"]["value"], 1);
+    assert!(runner.status().await.has_encryption);
 }
