@@ -48,6 +48,20 @@ impl Checksums {
         (checksums.lineage == prior.lineage && checksums.serial == prior.serial).then_some(checksums)
     }
 
+    /// Describes a difference of `stored` that neither the state before the apply nor the `errored` one accounts for.
+    /// Absent if there is none, or if the bundle has no checksums.
+    pub fn find_external_write(encoded: &[u8], stored: &State, errored: &State) -> Option<String> {
+        let before = Self::decode(encoded).ok().filter(|_| !encoded.is_empty())?;
+        let was_there = |address, object| !before.keys_of(address, object).is_empty();
+        let is_ours = |address, object| errored.at(address).iter().any(|ours| ours.equals(object));
+        if let Some((address, _)) = stored.managed().find(|&(at, it)| !was_there(at, it) && !is_ours(at, it))
+        {
+            return Some(format!("{address} is not as the crashed run found or left it"));
+        }
+        let removed = errored.managed().find(|&(at, it)| was_there(at, it) && stored.at(at).is_empty());
+        removed.map(|(address, _)| format!("{address} was removed from it"))
+    }
+
     /// The deposed keys under which `object` was stored at `address`.
     pub fn keys_of(&self, address: &Address, object: &Object) -> Vec<&str> {
         let Some(instance) = self.instances.get(&key(address)) else { return Vec::new() };

@@ -14,7 +14,7 @@ use crate::engine::user_backend;
 use crate::failure;
 use crate::journal::History;
 use crate::plan::{Bundle, SavedPlan};
-use crate::rebuild::{self, Graph, RebuildInput, Rebuilt, uncertain};
+use crate::rebuild::{self, Checksums, Graph, RebuildInput, Rebuilt, uncertain};
 use crate::schema::SchemaStore;
 use crate::tap::install;
 
@@ -54,7 +54,10 @@ pub async fn run(task: &mut RunTask, crashed_hostnames: &[String]) -> Result<(),
         Some(CrashedApply { bundle, plan: Some(plan), history }) => {
             rebuild_state(task, &plan, &history, &bundle).await
         }
-        Some(CrashedApply { history, .. }) => recover_without_plan(task, &history).await,
+        Some(CrashedApply { history, bundle, .. }) => {
+            check_other_writers(task, &bundle).await?;
+            recover_without_plan(task, &history).await
+        }
         None => recover_without_plan(task, &History::default()).await,
     }
 }
@@ -84,6 +87,26 @@ fn report_lost_entries(task: &mut RunTask, crashed: &CrashedApply) {
             detail: detail.to_owned(),
         });
     }
+}
+
+/// Each write that the backend refuses raises the serial of the errored state, so a lower serial proves nothing.
+async fn check_other_writers(task: &RunTask, bundle: &Bundle) -> Result<(), Failure> {
+    let errored = task.request.inputs.errored_state.as_ref().filter(|_| task.engine.has_user_backend());
+    let Some(errored) = errored else { return Ok(()) };
+    let errored = parse_state(&user_backend::in_plain_text(&task.engine, errored).await?, "refused")?;
+    let stored = parse_state(task.engine.pull().await?.as_bytes(), "stored")?;
+    let Some((stored, errored)) = stored.zip(errored) else { return Ok(()) };
+    match Checksums::find_external_write(&bundle.state_checksums, &stored, &errored) {
+        Some(difference) => Err(state_moved(&difference)),
+        None => Ok(()),
+    }
+}
+
+fn state_moved(difference: &str) -> Failure {
+    let message = format!(
+        "Someone else wrote the state after the crashed run's plan: {difference}. Nothing was written."
+    );
+    failure(Kind::StateMoved, message)
 }
 
 /// Nothing can be rebuilt, but a state that the user's backend refused can still be written.
@@ -135,10 +158,7 @@ async fn rebuild_state(
         let reason = "The provider answered, but the recovery could not write the state.";
         changes.extend(uncertain::recorded(history, reason));
         report_uncertain(task, &changes, plan);
-        let message = format!(
-            "Someone else wrote the state after the crashed run's plan: {difference}. Nothing was written."
-        );
-        return Err(failure(Kind::StateMoved, message));
+        return Err(state_moved(&difference));
     }
     if let Some(state) = state {
         write_state(task, state).await?;

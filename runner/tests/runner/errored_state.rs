@@ -103,6 +103,35 @@ async fn a_refused_state_is_not_pushed_over_a_diverged_or_foreign_one() {
 }
 
 #[tokio::test]
+async fn without_a_readable_plan_a_refused_state_is_not_pushed_over_a_later_one_with_a_lower_serial() {
+    on_both_engines(async |engine| {
+        let server = HttpBackend::start();
+        apply(engine, &server, ONE_RESOURCE).await;
+        let mut recovery = refused_mid_apply(engine, &server, ONE_RESOURCE).await;
+        for (blob, content) in &mut recovery.blobs {
+            let mut bytes = content.to_vec();
+            if *blob == Blob::ErroredState {
+                let mut state = json(content);
+                state["serial"] = 50.into();
+                bytes = state.to_string().into();
+            }
+            // The plan is a zip file, which then lacks one of its members.
+            while let Some(at) = bytes.windows(12).position(|name| name == b"tfstate-prev") {
+                bytes[at] = b'x';
+            }
+            *content = bytes.into();
+        }
+        let before = server.store().state.clone();
+        apply(engine, &server, &(ONE_RESOURCE.to_owned() + &ONE_RESOURCE.replace("one", "theirs"))).await;
+        assert_failed(&outcome_without_a_write(&recovery, &server).await, Kind::StateMoved, "theirs");
+        server.store().state = before;
+        assert_eq!(outcome(&recovery).await.failure, None);
+        assert_eq!(resources(&server.store().state), ["after", "before", "one"]);
+    })
+    .await;
+}
+
+#[tokio::test]
 async fn an_encrypted_state_is_pushed_once_and_stays_encrypted() {
     let encryption = r#"terraform {
       encryption {
