@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use belay_api::Terraform;
-use belay_core::model::{BlobRef, Cause, Error, NamespacedName, NextRecord, Record, Result, Run};
+use belay_core::model::{BlobRef, Cause, Error, Location, NamespacedName, NextRecord, Record, Result, Run};
 use belay_core::protocol::{Action, Decision, Freshness, Observed, Query, Reply, Report, Requeue};
 use belay_core::{Effect, SafetyRule};
 use belay_proto::RunSpec;
@@ -112,6 +112,8 @@ pub struct Reconciler<'a> {
     /// True if the object and its record stay in memory afterwards, though no run is under way.
     keeps_copy: bool,
     may_write_late: bool,
+    /// The lock that was taken since the record was last written, with its id.
+    unconfirmed_lock: Option<(Location, String)>,
 }
 
 impl<'a> Reconciler<'a> {
@@ -153,6 +155,7 @@ impl<'a> Reconciler<'a> {
             // A copy that came from memory goes back there, until it expires.
             keeps_copy: !loaded.object_is_live,
             may_write_late: false,
+            unconfirmed_lock: None,
         }
     }
 
@@ -186,7 +189,24 @@ impl<'a> Reconciler<'a> {
                 break belay_core::on_error(&self.observed, error);
             }
         };
+        if report.error.is_some()
+            && let Err(error) = self.release_lock_without_record().await
+        {
+            warn!(%error, "cannot tell whether a lock is still needed");
+        }
         Some(self.report(report).await)
+    }
+
+    /// An old leader can take the lock for a run after the new one has finished the object's deletion. No reconcile
+    /// follows that could release it.
+    async fn release_lock_without_record(&self) -> Result<()> {
+        let Some((location, id)) = &self.unconfirmed_lock else { return Ok(()) };
+        let record = self.context.documents.load(&self.stored.value.uid, Record::default).await?;
+        let began_to_apply = self.stored.value.unrecovered_run().is_some();
+        if record.resource_version().is_none() && !began_to_apply {
+            self.context.locks.release(location, id).await?;
+        }
+        Ok(())
     }
 
     async fn read(&mut self, query: Query, freshness: Freshness) {
@@ -239,6 +259,7 @@ impl<'a> Reconciler<'a> {
         let saved = self.context.documents.save_record(&mut self.stored, next).await;
         self.note_failure(saved.as_ref().err());
         saved?;
+        self.unconfirmed_lock = None;
         self.record_confirmed_at = Instant::now();
         self.keeps_copy = true;
         self.observed.set_record(self.stored.value.clone());
@@ -264,6 +285,9 @@ impl<'a> Reconciler<'a> {
         debug!(effect = name, "performing");
         if let Some(on_effect) = &self.context.environment.on_effect {
             on_effect(name);
+        }
+        if let Effect::AcquireLock(location, lock) = effect {
+            self.unconfirmed_lock = Some((location.clone(), lock.id.clone()));
         }
         let result = self.perform(effect).await;
         self.note_failure(result.as_ref().err());
