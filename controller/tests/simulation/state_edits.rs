@@ -1,16 +1,18 @@
 //! Random edits of all that selects or holds a state, and the ways out that status then names.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use belay_api::names::*;
 use belay_fake_api::{Key, is_deleting};
+use belay_proto::Phase;
 use serde_json::{Value, json};
 use tokio::time::timeout;
 
 use crate::module::State;
 use crate::objects::*;
 use crate::oracle::Damage;
-use crate::outsiders::{is_idle, lock_holder, put_state, remove_finalizer, set_lock};
+use crate::outsiders::{is_idle, lock_holder, put_state, remove_finalizer, runner_in, set_lock};
 use crate::random::stack_of;
 use crate::runner::STATE_KEY_VARIABLE;
 use crate::user::own_backend;
@@ -18,10 +20,23 @@ use crate::world::World;
 
 pub async fn act(world: &Arc<World>, object: &Value) {
     let name = name_of(object);
-    match world.number(0..16) {
+    let choice = world.number(0..16);
+    // These edits are made between runs, and that one during an apply.
+    let is_time = || match choice {
+        3..8 => is_idle(world) && world.state_at(&place_of(object)).exists(),
+        13 => runner_in(world, Phase::Applying).is_some(),
+        _ => true,
+    };
+    let _ = timeout(Duration::from_secs(10), world.until("it is time for an edit", is_time)).await;
+    match choice {
         0..3 => world.edit(name, another_place(world, object)),
         3 | 4 => copy_and_move(world, object),
-        5..8 => damage(world, &place_of(object)),
+        5..8 => {
+            damage(world, &place_of(object));
+            if world.one_in(2) {
+                world.request_run(name);
+            }
+        }
         8 | 9 => {
             let targets = object["spec"]["targets"].is_null().then(|| [format!("{}_a", stack_of(name))]);
             world.edit(name, json!({"targets": targets}));
@@ -144,7 +159,8 @@ pub fn free_locks_of_removed_objects(world: &World) {
     }
 }
 
-/// Takes a way out that status names, if an edit of this module can be its cause. Returns false if it did nothing.
+/// Takes a way out that status names, if an edit of this module can be its cause. Returns false if other ways out
+/// may be taken at once.
 pub fn follow_status(world: &World, object: &Value) -> bool {
     let name = name_of(object);
     let uid = text(&object["metadata"]["uid"]);
@@ -190,7 +206,8 @@ pub fn follow_status(world: &World, object: &Value) -> bool {
             && is_idle(world)
             && !world.has_converged(object) =>
         {
-            world.request_run(name)
+            world.request_run(name);
+            return false;
         }
         _ => return false,
     }

@@ -234,9 +234,12 @@ pub fn is_accepted(desired: &DesiredSpec, record: &Record) -> bool {
 /// Forgets the state that the user has given up. `identity` is the state that the spec now selects.
 pub fn accept(record: &mut Record, value: Option<&str>, identity: Option<&str>) {
     let is_named = |version: &Version| value == Some(&version.to_string());
+    // The module's own backend block or the pod's environment can select another state under the same identity.
+    let found_backend = record.last.as_ref().and_then(|last| last.backend.as_ref());
     // A deletion would otherwise destroy the resources that were to be left behind.
     if record.applied_state().is_some_and(|applied| {
-        is_named(&applied.version) && identity.is_some_and(|it| it != applied.identity)
+        is_named(&applied.version)
+            && identity.is_some_and(|it| it != applied.identity || !applied.is_at(it, found_backend))
     }) {
         record.last_applied_inputs = None;
     }

@@ -1,14 +1,15 @@
 use belay_api::Reason;
+use serde_json::json;
 
-use super::observation;
 use super::ownership::{keys, owner};
-use crate::model::{Record, RunKind, Step, UsedPlan, UsedState, Wait};
+use super::{after, observation};
+use crate::model::{Record, RunKind, RunResult, Step, UsedPlan, UsedState, Wait};
 use crate::object::handover;
 use crate::object::handover::{OtherObject, StateTarget, StateUse};
 use crate::object::idle::{IdleObservation, choose};
 use crate::object::ownership;
 use crate::spec::DesiredSpec;
-use crate::testing::{desired, known, name};
+use crate::testing::{desired, ended, known, name, object};
 
 /// A new object whose run has planned against `backend`, and has ended.
 fn planned(backend: &str, has_changes: bool) -> Record {
@@ -107,4 +108,20 @@ fn a_state_that_another_object_uses_is_not_migrated() {
     assert!(check(StateUse::WouldApply).unwrap_err().contains("team/other"));
     assert!(check(StateUse::Successor).is_err());
     assert_eq!(check(StateUse::Unknown), Ok(()));
+}
+
+#[test]
+fn a_new_object_whose_backend_may_be_the_kubernetes_one_may_use_a_managed_state() {
+    let owner = Record { namespace: "team".into(), ..after([ended(RunResult::Succeeded)]) };
+    let new = Record { namespace: "team".into(), ..Record::default() };
+    let state_use = |backend| {
+        let desired = DesiredSpec::of(&object(json!({"backendConfig": backend})));
+        state_use_of(&owner, desired, StateTarget::OwnBackend, &new)
+    };
+    assert_eq!(
+        state_use(json!({"customConfiguration": "backend \"kubernetes\" {}"})),
+        Some(StateUse::Unknown)
+    );
+    assert_eq!(state_use(json!({"disable": true})), Some(StateUse::Unknown));
+    assert_eq!(state_use(json!({"customConfiguration": "backend \"s3\" {}"})), None);
 }

@@ -1,9 +1,10 @@
 use belay_proto::{RunStatus, StateIdentity, StateVersion};
 
 use super::after;
+use crate::model::naming::sha256_hex;
 use crate::model::{Backend, Inputs, KnownState, Record, RunResult, Stage};
 use crate::object::ownership;
-use crate::testing::{desired, ended, known, name, run};
+use crate::testing::{desired, ended, known, location, name, run};
 
 fn own_backend(settings: &str) -> Inputs {
     Inputs { location: None, state_identity: settings.into(), ..run(Stage::Started).inputs }
@@ -83,4 +84,20 @@ fn the_old_copy_of_a_migration_keeps_its_owner_and_its_location_is_free_for_anot
     moved.other_state_keys = ownership::other_state_keys(&moved);
     assert!(is_owned_by(&moved, &keys("other settings", "other path", "bucket/old", "a")));
     assert!(!is_owned_by(&moved, &keys("other settings", "other path", "bucket/old", "b")));
+}
+
+#[test]
+fn managed_state_and_a_kubernetes_backend_in_its_secret_are_one_state() {
+    let status = |secret: &str| RunStatus {
+        state_identity: Some(StateIdentity { id: "kubernetes".into(), description: String::new() }),
+        state_secret_checksum: sha256_hex(secret),
+        ..RunStatus::default()
+    };
+    let is_same = |secret| {
+        let keys = ownership::keys_of_run(&Record::default(), &own_backend("settings"), "", &status(secret));
+        let is_at = known("a", 1).is_at("settings", Backend::reported(&status(secret)).as_ref());
+        (keys[0] == ownership::managed_key(&location()), is_at)
+    };
+    assert_eq!(is_same("team/tfstate-default-app"), (true, true));
+    assert_eq!(is_same("team/tfstate-default-other"), (false, false));
 }

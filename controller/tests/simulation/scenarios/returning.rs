@@ -1,12 +1,17 @@
 //! An object that comes back with a new UID carries on from what the earlier one left.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use belay_api::names::SKIP_RECOVERY_ANNOTATION;
 use belay_fake_api::Key;
+use belay_proto::Phase;
 use serde_json::{Value, json};
+use tokio::time::sleep;
 
-use super::{apply_new, create_with, require_resources, status, until_creating, until_message};
+use super::{apply_new, create_with, require_resources, status, until_creating, until_message, until_phase};
+use crate::controller::start_controller;
+use crate::network::Fault;
 use crate::objects::{NAMESPACE, TERRAFORMS, key, place_of, text};
 use crate::outsiders::{PodFault, disturb, lock_holder, remove_finalizer, set_lock};
 use crate::user::own_backend;
@@ -25,6 +30,7 @@ scenarios!(
     a_pending_recovery_of_a_removed_object_is_carried_on,
     the_run_of_an_earlier_namespace_is_named_and_not_recovered,
     a_skipped_recovery_is_named_to_the_next_object,
+    a_lock_that_an_old_leader_takes_for_a_deleted_object_does_not_hold_up_the_next,
 );
 
 fn put_plan(world: &World, metadata: Value) {
@@ -168,4 +174,17 @@ async fn a_skipped_recovery_is_named_to_the_next_object(world: &Arc<World>) {
     create_with(world, "net", fields);
     until_message(world, "net", "UncertainChanges", &runner.hostname).await;
     require_resources(world, &RESOURCES[..2]).await;
+}
+
+async fn a_lock_that_an_old_leader_takes_for_a_deleted_object_does_not_hold_up_the_next(world: &Arc<World>) {
+    world.inject("c1 Get secrets belay/belay-owner", Fault::DelayAnswer(Duration::from_secs(15)), 1);
+    create_with(world, "net", json!({}));
+    until_phase(world, Phase::AwaitingApply).await;
+    sleep(Duration::from_secs(1)).await;
+    world.delete(&key(TERRAFORMS, "net"));
+    start_controller(world);
+    world.until_gone("net").await;
+    // The first leader is still at the gate before the apply, and then takes the lock.
+    sleep(Duration::from_secs(20)).await;
+    apply_new(world, "net", json!({})).await;
 }

@@ -1,5 +1,6 @@
 //! States are told apart by where they are, and one that has lost its resources is not taken for a new one.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -14,7 +15,7 @@ use crate::module::State;
 use crate::objects::{TERRAFORMS, key, place_of};
 use crate::outsiders::{PodFault, disturb, put_state};
 use crate::runner::STATE_KEY_VARIABLE;
-use crate::user::own_backend;
+use crate::user::{SETTINGS, own_backend, size_variable};
 use crate::world::World;
 
 scenarios!(
@@ -22,6 +23,8 @@ scenarios!(
     a_state_is_pushed_to_a_suspended_object_whose_code_is_in_git,
     a_state_is_pushed_to_where_the_spec_leads_while_its_inputs_are_missing,
     a_state_that_someone_has_emptied_stalls_until_the_user_starts_afresh,
+    a_deletion_stalls_on_a_state_that_someone_has_emptied,
+    resources_that_were_left_behind_by_an_edit_of_the_environment_are_not_destroyed,
     a_state_that_its_own_object_has_emptied_is_used_again,
     a_second_object_does_not_start_afresh_where_the_state_of_another_is_missing,
     a_plan_from_before_the_first_apply_of_another_object_is_not_permitted,
@@ -91,6 +94,33 @@ async fn a_state_that_someone_has_emptied_stalls_until_the_user_starts_afresh(wo
         world.until_applied(name).await;
     }
     require_resources(world, &["net_a = 1", "net_a = 1", "app_a = 1", "app_a = 1"]).await;
+}
+
+async fn a_deletion_stalls_on_a_state_that_someone_has_emptied(world: &Arc<World>) {
+    for (name, backend) in [("net", Value::Null), ("app", own_backend("app"))] {
+        apply_new(world, name, json!({"backendConfig": backend})).await;
+        let place = place_of(&world.object(name).unwrap());
+        let before = world.state_at(&place);
+        put_state(world, &place, State { serial: 2, resources: BTreeMap::new(), ..before.clone() });
+        world.delete(&key(TERRAFORMS, name));
+        until_message(world, name, "StateMismatch", "has been emptied").await;
+        put_state(world, &place, before);
+        world.until_gone(name).await;
+    }
+    require_resources(world, &[]).await;
+}
+
+async fn resources_that_were_left_behind_by_an_edit_of_the_environment_are_not_destroyed(world: &Arc<World>) {
+    let mut fields = located_by_environment("old", "net_a = 1");
+    fields["varsFrom"] = json!([size_variable()]);
+    apply_new(world, "net", fields).await;
+    world.edit("net", located_by_environment("new", "a syntax error"));
+    let message = world.until_reason("net", "StateMismatch").await;
+    world.annotate("net", ACCEPT_STATE_ANNOTATION, message.rsplit('=').next().unwrap());
+    world.until_reason("net", "TFExecPlanFailed").await;
+    world.delete(&key("configmaps", SETTINGS));
+    world.delete(&key(TERRAFORMS, "net"));
+    require_resources(world, &["net_a = 1"]).await;
 }
 
 async fn a_state_that_its_own_object_has_emptied_is_used_again(world: &Arc<World>) {
