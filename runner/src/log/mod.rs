@@ -2,6 +2,7 @@
 //! reader never holds up the engine.
 
 pub mod console;
+mod folded;
 
 use std::collections::VecDeque;
 
@@ -13,6 +14,8 @@ pub use belay_redact::Redactor;
 use futures::Stream;
 use tokio::sync::watch;
 
+use self::folded::FoldedLines;
+
 /// Past this limit the oldest events are dropped.
 const MAX_KEPT_BYTES: usize = 8 * MIB;
 const MAX_EVENT_BYTES: usize = MIB;
@@ -23,6 +26,7 @@ struct Events {
     kept_bytes: usize,
     next_number: u64,
     redactor: Redactor,
+    folded: FoldedLines,
     withholds_new_ids: bool,
     closed: bool,
 }
@@ -59,7 +63,25 @@ impl Log {
         self.0.borrow().redactor.apply(text)
     }
 
-    pub fn push(&self, level: Level, text: &str, mut detail: Option<Detail>) {
+    pub fn may_find_secret(&self, text: &str) -> bool {
+        self.0.borrow().redactor.may_find_secret(text)
+    }
+
+    pub fn push(&self, level: Level, text: &str, detail: Option<Detail>) {
+        let (mut released, mut is_taken) = (Vec::new(), false);
+        self.0.send_if_modified(|events| {
+            (released, is_taken) = events.folded.push(text, level, matches!(detail, Some(Detail::Phase(_))));
+            false
+        });
+        for message in released.iter().flat_map(|lines| lines.messages(|text| self.redact(text))) {
+            self.push_now(Level::Info, &message, None);
+        }
+        if !is_taken {
+            self.push_now(level, text, detail);
+        }
+    }
+
+    fn push_now(&self, level: Level, text: &str, mut detail: Option<Detail>) {
         let is_withheld = self.0.borrow().withholds_new_ids
             && matches!(&detail, Some(Detail::Resource(resource)) if resource.step() == Step::Completed);
         let text = cut(self.redact(if is_withheld { without_id(text) } else { text }));

@@ -5,6 +5,7 @@
 //! and uses it to rebuild objects.
 
 mod block;
+mod sensitive;
 mod wire;
 
 use std::collections::HashMap;
@@ -16,6 +17,7 @@ use parking_lot::Mutex;
 use serde::Deserialize;
 
 pub use self::block::Block;
+pub use self::sensitive::{SchemaKind, SchemaReader, SensitiveSchemas, first_field};
 pub use self::wire::Protocol;
 use crate::providers::{Checksum, LockFile};
 

@@ -45,14 +45,17 @@ pub fn of_object(object: &Packed, marked: &[Value], schema: Option<&Block>) -> V
     if marked.is_empty() && schema.is_none() {
         return Vec::new();
     }
-    let object = plain(object);
-    let declared = schema.map(|block| block.sensitive_paths(&object)).unwrap_or_default();
+    of_json_object(&plain(object), marked, schema)
+}
+
+pub fn of_json_object(object: &Value, marked: &[Value], schema: Option<&Block>) -> Vec<String> {
+    let declared = schema.map(|block| block.sensitive_paths(object)).unwrap_or_default();
     let declared: Vec<Value> = declared.into_iter().map(Value::from).collect();
-    [at_paths(&object, marked), at_paths(&object, &declared)].concat()
+    [at_paths(object, marked), at_paths(object, &declared)].concat()
 }
 
 /// True if an id that the apply creates could hold a sensitive value that the log learns too late. Only the tap sees
-/// attributes in time, and nothing sees outputs in time.
+/// attributes in time, and nothing sees in time what an output's expression makes of them.
 pub fn may_leak_in_ids(plan: &SavedPlan, is_tapped: bool) -> bool {
     let has_marks = || plan.changes.values().flatten().any(|change| !change.sensitive_paths.is_empty());
     plan.sensitive_outputs.iter().any(value::has_unknown) || (!is_tapped && has_marks())
@@ -62,10 +65,11 @@ fn parsed(json: &str) -> Value {
     serde_json::from_str(json).unwrap_or_default()
 }
 
-/// Keeps only the structure and the strings.
-fn plain(packed: &Packed) -> Value {
+/// Keeps only the structure, the strings and the whole numbers.
+pub fn plain(packed: &Packed) -> Value {
     match packed {
         Packed::String(text) => text.as_str().into(),
+        Packed::Integer(number) => number.as_i64().into(),
         Packed::Array(items) => match items.as_slice() {
             [Packed::Binary(_), dynamic] => plain(dynamic),
             _ => items.iter().map(plain).collect(),
@@ -104,6 +108,7 @@ fn without_type(value: &Value) -> &Value {
 fn texts(value: &Value) -> Vec<String> {
     let members: Vec<&Value> = match value {
         Value::String(text) => return vec![text.clone()],
+        Value::Number(number) => return vec![number.to_string()],
         Value::Array(items) => items.iter().collect(),
         Value::Object(fields) => fields.values().collect(),
         _ => Vec::new(),

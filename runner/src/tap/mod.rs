@@ -2,7 +2,7 @@
 //!
 //! ```text
 //! engine ──starts──► shim ──starts, when the tap asks──► provider
-//!    └──gRPC──► tap, in the runner: profile ► secrets ► journal ► provider layer ──gRPC──┘
+//!    └──gRPC──► tap, in the runner: profile ► declared ► secrets ► journal ► provider ──┘
 //! ```
 //!
 //! `install` puts the `shim` in each provider's place. Each shim opens a `connection` to the tap, and gives the engine
@@ -33,7 +33,7 @@ use tokio::task::JoinSet;
 use tokio_util::task::AbortOnDropHandle;
 
 use self::connection::Handshake;
-use self::layers::Profile;
+use self::layers::{Declarations, Profile};
 pub use self::recorder::Recorder;
 use crate::log::Log;
 use crate::providers::Checksum;
@@ -54,6 +54,7 @@ pub struct Tap {
 struct Shared {
     log: Log,
     schemas: SchemaStore,
+    declarations: Declarations,
     profile: Option<Profile>,
     /// Set during an apply.
     apply: Mutex<Option<Apply>>,
@@ -73,6 +74,7 @@ impl Shared {
         Self {
             log,
             schemas,
+            declarations: Declarations::default(),
             profile: is_profiling.then(Profile::default),
             apply: Mutex::default(),
             handshakes: Mutex::default(),
@@ -102,6 +104,17 @@ impl Tap {
 
     pub fn end_apply(&self) {
         *self.shared.apply.lock() = None;
+    }
+
+    /// From now on, the values at these paths in every data source of this type are redacted.
+    pub fn redact_in_data_source(&self, type_name: String, paths: Vec<serde_json::Value>) {
+        let mut data_paths = self.shared.declarations.data_paths.lock();
+        let known = data_paths.entry(type_name).or_default();
+        for path in paths {
+            if !known.contains(&path) {
+                known.push(path);
+            }
+        }
     }
 
     /// Logs the time that each provider has taken so far, if profiling is on.

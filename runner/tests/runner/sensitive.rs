@@ -142,3 +142,94 @@ async fn a_variable_is_hidden_though_the_engines_arguments_give_it() {
     runner.start(&job).await;
     assert_failed(&runner.result().await, Kind::Plan, "/keys/(redacted)/(redacted)");
 }
+
+async fn tapped_run(job: Job) -> (RunResult, String) {
+    let (runner, result) = Runner::completed(&job.with(|spec| spec.tap = true)).await;
+    let shown = format!("{result:?} {:?}", runner.events(0).await);
+    (result, shown)
+}
+
+#[tokio::test]
+async fn a_sensitive_data_source_is_hidden_in_an_error_of_the_same_plan() {
+    on_both_engines(async |engine| {
+        let module = r#"
+            data "local_sensitive_file" "key" { filename = "key" }
+            data "local_file" "open" { filename = "open" }
+            data "local_file" "it" {
+              filename = "/keys/${data.local_file.open.content}/${data.local_sensitive_file.key.content}"
+            }"#;
+        let files = [("main.tf", module), ("key", CANARY), ("open", "no-secret")];
+        let (result, shown) = tapped_run(Job::of_files(engine, &files)).await;
+        assert_failed(&result, Kind::Plan, "/keys/no-secret/(redacted)");
+        assert!(!shown.contains(CANARY), "{shown}");
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn an_ephemeral_value_is_hidden_in_a_provisioners_error() {
+    on_both_engines(async |engine| {
+        let module = r#"
+            ephemeral "random_password" "it" {
+              length           = 12
+              upper            = false
+              lower            = false
+              numeric          = false
+              override_special = "~"
+            }
+            resource "terraform_data" "it" {
+              provisioner "local-exec" { command = "echo 'got ${ephemeral.random_password.it.result}'; false" }
+            }"#;
+        let (result, shown) = tapped_run(Job::new(engine, module)).await;
+        assert_failed(&result, Kind::Apply, "got (redacted)");
+        assert!(!shown.contains("~~~~"), "{shown}");
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn a_secret_is_hidden_in_each_form_that_the_engines_functions_give_it() {
+    let forms = [
+        "upper(var.a)",
+        "lower(var.a)",
+        "title(var.a)",
+        "strrev(var.a)",
+        "md5(var.a)",
+        "sha1(var.a)",
+        "sha256(var.a)",
+        "sha512(var.a)",
+        "base64sha256(var.a)",
+        "base64sha512(var.a)",
+        "base64decode(var.b)",
+        "yamldecode(var.c).password",
+    ];
+    let module = format!(
+        r#"variable "a" {{}}
+           variable "b" {{}}
+           variable "c" {{}}
+           resource "terraform_data" "it" {{
+             provisioner "local-exec" {{
+               command     = "echo \"forms $FORMS.\"; echo \"$YAML\""
+               environment = {{
+                 FORMS = join(" ", [{}])
+                 YAML  = yamlencode({{ text = "${{format("%070d", 0)}}${{var.a}}" }})
+               }}
+             }}
+           }}"#,
+        forms.join(", ")
+    );
+    let secrets = ["correct Horse battery staple", "aW4tYmFzZTY0", "user: app\npassword: in-yaml\n"];
+    let variables = serde_json::json!({"a": secrets[0], "b": secrets[1], "c": secrets[2]}).to_string();
+    let job = Job::new(Engine::Tofu, &module).with_blob(Blob::Variables, variables);
+    let (_, shown) = tapped_run(job.with(|spec| spec.secrets = secrets.map(String::from).into())).await;
+    assert!(shown.contains("00(redacted)") && !shown.contains("battery staple"), "{shown}");
+    assert!(shown.contains(&format!("forms {}.", vec!["(redacted)"; forms.len()].join(" "))), "{shown}");
+}
+
+#[tokio::test]
+async fn a_sensitive_number_in_the_state_is_hidden() {
+    let module = "output \"pin\" {\n value = 73915024\n sensitive = true\n}\n";
+    let state = Runner::completed(&Job::new(Engine::Tofu, module)).await.0.download(Blob::State).await;
+    let job = Job::new(Engine::Tofu, r#"data "local_file" "it" { filename = "/keys/${73915020 + 4}" }"#);
+    assert_failed(&tapped_run(job.with_state(state)).await.0, Kind::Plan, "/keys/(redacted)");
+}

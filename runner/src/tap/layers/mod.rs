@@ -1,5 +1,6 @@
 //! The layers that every call passes through, from the engine to the provider.
 
+mod declared;
 mod journal;
 mod profile;
 mod provider;
@@ -10,6 +11,8 @@ use std::sync::Arc;
 use tonic::Status;
 use tower::{ServiceBuilder, service_fn};
 
+pub use self::declared::Declarations;
+use self::declared::DeclaredLayer;
 use self::journal::JournalLayer;
 pub use self::profile::Profile;
 use self::profile::ProfileLayer;
@@ -29,6 +32,7 @@ pub(super) fn stack(
     let recorder = apply.and_then(|apply| apply.recorder);
     ServiceBuilder::new()
         .layer(ProfileLayer { profile: shared.profile.clone(), provider_name: Arc::clone(&provider.name) })
+        .layer(DeclaredLayer { shared: Arc::clone(shared), provider: provider.clone() })
         .layer(SecretsLayer { shared: Arc::clone(shared), provider, is_applying, recorder: recorder.clone() })
         .layer(JournalLayer { recorder })
         .service(CallService::new(service_fn(move |call| process.clone().forward(call))))
