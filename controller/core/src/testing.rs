@@ -64,6 +64,7 @@ pub fn run(stage: Stage) -> Run {
         location: Some(location()),
         source: blob(),
         bundle: blob(),
+        non_sensitive: String::new(),
         references: Default::default(),
         destroy: false,
         pod: None,

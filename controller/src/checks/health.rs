@@ -1,6 +1,6 @@
 //! `spec.healthChecks`.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, ensure};
@@ -20,12 +20,15 @@ const MAX_TIMEOUT: Duration = Duration::from_mins(5);
 static CONCURRENCY: Semaphore = Semaphore::const_new(256);
 static SERVERS: KeyLimits<String> = KeyLimits::new(32);
 
+/// The content of the outputs Secret.
+#[derive(Default)]
+pub struct Outputs {
+    pub values: BTreeMap<String, String>,
+    pub non_sensitive_keys: BTreeSet<String>,
+}
+
 /// Runs the checks in order, and returns the message of the first one that fails.
-pub async fn first_failure(
-    checks: &[HealthCheck],
-    outputs: &BTreeMap<String, String>,
-    egress: &Egress,
-) -> Option<String> {
+pub async fn first_failure(checks: &[HealthCheck], outputs: &Outputs, egress: &Egress) -> Option<String> {
     for check in checks {
         if let Err(cause) = run_check(check, outputs, egress).await {
             return Some(format!("The health check {:?} fails: {cause:#}.", check.name));
@@ -34,13 +37,13 @@ pub async fn first_failure(
     None
 }
 
-async fn run_check(check: &HealthCheck, outputs: &BTreeMap<String, String>, egress: &Egress) -> Result<()> {
+async fn run_check(check: &HealthCheck, outputs: &Outputs, egress: &Egress) -> Result<()> {
     let (field, template) = match check.kind {
         HealthCheckType::Tcp => ("address", &check.address),
         HealthCheckType::Http => ("url", &check.url),
     };
     let template = template.as_deref().with_context(|| format!("it has no {field}"))?;
-    let target = belay_template::render_strict(template, &json!(outputs)).map_err(|error| {
+    let target = belay_template::render_strict(template, &json!(outputs.values)).map_err(|error| {
         anyhow!("its {field} cannot be filled in from the Secret of spec.writeOutputsToSecret: {error}")
     })?;
     let timeout = check.timeout.as_ref().map_or(Ok(DEFAULT_TIMEOUT), |text| text.parse());
@@ -52,9 +55,8 @@ async fn run_check(check: &HealthCheck, outputs: &BTreeMap<String, String>, egre
     let outcome = tokio::time::timeout(timeout, probe(check.kind, target.trim(), timeout, egress))
         .await
         .unwrap_or_else(late);
-    outcome.map_err(|cause| {
-        anyhow!("{template}: {}", hide_outputs(&format!("{cause:#}"), template, target.trim()))
-    })
+    outcome
+        .map_err(|cause| anyhow!("{template}: {}", outputs.redact(&format!("{cause:#}"), template, &target)))
 }
 
 async fn probe(kind: HealthCheckType, target: &str, timeout: Duration, egress: &Egress) -> Result<()> {
@@ -78,6 +80,21 @@ async fn probe(kind: HealthCheckType, target: &str, timeout: Duration, egress: &
     Ok(())
 }
 
+impl Outputs {
+    /// Nothing is redacted if the outputs that are not sensitive give the same target.
+    fn redact(&self, cause: &str, template: &str, target: &str) -> String {
+        let (shown, hidden): (BTreeMap<_, _>, BTreeMap<_, _>) =
+            self.values.iter().partition(|(key, _)| self.non_sensitive_keys.contains(*key));
+        if belay_template::render_strict(template, &json!(shown)).is_ok_and(|same| same == target) {
+            return cause.to_owned();
+        }
+        // A server can put a part of the target into a redirect or a certificate.
+        let secrets: Vec<String> =
+            hidden.into_values().filter(|value| !template.contains(*value)).cloned().collect();
+        belay_redact::redact(&hide_outputs(cause, template, target.trim()), &secrets)
+    }
+}
+
 /// An output may be sensitive, and an error may name the target or its host.
 fn hide_outputs(cause: &str, template: &str, target: &str) -> String {
     let url = Url::parse(target).ok().filter(Url::has_host);
@@ -98,7 +115,7 @@ mod tests {
         use futures::FutureExt;
 
         use crate::egress::tests::{allowing, serve};
-        let (egress, outputs) = (allowing(&["127.0.0.1"]), BTreeMap::new());
+        let (egress, outputs) = (allowing(&["127.0.0.1"]), Outputs::default());
         let check = |address| {
             let check =
                 json!({"name": "it", "type": "http", "url": format!("http://{address}/"), "timeout": "5m"});
@@ -113,6 +130,28 @@ mod tests {
         let healthy = check(serve(axum::Router::new().fallback(async || "")).await);
         let outcome = tokio::time::timeout(DEFAULT_TIMEOUT, first_failure(&healthy, &outputs, &egress)).await;
         assert_eq!(outcome, Ok(None));
+    }
+
+    #[test]
+    fn an_error_shows_an_output_that_is_not_sensitive_and_no_form_of_one_that_is() {
+        let outputs = Outputs {
+            values: [("host", "app.test"), ("token", "Hunter2")]
+                .map(|(key, text)| (key.into(), text.into()))
+                .into(),
+            non_sensitive_keys: ["host".to_owned()].into(),
+        };
+        assert_eq!(
+            outputs.redact("app.test has no address", "${{ .host }}:80", "app.test:80"),
+            "app.test has no address"
+        );
+        assert_eq!(
+            outputs.redact(
+                "cannot resolve hunter2.login.test",
+                "http://a.test/${{ .token }}",
+                "http://a.test/Hunter2"
+            ),
+            "cannot resolve (redacted).login.test"
+        );
     }
 
     #[test]

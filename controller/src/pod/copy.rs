@@ -1,11 +1,12 @@
 //! A snapshot of a runner's pod and everything that it refers to, from which the pod can be recreated after those are deleted.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::Result;
 use belay_api::names::RUNNER_CONTAINER;
 use belay_api::{DataKind, RunnerPodTemplate};
 use belay_core::model::naming::{self, sha256_hex};
+use belay_redact::is_known_setting;
 use belay_store::compressed::CompressedDocument;
 use k8s_openapi::api::core::v1::{LocalObjectReference, Pod, Secret, Volume};
 use kube::api::ObjectMeta;
@@ -13,6 +14,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{provider_cache, references, rescue};
 use crate::source::fetch::Data;
+use crate::source::non_sensitive::SecretValues;
 
 /// Linux's limit on one variable of the environment.
 const MAX_VARIABLE_BYTES: usize = 128 << 10;
@@ -25,6 +27,9 @@ pub struct PodCopy {
     pub image_pull_secrets: Vec<String>,
     /// By KIND/NAME.
     pub data: BTreeMap<String, Data>,
+    /// By KIND/NAME, for the Secrets that have any.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    non_sensitive_keys: BTreeMap<String, BTreeSet<String>>,
 }
 
 impl CompressedDocument for PodCopy {
@@ -45,8 +50,16 @@ impl PodCopy {
             template,
             runtime_class_name: admitted.runtime_class_name,
             image_pull_secrets: admitted.image_pull_secrets.into_iter().flatten().map(|it| it.name).collect(),
-            data: BTreeMap::new(),
+            ..Self::default()
         }
+    }
+
+    /// `key` is KIND/NAME.
+    pub fn add(&mut self, key: String, mut data: Data) {
+        if !data.non_sensitive_keys.is_empty() {
+            self.non_sensitive_keys.insert(key.clone(), std::mem::take(&mut data.non_sensitive_keys));
+        }
+        self.data.insert(key, data);
     }
 
     /// The template, with every reference redirected to [`Self::secrets`]. A reference that was missing stays missing.
@@ -86,15 +99,26 @@ impl PodCopy {
     }
 
     /// The values of its Secrets, other than files too large to be a variable.
-    pub fn short_secrets(self) -> impl Iterator<Item = String> {
-        let values = self
-            .data
-            .into_values()
-            .filter(|data| data.secret_type.is_some())
-            .flat_map(|data| data.entries.into_values());
+    pub fn secret_values(mut self) -> SecretValues {
+        // A known setting may come from a key of any name.
+        for variable in self.template.spec.iter().flat_map(|spec| spec.env.iter().flatten()) {
+            let Some(from) = variable.value_from.as_ref().and_then(|it| it.secret_key_ref.as_ref()) else {
+                continue;
+            };
+            let secret = naming::reference(DataKind::Secret, &from.name);
+            let value = self.data.get(&secret).and_then(|data| data.entries.get(&from.key));
+            if value.is_some_and(|value| is_known_setting(&variable.name, &String::from_utf8_lossy(&value.0)))
+            {
+                self.non_sensitive_keys.entry(secret).or_default().insert(from.key.clone());
+            }
+        }
+        let mut values = SecretValues::default();
+        let secrets = naming::reference(DataKind::Secret, "");
+        for (key, mut data) in self.data.into_iter().filter(|(key, _)| key.starts_with(&secrets)) {
+            data.entries.retain(|_, value| value.0.len() <= MAX_VARIABLE_BYTES);
+            values.add(&data.entries, &self.non_sensitive_keys.remove(&key).unwrap_or_default());
+        }
         values
-            .filter(|value| value.0.len() <= MAX_VARIABLE_BYTES)
-            .filter_map(|value| String::from_utf8(value.0).ok())
     }
 
     /// Each Secret gets `metadata`, with its own name.

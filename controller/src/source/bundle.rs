@@ -1,5 +1,6 @@
 //! Everything that a runner is given, other than code and state.
 
+use belay_core::model::naming::short_checksum;
 use belay_core::model::{BlobRef, Error, Result};
 use belay_proto::{RunSpec, limits};
 use belay_store::blobs::BlobStore;
@@ -15,9 +16,21 @@ pub struct Bundle {
     pub spec: RunSpec,
     #[prost(bytes = "bytes", tag = "2")]
     pub variables: Bytes,
+    /// The values from Secrets that need no redaction. They are moved here from `spec.secrets` once the fingerprint is
+    /// taken, so that a mark on a Secret is no change of the inputs.
+    #[prost(string, repeated, tag = "3")]
+    pub non_sensitive: Vec<String>,
 }
 
 impl Bundle {
+    /// Empty if there are no such values.
+    pub fn non_sensitive_checksum(&self) -> String {
+        match self.non_sensitive.as_slice() {
+            [] => String::new(),
+            values => short_checksum(serde_json::json!(values).to_string()),
+        }
+    }
+
     pub async fn store(&self, blobs: &BlobStore) -> Result<BlobRef> {
         blobs.put_for_record(&gzip::compress(self.encode_to_vec().into()).await?).await
     }

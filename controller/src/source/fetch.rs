@@ -1,6 +1,6 @@
 //! Reads what a spec refers to. Nothing is cached, so the controller holds no Secret that is not in use.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use belay_api::{DataKind, Reason, SourceKind, SourceRef, Terraform};
 use belay_core::model::api_error::has_reason;
@@ -19,6 +19,7 @@ use super::artifact::{Artifact, Downloader};
 use super::code::Code;
 use super::data::{self, Entries, Referenced};
 use super::git::GitPolls;
+use super::non_sensitive::{self, SecretValues};
 use super::scope::Scope;
 use super::{ResolvedInputs, files};
 use crate::cache::watch_index::{Kind, WatchKey};
@@ -54,6 +55,9 @@ pub struct Data {
     #[serde(rename = "type")]
     pub secret_type: Option<String>,
     pub entries: BTreeMap<String, ByteString>,
+    /// As [`non_sensitive::declared_keys`] finds them. They are no part of a checksum of the content.
+    #[serde(skip)]
+    pub non_sensitive_keys: BTreeSet<String>,
 }
 
 pub const SOURCE_KINDS: [SourceKind; 4] =
@@ -107,10 +111,12 @@ pub async fn resolved(
         None => None,
     };
     let mut referenced = Referenced::default();
+    let mut values = SecretValues::default();
     for (kind, name) in data::references(&object.spec) {
         let key = (kind, name.to_owned());
         if !referenced.0.contains_key(&key) {
-            referenced.0.extend(entries(client, &namespace, kind, name).await?.map(|entries| (key, entries)));
+            let found = entries(client, &namespace, kind, name, &mut values).await?;
+            referenced.0.extend(found.map(|entries| (key, entries)));
         }
     }
     if let Some((secret_namespace, name)) = files::cli_config_secret(object) {
@@ -120,13 +126,15 @@ pub async fn resolved(
             &secret_namespace,
             &format!("Secret {qualified_name} of spec.cliConfigSecretRef"),
         )?;
-        let found = entries(client, &secret_namespace, DataKind::Secret, name).await?;
+        let found = entries(client, &secret_namespace, DataKind::Secret, name, &mut values).await?;
         referenced.0.extend(found.map(|entries| ((DataKind::Secret, qualified_name), entries)));
     }
     let artifact =
         artifact.map(|it| Code::Artifact(Artifact { scope: Scope::of(object, &referenced), ..it }));
     let commit = sources.polls.code(key, object, &referenced, record)?;
-    Ok(ResolvedInputs::build(object, &referenced, artifact.or(commit))?)
+    let mut inputs = ResolvedInputs::build(object, &referenced, artifact.or(commit))?;
+    inputs.bundle.non_sensitive = values.remove_non_sensitive(&mut inputs.bundle.spec.secrets);
+    Ok(inputs)
 }
 
 async fn entries(
@@ -134,8 +142,12 @@ async fn entries(
     namespace: &str,
     kind: DataKind,
     name: &str,
+    values: &mut SecretValues,
 ) -> kube::Result<Option<Entries>> {
     let found = data(client, namespace, kind, name).await?;
+    if let Some(secret) = found.as_ref().filter(|_| kind == DataKind::Secret) {
+        values.add(&secret.entries, &secret.non_sensitive_keys);
+    }
     Ok(found.map(|data| data.entries.into_iter().map(|(key, bytes)| (key, bytes.0)).collect()))
 }
 
@@ -148,7 +160,11 @@ pub async fn data(
     Ok(match kind {
         DataKind::Secret => {
             let secret = Api::<Secret>::namespaced(client.clone(), namespace).get_opt(name).await?;
-            secret.map(|secret| Data { secret_type: secret.type_, entries: secret.data.unwrap_or_default() })
+            secret.map(|secret| Data {
+                non_sensitive_keys: non_sensitive::declared_keys(&secret),
+                secret_type: secret.type_,
+                entries: secret.data.unwrap_or_default(),
+            })
         }
         DataKind::ConfigMap => {
             let map = Api::<ConfigMap>::namespaced(client.clone(), namespace).get_opt(name).await?;
@@ -157,6 +173,7 @@ pub async fn data(
                     map.data.into_iter().flatten().map(|(key, text)| (key, ByteString(text.into_bytes())));
                 Data {
                     secret_type: None,
+                    non_sensitive_keys: BTreeSet::new(),
                     entries: texts.chain(map.binary_data.into_iter().flatten()).collect(),
                 }
             })

@@ -17,6 +17,7 @@ pub mod git;
 mod links;
 pub mod location;
 mod missing_content;
+pub mod non_sensitive;
 mod pod_environment;
 mod scope;
 pub mod used_files;
@@ -92,7 +93,7 @@ impl ResolvedInputs {
             files,
             ..RunSpec::default()
         };
-        let bundle = Bundle { spec: run, variables };
+        let bundle = Bundle { spec: run, variables, non_sensitive: Vec::new() };
         let settings_hash = sha256_hex([bundle.encode_to_vec(), variables::pod_sources(spec)].concat());
         let identity = &backend.identity;
         let fingerprint =

@@ -218,7 +218,7 @@ fn values_read_secrets_as_text_or_by_their_type_and_all_of_that_is_redacted() {
         ("binary", b"\xff"),
     ];
     let values = json!({"as is": "${{ .db.password }}", "${{ index .db.ports 1 }}": [1, "${{ urlquery .db.password }}"]});
-    let Bundle { variables, spec } = build_with(templated(values), secret).unwrap().bundle;
+    let Bundle { variables, spec, .. } = build_with(templated(values), secret).unwrap().bundle;
     let escaped = "a+%22b%22%0A%24%7Bc%7D";
     assert_eq!(
         serde_json::from_slice::<Value>(&variables).unwrap(),

@@ -1,6 +1,6 @@
 //! Runs the webhooks and the health checks as background tasks.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::pin::pin;
 
 use belay_api::{DataKind, Reason, Terraform};
@@ -63,10 +63,11 @@ pub fn run_health_checks(scope: Scope<'_>, due: Option<&HealthChecksDue>) -> Res
     let pause = due.after;
     let task = async move {
         tokio::time::sleep(pause).await;
-        let mut outputs = BTreeMap::new();
+        let mut outputs = health::Outputs::default();
         if let Some(name) = secret {
             let data = fetch::data(&client, &namespace, DataKind::Secret, &name).await?.unwrap_or_default();
-            outputs.extend(
+            outputs.non_sensitive_keys = data.non_sensitive_keys;
+            outputs.values.extend(
                 data.entries
                     .into_iter()
                     .map(|(key, value)| (key, String::from_utf8_lossy(&value.0).into_owned())),

@@ -43,6 +43,7 @@ pub async fn read(scope: Scope<'_>, resolved: &mut Option<ResolvedInputs>) -> Re
         checksums: inputs.checksums.clone(),
         found: inputs.found.clone(),
         code_digest: inputs.code.digest(),
+        non_sensitive: inputs.bundle.non_sensitive_checksum(),
         release_differences: empty_keys
             .iter()
             .map(formerly_empty)

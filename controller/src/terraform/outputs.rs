@@ -6,6 +6,7 @@ pub mod values;
 
 use std::collections::BTreeMap;
 
+use belay_api::names::NON_SENSITIVE_OUTPUTS_ANNOTATION;
 use belay_api::{DataKind, Terraform, WriteOutputsToSecret};
 use belay_core::model::naming::is_object_name;
 use belay_core::model::{BlobRef, Cause, Error, OutputsProblem, OutputsProblemKind, Result, WrittenSecret};
@@ -191,6 +192,13 @@ impl<'a> Wanted<'a> {
         };
         if let Some(data) = data {
             secret.data = data;
+        }
+        match self.encoded.as_ref().map(|encoded| encoded.marks.as_str()) {
+            Some("") => _ = secret.annotations_mut().remove(NON_SENSITIVE_OUTPUTS_ANNOTATION),
+            Some(marks) => {
+                _ = secret.annotations_mut().insert(NON_SENSITIVE_OUTPUTS_ANNOTATION.into(), marks.into())
+            }
+            None => {}
         }
         if let Some(written) = &self.scope.record.outputs.secret {
             secret.labels_mut().retain(|key, _| !written.labels.contains(key));

@@ -111,7 +111,7 @@ pub async fn snapshot(scope: Scope<'_>, admitted: &Pod) -> Result<PodCapture> {
             return Err(too_much().into());
         }
         checksums.insert(key.clone(), checksum(&data));
-        copy.data.insert(key, data);
+        copy.add(key, data);
     }
 
     let PodIdentity { service_account, cloud_identity } = identity(scope, admitted).await?;

@@ -76,7 +76,8 @@ pub async fn open_session(scope: Scope<'_>, pod: Option<&Pod>, now: Timestamp) -
     })
 }
 
-/// Returns the spec of `bundle`, with the values to redact from the other blobs added.
+/// Returns the spec of `bundle`, with the values to redact from the other blobs added. The run's own pod is the last
+/// of `pod_copies`.
 pub async fn upload_inputs(
     runner: &Runner,
     blobs: &BlobStore,
@@ -86,9 +87,9 @@ pub async fn upload_inputs(
     pod_copies: &[BlobRef],
 ) -> Result<RunSpec> {
     let upload_variables = async {
-        let Bundle { spec, variables } = Bundle::load(blobs, bundle).await?;
+        let Bundle { spec, variables, non_sensitive } = Bundle::load(blobs, bundle).await?;
         runner.upload(Blob::Variables, variables).await?;
-        Ok(spec)
+        Ok((spec, non_sensitive))
     };
     // One at a time, as each can be large.
     let upload_blobs = async {
@@ -106,17 +107,23 @@ pub async fn upload_inputs(
         }
         Ok::<_, Error>(())
     };
-    let other_secrets = async {
+    let other_inputs = async {
         let copies =
             try_join_all(pod_copies.iter().map(|blob| compressed::load::<PodCopy>(blobs, blob))).await?;
-        let mut secrets: Vec<String> = copies.into_iter().flat_map(PodCopy::short_secrets).collect();
-        if let Some(other) = other_bundle {
-            secrets.extend(Bundle::load(blobs, other).await?.spec.secrets);
-        }
-        Ok(secrets)
+        let earlier_secrets = match other_bundle {
+            Some(other) => Bundle::load(blobs, other).await?.spec.secrets,
+            None => Vec::new(),
+        };
+        Ok((copies, earlier_secrets))
     };
-    let (mut spec, (), other_secrets) = tokio::try_join!(upload_variables, upload_blobs, other_secrets)?;
-    spec.secrets.extend(cap_redaction_list(other_secrets));
+    let ((mut spec, non_sensitive), (), (mut copies, mut earlier_secrets)) =
+        tokio::try_join!(upload_variables, upload_blobs, other_inputs)?;
+    let (of_pod, mut shown) = copies.pop().unwrap_or_default().secret_values().into_parts();
+    shown.extend(non_sensitive);
+    // The earlier inputs may be from before a value was marked.
+    earlier_secrets.extend(copies.into_iter().flat_map(|copy| copy.secret_values().into_parts().0));
+    earlier_secrets.retain(|secret| !shown.contains(secret));
+    spec.secrets.extend(cap_redaction_list(of_pod.into_iter().chain(earlier_secrets).collect()));
     Ok(spec)
 }
 

@@ -170,6 +170,10 @@ pub struct Inputs {
     pub location: Option<Location>,
     pub source: BlobRef,
     pub bundle: BlobRef,
+    /// A checksum of the values from Secrets that the bundle does not have redacted. Empty if there are none. The
+    /// fingerprint does not cover which those are.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub non_sensitive: String,
     /// The Secrets, ConfigMaps and service account that existed, as KIND/NAME.
     #[serde(default)]
     pub references: BTreeSet<String>,

@@ -37,6 +37,8 @@ pub struct InputsSummary {
     pub found: BTreeSet<String>,
     /// As in [`crate::model::Inputs::code_digest`].
     pub code_digest: String,
+    /// As in [`crate::model::Inputs::non_sensitive`].
+    pub non_sensitive: String,
     /// A sentence for each way in which 775f34c would have resolved the same spec to other code or variables.
     pub release_differences: Vec<String>,
 }

@@ -102,7 +102,10 @@ fn store_live_inputs(observed: &Observed, live: InputsSummary) -> Flow<Inputs> {
     let record = &observed.record;
     let references = live.found.into_iter().take(MAX_REFERENCES).collect();
     let earlier = || record.last_applied_inputs.iter().chain(record.last.iter().map(|last| &last.inputs));
-    if let Some(same) = earlier().find(|inputs| inputs.fingerprint == live.fingerprint) {
+    let is_same = |inputs: &&Inputs| {
+        inputs.fingerprint == live.fingerprint && inputs.non_sensitive == live.non_sensitive
+    };
+    if let Some(same) = earlier().find(is_same) {
         return Ok(Inputs { location: live.location, references, pod: None, ..same.clone() });
     }
     let source = match earlier().find(|inputs| inputs.code_digest == live.code_digest) {
@@ -112,6 +115,7 @@ fn store_live_inputs(observed: &Observed, live: InputsSummary) -> Flow<Inputs> {
     Ok(Inputs {
         source: source.clone(),
         bundle: observed.request::<BlobRef>(Effect::StoreBundle)?.clone(),
+        non_sensitive: live.non_sensitive,
         fingerprint: live.fingerprint,
         revision: live.revision,
         code_digest: live.code_digest,

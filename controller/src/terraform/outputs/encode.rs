@@ -1,7 +1,7 @@
 //! Turns outputs into the entries of a Secret, in tofu-controller's encoding. An output that cannot be written is left
 //! out and named.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use belay_api::Reason;
 use belay_core::model::{ConditionError, OutputsProblem, OutputsProblemKind};
@@ -13,7 +13,7 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::value::RawValue;
 
-use crate::source::key_and_alias;
+use crate::source::{key_and_alias, non_sensitive};
 
 const MAX_KEY_BYTES: usize = 253;
 const MAX_MESSAGE_BYTES: usize = 4000;
@@ -26,6 +26,9 @@ pub struct Output {
     #[serde(rename = "type")]
     type_expression: Box<RawValue>,
     value: Box<RawValue>,
+    /// Only a runner knows whether the value holds a secret, so this is false for outputs that are read from a state.
+    #[serde(default)]
+    non_sensitive: bool,
 }
 
 /// By name. An output has no content if the copy withholds it.
@@ -34,6 +37,8 @@ pub type Outputs<T = Output> = BTreeMap<String, Option<T>>;
 #[derive(Default)]
 pub struct Encoded {
     pub data: BTreeMap<String, ByteString>,
+    /// The marks of the entries that need no redaction.
+    pub marks: String,
     pub problem: Option<OutputsProblem>,
 }
 
@@ -41,6 +46,7 @@ pub struct Encoded {
 struct Entry<'a> {
     name: &'a str,
     data: Vec<(String, ByteString)>,
+    non_sensitive: bool,
 }
 
 /// `json` is in the form of `output -json`. The error never quotes it, as it has sensitive values.
@@ -94,8 +100,10 @@ pub fn encode(outputs: &Outputs, selection: &[String], may_lack_outputs: bool) -
     }
 
     let mut data = BTreeMap::new();
-    for Entry { name, data: pairs } in entries {
+    let mut sensitive_keys = BTreeSet::new();
+    for Entry { name, data: pairs, non_sensitive } in entries {
         for (key, value) in pairs {
+            sensitive_keys.extend((!non_sensitive).then(|| key.clone()));
             if data.get(&key).is_some_and(|earlier| *earlier != value) {
                 let message = format!(
                     "Two outputs have the key {key:?}, and it holds {name:?}. Rename one in {SELECTION_FIELD}."
@@ -105,7 +113,8 @@ pub fn encode(outputs: &Outputs, selection: &[String], may_lack_outputs: bool) -
             data.insert(key, value);
         }
     }
-    Encoded { data, problem: summarize(problems) }
+    let marks = non_sensitive::marks(data.iter().filter(|(key, _)| !sensitive_keys.contains(*key)));
+    Encoded { data, marks, problem: summarize(problems) }
 }
 
 impl<'a> Entry<'a> {
@@ -118,7 +127,7 @@ impl<'a> Entry<'a> {
                 (format!("{key}{TYPE_SUFFIX}"), ByteString(output.type_expression.get().into())),
             ],
         };
-        Self { name, data }
+        Self { name, data, non_sensitive: output.non_sensitive }
     }
 
     fn bytes(&self) -> usize {
@@ -183,7 +192,7 @@ mod tests {
             ("list__type", "[\"list\",\"string\"]"),
             ("text", "a \"b\"\n"),
         ];
-        let Encoded { data, problem } = encoded(OUTPUTS, &[]);
+        let Encoded { data, problem, .. } = encoded(OUTPUTS, &[]);
         assert_eq!(data, expected.map(|(key, value)| (key.to_owned(), ByteString(value.into()))).into());
         assert_eq!(problem, None);
     }

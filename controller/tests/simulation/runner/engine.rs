@@ -100,8 +100,15 @@ impl Engine<'_> {
         Ok(())
     }
 
+    /// An output is sensitive if its name says so, or if its value is one that the run redacts.
     fn offer_outputs(&self) {
-        self.run.offer(Blob::Outputs, self.state.outputs_json().to_string());
+        let mut outputs = self.state.outputs_json();
+        for (name, output) in outputs.as_object_mut().unwrap() {
+            if !name.contains("password") && !self.run.spec.secrets.iter().any(|it| output["value"] == *it) {
+                output["non_sensitive"] = true.into();
+            }
+        }
+        self.run.offer(Blob::Outputs, outputs.to_string());
     }
 
     /// The real runner reads the state before a plan, after an apply that was not stopped, and after it has recovered
