@@ -7,6 +7,7 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
         // These hold secrets, so they get a `Debug` that shows nothing.
         .skip_debug([
             ".belay.runner.v1.File",
+            ".belay.runner.v1.PlanReport",
             ".belay.runner.v1.ReviewRequest",
             ".belay.runner.v1.RunSpec",
             ".belay.runner.v1.OwnBackend",

@@ -84,7 +84,16 @@ macro_rules! opaque_debug {
         }
     )*};
 }
-opaque_debug!(File, ReviewRequest, RunSpec, OwnBackend, BackendSetting, HttpsCredentials, SshCredentials);
+opaque_debug!(
+    File,
+    PlanReport,
+    ReviewRequest,
+    RunSpec,
+    OwnBackend,
+    BackendSetting,
+    HttpsCredentials,
+    SshCredentials
+);
 
 #[cfg(test)]
 mod tests {

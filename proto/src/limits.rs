@@ -19,7 +19,7 @@ impl Blob {
             Blob::ReadablePlan | Blob::JsonPlan => 64 * MIB,
             Blob::Source | Blob::State | Blob::ErroredState | Blob::PulledState | Blob::Plan => 256 * MIB,
             Blob::Journal => 512 * MIB,
-            Blob::Variables | Blob::Outputs | Blob::TextPlan => 16 * MIB,
+            Blob::Variables | Blob::Outputs | Blob::TextPlan | Blob::PlanModel => 16 * MIB,
         }
     }
 
@@ -37,6 +37,7 @@ impl Blob {
             Blob::JsonPlan => ("The plan for the webhooks is", SPLIT),
             Blob::Plan => ("The saved plan is", SPLIT),
             Blob::TextPlan => ("The text of the plan is", SPLIT),
+            Blob::PlanModel => ("The list of the plan's changes is", SPLIT),
             Blob::State | Blob::ErroredState | Blob::PulledState => ("The state is", SPLIT),
             Blob::Journal => ("The journal is", SPLIT),
         };

@@ -210,6 +210,8 @@ impl Plan {
             change: count("update"),
             destroy: count("delete"),
             forget: 0,
+            is_from_model: true,
+            ..PlanSummary::default()
         }
     }
 }

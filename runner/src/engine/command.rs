@@ -238,6 +238,10 @@ impl Commands {
             .map_or_else(|| self.program.ends_with("tofu"), |version| version.evaluates_backend())
     }
 
+    pub fn is_refresh_only(&self) -> bool {
+        self.arguments.plan.iter().any(|option| option.contains("-refresh-only"))
+    }
+
     pub fn sets_parallelism(&self) -> bool {
         self.apply_options.iter().any(|option| option.starts_with(PARALLELISM))
     }

@@ -7,6 +7,7 @@ mod cloud;
 pub mod command;
 mod lock;
 mod output;
+mod plan_stream;
 mod steps;
 mod ui;
 pub mod user_backend;
@@ -17,6 +18,7 @@ use std::convert::Infallible;
 use std::process::Command;
 use std::sync::Arc;
 
+use belay_plan::Warning;
 use belay_proto::failure::Kind;
 use belay_proto::{Blob, Failure, LockInfo, LockStatus};
 use parking_lot::Mutex;
@@ -45,6 +47,8 @@ pub struct Engine {
     /// Receives the status of the user's backend's lock. Absent for managed state, which the controller locks.
     backend_lock: Option<watch::Sender<LockStatus>>,
     flags: Mutex<EngineFlags>,
+    /// Not yet redacted.
+    warnings: Mutex<Vec<Warning>>,
 }
 
 /// What the commands so far have shown.
@@ -68,6 +72,8 @@ enum OutputMode<'a> {
     Silent,
     /// Stdout goes here and not to the log, because it holds sensitive values.
     Captured(&'a mut String),
+    /// The same, and nothing is logged.
+    CapturedSilently(&'a mut String),
 }
 
 struct Finished {
@@ -82,7 +88,15 @@ impl Engine {
         log: Log,
         backend_lock: Option<watch::Sender<LockStatus>>,
     ) -> Self {
-        Self { commands, tap: None, supervisor, log, backend_lock, flags: Mutex::default() }
+        Self {
+            commands,
+            tap: None,
+            supervisor,
+            log,
+            backend_lock,
+            flags: Mutex::default(),
+            warnings: Mutex::default(),
+        }
     }
 
     pub fn has_user_backend(&self) -> bool {
@@ -91,6 +105,15 @@ impl Engine {
 
     pub fn flags(&self) -> EngineFlags {
         *self.flags.lock()
+    }
+
+    /// The warnings of the plans and applies since the last call.
+    pub fn take_warnings(&self) -> Vec<Warning> {
+        std::mem::take(&mut self.warnings.lock())
+    }
+
+    pub fn add_warnings(&self, warnings: impl IntoIterator<Item = Warning>) {
+        self.warnings.lock().extend(warnings);
     }
 
     /// After `init`: true if some provider comes from outside the working directory, and so bypasses the tap.
@@ -133,6 +156,7 @@ impl Engine {
                 failure(Kind::Setup, format!("Cannot start {}: {error}", self.commands.program.display()))
             }
         })?;
+        self.add_warnings(output.plan.warnings.drain(..).chain(output.remote.warnings()));
         let finished = Finished { ended, output };
         self.update_flags(&finished);
         if let Some(version) = finished.output.version {
@@ -154,7 +178,9 @@ impl Engine {
         output: &mut CommandOutput,
         progress: &Notify,
     ) {
-        if let (OutputMode::Captured(captured), Pipe::Stdout) = (&mut *mode, pipe) {
+        if let (OutputMode::Captured(captured) | OutputMode::CapturedSilently(captured), Pipe::Stdout) =
+            (&mut *mode, pipe)
+        {
             if captured.len() <= Blob::State.limit() {
                 captured.push_str(text);
             }
@@ -173,7 +199,9 @@ impl Engine {
         if let (OutputMode::Observed(observer), Some(event)) = (&*mode, line.apply_event) {
             observer(event);
         }
-        if !matches!(mode, OutputMode::Silent) && !cloud::refuses_to_save(&line.text) {
+        if !matches!(mode, OutputMode::Silent | OutputMode::CapturedSilently(_))
+            && !cloud::refuses_to_save(&line.text)
+        {
             self.log.push(line.level, &line.text, line.detail);
         }
     }

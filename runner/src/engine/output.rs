@@ -10,6 +10,7 @@ use sha2::{Digest, Sha256};
 use self::stderr::Stderr;
 use super::cloud::RemoteLog;
 use super::lock;
+use super::plan_stream::PlanStream;
 use super::ui::{Counts, Message};
 use super::version::Version;
 use crate::process::Pipe;
@@ -17,8 +18,6 @@ use crate::step::ApplyEvent;
 
 /// This is more than a status can show. The log has the rest.
 const MAX_ERROR_BYTES: usize = 64 << 10;
-/// The engines' names for an action that removes an object from the state without destroying it.
-const FORGET_ACTIONS: [&str; 2] = ["remove", "forget"];
 const NOT_SAVED: [&str; 2] = ["Failed to save state", "Failed to persist state to backend"];
 const OVERRIDES_WARNING: &str = "Provider development overrides are in effect";
 
@@ -37,7 +36,7 @@ pub struct CommandOutput {
     refusal: Option<LockStatus>,
     pub remote: RemoteLog,
     pub counts: Counts,
-    pub planned_forgets: u32,
+    pub plan: PlanStream,
     /// A checksum of the planned changes that does not depend on their order.
     pub changes_checksum: u64,
     pub took_lock: bool,
@@ -60,8 +59,8 @@ impl CommandOutput {
         self.version = self.version.or_else(|| message.engine_version());
         self.has_summary |= message.changes.is_some();
         self.counts = message.changes.unwrap_or(self.counts);
+        self.plan.read(&message);
         if let Some(change) = message.progress().filter(|change| change.step() == Step::Planned) {
-            self.planned_forgets += u32::from(FORGET_ACTIONS.contains(&change.action.as_str()));
             let sum = Sha256::digest(format!("{} {}", change.action, change.address));
             self.changes_checksum =
                 self.changes_checksum.wrapping_add(sum.first_chunk().copied().map_or(0, u64::from_be_bytes));

@@ -45,13 +45,21 @@ impl Engine {
         if !has_changes {
             self.expect_success(&finished, Kind::Plan)?;
         }
-        let counts = finished.output.counts;
+        let (counts, stream) = (finished.output.counts, &finished.output.plan);
+        if stream.only_reads_for_checks(self.commands.is_refresh_only()) {
+            self.log.notice("The plan only reads the data sources of check blocks, so it has no changes");
+            return Ok(PlanSummary::default());
+        }
         Ok(PlanSummary {
             has_changes,
             add: counts.add,
             change: counts.change,
             destroy: counts.remove,
-            forget: counts.forget.max(finished.output.planned_forgets),
+            forget: counts.forget.max(stream.forgets),
+            imports: counts.import,
+            moves: stream.moves,
+            outputs: stream.outputs,
+            is_from_model: false,
         })
     }
 
@@ -60,6 +68,25 @@ impl Engine {
             return cloud::show_unsaved(self, format);
         }
         self.capture(self.commands.show(format), Kind::Plan).await
+    }
+
+    /// What `show -json` prints, or else why there is nothing. Only a stop is a failure.
+    pub async fn try_show_json(&self) -> Result<Result<String, String>, Failure> {
+        let location = PlanLocation::of(&self.commands.plan_file);
+        if location == PlanLocation::Unsaved {
+            return Ok(Err("the server has not saved it".to_owned()));
+        }
+        let mut json = String::new();
+        let finished =
+            self.run(self.commands.show(ShowFormat::Json), OutputMode::CapturedSilently(&mut json)).await?;
+        match self.expect_success(&finished, Kind::Plan) {
+            Ok(()) => Ok(Ok(json)),
+            Err(failure) if failure.kind() == Kind::Stopped => Err(failure),
+            Err(_) if location == PlanLocation::OnServer => Ok(Err(
+                "the server has not given its JSON, which takes admin rights on the workspace".to_owned(),
+            )),
+            Err(failure) => Ok(Err(format!("`show -json` has failed ({})", failure.message))),
+        }
     }
 
     pub async fn apply(&self, observer: &(dyn Fn(ApplyEvent) + Sync)) -> Result<(), Failure> {

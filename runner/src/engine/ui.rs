@@ -1,7 +1,9 @@
 //! The engines' `-json` stream: one object a line, with panics as plain text in between.
 
+use std::collections::BTreeMap;
 use std::fmt::Write;
 
+use belay_plan::Warning;
 use belay_proto::resource_progress::Step;
 use belay_proto::{Level, ResourceProgress};
 use serde::Deserialize;
@@ -19,26 +21,34 @@ pub struct Message {
     #[serde(rename = "@level", default)]
     level: String,
     #[serde(rename = "type", default)]
-    kind: String,
+    pub kind: String,
     pub diagnostic: Option<Diagnostic>,
     #[serde(alias = "change")]
-    hook: Option<Hook>,
+    pub hook: Option<Hook>,
+    pub outputs: Option<BTreeMap<String, Output>>,
     pub changes: Option<Counts>,
     terraform: Option<String>,
     tofu: Option<String>,
 }
 
 #[derive(Deserialize)]
-struct Hook {
+pub struct Output {
+    pub action: Option<String>,
+}
+
+#[derive(Deserialize)]
+pub struct Hook {
     resource: Option<Resource>,
+    pub previous_resource: Option<Resource>,
     #[serde(default)]
-    action: serde_json::Value,
+    pub action: serde_json::Value,
+    pub reason: Option<String>,
     id_key: Option<String>,
     id_value: Option<String>,
 }
 
 #[derive(Deserialize)]
-struct Resource {
+pub struct Resource {
     addr: String,
 }
 
@@ -50,6 +60,10 @@ pub struct Counts {
     pub remove: u32,
     /// Only newer versions of OpenTofu report this count.
     pub forget: u32,
+    pub import: u32,
+    /// Only the text of a remote plan gives this count.
+    #[serde(skip)]
+    pub moves: u32,
 }
 
 #[derive(Deserialize)]
@@ -104,6 +118,15 @@ impl Message {
     /// The message as the engine would print it on a terminal.
     pub fn text(&self) -> String {
         self.diagnostic.as_ref().map_or_else(|| self.message.clone(), Diagnostic::text)
+    }
+
+    /// Not yet redacted.
+    pub fn warning(&self) -> Option<Warning> {
+        let Diagnostic { summary, detail, address, range, .. } =
+            self.diagnostic.as_ref().filter(|it| it.severity == "warning")?;
+        let line = range.as_ref().map(|range| format!("{} line {}", range.filename, range.start.line));
+        let place = address.iter().cloned().chain(line).collect::<Vec<_>>().join(", ");
+        Some(Warning { summary: summary.clone(), detail: detail.clone(), place, is_from_belay: false })
     }
 
     pub fn engine_version(&self) -> Option<Version> {

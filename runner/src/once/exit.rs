@@ -32,15 +32,28 @@ impl Outcome {
         let add = plan.add;
         let change = plan.change;
         let destroy = plan.destroy;
+        let in_state = |words: [&str; 3]| -> String {
+            let counts = [plan.imports, plan.moves, plan.forget].into_iter().zip(words);
+            counts
+                .filter(|(count, _)| *count > 0)
+                .map(|(count, words)| format!(", {count} {words}"))
+                .collect()
+        };
+        let scope = match &self.status.plan_report {
+            Some(report) if report.is_targeted => " Only the targets were planned.",
+            _ => "",
+        };
         match &self.result.failure {
             Some(Failure { message, .. }) => message.clone(),
             None if self.result.applied => {
-                format!("Applied: {add} added, {change} changed, {destroy} destroyed.")
+                let more = in_state(["imported", "moved", "forgotten"]);
+                format!("Applied: {add} added, {change} changed, {destroy} destroyed{more}.{scope}")
             }
             None if plan.has_changes => {
-                format!("Planned: {add} to add, {change} to change, {destroy} to destroy.")
+                let more = in_state(["to import", "to move", "to forget"]);
+                format!("Planned: {add} to add, {change} to change, {destroy} to destroy{more}.{scope}")
             }
-            None => "No changes.".to_owned(),
+            None => format!("No changes.{scope}"),
         }
     }
 }

@@ -3,7 +3,7 @@
 use std::env::consts::ARCH;
 
 use anyhow::{Context, Result, ensure};
-use belay_proto::PlanSummary;
+use belay_proto::{PlanReport, PlanSummary};
 use bytes::Bytes;
 use prost::Message;
 
@@ -54,9 +54,12 @@ pub struct PortablePlanFiles {
     pub encrypted_plan: Bytes,
     #[prost(string, tag = "5")]
     pub passphrase: String,
-    /// A checksum of the plan's actions and their addresses.
+    /// A checksum of the plan's actions and their addresses, by which a plan without JSON is compared.
     #[prost(uint64, tag = "6")]
     pub changes_checksum: u64,
+    /// Absent in a plan of a level 2 runner.
+    #[prost(message, optional, tag = "40")]
+    pub report: Option<PlanReport>,
     /// The archive from `home`.
     #[prost(bytes = "bytes", tag = "20")]
     pub home_files: Bytes,

@@ -19,6 +19,7 @@ const NAME: &str = "belay_plan";
 /// The minimum that OpenTofu accepts. The passphrase is random, so more would add nothing.
 const ITERATIONS: u32 = 200_000;
 
+#[derive(Clone)]
 pub struct PlanKey {
     pub passphrase: String,
 }

@@ -16,6 +16,7 @@ mod lock_evidence;
 mod lock_requests;
 mod plan_and_apply;
 mod plan_model;
+mod plan_report;
 mod planning;
 mod prepare;
 mod provider_cache;

@@ -10,7 +10,7 @@ use super::plan_model::Plan;
 use super::planning::{self, ApprovedPlan};
 use super::request::{PlanOptions, PlanSource};
 use super::task::RunTask;
-use super::{JournalSink, apply, file_use, read_requests, state_checks, tap_setup, targets};
+use super::{JournalSink, apply, file_use, plan_report, read_requests, state_checks, tap_setup, targets};
 use crate::plan::{self, Bundle};
 use crate::rebuild::Checksums;
 use crate::{failure, sensitive};
@@ -48,6 +48,7 @@ pub async fn run(
         apply::apply(task, parsed.unwrap_or_default()).await?;
         file_use::report_apply(task);
         state_checks::observe_state(task).await;
+        plan_report::add_warnings_of_apply(task);
     } else if task.engine.has_user_backend() {
         // Someone else may have applied after this run read the state and before it planned.
         task.state.outputs = outputs_in_plan_file(task);
@@ -61,20 +62,20 @@ pub async fn run(
 async fn offer_plan(task: &mut RunTask, plan: &mut Plan, options: PlanOptions) -> Result<(), Failure> {
     file_use::report_plan(task, plan).await?;
     targets::report_remainder(task, plan);
+    plan_report::complete(task, plan);
     offer_bundle(task, plan)?;
-    if let Some(parsed) = plan.parsed() {
-        task.log().learn(&sensitive::of_plan(parsed));
-        if sensitive::may_leak_in_ids(parsed, tap_setup::is_protected(task)) {
-            task.log().withhold_new_ids();
-        }
-        // Terraform's events show an object that is replaced and forgotten as only replaced.
-        plan.summary.forget = plan.summary.forget.max(parsed.forgotten());
+    if plan.parsed().is_some_and(|parsed| sensitive::may_leak_in_ids(parsed, tap_setup::is_protected(task))) {
+        task.log().withhold_new_ids();
     }
     offer_readable_plan(task, plan, options.readable).await?;
     if options.offers_text && plan.summary.has_changes {
         read_requests::offer_text_plan(task, plan).await;
+        plan_report::offer_model(task, plan);
     }
-    task.shared.status.send_modify(|status| status.plan = Some(plan.summary));
+    task.shared.status.send_modify(|status| {
+        status.plan = Some(plan.summary);
+        status.plan_report = Some(plan.report.clone());
+    });
     Ok(())
 }
 
@@ -104,7 +105,7 @@ fn offer_bundle(task: &mut RunTask, plan: &mut Plan) -> Result<(), Failure> {
 async fn offer_readable_plan(task: &mut RunTask, plan: &mut Plan, format: Readable) -> Result<(), Failure> {
     let readable = match format {
         Readable::Unspecified => return Ok(()),
-        Readable::Text => plan.text(task).await?.into(),
+        Readable::Text => (plan.text(task).await? + &plan_report::as_text(&plan.warnings)).into(),
         Readable::Json => plan.json(task).await?,
     };
     if readable.len() > Blob::ReadablePlan.limit() {

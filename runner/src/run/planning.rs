@@ -1,6 +1,7 @@
 //! Makes a new plan, or loads the plan that an earlier run made.
 
 mod added_files;
+mod confirm;
 mod release_differences;
 mod unloaded;
 
@@ -8,7 +9,7 @@ use std::fmt::Display;
 
 use anyhow::Context;
 use belay_proto::failure::Kind;
-use belay_proto::{Failure, Phase, PlanSummary};
+use belay_proto::{Failure, Phase};
 use bytes::Bytes;
 
 use super::plan_model::Plan;
@@ -48,7 +49,7 @@ impl ApprovedPlan {
 
 pub async fn make_plan(task: &mut RunTask, is_portable: bool) -> Result<Plan, Failure> {
     for moved in provider_versions::initialize(task).await? {
-        task.log().warn(moved);
+        task.warn_in_plan("A provider has another version", moved);
     }
     if task.workdir.keep_in.is_some() {
         let module_dir = task.workdir.module_dir.clone();
@@ -75,6 +76,10 @@ pub async fn make_plan(task: &mut RunTask, is_portable: bool) -> Result<Plan, Fa
         tap.log_profile();
     }
     let mut plan = Plan::read(task, summary?, tap_setup)?;
+    if let Some(cause) = plan.read_model(task).await?.filter(|_| !task.request.spec.plan_only) {
+        let detail = format!("Only its counts are known, because {cause}. It counts as destructive.");
+        task.warn_in_plan("Belay cannot read the changes of this plan", detail);
+    }
     if !destroys {
         unloaded::refuse_deleting_unloaded(task, &plan).await?;
         plan.parsed()
@@ -125,7 +130,7 @@ pub async fn load_saved_plan(
     init::initialize_with(task, false).await?;
     state_checks::check_before_plan(task).await?;
     // An apply that failed on a held lock would use up the approval.
-    if task.engine.has_user_backend() {
+    if task.engine.has_user_backend() && !task.request.spec.plan_only {
         user_backend::probe_lock(&task.engine).await?;
         let lock = task.shared.lock_status();
         if lock.other_holder().is_some() {
@@ -133,14 +138,25 @@ pub async fn load_saved_plan(
         }
     }
     let tap_setup = tap_setup::set_up(task, Some(&portable.passphrase)).await?;
-    if confirm {
-        confirm_unchanged(task, &portable).await?;
-    }
     let file = if portable.encrypted_plan.is_empty() { &bundle.plan } else { &portable.encrypted_plan };
     std::fs::write(&task.engine.commands.plan_file, file).map_err(|error| cannot(RESTORE, error))?;
-    task.shared.enter(Phase::Planning, "Taking up the approved plan");
+    task.shared.enter(
+        Phase::Planning,
+        if task.request.spec.plan_only {
+            "Taking up the pending plan"
+        } else {
+            "Taking up the approved plan"
+        },
+    );
     let mut plan = Plan::read(task, portable.summary, tap_setup)?;
+    plan.report = portable.report.clone().unwrap_or_default();
     check_engine_version(task, &plan).await?;
+    if confirm {
+        confirm::confirm(task, &mut plan, &portable).await?;
+        // The new plan has overwritten the plan file, and maybe these files too.
+        plan.write_file(task).map_err(|error| cannot(RESTORE, error))?;
+        restore_files(task, &portable).await?;
+    }
     plan.portable = Some(portable);
     Ok(plan)
 }
@@ -154,20 +170,6 @@ async fn check_engine_version(task: &RunTask, plan: &Plan) -> Result<(), Failure
         return Err(failure(Kind::Superseded, message));
     }
     Ok(())
-}
-
-/// Compares actions and addresses only, because some values differ in every plan.
-async fn confirm_unchanged(task: &RunTask, saved: &PortablePlanFiles) -> Result<(), Failure> {
-    task.shared.enter(Phase::Planning, "Refreshing, to see whether the approved plan still fits");
-    // The checksum covers forgotten objects. A plan of a level 2 runner has no count of them.
-    let summary = PlanSummary { forget: saved.summary.forget, ..task.engine.plan().await? };
-    if summary != saved.summary || task.engine.flags().last_changes_checksum != saved.changes_checksum {
-        let message =
-            "The real resources have changed since the approved plan was made, so it was not applied.";
-        return Err(failure(Kind::Superseded, message));
-    }
-    // The new plan may have overwritten these files.
-    restore_files(task, saved).await
 }
 
 pub async fn restore_files(task: &RunTask, portable: &PortablePlanFiles) -> Result<(), Failure> {

@@ -5,14 +5,18 @@ use belay_proto::{Blob, Failure};
 
 use super::plan_model::Plan;
 use super::task::RunTask;
-use super::{init, state_checks};
+use super::{init, plan_report, state_checks};
 
 const CUT: &str = "\n... (the rest of the plan is cut)\n";
 
 /// A failure here does not fail the run, because nobody may ever ask for the text.
 pub async fn offer_text_plan(task: &mut RunTask, plan: &mut Plan) {
     match plan.text(task).await {
-        Ok(text) if !text.is_empty() => task.offer(Blob::TextPlan, cut(text, Blob::TextPlan.limit()).into()),
+        Ok(text) if !text.is_empty() => {
+            let warnings = plan_report::as_text(&plan.warnings);
+            let text = cut(text, Blob::TextPlan.limit().saturating_sub(warnings.len()));
+            task.offer(Blob::TextPlan, (text + &warnings).into())
+        }
         Err(failure) if failure.kind() == Kind::Stopped => {}
         _ => task.log().warn("The text of the plan cannot be kept"),
     }

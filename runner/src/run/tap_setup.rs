@@ -16,6 +16,7 @@ use crate::tap::{SOCKET_DIR_VARIABLE, Tap, install};
 const REMOTE_BACKENDS: [&str; 2] = ["cloud", "remote"];
 
 /// What the plan's bundle needs from this step.
+#[derive(Clone)]
 pub struct TapSetup {
     /// The dependency lock file as `init` left it.
     pub lock_file: Bytes,

@@ -68,6 +68,23 @@ async fn a_plan_that_waited_for_approval_is_loaded_unchanged() {
     .await;
 }
 
+#[tokio::test]
+async fn a_plan_that_waited_for_approval_passes_its_first_check() {
+    on_both_engines(async |engine| {
+        let record = fixtures::document("records/waiting", engine);
+        let run = &record["pending"]["run"];
+        let job = fixtures::job(run)
+            .with(|spec| (spec.apply_saved, spec.confirm_saved, spec.plan_only) = (true, true, true))
+            .with_blob(Blob::Plan, fixtures::blob(&run["parked"]["plan"]));
+
+        let (runner, result) = Runner::completed(&job).await;
+        assert_eq!(result.failure, None);
+        let status = runner.status().await;
+        assert!(status.plan.unwrap().is_from_model && !status.plan_report.unwrap().digest.is_empty());
+    })
+    .await;
+}
+
 /// The parts of a stored plan that the recovery of its apply needs.
 #[derive(PartialEq, Message)]
 struct PlanBundle {

@@ -31,7 +31,16 @@ async fn a_module_is_created_only_when_permitted_then_left_alone_then_destroyed(
 
         let mut runner = Runner::started(&job).await;
         let plan = runner.reaches(Phase::AwaitingApply).await.plan;
-        assert_eq!(plan, Some(PlanSummary { has_changes: true, add: 1, change: 0, destroy: 0, forget: 0 }));
+        assert_eq!(
+            plan,
+            Some(PlanSummary {
+                has_changes: true,
+                add: 1,
+                outputs: 1,
+                is_from_model: true,
+                ..PlanSummary::default()
+            })
+        );
         assert!(!runner.download(Blob::Plan).await.is_empty());
         assert!(runner.descendants().is_empty() && !file.exists());
         let result = runner.complete().await;
@@ -61,7 +70,15 @@ async fn a_change_of_outputs_alone_is_a_change() {
     on_both_engines(async |engine| {
         let runner = Runner::started(&Job::new(engine, "output \"x\" { value = 1 }")).await;
         let plan = runner.reaches(Phase::AwaitingApply).await.plan;
-        assert_eq!(plan, Some(PlanSummary { has_changes: true, ..PlanSummary::default() }));
+        assert_eq!(
+            plan,
+            Some(PlanSummary {
+                has_changes: true,
+                outputs: 1,
+                is_from_model: true,
+                ..PlanSummary::default()
+            })
+        );
     })
     .await;
 }

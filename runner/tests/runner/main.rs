@@ -16,6 +16,7 @@ mod lock_status;
 mod logs;
 mod module_files;
 mod outputs;
+mod plans;
 mod processes;
 mod provider_cache;
 mod provider_versions;

@@ -60,7 +60,15 @@ mod tests {
     use crate::testing::run;
 
     fn planned(destroy: u32, forget: u32) -> RunStatus {
-        let plan = PlanSummary { has_changes: true, add: 1, change: 1, destroy, forget };
+        let plan = PlanSummary {
+            has_changes: true,
+            add: 1,
+            change: 1,
+            destroy,
+            forget,
+            is_from_model: true,
+            ..PlanSummary::default()
+        };
         RunStatus { plan: Some(plan), level: LEVEL, ..RunStatus::default() }
     }
 

@@ -83,8 +83,9 @@ pub(in crate::engine) async fn summarize_remote_plan(
     if was_interrupted || !(has_changes || is_empty) {
         return Err(remote_failure(engine, finished, Kind::Plan));
     }
-    let counts = if has_changes { count_remote_changes(engine, finished).await? } else { Counts::default() };
-    if has_changes && engine.commands.sets_parallelism() {
+    let counts = if has_changes { count_remote_changes(engine, finished).await? } else { None };
+    let Some(counts) = counts else { return Ok(PlanSummary::default()) };
+    if engine.commands.sets_parallelism() {
         engine.log.warn("spec.parallelism does not reach a run on the server");
     }
     Ok(PlanSummary {
@@ -93,11 +94,15 @@ pub(in crate::engine) async fn summarize_remote_plan(
         change: counts.change,
         destroy: counts.remove,
         forget: counts.forget,
+        imports: counts.import,
+        moves: counts.moves,
+        ..PlanSummary::default()
     })
 }
 
-/// The engine drops the summary from a structured log, and renders the plan only for some servers.
-async fn count_remote_changes(engine: &Engine, finished: &Finished) -> Result<Counts, Failure> {
+/// The engine drops the summary from a structured log, and renders the plan only for some servers. Absent if
+/// the plan has no changes after all.
+async fn count_remote_changes(engine: &Engine, finished: &Finished) -> Result<Option<Counts>, Failure> {
     let log = &finished.output.remote;
     let mut plan = Cow::from(log.text());
     if remote_log::counts(&plan).is_none()
@@ -106,7 +111,10 @@ async fn count_remote_changes(engine: &Engine, finished: &Finished) -> Result<Co
         plan = engine.show(ShowFormat::Text).await?.into();
     }
     engine.flags.lock().last_changes_checksum = remote_log::changes_checksum(&plan);
-    remote_log::counts(&plan).ok_or_else(|| {
+    if remote_log::only_reads_for_checks(&plan) {
+        return Ok(None);
+    }
+    remote_log::counts(&plan).map(Some).ok_or_else(|| {
         let cause = "The server's log does not say how much the plan adds, changes and destroys, so nothing was \
                      applied. Set the workspace's user interface to the console, or its execution mode to local.";
         failure(Kind::Plan, with_url(cause, log.url()))

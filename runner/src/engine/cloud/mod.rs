@@ -46,6 +46,7 @@ impl Cloud {
             block,
             workspace: picks.then(|| spec.workspace.clone()),
             needs_plan_file: !spec.plan_only
+                || spec.confirm_saved
                 || spec.readable() != Readable::Unspecified
                 || spec.review() != Review::Unspecified,
             needs_approval: spec.portable_plan && !spec.accepts_unsaved_plan,

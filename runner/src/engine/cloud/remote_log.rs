@@ -5,14 +5,17 @@
 
 use std::borrow::Cow;
 
+use belay_plan::Warning;
 use belay_proto::Blob;
 use sha2::{Digest, Sha256};
 
+use crate::engine::plan_stream::MAX_WARNINGS;
 use crate::engine::ui::Counts;
 
 const BEGINNINGS: [&str; 2] = ["Preparing the remote plan...", "Preparing the remote apply..."];
 const ONLY_OUTPUTS: &str = "You can apply this plan to save these new output values";
 const ENDINGS: [&str; 3] = ["Apply complete!", "Destroy complete!", "No changes."];
+const READ_FOR_CHECK: &str = "  # (config will be reloaded to verify a check block)";
 const GAVE_UP: &str = "Lock timeout exceeded";
 
 /// Empty unless the command runs on the server.
@@ -55,6 +58,32 @@ impl RemoteLog {
         });
         lines.skip_while(|line| !line.starts_with("Error: ")).collect::<Vec<_>>().join("\n").trim().to_owned()
     }
+
+    /// A warning without a box around it has no clear end, so only its summary is read.
+    pub fn warnings(&self) -> Vec<Warning> {
+        let mut warnings = Vec::new();
+        let mut lines = self.0.lines().peekable();
+        while let Some(line) = lines.next().filter(|_| warnings.len() < MAX_WARNINGS) {
+            let Some(summary) = line.trim_start_matches("│ ").strip_prefix("Warning: ") else { continue };
+            let boxed = std::iter::from_fn(|| lines.next_if(|line| line.starts_with('│')));
+            let detail: Vec<_> = boxed.map(|line| line.trim_start_matches('│').trim()).collect();
+            let detail = detail.join("\n").trim().to_owned();
+            warnings.push(Warning { summary: summary.to_owned(), detail, ..Warning::default() });
+        }
+        warnings
+    }
+}
+
+/// True if all that a rendered plan does is to read the data sources of `check` blocks.
+pub fn only_reads_for_checks(plan: &str) -> bool {
+    let is_heading =
+        |line: &&str| line.starts_with("  # ") && !line.starts_with("  # (") || line.starts_with(" # ");
+    let reads = plan.lines().filter(|line| line.trim_end() == READ_FOR_CHECK).count();
+    let is_zero = |it: Counts| [it.add, it.change, it.remove, it.forget, it.import] == [0; 5];
+    reads > 0
+        && reads == plan.lines().filter(is_heading).count()
+        && counts(plan).is_some_and(is_zero)
+        && !has_line(plan, "Changes to Outputs:")
 }
 
 /// The counts in a rendered plan's summary line, if it has one. Values are indented, so none can be mistaken for the
@@ -65,7 +94,12 @@ pub fn counts(plan: &str) -> Option<Counts> {
     let counts = stated.or_else(only_outputs)?;
     // Terraform leaves these out of its summary.
     let forgotten = plan.lines().filter(|line| is_forgetting(line)).count().try_into().unwrap_or(u32::MAX);
-    Some(Counts { forget: counts.forget.max(forgotten), ..counts })
+    let moves = plan.lines().filter(|line| is_moving(line)).count().try_into().unwrap_or(u32::MAX);
+    Some(Counts { forget: counts.forget.max(forgotten), moves, ..counts })
+}
+
+fn is_moving(line: &str) -> bool {
+    line.starts_with("  # (moved from ") || (line.starts_with("  # ") && line.contains(" has moved to "))
 }
 
 /// Terraform indents this heading by one space, and all others by two.
@@ -92,6 +126,8 @@ fn summary(line: &str) -> Option<Counts> {
         change: count(" to change")?,
         remove: count(" to destroy")?,
         forget: count(" to forget").unwrap_or_default(),
+        import: count(" to import").unwrap_or_default(),
+        moves: 0,
     })
 }
 
@@ -155,6 +191,22 @@ mod tests {
         assert_eq!(of("a.b will be updated in-place", "2"), updated);
         assert_ne!(of("a.c will be updated in-place", "1"), updated);
         assert_ne!(of("a.b must be replaced", "1"), of("a.c must be replaced", "1"));
+    }
+
+    #[test]
+    fn the_data_source_of_a_check_is_no_change_and_a_move_is_one() {
+        let read = format!("  # data.a.b will be read during apply\n{READ_FOR_CHECK}\n");
+        let plan = |more: &str| format!("{read}{more}\nPlan: 0 to add, 0 to change, 0 to destroy.");
+        assert!(only_reads_for_checks(&plan("")) && !only_reads_for_checks(&plan("Changes to Outputs:")));
+        let moving = plan("  # a.b has moved to a.c");
+        assert!(!only_reads_for_checks(&moving) && counts(&moving).unwrap().moves == 1);
+    }
+
+    #[test]
+    fn warnings_are_read_with_and_without_their_box() {
+        let log = RemoteLog("╷\n│ Warning: One\n│ \n│ Why.\n╵\nWarning: Two\n\nPlan: 1 to add".to_owned());
+        let warnings: Vec<_> = log.warnings().into_iter().map(|it| [it.summary, it.detail]).collect();
+        assert_eq!(warnings, [["One", "Why."], ["Two", ""]]);
     }
 
     #[test]
