@@ -37,6 +37,10 @@ pub struct ObjectMemory {
     /// The identity of a managed state that was found to have no history.
     pub state_without_history: Option<String>,
     pub run_objects: RunObjects,
+    /// The resource version of the object whose status the last reconcile found or made right.
+    pub reconciled_version: Option<String>,
+    /// Since when a pod with a run has been seen without a record of the object.
+    pub record_missing_since: Option<Instant>,
 }
 
 pub type SpecVersion = (Option<i64>, Option<String>);
@@ -105,6 +109,26 @@ impl ObjectCache {
     /// Called when someone else may have changed the run.
     pub fn mark_stale(&self, key: &NamespacedName) {
         self.0.lock().entry(key.clone()).or_default().is_stale = true;
+    }
+
+    /// The objects that someone else has written since their last reconcile. Their copies are dropped.
+    pub fn take_outdated(
+        &self,
+        version_of: impl Fn(&NamespacedName) -> Option<String>,
+    ) -> Vec<NamespacedName> {
+        let mut outdated = Vec::new();
+        for (key, memory) in self.0.lock().iter_mut() {
+            if memory
+                .reconciled_version
+                .take_if(|version| version_of(key).as_ref() != Some(version))
+                .is_some()
+            {
+                memory.loaded = None;
+                outdated.push(key.clone());
+            }
+        }
+        outdated.sort();
+        outdated
     }
 
     /// Frees the copies that have expired, and all of the objects that are gone.

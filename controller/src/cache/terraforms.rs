@@ -235,6 +235,10 @@ impl TerraformCache {
         self.0.get(&key_of(name))?.uid()
     }
 
+    pub fn version_of(&self, name: &NamespacedName) -> Option<String> {
+        self.0.get(&key_of(name))?.resource_version()
+    }
+
     /// True if the watch has delivered this version of `object`, and so every change of any object before it.
     pub fn has_seen(&self, name: &NamespacedName, object: &Terraform) -> bool {
         let cached = self.0.get(&key_of(name));

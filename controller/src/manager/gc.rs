@@ -43,6 +43,8 @@ async fn collect_pods_forever(context: &Context) {
     loop {
         sleep(POD_GC_PERIOD).await;
         context.objects.evict(|key| context.terraforms.uid_of(key).is_some());
+        // A write of the status triggers no reconcile, and an old leader's can be out of date.
+        context.wake_all(context.objects.take_outdated(|key| context.terraforms.version_of(key)));
         log_failure(collect_pods(context).await);
     }
 }
@@ -101,7 +103,8 @@ async fn collect_pod(context: &Context, pod: &ObjectMeta) -> Result<()> {
         {
             if context.options.watch_label_selector.has(&object) {
                 context.run_limiter.hold(&key);
-                // If the run has ended since the list, the reconcile releases the slot again.
+                // If the record has no run in this pod, the reconcile removes the pod and releases the slot again.
+                context.objects.mark_stale(&key);
                 context.trigger.wake(&key);
             }
         }

@@ -13,6 +13,8 @@ use k8s_openapi::api::core::v1::{
 
 const FATAL_WAIT_REASONS: [&str; 4] =
     ["CreateContainerError", "ErrImageNeverPull", "ImagePullBackOff", "InvalidImageName"];
+/// The kubelet's reason for a container that was running, and that its runtime does not know.
+const CONTAINER_IS_GONE: &str = "ContainerStatusUnknown";
 const NORMAL_WAIT_REASONS: [&str; 2] = ["ContainerCreating", "PodInitializing"];
 
 pub fn observation(pod: Option<&Pod>, now: Timestamp) -> PodObservation {
@@ -24,6 +26,7 @@ pub fn observation(pod: Option<&Pod>, now: Timestamp) -> PodObservation {
             shortened_grace: None,
             eviction: None,
             lost_node: None,
+            looks_released: false,
         };
     };
     let spec_grace = pod.spec.as_ref().and_then(|spec| spec.termination_grace_period_seconds);
@@ -43,6 +46,9 @@ pub fn observation(pod: Option<&Pod>, now: Timestamp) -> PodObservation {
             .map(|(left, granted)| left.min(Duration::from_secs(granted.unsigned_abs()))),
         eviction: eviction(pod),
         lost_node: lost_node(pod),
+        looks_released: left.is_none()
+            && eviction(pod).is_none()
+            && pod.status.as_ref().is_some_and(looks_released),
     }
 }
 
@@ -56,6 +62,14 @@ fn lost_node(pod: &Pod) -> Option<String> {
     let status = pod.status.as_ref()?;
     condition(status, "Ready", "False").and(condition(status, "ContainersReady", "True"))?;
     pod.spec.as_ref().filter(|spec| spec.readiness_gates.is_none())?.node_name.clone()
+}
+
+/// The kubelet gives a reason to a pod that it has stopped itself, and may then lose its container too.
+fn looks_released(status: &PodStatus) -> bool {
+    let runner = status.container_statuses.iter().flatten().filter(|it| it.name == RUNNER_CONTAINER);
+    let mut ends = runner.flat_map(|it| it.state.iter().chain(&it.last_state)).flat_map(|it| &it.terminated);
+    status.reason.is_none()
+        && ends.any(|end| end.exit_code == 0 || end.reason.as_deref() == Some(CONTAINER_IS_GONE))
 }
 
 fn condition<'a>(pod: &'a PodStatus, kind: &str, status: &str) -> Option<&'a PodCondition> {
@@ -203,6 +217,26 @@ mod tests {
         assert_eq!(waiting("ContainerCreating"), PodState::Starting);
         assert_eq!(waiting("ErrImagePull"), PodState::PendingTransient("ErrImagePull: why".into()));
         assert_eq!(waiting("ImagePullBackOff"), PodState::PendingFatal("ImagePullBackOff: why".into()));
+    }
+
+    #[test]
+    fn a_clean_exit_or_a_missing_container_looks_like_a_release_unless_the_pod_was_stopped() {
+        let looks_released =
+            |pod: Value| observation(Some(&serde_json::from_value(pod).unwrap()), at(0)).looks_released;
+        let ended = |code, reason| runner(json!({"terminated": {"exitCode": code, "reason": reason}}));
+        let gone = ended(137, CONTAINER_IS_GONE);
+        let not_yet_ended =
+            json!([{"name": RUNNER_CONTAINER, "state": {"waiting": {}}, "lastState": gone[0]["state"]}]);
+        for containers in [ended(0, "Completed"), gone.clone(), not_yet_ended] {
+            assert!(looks_released(json!({"status": {"containerStatuses": containers}})), "{containers}");
+        }
+        for pod in [
+            json!({"status": {"containerStatuses": ended(137, "OOMKilled")}}),
+            json!({"status": {"containerStatuses": gone, "reason": "Evicted"}}),
+            json!({"status": {"containerStatuses": gone}, "metadata": {"deletionTimestamp": at(0)}}),
+        ] {
+            assert!(!looks_released(pod.clone()), "{pod}");
+        }
     }
 
     #[test]

@@ -9,13 +9,15 @@ use anyhow::{Result, anyhow};
 use belay_proto::runner_client::RunnerClient;
 use belay_proto::transfer::{self, Assembly};
 use belay_proto::{
-    AcknowledgeJournalRequest, ApplyRequest, Blob, CancelRequest, DeclineRequest, DownloadRequest,
-    GetLockStatusRequest, GetStatusRequest, JournalEntry, LockStatus, ReadJournalRequest, ReleaseRequest,
-    RunSpec, RunStatus, StartRequest, UnlockRequest, UploadRequest, limits, millis,
+    AcknowledgeJournalRequest, ApplyRequest, Blob, CancelRequest, DeclineRequest, DownloadRequest, Event,
+    EventsRequest, GetLockStatusRequest, GetStatusRequest, JournalEntry, LeaseAnswer, LeaseAsk, LockStatus,
+    ReadJournalRequest, ReleaseRequest, RunSpec, RunStatus, StartRequest, UnlockRequest, UploadRequest,
+    limits, millis,
 };
 use belay_store::memory::MemoryReservation;
 use bytes::Bytes;
 use futures::future::BoxFuture;
+use tokio_stream::wrappers::ReceiverStream;
 use tonic::body::Body;
 use tonic::transport::{ClientTlsConfig, Endpoint};
 use tonic::{Response, Status, Streaming};
@@ -91,17 +93,13 @@ impl Runner {
         self.journal_is_cut_off.store(true, Ordering::Relaxed);
     }
 
-    /// A client without deadlines, for the streams that last as long as the run.
-    pub fn grpc(&self) -> RunnerClient<Channel> {
+    fn grpc(&self) -> RunnerClient<Channel> {
         self.grpc.clone()
     }
 
+    /// It may be about another run than this client's.
     pub async fn status(&self) -> Result<RunStatus, Status> {
-        let status = with_deadline(CALL_TIMEOUT, self.grpc().get_status(GetStatusRequest {})).await?;
-        if !status.run_id.is_empty() && status.run_id != self.run_id {
-            return Err(Status::unavailable("the runner has started another run"));
-        }
-        Ok(status)
+        with_deadline(CALL_TIMEOUT, self.grpc().get_status(GetStatusRequest {})).await
     }
 
     pub async fn upload(&self, blob: Blob, content: Bytes) -> Result<(), Status> {
@@ -154,7 +152,16 @@ impl Runner {
         .await
     }
 
-    /// The deadline applies only to opening the stream, which then lasts as long as the runner.
+    /// For this stream and the next two, the deadline applies only to opening it. Pings watch over the rest.
+    pub async fn events(&self, from: u64) -> Result<Streaming<Event>, Status> {
+        let request = EventsRequest { run_id: self.run_id.clone(), from };
+        with_deadline(CALL_TIMEOUT, self.grpc().events(request)).await
+    }
+
+    pub async fn lease(&self, answers: ReceiverStream<LeaseAnswer>) -> Result<Streaming<LeaseAsk>, Status> {
+        with_deadline(CALL_TIMEOUT, self.grpc().lease(answers)).await
+    }
+
     pub async fn read_journal(&self, from: u64) -> Result<Streaming<JournalEntry>, Status> {
         with_deadline(
             CALL_TIMEOUT,

@@ -30,6 +30,7 @@ struct RunnerSession {
     connection: watch::Receiver<ConnectionState>,
     started: Arc<Notify>,
     log: watch::Sender<RunLog>,
+    journal_error: watch::Receiver<Option<String>>,
     chunk_names: JournalChunkNames,
     _task: AbortOnDropHandle<()>,
 }
@@ -49,6 +50,7 @@ impl RunnerSessions {
             }),
             started: Arc::default(),
             log: watch::Sender::default(),
+            journal_error: watch::Sender::default(),
             config,
         };
         let session = RunnerSession {
@@ -57,6 +59,7 @@ impl RunnerSessions {
             connection: task.connection.subscribe(),
             started: Arc::clone(&task.started),
             log: task.log.clone(),
+            journal_error: task.journal_error.subscribe(),
             chunk_names: task.config.chunk_names.clone(),
             _task: AbortOnDropHandle::new(tokio::spawn(task.run().in_current_span())),
         };
@@ -77,6 +80,11 @@ impl RunnerSessions {
 
     pub fn connection(&self, key: &NamespacedName, run_id: &str) -> Option<ConnectionState> {
         self.with_session(key, run_id, |session| session.connection.borrow().clone())
+    }
+
+    /// Why the run's journal is not being stored, if it is not.
+    pub fn journal_error(&self, key: &NamespacedName, run_id: &str) -> Option<String> {
+        self.with_session(key, run_id, |session| session.journal_error.borrow().clone())?
     }
 
     pub fn chunk_names(&self, key: &NamespacedName, run_id: &str) -> JournalChunkNames {

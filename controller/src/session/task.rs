@@ -11,10 +11,10 @@ use std::time::Duration;
 
 use anyhow::{Result, anyhow};
 use backon::{ConstantBuilder, ExponentialBuilder, Retryable};
-use belay_core::model::{Error, NamespacedName, Record};
+use belay_core::model::{Cause, Error, NamespacedName, Record};
 use belay_core::run::takeover::{self, LeaseDecision};
 use belay_proto::event::Detail;
-use belay_proto::{EventsRequest, LeaseAnswer, Phase};
+use belay_proto::{JournalEntry, LeaseAnswer};
 use belay_store::blobs::BlobStore;
 use belay_store::documents::DocumentStore;
 use belay_store::journal::quota::{self, Quota};
@@ -35,6 +35,8 @@ const MIN_REDIAL_DELAY: Duration = Duration::from_millis(50);
 const MAX_REDIAL_DELAY: Duration = Duration::from_secs(2);
 const STORE_RETRY_DELAY: Duration = Duration::from_secs(1);
 const STORE_TIMEOUT: Duration = Duration::from_secs(10);
+/// Status does not report a failure to store the journal that ends within this time, unless it is a refusal.
+const BRIEF_FAILURE: Duration = Duration::from_secs(10);
 /// Progress events trigger a reconcile at most this often.
 const PROGRESS_INTERVAL: Duration = Duration::from_secs(2);
 const MAX_BATCH_ENTRIES: usize = 256;
@@ -70,6 +72,7 @@ pub(super) struct SessionTask {
     pub connection: watch::Sender<ConnectionState>,
     pub started: Arc<Notify>,
     pub log: watch::Sender<RunLog>,
+    pub journal_error: watch::Sender<Option<String>>,
 }
 
 impl SessionTask {
@@ -105,12 +108,12 @@ impl SessionTask {
             Some(dial) => Runner::new(dial(config.address).await?, &config.run_id, config.run_sequence),
             None => Runner::connect(config.address, &config.tls, &config.run_id, config.run_sequence).await?,
         };
-        let mut phase = runner.status().await?.phase();
+        let mut status = runner.status().await?;
         self.connection.send_replace(ConnectionState::Up(runner.clone()));
         config.trigger.wake(&config.key);
-        while phase == Phase::Idle {
+        while status.run_id != config.run_id {
             let _ = timeout(MAX_REDIAL_DELAY, self.started.notified()).await;
-            phase = runner.status().await?.phase();
+            status = runner.status().await?;
         }
         tokio::select! {
             biased;
@@ -124,8 +127,7 @@ impl SessionTask {
     async fn follow_events(&self, runner: &Runner) -> Result<()> {
         let config = &self.config;
         let from = self.log.borrow().next;
-        let mut events =
-            runner.grpc().events(EventsRequest { run_id: config.run_id.clone(), from }).await?.into_inner();
+        let mut events = runner.events(from).await?;
         let mut wake_at = None;
         loop {
             let event = tokio::select! {
@@ -156,15 +158,18 @@ impl SessionTask {
     async fn grant_leases(&self, runner: &Runner) -> Result<()> {
         let config = &self.config;
         let (responses, outgoing) = mpsc::channel(1);
-        let mut requests = runner.grpc().lease(ReceiverStream::new(outgoing)).await?.into_inner();
+        let mut requests = runner.lease(ReceiverStream::new(outgoing)).await?;
         while let Some(request) = requests.message().await? {
             let granted = loop {
                 // A takeover is safe only because the record is read after the request, and from the API server.
-                let record = retry_store_request("read the run's record", || {
-                    config.documents.load(&config.uid, Record::default)
-                })
-                .await?;
-                match takeover::lease_decision(record.value.current.as_ref(), &config.run_id) {
+                let load = || config.documents.load(&config.uid, Record::default);
+                let record = retry_store_request("read the run's record", load, |_| ()).await?;
+                let decision = match record.resource_version() {
+                    Some(_) => takeover::lease_decision(record.value.current.as_ref(), &config.run_id),
+                    // A refusal is final, and a restore may yet bring the record back.
+                    None => LeaseDecision::Withhold,
+                };
+                match decision {
                     LeaseDecision::Withhold => {
                         // Another controller may have set the takeover mark. A reconcile removes it.
                         config.objects.mark_stale(&config.key);
@@ -189,6 +194,8 @@ impl SessionTask {
         // Wait for the first entry, so that a run which never applies costs no search of the store.
         batches.as_mut().peek().await;
         let stored_before = self.stored_numbers().await;
+        // The write that failed on an earlier connection may have arrived since.
+        self.set_journal_error(None);
         while let Some(batch) = batches.next().await {
             let mut batch = batch.into_iter().collect::<Result<Vec<_>, _>>()?;
             let length = batch.last().map_or(0, |entry| entry.number + 1);
@@ -207,13 +214,34 @@ impl SessionTask {
                 runner.acknowledge_journal(length).await?;
             }
             if !batch.is_empty() {
-                let append = || journal::append(&config.blobs, &config.run_id, &batch, &config.chunk_names);
-                let stored_bytes = retry_store_request("store the journal", append).await?;
+                let stored_bytes = self.append(&batch).await?;
                 config.journal_bytes.fetch_add(quota::weight(&batch, stored_bytes), Ordering::Relaxed);
             }
             runner.acknowledge_journal(length).await?;
         }
         Ok(())
+    }
+
+    /// Returns how many bytes the batch takes. Until it is stored, the apply waits, and status says why.
+    async fn append(&self, batch: &[JournalEntry]) -> Result<usize, Error> {
+        let config = &self.config;
+        let began = Instant::now();
+        let report = |error: &Error| {
+            if matches!(error, Error::Retry(Cause::Refused(_))) || began.elapsed() >= BRIEF_FAILURE {
+                self.set_journal_error(Some(error.to_string()));
+            }
+        };
+        let append = || journal::append(&config.blobs, &config.run_id, batch, &config.chunk_names);
+        let stored_bytes = retry_store_request("store the journal", append, report).await?;
+        self.set_journal_error(None);
+        Ok(stored_bytes)
+    }
+
+    fn set_journal_error(&self, error: Option<String>) {
+        let is_failing = error.is_some();
+        if self.journal_error.send_replace(error).is_some() != is_failing {
+            self.config.trigger.wake(&self.config.key);
+        }
     }
 
     /// Empty if the store cannot be read in time. Entries are then stored twice, which is better than blocking the run.
@@ -225,7 +253,11 @@ impl SessionTask {
 }
 
 /// Retries without limit. An outage of the API server must not end the connection, or the runner would seem unreachable.
-async fn retry_store_request<T, F>(what: &str, request: impl Fn() -> F) -> Result<T, Error>
+async fn retry_store_request<T, F>(
+    what: &str,
+    request: impl Fn() -> F,
+    on_failure: impl Fn(&Error),
+) -> Result<T, Error>
 where
     F: Future<Output = Result<T, Error>>,
 {
@@ -235,6 +267,9 @@ where
     };
     attempt
         .retry(ConstantBuilder::new().with_delay(STORE_RETRY_DELAY).without_max_times())
-        .notify(|error, _| warn!(error = format!("{error:#}"), "cannot {what}; the run waits"))
+        .notify(|error, _| {
+            warn!(error = format!("{error:#}"), "cannot {what}; the run waits");
+            on_failure(error);
+        })
         .await
 }

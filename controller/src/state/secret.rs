@@ -24,6 +24,7 @@ use crate::cache::watch_cache::WatchCache;
 
 pub(super) const STATE_KEY: &str = "tfstate";
 pub(super) const MAX_SECRET_BYTES: usize = 1 << 20;
+const MAX_MARKER_BYTES: usize = 1 << 10;
 
 /// The content of the Secret if the state is too large for it. OpenTofu reads only one Secret and treats a missing
 /// one as an empty state, so the marker has a format version that makes every engine fail.
@@ -73,6 +74,18 @@ impl StateStore {
     pub async fn resource_version(&self, location: &Location) -> Result<Option<String>> {
         let secret = self.api(location).get_metadata_opt(&location.secret_name()).await?;
         Ok(secret.and_then(|secret| secret.resource_version()))
+    }
+
+    /// Whether the Secret holds a marker in place of the state.
+    pub async fn has_marker(&self, location: &Location) -> Result<bool> {
+        let secret = self.api(location).get_opt(&location.secret_name()).await?;
+        let Some(packed) =
+            secret.as_ref().and_then(packed_in).filter(|packed| packed.len() < MAX_MARKER_BYTES)
+        else {
+            return Ok(false);
+        };
+        let content = gzip::decompress(Bytes::copy_from_slice(packed), MAX_MARKER_BYTES).await;
+        Ok(content.is_ok_and(|content| serde_json::from_slice::<Marker>(&content).is_ok()))
     }
 
     /// Makes a state that was found in the Secret the latest revision in the history, whoever wrote it.

@@ -1,6 +1,8 @@
 //! Reads, changes and deletes runner pods.
 
+pub mod busy;
 mod create;
+mod node;
 
 use std::collections::BTreeMap;
 
@@ -8,7 +10,7 @@ use belay_api::Terraform;
 use belay_api::names::{POD_FINALIZER, RUN_LABEL, TERRAFORM_UID_LABEL};
 use belay_core::model::api_error::has_reason;
 use belay_core::model::naming::{self, sha256_hex};
-use belay_core::model::{PodSource, Result, Run};
+use belay_core::model::{PodSource, Result, Run, Stage};
 use belay_core::object::lock_holder::HolderPod;
 use belay_core::object::migration;
 use belay_core::protocol::{SHORTEST_GRACE_SECONDS, SIDECAR_GRACE_SECONDS};
@@ -59,9 +61,15 @@ pub async fn read(scope: Scope<'_>, created: &mut Option<Box<Pod>>) -> Result<Op
 
 pub async fn observe(scope: Scope<'_>, pod: Option<&Pod>, now: Timestamp) -> Result<PodObservation> {
     let mut observation = pod_status::observation(pod, now);
-    if let Some(pod) =
-        pod.filter(|pod| observation.state == PodState::Starting && pod_status::is_slow(pod, now))
-    {
+    let Some(pod) = pod.filter(|pod| pod_status::is_slow(pod, now)) else { return Ok(observation) };
+    let is_awaited = scope.run()?.stage == Stage::Launching
+        && !matches!(observation.state, PodState::Ended(_) | PodState::PendingFatal(_))
+        && runner::connected(scope).is_err()
+        // A warm runner is older than its run, and is replaced if it does not answer.
+        && scope.run()?.warm.is_none();
+    if is_awaited && let Some(failure) = node::failure(&scope.context.client, pod).await? {
+        observation.state = failure;
+    } else if observation.state == PodState::Starting {
         let about_it = ListParams::default().fields(&format!("involvedObject.name={}", pod.name_any()));
         let events = api_for::<Event>(scope, scope.run()?).list(&about_it).await?;
         observation.state = pod_status::explain_slow_start(pod, &events.items);
@@ -182,11 +190,12 @@ pub async fn delete_secrets(scope: Scope<'_>) -> Result<()> {
 pub async fn delete_idle(client: ObjectClient<'_>, name: &str) -> Result<()> {
     info!(pod = name, "deleting a pod that has no run");
     let pods = client.api::<Pod>();
-    ignore_status(NOT_FOUND, remove_pod_finalizer(&pods, name).await)?;
     ignore_status(
         NOT_FOUND,
         pods.delete(name, &DeleteParams::default().grace_period(SIDECAR_GRACE_SECONDS)).await,
     )?;
+    // The finalizer goes last, because a pod whose removal is cut short is found again by it.
+    ignore_status(NOT_FOUND, remove_pod_finalizer(&pods, name).await)?;
     // Anyone can give a pod Belay's label, and the name of a Secret that is not Belay's.
     let secrets = client.api::<Secret>();
     if secrets.get_metadata_opt(name).await?.is_some_and(|secret| client.owns(&secret)) {

@@ -1,7 +1,7 @@
 //! Answers the core's queries. Nothing here writes to the cluster.
 
 use belay_core::model::{Error, LockInfo, Record, Result};
-use belay_core::protocol::{Query, Reply};
+use belay_core::protocol::{BusyPods, Query, Reply};
 use belay_store::compressed;
 
 use super::reconciler::{Reconciler, Scope};
@@ -29,6 +29,8 @@ impl Reconciler<'_> {
             Query::OverprivilegedAccount => {
                 rbac_check::was_checked(scope, self.step.pod.as_ref()?).then(|| None::<String>.into())
             }
+            // The garbage collector finds such a pod, and has the object reconciled without caches.
+            Query::BusyPods => self.stored.resource_version().map(|_| BusyPods::default().into()),
             _ => self.context.watch_index.cached(self.key, query),
         }
     }
@@ -92,6 +94,7 @@ impl Reconciler<'_> {
                 super::states::resource_version(scope, location).await?.into()
             }
             Query::State(location) => step.states.read(scope, location).await?.into(),
+            Query::StateIsOutsideSecret(location) => context.states.has_marker(location).await?.into(),
             Query::StateFromHistory(location, known) => {
                 let state = context.states.read_from_history(location, known).await?;
                 state.map(|state| step.states.hold(state)).into()
@@ -115,6 +118,16 @@ impl Reconciler<'_> {
             Query::PodIdentity => pod_references::identity(scope, pod?).await?.into(),
             Query::OverprivilegedAccount => rbac_check::overprivileged_account(scope, pod?).await.into(),
             Query::OtherPods => pods::others(scope).await?.into(),
+            Query::BusyPods => {
+                let busy = pods::busy::list(scope).await?;
+                let has_record = self.stored.resource_version().is_some();
+                let reply =
+                    pods::busy::observe(scope, &busy, has_record, &mut memory.record_missing_since).await?;
+                let warm = scope.record.warm.as_ref().map(|warm| &warm.pod);
+                step.pod = busy.into_iter().find(|pod| pod.metadata.name.as_ref() == warm);
+                reply.into()
+            }
+            Query::JournalError => context.sessions.journal_error(key, &scope.run()?.id).into(),
             Query::RunnerStatus => runner::connected(scope)?.status().await?.into(),
             Query::RunnerLock => runner::connected(scope)?.lock_status().await?.into(),
             Query::OrphanMarkAge(mark) => context.takeover_timers.age(key, Some(mark)).into(),

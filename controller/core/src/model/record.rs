@@ -15,6 +15,7 @@ use super::run::{Inputs, Run, WarmRunner};
 use super::state::Location;
 
 const RELEASED_LOCK_IDS: usize = 5;
+const RECENT_PODS: usize = 10;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
@@ -126,6 +127,12 @@ pub struct Record {
     /// Set when a record of format 3 is opened.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub release_check: Option<ReleaseCheck>,
+    /// The pods of the latest finished runs, newest first. A controller that is losing leadership may still create one.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub recent_pods: Vec<String>,
+    /// The identity of the managed state that was last seen, if that is too large for its Secret.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub large_state: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -241,6 +248,18 @@ impl Record {
     pub fn note_released_lock(&mut self, id: &str) {
         self.released_lock_ids.insert(0, id.to_owned());
         self.released_lock_ids.truncate(RELEASED_LOCK_IDS);
+    }
+
+    pub fn note_pod(&mut self, name: &str) {
+        self.recent_pods.retain(|recent| recent != name);
+        self.recent_pods.insert(0, name.to_owned());
+        self.recent_pods.truncate(RECENT_PODS);
+    }
+
+    /// True if the pod is that of a recent run which has finished.
+    pub fn has_had_pod(&self, name: &str) -> bool {
+        self.recent_pods.iter().any(|recent| recent == name)
+            || self.last.as_ref().is_some_and(|last| last.pod() == name)
     }
 
     /// True if the lock belongs to one of this object's finished runs or requests, and so is safe to release.

@@ -96,11 +96,18 @@ pub struct StateSummary {
     pub version: Version,
     /// As in [`State::is_empty`].
     pub is_empty: bool,
+    /// Before compression.
+    pub bytes: usize,
 }
 
 impl State {
     pub fn summary(&self) -> StateSummary {
-        StateSummary { sha256: self.sha256.clone(), version: self.version.clone(), is_empty: self.is_empty }
+        StateSummary {
+            sha256: self.sha256.clone(),
+            version: self.version.clone(),
+            is_empty: self.is_empty,
+            bytes: self.content.len(),
+        }
     }
 
     /// What `output -json` prints. Absent if the state is encrypted, or is not as an engine writes it.

@@ -34,6 +34,8 @@ pub enum Step {
     CreatePod,
     /// Discards the run's warm runner, so that the run gets a new pod.
     DiscardWarmRunner,
+    /// Ends a run whose pod will never start, for this reason. The next run begins at once.
+    ReplacePod(ConditionError),
     Start,
     /// Calls the webhooks, and sends their decision to the runner.
     Review,
@@ -52,6 +54,10 @@ pub enum Step {
     BreakLockThroughRunner(LockInfo),
     /// Stores the result of a runner that has finished.
     StoreResult(Box<RunStatus>, Option<LockInfo>),
+    /// Records that the runner has done more than the record says. The text is the sign of that.
+    NoteRunnerAhead(&'static str),
+    /// Puts an apply on record that such a runner has begun.
+    AdoptApply(Box<RunStatus>),
     MarkForTakeover,
     CancelTakeover,
     /// Ends a run whose runner will report no result.

@@ -50,6 +50,8 @@ pub enum Query {
     StateResourceVersion(Location),
     /// [`StoredState`].
     State(Location),
+    /// `bool`: whether the state's Secret holds only a marker, because the state is too large for it.
+    StateIsOutsideSecret(Location),
     /// `Option<StateSummary>`: the latest state in the history that descends from this version.
     StateFromHistory(Location, Version),
     /// `Option<String>`: the id of the lock under which Belay wrote the state with this checksum.
@@ -67,6 +69,10 @@ pub enum Query {
     OverprivilegedAccount,
     /// `Vec<String>`: the object's other runner pods.
     OtherPods,
+    /// [`BusyPods`] of an object that has no run.
+    BusyPods,
+    /// `Option<String>`: why the run's journal is not being stored, if it is not.
+    JournalError,
     /// [`RunStatus`].
     RunnerStatus,
     /// [`LockStatus`], as the runner last saw it.

@@ -80,6 +80,7 @@ replies! {
     StateHistory(belay_api::request::StateHistory),
     WriteResult(WriteResult),
     Pod(PodObservation),
+    BusyPods(BusyPods),
     PodIdentity(PodIdentity),
     PodCapture(PodCapture),
     Session(SessionState),
@@ -154,6 +155,22 @@ pub struct PodIdentity {
     pub service_account: Option<String>,
     /// As in [`PodSnapshot::cloud_identity`].
     pub cloud_identity: Option<String>,
+}
+
+/// The pods that have the finalizer of a run.
+#[derive(Clone, Debug, Default)]
+pub struct BusyPods {
+    pub pods: Vec<BusyPod>,
+    /// For how long this process has seen them without a stored record of the object.
+    pub record_missing_for: Option<Duration>,
+}
+
+#[derive(Clone, Debug)]
+pub struct BusyPod {
+    pub name: String,
+    pub is_deleted: bool,
+    /// Whether the runner's container runs, or has run.
+    pub has_started: bool,
 }
 
 /// A stored copy of a pod.

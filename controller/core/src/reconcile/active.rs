@@ -2,19 +2,31 @@
 
 use std::time::Duration;
 
+use belay_api::Reason;
 use belay_proto::failure::Kind;
 use belay_proto::{LockStatus, RunStatus};
 
 use super::backup;
-use crate::model::{Cause, Error, LockInfo, Run, Step};
+use crate::model::{Cause, ConditionError, Error, LockInfo, Run, Step, Wait};
 use crate::object::required_approval;
 use crate::protocol::{Flow, Observed, Query, SessionState, catch};
 use crate::run::active::{self, PodObservation, PodState, RunObservation, RunnerConnection};
+use crate::run::ahead;
 use crate::{Effect, SafetyRule};
 
 pub fn next_step(observed: &Observed, run: &Run) -> Flow<Step> {
     backup::back_up_network_policies(observed)?;
-    Ok(active::decide(&observation(observed, run)?))
+    let step = active::decide(&observation(observed, run)?);
+    if matches!(step, Step::Wait(Wait::Progressing(_)))
+        && let Some(error) = observed.read::<Option<String>>(Query::JournalError)?
+    {
+        let message = format!(
+            "The apply waits, because its journal cannot be stored in the namespace {}: {error}",
+            observed.settings.namespace
+        );
+        return Ok(Step::Wait(Wait::Degraded(ConditionError::new(Reason::JournalNotStored, message))));
+    }
+    Ok(step)
 }
 
 pub fn observation<'a>(observed: &'a Observed, run: &'a Run) -> Flow<RunObservation<'a>> {
@@ -22,7 +34,7 @@ pub fn observation<'a>(observed: &'a Observed, run: &'a Run) -> Flow<RunObservat
     let pod: &PodObservation = observed.read(Query::Pod)?;
     let has_ended = run.outcome().is_some() || matches!(pod.state, PodState::Ended(_));
     let connection = match observed.request(Effect::OpenSession)? {
-        SessionState::Connected if !has_ended => connection(observed)?,
+        SessionState::Connected if !has_ended => connection(observed, run)?,
         SessionState::Unreachable { lasting, error } => {
             RunnerConnection::Unreachable { lasting: *lasting, error: error.clone() }
         }
@@ -54,7 +66,7 @@ pub fn is_connected(observed: &Observed) -> Flow<bool> {
     Ok(catch(observed.request::<SessionState>(Effect::OpenSession))? == Ok(&SessionState::Connected))
 }
 
-fn connection(observed: &Observed) -> Flow<RunnerConnection> {
+fn connection(observed: &Observed, run: &Run) -> Flow<RunnerConnection> {
     let status = match catch(observed.read::<RunStatus>(Query::RunnerStatus))? {
         Ok(status) => status,
         // The session is about to notice as well, and counts the time from then.
@@ -67,7 +79,7 @@ fn connection(observed: &Observed) -> Flow<RunnerConnection> {
     };
     let mut lock = None;
     let mut journal_is_stored = true;
-    if let Some(result) = &status.result {
+    if let Some(result) = status.result.as_ref().filter(|_| !ahead::has_other_run(run, status)) {
         if result.failure.as_ref().is_some_and(|failure| failure.kind() == Kind::Locked) {
             lock =
                 observed.read::<LockStatus>(Query::RunnerLock)?.other_holder().cloned().map(LockInfo::from);

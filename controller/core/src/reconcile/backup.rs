@@ -1,5 +1,6 @@
 //! Keeps current what a deletion will need, and may no longer find in the object's namespace.
 
+use belay_proto::limits::MIB;
 use bytes::Bytes;
 
 use super::state;
@@ -59,8 +60,22 @@ pub fn back_up_state(observed: &Observed, location: &Location) -> Flow<()> {
     {
         observed.perform(Effect::BackUpState(StateRef::new(Some(location), state)))?;
     }
-    observed
-        .save(|record| note_state_secret(record, location, stored.resource_version.clone(), state.as_ref()))
+    let large_state = large_state(observed, location, state.as_ref())?;
+    observed.save(|record| {
+        note_state_secret(record, location, stored.resource_version.clone(), state.as_ref());
+        record.large_state = large_state;
+    })
+}
+
+/// As in [`Record::large_state`], for the state that is stored at `location`. A small state costs no request.
+pub fn large_state(
+    observed: &Observed,
+    location: &Location,
+    state: Option<&StateSummary>,
+) -> Flow<Option<String>> {
+    let is_outside = state.is_some_and(|state| state.bytes >= MIB)
+        && *observed.read::<bool>(Query::StateIsOutsideSecret(location.clone()))?;
+    Ok(is_outside.then(|| location.identity()))
 }
 
 /// Notes which version of the Secret is in the history, and drops a pending plan that was made from another state.

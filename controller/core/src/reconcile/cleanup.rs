@@ -12,7 +12,7 @@ use crate::protocol::{
     Decision, Flow, Observed, Query, SHORTEST_GRACE_SECONDS, SIDECAR_GRACE_SECONDS, catch,
 };
 use crate::run::active::{PodObservation, PodState};
-use crate::run::warm;
+use crate::run::{ahead, warm};
 use crate::status::events::ObjectEvent;
 use crate::status::{self, run_object};
 use crate::{Effect, SafetyRule};
@@ -52,6 +52,7 @@ pub fn complete(observed: &Observed, run: &Run) -> Flow<Decision> {
         migration.may_have_old_runner = false;
     }
     next.warm = remove_pods(observed, run)?;
+    next.note_pod(run.pod());
     observed.perform(Effect::UpdateRunObject(Box::new(run_object::derive(run))))?;
 
     let journaled_run = record.crashed_run().unwrap_or(run);
@@ -74,6 +75,7 @@ fn save_plan_and_log(observed: &Observed, run: &Run, next: &mut Record) -> Flow<
     if !(has_finished && has_text_plan)
         && active::is_connected(observed)?
         && let Ok(status) = catch(observed.read::<RunStatus>(Query::RunnerStatus))?
+        && !ahead::has_other_run(run, status)
     {
         has_finished |= status.result.is_some();
         if !has_text_plan {

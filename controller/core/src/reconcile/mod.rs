@@ -21,9 +21,11 @@ mod outputs;
 mod ownership;
 mod report;
 mod requests;
+mod restore;
 mod result;
 mod start;
 mod state;
+mod stray_pods;
 mod succession;
 
 pub use self::report::on_error;
@@ -44,6 +46,11 @@ pub fn decide(observed: &Observed) -> Decision {
 
 fn next(observed: &Observed) -> Flow<Decision> {
     if let Some(decision) = finalizer::admit(observed)? {
+        return Ok(decision);
+    }
+    if observed.record.current.is_none()
+        && let Some(decision) = stray_pods::next(observed)?
+    {
         return Ok(decision);
     }
     let step = catch(match &observed.record.current {
@@ -78,6 +85,10 @@ fn take_step(observed: &Observed, step: Step) -> Flow<Decision> {
 
         Step::CreatePod => start::create_pod(observed),
         Step::DiscardWarmRunner => Ok(start::discard_warm_runner(observed, run()?)),
+        Step::ReplacePod(cause) => {
+            let record = with_run_ended(observed, observed.record.clone(), RunResult::Superseded);
+            Ok(Decision::write(record, vec![Effect::publish(cause)]))
+        }
         Step::Start => end_on_condition(observed, start::start(observed, run()?)),
         Step::Review => checks::review(observed),
         Step::PermitApply(status) => apply::permit(observed, run()?, &status),
@@ -92,6 +103,8 @@ fn take_step(observed: &Observed, step: Step) -> Flow<Decision> {
         Step::KillPod => Ok(Decision::act(vec![Effect::KillPod])),
         Step::BreakLockThroughRunner(lock) => locks::break_through_runner(observed, &lock),
         Step::StoreResult(status, lock) => result::store(observed, run()?, &status, lock),
+        Step::NoteRunnerAhead(sign) => restore::note_runner_ahead(observed, run()?, sign),
+        Step::AdoptApply(status) => restore::adopt_apply(observed, run()?, &status),
         Step::MarkForTakeover => {
             Ok(update_run(observed, |run| run.takeover_mark = Some(observed.new_id.clone())))
         }

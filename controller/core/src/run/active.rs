@@ -8,7 +8,7 @@ use belay_proto::{Phase, RunStatus};
 use jiff::Timestamp;
 
 use super::takeover::{self, Move};
-use super::{launch, stopping, unstored_journal};
+use super::{ahead, launch, stopping, unstored_journal};
 use crate::model::{ConditionError, LockInfo, Run, RunKind, RunResult, Stage, Step, Wait};
 use crate::spec::DesiredSpec;
 
@@ -31,6 +31,8 @@ pub enum PodState {
     PendingTransient(String),
     /// Blocked by something that waiting will not fix, such as a wrong image.
     PendingFatal(String),
+    /// Its node has failed or been removed before the runner could be reached.
+    NodeLost(String),
     Running,
     /// The kubelet has reported that the runner's container ended.
     Ended(String),
@@ -48,6 +50,9 @@ pub struct PodObservation {
     pub eviction: Option<String>,
     /// The pod's node, if that node is unreachable.
     pub lost_node: Option<String>,
+    /// True if nobody has stopped the pod, and yet its runner has exited without an error or its container is gone from
+    /// the node. That is what the release of a run leaves.
+    pub looks_released: bool,
 }
 
 impl PodObservation {
@@ -87,6 +92,11 @@ pub struct RunObservation<'a> {
 }
 
 pub fn decide(observation: &RunObservation<'_>) -> Step {
+    if observation.run.outcome().is_none()
+        && let Some(step) = ahead::decide(observation)
+    {
+        return step;
+    }
     match (&observation.run.stage, &observation.pod.state, &observation.connection) {
         (Stage::Ended(_), _, _) => Step::CleanUp,
         (Stage::Launching, _, _) => launch::decide(observation),
@@ -139,9 +149,6 @@ fn decide_connected(
 ) -> Step {
     let phase = status.phase();
     match (phase, lock) {
-        (Phase::Idle, _) if observation.run.stage == Stage::Applying => {
-            return lost(observation, "its runner knows nothing of the run");
-        }
         // The runner gets no lease once the run has ended, so a start request that is still in flight does nothing.
         (Phase::Idle, _) => return launch::decide(observation),
         (Phase::Finished, _) if !journal_is_stored => {
@@ -187,7 +194,7 @@ fn await_connection(observation: &RunObservation<'_>, unreachable_for: Duration,
     }
 }
 
-fn lost(observation: &RunObservation<'_>, how: &str) -> Step {
+pub(super) fn lost(observation: &RunObservation<'_>, how: &str) -> Step {
     let pod = &observation.pod;
     let how_lost = match &pod.lost_node {
         Some(node) => format!("lost with its node, {node},"),

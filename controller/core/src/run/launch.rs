@@ -43,6 +43,9 @@ pub fn decide(observation: &RunObservation<'_>) -> Step {
         (PodState::PendingFatal(cause) | PodState::Ended(cause), _) => {
             return Step::End(RunResult::Failed(not_started(cause)));
         }
+        (PodState::NodeLost(cause), _) => {
+            return Step::ReplacePod(not_started(&format!("{cause}. The run begins again in another pod.")));
+        }
         // During a deletion the missing reference will not return, and the next attempt uses a copy of it.
         (PodState::MissingReference(cause), _) if desired.deleting || age >= MISSING_REFERENCE_TIMEOUT => {
             return Step::End(RunResult::Failed(not_started(cause)));
@@ -50,6 +53,10 @@ pub fn decide(observation: &RunObservation<'_>) -> Step {
         // Either step can fail repeatedly, and the run must not keep its slot forever.
         (PodState::Absent, _) if !is_late => return Step::CreatePod,
         (_, RunnerConnection::Connected { .. }) if !is_late => return Step::Start,
+        // An autoscaler may be adding a node, and a new node may not have its network or its volumes yet.
+        (PodState::PendingTransient(cause), _) if !is_late => {
+            return starting(format!("The pod {} is waiting: {cause}", run.pod()));
+        }
         (PodState::PendingTransient(cause) | PodState::MissingReference(cause), _) => {
             Some(not_started(cause))
         }
@@ -71,16 +78,22 @@ pub fn decide(observation: &RunObservation<'_>) -> Step {
             Step::End(RunResult::Failed(not_started(&cause)))
         }
         (None, PodState::StartingSlowly(activity)) => {
-            let message = format!("The pod {} is starting. {activity}", run.pod());
-            Step::Wait(Wait::WaitingFor(ConditionError::new(Reason::RunnerStarting, message)))
+            starting(format!("The pod {} is starting. {activity}", run.pod()))
         }
         (None, _) => Step::Wait(progressing(observation, Phase::Idle)),
     }
 }
 
+fn starting(message: String) -> Step {
+    Step::Wait(Wait::WaitingFor(ConditionError::new(Reason::RunnerStarting, message)))
+}
+
 /// A warm runner that was lost while it was idle does not fail this run.
-fn is_reusable(RunObservation { pod, connection, .. }: &RunObservation<'_>) -> bool {
+fn is_reusable(RunObservation { run, pod, connection, .. }: &RunObservation<'_>) -> bool {
     let is_unreachable =
         matches!(connection, RunnerConnection::Unreachable { lasting, .. } if *lasting >= UNREACHABLE_GRACE);
-    pod.state == PodState::Running && !pod.is_deleted && !is_unreachable
+    // A new process in a pod of the same name would refuse the run.
+    let has_restarted = matches!(connection, RunnerConnection::Connected { status, .. }
+        if status.turn.is_some_and(|turn| turn < run.run_sequence()));
+    pod.state == PodState::Running && !pod.is_deleted && !is_unreachable && !has_restarted
 }

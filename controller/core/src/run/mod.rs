@@ -1,6 +1,7 @@
 //! The state machine of one run. It takes the run, and never the whole record.
 
 pub mod active;
+pub mod ahead;
 pub mod apply_gate;
 mod launch;
 pub mod pod_source;

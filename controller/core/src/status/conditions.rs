@@ -16,6 +16,8 @@ pub fn derive(desired: &DesiredSpec, record: &Record, wait: &Wait) -> impl Itera
         unprotected(record),
         health_check(desired, record),
         queued(wait),
+        runner_pending(wait),
+        state_outside_secret(record),
         approval_refused(desired, record, wait),
         not_converging(record),
         state_shared(record),
@@ -104,6 +106,23 @@ pub(crate) fn health_check(desired: &DesiredSpec, record: &Record) -> Option<Con
 fn queued(wait: &Wait) -> Option<ConditionDraft> {
     let Wait::Queued(_, position) = wait else { return None };
     flag(condition::QUEUED, Reason::Queued, &queue_message(*position))
+}
+
+/// This is a separate condition for the same reason.
+fn runner_pending(wait: &Wait) -> Option<ConditionDraft> {
+    let Wait::WaitingFor(cause) = wait else { return None };
+    flag(condition::RUNNER_PENDING, cause.reason, &cause.message)
+        .filter(|_| cause.reason == Reason::RunnerStarting)
+}
+
+fn state_outside_secret(record: &Record) -> Option<ConditionDraft> {
+    let state = record.known(record.large_state.as_ref()?)?;
+    let message = format!(
+        "The state is too large for the Secret {}, and exists only in Belay's own namespace. Back that namespace up, \
+         or move the state to a backend of your own.",
+        state.identity
+    );
+    flag(condition::STATE_OUTSIDE_SECRET, Reason::LargeState, &message)
 }
 
 fn approval_refused(desired: &DesiredSpec, record: &Record, wait: &Wait) -> Option<ConditionDraft> {

@@ -7,7 +7,8 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use crate::model::ConditionError;
 
 /// The conditions that cause a warning even if Ready is not False.
-const WARNING_CONDITIONS: [&str; 4] = [
+const WARNING_CONDITIONS: [&str; 5] = [
+    condition::STATE_OUTSIDE_SECRET,
     condition::RUNNER_OVERPRIVILEGED,
     condition::APPROVAL_REFUSED,
     condition::NOT_CONVERGING,

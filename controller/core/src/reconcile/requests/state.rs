@@ -86,7 +86,7 @@ pub fn replace(
     new: &StateSummary,
     options: &WriteOptions,
 ) -> Flow<Decision> {
-    let StateSummary { sha256, version, is_empty } = new.clone();
+    let StateSummary { sha256, version, is_empty, .. } = new.clone();
     let write = PendingStateWrite { id: id.to_owned(), location, sha256, version, is_empty };
     observed.save(|record| record.request_log.pending_write = Some(write.clone()))?;
     let report = catch(write_under_lock(observed, &write, options))?.map_err(explain);

@@ -86,6 +86,7 @@ fn write_managed(
         }
     }
     next.note_state(KnownState::managed(location, &new));
+    next.large_state = backup::large_state(observed, location, Some(&new))?;
     Ok(None)
 }
 
