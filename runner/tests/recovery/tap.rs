@@ -45,7 +45,7 @@ async fn every_command_after_init_goes_through_the_tap() {
     let runner = logging_runner().await;
     runner.start(&tapped(Engine::Tofu, PET).with(|spec| spec.text_plan = true)).await;
     assert!(runner.complete().await.applied);
-    assert_eq!(commands(&runner), ["init", "plan tapped", "show tapped", "apply tapped"]);
+    assert_eq!(commands(&runner), ["init", "plan tapped", "show tapped", "show tapped", "apply tapped"]);
 }
 
 #[tokio::test]
@@ -53,11 +53,28 @@ async fn with_the_tap_turned_off_no_command_goes_through_it() {
     let runner = logging_runner().await;
     runner.start(&tapped(Engine::Tofu, PET).with(|spec| spec.tap = false)).await;
     assert!(runner.complete().await.applied);
-    assert_eq!(commands(&runner), ["init", "plan", "apply"]);
+    assert_eq!(commands(&runner), ["init", "plan", "show", "apply"]);
 }
 
 #[tokio::test]
-async fn the_readable_plan_and_the_review_share_one_show_command() {
+async fn a_plan_without_changes_is_not_shown_though_a_check_reads_a_data_source() {
+    let runner = logging_runner().await;
+    let module = r#"check "c" {
+      data "local_file" "it" { filename = "main.tf" }
+      assert {
+        condition     = data.local_file.it.content != ""
+        error_message = "empty"
+      }
+    }"#;
+    runner
+        .start(&tapped(Engine::Tofu, module).with(|spec| (spec.text_plan, spec.plan_only) = (true, true)))
+        .await;
+    assert_eq!(runner.result().await.failure, None);
+    assert_eq!(commands(&runner), ["init", "plan tapped"]);
+}
+
+#[tokio::test]
+async fn the_model_the_readable_plan_and_the_review_share_one_show_command() {
     let runner = logging_runner().await;
     let mut job = tapped(Engine::Tofu, PET);
     job.spec.set_readable(Readable::Json);
