@@ -51,6 +51,7 @@ pub fn resolve(
     }
     let config = object.spec.backend_config.clone().unwrap_or_default();
     let workspace = non_blank(&object.spec.workspace).unwrap_or(DEFAULT_WORKSPACE).to_owned();
+    check_workspace(&workspace)?;
     let mut settings = settings(&object.spec, referenced, secrets)?;
     let configuration = if config.disable == Some(true) {
         String::new()
@@ -62,7 +63,7 @@ pub fn resolve(
         settings.splice(0..0, kubernetes_settings(&location(object, &config, &workspace, &[])?, kubeconfig));
         "backend \"kubernetes\" {}".to_owned()
     } else {
-        let location = location(object, &config, &workspace, &settings)?;
+        let location = location(object, &config, &naming::name_part(&workspace), &settings)?;
         let may_override = non_blank(&config.secret_suffix).is_some();
         let backend = Backend::Managed(ManagedBackend { may_override, ..ManagedBackend::default() });
         return Ok(ResolvedBackend {
@@ -72,7 +73,6 @@ pub fn resolve(
             location: Some(location),
         });
     };
-    check_workspace(&workspace)?;
     let identity_settings: Vec<_> = settings
         .iter()
         .filter(|it| IDENTITY_SETTINGS.contains(&it.key.as_str()))
@@ -103,12 +103,13 @@ pub fn target(object: &Terraform) -> StateTarget {
     }
 }
 
+/// The engines accept the characters that need no escape in a URL's path.
 pub fn check_workspace(workspace: &str) -> Result<(), ConditionError> {
-    if workspace.starts_with(['.', '-'])
-        || !workspace.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c))
-    {
+    let is_legal = |c: char| c.is_ascii_alphanumeric() || "-_.~$&+=:@".contains(c);
+    if [".", ".."].contains(&workspace) || !workspace.chars().all(is_legal) {
         return Err(invalid(format!(
-            "spec.workspace {workspace:?} must be letters, digits, '-', '_' and '.', and not start with '-' or '.'."
+            "spec.workspace {workspace:?} must be ASCII letters, digits and the characters - _ . ~ $ & + = : @, and \
+             not \".\" or \"..\"."
         )));
     }
     Ok(())
@@ -201,4 +202,39 @@ fn kubernetes_settings(location: &Location, kubeconfig: &str) -> [BackendSetting
         ("labels", &labels),
     ]
     .map(|(key, value)| BackendSetting { key: key.to_owned(), value: value.to_owned() })
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+    use crate::testing::object;
+
+    fn resolve_in(workspace: &str, backend: Value) -> Result<ResolvedBackend, ConditionError> {
+        let object = object(json!({"workspace": workspace, "backendConfig": backend}));
+        resolve(&object, &Referenced::default(), &mut Vec::new())
+    }
+
+    #[test]
+    fn every_workspace_that_the_engine_accepts_has_a_state_of_its_own() {
+        let names = ["_shared", "shared", "pr@12", "pr-12", "PR-12", "-x", ".a", "$&+=:~", &"a".repeat(64)];
+        let mut secrets = std::collections::BTreeSet::new();
+        for name in names {
+            assert_eq!(resolve_in(name, json!({"disable": true})).ok().unwrap().workspace, name);
+            let managed = resolve_in(name, json!({})).ok().unwrap();
+            let location = managed.location.unwrap();
+            assert!(managed.workspace == name && naming::is_name_part(&location.workspace), "{location:?}");
+            secrets.insert(location.secret_name());
+        }
+        assert!(secrets.len() == names.len() && secrets.contains("tfstate-pr-12-app"), "{secrets:?}");
+    }
+
+    #[test]
+    fn a_workspace_that_the_engine_or_its_backend_refuses_is_refused() {
+        let refused = ["a b", "a/b", "..", "gr\u{f6}\u{df}e"].map(|name| (name, json!({})));
+        for (name, backend) in refused.into_iter().chain([("pr@12", json!({"configPath": "/kubeconfig"}))]) {
+            assert!(resolve_in(name, backend).err().unwrap().message.contains("spec.workspace"), "{name}");
+        }
+    }
 }

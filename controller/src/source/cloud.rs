@@ -165,7 +165,7 @@ mod tests {
             (json!({"name": "net", "tags": ["a"]}), "", "exactly one of name and tags"),
             (json!({"tags": [""]}), "net", "empty tag"),
             (json!({"name": "net"}), "web", "Leave spec.workspace out"),
-            (json!({"tags": ["a"]}), "-web", "must be letters"),
+            (json!({"tags": ["a"]}), "a b", "must be ASCII letters"),
         ] {
             let error = resolve_spec(with_workspaces(workspaces, workspace)).err().unwrap();
             assert!(

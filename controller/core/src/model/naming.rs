@@ -31,14 +31,34 @@ pub fn run_name(name: &str, run_id: &str) -> String {
 
 /// The name of one part of a readable plan. `name` may end in ".json".
 pub fn plan_name(workspace: &str, name: &str, chunk: Option<usize>) -> String {
-    let whole =
-        fit(&format!("tfplan-{}-{name}", workspace.to_lowercase().replace('_', "-")), 253 - "-99".len());
+    let lower = workspace.to_lowercase().replace('_', "-");
+    let is_legal = format!("a-{lower}-a").split('.').all(has_legal_characters);
+    let workspace = if is_legal { lower } else { name_part(workspace) };
+    let whole = fit(&format!("tfplan-{workspace}-{name}"), 253 - "-99".len());
     chunk.map_or(whole.clone(), |chunk| format!("{whole}-{chunk}"))
 }
 
 /// Shortens a label value as tofu-controller does, because its tools select by that value.
 pub fn plan_label(text: &str) -> String {
-    if text.len() <= LABEL_LENGTH { text.to_owned() } else { format!("{text:.46}-{:.16}", sha256_hex(text)) }
+    let label = if text.len() <= LABEL_LENGTH {
+        text.to_owned()
+    } else {
+        format!("{text:.46}-{:.16}", sha256_hex(text))
+    };
+    if has_legal_characters(&label.to_lowercase().replace(['_', '.'], "-")) { label } else { name_part(text) }
+}
+
+/// `text` if [`is_name_part`] holds for it. Otherwise its letters and digits, and a hash that keeps it distinct.
+pub fn name_part(text: &str) -> String {
+    if is_name_part(text) {
+        return text.to_owned();
+    }
+    let hash = format!("h{:.16}", sha256_hex(text));
+    let words = text.to_lowercase().replace(|c: char| !c.is_ascii_alphanumeric(), "-");
+    match prefix(words.trim_start_matches('-'), LABEL_LENGTH - 1 - hash.len()) {
+        "" => hash,
+        words => format!("{words}-{hash}"),
+    }
 }
 
 pub const RESCUE_PREFIX: &str = "belay-rescue-";
@@ -72,11 +92,13 @@ fn prefix(name: &str, length: usize) -> &str {
 
 /// Whether `text` can be a label's value and also a part of a Secret's name.
 pub fn is_name_part(text: &str) -> bool {
-    let is_label = |label: &str| {
-        let legal = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '-';
-        !label.is_empty() && label.chars().all(legal) && !label.starts_with('-') && !label.ends_with('-')
-    };
-    text.len() <= LABEL_LENGTH && text.split('.').all(is_label)
+    text.len() <= LABEL_LENGTH && text.split('.').all(has_legal_characters)
+}
+
+/// For the text between two dots of a name.
+fn has_legal_characters(label: &str) -> bool {
+    let legal = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '-';
+    !label.is_empty() && label.chars().all(legal) && !label.starts_with('-') && !label.ends_with('-')
 }
 
 /// Whether `text` can name an object. Anything else could change the path of a request.
@@ -99,6 +121,17 @@ mod tests {
         assert_eq!(label_value("zone.example"), "zone.example");
         assert_eq!(run_name("zone.example", ID), "zone-example-0f8fad5bd9cb");
         assert_eq!(source_folder("team", "env-390"), "team-env-390");
+    }
+
+    #[test]
+    fn a_plan_has_a_legal_name_and_label_in_every_workspace() {
+        assert_eq!(plan_name("Team_A", "app", None), "tfplan-team-a-app");
+        assert_eq!(plan_label("Team_A"), "Team_A");
+        for workspace in ["_shared", "pr@12", "a_.b", "a.", "~"] {
+            let name = plan_name(workspace, "app.json", Some(1));
+            assert!(is_name_part(&name), "{name}");
+        }
+        assert!(["_shared", "pr@12", "a.", "~"].iter().all(|workspace| is_name_part(&plan_label(workspace))));
     }
 
     #[test]
