@@ -36,10 +36,12 @@ async fn compare(
 
     let [mut ours, mut before, mut runner, mut after, mut baseline] = Default::default();
     for _ in 0..bench.rounds {
-        let whole = to_answer(ns, "warm").await;
+        let answered = to_answer(ns, "warm").await;
         let phases = Phases::of(ns, "warm").await;
+        // A request repeats `init`, which a drift check skips.
+        let whole = answered - phases.seconds(&["Initializing"]);
         let starting = phases.seconds(&["Starting"]);
-        let working = phases.seconds(&["Initializing", "Planning", "ReadingOutputs"]);
+        let working = phases.seconds(&["Planning", "ReadingOutputs"]);
         let figures = [whole, starting, working, whole - starting - working, bare.time(&pod, PLAN).await];
         let all: [&mut Samples; 5] = [&mut ours, &mut before, &mut runner, &mut after, &mut baseline];
         all.into_iter().zip(figures).for_each(|(samples, figure)| samples.0.push(figure));

@@ -35,7 +35,7 @@ async fn a_pod_serves_run_after_run_until_it_dies_or_its_pod_spec_changes() {
     assert_eq!(usage::shell(&idle, "find /tmp -name '*.tf' -o -name '*.tfstate' -size +1").await, "");
     let belay = Belay::as_admin(&ns);
     let of_the_second = belay.ok("logs app").await;
-    assert!(of_the_second.contains("the last run's folder is used"), "{of_the_second}");
+    assert!(of_the_second.contains("successfully initialized"), "{of_the_second}");
     let of_the_first = belay.ok(&format!("logs app --run {}", name_of(&first))).await;
     for log in [of_the_first, of_the_second] {
         assert_eq!(["Starting run", "Finished"].map(|words| log.matches(words).count()), [1, 1], "{log}");

@@ -128,6 +128,7 @@ fn build_run_spec(observed: &Observed, run: &Run) -> RunSpec {
         targets: object.spec.targets.clone().filter(|_| run.kind == RunKind::Destroy).unwrap_or_default(),
         apply_saved,
         keep_folder: !check_lock_file && run.pod_spec_hash.is_some(),
+        init_again: record.last.as_ref().is_some_and(|last| last.requested_at != run.requested_at),
         text_plan: !apply_saved,
         push_state,
         pull_state: run.trigger == Trigger::Command && !push_state,

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use belay_api::names::{BREAK_GLASS_ANNOTATION, CANCEL_ANNOTATION};
+use belay_api::names::{BREAK_GLASS_ANNOTATION, CANCEL_ANNOTATION, REQUESTED_AT_ANNOTATION};
 use belay_proto::Phase;
 use serde_json::{Value, json};
 use tokio::time::sleep;
@@ -20,6 +20,7 @@ scenarios!(
     drift_is_corrected_at_the_next_interval,
     a_deleted_outputs_secret_is_written_again,
     a_warm_runner_takes_the_next_run,
+    a_warm_runner_initializes_again_only_on_request,
     a_warm_runner_that_has_died_is_replaced,
     a_warm_runner_is_removed_when_its_pod_would_differ,
     a_cancelled_apply_keeps_what_it_has_made,
@@ -63,6 +64,23 @@ async fn a_warm_runner_takes_the_next_run(world: &Arc<World>) {
     world.set_code("net", "net_a = 2");
     world.until_applied("net").await;
     world.require(world.runners.lock().len() == 1, "one pod has had both runs");
+}
+
+async fn a_warm_runner_initializes_again_only_on_request(world: &Arc<World>) {
+    apply_new(world, "net", json!({"alwaysCleanupRunnerPod": false, "interval": "1m"})).await;
+    for is_requested in [false, true, false] {
+        if is_requested {
+            world.annotate("net", REQUESTED_AT_ANNOTATION, "now");
+        }
+        let runner = until_phase(world, Phase::Planning).await;
+        let spec = runner.run().unwrap().spec.clone();
+        world.require(
+            spec.keep_folder && spec.init_again == is_requested,
+            "only a requested run repeats init",
+        );
+        world.until("the run has ended", || runner.run().is_none()).await;
+    }
+    world.require(world.runners.lock().len() == 1, "one pod has had all runs");
 }
 
 async fn a_warm_runner_that_has_died_is_replaced(world: &Arc<World>) {
