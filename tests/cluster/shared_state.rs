@@ -70,7 +70,7 @@ async fn a_rename_hands_over_the_state_and_the_outputs_and_destroys_nothing() {
     assert!(condition(&ns.ready("new").await, "StateShared").is_null());
     let handed_over = ns.api.get(api::SECRET, "outputs").await.unwrap();
     assert_eq!(handed_over["metadata"]["uid"], outputs["metadata"]["uid"]);
-    assert_eq!(handed_over["metadata"]["ownerReferences"][0]["name"], "new");
+    assert_eq!(handed_over["metadata"]["labels"]["belay.dev/terraform"], "new");
     assert_eq!(cloud.calls(), ["create it"]);
     ns.delete("new").await;
     assert_eq!(cloud.calls(), ["create it", "destroy it"]);

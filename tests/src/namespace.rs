@@ -112,8 +112,10 @@ impl TestNamespace {
     pub async fn status_when(&self, name: &str, what: &str, holds: impl Fn(&Value) -> bool) -> Value {
         until(&format!("{what} of {}/{name}", self.name), async || {
             let object = self.api.get(api::TERRAFORM, name).await?;
-            let is_current = condition(&object["status"], "Ready")["observedGeneration"]
-                == object["metadata"]["generation"];
+            let ready = condition(&object["status"], "Ready");
+            // A suspended object reports its last run under the generation that ran.
+            let is_current = ready["observedGeneration"] == object["metadata"]["generation"]
+                || (object["spec"]["suspend"] == true && ready["status"] == "False");
             (is_current && holds(&object["status"])).then(|| object["status"].clone())
         })
         .await
