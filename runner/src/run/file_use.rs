@@ -2,10 +2,11 @@
 
 mod report;
 
+use std::collections::BTreeSet;
 use std::path::PathBuf;
 
 use belay_proto::failure::Kind;
-use belay_proto::{Failure, FileUse};
+use belay_proto::Failure;
 
 use self::report::Layout;
 use super::Source;
@@ -36,11 +37,19 @@ pub async fn report_plan(task: &RunTask, plan: &Plan) -> Result<(), Failure> {
     let Some(opened) = task.source_watch.take() else { return Ok(()) };
     let kept_report = task.environment().work_dir.join(KEPT).join(KEPT_REPORT);
     let (has_skipped_init, is_kept) = (task.workdir.is_initialized, task.workdir.keep_in.is_some());
+    let mut planned_paths = BTreeSet::new();
+    let changes = plan.parsed().into_iter().flat_map(|plan| plan.changes.values().flatten());
+    for change in changes.filter(|change| change.kind != ChangeKind::Keep) {
+        layout.collect_paths(&change.after, &mut planned_paths);
+    }
     let (mut report, pointer) = task
         .on_volume(move || {
-            let pointer = opened.as_ref().ok().and_then(|opened| layout.first_lfs_pointer(opened));
+            planned_paths.retain(|path| layout.root.join(path).exists());
+            let files = opened.iter().flat_map(|opened| &opened.files).chain(&planned_paths);
+            let pointer = layout.first_lfs_pointer(files);
             let earlier = has_skipped_init.then(|| report::load(&kept_report));
-            let report = layout.report(opened, earlier);
+            let mut report = layout.report(opened, earlier);
+            layout.add_apply(&mut report, &planned_paths);
             if is_kept {
                 report::save(&kept_report, &report);
             }
@@ -52,7 +61,7 @@ pub async fn report_plan(task: &RunTask, plan: &Plan) -> Result<(), Failure> {
 
     if let Some(pointer) = pointer.filter(|_| !task.request.spec.destroy) {
         let message = format!(
-            "The module has read {pointer:?}, which is a Git LFS pointer, and Belay does not fetch its content. Commit \
+            "The module reads {pointer:?}, which is a Git LFS pointer, and Belay does not fetch its content. Commit \
              the file without LFS. Nothing was applied."
         );
         return Err(failure(Kind::Source, message));
@@ -71,7 +80,11 @@ pub fn report_apply(task: &RunTask) {
     let Some(opened) = task.source_watch.take() else { return };
     let layout = layout(task);
     task.shared.status.send_modify(|status| {
-        status.file_use.iter_mut().for_each(|report: &mut FileUse| layout.add_apply(report, &opened));
+        let Some(report) = &mut status.file_use else { return };
+        match &opened {
+            Ok(opened) => layout.add_apply(report, &opened.files),
+            Err(cause) => report.unobserved.clone_from(cause),
+        }
     });
 }
 

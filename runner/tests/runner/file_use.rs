@@ -34,6 +34,7 @@ fn names(names: &[&str]) -> Vec<String> {
 async fn a_run_reports_what_it_opened_listed_and_looked_for_and_nothing_else() {
     let code = r#"
         variable "name" {}
+        resource "terraform_data" "upload" { input = { source = "../../app.zip", none = "../absent", up = "../" } }
         module "net" { source = "../../modules/net" }
         resource "terraform_data" "it" {
           input = [file(var.name), fileset("../../users", "*"), try(file("../../later.yaml"), "")]
@@ -47,6 +48,7 @@ async fn a_run_reports_what_it_opened_listed_and_looked_for_and_nothing_else() {
         ("v2/a.txt", ""),
         ("users/ann", ""),
         ("envs/hook.sh", ""),
+        ("app.zip", ""),
     ];
     on_both_engines(async |engine| {
         let env = [("TF_CLI_ARGS_plan", "-var-file=../../vars/prod.tfvars")];
@@ -55,7 +57,7 @@ async fn a_run_reports_what_it_opened_listed_and_looked_for_and_nothing_else() {
         runner.start(&job(engine, code, &files).with(|spec| spec.portable_plan = true)).await;
         let expected = FileUse {
             opened: names(&["v2/a.txt", "vars/prod.tfvars"]),
-            opened_by_apply: names(&["envs/hook.sh"]),
+            opened_by_apply: names(&["app.zip", "envs/hook.sh"]),
             searched: names(&["later.yaml", "users"]),
             has_provisioners: true,
             plan_has_provisioners: true,

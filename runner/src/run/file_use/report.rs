@@ -13,10 +13,12 @@ use crate::module::lookups::{Lookups, template_may_probe};
 use crate::module::paths::Base;
 use crate::module::{Listing, files};
 use crate::source::watch::Opened;
+use crate::value::Value;
 
 const MODULES: &str = ".terraform/modules";
 /// For each list, as the controller keeps several reports in an object's record.
 const MAX_LIST_BYTES: usize = 4 << 10;
+const MAX_PATH_BYTES: usize = 4096;
 const MAX_TEMPLATE_BYTES: u64 = 1 << 20;
 
 pub struct Layout {
@@ -78,20 +80,32 @@ impl Layout {
         }
     }
 
-    pub fn add_apply(&self, report: &mut FileUse, opened: &Result<Opened, String>) {
-        match opened {
-            Ok(opened) => {
-                let is_known = |file: &Path| report.opened.iter().any(|known| file.starts_with(known));
-                let files = opened.files.iter().filter(|file| !self.is_module_code(file) && !is_known(file));
-                report.opened_by_apply = summarize(files.cloned().collect());
+    pub fn add_apply(&self, report: &mut FileUse, files: &BTreeSet<PathBuf>) {
+        let is_known = |file: &Path| report.opened.iter().any(|known| file.starts_with(known));
+        let new = files.iter().filter(|file| !self.is_module_code(file) && !is_known(file)).cloned();
+        report.opened_by_apply = summarize(new.chain(report.opened_by_apply.iter().map(PathBuf::from)).collect());
+    }
+
+    /// Adds the strings of a planned value that may be paths into the source, but outside the root module. A provider
+    /// may open them only in the apply, as for an upload.
+    pub fn collect_paths(&self, value: &Value, paths: &mut BTreeSet<PathBuf>) {
+        match value {
+            Value::Array(items) => items.iter().for_each(|item| self.collect_paths(item, paths)),
+            Value::Map(fields) => fields.iter().for_each(|(_, field)| self.collect_paths(field, paths)),
+            _ => {
+                let text = value.as_str().filter(|it| it.len() <= MAX_PATH_BYTES);
+                let Some(text) = text.filter(|it| it.starts_with('/') || it.contains("../")) else { return };
+                let path = clamp_absolute(self.module_dir.join(text));
+                if !self.module_dir.starts_with(&path) && !path.starts_with(&self.module_dir) {
+                    paths.extend(path.strip_prefix(&self.root).ok().map(Path::to_owned));
+                }
             }
-            Err(cause) => report.unobserved.clone_from(cause),
         }
     }
 
-    pub fn first_lfs_pointer(&self, opened: &Opened) -> Option<PathBuf> {
-        let content = |file| self.read_if_within(file, lfs::MAX_POINTER_BYTES);
-        opened.files.iter().find(|file| content(file).is_some_and(|it| lfs::is_pointer(&it))).cloned()
+    pub fn first_lfs_pointer<'p>(&self, mut files: impl Iterator<Item = &'p PathBuf>) -> Option<PathBuf> {
+        let content = |file: &Path| self.read_if_within(file, lfs::MAX_POINTER_BYTES);
+        files.find(|file| content(file).is_some_and(|it| lfs::is_pointer(&it))).cloned()
     }
 
     fn read_if_within(&self, file: &Path, max_bytes: u64) -> Option<Vec<u8>> {
