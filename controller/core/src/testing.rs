@@ -95,6 +95,8 @@ pub fn run(stage: Stage) -> Run {
         readable: None,
         saved_plan: None,
         folders: Vec::new(),
+        file_use: None,
+        cause: None,
     }
 }
 

@@ -2,7 +2,6 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io;
-use std::ops::ControlFlow;
 use std::path::{Component, Path, PathBuf};
 
 use belay_proto::limits::MIB;
@@ -19,18 +18,6 @@ const MAX_NAMES_BYTES: usize = 64 * MIB;
 pub struct Links(pub BTreeMap<PathBuf, PathBuf>);
 
 impl Links {
-    pub fn of(archive: &[u8], budget: &mut NameBudget) -> io::Result<Self> {
-        let mut links = Self::default();
-        _ = archive::walk(archive, |entry| {
-            if let Some(target) = entry.target {
-                budget.reserve([&entry.path, &target])?;
-                links.0.insert(entry.path, target);
-            }
-            Ok(ControlFlow::Continue(()))
-        })?;
-        Ok(links)
-    }
-
     /// Resolves every link in `path`, which need not exist. Returns `None` if the path leaves the archive.
     ///
     /// A path that is too long to follow, as in a cycle, resolves to the root directory, because it may lead anywhere.

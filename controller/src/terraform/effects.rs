@@ -81,8 +81,10 @@ impl Reconciler<'_> {
                     .into()
             }
             Effect::StoreBlob(content) => context.blobs.put_for_record(content).await?.into(),
-            Effect::CompareFiles { source, folders, mode } => {
-                inputs::has_same_files(scope, live_inputs()?, source, folders, *mode).await?.into()
+            Effect::CompareFiles { source, folders, file_use, mode } => {
+                inputs::first_change(scope, live_inputs()?, source, folders, file_use.as_deref(), *mode)
+                    .await?
+                    .into()
             }
 
             Effect::SetOwner { key: state_key, owner, resource_version } => {

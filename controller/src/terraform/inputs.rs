@@ -1,11 +1,11 @@
 //! Reads, stores and compares an object's inputs.
 
+use std::io::ErrorKind;
 use std::time::Duration;
 
-use belay_core::model::{BlobRef, Cause, Error, NamespacedName, Result};
+use belay_core::model::{BlobRef, Cause, Error, FileUse, NamespacedName, Result};
 use belay_core::object::idle::InputsSummary;
 use belay_core::protocol::{CompareMode, Query, Reply};
-use belay_proto::file::Place;
 use belay_store::blobs::BlobStore;
 use belay_store::gzip;
 use tokio::time::timeout;
@@ -13,8 +13,9 @@ use tokio::time::timeout;
 use super::reconciler::Scope;
 use crate::cache::terraforms;
 use crate::scheduling::key_limits::KeyLimits;
+use crate::source::changes::{self, Usage};
 use crate::source::fetch::{self, Sources};
-use crate::source::{self, Bundle, Code, ResolvedInputs, external_paths, used_files};
+use crate::source::{self, Bundle, Code, ResolvedInputs};
 
 /// One commit wakes every object of its source, and each comparison has two archives to read. The key is the server
 /// that one of them is downloaded from, which may hang.
@@ -79,33 +80,28 @@ pub async fn store_with_live_credentials(
     bundle.store(blobs).await
 }
 
-pub async fn has_same_files(
+/// Names a change from `source` to the live code that counts.
+pub async fn first_change(
     scope: Scope<'_>,
     live: &ResolvedInputs,
     source: &BlobRef,
     folders: &[String],
+    file_use: Option<&FileUse>,
     mode: CompareMode,
-) -> Result<bool> {
+) -> Result<Option<String>> {
     let spec = &live.bundle.spec;
-    let mapped_files =
-        spec.files.iter().filter(|file| file.place() == Place::Module).map(|file| &file.content);
-    let mut texts =
-        mapped_files.chain([&live.bundle.variables]).map(|content| String::from_utf8_lossy(content));
-    if mode == CompareMode::SkipRun && texts.any(|text| external_paths::may_reference_outside(&text)) {
-        return Ok(false);
-    }
-    let used = [folders, &spec.var_files, std::slice::from_ref(&spec.path)].concat();
+    let module = [folders, &spec.var_files, std::slice::from_ref(&spec.path)].concat();
+    let usage = Usage { module, file_use: file_use.cloned(), mode };
     let _permit = timeout(COMPARISON_TIMEOUT, COMPARISONS.acquire(live.code.server()))
         .await
         .map_err(|_| Error::Retry(Cause::CompareThrottled))?;
-    let checksum = async |blob: &BlobRef| {
-        let archive = scope.context.blobs.get(blob).await?;
-        let used = used.clone();
-        let checksum =
-            gzip::offload(archive.len(), move || used_files::checksum(&archive, &used, mode)).await?;
-        Ok::<_, Error>(checksum.ok().flatten())
-    };
     let live_source = store_code(&scope.context.sources, scope.key, live).await?;
-    let earlier = checksum(source).await?;
-    Ok(earlier.is_some() && earlier == checksum(&live_source).await?)
+    let before = scope.context.blobs.get(source).await?;
+    let after = scope.context.blobs.get(&live_source).await?;
+    let bytes = before.len() + after.len();
+    match gzip::offload(bytes, move || changes::first_relevant(&before, &after, &usage)).await? {
+        Ok(change) => Ok(change),
+        Err(error) if error.kind() == ErrorKind::OutOfMemory => Err(Error::Retry(Cause::OutOfMemory)),
+        Err(error) => Ok(Some(format!("the source cannot be compared ({error})"))),
+    }
 }

@@ -5,8 +5,8 @@ mod report;
 use std::collections::BTreeSet;
 use std::path::PathBuf;
 
-use belay_proto::failure::Kind;
 use belay_proto::Failure;
+use belay_proto::failure::Kind;
 
 use self::report::Layout;
 use super::Source;

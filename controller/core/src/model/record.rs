@@ -162,6 +162,9 @@ pub struct Comparison {
     pub fingerprint: String,
     pub revision: String,
     pub is_same: bool,
+    /// The change that counts, as a clause.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cause: Option<String>,
 }
 
 /// The latest result of the health checks.

@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 use super::approval::InputKind;
 use super::blob::BlobRef;
 use super::condition_error::ConditionError;
+use super::file_use::FileUse;
 use super::known_state::Backend;
 use super::lock::LockInfo;
 use super::state::{Location, Version};
@@ -51,6 +52,13 @@ pub struct Run {
     /// The source directories that the module uses. Empty until the run has ended, or if they are not known.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub folders: Vec<String>,
+    /// What else it has read of its source. Absent if that is not known. Until a run for an approval has
+    /// ended, it is what planning has read.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub file_use: Option<FileUse>,
+    /// Why a change of the code has started the run, as a clause.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cause: Option<String>,
     /// A checksum of everything that the pod is made from. Set only if the runner may stay for the next run.
     #[serde(rename = "recipe", skip_serializing_if = "Option::is_none")]
     pub pod_spec_hash: Option<String>,

@@ -11,8 +11,8 @@ use bytes::Bytes;
 use kube::api::ObjectMeta;
 
 use crate::model::{
-    BlobRef, Location, LockInfo, NamespacedName, NextRecord, PendingStateWrite, Record, Run, StateOwner,
-    StateSummary, Wait,
+    BlobRef, FileUse, Location, LockInfo, NamespacedName, NextRecord, PendingStateWrite, Record, Run,
+    StateOwner, StateSummary, Wait,
 };
 use crate::object::health::HealthChecksDue;
 use crate::object::queue::Priority;
@@ -62,10 +62,11 @@ pub enum Effect {
     },
     /// [`BlobRef`].
     StoreBlob(Bytes),
-    /// `bool`: whether the live code has the same files in `folders` as `source`.
+    /// `Option<String>`: a clause that names a change from `source` to the live code that counts.
     CompareFiles {
         source: BlobRef,
         folders: Vec<String>,
+        file_use: Option<Box<FileUse>>,
         mode: CompareMode,
     },
 
@@ -211,7 +212,9 @@ pub enum Effect {
 pub enum CompareMode {
     /// To let a saved plan stand. It is applied with the code that it was made from.
     KeepPlan,
-    /// To skip a run, which needs certainty that the module reads no other file.
+    /// To apply a plan that a commit has overtaken.
+    ApplyPlan,
+    /// To skip a run.
     SkipRun,
 }
 

@@ -12,7 +12,7 @@ use crate::model::{
 };
 use crate::object::ownership::not_owned;
 use crate::object::{approval, continuity, destroy, migration, required_approval, targets, transition};
-use crate::protocol::{CompareMode, Decision, Flow, Freshness, Observed, Query, catch, catch_condition};
+use crate::protocol::{Decision, Flow, Freshness, Observed, Query, catch, catch_condition};
 use crate::run::apply_gate::{self, InputChange};
 use crate::run::pod_source::PodReferences;
 use crate::status::events::ObjectEvent;
@@ -223,17 +223,14 @@ fn input_change(observed: &Observed, run: &Run, status: &RunStatus) -> Flow<Inpu
         return Ok(InputChange::Unusable);
     };
     let references: &PodReferences = observed.read_with(Query::PodReferences, Freshness::Live)?;
-    let (fingerprint, folders, mode) = if run.trigger == Trigger::Approval {
-        let (pending, saved) = compare::pending_plan(observed)?;
-        (&pending.fingerprint, &saved.folders, CompareMode::KeepPlan)
+    let fingerprint = if run.trigger == Trigger::Approval {
+        &compare::pending_plan(observed)?.0.fingerprint
     } else {
-        (&run.inputs.fingerprint, &status.module_folders, CompareMode::SkipRun)
+        &run.inputs.fingerprint
     };
     let only_code_differs = run.observed.config_hash == Some(live.config_hash_with(references));
     let is_same = live.fingerprint == *fingerprint
-        || (only_code_differs
-            && !folders.is_empty()
-            && compare::has_same_files(observed, run, folders, mode)?);
+        || (only_code_differs && compare::is_still_wanted(observed, run, status)?);
     Ok(if is_same { apply_gate::pod_change(run, references) } else { InputChange::Inputs })
 }
 

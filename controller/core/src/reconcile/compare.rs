@@ -1,24 +1,33 @@
 //! Compares the files of a new commit with those that a run had.
 
+use belay_api::Trigger;
+use belay_proto::RunStatus;
+
 use super::{inputs, update};
-use crate::model::{Comparison, Error, PendingPlan, Run, SavedPlan};
-use crate::object::approval;
+use crate::model::{Comparison, Error, FileUse, PendingPlan, Run, SavedPlan};
 use crate::object::idle::InputsSummary;
+use crate::object::{approval, commits};
 use crate::protocol::{CompareMode, Decision, Flow, Freshness, Observed};
 use crate::status::events::ObjectEvent;
 use crate::{Effect, status};
 
-/// Keeps the pending plan if the live code has the same files. A plan is applied with the code that it was made from,
-/// so a mistake here only lets a plan stand for too long.
+/// Keeps the pending plan if the live code has the same files.
 pub fn with_pending_plan(observed: &Observed) -> Flow<Decision> {
-    let InputsSummary { fingerprint, revision, code_digest, .. } =
-        inputs::summary(observed, Freshness::Live)?;
-    let (pending, saved) = pending_plan(observed)?;
-    if code_digest != pending.run.inputs.code_digest
-        && !has_same_files(observed, &pending.run, &saved.folders, CompareMode::KeepPlan)?
-    {
+    let live = inputs::summary(observed, Freshness::Live)?;
+    let (pending, _) = pending_plan(observed)?;
+    let is_same_code =
+        live.code_digest == pending.run.inputs.code_digest || commits::is_only_upgrade(pending, &live);
+    let InputsSummary { fingerprint, revision, .. } = live;
+    if !is_same_code && let Some(cause) = change_since_pending_plan(observed)? {
         return Ok(update(observed, |record| {
-            approval::discard(record, format!("the code changed, in {revision}"))
+            approval::discard(record, format!("the code changed, in {revision}: {cause}"));
+            record.comparison = record.last.as_ref().map(|last| Comparison {
+                run: last.id.clone(),
+                fingerprint,
+                revision,
+                is_same: false,
+                cause: Some(cause),
+            });
         }));
     }
     Ok(update(observed, |record| {
@@ -26,13 +35,13 @@ pub fn with_pending_plan(observed: &Observed) -> Flow<Decision> {
     }))
 }
 
-/// Notes whether the live code needs a run. Drift checks always use the latest commit, so a mistake here only delays a
-/// change until the next one.
+/// Notes whether the live code needs a run.
 pub fn with_last_run(observed: &Observed) -> Flow<Decision> {
     let InputsSummary { fingerprint, revision, .. } = inputs::summary(observed, Freshness::Live)?;
     let history = &observed.record.status_history;
     let last = observed.record.last.as_ref().ok_or_else(|| Error::other("nothing has run"))?;
-    let is_same = has_same_files(observed, last, &last.folders, CompareMode::SkipRun)?;
+    let cause = first_change(observed, last, &last.folders, last.file_use.clone(), CompareMode::SkipRun)?;
+    let is_same = cause.is_none();
 
     // The status is about to name the new commit, so an apply that it has not shown yet would get no Event.
     let shown =
@@ -46,16 +55,40 @@ pub fn with_last_run(observed: &Observed) -> Flow<Decision> {
         if is_same && let Some(planned) = &mut record.status_history.planned {
             planned.revision.clone_from(&revision);
         }
-        record.comparison = Some(Comparison { run: last.id.clone(), fingerprint, revision, is_same });
+        record.comparison = Some(Comparison { run: last.id.clone(), fingerprint, revision, is_same, cause });
     });
     Ok(Decision::write(record, effects))
 }
 
-/// The live inputs must have been read in this step.
-pub fn has_same_files(observed: &Observed, run: &Run, folders: &[String], mode: CompareMode) -> Flow<bool> {
+/// Whether the live code has the files that `run` is about to apply. The live inputs must have been read in this step.
+pub fn is_still_wanted(observed: &Observed, run: &Run, status: &RunStatus) -> Flow<bool> {
+    let change = if run.trigger == Trigger::Approval {
+        change_since_pending_plan(observed)?
+    } else {
+        let file_use = commits::file_use(&observed.record, run, status);
+        first_change(observed, run, &status.module_folders, file_use, CompareMode::ApplyPlan)?
+    };
+    Ok(change.is_none())
+}
+
+fn change_since_pending_plan(observed: &Observed) -> Flow<Option<String>> {
+    let (PendingPlan { run, .. }, saved) = pending_plan(observed)?;
+    first_change(observed, run, &saved.folders, run.file_use.clone(), CompareMode::KeepPlan)
+}
+
+fn first_change(
+    observed: &Observed,
+    run: &Run,
+    folders: &[String],
+    file_use: Option<FileUse>,
+    mode: CompareMode,
+) -> Flow<Option<String>> {
+    // The empty path is the whole source.
+    let folders = if folders.is_empty() { vec![String::new()] } else { folders.to_vec() };
+    let source = run.inputs.source.clone();
     observed
-        .request(Effect::CompareFiles { source: run.inputs.source.clone(), folders: folders.to_vec(), mode })
-        .copied()
+        .request(Effect::CompareFiles { source, folders, file_use: file_use.map(Box::new), mode })
+        .cloned()
 }
 
 pub fn pending_plan(observed: &Observed) -> Flow<(&PendingPlan, &SavedPlan)> {

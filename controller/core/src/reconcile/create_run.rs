@@ -4,6 +4,7 @@ use belay_api::Trigger;
 
 use super::{idle, inputs, report};
 use crate::model::{BlobRef, Inputs, InputsSource, Run, RunKind, RunRequest, Stage, Wait, naming};
+use crate::object::commits;
 use crate::object::idle::InputsSummary;
 use crate::object::queue::Priority;
 use crate::object::required_approval;
@@ -48,6 +49,7 @@ pub fn create(observed: &Observed, request: RunRequest) -> Flow<Decision> {
     // An approved plan has been shown, and a deletion leaves nobody to read one.
     let plan_is_read = !matches!(request.trigger, Trigger::Approval | Trigger::Deletion | Trigger::Recovery);
     let id = observed.new_id.clone();
+    let cause = commits::cause_of_run(record, request.trigger, &inputs);
     let run = Run {
         name: naming::run_name(&record.name, &id),
         lock_id: record.crashed_run().map_or(&id, |crashed_run| &crashed_run.lock_id).clone(),
@@ -69,6 +71,8 @@ pub fn create(observed: &Observed, request: RunRequest) -> Flow<Decision> {
         readable: desired.readable.filter(|_| plan_is_read),
         saved_plan: None,
         folders: Vec::new(),
+        file_use: commits::inherited_file_use(record, request.trigger),
+        cause,
         pod_spec_hash,
         backend: None,
         approval_reasons,

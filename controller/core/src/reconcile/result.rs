@@ -17,7 +17,7 @@ use crate::model::{
     Backend, BlobRef, Error, KnownState, LockInfo, Outcome, Record, Run, RunKind, RunResult, Stage, TextPlan,
 };
 use crate::object::idle::uncertainty;
-use crate::object::{approval, continuity, destroy, migration, targets, transition, upgrade};
+use crate::object::{approval, commits, continuity, destroy, migration, targets, transition, upgrade};
 use crate::protocol::{Decision, Flow, Freshness, Observed, Query, catch, catch_condition};
 use crate::run::active::PodObservation;
 use crate::run::result::{is_own_lock, result_of};
@@ -89,6 +89,7 @@ pub fn store(observed: &Observed, run: &Run, status: &RunStatus, lock: Option<Lo
         stage: Stage::Ended(outcome),
         changes: status.plan.map(changes),
         folders: if folder_bytes <= MAX_FOLDER_BYTES { status.module_folders.clone() } else { Vec::new() },
+        file_use: commits::file_use(&observed.record, run, status),
         backend: run.backend.clone().or(Backend::reported(status)),
         ..run.clone()
     });

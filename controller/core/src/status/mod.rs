@@ -55,7 +55,7 @@ pub fn derive(
             old.last_handled_reconcile_at
         },
         last_run: latest_run.map(|run| run.name.clone()).or(old.last_run),
-        last_run_cause: None,
+        last_run_cause: latest_run.and_then(|run| run.cause.clone()),
         last_attempted_revision: (skipped.filter(|_| record.current.is_none()))
             .or(latest_run.map(|run| run.inputs.revision.clone()))
             .or(old.last_attempted_revision),

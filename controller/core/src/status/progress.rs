@@ -32,7 +32,12 @@ pub fn is_only_change(old: &TerraformStatus, new: &TerraformStatus) -> bool {
 }
 
 fn without_progress(status: &TerraformStatus) -> TerraformStatus {
-    let mut status = TerraformStatus { last_run: None, last_attempted_revision: None, ..status.clone() };
+    let mut status = TerraformStatus {
+        last_run: None,
+        last_run_cause: None,
+        last_attempted_revision: None,
+        ..status.clone()
+    };
     status.plan.take_if(|plan| plan.pending.is_none());
     status.conditions.retain(|it| it.type_ != condition::PLAN && it.type_ != condition::APPLY);
     for progressing in status.conditions.iter_mut().filter(|it| it.reason == Reason::Progressing.to_string())

@@ -32,7 +32,7 @@ pub fn derive(run: &Run) -> TerraformRunStatus {
     TerraformRunStatus {
         phase: Some(phase),
         pod: Some(run.pod().to_owned()),
-        cause: None,
+        cause: run.cause.clone(),
         changes: run.changes,
         summary: run.changes.map(|changes| changes.to_string()),
         apply_started: Some(run.began_to_apply()),

@@ -9,8 +9,8 @@ use super::download::Download;
 use super::repository::Repository;
 use super::*;
 use crate::egress::tests::allowing;
+use crate::source::changes::{Usage, first_relevant};
 use crate::source::testing::LFS_POINTER;
-use crate::source::used_files::checksum;
 use belay_core::protocol::CompareMode;
 
 fn remote(url: &str, secret: &[(&str, &str)]) -> Remote {
@@ -84,9 +84,11 @@ async fn nested_submodules_are_fetched_at_their_pinned_commits() {
     let after = download(&remote, "").await.unwrap();
     assert_eq!(entries(&after.archive), expected("moved"));
     for mode in [CompareMode::KeepPlan, CompareMode::SkipRun] {
-        let sum = |it: &Download, used: &str| checksum(&it.archive, &[used.into()], mode).unwrap().unwrap();
-        assert_ne!(sum(&before, "again"), sum(&after, "again"));
-        assert_eq!(sum(&before, "data"), sum(&after, "data"));
+        let differs = |folder: &str| {
+            let usage = Usage { module: vec![folder.into()], file_use: Some(Default::default()), mode };
+            first_relevant(&before.archive, &after.archive, &usage).unwrap().is_some()
+        };
+        assert_eq!(["again", "data"].map(differs), [true, false]);
     }
 }
 

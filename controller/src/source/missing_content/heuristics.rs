@@ -1,5 +1,5 @@
-//! Detects paths that may leave their directory. Unlike the check that skips runs, this ignores text that only resembles
-//! such a path, because a false positive here refuses the source.
+//! Detects paths that may leave their directory. It ignores text that only resembles such a path, because a false
+//! positive refuses the source.
 
 /// How far after `dirname` or `abspath` to look for its argument.
 const MAX_ARGUMENT_BYTES: usize = 64;

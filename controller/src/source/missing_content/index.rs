@@ -6,12 +6,15 @@ use std::ops::ControlFlow;
 use std::path::{Path, PathBuf};
 
 use belay_proto::lfs::{MAX_POINTER_BYTES, is_pointer};
+use belay_proto::limits::MIB;
 
 use super::paths::Paths;
 use crate::source::archive::{self, Entry};
-use crate::source::external_paths;
 use crate::source::links::{Links, NameBudget, at_or_below};
 use crate::source::scope::Scope;
+
+/// A longer text is not searched, and so may read anything.
+const MAX_TEXT_BYTES: u64 = MIB as u64;
 
 pub enum Node {
     Text(Paths),
@@ -30,12 +33,12 @@ impl Node {
     }
 
     fn of(entry: &mut Entry<'_>, scope: &Scope) -> io::Result<Self> {
-        let beginning = entry.read_up_to(external_paths::MAX_TEXT_BYTES)?;
+        let beginning = entry.read_up_to(MAX_TEXT_BYTES)?;
         Ok(if entry.size <= MAX_POINTER_BYTES && is_pointer(&beginning) {
             Node::Pointer
-        } else if !external_paths::is_searched(&entry.path, &beginning) {
+        } else if !is_searched(&entry.path, &beginning) {
             Node::Unsearched
-        } else if entry.size > external_paths::MAX_TEXT_BYTES {
+        } else if entry.size > MAX_TEXT_BYTES {
             Node::TooLong
         } else {
             Node::Text(Paths::of(&entry.path, &String::from_utf8_lossy(&beginning), &scope.source_folder))
@@ -95,4 +98,10 @@ pub fn pointers(archive: &[u8]) -> io::Result<BTreeSet<PathBuf>> {
         Ok(ControlFlow::Continue(()))
     })?;
     Ok(pointers)
+}
+
+/// Markdown and binary files read nothing, and the `..` in `.gitmodules` is part of a URL.
+fn is_searched(path: &Path, beginning: &[u8]) -> bool {
+    let is_markdown = path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("md"));
+    !is_markdown && !path.ends_with(".gitmodules") && !beginning.contains(&0)
 }

@@ -203,6 +203,7 @@ impl Engine<'_> {
         self.run.state.update(|state| {
             state.status.plan = Some(plan.summary());
             state.status.module_folders = vec![String::new()];
+            state.status.file_use = Some(Default::default());
         });
         Ok(plan)
     }

@@ -83,7 +83,8 @@ impl Layout {
     pub fn add_apply(&self, report: &mut FileUse, files: &BTreeSet<PathBuf>) {
         let is_known = |file: &Path| report.opened.iter().any(|known| file.starts_with(known));
         let new = files.iter().filter(|file| !self.is_module_code(file) && !is_known(file)).cloned();
-        report.opened_by_apply = summarize(new.chain(report.opened_by_apply.iter().map(PathBuf::from)).collect());
+        report.opened_by_apply =
+            summarize(new.chain(report.opened_by_apply.iter().map(PathBuf::from)).collect());
     }
 
     /// Adds the strings of a planned value that may be paths into the source, but outside the root module. A provider
