@@ -62,7 +62,7 @@ async fn assert_not_leaked(ns: &TestNamespace, secret: &str) {
 }
 
 #[tokio::test]
-async fn a_branch_a_tag_and_a_commit_are_applied_over_https_as_they_were_committed() {
+async fn a_branch_a_tag_and_a_commit_are_applied_over_https_with_the_bytes_of_a_clone() {
     let ns = TestNamespace::new().await;
     let repositories = Repositories::default();
     let server = HttpsServer::start(&repositories).await;
@@ -73,7 +73,8 @@ async fn a_branch_a_tag_and_a_commit_are_applied_over_https_as_they_were_committ
     create_secret(&ns, "git", secret).await;
     create(&ns, "app", Engine::Tofu, &server.url("code"), "git", json!({})).await;
     applied(&ns, "app", &format!("main@sha1:{first}")).await;
-    assert_eq!(ns.fake_cloud.texts(), ["$Format:%H$ $Id$"]);
+    let blob = repositories.git("code", &["rev-parse", "HEAD:main.tf"]);
+    assert_eq!(ns.fake_cloud.texts(), [format!("$Format:%H$ $Id: {blob} $")]);
 
     let requested = commit("requested");
     assert_eq!(ns.request_run("app").await["lastAppliedRevision"], format!("main@sha1:{requested}"));

@@ -71,17 +71,20 @@ async fn a_commit_runs_only_the_objects_whose_files_it_has_changed() {
     flux::install_crd(&ns, GIT).await;
     ns.api.create(GIT, "code", json!({})).await;
     let mut runs: BTreeMap<_, _> = (0..sized(50)).map(|number| (format!("root{number}"), 1)).collect();
-    let mut files = BTreeMap::from([("module/main.tf".to_owned(), "")]);
+    let mut files = BTreeMap::from([("module/main.tf".to_owned(), ""), ("shared.txt".to_owned(), "")]);
     for name in runs.keys() {
         let calls = ["root1", "root2"].contains(&name.as_str());
         let code = if calls { "module \"it\" {\n  source = \"../module\"\n}" } else { "locals {}" };
-        files.insert(format!("{name}/main.tf"), code);
+        let reads = "output \"it\" { value = [file(\"../shared.txt\"), fileexists(\"../later\")] }";
+        files.insert(format!("{name}/main.tf"), if name == "root0" { reads } else { code });
         ns.create(name, Engine::Tofu, "", merged(from(GIT, "code"), json!({ "path": name }))).await;
     }
     for (edited, touched) in [
         ("LICENSE", &[][..]),
         ("README.md", &[]),
         ("root0/more.tf", &["root0"]),
+        ("shared.txt", &["root0"]),
+        ("later", &["root0"]),
         ("module/more.tf", &["root1", "root2"]),
     ] {
         files.insert(edited.to_owned(), "# new");
@@ -93,7 +96,10 @@ async fn a_commit_runs_only_the_objects_whose_files_it_has_changed() {
             let is_done = |status: &Value| {
                 status["lastPlannedRevision"] == revision && condition(status, "Ready")["status"] == "True"
             };
-            ns.status_when(name, edited, is_done).await;
+            let status = ns.status_when(name, edited, is_done).await;
+            if touched.contains(&name.as_str()) {
+                assert!(status["lastRunCause"].as_str().unwrap().contains(edited), "{status}");
+            }
             assert_eq!(ns.runs(name).await.len(), *runs, "{name}, {edited}");
         }
     }

@@ -55,6 +55,14 @@ pub fn resolve(
             "The file name {name:?} in spec.module must be a relative path with '/' and without '..'."
         )));
     }
+    if let Some(name) =
+        files.keys().filter_map(|name| name.strip_prefix("./")).find(|it| files.contains_key(*it))
+    {
+        return Err(invalid(format!(
+            "The names {:?} and {name:?} in spec.module are the same file. Remove or rename one.",
+            format!("./{name}")
+        )));
+    }
     Ok(Code::Files(files).with_revision())
 }
 

@@ -230,13 +230,27 @@ fn values_read_secrets_as_text_or_by_their_type_and_all_of_that_is_redacted() {
 #[test]
 fn values_need_no_secret_and_a_variable_overrides_them() {
     assert_eq!(
-        variables(json!({"values": {"a": "${b} ${{ .c }}"}})),
-        json!({"values": {"a": "${b} <no value>"}})
+        variables(json!({"values": {"a": "${b} ${{ or .c `none` }}${{ if .d }}x${{ end }}"}})),
+        json!({"values": {"a": "${b} none"}})
     );
     assert_eq!(
         variables(json!({"values": 1, "vars": [{"name": "values", "value": 2}]})),
         json!({"values": 2})
     );
+}
+
+#[test]
+fn a_template_in_values_that_prints_a_missing_key_is_refused_by_name() {
+    for action in [".db.gone", ".gone.a", "index .db `gone`", "urlquery .db.gone", ".db.gone | printf `%s`"] {
+        let message = message(build(templated(json!({"a": format!("${{{{ {action} }}}}")}))));
+        assert!(message.contains("spec.values.a: there is no key \"gone\""), "{action}: {message}");
+    }
+}
+
+#[test]
+fn two_names_for_one_file_are_refused() {
+    let message = message(build(json!({"module": {"files": {"db.tf": "a", "./db.tf": "b"}}})));
+    assert!(message.contains("\"./db.tf\" and \"db.tf\""), "{message}");
 }
 
 #[test]

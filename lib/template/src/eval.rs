@@ -49,6 +49,7 @@ fn evaluate(text: &str, data: &Json, dialect: Dialect) -> Result<Output, LineErr
         budget: Budget::new(dialect.limits.work),
         mutated: MutatedMaps::default(),
         output: Output::default(),
+        missing_key: None,
         depth: 0,
         line: 1,
     };
@@ -73,6 +74,8 @@ struct Evaluator<'t> {
     budget: Budget,
     mutated: MutatedMaps,
     output: Output,
+    /// The latest key that the current action has named and not found.
+    missing_key: Option<String>,
     depth: usize,
     line: usize,
 }
@@ -128,6 +131,7 @@ impl<'t> Evaluator<'t> {
         match node {
             Node::Text(text) => self.write(&text.text)?,
             Node::Action(action) => {
+                self.missing_key = None;
                 let value = self.declaration(&action.pipe, dot)?;
                 if action.pipe.decl.is_empty() {
                     self.print(&value)?;
@@ -147,7 +151,17 @@ impl<'t> Evaluator<'t> {
         Ok(Flow::Next)
     }
 
+    fn check_printable(&self, value: &Value) -> Outcome<()> {
+        if !self.dialect.needs_values || !matches!(value, Value::Nil) {
+            return Ok(());
+        }
+        let key = self.missing_key.as_deref();
+        let cause = key.map_or_else(|| "a value is missing or null. Correct it".to_owned(), builtins::no_key);
+        Err(format!("{cause}, or give a default with `or`"))
+    }
+
     fn print(&mut self, value: &Value) -> Outcome<()> {
+        self.check_printable(value)?;
         self.budget.charge_for(value)?;
         let text = builtins::printable(value).to_string();
         if !self.dialect.escapes_json {
@@ -281,6 +295,9 @@ impl<'t> Evaluator<'t> {
         }
         arguments.extend(piped);
         self.line = line;
+        if matches!(name, "print" | "println" | "printf" | "html" | "js" | "urlquery") {
+            arguments.iter().try_for_each(|argument| self.check_printable(argument))?;
+        }
         let Dialect { has_sprig, is_strict, .. } = self.dialect;
         let function = builtins::find(name).or_else(|| sprig::find(name).filter(|_| has_sprig));
         let function = function.ok_or_else(|| {
@@ -292,7 +309,12 @@ impl<'t> Evaluator<'t> {
         })?;
         let budget = &mut self.budget;
         let mutated = &mut self.mutated;
-        function.apply(&mut Call { name, arguments: &arguments, written, is_strict, budget, mutated })
+        let value =
+            function.apply(&mut Call { name, arguments: &arguments, written, is_strict, budget, mutated })?;
+        if let ("index", Value::Nil, Some(Expr::String(_, key))) = (name, &value, written.last()) {
+            self.missing_key = Some(key.to_string());
+        }
+        Ok(value)
     }
 
     fn expression(&mut self, expression: &'t Expr, dot: &Value) -> Outcome<Value> {
@@ -326,7 +348,13 @@ impl<'t> Evaluator<'t> {
             self.budget.spend(STEP + name.len())?;
             reached = match reached {
                 None => None,
-                Some(Value::Map(map)) => map.borrow().get(name.as_str()).cloned(),
+                Some(Value::Map(map)) => {
+                    let found = map.borrow().get(name.as_str()).cloned();
+                    if found.is_none() {
+                        self.missing_key = Some(name.to_string());
+                    }
+                    found
+                }
                 Some(other) => {
                     return Err(format!(
                         ".{name} needs a map before it, and got {}",

@@ -49,6 +49,8 @@ struct Dialect {
     limits: Limits,
     has_sprig: bool,
     is_strict: bool,
+    /// True if a missing value may be tested, but not turned into text.
+    needs_values: bool,
     /// True if an action's output goes inside a JSON string.
     escapes_json: bool,
 }
@@ -58,6 +60,7 @@ const SHARED: Dialect = Dialect {
     limits: Limits::SHARED,
     has_sprig: false,
     is_strict: false,
+    needs_values: false,
     escapes_json: false,
 };
 
@@ -72,8 +75,9 @@ pub fn render_strict(text: &str, data: &Json) -> Result<String, Error> {
 }
 
 /// As [`render`], for all strings and keys of `document`, which share one budget. Errors call the document `name`.
+/// Printing a missing key is an error, because the result is applied.
 pub fn render_json(name: &str, document: &Json, data: &Json) -> Result<Rendered, Error> {
-    json::render(name, document, data, Dialect { escapes_json: true, ..SHARED })
+    json::render(name, document, data, Dialect { escapes_json: true, needs_values: true, ..SHARED })
 }
 
 /// For `main.tf.tpl`: with `{{ }}` and the common Sprig functions. It reads the environment and has wide limits, so
