@@ -9,7 +9,7 @@ use belay_proto::{Failure, Phase};
 
 use super::init;
 use super::task::RunTask;
-use crate::{cannot_write, failure};
+use crate::{cannot_write, data_dir, failure};
 
 const POLL_INTERVAL: Duration = Duration::from_millis(250);
 
@@ -20,6 +20,9 @@ pub async fn run(task: &RunTask, file: &Path) -> Failure {
         Err(_) => task.log().warn("Initializing failed. The break-glass session starts anyway"),
         Ok(()) => {}
     }
+    // Runs name their workspace in each command. A person may skip the script, and must not reach another state then.
+    let selection = data_dir::selection_file(&task.workdir.module_dir);
+    let _ = std::fs::write(selection, task.engine.commands.workspace_in_use());
     if let Err(error) = std::fs::write(file, script(&task.engine.commands.shell())) {
         return cannot_write(file, &error);
     }

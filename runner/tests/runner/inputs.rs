@@ -283,12 +283,14 @@ async fn output_after_applying(job: Job, plan: Bytes) -> serde_json::Value {
 }
 
 #[tokio::test]
-async fn a_break_glass_shell_has_the_variables() {
+async fn a_break_glass_shell_has_the_variables_and_the_workspace() {
     let runner = Runner::spawn().await;
     let script = runner.scratch("break-glass");
     let job = Job::new(Engine::Terraform, STORES_A).with_blob(Blob::Variables, GIVEN);
+    let job = job.with(|spec| spec.workspace = "blue".into());
     runner.start(&job.with(|spec| spec.hold_file = script.display().to_string())).await;
     runner.reaches(Phase::Held).await;
+    run_in(&runner.scratch("work/source"), "terraform workspace show | grep blue");
     let work = "echo var.a | terraform console | grep given; terraform plan | grep given; terraform output";
     run_in(&runner.scratch(""), &format!(". ./break-glass; {work}"));
 }
