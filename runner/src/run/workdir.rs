@@ -79,7 +79,8 @@ impl Workdir {
         let keep_in = warm::folder_for(base, request);
         let is_archive = matches!(request.inputs.source, Source::Archive(_));
         let makes_plan = matches!(request.kind, RunKind::Plan(_)) && !request.kind.loads_saved_plan();
-        if is_archive && makes_plan {
+        // A destroy is for the state that earlier runs used.
+        if is_archive && makes_plan && !spec.destroy {
             leftovers::refuse_selected_workspace(&module_dir, spec)?;
         }
         let is_initialized = is_archive
