@@ -100,6 +100,22 @@ async fn a_named_workspace_with_local_execution_is_a_backend_like_any_other() {
 }
 
 #[tokio::test]
+async fn on_a_server_the_objects_variables_stay_text_and_beat_the_modules_files() {
+    on_both_engines(async |engine| {
+        let server = CloudServer::start(engine, Execution::Structured);
+        let word = "${a} $${b} %{c} \\b\u{8} \"\u{e9}\"\n";
+        let job = job(engine, &server, &by_name("cloud"), MODULE).with(|spec| {
+            spec.var_files.clear();
+            spec.files[1].path = "prod.auto.tfvars".into();
+        });
+        let job = job.with_blob(Blob::Variables, serde_json::json!({ "word": word }).to_string());
+        let (runner, _) = succeeds(&job, 1, 0).await;
+        assert_eq!(json(&runner.download(Blob::Outputs).await)["word"]["value"], word);
+    })
+    .await;
+}
+
+#[tokio::test]
 async fn remote_execution_applies_the_very_run_that_was_approved() {
     on_both_engines(async |engine| {
         let server = CloudServer::start(engine, Execution::Structured);
