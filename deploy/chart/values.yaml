@@ -27,8 +27,10 @@ runner:
     # Defaults to tf-runner, which objects use unless they set spec.serviceAccountName.
     name: ""
     annotations: {}
-    # A service account is created in each of these namespaces, which must exist.
+    # A service account is created in each of these namespaces, which must exist. Nothing runs there without tf-runner.
     allowedNamespaces: []
+    # Whether runs wait for tf-runner in every namespace, for clusters in which something else creates it.
+    required: false
 
 # One replica is the leader, and the others are on standby.
 replicaCount: 2

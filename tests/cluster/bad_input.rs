@@ -46,7 +46,7 @@ async fn each_bad_object_names_its_cause_and_does_not_block_other_objects() {
             "RunnerNotStarted",
             "\"absent\" not found",
         ),
-        (pod(json!({"nodeSelector": {"disk": "none"}})), "RunnerNotStarted", "cannot be scheduled"),
+        (pod(json!({"nodeSelector": {"disk": "none"}})), "RunnerStarting", "cannot be scheduled"),
         (
             pod(json!({"resources": {"limits": {"memory": "1Mi"}, "requests": {"memory": "1Gi"}}})),
             "RunnerNotStarted",

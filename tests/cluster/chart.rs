@@ -56,6 +56,19 @@ async fn runner_service_accounts_have_no_permissions_and_like_the_crds_survive_a
 }
 
 #[tokio::test]
+async fn runs_wait_for_the_default_service_account_where_the_chart_promises_it() {
+    for (account, namespaces) in [
+        (json!({}), None),
+        (json!({"allowedNamespaces": ["a", "b"]}), Some("a,b")),
+        (json!({"allowedNamespaces": ["a"], "name": "other"}), None),
+        (json!({"required": true}), Some("*")),
+    ] {
+        let objects = render(json!({"runner": {"serviceAccount": account}})).await;
+        assert_eq!(flag(&objects, "--require-service-account-in").as_deref(), namespaces);
+    }
+}
+
+#[tokio::test]
 async fn events_go_to_flux_by_default_only_where_it_is_installed() {
     let with_flux = ["--api-versions=notification.toolkit.fluxcd.io/v1"];
     for (values, flags, address) in [

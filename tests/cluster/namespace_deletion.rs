@@ -129,13 +129,13 @@ async fn without_a_destroy_the_last_state_outlives_the_namespace_whoever_wrote_i
 async fn a_destroy_stalls_without_its_cloud_identity_until_the_object_is_abandoned() {
     let ns = TestNamespace::new().await;
     let cloud = HttpCloud::start().await;
-    let role = json!({"metadata": {"annotations": {"eks.amazonaws.com/role-arn": "arn:aws:iam::000000000000:role/it"}}});
+    let role = json!({"metadata": {"annotations": {"iam.gke.io/gcp-service-account": "runner@example.test"}}});
     ns.api.create(api::SERVICE_ACCOUNT, "tf-runner", role).await;
     ns.create("app", Engine::Tofu, &cloud.resource("it", ""), json!({"destroyResourcesOnDeletion": true}))
         .await;
     ns.ready("app").await;
     ns.cluster.delete(api::NAMESPACE, &ns.name).await;
-    let status = ns.reason_with("app", "IdentityLost", "eks.amazonaws.com/role-arn").await;
+    let status = ns.reason_with("app", "IdentityLost", "iam.gke.io/gcp-service-account").await;
     assert_eq!(belay_tests::condition(&status, "Stalled")["status"], "True");
     assert!(rescue_namespaces(&ns).await.is_empty());
 

@@ -51,7 +51,9 @@ async fn a_pod_that_cannot_start_says_why_and_starts_once_that_is_fixed() {
         ns.create(name, Engine::Tofu, NOTHING, spec.clone()).await;
     }
     for (name, _, cause) in &cases {
-        ns.reason_with(name, "RunnerNotStarted", cause).await;
+        // The scheduler may yet find the claim.
+        let reason = if *name == "claim" { "RunnerStarting" } else { "RunnerNotStarted" };
+        ns.reason_with(name, reason, cause).await;
     }
     ns.api.create(api::SERVICE_ACCOUNT, "late", json!({})).await;
     ns.api.create(api::SECRET, "late", json!({})).await;

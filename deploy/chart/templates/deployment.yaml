@@ -81,6 +81,13 @@ spec:
             {{- with (.Values.runner.providerCache).claimName }}
             - --provider-cache-claim={{ . }}
             {{- end }}
+            {{- with .Values.runner.serviceAccount }}
+            {{- if .required }}
+            - --require-service-account-in=*
+            {{- else if and .allowedNamespaces (eq (.name | default "tf-runner") "tf-runner") }}
+            - --require-service-account-in={{ join "," (uniq .allowedNamespaces) }}
+            {{- end }}
+            {{- end }}
             {{- if $shard }}
             - --watch-label-selector=sharding.fluxcd.io/key={{ $shard }}
             {{- else if $shards }}

@@ -37,6 +37,10 @@ rules:
   - apiGroups: [""]
     resources: [persistentvolumeclaims]
     verbs: [get]
+  # A pod that is still starting shows nothing when its node dies.
+  - apiGroups: [""]
+    resources: [nodes]
+    verbs: [get]
   - apiGroups: [""]
     resources: [events]
     verbs: [list]

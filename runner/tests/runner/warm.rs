@@ -113,7 +113,8 @@ async fn late_calls_for_one_run_do_not_count_for_the_next() {
             (Code::FailedPrecondition, "this runner is at run sequence 1, not 0")
         );
     }
-    assert_eq!(runner.status().await.phase(), Phase::Idle);
+    let status = runner.status().await;
+    assert_eq!((status.phase(), status.turn), (Phase::Idle, Some(1)));
     runner.signal(Signal::SIGTERM);
     assert_eq!(runner.exit_code().await, 0);
     assert!(runner.log().contains("Received SIGTERM"));
