@@ -155,8 +155,9 @@ impl Object {
         let holds = |kind| self.condition(kind).is_some_and(|it| it.status == "True");
         let ready = self.condition(condition::READY).map(|ready| ready.status.as_str());
         match ready {
+            // Ready keeps the generation that ran, if a suspended object is edited.
+            Some(_) if self.is_suspended() && !holds(condition::RECONCILING) => State::Suspended,
             _ if !self.is_seen() => State::Unseen,
-            _ if self.is_suspended() && !holds(condition::RECONCILING) => State::Suspended,
             _ if holds(condition::STALLED) => State::Stalled,
             _ if holds(condition::STATE_LOCKED) => State::Locked,
             Some("False") => State::Failing,

@@ -83,6 +83,7 @@ pub fn run(stage: Stage) -> Run {
         warm: None,
         backend: None,
         approval_reasons: Vec::new(),
+        spec_checksum: None,
         checks_release: false,
         plan: (stage == Stage::Applying).then(blob),
         stage,

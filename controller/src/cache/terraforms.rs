@@ -45,6 +45,7 @@ struct Spec {
     plan_only: Option<bool>,
     force: Option<bool>,
     destroy: Option<bool>,
+    suspend: Option<bool>,
     approve_plan: Option<String>,
 }
 
@@ -113,6 +114,7 @@ impl TerraformSummary {
             plan_only: spec.plan_only,
             force: spec.force,
             destroy: spec.destroy,
+            suspend: spec.suspend,
             approve_plan: spec.approve_plan.clone(),
         };
         Self { metadata: object.metadata.clone(), spec, ..Self::default() }
@@ -209,6 +211,7 @@ impl TerraformSummary {
             applies_destroy: spec.destroy == Some(true) && self.applies(),
             resources: Resources::Unknown,
             plan_only: self.mode() == RunMode::PlanOnly,
+            suspended: spec.suspend == Some(true),
             unready,
             source: flux.or(git.map(|git| SourceKey::Git(git.url.clone(), git.reference.clone()))),
             revisions: status
@@ -285,6 +288,10 @@ impl TerraformCache {
 pub fn check_dependencies(object: &Terraform, options: &Options) -> Result<(), ConditionError> {
     let summary = TerraformSummary::of(object);
     summary.dependencies().try_for_each(|name| summary.check(&name, options))
+}
+
+pub fn allowed_dependencies(object: &Terraform, options: &Options) -> Vec<NamespacedName> {
+    TerraformSummary::of(object).dependency_info(options).depends_on
 }
 
 pub fn key_of(name: &NamespacedName) -> ObjectRef<TerraformSummary> {

@@ -24,8 +24,17 @@ const COMPARISON_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// Leaves the inputs, with their secrets, in `resolved`.
 pub async fn read(scope: Scope<'_>, resolved: &mut Option<ResolvedInputs>) -> Result<Reply> {
+    scope.watch(&Query::Inputs, fetch::watched(scope.object));
+    let (summary, inputs) = resolve(scope).await?;
+    // No watch sees a Git server, and it is each read that starts the next poll.
+    let is_polled = matches!(inputs.code, Code::Commit(..));
+    *resolved = Some(inputs);
+    Ok(if is_polled { summary.into() } else { scope.remember(&Query::Inputs, summary, None) })
+}
+
+/// Watches nothing and remembers nothing, so it also serves for another object than the one being reconciled.
+pub async fn resolve(scope: Scope<'_>) -> Result<(InputsSummary, ResolvedInputs)> {
     let Scope { context, object, .. } = scope;
-    scope.watch(&Query::Inputs, fetch::watched(object));
     let inputs = fetch::resolved(&context.sources, scope.key, object, scope.record).await?;
     terraforms::check_dependencies(object, &context.options)?;
     let empty_keys = source::missing_secret_keys(&object.spec, &inputs.missing_optional);
@@ -51,10 +60,7 @@ pub async fn read(scope: Scope<'_>, resolved: &mut Option<ResolvedInputs>) -> Re
             .chain(inputs.code.release_differences())
             .collect(),
     };
-    // No watch sees a Git server, and it is each read that starts the next poll.
-    let is_polled = matches!(inputs.code, Code::Commit(..));
-    *resolved = Some(inputs);
-    Ok(if is_polled { summary.into() } else { scope.remember(&Query::Inputs, summary, None) })
+    Ok((summary, inputs))
 }
 
 pub async fn store_code(sources: &Sources, key: &NamespacedName, inputs: &ResolvedInputs) -> Result<BlobRef> {

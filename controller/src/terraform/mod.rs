@@ -18,6 +18,7 @@ mod reconciler;
 mod run_objects;
 mod runner;
 mod states;
+mod upstream;
 
 use std::convert::Infallible;
 use std::sync::Arc;

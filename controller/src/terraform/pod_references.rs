@@ -30,20 +30,31 @@ const MAX_REFERENCES: usize = 100;
 const MAX_COPY_BYTES: usize = 32 * MIB;
 
 pub async fn read(scope: Scope<'_>) -> Result<Reply> {
-    let Scope { object, record, .. } = scope;
-    let mut data_references = template_references(object);
-    data_references.truncate(MAX_REFERENCES);
-    // A destroy or a recovery may need the account of an earlier pod, though nothing reports it as missing.
-    let (account, is_optional) = references::service_account(&object.spec);
-    let earlier = record.last_applied_inputs.iter().chain(record.crashed_run().map(|run| &run.inputs));
-    let earlier = earlier.filter_map(|inputs| inputs.pod.as_ref()?.service_account.as_deref());
-    let accounts: BTreeSet<&str> = earlier.chain([account]).collect();
-
+    let (data_references, accounts) = wanted(scope);
     let namespace = &scope.key.namespace;
     let data_keys = data_references.iter().map(|it| WatchKey::new(Kind::Data(it.kind), namespace, &it.name));
     let account_keys = accounts.iter().map(|name| WatchKey::new(Kind::ServiceAccount, namespace, name));
     scope.watch(&Query::PodReferences, data_keys.chain(account_keys));
+    Ok(scope.remember(&Query::PodReferences, find(scope).await?, None))
+}
 
+/// The pod's Secrets and ConfigMaps, and the names of service accounts.
+fn wanted(scope: Scope<'_>) -> (Vec<Reference>, BTreeSet<&str>) {
+    let Scope { object, record, .. } = scope;
+    let mut data_references = template_references(object);
+    data_references.truncate(MAX_REFERENCES);
+    // A destroy or a recovery may need the account of an earlier pod, though nothing reports it as missing.
+    let (account, _) = references::service_account(&object.spec);
+    let earlier = record.last_applied_inputs.iter().chain(record.crashed_run().map(|run| &run.inputs));
+    let earlier = earlier.filter_map(|inputs| inputs.pod.as_ref()?.service_account.as_deref());
+    (data_references, earlier.chain([account]).collect())
+}
+
+/// Watches nothing and remembers nothing, so it also serves for another object than the one being reconciled.
+pub async fn find(scope: Scope<'_>) -> Result<PodReferences> {
+    let object = scope.object;
+    let (data_references, accounts) = wanted(scope);
+    let (account, is_optional) = references::service_account(&object.spec);
     let mut all = PodReferences { credentials: credentials_checksum(object), ..PodReferences::default() };
     for reference in &data_references {
         let sum = data(scope.client(), reference).await?.map(|data| checksum(&data));
@@ -57,7 +68,7 @@ pub async fn read(scope: Scope<'_>) -> Result<Reply> {
             note(&mut all, service_account_reference(name), sum, is_optional);
         }
     }
-    Ok(scope.remember(&Query::PodReferences, all, None))
+    Ok(all)
 }
 
 fn note(all: &mut PodReferences, key: String, checksum: Option<String>, is_optional: bool) {

@@ -5,7 +5,7 @@ use belay_core::protocol::{BusyPods, Query, Reply};
 use belay_store::compressed;
 
 use super::reconciler::{Reconciler, Scope};
-use super::{inputs, object, other_objects, outputs, pod_references, pods, rbac_check, runner};
+use super::{inputs, object, other_objects, outputs, pod_references, pods, rbac_check, runner, upstream};
 use crate::cache::watch_index::{Kind, WatchKey};
 use crate::pod::copy::PodCopy;
 use crate::source;
@@ -75,6 +75,7 @@ impl Reconciler<'_> {
                 other_objects::graph(scope, query, *with_dependants).into()
             }
             Query::DependencyStates(objects) => other_objects::states(scope, query, objects).await?,
+            Query::Upstream(names) => upstream::read(scope, query, names).await?.into(),
             Query::ObjectUid(name) => other_objects::uid(scope, query, name).await?.into(),
             Query::Record(uid) => context.documents.load(uid, Record::default).await?.value.into(),
             Query::PossibleStateUsers => other_objects::possible_state_users(scope).await?.into(),

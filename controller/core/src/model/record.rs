@@ -206,6 +206,9 @@ pub struct PendingRecovery {
 pub struct StatusHistory {
     pub planned: Option<Planned>,
     pub applied_revision: Option<String>,
+    /// Of the latest run that began to apply, or found nothing to apply.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub applied_generation: Option<i64>,
     /// The ids of the latest plans that began to apply, the latest first.
     pub applied_plans: Vec<String>,
     /// Whether the latest apply ran to its end.

@@ -24,6 +24,9 @@ pub struct Run {
     pub kind: RunKind,
     pub trigger: Trigger,
     pub generation: i64,
+    /// Of the spec without `suspend`. `None` in runs that 775f34c began.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub spec_checksum: Option<String>,
     pub requested_at: Option<String>,
     pub created_at: Timestamp,
     pub inputs: Inputs,

@@ -1,4 +1,4 @@
-//! What `dependsOn` blocks: a run until its dependencies are Ready, and a deletion until its dependants are deleted.
+//! What `dependsOn` blocks: a run until everything upstream is Ready, and a deletion until its dependants are deleted.
 //!
 //! Nothing is stored. Every result is computed from the current objects.
 
@@ -31,11 +31,27 @@ pub struct DependencyInfo {
     /// Filled in only for the dependants of an object that has a destroy pending.
     pub resources: Resources,
     pub plan_only: bool,
+    pub suspended: bool,
     /// The reason of the Ready condition, unless that is True for the current generation.
     pub unready: Option<String>,
     pub source: Option<SourceKey>,
     /// The revisions that the object last planned and applied.
     pub revisions: Vec<String>,
+}
+
+/// Why a run must wait for an object upstream.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Lag {
+    Missing,
+    Deleting,
+    Destroying,
+    Suspended,
+    /// With the reason of its Ready condition.
+    Unready(String),
+    /// It has not run this revision of the source that the two share.
+    Revision(String),
+    /// It has a change to run, which its status may not show yet.
+    Pending,
 }
 
 /// One object, with its transitive dependencies and dependants.
@@ -99,6 +115,13 @@ impl DependencyGraph {
         self.info.depends_on.iter().map(move |name| (name, info_of(name)))
     }
 
+    /// The direct dependencies, and then the indirect ones.
+    pub fn upstream(&self) -> impl Iterator<Item = (&NamespacedName, Option<&DependencyInfo>)> {
+        let indirect =
+            self.upstream.iter().filter(|(name, (_, from))| **name != self.name && *from != self.name);
+        self.dependencies().chain(indirect.map(|(name, (info, _))| (name, info.as_ref())))
+    }
+
     pub fn cycle(&self) -> Option<ConditionError> {
         let before = |name: &&NamespacedName| self.upstream.get(name).map(|(_, from)| from);
         let back = std::iter::successors(Some(before(&&self.name)?), before);
@@ -116,36 +139,52 @@ impl DependencyGraph {
 
     /// `revision` is what this object is about to run, if that is known.
     pub fn unready_dependency(&self, revision: Option<&str>) -> Option<ConditionError> {
-        self.dependencies().find_map(|(name, info)| {
-            let predicate = match info {
-                None => "does not exist. Create it, or correct spec.dependsOn".to_owned(),
-                Some(info) if info.deleting => {
-                    "is being deleted. Delete this object too, or take that one out of spec.dependsOn"
-                        .to_owned()
-                }
-                Some(info) if info.applies_destroy => {
-                    "has spec.destroy set. Set it on this object too, or take that one out of spec.dependsOn"
-                        .to_owned()
-                }
-                Some(DependencyInfo { unready: Some(reason), .. }) => {
-                    format!("is not ready ({reason}). This object runs as soon as it is")
-                }
+        self.upstream().find_map(|(name, info)| {
+            let lag = match info {
+                None => Lag::Missing,
+                Some(info) if info.deleting => Lag::Deleting,
+                Some(info) if info.applies_destroy => Lag::Destroying,
                 Some(info) => {
-                    let ahead = revision.filter(|revision| self.is_out_of_step(info, revision))?;
-                    format!(
-                        "has not yet run revision {ahead} of their source. This object runs as soon as it has"
-                    )
+                    let ahead = revision.filter(|revision| self.is_out_of_step(info, revision));
+                    let lag = info
+                        .unready
+                        .clone()
+                        .map(Lag::Unready)
+                        .or(ahead.map(|it| Lag::Revision(it.to_owned())))?;
+                    if info.suspended { Lag::Suspended } else { lag }
                 }
             };
-            Some(ConditionError::new(
-                Reason::DependencyNotReady,
-                format!("The dependency {name} {predicate}."),
-            ))
+            Some(self.waiting_for(name, &lag))
         })
     }
 
-    pub fn has_destroyed_dependency(&self) -> bool {
-        self.dependencies().any(|(_, info)| info.is_some_and(|info| info.applies_destroy))
+    pub fn waiting_for(&self, name: &NamespacedName, lag: &Lag) -> ConditionError {
+        let predicate = match lag {
+            Lag::Missing => "does not exist. Create it, or correct spec.dependsOn".to_owned(),
+            Lag::Deleting => {
+                "is being deleted. Delete this object too, or take that one out of spec.dependsOn".to_owned()
+            }
+            Lag::Destroying => {
+                "has spec.destroy set. Set it on this object too, or take that one out of spec.dependsOn".to_owned()
+            }
+            Lag::Suspended => {
+                "is suspended, and has not run its present spec and inputs. Resume it, and this object runs after it"
+                    .to_owned()
+            }
+            Lag::Unready(reason) => format!("is not ready ({reason}). This object runs as soon as it is"),
+            Lag::Revision(revision) => {
+                format!("has not yet run revision {revision} of their source. This object runs as soon as it has")
+            }
+            Lag::Pending => {
+                "has not yet run its present spec and inputs. This object runs as soon as it has".to_owned()
+            }
+        };
+        let through = self.upstream.get(name).map(|(_, from)| from).filter(|from| **from != self.name);
+        let through = through.map(|from| format!(" of {from}")).unwrap_or_default();
+        ConditionError::new(
+            Reason::DependencyNotReady,
+            format!("The dependency {name}{through} {predicate}."),
+        )
     }
 
     /// Whether a dependency that is otherwise ready has run another revision of the same source.

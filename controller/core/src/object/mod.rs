@@ -26,3 +26,4 @@ pub mod succession;
 pub mod targets;
 pub mod transition;
 pub mod upgrade;
+pub mod upstream;

@@ -87,6 +87,9 @@ pub fn complete_run(record: &mut Record) {
             attempts: 0,
         });
     }
+    // The engine may have written the user's own backend, which only the recovery reads.
+    let is_unread = outcome.needs_recovery && run.began_to_apply() && run.inputs.location.is_none();
+    record.outputs.is_outdated |= is_unread && record.outputs.values.is_some();
     if run.trigger == Trigger::Command {
         return;
     }
@@ -201,6 +204,9 @@ fn note_status_history(status_history: &mut StatusHistory, run: &Run, outcome: &
     }
     if run.began_to_apply() {
         status_history.last_apply_succeeded = Some(outcome.applied);
+    }
+    if run.began_to_apply() || run.left_nothing_to_do() {
+        status_history.applied_generation = Some(run.generation);
     }
     if outcome.applied {
         status_history.applied_revision = Some(revision);

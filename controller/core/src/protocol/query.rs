@@ -33,6 +33,8 @@ pub enum Query {
     DependencyGraph { with_dependants: bool },
     /// `Vec<DependencyState>`, from the records of the objects with these names and UIDs.
     DependencyStates(Vec<(NamespacedName, String)>),
+    /// [`Upstreams`]: these objects, and all that they depend on.
+    Upstream(Vec<NamespacedName>),
     /// `Option<String>`: the UID of another object.
     ObjectUid(NamespacedName),
     /// [`Record`] of the object with this UID.

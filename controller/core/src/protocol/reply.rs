@@ -18,6 +18,7 @@ use crate::object::dependencies::DependencyGraph;
 use crate::object::handover::StateTarget;
 use crate::object::idle::InputsSummary;
 use crate::object::lock_holder::HolderPod;
+use crate::object::upstream::Upstream;
 use crate::run::active::PodObservation;
 use crate::run::pod_source::PodReferences;
 
@@ -64,6 +65,7 @@ replies! {
     PodReferences(PodReferences),
     DependencyGraph(DependencyGraph),
     DependencyStates(Vec<DependencyState>),
+    Upstreams(Upstreams),
     Record(Record),
     StateTarget(StateTarget),
     Location(Option<Location>),
@@ -91,6 +93,9 @@ replies! {
     CheckProgress(CheckProgress),
     Payload(Payload),
 }
+
+/// An object that does not exist has `None`.
+pub type Upstreams = BTreeMap<NamespacedName, Option<Upstream>>;
 
 /// What the record of another object says of its state.
 #[derive(Clone, Debug)]

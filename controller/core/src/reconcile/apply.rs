@@ -5,6 +5,7 @@ use belay_proto::{Blob, PlanSummary, RunStatus};
 
 use super::{
     compare, create_run, end_run, first_destroy, inputs, locks, ownership, report, state, succession,
+    upstream,
 };
 use crate::model::{
     Backend, BlobRef, Cause, Error, KnownState, PendingPlan, Record, Resources, Run, RunKind, RunResult,
@@ -201,7 +202,9 @@ fn is_unwanted(observed: &Observed, run: &Run, status: &RunStatus, next: &mut Re
         let has_other_users = !ownership::state_users(observed, applied.location.as_ref())?.is_empty();
         return Ok(has_other_users || graph.blocking_dependants(true).is_some());
     }
-    if !run.inputs.destroy && graph.has_destroyed_dependency() {
+    // This comes before the inputs are read, so that those have all that the dependencies have applied.
+    if !run.inputs.destroy && upstream::first_lag(observed)?.is_some() {
+        next.superseded_plans.get_or_insert_default();
         return Ok(true);
     }
     if !observed.settings.enforces(SafetyRule::InputsBeforeApply) {

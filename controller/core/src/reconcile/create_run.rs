@@ -2,7 +2,7 @@
 
 use belay_api::Trigger;
 
-use super::{idle, inputs, report};
+use super::{idle, inputs, report, upstream};
 use crate::model::{BlobRef, Inputs, InputsSource, Run, RunKind, RunRequest, Stage, Wait, naming};
 use crate::object::commits;
 use crate::object::idle::InputsSummary;
@@ -11,6 +11,7 @@ use crate::object::required_approval;
 use crate::protocol::{Decision, Flow, Freshness, Observed, Query, catch};
 use crate::run::pod_source::PodReferences;
 use crate::run::warm;
+use crate::spec::spec_checksum;
 use crate::{Effect, SafetyRule};
 
 /// More would crowd the record. Of the rest, a destroy notices only the loss of those that are not optional.
@@ -25,6 +26,9 @@ pub fn create(observed: &Observed, request: RunRequest) -> Flow<Decision> {
     }
     // Each live reply replaces the cached one, so the run is then chosen again from what is true now.
     confirm_object(observed)?;
+    if let Some(wait) = upstream::wait_before(observed, &request)? {
+        return Ok(report::wait(observed, wait));
+    }
     let live = catch(inputs::summary(observed, Freshness::Live))?;
     observed.read_with::<PodReferences>(Query::PodReferences, Freshness::Live)?;
 
@@ -57,6 +61,7 @@ pub fn create(observed: &Observed, request: RunRequest) -> Flow<Decision> {
         kind: request.kind,
         trigger: request.trigger,
         generation: desired.generation,
+        spec_checksum: Some(spec_checksum(&observed.object.spec)),
         requested_at: desired.requested_at.clone(),
         created_at: observed.now,
         inputs,

@@ -6,21 +6,32 @@ use crate::model::naming::{sha256_hex, short_checksum};
 use crate::model::{InputKind, NamespacedName, Version};
 use crate::object::dependencies::{DependencyGraph, DependencyInfo};
 use crate::object::idle::InputsSummary;
-use crate::protocol::{DependencyState, Flow, Freshness, Observed, Query, catch};
+use crate::protocol::{DependencyState, Flow, Freshness, Observed, Query, Settings, catch};
 use crate::{Effect, SafetyRule};
 
 /// The inputs as the spec and the states of its dependencies make them.
 pub fn summary(observed: &Observed, freshness: Freshness) -> Flow<InputsSummary> {
-    let mut inputs = observed.read_with::<InputsSummary>(Query::Inputs, freshness)?.clone();
+    let inputs = observed.read_with::<InputsSummary>(Query::Inputs, freshness)?.clone();
     let graph = graph(observed, false)?;
     poll_lagging_objects(observed, &graph, &inputs.revision)?;
 
-    // A module can read the state of a dependency by other ways than its outputs, so that state is an input.
     let existing = graph.dependencies().filter_map(|(name, dependency)| Some((name, dependency?)));
     let mut states = states_of(observed, existing, freshness)?.iter();
+    let versions =
+        graph.dependencies().map(|(_, dependency)| dependency.and_then(|_| states.next()?.version.as_ref()));
+    Ok(complete(inputs, versions, &observed.object.spec, &observed.settings))
+}
+
+/// Adds what the shell leaves out. `states` are those of the dependencies, in the order of the spec.
+pub fn complete<'a>(
+    mut inputs: InputsSummary,
+    states: impl Iterator<Item = Option<&'a Version>>,
+    spec: &TerraformSpec,
+    settings: &Settings,
+) -> InputsSummary {
+    // A module can read the state of a dependency by other ways than its outputs, so that state is an input.
     let mut versions = Vec::new();
-    for (_, dependency) in graph.dependencies() {
-        let version = dependency.and_then(|_| states.next()?.version.as_ref());
+    for version in states {
         let version = version.map(Version::to_string).unwrap_or_default();
         for checksum in [&mut inputs.fingerprint, &mut inputs.config_hash] {
             *checksum = sha256_hex(format!("{checksum}\n{version}"));
@@ -28,17 +39,16 @@ pub fn summary(observed: &Observed, freshness: Freshness) -> Flow<InputsSummary>
         versions.push(version);
     }
 
-    let spec = &observed.object.spec;
     let own_image = own_image(spec);
     inputs.checksums.extend([
         (InputKind::Dependencies, short_checksum(versions.join("\n"))),
         (InputKind::ServiceAccount, short_checksum(spec.service_account_name.as_deref().unwrap_or_default())),
         (InputKind::Image, short_checksum(own_image.map_or("", String::as_str))),
     ]);
-    let image = own_image.unwrap_or(&observed.settings.runner_image);
+    let image = own_image.unwrap_or(&settings.runner_image);
     inputs.config_hash =
         sha256_hex(format!("{}\n{:?}", inputs.config_hash, (&spec.service_account_name, image)));
-    Ok(inputs)
+    inputs
 }
 
 pub fn own_image(spec: &TerraformSpec) -> Option<&String> {
@@ -86,7 +96,7 @@ fn states_of<'a, 'g>(
 fn poll_lagging_objects(observed: &Observed, graph: &DependencyGraph, revision: &str) -> Flow<()> {
     let mut their_revisions = String::new();
     let mut is_out_of_step = false;
-    for (name, dependency) in graph.dependencies() {
+    for (name, dependency) in graph.upstream() {
         let Some(dependency) = dependency.filter(|it| graph.is_out_of_step(it, revision)) else { continue };
         observed.perform(Effect::PollGit { object: name.clone(), hint: revision.to_owned() })?;
         their_revisions += &dependency.revisions.concat();

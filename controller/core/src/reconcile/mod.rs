@@ -27,6 +27,7 @@ mod start;
 mod state;
 mod stray_pods;
 mod succession;
+mod upstream;
 
 pub use self::report::on_error;
 use crate::model::{Error, Record, Run, RunResult, Stage, Step};

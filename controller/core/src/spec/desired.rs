@@ -6,8 +6,11 @@ use belay_api::names::{
     DESTROY_LAST_APPLIED_ANNOTATION, REQUESTED_AT_ANNOTATION, REQUIRE_APPROVAL_ANNOTATION,
     SKIP_RECOVERY_ANNOTATION,
 };
-use belay_api::{ForceUnlock, ModeFields, OnUncertain, ReadablePlan, RunMode, Terraform, Trigger};
+use belay_api::{
+    ForceUnlock, ModeFields, OnUncertain, ReadablePlan, RunMode, Terraform, TerraformSpec, Trigger,
+};
 use kube::ResourceExt;
+use serde_json::Value;
 
 use super::approval::{Approval, misspelling};
 use super::break_glass::BreakGlassRequest;
@@ -21,6 +24,8 @@ pub struct DesiredSpec {
     pub generation: i64,
     pub schedule: Result<Schedule, ConditionError>,
     pub suspended: bool,
+    /// As in [`Run::spec_checksum`]. Set only during a suspension.
+    pub spec_checksum: Option<String>,
     /// The kind of every run that is neither a recovery nor a destroy on deletion.
     pub run_kind: RunKind,
     pub approval: Approval,
@@ -101,6 +106,7 @@ impl DesiredSpec {
             schedule: Schedule::of(spec)
                 .map(|schedule| schedule.with_jitter(&object.uid().unwrap_or_default())),
             suspended: spec.suspend == Some(true),
+            spec_checksum: (spec.suspend == Some(true)).then(|| spec_checksum(spec)),
             hold_on_uncertain: spec.on_uncertain == Some(OnUncertain::Hold),
             lock_drift_checks: spec.plan.and_then(|plan| plan.lock).unwrap_or(true),
             run_kind: match mode.mode() {
@@ -173,6 +179,15 @@ impl DesiredSpec {
         self.requested_at.is_some() && run.is_none_or(|run| run.requested_at != self.requested_at)
     }
 
+    /// The latest generation that `run` stands for. That is the present one if a suspension is the only edit since.
+    pub fn generation_run_by(&self, run: &Run) -> i64 {
+        let is_unedited = match &run.spec_checksum {
+            Some(checksum) => self.spec_checksum.as_ref() == Some(checksum),
+            None => self.suspended && self.generation == run.generation.saturating_add(1),
+        };
+        if is_unedited { self.generation } else { run.generation }
+    }
+
     pub fn is_plan_only(&self) -> bool {
         self.run_kind == RunKind::Plan
     }
@@ -207,4 +222,21 @@ impl DesiredSpec {
 pub fn outputs_secret(object: &Terraform) -> Option<&str> {
     let target = object.spec.write_outputs_to_secret.as_ref()?;
     is_object_name(&target.name).then_some(&target.name)
+}
+
+/// As in [`Run::spec_checksum`]. Unset fields are left out, so that a release with more fields gives the same.
+pub fn spec_checksum(spec: &TerraformSpec) -> String {
+    fn prune(value: &mut Value) {
+        match value {
+            Value::Object(fields) => {
+                fields.retain(|_, field| !field.is_null());
+                fields.values_mut().for_each(prune);
+            }
+            Value::Array(items) => items.iter_mut().for_each(prune),
+            _ => {}
+        }
+    }
+    let mut value = serde_json::json!(TerraformSpec { suspend: None, ..spec.clone() });
+    prune(&mut value);
+    format!("{:.16}", sha256_hex(value.to_string()))
 }

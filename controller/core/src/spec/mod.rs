@@ -8,6 +8,6 @@ mod timeouts;
 
 pub use self::approval::Approval;
 pub use self::break_glass::BreakGlassRequest;
-pub use self::desired::{DesiredSpec, outputs_secret};
+pub use self::desired::{DesiredSpec, outputs_secret, spec_checksum};
 pub use self::schedule::{Due, NON_CONVERGING_RUNS, Schedule};
 pub use self::timeouts::Timeouts;

@@ -27,6 +27,19 @@ pub fn derive(desired: &DesiredSpec, record: &Record, wait: &Wait) -> impl Itera
     conditions.into_iter().flatten()
 }
 
+/// The generation that a condition about plans, applies or health is true of, so that nobody who waits for the
+/// condition takes an earlier result for that of an edit.
+pub fn generation_behind(kind: &str, desired: &DesiredSpec, record: &Record) -> i64 {
+    if let Some(applying) = record.current.as_ref().filter(|run| run.began_to_apply()) {
+        return applying.generation;
+    }
+    let Some(last) = &record.last else { return desired.generation };
+    let history = &record.status_history;
+    let planned = history.planned.as_ref().map(|planned| planned.generation);
+    let generation = if kind == condition::PLAN { planned } else { history.applied_generation };
+    generation.filter(|it| *it != last.generation).unwrap_or_else(|| desired.generation_run_by(last))
+}
+
 pub fn queue_message(position: usize) -> String {
     format!("Number {position} in the queue, as the controller's concurrency is used up by other runs.")
 }

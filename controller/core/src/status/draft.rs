@@ -7,7 +7,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use super::time;
 
 pub(crate) struct ConditionDraft {
-    kind: &'static str,
+    pub kind: &'static str,
     /// `None` for `Unknown`.
     pub status: Option<bool>,
     reason: Reason,

@@ -7,6 +7,7 @@ pub mod progress;
 mod ready;
 pub mod run_object;
 
+use belay_api::names::condition;
 use belay_api::{LockStatus, PlanStatus, Reason, TerraformStatus, Trigger};
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
@@ -27,6 +28,19 @@ pub fn derive(
 ) -> TerraformStatus {
     let ready_state = ready_state(desired, record, wait);
     let has_outcome = !matches!(ready_state, ReadyState::Pending(reason, _) if reason != Reason::Suspended);
+    let is_suspended = *wait == Wait::Suspended;
+    let generation_run =
+        record.last.as_ref().map_or(desired.generation, |last| desired.generation_run_by(last));
+    // The outcome that a suspended object keeps says nothing of a later edit.
+    let keeps_outcome = is_suspended && !matches!(ready_state, ReadyState::Pending(..));
+    let generation = if keeps_outcome { generation_run } else { desired.generation };
+    let generation_of = |kind| match kind {
+        condition::READY | condition::STALLED => generation,
+        condition::PLAN | condition::APPLY | condition::HEALTH_CHECK => {
+            conditions::generation_behind(kind, desired, record)
+        }
+        _ => desired.generation,
+    };
     let pending_lock = match ready_state {
         ReadyState::Locked(lock) => Some(lock.id.clone()),
         _ => None,
@@ -46,10 +60,13 @@ pub fn derive(
     let old = previous.clone();
     TerraformStatus {
         conditions: drafts
-            .map(|draft| draft.into_condition(&previous.conditions, desired.generation, now))
+            .map(|draft| {
+                let generation = generation_of(draft.kind);
+                draft.into_condition(&previous.conditions, generation, now)
+            })
             .collect(),
-        observed_generation: if has_outcome { Some(desired.generation) } else { old.observed_generation },
-        last_handled_reconcile_at: if has_outcome && record.current.is_none() {
+        observed_generation: if has_outcome { Some(generation) } else { old.observed_generation },
+        last_handled_reconcile_at: if has_outcome && record.current.is_none() && !is_suspended {
             desired.requested_at.clone()
         } else {
             old.last_handled_reconcile_at

@@ -42,6 +42,7 @@ pub mod lagging;
 pub mod leaders;
 pub mod lifecycle;
 pub mod locks;
+pub mod order;
 pub mod outputs;
 pub mod required_approval;
 pub mod returning;
@@ -80,6 +81,7 @@ pub fn all() -> impl Iterator<Item = &'static Scenario> {
         locks::SCENARIOS,
         returning::SCENARIOS,
         required_approval::SCENARIOS,
+        order::SCENARIOS,
         outputs::SCENARIOS,
         runs::SCENARIOS,
         state_places::SCENARIOS,
