@@ -6,6 +6,7 @@
 //! which writes a `journal` during an apply. From that journal and the saved `plan`, a later run can `rebuild` the
 //! state.
 
+mod cipher;
 mod data_dir;
 mod engine;
 mod environment;
@@ -18,6 +19,7 @@ mod process;
 mod providers;
 mod rebuild;
 mod run;
+mod run_key;
 mod run_slot;
 mod schema;
 mod sensitive;

@@ -129,7 +129,8 @@ async fn without_a_destroy_the_last_state_outlives_the_namespace_whoever_wrote_i
 async fn a_destroy_stalls_without_its_cloud_identity_until_the_object_is_abandoned() {
     let ns = TestNamespace::new().await;
     let cloud = HttpCloud::start().await;
-    let role = json!({"metadata": {"annotations": {"iam.gke.io/gcp-service-account": "runner@example.test"}}});
+    let role =
+        json!({"metadata": {"annotations": {"iam.gke.io/gcp-service-account": "runner@example.test"}}});
     ns.api.create(api::SERVICE_ACCOUNT, "tf-runner", role).await;
     ns.create("app", Engine::Tofu, &cloud.resource("it", ""), json!({"destroyResourcesOnDeletion": true}))
         .await;

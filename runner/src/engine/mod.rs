@@ -5,7 +5,9 @@
 mod checkout;
 mod cloud;
 pub mod command;
+mod encryption;
 mod lock;
+mod memory_file;
 mod output;
 mod plan_stream;
 mod steps;
@@ -27,6 +29,7 @@ use tokio::sync::{Notify, watch};
 pub use self::checkout::Checkout;
 pub use self::cloud::Cloud;
 use self::command::Commands;
+pub use self::encryption::Keys;
 use self::output::CommandOutput;
 pub use self::user_backend::{BackendRecord, DECRYPTING_OVERRIDE, identity};
 use crate::log::Log;

@@ -43,6 +43,10 @@ impl Version {
         if self.is_tofu && self.number >= (1, 8) { Extensions::TfAndTofu } else { Extensions::Tf }
     }
 
+    pub fn can_encrypt(self) -> bool {
+        self.is_tofu && self.number >= (1, 7)
+    }
+
     /// Older engines refuse variables beside a saved plan.
     pub fn accepts_variables_on_apply(self) -> bool {
         self.number >= if self.is_tofu { (1, 11) } else { (1, 10) }

@@ -1,10 +1,12 @@
 //! The record of an apply. A `Journal` holds the entries that are not yet stored, and the latest stored ones. A
 //! `History` is a recovery's view of the entries that it gets.
 
+mod encrypted;
 mod entry;
 mod history;
 
 use std::collections::VecDeque;
+use std::sync::Arc;
 use std::time::Duration;
 
 use belay_proto::JournalEntry;
@@ -12,8 +14,10 @@ use futures::{Stream, StreamExt};
 use tokio::sync::watch;
 use tokio::time::{Instant, timeout, timeout_at};
 
+pub use self::encrypted::decrypt;
 pub use self::entry::{Encoded, Entry, Outcome, Reply};
 pub use self::history::{Call, History, Progress};
+use crate::cipher::Cipher;
 
 /// Each write costs a Secret, so entries are batched for this long, unless every open step is waiting for them.
 const BATCH_INTERVAL: Duration = Duration::from_millis(30);
@@ -33,6 +37,7 @@ struct Entries {
     open_steps: usize,
     /// True if every change begins with a call that the tap holds back, so that nothing rests on an entry until a call waits for it.
     calls_wait: bool,
+    cipher: Option<Arc<Cipher>>,
 }
 
 impl Entries {
@@ -77,9 +82,19 @@ impl Journal {
     pub fn append(&self, entry: &Entry) {
         self.0.send_modify(|entries| {
             for piece in entry.encode() {
-                entries.unstored.push_back(JournalEntry { number: entries.length(), data: piece.into() });
+                let number = entries.length();
+                let data = match &entries.cipher {
+                    Some(cipher) => encrypted::encrypt(cipher, number, piece),
+                    None => piece,
+                };
+                entries.unstored.push_back(JournalEntry { number, data: data.into() });
             }
         });
+    }
+
+    /// Call this before the first entry.
+    pub fn encrypt_with(&self, cipher: Arc<Cipher>) {
+        self.0.send_modify(|entries| entries.cipher = Some(cipher));
     }
 
     pub fn set_calls_wait(&self, calls_wait: bool) {

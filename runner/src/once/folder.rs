@@ -34,8 +34,13 @@ pub fn restore(dir: &Path, checkout: &Checkout) -> Result<()> {
 }
 
 /// The engine rewrites a local state in place, and cannot even `init` with a partly written one. The journal is
-/// replayed onto the state from before the apply, so that state is restored. Returns whether the file was changed.
-pub fn repair_local_state(record: &Record, store: &Store) -> Result<bool> {
+/// replayed onto the state from before the apply, so that state is restored. `as_stored` encrypts it, if the module says
+/// so. Returns whether the file was changed.
+pub async fn repair_local_state(
+    record: &Record,
+    store: &Store,
+    as_stored: impl AsyncFnOnce(Vec<u8>) -> Result<Vec<u8>>,
+) -> Result<bool> {
     let backend = BackendRecord::in_use(&record.dir);
     let Some(file) = backend.local_file(&record.dir, &record.workspace) else { return Ok(false) };
     let Some(bundle) = store.read(store::PLAN)? else { return Ok(false) };
@@ -57,7 +62,7 @@ pub fn repair_local_state(record: &Record, store: &Store) -> Result<bool> {
     } else if is_backup_current {
         backup
     } else {
-        prior
+        as_stored(prior).await?
     };
     locked
         .set_len(0)

@@ -2,6 +2,7 @@
 //! run needs a recovery.
 
 mod driver;
+mod encryption;
 mod errored_state;
 mod exit;
 mod expected;
@@ -137,9 +138,13 @@ impl<'a> Job<'a> {
         ensure!(record.dir == self.dir, "{journal_dir} holds an unfinished run of {}", record.dir.display());
         self.log.warn("The last run ended without confirming that its state is saved and its lock free");
         folder::restore(&self.dir, &self.checkout)?;
+        self.unlock_store(&record).await?;
         errored_state::rescue(&self.dir, &self.store)?;
         let expected = Expected::of(&record, &self.store)?;
-        if expected.fits_last_init(&record) && folder::repair_local_state(&record, &self.store)? {
+        let as_stored = async |state| self.as_stored(&record, state).await;
+        if expected.fits_last_init(&record)
+            && folder::repair_local_state(&record, &self.store, as_stored).await?
+        {
             self.log.warn("The state file was only partly written; put back the one from before the apply");
         }
         let recovery = Recovery { crashed_hostnames: record.private_hostnames.clone() };

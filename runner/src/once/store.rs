@@ -6,7 +6,7 @@ use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, anyhow, bail};
 use backon::{ConstantBuilder, Retryable};
 use belay_proto::{JournalEntry, StateIdentity, UncertainChange};
 use bytes::Bytes;
@@ -15,6 +15,7 @@ use prost::Message;
 use serde::{Deserialize, Serialize};
 
 use crate::run::LockEvidence;
+use crate::run_key::RunKey;
 
 /// Exists from before a run's first command until nothing is left to recover.
 const RECORD: &str = "run.json";
@@ -61,6 +62,8 @@ impl From<Identity> for StateIdentity {
 
 pub struct Store {
     pub dir: PathBuf,
+    /// Set during the recovery of a run whose plan and journal are encrypted.
+    pub key: Option<RunKey>,
     _in_use: File,
 }
 
@@ -81,7 +84,7 @@ impl Store {
             }
         }
         fcntl(&in_use, FcntlArg::F_SETFD(FdFlag::empty()))?;
-        Ok(Self { dir: dir.canonicalize()?, _in_use: in_use })
+        Ok(Self { dir: dir.canonicalize()?, key: None, _in_use: in_use })
     }
 
     pub fn record(&self) -> Result<Option<Record>> {
@@ -95,9 +98,13 @@ impl Store {
     }
 
     pub fn read(&self, name: &str) -> Result<Option<Bytes>> {
-        match fs::read(self.dir.join(name)) {
-            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
-            content => Ok(Some(content.with_context(|| format!("cannot read {name}"))?.into())),
+        let content: Bytes = match fs::read(self.dir.join(name)) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
+            content => content.with_context(|| format!("cannot read {name}"))?.into(),
+        };
+        match self.key.as_ref().filter(|_| name == PLAN) {
+            Some(key) => key.decrypt_plan(&content).map(Some).map_err(|failure| anyhow!(failure.message)),
+            None => Ok(Some(content)),
         }
     }
 
@@ -133,7 +140,11 @@ impl Store {
             while let Some(after) = skip_entry(rest) {
                 rest = after;
             }
-            journal.slice(..journal.len() - rest.len())
+            let whole = journal.slice(..journal.len() - rest.len());
+            match &self.key {
+                Some(key) => key.decrypt_journal(whole),
+                None => whole,
+            }
         }))
     }
 

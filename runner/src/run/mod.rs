@@ -6,6 +6,7 @@
 
 mod apply;
 mod break_glass;
+mod encryption;
 mod file_use;
 mod files;
 mod handle;
@@ -14,6 +15,7 @@ mod init;
 mod lease;
 mod lock_evidence;
 mod lock_requests;
+mod output_sources;
 mod plan_and_apply;
 mod plan_model;
 mod plan_report;
@@ -36,10 +38,11 @@ mod workdir;
 use std::path::PathBuf;
 use std::sync::Arc;
 
+pub use self::encryption::CANNOT_DECRYPT_RUN;
 pub use self::handle::Run;
 pub use self::lock_evidence::LockEvidence;
 pub use self::request::{Inputs, Source};
-pub use self::workdir::ERRORED_STATE_FILE;
+pub use self::workdir::{ERRORED_STATE_FILE, plan_file};
 use crate::engine::Checkout;
 use crate::log::Log;
 use crate::process::Supervisor;

@@ -10,7 +10,10 @@ use super::plan_model::Plan;
 use super::planning::{self, ApprovedPlan};
 use super::request::{PlanOptions, PlanSource};
 use super::task::RunTask;
-use super::{JournalSink, apply, file_use, plan_report, read_requests, state_checks, tap_setup, targets};
+use super::{
+    JournalSink, apply, encryption, file_use, output_sources, plan_report, read_requests, state_checks,
+    tap_setup, targets,
+};
 use crate::plan::{self, Bundle};
 use crate::rebuild::Checksums;
 use crate::{failure, sensitive};
@@ -36,6 +39,7 @@ pub async fn run(
     if !options.may_apply {
         return Ok(());
     }
+    output_sources::redact(task, &mut plan).await?;
     if let Some(parsed) = plan.into_parsed() {
         if !wait_for_permission(task).await? {
             return Ok(());
@@ -63,6 +67,9 @@ async fn offer_plan(task: &mut RunTask, plan: &mut Plan, options: PlanOptions) -
     file_use::report_plan(task, plan).await?;
     targets::report_remainder(task, plan);
     plan_report::complete(task, plan);
+    if plan.file.is_some() || options.readable == Readable::Json {
+        encryption::create_key(task).await?;
+    }
     offer_bundle(task, plan)?;
     if plan.parsed().is_some_and(|parsed| sensitive::may_leak_in_ids(parsed, tap_setup::is_protected(task))) {
         task.log().withhold_new_ids();
@@ -94,11 +101,11 @@ fn offer_bundle(task: &mut RunTask, plan: &mut Plan) -> Result<(), Failure> {
     let mut bundle = Bundle::new(file.decrypted.clone(), lock_file, tap_setup::is_protected(task), portable);
     bundle.has_private_variables = !task.workdir.is_as_released;
     bundle.state_checksums = Checksums::encode_for(&std::mem::take(&mut task.state.text));
-    if task.environment().journal_sink == JournalSink::Controller && bundle.encoded_len() > Blob::Plan.limit()
-    {
+    let bundle = encryption::encrypt_plan(task, bundle.encode_to_vec())?;
+    if task.environment().journal_sink == JournalSink::Controller && bundle.len() > Blob::Plan.limit() {
         return Err(failure(Kind::Plan, format!("{} Nothing was applied.", Blob::Plan.too_large())));
     }
-    task.offer(Blob::Plan, bundle.encode_to_vec().into());
+    task.offer(Blob::Plan, bundle);
     Ok(())
 }
 
@@ -106,7 +113,7 @@ async fn offer_readable_plan(task: &mut RunTask, plan: &mut Plan, format: Readab
     let readable = match format {
         Readable::Unspecified => return Ok(()),
         Readable::Text => (plan.text(task).await? + &plan_report::as_text(&plan.warnings)).into(),
-        Readable::Json => plan.json(task).await?,
+        Readable::Json => encryption::json_plan(task, plan.json(task).await?)?,
     };
     if readable.len() > Blob::ReadablePlan.limit() {
         return Err(failure(Kind::Plan, Blob::ReadablePlan.too_large()));
@@ -155,6 +162,7 @@ async fn offer_outputs(task: &mut RunTask) -> Result<(), Failure> {
         Some(outputs) => outputs,
         None => task.engine.outputs().await?,
     };
+    let outputs = sensitive::mark_non_sensitive(outputs, task.log());
     if outputs.len() > Blob::Outputs.limit() {
         return Err(failure(Kind::Output, Blob::Outputs.too_large()));
     }

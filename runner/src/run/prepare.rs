@@ -14,12 +14,12 @@ use super::shared::Shared;
 use super::state_checks::ObservedState;
 use super::task::RunTask;
 use super::workdir::{self, Code, Workdir, unusable};
-use super::{JournalSink, Source};
+use super::{JournalSink, Source, encryption};
 use crate::engine::command::{self, Commands, Paths};
 use crate::engine::{self, Cloud, Engine};
 use crate::environment::{self, Arguments, Mode};
 use crate::module::Extensions;
-use crate::{failure, sensitive};
+use crate::{failure, run_key, sensitive};
 
 /// Also returns the plan of an earlier run, if this run is to apply one.
 pub async fn prepare(
@@ -33,7 +33,9 @@ pub async fn prepare(
     let program = command::find(request.spec.engine()).map_err(|message| failure(Kind::Setup, message))?;
     let mut approved = None;
     let mut state = request.inputs.state.clone();
-    if request.kind.loads_saved_plan() {
+    // Decrypting needs the module. A module with encryption has no placeholder for its state.
+    let is_encrypted = request.inputs.plan.as_ref().is_some_and(run_key::is_encrypted);
+    if request.kind.loads_saved_plan() && !is_encrypted {
         let plan = approved.insert(ApprovedPlan::read(request.inputs.plan.clone())?);
         // A plan fits only the lineage that it was made with.
         state = state.or_else(|| plan.placeholder_state());
@@ -48,7 +50,7 @@ pub async fn prepare(
     };
     engine.commands.arguments = arguments;
     give_variables(&mut engine, &mut workdir, request).await?;
-    let task = RunTask {
+    let mut task = RunTask {
         shared: Arc::clone(shared),
         request: Arc::clone(request),
         engine,
@@ -56,7 +58,14 @@ pub async fn prepare(
         source_watch: Default::default(),
         state: ObservedState::default(),
         result: RunResult::default(),
+        key: None,
     };
+    if is_encrypted {
+        encryption::decrypt_inputs(&mut task).await?;
+        if request.kind.loads_saved_plan() {
+            approved = Some(ApprovedPlan::read(task.request.inputs.plan.clone())?);
+        }
+    }
     Ok((task, approved))
 }
 

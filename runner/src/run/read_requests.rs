@@ -5,7 +5,7 @@ use belay_proto::{Blob, Failure};
 
 use super::plan_model::Plan;
 use super::task::RunTask;
-use super::{init, plan_report, state_checks};
+use super::{encryption, init, plan_report, state_checks};
 
 const CUT: &str = "\n... (the rest of the plan is cut)\n";
 
@@ -27,7 +27,8 @@ pub async fn pull_state(task: &mut RunTask) -> Result<(), Failure> {
     task.log().notice("Reading the state, on request");
     state_checks::read_expected_state(task).await?;
     task.shared.status.send_modify(|status| status.has_encryption = task.workdir.encrypts_state);
-    task.offer(Blob::PulledState, task.state.text.clone());
+    let state = encryption::pulled_state(task).await?;
+    task.offer(Blob::PulledState, state);
     Ok(())
 }
 

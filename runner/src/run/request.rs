@@ -9,6 +9,7 @@ use bytes::Bytes;
 use super::{LockEvidence, Refused};
 use crate::data_dir::DEFAULT_WORKSPACE;
 
+#[derive(Clone)]
 pub struct RunRequest {
     pub kind: RunKind,
     /// For the engine's settings. Only [`RunKind::of`] reads the fields that select the steps of a run.
@@ -16,7 +17,7 @@ pub struct RunRequest {
     pub inputs: Inputs,
 }
 
-#[derive(PartialEq)]
+#[derive(Clone, PartialEq)]
 pub enum RunKind {
     /// Makes a plan or loads a saved one, and applies it if permitted.
     Plan(PlanOptions),
@@ -54,6 +55,7 @@ pub enum Source {
     Folder(PathBuf),
 }
 
+#[derive(Clone)]
 pub struct Inputs {
     pub source: Source,
     pub variables: Option<Bytes>,

@@ -8,7 +8,7 @@ use bytes::Bytes;
 
 use super::task::RunTask;
 use super::{JournalSink, init};
-use crate::engine::user_backend;
+use crate::engine::{BackendRecord, user_backend};
 use crate::{failure, sensitive, state};
 
 /// The state as the run last read it.
@@ -25,8 +25,22 @@ pub async fn check_before_plan(task: &mut RunTask) -> Result<(), Failure> {
     if task.request.user_backend().is_some_and(|backend| backend.expected_state.is_some()) {
         return read_expected_state(task).await;
     }
-    observe_state(task).await;
+    match task.environment().journal_sink {
+        JournalSink::Controller => observe_state(task).await,
+        JournalSink::Folder => learn_secrets(task).await,
+    }
     Ok(())
+}
+
+/// For `once`, which needs nothing else of the state. A local file is read without the engine, unless it is encrypted.
+async fn learn_secrets(task: &RunTask) {
+    let dir = &task.workdir.module_dir;
+    let file = BackendRecord::in_use(dir).local_file(dir, &task.request.spec.workspace);
+    let text = match file.filter(|_| !task.workdir.encrypts_state) {
+        Some(file) => std::fs::read(file).unwrap_or_default(),
+        None => task.engine.pull().await.unwrap_or_default().into(),
+    };
+    task.log().learn(&sensitive::of_state(&StateFile::parse_pulled(&text).unwrap_or_default()));
 }
 
 /// Reads the state of the user's backend, and fails unless it descends from the expected one, if there is one.
@@ -68,6 +82,7 @@ pub async fn offer_known_outputs(task: &mut RunTask, is_just_read: bool) {
     if outputs.is_some() && task.engine.commands.cloud.is_some() {
         outputs = if is_just_read { task.engine.outputs().await.ok() } else { None };
     }
+    let outputs = outputs.map(|outputs| sensitive::mark_non_sensitive(outputs, task.log()));
     if let Some(outputs) = outputs.filter(|outputs| outputs.len() <= Blob::Outputs.limit()) {
         task.offer(Blob::Outputs, outputs.into());
     }

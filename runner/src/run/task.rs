@@ -16,6 +16,7 @@ use crate::engine::Engine;
 use crate::failure;
 use crate::log::Log;
 use crate::process::memory;
+use crate::run_key::RunKey;
 use crate::source::watch::SourceWatch;
 
 const OUT_OF_MEMORY: &str = "A process in the container was OOMKilled. Give the container more memory.";
@@ -31,6 +32,8 @@ pub struct RunTask {
     pub source_watch: SourceWatch,
     pub state: ObservedState,
     pub result: RunResult,
+    /// Set if the plan and the journal are encrypted.
+    pub key: Option<RunKey>,
 }
 
 impl RunTask {

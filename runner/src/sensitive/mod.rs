@@ -4,11 +4,18 @@
 //! an id or an error.
 
 mod arguments;
+pub mod json_plan;
+mod locals;
+mod outputs;
+mod references;
 mod variables;
 
 use belay_tfstate::StateFile;
 use serde_json::Value;
 
+pub use self::locals::Locals;
+pub use self::outputs::mark_non_sensitive;
+pub use self::references::behind_outputs;
 pub use self::variables::of_variables;
 use crate::plan::SavedPlan;
 use crate::schema::Block;

@@ -1,4 +1,4 @@
-//! The values of the root module's sensitive variables, wherever they are given.
+//! The values of the root module's sensitive and ephemeral variables, wherever they are given.
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
@@ -13,11 +13,12 @@ use crate::module::{File, Listing, Module, files};
 /// `var_files` are those that Belay gives to the engine.
 pub fn of_variables(module: &Module, module_dir: &Path, var_files: &[PathBuf]) -> Result<Vec<String>> {
     let declarations = module.blocks("variable", 1);
-    // An override without a `sensitive` attribute leaves the variable's setting unchanged.
-    let flags =
-        declarations.iter().filter_map(|it| Some((it.first_label(), it.body.attribute("sensitive")?)));
-    let mut names: BTreeMap<&str, Value> = flags.collect();
-    names.retain(|_, flag| flag.may_be_true());
+    let with_flag = |flag| {
+        // An override without this attribute leaves the variable's setting unchanged.
+        let flags = declarations.iter().filter_map(|it| Some((it.first_label(), it.body.attribute(flag)?)));
+        flags.collect::<BTreeMap<&str, Value>>().into_iter().filter(|(_, flag)| flag.may_be_true())
+    };
+    let names: BTreeMap<&str, Value> = with_flag("sensitive").chain(with_flag("ephemeral")).collect();
     if names.is_empty() {
         return Ok(Vec::new());
     }
@@ -123,6 +124,12 @@ mod tests {
             found(&[("main.tf", main.as_bytes()), ("a_override.tf", overrides)]),
             ["new-e", "of-a", "of-b", "of-e"]
         );
+    }
+
+    #[test]
+    fn an_ephemeral_variable_counts_as_sensitive() {
+        let code = b"variable a {\n ephemeral = true\n sensitive = false\n default = \"a-token\"\n}\n";
+        assert_eq!(found(&[("main.tf", code)]), ["a-token"]);
     }
 
     fn found_beside(code: &str, make_variables: fn(&Path)) -> Result<Vec<String>> {

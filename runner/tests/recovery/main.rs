@@ -6,6 +6,7 @@
 #[path = "../runner/support/mod.rs"]
 mod support;
 
+mod encryption;
 mod fake_controller;
 mod killing;
 mod once;

@@ -1,6 +1,7 @@
 //! `belay-runner once`, in a directory of the user's.
 
 mod arguments;
+mod encryption;
 mod identity;
 mod sharing;
 mod sockets;
@@ -303,4 +304,16 @@ async fn a_folder_without_code_is_not_destroyed() {
     let folder = Folder::new(Engine::Tofu, PETS);
     fs::remove_file(folder.path("module/main.tf")).unwrap();
     assert!(folder.once(&["destroy"], 1).await.contains("no .tf or .tofu files"));
+}
+
+#[tokio::test]
+async fn a_sensitive_value_of_the_state_is_redacted_while_the_plan_refreshes() {
+    let server = HttpBackend::start();
+    let module = "resource \"random_id\" \"it\" { byte_length = 8 }\n\
+                  output \"it\" {\n value = random_id.it.id\n sensitive = true\n}\n";
+    for folder in [Folder::new(Engine::Tofu, module), Folder::new(Engine::Tofu, module).on(&server)] {
+        folder.once(&["apply"], 0).await;
+        folder.once(&["plan"], 0).await;
+        assert!(folder.log().contains("Refreshing state... [id=(redacted)]"), "{}", folder.log());
+    }
 }

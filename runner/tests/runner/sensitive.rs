@@ -233,3 +233,81 @@ async fn a_sensitive_number_in_the_state_is_hidden() {
     let job = Job::new(Engine::Tofu, r#"data "local_file" "it" { filename = "/keys/${73915020 + 4}" }"#);
     assert_failed(&tapped_run(job.with_state(state)).await.0, Kind::Plan, "/keys/(redacted)");
 }
+
+#[tokio::test]
+async fn what_a_sensitive_output_is_computed_from_is_hidden_from_a_provisioner_of_the_same_apply() {
+    on_both_engines(async |engine| {
+        let module = r#"
+            resource "random_id" "direct" {
+              byte_length = 8
+              provisioner "local-exec" { command = "echo own=${self.hex}" }
+            }
+            resource "random_id" "by_local" { byte_length = 8 }
+            resource "random_id" "by_module" { byte_length = 8 }
+            resource "random_id" "by_copy" { byte_length = 8 }
+            resource "random_id" "open" { byte_length = 9 }
+            resource "terraform_data" "copy" { input = random_id.by_copy.hex }
+            data "local_file" "late" {
+              filename   = "late"
+              depends_on = [random_id.open]
+            }
+            locals { token = "${random_id.by_local.hex}" }
+            module "m" {
+              source   = "./m"
+              for_each = { a = random_id.by_module.hex }
+              given    = each.value
+            }
+            output "all" {
+              sensitive = true
+              value = [
+                random_id.direct.hex, local.token, module.m["a"].both, terraform_data.copy.output,
+                data.local_file.late.content,
+              ]
+            }
+            resource "terraform_data" "printer" {
+              provisioner "local-exec" {
+                command = join(" ", [
+                  "echo printed", local.token, module.m["a"].both, terraform_data.copy.output,
+                  data.local_file.late.content, "open=${random_id.open.hex}",
+                ])
+              }
+            }"#;
+        let child = r#"
+            variable "given" {}
+            resource "random_id" "inner" {
+              count       = 1
+              byte_length = 8
+            }
+            output "both" { value = "${var.given}/${random_id.inner[0].hex}" }"#;
+        let files = [("main.tf", module), ("m/main.tf", child), ("late", CANARY)];
+        let (result, shown) = tapped_run(Job::of_files(engine, &files)).await;
+        assert!(result.applied, "{shown}");
+        let printed = "(local-exec): printed (redacted) (redacted)/(redacted) (redacted) (redacted) open=";
+        assert!(shown.contains("(local-exec): own=(redacted)") && shown.contains(printed), "{shown}");
+        assert!(!shown.contains("open=(redacted)"), "{shown}");
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn only_an_output_that_is_not_sensitive_and_holds_no_secret_is_marked() {
+    on_both_engines(async |engine| {
+        let module = r#"
+            variable "from_secret" {}
+            output "stage" { value = "prod" }
+            output "subnets" { value = ["subnet-a"] }
+            output "encoded" { value = { header = base64encode("user:${var.from_secret}") } }
+            output "marked" {
+              value     = "x"
+              sensitive = true
+            }"#;
+        let job = Job::new(engine, module)
+            .with_blob(Blob::Variables, format!(r#"{{"from_secret": "{CANARY}"}}"#))
+            .with(|spec| spec.secrets = vec![CANARY.into()]);
+        let outputs = Runner::completed(&job).await.0.download(Blob::Outputs).await;
+        let outputs: serde_json::Map<String, Value> = serde_json::from_slice(&outputs).unwrap();
+        let marked = outputs.iter().filter(|(_, output)| output["non_sensitive"] == true);
+        assert_eq!(marked.map(|(name, _)| name).collect::<Vec<_>>(), ["stage", "subnets"]);
+    })
+    .await;
+}

@@ -132,6 +132,10 @@ fn build_run_spec(observed: &Observed, run: &Run) -> RunSpec {
         text_plan: !apply_saved,
         push_state,
         pull_state: run.trigger == Trigger::Command && !push_state,
+        // A migration stores the state, and a person who asks for it gets it as `state pull` prints it.
+        keep_encrypted: run.trigger == Trigger::Command
+            && !push_state
+            && record.request_log.migration.is_some(),
         confirm_saved: apply_saved && object.spec.refresh_before_apply == Some(true),
         portable_plan: run.kind == RunKind::Apply && may_wait && !apply_saved,
         inventory: desired.inventory && run.kind != RunKind::Recover,

@@ -73,6 +73,10 @@ async fn a_state_is_migrated_to_the_users_backend_and_back(world: &Arc<World>) {
         world.until_applied("net").await;
     }
     require_resources(world, &["net_a = 1"]).await;
+    let runs: Vec<_> = world.runners.lock().values().filter_map(|runner| runner.run()).collect();
+    let pulls: Vec<bool> =
+        runs.iter().filter(|run| run.spec.pull_state).map(|run| run.spec.keep_encrypted).collect();
+    world.require(pulls == [true], format_args!("the stored copy stays encrypted: {pulls:?}"));
 }
 
 async fn share_a_state(world: &World, backend: Value) {

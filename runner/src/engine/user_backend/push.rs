@@ -11,6 +11,7 @@ use super::note_unreleased_lock;
 use super::record::BackendRecord;
 use super::state_compare::{self, Comparison};
 use crate::data_dir::DEFAULT_WORKSPACE;
+use crate::engine::memory_file::MemoryFile;
 use crate::engine::{Engine, OutputMode};
 use crate::{cannot_write, failure};
 
@@ -46,10 +47,11 @@ pub async fn push_state(engine: &Engine, state: &[u8]) -> Result<(), Failure> {
 
 /// Without `force`, the engine checks lineage and serial again under the lock.
 pub(super) async fn push(engine: &Engine, state: &[u8], force: bool) -> Result<(), Failure> {
-    let file = engine.commands.plan_file.with_file_name("push.tfstate");
-    fs::write(&file, state).map_err(|error| cannot_write(&file, &error))?;
+    // The engine takes only clear text, even if it then encrypts the state.
+    let file = MemoryFile::new(state)
+        .map_err(|error| failure(Kind::Setup, format!("Cannot give the state to the engine: {error}")))?;
     let mut push = engine.commands.command(&["state", "push", "-no-color"]);
-    push.args(force.then_some("-force")).arg(&file);
+    push.args(force.then_some("-force")).arg(&file.path);
     let pushed = engine.run(push, OutputMode::Logged).await?;
     note_unreleased_lock(engine, pushed.output.errors());
     engine.expect_success(&pushed, Kind::Recovery)
