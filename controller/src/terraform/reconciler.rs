@@ -313,6 +313,7 @@ impl<'a> Reconciler<'a> {
             error = Some(failure);
         }
         let object = self.observed.object();
+        self.memory.reconciled_version.clone_from(&object.metadata.resource_version);
         if self.keeps_copy || self.stored.value.current.is_some() {
             let loaded = LoadedObject {
                 object: object.clone(),

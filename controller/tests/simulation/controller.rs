@@ -42,7 +42,6 @@ impl Controller {
 
 /// Starts a leader, beside any that there is.
 pub fn start_controller(world: &Arc<World>) -> Arc<Controller> {
-    *world.had_two_leaders.lock() |= !leaders(world).is_empty();
     let number = world.controllers.lock().len() + 1;
     let controller = Arc::new(Controller { name: format!("c{number}"), has_crashed: Signal::default() });
     world.controllers.lock().push(Arc::clone(&controller));

@@ -3,7 +3,6 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use belay_fake_api::Key;
 use belay_proto::{LockInfo, Phase};
 use serde_json::{Value, json};
 use tokio::time::sleep;
@@ -37,9 +36,7 @@ pub fn runner_in(world: &World, phase: Phase) -> Option<Arc<Runner>> {
 
 /// Whether no pod has a run, or is about to get one. A runner that is cut off may have been given up.
 pub fn is_idle(world: &World) -> bool {
-    // A create that arrives after its run has ended leaves a pod that cannot start. The next run removes that.
-    let is_stray = |pod: &Key| world.api.get(&Key::new("secrets", &pod.namespace, &pod.name)).is_none();
-    world.api.list("pods").iter().all(|(key, pod)| pod["metadata"]["finalizers"].is_null() || is_stray(key))
+    world.api.list("pods").iter().all(|(_, pod)| pod["metadata"]["finalizers"].is_null())
         && live_runners(world).iter().all(|runner| runner.run().is_none() || runner.is_cut_off())
 }
 

@@ -49,18 +49,12 @@ pub async fn delete_everything(world: &Arc<World>) {
 async fn follow_status_until(world: &Arc<World>, claim: &str, is_done: impl Fn() -> bool) {
     let deadline = Instant::now() + WAIT_LIMIT;
     let mut was_done = false;
-    let mut needs_next_run = *world.had_two_leaders.lock();
     while Instant::now() < deadline {
         let is_done = is_done() && is_idle(world) && held_locks(world).is_empty();
         if is_done && was_done {
             return;
         }
         was_done = is_done;
-        // An old leader can leave an outdated status, or the pod of a run that has ended, until the object's next run.
-        if needs_next_run && Instant::now() + WAIT_LIMIT / 2 > deadline {
-            needs_next_run = false;
-            world.objects().iter().for_each(|object| world.request_run(name_of(object)));
-        }
         places(world).iter().for_each(|place| release_foreign_lock(world, place));
         if world.has_namespace() {
             world.create_namespace();

@@ -53,7 +53,6 @@ pub struct World {
     pub oracle: Mutex<Oracle>,
     pub runners: Mutex<BTreeMap<IpAddr, Arc<Runner>>>,
     pub controllers: Mutex<Vec<Arc<Controller>>>,
-    pub had_two_leaders: Mutex<bool>,
     /// More flags for the controllers that start from now on.
     pub flags: Mutex<Vec<&'static str>>,
     pub effects: Mutex<BTreeSet<&'static str>>,
@@ -132,7 +131,6 @@ impl World {
             cloud: Mutex::default(),
             oracle: Mutex::default(),
             runners: Mutex::default(),
-            had_two_leaders: Mutex::default(),
             controllers: Mutex::default(),
             flags: Mutex::default(),
             effects: Mutex::default(),
