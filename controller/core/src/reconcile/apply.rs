@@ -60,8 +60,8 @@ pub fn permit(observed: &Observed, run: &Run, status: &RunStatus) -> Flow<Decisi
     let keys = ownership::keys_of_run(observed, run, status);
     if !keys.is_empty() {
         ownership::take(observed, &keys, true, Freshness::Live)?;
-        if let Some(owner) = &observed.record.other_owner {
-            return Ok(end_run(observed, next, RunResult::Failed(not_owned(owner))));
+        if let Some(owner) = ownership::other_owner_after_take(observed, run, status, &keys)? {
+            return Ok(end_run(observed, next, RunResult::Failed(not_owned(&owner))));
         }
     }
 

@@ -68,6 +68,23 @@ pub fn take(
     observed.save_and_perform(next, effects)
 }
 
+/// For a run that has just called [`take`]. The key of a backend without a state is free again once another object's
+/// first apply has ended, so taking it proves nothing. That object has taken its later keys before it released this one.
+pub fn other_owner_after_take(
+    observed: &Observed,
+    run: &Run,
+    status: &RunStatus,
+    state_keys: &[String],
+) -> Flow<Option<String>> {
+    let record = &observed.record;
+    let has_no_state =
+        run.inputs.location.is_none() && keys::version_of_run(record, &run.inputs, status).is_none();
+    if record.other_owner.is_some() || !has_no_state {
+        return Ok(record.other_owner.clone());
+    }
+    find_other_owner(observed, state_keys.get(1..).unwrap_or_default(), Freshness::AfterWrite)
+}
+
 /// The other object that owns the state, as NAMESPACE/NAME. The first of `state_keys` that has an owner decides.
 pub fn find_other_owner(
     observed: &Observed,
@@ -79,7 +96,7 @@ pub fn find_other_owner(
         if owner.uid == observed.record.uid {
             return Ok(None);
         }
-        if is_valid(observed, owner, key, state_keys)? {
+        if is_valid(observed, owner, key, state_keys, freshness)? {
             return Ok(Some(format!("{}/{}", owner.namespace, owner.name)));
         }
     }
@@ -188,7 +205,7 @@ fn take_other_keys(observed: &Observed) -> Flow<()> {
     for key in &wanted {
         let stored: &StoredOwner = observed.read(Query::Owner(key.clone()))?;
         if stored.owner.uid != record.uid
-            && !is_valid(observed, &stored.owner, key, std::slice::from_ref(key))?
+            && !is_valid(observed, &stored.owner, key, std::slice::from_ref(key), Freshness::Cached)?
         {
             observed.perform(set_owner_effect(key, stored, record))?;
         }
@@ -211,7 +228,13 @@ fn refresh_used_state(observed: &Observed) -> Flow<()> {
 }
 
 /// An ownership counts while its object exists and that object's record has the key.
-fn is_valid(observed: &Observed, owner: &StateOwner, key: &str, state_keys: &[String]) -> Flow<bool> {
+fn is_valid(
+    observed: &Observed,
+    owner: &StateOwner,
+    key: &str,
+    state_keys: &[String],
+    freshness: Freshness,
+) -> Flow<bool> {
     if owner.uid.is_empty() || !observed.settings.enforces(SafetyRule::StateOwnership) {
         return Ok(false);
     }
@@ -220,7 +243,7 @@ fn is_valid(observed: &Observed, owner: &StateOwner, key: &str, state_keys: &[St
     if uid.as_ref() != Some(&owner.uid) {
         return Ok(false);
     }
-    Ok(keys::is_held(observed.read(Query::Record(owner.uid.clone()))?, key, state_keys))
+    Ok(keys::is_held(observed.read_with(Query::Record(owner.uid.clone()), freshness)?, key, state_keys))
 }
 
 pub fn set_owner_effect(key: &str, stored: &StoredOwner, owner: &Record) -> Effect {

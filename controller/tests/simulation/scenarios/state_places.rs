@@ -7,11 +7,13 @@ use std::time::Duration;
 use belay_api::names::ACCEPT_STATE_ANNOTATION;
 use belay_proto::Phase;
 use serde_json::{Value, json};
+use sha2::{Digest, Sha256};
 
 use super::{
     apply_new, create_with, require_done, require_resources, run_on_request, until_message, until_phase,
 };
 use crate::module::State;
+use crate::network::Fault;
 use crate::objects::{TERRAFORMS, key, place_of};
 use crate::outsiders::{PodFault, disturb, put_state};
 use crate::runner::STATE_KEY_VARIABLE;
@@ -28,6 +30,7 @@ scenarios!(
     a_state_that_its_own_object_has_emptied_is_used_again,
     a_second_object_does_not_start_afresh_where_the_state_of_another_is_missing,
     a_plan_from_before_the_first_apply_of_another_object_is_not_permitted,
+    a_gate_that_outlasts_the_first_apply_of_another_object_permits_nothing,
 );
 
 fn located_by_environment(key: &str, code: &str) -> Value {
@@ -147,6 +150,18 @@ async fn a_plan_from_before_the_first_apply_of_another_object_is_not_permitted(w
     let runner = until_phase(world, Phase::Planning).await;
     disturb(world, &runner, PodFault::CutOff(Duration::from_secs(12)));
     apply_new(world, "net", json!({"backendConfig": own_backend("shared")})).await;
+    world.until_reason("late", "StateNotOwned").await;
+    world.require(super::applies(world, "late") == 0, "no apply was permitted");
+}
+
+async fn a_gate_that_outlasts_the_first_apply_of_another_object_permits_nothing(world: &Arc<World>) {
+    // This is the last owner that the gate reads.
+    let key = hex::encode(Sha256::digest("namespace/team/backend:shared/default"));
+    let read = format!("Get secrets belay/belay-owner-{key:.32}").leak();
+    world.inject(read, Fault::DelayAnswer(Duration::from_secs(10)), 1);
+    create_with(world, "late", json!({"backendConfig": own_backend("shared")}));
+    until_phase(world, Phase::AwaitingApply).await;
+    create_with(world, "net", json!({"backendConfig": own_backend("shared")}));
     world.until_reason("late", "StateNotOwned").await;
     world.require(super::applies(world, "late") == 0, "no apply was permitted");
 }
