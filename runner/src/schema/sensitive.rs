@@ -28,8 +28,13 @@ pub enum SchemaKind {
 /// Those of one provider.
 pub struct SensitiveSchemas {
     protocol: Protocol,
-    /// A run uses few of them, so each is decoded on first use.
-    schemas: HashMap<(SchemaKind, String), (Bytes, OnceLock<Option<Block>>)>,
+    schemas: HashMap<(SchemaKind, String), Kept>,
+}
+
+/// A run uses few schemas, so each is decoded on first use.
+struct Kept {
+    encoded: Bytes,
+    decoded: OnceLock<Option<Block>>,
 }
 
 #[derive(Message)]
@@ -49,7 +54,7 @@ pub struct SchemaReader {
 
 impl SensitiveSchemas {
     pub fn get(&self, kind: SchemaKind, name: &str) -> Option<&Block> {
-        let (encoded, decoded) = self.schemas.get(&(kind, name.to_owned()))?;
+        let Kept { encoded, decoded } = self.schemas.get(&(kind, name.to_owned()))?;
         let decode = || Some(wire::decode_resource(self.protocol, encoded.clone())?.block);
         decoded.get_or_init(|| decode().filter(Block::has_sensitive_attributes)).as_ref()
     }
@@ -68,7 +73,7 @@ impl SensitiveSchemas {
             SchemaKind::Provider => Named { name: String::new(), schema: field },
             _ => Named::decode(field).ok()?,
         };
-        self.schemas.insert((kind, name), (schema, OnceLock::new()));
+        self.schemas.insert((kind, name), Kept { encoded: schema, decoded: OnceLock::new() });
         Some(())
     }
 }
