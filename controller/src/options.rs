@@ -43,6 +43,9 @@ pub struct Options {
     /// The name of the PersistentVolumeClaim that holds the provider cache, in each namespace that has one
     #[arg(long, value_parser = object_name)]
     pub provider_cache_claim: Option<String>,
+    /// The namespaces in which an object that names no service account waits for tf-runner, or * for all
+    #[arg(long, value_delimiter = ',', value_name = "NAMESPACES")]
+    pub require_service_account_in: Vec<String>,
     /// Which Terraform objects this controller works on, such as sharding.fluxcd.io/key=one
     #[arg(long, default_value = "", value_parser = Shard::parse)]
     pub watch_label_selector: Shard,

@@ -90,6 +90,7 @@ pub fn run(stage: Stage) -> Run {
         base_state: None,
         changes: None,
         takeover_mark: None,
+        is_behind_runner: false,
         stop_reason: None,
         pod_source: Default::default(),
         observed: Default::default(),

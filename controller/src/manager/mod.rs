@@ -97,6 +97,7 @@ async fn run(manager: Manager) -> Result<()> {
         identity,
         runner_image: options.runner_image.clone(),
         allow_break_glass: options.allow_break_the_glass,
+        service_account_namespaces: options.require_service_account_in.clone(),
         runner_creation_timeout: options.runner_creation_timeout,
         warm_runner_idle_timeout: options.warm_runner_idle_timeout,
         disabled_rule: environment.disabled_rule,

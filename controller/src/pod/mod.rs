@@ -6,6 +6,7 @@ pub mod pod_status;
 pub mod provider_cache;
 pub mod references;
 pub mod rescue;
+pub mod workload_identity;
 
 use std::collections::BTreeMap;
 

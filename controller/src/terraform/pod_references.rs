@@ -5,7 +5,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use belay_api::{DataKind, Reason, Terraform};
 use belay_core::model::naming::{is_object_name, service_account_reference, sha256_hex};
 use belay_core::model::{ConditionError, PodSnapshot, Result, invalid};
-use belay_core::protocol::{PodCapture, PodIdentity, Query, Reply};
+use belay_core::protocol::{PodCapture, Query, Reply};
+use belay_core::run::identity::PodIdentity;
 use belay_core::run::pod_source::PodReferences;
 use belay_proto::limits::MIB;
 use belay_store::compressed;
@@ -22,6 +23,7 @@ use crate::cache::watch_index::{Kind, WatchKey};
 use crate::pod::copy::PodCopy;
 use crate::pod::references::{self, Reference};
 use crate::pod::rescue::Policies;
+use crate::pod::workload_identity::AdmittedPod;
 use crate::pod::{self, identity};
 use crate::source::fetch::{self, Data};
 
@@ -125,7 +127,8 @@ pub async fn snapshot(scope: Scope<'_>, admitted: &Pod) -> Result<PodCapture> {
         copy.add(key, data);
     }
 
-    let PodIdentity { service_account, cloud_identity } = identity(scope, admitted).await?;
+    let PodIdentity { service_account, cloud_identity, account_clouds, .. } =
+        identity(scope, admitted).await?;
     let content = compressed::encode(&copy).await?;
     let applied = scope.record.last_applied_inputs.as_ref().and_then(|inputs| inputs.pod.as_ref());
     let blob = match applied.filter(|applied| applied.blob.sha256 == sha256_hex(&content)) {
@@ -137,6 +140,7 @@ pub async fn snapshot(scope: Scope<'_>, admitted: &Pod) -> Result<PodCapture> {
         credentials: credentials_checksum(scope.object),
         service_account,
         cloud_identity,
+        account_clouds,
     };
     Ok(PodCapture { snapshot, checksums })
 }
@@ -150,7 +154,15 @@ pub async fn identity(scope: Scope<'_>, pod: &Pod) -> Result<PodIdentity> {
         return Err(gone(&service_account_reference(&name)).into());
     }
     let cloud_identity = identity::detect_cloud_identity(pod, account.as_ref());
-    Ok(PodIdentity { service_account: was_given.then_some(name), cloud_identity })
+    let admitted = AdmittedPod { pod, account: account.as_ref() };
+    let own_variables = pod::template(&scope.object.spec).spec.and_then(|spec| spec.env).unwrap_or_default();
+    Ok(PodIdentity {
+        service_account: was_given.then_some(name),
+        cloud_identity,
+        clouds: admitted.clouds(&[]),
+        account_clouds: admitted.clouds(&own_variables),
+        missed_injection: admitted.missed_injection(),
+    })
 }
 
 /// From the watch. The absence of an account that is needed is confirmed by a read.

@@ -78,6 +78,9 @@ pub struct Run {
     /// True if its runner reports how its plan differs from one of 775f34c.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub checks_release: bool,
+    /// True once its runner has been found to have done more than the record said.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_behind_runner: bool,
 }
 
 /// A runner pod that is kept after a run, for the next run.
@@ -205,6 +208,9 @@ pub struct PodSnapshot {
     pub service_account: Option<String>,
     /// A description of the pod's cloud identity, if it had one. Such credentials cannot be copied.
     pub cloud_identity: Option<String>,
+    /// The clouds in which its service account gave it a workload identity.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub account_clouds: BTreeSet<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -20,6 +20,7 @@ use crate::object::idle::InputsSummary;
 use crate::object::lock_holder::HolderPod;
 use crate::object::upstream::Upstream;
 use crate::run::active::PodObservation;
+use crate::run::identity::PodIdentity;
 use crate::run::pod_source::PodReferences;
 
 /// The type of one kind of reply.
@@ -152,14 +153,6 @@ pub enum WriteResult {
     Conflict,
     /// The Secret was deleted, or its namespace takes no more.
     NoSecret,
-}
-
-#[derive(Clone, Debug)]
-pub struct PodIdentity {
-    /// The service account that Belay gave the pod.
-    pub service_account: Option<String>,
-    /// As in [`PodSnapshot::cloud_identity`].
-    pub cloud_identity: Option<String>,
 }
 
 /// The pods that have the finalizer of a run.

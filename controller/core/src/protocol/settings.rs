@@ -10,6 +10,8 @@ pub struct Settings {
     pub identity: String,
     pub runner_image: String,
     pub allow_break_glass: bool,
+    /// The namespaces in which no pod may go without a service account. `*` stands for all.
+    pub service_account_namespaces: Vec<String>,
     pub runner_creation_timeout: Duration,
     pub warm_runner_idle_timeout: Duration,
     /// Set only by the simulation, which must then find a broken promise. No flag sets it.
@@ -17,6 +19,10 @@ pub struct Settings {
 }
 
 impl Settings {
+    pub fn requires_service_account(&self, namespace: &str) -> bool {
+        self.service_account_namespaces.iter().any(|listed| listed == namespace || listed == "*")
+    }
+
     pub fn enforces(&self, rule: SafetyRule) -> bool {
         self.disabled_rule != Some(rule)
     }

@@ -70,6 +70,7 @@ pub fn create(observed: &Observed, request: RunRequest) -> Flow<Decision> {
         changes: None,
         plan: None,
         takeover_mark: None,
+        is_behind_runner: false,
         stop_reason: None,
         pod_source: request.pod_source,
         observed: request.observed,

@@ -31,6 +31,7 @@ pub fn note_runner_ahead(observed: &Observed, run: &Run, sign: &str) -> Flow<Dec
     next.current = Some(Run {
         stage: if run.stage == Stage::Launching { Stage::Started } else { run.stage.clone() },
         stop_reason: Some(ConditionError::new(Reason::RunInterrupted, message)),
+        is_behind_runner: true,
         pod_spec_hash: None,
         ..run.clone()
     });

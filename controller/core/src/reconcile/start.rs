@@ -7,7 +7,7 @@ use belay_proto::{
     Blob, LockStatus, ManagedBackend, OwnBackend, Recovery, RunSpec, RunStatus, StateIdentity, millis,
 };
 
-use super::{compare, end_run, locks, report, state};
+use super::{backup, compare, end_run, locks, report, state};
 use crate::Effect;
 use crate::model::naming::service_account_reference;
 use crate::model::{
@@ -15,9 +15,8 @@ use crate::model::{
     RunResult, Stage, StateSummary, Wait,
 };
 use crate::object::{continuity, preflight, upgrade};
-use crate::protocol::{
-    Decision, Flow, Freshness, Observed, PodCapture, PodIdentity, Query, StateRef, Upload, catch,
-};
+use crate::protocol::{Decision, Flow, Freshness, Observed, PodCapture, Query, StateRef, Upload, catch};
+use crate::run::identity::{self, PodIdentity};
 use crate::run::{pod_source, takeover};
 use crate::spec::Approval;
 
@@ -49,9 +48,7 @@ pub fn start(observed: &Observed, run: &Run) -> Flow<Decision> {
     if run.warm.is_some() {
         observed.perform(Effect::SetPodBusy(true))?;
     }
-    if run.kind == RunKind::Destroy {
-        check_identity(observed)?;
-    }
+    check_identity(observed, &run)?;
     if run.pod_source == PodSource::Live && run.kind != RunKind::Recover {
         snapshot_pod(observed, &mut run)?;
     }
@@ -74,6 +71,7 @@ pub fn start(observed: &Observed, run: &Run) -> Flow<Decision> {
         if let Some(state) = lock_and_read(observed, &run, location, &mut backend)? {
             observed.perform(Effect::UploadState(StateRef::new(Some(location), state)))?;
             next.note_state(KnownState::managed(location, state));
+            next.large_state = backup::large_state(observed, location, Some(state))?;
             run.base_state = Some(state.sha256.clone());
         }
         spec.backend = Some(run_spec::Backend::Managed(backend));
@@ -82,15 +80,24 @@ pub fn start(observed: &Observed, run: &Run) -> Flow<Decision> {
     Ok(Decision::write(next, vec![Effect::StartRunner(Box::new(spec))]))
 }
 
-/// Fails if a destroy would run without the cloud identity that applied.
-fn check_identity(observed: &Observed) -> Flow<()> {
-    let applied = observed.record.last_applied_inputs.as_ref().and_then(|inputs| inputs.pod.as_ref());
-    let Some(applied) = applied.filter(|pod| pod.cloud_identity.is_some()) else { return Ok(()) };
-    let PodIdentity { service_account, cloud_identity } = observed.read(Query::PodIdentity)?;
-    match pod_source::stripped_identity(applied, service_account.as_deref(), cloud_identity.as_deref()) {
-        Some(error) => Err(error.into()),
-        None => Ok(()),
+/// Fails if the engine would run without its cloud identity.
+fn check_identity(observed: &Observed, run: &Run) -> Flow<()> {
+    let Observed { record, settings, .. } = observed;
+    // A recovery calls no provider.
+    if run.kind == RunKind::Recover && run.inputs.location.is_some() {
+        return Ok(());
     }
+    let inputs = record.crashed_run().map(|crashed| &crashed.inputs).or(record.last_applied_inputs.as_ref());
+    let applied = inputs.and_then(|inputs| inputs.pod.as_ref());
+    let pod: &PodIdentity = observed.read(Query::PodIdentity)?;
+    let stripped = applied.filter(|_| run.kind == RunKind::Destroy).and_then(|applied| {
+        pod_source::stripped_identity(applied, pod.service_account.as_deref(), pod.cloud_identity.as_deref())
+    });
+    let needs_account =
+        run.pod_source == PodSource::Live && settings.requires_service_account(&record.namespace);
+    stripped
+        .or_else(|| identity::missing(pod, applied, needs_account))
+        .map_or(Ok(()), |error| Err(error.into()))
 }
 
 fn snapshot_pod(observed: &Observed, run: &mut Run) -> Flow<()> {

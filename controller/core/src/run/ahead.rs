@@ -3,7 +3,6 @@
 //! What happened between the snapshot and the restore is lost, so every change of the object is then uncertain. An old
 //! leader's copy of the record is behind as well, but its write of that finding fails.
 
-use belay_api::Reason;
 use belay_proto::{Phase, RunStatus};
 
 use super::active::{PodState, RunObservation, RunnerConnection, lost, progressing};
@@ -16,7 +15,7 @@ pub fn decide(observation: &RunObservation<'_>) -> Option<Step> {
         RunnerConnection::Connected { status, .. } => Some(&**status),
         RunnerConnection::Unreachable { .. } => None,
     };
-    if !is_noted(run) {
+    if !run.is_behind_runner {
         let sign = status.map_or_else(|| sign_in_pod(observation), |status| sign_in_status(run, status));
         return sign.map(Step::NoteRunnerAhead);
     }
@@ -38,11 +37,6 @@ pub fn decide(observation: &RunObservation<'_>) -> Option<Step> {
     // The record lacks what such a result rests on, such as the state that the run started from.
     let has_succeeded = status.result.as_ref().is_some_and(|it| it.failure.is_none() && !it.needs_recovery);
     run.stop_reason.clone().filter(|_| has_succeeded).map(|error| Step::End(RunResult::Failed(error)))
-}
-
-/// True once a sign is on record. Nothing else stops a run with this reason.
-pub(super) fn is_noted(run: &Run) -> bool {
-    run.stop_reason.as_ref().is_some_and(|stop_reason| stop_reason.reason == Reason::RunInterrupted)
 }
 
 pub fn has_other_run(run: &Run, status: &RunStatus) -> bool {

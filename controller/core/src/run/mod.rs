@@ -3,6 +3,7 @@
 pub mod active;
 pub mod ahead;
 pub mod apply_gate;
+pub mod identity;
 mod launch;
 pub mod pod_source;
 pub mod result;

@@ -7,7 +7,6 @@ use belay_api::names::{ABANDON_ANNOTATION, CANCEL_ANNOTATION};
 use belay_proto::RunStatus;
 
 use super::active::{PodState, RunObservation, is_outdated};
-use super::ahead;
 use crate::model::{ConditionError, Run, RunKind, Stage, Step, Wait};
 use crate::spec::DesiredSpec;
 
@@ -66,7 +65,7 @@ fn cause(
 ) -> Option<&'static str> {
     Some(match (run.stop_reason.as_ref().map(|stop_reason| stop_reason.reason), run.kind, &run.stage) {
         (Some(Reason::TimedOut), _, _) => "it has timed out",
-        (Some(_), _, _) if ahead::is_noted(run) => "its record has been restored from a backup",
+        (Some(_), _, _) if run.is_behind_runner => "its record has been restored from a backup",
         (Some(_), _, _) => "it is cancelled",
         (_, RunKind::Recover, _) if *recovery_is_skipped => "the recovery is skipped",
         (_, RunKind::Recover, _) => return None,

@@ -19,8 +19,13 @@ fn applied(cloud_identity: Option<&str>) -> Run {
     run.inputs.references = ["Secret/optional".to_owned()].into();
     let service_account = Some("tf-runner".into());
     let cloud_identity = cloud_identity.map(str::to_owned);
-    run.inputs.pod =
-        Some(PodSnapshot { blob: blob(), credentials: String::new(), service_account, cloud_identity });
+    run.inputs.pod = Some(PodSnapshot {
+        blob: blob(),
+        credentials: String::new(),
+        service_account,
+        cloud_identity,
+        account_clouds: Default::default(),
+    });
     run
 }
 

@@ -33,10 +33,12 @@ macro_rules! scenarios {
 }
 
 pub mod approval;
+pub mod cluster;
 pub mod deletion;
 pub mod dependencies;
 pub mod destroys;
 pub mod faults;
+pub mod identities;
 pub mod inputs;
 pub mod lagging;
 pub mod leaders;
@@ -45,6 +47,7 @@ pub mod locks;
 pub mod order;
 pub mod outputs;
 pub mod required_approval;
+pub mod restores;
 pub mod returning;
 pub mod runs;
 pub mod state_places;
@@ -70,19 +73,22 @@ impl Scenario {
 pub fn all() -> impl Iterator<Item = &'static Scenario> {
     let lists = [
         approval::SCENARIOS,
+        cluster::SCENARIOS,
         deletion::SCENARIOS,
         dependencies::SCENARIOS,
         destroys::SCENARIOS,
         faults::SCENARIOS,
+        identities::SCENARIOS,
         inputs::SCENARIOS,
         lagging::SCENARIOS,
         leaders::SCENARIOS,
         lifecycle::SCENARIOS,
         locks::SCENARIOS,
-        returning::SCENARIOS,
-        required_approval::SCENARIOS,
         order::SCENARIOS,
         outputs::SCENARIOS,
+        required_approval::SCENARIOS,
+        restores::SCENARIOS,
+        returning::SCENARIOS,
         runs::SCENARIOS,
         state_places::SCENARIOS,
         states::SCENARIOS,
