@@ -14,6 +14,7 @@
 mod cloud;
 mod controller;
 mod coverage;
+mod graph_edits;
 mod kubelet;
 mod module;
 mod network;

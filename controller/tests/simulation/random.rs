@@ -10,6 +10,7 @@ use serde_json::{Value, json};
 use tokio::time::{sleep, timeout};
 
 use crate::controller::{crash_controller, leaders, restart_controller, start_controller};
+use crate::graph_edits;
 use crate::network::Fault;
 use crate::objects::*;
 use crate::outsiders::{
@@ -20,23 +21,28 @@ use crate::state_edits;
 use crate::user::*;
 use crate::world::World;
 
-/// Each may depend on the one before it.
-const STACKS: [&str; 3] = ["net", "db", "app"];
+/// Each may depend on those before it.
+pub const STACKS: [&str; 4] = ["net", "db", "app", "web"];
 
 pub async fn play(world: &Arc<World>) {
     world.create_namespace();
-    let count = world.choose(&[1, 1, 2, 2, 3]).unwrap();
+    let count = world.choose(&[1, 1, 2, 2, 3, 3, 4]).unwrap();
     for stack in &STACKS[..count] {
         create_stack(world, stack);
     }
     choose_faults(world);
     let edits_states = world.one_in(2);
+    let edits_graph = world.one_in(2);
     for _ in 0..world.number(4..14) {
         pause(world).await;
         act(world, &STACKS[..count]);
         if let Some(object) = world.choose(&world.objects()).filter(|_| edits_states && world.one_in(2)) {
             pause(world).await;
             state_edits::act(world, &object).await;
+        }
+        if let Some(object) = world.choose(&world.objects()).filter(|_| edits_graph) {
+            pause(world).await;
+            graph_edits::act(world, &object).await;
         }
     }
     pause(world).await;
@@ -94,11 +100,9 @@ async fn pause(world: &World) {
 fn create_stack(world: &World, stack: &str) {
     let mut spec = spec(stack);
     let mut variables = vec![size_variable()];
-    let position = STACKS.iter().position(|it| *it == stack).unwrap();
-    if position > 0 && !world.one_in(4) {
-        spec["dependsOn"] = json!([{"name": STACKS[position - 1]}]);
-        variables.extend((!world.one_in(3)).then(|| upstream_variable(STACKS[position - 1])));
-    }
+    let dependencies = graph_edits::dependencies(world, stack);
+    spec["dependsOn"] = graph_edits::depends_on_field(&dependencies);
+    variables.extend(world.choose(&dependencies).filter(|_| !world.one_in(3)).map(upstream_variable));
     spec["varsFrom"] = variables.into();
     spec["module"] = json!({"files": {"main.tf": code(world, stack)}});
     if world.one_in(2) {

@@ -11,6 +11,7 @@ use serde_json::{Value, json};
 use tokio::time::{Instant, sleep};
 
 use crate::controller::{crash_controller, leaders};
+use crate::graph_edits;
 use crate::objects::*;
 use crate::outsiders::{is_idle, lock_holder, release_foreign_lock};
 use crate::random::{code, stack_of};
@@ -26,6 +27,7 @@ pub async fn settle(world: &Arc<World>) {
     world.stop_faults();
     world.cloud.lock().stop_failures();
     leaders(world).iter().skip(1).for_each(|leader| crash_controller(world, leader));
+    graph_edits::require_outputs(world).await;
     follow_status_until(world, "all has settled", || world.objects().iter().all(|it| is_settled(world, it)))
         .await;
     world.oracle().check_nothing_is_forgotten(world);
@@ -42,6 +44,8 @@ pub async fn delete_everything(world: &Arc<World>) {
     };
     follow_status_until(world, "the objects, their pods and their rescue namespaces have gone", is_clean)
         .await;
+    let has_no_surplus = || world.oracle().surplus_secret(world).is_none();
+    world.until("the outputs Secrets have gone, but for those that are kept", has_no_surplus).await;
     world.oracle().check_nothing_is_forgotten(world);
 }
 
@@ -60,7 +64,7 @@ async fn follow_status_until(world: &Arc<World>, claim: &str, is_done: impl Fn()
             world.create_namespace();
         }
         for object in world.objects() {
-            if state_edits::follow_status(world, &object) {
+            if state_edits::follow_status(world, &object) || graph_edits::follow_status(world, &object) {
                 continue;
             }
             correct_spec(world, &object);
@@ -117,11 +121,6 @@ fn correct_spec(world: &World, object: &Value) {
         if !world.objects().iter().any(writes_it) {
             world.edit(name, json!({"varsFrom": [size_variable()]}));
         }
-    }
-    let Some(dependency) = object["spec"]["dependsOn"][0]["name"].as_str() else { return };
-    let has_gone = world.object(dependency).is_none_or(|dependency| is_deleting(&dependency));
-    if has_gone && !is_deleting(object) {
-        world.edit(name, json!({"dependsOn": null, "varsFrom": [size_variable()]}));
     }
 }
 

@@ -44,6 +44,7 @@ impl Oracle {
         }
         if plan.is_destroy {
             self.check_dependants(world, facts)?;
+            self.check_indirect_dependants(world, facts)?;
         }
         let mut versions: Vec<Object> =
             self.object_versions(&facts.uid, facts.planned_at).into_iter().flatten().collect();
@@ -68,12 +69,12 @@ impl Oracle {
         let place = place_of(wanted.ok_or("its inputs had changed before the plan was ready")?);
         self.check_owner(facts, &place)?;
         if !plan.is_destroy {
-            self.check_dependencies(facts)?;
+            self.check_upstream(facts)?;
         }
         Ok(Some(place))
     }
 
-    fn has_inputs(&self, object: &Value, plan: &Plan, revision: usize) -> bool {
+    pub(super) fn has_inputs(&self, object: &Value, plan: &Plan, revision: usize) -> bool {
         let has_had = |key: &Key, read: &dyn Fn(&Value) -> Option<String>, value: Option<&String>| {
             self.versions(key, revision).iter().flatten().any(|version| read(version).as_ref() == value)
         };
@@ -122,24 +123,6 @@ impl Oracle {
             Some((_, other)) => Err(format!("{} uses the state that it destroys", other.key)),
             None => Ok(()),
         }
-    }
-
-    /// An apply comes after its dependencies have been Ready.
-    fn check_dependencies(&self, facts: &RunFacts) -> Result<(), String> {
-        let first = self.object_versions(&facts.uid, 0).into_iter().flatten().next().unwrap();
-        for name in items(&first["spec"]["dependsOn"]).iter().map(|dependency| text(&dependency["name"])) {
-            let was_ready = self
-                .versions(&key(TERRAFORMS, name), 0)
-                .iter()
-                .flatten()
-                .any(|it| ready(it)["status"] == "True");
-            if !was_ready
-                && self.has_always(&facts.uid, facts.started.revision, |object| depends_on(object, name))
-            {
-                return Err(format!("its dependency {name} has never been Ready"));
-            }
-        }
-        Ok(())
     }
 
     /// A destroy comes after those of the dependants. Two deleted objects that depend on each other have no order.

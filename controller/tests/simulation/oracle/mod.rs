@@ -3,6 +3,8 @@
 
 mod changes;
 mod gate;
+mod order;
+mod outputs;
 mod states;
 pub mod store;
 
@@ -39,6 +41,7 @@ pub struct Oracle {
     /// By the id of the run that made each.
     applied_plans: BTreeSet<String>,
     blobs: store::BlobCheck,
+    order: order::OrderFacts,
     pub states: states::StateFacts,
     /// The resources that a user has chosen to leave behind.
     left_behind: BTreeSet<usize>,
@@ -89,6 +92,10 @@ impl Oracle {
                 self.blobs.check(world, &change);
             } else if change.key.resource == "leases" {
                 self.check_lease(world, &change);
+            } else if change.key.resource == "secrets" {
+                self.check_secret_stays(world, &change);
+            } else if change.key.resource == TERRAFORMS {
+                self.check_ready(world, &change);
             }
         }
     }
@@ -179,6 +186,7 @@ impl Oracle {
     }
 
     pub fn note_plan(&mut self, run: &Run) {
+        self.note_plan_time(run);
         let facts = self.runs.get_mut(&run.id).unwrap();
         facts.planned_at = self.revision;
         self.objects.get_mut(&facts.uid).unwrap().unapplied_plans += 1;

@@ -82,6 +82,9 @@ impl Engine<'_> {
         }
         let plan = self.plan().await?;
         self.review(&plan).await?;
+        if plan.changes.is_empty() {
+            self.world.oracle().note_completion(self.run, &plan);
+        }
         if spec.plan_only {
             return Ok(());
         }
@@ -92,6 +95,7 @@ impl Engine<'_> {
                 return Ok(());
             }
             self.apply(&plan).await?;
+            self.world.oracle().note_completion(self.run, &plan);
         }
         if !spec.destroy {
             self.run.enter(Phase::ReadingOutputs);
