@@ -6,6 +6,7 @@ mod checks;
 pub mod client;
 pub mod context;
 mod egress;
+mod key_limits;
 pub mod manager;
 pub mod options;
 mod pki;

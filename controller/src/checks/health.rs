@@ -11,7 +11,7 @@ use tokio::sync::Semaphore;
 
 use super::without_url;
 use crate::egress::Egress;
-use crate::scheduling::key_limits::{KeyLimits, server_of};
+use crate::key_limits::{KeyLimits, server_of};
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(20);
 const MAX_TIMEOUT: Duration = Duration::from_mins(5);

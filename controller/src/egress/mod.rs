@@ -20,7 +20,7 @@ use tokio::net::TcpStream;
 use tokio::sync::Semaphore;
 use tokio::time::timeout;
 
-use crate::scheduling::key_limits::KeyLimits;
+use crate::key_limits::KeyLimits;
 
 pub use self::policy::{Policy, Refusal};
 pub use self::proxies::Proxies;

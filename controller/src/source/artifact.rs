@@ -19,8 +19,8 @@ use tokio::time::{Instant, sleep, timeout};
 use super::missing_content::{self, Completeness};
 use super::scope::Scope;
 use crate::egress::Egress;
+use crate::key_limits::{KeyLimits, server_of};
 use crate::options::Options;
-use crate::scheduling::key_limits::{KeyLimits, server_of};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 const STALL_TIMEOUT: Duration = Duration::from_secs(15);

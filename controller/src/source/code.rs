@@ -12,7 +12,7 @@ use super::artifact::Artifact;
 use super::data::{Entries, Lookup, Referenced};
 use super::fetch::Sources;
 use super::git::Commit;
-use crate::scheduling::key_limits::server_of;
+use crate::key_limits::server_of;
 
 pub enum Code {
     Artifact(Artifact),

@@ -17,7 +17,7 @@ use tokio::sync::Semaphore;
 use super::reconciler::Scope;
 use crate::checks::health;
 use crate::checks::webhook::{self, WebhookPayload};
-use crate::scheduling::key_limits::{KeyLimits, server_of};
+use crate::key_limits::{KeyLimits, server_of};
 use crate::session::client::Runner;
 use crate::source::fetch;
 

@@ -12,7 +12,7 @@ use tokio::time::timeout;
 
 use super::reconciler::Scope;
 use crate::cache::terraforms;
-use crate::scheduling::key_limits::KeyLimits;
+use crate::key_limits::KeyLimits;
 use crate::source::changes::{self, Usage};
 use crate::source::fetch::{self, Sources};
 use crate::source::{self, Bundle, Code, ResolvedInputs};

@@ -2,7 +2,7 @@
 
 use tokio::sync::Semaphore;
 
-use crate::scheduling::key_limits::KeyLimits;
+use crate::key_limits::KeyLimits;
 
 const MAX_POLLS: usize = 16;
 /// How many of all polls may be retries, which are polls that failed the last time.
