@@ -1,6 +1,7 @@
 //! A deletion finishes, destroys only what the object owns, and leaves nothing but the state.
 
 use belay_tests::api::{self, Kind, merged, name_of, text};
+use belay_tests::cli::Belay;
 use belay_tests::fake_cloud::{GATED, ONE_FILE};
 use belay_tests::http_cloud::{HttpCloud, Reply};
 use belay_tests::{Engine, TestNamespace, condition, stored, until};
@@ -194,4 +195,20 @@ async fn an_object_with_nothing_to_destroy_is_deleted_without_a_pod() {
     for name in ["account", "backend", "empty"] {
         ns.delete(name).await;
     }
+}
+
+#[tokio::test]
+async fn a_deletion_after_a_broken_edit_destroys_with_the_last_applied_code_on_request() {
+    let ns = TestNamespace::new().await;
+    ns.create("app", Engine::Tofu, ONE_FILE, destroying(json!({}))).await;
+    ns.ready("app").await;
+    ns.edit("app", json!({"module": {"files": {"main.tf": "resource {"}}})).await;
+    let belay = Belay::as_tenant(&ns).await;
+    belay.exits(1, "delete app --yes --wait").await;
+    let status =
+        ns.status_when("app", "a failed destroy", |it| condition(it, "Ready")["status"] == "False").await;
+    assert!(text(&condition(&status, "Ready")["message"]).contains("--last-applied"), "{status}");
+    assert!(!ns.fake_cloud.files().is_empty());
+    belay.ok("delete app --last-applied --yes --wait").await;
+    assert!(ns.fake_cloud.files().is_empty());
 }
