@@ -138,7 +138,7 @@ impl Oracle {
     /// An object can give up the run of an earlier one.
     pub(super) fn note_skipped_run(&mut self, object: &Value) {
         let Some(name) = annotation(object, SKIP_RECOVERY_ANNOTATION) else { return };
-        let is_named = |facts: &&RunFacts| name.ends_with(&facts.run.id.replace('-', "")[..12]);
+        let is_named = |facts: &&RunFacts| name.ends_with(&format!("{:.12}", facts.run.id.replace('-', "")));
         if let Some(facts) = self.runs.values().find(is_named) {
             self.objects.get_mut(&facts.uid).unwrap().is_given_up = true;
         }
