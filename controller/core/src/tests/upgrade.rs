@@ -84,8 +84,13 @@ fn a_pending_plan_of_the_release_outlives_the_charts_image_and_nothing_else() {
         run.observed.checksums.clear();
         run.observed.config_hash = Some("with the old image".into());
         let credentials = "env".into();
-        run.inputs.pod =
-            Some(PodSnapshot { blob: blob(), credentials, service_account: None, cloud_identity: None });
+        run.inputs.pod = Some(PodSnapshot {
+            blob: blob(),
+            credentials,
+            service_account: None,
+            cloud_identity: None,
+            account_clouds: Default::default(),
+        });
         let mut live = observation(&desired, &record).observed_inputs();
         live.fingerprint = Some(fingerprint.into());
         upgrade::adopt_pending_plan(&mut record, &live, chart_pod);
