@@ -143,7 +143,7 @@ pub fn is_over(runs: &[TerraformRun], name: &str) -> bool {
 /// The latest run that was not started for a CLI command or a break-glass shell, or else the latest of all.
 pub fn latest(runs: &[TerraformRun]) -> Option<&TerraformRun> {
     runs.iter()
-        .rfind(|run| ![Trigger::Command, Trigger::BreakGlass].contains(&run.spec.trigger))
+        .rfind(|run| ![Trigger::Command, Trigger::PlanCheck, Trigger::BreakGlass].contains(&run.spec.trigger))
         .or(runs.last())
 }
 

@@ -163,7 +163,8 @@ async fn fetch(cluster: &Cluster, object: &Object) -> Result<(ShownPlan, String)
 fn print(object: &Object, plan: &ShownPlan, text: &str) -> Result<()> {
     text.trim_end().lines().try_for_each(|line| out!(style_of(line).on(line)))?;
     let pending = if object.pending_plan() == Some(&plan.id) { "is pending" } else { "is not pending" };
-    let ShownPlan { id, run, revision, changes, at } = plan;
+    let ShownPlan { id, run, revision, changes, at, later_warnings } = plan;
+    later_warnings.iter().try_for_each(|warning| out!(Style::Warn.on(format!("\nWarning: {warning}"))))?;
     err!(Style::Faint.on(format!(
         "\n{id} ({changes}) {pending}. Run {run} made it {} ago, from {revision}.",
         age(Some(*at))
@@ -175,7 +176,7 @@ fn style_of(line: &str) -> Style {
     match line.split_whitespace().next() {
         Some("+") => Style::Good,
         Some("-" | "-/+" | "+/-") => Style::Bad,
-        Some("~") => Style::Warn,
+        Some("~" | "Warning:") => Style::Warn,
         Some("#" | "Plan:") if !line.trim_start().starts_with("# (") => Style::Strong,
         _ => Style::Plain,
     }

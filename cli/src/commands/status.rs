@@ -101,6 +101,12 @@ fn describe(object: &Object, runs: &[&TerraformRun]) -> Result<()> {
         "Pending",
         object.pending_changes().map(|it| format!("{it} {}", object.pending_plan().unwrap_or_default())),
     );
+    let plan = status.plan.clone().unwrap_or_default();
+    field(
+        "Checked",
+        plan.last_checked_at.map(|at| format!("{} ago, with the same changes", age(Some(at.0)))),
+    );
+    plan.warnings.iter().for_each(|warning| field("Warning", Some(summarize(warning, 300))));
     field("Lock", object.lock().map(str::to_owned));
     field("Failures", status.reconciliation_failures.map(|count| format!("{count} in a row")));
     let until = |at: Timestamp| belay_api::brief_duration(at.duration_since(Timestamp::now()).as_secs());

@@ -106,6 +106,9 @@ pub struct ShownPlan {
     pub revision: String,
     pub at: Timestamp,
     pub changes: Changes,
+    /// The warnings that the plan has gained while it waited. Its text has the others.
+    #[serde(default, rename = "laterWarnings", skip_serializing_if = "Vec::is_empty")]
+    pub later_warnings: Vec<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

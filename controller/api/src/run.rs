@@ -50,6 +50,7 @@ pub enum Trigger {
     Approval,
     BreakGlass,
     Command,
+    PlanCheck,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -66,6 +67,13 @@ pub struct TerraformRunStatus {
     pub changes: Option<Changes>,
     /// The same numbers as text, such as `+3 ~1 -0`.
     pub summary: Option<String>,
+    /// A keyed hash of the plan's changes. Two runs of one object have the same fingerprint exactly if they
+    /// planned the same changes, with the same values.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub fingerprint: Option<String>,
+    /// The warnings of the plan and of its apply. See docs/runs.md#warnings.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub warnings: Vec<String>,
     /// Whether an apply began. If none did, the run changed no infrastructure.
     pub apply_started: Option<bool>,
     /// The outcome, as a reason of the Ready condition. See docs/troubleshooting.md.
@@ -130,11 +138,50 @@ pub struct Changes {
     pub change: i64,
     /// The number of resources to destroy.
     pub destroy: i64,
+    /// The number of existing resources to import into the state.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub import: i64,
+    /// The number of resources that move to another address.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub r#move: i64,
+    /// The number of resources that leave the state and are not destroyed.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub forget: i64,
+    /// The number of outputs that are added, changed or removed.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub outputs: i64,
+}
+
+fn is_zero(count: &i64) -> bool {
+    *count == 0
+}
+
+impl Changes {
+    /// Such as `1 to add, 0 to change, 0 to destroy, 2 to forget`.
+    pub fn in_words(&self) -> String {
+        let Self { add, change, destroy, .. } = self;
+        let usual = format!("{add} to add, {change} to change, {destroy} to destroy");
+        [vec![usual], self.in_state()].concat().join(", ")
+    }
+
+    /// What changes only in the state. Most plans change outputs, so those are named only if nothing else changes.
+    fn in_state(&self) -> Vec<String> {
+        if self.outputs > 0 && *self == (Self { outputs: self.outputs, ..Self::default() }) {
+            return vec![format!("{} output(s) to update", self.outputs)];
+        }
+        let counts = [(self.import, "import"), (self.r#move, "move"), (self.forget, "forget")];
+        counts
+            .iter()
+            .filter(|(count, _)| *count > 0)
+            .map(|(count, verb)| format!("{count} to {verb}"))
+            .collect()
+    }
 }
 
 impl std::fmt::Display for Changes {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        write!(f, "+{} ~{} -{}", self.add, self.change, self.destroy)
+        write!(f, "+{} ~{} -{}", self.add, self.change, self.destroy)?;
+        self.in_state().iter().try_for_each(|part| write!(f, ", {part}"))
     }
 }
 
@@ -163,6 +210,16 @@ pub fn brief_duration(seconds: i64) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn what_changes_only_in_the_state_is_shown() {
+        let outputs = Changes { outputs: 2, ..Changes::default() };
+        assert_eq!(outputs.to_string(), "+0 ~0 -0, 2 output(s) to update");
+        assert_eq!(Changes { add: 1, ..outputs }.to_string(), "+1 ~0 -0");
+        let changes = Changes { import: 1, forget: 3, ..outputs };
+        assert_eq!(changes.to_string(), "+0 ~0 -0, 1 to import, 3 to forget");
+        assert_eq!(changes.in_words(), "0 to add, 0 to change, 0 to destroy, 1 to import, 3 to forget");
+    }
 
     #[test]
     fn a_duration_has_at_most_two_units_and_is_never_negative() {

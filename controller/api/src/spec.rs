@@ -73,9 +73,9 @@ pub struct TerraformSpec {
     /// Default: `terraform` if the runner's image has it, otherwise `tofu`.
     pub engine: Option<Engine>,
     /// Which plans are applied. If unset, each plan with changes waits until this field holds its id, from
-    /// `status.plan.pending`. `auto` applies every plan. `non-destructive` applies the plans that delete and
-    /// replace nothing. `disable` applies nothing, writes no outputs, and reports changes as drift. See
-    /// docs/runs.md#approving-plans.
+    /// `status.plan.pending`. `auto` applies every plan. `non-destructive` applies the plans that delete,
+    /// replace and forget nothing. `disable` applies nothing, writes no outputs, and reports changes as drift.
+    /// See docs/runs.md#approving-plans.
     pub approve_plan: Option<String>,
     /// Saves each plan for review: `human` as text in a ConfigMap, or `json` in a Secret. See
     /// docs/runs.md#readable-plans.
@@ -109,9 +109,9 @@ pub struct TerraformSpec {
     ///
     /// Default: `10`.
     pub parallelism: Option<i32>,
-    /// Plans again before an approved plan is applied, and discards the approved plan if other resources or
-    /// actions are now needed. It has no effect on a plan that needs no approval, which has just been
-    /// refreshed. See docs/runs.md#what-a-plan-id-approves.
+    /// Plans again before an approved plan is applied, and discards the approved plan if the new plan has other
+    /// changes. It has no effect on a plan that needs no approval, which has just been refreshed. See
+    /// docs/runs.md#checking-a-pending-plan.
     ///
     /// Default: `false`.
     pub refresh_before_apply: Option<bool>,

@@ -34,8 +34,8 @@ pub struct TerraformStatus {
     /// The object's generation at the latest completed plan.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub last_planned_generation: Option<i64>,
-    /// The source revision of the latest apply that ran to its end. A plan without changes does not advance
-    /// it.
+    /// The source revision of the latest apply that ran to its end. Neither a plan without changes nor a
+    /// targeted apply advances it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub last_applied_revision: Option<String>,
     /// When the latest plan was completed.
@@ -86,7 +86,7 @@ pub struct PlanStatus {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub pending: Option<String>,
     /// The changes that are planned and not applied, such as `+3 ~1 -0` for three to add, one to change and
-    /// none to destroy.
+    /// none to destroy. Imports, moves and what is forgotten follow in words.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub changes: Option<String>,
     /// The id of the latest plan that began to apply.
@@ -98,6 +98,12 @@ pub struct PlanStatus {
     /// Whether the pending plan, or else the plan that the latest run applied, came from a drift check.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub is_drift_detection_plan: Option<bool>,
+    /// When a new plan was last found to have the same changes as the pending plan.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub last_checked_at: Option<Time>,
+    /// The warnings of the pending plan, or else of the latest run. See docs/runs.md#warnings.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub warnings: Vec<String>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -204,6 +210,7 @@ pub enum Reason {
     UpgradeOnInit,
     RetryLimitReached,
     ApprovalRefused,
+    PlanSuperseded,
 
     DependencyNotReady,
     DependencyCycle,

@@ -89,6 +89,7 @@ pub fn run(stage: Stage) -> Run {
         stage,
         base_state: None,
         changes: None,
+        report: None,
         takeover_mark: None,
         is_behind_runner: false,
         stop_reason: None,

@@ -12,6 +12,8 @@ pub struct Cloud {
     pub resources: Vec<Resource>,
     /// By the place of the state.
     pub backends: BTreeMap<String, Backend>,
+    /// What data sources read, by name.
+    pub data: BTreeMap<String, String>,
     /// The calls that took effect, such as `create net_a`.
     pub calls: Vec<String>,
     /// How many of the next calls fail, and change nothing.
@@ -78,6 +80,7 @@ impl Cloud {
                 self.resources[instance.id].value.as_mut()?.clone_from(&instance.value);
                 Some(instance.clone())
             }
+            Action::Forget(_) => None,
             Action::Delete(id) => {
                 self.resources[*id].value = None;
                 None

@@ -3,20 +3,26 @@
 //! A module is one file, `main.tf`. Each line declares a resource, as `ADDRESS = VALUE` or `ADDRESS = var.NAME`. The
 //! expression `var.NAME + 1` fails unless the variable is a number. Each resource is an output, and the output `out` is
 //! the value of the first.
+//!
+//! `ADDRESS = data.NAME` reads a value from the cloud, `ADDRESS = removed` forgets the resource, and a resource with the
+//! value `unhealthy` fails a check.
 
 use std::collections::BTreeMap;
 use std::fmt;
 use std::io::{Read, Write};
 
-use belay_proto::{PlanSummary, StateVersion};
+use belay_proto::{PlanReport, PlanSummary, StateVersion};
 use bytes::Bytes;
 use flate2::Compression;
 use flate2::read::GzDecoder;
 use flate2::write::GzEncoder;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
+use sha2::{Digest, Sha256};
 
 use crate::cloud::Cloud;
+
+const REMOVED: &str = "removed";
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Inputs {
@@ -153,6 +159,7 @@ pub enum Action {
     Create(String),
     Update(Instance),
     Delete(usize),
+    Forget(usize),
 }
 
 impl Action {
@@ -161,6 +168,7 @@ impl Action {
             Self::Create(_) => "create",
             Self::Update(_) => "update",
             Self::Delete(_) => "delete",
+            Self::Forget(_) => "forget",
         }
     }
 }
@@ -188,18 +196,39 @@ impl Plan {
         if is_destroy {
             wanted.clear();
         }
+        for value in wanted.values_mut() {
+            if let Some(name) = value.strip_prefix("data.") {
+                *value = cloud.data.get(name).ok_or(format!("The data source {name} finds nothing"))?.clone();
+            }
+        }
         let mut changes = BTreeMap::new();
         for (address, known) in &base.resources {
             let action = match (wanted.remove(address), cloud.value_of(known.id)) {
                 (None, _) => Action::Delete(known.id),
+                (Some(value), _) if value == REMOVED => Action::Forget(known.id),
                 (Some(value), None) => Action::Create(value),
                 (Some(value), Some(real)) if value == real && value == known.value => continue,
                 (Some(value), Some(_)) => Action::Update(Instance { id: known.id, value }),
             };
             changes.insert(address.clone(), action);
         }
+        wanted.retain(|_, value| value != REMOVED);
         changes.extend(wanted.into_iter().map(|(address, value)| (address, Action::Create(value))));
         Ok(Self { run_id: run_id.to_owned(), inputs, is_destroy, base, changes })
+    }
+
+    pub fn removes_nothing(&self) -> bool {
+        !self.changes.values().any(|action| matches!(action, Action::Delete(_) | Action::Forget(_)))
+    }
+
+    pub fn report(&self, is_targeted: bool) -> PlanReport {
+        let digest = Sha256::digest(serde_json::to_vec(&self.changes).unwrap()).to_vec();
+        let failing = self.inputs.code.lines().filter_map(|line| line.strip_suffix(" = unhealthy"));
+        PlanReport {
+            digest: if self.changes.is_empty() { Bytes::new() } else { digest.into() },
+            is_targeted,
+            warnings: failing.map(|address| format!("Check block assertion failed: {address}")).collect(),
+        }
     }
 
     pub fn summary(&self) -> PlanSummary {
@@ -209,7 +238,7 @@ impl Plan {
             add: count("create"),
             change: count("update"),
             destroy: count("delete"),
-            forget: 0,
+            forget: count("forget"),
             is_from_model: true,
             ..PlanSummary::default()
         }

@@ -79,6 +79,7 @@ spec:
                 - Approval
                 - BreakGlass
                 - Command
+                - PlanCheck
                 type: string
             required:
             - generation
@@ -115,6 +116,22 @@ spec:
                     description: The number of resources to destroy.
                     format: int64
                     type: integer
+                  forget:
+                    description: The number of resources that leave the state and are not destroyed.
+                    format: int64
+                    type: integer
+                  import:
+                    description: The number of existing resources to import into the state.
+                    format: int64
+                    type: integer
+                  move:
+                    description: The number of resources that move to another address.
+                    format: int64
+                    type: integer
+                  outputs:
+                    description: The number of outputs that are added, changed or removed.
+                    format: int64
+                    type: integer
                 required:
                 - add
                 - change
@@ -122,6 +139,12 @@ spec:
                 type: object
               duration:
                 description: The time from `startedAt` to `finishedAt`, such as `1m5s`.
+                nullable: true
+                type: string
+              fingerprint:
+                description: |-
+                  A keyed hash of the plan's changes. Two runs of one object have the same fingerprint exactly if they
+                  planned the same changes, with the same values.
                 nullable: true
                 type: string
               finishedAt:
@@ -211,6 +234,11 @@ spec:
                 description: The same numbers as text, such as `+3 ~1 -0`.
                 nullable: true
                 type: string
+              warnings:
+                description: The warnings of the plan and of its apply. See docs/runs.md#warnings.
+                items:
+                  type: string
+                type: array
             type: object
         required:
         - spec

@@ -52,9 +52,9 @@ spec:
               approvePlan:
                 description: |-
                   Which plans are applied. If unset, each plan with changes waits until this field holds its id, from
-                  `status.plan.pending`. `auto` applies every plan. `non-destructive` applies the plans that delete and
-                  replace nothing. `disable` applies nothing, writes no outputs, and reports changes as drift. See
-                  docs/runs.md#approving-plans.
+                  `status.plan.pending`. `auto` applies every plan. `non-destructive` applies the plans that delete,
+                  replace and forget nothing. `disable` applies nothing, writes no outputs, and reports changes as drift.
+                  See docs/runs.md#approving-plans.
                 nullable: true
                 type: string
               backendConfig:
@@ -548,9 +548,9 @@ spec:
                 type: array
               refreshBeforeApply:
                 description: |-
-                  Plans again before an approved plan is applied, and discards the approved plan if other resources or
-                  actions are now needed. It has no effect on a plan that needs no approval, which has just been
-                  refreshed. See docs/runs.md#what-a-plan-id-approves.
+                  Plans again before an approved plan is applied, and discards the approved plan if the new plan has other
+                  changes. It has no effect on a plan that needs no approval, which has just been refreshed. See
+                  docs/runs.md#checking-a-pending-plan.
 
                   Default: `false`.
                 nullable: true
@@ -3345,8 +3345,8 @@ spec:
                 type: string
               lastAppliedRevision:
                 description: |-
-                  The source revision of the latest apply that ran to its end. A plan without changes does not advance
-                  it.
+                  The source revision of the latest apply that ran to its end. Neither a plan without changes nor a
+                  targeted apply advances it.
                 nullable: true
                 type: string
               lastAttemptedRevision:
@@ -3429,7 +3429,7 @@ spec:
                   changes:
                     description: |-
                       The changes that are planned and not applied, such as `+3 ~1 -0` for three to add, one to change and
-                      none to destroy.
+                      none to destroy. Imports, moves and what is forgotten follow in words.
                     nullable: true
                     type: string
                   isDestroyPlan:
@@ -3448,12 +3448,24 @@ spec:
                     description: The id of the latest plan that began to apply.
                     nullable: true
                     type: string
+                  lastCheckedAt:
+                    description: When a new plan was last found to have the same changes as the pending plan.
+                    format: date-time
+                    nullable: true
+                    type: string
                   pending:
                     description: |-
                       The id of the plan whose changes are not yet applied. Set `spec.approvePlan` to it to approve the
                       plan.
                     nullable: true
                     type: string
+                  warnings:
+                    description: >-
+                      The warnings of the pending plan, or else of the latest run. See
+                      docs/runs.md#warnings.
+                    items:
+                      type: string
+                    type: array
                 type: object
               reconciliationFailures:
                 description: The number of runs in a row that have failed with the same inputs.
@@ -4295,9 +4307,17 @@ spec:
                   lastApplied:
                     nullable: true
                     type: string
+                  lastCheckedAt:
+                    format: date-time
+                    nullable: true
+                    type: string
                   pending:
                     nullable: true
                     type: string
+                  warnings:
+                    items:
+                      type: string
+                    type: array
                 type: object
               reconciliationFailures:
                 format: int64

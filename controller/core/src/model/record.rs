@@ -10,6 +10,7 @@ use super::blob::BlobRef;
 use super::known_state::{EarlierState, FoundOrphan, KnownState, UsedState};
 use super::outputs::Outputs;
 use super::owner::StateOwner;
+use super::plan::{FingerprintKey, PlanCheck};
 use super::request_log::RequestLog;
 use super::run::{Inputs, Run, WarmRunner};
 use super::state::Location;
@@ -32,6 +33,11 @@ pub struct Record {
     /// The latest run that ended, other than a recovery.
     pub last: Option<Run>,
     pub pending: Option<PendingPlan>,
+    /// It may be about an earlier plan than the pending one.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub plan_check: Option<PlanCheck>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub fingerprint_key: Option<FingerprintKey>,
     /// The number of consecutive failures with the same inputs.
     pub failures: u32,
     /// The inputs of the latest run that succeeded or began to apply. A destroy uses them if the live inputs are

@@ -62,6 +62,9 @@ pub struct TextPlan {
     pub about: ShownPlan,
     /// Redacted and gzipped.
     pub text: BlobRef,
+    /// A gzipped [`belay_plan::Plan`] in JSON, which is redacted too. A runner of level 2 gives none.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub model: Option<BlobRef>,
 }
 
 impl PendingStateWrite {

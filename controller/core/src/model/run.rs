@@ -12,6 +12,7 @@ use super::condition_error::ConditionError;
 use super::file_use::FileUse;
 use super::known_state::Backend;
 use super::lock::LockInfo;
+use super::plan::PlanReport;
 use super::state::{Location, Version};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -36,6 +37,9 @@ pub struct Run {
     /// The checksum of the managed state that the run started from.
     pub base_state: Option<String>,
     pub changes: Option<Changes>,
+    /// Set with `changes`, unless the runner was of level 2.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub report: Option<PlanReport>,
     /// Stored before the apply is permitted.
     pub plan: Option<BlobRef>,
     /// While this is set, no lease is granted. It is unique, so that the time waited for one mark never counts for
@@ -295,6 +299,19 @@ impl Run {
         if let Stage::Ended(outcome) = &mut self.stage {
             outcome.errored_state.iter_mut().for_each(BlobRef::release);
         }
+    }
+
+    /// True if the run takes up the pending plan, and offers no plan of its own.
+    pub fn loads_pending_plan(&self) -> bool {
+        matches!(self.trigger, Trigger::Approval | Trigger::PlanCheck)
+    }
+
+    pub fn is_targeted(&self) -> bool {
+        self.report.as_ref().is_some_and(|report| report.is_targeted)
+    }
+
+    pub fn warnings(&self) -> &[String] {
+        self.report.as_ref().map_or(&[], |report| &report.warnings)
     }
 
     /// Whether the runner may have changed infrastructure.

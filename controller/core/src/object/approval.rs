@@ -4,9 +4,10 @@
 //! the code, the inputs and the state that it was made from are unchanged.
 
 use belay_api::names::APPROVE_ANNOTATION;
-use belay_api::{Changes, Reason, Trigger};
+use belay_api::{Reason, Trigger};
 
 use super::idle::{IdleObservation, InputsSummary, begin_when};
+use super::plan_check;
 use crate::model::naming::sha256_hex;
 use crate::model::{
     ConditionError, DiscardedPlan, InputsSource, ObservedInputs, PendingPlan, PodSource, Record, Run,
@@ -62,8 +63,8 @@ pub fn discard(record: &mut Record, cause: String) {
 pub fn approved_as(pending: &PendingPlan, desired: &DesiredSpec, record: &Record) -> Option<String> {
     let text = desired.approval.text();
     let id = plan_id(&pending.run);
-    let Changes { destroy, .. } = pending.run.changes?;
-    let is_implied = pending.run.approval_reasons.is_empty() && desired.approval.is_implied(destroy);
+    let is_destructive = pending.run.report.as_ref().is_none_or(|report| report.is_destructive);
+    let is_implied = pending.run.approval_reasons.is_empty() && desired.approval.is_implied(is_destructive);
     if is_implied || names(desired, &id) {
         return Some(id);
     }
@@ -148,22 +149,25 @@ pub fn next(
     if pending.fingerprint != live.fingerprint {
         return Ok(Step::CompareCode);
     }
-    if id.is_none() {
+    if id.is_none() && *now < plan_check::due_at(pending, record, schedule) {
         return Ok(Step::Wait(Wait::Approval));
     }
     let due = match attempt {
+        _ if id.is_none() => Due::Now(Trigger::PlanCheck),
         Some(last) => {
             schedule.next_after(last, record.failures, desired, pod_references.are_new_since(last), *now)
         }
         None => Due::Now(Trigger::Approval),
     };
     schedule.check_retry(&due, attempt, record.failures)?;
+    let (kind, trigger) =
+        if id.is_some() { (RunKind::Apply, Trigger::Approval) } else { (RunKind::Plan, Trigger::PlanCheck) };
     let stored = Box::new(run.inputs.clone());
     // What else this hash covers has just been compared.
     let has_same_credentials = run.observed.config_hash == observed.config_hash;
     Ok(begin_when(due, |_| RunRequest {
-        kind: RunKind::Apply,
-        trigger: Trigger::Approval,
+        kind,
+        trigger,
         inputs: if has_same_credentials {
             InputsSource::Stored(stored)
         } else {

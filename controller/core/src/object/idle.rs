@@ -10,7 +10,7 @@ use super::commits::{self, InputsChange};
 use super::dependencies::DependencyGraph;
 use super::first_destroy::UnusedState;
 use super::handover::StateUse;
-use super::{approval, break_glass, continuity, deletion, destroy, migration};
+use super::{approval, break_glass, continuity, deletion, destroy, migration, plan_check};
 use crate::model::naming::short_checksum;
 use crate::model::{
     ConditionError, InputKind, InputsSource, Location, NamespacedName, ObservedInputs, PendingRecovery,
@@ -194,6 +194,12 @@ fn next_run(
     // A reconcile request also drops a plan, and is then the trigger to report.
     let plan_was_dropped = last.saved_plan.is_some() && !desired.has_request_since(Some(last));
     let needs_outputs = record.outputs.need_run() && desired.run_kind == RunKind::Apply && !desired.destroy;
+    if plan_was_dropped
+        && !has_new_inputs
+        && let Some(trigger) = plan_check::replacing_trigger(record, last)
+    {
+        return Ok(Due::Now(trigger));
+    }
     let has_changed = has_new_inputs
         || pod_references.are_new_since(last)
         || (record.retry_now && !has_succeeded)

@@ -16,6 +16,7 @@ pub mod lock_holder;
 pub mod migration;
 pub mod orphan;
 pub mod ownership;
+pub(crate) mod plan_check;
 pub mod preflight;
 pub mod queue;
 mod request_handlers;

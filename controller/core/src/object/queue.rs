@@ -28,7 +28,7 @@ impl Priority {
             Trigger::Command | Trigger::BreakGlass => Self::Request,
             _ if is_requested => Self::Request,
             Trigger::Approval if !is_retry => Self::Request,
-            Trigger::DriftCheck | Trigger::Interval => Self::Routine,
+            Trigger::DriftCheck | Trigger::Interval | Trigger::PlanCheck => Self::Routine,
             _ => Self::Change,
         }
     }

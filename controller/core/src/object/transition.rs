@@ -4,7 +4,7 @@ use belay_api::{Reason, Trigger, UncertainChange};
 use belay_proto::shorten;
 use jiff::SignedDuration;
 
-use super::continuity;
+use super::{continuity, plan_check};
 use crate::model::{
     Inputs, Outcome, PendingPlan, PendingRecovery, Planned, Record, Run, RunKind, RunResult, StatusHistory,
 };
@@ -92,6 +92,9 @@ pub fn complete_run(record: &mut Record) {
     record.outputs.is_outdated |= is_unread && record.outputs.values.is_some();
     if run.trigger == Trigger::Command {
         return;
+    }
+    if run.trigger == Trigger::PlanCheck {
+        return plan_check::complete(record, &run, &outcome);
     }
     if run.kind == RunKind::BreakGlass {
         return complete_break_glass(record, &run, &outcome.result);
@@ -208,7 +211,7 @@ fn note_status_history(status_history: &mut StatusHistory, run: &Run, outcome: &
     if run.began_to_apply() || run.left_nothing_to_do() {
         status_history.applied_generation = Some(run.generation);
     }
-    if outcome.applied {
+    if outcome.applied && !run.is_targeted() {
         status_history.applied_revision = Some(revision);
     }
     if run.trigger == Trigger::DriftCheck && run.began_to_apply() {

@@ -1,7 +1,7 @@
 //! The gate before an apply: the last checks of a plan, and then the permission to apply it or its wait for approval.
 
-use belay_api::{Changes, Reason, Trigger};
-use belay_proto::{Blob, PlanSummary, RunStatus};
+use belay_api::{Reason, Trigger};
+use belay_proto::{Blob, RunStatus};
 
 use super::{
     compare, create_run, end_run, first_destroy, inputs, locks, ownership, report, state, succession,
@@ -15,6 +15,7 @@ use crate::object::ownership::not_owned;
 use crate::object::{approval, continuity, destroy, migration, required_approval, targets, transition};
 use crate::protocol::{Decision, Flow, Freshness, Observed, Query, catch, catch_condition};
 use crate::run::apply_gate::{self, InputChange};
+use crate::run::plan_report::{self, changes};
 use crate::run::pod_source::PodReferences;
 use crate::status::events::ObjectEvent;
 use crate::{Effect, SafetyRule};
@@ -31,8 +32,7 @@ pub fn permit(observed: &Observed, run: &Run, status: &RunStatus) -> Flow<Decisi
     let summary = status.plan.ok_or_else(|| Error::other("the runner has no plan"))?;
     let mut effects = vec![Effect::PermitApply];
     if run.trigger == Trigger::DriftCheck {
-        let PlanSummary { add, change, destroy, .. } = summary;
-        let message = format!("Correcting drift: {add} to add, {change} to change, {destroy} to destroy");
+        let message = format!("Correcting drift: {}", changes(summary).in_words());
         effects.push(Effect::publish(ObjectEvent::warning(Reason::DriftDetected, message)));
     }
     if run.stage == Stage::Applying {
@@ -74,6 +74,7 @@ pub fn permit(observed: &Observed, run: &Run, status: &RunStatus) -> Flow<Decisi
         stage: Stage::Applying,
         plan: Some(plan),
         changes: Some(changes(summary)),
+        report: plan_report::of(status, &mut next, &observed.new_id),
         backend: Backend::reported(status),
         ..run.clone()
     });
@@ -98,10 +99,6 @@ pub fn save_for_approval(observed: &Observed, run: &Run, status: &RunStatus) -> 
     let approval_reasons = required_approval::reasons(&observed.record, run, status);
     next.current = Some(Run { saved_plan: Some(saved_plan), approval_reasons, ..run.clone() });
     Ok(Decision::write(next, vec![Effect::DeclineApply]))
-}
-
-pub fn changes(summary: PlanSummary) -> Changes {
-    Changes { add: summary.add.into(), change: summary.change.into(), destroy: summary.destroy.into() }
 }
 
 fn store_plan(observed: &Observed) -> Flow<BlobRef> {
@@ -188,7 +185,7 @@ fn note_state_of_run(observed: &Observed, run: &Run, status: &RunStatus, next: &
 
 /// True if the state has been written since the pending plan was made. A backend that could not be read is left to the
 /// engine, which refuses a stale plan too.
-fn is_stale(pending: &PendingPlan, saved: &SavedPlan, run: &Run, status: &RunStatus) -> bool {
+pub fn is_stale(pending: &PendingPlan, saved: &SavedPlan, run: &Run, status: &RunStatus) -> bool {
     let has_new_version =
         status.state_version.clone().is_some_and(|found| Version::found(found) != saved.state_version);
     has_new_version || pending.run.base_state != run.base_state

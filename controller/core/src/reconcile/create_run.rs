@@ -50,8 +50,11 @@ pub fn create(observed: &Observed, request: RunRequest) -> Flow<Decision> {
         InputsSource::Stored(inputs) => *inputs,
         InputsSource::StoredWithLiveCredentials(inputs) => with_live_credentials(observed, *inputs)?,
     };
-    // An approved plan has been shown, and a deletion leaves nobody to read one.
-    let plan_is_read = !matches!(request.trigger, Trigger::Approval | Trigger::Deletion | Trigger::Recovery);
+    // A pending plan has been shown, and a deletion leaves nobody to read one.
+    let plan_is_read = !matches!(
+        request.trigger,
+        Trigger::Approval | Trigger::PlanCheck | Trigger::Deletion | Trigger::Recovery
+    );
     let id = observed.new_id.clone();
     let cause = commits::cause_of_run(record, request.trigger, &inputs);
     let run = Run {
@@ -68,6 +71,7 @@ pub fn create(observed: &Observed, request: RunRequest) -> Flow<Decision> {
         stage: Stage::Launching,
         base_state: None,
         changes: None,
+        report: None,
         plan: None,
         takeover_mark: None,
         is_behind_runner: false,

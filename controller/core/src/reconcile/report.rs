@@ -8,6 +8,7 @@ use jiff::Timestamp;
 use super::{active, inputs, requests};
 use crate::Effect;
 use crate::model::{Cause, ConditionError, Error, Wait};
+use crate::object::plan_check;
 use crate::protocol::{Decision, Observed, Report, Requeue};
 use crate::run::active::{BLOCKED_REQUEUE, RunObservation, requeue_after};
 use crate::run::warm;
@@ -114,6 +115,10 @@ fn requeue_for(observed: &Observed, wait: &Wait, run: Option<&RunObservation<'_>
         // Objects far back in a long queue are updated less often.
         Wait::Queued(_, position) => QUEUED_REQUEUE.max(Duration::from_secs(*position as u64)),
         Wait::IdleUntil(end) => time_until(observed, *end),
+        Wait::Approval if let Some(pending) = &observed.record.pending => {
+            let due_at = plan_check::due_at(pending, &observed.record, &observed.desired.schedule());
+            time_until(observed, due_at).min(RESYNC_PERIOD)
+        }
         Wait::Approval | Wait::Suspended => RESYNC_PERIOD,
     }
 }

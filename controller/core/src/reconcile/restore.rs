@@ -3,7 +3,6 @@
 use belay_api::Reason;
 use belay_proto::{RunStatus, UncertainChange};
 
-use super::apply::changes;
 use super::{locks, state};
 use crate::Effect;
 use crate::model::{Backend, BlobRef, ConditionError, Record, Run, Stage};
@@ -11,6 +10,7 @@ use crate::object::idle::uncertainty;
 use crate::object::{approval, transition};
 use crate::protocol::{Decision, Flow, Freshness, Observed, Query, catch_condition};
 use crate::run::active::PodObservation;
+use crate::run::plan_report::changes;
 
 /// Names every change as uncertain, under the name of `run`. The pending plan goes, as it may have been applied.
 pub fn note_lost_changes(record: &mut Record, run: &str, finding: &str) {

@@ -3,13 +3,12 @@
 
 mod inventory;
 mod managed_state;
+mod pending_plan;
 
 use belay_api::request::ShownPlan;
 use belay_api::{Reason, Trigger};
-use belay_proto::failure::Kind;
-use belay_proto::{Blob, Failure, RunStatus};
+use belay_proto::{Blob, RunStatus};
 
-use super::apply::changes;
 use super::succession;
 use super::{outputs, ownership};
 use crate::Effect;
@@ -20,6 +19,7 @@ use crate::object::idle::uncertainty;
 use crate::object::{approval, commits, continuity, destroy, migration, targets, transition, upgrade};
 use crate::protocol::{Decision, Flow, Freshness, Observed, Query, catch, catch_condition};
 use crate::run::active::PodObservation;
+use crate::run::plan_report::{self, changes};
 use crate::run::result::{is_own_lock, result_of};
 use crate::status::events::ObjectEvent;
 
@@ -69,13 +69,8 @@ pub fn store(observed: &Observed, run: &Run, status: &RunStatus, lock: Option<Lo
 
     let crashed_run_name = &observed.record.crashed_run().unwrap_or(run).name;
     transition::add_uncertain(&mut next, crashed_run_name, &report.uncertain);
-    if let Some(failure) = failure_of_kind(report, Kind::Superseded) {
-        approval::discard(
-            &mut next,
-            format!("it no longer fitted. {}", failure.message.trim_end_matches('.')),
-        );
-    }
-    if let Some(plan) = status.plan.as_ref().filter(|_| run.trigger != Trigger::Approval) {
+    let superseded = pending_plan::discard_if_outdated(run, status, &mut outcome, &mut next);
+    if let Some(plan) = status.plan.as_ref().filter(|_| !run.loads_pending_plan()) {
         next.status_history.has_lock_file = status.has_lock_file;
         if !plan.has_changes {
             next.release_check = upgrade::check_after_empty_plan(&observed.desired, &next, run, status);
@@ -88,13 +83,14 @@ pub fn store(observed: &Observed, run: &Run, status: &RunStatus, lock: Option<Lo
     next.current = Some(Run {
         stage: Stage::Ended(outcome),
         changes: status.plan.map(changes),
+        report: plan_report::of(status, &mut next, &observed.new_id),
         folders: if folder_bytes <= MAX_FOLDER_BYTES { status.module_folders.clone() } else { Vec::new() },
         file_use: commits::file_use(&observed.record, run, status),
         backend: run.backend.clone().or(Backend::reported(status)),
         ..run.clone()
     });
     let events = result_events(report, crashed_run_name, &next);
-    Ok(Decision::write(next, events.into_iter().map(Effect::publish).collect()))
+    Ok(Decision::write(next, superseded.into_iter().chain(events).map(Effect::publish).collect()))
 }
 
 fn reported_outcome(
@@ -158,24 +154,29 @@ fn write_readable_plan(
     Ok(())
 }
 
-/// People read the plan's text after the pod has gone. A failure to store it never stops a run.
+/// People read the plan's text and its model after the pod has gone. A failure to store them never stops a run.
 pub fn save_text_plan(observed: &Observed, run: &Run, status: &RunStatus, next: &mut Record) -> Flow<()> {
-    let is_offered = status.result.as_ref().is_some_and(|report| offers(report, Blob::TextPlan));
-    let Some(summary) = status.plan.filter(|_| is_offered) else { return Ok(()) };
-    let store = Effect::StoreRunnerBlob { blob: Blob::TextPlan, compress: true };
-    let text = match catch(observed.request::<BlobRef>(store))? {
-        Ok(text) => text.clone(),
-        Err(Error::Conflict) => return Err(Error::Conflict.into()),
-        Err(_) => return Ok(()),
+    let Some(summary) = status.plan else { return Ok(()) };
+    let store = |blob| -> Flow<Option<BlobRef>> {
+        if !status.result.as_ref().is_some_and(|report| offers(report, blob)) {
+            return Ok(None);
+        }
+        match catch(observed.request::<BlobRef>(Effect::StoreRunnerBlob { blob, compress: true }))? {
+            Err(Error::Conflict) => Err(Error::Conflict.into()),
+            stored => Ok(stored.ok().cloned()),
+        }
     };
+    let Some(text) = store(Blob::TextPlan)? else { return Ok(()) };
+    let model = store(Blob::PlanModel)?;
     let about = ShownPlan {
         id: approval::plan_id(run),
         run: run.name.clone(),
         revision: run.inputs.revision.clone(),
         at: observed.now,
         changes: changes(summary),
+        later_warnings: Vec::new(),
     };
-    next.request_log.plan = Some(TextPlan { about, text });
+    next.request_log.plan = Some(TextPlan { about, text, model });
     Ok(())
 }
 
@@ -192,9 +193,6 @@ fn result_events(
         );
         events.push(ObjectEvent::normal(Reason::ForceUnlock, message));
     }
-    if let Some(failure) = failure_of_kind(report, Kind::Superseded) {
-        events.push(ObjectEvent::warning(Reason::ApprovalRefused, &failure.message));
-    }
     if !report.uncertain.is_empty() {
         events.push(uncertainty(record).into());
     }
@@ -203,8 +201,4 @@ fn result_events(
 
 fn offers(report: &belay_proto::RunResult, blob: Blob) -> bool {
     report.blobs().any(|offered| offered == blob)
-}
-
-fn failure_of_kind(report: &belay_proto::RunResult, kind: Kind) -> Option<&Failure> {
-    report.failure.as_ref().filter(|failure| failure.kind() == kind)
 }

@@ -119,7 +119,7 @@ fn overprivileged_account(observed: &Observed, run: &Run) -> Flow<Option<String>
 /// What is asked of this run, apart from its inputs. None of it makes a saved plan another.
 fn build_run_spec(observed: &Observed, run: &Run) -> RunSpec {
     let Observed { object, desired, record, .. } = observed;
-    let apply_saved = run.trigger == Trigger::Approval;
+    let apply_saved = run.loads_pending_plan();
     let push_state = state_to_migrate(record, run).is_some();
     let check_lock_file = upgrade::checks_lock_file(desired, record, run);
     let may_wait = desired.approval != Approval::Auto || !run.approval_reasons.is_empty();
@@ -143,7 +143,8 @@ fn build_run_spec(observed: &Observed, run: &Run) -> RunSpec {
         keep_encrypted: run.trigger == Trigger::Command
             && !push_state
             && record.request_log.migration.is_some(),
-        confirm_saved: apply_saved && object.spec.refresh_before_apply == Some(true),
+        confirm_saved: run.trigger == Trigger::PlanCheck
+            || (apply_saved && object.spec.refresh_before_apply == Some(true)),
         portable_plan: run.kind == RunKind::Apply && may_wait && !apply_saved,
         inventory: desired.inventory && run.kind != RunKind::Recover,
         ..RunSpec::default()
@@ -155,7 +156,9 @@ fn build_run_spec(observed: &Observed, run: &Run) -> RunSpec {
     });
     spec.set_review(match (run.kind, run.trigger) {
         _ if !object.spec.webhooks.iter().flatten().any(Webhook::is_enabled) => Review::Unspecified,
-        (RunKind::Recover | RunKind::DriftOnly | RunKind::BreakGlass, _) => Review::Unspecified,
+        (RunKind::Recover | RunKind::DriftOnly | RunKind::BreakGlass, _) | (_, Trigger::PlanCheck) => {
+            Review::Unspecified
+        }
         (_, Trigger::DriftCheck | Trigger::Deletion) => Review::Changes,
         _ => Review::Always,
     });
@@ -182,7 +185,7 @@ fn build_run_spec(observed: &Observed, run: &Run) -> RunSpec {
 fn upload_inputs(observed: &Observed, run: &Run) -> Flow<Effect> {
     let record = &observed.record;
     let mut uploads = vec![Upload::Stored(Blob::Source, run.inputs.source.clone())];
-    if run.trigger == Trigger::Approval {
+    if run.loads_pending_plan() {
         let (_, saved) = compare::pending_plan(observed)?;
         uploads.push(Upload::Stored(Blob::Plan, saved.plan.clone()));
     }

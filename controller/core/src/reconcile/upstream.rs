@@ -13,7 +13,7 @@ pub fn wait_before(observed: &Observed, request: &RunRequest) -> Flow<Option<Wai
     let is_ordered = matches!(request.kind, RunKind::Apply | RunKind::Plan | RunKind::DriftOnly)
         && request.trigger != Trigger::Command
         && !observed.desired.destroy;
-    let is_routine = matches!(request.trigger, Trigger::DriftCheck | Trigger::Interval);
+    let is_routine = matches!(request.trigger, Trigger::DriftCheck | Trigger::Interval | Trigger::PlanCheck);
     if !is_ordered || (is_routine && observed.record.superseded_plans.is_none()) {
         return Ok(None);
     }

@@ -8,7 +8,7 @@ use belay_proto::{Phase, RunStatus};
 use jiff::Timestamp;
 
 use super::takeover::{self, Move};
-use super::{ahead, launch, stopping, unstored_journal};
+use super::{ahead, launch, plan_report, stopping, unstored_journal};
 use crate::model::{ConditionError, LockInfo, Run, RunKind, RunResult, Stage, Step, Wait};
 use crate::spec::DesiredSpec;
 
@@ -173,7 +173,7 @@ fn decide_connected(
                 || matches!(run.trigger, Trigger::Approval | Trigger::Deletion)
                 || (run.saved_plan.is_none()
                     && !observation.requires_approval
-                    && desired.approval.is_implied(plan.destroy.into()));
+                    && desired.approval.is_implied(plan_report::is_destructive(plan)));
             let status = Box::new(status.clone());
             if is_approved { Step::PermitApply(status) } else { Step::SavePendingPlan(status) }
         }

@@ -3,13 +3,12 @@
 
 use belay_proto::RunStatus;
 
+use super::plan_report;
 use super::pod_source::PodReferences;
 use crate::model::{Run, SupersededPlans};
 
 /// After this many consecutive superseded plans, the inputs are assumed to change faster than a plan takes.
 const MAX_SUPERSEDED_PLANS: u32 = 3;
-/// Runners below this level do not count the resources that a plan forgets.
-const LEVEL_WITH_FORGET: u32 = 3;
 
 /// How the inputs have changed since a run began.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -30,8 +29,7 @@ pub fn pod_change(run: &Run, pod_references: &PodReferences) -> InputChange {
 }
 
 pub fn is_superseded(change: InputChange, status: &RunStatus, before: SupersededPlans) -> bool {
-    let removes_nothing = status.level >= LEVEL_WITH_FORGET
-        && status.plan.is_some_and(|plan| plan.destroy == 0 && plan.forget == 0);
+    let removes_nothing = status.plan.is_some_and(|plan| !plan_report::is_destructive(plan));
     match change {
         InputChange::None => false,
         InputChange::PodReference => before.by_pod_references < MAX_SUPERSEDED_PLANS,
@@ -94,7 +92,8 @@ mod tests {
             &planned(0, 0),
             after(InputChange::Inputs, MAX_SUPERSEDED_PLANS)
         ));
-        for status in [planned(1, 0), planned(0, 1), RunStatus { level: 2, ..planned(0, 0) }] {
+        let counted = planned(0, 0).plan.map(|plan| PlanSummary { is_from_model: false, ..plan });
+        for status in [planned(1, 0), planned(0, 1), RunStatus { plan: counted, ..planned(0, 0) }] {
             assert!(
                 is_superseded(InputChange::Inputs, &status, after(InputChange::Inputs, 99)),
                 "{status:?}"

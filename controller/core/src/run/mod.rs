@@ -5,6 +5,7 @@ pub mod ahead;
 pub mod apply_gate;
 pub mod identity;
 mod launch;
+pub(crate) mod plan_report;
 pub mod pod_source;
 pub mod result;
 mod stopping;

@@ -21,9 +21,9 @@ impl Approval {
         }
     }
 
-    /// True if a plan needs no manual approval. The engines count a replacement as an addition and a destruction.
-    pub fn is_implied(&self, destructions: i64) -> bool {
-        *self == Self::Auto || (*self == Self::NonDestructive && destructions == 0)
+    /// True if a plan needs no manual approval.
+    pub fn is_implied(&self, is_destructive: bool) -> bool {
+        *self == Self::Auto || (*self == Self::NonDestructive && !is_destructive)
     }
 
     pub fn text(&self) -> &str {

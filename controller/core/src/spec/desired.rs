@@ -150,10 +150,11 @@ impl DesiredSpec {
             cancelled_run: annotation(CANCEL_ANNOTATION),
             destroy_on_deletion: spec.destroy_resources_on_deletion == Some(true),
             dependents_are_being_deleted: object.finalizers().iter().any(|name| name == "foregroundDeletion"),
-            applied_before: object
-                .status
-                .as_ref()
-                .is_some_and(|status| status.last_applied_revision.is_some()),
+            applied_before: object.status.as_ref().is_some_and(|status| {
+                // A targeted apply leaves only the id of its plan.
+                status.last_applied_revision.is_some()
+                    || status.plan.as_ref().is_some_and(|plan| plan.last_applied.is_some())
+            }),
             requested_at: object.annotations().get(REQUESTED_AT_ANNOTATION).cloned(),
             accept_state: annotation(ACCEPT_STATE_ANNOTATION),
             skip_recovery: annotation(SKIP_RECOVERY_ANNOTATION),
@@ -168,7 +169,7 @@ impl DesiredSpec {
     pub fn plans_without_lock(&self, trigger: Trigger) -> bool {
         !self.lock_drift_checks
             && match trigger {
-                Trigger::DriftCheck | Trigger::Interval => true,
+                Trigger::DriftCheck | Trigger::Interval | Trigger::PlanCheck => true,
                 Trigger::Recovery | Trigger::Deletion | Trigger::Approval | Trigger::BreakGlass => false,
                 _ => self.run_kind.only_plans(),
             }

@@ -86,6 +86,11 @@ impl Schedule {
         Self { jitter: self.interval / 20 / u32::from(u16::MAX) * u32::from(share), ..self }
     }
 
+    /// The time between periodic runs.
+    pub fn period(&self) -> Duration {
+        self.interval.saturating_add(self.jitter)
+    }
+
     /// When the run after `last` is due. `failures` includes `last`, if that failed.
     pub fn next_after(
         &self,
@@ -103,7 +108,7 @@ impl Schedule {
         }
         let Some(outcome) = last.outcome() else { return Due::Now(Trigger::Retry) };
         let (wait, trigger) = match &outcome.result {
-            RunResult::Succeeded => (self.interval.saturating_add(self.jitter), self.periodic),
+            RunResult::Succeeded => (self.period(), self.periodic),
             // The preflight check reads a managed lock cheaply. Checking any other lock takes a pod.
             RunResult::Locked(_) if last.inputs.location.is_none() => (self.retry, Trigger::Retry),
             RunResult::Locked(_) | RunResult::Superseded => (Duration::ZERO, Trigger::Retry),

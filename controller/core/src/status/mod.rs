@@ -14,7 +14,8 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 
 use self::ready::{ReadyState, readiness, ready_state};
 use crate::model::{Record, Run, RunKind, RunResult, Wait};
-use crate::object::{approval, commits};
+use crate::object::{approval, commits, plan_check};
+use crate::run::plan_report;
 use crate::spec::DesiredSpec;
 
 pub use self::ready::success;
@@ -26,6 +27,7 @@ pub fn derive(
     wait: &Wait,
     now: Timestamp,
 ) -> TerraformStatus {
+    let wait = if plan_check::is_routine(desired, record, wait) { &Wait::Approval } else { wait };
     let ready_state = ready_state(desired, record, wait);
     let has_outcome = !matches!(ready_state, ReadyState::Pending(reason, _) if reason != Reason::Suspended);
     let is_suspended = *wait == Wait::Suspended;
@@ -122,7 +124,11 @@ fn plans(desired: &DesiredSpec, record: &Record) -> Option<PlanStatus> {
         .filter(|run| run.kind == RunKind::DriftOnly && run.outcome().is_some_and(|it| it.left_changes));
     let latest = pending.or(record.last.as_ref().filter(|last| last.began_to_apply()));
     let flag = |holds: fn(&Run) -> bool| latest.is_some_and(holds).then_some(true);
+    let applying = record.current.as_ref().filter(|run| run.began_to_apply());
+    let warnings = pending.or(applying).or(record.last.as_ref()).map_or(&[][..], Run::warnings);
     let plans = PlanStatus {
+        last_checked_at: plan_check::latest(record).and_then(|check| check.confirmed_at).map(time),
+        warnings: plan_report::limited(plan_check::later_warnings(record).iter().chain(warnings)),
         pending: pending.map(approval::plan_id),
         changes: pending.or(drift).and_then(|run| Some(run.changes?.to_string())),
         last_applied: record

@@ -1,7 +1,7 @@
 //! The Ready condition, and the conditions that follow from it: Reconciling, Stalled and StateLocked.
 
 use belay_api::names::{ABANDON_ANNOTATION, APPROVE_ANNOTATION, SKIP_RECOVERY_ANNOTATION, condition};
-use belay_api::{Changes, Reason, Trigger};
+use belay_api::{Reason, Trigger};
 
 use super::conditions;
 use super::draft::ConditionDraft;
@@ -24,6 +24,9 @@ pub(super) fn ready_state<'a>(desired: &DesiredSpec, record: &'a Record, wait: &
     let last_outcome = || record.latest_attempt().and_then(|run| outcome_of(run, record));
     // A drift check or a retry leaves Ready unchanged until it begins to apply.
     let is_routine = |trigger| matches!(trigger, Trigger::DriftCheck | Trigger::Interval | Trigger::Retry);
+    // The outcome of a plan that has been superseded would ask for its approval.
+    let lasting_outcome =
+        || last_outcome().filter(|_| record.latest_attempt().is_none_or(|run| run.saved_plan.is_none()));
     let ready_state = match wait {
         Wait::Degraded(error) | Wait::Blocked(error) => Some(ReadyState::Failure(error.clone())),
         Wait::Locked(lock) => Some(ReadyState::Locked(lock)),
@@ -38,8 +41,8 @@ pub(super) fn ready_state<'a>(desired: &DesiredSpec, record: &'a Record, wait: &
         Wait::IdleUntil(_) => last_outcome(),
         Wait::Suspended if desired.deleting => None,
         Wait::Suspended => last_outcome(),
-        Wait::Queued(trigger, _) => last_outcome().filter(|_| is_routine(*trigger)),
-        Wait::Progressing(_) | Wait::WaitingFor(_) => last_outcome().filter(|_| {
+        Wait::Queued(trigger, _) => lasting_outcome().filter(|_| is_routine(*trigger)),
+        Wait::Progressing(_) | Wait::WaitingFor(_) => lasting_outcome().filter(|_| {
             record.current.as_ref().is_some_and(|run| {
                 is_routine(run.trigger) && !run.began_to_apply() && !is_outdated(run, desired)
             })
@@ -94,6 +97,12 @@ fn outcome_of<'a>(run: &'a Run, record: &Record) -> Option<ReadyState<'a>> {
 
 /// The messages are tofu-controller's, which scripts match on.
 pub fn success(run: &Run, outputs_written: bool) -> (Reason, String) {
+    if run.trigger == Trigger::PlanCheck {
+        return (
+            Reason::TerraformPlannedWithChanges,
+            "The pending plan still has the same changes.".to_owned(),
+        );
+    }
     if run.outcome().is_some_and(|outcome| outcome.left_changes) {
         return unapplied(run);
     }
@@ -108,6 +117,13 @@ pub fn success(run: &Run, outputs_written: bool) -> (Reason, String) {
         (RunKind::Apply, _) if outputs_written => (Reason::TerraformOutputsWritten, "Outputs written"),
         (RunKind::Apply, true) => (Reason::TerraformAppliedSucceed, "Applied successfully"),
         (RunKind::Apply, false) => (Reason::TerraformPlannedNoChanges, "Plan no changes"),
+    };
+    let summary = match reason {
+        _ if !run.is_targeted() => summary,
+        _ if run.began_to_apply() && kind == RunKind::Destroy => "Destroyed only the targets",
+        _ if run.began_to_apply() => "Applied only the targets",
+        Reason::NoDrift => "No drift in the targets",
+        _ => "No changes to the targets",
     };
     (reason, format!("{summary}: {}", run.inputs.revision))
 }
@@ -133,10 +149,8 @@ fn unapplied(run: &Run) -> (Reason, String) {
             "Plan generated: This object is in the plan only mode.".to_owned(),
         );
     }
-    let Changes { add, change, destroy } = run.changes.unwrap_or_default();
-    let message = format!(
-        "Drift: {add} to add, {change} to change, {destroy} to destroy. Nothing is applied while spec.approvePlan is \"disable\"."
-    );
+    let changes = run.changes.unwrap_or_default().in_words();
+    let message = format!("Drift: {changes}. Nothing is applied while spec.approvePlan is \"disable\".");
     (Reason::DriftDetected, message)
 }
 

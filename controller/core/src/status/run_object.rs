@@ -35,6 +35,8 @@ pub fn derive(run: &Run) -> TerraformRunStatus {
         cause: run.cause.clone(),
         changes: run.changes,
         summary: run.changes.map(|changes| changes.to_string()),
+        fingerprint: run.report.as_ref().and_then(|report| report.fingerprint.clone()),
+        warnings: run.warnings().to_vec(),
         apply_started: Some(run.began_to_apply()),
         reason: reason.map(|reason| reason.to_string()),
         message,

@@ -20,7 +20,7 @@ fn with_approval(text: &str) -> DesiredSpec {
 pub(super) fn waiting(approval: &str, trigger: Trigger) -> Record {
     let mut run = Run {
         trigger,
-        changes: Some(Changes { add: 1, change: 0, destroy: 1 }),
+        changes: Some(Changes { add: 1, destroy: 1, ..Changes::default() }),
         saved_plan: Some(SavedPlan {
             plan: blob(),
             folders: Vec::new(),
@@ -157,7 +157,7 @@ fn the_inputs_of_the_first_plan_for_an_existing_state_are_kept_for_a_destroy() {
 fn disable_wins_over_force() {
     let desired = DesiredSpec::of(&object(json!({"force": true, "approvePlan": "disable"})));
     assert_eq!(run_request(choose(&observation(&desired, &Record::default()))).kind, RunKind::DriftOnly);
-    assert!(!desired.approval.is_implied(0));
+    assert!(!desired.approval.is_implied(false));
 }
 
 #[test]

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use belay_api::Reason;
+use belay_api::{Changes, Reason};
 use belay_core::model::{Run, RunKind, RunResult};
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
@@ -41,6 +41,7 @@ pub struct Counters {
     runs: Family<[(&'static str, &'static str); 2], Counter>,
     phases: Family<[(&'static str, &'static str); 1], Histogram>,
     drift: Counter,
+    applied_changes: Family<[(&'static str, &'static str); 1], Counter>,
     pub notifications_sent: Counter,
     pub notifications_lost: Counter,
 }
@@ -52,6 +53,7 @@ impl Default for Counters {
             runs: Family::default(),
             phases: Family::new_with_constructor(|| Histogram::new(PHASE_BUCKETS)),
             drift: Counter::default(),
+            applied_changes: Family::default(),
             notifications_sent: Counter::default(),
             notifications_lost: Counter::default(),
         };
@@ -59,6 +61,7 @@ impl Default for Counters {
             OUTCOMES.into_iter().for_each(|outcome| drop(counters.runs(kind, outcome)));
         }
         PHASES.into_iter().for_each(|phase| drop(counters.phases.get_or_create(&[("phase", phase)])));
+        counters.count_changes(Changes::default());
         counters
     }
 }
@@ -76,6 +79,16 @@ impl Counters {
         };
         self.runs(run.kind, outcome).inc();
         self.drift.inc_by(found_drift(run).into());
+        if let Some(changes) = run.changes.filter(|_| run.outcome().is_some_and(|outcome| outcome.applied)) {
+            self.count_changes(changes);
+        }
+    }
+
+    fn count_changes(&self, Changes { add, change, destroy, import, r#move, forget, .. }: Changes) {
+        let actions = ["add", "change", "destroy", "import", "move", "forget"];
+        for (action, count) in actions.into_iter().zip([add, change, destroy, import, r#move, forget]) {
+            self.applied_changes.get_or_create(&[("action", action)]).inc_by(count.unsigned_abs());
+        }
     }
 
     pub(super) fn count_phase(&self, phase: &'static str, time: Duration) {
@@ -87,10 +100,16 @@ impl Counters {
     }
 
     pub(super) fn register(&self, registry: &mut Registry) {
-        let Self { runs, phases, drift, notifications_sent, notifications_lost } = self.clone();
+        let Self { runs, phases, drift, applied_changes, notifications_sent, notifications_lost } =
+            self.clone();
         registry.register("belay_runs", "Runs that have ended", runs);
         registry.register("belay_run_phase_duration_seconds", "How long the phases of runs took", phases);
         registry.register("belay_drift_detections", "Drift checks that found changes", drift);
+        registry.register(
+            "belay_applied_changes",
+            "Changes in the applies that ran to their end",
+            applied_changes,
+        );
         registry.register(
             "belay_notifications_sent",
             "Events that notification-controller accepted",

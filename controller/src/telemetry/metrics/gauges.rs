@@ -17,7 +17,7 @@ type Labels = Vec<(&'static str, String)>;
 type Sample = (Labels, f64);
 type Reading = fn(&ObjectGauges, Timestamp) -> Option<Sample>;
 
-const OBJECT_GAUGES: [(&str, &str, Reading); 7] = [
+const OBJECT_GAUGES: [(&str, &str, Reading); 8] = [
     ("belay_object_status", "Always 1, with the object's state in its labels", |it, _| {
         let labels = [
             ("ready", it.ready_status.clone()),
@@ -35,6 +35,9 @@ const OBJECT_GAUGES: [(&str, &str, Reading); 7] = [
     }),
     ("belay_object_uncertain_changes", "Entries in status.uncertain", |it, _| {
         unlabelled(it.uncertain_changes as f64)
+    }),
+    ("belay_object_plan_warnings", "Entries in status.plan.warnings, if there are any", |it, _| {
+        unlabelled(it.plan_warnings as f64).filter(|_| it.plan_warnings > 0)
     }),
     ("belay_object_approval_wait_seconds", "The age of a plan that awaits approval", |it, now| {
         unlabelled(between(it.awaits_approval_since?, now).as_secs_f64())

@@ -15,6 +15,7 @@ pub struct ObjectGauges {
     pub has_drift: bool,
     pub needs_recovery: bool,
     pub uncertain_changes: usize,
+    pub plan_warnings: usize,
     pub awaits_approval_since: Option<Timestamp>,
     /// The holder of the state lock, `belay` or `other`, and when the lock was taken.
     pub lock: Option<(&'static str, Timestamp)>,
@@ -42,6 +43,7 @@ impl ObjectGauges {
             }),
             needs_recovery: crashed_run.is_some(),
             uncertain_changes: record.uncertain.len(),
+            plan_warnings: status.plan.as_ref().map_or(0, |plan| plan.warnings.len()),
             awaits_approval_since: pending.map(|outcome| outcome.at),
             lock: other_lock_since
                 .map(|since| ("other", since))

@@ -60,7 +60,7 @@ pub async fn create(scope: Scope<'_>, created: &mut Option<Box<Pod>>) -> Result<
 async fn live_pod(scope: Scope<'_>, run: &Run) -> Result<Pod> {
     let (account, is_optional) = references::service_account(&scope.object.spec);
     // The account may have been applied together with the object, and the watch may not have it yet.
-    let is_routine = matches!(run.trigger, Trigger::DriftCheck | Trigger::Interval);
+    let is_routine = matches!(run.trigger, Trigger::DriftCheck | Trigger::Interval | Trigger::PlanCheck);
     // An account that has gone since the run was created must fail the pod, and not be left out in silence.
     let is_used = !is_optional
         || run.observed.references.contains_key(&service_account_reference(account))

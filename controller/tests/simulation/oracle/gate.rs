@@ -9,7 +9,7 @@ use serde_json::Value;
 use sha2::{Digest, Sha256};
 
 use super::{Oracle, RunFacts};
-use crate::module::Plan;
+use crate::module::{Action, Plan};
 use crate::objects::*;
 use crate::runner::Run;
 use crate::world::World;
@@ -33,6 +33,11 @@ impl Oracle {
         facts.place.clone_from(&place);
         self.owners.extend(place.map(|place| (place, uid.clone())));
         self.check_state_of_plan(world, run, plan);
+        for action in plan.changes.values() {
+            if let Action::Forget(id) = action {
+                self.left_behind.insert(*id);
+            }
+        }
         self.applied_plans.insert(plan.run_id.clone());
         self.objects.get_mut(&uid).unwrap().unapplied_plans = 0;
     }
@@ -62,7 +67,7 @@ impl Oracle {
             return Err("nobody has approved it".to_owned());
         }
         let may_be_overtaken =
-            self.objects[&facts.uid].unapplied_plans > STEADY_STREAM && plan.summary().destroy == 0;
+            self.objects[&facts.uid].unapplied_plans > STEADY_STREAM && plan.removes_nothing();
         let wanted = versions
             .iter()
             .find(|object| may_be_overtaken || self.has_inputs(object, plan, facts.planned_at));
@@ -162,7 +167,7 @@ fn approves(object: &Value, plan: &Plan) -> bool {
     match object["spec"]["approvePlan"].as_str().unwrap_or_default() {
         _ if annotation(object, APPROVE_ANNOTATION) == Some(&id) => true,
         "auto" => true,
-        "non-destructive" => plan.summary().destroy == 0,
+        "non-destructive" => plan.removes_nothing(),
         text => text == id,
     }
 }

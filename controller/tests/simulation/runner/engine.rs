@@ -187,10 +187,7 @@ impl Engine<'_> {
         if spec.apply_saved {
             let saved: Plan = serde_json::from_slice(&self.uploads[&Blob::Plan]).unwrap();
             if spec.confirm_saved && saved.changes != plan.changes {
-                return Err(failure(
-                    Kind::Superseded,
-                    "The real resources have changed since the plan was made.",
-                ));
+                return Err(failure(Kind::Superseded, "A new plan has other changes."));
             }
             plan = saved;
         }
@@ -199,6 +196,7 @@ impl Engine<'_> {
             self.run.offer(Blob::Plan, serde_json::to_vec(&plan).unwrap());
             if spec.text_plan {
                 self.run.offer(Blob::TextPlan, plan.to_string());
+                self.run.offer(Blob::PlanModel, serde_json::to_vec(&plan.changes).unwrap());
             }
         }
         if spec.readable() != Readable::Unspecified {
@@ -206,6 +204,7 @@ impl Engine<'_> {
         }
         self.run.state.update(|state| {
             state.status.plan = Some(plan.summary());
+            state.status.plan_report = Some(plan.report(!spec.targets.is_empty()));
             state.status.module_folders = vec![String::new()];
             state.status.file_use = Some(Default::default());
         });

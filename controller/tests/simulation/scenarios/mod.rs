@@ -46,6 +46,7 @@ pub mod lifecycle;
 pub mod locks;
 pub mod order;
 pub mod outputs;
+pub mod plans;
 pub mod required_approval;
 pub mod restores;
 pub mod returning;
@@ -84,6 +85,7 @@ pub fn all() -> impl Iterator<Item = &'static Scenario> {
         leaders::SCENARIOS,
         lifecycle::SCENARIOS,
         locks::SCENARIOS,
+        plans::SCENARIOS,
         order::SCENARIOS,
         outputs::SCENARIOS,
         required_approval::SCENARIOS,

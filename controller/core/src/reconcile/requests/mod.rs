@@ -20,6 +20,7 @@ use crate::model::{
 };
 use crate::object::idle::InputsSummary;
 use crate::object::ownership::managed_key;
+use crate::object::plan_check;
 use crate::object::requests::{
     self, RESPONSE_TTL, RequestAction, RequestHandler, RequestObservation, StateLocation,
 };
@@ -149,7 +150,11 @@ fn send_plan(observed: &Observed, id: &str) -> Flow<Response> {
         ));
     };
     let payload: &Payload = observed.request(Effect::SendPlan(id.to_owned(), plan.text.clone()))?;
-    Ok(Response { payload: Some(payload.clone()), ..with_result(&plan.about) })
+    let mut about = plan.about.clone();
+    if observed.record.pending.as_ref().is_some_and(|pending| pending.run.name == about.run) {
+        about.later_warnings = plan_check::later_warnings(&observed.record).to_vec();
+    }
+    Ok(Response { payload: Some(payload.clone()), ..with_result(&about) })
 }
 
 fn start_command_run(observed: &Observed, step: Option<&Step>) -> Flow<Decision> {
