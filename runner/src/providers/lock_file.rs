@@ -43,6 +43,11 @@ impl LockFile {
         self.0.is_empty()
     }
 
+    /// True if `later` selects each of these providers, in the same version.
+    pub fn is_kept_in(&self, later: &Self) -> bool {
+        self.0.iter().all(|own| later.0.iter().any(|it| it.source == own.source && it.version == own.version))
+    }
+
     /// The providers that both files select, in different versions.
     pub fn changes_to(&self, later: &Self) -> Vec<VersionChange> {
         let change = |Selection { source, version, .. }: &Selection| {

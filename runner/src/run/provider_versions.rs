@@ -17,24 +17,27 @@ pub async fn initialize(task: &RunTask) -> Result<Vec<String>, Failure> {
     init::initialize_with(task, task.request.spec.upgrade_on_init || is_check).await?;
 
     let module_dir = &task.workdir.module_dir;
-    let changes = committed.changes_to(&LockFile::parse(&LockFile::text_in(module_dir).unwrap_or_default()));
+    let selected = || LockFile::parse(&LockFile::text_in(module_dir).unwrap_or_default());
+    let newest = selected();
     if !is_check {
-        return Ok(changes.iter().map(moved).collect());
+        return Ok(committed.changes_to(&newest).iter().map(moved).collect());
     }
-    if !changes.is_empty() {
-        let lowered: Vec<_> = changes.iter().map(lowered).collect();
-        lowered.iter().for_each(|sentence| task.log().warn(sentence));
-        task.shared.status.send_modify(|status| status.lowered_providers = lowered);
+    // Only the engine knows what the file selects: OpenTofu takes over some versions from Terraform's registry.
+    if !committed.is_kept_in(&newest) {
         std::fs::write(module_dir.join(LOCK_FILE), committed_text)
             .map_err(|error| failure(Kind::Setup, format!("Cannot restore the lock file: {error}")))?;
-        init::initialize_with(task, false).await?;
+        let initialized = init::initialize_with(task, false).await;
+        let lowered: Vec<_> = selected().changes_to(&newest).iter().map(lowered).collect();
+        lowered.iter().for_each(|sentence| task.log().warn(sentence));
+        task.shared.status.send_modify(|status| status.lowered_providers = lowered);
+        initialized.map_err(|failure| explain(task, failure))?;
     }
     Ok(Vec::new())
 }
 
-/// A provider cannot read what a newer one has written in a newer schema.
+/// A provider cannot read what a newer one has written in a newer schema, and the module may not allow its version.
 pub fn explain(task: &RunTask, mut failure: Failure) -> Failure {
-    if failure.kind() == Kind::Plan {
+    if matches!(failure.kind(), Kind::Init | Kind::Plan) {
         for sentence in &task.shared.status().lowered_providers {
             failure.message = format!("{}\n{sentence}", failure.message);
         }

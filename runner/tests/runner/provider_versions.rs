@@ -94,6 +94,16 @@ async fn a_lock_file_that_lowers_a_provider_holds_and_its_plan_can_wait_for_appr
     .await;
 }
 
+/// OpenTofu takes over the versions of such a file, unless it is told to upgrade.
+#[tokio::test]
+async fn a_lock_file_that_terraform_wrote_can_lower_a_provider_under_opentofu() {
+    let registry =
+        Registry { source: "registry.terraform.io/hashicorp/null".into(), ..Registry::new(Engine::Tofu) };
+    assert_eq!(registry.plan(&registry.job(LOCKED, |_| {})).await.2, LOCKED);
+    let (_, status, version) = registry.plan(&registry.job(LOCKED, |spec| spec.check_lock_file = true)).await;
+    assert_eq!((version, status.lowered_providers.len()), (LOCKED, 1));
+}
+
 #[tokio::test]
 async fn a_plan_of_another_engine_is_superseded_before_its_apply_begins() {
     let planner =
