@@ -86,13 +86,13 @@ pub fn template_may_probe(text: &str) -> bool {
             || (has_call("file") && (has_call("try") || has_call("can"))))
 }
 
-fn runs_program(data_source: &str) -> bool {
+pub(super) fn runs_program(data_source: &str) -> bool {
     data_source.ends_with("external")
         || data_source.ends_with("_command")
         || data_source.starts_with("shell_")
 }
 
-fn path_of_call(function: &str, arguments: &[Token]) -> Option<(Base, String)> {
+pub(super) fn path_of_call(function: &str, arguments: &[Token]) -> Option<(Base, String)> {
     let (base, mut path, rest) = written_path(arguments)?;
     if function == "fileset" {
         let (Base::RootModule, pattern, _) = written_path(rest)? else { return None };
@@ -111,7 +111,7 @@ fn path_of_call(function: &str, arguments: &[Token]) -> Option<(Base, String)> {
 }
 
 /// Reads one argument: `path.module`, or a string that may begin with it. Also returns the arguments that follow.
-fn written_path<'t, 'a>(tokens: &'t [Token<'a>]) -> Option<(Base, String, &'t [Token<'a>])> {
+pub(super) fn written_path<'t, 'a>(tokens: &'t [Token<'a>]) -> Option<(Base, String, &'t [Token<'a>])> {
     let (base, path, rest) = match after(Kind::StringStart, tokens) {
         None => directory(tokens).map(|(base, rest)| (base, ".".to_owned(), rest))?,
         Some(inside) => {

@@ -3,6 +3,7 @@
 
 pub mod files;
 pub mod installed;
+pub mod listings;
 pub mod lookups;
 pub mod paths;
 mod settings;

@@ -108,7 +108,15 @@ async fn report_release_differences(task: &RunTask) -> Result<(), Failure> {
     }
     let (module_dir, variables) = (task.workdir.module_dir.clone(), task.workdir.variables.clone());
     let is_given = task.request.inputs.variables.is_some();
-    let find = move || release_differences::find(&module_dir, &variables, is_given);
+    let destroys = task.request.spec.destroy;
+    let find = move || {
+        let mut found = release_differences::of_variables(&module_dir, &variables, is_given)?;
+        // What a destroy removes is in the state, whatever the module lists.
+        if !destroys {
+            found.extend(release_differences::of_listings(&module_dir));
+        }
+        Ok(found)
+    };
     let found = on_disk("read the module's files", find).await?;
     let redacted: Vec<_> = found.iter().map(|sentence| task.log().redact(sentence)).collect();
     task.shared.status.send_modify(|status| status.release_differences.extend(redacted));

@@ -2,6 +2,7 @@
 
 mod code;
 mod leftovers;
+mod pod_variables;
 pub mod variables;
 
 use std::fs::{self, DirBuilder};
@@ -91,6 +92,10 @@ impl Workdir {
         let is_as_released = is_archive && earlier_plan.is_some_and(|plan| !plan.has_private_variables);
         let override_file = write_override(&module_dir, spec, &state_dir, is_as_released)?;
         let module = Listing::of(&module_dir).and_then(|it| it.module(extensions)).map_err(unusable)?;
+        let mut variables = code.variables;
+        if is_archive {
+            variables.add_from_pod(request, &module, &module_dir, &private)?;
+        }
         let encrypts_state = module.encrypts_state()
             || std::env::var_os(key::SETTINGS_VARIABLE).is_some_and(|it| !it.is_empty());
         let mut managed = None;
@@ -114,7 +119,7 @@ impl Workdir {
             after_init: None,
             encrypts_state,
             unreadable_file: module.files.iter().find_map(File::error),
-            variables: code.variables,
+            variables,
             added_files: override_file.into_iter().map(str::to_owned).collect(),
             is_as_released,
             managed,

@@ -202,6 +202,9 @@ async fn a_run_reports_what_the_last_release_would_have_shown_the_engine() {
         ("prod.auto.tfvars", "a = 1", Some("prod.auto.tfvars")),
         ("generated.auto.tfvars.json", r#"{"b": 1}"#, Some("generated.auto.tfvars.json")),
         ("listing.tf", listing, Some("listing.tf")),
+        ("prod.auto.tfvars", "a = \"given\"", None),
+        ("listing.tf", &listing.replace("*.json", "policies/*.json"), None),
+        ("notes.tf", "# See prod.auto.tfvars.\nlocals { scheme = \"external\" }", None),
     ] {
         let job = Job::of_files(Engine::Tofu, &[("main.tf", STORES_A), (name, text)]);
         let job = job.with(|spec| spec.plan_only = true).with_blob(Blob::Variables, GIVEN);
@@ -210,6 +213,48 @@ async fn a_run_reports_what_the_last_release_would_have_shown_the_engine() {
             status.release_differences.iter().map(|it| it.contains(name).then_some(name)).collect();
         assert_eq!(named, Vec::from_iter(expected.map(Some)), "{status:?}");
     }
+}
+
+#[tokio::test]
+async fn a_file_that_the_object_lists_wins_as_it_did_before() {
+    let job = Job::of_files(Engine::Tofu, &[("main.tf", STORES_A), ("prod.auto.tfvars", "a = 1")]);
+    let job = job.with(|spec| (spec.plan_only, spec.var_files) = (true, vec!["prod.auto.tfvars".into()]));
+    let runner = Runner::started(&job.with_blob(Blob::Variables, GIVEN)).await;
+    assert_eq!(runner.reaches(Phase::Finished).await.release_differences, [""; 0]);
+}
+
+#[tokio::test]
+async fn a_variable_from_the_pod_beats_the_modules_files_and_keeps_its_syntax() {
+    let code = r#"
+        variable "text" {}
+        variable "list" { type = list(string) }
+        variable "later" { type = string }
+        variable "own" {}
+        output "a" { value = [var.text, var.list, var.later, var.own] }"#;
+    let file = "text = 1\nlist = []\nlater = 1\nown = \"file\"\n";
+    let env = [
+        ("BELAY_POD_VARIABLES", "later,list,text,undeclared,unset"),
+        ("TF_VAR_text", "${not} \"code\"\n"),
+        ("TF_VAR_list", "[\"pod\"] # a comment"),
+        ("TF_VAR_later", "pod"),
+        ("TF_VAR_undeclared", "pod"),
+        ("TF_VAR_own", "template"),
+    ];
+    on_both_engines(async |engine| {
+        let job = Job::of_files(engine, &[("main.tf", code), ("terraform.tfvars", file)]);
+        let runner = Runner::spawn_with(Options { env: &env, ..Options::default() }).await;
+        runner.start(&job.with_blob(Blob::Variables, r#"{"later": "given"}"#)).await;
+        assert_eq!(runner.complete().await.failure, None);
+        assert_eq!(
+            json(&runner.download(Blob::Outputs).await)["a"]["value"],
+            serde_json::json!(["${not} \"code\"\n", ["pod"], "given", "file"])
+        );
+        let differences = runner.status().await.release_differences;
+        assert!(
+            matches!(&differences[..], [it] if it.contains("terraform.tfvars both set the variable list"))
+        );
+    })
+    .await;
 }
 
 #[tokio::test]

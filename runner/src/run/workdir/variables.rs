@@ -8,11 +8,13 @@ use belay_proto::failure::Kind;
 use belay_proto::{Failure, clamp};
 use serde_json::value::RawValue;
 
-use super::{remove, replace};
+use super::{pod_variables, remove, replace, unusable};
+use crate::module::Module;
 use crate::run::request::RunRequest;
-use crate::{cannot_write, failure};
+use crate::{cannot_write, environment, failure};
 
 const PRIVATE_FILE: &str = "variables.tfvars.json";
+const POD_FILE: &str = "pod.tfvars";
 /// The name under which release 775f34c put the variables in the module's directory.
 pub const RELEASED_FILE: &str = "generated.auto.tfvars.json";
 /// Sorts after the module's own files, and before the links to `tfVarsFiles`.
@@ -20,6 +22,8 @@ const LOADED_FILE: &str = "~-belay.auto.tfvars";
 
 #[derive(Clone, Default)]
 pub struct VariableFiles {
+    /// The variables from the pod that have to override a file of the module, in the native syntax.
+    pub from_pod: Option<PathBuf>,
     /// The uploaded variables, as JSON.
     pub given: Option<PathBuf>,
     /// `spec.tfVarsFiles`.
@@ -45,18 +49,44 @@ impl VariableFiles {
         Ok(files)
     }
 
+    pub fn add_from_pod(
+        &mut self,
+        request: &RunRequest,
+        module: &Module,
+        module_dir: &Path,
+        private: &Path,
+    ) -> Result<(), Failure> {
+        let given = self.given.as_deref();
+        let text = match pod_variables::overrides(&environment::of_this_process, module, module_dir, given) {
+            // A recovery must save what the crashed run did, whatever this pod's values are.
+            Err(_) if request.kind.is_recovery() => String::new(),
+            text => text.map_err(unusable)?,
+        };
+        if text.is_empty() {
+            Ok(())
+        } else {
+            replace(self.from_pod.insert(private.join(POD_FILE)), text.as_bytes())
+        }
+    }
+
     /// A later file wins.
     pub fn in_order(&self) -> Vec<PathBuf> {
-        self.given.iter().chain(&self.named).cloned().collect()
+        self.from_pod.iter().chain(&self.given).chain(&self.named).cloned().collect()
     }
 
     /// For an engine that cannot be given `-var-file`: adds files that it loads by itself, after all others, and returns
     /// their names. The variables are in the native syntax, as modules list `*.json` far more often than `*.tfvars`.
     pub fn add_to_module(&self, module_dir: &Path) -> Result<Vec<String>, Failure> {
         let mut names = self.link_named(module_dir)?;
-        if let Some(file) = &self.given {
-            let convert = || anyhow::Ok(in_native_syntax(&fs::read(file)?)?);
-            let text = convert().map_err(|_| failure(Kind::Setup, "The variables are not a JSON object."))?;
+        let convert = || {
+            let mut text = self.from_pod.as_ref().map_or(Ok(String::new()), fs::read_to_string)?;
+            if let Some(file) = &self.given {
+                text += &in_native_syntax(&fs::read(file)?)?;
+            }
+            anyhow::Ok(text)
+        };
+        let text = convert().map_err(|_| failure(Kind::Setup, "The variables are not a JSON object."))?;
+        if !text.is_empty() {
             replace(&module_dir.join(LOADED_FILE), text.as_bytes())?;
             names.push(LOADED_FILE.to_owned());
         }
@@ -101,7 +131,7 @@ fn in_native_syntax(json: &[u8]) -> serde_json::Result<String> {
 }
 
 /// Compact JSON is an expression of the native syntax, except for templates and three escapes.
-fn as_expression(json: &str) -> String {
+pub(super) fn as_expression(json: &str) -> String {
     let escapes = |part: &str| part.replace(r"\b", r"\u0008").replace(r"\f", r"\u000c").replace(r"\/", "/");
     let text = json.split(r"\\").map(escapes).collect::<Vec<_>>().join(r"\\");
     text.replace("${", r"\u0024{").replace("%{", r"\u0025{")
