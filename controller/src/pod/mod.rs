@@ -24,6 +24,8 @@ use crate::options::Options;
 
 /// Always mounted. A template may replace them.
 pub const SCRATCH_VOLUMES: [&str; 2] = ["temp", "home"];
+/// Tells the runner which `TF_VAR_name` come from `spec.vars`, and so override the module's files.
+pub const POD_VARIABLES: &str = "BELAY_POD_VARIABLES";
 const DEFAULT_GRACE_SECONDS: i64 = 600;
 const USER: i64 = 65532;
 const HOME: &str = "/home/runner";
@@ -61,6 +63,8 @@ pub fn template(spec: &TerraformSpec) -> RunnerPodTemplate {
     if !variables.is_empty() {
         let env = template.spec.get_or_insert_default().env.get_or_insert_default();
         env.retain(|own| variables.iter().all(|variable| variable.name != own.name));
+        let names: Vec<_> = variables.iter().filter_map(|it| it.name.strip_prefix("TF_VAR_")).collect();
+        env.push(EnvVar { name: POD_VARIABLES.to_owned(), value: Some(names.join(",")), value_from: None });
         env.splice(..0, variables);
     }
     template

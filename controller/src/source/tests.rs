@@ -292,7 +292,8 @@ fn a_variable_from_the_pod_replaces_an_earlier_one_and_counts_as_an_input() {
     assert_eq!(variables(spec("last")), json!({"b": 1}));
     assert_eq!(
         json!(crate::pod::template(&object(spec("last")).spec))["spec"]["env"],
-        json!([field("TF_VAR_a", "last"), {"name": "TF_VAR_b", "valueFrom": file}, {"name": "OWN", "value": "x"}])
+        json!([field("TF_VAR_a", "last"), {"name": "TF_VAR_b", "valueFrom": file}, {"name": "OWN", "value": "x"},
+            {"name": "BELAY_POD_VARIABLES", "value": "a,b"}])
     );
     let (one, other) = (build(spec("one")).unwrap(), build(spec("other")).unwrap());
     assert!(one.fingerprint != other.fingerprint && one.config_hash != other.config_hash);

@@ -185,7 +185,9 @@ pub async fn service_account(
 /// As in [`PodSnapshot::credentials`].
 fn credentials_checksum(object: &Terraform) -> String {
     let template = pod::template(&object.spec);
-    let spec = template.spec.unwrap_or_default();
+    let mut spec = template.spec.unwrap_or_default();
+    // It follows from the other variables, and stored checksums do not cover it.
+    spec.env.iter_mut().for_each(|env| env.retain(|variable| variable.name != pod::POD_VARIABLES));
     checksum(&(
         template.metadata,
         spec.env,
@@ -221,4 +223,21 @@ fn too_much() -> ConditionError {
         "spec.runnerPodTemplate refers to more than the limit of {MAX_REFERENCES} Secrets and ConfigMaps, or of {} MiB in them.",
         MAX_COPY_BYTES / MIB
     ))
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::testing::object;
+
+    #[test]
+    fn the_checksum_of_a_variable_from_the_pod_is_that_of_its_environment_variable() {
+        let from = json!({"fieldRef": {"fieldPath": "metadata.name"}});
+        let variable = object(json!({"vars": [{"name": "a", "valueFrom": from}]}));
+        let env = json!([{"name": "TF_VAR_a", "valueFrom": from}]);
+        let environment = object(json!({"runnerPodTemplate": {"spec": {"env": env}}}));
+        assert_eq!(credentials_checksum(&variable), credentials_checksum(&environment));
+    }
 }
