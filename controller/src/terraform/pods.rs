@@ -61,6 +61,11 @@ pub async fn read(scope: Scope<'_>, created: &mut Option<Box<Pod>>) -> Result<Op
 
 pub async fn observe(scope: Scope<'_>, pod: Option<&Pod>, now: Timestamp) -> Result<PodObservation> {
     let mut observation = pod_status::observation(pod, now);
+    if observation.looks_released {
+        // A node can also lose its containers in a reboot.
+        let has_followed = scope.context.sessions.log(scope.key, &scope.run()?.id, |log| log.next > 0);
+        observation.looks_released = has_followed != Some(true);
+    }
     let Some(pod) = pod.filter(|pod| pod_status::is_slow(pod, now)) else { return Ok(observation) };
     let is_awaited = scope.run()?.stage == Stage::Launching
         && !matches!(observation.state, PodState::Ended(_) | PodState::PendingFatal(_))

@@ -12,7 +12,7 @@ use crate::protocol::{
     Decision, Flow, Observed, Query, SHORTEST_GRACE_SECONDS, SIDECAR_GRACE_SECONDS, catch,
 };
 use crate::run::active::{PodObservation, PodState};
-use crate::run::{ahead, warm};
+use crate::run::{ahead, unstored_journal, warm};
 use crate::status::events::ObjectEvent;
 use crate::status::{self, run_object};
 use crate::{Effect, SafetyRule};
@@ -40,8 +40,7 @@ pub fn complete(observed: &Observed, run: &Run) -> Flow<Decision> {
         next.note_released_lock(&run.lock_id);
     }
     if needs_recovery && run.began_to_apply() {
-        // No way out of a recovery may depend on the journal's store.
-        observed.perform_best_effort(Effect::MarkLostJournalEnd)?;
+        mark_lost_journal_end(observed, run, &mut next)?;
     }
     // Once a run has had the lock, tofu-controller's pod cannot be applying. It would idle for ever.
     let had_lock = run.trigger != Trigger::Command
@@ -63,6 +62,17 @@ pub fn complete(observed: &Observed, run: &Run) -> Flow<Decision> {
         next.uncertain.iter().map(|change| &change.run).chain(next.pending.iter().map(|it| &it.run.name));
     effects.push(Effect::PruneRunObjects(cited.cloned().collect()));
     Ok(Decision::write(next, effects))
+}
+
+/// No way out of a recovery may depend on the journal's store, so this soon gives up, and names what may be lost.
+fn mark_lost_journal_end(observed: &Observed, run: &Run, next: &mut Record) -> Flow<()> {
+    let Err(error) = catch(observed.perform(Effect::MarkLostJournalEnd))? else { return Ok(()) };
+    let since_end = run.outcome().map(|outcome| observed.now.duration_since(outcome.at).unsigned_abs());
+    if since_end.is_some_and(|time| time < unstored_journal::SHORT_TIMEOUT) {
+        return Err(error.into());
+    }
+    transition::add_uncertain(next, &run.name, &[unstored_journal::every_change()]);
+    Ok(())
 }
 
 /// Stores what could not be stored with the result. A runner that has finished still has its plan and its last events,

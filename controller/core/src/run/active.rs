@@ -51,7 +51,8 @@ pub struct PodObservation {
     /// The pod's node, if that node is unreachable.
     pub lost_node: Option<String>,
     /// True if nobody has stopped the pod, and yet its runner has exited without an error or its container is gone from
-    /// the node. That is what the release of a run leaves.
+    /// the node. That is what the release of a run leaves. False if this process has followed the run, as it then knows
+    /// better.
     pub looks_released: bool,
 }
 

@@ -10,5 +10,5 @@ pub mod pod_source;
 pub mod result;
 mod stopping;
 pub mod takeover;
-mod unstored_journal;
+pub mod unstored_journal;
 pub mod warm;

@@ -3,9 +3,13 @@
 use belay_core::model::Result;
 use belay_core::model::api_error::refusal;
 use belay_core::run::active::PodState;
+use jiff::SignedDuration;
 use k8s_openapi::api::core::v1::{Node, Pod};
 use kube::{Api, Client, ResourceExt};
 use tracing::warn;
+
+/// The scheduler can still choose a node that has just failed, until that has its taint.
+const TAINT_DELAY: SignedDuration = SignedDuration::from_secs(10);
 
 /// `None` if the pod has no node yet, or nothing is wrong with that.
 pub async fn failure(client: &Client, pod: &Pod) -> Result<Option<PodState>> {
@@ -29,8 +33,10 @@ fn state_on(pod: &Pod, name: &str, node: Option<&Node>) -> Option<PodState> {
     let ready = conditions.find(|it| it.type_ == "Ready" && it.status != "True")?;
     let cause =
         format!("its node {name} is not Ready ({:.100})", ready.reason.as_deref().unwrap_or(&ready.status));
-    // A pod that was put on a node that had failed tolerates that, and so would the next pod.
-    let has_failed_since = ready.last_transition_time > pod.creation_timestamp();
+    // A pod that was put on a node that had long failed tolerates that, and so would the next pod.
+    let times = ready.last_transition_time.as_ref().zip(pod.creation_timestamp());
+    let has_failed_since =
+        times.is_some_and(|(failed, created)| created.0.duration_since(failed.0) < TAINT_DELAY);
     let is_booting = ready.status == "False" && node.creation_timestamp() > pod.creation_timestamp();
     Some(if has_failed_since && !is_booting {
         PodState::NodeLost(cause)
@@ -58,6 +64,7 @@ mod tests {
         assert_eq!(state(0, "True", 0), None);
         for lost in [
             state(0, "Unknown", 150),
+            state(0, "Unknown", 99),
             state(0, "False", 150),
             state(110, "Unknown", 190),
             state_on(&pod, "a", None),

@@ -9,11 +9,13 @@ use serde_json::{Value, json};
 use tokio::time::{Instant, sleep};
 
 use super::{
-    apply_new, create_with, require_calls, status, until_creating, until_event, until_message, until_phase,
+    apply_new, chunks, create_with, require_calls, status, until_creating, until_event, until_message,
+    until_phase,
 };
 use crate::controller::{SYSTEM_NAMESPACE, leaders, restart_controller};
-use crate::objects::{NAMESPACE, items, text};
-use crate::outsiders::lock_holder;
+use crate::network::Fault;
+use crate::objects::{NAMESPACE, TERRAFORMS, items, key, text};
+use crate::outsiders::{PodFault, disturb, lock_holder};
 use crate::user::own_backend;
 use crate::world::World;
 
@@ -29,6 +31,8 @@ scenarios!(
     a_run_that_began_after_the_snapshot_is_stopped_and_loses_nothing,
     a_warm_runner_that_has_run_since_the_snapshot_is_replaced_at_once,
     a_warm_runner_with_a_run_that_the_snapshot_lacks_is_replaced_and_its_lock_freed,
+    a_container_that_is_lost_in_a_reboot_is_no_sign_of_a_restore,
+    a_lost_journal_whose_loss_cannot_be_marked_is_named_as_uncertain,
     an_apply_goes_on_once_its_lost_record_is_restored,
     a_pod_whose_record_is_lost_does_not_hold_its_namespace,
     a_pod_whose_record_is_lost_can_be_deleted,
@@ -173,6 +177,29 @@ async fn a_warm_runner_with_a_run_that_the_snapshot_lacks_is_replaced_and_its_lo
     until_everything_is_uncertain(world).await;
 }
 
+async fn a_container_that_is_lost_in_a_reboot_is_no_sign_of_a_restore(world: &Arc<World>) {
+    create_with(world, "net", four_resources(json!({})));
+    let runner = until_creating(world, 2).await;
+    disturb(world, &runner, PodFault::KillNode(Duration::from_mins(1)));
+    let mut containers = world.api.get(&runner.pod).unwrap()["status"]["containerStatuses"].clone();
+    containers[0]["state"] = json!({"terminated": {"exitCode": 137, "reason": "ContainerStatusUnknown"}});
+    world.put(&runner.pod, json!({"status": {"phase": "Failed", "containerStatuses": containers}}));
+
+    world.until_applied("net").await;
+    let uncertain = status(world, "net")["uncertain"].clone();
+    world.require(uncertain[0]["address"] == "net_b" && uncertain[1].is_null(), "only net_b is uncertain");
+}
+
+async fn a_lost_journal_whose_loss_cannot_be_marked_is_named_as_uncertain(world: &Arc<World>) {
+    create_with(world, "net", four_resources(json!({"onUncertain": "Hold"})));
+    let runner = until_creating(world, 2).await;
+    world.oracle().has_lost_records = true;
+    chunks(world).iter().for_each(|chunk| drop(world.api.delete(chunk, None)));
+    world.inject("Create secrets belay/belay-blob", Fault::Deny, usize::MAX);
+    disturb(world, &runner, PodFault::KillContainer);
+    until_everything_is_uncertain(world).await;
+}
+
 async fn an_apply_goes_on_once_its_lost_record_is_restored(world: &Arc<World>) {
     let code: String = (0..12).map(|index| format!("net_{index} = 1\n")).collect();
     create_with(world, "net", json!({"module": {"files": {"main.tf": code}}}));
@@ -203,8 +230,7 @@ async fn a_pod_whose_record_is_lost_does_not_hold_its_namespace(world: &Arc<Worl
     // Something else holds the object, so that its pod is not collected with it.
     let mut finalizers = items(&world.object("net").unwrap()["metadata"]["finalizers"]).to_vec();
     finalizers.push("example.com/hold".into());
-    let object = crate::objects::key(crate::objects::TERRAFORMS, "net");
-    world.put(&object, json!({"metadata": {"finalizers": finalizers}}));
+    world.put(&key(TERRAFORMS, "net"), json!({"metadata": {"finalizers": finalizers}}));
     world.delete(&Key::namespace(NAMESPACE));
     world.until("the pod has gone", || world.api.list("pods").is_empty()).await;
 }
