@@ -47,6 +47,7 @@ impl Reconciler<'_> {
                 }
                 ().into()
             }
+            Query::ObjectIsAsNewAsRecord => object::confirm(scope.client()).await?.into(),
             Query::Inputs => inputs::read(scope, &mut step.inputs).await?,
             Query::StateTarget => source::target(scope.object).into(),
             Query::Location => {

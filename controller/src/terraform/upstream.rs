@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use belay_api::{Module, Terraform};
+use belay_core::SafetyRule;
 use belay_core::model::naming::is_object_name;
 use belay_core::model::{NamespacedName, Record, Result};
 use belay_core::object::upstream::Upstream;
@@ -18,6 +19,9 @@ use crate::source::fetch;
 
 pub async fn read(scope: Scope<'_>, query: &Query, dependencies: &[NamespacedName]) -> Result<Upstreams> {
     let context = scope.context;
+    if !context.settings.enforces(SafetyRule::UpstreamBeforeApply) {
+        return Ok(Upstreams::new());
+    }
     let mut objects = BTreeMap::new();
     let mut next = dependencies.to_vec();
     while let Some(name) = next.pop() {

@@ -3,7 +3,7 @@
 use belay_core::{Effect, SafetyRule};
 use strum::{VariantArray, VariantNames};
 
-use crate::scenarios::{self, Scenario, approval, deletion, faults, returning, states};
+use crate::scenarios::{self, Scenario, approval, deletion, faults, order, outputs, returning, states};
 use crate::seeds::SUMMARY;
 use crate::world::Setup;
 
@@ -63,6 +63,13 @@ fn witness(rule: SafetyRule) -> (&'static Scenario, &'static str) {
         }
         SafetyRule::HandOverBeforeDestroy => {
             (&deletion::a_renamed_object_takes_the_state_over::SCENARIO, "uses the state that it destroys")
+        }
+        SafetyRule::UpstreamBeforeApply => (
+            &order::a_dependency_that_has_not_yet_seen_its_new_input_applies_first::SCENARIO,
+            "has not run what is wanted",
+        ),
+        SafetyRule::OutputsBetweenRuns => {
+            (&outputs::the_secret_follows_a_restored_state::SCENARIO, "and the state has")
         }
         SafetyRule::DependencyOrder => {
             (&deletion::a_deletion_waits_for_its_dependants::SCENARIO, "its depend")

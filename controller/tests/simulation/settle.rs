@@ -165,6 +165,6 @@ async fn repair_state(world: &Arc<World>, name: &str, message: &str) {
         return;
     }
     if let Some((_, version)) = message.rsplit_once(&format!("{ACCEPT_STATE_ANNOTATION}=")) {
-        world.annotate(name, ACCEPT_STATE_ANNOTATION, version);
+        world.annotate(name, ACCEPT_STATE_ANNOTATION, version.lines().next());
     }
 }

@@ -105,3 +105,49 @@ fn has_new_work(
         _ => true,
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::model::RunResult;
+    use crate::spec::spec_checksum;
+    use crate::testing::{at, ended, live, object};
+
+    /// It has run, and has been suspended since.
+    fn suspended() -> Upstream {
+        let mut object = object(json!({"suspend": true}));
+        let mut last =
+            Run { spec_checksum: Some(spec_checksum(&object.spec)), ..ended(RunResult::Succeeded) };
+        last.observed.checksums.insert(InputKind::Variables, "first".into());
+        object.metadata.generation = Some(last.generation + 3);
+        Upstream {
+            object,
+            record: Record { uid: "uid".into(), last: Some(last), ..Record::default() },
+            depends_on: Vec::new(),
+            inputs: Ok(live()),
+            has_code: true,
+            pod_references: PodReferences::default(),
+        }
+    }
+
+    #[test]
+    fn without_its_code_an_object_is_judged_by_its_other_inputs() {
+        let upstream = Upstream { has_code: false, ..suspended() };
+        for (variables, expected) in [("first", None), ("second", Some(Lag::Suspended))] {
+            let checksums = [(InputKind::Variables, variables.to_owned())].into();
+            let inputs = InputsSummary { fingerprint: "other code".into(), checksums, ..live() };
+            assert_eq!(lag(&upstream, Some(inputs), at(0)), expected);
+        }
+    }
+
+    #[test]
+    fn new_credentials_and_a_due_drift_check_hold_up_nothing_during_a_suspension() {
+        let mut upstream = suspended();
+        upstream.pod_references.found.insert("Secret/credentials".into(), "rotated".into());
+        assert_eq!(lag(&upstream, Some(live()), at(100_000)), None);
+        upstream.object.spec.targets = Some(vec!["edited".into()]);
+        assert_eq!(lag(&upstream, Some(live()), at(0)), Some(Lag::Suspended));
+    }
+}

@@ -8,6 +8,9 @@ use crate::model::{BlobRef, Location, NamespacedName, Version};
 pub enum Query {
     /// `()`. Fails with a conflict if the API server has another version of the object than the observed one.
     ObjectIsCurrent,
+    /// `()`. The same, but it asks even if the object has just been read. The record is read after the object, so
+    /// another leader may have written it for a later version.
+    ObjectIsAsNewAsRecord,
     /// [`InputsSummary`], without the states of the dependencies.
     Inputs,
     /// [`StateTarget`] of the spec.

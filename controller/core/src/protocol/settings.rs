@@ -61,4 +61,8 @@ pub enum SafetyRule {
     HandOverBeforeDestroy,
     /// Runs follow their dependencies, and destroys follow their dependants.
     DependencyOrder,
+    /// Everything upstream is read again before a run begins and before an apply is permitted.
+    UpstreamBeforeApply,
+    /// The outputs Secret follows the state and the spec between runs too.
+    OutputsBetweenRuns,
 }

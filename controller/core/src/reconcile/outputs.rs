@@ -3,8 +3,6 @@
 
 use belay_proto::{Blob, RunStatus};
 
-use super::create_run;
-use crate::Effect;
 use crate::model::{
     Error, Outcome, Outputs, OutputsProblem, OutputsProblemKind, Record, Run, RunKind, RunResult, Version,
 };
@@ -13,6 +11,7 @@ use crate::protocol::{
     Flow, Freshness, Observed, OutputsOrigin, OutputsSecret, Query, SecretBasis, StateRef, StoredOutputs,
     StoredState, catch, catch_condition,
 };
+use crate::{Effect, SafetyRule};
 
 /// A longer list would crowd the record.
 const MAX_LISTED_OUTPUTS: usize = 1000;
@@ -85,7 +84,7 @@ fn is_own_state(record: &Record, run: &Run, status: &RunStatus, outcome: &Outcom
 /// Between runs.
 pub fn sync(observed: &Observed) -> Flow<()> {
     let Observed { desired, record, .. } = observed;
-    if record.is_handed_over {
+    if record.is_handed_over || !observed.settings.enforces(SafetyRule::OutputsBetweenRuns) {
         return Ok(());
     }
     // An object that only plans writes no values. Its Secret still has to be kept or deleted as the spec says.
@@ -140,7 +139,7 @@ fn follow_managed_state(observed: &Observed) -> Flow<()> {
 /// its write is a compare-and-swap.
 fn confirm_values(observed: &Observed) -> Flow<()> {
     let record = &observed.record;
-    create_run::confirm_object(observed)?;
+    observed.read_with::<()>(Query::ObjectIsAsNewAsRecord, Freshness::Live)?;
     let live: &Record = observed.read_with(Query::Record(record.uid.clone()), Freshness::Live)?;
     let is_same =
         live.uid == record.uid && live.current.is_none() && live.outputs.values == record.outputs.values;

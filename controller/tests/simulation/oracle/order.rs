@@ -165,7 +165,8 @@ impl Oracle {
         let uid = text(&object["metadata"]["uid"]);
         let versions: Vec<Object> = self.object_versions(uid, 0).into_iter().flatten().collect();
         for generation in [&ready["observedGeneration"], &status["observedGeneration"]] {
-            let vouched = versions.iter().find(|it| it["metadata"]["generation"] == *generation).unwrap();
+            // A restore of etcd has a generation used twice.
+            let vouched = versions.iter().rfind(|it| it["metadata"]["generation"] == *generation).unwrap();
             // Once all is destroyed, no run needs inputs that have gone.
             let needs_no_run = |run: &Completion| run.plan.is_destroy && vouched["spec"]["destroy"] == true;
             let mut runs = self.order.completions.iter().filter(|run| run.uid == uid);

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use belay_api::request::{REQUEST_ANNOTATION_PREFIX, REQUEST_FORMAT};
 use belay_proto::Phase;
 use serde_json::json;
 use tokio::time::sleep;
@@ -26,6 +27,7 @@ scenarios!(
     a_chain_is_destroyed_in_reverse_across_a_restart,
     a_backoff_outlives_a_restart_and_ends_when_an_input_changes,
     a_run_that_a_new_leader_finds_counts_against_the_concurrency_limit,
+    a_leader_that_has_not_seen_a_request_leaves_its_answer,
     a_half_stored_plan_is_never_applied_and_is_collected,
     a_lock_that_a_former_leader_takes_for_a_finished_run_is_freed,
 );
@@ -124,4 +126,19 @@ async fn a_lock_that_a_former_leader_takes_for_a_finished_run_is_freed(world: &A
     run_on_request(world, "net").await;
     world.require(condition(world, "net", "Ready")["status"] == "True", "the run has succeeded");
     world.require(lock_holder(world, STATE).is_none(), "the lock is free");
+}
+
+async fn a_leader_that_has_not_seen_a_request_leaves_its_answer(world: &Arc<World>) {
+    apply_new(world, "net", json!({})).await;
+    sleep(Duration::from_secs(10)).await;
+    // The first leader reads the object before the request, and the record after the second leader has answered.
+    world.inject("c1 Get secrets belay/belay-record", Fault::Delay(Duration::from_secs(10)), 1);
+    world.annotate("net", "example.com/note", "hello");
+    world.until_injected().await;
+    crate::controller::start_controller(world);
+    let uid = world.object("net").unwrap()["metadata"]["uid"].clone();
+    let request = json!({"ask": "history", "format": REQUEST_FORMAT, "uid": uid});
+    world.annotate("net", &format!("{REQUEST_ANNOTATION_PREFIX}request00000001"), request.to_string());
+    sleep(Duration::from_secs(20)).await;
+    world.require(status(world, "net")["answers"][0]["done"] == true, "the answer waits for its reader");
 }

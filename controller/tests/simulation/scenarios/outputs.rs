@@ -3,15 +3,19 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use belay_api::names::{ABANDON_ANNOTATION, TERRAFORM_UID_LABEL};
+use belay_api::names::{ABANDON_ANNOTATION, CANCEL_ANNOTATION, TERRAFORM_UID_LABEL};
+use belay_fake_api::Key;
 use belay_proto::Phase;
+use k8s_openapi::ByteString;
 use serde_json::{Value, json};
 use tokio::time::sleep;
 
 use super::{
-    apply_new, condition, create_with, require_done, runs, status, until_message, until_phase, until_ready,
+    apply_new, condition, create_with, record, require_done, runs, status, until_message, until_phase,
+    until_ready,
 };
-use crate::controller::{leaders, restart_controller};
+use crate::controller::{SYSTEM_NAMESPACE, leaders, restart_controller};
+use crate::graph_edits::require_outputs;
 use crate::network::Fault;
 use crate::objects::{TERRAFORMS, key, secret_value, text};
 use crate::outsiders::{PodFault, disturb};
@@ -27,6 +31,8 @@ scenarios!(
     a_recovery_leaves_the_outputs_of_its_state,
     the_secret_follows_a_restored_state,
     another_state_does_not_empty_the_secret,
+    an_object_with_no_copy_of_its_outputs_keeps_its_secret_and_restores_it,
+    a_stopped_apply_to_the_users_backend_does_not_vouch_for_the_outputs,
     a_refused_secret_is_written_once_it_is_allowed,
     a_kept_secret_outlives_its_object_and_is_taken_over,
     a_kept_secret_goes_with_the_resources,
@@ -165,6 +171,7 @@ async fn the_secret_follows_a_restored_state(world: &Arc<World>) {
     let (version, basis) = (&history["finding"]["versions"][1]["id"], &history["finding"]["basis"]);
     let write = json!({"ask": "write", "source": {"version": version}, "basis": basis, "force": false});
     require_done(world, &world.ask("net", write).await);
+    require_outputs(world).await;
     until_entries(world, "net-outputs", &["net_a=1", "out=1"]).await;
 }
 
@@ -177,6 +184,38 @@ async fn another_state_does_not_empty_the_secret(world: &Arc<World>) {
         world.delete(&key("secrets", &format!("{name}-outputs")));
         world.until("the Secret is as before", || entries(world, &format!("{name}-outputs")) == before).await;
     }
+}
+
+/// The last release kept none.
+async fn an_object_with_no_copy_of_its_outputs_keeps_its_secret_and_restores_it(world: &Arc<World>) {
+    for ((name, backend), all_runs) in backends().into_iter().zip([1, 2]) {
+        apply_new(world, name, json!({"backendConfig": backend})).await;
+        let secret = key("secrets", &format!("{name}-outputs"));
+        let content = || world.api.get(&secret).map(|it| (it["metadata"]["uid"].clone(), it["data"].clone()));
+        let before = content();
+        restart_controller(world, &leaders(world)[0], Duration::from_secs(1));
+        let mut document = record(world, name);
+        document.as_object_mut().unwrap().remove("outputs");
+        let stored =
+            Key::new("secrets", SYSTEM_NAMESPACE, &format!("belay-record-{}", text(&document["uid"])));
+        world.put(&stored, json!({"data": {"document": ByteString(document.to_string().into())}}));
+        sleep(Duration::from_secs(10)).await;
+        world.require(content() == before && runs(world, name).len() == 1, "nothing has changed");
+
+        world.delete(&secret);
+        world.until_applied(name).await;
+        world.require(runs(world, name).len() == all_runs, "only the user's own backend has needed a run");
+    }
+}
+
+async fn a_stopped_apply_to_the_users_backend_does_not_vouch_for_the_outputs(world: &Arc<World>) {
+    apply_two(world, "net", own_backend("net")).await;
+    world.annotate("net", CANCEL_ANNOTATION, record(world, "net")["current"]["name"].clone());
+    world.until_reason("net", "Cancelled").await;
+    world.require(condition(world, "net", "Output")["status"] == "Unknown", "Output is Unknown");
+    world.request_run("net");
+    until_entries(world, "net", &["out=2"]).await;
+    world.until("Output is True", || condition(world, "net", "Output")["status"] == "True").await;
 }
 
 async fn a_refused_secret_is_written_once_it_is_allowed(world: &Arc<World>) {

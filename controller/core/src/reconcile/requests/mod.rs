@@ -195,6 +195,8 @@ fn expire(observed: &Observed, id: &str) -> Flow<Decision> {
 }
 
 fn close(observed: &Observed, id: &str) -> Flow<Decision> {
+    // An object that was read before the request was made lacks it too.
+    observed.read_with::<()>(Query::ObjectIsAsNewAsRecord, Freshness::Live)?;
     observed.perform_best_effort(Effect::DeletePayloads(id.to_owned()))?;
     Ok(update(observed, |record| record.request_log.close(id)))
 }
