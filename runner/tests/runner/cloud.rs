@@ -122,7 +122,12 @@ async fn remote_execution_applies_the_very_run_that_was_approved() {
         let job = job(engine, &server, &by_tags(), MODULE).with(|spec| spec.workspace = WORKSPACE.into());
         let approved = approved(&job).await.with(|spec| spec.confirm_saved = true);
         assert!(server.cloud().state.is_empty());
-        assert_created(&succeeds(&approved, 1, 0).await.0).await;
+        let (runner, _) = succeeds(&approved, 1, 0).await;
+        assert_created(&runner).await;
+        // Like a token without admin rights, this one gets no JSON.
+        let status = runner.status().await;
+        assert!(!status.plan.unwrap().is_from_model);
+        assert!(status.plan_report.unwrap().warnings[0].ends_with("It counts as destructive."));
         let drift_check = job.clone().with(|spec| spec.plan_only = true);
         succeeds(&drift_check.with(|spec| spec.plan_without_lock = true), 0, 0).await;
         let runs: Vec<_> = server.cloud().runs.iter().map(|run| (run.status, run.is_speculative)).collect();

@@ -233,3 +233,33 @@ async fn a_value_that_differs_in_every_plan_is_named_and_hides_no_other() {
     })
     .await;
 }
+
+#[tokio::test]
+async fn the_values_of_an_encrypted_plan_are_compared_too() {
+    let settings = r#"
+        key_provider "pbkdf2" "it" {
+          passphrase = "at least sixteen characters"
+          iterations = 200000
+        }
+        method "aes_gcm" "it" { keys = key_provider.pbkdf2.it }
+        plan {
+          method   = method.aes_gcm.it
+          enforced = true
+        }"#;
+    let completed = async |job: &Job| {
+        let runner =
+            Runner::spawn_with(Options { env: &[("TF_ENCRYPTION", settings)], ..Options::default() }).await;
+        runner.start(job).await;
+        let result = runner.complete().await;
+        (runner, result)
+    };
+    let file = tempfile::NamedTempFile::new().unwrap();
+    let job = reading(Engine::Tofu, file.path(), "").with(|spec| (spec.tap, spec.plan_only) = (true, true));
+    let (planner, _) = completed(&job.clone().with(|spec| spec.portable_plan = true)).await;
+    let check = job
+        .with(|spec| (spec.apply_saved, spec.confirm_saved) = (true, true))
+        .with_blob(Blob::Plan, planner.download(Blob::Plan).await);
+    assert_eq!(completed(&check).await.1.failure, None);
+    std::fs::write(&file, "image-two").unwrap();
+    assert_failed(&completed(&check).await.1, Kind::Superseded, "in terraform_data.server.input.image.");
+}
