@@ -5,7 +5,9 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use belay_api::names::{NON_SENSITIVE_KEYS_ANNOTATION, NON_SENSITIVE_OUTPUTS_ANNOTATION};
+use belay_api::names::{
+    NON_SENSITIVE_KEYS_ANNOTATION, NON_SENSITIVE_OUTPUTS_ANNOTATION, TERRAFORM_UID_LABEL,
+};
 use belay_core::model::naming::sha256_hex;
 use belay_redact::is_known_setting;
 use k8s_openapi::ByteString;
@@ -25,15 +27,19 @@ fn mark(key: &str, value: &ByteString) -> String {
     format!("{:.32}", sha256_hex([key.as_bytes(), b"=", &value.0].concat()))
 }
 
-/// The keys that Belay has marked, or that the Secret's owner has named.
+/// The keys that Belay has marked, that the Secret's owner has named, or that hold a known setting. The name of an
+/// output says nothing, because its module may have made it sensitive.
 pub fn declared_keys(secret: &Secret) -> BTreeSet<String> {
     let list = |annotation| -> BTreeSet<&str> {
         let text = secret.annotations().get(annotation).map_or("", String::as_str);
         text.split(|it: char| it == ',' || it.is_whitespace()).filter(|item| !item.is_empty()).collect()
     };
     let (named, marks) = (list(NON_SENSITIVE_KEYS_ANNOTATION), list(NON_SENSITIVE_OUTPUTS_ANNOTATION));
+    let has_outputs = secret.labels().contains_key(TERRAFORM_UID_LABEL);
     let is_declared = |(key, value): &(&String, &ByteString)| {
-        named.contains(key.as_str()) || (!marks.is_empty() && marks.contains(mark(key, value).as_str()))
+        named.contains(key.as_str())
+            || (!marks.is_empty() && marks.contains(mark(key, value).as_str()))
+            || (!has_outputs && str::from_utf8(&value.0).is_ok_and(|text| is_known_setting(key, text)))
     };
     secret.data.iter().flatten().filter(is_declared).map(|(key, _)| key.clone()).collect()
 }
@@ -49,7 +55,7 @@ impl SecretValues {
     pub fn add(&mut self, entries: &BTreeMap<String, ByteString>, declared_keys: &BTreeSet<String>) {
         for (key, value) in entries {
             let Ok(text) = str::from_utf8(&value.0) else { continue };
-            if declared_keys.contains(key) || is_known_setting(key, text) {
+            if declared_keys.contains(key) {
                 self.non_sensitive.insert(text.to_owned());
             } else {
                 self.sensitive.insert(text.to_owned());
@@ -113,6 +119,15 @@ mod tests {
             redacted(&edited, &["hunter2", r#"["north"]"#, "north", "db.test"]),
             ["hunter2", "db.test"]
         );
+    }
+
+    #[test]
+    fn a_sensitive_output_is_redacted_even_under_the_name_of_a_known_setting() {
+        let mut outputs = secret(&[("project_id", "merger-2027"), ("region", "eu-west-1")]);
+        let marks = marks(outputs.data.iter().flatten().filter(|(key, _)| *key == "region"));
+        outputs.annotations_mut().insert(NON_SENSITIVE_OUTPUTS_ANNOTATION.to_owned(), marks);
+        outputs.labels_mut().insert(TERRAFORM_UID_LABEL.to_owned(), "uid".into());
+        assert_eq!(redacted(&outputs, &["merger-2027", "eu-west-1"]), ["merger-2027"]);
     }
 
     #[test]
