@@ -27,6 +27,8 @@ impl Redactor {
     pub fn new(secrets: &[String]) -> Result<Self, BuildError> {
         let mut redactor = Self::default();
         let mut forms = forms::literal(secrets);
+        // They are among their own derived forms, and must not count towards that limit.
+        redactor.known.extend(forms.iter().cloned());
         forms.extend(redactor.derive(secrets));
         let forms = Vec::from_iter(forms);
         redactor.given = (!forms.is_empty()).then(|| search(&forms)).transpose()?;
@@ -159,6 +161,14 @@ mod tests {
         assert!(!redactor.learn(&["x".repeat(MAX_LEARNED_BYTES), "short".into()]));
         assert_eq!(redactor.apply("short"), "(redacted)");
         assert!(redactor.may_find_secret("anything"));
+    }
+
+    #[test]
+    fn a_large_given_file_leaves_room_for_the_forms_of_a_later_password() {
+        let file: String = (0..MAX_DERIVED_BYTES / 8).map(|line| format!("{line:08}\n")).collect();
+        let mut redactor = Redactor::new(&[file]).unwrap();
+        redactor.learn(&["hunter22".into()]);
+        assert_eq!(redactor.apply("HUNTER22"), MASK);
     }
 
     #[test]
