@@ -29,7 +29,7 @@ use tokio::sync::{Notify, watch};
 pub use self::checkout::Checkout;
 pub use self::cloud::Cloud;
 use self::command::Commands;
-pub use self::encryption::Keys;
+pub use self::encryption::{Keys, NO_METHOD_FOR_PLANS};
 use self::output::CommandOutput;
 pub use self::user_backend::{BackendRecord, DECRYPTING_OVERRIDE, identity};
 use crate::log::Log;

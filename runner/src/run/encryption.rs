@@ -8,12 +8,13 @@ use bytes::Bytes;
 
 use super::request::RunRequest;
 use super::task::RunTask;
-use crate::engine::Keys;
+use crate::engine::{Keys, NO_METHOD_FOR_PLANS};
 use crate::run_key::RunKey;
 use crate::{failure, sensitive};
 
-/// How the engine says that it has keys, and that none of them fits.
-const WRONG_KEY: &str = "decryption failed";
+/// How the engine says that none of its keys fits, or that it has none. A key provider that fails says neither.
+const NO_FITTING_KEY: [&str; 3] =
+    ["decryption failed", "without an encryption configuration", NO_METHOD_FOR_PLANS];
 
 pub const CANNOT_DECRYPT_RUN: &str = "Cannot decrypt the crashed run's plan and journal. Give the module the key that it \
                                       had then, for example as a fallback.";
@@ -81,10 +82,17 @@ pub async fn pulled_state(task: &RunTask) -> Result<Bytes, Failure> {
     Ok(encrypted.map_err(|cause| explain(Kind::Plan, heading, cause))?.map_or(state, Bytes::from))
 }
 
+/// The engine would refuse the saved plan, and only once the apply has used up its approval.
+pub fn switched() -> Failure {
+    failure(Kind::Superseded, "Encryption has been switched on or off since the plan was made.")
+}
+
 fn cannot_decrypt(request: &RunRequest, cause: Failure) -> Failure {
+    // The engine wraps its errors.
+    let message = cause.message.split_whitespace().collect::<Vec<_>>().join(" ");
     if request.kind.is_recovery() {
         explain(Kind::Recovery, CANNOT_DECRYPT_RUN, cause)
-    } else if cause.message.contains(WRONG_KEY) {
+    } else if NO_FITTING_KEY.iter().any(|text| message.contains(text)) {
         explain(Kind::Superseded, "The module's key has changed since the plan was made.", cause)
     } else {
         explain(Kind::Plan, "Cannot decrypt the saved plan, so nothing was applied.", cause)

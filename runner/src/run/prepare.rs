@@ -48,6 +48,9 @@ pub async fn prepare(
         }
         prepared => prepared?,
     };
+    if workdir.encrypts_state && approved.as_ref().is_some_and(|plan| plan.placeholder_state().is_some()) {
+        return Err(encryption::switched());
+    }
     engine.commands.arguments = arguments;
     give_variables(&mut engine, &mut workdir, request).await?;
     let mut task = RunTask {

@@ -4,6 +4,7 @@ use belay_proto::Failure;
 use belay_proto::failure::Kind;
 use bytes::Bytes;
 
+use super::encryption;
 use super::task::RunTask;
 use crate::engine::BackendRecord;
 use crate::failure;
@@ -52,6 +53,9 @@ pub async fn set_up(task: &mut RunTask, passphrase: Option<&str>) -> Result<TapS
     }
     if task.workdir.encrypts_state {
         setup.plan_key = encrypt_plan(task, passphrase);
+    }
+    if passphrase.is_some_and(|passphrase| passphrase.is_empty() == setup.plan_key.is_some()) {
+        return Err(encryption::switched());
     }
     Ok(setup)
 }

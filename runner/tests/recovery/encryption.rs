@@ -1,5 +1,8 @@
 //! With OpenTofu's encryption, what a run hands over is encrypted, and another runner can still use it.
 
+use std::fs;
+use std::os::unix::fs::PermissionsExt;
+
 use belay_proto::failure::Kind;
 use belay_proto::run_spec::Readable;
 use belay_proto::{Blob, Engine, Phase, RunResult};
@@ -117,6 +120,43 @@ async fn a_waiting_plan_is_encrypted_and_another_runner_applies_it_unless_the_ke
     assert_encrypted(&applier.download(Blob::Plan).await);
     assert!(applier.complete().await.applied);
     assert_encrypted(&server.store().state);
+}
+
+#[tokio::test]
+async fn a_waiting_plan_is_superseded_if_the_environment_switches_encryption_on_or_off() {
+    let [of_state, of_plan] = ["state", "plan"].map(|target| enforced(&[target], &format!("{OLD:?}")));
+    let (of_state, of_plan) = (of_state.as_str(), of_plan.as_str());
+    let server = HttpBackend::start();
+    let managed = tapped(Engine::Tofu, PET);
+    let own = managed.clone().on(&server.config());
+    for (job, then, now) in
+        [(&own, of_state, ""), (&own, of_plan, of_state), (&own, "", of_state), (&managed, "", of_state)]
+    {
+        let planner = runner_with(then, &job.clone().with(|spec| spec.portable_plan = true)).await;
+        planner.reaches(Phase::AwaitingApply).await;
+        let plan = planner.download(Blob::Plan).await;
+        let approved = job.clone().with(|spec| spec.apply_saved = true).with_blob(Blob::Plan, plan);
+        let applier = runner_with(now, &approved).await;
+        assert_failed(&applier.result().await, Kind::Superseded, "since the plan was made");
+    }
+}
+
+/// As when the runner is not dumpable, or a wrapper starts the engine in a sandbox.
+#[tokio::test]
+async fn an_engine_that_cannot_open_the_runners_descriptors_applies_and_recovers() {
+    let wrapper = r#"#!/bin/sh
+        for it; do shift; case $it in /proc/*) it=/proc/0/fd/0;; esac; set -- "$@" "$it"; done
+        PATH=${PATH#*:} exec tofu "$@""#;
+    let bin = tempfile::tempdir().unwrap();
+    fs::write(bin.path().join("tofu"), wrapper).unwrap();
+    fs::set_permissions(bin.path().join("tofu"), fs::Permissions::from_mode(0o755)).unwrap();
+    let path = format!("{}:{}", bin.path().display(), std::env::var("PATH").unwrap());
+    let settings = enforced(&["state"], &format!("{OLD:?}"));
+    let env = [("PATH", path.as_str()), ("TF_ENCRYPTION", &settings)];
+    let (result, state) =
+        recover(&crash_after_apply(&tapped(Engine::Tofu, PET), &env).await.recovery(), &env).await;
+    assert_eq!(result.uncertain, []);
+    assert_encrypted(&state);
 }
 
 #[tokio::test]

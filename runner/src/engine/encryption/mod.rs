@@ -13,11 +13,12 @@ use belay_proto::failure::Kind;
 use belay_tfstate::StateFile;
 
 use self::scratch::Scratch;
-use super::memory_file::MemoryFile;
 use super::{Engine, OutputMode};
 use crate::failure;
 use crate::module::{Extensions, Listing, Module};
 use crate::plan::key::SETTINGS_VARIABLE;
+
+pub const NO_METHOD_FOR_PLANS: &str = "The encryption settings no longer have a method for plans.";
 
 /// Which block of the encryption settings gives the keys.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -32,12 +33,10 @@ impl Engine {
         if self.version().await?.is_some_and(|version| !version.can_encrypt()) {
             return Ok(None);
         }
-        let Some((scratch, mut push)) = self.in_scratch(keys, &["state", "push", "-no-color"])? else {
+        let Some((scratch, push)) = self.in_scratch(keys, &["state", "push", "-no-color"])? else {
             return Ok(None);
         };
-        let file = MemoryFile::new(state).map_err(cannot_prepare)?;
-        push.arg(&file.path);
-        let pushed = self.run(push, OutputMode::Silent).await?;
+        let pushed = self.run_on_state(push, state, || OutputMode::Silent).await?;
         self.expect_success(&pushed, Kind::Setup)?;
         let written = scratch.read_state().map_err(cannot_prepare)?;
         Ok(StateFile::parse(&written).map_err(cannot_prepare)?.is_encrypted().then_some(written))
@@ -46,7 +45,7 @@ impl Engine {
     /// Returns what `state pull` prints.
     pub async fn decrypt(&self, keys: Keys, encrypted: &[u8]) -> Result<String, Failure> {
         let Some((scratch, pull)) = self.in_scratch(keys, &["state", "pull", "-no-color"])? else {
-            return Err(failure(Kind::Setup, "The encryption settings no longer have a method for plans."));
+            return Err(failure(Kind::Setup, NO_METHOD_FOR_PLANS));
         };
         scratch.write_state(encrypted).map_err(cannot_prepare)?;
         self.pull_with(pull).await

@@ -11,7 +11,6 @@ use super::note_unreleased_lock;
 use super::record::BackendRecord;
 use super::state_compare::{self, Comparison};
 use crate::data_dir::DEFAULT_WORKSPACE;
-use crate::engine::memory_file::MemoryFile;
 use crate::engine::{Engine, OutputMode};
 use crate::{cannot_write, failure};
 
@@ -48,11 +47,9 @@ pub async fn push_state(engine: &Engine, state: &[u8]) -> Result<(), Failure> {
 /// Without `force`, the engine checks lineage and serial again under the lock.
 pub(super) async fn push(engine: &Engine, state: &[u8], force: bool) -> Result<(), Failure> {
     // The engine takes only clear text, even if it then encrypts the state.
-    let file = MemoryFile::new(state)
-        .map_err(|error| failure(Kind::Setup, format!("Cannot give the state to the engine: {error}")))?;
     let mut push = engine.commands.command(&["state", "push", "-no-color"]);
-    push.args(force.then_some("-force")).arg(&file.path);
-    let pushed = engine.run(push, OutputMode::Logged).await?;
+    push.args(force.then_some("-force"));
+    let pushed = engine.run_on_state(push, state, || OutputMode::Logged).await?;
     note_unreleased_lock(engine, pushed.output.errors());
     engine.expect_success(&pushed, Kind::Recovery)
 }
