@@ -82,6 +82,16 @@ pub fn missing_secret_keys(spec: &TerraformSpec, missing: &BTreeSet<String>) -> 
     all
 }
 
+/// `referenced` with an empty value for each such key, as 775f34c read it. Absent if none is missing.
+pub fn with_empty_keys(spec: &TerraformSpec, referenced: &Referenced) -> Option<Referenced> {
+    let missing = missing_secret_keys(spec, &presence(spec, referenced).missing);
+    let mut all = (!missing.is_empty()).then(|| referenced.0.clone())?;
+    for (name, key) in missing.iter().filter_map(|it| it.split_once('/')) {
+        all.entry((DataKind::Secret, name.to_owned())).or_default().insert(key.to_owned(), Vec::new());
+    }
+    Some(Referenced(all))
+}
+
 /// Each is a kind, a name and a key.
 fn optional_keys(spec: &TerraformSpec) -> Vec<(DataKind, &str, &str)> {
     let mut all = Vec::new();

@@ -93,18 +93,22 @@ impl ResolvedInputs {
             ..RunSpec::default()
         };
         let bundle = Bundle { spec: run, variables, non_sensitive: Vec::new() };
-        let settings_hash = sha256_hex([bundle.encode_to_vec(), variables::pod_sources(spec)].concat());
+        let settings_hash = settings_hash(spec, &bundle);
         let identity = &backend.identity;
         let fingerprint =
             sha256_hex(format!("{settings_hash}\n{}\n{revision}\n{identity}", code.content_digest()));
         let config_hash = sha256_hex(format!("{settings_hash}\n{identity}"));
         let presence = data::presence(spec, referenced);
+        let released = data::with_empty_keys(spec, referenced)
+            .and_then(|referenced| released_settings_hash(object, &referenced, &bundle).ok());
+        let mut checksums = checksums::of(spec, &bundle, identity);
+        checksums.insert(InputKind::ReleasedSettings, released.unwrap_or(settings_hash));
         Ok(Self {
             missing_optional: presence.missing,
             found: presence.found,
             fingerprint,
             config_hash,
-            checksums: checksums::of(spec, &bundle, identity),
+            checksums,
             revision,
             state_identity: backend.identity,
             location: backend.location,
@@ -112,6 +116,24 @@ impl ResolvedInputs {
             bundle,
         })
     }
+}
+
+fn settings_hash(spec: &TerraformSpec, bundle: &Bundle) -> String {
+    sha256_hex([bundle.encode_to_vec(), variables::pod_sources(spec)].concat())
+}
+
+/// Of `bundle` with the variables that `referenced` gives.
+fn released_settings_hash(
+    object: &Terraform,
+    referenced: &Referenced,
+    bundle: &Bundle,
+) -> Result<String, ConditionError> {
+    let mut secrets = git::secrets(bundle.spec.git_credentials.as_ref());
+    let variables = variables::resolve(&object.spec, referenced, &mut secrets)?;
+    backend::resolve(object, referenced, &mut secrets)?;
+    files::resolve(object, referenced, &mut secrets)?;
+    let spec = RunSpec { secrets, ..bundle.spec.clone() };
+    Ok(settings_hash(&object.spec, &Bundle { spec, variables, non_sensitive: Vec::new() }))
 }
 
 fn lock_timeout(spec: &TerraformSpec) -> Result<Duration, ConditionError> {

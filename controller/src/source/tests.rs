@@ -330,3 +330,23 @@ fn the_plan_options_reach_the_runs_spec() {
 fn an_invalid_lock_timeout_is_refused_with_examples() {
     assert!(message(build(json!({"tfstate": {"lockTimeout": "soon"}}))).contains("such as 0s"));
 }
+
+#[test]
+fn the_last_release_took_an_optional_key_that_is_missing_for_an_empty_one() {
+    let spec = json!({"varsFrom": [{"kind": "Secret", "name": "secret", "varsKeys": ["a", "z:x"], "optional": true}]});
+    let missing = build(spec.clone()).unwrap();
+    let empty = build_with(spec, &[("a", b"hidden"), ("z", b"")]).unwrap();
+    assert_ne!(missing.config_hash, empty.config_hash);
+    assert_eq!(
+        sha256_hex(format!(
+            "{}\n{}",
+            missing.checksums[&InputKind::ReleasedSettings],
+            missing.state_identity
+        )),
+        empty.config_hash
+    );
+    assert_eq!(
+        missing.checksums[&InputKind::ReleasedSettings],
+        empty.checksums[&InputKind::ReleasedSettings]
+    );
+}

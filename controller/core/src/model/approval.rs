@@ -14,6 +14,8 @@ pub enum InputKind {
     ServiceAccount,
     Image,
     PodEnvironment,
+    /// The hash of all the settings as 775f34c resolved them. The shell reports it, and no run keeps it.
+    ReleasedSettings,
 }
 
 impl InputKind {
@@ -27,6 +29,7 @@ impl InputKind {
             Self::ServiceAccount => "the service account",
             Self::Image => "the pod's image",
             Self::PodEnvironment => "the pod's environment or volumes",
+            Self::ReleasedSettings => "the settings",
         }
     }
 }

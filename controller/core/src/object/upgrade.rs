@@ -1,10 +1,12 @@
 //! An upgrade from 775f34c applies no change of its own, and keeps the plans that wait.
 
-use belay_api::Trigger;
+use belay_api::names::CONFIRM_DESTROY_ANNOTATION;
+use belay_api::{Reason, Trigger};
 use belay_proto::RunStatus;
 
 use super::idle::InputsSummary;
-use crate::model::{ObservedInputs, Record, ReleaseCheck, Run, RunKind};
+use crate::model::naming::sha256_hex;
+use crate::model::{ConditionError, InputKind, Inputs, ObservedInputs, Record, ReleaseCheck, Run, RunKind};
 use crate::spec::DesiredSpec;
 
 /// Runners below this level are those of 775f34c.
@@ -29,6 +31,25 @@ pub fn runner_differences(record: &Record, status: &RunStatus) -> Vec<String> {
         Some(ReleaseCheck::Providers) => status.lowered_providers.clone(),
         None => Vec::new(),
     }
+}
+
+/// A destroy on deletion has no plan that could wait. With another region or account it would find nothing, and leave
+/// every resource behind, so this also holds for a plan without changes.
+pub fn destroy_refusal(
+    desired: &DesiredSpec,
+    record: &Record,
+    run: &Run,
+    status: &RunStatus,
+) -> Option<ConditionError> {
+    let is_unconfirmed =
+        run.kind == RunKind::Destroy && !run.began_to_apply() && !desired.destroy_is_confirmed;
+    let matters = open_check(record) == Some(ReleaseCheck::InputsAndProviders) && !status.state_is_empty;
+    let difference = status.release_differences.first().filter(|_| is_unconfirmed && matters)?;
+    let message = format!(
+        "Nothing is destroyed, as the upgrade of Belay has changed a variable. {difference} Give the variable the value \
+         that was applied, or annotate this object with {CONFIRM_DESTROY_ANNOTATION}=true"
+    );
+    Some(ConditionError::new(Reason::DestroyNotConfirmed, message))
 }
 
 /// As in [`Run::checks_release`].
@@ -63,7 +84,24 @@ pub fn check_after_empty_plan(
     (!status.lowered_providers.is_empty()).then_some(ReleaseCheck::Providers)
 }
 
+/// The inputs of the pending plan, if 775f34c made it and it has not been adopted.
+pub fn unadopted_inputs(record: &Record) -> Option<&Inputs> {
+    Some(&record.pending.as_ref().filter(|it| it.run.observed.checksums.is_empty())?.run.inputs)
+}
+
+/// The shell's summary, with the hashes that 775f34c would give it if it had the code of `planned`. Today's differ for
+/// every commit of `module.git`, and if an optional key is missing. The code is compared later, by its files.
+pub fn as_released(mut live: InputsSummary, planned: &Inputs) -> InputsSummary {
+    if let Some(settings) = live.checksums.get(&InputKind::ReleasedSettings) {
+        let (Inputs { code_digest, revision, .. }, identity) = (planned, &live.state_identity);
+        live.fingerprint = sha256_hex(format!("{settings}\n{code_digest}\n{revision}\n{identity}"));
+        live.config_hash = sha256_hex(format!("{settings}\n{identity}"));
+    }
+    live
+}
+
 /// Gives a pending plan of 775f34c the checksums of the live inputs, if those are the ones that it was made from.
+/// `live` is [`as_released`].
 ///
 /// Its `config_hash` covers the name of the chart's image, which is on no record. Where the pod has that image, the
 /// fingerprint and the pod's snapshot cover all the rest.
@@ -75,7 +113,7 @@ pub fn adopt_pending_plan(record: &mut Record, live: &ObservedInputs, chart_pod:
         made_in.service_account.as_deref() == live.service_account && made_in.credentials == live.credentials
     });
     if pending.run.observed.config_hash == live.config_hash
-        || (has_same_pod && live.fingerprint.as_ref() == Some(&pending.fingerprint))
+        || (has_same_pod && live.fingerprint.as_ref() == Some(&pending.run.inputs.fingerprint))
     {
         pending.run.observed.checksums = live.checksums.clone();
     }

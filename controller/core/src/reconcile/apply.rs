@@ -12,7 +12,9 @@ use crate::model::{
     SavedPlan, Stage, Version, Wait,
 };
 use crate::object::ownership::not_owned;
-use crate::object::{approval, continuity, destroy, migration, required_approval, targets, transition};
+use crate::object::{
+    approval, continuity, destroy, migration, required_approval, targets, transition, upgrade,
+};
 use crate::protocol::{Decision, Flow, Freshness, Observed, Query, catch, catch_condition};
 use crate::run::apply_gate::{self, InputChange};
 use crate::run::plan_report::{self, changes};
@@ -112,7 +114,8 @@ fn check(observed: &Observed, run: &Run, status: &RunStatus, next: &mut Record) 
         return Ok(SUPERSEDED);
     }
     check_state(observed, run, status, next)?;
-    let refusal = first_destroy::refusal(observed, run, status);
+    let refusal = first_destroy::refusal(observed, run, status)
+        .or_else(|| upgrade::destroy_refusal(&observed.desired, &observed.record, run, status));
     if let Some(error) = refusal.or_else(|| targets::refusal(&observed.desired, run, status)) {
         note_state_of_run(observed, run, status, next)?;
         return Err(error.into());

@@ -59,8 +59,8 @@ pub fn next_step(observed: &Observed) -> Flow<Step> {
         observed.save(|record| record.break_glass_token = None)?;
     }
     observed.save(|record| required_approval::note_request(desired, record))?;
-    if let Ok(live) = &live {
-        adopt_pending_plan(observed, live, &pod_references)?;
+    if live.is_ok() {
+        adopt_pending_plan(observed, &pod_references)?;
     }
     let live = match live {
         Ok(live) => Ok(live),
@@ -109,7 +109,9 @@ pub fn next_step(observed: &Observed) -> Flow<Step> {
     }
 }
 
-fn adopt_pending_plan(observed: &Observed, live: &InputsSummary, references: &PodReferences) -> Flow<()> {
+fn adopt_pending_plan(observed: &Observed, references: &PodReferences) -> Flow<()> {
+    let Some(planned) = upgrade::unadopted_inputs(&observed.record) else { return Ok(()) };
+    let live = inputs::as_released(observed, planned)?;
     let spec = &observed.object.spec;
     let account = spec
         .service_account_name

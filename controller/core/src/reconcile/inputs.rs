@@ -3,9 +3,10 @@
 use belay_api::TerraformSpec;
 
 use crate::model::naming::{sha256_hex, short_checksum};
-use crate::model::{InputKind, NamespacedName, Version};
+use crate::model::{InputKind, Inputs, NamespacedName, Version};
 use crate::object::dependencies::{DependencyGraph, DependencyInfo};
 use crate::object::idle::InputsSummary;
+use crate::object::upgrade;
 use crate::protocol::{DependencyState, Flow, Freshness, Observed, Query, Settings, catch};
 use crate::{Effect, SafetyRule};
 
@@ -14,7 +15,26 @@ pub fn summary(observed: &Observed, freshness: Freshness) -> Flow<InputsSummary>
     let inputs = observed.read_with::<InputsSummary>(Query::Inputs, freshness)?.clone();
     let graph = graph(observed, false)?;
     poll_lagging_objects(observed, &graph, &inputs.revision)?;
+    with_dependencies(observed, inputs, &graph, freshness)
+}
 
+/// As in [`upgrade::as_released`].
+pub fn as_released(observed: &Observed, planned: &Inputs) -> Flow<InputsSummary> {
+    let inputs = observed.read::<InputsSummary>(Query::Inputs)?.clone();
+    with_dependencies(
+        observed,
+        upgrade::as_released(inputs, planned),
+        &graph(observed, false)?,
+        Freshness::Cached,
+    )
+}
+
+fn with_dependencies(
+    observed: &Observed,
+    inputs: InputsSummary,
+    graph: &DependencyGraph,
+    freshness: Freshness,
+) -> Flow<InputsSummary> {
     let existing = graph.dependencies().filter_map(|(name, dependency)| Some((name, dependency?)));
     let mut states = states_of(observed, existing, freshness)?.iter();
     let versions =
@@ -40,6 +60,7 @@ pub fn complete<'a>(
     }
 
     let own_image = own_image(spec);
+    inputs.checksums.remove(&InputKind::ReleasedSettings);
     inputs.checksums.extend([
         (InputKind::Dependencies, short_checksum(versions.join("\n"))),
         (InputKind::ServiceAccount, short_checksum(spec.service_account_name.as_deref().unwrap_or_default())),

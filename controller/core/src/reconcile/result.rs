@@ -36,9 +36,10 @@ pub fn store(observed: &Observed, run: &Run, status: &RunStatus, lock: Option<Lo
     }
     check_own_backend(observed, run, status, &mut outcome, &mut next);
     succession::note_orphan(observed, run, status, Freshness::Cached, &mut next)?;
-    // Targets that match nothing make a plan without changes, which never comes to the gate.
+    // Targets that match nothing, or another region, make a plan without changes, which never comes to the gate.
     if outcome.result == RunResult::Succeeded
         && let Some(error) = targets::refusal(&observed.desired, run, status)
+            .or_else(|| upgrade::destroy_refusal(&observed.desired, &observed.record, run, status))
     {
         outcome.result = RunResult::Failed(error);
     }

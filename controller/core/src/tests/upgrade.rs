@@ -3,7 +3,10 @@ use belay_proto::{LEVEL, RunStatus};
 
 use super::approval::waiting;
 use super::{after, observation};
-use crate::model::{PodSnapshot, Record, ReleaseCheck, Run, RunKind, RunResult, Stage, Step, Wait};
+use crate::model::naming::sha256_hex;
+use crate::model::{
+    InputKind, PodSnapshot, Record, ReleaseCheck, Run, RunKind, RunResult, Stage, Step, Wait,
+};
 use crate::object::idle::{InputsSummary, choose};
 use crate::object::required_approval::{note_apply, reasons, reasons_before_plan};
 use crate::object::upgrade::{self, ChartPod};
@@ -103,4 +106,52 @@ fn a_pending_plan_of_the_release_outlives_the_charts_image_and_nothing_else() {
     assert!(!stays(&same, Some(ChartPod { service_account: Some("another"), ..pod })));
     assert!(!stays(&same, Some(ChartPod { credentials: "another", ..pod })));
     assert!(!stays(&same, None));
+}
+
+#[test]
+fn a_pending_plan_of_the_release_outlives_a_new_digest_of_its_code() {
+    let desired = DesiredSpec { approval: Approval::parse(""), ..desired() };
+    let step = |settings_hash: &str| {
+        let mut record = waiting("", Trigger::Created);
+        let pending = record.pending.as_mut().unwrap();
+        let inputs = &mut pending.run.inputs;
+        inputs.fingerprint =
+            sha256_hex(format!("settings\ncode\n{}\n{}", inputs.revision, inputs.state_identity));
+        let credentials = "env".into();
+        inputs.pod = Some(PodSnapshot {
+            blob: blob(),
+            credentials,
+            service_account: None,
+            cloud_identity: None,
+            account_clouds: Default::default(),
+        });
+        pending.fingerprint = inputs.fingerprint.clone();
+        pending.run.observed.checksums.clear();
+        pending.run.observed.config_hash = Some("with the old image".into());
+
+        let mut live = live();
+        live.checksums.insert(InputKind::ReleasedSettings, settings_hash.into());
+        let mut live = upgrade::as_released(live, upgrade::unadopted_inputs(&record).unwrap());
+        live.checksums.remove(&InputKind::ReleasedSettings);
+        let observed = live.observed_with(&observation(&desired, &record).pod_references);
+        let pod = ChartPod { service_account: None, credentials: "env" };
+        upgrade::adopt_pending_plan(&mut record, &observed, Some(pod));
+        choose(&observation(&desired, &record))
+    };
+    assert_eq!(step("settings"), Step::CompareCode);
+    assert!(matches!(step("other settings"), Step::DropPlan(_)));
+}
+
+#[test]
+fn a_destroy_with_a_value_that_the_upgrade_changed_needs_a_confirmation() {
+    let destroy = Run { kind: RunKind::Destroy, trigger: Trigger::Deletion, ..run(Stage::Started) };
+    let refusal = |desired, record, status| upgrade::destroy_refusal(&desired, &record, &destroy, &status);
+    assert!(refusal(desired(), released(), differing()).unwrap().message.contains("A value."));
+    assert_eq!(
+        refusal(DesiredSpec { destroy_is_confirmed: true, ..desired() }, released(), differing()),
+        None
+    );
+    assert_eq!(refusal(desired(), Record { release_check: None, ..released() }, differing()), None);
+    assert_eq!(refusal(desired(), released(), RunStatus::default()), None);
+    assert_eq!(upgrade::destroy_refusal(&desired(), &released(), &checked(), &differing()), None);
 }
