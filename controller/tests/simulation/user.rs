@@ -182,6 +182,11 @@ impl World {
         if version.is_null() {
             return history;
         }
+        if history["finding"]["versions"][0]["current"] == true {
+            let place = text(&history["finding"]["secret"]);
+            let state = self.state_at(place);
+            self.oracle().note_requested_write(place, &state);
+        }
         let basis = &history["finding"]["basis"];
         self.ask(
             name,
@@ -196,6 +201,7 @@ impl World {
         let Some(object) = self.object(name).filter(|_| history["done"] == true) else { return history };
         let mut state = self.state_at(text(&history["finding"]["secret"]));
         state.serial += 1;
+        self.oracle().note_requested_write(text(&history["finding"]["secret"]), &state);
         let id = self.new_request_id();
         let part = key("secrets", &Payload::request_part(&id, 0));
         self.set_secret(&part.name, Payload::KEY, state.zip());

@@ -168,6 +168,16 @@ impl Oracle {
         runs.flat_map(|(id, _)| [id.clone(), format!("lock-{id:.8}")]).collect()
     }
 
+    /// A user who has Belay write a damaged state, or a later version of that, gives up the resources that it lacks.
+    pub fn note_requested_write(&mut self, place: &str, state: &State) {
+        let is_chosen = |damage: &&Damage| {
+            damage.place == place && state.version().descends_from(&damage.after.version())
+        };
+        let taken = self.states.damages.iter().filter(is_chosen).flat_map(|damage| ids(&damage.before));
+        let written = ids(state);
+        self.left_behind.extend(taken.filter(|id| !written.contains(id)));
+    }
+
     pub fn has_applied(&self, uid: &str) -> bool {
         self.states.applied_to.contains_key(uid)
     }
