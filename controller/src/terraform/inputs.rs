@@ -4,6 +4,7 @@ use std::io::ErrorKind;
 use std::time::Duration;
 
 use belay_core::model::{BlobRef, Cause, Error, FileUse, NamespacedName, Result};
+use belay_core::object::approval::shortest_id;
 use belay_core::object::idle::InputsSummary;
 use belay_core::protocol::{CompareMode, Query, Reply};
 use belay_store::blobs::BlobStore;
@@ -97,7 +98,9 @@ pub async fn first_change(
 ) -> Result<Option<String>> {
     let spec = &live.bundle.spec;
     let module = [folders, &spec.var_files, std::slice::from_ref(&spec.path)].concat();
-    let usage = Usage { module, file_use: file_use.cloned(), mode };
+    let pending = scope.record.pending.as_ref().filter(|_| mode == CompareMode::KeepPlan);
+    let approval = pending.map(shortest_id);
+    let usage = Usage { module, file_use: file_use.cloned(), mode, approval };
     let _permit = timeout(COMPARISON_TIMEOUT, COMPARISONS.acquire(live.code.server()))
         .await
         .map_err(|_| Error::Retry(Cause::CompareThrottled))?;

@@ -24,6 +24,13 @@ pub fn plan_id(run: &Run) -> String {
     format!("plan-{:.ID_DIGITS$}", sha256_hex(&run.id))
 }
 
+/// The shortest text that approves the plan by its id.
+pub fn shortest_id(pending: &PendingPlan) -> String {
+    let mut id = plan_id(&pending.run);
+    id.truncate(id.len() - (ID_DIGITS - MIN_DIGITS));
+    id
+}
+
 /// tofu-controller's id for any plan of a revision.
 fn tofu_controller_id(revision: &str) -> Option<String> {
     let (reference, hash) = match revision.split_once('@') {

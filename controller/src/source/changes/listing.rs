@@ -25,20 +25,21 @@ pub struct Listing {
 }
 
 /// A file or a link.
-#[derive(PartialEq)]
 pub struct File {
     /// Covers the content and whether it is executable, or the link's target.
-    checksum: [u8; 32],
-    /// For a manifest: the checksum of its lines other than the approval.
+    pub checksum: [u8; 32],
+    /// For a manifest: the checksum of its text without the approval.
     pub manifest: Option<[u8; 32]>,
+    /// True if it has the id of the pending plan, and is no file of the engine's.
+    pub approves_plan: bool,
 }
 
 impl Listing {
-    pub fn of(archive: &[u8]) -> io::Result<Self> {
+    pub fn of(archive: &[u8], approval: Option<&str>) -> io::Result<Self> {
         let mut listing = Self::default();
         _ = archive::walk(archive, |mut entry| {
             listing.budget.reserve([&entry.path].into_iter().chain(&entry.target))?;
-            listing.files.insert(entry.path.clone(), File::of(&mut entry)?);
+            listing.files.insert(entry.path.clone(), File::of(&mut entry, approval)?);
             listing.links.0.extend(entry.target.map(|target| (entry.path, target)));
             Ok(ControlFlow::Continue(()))
         })?;
@@ -47,31 +48,49 @@ impl Listing {
 }
 
 impl File {
-    fn of(entry: &mut Entry<'_>) -> io::Result<Self> {
+    fn of(entry: &mut Entry<'_>, approval: Option<&str>) -> io::Result<Self> {
         if let Some(target) = &entry.target {
             let hash = Sha256::new_with_prefix("link").chain_update(target.as_os_str().as_encoded_bytes());
-            return Ok(Self { checksum: hash.finalize().into(), manifest: None });
+            return Ok(Self { checksum: hash.finalize().into(), manifest: None, approves_plan: false });
         }
         let mut hash = Sha256::new_with_prefix([u8::from(entry.is_executable)]);
         let mut chunk = entry.read_up_to(MIB as u64)?;
-        let may_be_manifest = ["yaml", "yml", "json"].contains(&entry.extension().as_str())
-            && entry.size <= MIB as u64
-            && !is_engine_file(&entry.path);
+        let may_approve = entry.size <= MIB as u64 && !is_engine_file(&entry.path);
+        let may_be_manifest = may_approve && ["yaml", "yml", "json"].contains(&entry.extension().as_str());
+        let approves_plan = may_approve
+            && approval.is_some_and(|id| str::from_utf8(&chunk).is_ok_and(|text| text.contains(id)));
         let manifest =
             if may_be_manifest { manifest_checksum(&String::from_utf8_lossy(&chunk)) } else { None };
         while !chunk.is_empty() {
             hash.update(chunk);
             chunk = entry.read_up_to(MIB as u64)?;
         }
-        Ok(Self { checksum: hash.finalize().into(), manifest })
+        Ok(Self { checksum: hash.finalize().into(), manifest, approves_plan })
     }
 }
 
 fn manifest_checksum(text: &str) -> Option<[u8; 32]> {
     (text.contains(APPROVAL_FIELD) || text.contains(API_GROUP)).then(|| {
-        let lines = text.lines().filter(|line| !line.contains(APPROVAL_FIELD));
+        let text = without_approved_ids(text);
+        let has_only_the_field =
+            |line: &str| line.trim_matches(|it: char| !it.is_alphanumeric()) == APPROVAL_FIELD;
+        let lines = text.lines().filter(|line| !has_only_the_field(line));
         lines.fold(Sha256::new(), |hash, line| hash.chain_update(line).chain_update("\n")).finalize().into()
     })
+}
+
+/// Other fields may share a line with the approval. In a JSON patch, its value follows the path under a key of its own.
+fn without_approved_ids(text: &str) -> String {
+    let mut parts = text.split(APPROVAL_FIELD);
+    let mut kept = parts.next().unwrap_or_default().to_owned();
+    for part in parts {
+        let next_key = part.trim_start_matches(|it: char| it.is_whitespace() || "\"',".contains(it));
+        let value = next_key.strip_prefix("value").filter(|_| kept.ends_with('/')).unwrap_or(part);
+        let rest = value.trim_start_matches(|it| !",}#\n".contains(it));
+        kept.push_str(APPROVAL_FIELD);
+        kept.push_str(if rest.starts_with('#') { rest.trim_start_matches(|it| it != '\n') } else { rest });
+    }
+    kept
 }
 
 pub fn is_code(path: &Path) -> bool {

@@ -22,11 +22,13 @@ pub struct Usage {
     pub module: Vec<String>,
     pub file_use: Option<FileUse>,
     pub mode: CompareMode,
+    /// The shortest text that approves the pending plan.
+    pub approval: Option<String>,
 }
 
 /// Returns a clause that names the first change that counts, and says why it does.
 pub fn first_relevant(before: &[u8], after: &[u8], usage: &Usage) -> io::Result<Option<String>> {
-    let (before, after) = (Listing::of(before)?, Listing::of(after)?);
+    let (before, after) = (Listing::of(before, None)?, Listing::of(after, usage.approval.as_deref())?);
     let rules = Rules::new(&before, &after, usage);
     let paths: BTreeSet<&PathBuf> = before.files.keys().chain(after.files.keys()).collect();
     let changes = paths.into_iter().map(|path| Change {
@@ -34,7 +36,7 @@ pub fn first_relevant(before: &[u8], after: &[u8], usage: &Usage) -> io::Result<
         before: before.files.get(path),
         after: after.files.get(path),
     });
-    let changes: Vec<Change> = changes.filter(|change| change.before != change.after).collect();
+    let changes: Vec<Change> = changes.filter(Change::is_real).collect();
     // A file that is known to be used explains a run best.
     let known = changes.iter().find_map(|change| Some((change, rules.known_use(change)?.to_owned())));
     let found =
@@ -56,6 +58,15 @@ struct Change<'a> {
 }
 
 impl Change<'_> {
+    fn is_real(&self) -> bool {
+        self.before.map(|file| file.checksum) != self.after.map(|file| file.checksum)
+    }
+
+    /// An approval can reach the object from a file of any kind, as by a substitution.
+    fn approves_plan(&self) -> bool {
+        self.after.is_some_and(|file| file.approves_plan)
+    }
+
     /// Editing these, as to commit an approval, leaves a plan standing unless it has read them.
     fn is_document_or_manifest(&self) -> bool {
         is_markdown(self.path) || self.before.iter().chain(&self.after).all(|file| file.manifest.is_some())
@@ -134,23 +145,26 @@ impl<'a> Rules<'a> {
         }
         // A run reports the file behind a link, and not which link it took.
         let target = self.links.0.get(change.path).and_then(|_| self.links.resolve(change.path));
-        let areas = [&self.module, &self.opened, &self.opened_by_apply, &self.searched];
-        if target.is_some_and(|target| areas.iter().any(|area| area.touches(&target)))
-            && !is_markdown(change.path)
-        {
+        let is_used = |target: PathBuf| {
+            let is_in = |areas: [&Area; 2]| areas.iter().any(|area| area.touches(&target));
+            is_in([&self.opened, &self.opened_by_apply])
+                || (is_in([&self.module, &self.searched]) && !is_markdown(change.path))
+        };
+        if target.is_some_and(is_used) {
             return Some("it was a link to something that the module uses");
         }
         let changes_names =
             change.before.is_none() || change.after.is_none() || self.links.0.contains_key(change.path);
-        let is_new_manifest = change.before.is_none() && change.after.is_some_and(|it| it.manifest.is_some());
-        (changes_names && self.searched.touches(change.path) && !(keeps_plan && is_new_manifest))
+        let may_be_new_approval = change.before.is_none()
+            && (change.approves_plan() || change.after.is_some_and(|it| it.manifest.is_some()));
+        (changes_names && self.searched.touches(change.path) && !(keeps_plan && may_be_new_approval))
             .then_some("the module may look for files there")
     }
 
     fn possible_use(&self, change: &Change<'_>) -> Option<String> {
         let mode = self.usage.mode;
         let keeps_plan = mode == CompareMode::KeepPlan;
-        if keeps_plan && change.is_document_or_manifest() {
+        if keeps_plan && (change.is_document_or_manifest() || change.approves_plan()) {
             return None;
         }
         let Some(report) = &self.usage.file_use else {

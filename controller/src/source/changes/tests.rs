@@ -8,7 +8,13 @@ use crate::source::testing::archive;
 const MODES: [CompareMode; 3] = [SkipRun, ApplyPlan, KeepPlan];
 const REMOVED: &str = "(removed)";
 const MANIFEST: &str = "apiVersion: infra.contrib.fluxcd.io/v1alpha2\r\nspec:\r\n  path: root\r\n";
-const SOURCE: [(&str, &str); 12] = [
+const PATCH: &str = "- op: replace\n  path: /spec/approvePlan\n  value: plan-0\n";
+const ONE_LINE: &str = r#"{"spec": {"approvePlan": "plan-0", "replicas": 1}}"#;
+const SOURCE: [(&str, &str); 16] = [
+    ("root/patch.yaml", PATCH),
+    ("root/child.json", ONE_LINE),
+    ("docs/current.md", "-> v1.md"),
+    ("NOTES.md", "-> root/README.md"),
     ("root/main.tf", "file(\"../shared/a.yaml\") abspath dirname /tmp/"),
     ("root/README.md", ""),
     ("root/tf.yaml", MANIFEST),
@@ -30,7 +36,9 @@ fn names(names: &[&str]) -> Vec<String> {
 fn cause(file_use: Option<&FileUse>, mode: CompareMode, edits: &[(&str, &str)]) -> Option<String> {
     let mut after: BTreeMap<&str, &str> = SOURCE.iter().chain(edits).copied().collect();
     after.retain(|_, text| *text != REMOVED);
-    let usage = Usage { module: names(&["root", "./env/prod.tfvars"]), file_use: file_use.cloned(), mode };
+    let approval = (mode == KeepPlan).then(|| "plan-1234567".to_owned());
+    let module = names(&["root", "./env/prod.tfvars"]);
+    let usage = Usage { module, file_use: file_use.cloned(), mode, approval };
     first_relevant(&archive(&SOURCE), &archive(&Vec::from_iter(after)), &usage).unwrap()
 }
 
@@ -71,6 +79,7 @@ fn a_commit_to_one_root_of_fifty_affects_that_root_alone() {
             module: vec![format!("roots/{root}")],
             file_use: Some(report.clone()),
             mode: SkipRun,
+            approval: None,
         };
         (0..50)
             .filter(|root| first_relevant(&old, &new, &usage(*root)).unwrap().is_some())
@@ -155,4 +164,40 @@ fn an_approval_never_supersedes_its_plan_and_a_document_only_if_the_plan_read_it
         assert_eq!(counts(&read, path, text), [true; 3], "{path}");
     }
     assert_eq!(counts(&FileUse::default(), "root/a.tf.json", &approved), [true; 3]);
+}
+
+#[test]
+fn a_link_to_a_document_counts_if_the_run_read_the_document() {
+    let read = FileUse { opened: names(&["docs/v1.md"]), ..FileUse::default() };
+    assert_eq!(counts(&read, "docs/current.md", "-> v2.md"), [true; 3]);
+    assert_eq!(counts(&read, "NOTES.md", REMOVED), [false; 3]);
+}
+
+#[test]
+fn in_a_manifest_that_the_plan_read_only_the_value_of_the_approval_may_change() {
+    let read = FileUse { opened: names(&["root"]), ..FileUse::default() };
+    let inline_patch = |id| format!("- {{op: add, path: /spec/approvePlan, value: {id}}}");
+    for (path, text, supersedes) in [
+        ("root/child.json", ONE_LINE.replace("plan-0", "plan-2"), false),
+        ("root/child.json", ONE_LINE.replace('1', "2"), true),
+        ("root/patch.yaml", PATCH.replace("plan-0", "\"plan-2\""), false),
+        ("root/patch.yaml", inline_patch("plan-2") + "\n- {op: remove, path: /spec/vars}", true),
+        ("root/tf.yaml", format!("{MANIFEST}  approvePlan: plan-2 # by Ann, on Monday\r\n"), false),
+    ] {
+        assert_eq!(counts(&read, path, &text), [true, true, supersedes], "{text}");
+    }
+}
+
+#[test]
+fn a_file_of_any_kind_may_hold_the_approval_unless_the_plan_is_known_to_use_it() {
+    let approval = "PLAN=plan-123456789abc";
+    for report in [
+        FileUse { has_provisioners: true, plan_has_provisioners: true, ..FileUse::default() },
+        FileUse { unobserved: Some("inotify fails".into()), ..FileUse::default() },
+        FileUse { searched: names(&[""]), ..FileUse::default() },
+    ] {
+        assert_eq!(counts(&report, "clusters/prod.env", approval), [true, true, false], "{report:?}");
+        assert_eq!(counts(&report, "clusters/prod.env", "PLAN=plan-7654321"), [true; 3], "{report:?}");
+        assert_eq!(counts(&report, "root/run.sh", approval), [true; 3], "{report:?}");
+    }
 }

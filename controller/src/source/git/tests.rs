@@ -85,7 +85,12 @@ async fn nested_submodules_are_fetched_at_their_pinned_commits() {
     assert_eq!(entries(&after.archive), expected("moved"));
     for mode in [CompareMode::KeepPlan, CompareMode::SkipRun] {
         let differs = |folder: &str| {
-            let usage = Usage { module: vec![folder.into()], file_use: Some(Default::default()), mode };
+            let usage = Usage {
+                module: vec![folder.into()],
+                file_use: Some(Default::default()),
+                mode,
+                approval: None,
+            };
             first_relevant(&before.archive, &after.archive, &usage).unwrap().is_some()
         };
         assert_eq!(["again", "data"].map(differs), [true, false]);
