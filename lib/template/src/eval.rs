@@ -152,7 +152,15 @@ impl<'t> Evaluator<'t> {
     }
 
     fn check_printable(&self, value: &Value) -> Outcome<()> {
-        if !self.dialect.needs_values || !matches!(value, Value::Nil) {
+        let is_missing = match value {
+            Value::Nil => true,
+            // `toString` accepts a missing key, because templates compare its result.
+            Value::Text(text) => {
+                self.dialect.has_sprig && self.missing_key.is_some() && text.contains("<nil>")
+            }
+            _ => false,
+        };
+        if !self.dialect.needs_values || !is_missing {
             return Ok(());
         }
         let key = self.missing_key.as_deref();

@@ -64,6 +64,8 @@ const SHARED: Dialect = Dialect {
     escapes_json: false,
 };
 
+const MODULE: Dialect = Dialect { opener: "{{", limits: Limits::MODULE, has_sprig: true, ..SHARED };
+
 /// With `${{ }}` and Go's built-in functions. A missing key prints `<no value>`.
 pub fn render(text: &str, data: &Json) -> Result<String, Error> {
     Ok(eval::run(text, data, SHARED)?.text)
@@ -83,8 +85,12 @@ pub fn render_json(name: &str, document: &Json, data: &Json) -> Result<Rendered,
 /// For `main.tf.tpl`: with `{{ }}` and the common Sprig functions. It reads the environment and has wide limits, so
 /// it is for a process that serves one tenant.
 pub fn render_module(text: &str, data: &Json) -> Result<String, Error> {
-    Ok(eval::run(text, data, Dialect { opener: "{{", limits: Limits::MODULE, has_sprig: true, ..SHARED })?
-        .text)
+    Ok(eval::run(text, data, MODULE)?.text)
+}
+
+/// As [`render_module`], but printing a missing key is an error.
+pub fn render_module_with_all_values(text: &str, data: &Json) -> Result<String, Error> {
+    Ok(eval::run(text, data, Dialect { needs_values: true, ..MODULE })?.text)
 }
 
 #[cfg(test)]

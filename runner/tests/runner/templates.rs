@@ -92,3 +92,21 @@ async fn a_secret_that_a_template_puts_in_the_code_or_in_an_error_is_redacted() 
         assert!(!seen.contains("hunter2"), "{seen}");
     }
 }
+
+#[tokio::test]
+async fn a_missing_key_is_refused_in_a_new_plan_and_not_in_what_follows_an_earlier_one() {
+    let template = "resource \"terraform_data\" \"it\" { input = \"{{ env `ZONE` | default .region }}\" }";
+    let server = HttpBackend::start();
+    let job = || of_template(template).on(&server.config());
+    assert_failed(&Runner::completed(&job()).await.1, Kind::Template, "there is no key \"region\"");
+    let (_runner, destroyed) = Runner::completed(&job().with(|spec| spec.destroy = true)).await;
+    assert_eq!(destroyed.failure, None);
+
+    let planner = Runner::spawn_with(Options { env: &[("ZONE", "a")], ..Options::default() }).await;
+    planner.start(&job().with(|spec| (spec.portable_plan, spec.plan_only) = (true, true))).await;
+    assert_eq!(planner.result().await.failure, None);
+    let plan = planner.download(Blob::Plan).await;
+    let (_runner, recovered) = Runner::completed(&job().recovery().with_blob(Blob::Plan, plan.clone())).await;
+    assert_eq!(recovered.failure, None);
+    Runner::applies(&job().with(|spec| spec.apply_saved = true).with_blob(Blob::Plan, plan)).await;
+}

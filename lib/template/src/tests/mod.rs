@@ -130,3 +130,26 @@ fn a_mistake_in_a_document_is_reported_with_its_path() {
     }
     assert_refused(render_json("it", &json!([["${{ if 0 }}"], "${{ end }}"]), &data()), "no valid JSON");
 }
+
+#[test]
+fn a_module_may_test_a_missing_key_and_not_print_it() {
+    let render = |text: &str| render_module_with_all_values(text, &data());
+    for action in
+        [".tags.colour", "index .tags `colour`", "printf `%s-a` .colour", ".colour | toString | quote"]
+    {
+        assert_refused(render(&format!("{{{{ {action} }}}}")), "there is no key \"colour\"");
+    }
+    assert_refused(render("{{ .none }}"), "a value is missing or null");
+    for text in [
+        "{{ if .absent }}x{{ else }}a{{ end }}",
+        "{{ with .absent.deeper }}{{ . }}{{ else }}a{{ end }}",
+        "{{ range .absent }}x{{ end }}a",
+        "{{ .absent | default `a` }}",
+        "{{ coalesce .absent .none `a` }}",
+        "{{ $it := .absent }}{{ or $it `a` }}",
+        "{{ eq (toString .absent) `true` | ternary `x` `a` }}",
+        "{{ toJson .absent | replace `null` `a` }}",
+    ] {
+        assert_eq!(render(text).as_deref(), Ok("a"), "{text}");
+    }
+}

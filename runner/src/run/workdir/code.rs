@@ -9,9 +9,10 @@ use super::variables::VariableFiles;
 use super::{ERRORED_STATE_FILE, PRIVATE, create_dir, remove, replace, unusable};
 use crate::failure;
 use crate::module::{self, Extensions, Listing};
-use crate::run::request::RunRequest;
+use crate::run::request::{RunKind, RunRequest};
 use crate::run::{Source, files};
 use crate::source::broken_links::BrokenLinks;
+use crate::source::template::MissingKey;
 use crate::source::{self, archive, template};
 
 #[derive(Default)]
@@ -105,7 +106,10 @@ fn render_template(module_dir: &Path, request: &RunRequest) -> Result<(), Failur
     let RunRequest { kind, spec, inputs } = request;
     // A run that never applied may have crashed on this very template, and its recovery must not fail forever.
     let needs_no_code = kind.is_recovery() && inputs.plan.is_none() && inputs.errored_state.is_none();
-    let code = match template::render(module_dir, &spec.files, inputs.variables.as_deref()) {
+    // All other runs finish or undo what an earlier one did, and release 775f34c ran with `<no value>` in the code.
+    let plans_new_changes = matches!(kind, RunKind::Plan(_)) && !kind.loads_saved_plan() && !spec.destroy;
+    let missing_key = if plans_new_changes { MissingKey::Refused } else { MissingKey::Printed };
+    let code = match template::render(module_dir, &spec.files, inputs.variables.as_deref(), missing_key) {
         Ok(None) => return Ok(()),
         Ok(Some(code)) => code,
         Err(_) if needs_no_code => String::new(),
