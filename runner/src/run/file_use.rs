@@ -1,5 +1,6 @@
 //! Reports which files of its source a run has used, so that the controller can tell which commits affect the module.
 
+mod content;
 mod report;
 
 use std::collections::BTreeSet;
@@ -30,7 +31,19 @@ pub async fn watch(task: &mut RunTask) -> Result<(), Failure> {
     Ok(())
 }
 
-/// Fails if the plan rests on an LFS pointer.
+/// Adds to a failure of `init` or `plan` the name of a file that lacks its real content, which the engine only calls
+/// invalid.
+pub async fn explain(task: &RunTask, mut failure: Failure) -> Failure {
+    let is_the_engines = matches!(failure.kind(), Kind::Init | Kind::Plan);
+    let Some(Ok(opened)) = task.source_watch.take().filter(|_| is_the_engines) else { return failure };
+    let root = source_dir(task);
+    if let Ok(Some(sentences)) = task.on_volume(move || content::first_unusable(&root, &opened.files)).await {
+        failure.message = format!("{sentences}\n{}", failure.message);
+    }
+    failure
+}
+
+/// Fails if the plan rests on a file that lacks its real content.
 pub async fn report_plan(task: &RunTask, plan: &Plan) -> Result<(), Failure> {
     let layout = layout(task);
     task.shared.status.send_modify(|status| status.module_folders.clone_from(&layout.folders));
@@ -42,29 +55,25 @@ pub async fn report_plan(task: &RunTask, plan: &Plan) -> Result<(), Failure> {
     for change in changes.filter(|change| change.kind != ChangeKind::Keep) {
         layout.collect_paths(&change.after, &mut planned_paths);
     }
-    let (mut report, pointer) = task
+    let (mut report, unusable) = task
         .on_volume(move || {
             planned_paths.retain(|path| layout.root.join(path).exists());
             let files = opened.iter().flat_map(|opened| &opened.files).chain(&planned_paths);
-            let pointer = layout.first_lfs_pointer(files);
+            let unusable = content::first_unusable(&layout.root, files);
             let earlier = has_skipped_init.then(|| report::load(&kept_report));
             let mut report = layout.report(opened, earlier);
             layout.add_apply(&mut report, &planned_paths);
             if is_kept {
                 report::save(&kept_report, &report);
             }
-            (report, pointer)
+            (report, unusable)
         })
         .await?;
     // Reading the modules has opened files too.
     task.source_watch.take();
 
-    if let Some(pointer) = pointer.filter(|_| !task.request.spec.destroy) {
-        let message = format!(
-            "The module reads {pointer:?}, which is a Git LFS pointer, and Belay does not fetch its content. Commit \
-             the file without LFS. Nothing was applied."
-        );
-        return Err(failure(Kind::Source, message));
+    if let Some(sentences) = unusable.filter(|_| !task.request.spec.destroy) {
+        return Err(failure(Kind::Source, format!("{sentences} Nothing was applied.")));
     }
     if !report.unobserved.is_empty() {
         let cause = &report.unobserved;

@@ -25,12 +25,16 @@ pub async fn run(
     approved: Option<ApprovedPlan>,
 ) -> Result<(), Failure> {
     file_use::watch(task).await?;
-    let mut plan = match approved {
+    let planned = match approved {
         Some(approved) => {
             let confirm = options.source == PlanSource::Saved { confirm: true };
-            planning::load_saved_plan(task, approved, confirm).await?
+            planning::load_saved_plan(task, approved, confirm).await
         }
-        None => planning::make_plan(task, options.source == PlanSource::New { is_portable: true }).await?,
+        None => planning::make_plan(task, options.source == PlanSource::New { is_portable: true }).await,
+    };
+    let mut plan = match planned {
+        Ok(plan) => plan,
+        Err(failure) => return Err(file_use::explain(task, failure).await),
     };
     offer_plan(task, &mut plan, options).await?;
     if options.review == Review::Always || (options.review == Review::Changes && plan.summary.has_changes) {

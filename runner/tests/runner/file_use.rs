@@ -5,8 +5,8 @@ use std::process::Command;
 use belay_proto::*;
 
 use crate::support::job::{Job, ONE_RESOURCE};
-use crate::support::on_both_engines;
 use crate::support::runner::{Options, Runner};
+use crate::support::{assert_failed, on_both_engines};
 
 /// The root module is in `envs/prod`, beside another root.
 fn job(engine: Engine, code: &str, files: &[(&str, &str)]) -> Job {
@@ -113,4 +113,21 @@ async fn a_plan_that_has_read_an_lfs_pointer_is_refused() {
     let result = runner.complete().await;
     let message = result.failure.unwrap().message;
     assert!(!result.applied && message.contains("\"app.zip\", which is a Git LFS pointer"), "{message}");
+}
+
+#[tokio::test]
+async fn a_run_that_has_read_a_file_of_git_crypt_names_it() {
+    let encrypted = format!("\0GITCRYPT\0{}", "x".repeat(5000));
+    let upload =
+        |name| format!("resource \"terraform_data\" \"it\" {{ input = filebase64(\"../../{name}\") }}");
+    let with_key = |code: &str| job(Engine::Tofu, code, &[("tls.key", &encrypted)]);
+    let (_runner, result) = Runner::completed(&with_key(&upload("tls.key"))).await;
+    assert_failed(&result, failure::Kind::Source, "\"tls.key\", which git-crypt has encrypted");
+    assert!(!result.applied);
+    Runner::applies(&with_key(&upload("README.md"))).await;
+
+    // The engine reports only an invalid character.
+    let variables = job(Engine::Tofu, ONE_RESOURCE, &[("envs/prod/db.auto.tfvars", &encrypted)]);
+    let message = Runner::completed(&variables).await.1.failure.unwrap().message;
+    assert!(message.contains("db.auto.tfvars\", which git-crypt has encrypted"), "{message}");
 }

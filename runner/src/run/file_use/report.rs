@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use belay_proto::{FileUse, clamp, lfs};
+use belay_proto::{FileUse, clamp};
 use prost::Message;
 use reqwest::Url;
 use serde::Deserialize;
@@ -102,11 +102,6 @@ impl Layout {
                 }
             }
         }
-    }
-
-    pub fn first_lfs_pointer<'p>(&self, mut files: impl Iterator<Item = &'p PathBuf>) -> Option<PathBuf> {
-        let content = |file: &Path| self.read_if_within(file, lfs::MAX_POINTER_BYTES);
-        files.find(|file| content(file).is_some_and(|it| lfs::is_pointer(&it))).cloned()
     }
 
     fn read_if_within(&self, file: &Path, max_bytes: u64) -> Option<Vec<u8>> {
