@@ -178,3 +178,29 @@ fn another_spelling_of_a_keyword_is_refused_with_the_right_one() {
         }
     }
 }
+
+#[test]
+fn a_plan_without_a_report_counts_as_destructive_until_a_check_has_read_it() {
+    let mut record = waiting("", Trigger::Created);
+    let harmless = Some(Changes { add: 1, ..Changes::default() });
+    record.pending.as_mut().unwrap().run.changes = harmless;
+    assert!(!is_approved(&with_approval("non-destructive"), &record));
+
+    let report = crate::model::PlanReport {
+        is_destructive: false,
+        is_targeted: false,
+        fingerprint: None,
+        warnings: Vec::new(),
+    };
+    record.current = Some(Run {
+        id: "check".into(),
+        kind: RunKind::Plan,
+        trigger: Trigger::PlanCheck,
+        changes: harmless,
+        report: Some(report),
+        ..ended(RunResult::Succeeded)
+    });
+    transition::complete_run(&mut record);
+    assert!(is_approved(&with_approval(&id()), &record));
+    assert!(is_approved(&with_approval("non-destructive"), &record));
+}

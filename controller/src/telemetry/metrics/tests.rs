@@ -3,7 +3,8 @@ use std::time::Duration;
 
 use belay_api::{Reason, Trigger, UncertainChange};
 use belay_core::model::{
-    ConditionError, LockInfo, PendingPlan, PendingRecovery, Record, RunKind, RunResult, Stage, Wait,
+    ConditionError, LockInfo, PendingPlan, PendingRecovery, PlanReport, Record, RunKind, RunResult, Stage,
+    Wait,
 };
 use belay_core::status;
 
@@ -28,6 +29,8 @@ fn text(metrics: &Metrics) -> String {
 /// Metrics with one object that has every series.
 fn populated() -> Metrics {
     let crashed_run = ended(RunResult::Failed(ConditionError::new(Reason::RunnerLost, "gone")));
+    let warnings = vec!["A check fails".to_owned()];
+    let report = PlanReport { is_destructive: false, is_targeted: false, fingerprint: None, warnings };
 
     let mut record = Record {
         pending_recovery: Some(PendingRecovery {
@@ -37,7 +40,7 @@ fn populated() -> Metrics {
             attempts: 0,
         }),
         pending: Some(PendingPlan {
-            run: crashed_run.clone(),
+            run: Run { report: Some(report), ..crashed_run.clone() },
             fingerprint: String::new(),
             revision: String::new(),
         }),
