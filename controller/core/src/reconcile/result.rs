@@ -50,12 +50,11 @@ pub fn store(observed: &Observed, run: &Run, status: &RunStatus, lock: Option<Lo
     {
         next.used_state = Some(used);
     }
-    if destroy::has_emptied_state(run, &outcome, &observed.desired) {
-        if let Some(known) =
+    if destroy::has_emptied_state(run, &outcome, &observed.desired)
+        && let Some(known) =
             next.known_state.as_mut().filter(|known| known.identity == run.inputs.state_identity)
-        {
-            known.is_empty = true;
-        }
+    {
+        known.is_empty = true;
     }
     outputs::store(observed, run, status, &mut outcome, &mut next)?;
     write_readable_plan(observed, report, &mut outcome)?;
