@@ -1,6 +1,7 @@
 //! Reads the direct and indirect dependencies of an object, with their records and their inputs.
 
 use std::collections::BTreeMap;
+use std::collections::btree_map::Entry;
 
 use belay_api::{Module, Terraform};
 use belay_core::SafetyRule;
@@ -25,10 +26,10 @@ pub async fn read(scope: Scope<'_>, query: &Query, dependencies: &[NamespacedNam
     let mut objects = BTreeMap::new();
     let mut next = dependencies.to_vec();
     while let Some(name) = next.pop() {
-        if !objects.contains_key(&name) {
-            let object = find(scope, &name).await?;
+        if let Entry::Vacant(entry) = objects.entry(name) {
+            let object = find(scope, entry.key()).await?;
             next.extend(object.iter().flat_map(|it| terraforms::allowed_dependencies(it, &context.options)));
-            objects.insert(name, object);
+            entry.insert(object);
         }
     }
     // The graph has watches on the objects. An input can also change back without a change of any status.
