@@ -49,6 +49,8 @@ fn cases() -> Vec<Case> {
         waiting::a_plan_in_the_objects_own_image_keeps_its_id_and_applies:
             [(Terraform, Managed), (Tofu, S3)],
         waiting::a_plan_in_the_charts_image_keeps_its_id_and_applies: [(Tofu, Managed)],
+        waiting::a_plan_of_a_git_module_keeps_its_id_and_applies: [(Tofu, Managed)],
+        waiting::a_variable_that_only_the_upgrade_lets_win_waits_for_approval: [(Terraform, Managed)],
         running::an_apply_under_way_ends_in_its_pod: [(Tofu, Managed), (Terraform, S3)],
         running::a_run_that_was_killed_before_the_upgrade_is_recovered: [(Terraform, Managed), (Tofu, S3)],
         running::a_runner_of_the_release_that_is_killed_afterwards_is_recovered:

@@ -1,10 +1,12 @@
-//! Plans that wait for approval when the upgrade comes.
+//! Plans that wait for approval when the upgrade comes, or because of it.
 
-use belay_tests::api::text;
+use belay_tests::api::{self, text};
+use belay_tests::fake_cloud::ONE_FILE;
+use belay_tests::git::{HttpsServer, Repositories, TOKEN};
 use belay_tests::{Engine, TestNamespace, condition, release};
 use serde_json::json;
 
-use crate::scenario::Scenario;
+use crate::scenario::{Scenario, with_text};
 
 /// The file's text shows when the plan was made.
 const COPY_OF_INPUT: &str = r#"
@@ -39,6 +41,37 @@ pub async fn a_plan_in_the_objects_own_image_keeps_its_id_and_applies(scenario: 
 
 pub async fn a_plan_in_the_charts_image_keeps_its_id_and_applies(scenario: Scenario) {
     keeps_its_id_and_applies(scenario, json!({"approvePlan": ""})).await;
+}
+
+pub async fn a_plan_of_a_git_module_keeps_its_id_and_applies(scenario: Scenario) {
+    let repositories = Repositories::default();
+    let server = HttpsServer::start(&repositories).await;
+    repositories.commit("code", &[("main.tf", COPY_OF_INPUT)]);
+    let secret = json!({"stringData": {"bearerToken": TOKEN, "ca.crt": server.certificate}});
+    scenario.ns.api.create(api::SECRET, "git", secret).await;
+    let git = json!({"url": server.url("code"), "secretRef": {"name": "git"}});
+    keeps_its_id_and_applies(scenario, json!({"approvePlan": "", "module": {"files": null, "git": git}}))
+        .await;
+}
+
+pub async fn a_variable_that_only_the_upgrade_lets_win_waits_for_approval(scenario: Scenario) {
+    let ns = &scenario.ns;
+    let mut spec = with_text("object");
+    spec["module"] = json!({"files": {"prod.auto.tfvars": "text = \"file\"\n"}});
+    scenario.create("app", ONE_FILE, spec).await;
+    ns.ready("app").await;
+
+    scenario.upgrade().await;
+
+    ns.annotate("app", "reconcile.fluxcd.io/requestedAt", "after the upgrade").await;
+    let id = pending_plan(ns).await;
+    assert_eq!(ns.fake_cloud.texts(), ["file"]);
+    ns.annotate("app", "belay.dev/approve", &id).await;
+    ns.status_when("app", "the apply", |status| {
+        status["plan"]["lastApplied"] == id && condition(status, "Ready")["status"] == "True"
+    })
+    .await;
+    assert_eq!(ns.fake_cloud.texts(), ["object"]);
 }
 
 async fn keeps_its_id_and_applies(scenario: Scenario, spec: serde_json::Value) {

@@ -34,15 +34,17 @@ pub fn runner_differences(record: &Record, status: &RunStatus) -> Vec<String> {
 }
 
 /// A destroy on deletion has no plan that could wait. With another region or account it would find nothing, and leave
-/// every resource behind, so this also holds for a plan without changes.
+/// every resource behind, so this also holds for a plan without changes, even of `spec.destroy`.
 pub fn destroy_refusal(
     desired: &DesiredSpec,
     record: &Record,
     run: &Run,
     status: &RunStatus,
 ) -> Option<ConditionError> {
-    let is_unconfirmed =
-        run.kind == RunKind::Destroy && !run.began_to_apply() && !desired.destroy_is_confirmed;
+    let has_empty_plan = status.plan.is_some_and(|plan| !plan.has_changes);
+    let cannot_wait =
+        run.kind == RunKind::Destroy || (run.kind == RunKind::Apply && run.inputs.destroy && has_empty_plan);
+    let is_unconfirmed = cannot_wait && !run.began_to_apply() && !desired.destroy_is_confirmed;
     let matters = open_check(record) == Some(ReleaseCheck::InputsAndProviders) && !status.state_is_empty;
     let difference = status.release_differences.first().filter(|_| is_unconfirmed && matters)?;
     let message = format!(
@@ -78,7 +80,9 @@ pub fn check_after_empty_plan(
     run: &Run,
     status: &RunStatus,
 ) -> Option<ReleaseCheck> {
-    if !run.checks_release || desired.has_targets {
+    let is_targeted =
+        desired.has_targets || status.plan_report.as_ref().is_some_and(|report| report.is_targeted);
+    if !run.checks_release || is_targeted || run.inputs.destroy {
         return record.release_check;
     }
     (!status.lowered_providers.is_empty()).then_some(ReleaseCheck::Providers)

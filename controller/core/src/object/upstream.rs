@@ -1,6 +1,7 @@
 //! Whether an object upstream has run what is wanted of it. Its status cannot tell, as that lags behind a change of an
 //! input. So this asks of its live spec, inputs and record what its own reconcile would ask: whether a run is due.
 
+use belay_api::names::condition;
 use belay_api::{Terraform, Trigger};
 use jiff::Timestamp;
 
@@ -9,7 +10,6 @@ use super::idle::{self, IdleObservation, InputsSummary};
 use crate::model::{Error, InputKind, NamespacedName, Record, Run, Step, Wait};
 use crate::run::pod_source::PodReferences;
 use crate::spec::DesiredSpec;
-use crate::status::events;
 
 /// A direct or indirect dependency, as the API server has it.
 #[derive(Clone, Debug)]
@@ -54,7 +54,8 @@ pub fn lag(upstream: &Upstream, inputs: Option<InputsSummary>, now: Timestamp) -
 fn is_ready_by_another_controller(object: &Terraform) -> bool {
     let status =
         object.status.as_ref().filter(|status| status.observed_generation == object.metadata.generation);
-    status.and_then(events::ready).is_some_and(|ready| ready.status == "True")
+    status
+        .is_some_and(|it| it.conditions.iter().any(|it| it.type_ == condition::READY && it.status == "True"))
 }
 
 /// A drift check that is due is no new work.

@@ -155,3 +155,18 @@ fn a_destroy_with_a_value_that_the_upgrade_changed_needs_a_confirmation() {
     assert_eq!(refusal(desired(), released(), RunStatus::default()), None);
     assert_eq!(upgrade::destroy_refusal(&desired(), &released(), &checked(), &differing()), None);
 }
+
+#[test]
+fn an_empty_plan_that_looked_at_only_a_part_settles_nothing() {
+    let mut destroy = checked();
+    destroy.inputs.destroy = true;
+    let plan_report = Some(belay_proto::PlanReport { is_targeted: true, ..Default::default() });
+    let empty = RunStatus { plan: Some(Default::default()), ..differing() };
+    for (run, status) in [(&destroy, empty.clone()), (&checked(), RunStatus { plan_report, ..differing() })] {
+        assert_eq!(
+            upgrade::check_after_empty_plan(&desired(), &released(), run, &status),
+            released().release_check
+        );
+    }
+    assert!(upgrade::destroy_refusal(&desired(), &released(), &destroy, &empty).is_some());
+}
