@@ -143,9 +143,10 @@ async fn the_lock_file_pins_provider_versions_only_without_upgrade_on_init() {
         locked.lines().find(|line| line.trim().starts_with("version")).unwrap(),
         "version = \"0.0.1\"",
     );
-    let more = json!({"module": {"files": {".terraform.lock.hcl": pin}}, "upgradeOnInit": false, "retryInterval": "1h"});
+    let more = json!({"module": {"files": {".terraform.lock.hcl": pin}}, "retryInterval": "1h"});
     ns.create("app", Engine::Tofu, code, more).await;
     ns.reason_with("app", "TFExecInitFailed", "0.0.1").await;
-    ns.edit("app", json!({"upgradeOnInit": null})).await;
-    ns.ready("app").await;
+    ns.edit("app", json!({"upgradeOnInit": true})).await;
+    let status = ns.ready("app").await;
+    assert_eq!(belay_tests::condition(&status, "LockFileIgnored")["status"], "True");
 }

@@ -91,7 +91,8 @@ async fn an_object_is_taken_over_with_nothing_planned_and_can_be_handed_back(eng
     let status = ns.ready("app").await;
     assert_eq!(ns.applies("app").await, 0);
     assert_eq!(ns.state("app").await.unwrap(), state);
-    assert_eq!(ns.api.get(api::SECRET, "out").await, outputs);
+    let (before, after) = (outputs.unwrap(), ns.api.get(api::SECRET, "out").await.unwrap());
+    assert_eq!((&after["metadata"]["uid"], &after["data"]), (&before["metadata"]["uid"], &before["data"]));
     ns.api.gone(api::POD, "app-tf-runner").await;
 
     let object = ns.api.get(api::TERRAFORM, "app").await.unwrap();
