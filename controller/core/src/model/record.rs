@@ -130,6 +130,9 @@ pub struct Record {
     pub discarded_plans: Vec<DiscardedPlan>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub approval_request: Option<ApprovalRequest>,
+    /// The checksum of the spec's variables, from the latest run that could resolve them.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub resolved_variables: Option<String>,
     /// Set when a record of format 3 is opened.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub release_check: Option<ReleaseCheck>,

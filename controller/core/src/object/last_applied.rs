@@ -15,10 +15,15 @@ pub fn check_fallback(
 ) -> Result<(), ConditionError> {
     let IdleObservation { desired, record, live, pod_references, .. } = observation;
     let is_optional = !desired.destroys_last_applied && pod_references.all_exist(Some(last_applied));
+    let is_from_edit = |reason| match reason {
+        Reason::InvalidSpec | Reason::UnsupportedField => true,
+        Reason::VarsGenerationFailed => {
+            record.resolved_variables.as_ref().is_some_and(|it| *it != desired.variable_settings)
+        }
+        _ => false,
+    };
     match live {
-        Err(error)
-            if is_optional && matches!(error.reason, Reason::InvalidSpec | Reason::UnsupportedField) =>
-        {
+        Err(error) if is_optional && is_from_edit(error.reason) => {
             Err(ConditionError::new(error.reason, format!("{error}\n{}", command(record))))
         }
         _ => Ok(()),

@@ -45,6 +45,7 @@ pub fn create(observed: &Observed, request: RunRequest) -> Flow<Decision> {
         }
         _ => Vec::new(),
     };
+    let is_live = request.inputs == InputsSource::Live;
     let inputs = match request.inputs {
         InputsSource::Live => store_live_inputs(observed, live?)?,
         InputsSource::Stored(inputs) => *inputs,
@@ -93,6 +94,9 @@ pub fn create(observed: &Observed, request: RunRequest) -> Flow<Decision> {
     // Any other run gets its TerraformRun after its pod, which starts meanwhile.
     let effects = if run.warm.is_some() { vec![Effect::CreateRunObject] } else { Vec::new() };
     let mut next = record.clone();
+    if is_live {
+        next.resolved_variables = Some(desired.variable_settings.clone());
+    }
     if run.kind == RunKind::BreakGlass
         && let Some(request) = &desired.break_glass
     {

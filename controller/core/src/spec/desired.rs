@@ -76,6 +76,8 @@ pub struct DesiredSpec {
     pub has_targets: bool,
     /// A checksum of the fields that select the state.
     pub state_settings: String,
+    /// A checksum of the fields that give variables or refer to them.
+    pub variable_settings: String,
 }
 
 impl DesiredSpec {
@@ -144,6 +146,18 @@ impl DesiredSpec {
             destroys_anyway: is_confirmed(DESTROY_ANYWAY_ANNOTATION),
             has_targets: spec.targets.as_ref().is_some_and(|targets| !targets.is_empty()),
             state_settings: format!("{:.16}", sha256_hex(state_settings.to_string())),
+            variable_settings: format!(
+                "{:.16}",
+                sha256_hex(
+                    serde_json::json!([
+                        spec.vars,
+                        spec.vars_from,
+                        spec.values,
+                        spec.read_inputs_from_secrets
+                    ])
+                    .to_string()
+                )
+            ),
             deleting,
             abandoned: deleting
                 && annotation(ABANDON_ANNOTATION).is_some_and(|value| belay_api::names::abandons(&value)),

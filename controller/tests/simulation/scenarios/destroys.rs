@@ -29,6 +29,7 @@ scenarios!(
     a_deletion_with_broken_code_offers_the_last_applied_inputs,
     a_deletion_with_a_bad_variable_offers_the_last_applied_inputs,
     a_deletion_with_an_invalid_spec_offers_the_last_applied_inputs,
+    a_deletion_with_a_misspelt_reference_offers_the_last_applied_inputs,
 );
 
 /// Leaves `net_a` in a state that no object has.
@@ -181,6 +182,10 @@ async fn a_deletion_with_broken_code_offers_the_last_applied_inputs(world: &Arc<
 
 async fn a_deletion_with_a_bad_variable_offers_the_last_applied_inputs(world: &Arc<World>) {
     delete_after_a_bad_edit(world, json!({"varsFrom": count_from("words")}), "TFExecPlanFailed").await;
+}
+
+async fn a_deletion_with_a_misspelt_reference_offers_the_last_applied_inputs(world: &Arc<World>) {
+    delete_after_a_bad_edit(world, json!({"varsFrom": count_from("nubmers")}), "VarsGenerationFailed").await;
 }
 
 async fn a_deletion_with_an_invalid_spec_offers_the_last_applied_inputs(world: &Arc<World>) {
