@@ -10,7 +10,7 @@ use crate::support::{assert_failed, on_both_engines};
 async fn assert_refused(job: Job, kind: Kind, words: &str) {
     let result = Runner::started(&job).await.result().await;
     assert_failed(&result, kind, words);
-    assert!(result.blobs.is_empty() && !result.needs_recovery, "{result:?}");
+    assert!(result.blobs().all(|blob| blob == Blob::Outputs) && !result.needs_recovery, "{result:?}");
 }
 
 #[tokio::test]

@@ -29,7 +29,10 @@ fn job() -> Job {
 async fn a_plan_past_the_limit_is_not_applied() {
     let (_, result) = completed_with(&job(), "plan", "truncate -s 257M \"$last\"").await;
     assert_failed(&result, Kind::Plan, "limit of 256 MiB. Split the module");
-    assert!(result.blobs.is_empty() && !result.applied && !result.needs_recovery, "{result:?}");
+    assert!(
+        result.blobs().all(|blob| blob == Blob::Outputs) && !result.applied && !result.needs_recovery,
+        "{result:?}"
+    );
 }
 
 #[tokio::test]

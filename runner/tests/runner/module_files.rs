@@ -34,7 +34,7 @@ pub fn mapped(name: &str, content: &[u8]) -> File {
 async fn assert_refused(job: &Job, kind: Kind, words: &str) {
     let (_runner, result) = Runner::completed(job).await;
     assert_failed(&result, kind, words);
-    assert!(result.blobs.is_empty() && !result.needs_recovery, "{result:?}");
+    assert!(result.blobs().all(|blob| blob == Blob::Outputs) && !result.needs_recovery, "{result:?}");
 }
 
 fn once(verb: &str, dir: &Path) -> Command {
