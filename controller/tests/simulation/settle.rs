@@ -130,6 +130,7 @@ async fn follow_status(world: &Arc<World>, object: &Value) {
     let uid = text(&object["metadata"]["uid"]);
     let is_shared = world.oracle().has_shared_state(uid);
     let has_moved = world.oracle().objects[uid].places.len() > 1;
+    let was_damaged = world.oracle().states.damages.iter().any(|damage| damage.place == place_of(object));
     let message = text(&ready(object)["message"]);
     let is_behind = ready(object)["status"] == "True" && is_idle(world) && !world.has_converged(object);
     world.approve(name);
@@ -141,7 +142,7 @@ async fn follow_status(world: &Arc<World>, object: &Value) {
             world.edit(name, json!({"writeOutputsToSecret": null}))
         }
         "StateInUse" if is_shared => world.annotate(name, DESTROY_ANYWAY_ANNOTATION, "true"),
-        "StateMismatch" if has_moved || is_shared => repair_state(world, name, message).await,
+        "StateMismatch" if has_moved || is_shared || was_damaged => repair_state(world, name, message).await,
         // Only the next drift check would notice these changes.
         _ if is_behind && (is_shared || world.cloud.lock().has_drifted) => world.request_run(name),
         _ => {}
