@@ -1,6 +1,8 @@
 //! Everything that the controller knows of one object. Each step is written here before it takes effect, so that a
 //! controller can crash after any write and the next one continues.
 
+use std::collections::BTreeSet;
+
 use belay_api::UncertainChange;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
@@ -130,9 +132,9 @@ pub struct Record {
     pub discarded_plans: Vec<DiscardedPlan>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub approval_request: Option<ApprovalRequest>,
-    /// The checksum of the spec's variables, from the latest run that could resolve them.
+    /// The checksums of the spec's references to variables, from the latest run that could resolve them.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub resolved_variables: Option<String>,
+    pub resolved_references: Option<BTreeSet<String>>,
     /// Set when a record of format 3 is opened.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub release_check: Option<ReleaseCheck>,

@@ -17,9 +17,10 @@ pub fn check_fallback(
     let is_optional = !desired.destroys_last_applied && pod_references.all_exist(Some(last_applied));
     let is_from_edit = |reason| match reason {
         Reason::InvalidSpec | Reason::UnsupportedField => true,
-        Reason::VarsGenerationFailed => {
-            record.resolved_variables.as_ref().is_some_and(|it| *it != desired.variable_settings)
-        }
+        Reason::VarsGenerationFailed => record
+            .resolved_references
+            .as_ref()
+            .is_some_and(|it| !it.is_superset(&desired.variable_references)),
         _ => false,
     };
     match live {

@@ -95,7 +95,7 @@ pub fn create(observed: &Observed, request: RunRequest) -> Flow<Decision> {
     let effects = if run.warm.is_some() { vec![Effect::CreateRunObject] } else { Vec::new() };
     let mut next = record.clone();
     if is_live {
-        next.resolved_variables = Some(desired.variable_settings.clone());
+        next.resolved_references = Some(desired.variable_references.clone());
     }
     if run.kind == RunKind::BreakGlass
         && let Some(request) = &desired.break_glass

@@ -1,5 +1,7 @@
 //! What an object asks for, apart from its inputs.
 
+use std::collections::BTreeSet;
+
 use belay_api::names::{
     ABANDON_ANNOTATION, ACCEPT_STATE_ANNOTATION, ACKNOWLEDGE_ANNOTATION, APPROVE_ANNOTATION,
     CANCEL_ANNOTATION, CONFIRM_DESTROY_ANNOTATION, DESTROY_ANYWAY_ANNOTATION,
@@ -76,8 +78,8 @@ pub struct DesiredSpec {
     pub has_targets: bool,
     /// A checksum of the fields that select the state.
     pub state_settings: String,
-    /// A checksum of the fields that give variables or refer to them.
-    pub variable_settings: String,
+    /// A checksum of each entry of the spec that takes variables from elsewhere.
+    pub variable_references: BTreeSet<String>,
 }
 
 impl DesiredSpec {
@@ -146,18 +148,7 @@ impl DesiredSpec {
             destroys_anyway: is_confirmed(DESTROY_ANYWAY_ANNOTATION),
             has_targets: spec.targets.as_ref().is_some_and(|targets| !targets.is_empty()),
             state_settings: format!("{:.16}", sha256_hex(state_settings.to_string())),
-            variable_settings: format!(
-                "{:.16}",
-                sha256_hex(
-                    serde_json::json!([
-                        spec.vars,
-                        spec.vars_from,
-                        spec.values,
-                        spec.read_inputs_from_secrets
-                    ])
-                    .to_string()
-                )
-            ),
+            variable_references: variable_references(spec),
             deleting,
             abandoned: deleting
                 && annotation(ABANDON_ANNOTATION).is_some_and(|value| belay_api::names::abandons(&value)),
@@ -231,6 +222,14 @@ impl DesiredSpec {
     pub fn may_break(&self, lock: &LockInfo) -> bool {
         !lock.id.is_empty() && self.force_unlock.as_ref() == Some(&lock.id)
     }
+}
+
+fn variable_references(spec: &belay_api::TerraformSpec) -> BTreeSet<String> {
+    let entries =
+        (spec.vars.iter().flatten().filter_map(|it| Some(serde_json::json!(it.value_from.as_ref()?))))
+            .chain(spec.vars_from.iter().flatten().map(|it| serde_json::json!(it)))
+            .chain(spec.read_inputs_from_secrets.iter().flatten().map(|it| serde_json::json!(it)));
+    entries.map(|entry| format!("{:.12}", sha256_hex(entry.to_string()))).collect()
 }
 
 /// The name of the object's outputs Secret, if the spec has a valid one.
