@@ -12,8 +12,9 @@ use bytes::Bytes;
 use flate2::Compression;
 use flate2::read::GzDecoder;
 use flate2::write::GzEncoder;
-use serde::Deserialize;
 use walkdir::{DirEntry, WalkDir};
+
+use crate::module::installed;
 
 const MODULES: &str = ".terraform/modules";
 /// Belay's own directories, the history of a fetched module, and what `init` installs.
@@ -89,18 +90,7 @@ fn files_in(folder: &Path, skipped: &'static [&str]) -> impl Iterator<Item = Dir
 
 /// After `init`: the directories of the root module and of its local modules, from the top of the source.
 pub fn module_folders(root: &Path, module_dir: &Path) -> Vec<String> {
-    #[derive(Default, Deserialize)]
-    #[serde(rename_all = "PascalCase")]
-    struct Manifest {
-        modules: Vec<Entry>,
-    }
-    #[derive(Deserialize)]
-    #[serde(rename_all = "PascalCase")]
-    struct Entry {
-        dir: PathBuf,
-    }
-    let manifest = fs::read(module_dir.join(MODULES).join("modules.json")).unwrap_or_default();
-    let called = serde_json::from_slice::<Manifest>(&manifest).unwrap_or_default().modules;
+    let called = installed::entries(&module_dir.join(MODULES));
     let local = called
         .iter()
         .filter(|entry| !entry.dir.starts_with(MODULES))

@@ -59,7 +59,8 @@ pub fn is_checked_by(record: &Record, run: &Run, runner_level: u32) -> bool {
     record.release_check.is_some()
         && runner_level >= LEVEL_WITH_DIFFERENCES
         && (run.kind == RunKind::Apply || run.kind.only_plans())
-        && !matches!(run.trigger, Trigger::Approval | Trigger::PlanCheck | Trigger::Command)
+        && !run.loads_pending_plan()
+        && run.trigger != Trigger::Command
 }
 
 /// 775f34c ran `init -upgrade` unless the spec said no. A run whose plan cannot wait, such as a destroy on deletion,
