@@ -44,6 +44,10 @@ spec:
       name: Revision
       priority: 1
       type: string
+    - jsonPath: .status.engine
+      name: Engine
+      priority: 1
+      type: string
     - jsonPath: .metadata.creationTimestamp
       name: Age
       type: date
@@ -149,6 +153,10 @@ spec:
                 description: The time from `startedAt` to `finishedAt`, such as `1m5s`.
                 nullable: true
                 type: string
+              engine:
+                description: The product and version that the engine reported, such as `OpenTofu 1.12.6`.
+                nullable: true
+                type: string
               fingerprint:
                 description: |-
                   A keyed hash of the plan's changes. Two runs of one object have the same fingerprint exactly if they
@@ -158,6 +166,12 @@ spec:
               finishedAt:
                 description: When the run ended.
                 format: date-time
+                nullable: true
+                type: string
+              image:
+                description: >-
+                  The image of the runner's container, with its digest if the node has reported
+                  one.
                 nullable: true
                 type: string
               message:
@@ -3569,6 +3583,12 @@ spec:
                 x-kubernetes-list-map-keys:
                 - type
                 x-kubernetes-list-type: map
+              engine:
+                description: >-
+                  The product and version that the engine last reported, such as `OpenTofu
+                  1.12.6`.
+                nullable: true
+                type: string
               inventory:
                 description: The resources in the state, if `spec.enableInventory` is set.
                 nullable: true
@@ -3689,6 +3709,10 @@ spec:
                     description: |-
                       The changes that are planned and not applied, such as `+3 ~1 -0` for three to add, one to change and
                       none to destroy. Imports, moves and what is forgotten follow in words.
+                    nullable: true
+                    type: string
+                  engine:
+                    description: The engine that made the pending plan. No other version can apply it.
                     nullable: true
                     type: string
                   isDestroyPlan:
@@ -4474,6 +4498,9 @@ spec:
                 x-kubernetes-list-map-keys:
                 - type
                 x-kubernetes-list-type: map
+              engine:
+                nullable: true
+                type: string
               inventory:
                 nullable: true
                 properties:
@@ -4555,6 +4582,9 @@ spec:
                 nullable: true
                 properties:
                   changes:
+                    nullable: true
+                    type: string
+                  engine:
                     nullable: true
                     type: string
                   isDestroyPlan:

@@ -30,6 +30,7 @@ mod state;
 mod step;
 mod tap;
 mod value;
+mod version;
 
 use std::path::Path;
 

@@ -80,4 +80,5 @@ pub mod condition {
     pub const NOT_CONVERGING: &str = "NotConverging";
     pub const LOCK_FILE_IGNORED: &str = "LockFileIgnored";
     pub const STATE_SHARED: &str = "StateShared";
+    pub const UNSUPPORTED_ENGINE: &str = "UnsupportedEngine";
 }

@@ -22,6 +22,7 @@ use crate::NameRef;
     printcolumn = r#"{"name": "Changes", "type": "string", "jsonPath": ".status.summary"}"#,
     printcolumn = r#"{"name": "Duration", "type": "string", "jsonPath": ".status.duration"}"#,
     printcolumn = r#"{"name": "Revision", "type": "string", "jsonPath": ".spec.revision", "priority": 1}"#,
+    printcolumn = r#"{"name": "Engine", "type": "string", "jsonPath": ".status.engine", "priority": 1}"#,
     printcolumn = r#"{"name": "Age", "type": "date", "jsonPath": ".metadata.creationTimestamp"}"#
 )]
 #[serde(rename_all = "camelCase")]
@@ -60,6 +61,12 @@ pub struct TerraformRunStatus {
     pub phase: Option<RunPhase>,
     /// The name of the runner pod. It is the name of the run, unless the run reuses a warm runner.
     pub pod: Option<String>,
+    /// The image of the runner's container, with its digest if the node has reported one.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub image: Option<String>,
+    /// The product and version that the engine reported, such as `OpenTofu 1.12.6`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub engine: Option<String>,
     /// Why a change of the code started the run, such as the file that changed.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub cause: Option<String>,

@@ -24,6 +24,9 @@ pub struct TerraformStatus {
     /// docs/runs.md#which-commits-start-a-run.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub last_run_cause: Option<String>,
+    /// The product and version that the engine last reported, such as `OpenTofu 1.12.6`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub engine: Option<String>,
     /// The source revision of the latest run.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub last_attempted_revision: Option<String>,
@@ -89,6 +92,9 @@ pub struct PlanStatus {
     /// none to destroy. Imports, moves and what is forgotten follow in words.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub changes: Option<String>,
+    /// The engine that made the pending plan. No other version can apply it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub engine: Option<String>,
     /// The id of the latest plan that began to apply.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub last_applied: Option<String>,
@@ -234,6 +240,7 @@ pub enum Reason {
     DestroyNotConfirmed,
     DestroyIncomplete,
     RunnerOverprivileged,
+    UnsupportedEngine,
 }
 
 impl std::fmt::Display for Reason {

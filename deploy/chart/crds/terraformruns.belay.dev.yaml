@@ -36,6 +36,10 @@ spec:
       name: Revision
       priority: 1
       type: string
+    - jsonPath: .status.engine
+      name: Engine
+      priority: 1
+      type: string
     - jsonPath: .metadata.creationTimestamp
       name: Age
       type: date
@@ -141,6 +145,10 @@ spec:
                 description: The time from `startedAt` to `finishedAt`, such as `1m5s`.
                 nullable: true
                 type: string
+              engine:
+                description: The product and version that the engine reported, such as `OpenTofu 1.12.6`.
+                nullable: true
+                type: string
               fingerprint:
                 description: |-
                   A keyed hash of the plan's changes. Two runs of one object have the same fingerprint exactly if they
@@ -150,6 +158,12 @@ spec:
               finishedAt:
                 description: When the run ended.
                 format: date-time
+                nullable: true
+                type: string
+              image:
+                description: >-
+                  The image of the runner's container, with its digest if the node has reported
+                  one.
                 nullable: true
                 type: string
               message:

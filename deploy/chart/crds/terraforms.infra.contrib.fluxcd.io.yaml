@@ -3310,6 +3310,12 @@ spec:
                 x-kubernetes-list-map-keys:
                 - type
                 x-kubernetes-list-type: map
+              engine:
+                description: >-
+                  The product and version that the engine last reported, such as `OpenTofu
+                  1.12.6`.
+                nullable: true
+                type: string
               inventory:
                 description: The resources in the state, if `spec.enableInventory` is set.
                 nullable: true
@@ -3430,6 +3436,10 @@ spec:
                     description: |-
                       The changes that are planned and not applied, such as `+3 ~1 -0` for three to add, one to change and
                       none to destroy. Imports, moves and what is forgotten follow in words.
+                    nullable: true
+                    type: string
+                  engine:
+                    description: The engine that made the pending plan. No other version can apply it.
                     nullable: true
                     type: string
                   isDestroyPlan:
@@ -4215,6 +4225,9 @@ spec:
                 x-kubernetes-list-map-keys:
                 - type
                 x-kubernetes-list-type: map
+              engine:
+                nullable: true
+                type: string
               inventory:
                 nullable: true
                 properties:
@@ -4296,6 +4309,9 @@ spec:
                 nullable: true
                 properties:
                   changes:
+                    nullable: true
+                    type: string
+                  engine:
                     nullable: true
                     type: string
                   isDestroyPlan:

@@ -8,6 +8,7 @@ use bytes::Bytes;
 use prost::Message;
 
 use crate::providers::without_hashes;
+use crate::version::Version;
 
 const FORMAT: u32 = 1;
 
@@ -35,6 +36,9 @@ pub struct Bundle {
     /// False for a plan that was made with the files that release 775f34c put in the module's directory.
     #[prost(bool, tag = "20")]
     pub has_private_variables: bool,
+    /// The engine that made the plan, such as `OpenTofu 1.12.6`. Empty in a plan of a level 2 runner.
+    #[prost(string, tag = "60")]
+    pub made_by: String,
 }
 
 /// What else it takes to apply the plan in another pod.
@@ -76,7 +80,13 @@ impl Bundle {
             architecture: ARCH.to_owned(),
             state_checksums: Bytes::new(),
             has_private_variables: true,
+            made_by: String::new(),
         }
+    }
+
+    /// The engine that made the plan, if that is recorded.
+    pub fn engine_version(&self) -> Option<Version> {
+        Version::parse(&self.made_by)
     }
 
     pub fn read(bytes: Bytes) -> Result<Self> {

@@ -104,6 +104,7 @@ fn offer_bundle(task: &mut RunTask, plan: &mut Plan) -> Result<(), Failure> {
     let lock_file = plan.tap_setup.lock_file.clone();
     let mut bundle = Bundle::new(file.decrypted.clone(), lock_file, tap_setup::is_protected(task), portable);
     bundle.has_private_variables = !task.workdir.is_as_released;
+    bundle.made_by = task.engine.commands.version.get().map(ToString::to_string).unwrap_or_default();
     bundle.state_checksums = Checksums::encode_for(&std::mem::take(&mut task.state.text));
     let bundle = encryption::encrypt_plan(task, bundle.encode_to_vec())?;
     if task.environment().journal_sink == JournalSink::Controller && bundle.len() > Blob::Plan.limit() {

@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use super::approval::{ApprovalRequest, DiscardedPlan, ReleaseCheck};
 use super::blob::BlobRef;
+use super::image::PlanImage;
 use super::known_state::{EarlierState, FoundOrphan, KnownState, UsedState};
 use super::outputs::Outputs;
 use super::owner::StateOwner;
@@ -135,6 +136,9 @@ pub struct Record {
     /// The checksums of the spec's references to variables, from the latest run that could resolve them.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub resolved_references: Option<BTreeSet<String>>,
+    /// Set once the current image has been found to lack the engine of a pending plan.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub plan_image: Option<PlanImage>,
     /// Set when a record of format 3 is opened.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub release_check: Option<ReleaseCheck>,
@@ -234,6 +238,12 @@ pub struct StatusHistory {
     /// Whether the module had a dependency lock file in the latest plan.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub has_lock_file: bool,
+    /// The latest that a runner has reported.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub engine: Option<String>,
+    /// Why Belay does not support that engine, or the one that wrote the state or the plan.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub unsupported_engine: Option<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

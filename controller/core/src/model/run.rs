@@ -10,6 +10,7 @@ use super::approval::InputKind;
 use super::blob::BlobRef;
 use super::condition_error::ConditionError;
 use super::file_use::FileUse;
+use super::image::Image;
 use super::known_state::Backend;
 use super::lock::LockInfo;
 use super::plan::PlanReport;
@@ -85,6 +86,15 @@ pub struct Run {
     /// True once its runner has been found to have done more than the record said.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_behind_runner: bool,
+    /// What its runner's container ran.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub image: Option<Image>,
+    /// The image of an earlier run, which its pod gets in place of the current one.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub pinned_image: Option<Image>,
+    /// Such as `OpenTofu 1.12.6`, once its runner has reported that.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub engine: Option<String>,
 }
 
 /// A runner pod that is kept after a run, for the next run.

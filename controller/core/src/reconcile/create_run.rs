@@ -88,6 +88,9 @@ pub fn create(observed: &Observed, request: RunRequest) -> Flow<Decision> {
         backend: None,
         approval_reasons,
         checks_release: false,
+        image: None,
+        pinned_image: None,
+        engine: None,
         warm: record.warm.clone(),
     };
 

@@ -75,6 +75,7 @@ pub fn derive(
         },
         last_run: latest_run.map(|run| run.name.clone()).or(old.last_run),
         last_run_cause: latest_run.and_then(|run| run.cause.clone()),
+        engine: status_history.engine.clone(),
         last_attempted_revision: (skipped.filter(|_| record.current.is_none()))
             .or(latest_run.map(|run| run.inputs.revision.clone()))
             .or(old.last_attempted_revision),
@@ -130,6 +131,7 @@ fn plans(desired: &DesiredSpec, record: &Record) -> Option<PlanStatus> {
         last_checked_at: plan_check::latest(record).and_then(|check| check.confirmed_at).map(time),
         warnings: plan_report::limited(plan_check::later_warnings(record).iter().chain(warnings)),
         pending: pending.map(approval::plan_id),
+        engine: record.pending.as_ref().and_then(|pending| pending.run.engine.clone()),
         changes: pending.or(drift).and_then(|run| Some(run.changes?.to_string())),
         last_applied: record
             .status_history

@@ -32,6 +32,8 @@ pub fn derive(run: &Run) -> TerraformRunStatus {
     TerraformRunStatus {
         phase: Some(phase),
         pod: Some(run.pod().to_owned()),
+        image: run.image.as_ref().map(ToString::to_string),
+        engine: run.engine.clone(),
         cause: run.cause.clone(),
         changes: run.changes,
         summary: run.changes.map(|changes| changes.to_string()),
