@@ -30,6 +30,10 @@ SEED ?= 1
 # For `soak`, which starts at SEED too. A SEED that is given alone runs alone, with a full trace if it fails.
 SEEDS ?= $(if $(filter file,$(origin SEED)),10000,1)
 
+# For `fuzz`. No targets means all.
+FUZZ_SECONDS ?= 300
+FUZZ_TARGETS ?=
+
 # Always the whole workspace: a single package would get other features, and so a second build of everything.
 WORKSPACE := --workspace --locked
 TARGET = $(or $(CARGO_TARGET_DIR),target)/$(shell rustc --print host-tuple)
@@ -49,7 +53,7 @@ UNIT_TESTS := $(WITH_TOOLS) $(OFFLINE_ENGINES) cargo test $(WORKSPACE)
 SUITE = tests/harness/suite.sh $(TEST_CLUSTER) "$(TARGET)/debug" $(TEST_THREADS) "$(FILTER)"
 WITH_RELEASE = tests/harness/with-cluster.sh --chart "$(RELEASE_DIR)/source/deploy/chart" $(TEST_CLUSTER)-upgrade "$(RELEASE_DIR)/bin"
 
-.PHONY: help demo demo-down test lint test-fast test-unit test-cluster test-aws test-install test-upgrade test-scale bench chaos soak fixtures tools generate dist images deploy
+.PHONY: help demo demo-down test lint test-fast test-unit test-cluster test-aws test-install test-upgrade test-scale bench chaos soak fuzz fixtures tools generate dist images deploy
 .PHONY: test-aws-guide aws-cli aws-provider debug-binaries last-release cluster-test-binary
 
 help: ## List the targets
@@ -122,6 +126,9 @@ chaos: tools dist ## Kill KILLS runs at moments drawn from SEED, and count the c
 
 soak: ## Simulate the controller under faults, for SEEDS seeds from SEED on
 	SEED=$(SEED) SEEDS=$(SEEDS) cargo test $(WORKSPACE) --release --test simulation every_seed
+
+fuzz: ## Fuzz each of FUZZ_TARGETS for FUZZ_SECONDS
+	tests/harness/fuzz.sh "$(or $(CARGO_TARGET_DIR),target)/fuzz" $(FUZZ_SECONDS) $(FUZZ_TARGETS)
 
 fixtures: tools debug-binaries last-release ## Capture what the last release stores, as fixtures
 	@if [[ -e $(FIXTURES) ]]; then echo "$(FIXTURES) exists, and a release's fixtures are made once"; exit 1; fi

@@ -10,6 +10,8 @@ mod cipher;
 mod data_dir;
 mod engine;
 mod environment;
+#[cfg(any(test, feature = "fuzz"))]
+pub mod fuzz;
 mod journal;
 mod log;
 mod module;

@@ -3,12 +3,12 @@
 //! `command` builds the commands, this file runs them, and `steps` has the ones that an ordinary run needs.
 
 mod checkout;
-mod cloud;
+pub mod cloud;
 pub mod command;
 mod encryption;
 mod lock;
 mod memory_file;
-mod output;
+pub mod output;
 mod plan_stream;
 mod steps;
 mod ui;

@@ -6,7 +6,7 @@
 
 mod block;
 mod execution;
-mod remote_log;
+pub mod remote_log;
 
 use belay_proto::failure::Kind;
 use belay_proto::run_spec::{Backend, Readable, Review};

@@ -1,0 +1,28 @@
+//! Runs libFuzzer on the target that `FUZZ_TARGET` names. `make fuzz` builds it.
+
+#![no_main]
+
+use std::alloc::System;
+use std::sync::LazyLock;
+
+use belay_runner::fuzz::{TARGETS, Target};
+use cap::Cap;
+
+/// libFuzzer's own limit on allocations needs a sanitizer. Past this one, the process aborts.
+#[global_allocator]
+static HEAP: Cap<System> = Cap::new(System, usize::MAX);
+
+static TARGET: LazyLock<Target> = LazyLock::new(|| {
+    let name = std::env::var("FUZZ_TARGET").unwrap_or_default();
+    let Some(target) = TARGETS.into_iter().find(|target| target.name == name) else {
+        eprintln!("Set FUZZ_TARGET to one of {}.", TARGETS.map(|target| target.name).join(", "));
+        std::process::exit(2)
+    };
+    // The limit is set once, so a leak reaches it too.
+    assert!(HEAP.set_limit(target.memory).is_ok());
+    target
+});
+
+libfuzzer_sys::fuzz_target!(init: LazyLock::force(&TARGET), |input: &[u8]| {
+    (TARGET.run)(input);
+});
