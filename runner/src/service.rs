@@ -5,11 +5,11 @@ use std::time::Duration;
 
 use belay_proto::transfer::{self, Assembly};
 use belay_proto::{
-    AcknowledgeJournalRequest, AcknowledgeJournalResponse, ApplyRequest, Blob, CancelRequest, Chunk,
-    DeclineRequest, DownloadRequest, Event, EventsRequest, GetLockStatusRequest, GetStatusRequest,
-    JournalEntry, LeaseAnswer, LeaseAsk, LockStatus, Phase, ReadJournalRequest, ReleaseRequest,
-    ReleaseResponse, ReviewRequest, RunStatus, StartRequest, UnlockRequest, UploadRequest, UploadResponse,
-    runner_server,
+    AcknowledgeJournalRequest, AcknowledgeJournalResponse, AcknowledgeLockIdRequest, ApplyRequest, Blob,
+    CancelRequest, Chunk, DeclineRequest, DownloadRequest, Event, EventsRequest, GetLockStatusRequest,
+    GetStatusRequest, JournalEntry, LeaseAnswer, LeaseAsk, LockStatus, Phase, ReadJournalRequest,
+    ReleaseRequest, ReleaseResponse, ReviewRequest, RunStatus, StartRequest, UnlockRequest, UploadRequest,
+    UploadResponse, runner_server,
 };
 use bytes::Bytes;
 use futures::{Stream, StreamExt};
@@ -120,6 +120,12 @@ impl runner_server::Runner for Service {
     ) -> Reply<AcknowledgeJournalResponse> {
         self.run(&request.get_ref().run_id)?.journal().acknowledge(request.get_ref().stored);
         Ok(Response::new(AcknowledgeJournalResponse {}))
+    }
+
+    async fn acknowledge_lock_id(&self, request: Request<AcknowledgeLockIdRequest>) -> Reply<RunStatus> {
+        let run = self.run(&request.get_ref().run_id)?;
+        run.acknowledge_lock_id(&request.get_ref().lock_id);
+        Ok(Response::new(run.status()))
     }
 
     async fn get_lock_status(&self, request: Request<GetLockStatusRequest>) -> Reply<LockStatus> {

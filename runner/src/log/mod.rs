@@ -103,11 +103,16 @@ impl Log {
     }
 
     pub fn notice(&self, text: impl AsRef<str>) {
-        self.push(Level::Info, text.as_ref(), Some(Detail::Notice(Notice {})));
+        self.push(Level::Info, text.as_ref(), Some(Detail::Notice(Notice::default())));
+    }
+
+    /// A notice on which the controller looks at the run's status at once.
+    pub fn alert_controller(&self, text: impl AsRef<str>) {
+        self.push(Level::Info, text.as_ref(), Some(Detail::Notice(Notice { awaits_controller: true })));
     }
 
     pub fn warn(&self, text: impl AsRef<str>) {
-        self.push(Level::Warning, text.as_ref(), Some(Detail::Notice(Notice {})));
+        self.push(Level::Warning, text.as_ref(), Some(Detail::Notice(Notice::default())));
     }
 
     /// Lets followers end once they have read everything.

@@ -147,7 +147,8 @@ impl<'a> Job<'a> {
         {
             self.log.warn("The state file was only partly written; put back the one from before the apply");
         }
-        let recovery = Recovery { crashed_hostnames: record.private_hostnames.clone() };
+        let recovery =
+            Recovery { crashed_hostnames: record.private_hostnames.clone(), ..Recovery::default() };
         let mut outcome = self.run(record, Some(recovery), expected).await?;
         let Some(failure) = &mut outcome.result.failure else { return Ok(None) };
         match failure.kind() {

@@ -71,6 +71,14 @@ impl Run {
         self.shared.identity_to_store.send_replace(None);
     }
 
+    pub fn acknowledge_lock_id(&self, id: &str) {
+        self.shared.status.send_modify(|status| {
+            if status.lock_id_to_store == id {
+                status.lock_id_to_store.clear();
+            }
+        });
+    }
+
     /// An empty `refusal` lets the run continue. The first answer is final.
     pub fn review(&self, refusal: String) -> Result<(), Refused> {
         let shared = &self.shared;

@@ -167,7 +167,8 @@ fn build_run_spec(observed: &Observed, run: &Run) -> RunSpec {
     }
     if let Some(recovery) = &record.pending_recovery {
         spec.destroy |= recovery.crashed_run.kind == RunKind::Destroy;
-        spec.recovery = Some(Recovery { crashed_hostnames: recovery.crashed_hosts.clone() });
+        spec.recovery =
+            Some(Recovery { crashed_hostnames: recovery.crashed_hosts.clone(), ..Recovery::default() });
     }
     if run.inputs.location.is_none() {
         let crashed_backend = record.crashed_run().and_then(|crashed_run| crashed_run.backend.clone());

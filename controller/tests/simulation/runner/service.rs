@@ -207,6 +207,17 @@ impl runner_server::Runner for Service {
         Ok(Response::new(AcknowledgeJournalResponse {}))
     }
 
+    async fn acknowledge_lock_id(&self, request: Request<AcknowledgeLockIdRequest>) -> Reply<RunStatus> {
+        let AcknowledgeLockIdRequest { run_id, lock_id } = request.into_inner();
+        let run = self.run(&run_id)?;
+        run.state.update(|state| {
+            if state.status.lock_id_to_store == lock_id {
+                state.status.lock_id_to_store.clear();
+            }
+        });
+        Ok(Response::new(run.status()))
+    }
+
     async fn get_lock_status(&self, request: Request<GetLockStatusRequest>) -> Reply<LockStatus> {
         Ok(Response::new(self.run(&request.get_ref().run_id)?.state.read(|state| state.lock.clone())))
     }

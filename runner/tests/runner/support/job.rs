@@ -65,7 +65,7 @@ impl Job {
 
     pub fn recovery_of(&self, host: &str) -> Self {
         let crashed_hostnames = vec!["an-earlier-attempt".to_owned(), host.to_owned()];
-        self.clone().with(|spec| spec.recovery = Some(Recovery { crashed_hostnames }))
+        self.clone().with(|spec| spec.recovery = Some(Recovery { crashed_hostnames, ..Recovery::default() }))
     }
 }
 
