@@ -43,6 +43,8 @@ CONDA_PACKAGES = [
 # the user's.
 SSHD_PACKAGES = ["openssh==10.5p1"]
 SSHD = paths.TOOLS / "sshd"
+# The recovery is tested on these too. Each has a directory of its own, such as engines/terraform-1.3.9.
+OLDER_ENGINES = ["opentofu==1.9.1", "terraform==1.3.9", "terraform==1.5.7"]
 
 # Without these, the engines look for updates and for a cloud's metadata service.
 OFFLINE_ENGINE_ENV = {"CHECKPOINT_DISABLE": "1", "AWS_EC2_METADATA_DISABLED": "true"}
@@ -57,6 +59,7 @@ def install() -> None:
         _step("conda", CONDA_PACKAGES, _install_conda_packages)
         _step("providers", CONDA_PACKAGES, _make_mirror)
         _step("sshd", SSHD_PACKAGES, lambda: _conda_install(SSHD, SSHD_PACKAGES))
+        _step("engines", OLDER_ENGINES, _install_older_engines)
         _step("containerd", list(system.UNPACKED), system.fill_libexec)
 
 
@@ -92,6 +95,13 @@ def _install_conda_packages() -> None:
     _conda_install(paths.CONDA, CONDA_PACKAGES)
     paths.BIN.unlink(missing_ok=True)
     paths.BIN.symlink_to("conda/bin")
+
+
+def _install_older_engines() -> None:
+    engines = paths.TOOLS / "engines"
+    shutil.rmtree(engines, ignore_errors=True)
+    for package in OLDER_ENGINES:
+        _conda_install(engines / package.replace("==", "-"), [package])
 
 
 def _make_mirror() -> None:
