@@ -159,7 +159,7 @@ impl Runner {
         status
     }
 
-    async fn in_phase_or_finished(&self, phase: Phase) -> RunStatus {
+    pub async fn in_phase_or_finished(&self, phase: Phase) -> RunStatus {
         let mut client = self.client();
         eventually(phase.as_str_name(), async || {
             let status = client.get_status(GetStatusRequest {}).await.unwrap().into_inner();
