@@ -5,7 +5,8 @@ use std::rc::Rc;
 use gotmpl::parse::Expr;
 
 use crate::Outcome;
-use crate::budget::Budget;
+use crate::budget::{Budget, STEP};
+use crate::patterns::Patterns;
 use crate::value::{Map, Value};
 
 pub type Body = fn(&mut Call) -> Outcome<Value>;
@@ -62,6 +63,7 @@ pub struct Call<'c> {
     pub is_strict: bool,
     pub budget: &'c mut Budget,
     pub mutated: &'c mut MutatedMaps,
+    pub patterns: &'c mut Patterns,
 }
 
 impl<'c> Call<'c> {
@@ -106,6 +108,12 @@ impl<'c> Call<'c> {
             Value::Nil => Ok(Map::default()),
             _ => Err(self.needs(index, "a map")),
         }
+    }
+
+    /// Charges for comparing `value` with `count` others. A comparison ends at the first difference, and is quick.
+    pub fn charge_comparisons(&mut self, value: &Value, count: usize) -> Outcome<()> {
+        let weight = self.budget.charge_for(value)?;
+        self.budget.spend_each(count, weight / STEP)
     }
 
     pub fn needs(&self, index: usize, kind: &str) -> String {

@@ -8,6 +8,7 @@ use serde_json::Value as Json;
 
 use crate::budget::{Budget, MAX_DEPTH, STEP, size};
 use crate::call::{Call, MutatedMaps};
+use crate::patterns::Patterns;
 use crate::value::Value;
 use crate::{Dialect, LineError, Outcome, builtins, json, sprig, syntax};
 
@@ -48,6 +49,7 @@ fn evaluate(text: &str, data: &Json, dialect: Dialect) -> Result<Output, LineErr
         variables: vec![("$", data.clone())],
         budget: Budget::new(dialect.limits.work),
         mutated: MutatedMaps::default(),
+        patterns: Patterns::default(),
         output: Output::default(),
         missing_key: None,
         depth: 0,
@@ -73,6 +75,7 @@ struct Evaluator<'t> {
     variables: Vec<(&'t str, Value)>,
     budget: Budget,
     mutated: MutatedMaps,
+    patterns: Patterns,
     output: Output,
     /// The latest key that the current action has named and not found.
     missing_key: Option<String>,
@@ -315,10 +318,16 @@ impl<'t> Evaluator<'t> {
                 format!("the function {name:?} is unknown. Only Go's built-in functions work here")
             }
         })?;
-        let budget = &mut self.budget;
-        let mutated = &mut self.mutated;
-        let value =
-            function.apply(&mut Call { name, arguments: &arguments, written, is_strict, budget, mutated })?;
+        let Self { budget, mutated, patterns, .. } = self;
+        let value = function.apply(&mut Call {
+            name,
+            arguments: &arguments,
+            written,
+            is_strict,
+            budget,
+            mutated,
+            patterns,
+        })?;
         if let ("index", Value::Nil, Some(Expr::String(_, key))) = (name, &value, written.last()) {
             self.missing_key = Some(key.to_string());
         }

@@ -10,6 +10,7 @@ mod builtins;
 mod call;
 mod eval;
 mod json;
+mod patterns;
 mod printf;
 mod sprig;
 mod syntax;

@@ -3,9 +3,12 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::Value as Json;
 
 use crate::Outcome;
+use crate::budget::STEP;
 use crate::call::{Call, Function};
 use crate::value::Value;
 
+/// What the smallest map with an entry takes in memory.
+const MAP_BYTES: usize = 10 * STEP;
 /// Go's JSON encoder escapes these characters, for safety in HTML.
 const MARKUP: [char; 3] = ['<', '>', '&'];
 const LINE_BREAKS: [char; 2] = ['\u{2028}', '\u{2029}'];
@@ -16,11 +19,7 @@ pub fn find(name: &str) -> Option<Function> {
         "toJson" => of(1, |call| Ok(escape_characters(json(&call.any(0)).to_string(), &MARKUP))),
         "toPrettyJson" => of(1, |call| Ok(escape_characters(format!("{:#}", json(&call.any(0))), &MARKUP))),
         "toRawJson" => of(1, |call| Ok(escape_characters(json(&call.any(0)).to_string(), &[]))),
-        "fromJson" => of(1, |call| match serde_json::from_str::<Json>(call.text(0)?) {
-            Ok(json) => Ok((&json).into()),
-            Err(_) if call.name == "fromJson" => Ok(Value::Nil),
-            Err(_) => Err(call.fails("got a string that is not JSON")),
-        }),
+        "fromJson" => of(1, from_json),
         "b64enc" => of(1, |call| Ok(BASE64_STANDARD.encode(call.text(0)?).into())),
         "b64dec" => of(1, |call| {
             let bytes = BASE64_STANDARD.decode(call.text(0)?.replace(['\r', '\n'], "")).ok();
@@ -32,6 +31,18 @@ pub fn find(name: &str) -> Option<Function> {
         "sha512sum" => of(1, |call| sum(call, &digest::SHA512)),
         _ => return None,
     })
+}
+
+/// The result is charged first, because two bytes of text can make an item, and six a map.
+fn from_json(call: &mut Call) -> Outcome<Value> {
+    let text = call.text(0)?;
+    call.budget.spend_each(text.matches([',', '[']).count(), STEP)?;
+    call.budget.spend_each(text.matches('{').count(), MAP_BYTES)?;
+    match serde_json::from_str::<Json>(text) {
+        Ok(json) => Ok((&json).into()),
+        Err(_) if call.name == "fromJson" => Ok(Value::Nil),
+        Err(_) => Err(call.fails("got a string that is not JSON")),
+    }
 }
 
 fn json(value: &Value) -> Json {

@@ -20,9 +20,7 @@ pub fn find(name: &str) -> Option<Function> {
         })
         .or_more(),
         "compact" => of(1, |call| Ok(list(call.list(0)?.iter().filter(|it| it.is_true())))),
-        "without" => {
-            of(1, |call| Ok(list(call.list(0)?.iter().filter(|it| !call.from(1).contains(it))))).or_more()
-        }
+        "without" => of(1, without).or_more(),
         "has" => of(2, |call| Ok((call.any(1) != Value::Nil && call.list(1)?.contains(&call.any(0))).into())),
         "uniq" => of(1, uniq),
         "until" => of(1, |call| count(call, 0, call.int(0)?, call.int(0)?.signum())),
@@ -35,10 +33,16 @@ fn list<'v>(items: impl IntoIterator<Item = &'v Value>) -> Value {
     Value::list(items.into_iter().cloned())
 }
 
+fn without(call: &mut Call) -> Outcome<Value> {
+    let (items, unwanted) = (call.list(0)?, call.from(1));
+    unwanted.iter().try_for_each(|value| call.charge_comparisons(value, items.len()))?;
+    Ok(list(items.iter().filter(|it| !unwanted.contains(it))))
+}
+
 fn uniq(call: &mut Call) -> Outcome<Value> {
     let mut kept = Vec::new();
     for item in call.list(0)? {
-        call.budget.spend(kept.len())?;
+        call.charge_comparisons(item, kept.len())?;
         if !kept.contains(&item) {
             kept.push(item);
         }

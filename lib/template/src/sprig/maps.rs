@@ -70,8 +70,9 @@ fn dig(call: &mut Call) -> Outcome<Value> {
     Ok(reached)
 }
 
-fn select(call: &Call, keeps_named: bool) -> Outcome<Value> {
+fn select(call: &mut Call, keeps_named: bool) -> Outcome<Value> {
     let entries = call.map(0)?.borrow().clone().into_iter();
+    call.from(1).iter().try_for_each(|name| call.charge_comparisons(name, entries.len()))?;
     Ok(Value::map(entries.filter(|(key, _)| call.from(1).contains(&Value::Text(key.clone())) == keeps_named)))
 }
 

@@ -1,24 +1,27 @@
+use std::rc::Rc;
+
 use regex::{NoExpand, Regex};
 
 use crate::Outcome;
 use crate::budget::STEP;
 use crate::call::{Call, Function};
+use crate::patterns::Pattern;
 use crate::value::Value;
 
-/// The cost of compiling a pattern.
-const COMPILE_COST: usize = 64 * STEP;
+/// Few patterns read far past a match, so that is charged at a fraction.
+const LOOKAHEAD_DISCOUNT: usize = 256;
 
 pub fn find(name: &str) -> Option<Function> {
     let of = Function::of;
     Some(match name {
-        "regexMatch" => of(2, |call| Ok(pattern(call)?.is_match(call.text(1)?).into())),
+        "regexMatch" => of(2, |call| Ok(pattern(call)?.regex.is_match(call.text(1)?).into())),
         "regexFind" => {
-            of(2, |call| Ok(pattern(call)?.find(call.text(1)?).map_or("", |it| it.as_str()).into()))
+            of(2, |call| Ok(pattern(call)?.regex.find(call.text(1)?).map_or("", |it| it.as_str()).into()))
         }
         "regexFindAll" => of(3, |call| {
-            let pattern = pattern(call)?;
+            let (pattern, count) = all_matches(call)?;
             let text = call.text(1)?;
-            call.budget.spend_each(pattern.find_iter(text).count(), STEP)?;
+            call.budget.spend_each(count, STEP)?;
             Ok(Value::list(pattern.find_iter(text).take(max_matches(call)?).map(|it| it.as_str())))
         }),
         "regexSplit" => of(3, split),
@@ -28,36 +31,24 @@ pub fn find(name: &str) -> Option<Function> {
     })
 }
 
-fn pattern(call: &mut Call) -> Outcome<Regex> {
-    call.budget.spend(COMPILE_COST)?;
-    // The library's error quotes the pattern, which may be data.
-    Regex::new(&with_ascii_classes(call.text(0)?))
-        .map_err(|_| call.fails("got a pattern that is invalid or too large"))
+/// Charges for one search of the text.
+fn pattern(call: &mut Call) -> Outcome<Pattern> {
+    let pattern = call.patterns.get(call.text(0)?, call.budget)?.map_err(|fault| call.fails(fault))?;
+    call.budget.spend_each(call.text(1)?.len(), pattern.weight)?;
+    Ok(pattern)
 }
 
-/// In Go, `\d`, `\w`, `\s` and `\b` know only ASCII.
-fn with_ascii_classes(pattern: &str) -> String {
-    let mut result = String::new();
-    let mut characters = pattern.chars();
-    while let Some(character) = characters.next() {
-        if character != '\\' {
-            result.push(character);
-            continue;
-        }
-        match characters.next() {
-            Some('d') => result.push_str("[0-9]"),
-            Some('D') => result.push_str("[^0-9]"),
-            Some('w') => result.push_str("[0-9A-Za-z_]"),
-            Some('W') => result.push_str("[^0-9A-Za-z_]"),
-            Some('s') => result.push_str(r"[\t\n\f\r ]"),
-            Some('S') => result.push_str(r"[^\t\n\f\r ]"),
-            Some('b') => result.push_str(r"(?-u:\b)"),
-            // These escapes are literal in Go, but word boundaries in Rust.
-            Some(bracket @ ('<' | '>')) => result.push(bracket),
-            other => result.extend(std::iter::once('\\').chain(other)),
-        }
+/// Charges for finding all matches, and returns their number. Each search may read the rest of the text before it
+/// settles on a short match.
+fn all_matches(call: &mut Call) -> Outcome<(Rc<Regex>, usize)> {
+    let Pattern { regex, weight } = pattern(call)?;
+    let text = call.text(1)?;
+    let mut count = 0;
+    for found in regex.find_iter(text) {
+        call.budget.spend_each((text.len() - found.end()) / LOOKAHEAD_DISCOUNT, weight)?;
+        count += 1;
     }
-    result
+    Ok((regex, count))
 }
 
 /// A negative number means all.
@@ -66,7 +57,7 @@ fn max_matches(call: &Call) -> Outcome<usize> {
 }
 
 fn split(call: &mut Call) -> Outcome<Value> {
-    let pattern = pattern(call)?;
+    let (pattern, _) = all_matches(call)?;
     let text = call.text(1)?;
     let max_matches = max_matches(call)?;
     // Go produces no part for an empty match at either end.
@@ -84,10 +75,10 @@ fn split(call: &mut Call) -> Outcome<Value> {
 }
 
 fn replace(call: &mut Call, expands: bool) -> Outcome<Value> {
-    let pattern = pattern(call)?;
+    let (pattern, count) = all_matches(call)?;
     let text = call.text(1)?;
     let new = call.text(2)?;
-    call.budget.spend_each(pattern.find_iter(text).count(), new.len())?;
+    call.budget.spend_each(count, new.len())?;
     call.budget.spend_each(new.matches('$').count(), text.len())?;
     let result =
         if expands { pattern.replace_all(text, new) } else { pattern.replace_all(text, NoExpand(new)) };

@@ -1,3 +1,5 @@
+use std::collections::BTreeSet;
+
 use crate::Outcome;
 use crate::budget::STEP;
 use crate::builtins::joined;
@@ -12,9 +14,10 @@ pub fn find(name: &str) -> Option<Function> {
         "title" => of(1, |call| Ok(title(call.text(0)?).into())),
         "trim" => of(1, |call| Ok(call.text(0)?.trim().into())),
         "trimAll" => of(2, |call| {
-            let unwanted = call.text(0)?;
+            let mut unwanted = BTreeSet::new();
+            unwanted.extend(call.text(0)?.chars());
             let text = call.text(1)?;
-            Ok(text.trim_matches(|it| unwanted.contains(it)).into())
+            Ok(text.trim_matches(|it| unwanted.contains(&it)).into())
         }),
         "trimPrefix" => {
             of(2, |call| Ok(call.text(1)?.strip_prefix(call.text(0)?).unwrap_or(call.text(1)?).into()))

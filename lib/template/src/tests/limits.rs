@@ -83,6 +83,43 @@ fn a_module_cannot_crash_its_runner() {
     assert_eq!(module("{{ len (merge .nested .nested) }}").unwrap(), "2");
 }
 
+/// In each template, a call does far more work than its arguments have bytes.
+#[test]
+fn a_function_is_charged_for_work_that_grows_faster_than_its_arguments() {
+    // Leaves 8 MiB of the budget, so that the test is quick.
+    let spend = "{{ $s := repeat 1048576 `a` }}{{ range 246 }}{{ $_ := len $s }}{{ end }}";
+    let render = |text: &str| render_module(&[spend, text].concat(), &data());
+    assert_eq!(render("{{ range 300 }}{{ $_ := regexMatch `(?i)^[a-z]{1,63}$` `a` }}{{ end }}").unwrap(), "");
+    let many = " 1".repeat(4000);
+    let passed = [
+        "{{ $_ := fromJson (cat `[` (repeat 20000 `{\"\":1},`) `1]`) }}",
+        "{{ $_ := uniq (splitList `,` (join (print `,` (repeat 200 `a`)) (until 2000))) }}",
+        &format!("{{{{ $_ := without (until 3000){many} }}}}"),
+        &format!("{{{{ $_ := omit (split `` (repeat 3000 `a`)){many} }}}}"),
+        "{{ $_ := regexMatch `\\pL{100}` `a` }}",
+        "{{ $_ := regexMatch (repeat 40 `(?i)[\\s\\S]`) `a` }}",
+        "{{ $_ := regexMatch `[ab]*a[ab]{900}c` (repeat 300000 `a`) }}",
+        "{{ $_ := regexReplaceAll `a` (repeat 100000 `a`) `` }}",
+    ];
+    let is_refused = |text: &&str| render(text).is_err_and(|error| error.to_string().contains(TOO_COSTLY));
+    let passed: Vec<_> =
+        passed.into_iter().filter(|it| !is_refused(it)).map(|it| format!("{it:.60}")).collect();
+    assert!(passed.is_empty(), "{passed:#?}");
+}
+
+#[test]
+fn a_pattern_has_a_limit() {
+    assert_refused(render_module("{{ regexMatch (repeat 20000 `a`) `a` }}", &data()), "at most 16 KiB");
+}
+
+#[test]
+fn trimming_takes_linear_time() {
+    let started = std::time::Instant::now();
+    let text = "{{ trimAll (print (repeat 1000000 `b`) `a`) (repeat 1000000 `a`) }}";
+    assert_eq!(render_module(text, &data()).unwrap(), "");
+    assert!(started.elapsed().as_secs() < 15);
+}
+
 proptest! {
     #![proptest_config(ProptestConfig {
         cases: 1000, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default()
