@@ -10,6 +10,8 @@ use serde_json::value::{RawValue, to_raw_value};
 
 use crate::{Address, Error, FORMAT, Key};
 
+const MAX_COPIED_BYTES: usize = 256 << 20;
+
 /// The members of a JSON object, each as its original text.
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Fields(BTreeMap<String, Box<RawValue>>);
@@ -77,6 +79,11 @@ impl State {
         }
         let resources: Option<Vec<Resource>> = rest.get("resources").ok_or(Error::MalformedResources)?;
         rest.remove("resources");
+        if resources.iter().flatten().map(Resource::copied_bytes).fold(0, usize::saturating_add)
+            > MAX_COPIED_BYTES
+        {
+            return Err(Error::AddressesTooLong);
+        }
         let mut objects = BTreeMap::<_, Vec<_>>::new();
         for (address, object) in resources.into_iter().flatten().flat_map(Resource::into_objects) {
             objects.entry(address).or_default().push(object);
@@ -148,6 +155,12 @@ impl Resource {
             provider: shared.unwrap_or_default(),
             instances: instances.collect(),
         }
+    }
+
+    /// Each object gets a copy of the resource's address and provider.
+    fn copied_bytes(&self) -> usize {
+        let names = [&self.module, &self.mode, &self.type_name, &self.name, &self.provider];
+        names.map(String::len).iter().sum::<usize>().saturating_mul(self.instances.len())
     }
 
     fn into_objects(self) -> impl Iterator<Item = (Address, Object)> {

@@ -1,7 +1,7 @@
 //! The fields that identify a state. An encrypted state shows its lineage and serial too.
 
-use serde::Deserialize;
 use serde::de::IgnoredAny;
+use serde::{Deserialize, Deserializer};
 
 use crate::{Error, without_bom};
 
@@ -13,9 +13,15 @@ pub struct Header {
     encrypted_data: Option<IgnoredAny>,
 }
 
+/// It takes one byte, so that a list of them is smaller than its text.
 #[derive(Deserialize)]
 struct Resource {
-    mode: Option<String>,
+    #[serde(rename = "mode", default, deserialize_with = "is_data")]
+    is_data_source: bool,
+}
+
+fn is_data<'de, D: Deserializer<'de>>(mode: D) -> Result<bool, D::Error> {
+    Ok(Option::<String>::deserialize(mode)?.as_deref() == Some("data"))
 }
 
 impl Header {
@@ -35,7 +41,7 @@ impl Header {
 
     /// True if the state certainly has nothing to destroy. False for an encrypted state.
     pub fn has_only_data_sources(&self) -> bool {
-        let is_data_source = |resource: &Resource| resource.mode.as_deref() == Some("data");
+        let is_data_source = |resource: &Resource| resource.is_data_source;
         self.resources.as_ref().is_some_and(|resources| resources.iter().all(is_data_source))
     }
 }

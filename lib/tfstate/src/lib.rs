@@ -17,6 +17,7 @@ use serde::de::IgnoredAny;
 pub use self::address::{Address, Key};
 pub use self::editable::{Fields, Object, State};
 pub use self::header::Header;
+pub use self::outputs::outputs_json;
 pub use self::view::{Instance, Output, Resource, StateFile};
 
 /// The `version` field of the only state format that current engines write.
@@ -30,6 +31,8 @@ pub enum Error {
     UnknownFormat,
     #[error("its resources are malformed")]
     MalformedResources,
+    #[error("the addresses of its objects add up to more than the limit of 256 MiB")]
+    AddressesTooLong,
 }
 
 impl From<serde_json::Error> for Error {

@@ -112,10 +112,7 @@ impl State {
 
     /// What `output -json` prints. Absent if the state is encrypted, or is not as an engine writes it.
     pub fn outputs_json(&self) -> Option<String> {
-        belay_tfstate::StateFile::parse(&self.content)
-            .ok()
-            .filter(|state| !state.is_encrypted())?
-            .outputs_json()
+        belay_tfstate::outputs_json(&self.content)
     }
 
     /// The error never quotes the content.
