@@ -4,7 +4,7 @@ use std::cell::Cell;
 use std::fs::{self, OpenOptions};
 use std::io;
 use std::os::unix::fs::OpenOptionsExt;
-use std::path::{Component, Path};
+use std::path::{Component, Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 use belay_proto::limits::{MIB, TRIM_THE_SOURCE};
@@ -41,6 +41,13 @@ pub const LIMITS: Limits = Limits { bytes: 2048 * MIB as u64, entries: 200_000 }
 /// The limit on one entry's names and attributes, which the tar reader holds in memory whatever their size.
 const MAX_HEADER_BYTES: u64 = MIB as u64;
 
+/// An entry's headers count as unpacked bytes beyond this size, which ordinary ones stay within.
+const FREE_HEADER_BYTES: u64 = 4096;
+/// Linux takes no longer path.
+const MAX_PATH_BYTES: usize = 4095;
+/// The limit on the names and targets of all links, which are held in memory until the files are written.
+const MAX_LINK_BYTES: usize = 64 * MIB;
+
 /// Fails once the tar reader has read more than the current entry can need.
 struct LimitedReader<'a, R> {
     source: R,
@@ -63,15 +70,18 @@ pub fn unpack(archive: &[u8], root: &Path, limits: Limits) -> Result<BrokenLinks
     let mut archive =
         tar::Archive::new(LimitedReader { source: MultiGzDecoder::new(archive), remaining: &remaining });
     let mut links = Vec::new();
+    let mut link_bytes = 0_usize;
     let mut bytes = 0_u64;
     let mut entries = 0_usize;
     for entry in archive.entries()? {
         let mut entry = entry.context("it is not a whole gzipped tar archive")?;
-        let name = entry.path()?.into_owned();
+        let name = within_limit(&entry.path()?)?;
         let target = root.join(inside(&name)?);
         // One deep name can make a thousand directories.
         entries += 1 + target.ancestors().skip(1).take_while(|folder| !folder.exists()).count();
-        bytes = bytes.saturating_add(entry.size());
+        let header_bytes = MAX_HEADER_BYTES.saturating_sub(remaining.get());
+        bytes =
+            bytes.saturating_add(entry.size()).saturating_add(header_bytes.saturating_sub(FREE_HEADER_BYTES));
         limits.check(bytes, entries)?;
         remaining.set(entry.size() + MAX_HEADER_BYTES);
 
@@ -79,7 +89,13 @@ pub fn unpack(archive: &[u8], root: &Path, limits: Limits) -> Result<BrokenLinks
             EntryType::Directory => fs::create_dir_all(&target),
             EntryType::Regular => write_file(&target, entry.header().mode()?, &mut entry),
             EntryType::Symlink => {
-                links.push((name.clone(), entry.link_name()?.unwrap_or_default().into_owned()));
+                let leads_to = within_limit(&entry.link_name()?.unwrap_or_default())?;
+                link_bytes += name.as_os_str().len() + leads_to.as_os_str().len();
+                ensure!(
+                    link_bytes <= MAX_LINK_BYTES,
+                    "the names and targets of its links exceed the limit of 64 MiB. {TRIM_THE_SOURCE}"
+                );
+                links.push((name.clone(), leads_to));
                 create_parent(&target)
             }
             EntryType::XGlobalHeader => Ok(()),
@@ -91,6 +107,15 @@ pub fn unpack(archive: &[u8], root: &Path, limits: Limits) -> Result<BrokenLinks
         written.with_context(|| format!("cannot write {}", name.display()))?;
     }
     links::create(root, &links)
+}
+
+fn within_limit(path: &Path) -> Result<PathBuf> {
+    ensure!(
+        path.as_os_str().len() <= MAX_PATH_BYTES,
+        "the path that begins with {:.100} is longer than the limit of 4,095 bytes. Shorten it",
+        path.to_string_lossy()
+    );
+    Ok(path.to_owned())
 }
 
 fn inside(name: &Path) -> Result<&Path> {
