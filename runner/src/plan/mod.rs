@@ -6,17 +6,17 @@ mod file;
 pub mod generated;
 pub mod home;
 pub mod key;
+mod members;
 
 use std::collections::BTreeMap;
-use std::io::{Cursor, Read};
 
 use anyhow::{Context, Result, bail, ensure};
 use belay_tfstate::Address;
 use prost::Message;
-use zip::ZipArchive;
 
 pub use self::bundle::{Bundle, PortablePlanFiles};
 pub use self::config::{Config, ResourceConfig};
+pub use self::members::Members;
 use crate::step::{Action, Step};
 use crate::value::{self, Value};
 
@@ -67,9 +67,10 @@ pub struct Change {
 
 impl SavedPlan {
     pub fn read(bytes: &[u8]) -> Result<Self> {
-        let mut zip = ZipArchive::new(Cursor::new(bytes)).context("it is not a local, readable plan")?;
-        let config = read_config(&mut zip)?;
-        let plan = file::Plan::decode(member(&mut zip, "tfplan")?.as_slice())?;
+        let mut members = Members::of(bytes)?;
+        let mut config = Config::default();
+        members.visit_code(|module, file, code| config.read(module, file, code))?;
+        let plan = file::Plan::decode(members.read("tfplan")?.as_slice())?;
         ensure!(plan.version == file::VERSION, "its format is {}, not {}", plan.version, file::VERSION);
         let mut changes = BTreeMap::<_, Vec<_>>::new();
         for planned in plan.resource_changes {
@@ -80,8 +81,8 @@ impl SavedPlan {
                 changes.entry(change.address_text.clone()).or_default().push(change);
             }
         }
-        let prior_state = member(&mut zip, "tfstate")?;
-        let unrefreshed_state = member(&mut zip, "tfstate-prev")?;
+        let prior_state = members.read("tfstate")?;
+        let unrefreshed_state = members.read("tfstate-prev")?;
         let outputs =
             plan.output_changes.iter().filter(|output| output.sensitive).flat_map(|it| &it.change.values);
         let sensitive_outputs = outputs.filter_map(|packed| value::decode(&packed.msgpack)).collect();
@@ -175,30 +176,12 @@ impl Change {
 
 /// The state as the engine read it for this plan.
 pub fn state_before_refresh(plan: &[u8]) -> Result<Vec<u8>> {
-    member(&mut ZipArchive::new(Cursor::new(plan))?, "tfstate-prev")
+    Members::of(plan)?.read("tfstate-prev")
 }
 
 /// The type of the backend that the plan was made for, and its settings as a JSON object.
 pub fn backend_of(plan: &[u8]) -> Option<(String, String)> {
-    let plan = member(&mut ZipArchive::new(Cursor::new(plan)).ok()?, "tfplan").ok()?;
+    let plan = Members::of(plan).ok()?.read("tfplan").ok()?;
     let file::Backend { kind, config } = file::PlanBackend::decode(plan.as_slice()).ok()?.backend;
     Some((kind, value::to_json(&value::decode(&config.msgpack)?, &serde_json::Value::Null).ok()?))
-}
-
-type Zip<'a> = ZipArchive<Cursor<&'a [u8]>>;
-
-fn member(zip: &mut Zip, name: &str) -> Result<Vec<u8>> {
-    let mut content = Vec::new();
-    zip.by_name(name).with_context(|| format!("it has no {name}"))?.read_to_end(&mut content)?;
-    Ok(content)
-}
-
-fn read_config(zip: &mut Zip) -> Result<Config> {
-    let mut config = Config::default();
-    for name in zip.file_names().map(str::to_owned).collect::<Vec<_>>() {
-        if let Some((module, file)) = name.strip_prefix("tfconfig/m-").and_then(|rest| rest.split_once('/')) {
-            config.read(module, file, &member(zip, &name)?);
-        }
-    }
-    Ok(config)
 }

@@ -1,12 +1,10 @@
 //! What each local value refers to. `show -json` leaves locals out, so this reads the code in the plan file.
 
 use std::collections::HashMap;
-use std::io::{Cursor, Read};
-
-use zip::ZipArchive;
 
 use crate::module::syntax::lexer::{Kind, Lexer, Token};
 use crate::module::syntax::{Document, Value};
+use crate::plan::Members;
 
 /// After a longer index, the rest of a reference is left out. It then stands for more, and never for less.
 const MAX_INDEX_TOKENS: usize = 32;
@@ -18,14 +16,10 @@ pub struct Locals(HashMap<(String, String), Vec<String>>);
 impl Locals {
     pub fn in_plan_file(plan: &[u8]) -> Self {
         let mut locals = Self::default();
-        let Ok(mut zip) = ZipArchive::new(Cursor::new(plan)) else { return locals };
-        for name in zip.file_names().map(str::to_owned).collect::<Vec<_>>() {
-            let mut code = Vec::new();
-            if let Some((module, file)) = name.strip_prefix("tfconfig/m-").and_then(|it| it.split_once('/'))
-                && zip.by_name(&name).is_ok_and(|mut member| member.read_to_end(&mut code).is_ok())
-            {
-                locals.add(module, &Document::of_file(file, &code));
-            }
+        if let Ok(mut members) = Members::of(plan) {
+            // `SavedPlan::read` has read the same files.
+            let _ =
+                members.visit_code(|module, file, code| locals.add(module, &Document::of_file(file, code)));
         }
         locals
     }
