@@ -1,5 +1,7 @@
 //! Values as engines and providers exchange them: MessagePack, with an extension for "unknown".
 
+use std::collections::BTreeMap;
+
 use anyhow::{Context, Result, bail};
 pub use rmpv::Value;
 use serde_json::{Value as Json, json};
@@ -28,10 +30,14 @@ pub fn has_unknown(value: &Value) -> bool {
 /// one. So nulls, which old providers fill in, and arrays, which may be reordered sets, are never compared.
 pub fn contradicts(planned: &Value, actual: &Value) -> bool {
     match (planned, actual) {
-        (Value::Map(fields), Value::Map(_)) => fields.iter().any(|(name, planned)| {
-            let actual = name.as_str().and_then(|name| attribute(actual, name));
-            actual.is_some_and(|actual| contradicts(planned, actual))
-        }),
+        (Value::Map(planned), Value::Map(actual)) => {
+            let actual: BTreeMap<_, _> =
+                actual.iter().filter_map(|(name, it)| Some((name.as_str()?, it))).collect();
+            planned.iter().any(|(name, planned)| {
+                let actual = name.as_str().and_then(|name| actual.get(name));
+                actual.is_some_and(|actual| contradicts(planned, actual))
+            })
+        }
         (Value::String(_), Value::String(_))
         | (Value::Boolean(_), Value::Boolean(_))
         | (Value::Integer(_), Value::Integer(_)) => planned != actual,
@@ -74,7 +80,7 @@ fn array_to_json(items: &[Value], cty_type: &Json) -> Result<String> {
 }
 
 fn map_to_json(fields: &[(Value, Value)], cty_type: &Json) -> Result<String> {
-    let mut sorted = std::collections::BTreeMap::new();
+    let mut sorted = BTreeMap::new();
     for (name, value) in fields {
         let name = name.as_str().context("a key is not text")?;
         sorted.insert(name, format!("{}:{}", Json::from(name), to_json(value, member_type(cty_type, name))?));

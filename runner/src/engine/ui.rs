@@ -191,7 +191,8 @@ impl Diagnostic {
             let _ = writeln!(place, "  on {} line {}{context}:", range.filename, range.start.line);
         }
         if let Some(snippet) = &self.snippet {
-            for (number, code) in (snippet.start_line..).zip(snippet.code.lines()) {
+            for (offset, code) in (0..).zip(snippet.code.lines()) {
+                let number = snippet.start_line.saturating_add(offset);
                 let _ = writeln!(place, "{number:4}: {code}");
             }
             for value in snippet.values.iter().flatten() {

@@ -62,7 +62,7 @@ fn framed(entries: &[u8]) -> Bytes {
 
 /// Reads a state as an ordinary run and the controller do.
 fn view(content: &[u8]) {
-    keep(Header::parse(content));
+    keep((Header::parse(content), belay_tfstate::outputs_json(content)));
     if let Ok(file) = StateFile::parse(content) {
         keep((file.outputs_json(), file.addresses(), sensitive::of_state(&file)));
         keep(state::inventory(&file, str::to_owned));

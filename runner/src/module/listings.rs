@@ -6,6 +6,9 @@ use super::paths::Base;
 use super::syntax::Body;
 use super::syntax::lexer::{Kind, Lexer, Token};
 
+/// More than a path that is written out can have.
+const MAX_PATH_TOKENS: usize = 16;
+
 /// Each stands for everything below it too, and `None` is anywhere. A pattern that matches none of `extensions` does not
 /// count.
 pub fn directories(file: &File, extensions: &[&str]) -> Vec<Option<(Base, String)>> {
@@ -23,7 +26,7 @@ pub fn directories(file: &File, extensions: &[&str]) -> Vec<Option<(Base, String
     let archives = after_each(&tokens, "source_dir", Kind::Symbol(b'=')).map(path_of_attribute);
     let mut found: Vec<_> = archives.collect();
     tokens.retain(|token| token.kind != Kind::Newline);
-    let calls = after_each(&tokens, "fileset", Kind::Open(b'('));
+    let calls = calls_of("fileset", &tokens);
     let calls = calls.filter(|call| extension_of_pattern(call).is_none_or(|it| extensions.contains(&it)));
     found.extend(calls.map(|arguments| path_of_call("fileset", arguments)));
     found
@@ -41,20 +44,29 @@ fn after_each<'t, 'a>(
     })
 }
 
+/// The arguments of each call of `function`, with the closing bracket.
+fn calls_of<'t, 'a>(function: &str, tokens: &'t [Token<'a>]) -> impl Iterator<Item = &'t [Token<'a>]> {
+    let mut open = Vec::new();
+    tokens.iter().enumerate().filter_map(move |(index, token)| {
+        if matches!(token.kind, Kind::Open(_)) {
+            open.push(index);
+        }
+        let start = open.pop_if(|_| token.kind == Kind::Close)?;
+        let ([name, bracket], arguments) = tokens.get(start.checked_sub(1)?..=index)?.split_first_chunk()?;
+        (name.kind == Kind::Word && name.text == function && bracket.kind == Kind::Open(b'('))
+            .then_some(arguments)
+    })
+}
+
 fn path_of_attribute(tokens: &[Token]) -> Option<(Base, String)> {
-    let line = tokens.iter().take_while(|token| token.kind != Kind::Newline).cloned();
+    let line = tokens.iter().take(MAX_PATH_TOKENS).take_while(|token| token.kind != Kind::Newline).cloned();
     let argument: Vec<_> = line.chain([Token { kind: Kind::Close, text: "", span: 0..0 }]).collect();
     written_path(&argument).map(|(base, path, _)| (base, path))
 }
 
 /// Absent unless the call's last argument is a plain string that ends in one.
 fn extension_of_pattern<'a>(arguments: &[Token<'a>]) -> Option<&'a str> {
-    let mut depth = 0_i64;
-    let end = arguments.iter().position(|token| {
-        depth += i64::from(matches!(token.kind, Kind::Open(_))) - i64::from(token.kind == Kind::Close);
-        depth < 0
-    })?;
-    let [comma, _, pattern, _] = arguments.get(..end)?.last_chunk()?;
+    let [comma, _, pattern, _, _] = arguments.last_chunk()?;
     let (_, extension) = pattern.text.rsplit_once('.')?;
     let is_plain = comma.kind == Kind::Symbol(b',') && pattern.kind == Kind::Quoted;
     (is_plain && extension.chars().all(char::is_alphanumeric)).then_some(extension)

@@ -101,7 +101,7 @@ pub(super) fn path_of_call(function: &str, arguments: &[Token]) -> Option<(Base,
         }
         let mut parts = pattern.split('/').peekable();
         while let Some(part) = parts.next_if(|part| !is_wildcard(part) && !part.contains('\\')) {
-            path = format!("{path}/{part}");
+            path.extend(["/", part]);
         }
         if parts.any(|part| part.contains("..")) {
             return None;

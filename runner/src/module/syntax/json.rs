@@ -8,12 +8,43 @@ use serde::de::IgnoredAny;
 use super::SyntaxError;
 use crate::escape::unescape;
 
+/// Each block gets a copy of its labels, and one name can be the label of any number of blocks. So a name that is
+/// longer than this counts towards [`MAX_REPEATED_BYTES`] once for each value under it.
+const LONG_NAME_BYTES: usize = 256;
+const MAX_REPEATED_BYTES: usize = 64 << 20;
+
 /// The other functions expect text that has passed this.
 pub fn check(text: &str) -> Result<(), SyntaxError> {
     match serde_json::from_str::<IgnoredAny>(text) {
-        Ok(_) => Ok(()),
+        Ok(_) => check_long_names(text),
         Err(error) => Err(SyntaxError { line: error.line(), cause: "it is not valid JSON" }),
     }
+}
+
+fn check_long_names(text: &str) -> Result<(), SyntaxError> {
+    // For each long name that leads here: the depth of its object, and the length of all such names up to it.
+    let mut names: Vec<(usize, usize)> = Vec::new();
+    let (mut depth, mut last_string, mut repeated) = (0_usize, 0, 0_usize);
+    for token in tokens(text) {
+        let bytes = names.last().map_or(0, |(_, bytes)| *bytes);
+        match text.as_bytes().get(token.start) {
+            Some(b'"') => last_string = token.len().saturating_sub(2),
+            Some(b':') if last_string > LONG_NAME_BYTES => names.push((depth, bytes + last_string)),
+            Some(b'[' | b'{') => depth += 1,
+            Some(end @ (b',' | b']' | b'}')) => {
+                names.pop_if(|(level, _)| *level == depth);
+                repeated += names.last().map_or(0, |(_, bytes)| *bytes);
+                depth = depth.saturating_sub(usize::from(*end != b','));
+            }
+            _ => {}
+        }
+        if repeated > MAX_REPEATED_BYTES {
+            let cause = "its names of more than 256 bytes, counted once for each value under them, exceed the limit \
+                         of 64 MiB";
+            return Err(SyntaxError::at(text, token.start, cause));
+        }
+    }
+    Ok(())
 }
 
 /// The members of an object, or of each object in an array. HCL allows an array wherever it allows an object.
