@@ -222,7 +222,9 @@ impl Commands {
                 apply.args(self.var_file_arguments());
                 vec![self.with_var_files(&[apply_variables.as_slice(), options].concat())]
             }
-            PlanLocation::Local | PlanLocation::OnServer => options.clone(),
+            // The plan has their values.
+            PlanLocation::Local => without_variables(&options.join(" ")).into_iter().collect(),
+            PlanLocation::OnServer => options.clone(),
             // This apply plans again.
             PlanLocation::Unsaved => {
                 plan.iter().chain(options.iter().filter(|it| !plan.contains(it))).cloned().collect()

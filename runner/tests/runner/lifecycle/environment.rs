@@ -40,3 +40,16 @@ async fn a_recovery_drops_the_settings_that_the_crashed_run_dropped() {
     let job = Job::new(Engine::Tofu, ONE_RESOURCE).on(&HttpBackend::start().config());
     assert_eq!(completed(&env, &job.recovery()).await.failure, None);
 }
+
+#[tokio::test]
+async fn a_variable_for_every_command_is_kept_from_the_apply_of_an_engine_that_would_refuse_it() {
+    let older = r#"[ $1 = apply ] && case "$TF_CLI_ARGS $TF_CLI_ARGS_apply" in *-var*) exit 1;; esac
+        PATH=${PATH#*:} tofu "$@" > $SCRATCH/out; code=$?
+        sed -E 's/("tofu":"|^OpenTofu v)[0-9.]+/\11.9.1/' $SCRATCH/out; exit $code"#;
+    let env = [("TF_CLI_ARGS", "-var 'a=two words' -lock-timeout=5s")];
+    let runner =
+        Runner::spawn_with(Options { env: &env, fake_engine: Some(older), ..Options::default() }).await;
+    runner.start(&Job::new(Engine::Tofu, &format!("variable \"a\" {{}}\n{ONE_RESOURCE}"))).await;
+    let result = runner.complete().await;
+    assert!(result.applied, "{result:?}");
+}
