@@ -63,6 +63,7 @@ pub async fn serve(options: Options) -> Result<ExitCode> {
         log,
         journal_sink: JournalSink::Controller,
         checkout: None,
+        has_shared_hostname: false,
         provider_cache: options.provider_cache.map(std::path::absolute).transpose()?,
         profile: options.profile,
     }));

@@ -19,6 +19,17 @@ pub const NOT_ACQUIRED: &str = "Error acquiring the state lock";
 pub const NOT_RELEASED: &str = "Error releasing the state lock";
 pub const INFO_HEADING: &str = "Lock Info:";
 
+/// As [`status_from`], for a backend of this type.
+pub fn status_on(backend: &str, detail: &str) -> LockStatus {
+    match status_from(detail) {
+        // pg describes the caller in every error, also in one that has nothing to do with the lock.
+        status if backend == "pg" && status.other_holder().is_some_and(|holder| !holder.id.is_empty()) => {
+            status_from(detail.split_once(INFO_HEADING).map_or(detail, |(cause, _)| cause))
+        }
+        status => status,
+    }
+}
+
 /// `detail` is that of a [`NOT_ACQUIRED`] diagnostic.
 pub fn status_from(detail: &str) -> LockStatus {
     let detail = detail.trim_start().trim_start_matches("Error message:");

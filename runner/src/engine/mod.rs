@@ -7,6 +7,7 @@ pub mod cloud;
 pub mod command;
 mod encryption;
 mod lock;
+mod lock_hold;
 mod memory_file;
 pub mod output;
 mod plan_stream;
@@ -30,8 +31,10 @@ pub use self::checkout::Checkout;
 pub use self::cloud::Cloud;
 use self::command::Commands;
 pub use self::encryption::{Keys, NO_METHOD_FOR_PLANS};
+pub use self::lock_hold::turns_lock_off;
 use self::output::CommandOutput;
 pub use self::user_backend::{BackendRecord, DECRYPTING_OVERRIDE, identity};
+use self::user_backend::{LockIdProbe, LockIdSink};
 use crate::log::Log;
 use crate::process::{Ended, Exit, GracePolicy, NotRun, Pipe, Supervisor};
 use crate::step::ApplyEvent;
@@ -45,6 +48,8 @@ pub struct Engine {
     pub commands: Commands,
     /// Attached to every command while it is set.
     pub tap: Option<Tap>,
+    /// Absent for managed state.
+    pub lock_id_sink: Option<LockIdSink>,
     supervisor: Arc<Supervisor>,
     log: Log,
     /// Receives the status of the user's backend's lock. Absent for managed state, which the controller locks.
@@ -94,6 +99,7 @@ impl Engine {
         Self {
             commands,
             tap: None,
+            lock_id_sink: None,
             supervisor,
             log,
             backend_lock,
@@ -148,10 +154,21 @@ impl Engine {
         }
         let mut output = CommandOutput::default();
         let progress = Notify::new();
-        let on_line = |pipe, line: &str| self.read_line(pipe, line, &mut mode, &mut output, &progress);
+        let probe = LockIdProbe::for_command(self, &command);
+        let on_line =
+            |pipe, line: &str| self.read_line(pipe, line, &mut mode, &mut output, &progress, probe.as_ref());
+        let probing = async {
+            match &probe {
+                Some(probe) => Box::pin(probe.run()).await,
+                None => std::future::pending().await,
+            }
+        };
         let ended = tokio::select! {
+            // The probe relies on the command's output having been read first.
+            biased;
             ended = self.supervisor.run(command, policy, on_line) => ended,
             never = self.share_checkout(&progress) => match never {},
+            never = probing => match never {},
         };
         let ended = ended.map_err(|error| match error {
             NotRun::Stopping => self.stopped(),
@@ -162,10 +179,7 @@ impl Engine {
         self.add_warnings(output.plan.warnings.drain(..).chain(output.remote.warnings()));
         let finished = Finished { ended, output };
         self.update_flags(&finished);
-        if let Some(version) = finished.output.version {
-            self.commands.version.get_or_init(|| version);
-        }
-        if let Some(lock) = finished.lock_afterwards() {
+        if let Some(lock) = self.lock_refusal(&finished).or_else(|| finished.lock_afterwards()) {
             self.report_lock(lock);
         }
         self.lock_checkout().await?;
@@ -180,6 +194,7 @@ impl Engine {
         mode: &mut OutputMode<'_>,
         output: &mut CommandOutput,
         progress: &Notify,
+        probe: Option<&LockIdProbe<'_>>,
     ) {
         if let (OutputMode::Captured(captured) | OutputMode::CapturedSilently(captured), Pipe::Stdout) =
             (&mut *mode, pipe)
@@ -194,6 +209,12 @@ impl Engine {
         let line = output.read(pipe, &text);
         if pipe == Pipe::Stdout {
             output.remote.push(&line.text);
+        }
+        if let Some(version) = output.version {
+            self.commands.version.get_or_init(|| version);
+        }
+        if let Some(probe) = probe {
+            probe.observe(output.lock_hold);
         }
         if output.took_lock && !had_lock {
             self.report_lock(LockStatus::held_by_this_run(LockInfo::default()));
@@ -241,6 +262,11 @@ impl Engine {
         }
     }
 
+    fn lock_refusal(&self, finished: &Finished) -> Option<LockStatus> {
+        let detail = finished.output.lock_refusal()?;
+        Some(lock::status_on(&BackendRecord::in_use(&self.commands.module_dir).kind, detail))
+    }
+
     fn report_lock(&self, lock: LockStatus) {
         if let Some(backend_lock) = &self.backend_lock {
             backend_lock.send_replace(lock);
@@ -256,7 +282,7 @@ impl Engine {
         if self.supervisor.stop.current().is_some() {
             return Err(self.stopped());
         }
-        if let Some(lock) = finished.output.lock_refusal().filter(|lock| lock.other_holder().is_some()) {
+        if let Some(lock) = self.lock_refusal(finished).filter(|lock| lock.other_holder().is_some()) {
             return Err(locked(&lock));
         }
         let message = match (exit, finished.output.errors()) {
@@ -281,11 +307,8 @@ impl Finished {
             && !self.output.failed_to_release_lock
     }
 
-    /// The status of the backend's lock after the command, if the command showed it.
+    /// The status of the backend's lock after a command that was not refused the lock, if the command showed it.
     fn lock_afterwards(&self) -> Option<LockStatus> {
-        if let Some(refusal) = self.output.lock_refusal() {
-            return Some(refusal);
-        }
         if !self.cleaned_up() {
             return Some(LockStatus::unknown(
                 "the engine ended without confirming that it released the lock",

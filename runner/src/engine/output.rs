@@ -2,14 +2,15 @@
 
 mod stderr;
 
+use belay_proto::Level;
 use belay_proto::event::Detail;
 use belay_proto::resource_progress::Step;
-use belay_proto::{Level, LockStatus};
 use sha2::{Digest, Sha256};
 
 use self::stderr::Stderr;
 use super::cloud::RemoteLog;
 use super::lock;
+use super::lock_hold::LockHold;
 use super::plan_stream::PlanStream;
 use super::ui::{Counts, Message};
 use super::version::Version;
@@ -33,13 +34,15 @@ pub struct LogLine {
 pub struct CommandOutput {
     diagnostics: String,
     stderr: Stderr,
-    refusal: Option<LockStatus>,
+    /// The detail of a diagnostic that says that the lock was not acquired.
+    refusal: Option<String>,
     pub remote: RemoteLog,
     pub counts: Counts,
     pub plan: PlanStream,
     /// A checksum of the planned changes that does not depend on their order.
     pub changes_checksum: u64,
     pub took_lock: bool,
+    pub lock_hold: LockHold,
     pub failed_to_release_lock: bool,
     pub failed_to_save: bool,
     pub version: Option<Version>,
@@ -56,6 +59,7 @@ impl CommandOutput {
             return LogLine { level, text: line.trim_end().to_owned(), detail: None, apply_event: None };
         };
         self.took_lock |= message.implies_lock();
+        self.lock_hold.read(&message);
         self.version = self.version.or_else(|| message.engine_version());
         self.has_summary |= message.changes.is_some();
         self.counts = message.changes.unwrap_or(self.counts);
@@ -66,9 +70,7 @@ impl CommandOutput {
                 self.changes_checksum.wrapping_add(sum.first_chunk().copied().map_or(0, u64::from_be_bytes));
         }
         match &message.diagnostic {
-            Some(error) if error.summary == lock::NOT_ACQUIRED => {
-                self.refusal = Some(lock::status_from(&error.detail))
-            }
+            Some(error) if error.summary == lock::NOT_ACQUIRED => self.refusal = Some(error.detail.clone()),
             Some(error) if error.summary == lock::NOT_RELEASED => self.failed_to_release_lock = true,
             Some(error) if NOT_SAVED.contains(&error.summary.as_str()) => self.failed_to_save = true,
             _ => {}
@@ -93,10 +95,8 @@ impl CommandOutput {
 
     /// Why the lock was not acquired, if that is how the command failed. `init` and `workspace` can take the
     /// lock too, and say the same in plain text.
-    pub fn lock_refusal(&self) -> Option<LockStatus> {
-        let plain = || {
-            self.stderr.errors().split_once(lock::NOT_ACQUIRED).map(|(_, detail)| lock::status_from(detail))
-        };
-        self.refusal.clone().or_else(plain)
+    pub fn lock_refusal(&self) -> Option<&str> {
+        let plain = || self.stderr.errors().split_once(lock::NOT_ACQUIRED).map(|(_, detail)| detail);
+        self.refusal.as_deref().or_else(plain)
     }
 }

@@ -3,33 +3,36 @@
 use std::pin::pin;
 
 use anyhow::{Context, Result};
-use belay_proto::lock_status::State;
 use belay_proto::{Blob, LockStatus, Phase};
 use futures::StreamExt;
-use jiff::Timestamp;
 
 use super::store::{Record, Store};
-use crate::run::{LockEvidence, Run};
+use crate::run::Run;
 
 const ENTRIES_PER_WRITE: usize = 1024;
 
 /// Returns when the run has finished and its whole journal is stored. After an error the run is still going.
-pub async fn drive(run: &Run, store: &Store, record: &mut Record, hostname: &str) -> Result<()> {
+pub async fn drive(run: &Run, store: &Store, record: &mut Record) -> Result<()> {
     let mut statuses = run.watch_status();
+    statuses.mark_changed();
     let mut locks = run.watch_lock();
     let mut identities = run.watch_identity_to_store();
     identities.mark_changed();
     let mut batches = pin!(run.journal().follow(0).ready_chunks(ENTRIES_PER_WRITE));
     let mut stored = 0;
-    let mut began = Timestamp::now();
-    while !(run.is_finished() && stored == run.journal().length() && !locks.has_changed()?) {
+    while !(run.is_finished()
+        && stored == run.journal().length()
+        && !locks.has_changed()?
+        && run.status().lock_id_to_store.is_empty())
+    {
         tokio::select! {
-            // The lock evidence comes first, so that it is on disk before any call reaches a provider.
             biased;
             _ = locks.changed() => {
-                let lock_evidence = LockEvidence { hostname: hostname.to_owned(), began, seen_holding: Timestamp::now() };
-                record_lock(record, &locks.borrow_and_update(), lock_evidence);
-                store.write_record(record)?;
+                // Until the state is known, the free lock may be another state's.
+                let is_free = *locks.borrow_and_update() == LockStatus::free() && record.identity.is_some();
+                if is_free && record.lock_evidence.take().is_some() {
+                    store.write_record(record)?;
+                }
             }
             _ = identities.changed() => {
                 let identity = identities.borrow_and_update().clone();
@@ -44,21 +47,20 @@ pub async fn drive(run: &Run, store: &Store, record: &mut Record, hostname: &str
                 stored += batch.len() as u64;
                 run.journal().acknowledge(stored);
             }
-            _ = statuses.changed() => if run.status().phase() == Phase::AwaitingApply {
-                store.begin_journal(&run.blob(Blob::Plan).context("the run offers no plan")?)?;
-                began = Timestamp::now();
-                run.permit_apply()?;
-            },
+            _ = statuses.changed() => {
+                let status = run.status();
+                if !status.lock_id_to_store.is_empty() {
+                    record.lock_id = Some(status.lock_id_to_store.clone());
+                    record.lock_evidence = None;
+                    store.write_record(record)?;
+                    run.acknowledge_lock_id(&status.lock_id_to_store);
+                }
+                if status.phase() == Phase::AwaitingApply {
+                    store.begin_journal(&run.blob(Blob::Plan).context("the run offers no plan")?)?;
+                    run.permit_apply()?;
+                }
+            }
         }
     }
     Ok(())
-}
-
-fn record_lock(record: &mut Record, lock: &LockStatus, lock_evidence: LockEvidence) {
-    match lock.state {
-        Some(State::HeldByThisRun(_)) => record.lock_evidence = Some(lock_evidence),
-        // Until the state is known, the free lock may be another state's.
-        Some(State::Free(_)) if record.identity.is_some() => record.lock_evidence = None,
-        _ => {}
-    }
 }

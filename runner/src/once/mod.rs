@@ -18,14 +18,16 @@ use std::time::Duration;
 use anyhow::{Context, Result, anyhow, ensure};
 use belay_proto::failure::Kind;
 use belay_proto::run_spec::Backend;
-use belay_proto::{Engine, OwnBackend, Recovery, RunSpec, StateIdentity, UncertainChange};
+use belay_proto::{
+    Engine, LockStatus, OwnBackend, Recovery, RunResult, RunSpec, StateIdentity, UncertainChange,
+};
 
 use self::exit::Outcome;
 use self::expected::Expected;
 pub use self::options::Options;
 use self::store::{Record, Store};
 use crate::data_dir;
-use crate::engine::Checkout;
+use crate::engine::{Checkout, turns_lock_off};
 use crate::environment::{self, Arguments, Mode};
 use crate::log::{Log, console};
 use crate::process::{StopSignal, Supervisor, watch_signals};
@@ -111,6 +113,16 @@ impl<'a> Job<'a> {
         if let Some(failed) = self.recover().await? {
             return Ok(failed);
         }
+        let outcome = self.run_and_recover().await?;
+        // Such a run has met the lock of an earlier one, and its recovery has freed that lock.
+        let is_locked = outcome.result.failure.as_ref().is_some_and(|failure| failure.kind() == Kind::Locked);
+        if is_locked && outcome.result.needs_recovery && self.store.record()?.is_none() {
+            return self.run_and_recover().await;
+        }
+        Ok(outcome)
+    }
+
+    async fn run_and_recover(&mut self) -> Result<Outcome> {
         errored_state::refuse(&self.dir)?;
         self.store.clear()?;
         let workspace = self.options.workspace.clone().filter(|name| !name.is_empty());
@@ -118,7 +130,9 @@ impl<'a> Job<'a> {
             dir: self.dir.clone(),
             engine: self.options.engine.clone().unwrap_or_default(),
             workspace: workspace.unwrap_or_else(|| data_dir::selected_workspace(&self.dir)),
-            private_hostnames: Vec::new(),
+            private_hostnames: self.store.failed_hosts()?,
+            lock_id: None,
+            plans_without_lock: turns_lock_off(&self.arguments.plan.join(" ")),
             lock_evidence: None,
             identity: None,
         };
@@ -147,8 +161,12 @@ impl<'a> Job<'a> {
         {
             self.log.warn("The state file was only partly written; put back the one from before the apply");
         }
-        let recovery =
-            Recovery { crashed_hostnames: record.private_hostnames.clone(), ..Recovery::default() };
+        let recovery = Recovery {
+            crashed_hostnames: record.private_hostnames.clone(),
+            crashed_lock_id: record.lock_id.clone().unwrap_or_default(),
+            planned_without_lock: record.plans_without_lock,
+        };
+        let knows_lock_id = record.lock_id.is_some();
         let mut outcome = self.run(record, Some(recovery), expected).await?;
         let Some(failure) = &mut outcome.result.failure else { return Ok(None) };
         match failure.kind() {
@@ -164,7 +182,17 @@ impl<'a> Job<'a> {
                 self.log.warn(format!("Check the changes above, then remove {journal_dir} to go on"))
             }
             Kind::Locked => {
-                self.log.warn("Nothing proves that this lock is the crashed run's. If it is, force-unlock it")
+                let cause = if knows_lock_id {
+                    "The last lock that the crashed run was seen to hold had another id"
+                } else {
+                    "The crashed run ended before it had learned the id of its lock"
+                };
+                let remedy = format!(
+                    "{cause}, and no private hostname shows whose this one is. If its holder is not running, \
+                     release it with the engine's force-unlock."
+                );
+                self.log.warn(&remedy);
+                failure.message = format!("{}\n{remedy}", failure.message);
             }
             _ => {}
         }
@@ -191,12 +219,13 @@ impl<'a> Job<'a> {
             provider_cache: None,
             profile: false,
             checkout: Some(self.checkout.clone()),
+            has_shared_hostname: !self.options.private_hostname,
         };
         self.store.write_record(&record)?;
         folder::prepare(&self.dir, &self.checkout)?;
         let run =
             Run::start(environment, id, spec, inputs).map_err(|refused| self.abandon(refused.into()))?;
-        let driven = driver::drive(&run, &self.store, &mut record, &self.hostname).await;
+        let driven = driver::drive(&run, &self.store, &mut record).await;
         if let Err(error) = &driven {
             self.log.warn(format!("Stopping: {error:#}"));
             self.supervisor.stop.trigger("the journal cannot be stored", None);
@@ -204,7 +233,8 @@ impl<'a> Job<'a> {
         run.wait_finished().await;
         folder::restore(&self.dir, &self.checkout)?;
         let mut status = run.status();
-        let result = status.result.take().unwrap_or_default();
+        let mut result = status.result.take().unwrap_or_default();
+        self.note_lock(&record, &run.lock_status(), &mut result)?;
         self.uncertain.retain(|known| !result.uncertain.contains(known));
         self.uncertain.extend(result.uncertain.iter().cloned());
         self.store.append_uncertain(&result.uncertain)?;
@@ -212,6 +242,20 @@ impl<'a> Job<'a> {
             self.store.clear()?;
         }
         Ok(Outcome { status, result, engine_exit: run.engine_exit().await })
+    }
+
+    /// A backend can grant the lock and lose its answer. A run that meets such a lock needs a recovery.
+    fn note_lock(&self, record: &Record, lock: &LockStatus, result: &mut RunResult) -> Result<()> {
+        let hosts = &record.private_hostnames;
+        match (lock.other_holder(), &result.failure) {
+            (Some(holder), Some(_)) => {
+                result.needs_recovery |= hosts.iter().any(|host| Some(host.as_str()) == holder.host());
+                Ok(())
+            }
+            (_, None) if !record.plans_without_lock => self.store.set_failed_hosts(&[]),
+            (_, None) => Ok(()),
+            (None, Some(_)) => self.store.set_failed_hosts(hosts),
+        }
     }
 
     /// A run that was refused at its start has nothing to recover.

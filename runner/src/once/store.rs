@@ -23,6 +23,10 @@ pub const PLAN: &str = "plan";
 const JOURNAL: &str = "journal";
 pub const ERRORED_STATE: &str = "errored.tfstate";
 const UNCERTAIN: &str = "uncertain.jsonl";
+/// The private hostnames of the runs that have failed since one last had the lock. Any of them may have been granted the
+/// lock without learning of it.
+const FAILED_HOSTS: &str = "failed-hosts";
+const MAX_FAILED_HOSTS: usize = 40;
 const SCRATCH: &str = "belay-scratch";
 const IN_USE: &str = "in-use";
 /// Ten seconds, which is long enough for the processes of a run that was just killed to end.
@@ -34,8 +38,13 @@ pub struct Record {
     pub dir: PathBuf,
     pub engine: String,
     pub workspace: String,
-    /// The hostnames of this run and its recoveries that nothing else uses.
+    /// The hostnames that nothing else uses: of this run, its recoveries, and the failed runs before it.
     pub private_hostnames: Vec<String>,
+    /// The id of the last lock that the run was seen to hold, unless a private hostname identifies that lock.
+    pub lock_id: Option<String>,
+    #[serde(default)]
+    pub plans_without_lock: bool,
+    /// Only in the records of release 775f34c.
     #[serde(rename = "claim")]
     pub lock_evidence: Option<LockEvidence>,
     /// Absent until `init` has determined it, and in the records of release 775f34c.
@@ -95,6 +104,23 @@ impl Store {
 
     pub fn write_record(&self, record: &Record) -> Result<()> {
         self.write(RECORD, &serde_json::to_vec(record)?)
+    }
+
+    pub fn failed_hosts(&self) -> Result<Vec<String>> {
+        let text = self.read(FAILED_HOSTS)?.unwrap_or_default();
+        Ok(String::from_utf8_lossy(&text).lines().map(str::to_owned).collect())
+    }
+
+    pub fn set_failed_hosts(&self, hosts: &[String]) -> Result<()> {
+        let mut hosts = hosts.to_vec();
+        while hosts.len() > MAX_FAILED_HOSTS {
+            hosts.remove(MAX_FAILED_HOSTS / 2);
+        }
+        if hosts.is_empty() {
+            self.remove(FAILED_HOSTS)
+        } else {
+            self.write(FAILED_HOSTS, hosts.join("\n").as_bytes())
+        }
     }
 
     pub fn read(&self, name: &str) -> Result<Option<Bytes>> {

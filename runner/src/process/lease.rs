@@ -60,6 +60,10 @@ impl Lease {
         self.0.send_modify(|grant| grant.thaw_forbidden = true);
     }
 
+    pub fn state(&self) -> LeaseState {
+        self.0.borrow().state(Instant::now())
+    }
+
     pub fn may_thaw(&self) -> bool {
         !self.0.borrow().thaw_forbidden
     }

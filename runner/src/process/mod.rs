@@ -4,6 +4,7 @@
 pub mod guard;
 mod lease;
 pub mod memory;
+mod pause;
 mod reaper;
 mod shutdown;
 mod shutdown_progress;
@@ -24,6 +25,7 @@ use nix::unistd::Pid;
 use parking_lot::Mutex;
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, BufReader};
 use tokio::net::unix::pipe;
+use tokio::sync::watch;
 use tokio::time::{Instant, sleep_until, timeout};
 
 pub use self::lease::Lease;
@@ -70,6 +72,8 @@ pub struct Supervisor {
     guarded: bool,
     guards: Mutex<Vec<Pid>>,
     keeps_descendants: AtomicBool,
+    running: Mutex<Option<Pid>>,
+    is_paused: watch::Sender<bool>,
     log: Log,
 }
 
@@ -83,6 +87,8 @@ impl Supervisor {
             guarded: false,
             guards: Mutex::default(),
             keeps_descendants: AtomicBool::new(false),
+            running: Mutex::default(),
+            is_paused: watch::Sender::default(),
             log,
         })
     }
@@ -97,6 +103,8 @@ impl Supervisor {
             guarded: self.guarded,
             guards: Mutex::default(),
             keeps_descendants: AtomicBool::new(false),
+            running: Mutex::default(),
+            is_paused: watch::Sender::default(),
             log,
         }
     }
@@ -132,6 +140,7 @@ impl Supervisor {
             },
         }
         let (mut child, stdout, stderr) = self.reaper.spawn(command)?;
+        *self.running.lock() = Some(child.pid);
         let guard = self.guarded.then(|| self.start_guard(&child)).flatten();
         let drain = stream::select(lines(Pipe::Stdout, stdout), lines(Pipe::Stderr, stderr)).for_each(
             |(pipe, line)| {
@@ -150,6 +159,11 @@ impl Supervisor {
                 }
             }
         };
+        *self.running.lock() = None;
+        // A command may have exited just before its pause, which has then stopped the processes that it left.
+        if self.is_paused.send_replace(false) {
+            let _ = killpg(child.pid, Signal::SIGCONT);
+        }
         let may_keep = self.keeps_descendants.load(Ordering::Relaxed)
             && matches!((policy, ended.exit), (GracePolicy::Short, Exit::Code(0 | 2)))
             && self.stop.current().is_none();
@@ -180,6 +194,7 @@ impl Supervisor {
     async fn wait_or_stop(&self, child: &mut Child, policy: GracePolicy) -> Ended {
         let mut stops = self.stop.subscribe();
         let mut positions = self.shutdown.subscribe();
+        let mut pauses = self.is_paused.subscribe();
         let mut state = LeaseState::Valid;
         let mut waiting_for = None;
         loop {
@@ -202,6 +217,9 @@ impl Supervisor {
                     state = new;
                     self.enforce_lease(child, state);
                 }
+                _ = pauses.changed() => if state == LeaseState::Valid && !self.is_paused() {
+                    self.reaper.signal_group(child, Signal::SIGCONT);
+                },
                 _ = stops.changed() => {}
                 _ = positions.changed() => {}
                 () = sleep_until(due), if next.is_some() => self.escalate(child, stage),
@@ -223,6 +241,7 @@ impl Supervisor {
             LeaseState::Expired => {
                 (Signal::SIGSTOP, "The controller has not renewed this run's lease: froze the engine")
             }
+            LeaseState::Valid if self.is_paused() => return,
             LeaseState::Valid if self.lease.may_thaw() => {
                 (Signal::SIGCONT, "The lease is renewed: thawed the engine")
             }

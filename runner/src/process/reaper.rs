@@ -90,18 +90,22 @@ impl Reaper {
     }
 
     pub fn signal(&self, child: &Child, signal: Signal) {
-        self.unless_reaped(child, |pid| kill(pid, signal));
+        self.unless_reaped(child.pid, |pid| kill(pid, signal));
     }
 
     pub fn signal_group(&self, child: &Child, signal: Signal) {
+        self.signal_group_of(child.pid, signal);
+    }
+
+    pub fn signal_group_of(&self, child: Pid, signal: Signal) {
         self.unless_reaped(child, |pid| killpg(pid, signal));
     }
 
-    fn unless_reaped(&self, child: &Child, send: impl FnOnce(Pid) -> nix::Result<()>) {
+    fn unless_reaped(&self, child: Pid, send: impl FnOnce(Pid) -> nix::Result<()>) {
         let waiters = self.waiters.lock();
-        if waiters.contains_key(&child.pid) {
+        if waiters.contains_key(&child) {
             // This fails only for a process that has just ended, which is harmless.
-            let _ = send(child.pid);
+            let _ = send(child);
         }
     }
 

@@ -1,7 +1,8 @@
-//! Evidence that a lock belongs to a crashed run, for a hostname that others use too.
+//! What `once` of release 775f34c stored in place of its lock's id: the host, and the time in which the engine asked for
+//! the lock.
 //!
-//! The engine does not reveal the id of its lock. But a lock that was created after a command began, and before that
-//! command was seen holding the lock, belongs to that command.
+//! An engine that began to wait for the lock in that time fits too. So the first lock that fits becomes the crashed run's
+//! id, and no later one counts.
 
 use belay_proto::LockInfo;
 use jiff::Timestamp;

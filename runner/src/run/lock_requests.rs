@@ -36,7 +36,7 @@ impl Run {
         task.await.map_err(|error| Refused(error.to_string()))?
     }
 
-    /// The id is checked here because the http and consul backends free a lock whatever id they are given.
+    /// The id is checked here because an http server may free a lock whatever id it is given.
     async fn unlock_if_held_as(&self, engine: &Engine, id: &str) -> Result<(), Refused> {
         let lock = self.lock_status();
         match &lock.state {
@@ -44,7 +44,6 @@ impl Run {
             Some(State::HeldByAnother(holder)) if holder.id == id => {}
             _ => return Err(Refused(format!("refusing to free lock {id}: the state lock is {lock}"))),
         }
-        self.shared.environment.log.notice(format!("On request, freeing the state lock {lock}"));
         user_backend::force_unlock(engine, id).await.map_err(|failure| self.refusal(&failure))?;
         // Some backends report success and free nothing.
         user_backend::probe_lock(engine).await.map_err(|failure| self.refusal(&failure))

@@ -60,6 +60,8 @@ pub struct RunEnvironment {
     pub profile: bool,
     /// Set if the module is in the user's own directory.
     pub checkout: Option<Arc<Checkout>>,
+    /// Whether other engines may run under this host's name.
+    pub has_shared_hostname: bool,
 }
 
 /// Who stores the plan and the journal.

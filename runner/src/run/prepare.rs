@@ -16,6 +16,7 @@ use super::task::RunTask;
 use super::workdir::{self, Code, Workdir, unusable};
 use super::{JournalSink, Source, encryption};
 use crate::engine::command::{self, Commands, Paths};
+use crate::engine::user_backend::LockIdSink;
 use crate::engine::{self, Cloud, Engine};
 use crate::environment::{self, Arguments, Mode};
 use crate::module::Extensions;
@@ -160,7 +161,13 @@ fn new_engine(shared: &Shared, request: &RunRequest, program: PathBuf, code: &Co
     let mut commands = Commands::new(&request.spec, paths);
     commands.checkout = environment.checkout.clone();
     let backend_lock = request.user_backend().map(|_| shared.lock.clone());
-    Engine::new(commands, Arc::clone(&environment.supervisor), environment.log.clone(), backend_lock)
+    let mut engine =
+        Engine::new(commands, Arc::clone(&environment.supervisor), environment.log.clone(), backend_lock);
+    engine.lock_id_sink = request.user_backend().map(|_| LockIdSink {
+        status: shared.status.clone(),
+        has_shared_hostname: environment.has_shared_hostname,
+    });
+    engine
 }
 
 async fn blocking<T: Send + 'static>(

@@ -2,12 +2,12 @@
 
 use std::sync::Arc;
 
-use belay_proto::Failure;
 use belay_proto::failure::Kind;
+use belay_proto::{Failure, Recovery};
 use belay_tfstate::State;
 
 use super::apply::report_uncertain;
-use super::stale_lock::{self, StaleLockOwner};
+use super::stale_lock;
 use super::task::RunTask;
 use super::{Inputs, planning};
 use crate::engine::user_backend;
@@ -26,7 +26,7 @@ struct CrashedApply {
     history: History,
 }
 
-pub async fn run(task: &mut RunTask, crashed_hostnames: &[String]) -> Result<(), Failure> {
+pub async fn run(task: &mut RunTask, recovery: &Recovery) -> Result<(), Failure> {
     let request = Arc::clone(&task.request);
     let inputs = &request.inputs;
     let crashed = CrashedApply::read(inputs).map_err(cannot_recover)?;
@@ -37,8 +37,7 @@ pub async fn run(task: &mut RunTask, crashed_hostnames: &[String]) -> Result<(),
     }
     let crashed = crashed.filter(|crashed| !crashed.history.is_empty() || inputs.errored_state.is_some());
 
-    let owner = StaleLockOwner { hostnames: crashed_hostnames, evidence: inputs.lock_evidence.as_ref() };
-    let reclaimed = stale_lock::reclaim(task, &owner, upgrade).await?;
+    let reclaimed = stale_lock::reclaim(task, recovery, upgrade).await?;
     if let Some(failure) = reclaimed.init_failure {
         if crashed.is_some() || inputs.errored_state.is_some() {
             return Err(failure);

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use belay_proto::run_spec::{Backend, Readable, Review};
-use belay_proto::{LockStatus, OwnBackend, RunSpec};
+use belay_proto::{LockStatus, OwnBackend, Recovery, RunSpec};
 use bytes::Bytes;
 
 use super::{LockEvidence, Refused};
@@ -22,7 +22,7 @@ pub enum RunKind {
     /// Makes a plan or loads a saved one, and applies it if permitted.
     Plan(PlanOptions),
     /// Frees a crashed run's lock, and adds its changes to the state.
-    Recovery { crashed_hostnames: Vec<String> },
+    Recovery(Recovery),
     /// Initializes, writes this file, and waits until a person removes it.
     BreakGlass { file: PathBuf },
     /// Reads the state of the user's backend.
@@ -63,7 +63,7 @@ pub struct Inputs {
     pub errored_state: Option<Bytes>,
     pub plan: Option<Bytes>,
     pub journal: Option<Bytes>,
-    /// For a recovery: identifies a lock as the crashed run's, whatever the crashed hostnames are.
+    /// For the recovery of a `once` of release 775f34c, which stored no lock id.
     pub lock_evidence: Option<LockEvidence>,
     /// For the recovery of a run that did not record which state it used. The backend must then have that run's lock,
     /// or a state of this lineage. Empty if the run began without a state.
@@ -74,7 +74,7 @@ impl RunKind {
     /// A recovery has the crashed run's spec, so `recovery` overrides all other fields.
     fn of(spec: &RunSpec) -> Self {
         if let Some(recovery) = &spec.recovery {
-            return Self::Recovery { crashed_hostnames: recovery.crashed_hostnames.clone() };
+            return Self::Recovery(recovery.clone());
         }
         if !spec.hold_file.is_empty() {
             return Self::BreakGlass { file: spec.hold_file.clone().into() };
@@ -100,7 +100,7 @@ impl RunKind {
     }
 
     pub fn is_recovery(&self) -> bool {
-        matches!(self, Self::Recovery { .. })
+        matches!(self, Self::Recovery(_))
     }
 
     pub fn loads_saved_plan(&self) -> bool {
@@ -153,8 +153,6 @@ impl RunRequest {
 
 #[cfg(test)]
 mod tests {
-    use belay_proto::Recovery;
-
     use super::*;
 
     #[test]

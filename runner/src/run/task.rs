@@ -78,9 +78,7 @@ pub async fn execute(shared: Arc<Shared>, request: Arc<RunRequest>) {
             Ok((mut task, approved)) => {
                 let outcome = match &request.kind {
                     RunKind::Plan(options) => plan_and_apply::run(&mut task, *options, approved).await,
-                    RunKind::Recovery { crashed_hostnames } => {
-                        recover::run(&mut task, crashed_hostnames).await
-                    }
+                    RunKind::Recovery(recovery) => recover::run(&mut task, recovery).await,
                     RunKind::BreakGlass { file } => Err(break_glass::run(&task, file).await),
                     RunKind::PullState => read_requests::pull_state(&mut task).await,
                     RunKind::PushState => state_checks::push_state(&mut task).await,
@@ -184,7 +182,7 @@ fn final_heading(kind: &RunKind, result: &RunResult, has_changes: bool) -> Strin
     let outcome = match kind {
         RunKind::PullState => "read the state",
         RunKind::PushState => "wrote the state",
-        RunKind::Recovery { .. } => "recovered",
+        RunKind::Recovery(_) => "recovered",
         _ if result.applied => "applied",
         _ if has_changes => "planned",
         _ => "no changes",

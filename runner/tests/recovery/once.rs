@@ -3,6 +3,7 @@
 mod arguments;
 mod encryption;
 mod identity;
+mod locks;
 mod sharing;
 mod sockets;
 mod workspaces;
@@ -226,6 +227,7 @@ async fn any_lock_from_a_private_hostname_is_freed() {
     folder.kill_at(&mut gate, &["apply", "--private-hostname"]).await;
     // As if a recovery had been killed while it held a lock of its own.
     let mut later = json(&server.store().lock.clone().unwrap());
+    later["ID"] = "later".into();
     later["Created"] = jiff::Timestamp::now().to_string().into();
     server.store().lock = Some(later.to_string().into());
     folder.once(&["plan"], 0).await;

@@ -12,6 +12,7 @@ mod inputs;
 mod lease;
 mod lifecycle;
 mod limits;
+mod lock_ids;
 mod lock_status;
 mod logs;
 mod module_files;

@@ -19,10 +19,11 @@ pub struct ProbeResult {
     pub reached_lock: bool,
 }
 
-pub fn read(exit: Exit, errors: &str) -> ProbeResult {
+/// `backend` is the type of the backend.
+pub fn read(backend: &str, exit: Exit, errors: &str) -> ProbeResult {
     let reached = |lock| ProbeResult { lock, reached_lock: true };
     if let Some((_, detail)) = errors.split_once(NOT_ACQUIRED) {
-        return reached(lock::status_from(detail));
+        return reached(lock::status_on(backend, detail));
     }
     if errors.contains(NOT_RELEASED) {
         return reached(LockStatus::unknown(errors));
@@ -33,7 +34,7 @@ pub fn read(exit: Exit, errors: &str) -> ProbeResult {
             return reached(LockStatus::free());
         }
         // Some backends lock a state in order to create it, whatever the command.
-        Exit::Code(1) if errors.contains(lock::INFO_HEADING) => lock::status_from(errors),
+        Exit::Code(1) if errors.contains(lock::INFO_HEADING) => lock::status_on(backend, errors),
         Exit::Code(_) if !errors.is_empty() => LockStatus::unknown(errors),
         _ => LockStatus::unknown(format!("the engine {exit}")),
     };
@@ -48,21 +49,30 @@ pub enum LockOwner<'a> {
     Unknown,
 }
 
-pub fn classify<'a>(lock: &'a LockStatus, crashed_hostnames: &[String]) -> LockOwner<'a> {
-    match &lock.state {
-        Some(State::Free(_)) => LockOwner::Free,
-        Some(State::HeldByAnother(holder)) if is_of_crashed_host(holder, crashed_hostnames) => {
-            LockOwner::CrashedRun(holder)
-        }
-        Some(State::HeldByAnother(_)) => LockOwner::Other,
-        Some(State::HeldByThisRun(_) | State::Unknown(_)) | None => LockOwner::Unknown,
+/// What identifies a lock as a crashed run's.
+#[derive(Clone, Copy, Default)]
+pub struct CrashedRun<'a> {
+    /// Under these names, nothing but that run and its recoveries has run an engine.
+    pub hostnames: &'a [String],
+    /// Empty if it is not known.
+    pub lock_id: &'a str,
+}
+
+impl CrashedRun<'_> {
+    pub fn holds(self, lock: &LockInfo) -> bool {
+        // `Who` is user@host, and a user's name can hold an @ of its own.
+        let is_its_host = self.hostnames.iter().any(|crashed| Some(crashed.as_str()) == lock.host());
+        !lock.id.is_empty() && (lock.id == self.lock_id || is_its_host)
     }
 }
 
-pub fn is_of_crashed_host(holder: &LockInfo, crashed_hostnames: &[String]) -> bool {
-    // `Who` is user@host, and a user's name can hold an @ of its own.
-    let host = holder.host();
-    !holder.id.is_empty() && crashed_hostnames.iter().any(|crashed| Some(crashed.as_str()) == host)
+pub fn classify<'a>(lock: &'a LockStatus, crashed: CrashedRun<'_>) -> LockOwner<'a> {
+    match &lock.state {
+        Some(State::Free(_)) => LockOwner::Free,
+        Some(State::HeldByAnother(holder)) if crashed.holds(holder) => LockOwner::CrashedRun(holder),
+        Some(State::HeldByAnother(_)) => LockOwner::Other,
+        Some(State::HeldByThisRun(_) | State::Unknown(_)) | None => LockOwner::Unknown,
+    }
 }
 
 pub fn still_held(holder: &LockInfo, unlock_errors: &str) -> String {
@@ -84,12 +94,12 @@ mod tests {
 
     #[test]
     fn only_the_exact_name_of_a_crashed_host_marks_a_lock_as_the_crashed_runs() {
-        let crashed = ["pod-1".to_owned(), String::new()];
+        let crashed = CrashedRun { hostnames: &["pod-1".to_owned(), String::new()], lock_id: "" };
         for who in ["runner@pod-1", "@pod-1", "me@example.com@pod-1"] {
-            assert!(matches!(classify(&held_by(who), &crashed), LockOwner::CrashedRun(_)), "{who}");
+            assert!(matches!(classify(&held_by(who), crashed), LockOwner::CrashedRun(_)), "{who}");
         }
         for who in ["", "pod-1", "me@", "me@pod-10", "me@my-pod-1", "pod-1@laptop", "me@pod-1@laptop"] {
-            assert_eq!(classify(&held_by(who), &crashed), LockOwner::Other, "{who}");
+            assert_eq!(classify(&held_by(who), crashed), LockOwner::Other, "{who}");
         }
     }
 
@@ -102,7 +112,11 @@ mod tests {
             (Exit::Code(1), ""),
             (Exit::Signal(nix::sys::signal::Signal::SIGKILL), NO_STATE),
         ] {
-            assert_eq!(classify(&read(exit, errors).lock, &[]), LockOwner::Unknown, "{errors}");
+            assert_eq!(
+                classify(&read("http", exit, errors).lock, CrashedRun::default()),
+                LockOwner::Unknown,
+                "{errors}"
+            );
         }
     }
 
@@ -110,7 +124,7 @@ mod tests {
     fn a_lock_taken_to_create_the_state_names_its_holder_but_cannot_be_freed() {
         let errors = "Failed to load state: writing \"gs://b/default.tflock\" failed: googleapi: Error 412\n\
                       Lock Info:\n  ID:        17\n  Path:      gs://b/default.tflock\n  Who:       me@pod-1\n";
-        let probed = read(Exit::Code(1), errors);
+        let probed = read("gcs", Exit::Code(1), errors);
         assert!(!probed.reached_lock);
         let holder = probed.lock.other_holder().unwrap();
         assert!(still_held(holder, "").contains("at gs://b/default.tflock, held by me@pod-1, lock id 17"));

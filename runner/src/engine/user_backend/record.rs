@@ -11,7 +11,7 @@ use crate::data_dir::DEFAULT_WORKSPACE;
 
 const LOCAL: &str = "local";
 
-#[derive(Deserialize, Serialize)]
+#[derive(Clone, Deserialize, Serialize)]
 pub struct BackendRecord {
     #[serde(rename = "type")]
     pub kind: String,

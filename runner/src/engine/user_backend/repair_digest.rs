@@ -3,25 +3,20 @@
 //! The row is deleted and not rewritten. The engine accepts a state that has no digest and writes the next one
 //! itself, so even a request that arrives late cannot put a wrong digest over a right one.
 
-use belay_proto::{Failure, LockInfo};
+use belay_proto::Failure;
 
 use super::record::BackendRecord;
-use super::{ProbeTarget, digest, dynamodb, find_lock, in_target, probe};
+use super::{CrashedRun, ProbeTarget, digest, dynamodb, find_lock, in_target};
 use crate::engine::{Engine, OutputMode};
 
 /// Returns true if there was a stale digest and the engine no longer sees one. A digest that cannot be repaired is
 /// not a failure here, because the lock must still be freed.
-pub async fn repair_digest(
-    engine: &Engine,
-    crashed_hostnames: &[String],
-    has_evidence: impl Fn(&LockInfo) -> bool,
-) -> Result<bool, Failure> {
+pub async fn repair_digest(engine: &Engine, crashed: CrashedRun<'_>) -> Result<bool, Failure> {
     let dir = &engine.commands.module_dir;
     let Some(backend) = BackendRecord::read(dir) else { return Ok(false) };
     let Some(row) = digest::row(&backend, &engine.commands.workspace) else { return Ok(false) };
     let (target, lock) = find_lock(engine).await?;
-    let is_crashed = |holder| probe::is_of_crashed_host(holder, crashed_hostnames) || has_evidence(holder);
-    if !lock.other_holder().is_some_and(is_crashed) {
+    if !lock.other_holder().is_some_and(|holder| crashed.holds(holder)) {
         return Ok(false);
     }
     let errors = errors_of_reading(engine, &target).await?;

@@ -2,11 +2,11 @@
 
 use belay_proto::Engine;
 
+use super::locks::as_released;
 use super::{Folder, PETS};
 use crate::fake_controller::objects;
 use crate::support::http_backend::HttpBackend;
 use crate::support::on_both_engines;
-use crate::support::state::json;
 use crate::write_gate::WriteGate;
 
 fn without_settings(engine: Engine, gate: &WriteGate) -> Folder {
@@ -24,14 +24,6 @@ fn configured_for(folder: &Folder, server: &HttpBackend) -> Folder {
     folder.with("TF_CLI_ARGS_init", &format!("-reconfigure{options}"))
 }
 
-/// Rewrites the record in the form of release 775f34c, which stored no identity.
-fn forget_identity(folder: &Folder) {
-    let mut record = json(folder.read("journal/run.json").as_bytes());
-    let old = ["dir", "engine", "workspace", "private_hostnames", "claim"];
-    record.as_object_mut().unwrap().retain(|name, _| old.contains(&name.as_str()));
-    folder.write("journal/run.json", &record.to_string());
-}
-
 #[tokio::test]
 async fn a_killed_run_is_recovered_only_into_its_own_state() {
     on_both_engines(async |engine| {
@@ -40,7 +32,7 @@ async fn a_killed_run_is_recovered_only_into_its_own_state() {
         let mut gate = WriteGate::new();
         let folder = without_settings(engine, &gate);
         configured_for(&folder, &staging).kill_at(&mut gate, &["apply"]).await;
-        for prepare in [|_: &Folder| (), forget_identity] {
+        for prepare in [|_: &Folder| (), as_released] {
             prepare(&folder);
             let message = configured_for(&folder, &prod).once(&["apply"], 1).await;
             let names = |server| message.contains(address(server).trim_start_matches("http://"));
@@ -66,7 +58,7 @@ async fn where_the_environment_chose_the_state_an_old_journal_needs_its_lock_or_
     };
     on(&staging).kill_at(&mut gate, &["apply"]).await;
     assert!(on(&prod).once(&["apply"], 1).await.contains("but its settings lead to"));
-    forget_identity(&folder);
+    as_released(&folder);
     assert!(on(&prod).once(&["apply"], 1).await.contains("did not record which state"));
     assert_eq!(prod.store().writes, 0);
     on(&staging).once(&["plan"], 0).await;
@@ -76,7 +68,7 @@ async fn where_the_environment_chose_the_state_an_old_journal_needs_its_lock_or_
     folder.write("module/more.tf", &gate.resource("random_pet.more").replace("held", "second"));
     folder.write("module/pet.tf", "resource \"random_pet\" \"more\" {}");
     on(&staging).kill_at(&mut gate, &["apply"]).await;
-    forget_identity(&folder);
+    as_released(&folder);
     staging.store().lock = None;
     on(&staging).once(&["plan"], 0).await;
     assert!(objects(&staging.store().state).contains(&"more".to_owned()));

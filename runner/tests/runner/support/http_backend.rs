@@ -23,6 +23,13 @@ pub struct Store {
     pub ignores_unlock: bool,
     pub drops_connections: bool,
     pub state_once_locked: Option<Vec<u8>>,
+    /// The lock of a waiter, who gets it as soon as it is free.
+    pub lock_once_unlocked: Option<Vec<u8>>,
+    /// Like GitLab, names this user as the holder of every lock.
+    pub who: Option<&'static str>,
+    /// Takes the next free lock, and answers with 502.
+    pub loses_next_grant: bool,
+    pub lock_requests: usize,
 }
 
 pub struct HttpBackend {
@@ -93,6 +100,7 @@ fn serve(mut connection: &TcpStream, store: &Mutex<Store>) -> io::Result<()> {
 
 impl Store {
     fn answer(&mut self, method: &str, body: Vec<u8>) -> (u16, Vec<u8>) {
+        self.lock_requests += usize::from(method == "LOCK");
         match (method, &self.lock) {
             _ if method == self.forbidden => return (403, Vec::new()),
             ("GET", _) => return (if self.state.is_empty() { 404 } else { 200 }, self.state.clone()),
@@ -100,11 +108,20 @@ impl Store {
                 self.state = body;
                 self.writes += 1;
             }
+            ("LOCK", Some(holder)) if self.who.is_some() => {
+                let mut shown = json(&body);
+                shown["ID"] = id_in(holder).into();
+                shown["Who"] = self.who.into();
+                return (409, shown.to_string().into());
+            }
             ("LOCK", Some(holder)) => return (423, holder.clone()),
             ("LOCK", None) => {
                 self.lock = Some(body);
                 if let Some(state) = self.state_once_locked.take() {
                     self.state = state;
+                }
+                if std::mem::take(&mut self.loses_next_grant) {
+                    return (502, Vec::new());
                 }
             }
             ("UNLOCK", Some(holder))
@@ -113,7 +130,7 @@ impl Store {
                 return (409, holder.clone());
             }
             ("UNLOCK", _) if self.ignores_unlock => {}
-            ("UNLOCK", _) => self.lock = None,
+            ("UNLOCK", _) => self.lock = self.lock_once_unlocked.take(),
             _ => return (405, Vec::new()),
         }
         (200, Vec::new())
