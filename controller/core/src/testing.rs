@@ -95,6 +95,8 @@ pub fn run(stage: Stage) -> Run {
         report: None,
         takeover_mark: None,
         is_behind_runner: false,
+        engine_lock_id: None,
+        takes_no_lock: false,
         stop_reason: None,
         pod_source: Default::default(),
         observed: Default::default(),

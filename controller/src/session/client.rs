@@ -9,10 +9,10 @@ use anyhow::{Result, anyhow};
 use belay_proto::runner_client::RunnerClient;
 use belay_proto::transfer::{self, Assembly};
 use belay_proto::{
-    AcknowledgeJournalRequest, ApplyRequest, Blob, CancelRequest, DeclineRequest, DownloadRequest, Event,
-    EventsRequest, GetLockStatusRequest, GetStatusRequest, JournalEntry, LeaseAnswer, LeaseAsk, LockStatus,
-    ReadJournalRequest, ReleaseRequest, RunSpec, RunStatus, StartRequest, UnlockRequest, UploadRequest,
-    limits, millis,
+    AcknowledgeJournalRequest, AcknowledgeLockIdRequest, ApplyRequest, Blob, CancelRequest, DeclineRequest,
+    DownloadRequest, Event, EventsRequest, GetLockStatusRequest, GetStatusRequest, JournalEntry, LeaseAnswer,
+    LeaseAsk, LockStatus, ReadJournalRequest, ReleaseRequest, RunSpec, RunStatus, StartRequest,
+    UnlockRequest, UploadRequest, limits, millis,
 };
 use belay_store::memory::MemoryReservation;
 use bytes::Bytes;
@@ -178,6 +178,11 @@ impl Runner {
         )
         .await
         .map(drop)
+    }
+
+    pub async fn acknowledge_lock_id(&self, lock_id: &str) -> Result<(), Status> {
+        let request = AcknowledgeLockIdRequest { run_id: self.run_id.clone(), lock_id: lock_id.to_owned() };
+        with_deadline(CALL_TIMEOUT, self.grpc().acknowledge_lock_id(request)).await.map(drop)
     }
 
     pub async fn lock_status(&self) -> Result<LockStatus, Status> {

@@ -14,7 +14,7 @@ use backon::{ConstantBuilder, ExponentialBuilder, Retryable};
 use belay_core::model::{Cause, Error, NamespacedName, Record};
 use belay_core::run::takeover::{self, LeaseDecision};
 use belay_proto::event::Detail;
-use belay_proto::{JournalEntry, LeaseAnswer};
+use belay_proto::{JournalEntry, LeaseAnswer, Notice};
 use belay_store::blobs::BlobStore;
 use belay_store::documents::DocumentStore;
 use belay_store::journal::quota::{self, Quota};
@@ -142,7 +142,7 @@ impl SessionTask {
             let Some(event) = event else { return Ok(()) };
             self.log.send_modify(|log| log.add_event(&event));
             match event.detail {
-                Some(Detail::Phase(_)) => {
+                Some(Detail::Phase(_) | Detail::Notice(Notice { awaits_controller: true })) => {
                     wake_at = None;
                     config.trigger.wake(&config.key);
                 }

@@ -167,6 +167,7 @@ impl Reconciler<'_> {
             Effect::PermitApply => runner()?.permit_apply().await.map(drop)?.into(),
             Effect::DeclineApply => runner()?.decline().await?.into(),
             Effect::CancelRun { reason, within } => runner()?.cancel(reason, *within).await.map(drop)?.into(),
+            Effect::AcknowledgeLockId(lock_id) => runner()?.acknowledge_lock_id(lock_id).await?.into(),
             Effect::UnlockThroughRunner(lock_id) => runner()?.unlock(lock_id).await?.into(),
             Effect::StoreRunnerBlob { blob, compress } => {
                 runner::store_blob(&runner()?, &context.blobs, *blob, *compress).await?.into()

@@ -38,6 +38,27 @@ pub struct Resource {
 pub struct Backend {
     pub state: State,
     pub lock: Option<LockInfo>,
+    /// Like GitLab, names its own user as the holder of every lock.
+    pub hides_hosts: bool,
+    /// How many of the next requests for a free lock take it, and get no answer.
+    pub lost_grants: u32,
+    /// The credentials can only read.
+    pub forbids_locking: bool,
+}
+
+impl Backend {
+    /// True if a request from `host` has taken the lock, and its answer is lost.
+    pub fn lose_grant(&mut self, host: &str) -> bool {
+        let is_lost = self.lock.is_none() && take_failure(&mut self.lost_grants);
+        if is_lost {
+            self.lock = Some(LockInfo {
+                id: format!("lost-{host}"),
+                who: format!("runner@{host}"),
+                ..LockInfo::default()
+            });
+        }
+        is_lost
+    }
 }
 
 impl Cloud {

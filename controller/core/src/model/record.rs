@@ -145,6 +145,9 @@ pub struct Record {
     /// The pods of the latest finished runs, newest first. A controller that is losing leadership may still create one.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub recent_pods: Vec<String>,
+    /// The hosts of ended runs that may have left a lock in the user's own backend, oldest first.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub unconfirmed_lock_hosts: Vec<String>,
     /// The identity of the managed state that was last seen, if that is too large for its Secret.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub large_state: Option<String>,

@@ -86,6 +86,12 @@ pub struct Run {
     /// True once its runner has been found to have done more than the record said.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_behind_runner: bool,
+    /// The id of the last lock that the engine was seen to hold in the user's own backend, if that lock names no host.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub engine_lock_id: Option<String>,
+    /// True if it leaves the lock of the user's own backend alone, unless it begins to apply.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub takes_no_lock: bool,
     /// What its runner's container ran.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub image: Option<Image>,

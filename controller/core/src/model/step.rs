@@ -42,6 +42,8 @@ pub enum Step {
     PermitApply(Box<RunStatus>),
     /// Stores the plan for approval, and tells the runner to finish.
     SavePendingPlan(Box<RunStatus>),
+    /// Records the id of the engine's lock, and tells the runner.
+    StoreLockId(String),
     /// Records why the run is about to be stopped.
     RecordStopReason(ConditionError),
     Cancel {

@@ -15,6 +15,7 @@ pub mod last_applied;
 pub mod lock_holder;
 pub mod migration;
 pub mod orphan;
+pub mod own_locks;
 pub mod ownership;
 pub(crate) mod plan_check;
 pub mod preflight;

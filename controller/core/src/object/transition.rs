@@ -4,7 +4,7 @@ use belay_api::{Reason, Trigger, UncertainChange};
 use belay_proto::shorten;
 use jiff::SignedDuration;
 
-use super::{continuity, plan_check};
+use super::{continuity, own_locks, plan_check};
 use crate::model::{
     Inputs, Outcome, PendingPlan, PendingRecovery, Planned, Record, Run, RunKind, RunResult, StatusHistory,
 };
@@ -75,11 +75,13 @@ pub fn mark_plan_applied(record: &mut Record, id: String, desired: &DesiredSpec)
 pub fn complete_run(record: &mut Record) {
     let Some(mut run) = record.current.take() else { return };
     let Some(outcome) = run.outcome().cloned() else { return };
+    own_locks::note_host(record, &run, &outcome);
     if run.kind == RunKind::Recover {
         return complete_recovery(record, run, &outcome);
     }
     // The controller holds the lock of managed state itself, so only an apply leaves anything to recover there.
-    if outcome.needs_recovery && (run.began_to_apply() || run.inputs.location.is_none()) {
+    let may_hold_lock = run.inputs.location.is_none() && (!run.takes_no_lock || run.is_behind_runner);
+    if outcome.needs_recovery && (run.began_to_apply() || may_hold_lock) {
         record.pending_recovery = Some(PendingRecovery {
             crashed_run: run.clone(),
             crashed_hosts: vec![run.pod().to_owned()],

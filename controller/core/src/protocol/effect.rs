@@ -156,6 +156,8 @@ pub enum Effect {
         reason: String,
         within: Option<Duration>,
     },
+    /// Tells the runner that the id of its lock is stored.
+    AcknowledgeLockId(String),
     /// [`LockStatus`] afterwards.
     UnlockThroughRunner(String),
     /// [`BlobRef`].

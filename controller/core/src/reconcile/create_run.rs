@@ -76,6 +76,8 @@ pub fn create(observed: &Observed, request: RunRequest) -> Flow<Decision> {
         plan: None,
         takeover_mark: None,
         is_behind_runner: false,
+        engine_lock_id: None,
+        takes_no_lock: false,
         stop_reason: None,
         pod_source: request.pod_source,
         observed: request.observed,

@@ -1,7 +1,7 @@
 //! Takes and frees a state's lock.
 
 use belay_api::Reason;
-use belay_proto::LockStatus;
+use belay_proto::{LockStatus, shorten};
 
 use super::with_run_ended;
 use crate::Effect;
@@ -9,6 +9,8 @@ use crate::model::{Cause, ConditionError, Error, Location, LockInfo, Run, RunRes
 use crate::protocol::{Decision, Flow, Observed, Query, catch};
 use crate::run::active::PodObservation;
 use crate::status::events::ObjectEvent;
+
+const MAX_ID_BYTES: usize = 256;
 
 /// How the lock of `run` describes its holder.
 pub fn lock_of(observed: &Observed, run: &Run, location: &Location) -> Flow<LockInfo> {
@@ -39,6 +41,14 @@ pub fn release(observed: &Observed, run: &Run) -> Flow<()> {
         Some(location) => observed.perform(Effect::ReleaseLock(location.clone(), run.lock_id.clone())),
         None => Ok(()),
     }
+}
+
+pub fn store_engine_lock_id(observed: &Observed, run: &Run, id: String) -> Decision {
+    let run = Run { engine_lock_id: Some(shorten(id.clone(), MAX_ID_BYTES)), ..run.clone() };
+    Decision::write(
+        observed.record_with(|record| record.current = Some(run)),
+        vec![Effect::AcknowledgeLockId(id)],
+    )
 }
 
 /// Frees someone else's lock on managed state, as the spec asks.

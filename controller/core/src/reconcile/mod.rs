@@ -97,6 +97,7 @@ fn take_step(observed: &Observed, step: Step) -> Flow<Decision> {
             apply::permit(observed, run()?, &status)
         }
         Step::SavePendingPlan(status) => apply::save_for_approval(observed, run()?, &status),
+        Step::StoreLockId(id) => Ok(locks::store_engine_lock_id(observed, run()?, id)),
         Step::RecordStopReason(reason) => Ok(update_run(observed, |run| run.stop_reason = Some(reason))),
         Step::Cancel { reason, within } => {
             Ok(Decision::act(vec![Effect::CancelRun { reason: reason.to_owned(), within }]))

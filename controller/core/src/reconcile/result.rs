@@ -16,7 +16,9 @@ use crate::model::{
     Backend, BlobRef, Error, KnownState, LockInfo, Outcome, Record, Run, RunKind, RunResult, Stage, TextPlan,
 };
 use crate::object::idle::uncertainty;
-use crate::object::{approval, commits, continuity, destroy, migration, targets, transition, upgrade};
+use crate::object::{
+    approval, commits, continuity, destroy, migration, own_locks, targets, transition, upgrade,
+};
 use crate::protocol::{Decision, Flow, Freshness, Observed, Query, catch, catch_condition};
 use crate::run::active::PodObservation;
 use crate::run::plan_report::{self, changes};
@@ -30,7 +32,14 @@ pub fn store(observed: &Observed, run: &Run, status: &RunStatus, lock: Option<Lo
     let report =
         status.result.as_ref().ok_or_else(|| Error::other("the runner has finished without a result"))?;
     let mut next = observed.record.clone();
+    let is_left_behind =
+        lock.as_ref().is_some_and(|lock| own_locks::is_left_by_earlier_run(&next, run, lock));
+    let takes_no_lock =
+        run.takes_no_lock && !is_left_behind && !lock.as_ref().is_some_and(|lock| is_own_lock(run, lock));
     let mut outcome = reported_outcome(observed, run, status, report, lock)?;
+    if is_left_behind {
+        (outcome.result, outcome.needs_recovery) = (RunResult::Superseded, true);
+    }
     if offers(report, Blob::State) {
         managed_state::store(observed, run, report, &mut outcome, &mut next)?;
     }
@@ -45,6 +54,7 @@ pub fn store(observed: &Observed, run: &Run, status: &RunStatus, lock: Option<Lo
     }
     // A run that met a lock has not read a managed state, and an apply has noted its state at the gate.
     if !matches!(outcome.result, RunResult::Locked(_))
+        && !is_left_behind
         && !run.began_to_apply()
         && let Some(used) = ownership::used_state(observed, run, status, Freshness::Cached)?
     {
@@ -82,6 +92,7 @@ pub fn store(observed: &Observed, run: &Run, status: &RunStatus, lock: Option<Lo
     let folder_bytes: usize = status.module_folders.iter().map(|folder| folder.len() + 1).sum();
     next.current = Some(Run {
         stage: Stage::Ended(outcome),
+        takes_no_lock,
         changes: status.plan.map(changes),
         report: plan_report::of(status, &mut next, &observed.new_id),
         folders: if folder_bytes <= MAX_FOLDER_BYTES { status.module_folders.clone() } else { Vec::new() },

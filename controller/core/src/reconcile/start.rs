@@ -55,6 +55,8 @@ pub fn start(observed: &Observed, run: &Run) -> Flow<Decision> {
     let level = observed.read::<RunStatus>(Query::RunnerStatus)?.level;
     run.checks_release = upgrade::is_checked_by(&observed.record, &run, level);
     let mut spec = build_run_spec(observed, &run);
+    run.takes_no_lock =
+        (spec.plan_without_lock || spec.pull_state) && !spec.push_state && spec.recovery.is_none();
     if level < spec.level() {
         let message = "The runner's image is older than the controller, and would ignore a field of this object. \
                        Upgrade it with the chart's runner.image.";
@@ -167,8 +169,17 @@ fn build_run_spec(observed: &Observed, run: &Run) -> RunSpec {
     }
     if let Some(recovery) = &record.pending_recovery {
         spec.destroy |= recovery.crashed_run.kind == RunKind::Destroy;
-        spec.recovery =
-            Some(Recovery { crashed_hostnames: recovery.crashed_hosts.clone(), ..Recovery::default() });
+        let crashed_run = &recovery.crashed_run;
+        let earlier_hosts =
+            record.unconfirmed_lock_hosts.iter().filter(|host| !recovery.crashed_hosts.contains(host));
+        spec.recovery = Some(Recovery {
+            crashed_hostnames: recovery.crashed_hosts.iter().chain(earlier_hosts).cloned().collect(),
+            crashed_lock_id: crashed_run.engine_lock_id.clone().unwrap_or_default(),
+            // Only a run that 775f34c began is recovered although it took no lock.
+            planned_without_lock: crashed_run.spec_checksum.is_none()
+                && crashed_run.generation == desired.generation
+                && desired.plans_without_lock(crashed_run.trigger),
+        });
     }
     if run.inputs.location.is_none() {
         let crashed_backend = record.crashed_run().and_then(|crashed_run| crashed_run.backend.clone());

@@ -148,6 +148,9 @@ fn decide_connected(
     lock: Option<&LockInfo>,
     journal_is_stored: bool,
 ) -> Step {
+    if !status.lock_id_to_store.is_empty() {
+        return Step::StoreLockId(status.lock_id_to_store.clone());
+    }
     let phase = status.phase();
     match (phase, lock) {
         // The runner gets no lease once the run has ended, so a start request that is still in flight does nothing.

@@ -231,5 +231,13 @@ fn lock_message(lock: &LockInfo, desired: &DesiredSpec, record: &Record) -> Stri
         ),
         _ => "If its holder is no longer running, set spec.tfstate.forceUnlock to \"yes\" and spec.tfstate.lockIdentifier to that id.".to_owned(),
     };
-    format!("The state lock is {lock}. Belay continues once it is released. {advice}")
+    let doubt = match record.crashed_run().filter(|run| run.inputs.location.is_none()) {
+        Some(run) if lock.host().is_none() && !lock.id.is_empty() => format!(
+            " It names no host, and the run had not stored this id, so Belay cannot tell whether it is that of the \
+             crashed run {}.",
+            run.name
+        ),
+        _ => String::new(),
+    };
+    format!("The state lock is {lock}.{doubt} Belay continues once it is released. {advice}")
 }

@@ -6,7 +6,7 @@ use std::time::Duration;
 use belay_proto::event::Detail;
 use belay_proto::failure::Kind;
 use belay_proto::resource_progress::Step;
-use belay_proto::{Blob, Failure, JournalEntry, Phase, ResourceProgress, UncertainChange};
+use belay_proto::{Blob, Failure, JournalEntry, Phase, Recovery, ResourceProgress, UncertainChange};
 use prost::Message;
 use tokio::time::sleep;
 
@@ -23,6 +23,7 @@ impl Engine<'_> {
         self.world.oracle().check_permission(self.world, self.run, plan);
         self.spend(Duration::ZERO).await?;
         self.lock()?;
+        self.hand_over_lock_id().await?;
         let mut state = self.stored_state();
         if state != plan.base {
             return Err(failure(Kind::Apply, "Saved plan is stale."));
@@ -91,7 +92,8 @@ impl Engine<'_> {
         self.run.log(address, Detail::Resource(progress));
     }
 
-    pub async fn recover(&mut self, crashed_hostnames: &[String]) -> Result<(), Failure> {
+    pub async fn recover(&mut self, recovery: &Recovery) -> Result<(), Failure> {
+        let Recovery { crashed_hostnames, crashed_lock_id, .. } = recovery;
         self.run.enter(Phase::Recovering);
         let journal = self.uploaded_journal();
         self.world.oracle().check_recovery(self.world, self.run, crashed_hostnames, &journal);
@@ -103,7 +105,7 @@ impl Engine<'_> {
                 .lock()
                 .backend(place)
                 .lock
-                .take_if(|lock| lock.host().is_some_and(is_crashed));
+                .take_if(|lock| lock.id == *crashed_lock_id || lock.host().is_some_and(is_crashed));
             self.result.freed_lock_id = freed.map(|lock| lock.id).unwrap_or_default();
         }
         self.lock()?;

@@ -4,9 +4,10 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
+use belay_proto::event::Detail;
 use belay_proto::failure::Kind;
 use belay_proto::run_spec::{Backend, Readable, Review};
-use belay_proto::{Blob, Failure, Inventory, LockInfo, LockStatus, Phase, RunResult, StateIdentity};
+use belay_proto::{Blob, Failure, Inventory, LockInfo, LockStatus, Notice, Phase, RunResult, StateIdentity};
 use bytes::Bytes;
 use tokio::time::sleep;
 
@@ -62,7 +63,7 @@ impl Engine<'_> {
         let spec = &self.run.spec;
         self.initialize().await?;
         if let Some(recovery) = &spec.recovery {
-            return self.recover(&recovery.crashed_hostnames).await;
+            return self.recover(recovery).await;
         }
         if !spec.hold_file.is_empty() {
             self.run.enter(Phase::Held);
@@ -312,17 +313,34 @@ impl Engine<'_> {
 
     pub fn lock(&self) -> Result<(), Failure> {
         let Some(place) = &self.place else { return Ok(()) };
-        let ours = LockInfo {
-            id: self.lock_id(),
-            who: format!("runner@{}", self.runner.hostname),
-            ..LockInfo::default()
-        };
-        let holder = self.world.cloud.lock().backend(place).lock.get_or_insert(ours).clone();
+        let mut cloud = self.world.cloud.lock();
+        let backend = cloud.backend(place);
+        if backend.forbids_locking {
+            return Err(failure(Kind::Plan, "The credentials may not lock the state."));
+        }
+        if backend.lose_grant(&self.runner.hostname) {
+            return Err(failure(Kind::Plan, "The request for the lock got no answer."));
+        }
+        let hides_hosts = backend.hides_hosts;
+        let who = if hides_hosts { "jane".to_owned() } else { format!("runner@{}", self.runner.hostname) };
+        let ours = LockInfo { id: self.lock_id(), who, ..LockInfo::default() };
+        let holder = backend.lock.get_or_insert(ours).clone();
+        drop(cloud);
         if holder.id == self.lock_id() {
             return Ok(());
         }
         self.run.state.update(|state| state.lock = LockStatus::held_by_another(holder));
         Err(failure(Kind::Locked, "The state is locked."))
+    }
+
+    /// Call this under the lock.
+    pub async fn hand_over_lock_id(&self) -> Result<(), Failure> {
+        if !self.place.as_ref().is_some_and(|place| self.world.cloud.lock().backend(place).hides_hosts) {
+            return Ok(());
+        }
+        self.run.state.update(|state| state.status.lock_id_to_store = self.lock_id());
+        self.run.log("Storing the lock's id", Detail::Notice(Notice { awaits_controller: true }));
+        self.wait_for(|state| state.status.lock_id_to_store.is_empty().then_some(())).await
     }
 
     fn unlock(&self) {

@@ -238,8 +238,14 @@ impl runner_server::Runner for Service {
             world.oracle().check_forced_unlock(world, &lock_id);
             world.cloud.lock().backend(&place).lock = None;
         }
-        run.state.update(|state| state.lock = LockStatus::free());
-        Ok(Response::new(LockStatus::free()))
+        // The probe that confirms this repeats a request that got no answer, and then meets its own lock.
+        let mut cloud = world.cloud.lock();
+        let backend = cloud.backend(&place);
+        backend.lose_grant(&self.0.hostname);
+        let after = backend.lock.clone().map_or_else(LockStatus::free, LockStatus::held_by_another);
+        drop(cloud);
+        run.state.update(|state| state.lock = after.clone());
+        Ok(Response::new(after))
     }
 
     async fn download(&self, request: Request<DownloadRequest>) -> Reply<Self::DownloadStream> {
