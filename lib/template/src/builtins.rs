@@ -4,12 +4,9 @@ use std::cmp::Ordering;
 
 use gotmpl::parse::Expr;
 
-use crate::call::{Call, Function};
+use crate::call::{Call, ESCAPE_BYTES, Function};
 use crate::value::Value;
 use crate::{Outcome, printf};
-
-/// No escape is longer than `\u0000`.
-const ESCAPE_BYTES: usize = 6;
 
 pub fn find(name: &str) -> Option<Function> {
     let of = Function::of;

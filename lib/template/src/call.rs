@@ -9,6 +9,9 @@ use crate::budget::{Budget, STEP};
 use crate::patterns::Patterns;
 use crate::value::{Map, Value};
 
+/// No escape is longer than `\u0000`.
+pub const ESCAPE_BYTES: usize = 6;
+
 pub type Body = fn(&mut Call) -> Outcome<Value>;
 
 pub struct Function {
@@ -116,6 +119,11 @@ impl<'c> Call<'c> {
         self.budget.spend_each(count, weight / STEP)
     }
 
+    /// Charges for what escaping can add to the arguments.
+    pub fn charge_escapes(&mut self) -> Outcome<()> {
+        self.budget.spend_each(self.arguments.iter().map(escapes_in).sum(), ESCAPE_BYTES)
+    }
+
     pub fn needs(&self, index: usize, kind: &str) -> String {
         self.fails(&format!(
             "needs {kind} as argument {}, and got {}",
@@ -126,6 +134,17 @@ impl<'c> Call<'c> {
 
     pub fn fails(&self, predicate: &str) -> String {
         format!("{} {predicate}", self.name)
+    }
+}
+
+/// The bytes that may be written as a long escape. The others take at most three times their size.
+fn escapes_in(value: &Value) -> usize {
+    let in_text = |text: &str| text.bytes().filter(|it| it.is_ascii_control() || b"<>&".contains(it)).count();
+    match value {
+        Value::Text(text) => in_text(text),
+        Value::List(items) => items.iter().map(escapes_in).sum(),
+        Value::Map(map) => map.borrow().iter().map(|(key, it)| in_text(key) + escapes_in(it)).sum(),
+        _ => 0,
     }
 }
 

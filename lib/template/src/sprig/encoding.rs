@@ -16,9 +16,9 @@ const LINE_BREAKS: [char; 2] = ['\u{2028}', '\u{2029}'];
 pub fn find(name: &str) -> Option<Function> {
     let of = Function::of;
     Some(match name {
-        "toJson" => of(1, |call| Ok(escape_characters(json(&call.any(0)).to_string(), &MARKUP))),
-        "toPrettyJson" => of(1, |call| Ok(escape_characters(format!("{:#}", json(&call.any(0))), &MARKUP))),
-        "toRawJson" => of(1, |call| Ok(escape_characters(json(&call.any(0)).to_string(), &[]))),
+        "toJson" => of(1, |call| Ok(escape_characters(to_json(call)?.to_string(), &MARKUP))),
+        "toPrettyJson" => of(1, |call| Ok(escape_characters(format!("{:#}", to_json(call)?), &MARKUP))),
+        "toRawJson" => of(1, |call| Ok(escape_characters(to_json(call)?.to_string(), &[]))),
         "fromJson" => of(1, from_json),
         "b64enc" => of(1, |call| Ok(BASE64_STANDARD.encode(call.text(0)?).into())),
         "b64dec" => of(1, |call| {
@@ -43,6 +43,11 @@ fn from_json(call: &mut Call) -> Outcome<Value> {
         Err(_) if call.name == "fromJson" => Ok(Value::Nil),
         Err(_) => Err(call.fails("got a string that is not JSON")),
     }
+}
+
+fn to_json(call: &mut Call) -> Outcome<Json> {
+    call.charge_escapes()?;
+    Ok(json(&call.any(0)))
 }
 
 fn json(value: &Value) -> Json {

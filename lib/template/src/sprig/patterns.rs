@@ -9,7 +9,7 @@ use crate::patterns::Pattern;
 use crate::value::Value;
 
 /// Few patterns read far past a match, so that is charged at a fraction.
-const LOOKAHEAD_DISCOUNT: usize = 256;
+const LOOKAHEAD_DISCOUNT: usize = 64;
 
 pub fn find(name: &str) -> Option<Function> {
     let of = Function::of;

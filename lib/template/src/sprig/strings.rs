@@ -44,7 +44,7 @@ pub fn find(name: &str) -> Option<Function> {
         }),
         "indent" => of(2, |call| indent(call).map(Value::from)),
         "nindent" => of(2, |call| Ok(format!("\n{}", indent(call)?).into())),
-        "quote" => of(0, |call| Ok(wrapped(call, quoted))).or_more(),
+        "quote" => of(0, |call| call.charge_escapes().map(|()| wrapped(call, quoted))).or_more(),
         "squote" => of(0, |call| Ok(wrapped(call, |text| format!("'{text}'")))).or_more(),
         "cat" => of(0, |call| Ok(wrapped(call, str::to_owned))).or_more(),
         "toString" => of(1, |call| Ok(call.any(0).to_string().into())),

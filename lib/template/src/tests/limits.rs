@@ -99,6 +99,8 @@ fn a_function_is_charged_for_work_that_grows_faster_than_its_arguments() {
         "{{ $_ := regexMatch `\\pL{100}` `a` }}",
         "{{ $_ := regexMatch (repeat 40 `(?i)[\\s\\S]`) `a` }}",
         "{{ $_ := regexMatch `[ab]*a[ab]{900}c` (repeat 300000 `a`) }}",
+        "{{ $_ := toJson (repeat 800000 `<`) }}",
+        "{{ $_ := quote (repeat 900000 \"\\x01\") }}",
         "{{ $_ := regexReplaceAll `a` (repeat 100000 `a`) `` }}",
     ];
     let is_refused = |text: &&str| render(text).is_err_and(|error| error.to_string().contains(TOO_COSTLY));
