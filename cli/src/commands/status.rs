@@ -43,6 +43,7 @@ pub async fn status(cluster: &Cluster, args: OutputArgs) -> Result<Exit> {
             let summary = json!({
                 "namespace": object.namespace, "name": object.name, "state": object.state(), "reason": object.reason(),
                 "message": object.message(), "plan": object.status.plan, "lock": object.lock(),
+                "engine": object.status.engine,
                 "uncertain": object.status.uncertain, "runs": latest, "next": next_steps(&object),
             });
             output::data(format, &summary)?
@@ -97,6 +98,7 @@ fn describe(object: &Object, runs: &[&TerraformRun]) -> Result<()> {
         "Succeeded",
         status.last_successful_reconcile_at.as_ref().map(|at| format!("{} ago", age(Some(at.0)))),
     );
+    field("Engine", status.engine.clone());
     field(
         "Pending",
         object.pending_changes().map(|it| format!("{it} {}", object.pending_plan().unwrap_or_default())),
@@ -152,6 +154,7 @@ fn print_runs(runs: &[&TerraformRun], is_wide: bool) -> Result<()> {
             took("Initializing"),
             took("Planning"),
             took("Applying"),
+            status.engine.clone().unwrap_or_default().into(),
             summarize(&run.spec.revision, 32).into(),
         ];
         let narrow = [
@@ -166,6 +169,6 @@ fn print_runs(runs: &[&TerraformRun], is_wide: bool) -> Result<()> {
         narrow.into_iter().chain(wide.into_iter().filter(|_| is_wide)).collect()
     };
     let narrow = ["RUN", "TRIGGER", "RESULT", "REASON", "CHANGES", "AGE", "TOOK"];
-    let wide: &[&str] = if is_wide { &["START", "INIT", "PLAN", "APPLY", "REVISION"] } else { &[] };
+    let wide: &[&str] = if is_wide { &["START", "INIT", "PLAN", "APPLY", "ENGINE", "REVISION"] } else { &[] };
     Table::print(&[&narrow, wide].concat(), runs.iter().map(row))
 }

@@ -2,6 +2,7 @@
 
 pub mod copy;
 pub mod identity;
+pub mod image;
 pub mod pod_status;
 pub mod provider_cache;
 pub mod references;

@@ -27,6 +27,7 @@ pub fn observation(pod: Option<&Pod>, now: Timestamp) -> PodObservation {
             eviction: None,
             lost_node: None,
             looks_released: false,
+            image: None,
         };
     };
     let spec_grace = pod.spec.as_ref().and_then(|spec| spec.termination_grace_period_seconds);
@@ -49,6 +50,7 @@ pub fn observation(pod: Option<&Pod>, now: Timestamp) -> PodObservation {
         looks_released: left.is_none()
             && eviction(pod).is_none()
             && pod.status.as_ref().is_some_and(looks_released),
+        image: super::image::of(pod),
     }
 }
 

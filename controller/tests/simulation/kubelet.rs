@@ -2,7 +2,7 @@
 //! is cut off.
 
 use std::net::{IpAddr, Ipv4Addr};
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use belay_api::names::{RUNNER_CONTAINER, TERRAFORM_UID_LABEL};
@@ -41,7 +41,16 @@ pub async fn run(world: Arc<World>) {
             {
                 let address = Ipv4Addr::from_bits(0x0a00_0000 + revision as u32).into();
                 let uid = pod["metadata"]["uid"].clone();
-                tokio::spawn(Node { world: Arc::clone(&world), key: change.key.clone(), uid, address }.run());
+                tokio::spawn(
+                    Node {
+                        world: Arc::clone(&world),
+                        key: change.key.clone(),
+                        uid,
+                        address,
+                        image_id: OnceLock::new(),
+                    }
+                    .run(),
+                );
             }
         }
     }
@@ -52,6 +61,7 @@ struct Node {
     key: Key,
     uid: Value,
     address: IpAddr,
+    image_id: OnceLock<String>,
 }
 
 impl Node {
@@ -95,9 +105,15 @@ impl Node {
                 );
                 continue;
             }
+            let image = pod["spec"]["containers"][0]["image"].as_str().unwrap();
+            let Some((engine, image_id)) = self.world.registry.lock().pull(image) else {
+                self.report("Pending", json!({"waiting": {"reason": "ImagePullBackOff", "message": image}}));
+                continue;
+            };
+            self.image_id.get_or_init(|| image_id);
             let owner = pod["metadata"]["labels"][TERRAFORM_UID_LABEL].as_str().unwrap();
             let grace = Duration::from_secs(pod["spec"]["terminationGracePeriodSeconds"].as_u64().unwrap());
-            let runner = Runner::start(&self.world, self.key.clone(), owner, grace);
+            let runner = Runner::start(&self.world, self.key.clone(), owner, grace, engine);
             self.world.runners.lock().insert(self.address, Arc::clone(&runner));
             self.report("Running", json!({"running": {}}));
             return Some(runner);
@@ -158,7 +174,8 @@ impl Node {
 
     fn report(&self, phase: &str, state: Value) {
         let container = json!({
-            "name": RUNNER_CONTAINER, "state": state, "ready": phase == "Running", "image": "", "imageID": "", "restartCount": 0,
+            "name": RUNNER_CONTAINER, "state": state, "ready": phase == "Running", "image": "", "restartCount": 0,
+            "imageID": self.image_id.get().cloned().unwrap_or_default(),
         });
         self.merge(
             &json!({"status": {"phase": phase, "podIP": self.address, "containerStatuses": [container]}}),

@@ -22,6 +22,7 @@ mod objects;
 mod oracle;
 mod outsiders;
 mod random;
+mod registry;
 mod request_counts;
 mod runner;
 mod scenarios;

@@ -21,6 +21,7 @@ use crate::controller::{Controller, SYSTEM_NAMESPACE, start_controller};
 use crate::kubelet;
 use crate::network::{Faults, Sequencer};
 use crate::oracle::Oracle;
+use crate::registry::Registry;
 use crate::runner::Runner;
 use crate::signal::{Signal, unless};
 
@@ -50,6 +51,7 @@ pub struct World {
     pub sequencer: Sequencer,
     pub faults: Mutex<Faults>,
     pub cloud: Mutex<Cloud>,
+    pub registry: Mutex<Registry>,
     pub oracle: Mutex<Oracle>,
     pub runners: Mutex<BTreeMap<IpAddr, Arc<Runner>>>,
     pub controllers: Mutex<Vec<Arc<Controller>>>,
@@ -129,6 +131,7 @@ impl World {
             sequencer: Sequencer::default(),
             faults: Mutex::default(),
             cloud: Mutex::default(),
+            registry: Mutex::default(),
             oracle: Mutex::default(),
             runners: Mutex::default(),
             controllers: Mutex::default(),

@@ -10,7 +10,7 @@ use super::commits::{self, InputsChange};
 use super::dependencies::DependencyGraph;
 use super::first_destroy::UnusedState;
 use super::handover::StateUse;
-use super::{approval, break_glass, continuity, deletion, destroy, migration, plan_check};
+use super::{approval, break_glass, continuity, deletion, destroy, images, migration, plan_check};
 use crate::model::naming::short_checksum;
 use crate::model::{
     ConditionError, InputKind, InputsSource, Location, NamespacedName, ObservedInputs, PendingRecovery,
@@ -247,8 +247,9 @@ fn recover(observation: &IdleObservation<'_>, recovery: &PendingRecovery) -> Res
         return Ok(Step::Wait(deletion::foreground_deletion()));
     }
     let due = recovery.last_attempt.as_ref().map_or(Due::Now(Trigger::Recovery), |last| {
-        let has_changed =
-            pod_references.are_new_since(last) || has_new_pod_source(observation, recovery, &pod_source);
+        let has_changed = pod_references.are_new_since(last)
+            || images::has_not_started(last)
+            || has_new_pod_source(observation, recovery, &pod_source);
         desired.schedule().next_after(last, recovery.attempts, desired, has_changed, *now)
     });
     // The crashed run's credentials may have expired or caused the crash, so every second attempt uses the live ones.

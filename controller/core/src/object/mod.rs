@@ -11,6 +11,7 @@ pub mod first_destroy;
 pub mod handover;
 pub mod health;
 pub mod idle;
+pub mod images;
 pub mod last_applied;
 pub mod lock_holder;
 pub mod migration;

@@ -13,7 +13,7 @@ use crate::model::{
 };
 use crate::object::ownership::not_owned;
 use crate::object::{
-    approval, continuity, destroy, migration, required_approval, targets, transition, upgrade,
+    approval, continuity, destroy, images, migration, required_approval, targets, transition, upgrade,
 };
 use crate::protocol::{Decision, Flow, Freshness, Observed, Query, catch, catch_condition};
 use crate::run::apply_gate::{self, InputChange};
@@ -78,6 +78,7 @@ pub fn permit(observed: &Observed, run: &Run, status: &RunStatus) -> Flow<Decisi
         changes: Some(changes(summary)),
         report: plan_report::of(status, &mut next, &observed.new_id),
         backend: Backend::reported(status),
+        engine: images::note_engine(&mut next, status),
         ..run.clone()
     });
     Ok(Decision::write(next, effects))

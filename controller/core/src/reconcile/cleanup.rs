@@ -7,7 +7,7 @@ use belay_proto::RunStatus;
 
 use super::{active, create_run, locks, result};
 use crate::model::{Record, Run, RunKind, RunResult, WarmRunner};
-use crate::object::transition;
+use crate::object::{images, transition};
 use crate::protocol::{
     Decision, Flow, Observed, Query, SHORTEST_GRACE_SECONDS, SIDECAR_GRACE_SECONDS, catch,
 };
@@ -29,6 +29,7 @@ pub fn complete(observed: &Observed, run: &Run) -> Flow<Decision> {
         create_run::confirm_object(observed)?;
         desired.approval.text().clone_into(&mut saved.approval);
     }
+    images::note_end(&mut next, observed.read::<PodObservation>(Query::Pod)?.image.as_ref());
     transition::complete_run(&mut next);
     if !settings.enforces(SafetyRule::RecoveryBeforeNextRun) {
         next.pending_recovery = None;

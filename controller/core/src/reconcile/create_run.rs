@@ -6,6 +6,7 @@ use super::{idle, inputs, report, upstream};
 use crate::model::{BlobRef, Inputs, InputsSource, Run, RunKind, RunRequest, Stage, Wait, naming};
 use crate::object::commits;
 use crate::object::idle::InputsSummary;
+use crate::object::images;
 use crate::object::queue::Priority;
 use crate::object::required_approval;
 use crate::protocol::{Decision, Flow, Freshness, Observed, Query, catch};
@@ -33,7 +34,8 @@ pub fn create(observed: &Observed, request: RunRequest) -> Flow<Decision> {
     observed.read_with::<PodReferences>(Query::PodReferences, Freshness::Live)?;
 
     let mut pod_spec_hash = None;
-    if warm::can_use_warm_runner(&request, desired) {
+    let pinned_image = images::pinned(record, desired, request.trigger);
+    if pinned_image.is_none() && warm::can_use_warm_runner(&request, desired) {
         pod_spec_hash =
             Some(observed.read::<String>(Query::PodSpecHash(request.observed.references.clone()))?.clone());
     } else {
@@ -91,7 +93,7 @@ pub fn create(observed: &Observed, request: RunRequest) -> Flow<Decision> {
         approval_reasons,
         checks_release: false,
         image: None,
-        pinned_image: None,
+        pinned_image,
         engine: None,
         warm: record.warm.clone(),
     };

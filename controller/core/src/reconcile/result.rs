@@ -17,7 +17,7 @@ use crate::model::{
 };
 use crate::object::idle::uncertainty;
 use crate::object::{
-    approval, commits, continuity, destroy, migration, own_locks, targets, transition, upgrade,
+    approval, commits, continuity, destroy, images, migration, own_locks, targets, transition, upgrade,
 };
 use crate::protocol::{Decision, Flow, Freshness, Observed, Query, catch, catch_condition};
 use crate::run::active::PodObservation;
@@ -97,6 +97,7 @@ pub fn store(observed: &Observed, run: &Run, status: &RunStatus, lock: Option<Lo
         report: plan_report::of(status, &mut next, &observed.new_id),
         folders: if folder_bytes <= MAX_FOLDER_BYTES { status.module_folders.clone() } else { Vec::new() },
         file_use: commits::file_use(&observed.record, run, status),
+        engine: images::note_engine(&mut next, status),
         backend: run.backend.clone().or(Backend::reported(status)),
         ..run.clone()
     });

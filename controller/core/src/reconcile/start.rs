@@ -1,7 +1,7 @@
 //! Creates a run's pod, gives its runner the inputs and the lock, and starts it.
 
 use belay_api::names::BREAK_GLASS_FILE;
-use belay_api::{ReadablePlan, Reason, Trigger, Webhook};
+use belay_api::{Engine, ReadablePlan, Reason, Trigger, Webhook};
 use belay_proto::run_spec::{self, Readable, Review};
 use belay_proto::{
     Blob, LockStatus, ManagedBackend, OwnBackend, Recovery, RunSpec, RunStatus, StateIdentity, millis,
@@ -14,8 +14,9 @@ use crate::model::{
     BlobRef, Cause, ConditionError, Error, KnownState, Location, LockInfo, PodSource, Record, Run, RunKind,
     RunResult, Stage, StateSummary, Wait,
 };
-use crate::object::{continuity, preflight, upgrade};
+use crate::object::{continuity, images, preflight, upgrade};
 use crate::protocol::{Decision, Flow, Freshness, Observed, PodCapture, Query, StateRef, Upload, catch};
+use crate::run::active::PodObservation;
 use crate::run::identity::{self, PodIdentity};
 use crate::run::{pod_source, takeover};
 use crate::spec::Approval;
@@ -52,6 +53,7 @@ pub fn start(observed: &Observed, run: &Run) -> Flow<Decision> {
     if run.pod_source == PodSource::Live && run.kind != RunKind::Recover {
         snapshot_pod(observed, &mut run)?;
     }
+    run.image = observed.read::<PodObservation>(Query::Pod)?.image.clone();
     let level = observed.read::<RunStatus>(Query::RunnerStatus)?.level;
     run.checks_release = upgrade::is_checked_by(&observed.record, &run, level);
     let mut spec = build_run_spec(observed, &run);
@@ -168,6 +170,13 @@ fn build_run_spec(observed: &Observed, run: &Run) -> RunSpec {
         BREAK_GLASS_FILE.clone_into(&mut spec.hold_file);
     }
     if let Some(recovery) = &record.pending_recovery {
+        if !images::follows_crashed_run(recovery, desired) {
+            spec.set_engine(match object.spec.engine {
+                None => belay_proto::Engine::Unspecified,
+                Some(Engine::Tofu) => belay_proto::Engine::Tofu,
+                Some(Engine::Terraform) => belay_proto::Engine::Terraform,
+            });
+        }
         spec.destroy |= recovery.crashed_run.kind == RunKind::Destroy;
         let crashed_run = &recovery.crashed_run;
         let earlier_hosts =

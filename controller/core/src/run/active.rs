@@ -9,7 +9,7 @@ use jiff::Timestamp;
 
 use super::takeover::{self, Move};
 use super::{ahead, launch, plan_report, stopping, unstored_journal};
-use crate::model::{ConditionError, LockInfo, Run, RunKind, RunResult, Stage, Step, Wait};
+use crate::model::{ConditionError, Image, LockInfo, Run, RunKind, RunResult, Stage, Step, Wait};
 use crate::spec::DesiredSpec;
 
 /// A runner that has just started needs a moment before it listens.
@@ -54,6 +54,7 @@ pub struct PodObservation {
     /// the node. That is what the release of a run leaves. False if this process has followed the run, as it then knows
     /// better.
     pub looks_released: bool,
+    pub image: Option<Image>,
 }
 
 impl PodObservation {

@@ -23,6 +23,7 @@ pub fn derive(desired: &DesiredSpec, record: &Record, wait: &Wait) -> impl Itera
         state_shared(record),
         lock_file_ignored(desired, record),
         runner_overprivileged(record),
+        unsupported_engine(record),
     ];
     conditions.into_iter().flatten()
 }
@@ -181,6 +182,11 @@ fn runner_overprivileged(record: &Record) -> Option<ConditionDraft> {
          that runs as it: Belay's keys, and every tenant's state and variables. Remove the binding that allows this."
     );
     flag(condition::RUNNER_OVERPRIVILEGED, Reason::RunnerOverprivileged, &message)
+}
+
+fn unsupported_engine(record: &Record) -> Option<ConditionDraft> {
+    let message = record.status_history.unsupported_engine.as_ref()?;
+    flag(condition::UNSUPPORTED_ENGINE, Reason::UnsupportedEngine, message)
 }
 
 /// A condition that is present only while it is True.

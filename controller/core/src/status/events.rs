@@ -7,12 +7,13 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use crate::model::ConditionError;
 
 /// The conditions that cause a warning even if Ready is not False.
-const WARNING_CONDITIONS: [&str; 5] = [
+const WARNING_CONDITIONS: [&str; 6] = [
     condition::STATE_OUTSIDE_SECRET,
     condition::RUNNER_OVERPRIVILEGED,
     condition::APPROVAL_REFUSED,
     condition::NOT_CONVERGING,
     condition::STATE_SHARED,
+    condition::UNSUPPORTED_ENGINE,
 ];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

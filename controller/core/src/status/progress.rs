@@ -35,6 +35,7 @@ fn without_progress(status: &TerraformStatus) -> TerraformStatus {
     let mut status = TerraformStatus {
         last_run: None,
         last_run_cause: None,
+        engine: None,
         last_attempted_revision: None,
         ..status.clone()
     };

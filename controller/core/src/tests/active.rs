@@ -31,6 +31,7 @@ pub fn observation<'a>(
         eviction: None,
         lost_node: None,
         looks_released: false,
+        image: None,
     };
     RunObservation {
         desired,
@@ -220,7 +221,7 @@ proptest! {
     ) {
         let desired = DesiredSpec { deleting, generation, ..desired() };
         let run = Run { takeover_mark: marked_for.map(|_| "mark".into()), ..run(stage.clone()) };
-        let pod = PodObservation { uid: String::new(), state: state.clone(), is_deleted, shortened_grace: None, eviction: None, lost_node: None, looks_released: false };
+        let pod = PodObservation { uid: String::new(), state: state.clone(), is_deleted, shortened_grace: None, eviction: None, lost_node: None, looks_released: false, image: None };
         let step = decide(&RunObservation { pod, marked_for: marked_for.map(Duration::from_secs), ..observation(&desired, &run, connection.clone()) });
 
         let has_no_run = matches!(&connection, RunnerConnection::Connected { status, .. } if status.phase() == Phase::Idle);

@@ -1,7 +1,7 @@
 //! Creates a run's pod, with its Secrets and, if needed, its rescue namespace.
 
 use belay_api::names::RUN_LABEL;
-use belay_api::{Reason, Trigger};
+use belay_api::{Reason, RunnerPodTemplate, Trigger};
 use belay_core::model::api_error::has_reason;
 use belay_core::model::naming::{self, service_account_reference};
 use belay_core::model::{Error, PodSource, Result, Run};
@@ -27,6 +27,9 @@ pub async fn create(scope: Scope<'_>, created: &mut Option<Box<Pod>>) -> Result<
         PodSource::Live => (live_pod(scope, run).await?, Vec::new()),
         PodSource::Copy | PodSource::Rescue => copied_pod(scope, run).await?,
     };
+    if let Some(image) = &run.pinned_image {
+        pod::image::keep_pull_policy(&mut pod, image);
+    }
     secrets.push(Secret {
         metadata: pod::owned_by(scope.object, &run.name),
         type_: Some("kubernetes.io/tls".to_owned()),
@@ -66,6 +69,7 @@ async fn live_pod(scope: Scope<'_>, run: &Run) -> Result<Pod> {
         || run.observed.references.contains_key(&service_account_reference(account))
         || pod_references::service_account(scope, account, is_routine).await?.is_some();
     let mut template = pod::template(&scope.object.spec);
+    choose_image(scope, run, &mut template);
     if let Some(volume) = provider_cache_volume(scope).await? {
         provider_cache::mount(&mut template, &volume);
     }
@@ -76,6 +80,19 @@ async fn live_pod(scope: Scope<'_>, run: &Run) -> Result<Pod> {
         is_used.then(|| account.to_owned()),
         &scope.context.options,
     ))
+}
+
+/// An earlier image becomes a custom one, and so gets the current runner.
+fn choose_image(scope: Scope<'_>, run: &Run, template: &mut RunnerPodTemplate) {
+    let image = match &run.pinned_image {
+        Some(image) => Some(image.to_string()),
+        // A copy of the pod names the image that this attempt is to go without.
+        None if scope.record.crashed_run().is_some_and(|crashed_run| crashed_run.image.is_some()) => {
+            pod::template(&scope.object.spec).spec.and_then(|spec| spec.image)
+        }
+        None => return,
+    };
+    template.spec.get_or_insert_default().image = image;
 }
 
 /// A PVC can be mounted only in its own namespace, which is what keeps tenants' caches apart.
@@ -99,7 +116,8 @@ async fn copied_pod(scope: Scope<'_>, run: &Run) -> Result<(Pod, Vec<Secret>)> {
     let copy: PodCopy = compressed::load(&scope.context.blobs, &snapshot.blob).await?;
     let exists = |name: &String| run.observed.references.contains_key(&service_account_reference(name));
     let account = snapshot.service_account.clone().filter(exists);
-    let template = copy.template(&run.name).map_err(Error::other)?;
+    let mut template = copy.template(&run.name).map_err(Error::other)?;
+    choose_image(scope, run, &mut template);
     let mut pod = pod::build(scope.object, &run.name, template, account, &scope.context.options);
     copy.complete(&mut pod, &run.name);
     let mut metadata = pod::owned_by(scope.object, &run.name);

@@ -62,6 +62,7 @@ impl Engine<'_> {
     async fn work(&mut self) -> Result<(), Failure> {
         let spec = &self.run.spec;
         self.initialize().await?;
+        self.check_engine()?;
         if let Some(recovery) = &spec.recovery {
             return self.recover(recovery).await;
         }
@@ -101,6 +102,27 @@ impl Engine<'_> {
         if !spec.destroy {
             self.run.enter(Phase::ReadingOutputs);
             self.offer_outputs();
+        }
+        Ok(())
+    }
+
+    fn check_engine(&self) -> Result<(), Failure> {
+        let (engine, mut registry) = (self.runner.engine, self.world.registry.lock());
+        registry.runs.insert(self.run.id.clone(), engine);
+        self.run.state.update(|state| {
+            state.status.engine = engine.to_owned();
+            if !engine.contains(" 1.") {
+                state.status.unsupported_engines = vec![format!("{engine} is newer than Belay knows.")];
+            }
+        });
+        if self.run.spec.recovery.is_some() && registry.broken.contains(engine) {
+            return Err(failure(Kind::Init, "The engine is broken."));
+        }
+        if self.run.spec.apply_saved {
+            let saved: Plan = serde_json::from_slice(&self.uploads[&Blob::Plan]).unwrap();
+            if registry.runs[&saved.run_id] != engine {
+                return Err(failure(Kind::Superseded, "Another engine has made the plan."));
+            }
         }
         Ok(())
     }

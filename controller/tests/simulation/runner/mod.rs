@@ -28,6 +28,8 @@ pub struct Runner {
     pub hostname: String,
     /// The UID of the Terraform object that the pod was made for.
     pub owner: String,
+    /// The one in its image.
+    pub engine: &'static str,
     grace: Duration,
     /// The backend that the environment selects.
     backend: Option<String>,
@@ -50,7 +52,13 @@ pub struct Process {
 }
 
 impl Runner {
-    pub fn start(world: &Arc<World>, pod: Key, owner: &str, grace: Duration) -> Arc<Self> {
+    pub fn start(
+        world: &Arc<World>,
+        pod: Key,
+        owner: &str,
+        grace: Duration,
+        engine: &'static str,
+    ) -> Arc<Self> {
         let hostname = pod.name.clone();
         world.trace(format_args!("{hostname} is running"));
         Arc::new(Self {
@@ -62,6 +70,7 @@ impl Runner {
             pod,
             hostname,
             owner: owner.to_owned(),
+            engine,
             grace,
             process: Signal::default(),
         })

@@ -39,6 +39,7 @@ pub mod dependencies;
 pub mod destroys;
 pub mod faults;
 pub mod identities;
+pub mod images;
 pub mod inputs;
 pub mod lagging;
 pub mod leaders;
@@ -80,6 +81,7 @@ pub fn all() -> impl Iterator<Item = &'static Scenario> {
         destroys::SCENARIOS,
         faults::SCENARIOS,
         identities::SCENARIOS,
+        images::SCENARIOS,
         inputs::SCENARIOS,
         lagging::SCENARIOS,
         leaders::SCENARIOS,

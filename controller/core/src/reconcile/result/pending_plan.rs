@@ -5,7 +5,7 @@ use belay_proto::RunStatus;
 use belay_proto::failure::Kind;
 
 use crate::model::{Outcome, Record, Run, RunResult};
-use crate::object::{approval, plan_check};
+use crate::object::{approval, images, plan_check};
 use crate::reconcile::apply::is_stale;
 use crate::status::events::ObjectEvent;
 
@@ -28,6 +28,9 @@ pub fn discard_if_outdated(
             format!("it no longer fitted. {}", failure?.message.trim_end_matches('.'))
         };
     outcome.result = RunResult::Superseded;
+    if failure.is_some() && images::retry_plan_in_its_image(next, run, status) {
+        return None;
+    }
     let message = format!("{id} was superseded because {cause}.");
     let event = if is_check {
         plan_check::note_superseded(next, outcome.at);
