@@ -241,7 +241,7 @@ impl Supervisor {
             LeaseState::Expired => {
                 (Signal::SIGSTOP, "The controller has not renewed this run's lease: froze the engine")
             }
-            LeaseState::Valid if self.is_paused() => return,
+            LeaseState::Valid if self.is_paused() => return self.log.warn("The lease is renewed"),
             LeaseState::Valid if self.lease.may_thaw() => {
                 (Signal::SIGCONT, "The lease is renewed: thawed the engine")
             }

@@ -1,11 +1,12 @@
 use std::time::Duration;
 
 use belay_proto::failure::Kind;
-use belay_proto::{Blob, LeaseAnswer, Phase};
+use belay_proto::{Blob, Engine, LeaseAnswer, Phase};
 use tokio::sync::mpsc;
 use tokio_stream::wrappers::UnboundedReceiverStream;
 use tokio_util::task::AbortOnDropHandle;
 
+use crate::lock_ids::{acknowledge, gitlab, id_to_store};
 use crate::support::gate::Gate;
 use crate::support::job::{Job, ONE_RESOURCE};
 use crate::support::processes::Process;
@@ -77,6 +78,27 @@ async fn an_expired_lease_freezes_the_process_group_and_a_new_grant_thaws_it() {
         assert_eq!(resources(&runner.download(Blob::State).await), ["after", "before"]);
     })
     .await;
+}
+
+#[tokio::test]
+async fn an_engine_whose_lease_expires_while_its_locks_id_is_stored_stays_frozen() {
+    let server = gitlab();
+    let module = "resource \"time_sleep\" \"it\" { create_duration = \"1ms\" }";
+    let job = Job::new(Engine::Tofu, module).on(&server.config()).with(|spec| spec.tap = true);
+    let runner = Runner::started(&job.with(|spec| spec.lease_millis = 1000)).await;
+    let granting = Answering::with(&runner, true);
+    runner.reaches(Phase::AwaitingApply).await;
+    runner.apply().await.unwrap();
+    let id = id_to_store(&runner).await;
+    drop(granting);
+    let count = |words| runner.log().matches(words).count();
+    until("the lease to expire", || count("froze the engine") > count("The lease is renewed")).await;
+    acknowledge(&runner, &id).await;
+    // Another run completes meanwhile, so a thawed engine has had enough time.
+    Runner::applies(&Job::new(Engine::Tofu, ONE_RESOURCE)).await;
+    assert_eq!(server.store().writes, 0);
+    let _granting = Answering::with(&runner, true);
+    assert!(runner.result().await.applied);
 }
 
 #[tokio::test]

@@ -12,15 +12,20 @@ use crate::support::job::{Job, ONE_RESOURCE, hostname, user_backend};
 use crate::support::runner::{Options, Runner};
 use crate::support::{assert_failed, eventually, on_both_engines, servers};
 
-fn gitlab() -> HttpBackend {
+pub fn gitlab() -> HttpBackend {
     let server = HttpBackend::start();
     server.store().who = Some("jane");
     server
 }
 
-async fn id_to_store(runner: &Runner) -> String {
+pub async fn id_to_store(runner: &Runner) -> String {
     let id = async || Some(runner.status().await.lock_id_to_store).filter(|id| !id.is_empty());
     eventually("the lock's id", id).await
+}
+
+pub async fn acknowledge(runner: &Runner, id: &str) {
+    let request = AcknowledgeLockIdRequest { run_id: runner.run_id(), lock_id: id.into() };
+    assert_eq!(runner.client().acknowledge_lock_id(request).await.unwrap().into_inner().lock_id_to_store, "");
 }
 
 async fn recover(job: &Job, id: &str) -> belay_proto::RunResult {
@@ -42,9 +47,7 @@ async fn an_apply_hands_over_the_id_of_a_lock_that_names_no_host_and_only_that_i
         let runner = Runner::applying(&job).await;
         let id = id_to_store(&runner).await;
         assert_eq!((server.lock_id().as_ref(), file.exists()), (Some(&id), false));
-        let request = AcknowledgeLockIdRequest { run_id: runner.run_id(), lock_id: id.clone() };
-        let status = runner.client().acknowledge_lock_id(request).await.unwrap().into_inner();
-        assert_eq!(status.lock_id_to_store, "");
+        acknowledge(&runner, &id).await;
         gate.reached().await;
         drop(runner);
 
@@ -70,6 +73,16 @@ async fn a_long_plan_hands_over_its_locks_id_and_goes_on_unacknowledged() {
         assert_eq!((runner.complete().await.failure, server.lock_id()), (None, None));
     })
     .await;
+}
+
+#[tokio::test]
+async fn an_apply_that_is_stopped_while_its_locks_id_is_stored_releases_the_lock() {
+    let server = gitlab();
+    let job = Job::new(Engine::Tofu, "resource \"random_pet\" \"it\" {}").on(&server.config());
+    let runner = Runner::applying(&job.with(|spec| spec.tap = true)).await;
+    id_to_store(&runner).await;
+    runner.cancel(None).await;
+    assert_eq!((runner.result().await.needs_recovery, server.lock_id()), (false, None));
 }
 
 #[tokio::test]

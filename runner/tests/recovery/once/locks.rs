@@ -9,6 +9,7 @@ use crate::support::gate::Gate;
 use crate::support::http_backend::HttpBackend;
 use crate::support::job::{ONE_RESOURCE, hostname};
 use crate::support::on_both_engines;
+use crate::support::servers::{Locking, new_bucket};
 use crate::support::state;
 use crate::write_gate::WriteGate;
 
@@ -74,6 +75,29 @@ async fn a_lock_that_names_the_servers_own_user_is_freed() {
         killed(engine, &server).await.once(&["plan"], 0).await;
         assert_eq!(server.lock_id(), None);
         assert_eq!(objects(&server.store().state), ["pets[0]", "pets[1]"]);
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn a_lock_on_s3_is_freed_by_its_id_whatever_timeout_the_user_has_set() {
+    on_both_engines(async |engine| {
+        let s3 = new_bucket().await;
+        let locking = if engine == Engine::Tofu { Locking::DynamoDb } else { Locking::LockFile };
+        let settings = s3.settings("state", locking).into_iter();
+        let options: String =
+            settings.map(|(key, value)| format!(" '-backend-config={key}={value}'")).collect();
+        let mut gate = WriteGate::new();
+        let folder = Folder::new(engine, &(gate.resource("") + "terraform {\n backend \"s3\" {}\n}\n"))
+            .with("AWS_EC2_METADATA_DISABLED", "true")
+            .with("TF_CLI_ARGS_init", &options)
+            .with("TF_WORKSPACE", "blue");
+        let waiting =
+            folder.with("TF_CLI_ARGS", "-lock-timeout=1h").with("TF_CLI_ARGS_state_rm", "-lock-timeout=1h");
+        waiting.kill_at(&mut gate, &["apply"]).await;
+        assert!(s3.lock_id("env:/blue/state").is_some());
+        folder.once(&["plan"], 0).await;
+        assert_eq!(s3.lock_id("env:/blue/state"), None);
     })
     .await;
 }
