@@ -1,5 +1,7 @@
 //! The engine's commands, each with the meaning of its exit code and output.
 
+mod stdout;
+
 use std::process::Command;
 
 use belay_proto::failure::Kind;
@@ -67,7 +69,8 @@ impl Engine {
         if PlanLocation::of(&self.commands.plan_file) == PlanLocation::Unsaved {
             return cloud::show_unsaved(self, format);
         }
-        self.capture(self.commands.show(format), Kind::Plan).await
+        let shown = self.capture(self.commands.show(format), Kind::Plan).await?;
+        Ok(if format == ShowFormat::Json { stdout::json(shown) } else { shown })
     }
 
     /// What `show -json` prints, or else why there is nothing. Only a stop is a failure.
@@ -80,7 +83,7 @@ impl Engine {
         let finished =
             self.run(self.commands.show(ShowFormat::Json), OutputMode::CapturedSilently(&mut json)).await?;
         match self.expect_success(&finished, Kind::Plan) {
-            Ok(()) => Ok(Ok(json)),
+            Ok(()) => Ok(Ok(stdout::json(json))),
             Err(failure) if failure.kind() == Kind::Stopped => Err(failure),
             Err(_) if location == PlanLocation::OnServer => Ok(Err(
                 "the server has not given its JSON, which takes admin rights on the workspace".to_owned(),
@@ -106,7 +109,7 @@ impl Engine {
             return Ok("{}".to_owned());
         }
         self.expect_success(&finished, Kind::Output)?;
-        Ok(outputs)
+        Ok(stdout::json(outputs))
     }
 
     /// Returns the state of the run's workspace, or blank text if there is none.
@@ -124,11 +127,13 @@ impl Engine {
             return Err(failure(Kind::Recovery, Blob::State.too_large()));
         }
         self.expect_success(&pulled, Kind::Recovery)?;
-        Ok(state)
+        Ok(stdout::json(state))
     }
 
     pub async fn schemas(&self) -> Result<String, Failure> {
-        self.capture(self.commands.command(&["providers", "schema", "-json"]), Kind::Recovery).await
+        self.capture(self.commands.command(&["providers", "schema", "-json"]), Kind::Recovery)
+            .await
+            .map(stdout::json)
     }
 
     pub async fn graph(&self) -> Result<String, Failure> {
