@@ -5,7 +5,7 @@
 use std::alloc::System;
 use std::sync::LazyLock;
 
-use belay_runner::fuzz::{TARGETS, Target};
+use belay_runner::fuzz::{TARGETS, Target, mutate};
 use cap::Cap;
 
 /// libFuzzer's own limit on allocations needs a sanitizer. Past this one, the process aborts.
@@ -25,4 +25,11 @@ static TARGET: LazyLock<Target> = LazyLock::new(|| {
 
 libfuzzer_sys::fuzz_target!(init: LazyLock::force(&TARGET), |input: &[u8]| {
     (TARGET.run)(input);
+});
+
+libfuzzer_sys::fuzz_mutator!(|buffer: &mut [u8], size: usize, max_size: usize, seed: u32| {
+    let mutated = buffer.get(..size).and_then(|input| mutate(input, seed)).filter(|it| it.len() <= max_size);
+    let Some(mutated) = mutated else { return libfuzzer_sys::fuzzer_mutate(buffer, size, max_size) };
+    buffer.iter_mut().zip(&mutated).for_each(|(place, byte)| *place = *byte);
+    mutated.len()
 });

@@ -31,16 +31,17 @@ failed=0
 for target; do
   mkdir -p "$dir"/{corpus,findings}/"$target"
   log=$dir/$target.log
-  # A template may rightly take millions of steps.
-  if [[ $target == templates ]]; then timeout=30; else timeout=5; fi
-  if FUZZ_TARGET=$target "$fuzzer" -max_total_time="$seconds" -timeout=$timeout -rss_limit_mb=2048 -max_len=16384 \
-    -entropic_scale_per_exec_time=1 -artifact_prefix="$dir/findings/$target/" \
+  options=(-timeout=5)
+  # A template may rightly take millions of steps. Such inputs are mutated less often.
+  [[ $target != templates ]] || options=(-timeout=30 -entropic_scale_per_exec_time=1)
+  if FUZZ_TARGET=$target "$fuzzer" -max_total_time="$seconds" "${options[@]}" -rss_limit_mb=2048 -max_len=16384 \
+    -artifact_prefix="$dir/findings/$target/" \
     "$dir/corpus/$target" "$seeds/$target" >"$log" 2>&1; then
     awk -v target="$target" '$2 == "INITED" { first = $4 } $2 == "DONE" {
       printf "%-10s %9d inputs, coverage from %d to %d edges\n", target, substr($1, 2), first, $4 }' "$log"
   else
     failed=1
-    tail -n 60 "$log" | grep -v '^#[0-9]' | cut -c -300
+    grep -v '^#[0-9]\|^INFO\|NEW_FUNC' "$log" | cut -c -300 | sed -n 1,40p
     echo "$target has a finding. To repeat it: FUZZ_TARGET=$target $fuzzer FILE, with a file of $dir/findings/$target"
   fi
 done

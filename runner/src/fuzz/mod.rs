@@ -3,6 +3,7 @@
 mod archives;
 mod engine;
 mod modules;
+mod mutation;
 mod plans;
 mod recovery;
 mod templates;
@@ -11,6 +12,8 @@ mod tests;
 mod values;
 
 use belay_proto::limits::MIB;
+
+pub use self::mutation::mutate;
 
 /// The line between the parts of an input that stands for several files.
 const SEPARATOR: &[u8] = b"\n====\n";
