@@ -108,7 +108,8 @@ async fn an_apply_without_the_lock_does_not_take_another_holders_id_for_its_own(
     let module = "resource \"time_sleep\" \"it\" { create_duration = \"300ms\" }";
     runner.start(&Job::new(Engine::Tofu, module).on(&server.config())).await;
     assert!(runner.complete().await.applied);
-    assert_eq!((server.store().lock_requests, ""), (0, runner.status().await.lock_id_to_store.as_str()));
+    assert_eq!(runner.status().await.lock_id_to_store, "");
+    assert_eq!(server.store().lock_requests, 0);
 }
 
 #[tokio::test]
