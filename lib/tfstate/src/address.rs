@@ -50,9 +50,14 @@ impl Address {
         self.mode == MANAGED
     }
 
+    /// The module calls that lead here, each with its key.
+    pub fn module_instances(&self) -> Vec<&str> {
+        split_at_dots(&self.module).into_iter().skip(1).step_by(2).collect()
+    }
+
     /// The names of the module calls that lead here.
     pub fn module_calls(&self) -> Vec<&str> {
-        let calls = split_at_dots(&self.module).into_iter().skip(1).step_by(2);
+        let calls = self.module_instances().into_iter();
         calls.map(|call| call.split_once('[').map_or(call, |(name, _)| name)).collect()
     }
 

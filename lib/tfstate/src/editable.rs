@@ -5,10 +5,9 @@ use std::collections::BTreeMap;
 
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
-use serde_json::Value as Json;
 use serde_json::value::{RawValue, to_raw_value};
 
-use crate::{Address, Error, FORMAT, Key};
+use crate::{Address, Error, FORMAT, Key, Object};
 
 const MAX_COPIED_BYTES: usize = 256 << 20;
 
@@ -23,12 +22,6 @@ pub struct State {
     /// All other top-level fields, such as outputs and check results.
     pub rest: Fields,
     pub objects: BTreeMap<Address, Vec<Object>>,
-}
-
-#[derive(Clone, Default)]
-pub struct Object {
-    pub provider: String,
-    pub fields: Fields,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -52,6 +45,10 @@ impl Fields {
 
     pub fn text(&self, name: &str) -> Option<&str> {
         self.0.get(name).map(|raw| raw.get())
+    }
+
+    pub(crate) fn names(&self) -> impl Iterator<Item = &str> {
+        self.0.keys().map(String::as_str)
     }
 
     /// `None` removes the field.
@@ -136,8 +133,7 @@ impl State {
 
 impl Resource {
     fn new(address: Address, objects: &[(&Option<Key>, &Object)]) -> Self {
-        let provider_per_instance =
-            objects.iter().any(|(_, object)| object.fields.text("provider").is_some());
+        let provider_per_instance = objects.iter().any(|(_, object)| object.has_provider_key());
         let instances = objects.iter().map(|(key, object)| {
             let mut fields = object.fields.clone();
             fields.set("index_key", key.as_ref());
@@ -170,45 +166,5 @@ impl Resource {
             let address = Address { key: fields.get("index_key"), ..resource.clone() };
             (address, Object { provider: fields.get("provider").unwrap_or_else(|| provider.clone()), fields })
         })
-    }
-}
-
-impl Object {
-    pub fn deposed(&self) -> String {
-        self.fields.get("deposed").unwrap_or_default()
-    }
-
-    pub fn id(&self) -> Option<String> {
-        self.fields.get::<Fields>("attributes")?.get("id")
-    }
-
-    pub fn is_tainted(&self) -> bool {
-        self.fields.get::<String>("status").is_some_and(|status| status == "tainted")
-    }
-
-    pub fn schema_version(&self) -> u64 {
-        self.fields.get("schema_version").unwrap_or_default()
-    }
-
-    /// Whether the attributes are the same. Order within arrays does not count, as the engine sorts sets.
-    pub fn equals(&self, other: &Self) -> bool {
-        let sorted = |object: &Self| object.fields.get("attributes").map(sort_arrays);
-        self.fields.text("attributes") == other.fields.text("attributes")
-            || sorted(self).is_some_and(|ours| Some(ours) == sorted(other))
-    }
-}
-
-fn sort_arrays(value: Json) -> Json {
-    match value {
-        Json::Array(items) => {
-            let mut items: Vec<_> = items.into_iter().map(sort_arrays).collect();
-            items.sort_by_cached_key(Json::to_string);
-            items.into()
-        }
-        Json::Object(members) => {
-            let sorted: BTreeMap<_, _> = members.into_iter().collect();
-            sorted.into_iter().map(|(name, member)| (name, sort_arrays(member))).collect()
-        }
-        other => other,
     }
 }

@@ -9,14 +9,16 @@
 mod address;
 mod editable;
 mod header;
+mod object;
 mod outputs;
 mod view;
 
 use serde::de::IgnoredAny;
 
 pub use self::address::{Address, Key};
-pub use self::editable::{Fields, Object, State};
+pub use self::editable::{Fields, State};
 pub use self::header::Header;
+pub use self::object::Object;
 pub use self::outputs::outputs_json;
 pub use self::view::{Instance, Output, Resource, StateFile};
 

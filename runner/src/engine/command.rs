@@ -182,7 +182,19 @@ impl Commands {
     }
 
     pub fn unsaved_plan(&self) -> Command {
-        let mut command = self.command(&["plan", "-json", "-no-color", "-input=false", "-detailed-exitcode"]);
+        self.plan_with(&["-json", "-detailed-exitcode"])
+    }
+
+    /// Reads no resource and takes no lock. The engine's own trace goes to stderr.
+    pub fn traced_plan(&self) -> Command {
+        let mut command = self.plan_with(&[]);
+        command.args(["-refresh=false", NO_LOCK]);
+        command.env("TF_LOG", "trace").env("TF_LOG_PROVIDER", "off").env_remove("TF_LOG_PATH");
+        command
+    }
+
+    fn plan_with(&self, options: &[&str]) -> Command {
+        let mut command = self.command(&[&["plan", "-no-color", "-input=false"], options].concat());
         command
             .args(&self.plan_options)
             .env_remove(FOR_ALL)

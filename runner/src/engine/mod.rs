@@ -11,6 +11,7 @@ mod lock_hold;
 mod memory_file;
 pub mod output;
 mod plan_stream;
+mod provider_keys;
 mod steps;
 mod ui;
 pub mod user_backend;
@@ -82,6 +83,8 @@ enum OutputMode<'a> {
     Captured(&'a mut String),
     /// The same, and nothing is logged.
     CapturedSilently(&'a mut String),
+    /// Each line goes to this function, and nowhere else.
+    Diverted(&'a mut (dyn FnMut(&str) + Send)),
 }
 
 struct Finished {
@@ -196,6 +199,9 @@ impl Engine {
         progress: &Notify,
         probe: Option<&LockIdProbe<'_>>,
     ) {
+        if let OutputMode::Diverted(read) = mode {
+            return read(text);
+        }
         if let (OutputMode::Captured(captured) | OutputMode::CapturedSilently(captured), Pipe::Stdout) =
             (&mut *mode, pipe)
         {

@@ -1,6 +1,7 @@
 //! The input is a stored journal, or has five parts: the entries of a journal with one on each line, the stored state,
 //! the state that the backend refused, the providers' schemas, and the graph. The plan is always the same.
 
+use std::collections::BTreeMap;
 use std::sync::LazyLock;
 
 use belay_proto::JournalEntry;
@@ -36,6 +37,7 @@ pub fn run(input: &[u8]) -> Option<()> {
         let input = RebuildInput {
             plan,
             state_checksums: &checksums,
+            provider_keys: &BTreeMap::new(),
             protected,
             history: &history,
             schemas: &schemas,

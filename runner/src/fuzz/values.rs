@@ -28,7 +28,9 @@ pub fn run(input: &[u8]) -> Option<()> {
     let values = [planned, actual].map(value::decode);
     for value in values.iter().flatten() {
         keep((value::id(value), value::has_unknown(value), sensitive::of_object(value, &[], block)));
-        if let Ok(json) = value::to_json(value, &cty_type) {
+        keep(block.map(|block| block.clear_write_only(&mut value.clone())));
+        if let Ok(json) = value::to_json(&value::normalize(value.clone(), &cty_type), &cty_type) {
+            keep(value::from_json(&json, &cty_type));
             assert!(serde_json::from_str::<IgnoredAny>(&json).is_ok(), "a state would get invalid JSON");
         }
     }

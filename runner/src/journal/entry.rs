@@ -4,6 +4,7 @@
 use anyhow::{Result, bail};
 use serde::{Deserialize, Serialize};
 
+use crate::schema::Block;
 use crate::step::{Action, Step};
 use crate::value::{self, Value};
 
@@ -46,6 +47,8 @@ pub enum Entry {
     },
     /// From here on, providers may have been cut off in the middle of a call.
     CutOff,
+    /// The engine has exited, and nothing follows. Written only if a step can begin before its entries are stored.
+    Closed,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -119,7 +122,32 @@ impl Pieces {
     }
 }
 
+impl Encoded {
+    pub fn decode(&self, cty_type: &serde_json::Value) -> Option<Value> {
+        match self {
+            Self::Msgpack(bytes) => value::decode(bytes),
+            Self::Json(text) => value::from_json(text, cty_type),
+        }
+    }
+}
+
 impl Reply {
+    /// A provider must not return a write-only value. The engine fails the step if it does.
+    pub fn without_write_only_values(self, block: &Block) -> Self {
+        let state = self.state.as_ref().filter(|_| block.has_write_only_attributes());
+        let Some(mut state) = state.and_then(|state| state.decode(&block.cty_type())) else { return self };
+        if !block.clear_write_only(&mut state) {
+            return self;
+        }
+        Self { state: Some(Encoded::Msgpack(value::encode(&state))), failed: true, ..self }
+    }
+
+    /// The engine also fails a step whose reply has an unknown value.
+    pub fn fails_the_step(&self) -> bool {
+        self.failed
+            || matches!(&self.state, Some(Encoded::Msgpack(bytes)) if value::decode(bytes).is_some_and(|it| value::has_unknown(&it)))
+    }
+
     pub fn id(&self) -> Option<String> {
         match self.state.as_ref()? {
             Encoded::Msgpack(bytes) => value::id(&value::decode(bytes).unwrap_or(Value::Nil)),

@@ -17,6 +17,8 @@ pub struct History {
     pub calls: BTreeMap<u64, Call>,
     pub progress: BTreeMap<(String, Action), Progress>,
     pub cut_off: bool,
+    /// True if the journal is known to end where the apply did.
+    pub is_closed: bool,
     /// True if a provider died. Terraform then drops that provider's answers that still wait in the tap. This is not
     /// stored in the journal.
     pub lost_a_provider: bool,
@@ -108,6 +110,7 @@ impl History {
             }
             Entry::Paired { call, step } => self.pair(call, step),
             Entry::CutOff => self.cut_off = true,
+            Entry::Closed => self.is_closed = true,
         }
     }
 

@@ -1,5 +1,6 @@
 //! `BLOB_PLAN`: the saved plan, and everything else that a recovery of its apply needs.
 
+use std::collections::BTreeMap;
 use std::env::consts::ARCH;
 
 use anyhow::{Context, Result, ensure};
@@ -33,6 +34,10 @@ pub struct Bundle {
     /// Checksums of the objects in the state as it was stored. Empty if the run did not read the state.
     #[prost(bytes = "bytes", tag = "7")]
     pub state_checksums: Bytes,
+    /// By address, the instance of the provider for each create whose [`super::ProviderKey`] is computed. Empty for a
+    /// provider that has no instances.
+    #[prost(btree_map = "string, string", tag = "8")]
+    pub provider_keys: BTreeMap<String, String>,
     /// False for a plan that was made with the files that release 775f34c put in the module's directory.
     #[prost(bool, tag = "20")]
     pub has_private_variables: bool,
@@ -79,6 +84,7 @@ impl Bundle {
             portable,
             architecture: ARCH.to_owned(),
             state_checksums: Bytes::new(),
+            provider_keys: BTreeMap::new(),
             has_private_variables: true,
             made_by: String::new(),
         }

@@ -1,4 +1,4 @@
-//! The provisioners and lifecycle settings of each resource block, from the code in a saved plan.
+//! The provisioners, lifecycle settings and choices of provider of each block, from the code in a saved plan.
 
 use std::collections::{HashMap, HashSet};
 
@@ -11,14 +11,27 @@ pub struct ResourceConfig {
     pub provisions_on_create: bool,
     pub provisions_on_destroy: bool,
     pub create_before_destroy: bool,
+    /// `destroy = false`.
+    pub skips_destroy: bool,
 }
 
 #[derive(Default)]
 pub struct Config {
-    /// By the address of the block.
-    blocks: HashMap<String, ResourceConfig>,
+    /// By the address of the block, and by whether it is in an override file.
+    blocks: HashMap<(String, bool), Settings>,
     /// Modules with a file that the engine could parse and the runner could not.
     unread: HashSet<String>,
+}
+
+/// What one block sets.
+#[derive(Clone, Default, PartialEq)]
+struct Settings {
+    /// On create, and on destroy.
+    provisions: Option<(bool, bool)>,
+    create_before_destroy: Option<bool>,
+    skips_destroy: Option<bool>,
+    /// The text of a resource's `provider`, or of a module call's `providers`.
+    providers: Option<String>,
 }
 
 impl Config {
@@ -30,52 +43,100 @@ impl Config {
         }
         let calls = module.split('.').filter(|call| !call.is_empty());
         let prefix: String = calls.map(|call| format!("module.{call}.")).collect();
+        let stem = file_name.trim_end_matches(".json").rsplit_once('.').unwrap_or_default().0;
+        let is_override = stem == "override" || stem.ends_with("_override");
         for (name, found) in blocks(document.body()) {
-            // An override file adds to a block of another file.
-            let config = self.blocks.entry(format!("{prefix}{name}")).or_default();
-            config.provisions_on_create |= found.provisions_on_create;
-            config.provisions_on_destroy |= found.provisions_on_destroy;
-            config.create_before_destroy |= found.create_before_destroy;
+            let settings = self.blocks.entry((format!("{prefix}{name}"), is_override)).or_default();
+            *settings = std::mem::take(settings).merged(found);
         }
     }
 
     pub fn resource(&self, address: &Address) -> ResourceConfig {
-        let mut config = self.blocks.get(&address.block()).copied().unwrap_or_default();
-        if self.unread.contains(&address.module_calls().join(".")) {
-            config.provisions_on_create = true;
-            config.provisions_on_destroy = true;
+        let settings = self.settings(address.block());
+        let is_unread = self.unread.contains(&address.module_calls().join("."));
+        let (on_create, on_destroy) = settings.provisions.unwrap_or_default();
+        ResourceConfig {
+            provisions_on_create: on_create || is_unread,
+            provisions_on_destroy: on_destroy || is_unread,
+            create_before_destroy: settings.create_before_destroy.unwrap_or_default(),
+            skips_destroy: settings.skips_destroy.unwrap_or_default(),
         }
-        config
+    }
+
+    /// The text with which a resource block or a module call chooses its providers.
+    pub fn providers_of(&self, block: String) -> Option<String> {
+        self.settings(block).providers
     }
 
     pub fn blocks_that_create_before_destroy(&self) -> impl Iterator<Item = &str> {
-        self.blocks.iter().filter(|(_, config)| config.create_before_destroy).map(|(name, _)| name.as_str())
+        let names = self.blocks.keys().map(|(name, _)| name.as_str());
+        names.filter(|name| self.settings((*name).to_owned()).create_before_destroy == Some(true))
+    }
+
+    fn settings(&self, block: String) -> Settings {
+        let [base, overriding] = [false, true]
+            .map(|is_override| self.blocks.get(&(block.clone(), is_override)).cloned().unwrap_or_default());
+        Settings {
+            provisions: overriding.provisions.or(base.provisions),
+            create_before_destroy: overriding.create_before_destroy.or(base.create_before_destroy),
+            skips_destroy: overriding.skips_destroy.or(base.skips_destroy),
+            providers: overriding.providers.or(base.providers),
+        }
+    }
+}
+
+impl Settings {
+    /// For blocks whose order is not known, as of two override files. Each setting takes its more careful value.
+    fn merged(self, other: Self) -> Self {
+        let both = [self.provisions, other.provisions].into_iter().flatten();
+        Self {
+            provisions: both.reduce(|one, other| (one.0 || other.0, one.1 || other.1)),
+            create_before_destroy: self.create_before_destroy.max(other.create_before_destroy),
+            skips_destroy: self.skips_destroy.max(other.skips_destroy),
+            providers: [self.providers, other.providers]
+                .into_iter()
+                .flatten()
+                .reduce(|one, other| one + "," + &other),
+        }
     }
 }
 
 /// The blocks that have any of these settings, by their address in the module.
-fn blocks(file: Body) -> Vec<(String, ResourceConfig)> {
-    let resources =
-        file.blocks("resource", 2).into_iter().map(|it| (it.labels.join("."), resource_config(it.body)));
-    let removed = file.blocks("removed", 0).into_iter();
-    let removed =
-        removed.filter_map(|it| Some((it.body.attribute("from")?.text()?, resource_config(it.body))));
-    resources.chain(removed).filter(|(_, config)| *config != ResourceConfig::default()).collect()
+fn blocks(file: Body) -> Vec<(String, Settings)> {
+    let resources = file.blocks("resource", 2).into_iter().map(|it| (it.labels.join("."), settings(it.body)));
+    let removed = file.blocks("removed", 0).into_iter().filter_map(|it| {
+        let provisions = settings(it.body).provisions;
+        Some((it.body.attribute("from")?.text()?, Settings { provisions, ..Settings::default() }))
+    });
+    let calls = file.blocks("module", 1).into_iter().map(|it| {
+        let providers = it.body.attribute("providers").map(source_text);
+        (format!("module.{}", it.first_label()), Settings { providers, ..Settings::default() })
+    });
+    resources.chain(removed).chain(calls).filter(|(_, settings)| *settings != Settings::default()).collect()
 }
 
-fn resource_config(resource: Body) -> ResourceConfig {
-    let mut config = ResourceConfig::default();
+fn settings(resource: Body) -> Settings {
+    let mut settings =
+        Settings { providers: resource.attribute("provider").map(source_text), ..Settings::default() };
     for provisioner in resource.blocks("provisioner", 1) {
         // A `when` that cannot be read counts as both.
         let when = provisioner.body.attribute("when").map_or(Some("create".to_owned()), Value::text);
-        config.provisions_on_create |= when.as_deref() != Some("destroy");
-        config.provisions_on_destroy |= when.as_deref() != Some("create");
+        let (on_create, on_destroy) = settings.provisions.get_or_insert_default();
+        *on_create |= when.as_deref() != Some("destroy");
+        *on_destroy |= when.as_deref() != Some("create");
     }
     for lifecycle in resource.blocks("lifecycle", 0) {
-        config.create_before_destroy |=
-            lifecycle.body.attribute("create_before_destroy").is_some_and(Value::may_be_true);
+        settings.create_before_destroy =
+            lifecycle.body.attribute("create_before_destroy").map(Value::may_be_true);
+        settings.skips_destroy =
+            lifecycle.body.attribute("destroy").map(|it| it.text().as_deref() != Some("true"));
     }
-    config
+    settings
+}
+
+fn source_text(value: Value) -> String {
+    let (Value::Native(text) | Value::Json(text)) = value;
+    text.to_owned()
 }
 
 #[cfg(test)]
@@ -106,6 +167,17 @@ mod tests {
         assert_eq!(flags("main.tf", text), [false, true, false]);
         let json = r#"{"removed": {"from": "t.n", "provisioner": {"file": {"when": "destroy"}}}}"#;
         assert_eq!(flags("main.tf.json", json), [false, true, false]);
+    }
+
+    #[test]
+    fn an_override_file_wins_for_the_settings_that_it_has() {
+        let mut config = Config::default();
+        config.read("", "a_override.tf", b"resource t n {\n lifecycle { create_before_destroy = false }\n}");
+        let lifecycle = "lifecycle {\n create_before_destroy = true\n destroy = false\n}";
+        config.read("", "main.tf", format!("resource t n {{\n {lifecycle}\n}}").as_bytes());
+        let expected = ResourceConfig { skips_destroy: true, ..ResourceConfig::default() };
+        assert_eq!(config.resource(&Address::parse("t.n").unwrap()), expected);
+        assert_eq!(config.blocks_that_create_before_destroy().count(), 0);
     }
 
     #[test]

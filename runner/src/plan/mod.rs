@@ -7,6 +7,7 @@ pub mod generated;
 pub mod home;
 pub mod key;
 mod members;
+mod provider_key;
 
 use std::collections::BTreeMap;
 
@@ -17,6 +18,7 @@ use prost::Message;
 pub use self::bundle::{Bundle, PortablePlanFiles};
 pub use self::config::{Config, ResourceConfig};
 pub use self::members::Members;
+pub use self::provider_key::ProviderKey;
 use crate::step::{Action, Step};
 use crate::value::{self, Value};
 
@@ -142,6 +144,27 @@ impl Change {
             kind,
             config,
         })
+    }
+
+    #[cfg(test)]
+    pub fn for_test(address: &str, kind: Kind) -> Self {
+        Self {
+            address_text: address.into(),
+            address: Address::parse(address).unwrap(),
+            moved_from: None,
+            deposed: String::new(),
+            provider: "provider[\"example.com/a/b\"]".into(),
+            kind,
+            imports: false,
+            before: Value::Nil,
+            after: Value::Nil,
+            sensitive_paths: Vec::new(),
+            config: ResourceConfig::default(),
+        }
+    }
+
+    pub fn steps(&self) -> impl Iterator<Item = Step> {
+        Action::ALL.into_iter().filter_map(|action| self.step(action))
     }
 
     /// The step of this change that does `action`, if it has one.

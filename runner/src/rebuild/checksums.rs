@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 
 use bytes::Bytes;
 use prost::Message;
-use serde_json::{Value as Json, json};
+use serde_json::json;
 use sha2::{Digest, Sha256};
 
 use belay_tfstate::{Address, Object, State};
@@ -76,13 +76,7 @@ fn key(address: &Address) -> String {
     json!([address.module, address.type_name, address.name, address.key]).to_string()
 }
 
-/// Hashes the parsed values, because a state is indented in one place and compact in another.
 fn checksum(object: &Object) -> Vec<u8> {
-    let mut values = json!([
-        object.schema_version(),
-        object.fields.get::<Json>("attributes"),
-        object.fields.get::<Json>("attributes_flat")
-    ]);
-    values.sort_all_objects();
-    Sha256::digest(values.to_string()).to_vec()
+    let [attributes, flat] = ["attributes", "attributes_flat"].map(|field| object.canonical(field));
+    Sha256::digest(format!("[{},{attributes},{flat}]", object.schema_version())).to_vec()
 }

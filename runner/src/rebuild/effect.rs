@@ -55,9 +55,9 @@ impl EffectResolver<'_> {
         let Some(state) = &reply.state else {
             return Ok((action == Action::Delete && !reply.failed).then_some(Effect::Gone));
         };
-        let mut object = self.builder.with_reply(change, self.base(change, action), state, reply)?;
+        let object = self.builder.with_reply(change, self.base(change, action), state, reply)?;
         if action == Action::Delete {
-            return Ok(Some(Effect::Exists(object)));
+            return Ok(Some(Effect::Exists(self.as_saved(change, object))));
         }
         let ids = progress.and_then(|progress| progress.final_id.clone()).zip(object.id());
         ensure!(ids.is_none_or(|(engines, ours)| engines == ours), "the engine reported another id for it");
@@ -66,7 +66,8 @@ impl EffectResolver<'_> {
         let belongs_to_another_step =
             || object.id().is_some_and(|id| self.history.has_ended_without_a_call(action, &id));
         ensure!(is_confirmed || !belongs_to_another_step(), "the engine reported its id for another address");
-        let failed = reply.failed || progress.is_some_and(|progress| progress.failures > 0);
+        let failed = reply.fails_the_step() || progress.is_some_and(|progress| progress.failures > 0);
+        let mut object = self.complete(change, object, failed);
         let is_tainted = if !is_confirmed && self.history.may_lack_entries_of(step) {
             // The step's end may be among the lost entries, and a wrong taint would replace a healthy object.
             let saved = self.last_saved.and_then(|last_saved| last_saved.find(&change.address, ""));
@@ -77,7 +78,30 @@ impl EffectResolver<'_> {
         if action == Action::Create && (failed || is_tainted) {
             object.fields.set("status", Some("tainted"));
         }
-        Ok(Some(Effect::Exists(self.builder.add_config(change, object))))
+        Ok(Some(Effect::Exists(object)))
+    }
+
+    /// Adds the configuration to the object of a create or an update.
+    fn complete(&mut self, change: &Change, mut object: Object, failed: bool) -> Object {
+        // After a failed call, the engine keeps what the object had.
+        if !failed {
+            object.fields.set("skip_destroy", change.config.skips_destroy.then_some(true));
+        }
+        let object =
+            self.builder.add_config(change, object, self.prior_state.refreshed.find(&change.address, ""));
+        self.as_saved(change, object)
+    }
+
+    /// The engine's own entry for `built`, if it has saved one. Its status is not taken, because a snapshot shows an
+    /// object as healthy while its provisioners run.
+    fn as_saved(&self, change: &Change, built: Object) -> Object {
+        let saved = self.last_saved.into_iter().flat_map(|saved| saved.at(&change.address)).find(|saved| {
+            self.builder.has_same_values(change, saved, &built)
+                && !self.prior_state.contained(&change.address, saved)
+        });
+        let Some(mut saved) = saved.cloned() else { return built };
+        saved.fields.set("status", built.is_tainted().then_some("tainted"));
+        saved
     }
 
     fn by_events(&mut self, change: &Change, action: Action, progress: &Progress) -> Result<Option<Effect>> {
@@ -110,7 +134,7 @@ impl EffectResolver<'_> {
             }
             _ => return Ok(None),
         }
-        Ok(Some(Effect::Exists(self.builder.add_config(change, object))))
+        Ok(Some(Effect::Exists(self.complete(change, object, false))))
     }
 
     fn base(&self, change: &Change, action: Action) -> Object {

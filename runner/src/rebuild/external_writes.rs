@@ -39,9 +39,13 @@ pub fn find(
     if let Some((address, _)) = unexplained {
         return Some(format!("{address} is not as the crashed run found or left it"));
     }
-    // A snapshot can fall between the two halves of a replacement whose new object equals the old.
+    // A snapshot can fall between the two halves of a replacement whose new object equals the old. No event says when
+    // the engine forgets an object.
     let may_be_absent = addresses_where(plan, |change| {
-        change.imports || was_deleted(change) || prior_state.may_be_dropped(&change.address)
+        change.imports
+            || change.kind == Kind::CreateAndForget
+            || was_deleted(change)
+            || prior_state.may_be_dropped(&change.address)
     });
     let missing = prior.managed().find(|(address, old)| {
         let untouched = rebuilt.at(address).iter().any(|ours| ours.equals(old));

@@ -20,7 +20,7 @@ pub fn add_uncertain_steps(uncertain: &mut Vec<UncertainChange>, history: &Histo
     let mut unknown = BTreeSet::new();
     let mut implied = BTreeSet::new();
     for change in plan.changes.values().flatten() {
-        for step in Action::ALL.into_iter().filter_map(|action| change.step(action)) {
+        for step in change.steps() {
             if is_implied(history, change, &step) {
                 implied.insert(step);
             } else if may_lack_entries(history, plan, &step) && !has_result(history, &step) {

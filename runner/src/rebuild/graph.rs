@@ -23,6 +23,10 @@ impl Graph {
         Self { needs }
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.needs.is_empty()
+    }
+
     /// Every resource block that one of `blocks` needs, directly or not.
     pub fn dependencies<'a>(&self, blocks: impl IntoIterator<Item = &'a str>) -> BTreeSet<String> {
         let needs_of = |node: &str| self.needs.get(node).into_iter().flatten();

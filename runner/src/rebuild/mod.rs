@@ -13,6 +13,7 @@ mod prior_state;
 #[cfg(test)]
 mod tests;
 pub mod uncertain;
+mod unheld;
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -25,6 +26,7 @@ pub use self::graph::Graph;
 use self::object::ObjectBuilder;
 use self::prior_state::PriorState;
 use self::uncertain::UncertainChange;
+pub use self::unheld::has_unheld_steps;
 use crate::journal::{History, Progress};
 use crate::plan::{Change, Kind, SavedPlan};
 use crate::schema::SchemaStore;
@@ -34,6 +36,8 @@ pub struct RebuildInput<'a> {
     pub plan: &'a SavedPlan,
     /// The encoded checksums from the plan's bundle.
     pub state_checksums: &'a [u8],
+    /// From the plan's bundle.
+    pub provider_keys: &'a BTreeMap<String, String>,
     pub protected: bool,
     pub history: &'a History,
     pub schemas: &'a SchemaStore,
@@ -59,9 +63,11 @@ pub fn rebuild(input: &RebuildInput) -> Result<Rebuilt> {
     let RebuildInput { plan, history, stored, .. } = *input;
     let prior_state = PriorState::of(plan, input.state_checksums)?;
     let mut uncertain = uncertain::uncertain_without_state(history, plan, input.protected);
+    uncertain.extend(unheld::uncertain_steps(input, &prior_state.refreshed));
     let effects = resolve_effects(input, &prior_state, &mut uncertain);
     uncertain.retain(|entry| !is_resolved(entry, &effects));
     uncertain.extend(unprovisioned(input, &effects));
+    uncertain.extend(without_provider_key(input, &effects));
 
     let mut state = prior_state.refreshed.clone();
     for change in plan.changes.values().flatten() {
@@ -70,8 +76,10 @@ pub fn rebuild(input: &RebuildInput) -> Result<Rebuilt> {
     let was_deleted = |change: &Change| {
         change.step(Action::Delete).is_some_and(|step| matches!(effects.get(&step), Some(Effect::Gone)))
     };
-    let external_write = external_writes::find(stored, &state, &prior_state, plan, was_deleted);
-    let state = as_next_version(state, input).filter(|_| !history.is_empty() || input.errored.is_some());
+    let has_begun = !history.is_empty() || input.errored.is_some() || !effects.is_empty();
+    let external_write =
+        external_writes::find(stored, &state, &prior_state, plan, was_deleted).filter(|_| has_begun);
+    let state = as_next_version(state, input).filter(|_| has_begun);
     Ok(Rebuilt { state, steps_recorded: effects.len(), uncertain, external_write })
 }
 
@@ -82,14 +90,14 @@ fn resolve_effects(
 ) -> Effects {
     let newer =
         input.stored.filter(|stored| prior_state.is_blank() || stored.serial > prior_state.refreshed.serial);
-    let builder = ObjectBuilder::new(input.plan, input.schemas, input.graph);
+    let builder = ObjectBuilder::new(input);
     let mut resolver =
         EffectResolver { history: input.history, prior_state, last_saved: input.errored.or(newer), builder };
     let uncertain_steps: BTreeSet<_> = uncertain.iter().flat_map(|entry| entry.steps.clone()).collect();
     let mut effects = Effects::new();
     let mut unbuildable = BTreeMap::new();
     for change in input.plan.changes.values().flatten() {
-        for step in Action::ALL.into_iter().filter_map(|action| change.step(action)) {
+        for step in change.steps() {
             let journaled = resolver.by_journal(change, &step);
             // If every call had to be journaled first, a change that the journal does not know was made by someone
             // else.
@@ -136,6 +144,18 @@ fn unprovisioned(input: &RebuildInput, effects: &Effects) -> Vec<UncertainChange
         let reason = "It is in the state, but its provisioners may not have finished.";
         (provisions && !finished && !object.is_tainted())
             .then(|| UncertainChange::of_step(step.clone(), object.id(), reason))
+    });
+    uncertain.collect()
+}
+
+fn without_provider_key(input: &RebuildInput, effects: &Effects) -> Vec<UncertainChange> {
+    let builder = ObjectBuilder::new(input);
+    let uncertain = effects.iter().filter_map(|(step, effect)| {
+        let Effect::Exists(object) = effect else { return None };
+        let reason = "It is in the state, but without the instance of its provider. Apply once more before you remove it \
+                      from the code.";
+        let is_unknown = builder.provider_of(input.plan.change_of(step)?, Some(object)).is_none();
+        is_unknown.then(|| UncertainChange::of_step(step.clone(), object.id(), reason))
     });
     uncertain.collect()
 }
@@ -190,6 +210,6 @@ fn has_same_objects(stored: &State, rebuilt: &State) -> bool {
     stored.managed().count() == rebuilt.managed().count()
         && rebuilt.managed().all(|(address, ours)| {
             let theirs = stored.find(address, &ours.deposed());
-            theirs.is_some_and(|theirs| theirs.equals(ours) && theirs.is_tainted() == ours.is_tainted())
+            theirs.is_some_and(|theirs| theirs.equals_wholly(ours))
         })
 }

@@ -1,22 +1,26 @@
 //! Cases that the providers of the oracle tests cannot be made to show.
 
+mod fields;
 mod lost_entries;
 mod snapshots;
+mod unheld;
+
+use std::sync::LazyLock;
 
 use serde_json::{Value as Json, json};
 
 use super::*;
 use crate::journal::{Encoded, Entry, Outcome, Reply};
-use crate::plan::ResourceConfig;
-use crate::value::{Value, attribute_step};
+use crate::value::attribute_step;
 use belay_tfstate::Address;
 
 const ADDRESS: &str = "thing.it";
+const PROVIDER: &str = "provider[\"example.com/a/b\"]";
 
 fn state(serial: u64, attributes: Option<Json>) -> Vec<u8> {
     let instances: Vec<_> =
         attributes.into_iter().map(|attributes| json!({ "attributes": attributes })).collect();
-    let resource = json!({"mode": "managed", "type": "thing", "name": "it", "instances": instances});
+    let resource = json!({"mode": "managed", "type": "thing", "name": "it", "provider": PROVIDER, "instances": instances});
     json!({"version": 4, "lineage": "l", "serial": serial, "resources": [resource]}).to_string().into()
 }
 
@@ -25,19 +29,7 @@ fn saved(attributes: Option<Json>) -> State {
 }
 
 fn plan(kind: Kind, before: Json, sensitive_paths: Vec<Json>) -> SavedPlan {
-    let change = Change {
-        address_text: ADDRESS.into(),
-        address: Address::parse(ADDRESS).unwrap(),
-        moved_from: None,
-        deposed: String::new(),
-        provider: "provider[\"example.com/a/b\"]".into(),
-        kind,
-        imports: false,
-        before: Value::Nil,
-        after: Value::Nil,
-        sensitive_paths,
-        config: ResourceConfig::default(),
-    };
+    let change = Change { sensitive_paths, ..Change::for_test(ADDRESS, kind) };
     let prior = state(1, Some(before));
     let changes = [(ADDRESS.to_owned(), vec![change])].into();
     SavedPlan { changes, prior_state: prior.clone(), unrefreshed_state: prior, ..SavedPlan::default() }
@@ -45,10 +37,7 @@ fn plan(kind: Kind, before: Json, sensitive_paths: Vec<Json>) -> SavedPlan {
 
 /// Adds a change like that of `thing.it`, at another address.
 fn add_change(plan: &mut SavedPlan, address: &str, kind: Kind) {
-    let mut change = self::plan(kind, json!({}), Vec::new()).changes.remove(ADDRESS).unwrap().remove(0);
-    change.address_text = address.into();
-    change.address = Address::parse(address).unwrap();
-    plan.changes.entry(address.into()).or_default().push(change);
+    plan.changes.entry(address.into()).or_default().push(Change::for_test(address, kind));
 }
 
 fn the_change(plan: &mut SavedPlan) -> &mut Change {
@@ -60,21 +49,46 @@ fn rebuilt(plan: &SavedPlan, history: &History, stored: &State) -> Rebuilt {
 }
 
 fn rebuilt_with(state_checksums: &[u8], plan: &SavedPlan, history: &History, stored: &State) -> Rebuilt {
-    let thing = json!({"version": 0, "block": {"attributes": {"id": {"type": "string"}}}});
-    let schemas = json!({"provider_schemas": {"example.com/a/b": {"resource_schemas": {"thing": thing}}}});
+    rebuilt_after(|input| RebuildInput { state_checksums, ..input }, plan, history, stored)
+}
+
+static SCHEMAS: LazyLock<SchemaStore> = LazyLock::new(|| {
+    let attributes = json!({"id": {"type": "string"}});
+    let more = json!({
+        "id": {"type": "string"}, "list": {"type": ["list", "number"]}, "set": {"type": ["set", "number"]},
+        "token": {"type": "string", "sensitive": true}, "password": {"type": "string", "write_only": true},
+    });
+    let resources =
+        json!({"thing": {"block": {"attributes": attributes}}, "rich": {"block": {"attributes": more}}});
     let store = SchemaStore::default();
-    store.add_json(&schemas.to_string()).unwrap();
+    store
+        .add_json(
+            &json!({"provider_schemas": {"example.com/a/b": {"resource_schemas": resources}}}).to_string(),
+        )
+        .unwrap();
+    store
+});
+
+fn rebuilt_after<'a>(
+    change: impl FnOnce(RebuildInput<'a>) -> RebuildInput<'a>,
+    plan: &'a SavedPlan,
+    history: &'a History,
+    stored: &'a State,
+) -> Rebuilt {
+    static NO_GRAPH: LazyLock<Graph> = LazyLock::new(Graph::default);
+    static NO_KEYS: BTreeMap<String, String> = BTreeMap::new();
     let input = RebuildInput {
         plan,
-        state_checksums,
+        state_checksums: &[],
+        provider_keys: &NO_KEYS,
         protected: true,
         history,
-        schemas: &store,
-        graph: &Graph::default(),
+        schemas: &SCHEMAS,
+        graph: &NO_GRAPH,
         stored: Some(stored),
         errored: None,
     };
-    rebuild(&input).unwrap()
+    rebuild(&change(input)).unwrap()
 }
 
 /// Each uncertain change as `action address`.
@@ -113,19 +127,7 @@ fn a_snapshot_in_an_older_providers_form_leaves_a_call_in_flight_uncertain() {
             candidates: vec![step(action)],
         });
         let plan = plan(kind, upgraded.clone(), Vec::new());
-        let schemas = SchemaStore::default();
-        let graph = Graph::default();
-        let input = RebuildInput {
-            plan: &plan,
-            state_checksums: &[],
-            protected: true,
-            history: &history,
-            schemas: &schemas,
-            graph: &graph,
-            stored: Some(&snapshot),
-            errored: None,
-        };
-        let rebuilt = rebuild(&input).unwrap();
+        let rebuilt = rebuilt(&plan, &history, &snapshot);
         assert_eq!((rebuilt.uncertain.len(), rebuilt.external_write), (1, None), "{kind:?}");
         assert_eq!(rebuilt.state.unwrap().managed().count(), 1);
     }

@@ -7,6 +7,7 @@ use belay_proto::Failure;
 use super::tap_setup;
 use super::task::RunTask;
 use crate::plan::SavedPlan;
+use crate::rebuild;
 use crate::rebuild::uncertain::{self, UncertainChange};
 use crate::tap::Recorder;
 
@@ -30,7 +31,7 @@ pub async fn apply(task: &mut RunTask, plan: SavedPlan) -> Result<(), Failure> {
     if let Some(tap) = &task.engine.tap {
         tap.end_apply();
     }
-    let history = recorder.close();
+    let history = recorder.close(outcome.is_err() && rebuild::has_unheld_steps(&plan, is_protected));
     task.result.applied = outcome.is_ok();
     if outcome.is_err() {
         task.result.needs_recovery = (task.engine.flags().exited_uncleanly && !history.is_empty())

@@ -1,5 +1,6 @@
 //! The steps of a recovery: initialize, free the crashed run's lock, and add its changes to the state.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use belay_proto::failure::Kind;
@@ -13,7 +14,7 @@ use super::{Inputs, planning};
 use crate::engine::user_backend;
 use crate::failure;
 use crate::journal::History;
-use crate::plan::{Bundle, SavedPlan};
+use crate::plan::{Bundle, Members, SavedPlan};
 use crate::rebuild::{self, Checksums, Graph, RebuildInput, Rebuilt, uncertain};
 use crate::schema::SchemaStore;
 use crate::tap::install;
@@ -35,7 +36,7 @@ pub async fn run(task: &mut RunTask, recovery: &Recovery) -> Result<(), Failure>
         restore_files(task, &crashed.bundle).await?;
         upgrade &= crashed.bundle.lock_file.is_empty();
     }
-    let crashed = crashed.filter(|crashed| !crashed.history.is_empty() || inputs.errored_state.is_some());
+    let crashed = crashed.filter(|crashed| crashed.may_have_begun() || inputs.errored_state.is_some());
 
     let reclaimed = stale_lock::reclaim(task, recovery, upgrade).await?;
     if let Some(failure) = reclaimed.init_failure {
@@ -46,7 +47,7 @@ pub async fn run(task: &mut RunTask, recovery: &Recovery) -> Result<(), Failure>
     }
     task.result.freed_lock_id = reclaimed.freed_lock_id.unwrap_or_default();
 
-    if let Some(crashed) = crashed.as_ref().filter(|crashed| crashed.history.has_gaps()) {
+    if let Some(crashed) = &crashed {
         report_lost_entries(task, crashed);
     }
     match crashed {
@@ -74,10 +75,12 @@ async fn restore_files(task: &RunTask, bundle: &Bundle) -> Result<(), Failure> {
 }
 
 fn report_lost_entries(task: &mut RunTask, crashed: &CrashedApply) {
-    task.log().warn("Part of the crashed run's journal is lost. Recovering from the rest");
+    if crashed.history.has_gaps() {
+        task.log().warn("Part of the crashed run's journal is lost. Recovering from the rest");
+    }
     // With a plan, the rebuild names the affected changes one by one.
-    if crashed.plan.is_none() {
-        let detail = "Part of the run's journal is lost and its plan is unreadable, so any change of this run \
+    if crashed.plan.is_none() && (crashed.history.has_gaps() || crashed.may_lack_steps()) {
+        let detail = "The run's journal may be incomplete and its plan is unreadable, so any change of this run \
                       may be missing from the state.";
         task.log().warn(format!("Uncertain: {detail}"));
         task.result.uncertain.push(belay_proto::UncertainChange {
@@ -134,14 +137,14 @@ async fn rebuild_state(
         None => None,
     };
     let schemas = SchemaStore::new(&bundle.lock_file);
-    let mut graph = Graph::default();
     if !history.is_empty() {
         schemas.add_json(&task.engine.schemas().await?).map_err(cannot_recover)?;
-        graph = read_graph(task).await?;
     }
+    let graph = read_graph(task).await?;
     let input = RebuildInput {
         plan,
         state_checksums: &bundle.state_checksums,
+        provider_keys: &bundle.provider_keys,
         protected: bundle.protected,
         history,
         schemas: &schemas,
@@ -156,6 +159,10 @@ async fn rebuild_state(
         let mut changes = uncertain::uncertain_without_state(history, plan, bundle.protected);
         let reason = "The provider answered, but the recovery could not write the state.";
         changes.extend(uncertain::recorded(history, reason));
+        let listed: BTreeSet<_> = changes.iter().flat_map(|change| change.steps.clone()).collect();
+        changes.extend(
+            uncertain.into_iter().filter(|change| change.steps.iter().any(|it| !listed.contains(it))),
+        );
         report_uncertain(task, &changes, plan);
         return Err(state_moved(&difference));
     }
@@ -191,6 +198,18 @@ async fn write_state(task: &RunTask, mut state: State) -> Result<(), Failure> {
 }
 
 impl CrashedApply {
+    fn may_have_begun(&self) -> bool {
+        !self.history.is_empty() || self.may_lack_steps()
+    }
+
+    /// Whether a step can have begun after the last entry that is stored.
+    fn may_lack_steps(&self) -> bool {
+        // A plan that is no archive was applied on a server, which keeps the state itself.
+        let is_local = || Members::of(&self.bundle.plan).is_ok();
+        let has_unheld_steps = |plan| rebuild::has_unheld_steps(plan, self.bundle.protected);
+        !self.history.is_closed && self.plan.as_ref().map_or_else(is_local, has_unheld_steps)
+    }
+
     fn read(inputs: &Inputs) -> anyhow::Result<Option<Self>> {
         let history = History::read(inputs.journal.clone().unwrap_or_default())?;
         let Some(bundle) = inputs.plan.clone().map(Bundle::read).transpose()? else {

@@ -27,13 +27,14 @@ pub async fn check_before_plan(task: &mut RunTask) -> Result<(), Failure> {
     }
     match task.environment().journal_sink {
         JournalSink::Controller => observe_state(task).await,
-        JournalSink::Folder => learn_secrets(task).await,
+        JournalSink::Folder => read_text(task).await,
     }
     Ok(())
 }
 
-/// For `once`, which needs nothing else of the state. A local file is read without the engine, unless it is encrypted.
-async fn learn_secrets(task: &RunTask) {
+/// For `once`, which needs only the state's secrets and checksums. A local file is read without the engine, unless it
+/// is encrypted.
+async fn read_text(task: &mut RunTask) {
     let dir = &task.workdir.module_dir;
     let file = BackendRecord::in_use(dir).local_file(dir, &task.request.spec.workspace);
     let text = match file.filter(|_| !task.workdir.encrypts_state) {
@@ -41,6 +42,7 @@ async fn learn_secrets(task: &RunTask) {
         None => task.engine.pull().await.unwrap_or_default().into(),
     };
     task.log().learn(&sensitive::of_state(&StateFile::parse_pulled(&text).unwrap_or_default()));
+    task.state.text = text.into();
 }
 
 /// Reads the state of the user's backend, and fails unless it descends from the expected one, if there is one.

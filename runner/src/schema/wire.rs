@@ -66,11 +66,19 @@ struct WireAttribute {
     sensitive: bool,
 }
 
-/// The part of an attribute that only protocol 6 has. In protocol 5, field 10 is a flag.
+#[derive(Message)]
+struct WireAttributeV5 {
+    #[prost(bool, tag = "10")]
+    write_only: bool,
+}
+
+/// The part of an attribute that protocol 6 numbers differently.
 #[derive(Message)]
 struct WireAttributeV6 {
     #[prost(message, optional, tag = "10")]
     nested_type: Option<WireObject>,
+    #[prost(bool, tag = "11")]
+    write_only: bool,
 }
 
 #[derive(Message)]
@@ -108,10 +116,15 @@ fn decode_attributes(protocol: Protocol, attributes: Vec<Bytes>, depth: usize) -
     for bytes in attributes {
         let wire = WireAttribute::decode(bytes.clone()).ok()?;
         let cty_type = serde_json::from_slice(&wire.cty_type).unwrap_or_default();
-        let mut attribute = Attribute { cty_type, nested_type: None, sensitive: wire.sensitive };
-        if protocol == Protocol::V6
-            && let Some(object) = WireAttributeV6::decode(bytes).ok()?.nested_type
-        {
+        let WireAttributeV6 { nested_type, write_only } = match protocol {
+            Protocol::V5 => WireAttributeV6 {
+                nested_type: None,
+                write_only: WireAttributeV5::decode(bytes).ok()?.write_only,
+            },
+            Protocol::V6 => WireAttributeV6::decode(bytes).ok()?,
+        };
+        let mut attribute = Attribute { cty_type, nested_type: None, sensitive: wire.sensitive, write_only };
+        if let Some(object) = nested_type {
             let inner = decode_attributes(protocol, object.attributes, depth.checked_sub(1)?)?;
             attribute.nested_type =
                 Some(NestedType { nesting_mode: nesting_mode(object.nesting), block: inner });
@@ -171,13 +184,16 @@ mod tests {
             sensitive_paths(&store, &json!({"rule": [{}]})),
             [[attribute_step("rule"), index_step(0.into()), attribute_step("secret")]]
         );
+        assert!(
+            store.resource(store.checksum_of(SOURCE), "thing").unwrap().block.has_write_only_attributes()
+        );
     }
 
     #[test]
     fn protocol_6_gives_nested_attributes() {
         let name = encoded(WireAttribute { name: "users".into(), ..WireAttribute::default() });
         let nested_type = Some(WireObject { attributes: vec![secret()], nesting: 4 });
-        let users = [name, encoded(WireAttributeV6 { nested_type })].concat().into();
+        let users = [name, encoded(WireAttributeV6 { nested_type, write_only: false })].concat().into();
         let store = store_with(Protocol::V6, WireBlock { attributes: vec![users], block_types: Vec::new() });
         assert_eq!(
             sensitive_paths(&store, &json!({"users": {"ann": {}}})),

@@ -168,7 +168,7 @@ impl Recorder {
     pub async fn record_result(&self, call: u64, outcome: Outcome) {
         let refused = matches!(outcome, Outcome::Refused);
         let answer = match &outcome {
-            Outcome::Replied(reply) => Answer { id: reply.id(), failed: reply.failed },
+            Outcome::Replied(reply) => Answer { id: reply.id(), failed: reply.fails_the_step() },
             Outcome::Refused | Outcome::Lost => Answer { id: None, failed: true },
         };
         self.update(|state| {
@@ -207,8 +207,12 @@ impl Recorder {
     }
 
     /// Ends the journal. A call that is still in progress adds nothing afterwards, so the reported length is final.
-    pub fn close(&self) -> History {
+    /// `is_marked` asks for a last entry that says so.
+    pub fn close(&self, is_marked: bool) -> History {
         let mut history = self.update(|state| {
+            if is_marked {
+                state.write(Entry::Closed);
+            }
             std::mem::take(&mut state.journal).set_open_steps(0);
             std::mem::take(&mut state.history)
         });

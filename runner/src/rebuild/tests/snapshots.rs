@@ -8,10 +8,17 @@ fn moving(kind: Kind, sibling: Kind) -> SavedPlan {
     plan
 }
 
+/// A run that began nothing has nothing to write, whoever else has written.
+fn begun() -> History {
+    let mut history = History::default();
+    history.add(Entry::Started { address: "other.one".into(), action: Action::Delete, id: None });
+    history
+}
+
 #[test]
 fn a_snapshot_may_lack_a_moved_object_only_if_its_old_resource_could_become_empty() {
     let external_write =
-        |sibling| rebuilt(&moving(Kind::Keep, sibling), &History::default(), &saved(None)).external_write;
+        |sibling| rebuilt(&moving(Kind::Keep, sibling), &begun(), &saved(None)).external_write;
     for sibling in [Kind::Delete, Kind::Forget, Kind::DeleteThenCreate, Kind::Create] {
         assert_eq!(external_write(sibling), None, "{sibling:?}");
     }
@@ -55,7 +62,7 @@ fn checksums_count_only_for_the_version_of_the_state_that_was_planned_against() 
     let snapshot = saved(Some(json!({"id": "a", "added": "by someone"})));
     let is_external = |serial| {
         let checksums = Checksums::encode_for(&state(serial, Some(json!({"id": "a"}))));
-        rebuilt_with(&checksums, &plan, &History::default(), &snapshot).external_write.is_some()
+        rebuilt_with(&checksums, &plan, &begun(), &snapshot).external_write.is_some()
     };
     assert!(is_external(1));
     // Without checksums, it looks like an attribute that a provider's upgrade has dropped.

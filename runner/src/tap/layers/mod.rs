@@ -13,7 +13,7 @@ use tower::{ServiceBuilder, service_fn};
 
 pub use self::declared::Declarations;
 use self::declared::DeclaredLayer;
-use self::journal::JournalLayer;
+use self::journal::{JournalLayer, Schemas};
 pub use self::profile::Profile;
 use self::profile::ProfileLayer;
 pub use self::provider::{Demand, ProviderProcess};
@@ -30,11 +30,12 @@ pub(super) fn stack(
 ) -> CallService {
     let is_applying = apply.is_some();
     let recorder = apply.and_then(|apply| apply.recorder);
+    let schemas = Schemas { shared: Arc::clone(shared), provider: provider.checksum };
     ServiceBuilder::new()
         .layer(ProfileLayer { profile: shared.profile.clone(), provider_name: Arc::clone(&provider.name) })
         .layer(DeclaredLayer { shared: Arc::clone(shared), provider: provider.clone() })
         .layer(SecretsLayer { shared: Arc::clone(shared), provider, is_applying, recorder: recorder.clone() })
-        .layer(JournalLayer { recorder })
+        .layer(JournalLayer { recorder, schemas })
         .service(CallService::new(service_fn(move |call| process.clone().forward(call))))
 }
 

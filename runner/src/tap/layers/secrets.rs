@@ -11,7 +11,7 @@ use tonic::body::Body;
 use tower::{Layer, ServiceExt};
 
 use super::wrap;
-use crate::journal::{Encoded, Reply};
+use crate::journal::Reply;
 use crate::sensitive;
 use crate::tap::call::{Answer, Call, CallService};
 use crate::tap::connection::Provider;
@@ -52,8 +52,8 @@ impl SecretsLayer {
         }
         self.learn(&apply, || Some(apply.planned.clone()));
         let answer = next.oneshot(call).await?;
-        if let Some(Reply { state: Some(Encoded::Msgpack(object)), .. }) = &answer.reply {
-            self.learn(&apply, || value::decode(object));
+        if let Some(Reply { state: Some(object), .. }) = &answer.reply {
+            self.learn(&apply, || object.decode(&serde_json::Value::Null));
         }
         Ok(answer)
     }
@@ -83,6 +83,9 @@ impl SecretsLayer {
         }
         if let Some(object) = object() {
             self.shared.log.learn(&sensitive::of_object(&object, &paths, block));
+            // The provider's errors have its own spelling of a string, and the engine's have the normalized one.
+            let normalized = value::normalize(object, &serde_json::Value::Null);
+            self.shared.log.learn(&sensitive::of_object(&normalized, &paths, block));
         }
     }
 }
@@ -92,6 +95,7 @@ mod tests {
     use tower::service_fn;
 
     use super::*;
+    use crate::journal::Encoded;
     use crate::log::Log;
     use crate::schema::{Protocol, SchemaStore};
     use crate::step::Action;
@@ -106,7 +110,7 @@ mod tests {
         Value::Map(vec![("password".into(), password.into()), ("name".into(), "public".into())])
     }
 
-    /// Declares `thing.password` sensitive, and returns a thing with the password `created`.
+    /// Declares `thing.password` sensitive, and returns a thing with a password that is not in NFC.
     async fn provider(call: Call) -> Result<Answer, Status> {
         if call.method == Method::GetSchema {
             let sensitive = vec![7 << 3, 1];
@@ -114,9 +118,10 @@ mod tests {
             let entry = [field(1, b"thing"), field(2, &field(2, &block))].concat();
             return Ok(Answer::local(wire::frame(&field(2, &entry))));
         }
-        let mut object = Vec::new();
-        rmpv::encode::write_value(&mut object, &thing("created")).unwrap();
-        let reply = Reply { state: Some(Encoded::Msgpack(object)), ..Reply::default() };
+        let reply = Reply {
+            state: Some(Encoded::Msgpack(value::encode(&thing("cre\u{301}e\u{301}")))),
+            ..Reply::default()
+        };
         Ok(Answer { reply: Some(reply), ..Answer::empty() })
     }
 
@@ -156,6 +161,7 @@ mod tests {
             planned: thing("planned"),
         };
         send(&layer, Method::Apply, Some(Arc::new(create))).await;
-        assert_eq!(layer.shared.log.redact("planned created public"), "(redacted) (redacted) public");
+        assert_eq!(layer.shared.log.redact("planned créé public"), "(redacted) (redacted) public");
+        assert_eq!(layer.shared.log.redact("cre\u{301}e\u{301}"), "(redacted)");
     }
 }

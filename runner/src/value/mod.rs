@@ -1,10 +1,23 @@
 //! Values as engines and providers exchange them: MessagePack, with an extension for "unknown".
 
+mod from_json;
+mod normalize;
+
 use std::collections::BTreeMap;
 
 use anyhow::{Context, Result, bail};
 pub use rmpv::Value;
 use serde_json::{Value as Json, json};
+
+pub use self::from_json::from_json;
+pub use self::normalize::normalize;
+
+pub fn encode(value: &Value) -> Vec<u8> {
+    let mut bytes = Vec::new();
+    // Writing to memory cannot fail.
+    let _ = rmpv::encode::write_value(&mut bytes, value);
+    bytes
+}
 
 pub fn decode(mut bytes: &[u8]) -> Option<Value> {
     rmpv::decode::read_value(&mut bytes).ok()
