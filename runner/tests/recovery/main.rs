@@ -8,9 +8,11 @@ mod support;
 
 mod encryption;
 mod fake_controller;
+mod generated;
 mod killing;
 mod once;
 mod oracle;
+mod plugin;
 mod protocol6;
 mod provider;
 mod stopping;

@@ -12,12 +12,10 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 
 use base64::prelude::{BASE64_STANDARD_NO_PAD, Engine as _};
 use bytes::Bytes;
-use http::{HeaderMap, Request, Response};
-use http_body_util::{BodyExt, Full};
+use http::{Request, Response};
 use hyper::body::Incoming;
 use hyper_util::rt::{TokioExecutor, TokioIo};
 use prost::Message;
-use prost::encoding::{WireType, encode_key, encode_varint};
 use rcgen::{BasicConstraints, CertificateParams, IsCa, KeyPair};
 use rmpv::Value;
 use rustls::pki_types::{CertificateDer, PrivatePkcs8KeyDer};
@@ -27,6 +25,8 @@ use tokio::net::UnixListener;
 use tokio::sync::Semaphore;
 use tokio_rustls::TlsAcceptor;
 use tonic::body::Body;
+
+use crate::plugin::*;
 
 pub const REQUIREMENT: &str =
     "terraform {\n required_providers {\n six = { source = \"example.com/belay/six\" }\n }\n}\n";
@@ -50,12 +50,6 @@ struct ResourceRequest {
     prior: Vec<u8>,
     #[prost(bytes = "vec", tag = "3")]
     planned: Vec<u8>,
-}
-
-#[derive(Message)]
-struct Wrapped {
-    #[prost(bytes = "vec", tag = "1")]
-    content: Vec<u8>,
 }
 
 #[derive(Message)]
@@ -205,12 +199,7 @@ impl Provider {
         let Some(method) = path.strip_prefix("/tfplugin6.Provider/") else {
             return Ok(tonic::Status::unimplemented("").into_http());
         };
-        let message =
-            self.answer(method, request.into_body().collect().await.unwrap().to_bytes().slice(5..)).await;
-        let framed = [&[0][..], &u32::try_from(message.len()).unwrap().to_be_bytes(), &message].concat();
-        let trailers = HeaderMap::from_iter([(tonic::Status::GRPC_STATUS, 0.into())]);
-        let body = Full::new(Bytes::from(framed)).with_trailers(std::future::ready(Some(Ok(trailers))));
-        Ok(Response::builder().header("content-type", "application/grpc").body(Body::new(body)).unwrap())
+        Ok(response(self.answer(method, message_of(request).await).await))
     }
 
     async fn answer(&self, method: &str, request: Bytes) -> Vec<u8> {
@@ -304,41 +293,4 @@ fn plan(prior: &Value, mut proposed: Value) -> Value {
         ["serial", "bulk"].into_iter().for_each(|name| set(&mut proposed, name, Value::Ext(0, vec![0])));
     }
     proposed
-}
-
-fn set(object: &mut Value, name: &str, value: Value) {
-    if let Value::Map(fields) = object {
-        fields.iter_mut().find(|(key, _)| key.as_str() == Some(name)).unwrap().1 = value;
-    }
-}
-
-fn unwrap(message: &[u8]) -> Vec<u8> {
-    Wrapped::decode(message).unwrap().content
-}
-
-fn unpack(dynamic_value: &[u8]) -> Value {
-    rmpv::decode::read_value(&mut unwrap(dynamic_value).as_slice()).unwrap()
-}
-
-fn pack(value: &Value) -> Vec<u8> {
-    let mut msgpack = Vec::new();
-    rmpv::encode::write_value(&mut msgpack, value).unwrap();
-    field(1, msgpack)
-}
-
-fn field(tag: u32, content: impl AsRef<[u8]>) -> Vec<u8> {
-    let mut encoded = Vec::new();
-    prost::encoding::bytes::encode(tag, &content.as_ref().to_vec(), &mut encoded);
-    encoded
-}
-
-fn number(tag: u32, value: u64) -> Vec<u8> {
-    let mut encoded = Vec::new();
-    encode_key(tag, WireType::Varint, &mut encoded);
-    encode_varint(value, &mut encoded);
-    encoded
-}
-
-fn entry(tag: u32, key: &str, value: Vec<u8>) -> Vec<u8> {
-    field(tag, [field(1, key), field(2, value)].concat())
 }
