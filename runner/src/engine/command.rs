@@ -31,21 +31,34 @@ const SET: [(&str, &str); 4] =
     [("CHECKPOINT_DISABLE", "1"), ("GIT_TERMINAL_PROMPT", "0"), ("TF_INPUT", "0"), ("TF_IN_AUTOMATION", "1")];
 
 pub fn find(engine: Engine) -> Result<PathBuf, String> {
-    let names: &[&str] = match engine {
-        Engine::Unspecified => &["terraform", "tofu"],
-        Engine::Tofu => &["tofu"],
-        Engine::Terraform => &["terraform"],
-    };
-    let path = std::env::var_os("PATH").unwrap_or_default();
-    let mut candidates =
-        names.iter().flat_map(|name| std::env::split_paths(&path).map(move |dir| dir.join(name)));
-    candidates.find(|file| file.is_file() && access(file, AccessFlags::X_OK).is_ok()).ok_or_else(|| {
+    let names = names_of(engine);
+    names.iter().find_map(|name| on_path(name)).ok_or_else(|| {
         format!(
             "The runner's image has no `{}` on its PATH. Choose an image that has it (runnerPodTemplate.spec.image), \
              or another engine (spec.engine).",
             names.join("` or `")
         )
     })
+}
+
+/// The programs that may be version `number` of `engine`, including those with a name such as `tofu-1.11.5`.
+pub fn find_all(engine: Engine, number: &str) -> Vec<PathBuf> {
+    let names = names_of(engine).iter().flat_map(|name| [(*name).to_owned(), format!("{name}-{number}")]);
+    names.filter(|name| !name.contains('/')).filter_map(|name| on_path(&name)).collect()
+}
+
+fn names_of(engine: Engine) -> &'static [&'static str] {
+    match engine {
+        Engine::Unspecified => &["terraform", "tofu"],
+        Engine::Tofu => &["tofu"],
+        Engine::Terraform => &["terraform"],
+    }
+}
+
+fn on_path(name: &str) -> Option<PathBuf> {
+    let path = std::env::var_os("PATH").unwrap_or_default();
+    let mut candidates = std::env::split_paths(&path).map(|dir| dir.join(name));
+    candidates.find(|file| file.is_file() && access(file, AccessFlags::X_OK).is_ok())
 }
 
 fn plan_options(spec: &RunSpec) -> Vec<String> {

@@ -1,6 +1,9 @@
 //! Finds out which engine a run uses. The program's name is not enough, because `terraform` may be a link to
 //! OpenTofu.
 
+use std::path::PathBuf;
+use std::sync::OnceLock;
+
 use belay_proto::Failure;
 use belay_proto::failure::Kind;
 
@@ -20,9 +23,22 @@ impl Engine {
         let mut command = self.commands.command(&["version"]);
         command.env_remove(FOR_ALL);
         let mut text = String::new();
-        let finished = self.run(command, OutputMode::Captured(&mut text)).await?;
+        // How this command ends says nothing of the state or its lock.
+        let flags = self.flags();
+        let lock = self.backend_lock.as_ref().map(|lock| lock.borrow().clone());
+        let finished = self.run(command, OutputMode::CapturedSilently(&mut text)).await?;
+        *self.flags.lock() = flags;
+        if let Some(lock) = lock.filter(|_| !finished.cleaned_up()) {
+            self.report_lock(lock);
+        }
         let version = text.lines().chain(finished.output.errors().lines()).find_map(Version::of_line);
         Ok(version.map(|version| *self.commands.version.get_or_init(|| version)))
+    }
+
+    /// Later commands run `program`, which has stated `version`.
+    pub fn use_program(&mut self, program: PathBuf, version: Option<Version>) {
+        self.commands.program = program;
+        self.commands.version = version.map_or_else(OnceLock::new, OnceLock::from);
     }
 
     /// Which of a module's files the engine reads.

@@ -11,7 +11,7 @@ use nix::libc;
 
 use super::store::{self, Record, Store};
 use crate::engine::{BackendRecord, Checkout};
-use crate::plan::{Bundle, SavedPlan};
+use crate::plan::{Bundle, SavedPlan, modules};
 use crate::providers::LOCK_FILE;
 use crate::tap::install;
 
@@ -28,6 +28,7 @@ pub fn restore(dir: &Path, checkout: &Checkout) -> Result<()> {
     if BackendRecord::read(dir).is_some_and(|record| record.is_for_decrypting()) {
         fs::remove_file(BackendRecord::file(dir))?;
     }
+    modules::remove(dir).with_context(|| format!("cannot put the modules of {} back", dir.display()))?;
     // Without the lock, the lock file is the user's or another job's.
     let removed = if checkout.is_locked() { install::remove(dir) } else { install::restore_providers(dir) };
     removed.with_context(|| format!("cannot take the tap out of {}", dir.display()))

@@ -8,6 +8,7 @@ use belay_proto::{PlanReport, PlanSummary};
 use bytes::Bytes;
 use prost::Message;
 
+use super::{Members, file};
 use crate::providers::without_hashes;
 use crate::version::Version;
 
@@ -93,6 +94,12 @@ impl Bundle {
     /// The engine that made the plan, if that is recorded.
     pub fn engine_version(&self) -> Option<Version> {
         Version::parse(&self.made_by)
+    }
+
+    /// The version that the plan file states. Absent for a plan that was made on a server.
+    pub fn engine_number(&self) -> Option<String> {
+        let plan = Members::of(&self.plan).ok()?.read("tfplan").ok()?;
+        Some(file::PlanEngine::decode(plan.as_slice()).ok()?.version)
     }
 
     pub fn read(bytes: Bytes) -> Result<Self> {

@@ -20,6 +20,13 @@ pub struct Plan {
     pub engine_version: String,
 }
 
+/// Another view of [`Plan`], for a reader that needs only the version of the engine that made it.
+#[derive(Message)]
+pub struct PlanEngine {
+    #[prost(string, tag = "14")]
+    pub version: String,
+}
+
 /// Another view of [`Plan`], for a reader that needs only the backend.
 #[derive(Message)]
 pub struct PlanBackend {

@@ -7,6 +7,7 @@ pub mod generated;
 pub mod home;
 pub mod key;
 mod members;
+pub mod modules;
 mod provider_key;
 
 use std::collections::BTreeMap;

@@ -7,6 +7,7 @@
 mod apply;
 mod break_glass;
 mod encryption;
+mod engine_version;
 mod file_use;
 mod files;
 mod handle;

@@ -13,8 +13,8 @@ use super::planning::{self, ApprovedPlan};
 use super::request::{PlanOptions, PlanSource};
 use super::task::RunTask;
 use super::{
-    JournalSink, apply, encryption, file_use, output_sources, plan_report, read_requests, state_checks,
-    tap_setup, targets,
+    JournalSink, apply, encryption, engine_version, file_use, output_sources, plan_report, read_requests,
+    state_checks, tap_setup, targets,
 };
 use crate::plan::{self, Bundle, ProviderKey};
 use crate::rebuild::Checksums;
@@ -72,6 +72,7 @@ pub async fn run(
 async fn offer_plan(task: &mut RunTask, plan: &mut Plan, options: PlanOptions) -> Result<(), Failure> {
     file_use::report_plan(task, plan).await?;
     targets::report_remainder(task, plan);
+    engine_version::report(task).await;
     plan_report::complete(task, plan);
     if plan.file.is_some() || options.readable == Readable::Json {
         encryption::create_key(task).await?;

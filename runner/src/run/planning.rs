@@ -14,7 +14,7 @@ use bytes::Bytes;
 
 use super::plan_model::Plan;
 use super::task::RunTask;
-use super::{init, provider_versions, state_checks, tap_setup};
+use super::{engine_version, init, provider_versions, state_checks, tap_setup};
 use crate::engine::{locked, user_backend};
 use crate::failure;
 use crate::plan::generated::{self, FileSnapshot};
@@ -129,6 +129,7 @@ pub async fn load_saved_plan(
     approved: ApprovedPlan,
     confirm: bool,
 ) -> Result<Plan, Failure> {
+    engine_version::check_can_apply(task).await?;
     let ApprovedPlan { bundle, portable } = approved;
     restore_files(task, &portable).await?;
     if !bundle.lock_file.is_empty() {
@@ -158,7 +159,6 @@ pub async fn load_saved_plan(
     );
     let mut plan = Plan::read(task, portable.summary, tap_setup)?;
     plan.report = portable.report.clone().unwrap_or_default();
-    check_engine_version(task, &plan).await?;
     if confirm {
         confirm::confirm(task, &mut plan, &portable).await?;
         // The new plan has overwritten the plan file, and maybe these files too.
@@ -167,17 +167,6 @@ pub async fn load_saved_plan(
     }
     plan.portable = Some(portable);
     Ok(plan)
-}
-
-/// The engine would refuse only once the apply has begun, and so has used up the approval.
-async fn check_engine_version(task: &RunTask, plan: &Plan) -> Result<(), Failure> {
-    let Some(made_by) = plan.parsed().map(|plan| &plan.engine_version) else { return Ok(()) };
-    if task.engine.version().await?.is_some_and(|version| version.differs_from(made_by)) {
-        let message =
-            format!("The plan was made by version {made_by} of the engine, and the image now has another.");
-        return Err(failure(Kind::Superseded, message));
-    }
-    Ok(())
 }
 
 pub async fn restore_files(task: &RunTask, portable: &PortablePlanFiles) -> Result<(), Failure> {

@@ -14,8 +14,8 @@ use super::shared::Shared;
 use super::state_checks::ObservedState;
 use super::task::RunTask;
 use super::workdir::{self, Code, Workdir, unusable};
-use super::{JournalSink, Source, encryption};
-use crate::engine::command::{self, Commands, Paths};
+use super::{JournalSink, Source, encryption, engine_version};
+use crate::engine::command::{Commands, Paths};
 use crate::engine::user_backend::LockIdSink;
 use crate::engine::{self, Cloud, Engine};
 use crate::environment::{self, Arguments, Mode};
@@ -31,7 +31,7 @@ pub async fn prepare(
     if request.user_backend().is_none() {
         check_managed_lock(shared, request)?;
     }
-    let program = command::find(request.spec.engine()).map_err(|message| failure(Kind::Setup, message))?;
+    let program = engine_version::find_program(request)?;
     let mut approved = None;
     let mut state = request.inputs.state.clone();
     // Decrypting needs the module. A module with encryption has no placeholder for its state.
@@ -66,6 +66,7 @@ pub async fn prepare(
     };
     if is_encrypted {
         encryption::decrypt_inputs(&mut task).await?;
+        engine_version::follow_plan(&mut task.engine, &task.request).await?;
         if request.kind.loads_saved_plan() {
             approved = Some(ApprovedPlan::read(task.request.inputs.plan.clone())?);
         }
@@ -132,6 +133,7 @@ async fn prepare_directory(
         blocking(shared, request, |shared, request| Code::prepare(&shared.environment.work_dir, request))
             .await?;
     let mut engine = new_engine(shared, request, program, &code);
+    engine_version::follow_plan(&mut engine, request).await?;
     let extensions = if code.has_tofu_files { engine.extensions().await? } else { Extensions::TfAndTofu };
     if extensions == Extensions::Tf {
         shared.environment.log.warn("The module has .tofu files, which this engine does not read");

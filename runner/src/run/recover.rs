@@ -1,5 +1,7 @@
 //! The steps of a recovery: initialize, free the crashed run's lock, and add its changes to the state.
 
+mod remote_modules;
+
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
@@ -31,14 +33,16 @@ pub async fn run(task: &mut RunTask, recovery: &Recovery) -> Result<(), Failure>
     let request = Arc::clone(&task.request);
     let inputs = &request.inputs;
     let crashed = CrashedApply::read(inputs).map_err(cannot_recover)?;
-    let mut upgrade = request.spec.upgrade_on_init;
-    if let Some(crashed) = &crashed {
-        restore_files(task, &crashed.bundle).await?;
-        upgrade &= crashed.bundle.lock_file.is_empty();
+    let bundle = crashed.as_ref().map(|crashed| &crashed.bundle);
+    if let Some(bundle) = bundle {
+        restore_files(task, bundle).await?;
     }
-    let crashed = crashed.filter(|crashed| crashed.may_have_begun() || inputs.errored_state.is_some());
+    // An upgrade would replace the crashed run's providers and modules.
+    let upgrade = request.spec.upgrade_on_init && bundle.is_none();
+    let reclaim = || stale_lock::reclaim(task, recovery, upgrade);
+    let reclaimed = remote_modules::install_for(task, bundle, reclaim).await?;
 
-    let reclaimed = stale_lock::reclaim(task, recovery, upgrade).await?;
+    let crashed = crashed.filter(|crashed| crashed.may_have_begun() || inputs.errored_state.is_some());
     if let Some(failure) = reclaimed.init_failure {
         if crashed.is_some() || inputs.errored_state.is_some() {
             return Err(failure);

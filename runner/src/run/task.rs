@@ -11,7 +11,9 @@ use super::shared::Shared;
 use super::state_checks::{self, ObservedState};
 use super::warm::WorkdirResidue;
 use super::workdir::Workdir;
-use super::{JournalSink, RunEnvironment, break_glass, plan_and_apply, prepare, read_requests, recover};
+use super::{
+    JournalSink, RunEnvironment, break_glass, engine_version, plan_and_apply, prepare, read_requests, recover,
+};
 use crate::engine::Engine;
 use crate::failure;
 use crate::log::Log;
@@ -107,6 +109,7 @@ pub async fn execute(shared: Arc<Shared>, request: Arc<RunRequest>) {
 
 /// Decides whether a recovery is needed, offers a state that no backend holds, and gives the engine to the handle.
 async fn conclude(mut task: RunTask, outcome: Result<(), Failure>) -> RunResult {
+    engine_version::report(&task).await;
     let flags = task.engine.flags();
     // In the user's own directory, an errored.tfstate may be another job's.
     let owns_directory = task.environment().checkout.is_none();

@@ -7,6 +7,7 @@
 mod support;
 
 mod encryption;
+mod engines;
 mod fake_controller;
 mod generated;
 mod killing;

@@ -2,6 +2,7 @@
 
 mod arguments;
 mod encryption;
+mod engines;
 mod identity;
 mod locks;
 mod sharing;

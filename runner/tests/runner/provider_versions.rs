@@ -111,5 +111,5 @@ async fn a_plan_of_another_engine_is_superseded_before_its_apply_begins() {
     planner.reaches(Phase::AwaitingApply).await;
     let approved = Job::new(Engine::Terraform, ONE_RESOURCE).with(|spec| spec.apply_saved = true);
     let runner = Runner::started(&approved.with_blob(Blob::Plan, planner.download(Blob::Plan).await)).await;
-    assert_failed(&runner.result().await, Kind::Superseded, "of the engine");
+    assert_failed(&runner.result().await, Kind::Superseded, "the engine is now Terraform");
 }
