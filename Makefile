@@ -23,11 +23,14 @@ ENGINE ?= tofu
 ROUNDS ?= 9
 SCENES ?=
 
-# For `chaos`.
-KILLS ?= 200
+# For `chaos` and `soak-recovery`.
+KILLS ?= $(if $(filter chaos,$(MAKECMDGOALS)),200,1000)
 SEED ?= 1
 
-# For `soak`, which starts at SEED too. A SEED that is given alone runs alone, with a full trace if it fails.
+# For `soak-recovery`: the paths of the engines. None means those in .tools.
+ENGINES ?=
+
+# For `soak-controller`, which starts at SEED too. A SEED that is given alone runs alone, with a full trace if it fails.
 SEEDS ?= $(if $(filter file,$(origin SEED)),10000,1)
 
 # For `fuzz`. No targets means all.
@@ -54,7 +57,7 @@ SUITE = tests/harness/suite.sh $(TEST_CLUSTER) "$(TARGET)/debug" $(TEST_THREADS)
 WITH_RELEASE = tests/harness/with-cluster.sh --chart "$(RELEASE_DIR)/source/deploy/chart" $(TEST_CLUSTER)-upgrade "$(RELEASE_DIR)/bin"
 
 .PHONY: help demo demo-down test lint test-fast test-unit test-cluster test-aws test-install test-upgrade test-scale bench chaos soak fuzz fixtures tools generate dist images deploy
-.PHONY: test-aws-guide aws-cli aws-provider debug-binaries last-release cluster-test-binary
+.PHONY: soak-controller soak-recovery test-aws-guide aws-cli aws-provider debug-binaries last-release cluster-test-binary
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "%-16s%s\n", $$1, $$2 }' Makefile
@@ -124,7 +127,12 @@ chaos: tools dist ## Kill KILLS runs at moments drawn from SEED, and count the c
 	cargo test $(WORKSPACE) --test chaos --no-run
 	tests/harness/with-cluster.sh chaos dist cargo test $(WORKSPACE) --offline --test chaos -- $(KILLS) $(SEED)
 
-soak: ## Simulate the controller under faults, for SEEDS seeds from SEED on
+soak: soak-controller soak-recovery ## Run both soaks
+
+soak-recovery: tools ## Kill KILLS generated applies, from SEED on, and compare each recovery with the engine's own state
+	ENGINES="$(abspath $(ENGINES))" KILLS=$(KILLS) SEED=$(SEED) $(UNIT_TESTS) --test recovery generated_kills -- --ignored --nocapture
+
+soak-controller: ## Simulate the controller under faults, for SEEDS seeds from SEED on
 	SEED=$(SEED) SEEDS=$(SEEDS) cargo test $(WORKSPACE) --release --test simulation every_seed
 
 fuzz: ## Fuzz each of FUZZ_TARGETS for FUZZ_SECONDS

@@ -1,6 +1,7 @@
 //! Kills runs at seeded random moments, and counts lost resources on the provider's side: `chaos [KILLS [SEED]]`.
 //!
-//! The seed fixes what is killed and at which step. The machine's timing decides the rest.
+//! The seed fixes what is killed and at which step. The machine's timing decides the rest. It exits non-zero if a promise
+//! is broken, and panics if an object does not become Ready or its resources are missing.
 
 mod bare;
 mod trial;
@@ -30,7 +31,7 @@ async fn main() -> ExitCode {
     let trials = || futures::stream::iter((0..).map(|number| Trial::new(seed, number)));
 
     // A trial whose run ended before the kill is not counted.
-    let attempt = async |trial: Trial| Some((format!("{:?}", trial.fault), trial.with_belay(moto).await?));
+    let attempt = async |trial: Trial| Some((trial.fault, trial.with_belay(moto).await?));
     let node_kills = kills / KILLS_PER_NODE_KILL;
     let of_pods = trials().map(attempt).buffered(CONCURRENCY).filter_map(std::future::ready);
     let of_nodes = futures::stream::iter(0..)
@@ -49,8 +50,8 @@ async fn main() -> ExitCode {
         .collect()
         .await;
 
-    let mut by_fault: BTreeMap<&str, Vec<&TrialResult>> = BTreeMap::new();
-    belay.iter().for_each(|(fault, result)| by_fault.entry(fault).or_default().push(result));
+    let mut by_fault: BTreeMap<String, Vec<&TrialResult>> = BTreeMap::new();
+    belay.iter().for_each(|(fault, result)| by_fault.entry(format!("{fault:?}")).or_default().push(result));
     println!("\nseed {seed}; seconds are median/most\n");
     println!(
         "| Fault | Kills | Forgotten | Named uncertain | Duplicates | Stale locks | Lock free, s | Ready, s |"
@@ -59,11 +60,14 @@ async fn main() -> ExitCode {
     by_fault.iter().for_each(|(fault, results)| print_row(fault, results));
     print_row("Belay, all", &belay.iter().map(|(_, result)| result).collect::<Vec<_>>());
     print_row("Bare engine, KillContainer", &bare.iter().collect::<Vec<_>>());
-    if belay.iter().any(|(_, result)| result.forgotten > 0 || result.stale_lock) {
-        ExitCode::FAILURE
-    } else {
-        ExitCode::SUCCESS
+    let mut code = ExitCode::SUCCESS;
+    for (fault, result) in &belay {
+        if let Some(promise) = result.broken_promise(*fault) {
+            eprintln!("After {fault:?}, {promise}: {result:?}");
+            code = ExitCode::FAILURE;
+        }
     }
+    code
 }
 
 fn print_row(title: &str, results: &[&TrialResult]) {

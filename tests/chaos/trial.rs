@@ -46,6 +46,18 @@ pub struct TrialResult {
     pub seconds_to_ready: Option<f64>,
 }
 
+impl TrialResult {
+    pub fn broken_promise(&self, fault: Fault) -> Option<&'static str> {
+        let is_graceful = matches!(fault, Fault::DeletePod);
+        let promises = [
+            (self.forgotten > 0, "a change was forgotten"),
+            (self.stale_lock, "a lock was left stale"),
+            (is_graceful && self.uncertain > 0, "a graceful stop left a change uncertain"),
+        ];
+        promises.into_iter().find_map(|(is_broken, promise)| is_broken.then_some(promise))
+    }
+}
+
 /// Waves of files with pauses between. Each attempt to create a file gives it a new name, so duplicates are visible.
 pub fn module() -> String {
     let wave = |wave: usize| {
@@ -77,8 +89,12 @@ pub fn count(ns: &TestNamespace, uncertain: &[String]) -> TrialResult {
         .map(|pair| format!("local_file.{}", pair[0]))
         .collect();
     assert_eq!(files.len() - extra.len(), WAVES * FILES_PER_WAVE, "resources are missing");
-    let forgotten =
-        extra.iter().filter(|address| !uncertain.iter().any(|named| named.contains(*address))).count();
+    // A change is listed once, so it accounts for one duplicate.
+    let forgotten = extra.chunk_by(|one, other| one == other).map(|copies| {
+        let named = uncertain.iter().filter(|named| copies.iter().any(|address| named.contains(address)));
+        copies.len().saturating_sub(named.count())
+    });
+    let forgotten = forgotten.sum();
     TrialResult { duplicates: extra.len(), forgotten, uncertain: uncertain.len(), ..TrialResult::default() }
 }
 
@@ -108,7 +124,7 @@ impl Trial {
         tokio::time::sleep(self.delay).await;
     }
 
-    /// Returns `None` if the fault came too late to disturb the run.
+    /// Returns `None` if the fault came too late to disturb the run, and no promise is broken.
     pub async fn with_belay(&self, moto: &Moto) -> Option<TrialResult> {
         let ns = TestNamespace::new().await;
         let backend = match self.locking {
@@ -149,7 +165,7 @@ impl Trial {
         if let Some(node) = node {
             node.inject("power-on").await;
         }
-        (status["lastRun"] != name_of(&pod)).then_some(result)
+        (status["lastRun"] != name_of(&pod) || result.broken_promise(self.fault).is_some()).then_some(result)
     }
 
     async fn inject(&self, ns: &TestNamespace, pod: &Value, node: Option<&SpareNode>) {
