@@ -57,14 +57,14 @@ fn with_argument(command: &Command, file: &Path) -> Command {
     copy
 }
 
-struct MemoryFile {
+pub(super) struct MemoryFile {
     /// Valid until this is dropped.
-    path: PathBuf,
+    pub path: PathBuf,
     _file: File,
 }
 
 impl MemoryFile {
-    fn new(content: &[u8]) -> io::Result<Self> {
+    pub fn new(content: &[u8]) -> io::Result<Self> {
         let mut file = File::from(memfd_create("belay", MFdFlags::MFD_CLOEXEC)?);
         file.write_all(content)?;
         let process = Path::new("/proc").join(fs::read_link("/proc/self")?);

@@ -9,7 +9,7 @@ use belay_proto::{BackendSetting, Blob, Failure, PlanSummary};
 
 use super::cloud::{self, PlanLocation};
 use super::command::{Providers, ShowFormat};
-use super::{Engine, OutputMode, PLAN_HAS_CHANGES, SUCCESS};
+use super::{Engine, OutputMode, PLAN_HAS_CHANGES, PlanModule, SUCCESS};
 use crate::failure;
 use crate::process::GracePolicy;
 use crate::step::ApplyEvent;
@@ -130,14 +130,15 @@ impl Engine {
         Ok(stdout::json(state))
     }
 
-    pub async fn schemas(&self) -> Result<String, Failure> {
-        self.capture(self.commands.command(&["providers", "schema", "-json"]), Kind::Recovery)
-            .await
-            .map(stdout::json)
+    /// Of the providers in `module`, or else of those in the run's own module.
+    pub async fn schemas(&self, module: Option<&PlanModule>) -> Result<String, Failure> {
+        let command = self.command_in(module, &["providers", "schema", "-json"]);
+        self.capture(command, Kind::Recovery).await.map(stdout::json)
     }
 
-    pub async fn graph(&self) -> Result<String, Failure> {
-        self.capture(self.commands.command(&["graph", "-type=plan"]), Kind::Recovery).await
+    pub async fn graph(&self, module: Option<&PlanModule>) -> Result<String, Failure> {
+        let _variables = module.map(PlanModule::add_code).transpose()?;
+        self.capture(self.command_in(module, &["graph", "-type=plan"]), Kind::Recovery).await
     }
 
     async fn capture(&self, command: Command, kind: Kind) -> Result<String, Failure> {

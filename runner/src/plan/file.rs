@@ -1,6 +1,8 @@
 //! The few fields that the runner reads of `tfplan`, the protobuf message inside a saved plan. Both engines number
 //! them alike. `show -json` cannot replace this: it drops the types of dynamic values, and starts every provider.
 
+use std::collections::BTreeMap;
+
 use prost::{Message, Oneof};
 use serde_json::Value as Json;
 
@@ -25,6 +27,13 @@ pub struct Plan {
 pub struct PlanEngine {
     #[prost(string, tag = "14")]
     pub version: String,
+}
+
+/// Another view of [`Plan`], for a reader that needs only the root module's variables.
+#[derive(Message)]
+pub struct PlanVariables {
+    #[prost(btree_map = "string, message", tag = "2")]
+    pub values: BTreeMap<String, Packed>,
 }
 
 /// Another view of [`Plan`], for a reader that needs only the backend.

@@ -9,6 +9,7 @@ pub mod key;
 mod members;
 pub mod modules;
 mod provider_key;
+pub mod variables;
 
 use std::collections::BTreeMap;
 

@@ -1,4 +1,4 @@
-//! Installs remote modules from the copy of their code in a saved plan, so that a recovery fetches none.
+//! Installs modules from the copy of their code in a saved plan, so that a recovery fetches none.
 //!
 //! That copy has only the configuration files, which is all that a recovery's commands read. So it must never stay in
 //! a user's data directory: the installed modules are set aside until `remove`.
@@ -31,7 +31,7 @@ struct Entry {
 /// Returns false, and changes nothing, if the plan has no remote module.
 pub fn install(plan: &[u8], module_dir: &Path) -> Result<bool> {
     let mut members = Members::of(plan)?;
-    let mut entries: Vec<Entry> = serde_json::from_slice(&members.read("tfconfig/modules.json")?)?;
+    let mut entries = entries(&mut members)?;
     let packages: Vec<String> = entries.iter().filter(|it| it.is_remote()).map(|it| it.key.clone()).collect();
     if packages.is_empty() {
         return Ok(false);
@@ -45,10 +45,37 @@ pub fn install(plan: &[u8], module_dir: &Path) -> Result<bool> {
     let mut dirs = HashMap::new();
     for entry in &mut entries {
         let Some(dir) = entry.dir_in_package(&packages).map(|dir| modules.join(dir)) else { continue };
-        fs::create_dir_all(&dir)?;
         dir.strip_prefix(module_dir).unwrap_or(&dir).clone_into(&mut entry.dir);
         dirs.insert(entry.key.clone(), dir);
     }
+    write(&mut members, &entries, &dirs, &modules)?;
+    Ok(true)
+}
+
+/// Makes `dir`, which is not a user's, the plan's root module with all its other modules installed.
+pub fn extract(plan: &[u8], dir: &Path) -> Result<()> {
+    let mut members = Members::of(plan)?;
+    let mut entries = entries(&mut members)?;
+    let modules = Path::new(data_dir::DEFAULT).join(MODULES);
+    for (number, entry) in entries.iter_mut().enumerate() {
+        entry.dir = if entry.key.is_empty() { ".".into() } else { modules.join(number.to_string()) };
+    }
+    let dirs = entries.iter().map(|entry| (entry.key.clone(), dir.join(&entry.dir))).collect();
+    write(&mut members, &entries, &dirs, &dir.join(modules))
+}
+
+fn entries(members: &mut Members) -> Result<Vec<Entry>> {
+    Ok(serde_json::from_slice(&members.read("tfconfig/modules.json")?)?)
+}
+
+/// Writes the code of the modules that have one of `dirs`, and the manifest of all.
+fn write(
+    members: &mut Members,
+    entries: &[Entry],
+    dirs: &HashMap<String, PathBuf>,
+    modules: &Path,
+) -> Result<()> {
+    dirs.values().map(PathBuf::as_path).chain([modules]).try_for_each(fs::create_dir_all)?;
     let mut written = Ok(());
     members.visit_code(|key, name, content| {
         if let (Ok(()), Some(dir), Some(name)) = (&written, dirs.get(key), Path::new(name).file_name()) {
@@ -56,8 +83,7 @@ pub fn install(plan: &[u8], module_dir: &Path) -> Result<bool> {
         }
     })?;
     written?;
-    fs::write(modules.join(MANIFEST), serde_json::json!({ "Modules": entries }).to_string())?;
-    Ok(true)
+    Ok(fs::write(modules.join(MANIFEST), serde_json::json!({ "Modules": entries }).to_string())?)
 }
 
 /// Undoes `install`, even if that was killed halfway.

@@ -43,6 +43,10 @@ impl LockFile {
         self.0.is_empty()
     }
 
+    pub fn sources(&self) -> impl Iterator<Item = &str> {
+        self.0.iter().map(|selection| selection.source.as_str())
+    }
+
     /// True if `later` selects each of these providers, in the same version.
     pub fn is_kept_in(&self, later: &Self) -> bool {
         self.0.iter().all(|own| later.0.iter().any(|it| it.source == own.source && it.version == own.version))

@@ -1,6 +1,6 @@
 //! The steps of a recovery: initialize, free the crashed run's lock, and add its changes to the state.
 
-mod remote_modules;
+mod dependencies;
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -13,13 +13,12 @@ use super::apply::report_uncertain;
 use super::stale_lock;
 use super::task::RunTask;
 use super::{Inputs, planning};
-use crate::engine::user_backend;
+use crate::engine::{PlanModule, user_backend};
 use crate::failure;
 use crate::journal::History;
 use crate::plan::{Bundle, Members, SavedPlan};
 use crate::rebuild::{self, Checksums, Graph, RebuildInput, Rebuilt, uncertain};
 use crate::schema::SchemaStore;
-use crate::tap::install;
 
 /// What was stored of an apply that crashed.
 struct CrashedApply {
@@ -34,13 +33,11 @@ pub async fn run(task: &mut RunTask, recovery: &Recovery) -> Result<(), Failure>
     let inputs = &request.inputs;
     let crashed = CrashedApply::read(inputs).map_err(cannot_recover)?;
     let bundle = crashed.as_ref().map(|crashed| &crashed.bundle);
-    if let Some(bundle) = bundle {
-        restore_files(task, bundle).await?;
+    if let Some(portable) = bundle.and_then(|bundle| bundle.portable.as_ref()) {
+        planning::restore_files(task, portable).await?;
     }
-    // An upgrade would replace the crashed run's providers and modules.
-    let upgrade = request.spec.upgrade_on_init && bundle.is_none();
-    let reclaim = || stale_lock::reclaim(task, recovery, upgrade);
-    let reclaimed = remote_modules::install_for(task, bundle, reclaim).await?;
+    let reclaim = |upgrade| stale_lock::reclaim(task, recovery, upgrade);
+    let reclaimed = dependencies::install_for(task, bundle, reclaim).await?;
 
     let crashed = crashed.filter(|crashed| crashed.may_have_begun() || inputs.errored_state.is_some());
     if let Some(failure) = reclaimed.init_failure {
@@ -64,18 +61,6 @@ pub async fn run(task: &mut RunTask, recovery: &Recovery) -> Result<(), Failure>
         }
         None => recover_without_plan(task, &History::default()).await,
     }
-}
-
-/// Restores the crashed run's lock file, because the journal's values fit the schemas of that run's providers.
-async fn restore_files(task: &RunTask, bundle: &Bundle) -> Result<(), Failure> {
-    if !bundle.lock_file.is_empty() {
-        install::replace_lock_file(&task.workdir.module_dir, &bundle.lock_file)
-            .map_err(|error| cannot_recover(error.into()))?;
-    }
-    if let Some(portable) = &bundle.portable {
-        planning::restore_files(task, portable).await?;
-    }
-    Ok(())
 }
 
 fn report_lost_entries(task: &mut RunTask, crashed: &CrashedApply) {
@@ -140,11 +125,15 @@ async fn rebuild_state(
         Some(state) => parse_state(&user_backend::in_plain_text(&task.engine, state).await?, "refused")?,
         None => None,
     };
+    let module = match task.environment().checkout {
+        Some(_) => Some(PlanModule::initialize(&task.engine, bundle).await?),
+        None => None,
+    };
     let schemas = SchemaStore::new(&bundle.lock_file);
     if !history.is_empty() {
-        schemas.add_json(&task.engine.schemas().await?).map_err(cannot_recover)?;
+        schemas.add_json(&task.engine.schemas(module.as_ref()).await?).map_err(cannot_recover)?;
     }
-    let graph = read_graph(task).await?;
+    let graph = read_graph(task, module.as_ref()).await?;
     let input = RebuildInput {
         plan,
         state_checksums: &bundle.state_checksums,
@@ -180,8 +169,8 @@ async fn rebuild_state(
     Ok(())
 }
 
-async fn read_graph(task: &RunTask) -> Result<Graph, Failure> {
-    match task.engine.graph().await {
+async fn read_graph(task: &RunTask, module: Option<&PlanModule>) -> Result<Graph, Failure> {
+    match task.engine.graph(module).await {
         Ok(dot) => Ok(Graph::parse(&dot)),
         // The objects matter more than their dependencies, which the next refresh records again.
         Err(failure) if failure.kind() == Kind::Recovery => {

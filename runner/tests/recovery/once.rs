@@ -1,6 +1,7 @@
 //! `belay-runner once`, in a directory of the user's.
 
 mod arguments;
+mod edited_code;
 mod encryption;
 mod engines;
 mod identity;
