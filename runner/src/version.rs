@@ -38,10 +38,6 @@ impl Version {
         self.is_tofu
     }
 
-    pub fn is_at_least(self, major: u64, minor: u64) -> bool {
-        self.number >= (major, minor)
-    }
-
     /// Such as `1.12.6`.
     pub fn number(self) -> String {
         let Self { number: (major, minor), patch, .. } = self;
@@ -88,6 +84,21 @@ impl Version {
 
     pub fn can_encrypt(self) -> bool {
         self.is_tofu && self.number >= (1, 7)
+    }
+
+    /// Older engines store only the paths that the code marks, and plan an update if the state has others.
+    pub fn stores_sensitive_paths_of_schema(self) -> bool {
+        self.number >= (1, 8)
+    }
+
+    /// In the apply of an older engine, a resource that has no change does not pass its dependencies on.
+    pub fn orders_across_unchanged_resources(self) -> bool {
+        self.number >= (1, 6)
+    }
+
+    /// Other engines forget during the apply that the plan has forced `create_before_destroy` on a replacement.
+    pub fn keeps_forced_create_before_destroy(self) -> bool {
+        self.is_tofu && self.number >= (1, 10)
     }
 
     /// Older engines refuse variables beside a saved plan.

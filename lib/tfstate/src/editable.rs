@@ -119,6 +119,14 @@ impl State {
         managed.flat_map(|(address, objects)| objects.iter().map(move |object| (address, object)))
     }
 
+    /// Whether both have the same managed objects, in every field.
+    pub fn has_same_objects(&self, other: &Self) -> bool {
+        self.managed().count() == other.managed().count()
+            && self.managed().all(|(address, ours)| {
+                other.find(address, &ours.deposed()).is_some_and(|theirs| theirs.equals_wholly(ours))
+            })
+    }
+
     pub fn take(&mut self, address: &Address, deposed: &str) -> Option<Object> {
         let objects = self.objects.get_mut(address)?;
         Some(objects.remove(objects.iter().position(|object| object.deposed() == deposed)?))

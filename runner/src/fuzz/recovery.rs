@@ -35,6 +35,7 @@ pub fn run(input: &[u8]) -> Option<()> {
     let (stored, errored) = (State::parse(stored).ok()?, State::parse(errored).ok()?);
     for (protected, errored) in [(true, None), (false, errored.as_ref())] {
         let input = RebuildInput {
+            engine: None,
             plan,
             state_checksums: &checksums,
             provider_keys: &BTreeMap::new(),

@@ -11,7 +11,7 @@ pub mod modules;
 mod provider_key;
 pub mod variables;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Context, Result, bail, ensure};
 use belay_tfstate::Address;
@@ -24,12 +24,16 @@ pub use self::provider_key::ProviderKey;
 use crate::step::{Action, Step};
 use crate::value::{self, Value};
 
+/// The action of a data source.
+const READ: i32 = 2;
 const BUILT_IN_PROVIDER: &str = "provider[\"terraform.io/builtin/terraform\"]";
 
 #[derive(Default)]
 pub struct SavedPlan {
     /// The changes by address, as the engine writes it. An address has several changes if it has deposed objects.
     pub changes: BTreeMap<String, Vec<Change>>,
+    /// The blocks of the data sources that are read during the apply.
+    pub deferred_reads: BTreeSet<String>,
     /// The state that the apply starts from: refreshed, with moves and imports done.
     pub prior_state: Vec<u8>,
     /// The state before the refresh and the imports.
@@ -77,12 +81,15 @@ impl SavedPlan {
         let plan = file::Plan::decode(members.read("tfplan")?.as_slice())?;
         ensure!(plan.version == file::VERSION, "its format is {}, not {}", plan.version, file::VERSION);
         let mut changes = BTreeMap::<_, Vec<_>>::new();
+        let mut deferred_reads = BTreeSet::new();
         for planned in plan.resource_changes {
             let address = Address::parse(&planned.address)
                 .with_context(|| format!("{} is not a known form of address", planned.address))?;
             if address.is_managed() {
                 let change = Change::new(planned, config.resource(&address), address)?;
                 changes.entry(change.address_text.clone()).or_default().push(change);
+            } else if planned.change.action == READ {
+                deferred_reads.insert(address.block());
             }
         }
         let prior_state = members.read("tfstate")?;
@@ -92,6 +99,7 @@ impl SavedPlan {
         let sensitive_outputs = outputs.filter_map(|packed| value::decode(&packed.msgpack)).collect();
         Ok(Self {
             changes,
+            deferred_reads,
             prior_state,
             unrefreshed_state,
             config,
@@ -163,6 +171,10 @@ impl Change {
             sensitive_paths: Vec::new(),
             config: ResourceConfig::default(),
         }
+    }
+
+    pub fn creates_or_updates(&self) -> bool {
+        !matches!(self.kind, Kind::Keep | Kind::Delete | Kind::Forget)
     }
 
     pub fn steps(&self) -> impl Iterator<Item = Step> {

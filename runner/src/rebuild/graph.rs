@@ -5,6 +5,9 @@ use std::collections::{BTreeSet, HashMap, HashSet};
 
 use belay_tfstate::Address;
 
+use crate::plan::SavedPlan;
+use crate::version::Version;
+
 #[derive(Default)]
 pub struct Graph {
     needs: HashMap<String, Vec<String>>,
@@ -23,6 +26,23 @@ impl Graph {
         Self { needs }
     }
 
+    /// The graph that `engine` has while it applies `plan`. An old engine also keeps what an unchanged resource needs
+    /// for its `count`, `for_each` or conditions. That is left out, which can only make more steps uncertain.
+    pub fn during_apply(mut self, plan: &SavedPlan, engine: Option<Version>) -> Self {
+        if engine.is_none_or(Version::orders_across_unchanged_resources) {
+            return self;
+        }
+        let changes = plan.changes.values().flatten().filter(|change| change.creates_or_updates());
+        let changed: HashSet<_> =
+            changes.map(|it| it.address.block()).chain(plan.deferred_reads.clone()).collect();
+        for (node, needs) in &mut self.needs {
+            if block_of(node).is_some_and(|block| !changed.contains(block)) {
+                needs.clear();
+            }
+        }
+        self
+    }
+
     pub fn is_empty(&self) -> bool {
         self.needs.is_empty()
     }
@@ -38,7 +58,10 @@ impl Graph {
                 pending.extend(needs_of(node));
             }
         }
-        let expanded = seen.into_iter().filter_map(|node| node.strip_suffix(" (expand)"));
-        expanded.filter(|name| Address::parse(name).is_some()).map(str::to_owned).collect()
+        seen.into_iter().filter_map(|node| block_of(node)).map(str::to_owned).collect()
     }
+}
+
+fn block_of(node: &str) -> Option<&str> {
+    node.strip_suffix(" (expand)").filter(|name| Address::parse(name).is_some())
 }

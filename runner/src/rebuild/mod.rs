@@ -31,6 +31,7 @@ use crate::journal::{History, Progress};
 use crate::plan::{Change, Kind, SavedPlan};
 use crate::schema::SchemaStore;
 use crate::step::{Action, Step};
+use crate::version::Version;
 
 pub struct RebuildInput<'a> {
     pub plan: &'a SavedPlan,
@@ -38,6 +39,8 @@ pub struct RebuildInput<'a> {
     pub state_checksums: &'a [u8],
     /// From the plan's bundle.
     pub provider_keys: &'a BTreeMap<String, String>,
+    /// The engine that made the plan.
+    pub engine: Option<Version>,
     pub protected: bool,
     pub history: &'a History,
     pub schemas: &'a SchemaStore,
@@ -189,7 +192,7 @@ fn deposed_key(state: &State, change: &Change, old: &Object, stored: Option<&Sta
 
 /// Makes `state` the next version of the stored one. Returns `None` if the stored one already has the same objects.
 fn as_next_version(mut state: State, input: &RebuildInput) -> Option<State> {
-    if input.errored.is_none() && input.stored.is_some_and(|stored| has_same_objects(stored, &state)) {
+    if input.errored.is_none() && input.stored.is_some_and(|stored| stored.has_same_objects(&state)) {
         return None;
     }
     // The prior state has the planned outputs, which may never have been applied.
@@ -204,12 +207,4 @@ fn as_next_version(mut state: State, input: &RebuildInput) -> Option<State> {
     // The serial rises by only one, so that the engine refuses the push if anyone else writes first.
     state.serial = state.serial.max(input.stored.map_or(0, |stored| stored.serial)).saturating_add(1);
     Some(state)
-}
-
-fn has_same_objects(stored: &State, rebuilt: &State) -> bool {
-    stored.managed().count() == rebuilt.managed().count()
-        && rebuilt.managed().all(|(address, ours)| {
-            let theirs = stored.find(address, &ours.deposed());
-            theirs.is_some_and(|theirs| theirs.equals_wholly(ours))
-        })
 }

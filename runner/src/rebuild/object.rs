@@ -20,24 +20,25 @@ pub struct ObjectBuilder<'a> {
     provider_keys: &'a BTreeMap<String, String>,
     schemas: &'a SchemaStore,
     graph: &'a Graph,
-    /// Older engines store only the paths that the code marks, and plan an update if the state has others.
-    stores_declared_paths: bool,
-    /// The engine passes `create_before_destroy` on to all that such a resource depends on.
+    engine: Option<Version>,
+    /// An apply passes `create_before_destroy` on from a resource that it creates or updates to all that it depends on.
     forced_to_create_first: BTreeSet<String>,
     dependencies: HashMap<String, BTreeSet<String>>,
 }
 
 impl<'a> ObjectBuilder<'a> {
     pub fn new(input: &RebuildInput<'a>) -> Self {
-        let RebuildInput { plan, provider_keys, schemas, graph, .. } = *input;
+        let RebuildInput { plan, provider_keys, schemas, graph, engine, .. } = *input;
+        let changes = plan.changes.values().flatten();
+        let forcing = changes.filter(|change| change.creates_or_updates() && creates_first(change, engine));
+        let forcing: BTreeSet<_> = forcing.map(|change| change.address.block()).collect();
         Self {
             plan,
             provider_keys,
             schemas,
             graph,
-            stores_declared_paths: Version::new(false, &plan.engine_version)
-                .is_none_or(|it| it.is_at_least(1, 8)),
-            forced_to_create_first: graph.dependencies(plan.config.blocks_that_create_before_destroy()),
+            engine,
+            forced_to_create_first: graph.dependencies(forcing.iter().map(String::as_str)),
             dependencies: HashMap::new(),
         }
     }
@@ -53,7 +54,7 @@ impl<'a> ObjectBuilder<'a> {
         let schema = self.schema(change).context("its schema is unknown")?;
         let attributes = as_stored(state, &schema.block)?;
         let mut sensitive = change.sensitive_paths.clone();
-        if self.stores_declared_paths {
+        if self.engine.is_none_or(Version::stores_sensitive_paths_of_schema) {
             let declared =
                 schema.block.sensitive_paths(&serde_json::from_str(attributes.get()).unwrap_or_default());
             let mut known: BTreeSet<_> = sensitive.iter().map(Json::to_string).collect();
@@ -89,9 +90,8 @@ impl<'a> ObjectBuilder<'a> {
     /// Adds what a create or an update records from the configuration: the provider, and how it is destroyed.
     pub fn add_config(&mut self, change: &Change, mut object: Object, old: Option<&Object>) -> Object {
         let block = change.address.block();
-        let creates_first = change.config.create_before_destroy
-            || change.kind == Kind::CreateThenDelete
-            || self.forced_to_create_first.contains(&block);
+        let creates_first =
+            creates_first(change, self.engine) || self.forced_to_create_first.contains(&block);
         object.fields.set("create_before_destroy", creates_first.then_some(true));
         let dependencies = self
             .dependencies
@@ -135,6 +135,12 @@ impl<'a> ObjectBuilder<'a> {
     pub fn schema(&self, change: &Change) -> Option<Arc<ResourceSchema>> {
         self.schemas.resource(self.schemas.checksum_of(change.provider_source()), &change.address.type_name)
     }
+}
+
+fn creates_first(change: &Change, engine: Option<Version>) -> bool {
+    change.config.create_before_destroy
+        || (change.kind == Kind::CreateThenDelete
+            && engine.is_none_or(Version::keeps_forced_create_before_destroy))
 }
 
 fn as_stored(encoded: &Encoded, block: &Block) -> Result<Box<RawValue>> {

@@ -81,6 +81,7 @@ fn rebuilt_after<'a>(
         plan,
         state_checksums: &[],
         provider_keys: &NO_KEYS,
+        engine: Version::new(false, &plan.engine_version),
         protected: true,
         history,
         schemas: &SCHEMAS,

@@ -19,6 +19,7 @@ use crate::journal::History;
 use crate::plan::{Bundle, Members, SavedPlan};
 use crate::rebuild::{self, Checksums, Graph, RebuildInput, Rebuilt, uncertain};
 use crate::schema::SchemaStore;
+use crate::version::Version;
 
 /// What was stored of an apply that crashed.
 struct CrashedApply {
@@ -133,11 +134,13 @@ async fn rebuild_state(
     if !history.is_empty() {
         schemas.add_json(&task.engine.schemas(module.as_ref()).await?).map_err(cannot_recover)?;
     }
-    let graph = read_graph(task, module.as_ref()).await?;
+    let engine = bundle.engine_version().or_else(|| Version::new(false, &plan.engine_version));
+    let graph = read_graph(task, module.as_ref()).await?.during_apply(plan, engine);
     let input = RebuildInput {
         plan,
         state_checksums: &bundle.state_checksums,
         provider_keys: &bundle.provider_keys,
+        engine,
         protected: bundle.protected,
         history,
         schemas: &schemas,

@@ -5,7 +5,7 @@
 
 use std::collections::HashSet;
 
-use belay_tfstate::{Instance, StateFile};
+use belay_tfstate::{Instance, State, StateFile};
 use serde_json::{Value, json};
 
 #[derive(Debug, PartialEq, Eq)]
@@ -19,6 +19,10 @@ pub enum Comparison {
 /// `stored` is the output of `state pull`. A lower stored serial passes, because the rebuild has checked for external
 /// writes.
 pub fn compare(ours: &[u8], stored: &[u8]) -> Result<Comparison, String> {
+    let has_same_objects = || match (State::parse(ours), State::parse(stored)) {
+        (Ok(Some(ours)), Ok(Some(stored))) => ours.has_same_objects(&stored),
+        _ => false,
+    };
     let ours =
         StateFile::parse(ours).map_err(|error| format!("The crashed run's state is unreadable: {error}."))?;
     let stored = StateFile::parse_pulled(stored)
@@ -31,7 +35,9 @@ pub fn compare(ours: &[u8], stored: &[u8]) -> Result<Comparison, String> {
     Ok(if stored.lineage.is_empty() && stored.is_empty() {
         Comparison::Newer
     } else if contents(&stored) == contents(&ours) {
-        Comparison::AlreadyStored
+        // A run can also change only dependencies, sensitive paths or how an object is destroyed.
+        let is_later = stored.lineage == ours.lineage && stored.serial < ours.serial;
+        if is_later && !has_same_objects() { Comparison::Newer } else { Comparison::AlreadyStored }
     } else if stored.lineage != ours.lineage {
         conflict(format!("the backend has lineage {}, and the crashed run {}", stored.lineage, ours.lineage))
     } else if stored.serial < ours.serial {
@@ -73,9 +79,11 @@ mod tests {
     use super::*;
 
     fn state(lineage: &str, serial: u64, ids: &[&str]) -> Vec<u8> {
-        let resource = |(index, id)| json!({ "type": "t", "name": format!("r{index}"), "instances": [{ "attributes": { "id": id } }] });
+        let resource = |(index, id)| json!({ "mode": "managed", "type": "t", "name": format!("r{index}"), "instances": [{ "attributes": { "id": id } }] });
         let resources: Vec<_> = ids.iter().enumerate().map(resource).collect();
-        json!({ "lineage": lineage, "serial": serial, "resources": resources }).to_string().into()
+        json!({ "version": 4, "lineage": lineage, "serial": serial, "resources": resources })
+            .to_string()
+            .into()
     }
 
     fn against(stored: &[u8]) -> Comparison {
@@ -87,6 +95,15 @@ mod tests {
         for stored in [state("x", 4, &["a"]), state("", 0, &[]), b"\n".to_vec()] {
             assert_eq!(against(&stored), Comparison::Newer);
         }
+    }
+
+    #[test]
+    fn a_later_state_is_newer_if_it_differs_in_any_field() {
+        let stored = state("x", 4, &["a", "b"]);
+        assert_eq!(against(&stored), Comparison::AlreadyStored);
+        let ours = String::from_utf8(state("x", 5, &["a", "b"])).unwrap();
+        let ours = ours.replacen(r#""attributes""#, r#""skip_destroy":true,"attributes""#, 1);
+        assert_eq!(compare(ours.as_bytes(), &stored).unwrap(), Comparison::Newer);
     }
 
     #[test]

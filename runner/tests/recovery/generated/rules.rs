@@ -1,6 +1,6 @@
 //! What must hold straight after a recovery, and after the run that follows it.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use belay_proto::UncertainChange;
 use belay_tfstate::Address;
@@ -38,14 +38,17 @@ pub struct Side {
 impl Side {
     /// Compares whole states, data sources included.
     pub fn difference(&self, twin: &Self) -> Option<String> {
+        let [our_steps, twins_steps] = [self, twin]
+            .map(|side| BTreeSet::from_iter(side.events.iter().map(|event| (&event.address, &event.action))));
         self.objects.0.iter().chain(&twin.objects.0).find_map(|Object { address, is_deposed, .. }| {
-            let has_step = |side: &Self| side.events.iter().any(|event| event.address == *address);
+            let has_step = our_steps.iter().chain(&twins_steps).any(|(at, _)| *at == address);
             let [ours, twins] = [self, twin].map(|side| {
                 let object =
                     side.objects.0.iter().find(|it| it.address == *address && it.is_deposed == *is_deposed);
                 let mut fields = object.map(|object| object.fields.clone()).unwrap_or_default();
-                // The last run has written these anew: from its apply's graph for a step, and else from its plan's.
-                if let Some(fields) = fields.as_object_mut().filter(|_| has_step(self) != has_step(twin)) {
+                // For a step, the last run has written these from its apply's graph, which depends on its other steps.
+                if let Some(fields) = fields.as_object_mut().filter(|_| has_step && our_steps != twins_steps)
+                {
                     fields.retain(|name, _| name != "dependencies" && name != "create_before_destroy");
                 }
                 fields
