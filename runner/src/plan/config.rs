@@ -68,6 +68,11 @@ impl Config {
         self.settings(block).providers
     }
 
+    pub fn blocks_that_create_before_destroy(&self) -> impl Iterator<Item = &str> {
+        let names = self.blocks.keys().map(|(name, _)| name.as_str());
+        names.filter(|name| self.settings((*name).to_owned()).create_before_destroy == Some(true))
+    }
+
     fn settings(&self, block: String) -> Settings {
         let [base, overriding] = [false, true]
             .map(|is_override| self.blocks.get(&(block.clone(), is_override)).cloned().unwrap_or_default());
@@ -172,6 +177,7 @@ mod tests {
         config.read("", "main.tf", format!("resource t n {{\n {lifecycle}\n}}").as_bytes());
         let expected = ResourceConfig { skips_destroy: true, ..ResourceConfig::default() };
         assert_eq!(config.resource(&Address::parse("t.n").unwrap()), expected);
+        assert_eq!(config.blocks_that_create_before_destroy().count(), 0);
     }
 
     #[test]

@@ -7,7 +7,7 @@ use belay_api::names::APPROVE_ANNOTATION;
 use belay_api::{Reason, Trigger};
 
 use super::idle::{IdleObservation, InputsSummary, begin_when};
-use super::plan_check;
+use super::{images, plan_check};
 use crate::model::naming::sha256_hex;
 use crate::model::{
     ConditionError, DiscardedPlan, InputsSource, ObservedInputs, PendingPlan, PodSource, Record, Run,
@@ -148,6 +148,9 @@ pub fn next(
     let may_drop = id.is_none() || (attempt.is_some() && is_requested);
     let observed = observation.observed_inputs();
     let cause = changed_inputs(&run.observed, &observed)
+        .or_else(|| {
+            images::is_plan_image_gone(record).then(|| "the image that made it does not start".to_owned())
+        })
         .or_else(|| (!needs_approval).then(|| "the object stopped waiting for approvals".to_owned()))
         .or_else(|| (wants_another && may_drop).then(|| "a new plan was requested".to_owned()));
     if let Some(cause) = cause {

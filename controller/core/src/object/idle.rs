@@ -239,6 +239,7 @@ fn recover(observation: &IdleObservation<'_>, recovery: &PendingRecovery) -> Res
     let is_best_effort = is_state_unneeded || desired.abandoned;
     let is_exhausted = is_state_unneeded
         && recovery.attempts >= BEST_EFFORT_ATTEMPTS
+        && !images::is_owed_an_attempt(recovery)
         && !has_new_pod_source(observation, recovery, &pod_source);
     if is_exhausted || desired.skips(recovery) || (is_best_effort && pod_source.is_err()) {
         return Ok(Step::SkipRecovery);

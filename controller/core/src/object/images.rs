@@ -4,7 +4,7 @@
 use belay_api::{Reason, Trigger};
 use belay_proto::{RunStatus, shorten};
 
-use crate::model::{Image, PendingRecovery, PlanImage, Record, Run};
+use crate::model::{Image, PendingRecovery, PlanImage, Record, Run, RunResult};
 use crate::spec::DesiredSpec;
 
 /// Every second attempt of a recovery has the live credentials, so each image is tried with both.
@@ -17,8 +17,7 @@ pub fn pinned(record: &Record, desired: &DesiredSpec, trigger: Trigger) -> Optio
     if let Some(recovery) = &record.pending_recovery {
         return recovery.crashed_run.image.clone().filter(|_| follows_crashed_run(recovery, desired));
     }
-    let is_needed = matches!(trigger, Trigger::Approval | Trigger::PlanCheck)
-        && plan_image(record).is_some_and(|image| !image.is_gone);
+    let is_needed = matches!(trigger, Trigger::Approval | Trigger::PlanCheck) && plan_image(record).is_some();
     record.pending.as_ref().filter(|_| is_needed)?.run.image.clone()
 }
 
@@ -28,7 +27,22 @@ pub fn follows_crashed_run(recovery: &PendingRecovery, desired: &DesiredSpec) ->
         let since = if last.pinned_image.is_some() { &recovery.crashed_run } else { last };
         has_not_started(last) || since.generation != desired.generation
     });
-    !gives_way && (recovery.attempts / ATTEMPTS_PER_IMAGE).is_multiple_of(2)
+    // An image that has got as far as someone's lock is not what holds the recovery up.
+    let waits_for_lock = recovery.last_attempt.as_ref().is_some_and(|last| {
+        last.pinned_image.is_some()
+            && last.outcome().is_some_and(|it| matches!(it.result, RunResult::Locked(_)))
+    });
+    !gives_way && (waits_for_lock || (recovery.attempts / ATTEMPTS_PER_IMAGE).is_multiple_of(2))
+}
+
+/// True if the last attempt had no chance, so that even a recovery with few attempts gets another.
+pub fn is_owed_an_attempt(recovery: &PendingRecovery) -> bool {
+    recovery.last_attempt.as_ref().is_some_and(has_not_started)
+}
+
+/// True if only the image that made the pending plan can apply it, and that has not started.
+pub fn is_plan_image_gone(record: &Record) -> bool {
+    plan_image(record).is_some_and(|image| image.is_gone)
 }
 
 /// True if the run's pod had an earlier image, and that may be why it did not start. An admission policy can refuse an
@@ -81,7 +95,7 @@ fn plan_image(record: &Record) -> Option<&PlanImage> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::model::{RunResult, Stage};
+    use crate::model::Stage;
     use crate::object::transition;
     use crate::testing::{blob, desired, ended};
 

@@ -4,6 +4,8 @@
 //! every such doubt would fail for good wherever the lock cannot be taken at all. So the run's host is only noted, and
 //! the recovery begins when a later run meets a lock that names that host.
 
+use belay_api::Trigger;
+
 use crate::model::{LockInfo, Outcome, Record, Run, RunKind, RunResult};
 
 const MAX_HOSTS: usize = 40;
@@ -17,8 +19,8 @@ pub fn note_host(record: &mut Record, run: &Run, outcome: &Outcome) {
         _ if run.kind == RunKind::BreakGlass => {}
         RunResult::Locked(_) => {}
         RunResult::Succeeded if !outcome.needs_recovery => {
-            // The run has had the lock, so no earlier one holds it.
-            if !run.takes_no_lock {
+            // The run has had the lock, so no earlier one holds it. A command may only have read.
+            if !run.takes_no_lock && run.trigger != Trigger::Command {
                 hosts.clear();
             }
         }
@@ -60,6 +62,7 @@ mod tests {
         assert!(!counts_after(Run { kind: RunKind::BreakGlass, ..own.clone() }, RunResult::Superseded));
         assert!(counts_after(own.clone(), RunResult::Superseded));
         assert!(counts_after(Run { takes_no_lock: true, ..own.clone() }, RunResult::Succeeded));
+        assert!(counts_after(Run { trigger: Trigger::Command, ..own.clone() }, RunResult::Succeeded));
         assert!(!counts_after(own.clone(), RunResult::Succeeded));
     }
 }

@@ -11,10 +11,11 @@ use super::{
     apply_new, condition, create_with, run_on_request, runs, status, until_creating, until_event, until_phase,
 };
 use crate::controller::{leaders, restart_controller};
-use crate::objects::text;
+use crate::objects::{TERRAFORMS, key, place_of, text};
 use crate::outsiders::{PodFault, disturb};
 use crate::registry::USUAL_ENGINE;
 use crate::runner::Runner;
+use crate::user::own_backend;
 use crate::world::World;
 
 const OLD: &str = "OpenTofu 1.11.5";
@@ -25,6 +26,8 @@ scenarios!(
     a_recovery_has_the_image_of_the_crashed_run_though_its_tag_has_moved,
     a_recovery_after_an_upgrade_has_the_old_engine_and_the_new_runner,
     a_recovery_takes_the_current_image_at_once_if_the_old_one_is_gone,
+    an_abandoned_object_is_recovered_though_the_old_image_is_gone,
+    a_recovery_that_waits_for_a_lock_keeps_the_old_image,
     a_recovery_that_keeps_failing_tries_the_current_image,
     a_recovery_that_has_failed_takes_the_image_and_the_engine_that_the_user_has_chosen_since,
     a_waiting_plan_is_checked_and_applied_in_the_image_that_made_it,
@@ -106,6 +109,31 @@ async fn a_recovery_takes_the_current_image_at_once_if_the_old_one_is_gone(world
     until_event(world, "Recovered").await;
 }
 
+async fn an_abandoned_object_is_recovered_though_the_old_image_is_gone(world: &Arc<World>) {
+    let runner = applying_while_tag_moves(world, json!({})).await;
+    world.registry.lock().deleted.insert(OLD);
+    disturb(world, &runner, PodFault::KillContainer);
+    world.annotate("net", "belay.dev/abandon", "true");
+    world.delete(&key(TERRAFORMS, "net"));
+    world.require(
+        until_phase(world, Phase::Recovering).await.engine == USUAL_ENGINE,
+        "it has the current image",
+    );
+}
+
+async fn a_recovery_that_waits_for_a_lock_keeps_the_old_image(world: &Arc<World>) {
+    world.registry.lock().push("runner", OLD);
+    create_with(world, "net", json!({"backendConfig": own_backend("net")}));
+    let place = place_of(&world.object("net").unwrap());
+    world.cloud.lock().backend(&place).hides_hosts = true;
+    let runner = until_phase(world, Phase::Planning).await;
+    world.registry.lock().push("runner", USUAL_ENGINE);
+    disturb(world, &runner, PodFault::KillContainer);
+    require_engines(world, "Recovery", &[OLD; 3]).await;
+    world.cloud.lock().backend(&place).lock = None;
+    world.until_applied("net").await;
+}
+
 async fn a_recovery_that_keeps_failing_tries_the_current_image(world: &Arc<World>) {
     world.registry.lock().broken.insert(OLD);
     disturb(world, &applying_while_tag_moves(world, json!({})).await, PodFault::KillContainer);
@@ -131,7 +159,7 @@ async fn a_recovery_that_has_failed_takes_the_image_and_the_engine_that_the_user
 /// Returns the plan's id.
 async fn waiting_across_upgrade(world: &Arc<World>, engine: &'static str) -> Value {
     world.registry.lock().push("runner", engine);
-    create_with(world, "net", json!({"approvePlan": "", "interval": "5m"}));
+    create_with(world, "net", json!({"approvePlan": "", "interval": "5m", "remediation": {"retries": 0}}));
     world.until_reason("net", PLANNED).await;
     let plan = status(world, "net")["plan"].clone();
     world.require(plan["engine"] == engine, format_args!("{plan} names its engine"));

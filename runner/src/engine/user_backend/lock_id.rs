@@ -26,6 +26,9 @@ const STORE_LIMIT: Duration = Duration::from_secs(10);
 /// Their locks either end with the holder, or are never freed by Belay.
 const NEED_NO_ID: [&str; 6] = ["cloud", "consul", "inmem", "local", "pg", "remote"];
 
+const NO_ID: &str =
+    "The backend has not shown which lock is this run's. After a kill, it may need a force-unlock";
+
 /// Where the id goes.
 pub struct LockIdSink {
     pub status: watch::Sender<RunStatus>,
@@ -116,7 +119,7 @@ impl<'a> LockIdProbe<'a> {
             Some(holder) if holder.host().is_some() && !self.sink.has_shared_hostname => {}
             Some(holder) if self.operation == Operation::Plan => self.sink.offer(self.engine, &holder.id),
             Some(holder) => self.sink.store(self.engine, &holder.id).await,
-            None => {}
+            None => self.engine.log.notice(NO_ID),
         }
         supervisor.resume();
         std::future::pending().await
