@@ -96,9 +96,15 @@ impl Version {
         self.number >= (1, 6)
     }
 
-    /// Other engines forget during the apply that the plan has forced `create_before_destroy` on a replacement.
+    /// In the apply of other engines, only a resource that is created or updated forces `create_before_destroy` on
+    /// what it depends on.
+    pub fn forces_create_before_destroy_from_every_block(self) -> bool {
+        !self.is_tofu && self.number >= (1, 10)
+    }
+
+    /// An older engine forgets during the apply that the plan has forced `create_before_destroy` on a replacement.
     pub fn keeps_forced_create_before_destroy(self) -> bool {
-        self.is_tofu && self.number >= (1, 10)
+        self.number >= (1, 10)
     }
 
     /// Older engines refuse variables beside a saved plan.

@@ -1,9 +1,10 @@
 //! A directory with a saved plan's providers and code, in which a recovery reads their schemas and their graph.
 //!
-//! The user's own directory may have any other code by the time of a recovery. `graph -plan` is no way out, because it
+//! It is used if the user's own directory has other code by the time of a recovery. `graph -plan` is no way out, because it
 //! refuses a plan whose state has been written since.
 
 use std::fs;
+use std::os::unix::fs::symlink;
 use std::path::PathBuf;
 use std::process::Command;
 
@@ -17,27 +18,32 @@ use super::memory_file::MemoryFile;
 use super::{Engine, OutputMode, SUCCESS};
 use crate::data_dir::{self, DEFAULT_WORKSPACE};
 use crate::environment::FOR_ALL;
+use crate::module::files::{is_code, is_variables};
 use crate::plan::key::SETTINGS_VARIABLE;
 use crate::plan::{Bundle, modules, variables};
 use crate::providers::{LOCK_FILE, LockFile};
 use crate::{cannot_write, failure};
 
 /// Stands in for the code until that is added. Unlike the code, it needs no variable and no key.
-const REQUIREMENTS: &str = "providers.tf.json";
+const REQUIREMENTS: &str = "belay_stand_in.tf.json";
 const BACKEND_OVERRIDE: &str = "zzzz_belay_backend_override.tf.json";
 const VARIABLES: &str = "belay.auto.tfvars.json";
 const BUILT_IN_PROVIDER: &str = "terraform.io/builtin/terraform";
 
 pub struct PlanModule {
     dir: PathBuf,
+    users_dir: PathBuf,
     plan: Bytes,
 }
 
 impl PlanModule {
     /// Installs the providers from the run's own directory if that has them all, and otherwise as configured.
     pub async fn initialize(engine: &Engine, bundle: &Bundle) -> Result<Self, Failure> {
-        let module =
-            Self { dir: engine.commands.plan_file.with_file_name("plan-module"), plan: bundle.plan.clone() };
+        let module = Self {
+            dir: engine.commands.plan_file.with_file_name("plan-module"),
+            users_dir: engine.commands.module_dir.clone(),
+            plan: bundle.plan.clone(),
+        };
         module.require(&bundle.lock_file).map_err(|error| cannot_write(&module.dir, &error))?;
         let init = || engine.command_in(Some(&module), &["init", "-no-color", "-input=false"]);
         let mut offline = init();
@@ -78,8 +84,19 @@ impl PlanModule {
         let add = || -> Result<MemoryFile> {
             fs::remove_file(self.dir.join(REQUIREMENTS))?;
             modules::extract(&self.plan, &self.dir)?;
+            // OpenTofu may read a file while it loads the code.
+            for file in fs::read_dir(&self.users_dir)?.flatten() {
+                let name = file.file_name().to_string_lossy().into_owned();
+                if !(is_code(&name)
+                    || is_variables(&name)
+                    || name.contains("terraform.tfstate")
+                    || name.starts_with(".terraform"))
+                {
+                    symlink(file.path(), self.dir.join(file.file_name()))?;
+                }
+            }
             let variables = MemoryFile::new(variables::as_json(&self.plan)?.as_bytes())?;
-            std::os::unix::fs::symlink(&variables.path, self.dir.join(VARIABLES))?;
+            symlink(&variables.path, self.dir.join(VARIABLES))?;
             Ok(variables)
         };
         add().map_err(|error| failure(Kind::Recovery, format!("Cannot write the plan's code: {error:#}.")))

@@ -12,6 +12,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Members;
 use crate::data_dir;
+use crate::module::files::is_code;
 
 const MODULES: &str = "modules";
 const REAL_MODULES: &str = "modules.belay";
@@ -32,7 +33,7 @@ struct Entry {
 pub fn install(plan: &[u8], module_dir: &Path) -> Result<bool> {
     let mut members = Members::of(plan)?;
     let mut entries = entries(&mut members)?;
-    let packages: Vec<String> = entries.iter().filter(|it| it.is_remote()).map(|it| it.key.clone()).collect();
+    let packages = packages(&entries);
     if packages.is_empty() {
         return Ok(false);
     }
@@ -62,6 +63,32 @@ pub fn extract(plan: &[u8], dir: &Path) -> Result<()> {
     }
     let dirs = entries.iter().map(|entry| (entry.key.clone(), dir.join(&entry.dir))).collect();
     write(&mut members, &entries, &dirs, &dir.join(modules))
+}
+
+/// Whether `module_dir` and its local modules have the plan's code, and no other.
+pub fn has_same_code(plan: &[u8], module_dir: &Path) -> Result<bool> {
+    let mut members = Members::of(plan)?;
+    let entries = entries(&mut members)?;
+    let packages = packages(&entries);
+    let mut unmatched = HashMap::new();
+    for entry in entries.iter().filter(|entry| entry.dir_in_package(&packages).is_none()) {
+        let Ok(files) = fs::read_dir(module_dir.join(&entry.dir)) else { return Ok(false) };
+        let files =
+            files.flatten().map(|file| (file.file_name().to_string_lossy().into_owned(), file.path()));
+        unmatched
+            .insert(entry.key.as_str(), files.filter(|(name, _)| is_code(name)).collect::<HashMap<_, _>>());
+    }
+    let mut is_same = true;
+    members.visit_code(|key, name, content| {
+        if let Some(files) = unmatched.get_mut(key) {
+            is_same &= files.remove(name).is_some_and(|file| fs::read(file).is_ok_and(|own| own == content));
+        }
+    })?;
+    Ok(is_same && unmatched.values().all(HashMap::is_empty))
+}
+
+fn packages(entries: &[Entry]) -> Vec<String> {
+    entries.iter().filter(|entry| entry.is_remote()).map(|entry| entry.key.clone()).collect()
 }
 
 fn entries(members: &mut Members) -> Result<Vec<Entry>> {

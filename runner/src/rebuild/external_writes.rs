@@ -5,8 +5,12 @@
 
 use std::collections::BTreeSet;
 
+use super::Effects;
+use super::effect::Effect;
 use super::prior_state::PriorState;
+use super::uncertain::UncertainChange;
 use crate::plan::{Change, Kind, SavedPlan};
+use crate::step::Action;
 use belay_tfstate::{Address, State};
 
 /// Describes what someone else did to `stored`, if anything.
@@ -15,7 +19,8 @@ pub fn find(
     rebuilt: &State,
     prior_state: &PriorState,
     plan: &SavedPlan,
-    was_deleted: impl Fn(&Change) -> bool,
+    effects: &Effects,
+    uncertain: &[UncertainChange],
 ) -> Option<String> {
     let prior = &prior_state.refreshed;
     let blank = prior_state.is_blank();
@@ -29,16 +34,23 @@ pub fn find(
     if !blank && stored.serial == prior.serial {
         return None;
     }
-    let changing = addresses_where(plan, |change| change.kind != Kind::Keep);
+    // An update never changes whether an object is tainted.
+    let begun: BTreeSet<_> = effects.keys().chain(uncertain.iter().flat_map(|it| &it.steps)).collect();
+    let replaced = addresses_where(plan, |change| {
+        change.steps().any(|step| step.action != Action::Update && begun.contains(&step))
+    });
     let unexplained = stored.managed().find(|(address, object)| {
         let unknown = !rebuilt.at(address).iter().any(|ours| ours.equals(object))
             && !prior_state.contained(address, object);
-        let old = prior.find(address, &object.deposed()).filter(|_| !changing.contains(address));
+        let old = prior.find(address, &object.deposed()).filter(|_| !replaced.contains(address));
         unknown || old.is_some_and(|old| old.is_tainted() != object.is_tainted())
     });
     if let Some((address, _)) = unexplained {
         return Some(format!("{address} is not as the crashed run found or left it"));
     }
+    let was_deleted = |change: &Change| {
+        change.step(Action::Delete).is_some_and(|step| matches!(effects.get(&step), Some(Effect::Gone)))
+    };
     // A snapshot can fall between the two halves of a replacement whose new object equals the old. No event says when
     // the engine forgets an object.
     let may_be_absent = addresses_where(plan, |change| {

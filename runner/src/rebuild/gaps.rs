@@ -36,7 +36,10 @@ pub fn add_uncertain_steps(uncertain: &mut Vec<UncertainChange>, history: &Histo
     for step in unknown {
         let progress = history.progress_of(&step);
         let id = progress.and_then(|it| it.final_id.clone().or_else(|| it.started_ids.first()?.clone()));
-        uncertain.push(UncertainChange::of_step(step, id, REASON));
+        uncertain.push(UncertainChange {
+            is_unseen: progress.is_none(),
+            ..UncertainChange::of_step(step, id, REASON)
+        });
     }
 }
 

@@ -1,6 +1,7 @@
 //! Which resource blocks depend on which, from the output of `graph -type=plan`. The JSON form of a plan is not
 //! enough, because it leaves out local values.
 
+use std::borrow::Cow;
 use std::collections::{BTreeSet, HashMap, HashSet};
 
 use belay_tfstate::Address;
@@ -8,7 +9,7 @@ use belay_tfstate::Address;
 use crate::plan::SavedPlan;
 use crate::version::Version;
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Graph {
     needs: HashMap<String, Vec<String>>,
 }
@@ -26,21 +27,17 @@ impl Graph {
         Self { needs }
     }
 
-    /// The graph that `engine` has while it applies `plan`. An old engine also keeps what an unchanged resource needs
-    /// for its `count`, `for_each` or conditions. That is left out, which can only make more steps uncertain.
-    pub fn during_apply(mut self, plan: &SavedPlan, engine: Option<Version>) -> Self {
+    /// The order that `engine` is certain to keep while it applies `plan`.
+    pub fn during_apply(&self, plan: &SavedPlan, engine: Option<Version>) -> Cow<'_, Self> {
         if engine.is_none_or(Version::orders_across_unchanged_resources) {
-            return self;
+            return Cow::Borrowed(self);
         }
         let changes = plan.changes.values().flatten().filter(|change| change.creates_or_updates());
         let changed: HashSet<_> =
             changes.map(|it| it.address.block()).chain(plan.deferred_reads.clone()).collect();
-        for (node, needs) in &mut self.needs {
-            if block_of(node).is_some_and(|block| !changed.contains(block)) {
-                needs.clear();
-            }
-        }
-        self
+        let mut graph = self.clone();
+        graph.needs.retain(|node, _| block_of(node).is_none_or(|block| changed.contains(block)));
+        Cow::Owned(graph)
     }
 
     pub fn is_empty(&self) -> bool {

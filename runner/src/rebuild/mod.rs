@@ -76,12 +76,9 @@ pub fn rebuild(input: &RebuildInput) -> Result<Rebuilt> {
     for change in plan.changes.values().flatten() {
         replay(&mut state, change, &effects, stored);
     }
-    let was_deleted = |change: &Change| {
-        change.step(Action::Delete).is_some_and(|step| matches!(effects.get(&step), Some(Effect::Gone)))
-    };
     let has_begun = !history.is_empty() || input.errored.is_some() || !effects.is_empty();
     let external_write =
-        external_writes::find(stored, &state, &prior_state, plan, was_deleted).filter(|_| has_begun);
+        external_writes::find(stored, &state, &prior_state, plan, &effects, &uncertain).filter(|_| has_begun);
     let state = as_next_version(state, input).filter(|_| has_begun);
     Ok(Rebuilt { state, steps_recorded: effects.len(), uncertain, external_write })
 }

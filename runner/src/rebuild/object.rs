@@ -21,7 +21,7 @@ pub struct ObjectBuilder<'a> {
     schemas: &'a SchemaStore,
     graph: &'a Graph,
     engine: Option<Version>,
-    /// An apply passes `create_before_destroy` on from a resource that it creates or updates to all that it depends on.
+    /// An apply passes `create_before_destroy` on to all that such a resource depends on.
     forced_to_create_first: BTreeSet<String>,
     dependencies: HashMap<String, BTreeSet<String>>,
 }
@@ -31,7 +31,13 @@ impl<'a> ObjectBuilder<'a> {
         let RebuildInput { plan, provider_keys, schemas, graph, engine, .. } = *input;
         let changes = plan.changes.values().flatten();
         let forcing = changes.filter(|change| change.creates_or_updates() && creates_first(change, engine));
-        let forcing: BTreeSet<_> = forcing.map(|change| change.address.block()).collect();
+        let mut forcing: BTreeSet<_> = forcing.map(|change| change.address.block()).collect();
+        // An old engine's objects get the plan's dependencies, which form cycles unless this is as in the plan too.
+        if engine.is_none_or(|it| {
+            it.forces_create_before_destroy_from_every_block() || !it.orders_across_unchanged_resources()
+        }) {
+            forcing.extend(plan.config.blocks_that_create_before_destroy().map(str::to_owned));
+        }
         Self {
             plan,
             provider_keys,

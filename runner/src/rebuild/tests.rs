@@ -140,13 +140,32 @@ fn a_snapshot_between_the_halves_of_a_replacement_is_no_external_write() {
     let plan = plan(Kind::DeleteThenCreate, object.clone(), Vec::new());
     let prior_state = PriorState::of(&plan, &[]).unwrap();
     let rebuilt = saved(Some(object));
-    let external_write = |was_deleted| {
-        external_writes::find(Some(&saved(None)), &rebuilt, &prior_state, &plan, |_| was_deleted)
+    let external_write = |was_deleted: bool| {
+        let effects = Effects::from_iter(was_deleted.then_some((step(Action::Delete), Effect::Gone)));
+        external_writes::find(Some(&saved(None)), &rebuilt, &prior_state, &plan, &effects, &[])
     };
     assert_eq!(
         (external_write(true), external_write(false)),
         (None, Some("thing.it was removed from it".to_owned()))
     );
+}
+
+#[test]
+fn a_taint_is_someone_elses_unless_the_object_may_have_been_replaced() {
+    let address = Address::parse(ADDRESS).unwrap();
+    let mut tainted = saved(Some(json!({"id": "a"})));
+    let mut object = tainted.take(&address, "").unwrap();
+    object.fields.set("status", Some("tainted"));
+    tainted.put(&address, "", object);
+    let is_noticed = |kind, entry| {
+        let mut history = History::default();
+        history.add(entry);
+        rebuilt(&plan(kind, json!({"id": "a"}), Vec::new()), &history, &tainted).external_write.is_some()
+    };
+    assert!(is_noticed(Kind::Update, intent(0, Action::Update)));
+    let elsewhere = Entry::Started { address: "thing.other".into(), action: Action::Create, id: None };
+    assert!(is_noticed(Kind::DeleteThenCreate, elsewhere));
+    assert!(!is_noticed(Kind::DeleteThenCreate, intent(0, Action::Create)));
 }
 
 #[test]

@@ -21,6 +21,8 @@ pub struct UncertainChange {
     pub type_name: String,
     pub id: Option<String>,
     pub reason: String,
+    /// Nothing shows that it began, or that it did not.
+    pub is_unseen: bool,
 }
 
 /// The changes that are uncertain even if the engine has saved its state.
@@ -78,6 +80,7 @@ pub fn recorded(history: &History, reason: &str) -> Vec<UncertainChange> {
 }
 
 /// Describes the changes for users. If all candidates of a type and action are uncertain, each is named separately.
+/// Those that were seen to begin come first, as a long list is cut.
 pub fn describe(uncertain: &[UncertainChange], plan: &SavedPlan) -> Vec<belay_proto::UncertainChange> {
     let mut alike = BTreeMap::<_, Vec<_>>::new();
     for entry in uncertain {
@@ -90,11 +93,11 @@ pub fn describe(uncertain: &[UncertainChange], plan: &SavedPlan) -> Vec<belay_pr
         for entry in uncertain {
             let addresses = entry.addresses(are_all_uncertain && entry.id.is_none());
             for address in addresses {
-                *named.entry((address, action, entry.detail(plan))).or_default() += 1;
+                *named.entry((entry.is_unseen, address, action, entry.detail(plan))).or_default() += 1;
             }
         }
     }
-    let change = |((address, action, detail), calls): ((String, Action, String), usize)| {
+    let change = |((_, address, action, detail), calls): ((bool, String, Action, String), usize)| {
         belay_proto::UncertainChange {
             // The count tells the user not to stop looking after finding one of the candidates.
             detail: if calls > 1 && address.contains(" or ") {
@@ -150,6 +153,7 @@ impl UncertainChange {
             steps: vec![step],
             id,
             reason: reason.to_owned(),
+            is_unseen: false,
         }
     }
 
@@ -160,6 +164,7 @@ impl UncertainChange {
             type_name: call.type_name.clone(),
             id: call.reply().and_then(|reply| reply.id()),
             reason: reason.to_owned(),
+            is_unseen: false,
         }
     }
 

@@ -31,12 +31,13 @@ fn is_unheld(change: &Change, action: Action, protected: bool) -> bool {
 }
 
 pub fn uncertain_steps(input: &RebuildInput, prior: &State) -> Vec<UncertainChange> {
-    let RebuildInput { plan, history, protected, graph, .. } = *input;
+    let RebuildInput { plan, history, protected, .. } = *input;
     if !has_unheld_steps(plan, protected) {
         return Vec::new();
     }
     let called: BTreeSet<_> = history.calls.values().flat_map(|call| &call.candidates).collect();
     let unfinished = Unfinished::of(input, prior);
+    let graph = input.graph.during_apply(plan, input.engine);
     let mut dependencies = HashMap::new();
     let mut uncertain = Vec::new();
     for change in plan.changes.values().flatten() {
@@ -62,7 +63,8 @@ pub fn uncertain_steps(input: &RebuildInput, prior: &State) -> Vec<UncertainChan
                     MAY_HAVE_BEGUN
                 }
             };
-            uncertain.push(UncertainChange::of_step(step, None, reason));
+            let is_unseen = reason == MAY_HAVE_BEGUN;
+            uncertain.push(UncertainChange { is_unseen, ..UncertainChange::of_step(step, None, reason) });
         }
     }
     uncertain

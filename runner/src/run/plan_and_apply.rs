@@ -1,7 +1,5 @@
 //! The steps of an ordinary run: plan, offer the plan, wait for its review and for permission, apply, and read outputs.
 
-use std::collections::{BTreeMap, BTreeSet};
-
 use belay_proto::failure::Kind;
 use belay_proto::run_spec::{Readable, Review};
 use belay_proto::{Blob, Failure, LockInfo, LockStatus, Phase};
@@ -16,7 +14,7 @@ use super::{
     JournalSink, apply, encryption, engine_version, file_use, output_sources, plan_report, read_requests,
     state_checks, tap_setup, targets,
 };
-use crate::plan::{self, Bundle, ProviderKey};
+use crate::plan::{self, Bundle};
 use crate::rebuild::Checksums;
 use crate::{failure, sensitive};
 
@@ -77,8 +75,7 @@ async fn offer_plan(task: &mut RunTask, plan: &mut Plan, options: PlanOptions) -
     if plan.file.is_some() || options.readable == Readable::Json {
         encryption::create_key(task).await?;
     }
-    let provider_keys = if options.may_apply { provider_keys(task, plan).await? } else { BTreeMap::new() };
-    offer_bundle(task, plan, provider_keys)?;
+    offer_bundle(task, plan)?;
     if plan.parsed().is_some_and(|parsed| sensitive::may_leak_in_ids(parsed, tap_setup::is_protected(task))) {
         task.log().withhold_new_ids();
     }
@@ -94,27 +91,8 @@ async fn offer_plan(task: &mut RunTask, plan: &mut Plan, options: PlanOptions) -
     Ok(())
 }
 
-/// The instances of providers that a recovery could not work out from the plan.
-async fn provider_keys(task: &RunTask, plan: &Plan) -> Result<BTreeMap<String, String>, Failure> {
-    let Some(parsed) = plan.parsed().filter(|_| tap_setup::is_protected(task)) else {
-        return Ok(BTreeMap::new());
-    };
-    let creates = parsed.changes.values().flatten().filter(|change| change.kind == plan::Kind::Create);
-    let computed = creates.filter(|change| ProviderKey::of(change, &parsed.config) == ProviderKey::Computed);
-    let addresses: BTreeSet<_> = computed.map(|change| change.address_text.as_str()).collect();
-    if addresses.is_empty() {
-        return Ok(BTreeMap::new());
-    }
-    task.log().notice("Planning once more, to record which instance of a provider creates each resource");
-    task.engine.provider_keys(&addresses).await
-}
-
 /// Offers the plan file with everything that a recovery or a later apply needs, if the plan has changes.
-fn offer_bundle(
-    task: &mut RunTask,
-    plan: &mut Plan,
-    provider_keys: BTreeMap<String, String>,
-) -> Result<(), Failure> {
+fn offer_bundle(task: &mut RunTask, plan: &mut Plan) -> Result<(), Failure> {
     let Some(file) = &plan.file else { return Ok(()) };
     if let Err(error) = &file.parsed {
         tap_setup::report_unprotected(task, &format!("Belay cannot read the saved plan ({error})"));
@@ -128,7 +106,7 @@ fn offer_bundle(
     let mut bundle = Bundle::new(file.decrypted.clone(), lock_file, tap_setup::is_protected(task), portable);
     bundle.has_private_variables = !task.workdir.is_as_released;
     bundle.made_by = task.engine.commands.version.get().map(ToString::to_string).unwrap_or_default();
-    bundle.provider_keys = provider_keys;
+    bundle.provider_keys = std::mem::take(&mut plan.provider_keys);
     bundle.state_checksums = Checksums::encode_for(&std::mem::take(&mut task.state.text));
     let bundle = encryption::encrypt_plan(task, bundle.encode_to_vec())?;
     if task.environment().journal_sink == JournalSink::Controller && bundle.len() > Blob::Plan.limit() {

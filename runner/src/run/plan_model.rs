@@ -3,6 +3,8 @@
 //! The plan file is read and parsed once. `show` starts every provider, which takes seconds for a large one. So it runs
 //! at most once for each format, and for a plan without changes only if a step asks for its output.
 
+use std::collections::BTreeMap;
+
 use belay_plan::{Counts, Unredacted, Warning};
 use belay_proto::failure::Kind;
 use belay_proto::{Failure, PlanReport, PlanSummary};
@@ -25,6 +27,8 @@ pub struct Plan {
     pub file: Option<PlanFile>,
     /// Set if the plan may be applied in another pod. A recovery then gets the same modules too.
     pub portable: Option<PortablePlanFiles>,
+    /// For the bundle.
+    pub provider_keys: BTreeMap<String, String>,
     pub tap_setup: TapSetup,
     json: Option<Bytes>,
     text: Option<String>,
@@ -48,6 +52,7 @@ impl Plan {
             warnings: Vec::new(),
             file: None,
             portable: None,
+            provider_keys: BTreeMap::new(),
             tap_setup,
             json: None,
             text: None,

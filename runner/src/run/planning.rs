@@ -2,6 +2,7 @@
 
 mod added_files;
 mod confirm;
+mod provider_keys;
 mod release_differences;
 mod unloaded;
 
@@ -9,7 +10,7 @@ use std::fmt::Display;
 
 use anyhow::Context;
 use belay_proto::failure::Kind;
-use belay_proto::{Failure, Phase};
+use belay_proto::{Failure, Phase, PlanSummary};
 use bytes::Bytes;
 
 use super::plan_model::Plan;
@@ -70,12 +71,15 @@ pub async fn make_plan(task: &mut RunTask, is_portable: bool) -> Result<Plan, Fa
 
     let destroys = task.request.spec.destroy;
     task.shared.enter(Phase::Planning, if destroys { "Planning to destroy" } else { "Planning" });
-    let summary = task.engine.plan().await.map_err(|failure| provider_versions::explain(task, failure));
-    let changes_checksum = task.engine.flags().last_changes_checksum;
-    if let Some(tap) = &task.engine.tap {
-        tap.log_profile();
+    let mut plan = Plan::read(task, run_plan(task).await?, tap_setup)?;
+    if (is_portable || !task.request.spec.plan_only)
+        && let Some(provider_keys) = provider_keys::find(task, &plan).await?
+    {
+        // That plan has read the data sources again, and the apply must find the files that its own plan wrote.
+        plan = Plan::read(task, run_plan(task).await?, plan.tap_setup)?;
+        plan.provider_keys = provider_keys;
     }
-    let mut plan = Plan::read(task, summary?, tap_setup)?;
+    let changes_checksum = task.engine.flags().last_changes_checksum;
     if let Some(cause) = plan.read_model(task).await?.filter(|_| !task.request.spec.plan_only) {
         let detail = format!("Only its counts are known, because {cause}. It counts as destructive.");
         task.warn_in_plan("Belay cannot read the changes of this plan", detail);
@@ -100,6 +104,14 @@ pub async fn make_plan(task: &mut RunTask, is_portable: bool) -> Result<Plan, Fa
         });
     }
     Ok(plan)
+}
+
+async fn run_plan(task: &RunTask) -> Result<PlanSummary, Failure> {
+    let summary = task.engine.plan().await.map_err(|failure| provider_versions::explain(task, failure));
+    if let Some(tap) = &task.engine.tap {
+        tap.log_profile();
+    }
+    summary
 }
 
 async fn report_release_differences(task: &RunTask) -> Result<(), Failure> {
@@ -166,6 +178,7 @@ pub async fn load_saved_plan(
         restore_files(task, &portable).await?;
     }
     plan.portable = Some(portable);
+    plan.provider_keys = bundle.provider_keys;
     Ok(plan)
 }
 

@@ -16,7 +16,7 @@ use super::{Inputs, planning};
 use crate::engine::{PlanModule, user_backend};
 use crate::failure;
 use crate::journal::History;
-use crate::plan::{Bundle, Members, SavedPlan};
+use crate::plan::{Bundle, Members, SavedPlan, modules};
 use crate::rebuild::{self, Checksums, Graph, RebuildInput, Rebuilt, uncertain};
 use crate::schema::SchemaStore;
 use crate::version::Version;
@@ -37,8 +37,13 @@ pub async fn run(task: &mut RunTask, recovery: &Recovery) -> Result<(), Failure>
     if let Some(portable) = bundle.and_then(|bundle| bundle.portable.as_ref()) {
         planning::restore_files(task, portable).await?;
     }
+    // A plan that was made on a server has no code to compare.
+    let has_other_code = task.environment().checkout.is_some()
+        && bundle.is_some_and(|it| {
+            modules::has_same_code(&it.plan, &task.workdir.module_dir).is_ok_and(|same| !same)
+        });
     let reclaim = |upgrade| stale_lock::reclaim(task, recovery, upgrade);
-    let reclaimed = dependencies::install_for(task, bundle, reclaim).await?;
+    let reclaimed = dependencies::install_for(task, bundle, has_other_code, reclaim).await?;
 
     let crashed = crashed.filter(|crashed| crashed.may_have_begun() || inputs.errored_state.is_some());
     if let Some(failure) = reclaimed.init_failure {
@@ -54,7 +59,12 @@ pub async fn run(task: &mut RunTask, recovery: &Recovery) -> Result<(), Failure>
     }
     match crashed {
         Some(CrashedApply { bundle, plan: Some(plan), history }) => {
-            rebuild_state(task, &plan, &history, &bundle).await
+            let module = if has_other_code {
+                Some(PlanModule::initialize(&task.engine, &bundle).await?)
+            } else {
+                None
+            };
+            rebuild_state(task, &plan, &history, &bundle, module.as_ref()).await
         }
         Some(CrashedApply { history, bundle, .. }) => {
             check_other_writers(task, &bundle).await?;
@@ -120,22 +130,19 @@ async fn rebuild_state(
     plan: &SavedPlan,
     history: &History,
     bundle: &Bundle,
+    module: Option<&PlanModule>,
 ) -> Result<(), Failure> {
     let stored = parse_state(task.engine.pull().await?.as_bytes(), "stored")?;
     let errored = match &task.request.inputs.errored_state {
         Some(state) => parse_state(&user_backend::in_plain_text(&task.engine, state).await?, "refused")?,
         None => None,
     };
-    let module = match task.environment().checkout {
-        Some(_) => Some(PlanModule::initialize(&task.engine, bundle).await?),
-        None => None,
-    };
     let schemas = SchemaStore::new(&bundle.lock_file);
     if !history.is_empty() {
-        schemas.add_json(&task.engine.schemas(module.as_ref()).await?).map_err(cannot_recover)?;
+        schemas.add_json(&task.engine.schemas(module).await?).map_err(cannot_recover)?;
     }
     let engine = bundle.engine_version().or_else(|| Version::new(false, &plan.engine_version));
-    let graph = read_graph(task, module.as_ref()).await?.during_apply(plan, engine);
+    let graph = read_graph(task, module).await?;
     let input = RebuildInput {
         plan,
         state_checksums: &bundle.state_checksums,

@@ -146,6 +146,35 @@ async fn a_saved_plan_is_applied_by_its_own_version_if_the_image_still_has_that(
     }
 }
 
+/// A plan can write files, such as an archive, and the apply must find those of its own plan.
+#[tokio::test]
+async fn no_plan_for_the_keys_of_providers_comes_after_the_plan_that_is_applied() {
+    let module = "provider \"random\" {\n alias = \"many\"\n for_each = toset([\"a\"])\n}\n\
+                  resource \"random_pet\" \"pet\" {\n for_each = { x = \"a\" }\n provider = random.many[each.value]\n}\n";
+    let script = "[ $TF_LOG ] && echo traced >> ${0%/*}/calls\nexec tofu \"$@\"";
+    let plans = |programs: &Programs| {
+        programs
+            .calls()
+            .lines()
+            .filter(|call| ["plan", "traced"].contains(call))
+            .collect::<Vec<_>>()
+            .join(" ")
+    };
+    let (job, first) = (tapped(Engine::Tofu, module), Programs::new(&[("tofu", script)]));
+    let planner = start(&job.clone().with(|spec| spec.portable_plan = true), &first.env()).await;
+    planner.reaches(Phase::AwaitingApply).await;
+    assert_eq!(plans(&first), "plan plan traced plan");
+
+    let approved =
+        job.with(|spec| spec.apply_saved = true).with_blob(Blob::Plan, planner.download(Blob::Plan).await);
+    let second = Programs::new(&[("tofu", script)]);
+    let run = FakeController::applying_in(&approved, &second.env()).await;
+    run.finished().await;
+    assert_eq!(plans(&second), "");
+    let (_, state) = recover(&run.kill().recovery(), &[]).await;
+    assert!(String::from_utf8_lossy(&state).contains(r#".many[\"a\"]"#));
+}
+
 #[tokio::test]
 async fn a_recovery_keeps_to_the_crashed_runs_product_when_the_default_is_the_other() {
     let run = FakeController::applying(&tapped(Engine::Tofu, PET)).await;

@@ -27,12 +27,32 @@ fn a_provisioner_that_the_journal_lacks_is_named_unless_it_cannot_have_begun() {
     add_script(&mut plan, "terraform_data.later");
     let named = |entries: &[Entry]| named_with(["terraform_data.later", ADDRESS], true, &plan, entries);
     assert_eq!(named(&[]), ["create terraform_data.free"]);
-    assert_eq!(named(&[intent(0, Action::Create)]), ["create terraform_data.free", "create thing.it"]);
+    assert_eq!(named(&[intent(0, Action::Create)]), ["create thing.it", "create terraform_data.free"]);
     assert_eq!(
         named(&[result(0, Action::Create)]),
         ["create terraform_data.free", "create terraform_data.later"]
     );
     assert_eq!(named(&[result(0, Action::Create), Entry::Closed]), NONE);
+}
+
+#[test]
+fn an_old_engine_does_not_wait_across_a_resource_without_a_change() {
+    let mut plan = plan(Kind::DeleteThenCreate, json!({"id": "old"}), Vec::new());
+    add_change(&mut plan, "thing.unchanged", Kind::Keep);
+    add_script(&mut plan, "terraform_data.last");
+    let edge = |from, to| format!("\"[root] {from} (expand)\" -> \"[root] {to} (expand)\"\n");
+    let graph =
+        &Graph::parse(&(edge("terraform_data.last", "thing.unchanged") + &edge("thing.unchanged", ADDRESS)));
+    let (history, stored) = (History::default(), State::parse(&plan.prior_state).unwrap().unwrap());
+    let named_on = |number| {
+        let engine = Version::new(false, number);
+        named(
+            &rebuilt_after(|input| RebuildInput { graph, engine, ..input }, &plan, &history, &stored),
+            &plan,
+        )
+    };
+    assert_eq!(named_on("1.5.7"), ["create terraform_data.last"]);
+    assert_eq!(named_on("1.6.0"), NONE);
 }
 
 #[test]

@@ -17,6 +17,7 @@ use crate::tap::install;
 pub async fn install_for<F: Future<Output = Result<Reclaimed, Failure>>>(
     task: &RunTask,
     bundle: Option<&Bundle>,
+    has_other_code: bool,
     reclaim: impl Fn(bool) -> F,
 ) -> Result<Reclaimed, Failure> {
     let upgrade = task.request.spec.upgrade_on_init;
@@ -28,9 +29,8 @@ pub async fn install_for<F: Future<Output = Result<Reclaimed, Failure>>>(
         on_disk(install::replace_lock_file(module_dir, &bundle.lock_file))?;
     }
     let has_modules = install_modules(task, bundle).await?;
-    let is_users_directory = task.environment().checkout.is_some();
     let freed_lock_id = match reclaim(false).await {
-        first if !has_modules && !is_users_directory => return first,
+        first if !has_modules && !has_other_code => return first,
         Ok(Reclaimed { freed_lock_id, init_failure: Some(_) }) => freed_lock_id,
         Err(failure) if failure.kind() == Kind::Init => None,
         first => return first,
@@ -38,11 +38,11 @@ pub async fn install_for<F: Future<Output = Result<Reclaimed, Failure>>>(
     // OpenTofu can read a module's source from a file that is not code, and so is not in the plan.
     task.log().notice("Initializing with what the crashed run had installed has failed, so init runs again");
     on_disk(modules::remove(module_dir))?;
-    // Its code may need other providers by now, and only its backend is used.
-    if is_users_directory && !bundle.lock_file.is_empty() {
+    // That code may need other providers, and only its backend is used.
+    if has_other_code && !bundle.lock_file.is_empty() {
         on_disk(own_lock_file.map_or_else(|| fs::remove_file(&lock_file), |own| fs::write(&lock_file, own)))?;
     }
-    let second = reclaim(upgrade && is_users_directory).await?;
+    let second = reclaim(upgrade && has_other_code).await?;
     Ok(Reclaimed { freed_lock_id: freed_lock_id.or(second.freed_lock_id), ..second })
 }
 

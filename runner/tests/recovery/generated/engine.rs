@@ -55,6 +55,7 @@ impl Engine {
         let (terraform, tofu) = match feature {
             Feature::TerraformData | Feature::Snapshots => (4, 0),
             Feature::Import => (5, 0),
+            Feature::OrderAcrossUnchanged => (6, 0),
             Feature::Removed => (7, 7),
             Feature::LifecycleInRemoved => (7, 10),
             Feature::WriteOnly => (11, 11),
@@ -72,6 +73,8 @@ pub enum Feature {
     /// It saves the state to a remote backend during an apply.
     Snapshots,
     Import,
+    /// An apply knows what a resource needs through one that has no change. A plan always does.
+    OrderAcrossUnchanged,
     Removed,
     LifecycleInRemoved,
     WriteOnly,

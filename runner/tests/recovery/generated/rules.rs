@@ -8,6 +8,7 @@ use serde_json::Value;
 
 use super::case::{Change, Fault};
 use super::code::instance_at;
+use super::engine::{Engine, Feature};
 use super::journal::Event;
 use super::ledger::{Ledger, text};
 use super::objects::{Object, Objects, difference};
@@ -41,14 +42,12 @@ impl Side {
         let [our_steps, twins_steps] = [self, twin]
             .map(|side| BTreeSet::from_iter(side.events.iter().map(|event| (&event.address, &event.action))));
         self.objects.0.iter().chain(&twin.objects.0).find_map(|Object { address, is_deposed, .. }| {
-            let has_step = our_steps.iter().chain(&twins_steps).any(|(at, _)| *at == address);
             let [ours, twins] = [self, twin].map(|side| {
                 let object =
                     side.objects.0.iter().find(|it| it.address == *address && it.is_deposed == *is_deposed);
                 let mut fields = object.map(|object| object.fields.clone()).unwrap_or_default();
-                // For a step, the last run has written these from its apply's graph, which depends on its other steps.
-                if let Some(fields) = fields.as_object_mut().filter(|_| has_step && our_steps != twins_steps)
-                {
+                // The last run has written these anew, in a way that depends on its steps.
+                if let Some(fields) = fields.as_object_mut().filter(|_| our_steps != twins_steps) {
                     fields.retain(|name, _| name != "dependencies" && name != "create_before_destroy");
                 }
                 fields
@@ -59,6 +58,7 @@ impl Side {
 }
 
 pub struct Recovery<'a> {
+    pub engine: &'a Engine,
     pub change: &'a Change,
     pub start: &'a Side,
     /// The same apply, which nobody killed.
@@ -159,6 +159,9 @@ impl Recovery<'_> {
                 self.twin.objects.current(address).map(|twin| twin.fields.clone()).unwrap_or_default();
             if !has_finished {
                 twins["status"] = object.fields["status"].clone();
+            }
+            if !self.engine.has(Feature::OrderAcrossUnchanged) {
+                allow_more_dependencies(&object.fields, &mut twins);
             }
             require_none(
                 difference(&address.to_string(), &object.fields, &twins),
@@ -265,6 +268,17 @@ impl Recovery<'_> {
                 change.detail.split_once(" of these").map_or(1, |(count, _)| count.parse().unwrap())
             })
             .sum()
+    }
+}
+
+/// The recovery has them from the plan's graph, as the engine's next run will.
+fn allow_more_dependencies(ours: &Value, twins: &mut Value) {
+    let list = |fields: &Value| fields["dependencies"].as_array().cloned().unwrap_or_default();
+    if list(twins).iter().all(|dependency| list(ours).contains(dependency)) {
+        twins["dependencies"] = ours["dependencies"].clone();
+    }
+    if ours["create_before_destroy"] == true {
+        twins["create_before_destroy"] = true.into();
     }
 }
 

@@ -1,5 +1,6 @@
 //! A state and the objects that exist, and the runs that change them.
 
+use std::pin::pin;
 use std::time::Duration;
 
 use belay_proto::runner_client::RunnerClient;
@@ -29,6 +30,9 @@ use crate::support::runner::{Options, RUN, Runner};
 const SNAPSHOT_INTERVAL: Duration = Duration::from_millis(20_200);
 /// A pod that is cut off is killed after this long without a new entry. Any other moment would be as valid.
 const SILENCE: Duration = Duration::from_millis(200);
+
+/// An interrupt waits for resources with provisioners. If it takes this long, their calls need the journal.
+const PATIENCE: Duration = Duration::from_secs(4);
 
 /// Limits the runs that use a processor, as distinct from those that wait for a snapshot.
 static RUNNING: Semaphore = Semaphore::const_new(3);
@@ -147,7 +151,11 @@ impl<'a> World<'a> {
                 runner.client().cancel(request).await.unwrap();
                 let is_saved =
                     async || backend.store().writes > writes || runner.status().await.result.is_some();
-                eventually("a snapshot", async || is_saved().await.then_some(())).await;
+                let mut saved = pin!(eventually("a snapshot", async || is_saved().await.then_some(())));
+                if timeout(PATIENCE, &mut saved).await.is_err() {
+                    let store = async { while journal.store_next().await.is_some() {} };
+                    tokio::select! { () = saved => {}, () = store => {} }
+                }
             }
             _ => {}
         }
