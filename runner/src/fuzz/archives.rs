@@ -8,13 +8,13 @@ use flate2::write::GzEncoder;
 use walkdir::WalkDir;
 
 use super::keep;
-use crate::source::archive::{self, LIMITS, Limits};
+use crate::source::archive::{self, Limits};
 use crate::source::find_module;
 
 const GZIP_MAGIC: [u8; 2] = [0x1f, 0x8b];
 const BLOCK_BYTES: usize = 512;
 /// Small enough for the fuzzer to exceed.
-const SMALL: Limits = Limits { bytes: 1 << 16, entries: 40, ..LIMITS };
+const SMALL: Limits = Limits { bytes: 1 << 16, entries: 40 };
 
 pub fn run(input: &[u8]) -> Option<()> {
     let archive = if input.starts_with(&GZIP_MAGIC) { input.to_vec() } else { packed(input)? };

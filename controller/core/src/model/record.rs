@@ -218,6 +218,13 @@ pub struct PendingRecovery {
     pub attempts: u32,
 }
 
+impl PendingRecovery {
+    /// True if the last attempt had no chance, so that even a recovery with few attempts gets another.
+    pub fn is_owed_an_attempt(&self) -> bool {
+        self.last_attempt.as_ref().is_some_and(Run::pinned_image_did_not_start)
+    }
+}
+
 /// What status reports of earlier runs.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]

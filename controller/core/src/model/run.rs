@@ -308,6 +308,12 @@ impl Run {
         self.error().is_some_and(|error| error.reason == reason)
     }
 
+    /// True if the run's pod had an earlier image, and that may be why it did not start. An admission policy can refuse
+    /// an old image in any words, so the cause is not read.
+    pub fn pinned_image_did_not_start(&self) -> bool {
+        self.pinned_image.is_some() && self.failed_with(Reason::RunnerNotStarted)
+    }
+
     /// Releases the blobs of the plans and of the errored state, which are never read from a completed run.
     pub fn release_blobs(&mut self) {
         self.plan.iter_mut().for_each(BlobRef::release);

@@ -10,7 +10,7 @@ use super::commits::{self, InputsChange};
 use super::dependencies::DependencyGraph;
 use super::first_destroy::UnusedState;
 use super::handover::StateUse;
-use super::{approval, break_glass, continuity, deletion, destroy, images, migration, plan_check};
+use super::{approval, break_glass, continuity, deletion, destroy, migration, plan_check};
 use crate::model::naming::short_checksum;
 use crate::model::{
     ConditionError, InputKind, InputsSource, Location, NamespacedName, ObservedInputs, PendingRecovery,
@@ -239,7 +239,7 @@ fn recover(observation: &IdleObservation<'_>, recovery: &PendingRecovery) -> Res
     let is_best_effort = is_state_unneeded || desired.abandoned;
     let is_exhausted = is_state_unneeded
         && recovery.attempts >= BEST_EFFORT_ATTEMPTS
-        && !images::is_owed_an_attempt(recovery)
+        && !recovery.is_owed_an_attempt()
         && !has_new_pod_source(observation, recovery, &pod_source);
     if is_exhausted || desired.skips(recovery) || (is_best_effort && pod_source.is_err()) {
         return Ok(Step::SkipRecovery);
@@ -249,7 +249,7 @@ fn recover(observation: &IdleObservation<'_>, recovery: &PendingRecovery) -> Res
     }
     let due = recovery.last_attempt.as_ref().map_or(Due::Now(Trigger::Recovery), |last| {
         let has_changed = pod_references.are_new_since(last)
-            || images::has_not_started(last)
+            || last.pinned_image_did_not_start()
             || has_new_pod_source(observation, recovery, &pod_source);
         desired.schedule().next_after(last, recovery.attempts, desired, has_changed, *now)
     });

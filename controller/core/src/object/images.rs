@@ -1,7 +1,7 @@
 //! Which image a run gets. A recovery has the engine of the crashed run, and only the engine that made a plan can apply
 //! it, so both may need an earlier image. The runner in it is always the current one.
 
-use belay_api::{Reason, Trigger};
+use belay_api::Trigger;
 use belay_proto::{RunStatus, shorten};
 
 use crate::model::{Image, PendingRecovery, PlanImage, Record, Run, RunResult};
@@ -25,7 +25,7 @@ pub fn pinned(record: &Record, desired: &DesiredSpec, trigger: Trigger) -> Optio
 pub fn follows_crashed_run(recovery: &PendingRecovery, desired: &DesiredSpec) -> bool {
     let gives_way = recovery.last_attempt.as_ref().is_some_and(|last| {
         let since = if last.pinned_image.is_some() { &recovery.crashed_run } else { last };
-        has_not_started(last) || since.generation != desired.generation
+        last.pinned_image_did_not_start() || since.generation != desired.generation
     });
     // An image that has got as far as someone's lock is not what holds the recovery up.
     let waits_for_lock = recovery.last_attempt.as_ref().is_some_and(|last| {
@@ -35,20 +35,9 @@ pub fn follows_crashed_run(recovery: &PendingRecovery, desired: &DesiredSpec) ->
     !gives_way && (waits_for_lock || (recovery.attempts / ATTEMPTS_PER_IMAGE).is_multiple_of(2))
 }
 
-/// True if the last attempt had no chance, so that even a recovery with few attempts gets another.
-pub fn is_owed_an_attempt(recovery: &PendingRecovery) -> bool {
-    recovery.last_attempt.as_ref().is_some_and(has_not_started)
-}
-
 /// True if only the image that made the pending plan can apply it, and that has not started.
 pub fn is_plan_image_gone(record: &Record) -> bool {
     plan_image(record).is_some_and(|image| image.is_gone)
-}
-
-/// True if the run's pod had an earlier image, and that may be why it did not start. An admission policy can refuse an
-/// old image in any words, so the cause is not read.
-pub fn has_not_started(run: &Run) -> bool {
-    run.pinned_image.is_some() && run.failed_with(Reason::RunnerNotStarted)
 }
 
 /// For a run that could not use the pending plan. Returns true if the plan gets another try, in the image that made it.
@@ -69,7 +58,7 @@ pub fn note_end(record: &mut Record, image: Option<&Image>) {
     // 775f34c recorded none.
     run.image = run.image.take().or(image.cloned());
     if let Some(plan_image) = &mut record.plan_image {
-        plan_image.is_gone |= run.loads_pending_plan() && has_not_started(run);
+        plan_image.is_gone |= run.loads_pending_plan() && run.pinned_image_did_not_start();
     }
 }
 

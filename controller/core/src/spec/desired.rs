@@ -20,7 +20,6 @@ use super::schedule::Schedule;
 use super::timeouts::Timeouts;
 use crate::model::naming::{is_object_name, sha256_hex};
 use crate::model::{ConditionError, LockInfo, PendingRecovery, Run, RunKind};
-use crate::object::images;
 
 #[derive(Clone, Debug)]
 pub struct DesiredSpec {
@@ -217,7 +216,7 @@ impl DesiredSpec {
     /// and unlocked state.
     pub fn skips(&self, recovery: &PendingRecovery) -> bool {
         self.skip_recovery.as_ref() == Some(&recovery.crashed_run.name)
-            || (self.abandoned && recovery.attempts > 0 && !images::is_owed_an_attempt(recovery))
+            || (self.abandoned && recovery.attempts > 0 && !recovery.is_owed_an_attempt())
     }
 
     pub fn may_break(&self, lock: &LockInfo) -> bool {

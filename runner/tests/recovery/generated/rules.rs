@@ -163,6 +163,13 @@ impl Recovery<'_> {
             if !self.engine.has(Feature::OrderAcrossUnchanged) {
                 allow_more_dependencies(&object.fields, &mut twins);
             }
+            // A reference to one instance forces this on that instance during an apply, and on all in the next plan.
+            let mut siblings = self.twin.objects.managed().filter(|it| it.address.block() == address.block());
+            if object.fields["create_before_destroy"] == true
+                && siblings.any(|it| !it.is_deposed && it.fields["create_before_destroy"] == true)
+            {
+                twins["create_before_destroy"] = true.into();
+            }
             require_none(
                 difference(&address.to_string(), &object.fields, &twins),
                 "a finished object is the twin's",
