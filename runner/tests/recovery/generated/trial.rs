@@ -121,9 +121,8 @@ impl<'a> Trial<'a> {
         let failure = result.failure.map(|failure| failure.message);
         // The engine cannot order a deposed object among replacements that destroy first, whoever deposed it.
         let has_deposed = recovery.recovered.objects.managed().any(|object| object.is_deposed);
-        if has_deposed
-            && kill.next == Next::Revert
-            && failure.as_ref().is_some_and(|it| it.contains("Cycle: "))
+        if is_cycle(failure.as_deref())
+            && ((has_deposed && kill.next == Next::Revert) || self.meets_cycle_from_start(kill.next).await)
         {
             return Ok(coverage);
         }
@@ -185,6 +184,14 @@ impl<'a> Trial<'a> {
         self.twin_ends[next as usize].get_or_init(run).await.as_ref()
     }
 
+    /// The engine cannot destroy with code that reverses a dependency until that code has been applied.
+    async fn meets_cycle_from_start(&self, next: Next) -> bool {
+        let (state, ledger) = (self.start_state.clone(), self.start.ledger.clone());
+        let mut world = World::new(self.engine, self.mirror, state, ledger, false).await;
+        let failure = world.run(&self.next_job(next)).await.0.failure;
+        is_cycle(failure.as_ref().map(|failure| failure.message.as_str()))
+    }
+
     fn next_job(&self, next: Next) -> Job {
         match next {
             Next::Finish => changing(self.engine, self.change, "third"),
@@ -206,6 +213,10 @@ async fn recover(world: &mut World<'_>, killed: &Killed, twice: bool) -> Result<
         require(is_same, "a second recovery changes nothing", || format!("{again:?} after {result:?}"))?;
     }
     Ok(result)
+}
+
+fn is_cycle(failure: Option<&str>) -> bool {
+    failure.is_some_and(|message| message.contains("Cycle: "))
 }
 
 fn side(world: &World, entries: &[JournalEntry]) -> Side {
