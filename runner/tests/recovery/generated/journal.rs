@@ -1,4 +1,4 @@
-//! What a journal shows of the engine's own events, which tell the test what had finished.
+//! What a journal shows of the engine's own events and of the provider's errors, which tell the test what had finished.
 
 use belay_proto::JournalEntry;
 use belay_tfstate::Address;
@@ -11,9 +11,20 @@ pub struct Event {
     pub succeeded: Option<bool>,
 }
 
+fn entries(journal: &[JournalEntry]) -> impl Iterator<Item = Value> {
+    journal.iter().map(|entry| serde_json::from_slice(&entry.data[2..]).unwrap())
+}
+
+/// The deletes that the provider answered with an error. The engine's event for that may not have been stored.
+pub fn failed_deletes(journal: &[JournalEntry]) -> Vec<Address> {
+    let failed = entries(journal).filter(|entry| entry["result"]["outcome"]["replied"]["failed"] == true);
+    let steps = failed.flat_map(|entry| entry["result"]["candidates"].as_array().cloned().unwrap());
+    let deletes = steps.filter(|step| step["action"] == "delete");
+    deletes.map(|step| Address::parse(step["address"].as_str().unwrap()).unwrap()).collect()
+}
+
 pub fn events(journal: &[JournalEntry]) -> Vec<Event> {
-    let entries = journal.iter().map(|entry| serde_json::from_slice::<Value>(&entry.data[2..]).unwrap());
-    let events = entries.filter_map(|entry| {
+    let events = entries(journal).filter_map(|entry| {
         let event = entry.get("started").or(entry.get("ended"))?;
         Some(Event {
             address: Address::parse(event["address"].as_str()?)?,

@@ -66,6 +66,7 @@ pub struct Recovery<'a> {
     pub recovered: &'a Side,
     pub named: &'a [UncertainChange],
     pub provisioned: &'a [[String; 3]],
+    pub failed_deletes: &'a [Address],
     /// An interrupt fails steps that succeed in the twin.
     pub was_interrupted: bool,
 }
@@ -205,6 +206,7 @@ impl Recovery<'_> {
                     && event.action == *action
                     && event.succeeded == Some(false)
             });
+            let has_failed = has_failed || self.failed_deletes.iter().any(|it| it.name.starts_with(name));
             let is_done = if action == "create" { is_in_state } else { !is_in_state || has_failed };
             let is_named = self.times_named(action, name, None) > 0;
             require(is_done || is_named, rule, || {

@@ -112,6 +112,7 @@ impl<'a> Trial<'a> {
             recovered: &side(&world, &killed.run.journal),
             named: &named,
             provisioned: &killed_world.provider.provisioned(),
+            failed_deletes: &journal::failed_deletes(&killed.run.journal),
             was_interrupted: kill.snapshot == Some(Snapshot::Interrupt),
         };
         recovery.check()?;
