@@ -28,6 +28,9 @@ struct Instance {
     /// By deposed key, which is empty for the current object.
     #[prost(btree_map = "string, bytes", tag = "1")]
     objects: BTreeMap<String, Vec<u8>>,
+    /// Of its objects, in order.
+    #[prost(string, repeated, tag = "2")]
+    ids: Vec<String>,
 }
 
 impl Checksums {
@@ -36,7 +39,12 @@ impl Checksums {
         let Ok(Some(state)) = State::parse(state) else { return Bytes::new() };
         let mut instances = BTreeMap::<_, Instance>::new();
         for (address, object) in state.managed() {
-            instances.entry(key(address)).or_default().objects.insert(object.deposed(), checksum(object));
+            let new = || Instance { objects: BTreeMap::new(), ids: ids(&state, address) };
+            instances
+                .entry(key(address))
+                .or_insert_with(new)
+                .objects
+                .insert(object.deposed(), checksum(object));
         }
         Self { lineage: state.lineage, serial: state.serial, instances }.encode_to_vec().into()
     }
@@ -62,6 +70,20 @@ impl Checksums {
         removed.map(|(address, _)| format!("{address} was removed from it"))
     }
 
+    /// Each address at which `prior` has an instance and the stored state had none, with the stored address of that
+    /// instance if its type and its ids identify one.
+    pub fn moves<'a>(&self, prior: &'a State) -> BTreeMap<&'a Address, Option<Address>> {
+        let mut sources = BTreeMap::new();
+        let stored = self.instances.iter().filter_map(|(key, it)| Some((address_of(key)?, &it.ids)));
+        for (address, ids) in stored.filter(|(address, _)| prior.at(address).is_empty()) {
+            let source = sources.entry((address.type_name.clone(), ids.clone()));
+            source.and_modify(|ambiguous| *ambiguous = None).or_insert(Some(address));
+        }
+        let new =
+            prior.managed().map(|(address, _)| address).filter(|it| !self.instances.contains_key(&key(it)));
+        new.map(|it| (it, sources.get(&(it.type_name.clone(), ids(prior, it))).cloned().flatten())).collect()
+    }
+
     /// The deposed keys under which `object` was stored at `address`.
     pub fn keys_of(&self, address: &Address, object: &Object) -> Vec<&str> {
         let Some(instance) = self.instances.get(&key(address)) else { return Vec::new() };
@@ -74,6 +96,17 @@ impl Checksums {
 /// The key is JSON, because the displayed form of an address may change between releases.
 fn key(address: &Address) -> String {
     json!([address.module, address.type_name, address.name, address.key]).to_string()
+}
+
+fn address_of(key: &str) -> Option<Address> {
+    let (module, type_name, name, key) = serde_json::from_str(key).ok()?;
+    Some(Address { module, mode: "managed".to_owned(), type_name, name, key })
+}
+
+fn ids(state: &State, address: &Address) -> Vec<String> {
+    let mut ids: Vec<_> = state.at(address).iter().filter_map(Object::id).collect();
+    ids.sort();
+    ids
 }
 
 fn checksum(object: &Object) -> Vec<u8> {

@@ -13,6 +13,8 @@ use super::checksums::Checksums;
 use crate::plan::{Kind, SavedPlan};
 use belay_tfstate::{Address, Object, State};
 
+type Moves = BTreeMap<Address, Option<Address>>;
+
 pub struct PriorState {
     pub refreshed: State,
     unrefreshed: State,
@@ -28,20 +30,12 @@ impl PriorState {
         let parse = |text| {
             State::parse(text).context("the plan's state is unreadable").map(Option::unwrap_or_default)
         };
-        let moves = plan
-            .changes
-            .values()
-            .flatten()
-            .filter_map(|change| Some((change.moved_from.clone()?, change.address.clone())));
-        let other_address = moves.flat_map(|(from, to)| [(from.clone(), to.clone()), (to, from)]).collect();
-        let refreshed = parse(&plan.prior_state)?;
-        Ok(Self {
-            checksums: Checksums::decode_for(state_checksums, &refreshed),
-            refreshed,
-            unrefreshed: parse(&plan.unrefreshed_state)?,
-            other_address,
-            droppable: droppable_moves(plan),
-        })
+        let (refreshed, unrefreshed) = (parse(&plan.prior_state)?, parse(&plan.unrefreshed_state)?);
+        let checksums = Checksums::decode_for(state_checksums, &refreshed);
+        let moves = moves(plan, checksums.as_ref(), &unrefreshed);
+        let known = moves.iter().filter_map(|(to, from)| Some((from.clone()?, to.clone())));
+        let other_address = known.flat_map(|(from, to)| [(from.clone(), to.clone()), (to, from)]).collect();
+        Ok(Self { checksums, refreshed, unrefreshed, other_address, droppable: droppable_moves(plan, moves) })
     }
 
     /// True if `object`, found at `address`, existed before the apply.
@@ -97,20 +91,28 @@ impl PriorState {
     }
 }
 
+/// Each moved instance's old address, if that is known, by its new one. A destroy makes its moves but lists none.
+fn moves(plan: &SavedPlan, checksums: Option<&Checksums>, unrefreshed: &State) -> Moves {
+    let found =
+        checksums.into_iter().flat_map(|it| it.moves(unrefreshed)).map(|(to, from)| (to.clone(), from));
+    let listed = plan.changes.values().flatten().filter(|change| change.moved_from.is_some());
+    found.chain(listed.map(|change| (change.address.clone(), change.moved_from.clone()))).collect()
+}
+
 /// When a change leaves a resource with no instance, OpenTofu removes the whole resource from its snapshot. An object
 /// that the plan moved out of that resource is still at its old address there, and so is removed too.
-fn droppable_moves(plan: &SavedPlan) -> BTreeSet<Address> {
+fn droppable_moves(plan: &SavedPlan, moves: Moves) -> BTreeSet<Address> {
     let resource = |address: &Address| Address { key: None, ..address.clone() };
     let mut may_become_empty = BTreeMap::new();
     for change in plan.changes.values().flatten() {
         let stays = matches!(change.kind, Kind::Keep | Kind::Update);
         *may_become_empty.entry(resource(&change.address)).or_insert(true) &= !stays;
     }
-    let moved = plan.changes.values().flatten().filter(|change| {
-        let Some(source) = change.moved_from.as_ref().map(resource) else { return false };
-        source != resource(&change.address) && may_become_empty.get(&source) == Some(&true)
+    let moved = moves.into_iter().filter(|(to, from)| {
+        let is_emptied = |source| source != resource(to) && may_become_empty.get(&source) == Some(&true);
+        from.as_ref().map(resource).is_none_or(is_emptied)
     });
-    moved.map(|change| change.address.clone()).collect()
+    moved.map(|(to, _)| to).collect()
 }
 
 /// The apply writes only the provider's current schema version, so an older version marks an untouched object.

@@ -38,6 +38,25 @@ fn a_snapshot_that_may_have_dropped_a_moved_object_does_not_resolve_its_delete()
 }
 
 #[test]
+fn a_move_that_a_destroy_does_not_list_neither_hides_its_object_nor_a_removal() {
+    let before_the_move = |serial| {
+        String::from_utf8(state(serial, Some(json!({"id": "a"})))).unwrap().replace("\"it\"", "\"old\"")
+    };
+    let checksums = Checksums::encode_for(before_the_move(1).as_bytes());
+    let snapshot = State::parse(before_the_move(2).as_bytes()).unwrap().unwrap();
+    let plan = plan(Kind::Delete, json!({"id": "a"}), Vec::new());
+    assert_eq!(rebuilt_with(&checksums, &plan, &begun(), &snapshot).external_write, None);
+    let removed = rebuilt_with(&checksums, &plan, &begun(), &saved(None));
+    assert_eq!(removed.external_write.unwrap(), "thing.it was removed from it");
+
+    let mut history = History::default();
+    history.add(intent(0, Action::Delete));
+    let rebuilt = rebuilt_with(&checksums, &plan, &history, &snapshot);
+    assert_eq!(named(&rebuilt, &plan), ["delete thing.it"]);
+    assert_eq!(rebuilt.state.unwrap().managed().count(), 1);
+}
+
+#[test]
 fn an_object_in_the_form_in_which_it_was_stored_resolves_no_step() {
     let as_stored = json!({"id": "a", "block": [{"size": 1, "dropped": true}]});
     let checksums = Checksums::encode_for(&state(1, Some(as_stored.clone())));
