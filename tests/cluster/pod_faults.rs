@@ -193,7 +193,7 @@ async fn a_recovery_that_is_killed_is_repeated() {
     ns.edit("app", env(json!([{"name": "TF_CLI_CONFIG_FILE", "value": "/fake-cloud/.hold"}]))).await;
     faults::kill_container(&pod).await;
     ns.reason("app", "Recovering").await;
-    ns.log_with(&ns.pod("app").await, "==> Initializing").await;
+    ns.log_with(&ns.pod("app").await, "Starting run").await;
     let recovery = ns.pod("app").await;
     ns.edit("app", env(Value::Null)).await;
     faults::kill_container(&recovery).await;
