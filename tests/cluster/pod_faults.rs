@@ -186,14 +186,15 @@ async fn a_kill_during_the_plan_frees_the_lock() {
 async fn a_recovery_that_is_killed_is_repeated() {
     let ns = TestNamespace::new().await;
     let (_gate, pod) = mid_apply(&ns, Engine::Tofu, json!({})).await;
-    // With a pipe for its CLI configuration, the recovery's engine waits for us.
+    // With a pipe for its backend's settings, the recovery's `init` waits for us.
     let hold = ns.fake_cloud.path().join(".hold");
     nix::unistd::mkfifo(&hold, nix::sys::stat::Mode::from_bits_truncate(0o644)).unwrap();
     let env = |env| json!({"runnerPodTemplate": {"spec": {"env": env}}});
-    ns.edit("app", env(json!([{"name": "TF_CLI_CONFIG_FILE", "value": "/fake-cloud/.hold"}]))).await;
+    ns.edit("app", env(json!([{"name": "TF_CLI_ARGS_init", "value": "-backend-config=/fake-cloud/.hold"}])))
+        .await;
     faults::kill_container(&pod).await;
     ns.reason("app", "Recovering").await;
-    ns.log_with(&ns.pod("app").await, "Starting run").await;
+    ns.log_with(&ns.pod("app").await, "==> Initializing").await;
     let recovery = ns.pod("app").await;
     ns.edit("app", env(Value::Null)).await;
     faults::kill_container(&recovery).await;
