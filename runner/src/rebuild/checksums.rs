@@ -12,6 +12,9 @@ use sha2::{Digest, Sha256};
 
 use belay_tfstate::{Address, Object, State};
 
+/// Each moved instance's old address, if that is known, by its new one.
+pub type Moves = BTreeMap<Address, Option<Address>>;
+
 #[derive(Message)]
 pub struct Checksums {
     #[prost(string, tag = "1")]
@@ -28,7 +31,7 @@ struct Instance {
     /// By deposed key, which is empty for the current object.
     #[prost(btree_map = "string, bytes", tag = "1")]
     objects: BTreeMap<String, Vec<u8>>,
-    /// Of its objects, in order.
+    /// Of its objects, sorted.
     #[prost(string, repeated, tag = "2")]
     ids: Vec<String>,
 }
@@ -70,9 +73,9 @@ impl Checksums {
         removed.map(|(address, _)| format!("{address} was removed from it"))
     }
 
-    /// Each address at which `prior` has an instance and the stored state had none, with the stored address of that
-    /// instance if its type and its ids identify one.
-    pub fn moves<'a>(&self, prior: &'a State) -> BTreeMap<&'a Address, Option<Address>> {
+    /// The instances that `prior` has where the stored state had none. An old address is known if the type and the ids
+    /// identify one.
+    pub fn moves(&self, prior: &State) -> Moves {
         let mut sources = BTreeMap::new();
         let stored = self.instances.iter().filter_map(|(key, it)| Some((address_of(key)?, &it.ids)));
         for (address, ids) in stored.filter(|(address, _)| prior.at(address).is_empty()) {
@@ -81,7 +84,9 @@ impl Checksums {
         }
         let new =
             prior.managed().map(|(address, _)| address).filter(|it| !self.instances.contains_key(&key(it)));
-        new.map(|it| (it, sources.get(&(it.type_name.clone(), ids(prior, it))).cloned().flatten())).collect()
+        let source_of =
+            |it: &Address| sources.get(&(it.type_name.clone(), ids(prior, it))).cloned().flatten();
+        new.map(|it| (it.clone(), source_of(it))).collect()
     }
 
     /// The deposed keys under which `object` was stored at `address`.

@@ -9,11 +9,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use anyhow::{Context, Result};
 use serde_json::Value as Json;
 
-use super::checksums::Checksums;
+use super::checksums::{Checksums, Moves};
 use crate::plan::{Kind, SavedPlan};
 use belay_tfstate::{Address, Object, State};
-
-type Moves = BTreeMap<Address, Option<Address>>;
 
 pub struct PriorState {
     pub refreshed: State,
@@ -91,10 +89,9 @@ impl PriorState {
     }
 }
 
-/// Each moved instance's old address, if that is known, by its new one. A destroy makes its moves but lists none.
+/// A destroy makes its moves but lists none.
 fn moves(plan: &SavedPlan, checksums: Option<&Checksums>, unrefreshed: &State) -> Moves {
-    let found =
-        checksums.into_iter().flat_map(|it| it.moves(unrefreshed)).map(|(to, from)| (to.clone(), from));
+    let found = checksums.into_iter().flat_map(|it| it.moves(unrefreshed));
     let listed = plan.changes.values().flatten().filter(|change| change.moved_from.is_some());
     found.chain(listed.map(|change| (change.address.clone(), change.moved_from.clone()))).collect()
 }

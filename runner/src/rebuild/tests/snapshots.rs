@@ -57,6 +57,18 @@ fn a_move_that_a_destroy_does_not_list_neither_hides_its_object_nor_a_removal() 
 }
 
 #[test]
+fn a_moved_object_whose_old_address_is_unknown_stays_in_the_state_while_its_delete_is_in_flight() {
+    let with_another_id = String::from_utf8(state(1, Some(json!({"id": "before the upgrade"})))).unwrap();
+    let checksums = Checksums::encode_for(with_another_id.replace("\"it\"", "\"old\"").as_bytes());
+    let plan = plan(Kind::Delete, json!({"id": "a"}), Vec::new());
+    let mut history = History::default();
+    history.add(intent(0, Action::Delete));
+    let rebuilt = rebuilt_with(&checksums, &plan, &history, &saved(None));
+    assert_eq!(named(&rebuilt, &plan), ["delete thing.it"]);
+    assert_eq!(rebuilt.state.unwrap().managed().count(), 1);
+}
+
+#[test]
 fn an_object_in_the_form_in_which_it_was_stored_resolves_no_step() {
     let as_stored = json!({"id": "a", "block": [{"size": 1, "dropped": true}]});
     let checksums = Checksums::encode_for(&state(1, Some(as_stored.clone())));
