@@ -10,6 +10,7 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
             ".belay.runner.v1.PlanReport",
             ".belay.runner.v1.ReviewRequest",
             ".belay.runner.v1.RunSpec",
+            ".belay.runner.v1.SchemaCache",
             ".belay.runner.v1.OwnBackend",
             ".belay.runner.v1.BackendSetting",
             ".belay.runner.v1.HttpsCredentials",

@@ -16,6 +16,7 @@ use tokio::sync::Notify;
 use tokio::time::Instant;
 
 use crate::cache::objects::ObjectCache;
+use crate::cache::schemas::SchemaCaches;
 use crate::cache::terraforms::TerraformCache;
 use crate::cache::watch_cache::WatchCaches;
 use crate::cache::watch_index::WatchIndex;
@@ -86,6 +87,7 @@ pub struct Context {
     pub terraforms: TerraformCache,
     pub watched: WatchCaches,
     pub objects: ObjectCache,
+    pub schemas: SchemaCaches,
     /// Each task returns the message of its first failure, if any.
     pub reviews: BackgroundTasks<Result<Option<String>, Error>>,
     pub health_checks: BackgroundTasks<Result<Option<String>, Error>>,

@@ -4,6 +4,7 @@ mod display;
 pub mod lfs;
 pub mod limits;
 mod lock;
+mod schema_cache;
 
 pub mod transfer;
 
@@ -89,6 +90,7 @@ opaque_debug!(
     PlanReport,
     ReviewRequest,
     RunSpec,
+    SchemaCache,
     OwnBackend,
     BackendSetting,
     HttpsCredentials,

@@ -24,6 +24,7 @@ mod run;
 mod run_key;
 mod run_slot;
 mod schema;
+mod schema_cache;
 mod sensitive;
 pub mod serve;
 mod service;

@@ -18,6 +18,7 @@ use tonic::{Request, Response, Status, Streaming};
 
 use crate::run::{Inputs, Refused, Run, RunEnvironment, Source};
 use crate::run_slot::{RunSlot, SlotState};
+use crate::schema_cache::RunCache;
 
 type Reply<T> = Result<Response<T>, Status>;
 type ReplyStream<T> = Pin<Box<dyn Stream<Item = Result<T, Status>> + Send>>;
@@ -151,6 +152,7 @@ impl runner_server::Runner for Service {
 
     async fn release(&self, request: Request<ReleaseRequest>) -> Reply<ReleaseResponse> {
         let ReleaseRequest { run_id, stay_millis } = request.into_inner();
+        let schema_cache = self.run(&run_id).ok().and_then(|run| run.schema_cache.added());
         if !self.slot.is_reused_after(&run_id) {
             let run = self.run(&run_id)?;
             if !run.is_finished() {
@@ -163,13 +165,13 @@ impl runner_server::Runner for Service {
                 self.released.notify_one();
             }
         }
-        Ok(Response::new(ReleaseResponse { stays: self.slot.is_reused_after(&run_id) }))
+        Ok(Response::new(ReleaseResponse { stays: self.slot.is_reused_after(&run_id), schema_cache }))
     }
 }
 
 fn start(
     state: &mut SlotState,
-    StartRequest { run_id, spec, turn: run_sequence }: StartRequest,
+    StartRequest { run_id, spec, turn: run_sequence, schema_cache }: StartRequest,
 ) -> Result<Run, Status> {
     state.check_open(run_sequence)?;
     if state.environment.supervisor.stop.current().is_some() {
@@ -190,6 +192,7 @@ fn start(
         journal: uploaded(Blob::Journal),
         lock_evidence: None,
         lineage_to_confirm: None,
+        schema_cache: RunCache::new(schema_cache.unwrap_or_default()),
     };
     let run = Run::start(state.environment.clone(), run_id, spec, inputs)
         .map_err(|it| Status::invalid_argument(it.0))?;

@@ -1,17 +1,18 @@
-//! Plans that find nothing to do, on a warm runner.
+//! Plans that find nothing to do.
 
 use std::path::Path;
 
-use belay_tests::TestNamespace;
 use belay_tests::api::{self, merged};
 use belay_tests::moto::Moto;
 use belay_tests::watch::Watch;
+use belay_tests::{TestNamespace, usage};
+use k8s_openapi::jiff::Timestamp;
 use serde_json::{Value, json};
 
 use crate::Bench;
 use crate::bare::{self, Bare};
 use crate::report::Samples;
-use crate::timing::{ONE_RESOURCE, Phases, spec, to_answer, to_ready};
+use crate::timing::{ONE_RESOURCE, Phases, spec, stagger, to_answer, to_ready};
 
 const PLAN: &str = "$ENGINE plan -json -detailed-exitcode";
 /// The engine checks a provider's package only against a lock file that has hashes.
@@ -63,7 +64,9 @@ pub async fn aws(bench: &mut Bench) {
     let moto = Moto::start().await;
     let code = aws_module(&moto.url);
     let template = with_aws_provider();
-    let pod = compare(bench, &ns, "The same with the AWS provider", &code, &template, 1.0).await;
+    let pod = compare(bench, &ns, "The same with the AWS provider", &code, &template, 0.33).await;
+    repeated_once(bench, &ns, &pod).await;
+    new_pod(bench, &ns, &pod, &code, &template).await;
 
     let bare = Bare::new(&ns, bench.engine).await;
     let mut checksum = Samples::default();
@@ -74,9 +77,8 @@ pub async fn aws(bench: &mut Bench) {
     }
     bench.report.time("- the checksum of the provider, which only the bare plan takes", &checksum);
 
-    let mut env = template["env"].as_array().unwrap().clone();
-    env.push(json!({"name": "BELAY_PROFILE", "value": "1"}));
-    ns.edit("warm", json!({"runnerPodTemplate": {"spec": merged(template, json!({ "env": env }))}})).await;
+    ns.edit("warm", json!({"runnerPodTemplate": {"spec": with_variable(&template, "BELAY_PROFILE", "1")}}))
+        .await;
     ns.ready("warm").await;
     let log = ns.log_with(&ns.pod("warm").await, "Finished").await;
     log.lines().filter(|line| line.contains("Profile")).for_each(|line| println!("{line}"));
@@ -84,11 +86,62 @@ pub async fn aws(bench: &mut Bench) {
     bench.report.amount("- the plan whose profile is printed above", planning, " s", None);
 }
 
+/// `pod` has the module and its state.
+async fn repeated_once(bench: &mut Bench, ns: &TestNamespace, pod: &Value) {
+    const ONCE: &str =
+        "belay-runner once plan --engine $ENGINE --dir once --journal-dir journal --detailed-exitcode";
+    let bare = Bare::new(ns, bench.engine).await;
+    let first = bare.time(pod, &format!("mkdir once; cp main.tf terraform.tfstate once; {ONCE}")).await;
+    let [mut ours, mut baseline]: [Samples; 2] = Default::default();
+    for _ in 0..bench.rounds {
+        ours.0.push(bare.time(pod, ONCE).await);
+        baseline.0.push(bare.time(pod, PLAN).await);
+    }
+    bench.report.compare("A repeated once plan with its init; bare plan", &ours, &baseline, Some(0.5));
+    bench.report.amount("- the first, with no schema cache", first, " s", None);
+}
+
+async fn new_pod(bench: &mut Bench, ns: &TestNamespace, with_state: &Value, code: &str, template: &Value) {
+    let bare = Bare::new(ns, bench.engine).await;
+    let state = usage::shell(with_state, "cat /tmp/terraform.tfstate").await;
+    let bare_template = with_variable(template, "STATE", &state);
+    let script = format!("printf %s \"$STATE\" >terraform.tfstate; $ENGINE init; {PLAN}; mark planned");
+    to_ready(ns, "cold", spec(ns, bench.engine, code, json!({"runnerPodTemplate": {"spec": template}})))
+        .await;
+    let [mut ours, mut baseline]: [Samples; 2] = Default::default();
+    for round in 0..bench.rounds {
+        stagger(round, bench.rounds).await;
+        ours.0.push(to_answer(ns, "cold").await);
+        stagger(round, bench.rounds).await;
+        let (name, mut pods) = (format!("bare{round}"), Watch::open(&ns.api, api::POD).await);
+        let began = Timestamp::now();
+        bare.start(&name, code, &script, &bare_template).await;
+        let pod = pods.until(&name, bare::has_succeeded).await;
+        baseline.0.push(bare.moment(&pod, "planned").await.duration_since(began).as_secs_f64());
+        ns.api.delete(api::POD, &name).await;
+    }
+    bench.report.compare(
+        "The same check in a new pod; bare pod's init and plan",
+        &ours,
+        &baseline,
+        Some(0.5),
+    );
+}
+
+fn with_variable(template: &Value, name: &str, value: &str) -> Value {
+    let mut env = template["env"].as_array().unwrap().clone();
+    env.push(json!({"name": name, "value": value}));
+    merged(template.clone(), json!({ "env": env }))
+}
+
 /// Mounts the AWS provider by a host path, since the nodes share this machine's files.
 fn with_aws_provider() -> Value {
     let directory = Path::new(env!("CARGO_MANIFEST_DIR")).with_file_name(".tools").join("aws");
     json!({
-        "env": [{"name": "TF_CLI_CONFIG_FILE", "value": directory.join("engine.tfrc")}],
+        "env": [
+            {"name": "TF_CLI_CONFIG_FILE", "value": directory.join("engine.tfrc")},
+            {"name": "BELAY_CACHED_PROVIDERS", "value": "belay.test/hashicorp/aws"},
+        ],
         "volumes": [{"name": "aws", "hostPath": {"path": directory}}],
         "volumeMounts": [{"name": "aws", "mountPath": directory, "readOnly": true}],
     })

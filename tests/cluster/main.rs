@@ -32,6 +32,7 @@ mod pod_faults;
 mod provider_cache;
 mod runner_pod;
 mod scale;
+mod schema_cache;
 mod shards;
 mod shared_state;
 mod sidecars;

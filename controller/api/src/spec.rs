@@ -181,6 +181,11 @@ pub struct TerraformSpec {
     ///
     /// Default: `true`.
     pub tap: Option<bool>,
+    /// Answers the engine's calls for a provider's schemas, and for the validation of its configuration, from
+    /// earlier runs in this namespace. It needs `tap`. See docs/operations.md#the-schema-cache.
+    ///
+    /// Default: `true`.
+    pub schema_cache: Option<bool>,
     /// What to do while `status.uncertain` has entries. `Hold` starts no further run until they are
     /// acknowledged. See docs/operations.md#uncertain-changes.
     ///

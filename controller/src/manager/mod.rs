@@ -27,6 +27,7 @@ use tokio::sync::Notify;
 use tracing::debug;
 
 use crate::cache::objects::ObjectCache;
+use crate::cache::schemas::SchemaCaches;
 use crate::cache::terraforms::{self, TerraformCache};
 use crate::cache::watch_cache::WatchCaches;
 use crate::cache::watch_index::WatchIndex;
@@ -121,6 +122,7 @@ async fn run(manager: Manager) -> Result<()> {
         locks: StateLocks::new(client.clone(), Arc::clone(&watched.leases)),
         run_limiter: RunLimiter::new(options.concurrent.get(), trigger.clone()),
         resync_queue: ResyncQueue::default(),
+        schemas: SchemaCaches::new((environment.new_id)()),
         sessions: RunnerSessions::default(),
         watch_index: WatchIndex::default(),
         takeover_timers: TakeoverTimers::default(),

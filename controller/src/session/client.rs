@@ -11,8 +11,8 @@ use belay_proto::transfer::{self, Assembly};
 use belay_proto::{
     AcknowledgeJournalRequest, AcknowledgeLockIdRequest, ApplyRequest, Blob, CancelRequest, DeclineRequest,
     DownloadRequest, Event, EventsRequest, GetLockStatusRequest, GetStatusRequest, JournalEntry, LeaseAnswer,
-    LeaseAsk, LockStatus, ReadJournalRequest, ReleaseRequest, RunSpec, RunStatus, StartRequest,
-    UnlockRequest, UploadRequest, limits, millis,
+    LeaseAsk, LockStatus, ReadJournalRequest, ReleaseRequest, ReleaseResponse, RunSpec, RunStatus,
+    SchemaCache, StartRequest, UnlockRequest, UploadRequest, limits, millis,
 };
 use belay_store::memory::MemoryReservation;
 use bytes::Bytes;
@@ -112,13 +112,14 @@ impl Runner {
         with_deadline(LONG_CALL_TIMEOUT, self.grpc().upload(futures::stream::iter(chunks))).await.map(drop)
     }
 
-    pub async fn start(&self, spec: RunSpec) -> Result<RunStatus, Status> {
+    pub async fn start(&self, spec: RunSpec, schema_cache: Option<SchemaCache>) -> Result<RunStatus, Status> {
         with_deadline(
             CALL_TIMEOUT,
             self.grpc().start(StartRequest {
                 run_id: self.run_id.clone(),
                 spec: Some(spec),
                 turn: self.run_sequence,
+                schema_cache,
             }),
         )
         .await
@@ -222,10 +223,9 @@ impl Runner {
         with_deadline(LONG_CALL_TIMEOUT, download).await
     }
 
-    /// Returns true if the runner stays alive as a warm runner.
-    pub async fn release(&self, stay: Duration) -> Result<bool, Status> {
+    pub async fn release(&self, stay: Duration) -> Result<ReleaseResponse, Status> {
         let request = ReleaseRequest { run_id: self.run_id.clone(), stay_millis: millis(stay) };
-        Ok(with_deadline(CALL_TIMEOUT, self.grpc().release(request)).await?.stays)
+        with_deadline(CALL_TIMEOUT, self.grpc().release(request)).await
     }
 }
 

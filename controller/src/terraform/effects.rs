@@ -156,7 +156,7 @@ impl Reconciler<'_> {
                 runner()?.upload(Blob::State, state.content).await?.into()
             }
             Effect::StartRunner(fields) => {
-                runner::start(&runner()?, step.run_spec.take(), fields).await?;
+                runner::start(scope, &runner()?, step.run_spec.take(), fields).await?;
                 context.sessions.notify_started(key);
                 Reply::from(())
             }
@@ -176,7 +176,7 @@ impl Reconciler<'_> {
                 let state = State::parse(runner()?.download(*blob).await?);
                 state.map(|state| step.states.hold(state)).into()
             }
-            Effect::ReleaseRunner(stay) => runner()?.release(*stay).await?.into(),
+            Effect::ReleaseRunner(stay) => runner::release(scope, &runner()?, *stay).await?.into(),
             Effect::CompleteJournal(length) => {
                 runner::complete_journal(scope, &runner()?, *length).await?.into()
             }

@@ -128,7 +128,12 @@ pub async fn upload_inputs(
 }
 
 /// Each field that is set in `fields` replaces the one in `prepared`, and messages are merged field by field.
-pub async fn start(runner: &Runner, prepared: Option<RunSpec>, fields: &RunSpec) -> Result<()> {
+pub async fn start(
+    scope: Scope<'_>,
+    runner: &Runner,
+    prepared: Option<RunSpec>,
+    fields: &RunSpec,
+) -> Result<()> {
     let mut spec = prepared.ok_or_else(|| Error::other("the inputs were not uploaded"))?;
     // A deletion has the targets of the spec, even with the inputs of an earlier run.
     if fields.destroy && fields.recovery.is_none() {
@@ -137,8 +142,22 @@ pub async fn start(runner: &Runner, prepared: Option<RunSpec>, fields: &RunSpec)
     spec.merge(fields.encode_to_vec().as_slice()).map_err(Error::other)?;
     // A merge does not set a field to false.
     spec.upgrade_on_init = fields.upgrade_on_init;
-    runner.start(spec).await?;
+    let cache = namespace_uid(scope).filter(|_| spec.tap && !spec.no_schema_cache);
+    runner.start(spec, cache.map(|uid| scope.context.schemas.get(&uid))).await?;
     Ok(())
+}
+
+/// Returns true if the runner stays alive as a warm runner.
+pub async fn release(scope: Scope<'_>, runner: &Runner, stay: Duration) -> Result<bool> {
+    let response = runner.release(stay).await?;
+    if let Some((added, uid)) = response.schema_cache.zip(namespace_uid(scope)) {
+        scope.context.schemas.add(&uid, added);
+    }
+    Ok(response.stays)
+}
+
+fn namespace_uid(scope: Scope<'_>) -> Option<String> {
+    scope.context.watched.namespaces.get("", &scope.key.namespace)??.uid
 }
 
 pub async fn store_blob(runner: &Runner, blobs: &BlobStore, blob: Blob, compress: bool) -> Result<BlobRef> {

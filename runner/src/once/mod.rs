@@ -8,6 +8,7 @@ mod exit;
 mod expected;
 mod folder;
 mod options;
+mod schema_cache;
 mod store;
 
 use std::path::{Path, PathBuf};
@@ -241,6 +242,9 @@ impl<'a> Job<'a> {
         if !result.needs_recovery {
             self.store.clear()?;
         }
+        if let Err(error) = schema_cache::save(&self.store, &run.schema_cache) {
+            self.log.warn(format!("The next run will be slower: {error:#}"));
+        }
         Ok(Outcome { status, result, engine_exit: run.engine_exit().await })
     }
 
@@ -280,6 +284,7 @@ impl<'a> Job<'a> {
             upgrade_on_init: self.arguments.upgrade,
             backend: Some(Backend::Own(OwnBackend { expected_identity, ..OwnBackend::default() })),
             tap: !self.options.no_tap,
+            no_schema_cache: self.options.no_schema_cache,
             recovery,
             ..self.options.verb.spec()
         }
@@ -295,6 +300,7 @@ impl<'a> Job<'a> {
             journal: self.store.journal()?,
             lock_evidence: record.lock_evidence.clone(),
             lineage_to_confirm,
+            schema_cache: schema_cache::load(&self.store),
         })
     }
 }

@@ -40,6 +40,9 @@ pub struct Options {
     /// Run without the tap: a killed run's changes are then named, but not rebuilt
     #[arg(long)]
     pub no_tap: bool,
+    /// Ask each provider for its schemas, and keep none in the journal folder
+    #[arg(long)]
+    pub no_schema_cache: bool,
     /// Promise that nothing else ever runs an engine under this hostname, as in the pod of a Job
     #[arg(long)]
     pub private_hostname: bool,

@@ -16,6 +16,12 @@ pub struct LockFile(Vec<Selection>);
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Checksum([u8; 32]);
 
+impl AsRef<[u8]> for Checksum {
+    fn as_ref(&self) -> &[u8] {
+        &self.0
+    }
+}
+
 pub struct VersionChange {
     pub source: String,
     pub from: String,

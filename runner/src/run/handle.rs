@@ -14,10 +14,12 @@ use super::{Inputs, Refused, RunEnvironment, task};
 use crate::journal::Journal;
 use crate::log::Redactor;
 use crate::process::Exit;
+use crate::schema_cache::RunCache;
 
 #[derive(Clone)]
 pub struct Run {
     pub id: String,
+    pub schema_cache: RunCache,
     pub(super) shared: Arc<Shared>,
 }
 
@@ -34,8 +36,9 @@ impl Run {
         environment.supervisor.lease.require(Duration::from_millis(request.spec.lease_millis));
         let shared = Arc::new(Shared::new(environment, id.clone(), request.initial_lock()));
         shared.enter(Phase::Preparing, &format!("Starting run {id}"));
+        let schema_cache = request.inputs.schema_cache.clone();
         tokio::spawn(task::execute(Arc::clone(&shared), Arc::new(request)));
-        Ok(Self { id, shared })
+        Ok(Self { id, schema_cache, shared })
     }
 
     pub fn journal(&self) -> &Journal {

@@ -8,6 +8,7 @@ use bytes::Bytes;
 
 use super::{LockEvidence, Refused};
 use crate::data_dir::DEFAULT_WORKSPACE;
+use crate::schema_cache::RunCache;
 
 #[derive(Clone)]
 pub struct RunRequest {
@@ -68,6 +69,7 @@ pub struct Inputs {
     /// For the recovery of a run that did not record which state it used. The backend must then have that run's lock,
     /// or a state of this lineage. Empty if the run began without a state.
     pub lineage_to_confirm: Option<String>,
+    pub schema_cache: RunCache,
 }
 
 impl RunKind {

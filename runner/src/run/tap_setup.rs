@@ -44,8 +44,9 @@ pub async fn set_up(task: &mut RunTask, passphrase: Option<&str>) -> Result<TapS
     let has_providers = installed
         .map_err(|error| failure(Kind::Setup, format!("Cannot put the tap in place: {error:#}.")))?;
     if has_providers {
-        let tap =
-            Tap::open(SchemaStore::new(&setup.lock_file), task.environment().profile, task.log().clone());
+        let cache = (!task.request.spec.no_schema_cache).then(|| task.request.inputs.schema_cache.clone());
+        let schemas = SchemaStore::new(&setup.lock_file);
+        let tap = Tap::open(schemas, cache, task.environment().profile, task.log().clone());
         task.engine.tap = Some(tap.map_err(cannot_open)?);
     }
     if task.engine.overrides_providers() {

@@ -1,6 +1,7 @@
 //! A gRPC call of the engine and its answer, in the form that the tap's layers pass on.
 //!
-//! Only the messages of `ApplyResourceChange` are buffered and parsed, once for all layers. The rest are streamed.
+//! The messages of `ApplyResourceChange` are buffered and parsed, once for all layers. The rest are streamed, unless a
+//! layer asks for one.
 
 use std::sync::Arc;
 
@@ -50,6 +51,14 @@ impl Call {
         let apply = if method == Method::Apply { wire::read_request(message) } else { None };
         Ok(Self { method, apply: apply.map(Arc::new), request })
     }
+
+    /// Reads the request to its end, and also returns its message.
+    pub async fn with_message(self) -> Result<(Option<Bytes>, Self), Status> {
+        let (head, body) = self.request.into_parts();
+        let framed = body.collect().await.map_err(unavailable)?.to_bytes();
+        let request = Request::from_parts(head, Body::new(Full::new(framed.clone())));
+        Ok((wire::unframe(framed), Self { request, ..self }))
+    }
 }
 
 impl Answer {
@@ -67,18 +76,28 @@ impl Answer {
 
     /// Reads a provider's response to its end.
     pub async fn buffered(method: Method, response: Response<Body>) -> Result<Self, Status> {
-        let (head, body) = response.into_parts();
-        // An error without a message comes as headers alone.
-        if let Some(status) = Status::from_header_map(&head.headers) {
-            return Err(status);
-        }
-        let body = body.collect().await.map_err(unavailable)?;
-        let trailers = body.trailers().cloned();
-        let message = body.to_bytes();
-        let response = Response::from_parts(head, complete_body(message.clone(), trailers));
-        let reply = if method == Method::Apply { wire::read_reply(message) } else { None };
+        let (framed, response) = buffer(response).await?;
+        let reply = if method == Method::Apply { wire::read_reply(framed) } else { None };
         Ok(Self { reply, response })
     }
+
+    /// Reads the response to its end, and also returns its message.
+    pub async fn with_message(self) -> Result<(Option<Bytes>, Self), Status> {
+        let (framed, response) = buffer(self.response).await?;
+        Ok((wire::unframe(framed), Self { response, ..self }))
+    }
+}
+
+async fn buffer(response: Response<Body>) -> Result<(Bytes, Response<Body>), Status> {
+    let (head, body) = response.into_parts();
+    // An error without a message comes as headers alone.
+    if let Some(status) = Status::from_header_map(&head.headers) {
+        return Err(status);
+    }
+    let body = body.collect().await.map_err(unavailable)?;
+    let trailers = body.trailers().cloned();
+    let framed = body.to_bytes();
+    Ok((framed.clone(), Response::from_parts(head, complete_body(framed, trailers))))
 }
 
 fn complete_body(message: Bytes, trailers: Option<HeaderMap>) -> Body {

@@ -2,6 +2,7 @@
 //! aliases have two connections. The `shim` module describes the lines that the shim and the tap exchange.
 
 use std::convert::Infallible;
+use std::fmt;
 use std::path::Path;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -43,17 +44,45 @@ pub struct Handshake {
     protocol: Protocol,
 }
 
+impl Handshake {
+    /// Reads the start of a handshake line.
+    fn parse(line: &str) -> Option<Self> {
+        let mut fields = line.split('|');
+        let core_version = fields.next()?.to_owned();
+        let protocol = match fields.next()? {
+            "5" => Protocol::V5,
+            "6" => Protocol::V6,
+            _ => return None,
+        };
+        Some(Self { core_version, protocol })
+    }
+}
+
+impl fmt::Display for Handshake {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}|{}", self.core_version, self.protocol as u8)
+    }
+}
+
 /// Returns when the shim has exited, or is to exit.
 pub async fn serve(shim: UnixStream, socket: &Path, shared: &Arc<Shared>) -> Result<()> {
     let mut shim = BufReader::new(shim);
     let Some(introduction) = read_line(&mut shim).await? else { return Ok(()) };
-    let (source, name) = introduction.split_once(' ').context("a shim did not name its provider")?;
+    let words: Vec<_> = introduction.splitn(3, ' ').collect();
+    let [source, process_checksum, name] = *words.as_slice() else {
+        bail!("a shim did not name its provider")
+    };
     let checksum = shared.schemas.checksum_of(source);
+    let answers =
+        shared.cache.as_ref().and_then(|cache| cache.for_provider(source, checksum, process_checksum));
+    let cached_handshake = answers.as_ref().map(|answers| answers.entry("handshake", &[]));
     let process = ProviderProcess::default();
     let _ended = scopeguard::guard(process.clone(), |process| process.set_ended());
 
     let apply = shared.apply.lock().clone();
     let known = shared.handshakes.lock().get(&checksum).cloned();
+    let known =
+        known.or_else(|| Handshake::parse(&String::from_utf8(cached_handshake.as_ref()?.get()?).ok()?));
     let handshake = match known {
         // Once the engine has a handshake, a failed start looks like a provider that died, and an apply would then
         // need a recovery.
@@ -62,19 +91,21 @@ pub async fn serve(shim: UnixStream, socket: &Path, shared: &Arc<Shared>) -> Res
             // If the provider does not start, the shim passes its output on and the engine reports it.
             let Some((handshake, sender)) = start(&mut shim, name, shared).await? else { return Ok(()) };
             shared.handshakes.lock().insert(checksum, handshake.clone());
+            if let Some(entry) = cached_handshake.filter(|entry| entry.get().is_none()) {
+                entry.put(handshake.to_string().as_bytes());
+            }
             process.set_running(sender);
             handshake
         }
     };
 
     let listener = UnixListener::bind(socket).context("cannot listen")?;
-    let Handshake { core_version, protocol } = &handshake;
-    let line = format!("{core_version}|{}|unix|{}|grpc|\n", *protocol as u8, socket.display());
+    let line = format!("{handshake}|unix|{}|grpc|\n", socket.display());
     shim.write_all(line.as_bytes()).await?;
-    let provider = Provider { name: name.into(), checksum, protocol: *protocol };
+    let provider = Provider { name: name.into(), checksum, protocol: handshake.protocol };
     tokio::select! {
         ended = follow_shim(&mut shim, &process, &handshake, name, shared) => ended,
-        failed = serve_engine(listener, layers::stack(shared, provider, process.clone(), apply)) => failed,
+        failed = serve_engine(listener, layers::stack(shared, provider, process.clone(), apply, answers)) => failed,
     }
 }
 
@@ -134,8 +165,8 @@ async fn start(
         profile.add(name, "launch", began.elapsed());
     }
     let fields: Vec<_> = line.split('|').collect();
-    let [core_version, protocol @ ("5" | "6"), network @ ("unix" | "tcp"), address, "grpc", ..] =
-        *fields.as_slice()
+    let (Some(handshake), &[_, _, network @ ("unix" | "tcp"), address, "grpc", ..]) =
+        (Handshake::parse(&line), fields.as_slice())
     else {
         bail!("it does not offer protocol 5 or 6 over gRPC");
     };
@@ -146,8 +177,7 @@ async fn start(
     } else {
         connect(TcpStream::connect(address).await?, certificate).await?
     };
-    let protocol = if protocol == "5" { Protocol::V5 } else { Protocol::V6 };
-    Ok(Some((Handshake { core_version: core_version.to_owned(), protocol }, sender)))
+    Ok(Some((handshake, sender)))
 }
 
 async fn connect(

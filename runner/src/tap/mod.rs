@@ -1,8 +1,8 @@
 //! The tap: a gRPC proxy between the engine and its providers. A run has one, for all of its commands after `init`.
 //!
 //! ```text
-//! engine ──starts──► shim ──starts, when the tap asks──► provider
-//!    └──gRPC──► tap, in the runner: profile ► declared ► secrets ► journal ► provider ──┘
+//! engine ──starts──► shim ──starts, when the tap asks───────────────────────────────► provider
+//!    └──gRPC──► tap, in the runner: profile ► declared ► secrets ► journal ► cache ► provider ──┘
 //! ```
 //!
 //! `install` puts the `shim` in each provider's place. Each shim opens a `connection` to the tap, and gives the engine
@@ -38,6 +38,7 @@ pub use self::recorder::Recorder;
 use crate::log::Log;
 use crate::providers::Checksum;
 use crate::schema::SchemaStore;
+use crate::schema_cache::RunCache;
 
 /// Where go-plugin has a provider put its socket, in place of `TMPDIR`.
 pub const SOCKET_DIR_VARIABLE: &str = "PLUGIN_UNIX_SOCKET_DIR";
@@ -54,6 +55,8 @@ pub struct Tap {
 struct Shared {
     log: Log,
     schemas: SchemaStore,
+    /// Absent if it is turned off.
+    cache: Option<RunCache>,
     declarations: Declarations,
     profile: Option<Profile>,
     /// Set during an apply.
@@ -70,10 +73,11 @@ struct Apply {
 }
 
 impl Shared {
-    fn new(schemas: SchemaStore, is_profiling: bool, log: Log) -> Self {
+    fn new(schemas: SchemaStore, cache: Option<RunCache>, is_profiling: bool, log: Log) -> Self {
         Self {
             log,
             schemas,
+            cache,
             declarations: Declarations::default(),
             profile: is_profiling.then(Profile::default),
             apply: Mutex::default(),
@@ -83,10 +87,15 @@ impl Shared {
 }
 
 impl Tap {
-    pub fn open(schemas: SchemaStore, is_profiling: bool, log: Log) -> io::Result<Self> {
+    pub fn open(
+        schemas: SchemaStore,
+        cache: Option<RunCache>,
+        is_profiling: bool,
+        log: Log,
+    ) -> io::Result<Self> {
         let sockets = create_socket_dir()?;
         let control = UnixListener::bind(sockets.path().join(CONTROL_SOCKET))?;
-        let shared = Arc::new(Shared::new(schemas, is_profiling, log));
+        let shared = Arc::new(Shared::new(schemas, cache, is_profiling, log));
         let server = tokio::spawn(serve_shims(control, sockets.path().to_owned(), Arc::clone(&shared)));
         Ok(Self { sockets, shared, _server: AbortOnDropHandle::new(server) })
     }

@@ -4,8 +4,8 @@
 //! runner, which recognizes this role by the path that it is called by. The shim starts the provider, and the tap does
 //! not, so that the provider is in the engine's process group and is frozen and killed with it.
 //!
-//! The shim connects to the tap and sends one line: the provider's source address and file name. The tap then sends
-//! two lines, in either order:
+//! The shim connects to the tap and sends one line: the provider's source address, a checksum of its environment, and its
+//! file name. The tap then sends two lines, in either order:
 //!
 //! - its own handshake, which the shim prints for the engine;
 //! - [`START`], on which the shim starts the provider and sends the provider's handshake back.
@@ -23,6 +23,7 @@ use anyhow::{Context, Result, ensure};
 use nix::sys::signal::{SigSet, Signal};
 
 use super::install;
+use crate::schema_cache;
 
 pub const SOCKET_VARIABLE: &str = "BELAY_TAP_SOCKET";
 pub(super) const START: &str = "start\n";
@@ -45,7 +46,8 @@ pub fn run(provider: &Path) -> Result<ExitCode> {
     kill_with_shim(&mut command);
     let mut tap = BufReader::new(UnixStream::connect(socket).context("cannot reach Belay's tap")?);
     let name = provider.file_name().unwrap_or_default().to_string_lossy();
-    writeln!(tap.get_mut(), "{} {}", install::source_of(provider).escape_debug(), name.escape_debug())?;
+    let (source, process) = (install::source_of(provider), schema_cache::checksum_of_process(provider));
+    writeln!(tap.get_mut(), "{} {process} {}", source.escape_debug(), name.escape_debug())?;
 
     let first_line = read_handshake(&mut tap)?;
     let is_deferred = first_line != START;

@@ -5,10 +5,12 @@ use bytes::{Buf, BufMut, Bytes};
 use prost::Message;
 
 use crate::journal::{Encoded, Reply};
+use crate::schema::first_field;
 use crate::step::Action;
 use crate::value::{self, Value};
 
 const SEVERITY_ERROR: i32 = 1;
+const SEVERITY_WARNING: i32 = 2;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Method {
@@ -61,6 +63,12 @@ struct ApplyResponse {
 }
 
 #[derive(Message)]
+struct ValidationResponse {
+    #[prost(message, repeated, tag = "2")]
+    diagnostics: Vec<Diagnostic>,
+}
+
+#[derive(Message)]
 struct DynamicValue {
     #[prost(bytes = "vec", tag = "1")]
     msgpack: Vec<u8>,
@@ -110,6 +118,22 @@ pub fn read_reply(body: Bytes) -> Option<Reply> {
         private: BASE64_STANDARD.encode(response.private),
         failed: response.diagnostics.iter().any(|diagnostic| diagnostic.severity == SEVERITY_ERROR),
     })
+}
+
+pub fn has_only_warnings(validation_response: &[u8]) -> bool {
+    ValidationResponse::decode(validation_response)
+        .is_ok_and(|response| response.diagnostics.iter().all(|it| it.severity == SEVERITY_WARNING))
+}
+
+/// The content of the first field with this number.
+pub fn field(mut message: &[u8], wanted: u32) -> Option<&[u8]> {
+    loop {
+        let (tag, content, rest) = first_field(message)?;
+        if tag == wanted {
+            return Some(content);
+        }
+        message = rest;
+    }
 }
 
 /// A response with an error and no state, on which the engine keeps the object as it was.

@@ -54,7 +54,10 @@ impl Folder {
         command.args(["--engine", self.engine, "apply"]);
         command.current_dir(self.dir.path()).stdout(log.try_clone().unwrap()).stderr(log);
         command.env_clear().envs(inherited).envs(["HOME", "TMPDIR"].map(|name| (name, self.dir.path())));
-        command.env("CHECKPOINT_DISABLE", "1").env("AWS_EC2_METADATA_DISABLED", "true");
+        command
+            .env("CHECKPOINT_DISABLE", "1")
+            .env("AWS_EC2_METADATA_DISABLED", "true")
+            .envs([crate::CACHED_PROVIDERS]);
         Started(command.spawn().unwrap())
     }
 

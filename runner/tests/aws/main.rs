@@ -1,4 +1,4 @@
-//! `belay-runner once` with the real AWS provider, against moto. `make test-aws` provides the provider.
+//! The runner with the real AWS provider, against moto, and with the Kubernetes provider. `make test-aws` provides them.
 #![cfg(test)]
 
 #[allow(dead_code, reason = "shared with the tests of the runner's service")]
@@ -7,6 +7,7 @@ mod support;
 
 mod ec2;
 mod folder;
+mod schema_cache;
 
 use belay_proto::Engine;
 use nix::sys::signal::{Signal, kill};
@@ -15,6 +16,10 @@ use self::ec2::Ec2;
 use self::folder::Folder;
 use self::support::processes::{Process, descendants};
 use self::support::{on_both_engines, until};
+
+/// The mirror has them under a host of its own.
+const CACHED_PROVIDERS: (&str, &str) =
+    ("BELAY_CACHED_PROVIDERS", "belay.test/hashicorp/aws,belay.test/hashicorp/kubernetes");
 
 /// moto keeps regions apart, so each run has one to itself.
 fn region(engine: Engine, area: &str) -> String {

@@ -16,6 +16,7 @@ mod oracle;
 mod plugin;
 mod protocol6;
 mod provider;
+mod schema_cache;
 mod stopping;
 mod tap;
 mod write_gate;

@@ -102,8 +102,10 @@ async fn late_calls_for_one_run_do_not_count_for_the_next() {
     assert!(runner.release_to_stay(LONG).await);
     let again = runner.client().release(ReleaseRequest { run_id: RUN.into(), stay_millis: LONG }).await;
     assert!(again.unwrap().into_inner().stays);
-    let start =
-        runner.client().start(StartRequest { run_id: RUN.into(), spec: Some(job.spec), turn: 0 }).await;
+    let start = runner
+        .client()
+        .start(StartRequest { run_id: RUN.into(), spec: Some(job.spec), ..StartRequest::default() })
+        .await;
     let chunks = transfer::chunks("{}".into());
     let chunks = chunks.map(|chunk| UploadRequest { blob: Blob::State.into(), chunk: Some(chunk), turn: 0 });
     let upload = runner.client().upload(futures::stream::iter(chunks)).await;

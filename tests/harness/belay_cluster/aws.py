@@ -1,4 +1,4 @@
-"""Installs the AWS provider in .tools/aws. It takes 1.3 GB, so only `make test-aws` asks for it."""
+"""Installs the AWS and Kubernetes providers in .tools/aws. They take 1.4 GB, so `make test` does not ask for them."""
 
 import fcntl
 import os
@@ -9,27 +9,28 @@ from pathlib import Path
 from . import paths, tools
 from .shell import HarnessError, run, say
 
-PACKAGE = "terraform-provider-aws==6.46.0"
+PACKAGES = ("terraform-provider-aws==6.46.0", "terraform-provider-kubernetes==3.1.0")
 DIRECTORY = paths.TOOLS / "aws"
 
 
 def install() -> None:
     # The configuration holds an absolute path, so a moved checkout starts again.
-    wanted = f"{DIRECTORY}\n{PACKAGE}"
+    wanted = f"{DIRECTORY}\n{PACKAGES}"
     stamp = DIRECTORY / "done"
     with (paths.TOOLS / "aws.lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         if stamp.exists() and stamp.read_text() == wanted:
             return
-        say(f"installing {PACKAGE}")
+        say(f"installing {' '.join(PACKAGES)}")
         shutil.rmtree(DIRECTORY, ignore_errors=True)
-        run(paths.VENV / "bin/python", "-I", Path(__file__).with_name("conda_install.py"), DIRECTORY / "conda", PACKAGE)
+        installer = Path(__file__).with_name("conda_install.py")
+        run(paths.VENV / "bin/python", "-I", installer, DIRECTORY / "conda", *PACKAGES)
         _make_mirror()
         stamp.write_text(wanted)
 
 
 def _make_mirror() -> None:
-    # The module names the provider under belay.test, so one copy serves both engines.
+    # A module names a provider under belay.test, so one copy serves both engines.
     (packaged,) = (DIRECTORY / "conda/plugins").iterdir()
     shutil.copytree(packaged, DIRECTORY / "providers/belay.test", copy_function=os.link)
     (DIRECTORY / "engine.tfrc").write_text(tools.engine_config(DIRECTORY / "providers"))

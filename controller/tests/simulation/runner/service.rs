@@ -119,7 +119,7 @@ impl runner_server::Runner for Service {
     }
 
     async fn start(&self, request: Request<StartRequest>) -> Reply<RunStatus> {
-        let StartRequest { run_id, spec, turn } = request.into_inner();
+        let StartRequest { run_id, spec, turn, .. } = request.into_inner();
         if let Ok(run) = self.run(&run_id) {
             return Ok(Response::new(run.status()));
         }
@@ -259,7 +259,7 @@ impl runner_server::Runner for Service {
     async fn release(&self, request: Request<ReleaseRequest>) -> Reply<ReleaseResponse> {
         let ReleaseRequest { run_id, stay_millis } = request.into_inner();
         if self.0.process.read(|process| process.previous_run_id.as_ref() == Some(&run_id)) {
-            return Ok(Response::new(ReleaseResponse { stays: true }));
+            return Ok(Response::new(ReleaseResponse { stays: true, schema_cache: None }));
         }
         let run = self.run(&run_id)?;
         let result =
@@ -272,6 +272,6 @@ impl runner_server::Runner for Service {
         } else {
             self.0.exit(result.failure.is_some().into());
         }
-        Ok(Response::new(ReleaseResponse { stays }))
+        Ok(Response::new(ReleaseResponse { stays, schema_cache: None }))
     }
 }

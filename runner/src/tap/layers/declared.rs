@@ -4,9 +4,7 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use bytes::Bytes;
-use http::Request;
-use http_body_util::{BodyExt, Full};
+use http_body_util::BodyExt;
 use parking_lot::Mutex;
 use serde_json::Value as Json;
 use tonic::Status;
@@ -15,12 +13,12 @@ use tower::{Layer, ServiceExt};
 
 use super::wrap;
 use crate::providers::Checksum;
-use crate::schema::{SchemaKind, SchemaReader, SensitiveSchemas, first_field};
+use crate::schema::{SchemaKind, SchemaReader, SensitiveSchemas};
 use crate::sensitive;
 use crate::tap::Shared;
-use crate::tap::call::{Answer, Call, CallService, unavailable};
+use crate::tap::call::{Answer, Call, CallService};
 use crate::tap::connection::Provider;
-use crate::tap::wire::{self, Method};
+use crate::tap::wire::{Method, field};
 use crate::value;
 
 /// What the connections of a tap know of where secrets are.
@@ -84,11 +82,8 @@ impl DeclaredLayer {
             return next.oneshot(call).await;
         };
 
-        let (head, body) = call.request.into_parts();
-        let framed = body.collect().await.map_err(unavailable)?.to_bytes();
-        let request = Request::from_parts(head, Body::new(Full::new(framed.clone())));
-        let call = Call { request, ..call };
-        let asked = wire::unframe(framed).unwrap_or_default();
+        let (asked, call) = call.with_message().await?;
+        let asked = asked.unwrap_or_default();
         let type_name = field(&asked, 1).filter(|_| fields.kind != SchemaKind::Provider);
         let type_name = String::from_utf8_lossy(type_name.unwrap_or_default());
         let block = schemas.get(fields.kind, &type_name);
@@ -106,8 +101,8 @@ impl DeclaredLayer {
         learn(&asked, fields.of_request);
         let answer = next.oneshot(call).await?;
         let Some(tag) = fields.of_response else { return Ok(answer) };
-        let (message, answer) = Answer::with_message(answer.response).await?;
-        learn(&message, tag);
+        let (message, answer) = answer.with_message().await?;
+        learn(&message.unwrap_or_default(), tag);
         Ok(answer)
     }
 
@@ -126,29 +121,6 @@ impl DeclaredLayer {
             }
             frame
         }))
-    }
-}
-
-impl Answer {
-    /// Reads a response to its end, and also returns its message.
-    async fn with_message(response: http::Response<Body>) -> Result<(Bytes, Self), Status> {
-        let (head, body) = Self::buffered(Method::Other, response).await?.response.into_parts();
-        let body = body.collect().await.map_err(unavailable)?;
-        let trailers = std::future::ready(body.trailers().cloned().map(Ok));
-        let framed = body.to_bytes();
-        let body = Body::new(Full::new(framed.clone()).with_trailers(trailers));
-        let answer = Self { reply: None, response: http::Response::from_parts(head, body) };
-        Ok((wire::unframe(framed).unwrap_or_default(), answer))
-    }
-}
-
-fn field(mut message: &[u8], wanted: u32) -> Option<&[u8]> {
-    loop {
-        let (tag, content, rest) = first_field(message)?;
-        if tag == wanted {
-            return Some(content);
-        }
-        message = rest;
     }
 }
 

@@ -1,5 +1,6 @@
 //! The layers that every call passes through, from the engine to the provider.
 
+mod cache;
 mod declared;
 mod journal;
 mod profile;
@@ -11,6 +12,7 @@ use std::sync::Arc;
 use tonic::Status;
 use tower::{ServiceBuilder, service_fn};
 
+use self::cache::CacheLayer;
 pub use self::declared::Declarations;
 use self::declared::DeclaredLayer;
 use self::journal::{JournalLayer, Schemas};
@@ -21,12 +23,14 @@ use self::secrets::SecretsLayer;
 use super::call::{Answer, Call, CallService};
 use super::connection::Provider;
 use super::{Apply, Shared};
+use crate::schema_cache::ProviderAnswers;
 
 pub(super) fn stack(
     shared: &Arc<Shared>,
     provider: Provider,
     process: ProviderProcess,
     apply: Option<Apply>,
+    answers: Option<ProviderAnswers>,
 ) -> CallService {
     let is_applying = apply.is_some();
     let recorder = apply.and_then(|apply| apply.recorder);
@@ -36,6 +40,7 @@ pub(super) fn stack(
         .layer(DeclaredLayer { shared: Arc::clone(shared), provider: provider.clone() })
         .layer(SecretsLayer { shared: Arc::clone(shared), provider, is_applying, recorder: recorder.clone() })
         .layer(JournalLayer { recorder, schemas })
+        .layer(CacheLayer(answers))
         .service(CallService::new(service_fn(move |call| process.clone().forward(call))))
 }
 

@@ -129,7 +129,7 @@ mod tests {
         let schemas = SchemaStore::default();
         let checksum = schemas.checksum_of("example.com/a/b");
         SecretsLayer {
-            shared: Arc::new(Shared::new(schemas, false, Log::default())),
+            shared: Arc::new(Shared::new(schemas, None, false, Log::default())),
             provider: Provider { name: "b".into(), checksum, protocol: Protocol::V5 },
             is_applying,
             recorder: None,

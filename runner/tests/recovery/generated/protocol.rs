@@ -46,6 +46,12 @@ impl Instance {
                 entry(1, "ledger_thing", [number(1, 2), field(2, attribute)].concat())
             }
             _ if request.is_empty() => Vec::new(),
+            "ValidateProviderConfig" => match unpack(&unwrap(request))["region"].as_str() {
+                Some(region) => {
+                    field(2, [number(1, 2), field(2, format!("{region} is a far region"))].concat())
+                }
+                None => Vec::new(),
+            },
             "ConfigureProvider" => {
                 self.region = unpack(&asked().second)["region"].as_str().unwrap_or(DEFAULT_REGION).to_owned();
                 Vec::new()
@@ -175,6 +181,8 @@ impl Instance {
             field(1, field(2, plain("region", "string", &[OPTIONAL]))),
             entry(2, "ledger_thing", [version, field(2, thing.concat())].concat()),
             entry(3, "ledger_echo", field(2, echo.concat())),
+            // It works without this call.
+            field(6, number(2, 1)),
         ]
         .concat()
     }

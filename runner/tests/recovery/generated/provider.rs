@@ -77,6 +77,7 @@ impl Provider {
         vec![
             ("TF_CLI_CONFIG_FILE", mirror.0.path().join("tfrc").display().to_string()),
             ("TF_DISABLE_PLUGIN_TLS", "1".to_owned()),
+            ("BELAY_CACHED_PROVIDERS", "example.com/belay/ledger".to_owned()),
             ("LEDGER_PORT", self.port.to_string()),
             ("LEDGER_LOG", self.dir.path().join("log").display().to_string()),
             ("LEDGER_FAULTS", if self.ledger().faults.is_empty() { "" } else { "on" }.to_owned()),

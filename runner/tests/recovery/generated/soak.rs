@@ -25,6 +25,7 @@ pub async fn run_seed(engine: &Engine, mirror: &Mirror, seed: u64, kills: usize)
     let mut generator = Generator::new(engine, seed);
     let change = generator.change();
     let trial = Trial::prepare(engine, mirror, &change).await?;
+    trial.compare_cached_plans().await;
     let kills: Vec<_> = (0..kills).map(|_| generator.kill(&trial.twin_journal)).collect();
     let outcomes = join_all(kills.iter().map(|kill| trial.kill(kill))).await;
     Ok(kills.into_iter().map(|kill| Case { change: change.clone(), kill }).zip(outcomes).collect())

@@ -82,6 +82,14 @@ impl<'a> Trial<'a> {
         })
     }
 
+    /// Panics if the schema cache changes the plan of the change.
+    pub async fn compare_cached_plans(&self) {
+        let (state, ledger) = (self.start_state.clone(), self.start.ledger.clone());
+        let world = World::new(self.engine, self.mirror, state, ledger, false).await;
+        let report = world.plans_alike(&changing(self.engine, self.change, "second")).await;
+        assert!(report["resource_changes"].is_array(), "{report}");
+    }
+
     pub async fn kill(&self, kill: &Kill) -> Result<Coverage, Violation> {
         let (state, ledger) = (self.start_state.clone(), self.start.ledger.clone());
         let mut killed_world =

@@ -25,6 +25,7 @@ use crate::support::eventually;
 use crate::support::http_backend::HttpBackend;
 use crate::support::job::Job;
 use crate::support::runner::{Options, RUN, Runner};
+use crate::support::schema_cache::plans_alike;
 
 /// The engines save a snapshot when a step ends this long after the first, and no setting shortens it.
 const SNAPSHOT_INTERVAL: Duration = Duration::from_millis(20_200);
@@ -178,8 +179,15 @@ impl<'a> World<'a> {
         Killed { run, result, lock_id: lock_id.borrow().clone() }
     }
 
-    /// Starts `job` on this state, and permits its apply.
-    async fn start(&self, job: &Job) -> Runner {
+    /// Requires that the schema cache does not change the plan of `job`, and returns what the plan reports.
+    pub async fn plans_alike(&self, job: &Job) -> serde_json::Value {
+        let _permit = RUNNING.acquire().await;
+        let (job, env) = self.on_this_state(job);
+        plans_alike(&job, &Vec::from_iter(env.iter().map(|(name, value)| (*name, value.as_str())))).await
+    }
+
+    /// Also returns the environment that it needs.
+    fn on_this_state(&self, job: &Job) -> (Job, Vec<(&'static str, String)>) {
         let job = match &self.backend {
             Some(backend) => job.clone().on(&backend.config()),
             None if self.managed_state.is_empty() => job.clone(),
@@ -187,6 +195,12 @@ impl<'a> World<'a> {
         };
         let mut env = self.provider.env(self.mirror);
         env.push(("PATH", self.engine.search_path()));
+        (job, env)
+    }
+
+    /// Starts `job` on this state, and permits its apply.
+    async fn start(&self, job: &Job) -> Runner {
+        let (job, env) = self.on_this_state(job);
         let env: Vec<_> = env.iter().map(|(name, value)| (*name, value.as_str())).collect();
         let runner = Runner::spawn_with(Options { env: &env, ..Options::default() }).await;
         for (blob, content) in &job.blobs {

@@ -3,6 +3,7 @@
 use belay_proto::run_spec::Backend;
 use belay_proto::{
     BackendSetting, Blob, Engine, LockInfo, LockStatus, ManagedBackend, OwnBackend, Recovery, RunSpec,
+    SchemaCache,
 };
 use bytes::Bytes;
 use flate2::Compression;
@@ -14,6 +15,7 @@ pub const ONE_RESOURCE: &str = "resource \"terraform_data\" \"one\" {}\n";
 pub struct Job {
     pub spec: RunSpec,
     pub blobs: Vec<(Blob, Bytes)>,
+    pub schema_cache: Option<SchemaCache>,
 }
 
 impl Job {
@@ -31,7 +33,7 @@ impl Job {
             backend: Some(Backend::Managed(ManagedBackend { lock, ..ManagedBackend::default() })),
             ..RunSpec::default()
         };
-        Self { spec, blobs: vec![(Blob::Source, archive(files))] }
+        Self { spec, blobs: vec![(Blob::Source, archive(files))], schema_cache: None }
     }
 
     pub fn with(mut self, change: impl FnOnce(&mut RunSpec)) -> Self {

@@ -9,6 +9,8 @@ pub mod mirror;
 pub mod pki;
 pub mod processes;
 pub mod runner;
+#[allow(dead_code, reason = "only for the tests of the tap")]
+pub mod schema_cache;
 pub mod servers;
 pub mod state;
 

@@ -122,8 +122,12 @@ impl Runner {
     }
 
     pub async fn start_as(&self, id: &str, job: &Job) -> Result<RunStatus, Status> {
-        let request =
-            StartRequest { run_id: id.into(), spec: Some(job.spec.clone()), turn: self.run_sequence };
+        let request = StartRequest {
+            run_id: id.into(),
+            spec: Some(job.spec.clone()),
+            turn: self.run_sequence,
+            schema_cache: job.schema_cache.clone(),
+        };
         Ok(self.client().start(request).await?.into_inner())
     }
 
@@ -229,12 +233,21 @@ impl Runner {
         self.exit_code().await
     }
 
+    /// Returns what the run has added to the schema cache.
+    pub async fn release_for_answers(&mut self, stay_millis: u64) -> Option<belay_proto::SchemaCache> {
+        self.release_with(stay_millis).await.schema_cache
+    }
+
     /// Returns whether the runner stays for another run.
     pub async fn release_to_stay(&mut self, stay_millis: u64) -> bool {
+        self.release_with(stay_millis).await.stays
+    }
+
+    async fn release_with(&mut self, stay_millis: u64) -> belay_proto::ReleaseResponse {
         let request = ReleaseRequest { run_id: self.run_id(), stay_millis };
-        let stays = self.client().release(request).await.unwrap().into_inner().stays;
-        self.run_sequence += u32::from(stays);
-        stays
+        let response = self.client().release(request).await.unwrap().into_inner();
+        self.run_sequence += u32::from(response.stays);
+        response
     }
 
     /// The id of the current run, which is [`RUN`] for the first.
