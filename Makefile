@@ -119,7 +119,7 @@ test-scale: tools dist ## Run the tests of scale at their full size, with the re
 	cargo test $(WORKSPACE) --test cluster --no-run
 	tests/harness/with-cluster.sh scale dist env BELAY_TEST_FULL_SIZE=1 cargo test $(WORKSPACE) --offline --test cluster -- scale::
 
-bench: tools dist $(if $(filter aws,$(or $(SCENES),aws)),aws-provider) ## Measure the release binaries beside a bare engine
+bench: tools dist $(if $(filter aws%,$(or $(SCENES),aws)),aws-provider) ## Measure the release binaries beside a bare engine
 	cargo test $(WORKSPACE) --test bench --no-run
 	tests/harness/with-cluster.sh bench dist cargo test $(WORKSPACE) --offline --test bench -- $(ENGINE) $(ROUNDS) $(SCENES)
 

@@ -28,6 +28,7 @@ use crate::scheduling::resync_queue::{ResyncPriority, ResyncQueue};
 use crate::scheduling::run_limiter::RunLimiter;
 use crate::scheduling::takeover_timers::TakeoverTimers;
 use crate::scheduling::trigger::ReconcileTrigger;
+use crate::session::providers::ProviderStore;
 use crate::session::{Dial, RunnerSessions};
 use crate::source::fetch::Sources;
 use crate::state::{StateLocks, StateStore};
@@ -88,6 +89,8 @@ pub struct Context {
     pub watched: WatchCaches,
     pub objects: ObjectCache,
     pub schemas: SchemaCaches,
+    /// Absent if it is turned off.
+    pub providers: Option<ProviderStore>,
     /// Each task returns the message of its first failure, if any.
     pub reviews: BackgroundTasks<Result<Option<String>, Error>>,
     pub health_checks: BackgroundTasks<Result<Option<String>, Error>>,

@@ -43,6 +43,9 @@ pub struct Options {
     /// The name of the PersistentVolumeClaim that holds the provider cache, in each namespace that has one
     #[arg(long, value_parser = object_name)]
     pub provider_cache_claim: Option<String>,
+    /// How many MiB of provider packages the controller keeps for runners without such a claim, or 0 for none
+    #[arg(long, default_value = "1024")]
+    pub provider_cache_mib: u32,
     /// The namespaces in which an object that names no service account waits for tf-runner, or * for all
     #[arg(long, value_delimiter = ',', value_name = "NAMESPACES")]
     pub require_service_account_in: Vec<String>,

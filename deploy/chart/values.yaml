@@ -19,6 +19,8 @@ runner:
     # In each namespace that has a PersistentVolumeClaim of this name, runners share providers there. See
     # docs/operations.md.
     claimName: ""
+    # How much of its /tmp the controller uses to keep providers for the other runners. 0 turns that off.
+    controllerMiB: 1024
   # Whether runners get the HTTP_PROXY, HTTPS_PROXY and NO_PROXY of extraEnv. Tenants can then read them.
   inheritProxy: true
   # Runners need no service account. These are for cloud identities: they get no rights, and stay after an uninstall.

@@ -8,7 +8,7 @@ use crate::chunk::Part;
 use crate::limits::MIB;
 use crate::{Blob, Chunk};
 
-const CHUNK_BYTES: usize = MIB / 4;
+pub const CHUNK_BYTES: usize = MIB / 4;
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Error {

@@ -12,12 +12,14 @@ use tokio::time::{Instant, sleep_until};
 use tonic::Status;
 
 use crate::log::Log;
+use crate::run::kept_providers::UploadedProvider;
 use crate::run::{Run, RunEnvironment};
 
 pub struct SlotState {
     run_sequence: u32,
     pub environment: RunEnvironment,
     pub uploads: HashMap<Blob, Bytes>,
+    pub providers: Vec<UploadedProvider>,
     pub run: Option<Run>,
     /// The id of the previous run.
     previous: Option<String>,
@@ -51,6 +53,7 @@ impl RunSlot {
             run_sequence: 0,
             environment,
             uploads: HashMap::new(),
+            providers: Vec::new(),
             run: None,
             previous: None,
             idle_until: None,
@@ -100,6 +103,7 @@ impl RunSlot {
                 run_sequence: state.run_sequence.wrapping_add(1),
                 environment: RunEnvironment { supervisor, log, ..state.environment.clone() },
                 uploads: HashMap::new(),
+                providers: Vec::new(),
                 run: None,
                 previous: Some(run_id.to_owned()),
                 idle_until: Instant::now().checked_add(time),

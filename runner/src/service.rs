@@ -1,14 +1,17 @@
 //! The runner's gRPC service. `runner.proto` has the contract of each call.
 
+mod providers;
+
 use std::pin::Pin;
 use std::time::Duration;
 
 use belay_proto::transfer::{self, Assembly};
 use belay_proto::{
     AcknowledgeJournalRequest, AcknowledgeJournalResponse, AcknowledgeLockIdRequest, ApplyRequest, Blob,
-    CancelRequest, Chunk, DeclineRequest, DownloadRequest, Event, EventsRequest, GetLockStatusRequest,
-    GetStatusRequest, JournalEntry, LeaseAnswer, LeaseAsk, LockStatus, Phase, ReadJournalRequest,
-    ReleaseRequest, ReleaseResponse, ReviewRequest, RunStatus, StartRequest, UnlockRequest, UploadRequest,
+    CancelRequest, Chunk, DeclineRequest, DownloadProviderRequest, DownloadRequest, Event, EventsRequest,
+    GetLockStatusRequest, GetStatusRequest, JournalEntry, LeaseAnswer, LeaseAsk, ListProvidersRequest,
+    LockStatus, Phase, ProviderData, ProviderList, ReadJournalRequest, ReleaseRequest, ReleaseResponse,
+    ReviewRequest, RunStatus, StartRequest, UnlockRequest, UploadProviderRequest, UploadRequest,
     UploadResponse, runner_server,
 };
 use bytes::Bytes;
@@ -48,11 +51,20 @@ impl runner_server::Runner for Service {
     type LeaseStream = ReplyStream<LeaseAsk>;
     type ReadJournalStream = ReplyStream<JournalEntry>;
     type DownloadStream = ReplyStream<Chunk>;
+    type DownloadProviderStream = ReplyStream<ProviderData>;
 
     async fn upload(&self, request: Request<Streaming<UploadRequest>>) -> Reply<UploadResponse> {
         let (run_sequence, blob, content) = receive(request.into_inner()).await?;
         self.slot
             .update(|state| state.check_open(run_sequence).map(|()| state.uploads.insert(blob, content)))?;
+        Ok(Response::new(UploadResponse {}))
+    }
+
+    async fn upload_provider(
+        &self,
+        request: Request<Streaming<UploadProviderRequest>>,
+    ) -> Reply<UploadResponse> {
+        providers::receive(&self.slot, request.into_inner()).await?;
         Ok(Response::new(UploadResponse {}))
     }
 
@@ -150,6 +162,18 @@ impl runner_server::Runner for Service {
         Ok(Response::new(futures::stream::iter(transfer::chunks(content).map(Ok)).boxed()))
     }
 
+    async fn list_providers(&self, request: Request<ListProvidersRequest>) -> Reply<ProviderList> {
+        providers::list(&self.run(&request.get_ref().run_id)?).await.map(Response::new)
+    }
+
+    async fn download_provider(
+        &self,
+        request: Request<DownloadProviderRequest>,
+    ) -> Reply<Self::DownloadProviderStream> {
+        let DownloadProviderRequest { run_id, name } = request.into_inner();
+        Ok(Response::new(providers::send(&self.run(&run_id)?, &name)?.boxed()))
+    }
+
     async fn release(&self, request: Request<ReleaseRequest>) -> Reply<ReleaseResponse> {
         let ReleaseRequest { run_id, stay_millis } = request.into_inner();
         let schema_cache = self.run(&run_id).ok().and_then(|run| run.schema_cache.added());
@@ -192,6 +216,7 @@ fn start(
         journal: uploaded(Blob::Journal),
         lock_evidence: None,
         lineage_to_confirm: None,
+        providers: state.providers.clone(),
         schema_cache: RunCache::new(schema_cache.unwrap_or_default()),
     };
     let run = Run::start(state.environment.clone(), run_id, spec, inputs)

@@ -1,8 +1,6 @@
 //! Plans that find nothing to do.
 
-use std::path::Path;
-
-use belay_tests::api::{self, merged};
+use belay_tests::api;
 use belay_tests::moto::Moto;
 use belay_tests::watch::Watch;
 use belay_tests::{TestNamespace, usage};
@@ -10,6 +8,7 @@ use k8s_openapi::jiff::Timestamp;
 use serde_json::{Value, json};
 
 use crate::Bench;
+use crate::aws::{self, NETWORK, with_variable};
 use crate::bare::{self, Bare};
 use crate::report::Samples;
 use crate::timing::{ONE_RESOURCE, Phases, spec, stagger, to_answer, to_ready};
@@ -62,8 +61,8 @@ pub async fn small_provider(bench: &mut Bench) {
 pub async fn aws(bench: &mut Bench) {
     let ns = TestNamespace::new().await;
     let moto = Moto::start().await;
-    let code = aws_module(&moto.url);
-    let template = with_aws_provider();
+    let code = aws::module(&moto.url, NETWORK);
+    let template = aws::pod_template();
     let pod = compare(bench, &ns, "The same with the AWS provider", &code, &template, 0.33).await;
     repeated_once(bench, &ns, &pod).await;
     new_pod(bench, &ns, &pod, &code, &template).await;
@@ -126,53 +125,4 @@ async fn new_pod(bench: &mut Bench, ns: &TestNamespace, with_state: &Value, code
         &baseline,
         Some(0.5),
     );
-}
-
-fn with_variable(template: &Value, name: &str, value: &str) -> Value {
-    let mut env = template["env"].as_array().unwrap().clone();
-    env.push(json!({"name": name, "value": value}));
-    merged(template.clone(), json!({ "env": env }))
-}
-
-/// Mounts the AWS provider by a host path, since the nodes share this machine's files.
-fn with_aws_provider() -> Value {
-    let directory = Path::new(env!("CARGO_MANIFEST_DIR")).with_file_name(".tools").join("aws");
-    json!({
-        "env": [
-            {"name": "TF_CLI_CONFIG_FILE", "value": directory.join("engine.tfrc")},
-            {"name": "BELAY_CACHED_PROVIDERS", "value": "belay.test/hashicorp/aws"},
-        ],
-        "volumes": [{"name": "aws", "hostPath": {"path": directory}}],
-        "volumeMounts": [{"name": "aws", "mountPath": directory, "readOnly": true}],
-    })
-}
-
-fn aws_module(url: &str) -> String {
-    format!(
-        r#"terraform {{
-             required_providers {{
-               aws = {{ source = "belay.test/hashicorp/aws" }}
-             }}
-           }}
-           provider "aws" {{
-             region                      = "us-east-1"
-             access_key                  = "test"
-             secret_key                  = "test"
-             skip_credentials_validation = true
-             skip_metadata_api_check     = true
-             skip_requesting_account_id  = true
-             endpoints {{
-               ec2 = "{url}"
-               iam = "{url}"
-               sts = "{url}"
-             }}
-           }}
-           resource "aws_vpc" "it" {{ cidr_block = "10.0.0.0/16" }}
-           resource "aws_subnet" "it" {{
-             count      = 2
-             vpc_id     = aws_vpc.it.id
-             cidr_block = cidrsubnet(aws_vpc.it.cidr_block, 8, count.index)
-           }}
-        "#
-    )
 }

@@ -2,9 +2,12 @@
 //!
 //! Usage: bench ENGINE ROUNDS [SCENARIO...]
 
+mod aws;
 mod bare;
+mod download;
 mod drift;
 mod footprint;
+mod output;
 mod report;
 mod runs;
 mod scale;
@@ -15,7 +18,20 @@ use belay_tests::Engine;
 use crate::report::Report;
 
 /// `scale` is last, because it does not delete its objects.
-const SCENARIOS: [&str; 9] = ["new", "apply", "journal", "drift", "aws", "chain", "memory", "burst", "scale"];
+const SCENARIOS: [&str; 12] = [
+    "new",
+    "apply",
+    "journal",
+    "drift",
+    "aws",
+    "aws-apply",
+    "aws-download",
+    "output",
+    "chain",
+    "memory",
+    "burst",
+    "scale",
+];
 
 pub struct Bench {
     pub engine: Engine,
@@ -47,6 +63,9 @@ async fn main() {
             "journal" => runs::journal(bench).await,
             "drift" => drift::small_provider(bench).await,
             "aws" => drift::aws(bench).await,
+            "aws-apply" => runs::aws_apply(bench).await,
+            "aws-download" => download::with_and_without_a_cache(bench).await,
+            "output" => output::large_output(bench).await,
             "chain" => runs::chain(bench).await,
             "memory" => footprint::runner(bench).await,
             "burst" => runs::burst(bench).await,

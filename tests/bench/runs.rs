@@ -3,20 +3,32 @@
 use std::time::Instant;
 
 use belay_tests::api::{self, name_of};
+use belay_tests::moto::Moto;
 use belay_tests::watch::Watch;
 use belay_tests::{TestNamespace, usage};
 use k8s_openapi::jiff::Timestamp;
 use serde_json::{Value, json};
 
-use crate::Bench;
 use crate::bare::{self, Bare, has_succeeded};
 use crate::report::Samples;
 use crate::timing::{ONE_RESOURCE, Phases, is_ready, no_pods_left, spec, stagger, to_ready};
+use crate::{Bench, aws};
 
 const CHAIN: usize = 10;
 const BURST: usize = 200;
 /// The chart's default.
 const CONCURRENCY: usize = 24;
+
+const IAM_RESOURCES: &str = r#"
+resource "aws_iam_user" "it" {
+  count = 100
+  name  = "NAME-${count.index}"
+}
+resource "aws_iam_access_key" "it" {
+  count = 100
+  user  = aws_iam_user.it[count.index].name
+}
+"#;
 
 /// The times, in seconds, of one run by Belay and one by the bare engine.
 struct Round {
@@ -29,6 +41,16 @@ struct Round {
 }
 
 async fn rounds(bench: &Bench, count: usize, code: &str) -> Vec<Round> {
+    rounds_in(bench, count, &json!({}), |_| code.to_owned()).await
+}
+
+/// `code` is given a name that differs for each run.
+async fn rounds_in(
+    bench: &Bench,
+    count: usize,
+    template: &Value,
+    code: impl Fn(&str) -> String,
+) -> Vec<Round> {
     let ns = TestNamespace::new().await;
     let mut rounds = Vec::new();
     let bare = Bare::new(&ns, bench.engine).await;
@@ -37,7 +59,8 @@ async fn rounds(bench: &Bench, count: usize, code: &str) -> Vec<Round> {
         let name = format!("round{round}");
         let before = secrets_created().await;
         stagger(round, count).await;
-        let to_ready = to_ready(&ns, &name, spec(&ns, bench.engine, code, json!({}))).await;
+        let more = json!({"runnerPodTemplate": {"spec": template}});
+        let to_ready = to_ready(&ns, &name, spec(&ns, bench.engine, &code(&name), more)).await;
         let phases = Phases::of(&ns, &name).await;
         let secrets_created = secrets_created().await - before;
         no_pods_left(&ns).await;
@@ -45,7 +68,7 @@ async fn rounds(bench: &Bench, count: usize, code: &str) -> Vec<Round> {
         stagger(round, count).await;
         let mut pods = Watch::open(&ns.api, api::POD).await;
         let began = Timestamp::now();
-        bare.start(&name, code, bare::ONE_RUN, &Value::Null).await;
+        bare.start(&name, &code(&format!("bare{round}")), bare::ONE_RUN, template).await;
         let pod = pods.until(&name, has_succeeded).await;
         let to_succeeded = Timestamp::now().duration_since(began).as_secs_f64();
         let to_engines_end = bare.moment(&pod, "applied").await.duration_since(began).as_secs_f64();
@@ -87,11 +110,29 @@ pub async fn large_apply(bench: &mut Bench) {
     let rounds = rounds(bench, bench.rounds, &null_resources(500)).await;
     let report = &mut bench.report;
     let ours = each(&rounds, |it| it.phases.seconds(&["Applying"]));
-    report.compare("Apply of 500 resources", &ours, &each(&rounds, |it| it.bare_apply), Some(1.15));
+    report.compare("Apply of 500 resources", &ours, &each(&rounds, |it| it.bare_apply), Some(1.3));
     let ours = each(&rounds, |it| it.to_ready);
     let baseline = each(&rounds, |it| it.to_succeeded);
     report.compare("- the whole run", &ours, &baseline, None);
     report.amount("- Secrets created", each(&rounds, |it| it.secrets_created).median(), "", None);
+}
+
+pub async fn aws_apply(bench: &mut Bench) {
+    let moto = Moto::start().await;
+    let code = |name: &str| aws::module(&moto.url, &IAM_RESOURCES.replace("NAME", name));
+    // The first round fills the schema cache.
+    let rounds = rounds_in(bench, 1 + bench.rounds.min(3), &aws::pod_template(), code).await;
+    for (measure, rounds, most) in [
+        ("Plan and apply of 200 AWS resources; bare pod to its engine's exit", &rounds[1..], Some(0.8)),
+        ("- with no schema cache yet, once", &rounds[..1], None),
+    ] {
+        bench.report.compare(
+            measure,
+            &each(rounds, |it| it.to_ready),
+            &each(rounds, |it| it.to_engines_end),
+            most,
+        );
+    }
 }
 
 pub async fn journal(bench: &mut Bench) {

@@ -1,14 +1,35 @@
 //! A controller that starts among many settled objects.
 
+use std::path::Path;
 use std::time::Instant;
 
 use belay_tests::fleet::{self, Fleet};
 use belay_tests::watch::Watch;
 use belay_tests::{TestNamespace, api, faults, usage};
 use serde_json::json;
+use tokio::process::Command;
 
 use crate::Bench;
+use crate::report::Samples;
 use crate::timing::{ONE_RESOURCE, is_ready, spec};
+
+const OF_THE_FLEET: [&str; 4] = ["get", "get -A", "graph", "doctor"];
+const OF_ONE_OBJECT: [&str; 14] = [
+    "get NAME",
+    "reconcile NAME --wait",
+    "status NAME",
+    "runs NAME",
+    "logs NAME",
+    "uncertain NAME",
+    "doctor NAME",
+    "state list NAME",
+    "state pull NAME",
+    "state history NAME",
+    "require-approval NAME",
+    "suspend NAME",
+    "resume NAME",
+    "delete NAME --abandon --yes --wait",
+];
 
 pub async fn settled_objects(bench: &mut Bench) {
     let ns = TestNamespace::exclusive().await;
@@ -56,5 +77,28 @@ pub async fn settled_objects(bench: &mut Bench) {
             " MiB",
             Some(most_memory),
         );
+    }
+    commands(bench, &ns).await;
+}
+
+/// Each is timed once, beside a `kubectl` that reads the same objects.
+async fn commands(bench: &mut Bench, ns: &TestNamespace) {
+    let name = fleet::name(1);
+    let seconds = async |mut command: Command| {
+        let began = Instant::now();
+        let output = command.output().await.unwrap();
+        assert!(output.status.success(), "{command:?}: {}", String::from_utf8_lossy(&output.stderr));
+        Samples(vec![began.elapsed().as_secs_f64()])
+    };
+    for (lines, selection) in [(&OF_THE_FLEET[..], None), (&OF_ONE_OBJECT[..], Some(&name))] {
+        let mut kubectl = Command::new("kubectl");
+        kubectl.args(["get", "terraforms", "--namespace", &ns.name]).args(selection);
+        let baseline = seconds(kubectl).await;
+        for line in lines {
+            let mut belay = Command::new(Path::new(env!("CARGO_MANIFEST_DIR")).with_file_name("dist/belay"));
+            belay.args(["--namespace", &ns.name]).args(line.replace("NAME", &name).split(' '));
+            let measure = format!("`belay {line}` among 10,000 objects; `kubectl get`");
+            bench.report.compare(&measure, &seconds(belay).await, &baseline, None);
+        }
     }
 }

@@ -5,7 +5,7 @@ use std::io::Write;
 use std::path::Path;
 
 use belay_tests::api::{self, text};
-use belay_tests::{Engine, TestNamespace, until};
+use belay_tests::{Engine, TestNamespace, condition, until};
 use serde_json::json;
 use walkdir::WalkDir;
 use zip::write::SimpleFileOptions;
@@ -44,18 +44,40 @@ fn fill_mirror(mirror: &Path) {
     }
 }
 
+/// Returns the part of a spec that installs from the namespace's own mirror.
+fn use_mirror(ns: &TestNamespace) -> serde_json::Value {
+    let settings = "provider_installation {\n  filesystem_mirror { path = \"/fake-cloud/mirror\" }\n}\n";
+    fs::write(ns.fake_cloud.path().join("engine.tfrc"), settings).unwrap();
+    let env = json!([{"name": "TF_CLI_CONFIG_FILE", "value": "/fake-cloud/engine.tfrc"}]);
+    json!({"runnerPodTemplate": {"spec": {"env": env}}})
+}
+
+#[tokio::test]
+async fn without_a_pvc_the_controller_gives_a_new_pod_the_providers_of_its_objects_last_run() {
+    let ns = TestNamespace::new().await;
+    let (from_the_mirror, mirror) = (use_mirror(&ns), ns.fake_cloud.path().join("mirror"));
+    fill_mirror(&mirror);
+    ns.create("it", Engine::Tofu, CODE, from_the_mirror.clone()).await;
+    ns.ready("it").await;
+
+    fs::remove_dir_all(mirror).unwrap();
+    let status = ns.request_run("it").await;
+    assert_eq!(condition(&status, "Ready")["status"], "True", "{status}");
+    ns.create("other", Engine::Tofu, CODE, from_the_mirror).await;
+    ns.edit("it", json!({"module": {"files": {"more.tf": "\n"}}})).await;
+    for name in ["it", "other"] {
+        ns.reason_with(name, "TFExecInitFailed", "hashicorp/null").await;
+    }
+}
+
 #[tokio::test]
 async fn a_namespaces_cache_serves_its_own_runners_alone() {
     let ns = TestNamespace::new().await;
     let neighbour = ns.neighbour().await;
     create_cache_pvc(&ns, "ReadWriteMany").await;
     create_cache_pvc(&neighbour, "ReadWriteOnce").await;
-    for ns in [&ns, &neighbour] {
-        let settings = "provider_installation {\n  filesystem_mirror { path = \"/fake-cloud/mirror\" }\n}\n";
-        fs::write(ns.fake_cloud.path().join("engine.tfrc"), settings).unwrap();
-    }
-    let env = json!([{"name": "TF_CLI_CONFIG_FILE", "value": "/fake-cloud/engine.tfrc"}]);
-    let from_the_mirror = json!({"runnerPodTemplate": {"spec": {"env": env}}});
+    use_mirror(&neighbour);
+    let from_the_mirror = use_mirror(&ns);
     fill_mirror(&ns.fake_cloud.path().join("mirror"));
     ns.create("first", Engine::Tofu, CODE, from_the_mirror.clone()).await;
     ns.ready("first").await;

@@ -13,6 +13,7 @@ pub mod moto;
 mod namespace;
 pub mod release;
 pub mod stored;
+pub mod tls;
 pub mod usage;
 pub mod watch;
 

@@ -41,6 +41,7 @@ use crate::scheduling::run_limiter::RunLimiter;
 use crate::scheduling::takeover_timers::TakeoverTimers;
 use crate::scheduling::trigger::ReconcileTrigger;
 use crate::session::RunnerSessions;
+use crate::session::providers::ProviderStore;
 use crate::source::fetch::Sources;
 use crate::state::{StateLocks, StateStore};
 use crate::telemetry::metrics::{Counters, Metrics};
@@ -123,6 +124,7 @@ async fn run(manager: Manager) -> Result<()> {
         run_limiter: RunLimiter::new(options.concurrent.get(), trigger.clone()),
         resync_queue: ResyncQueue::default(),
         schemas: SchemaCaches::new((environment.new_id)()),
+        providers: ProviderStore::new(options.provider_cache_mib),
         sessions: RunnerSessions::default(),
         watch_index: WatchIndex::default(),
         takeover_timers: TakeoverTimers::default(),

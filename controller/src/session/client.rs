@@ -10,13 +10,15 @@ use belay_proto::runner_client::RunnerClient;
 use belay_proto::transfer::{self, Assembly};
 use belay_proto::{
     AcknowledgeJournalRequest, AcknowledgeLockIdRequest, ApplyRequest, Blob, CancelRequest, DeclineRequest,
-    DownloadRequest, Event, EventsRequest, GetLockStatusRequest, GetStatusRequest, JournalEntry, LeaseAnswer,
-    LeaseAsk, LockStatus, ReadJournalRequest, ReleaseRequest, ReleaseResponse, RunSpec, RunStatus,
-    SchemaCache, StartRequest, UnlockRequest, UploadRequest, limits, millis,
+    DownloadProviderRequest, DownloadRequest, Event, EventsRequest, GetLockStatusRequest, GetStatusRequest,
+    InstalledProvider, JournalEntry, LeaseAnswer, LeaseAsk, ListProvidersRequest, LockStatus, ProviderData,
+    ReadJournalRequest, ReleaseRequest, ReleaseResponse, RunSpec, RunStatus, SchemaCache, StartRequest,
+    UnlockRequest, UploadProviderRequest, UploadRequest, limits, millis,
 };
 use belay_store::memory::MemoryReservation;
 use bytes::Bytes;
 use futures::future::BoxFuture;
+use futures::{Stream, StreamExt};
 use tokio_stream::wrappers::ReceiverStream;
 use tonic::body::Body;
 use tonic::transport::{ClientTlsConfig, Endpoint};
@@ -110,6 +112,30 @@ impl Runner {
             turn: run_sequence,
         });
         with_deadline(LONG_CALL_TIMEOUT, self.grpc().upload(futures::stream::iter(chunks))).await.map(drop)
+    }
+
+    pub async fn upload_provider(
+        &self,
+        name: String,
+        has_same_inputs: bool,
+        parts: impl Stream<Item = Bytes> + Send + 'static,
+        deadline: Duration,
+    ) -> Result<(), Status> {
+        let first =
+            UploadProviderRequest { turn: self.run_sequence, name, has_same_inputs, data: Bytes::new() };
+        let rest = parts.map(|data| UploadProviderRequest { data, ..UploadProviderRequest::default() });
+        let requests = futures::stream::iter([first]).chain(rest).boxed();
+        with_deadline(deadline, self.grpc().upload_provider(requests)).await.map(drop)
+    }
+
+    pub async fn list_providers(&self) -> Result<Vec<InstalledProvider>, Status> {
+        let request = ListProvidersRequest { run_id: self.run_id.clone() };
+        Ok(with_deadline(CALL_TIMEOUT, self.grpc().list_providers(request)).await?.providers)
+    }
+
+    pub async fn download_provider(&self, name: &str) -> Result<Streaming<ProviderData>, Status> {
+        let request = DownloadProviderRequest { run_id: self.run_id.clone(), name: name.to_owned() };
+        with_deadline(CALL_TIMEOUT, self.grpc().download_provider(request)).await
     }
 
     pub async fn start(&self, spec: RunSpec, schema_cache: Option<SchemaCache>) -> Result<RunStatus, Status> {

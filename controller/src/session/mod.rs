@@ -3,6 +3,7 @@
 //! A session holds nothing that must survive a restart of the controller.
 
 pub mod client;
+pub mod providers;
 pub mod run_log;
 mod task;
 

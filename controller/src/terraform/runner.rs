@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use belay_api::Reason;
 use belay_core::SafetyRule;
-use belay_core::model::{BlobRef, Cause, Error, Result, Run, RunResult};
+use belay_core::model::{BlobRef, Cause, Error, Result, Run, RunKind, RunResult};
 use belay_core::protocol::{SessionState, Upload};
 use belay_core::run::active::PodState;
 use belay_proto::limits::MIB;
@@ -22,9 +22,11 @@ use tokio::time::timeout;
 use tracing::{info, warn};
 
 use super::reconciler::Scope;
+use crate::cache::providers::RunIdentity;
 use crate::pod::copy::PodCopy;
 use crate::pod::pod_status;
 use crate::session::client::Runner;
+use crate::session::providers::ProviderStore;
 use crate::session::{ConnectionState, SessionConfig};
 use crate::source::Bundle;
 
@@ -142,6 +144,9 @@ pub async fn start(
     spec.merge(fields.encode_to_vec().as_slice()).map_err(Error::other)?;
     // A merge does not set a field to false.
     spec.upgrade_on_init = fields.upgrade_on_init;
+    if let Some((store, run)) = provider_store(scope).filter(|_| !spec.keep_folder) {
+        store.upload(runner, &run, spec.apply_saved || spec.recovery.is_some()).await;
+    }
     let cache = namespace_uid(scope).filter(|_| spec.tap && !spec.no_schema_cache);
     runner.start(spec, cache.map(|uid| scope.context.schemas.get(&uid))).await?;
     Ok(())
@@ -149,11 +154,27 @@ pub async fn start(
 
 /// Returns true if the runner stays alive as a warm runner.
 pub async fn release(scope: Scope<'_>, runner: &Runner, stay: Duration) -> Result<bool> {
+    // A recovery must not wait for this, and a person has had a shell in a break-glass pod.
+    let is_ordinary =
+        scope.run().is_ok_and(|run| !matches!(run.kind, RunKind::Recover | RunKind::BreakGlass));
+    if let Some((store, run)) = provider_store(scope).filter(|_| is_ordinary) {
+        store.download(runner, &run).await;
+    }
     let response = runner.release(stay).await?;
     if let Some((added, uid)) = response.schema_cache.zip(namespace_uid(scope)) {
         scope.context.schemas.add(&uid, added);
     }
     Ok(response.stays)
+}
+
+fn provider_store(scope: Scope<'_>) -> Option<(&ProviderStore, RunIdentity)> {
+    let run = scope.run().ok()?;
+    let identity = RunIdentity {
+        namespace_uid: namespace_uid(scope)?,
+        object_uid: scope.record.uid.clone(),
+        inputs: format!("{}/{}", run.inputs.fingerprint, run.generation),
+    };
+    Some((scope.context.providers.as_ref()?, identity))
 }
 
 fn namespace_uid(scope: Scope<'_>) -> Option<String> {

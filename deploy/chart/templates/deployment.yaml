@@ -81,6 +81,9 @@ spec:
             {{- with (.Values.runner.providerCache).claimName }}
             - --provider-cache-claim={{ . }}
             {{- end }}
+            {{- if not (kindIs "invalid" (.Values.runner.providerCache).controllerMiB) }}
+            - --provider-cache-mib={{ .Values.runner.providerCache.controllerMiB | int }}
+            {{- end }}
             {{- with .Values.runner.serviceAccount }}
             {{- if .required }}
             - --require-service-account-in=*

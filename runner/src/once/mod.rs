@@ -301,6 +301,7 @@ impl<'a> Job<'a> {
             lock_evidence: record.lock_evidence.clone(),
             lineage_to_confirm,
             schema_cache: schema_cache::load(&self.store),
+            providers: Vec::new(),
         })
     }
 }

@@ -13,7 +13,7 @@ use aws_lc_rs::digest::{Context, SHA256};
 use tempfile::TempDir;
 use walkdir::WalkDir;
 
-use super::Package;
+use super::{Package, archive};
 
 /// The version of the layout.
 const PACKAGES: &str = "v1";
@@ -31,15 +31,13 @@ impl ProviderCache {
         let top = self.0.join(PACKAGES);
         let entries =
             WalkDir::new(&top).min_depth(PACKAGE_DEPTH).max_depth(PACKAGE_DEPTH).into_iter().flatten();
-        let package = |entry: walkdir::DirEntry| {
-            let (subpath, sum) = entry.path().strip_prefix(&top).ok()?.to_str()?.rsplit_once('/')?;
-            Package::at(subpath, sum)
-        };
+        let package =
+            |entry: walkdir::DirEntry| Package::named(entry.path().strip_prefix(&top).ok()?.to_str()?);
         entries.filter_map(package).collect()
     }
 
     pub fn folder_of(&self, package: &Package) -> PathBuf {
-        self.0.join(PACKAGES).join(package.subpath()).join(&package.sum)
+        self.0.join(PACKAGES).join(package.name())
     }
 
     /// Copies the package in `from` to `subpath`, if `is_expected` accepts the copy.
@@ -57,8 +55,19 @@ impl ProviderCache {
             fs::set_permissions(&target, Permissions::from_mode(mode))?;
         }
         let package = Package::at(subpath, &checksum(&copy)?).filter(is_expected);
-        let folder =
-            self.folder_of(&package.ok_or_else(|| io::Error::other("the lock file lacks its hash"))?);
+        self.move_in(&copy, &package.ok_or_else(|| io::Error::other("the lock file lacks its hash"))?)
+    }
+
+    /// Does not check the package's hash, since `init` does.
+    pub fn add_archive(&self, archive: impl io::Read, package: &Package) -> io::Result<()> {
+        let scratch = self.scratch()?;
+        let copy = scratch.path().join("package");
+        archive::unpack(archive, &copy)?;
+        self.move_in(&copy, package)
+    }
+
+    fn move_in(&self, copy: &Path, package: &Package) -> io::Result<()> {
+        let folder = self.folder_of(package);
         fs::create_dir_all(folder.parent().unwrap_or(&folder))?;
         // Another runner may have been quicker, with the same content.
         fs::rename(copy, &folder).or_else(|error| if folder.is_dir() { Ok(()) } else { Err(error) })
@@ -102,7 +111,7 @@ impl ProviderCache {
     }
 }
 
-fn files_in(folder: &Path) -> io::Result<Vec<String>> {
+pub(super) fn files_in(folder: &Path) -> io::Result<Vec<String>> {
     let mut names = Vec::new();
     for entry in WalkDir::new(folder) {
         let entry = entry?;
@@ -114,7 +123,7 @@ fn files_in(folder: &Path) -> io::Result<Vec<String>> {
 }
 
 /// The engines' `h1`: the SHA-256 of what `sha256sum` prints for the files, in the order of their names.
-fn checksum(folder: &Path) -> io::Result<String> {
+pub fn checksum(folder: &Path) -> io::Result<String> {
     let mut listing = Context::new(&SHA256);
     for name in files_in(folder)? {
         let mut file = BufReader::with_capacity(1 << 16, File::open(folder.join(&name))?);

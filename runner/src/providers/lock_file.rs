@@ -1,5 +1,6 @@
 //! The dependency lock file: which cached packages it lets a run use.
 
+use std::collections::BTreeSet;
 use std::path::Path;
 
 use anyhow::{Context, Result};
@@ -69,8 +70,7 @@ impl LockFile {
 
     /// True if the lock file has the hash of exactly this package.
     pub fn pins(&self, package: &Package) -> bool {
-        let hash = format!("h1:{}", BASE64_STANDARD.encode(hex::decode(&package.sum).unwrap_or_default()));
-        self.selection_of(package).is_some_and(|selection| selection.hashes.contains(&hash))
+        self.selection_of(package).is_some_and(|selection| selection.hashes.contains(&hash_of(package)))
     }
 
     /// Derived from the hashes that `init` has verified, because hashing a large provider again takes over a second.
@@ -79,9 +79,13 @@ impl LockFile {
         let mut parts = vec![source];
         if let Some(selection) = self.0.iter().find(|selection| selection.source == source) {
             parts.push(&selection.version);
-            parts.extend(selection.hashes.iter().map(String::as_str));
+            parts.extend(selection.hashes.iter().map(String::as_str).collect::<BTreeSet<_>>());
         }
         Checksum(Sha256::digest(parts.join("\n")).into())
+    }
+
+    pub fn has_hashes_for(&self, package: &Package) -> bool {
+        self.selection_of(package).is_some_and(|selection| !selection.hashes.is_empty())
     }
 
     pub fn selects(&self, package: &Package) -> bool {
@@ -130,6 +134,21 @@ impl Selection {
     }
 }
 
+fn hash_of(package: &Package) -> String {
+    format!("h1:{}", BASE64_STANDARD.encode(hex::decode(&package.sum).unwrap_or_default()))
+}
+
+/// Adds the package's hash to those of its version, as `init` does once it has verified a download against another of
+/// them. Absent if there is nothing to add.
+pub fn with_hash(lock_file: &str, package: &Package) -> Option<String> {
+    let (document, hash) = (Document::native(lock_file.as_bytes()), hash_of(package));
+    let lacks_it = |it: Selection| it.is_of(package) && !it.hashes.is_empty() && !it.hashes.contains(&hash);
+    let providers = document.body().blocks("provider", 1);
+    let provider = providers.iter().find(|provider| Selection::of(provider).is_some_and(lacks_it))?;
+    let (before, rest) = document.text.split_at_checked(provider.body.spans_of("hashes").first()?.start)?;
+    Some(format!("{before}{}", rest.replacen('[', &format!("[\n    \"{hash}\","), 1)))
+}
+
 /// `should_remove` is asked for each provider, with the number of its hashes.
 pub fn without_hashes(lock_file: &str, should_remove: impl Fn(usize) -> bool) -> Result<String> {
     let document = Document::native(lock_file.as_bytes());
@@ -171,6 +190,16 @@ mod tests {
         let saved = format!("\u{feff}{}", lock("\"h1:AQ==\",").replace('\n', "\r\n"));
         let expected = "provider \"host/team/it\" {\r\n  version = \"1.0.0\"\r\n}\r\n";
         assert_eq!(without_hashes(&saved, |count| count == 1).unwrap(), expected);
+    }
+
+    #[test]
+    fn a_hash_is_added_only_to_other_hashes_of_its_version() {
+        let saved = format!("\u{feff}{}", lock("\"zh:00\",").replace('\n', "\r\n"));
+        let added = with_hash(&saved, &package("1.0.0", "01")).unwrap();
+        assert_eq!(LockFile::parse(&added).0[0].hashes, ["h1:AQ==", "zh:00"]);
+        for (text, version) in [(&added, "1.0.0"), (&saved, "2.0.0"), (&lock(""), "1.0.0")] {
+            assert_eq!(with_hash(text, &package(version, "01")), None);
+        }
     }
 
     #[test]

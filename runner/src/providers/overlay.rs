@@ -5,9 +5,7 @@ use std::{fs, io};
 
 use walkdir::WalkDir;
 
-use super::{LockFile, Package, ProviderCache};
-
-const SUBPATH_DEPTH: usize = 5;
+use super::{LockFile, Package, ProviderCache, SUBPATH_DEPTH};
 
 #[derive(Clone)]
 pub struct CacheOverlay {

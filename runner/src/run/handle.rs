@@ -7,6 +7,7 @@ use belay_proto::{Blob, LockStatus, Phase, RunSpec, RunStatus, StateIdentity};
 use bytes::Bytes;
 use tokio::sync::watch;
 
+use super::kept_providers::InstalledProviders;
 use super::request::RunRequest;
 use super::shared::Shared;
 use super::warm::WorkdirResidue;
@@ -47,6 +48,10 @@ impl Run {
 
     pub fn status(&self) -> RunStatus {
         self.shared.status()
+    }
+
+    pub fn providers(&self) -> Result<Arc<InstalledProviders>, Refused> {
+        self.shared.providers.lock().clone().ok_or_else(|| Refused("the run has no providers to keep".into()))
     }
 
     pub fn watch_status(&self) -> watch::Receiver<RunStatus> {

@@ -13,6 +13,7 @@ mod files;
 mod handle;
 mod identity;
 mod init;
+pub mod kept_providers;
 mod lease;
 mod lock_evidence;
 mod lock_requests;

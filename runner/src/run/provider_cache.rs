@@ -1,14 +1,16 @@
-//! Runs `init` with the provider cache, if there is one, and asks the registry only for what the cache lacks.
+//! Runs `init` with the provider cache, or else with what the controller has uploaded, and downloads only the rest.
 
 use std::fs;
+use std::sync::Arc;
 
 use belay_proto::failure::Kind;
 use belay_proto::{BackendSetting, Failure};
 
+use super::kept_providers::{self, InstalledProviders, UploadedProvider};
 use super::task::RunTask;
 use super::warm;
 use crate::engine::command::Providers;
-use crate::providers::{CacheOverlay, LOCK_FILE, LockFile, Package, ProviderCache};
+use crate::providers::{CacheOverlay, LOCK_FILE, LockFile, Package, ProviderCache, with_hash};
 use crate::tap::install::PROVIDERS;
 use crate::{data_dir, failure};
 
@@ -38,48 +40,97 @@ struct Init<'a> {
     settings: &'a [BackendSetting],
     /// The lock file as it was before `init`.
     lock_file: Option<String>,
+    /// Whether the cache has all that the lock file selects.
+    is_offline: bool,
     overlay: CacheOverlay,
 }
 
 pub async fn init(task: &RunTask, upgrade: bool, settings: &[BackendSetting]) -> Result<(), Failure> {
-    let kept = task.environment().work_dir.join(warm::KEPT);
+    let as_configured = || task.engine.init(upgrade, settings, Providers::AsConfigured);
+    if task.workdir.module_dir.join(VENDORED_PROVIDERS).exists() {
+        return as_configured().await;
+    }
+    let private = kept_providers::private_cache(&task.environment().work_dir);
     // A cache that the user has given the engine serves a warm runner as well.
     let needs_own_cache = task.request.spec.keep_folder && std::env::var_os("TF_PLUGIN_CACHE_DIR").is_none();
-    let dir = task.environment().provider_cache.clone().or(needs_own_cache.then(|| kept.join("providers")));
-    let Some(dir) = dir.filter(|_| !task.workdir.module_dir.join(VENDORED_PROVIDERS).exists()) else {
-        return task.engine.init(upgrade, settings, Providers::AsConfigured).await;
-    };
-    let cache = ProviderCache(dir);
     let lock_file = LockFile::text_in(&task.workdir.module_dir);
-    let lock = LockFile::parse(lock_file.as_deref().unwrap_or_default());
-    let listed = cache.clone();
-    let mut packages = lock.allowed(&task.on_volume(move || listed.packages()).await?);
-    packages.retain(|package| !lock.is_newer_than(package));
-    let is_offline = !upgrade && lock.is_met_by(&packages);
-    let overlay = CacheOverlay { folder: kept.join("overlay"), cache, packages };
-    Init { task, upgrade, settings, lock_file, overlay }.run(is_offline).await
+    let shared = task.environment().provider_cache.clone().map(ProviderCache);
+    if let Some(cache) = shared.or(needs_own_cache.then(|| private.clone())) {
+        let listed = cache.clone();
+        let packages = task.on_volume(move || listed.packages()).await?;
+        let mut init = Init::new(task, upgrade, settings, lock_file, cache, &packages);
+        init.run().await?;
+        return init.publish_downloads().await;
+    }
+
+    let (lock_file, packages) = usable_uploads(task, lock_file, &private);
+    let mut init = Init::new(task, upgrade, settings, lock_file, private, &packages);
+    if init.overlay.packages.is_empty() {
+        as_configured().await?
+    } else {
+        init.run().await?
+    }
+    *task.shared.providers.lock() = Some(Arc::new(InstalledProviders::of(task)));
+    Ok(())
 }
 
-impl Init<'_> {
-    async fn run(mut self, is_offline: bool) -> Result<(), Failure> {
-        let log = self.task.log();
+/// Also returns the lock file, with the hashes that the engine has added to it in an earlier run.
+fn usable_uploads(
+    task: &RunTask,
+    mut lock_file: Option<String>,
+    cache: &ProviderCache,
+) -> (Option<String>, Vec<Package>) {
+    let lock = LockFile::parse(lock_file.as_deref().unwrap_or_default());
+    let mut packages = Vec::new();
+    for UploadedProvider { package, has_same_inputs } in &task.request.inputs.providers {
+        if cache.folder_of(package).exists() && (*has_same_inputs || lock.pins(package)) {
+            lock_file = lock_file.map(|text| with_hash(&text, package).unwrap_or(text));
+            packages.push(package.clone());
+        }
+    }
+    (lock_file, packages)
+}
+
+impl<'a> Init<'a> {
+    fn new(
+        task: &'a RunTask,
+        upgrade: bool,
+        settings: &'a [BackendSetting],
+        lock_file: Option<String>,
+        cache: ProviderCache,
+        cached: &[Package],
+    ) -> Self {
+        let lock = LockFile::parse(lock_file.as_deref().unwrap_or_default());
+        let mut packages = lock.allowed(cached);
+        packages.retain(|package| !lock.is_newer_than(package));
+        let is_offline = !upgrade && lock.is_met_by(&packages);
+        let folder = task.environment().work_dir.join(warm::KEPT).join("overlay");
+        let overlay = CacheOverlay { folder, cache, packages };
+        Self { task, upgrade, settings, lock_file, is_offline, overlay }
+    }
+
+    async fn run(&mut self) -> Result<(), Failure> {
+        let (log, is_offline) = (self.task.log(), self.is_offline);
         match self.attempt(is_offline).await {
             Err(first_failure) if is_about_providers(&first_failure) && is_offline => {
                 log.notice("The provider cache lacks a provider; asking the registry");
-                self.attempt(false).await?
+                self.attempt(false).await
             }
             Err(first_failure) if is_an_outage(&first_failure) && !self.overlay.packages.is_empty() => {
                 log.warn("The providers cannot be fetched; trying the provider cache alone");
                 let prefer_first =
                     |failure: Failure| if is_about_providers(&failure) { first_failure } else { failure };
-                self.attempt(true).await.map_err(prefer_first)?
+                self.attempt(true).await.map_err(prefer_first)
             }
-            outcome => outcome?,
+            outcome => outcome,
         }
+    }
+
+    async fn publish_downloads(&self) -> Result<(), Failure> {
         let overlay = self.overlay.clone();
         let lock = self.current_lock_file();
         if let Err(error) = self.task.on_volume(move || overlay.publish_downloads(&lock)).await? {
-            log.warn(format!(
+            self.task.log().warn(format!(
                 "Cannot add to the provider cache in {}: {error}",
                 self.overlay.cache.0.display()
             ));

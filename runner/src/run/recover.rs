@@ -12,7 +12,7 @@ use belay_tfstate::State;
 use super::apply::report_uncertain;
 use super::stale_lock;
 use super::task::RunTask;
-use super::{Inputs, planning};
+use super::{Inputs, planning, tap_setup};
 use crate::engine::{PlanModule, user_backend};
 use crate::failure;
 use crate::journal::History;
@@ -137,6 +137,9 @@ async fn rebuild_state(
         Some(state) => parse_state(&user_backend::in_plain_text(&task.engine, state).await?, "refused")?,
         None => None,
     };
+    if module.is_none() {
+        tap_setup::open_for_recovery(task).await;
+    }
     let schemas = SchemaStore::new(&bundle.lock_file);
     if !history.is_empty() {
         schemas.add_json(&task.engine.schemas(module).await?).map_err(cannot_recover)?;

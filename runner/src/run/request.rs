@@ -6,6 +6,7 @@ use belay_proto::run_spec::{Backend, Readable, Review};
 use belay_proto::{LockStatus, OwnBackend, Recovery, RunSpec};
 use bytes::Bytes;
 
+use super::kept_providers::UploadedProvider;
 use super::{LockEvidence, Refused};
 use crate::data_dir::DEFAULT_WORKSPACE;
 use crate::schema_cache::RunCache;
@@ -70,6 +71,7 @@ pub struct Inputs {
     /// or a state of this lineage. Empty if the run began without a state.
     pub lineage_to_confirm: Option<String>,
     pub schema_cache: RunCache,
+    pub providers: Vec<UploadedProvider>,
 }
 
 impl RunKind {

@@ -1,6 +1,7 @@
 //! The state that a run's handle and its task both see.
 
 use std::collections::HashMap;
+use std::sync::Arc;
 use std::time::Instant;
 
 use belay_proto::event::Detail;
@@ -11,6 +12,7 @@ use parking_lot::Mutex;
 use tokio::sync::watch;
 
 use super::RunEnvironment;
+use super::kept_providers::InstalledProviders;
 use super::warm::WorkdirResidue;
 use crate::engine::Engine;
 use crate::journal::Journal;
@@ -24,6 +26,8 @@ pub struct Shared {
     phase_began: Mutex<Instant>,
     pub lock: watch::Sender<LockStatus>,
     pub blobs: Mutex<HashMap<Blob, Bytes>>,
+    /// Set after `init`, unless the providers have a cache that outlasts the run.
+    pub providers: Mutex<Option<Arc<InstalledProviders>>>,
 
     // The task waits for the handle to write these.
     /// Whether the plan may be applied. The first answer is final.
@@ -52,6 +56,7 @@ impl Shared {
             phase_began: Mutex::new(Instant::now()),
             lock: watch::Sender::new(lock),
             blobs: Mutex::default(),
+            providers: Mutex::default(),
             permission: watch::Sender::default(),
             review_refusal: watch::Sender::default(),
             identity_to_store: watch::Sender::default(),

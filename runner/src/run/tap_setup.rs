@@ -1,5 +1,7 @@
 //! Puts the tap between the engine and its providers. This comes after `init` and before `plan`.
 
+use std::path::Path;
+
 use belay_proto::Failure;
 use belay_proto::failure::Kind;
 use bytes::Bytes;
@@ -35,20 +37,11 @@ pub async fn set_up(task: &mut RunTask, passphrase: Option<&str>) -> Result<TapS
         report_unprotected(task, "The tap is turned off");
         return Ok(setup);
     }
-    if REMOTE_BACKENDS.contains(&BackendRecord::in_use(&dir).kind.as_str()) {
+    if is_remote(&dir) {
         report_unprotected(task, "The backend may run the engine remotely, out of the tap's reach");
         return Ok(setup);
     }
-    // It follows links into the provider cache, which may be on a network volume.
-    let installed = task.on_volume(move || install::install(&dir)).await?;
-    let has_providers = installed
-        .map_err(|error| failure(Kind::Setup, format!("Cannot put the tap in place: {error:#}.")))?;
-    if has_providers {
-        let cache = (!task.request.spec.no_schema_cache).then(|| task.request.inputs.schema_cache.clone());
-        let schemas = SchemaStore::new(&setup.lock_file);
-        let tap = Tap::open(schemas, cache, task.environment().profile, task.log().clone());
-        task.engine.tap = Some(tap.map_err(cannot_open)?);
-    }
+    open(task, &setup.lock_file).await?;
     if task.engine.overrides_providers() {
         report_unprotected(task, "Providers from dev_overrides or TF_REATTACH_PROVIDERS bypass the tap");
     }
@@ -59,6 +52,37 @@ pub async fn set_up(task: &mut RunTask, passphrase: Option<&str>) -> Result<TapS
         return Err(encryption::switched());
     }
     Ok(setup)
+}
+
+/// A recovery needs the tap only to read schemas faster, so it can do without.
+pub async fn open_for_recovery(task: &mut RunTask) {
+    let (spec, dir) = (&task.request.spec, &task.workdir.module_dir);
+    if spec.tap && !spec.no_schema_cache && !is_remote(dir) {
+        let lock_file = std::fs::read(dir.join(LOCK_FILE)).unwrap_or_default();
+        if let Err(failure) = open(task, &lock_file).await {
+            task.log().warn(failure.message);
+            let _ = install::restore_providers(&task.workdir.module_dir);
+        }
+    }
+}
+
+fn is_remote(module_dir: &Path) -> bool {
+    REMOTE_BACKENDS.contains(&BackendRecord::in_use(module_dir).kind.as_str())
+}
+
+async fn open(task: &mut RunTask, lock_file: &[u8]) -> Result<(), Failure> {
+    let dir = task.workdir.module_dir.clone();
+    // It follows links into the provider cache, which may be on a network volume.
+    let installed = task.on_volume(move || install::install(&dir)).await?;
+    let has_providers = installed
+        .map_err(|error| failure(Kind::Setup, format!("Cannot put the tap in place: {error:#}.")))?;
+    if has_providers {
+        let cache = (!task.request.spec.no_schema_cache).then(|| task.request.inputs.schema_cache.clone());
+        let tap =
+            Tap::open(SchemaStore::new(lock_file), cache, task.environment().profile, task.log().clone());
+        task.engine.tap = Some(tap.map_err(cannot_open)?);
+    }
+    Ok(())
 }
 
 fn cannot_open(error: std::io::Error) -> Failure {

@@ -5,7 +5,6 @@
 
 /// More source addresses, separated by commas.
 const VARIABLE: &str = "BELAY_CACHED_PROVIDERS";
-const REGISTRIES: [&str; 2] = ["registry.opentofu.org", "registry.terraform.io"];
 const KNOWN: [&str; 6] = [
     "hashicorp/aws",
     "hashicorp/kubernetes",
@@ -22,7 +21,7 @@ pub fn is_cached(source: &str) -> bool {
 
 /// As in a module, an address without a host is in the engine's own registry.
 fn is_listed(source: &str, more: &str) -> bool {
-    let short = source.split_once('/').filter(|(host, _)| REGISTRIES.contains(host)).map(|(_, short)| short);
+    let short = crate::providers::public_name(source);
     let mut listed = KNOWN.into_iter().chain(more.split([',', ' ', '\n', '\r']));
     listed.any(|it| [Some(source), short].into_iter().flatten().any(|name| name.eq_ignore_ascii_case(it)))
 }

@@ -76,6 +76,12 @@ fn provider_folders(module_dir: &Path) -> (PathBuf, PathBuf) {
     (data_dir.join(PROVIDERS), data_dir.join(REAL_PROVIDERS))
 }
 
+/// The directory that has what `init` installed, with or without the tap.
+pub fn real_providers(module_dir: &Path) -> PathBuf {
+    let (shims, real) = provider_folders(module_dir);
+    if real.exists() { real } else { shims }
+}
+
 /// Gives the engine another lock file until `remove`.
 pub fn replace_lock_file(module_dir: &Path, content: &[u8]) -> io::Result<()> {
     let file = module_dir.join(LOCK_FILE);

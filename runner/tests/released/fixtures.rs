@@ -61,7 +61,7 @@ fn gunzip(packed: &[u8]) -> Bytes {
 /// With the stored inputs of a run on managed state.
 pub fn job(run: &Value) -> Job {
     let inputs = Inputs::decode(unpacked(&run["inputs"]["bundle"])).unwrap();
-    Job { spec: inputs.spec, blobs: Vec::new() }
+    Job { spec: inputs.spec, blobs: Vec::new(), schema_cache: None }
         .with_managed(|managed| managed.lock = Some(LockStatus::held_by_this_run(LockInfo::default())))
         .with_blob(Blob::Source, blob(&run["inputs"]["source"]))
         .with_blob(Blob::Variables, inputs.variables)

@@ -9,6 +9,7 @@ mod cloud;
 mod errored_state;
 mod file_use;
 mod inputs;
+mod kept_providers;
 mod lease;
 mod lifecycle;
 mod limits;

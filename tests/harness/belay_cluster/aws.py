@@ -4,6 +4,7 @@ import fcntl
 import os
 import shutil
 import sys
+import zipfile
 from pathlib import Path
 
 from . import paths, tools
@@ -15,7 +16,7 @@ DIRECTORY = paths.TOOLS / "aws"
 
 def install() -> None:
     # The configuration holds an absolute path, so a moved checkout starts again.
-    wanted = f"{DIRECTORY}\n{PACKAGES}"
+    wanted = f"{DIRECTORY}\n{PACKAGES}\naws.zip"
     stamp = DIRECTORY / "done"
     with (paths.TOOLS / "aws.lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
@@ -33,6 +34,10 @@ def _make_mirror() -> None:
     # A module names a provider under belay.test, so one copy serves both engines.
     (packaged,) = (DIRECTORY / "conda/plugins").iterdir()
     shutil.copytree(packaged, DIRECTORY / "providers/belay.test", copy_function=os.link)
+    (program,) = packaged.glob("hashicorp/aws/*/*/terraform-provider-*")
+    # What a registry would serve.
+    with zipfile.ZipFile(DIRECTORY / "aws.zip", "w", zipfile.ZIP_DEFLATED) as archive:
+        archive.write(program, program.name)
     (DIRECTORY / "engine.tfrc").write_text(tools.engine_config(DIRECTORY / "providers"))
 
 

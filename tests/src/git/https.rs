@@ -1,4 +1,3 @@
-use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 use std::process::Stdio;
 use std::sync::Arc;
@@ -8,13 +7,8 @@ use axum::body::{Body, Bytes};
 use axum::http::request::Parts;
 use axum::http::{Response, StatusCode, header};
 use base64::prelude::{BASE64_STANDARD, Engine};
-use rustls::ServerConfig;
-use rustls::pki_types::PrivatePkcs8KeyDer;
 use tokio::io::AsyncWriteExt;
-use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::watch;
-use tokio_rustls::TlsAcceptor;
-use tokio_rustls::server::TlsStream;
 
 use super::{Repositories, address, host, isolated};
 
@@ -37,32 +31,15 @@ struct Shared {
 
 impl HttpsServer {
     pub async fn start(repositories: &Repositories) -> Self {
-        let tcp = TcpListener::bind((address(), 0)).await.unwrap();
-        let port = tcp.local_addr().unwrap().port();
-        let key = rcgen::KeyPair::generate().unwrap();
-        let mut params = rcgen::CertificateParams::new([address()]).unwrap();
-        params.distinguished_name.push(rcgen::DnType::CommonName, format!("git at {port}"));
-        let certificate = params.self_signed(&key).unwrap();
-        let config =
-            ServerConfig::builder_with_provider(rustls::crypto::aws_lc_rs::default_provider().into())
-                .with_safe_default_protocol_versions()
-                .unwrap()
-                .with_no_client_auth()
-                .with_single_cert(
-                    vec![certificate.der().clone()],
-                    PrivatePkcs8KeyDer::from(key.serialize_der()).into(),
-                )
-                .unwrap();
         let shared = Arc::new(Shared {
             root: repositories.path(),
             is_silent: <_>::default(),
             requests: <_>::default(),
         });
-        let server = Self { port, certificate: certificate.pem(), shared: Arc::clone(&shared) };
-        let serve = async move |request: Parts, body: Bytes| shared.answer(request, body).await;
-        let listener = TlsListener(tcp, Arc::new(config).into());
-        tokio::spawn(axum::serve(listener, axum::Router::new().fallback(serve)).into_future());
-        server
+        let served = Arc::clone(&shared);
+        let serve = async move |request: Parts, body: Bytes| served.answer(request, body).await;
+        let (port, certificate) = crate::tls::serve(&address(), axum::Router::new().fallback(serve)).await;
+        Self { port, certificate, shared }
     }
 
     pub fn url(&self, path: &str) -> String {
@@ -130,24 +107,4 @@ async fn http_backend(root: &Path, request: &Parts, body: &[u8]) -> Response<Bod
         response = if name == "Status" { response.status(&value[..3]) } else { response.header(name, value) };
     }
     response.body(body.to_vec().into()).unwrap()
-}
-
-struct TlsListener(TcpListener, TlsAcceptor);
-
-impl axum::serve::Listener for TlsListener {
-    type Io = TlsStream<TcpStream>;
-    type Addr = SocketAddr;
-
-    async fn accept(&mut self) -> (Self::Io, SocketAddr) {
-        loop {
-            let (tcp, address) = self.0.accept().await.unwrap();
-            if let Ok(tls) = self.1.accept(tcp).await {
-                return (tls, address);
-            }
-        }
-    }
-
-    fn local_addr(&self) -> std::io::Result<SocketAddr> {
-        self.0.local_addr()
-    }
 }

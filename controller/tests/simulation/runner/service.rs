@@ -102,6 +102,22 @@ impl runner_server::Runner for Service {
     type LeaseStream = Messages<LeaseAsk>;
     type ReadJournalStream = Messages<JournalEntry>;
     type DownloadStream = Messages<Chunk>;
+    type DownloadProviderStream = Messages<ProviderData>;
+
+    async fn upload_provider(&self, _: Request<Streaming<UploadProviderRequest>>) -> Reply<UploadResponse> {
+        unreachable!("no provider was listed")
+    }
+
+    async fn list_providers(&self, _: Request<ListProvidersRequest>) -> Reply<ProviderList> {
+        Ok(Response::new(ProviderList::default()))
+    }
+
+    async fn download_provider(
+        &self,
+        _: Request<DownloadProviderRequest>,
+    ) -> Reply<Self::DownloadProviderStream> {
+        unreachable!("no provider was listed")
+    }
 
     async fn upload(&self, request: Request<Streaming<UploadRequest>>) -> Reply<UploadResponse> {
         let mut parts = request.into_inner();
