@@ -7,6 +7,9 @@ pub const MIB: usize = 1 << 20;
 /// The largest gRPC message. Bulk data travels in chunks; this leaves room for a spec with many secrets.
 pub const MESSAGE: usize = 32 * MIB;
 
+/// Every run is sent its namespace's whole schema cache.
+pub const SCHEMA_CACHE: usize = 4 * MIB;
+
 /// The remedy for every limit on a source.
 pub const TRIM_THE_SOURCE: &str =
     "Leave out what the module does not need, with .sourceignore or the source's spec.ignore";

@@ -3,11 +3,9 @@
 use bytes::Bytes;
 use prost::Message;
 
-use crate::limits::MIB;
+use crate::limits::SCHEMA_CACHE as MAX_BYTES;
 use crate::{CachedAnswer, SchemaCache};
 
-/// Every run is sent the whole cache.
-const MAX_BYTES: usize = 4 * MIB;
 const MAX_ANSWERS: usize = 256;
 const MAX_NAMES_PER_ANSWER: usize = 4096;
 
@@ -50,6 +48,7 @@ impl SchemaCache {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::limits::MIB;
 
     fn answer(name: impl ToString, content: impl Into<Bytes>) -> CachedAnswer {
         CachedAnswer { content: content.into(), names: vec![name.to_string().into()] }

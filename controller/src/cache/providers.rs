@@ -13,6 +13,8 @@ use tokio::time::Instant;
 
 /// An archive in use is never evicted, or a cache that is too small would make every run send one.
 const MIN_IDLE_TIME: Duration = Duration::from_hours(1);
+/// How long a namespace sends nothing after a failed transfer, which may have held up its run.
+const RETRY_DELAY: Duration = Duration::from_hours(1);
 const MAX_ARCHIVES: usize = 256;
 const MAX_NAMES_PER_ARCHIVE: usize = 4096;
 const MAX_OBJECTS: usize = 50_000;
@@ -24,6 +26,7 @@ pub struct ProviderIndex {
     archives: Vec<KeptArchive>,
     /// What the last run of each object has installed, by the object's UID.
     installed: HashMap<String, Installed>,
+    failed_at: HashMap<String, Instant>,
 }
 
 /// The run that asks or tells.
@@ -61,7 +64,7 @@ struct Installed {
 
 impl ProviderIndex {
     pub fn new(capacity: u64) -> Self {
-        Self { capacity, archives: Vec::new(), installed: HashMap::new() }
+        Self { capacity, archives: Vec::new(), installed: HashMap::new(), failed_at: HashMap::new() }
     }
 
     /// `brings_lock_file` is true for a run that uses the lock file of an earlier plan.
@@ -108,9 +111,14 @@ impl ProviderIndex {
     }
 
     /// Whether an archive of this name would be kept. One that another namespace has sent should need no room.
-    pub fn wants(&mut self, name: &str, now: Instant) -> bool {
-        self.archives.iter().any(|kept| kept.names.iter().any(|(_, known)| known == name))
-            || self.make_room(now)
+    pub fn wants(&mut self, namespace_uid: &str, name: &str, now: Instant) -> bool {
+        self.failed_at.retain(|_, at| now - *at < RETRY_DELAY);
+        let is_known = self.archives.iter().any(|kept| kept.names.iter().any(|(_, known)| known == name));
+        !self.failed_at.contains_key(namespace_uid) && (is_known || self.make_room(now))
+    }
+
+    pub fn record_failure(&mut self, namespace_uid: &str, now: Instant) {
+        self.failed_at.insert(namespace_uid.to_owned(), now);
     }
 
     pub fn add(&mut self, namespace_uid: &str, name: String, archive: Archive, now: Instant) {
@@ -160,7 +168,9 @@ mod tests {
         size: u64,
         now: Instant,
     ) -> bool {
-        let Some(name) = index.record(run, vec![it]).pop().filter(|name| index.wants(name, now)) else {
+        let Some(name) =
+            index.record(run, vec![it]).pop().filter(|name| index.wants(&run.namespace_uid, name, now))
+        else {
             return false;
         };
         let archive = Archive {
@@ -205,6 +215,14 @@ mod tests {
             now,
         );
         assert!(!index.uploads_for(&changed, false, now)[0].has_same_inputs);
+    }
+
+    #[test]
+    fn a_failed_transfer_is_not_repeated_with_each_run() {
+        let (mut index, now) = (ProviderIndex::new(100), Instant::now());
+        index.record_failure("a", now);
+        assert!(!index.wants("a", "aws", now) && index.wants("b", "aws", now));
+        assert!(index.wants("a", "aws", now + RETRY_DELAY));
     }
 
     #[test]

@@ -35,6 +35,10 @@ const LONG_CALL_TIMEOUT: Duration = Duration::from_secs(180);
 /// A node that fails sends no TCP reset, so only a ping detects the failure.
 const PING_INTERVAL: Duration = Duration::from_secs(5);
 
+/// A list takes many times its size once it is decoded.
+const MAX_PROVIDER_LIST_BYTES: usize = 64 << 10;
+const MAX_RELEASE_BYTES: usize = limits::SCHEMA_CACHE + (64 << 10);
+
 /// A connection to a runner.
 pub type Channel = BoxCloneSyncService<http::Request<Body>, http::Response<Body>, Status>;
 pub type Dial = Arc<dyn Fn(SocketAddr) -> BoxFuture<'static, Result<Channel>> + Send + Sync>;
@@ -130,7 +134,8 @@ impl Runner {
 
     pub async fn list_providers(&self) -> Result<Vec<InstalledProvider>, Status> {
         let request = ListProvidersRequest { run_id: self.run_id.clone() };
-        Ok(with_deadline(CALL_TIMEOUT, self.grpc().list_providers(request)).await?.providers)
+        let mut grpc = self.grpc().max_decoding_message_size(MAX_PROVIDER_LIST_BYTES);
+        Ok(with_deadline(CALL_TIMEOUT, grpc.list_providers(request)).await?.providers)
     }
 
     pub async fn download_provider(&self, name: &str) -> Result<Streaming<ProviderData>, Status> {
@@ -251,7 +256,8 @@ impl Runner {
 
     pub async fn release(&self, stay: Duration) -> Result<ReleaseResponse, Status> {
         let request = ReleaseRequest { run_id: self.run_id.clone(), stay_millis: millis(stay) };
-        with_deadline(CALL_TIMEOUT, self.grpc().release(request)).await
+        let mut grpc = self.grpc().max_decoding_message_size(MAX_RELEASE_BYTES);
+        with_deadline(CALL_TIMEOUT, grpc.release(request)).await
     }
 }
 

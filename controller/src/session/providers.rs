@@ -62,15 +62,22 @@ impl ProviderStore {
     }
 
     pub async fn download(&self, runner: &Runner, run: &RunIdentity) {
-        let Ok(providers) = runner.list_providers().await else { return };
+        // A runner refuses if it has a cache of its own, or is of an older release.
+        let providers = runner.list_providers().await.unwrap_or_default();
         let missing = self.index.lock().record(run, providers);
         let Ok(_permit) = self.download.try_acquire() else { return };
         let deadline = Instant::now() + TRANSFER_TIMEOUT;
-        for name in missing.into_iter().filter(|name| self.index.lock().wants(name, Instant::now())) {
+        for name in missing
+            .into_iter()
+            .filter(|name| self.index.lock().wants(&run.namespace_uid, name, Instant::now()))
+        {
             let archive = tokio::time::timeout_at(deadline, receive(runner, &name)).await;
             match archive.unwrap_or_else(|elapsed| Err(elapsed.into())) {
                 Ok(archive) => self.index.lock().add(&run.namespace_uid, name, archive, Instant::now()),
-                Err(error) => warn!(provider = name, error = format!("{error:#}"), "cannot keep a provider"),
+                Err(error) => {
+                    warn!(provider = name, error = format!("{error:#}"), "cannot keep a provider");
+                    self.index.lock().record_failure(&run.namespace_uid, Instant::now());
+                }
             }
         }
     }

@@ -83,7 +83,6 @@ impl ResolvedInputs {
             backend: Some(backend.backend),
             secrets,
             tap: spec.tap.unwrap_or(true),
-            no_schema_cache: spec.schema_cache == Some(false),
             git_credentials: code.git_credentials().cloned(),
             destroy: spec.destroy == Some(true),
             targets: spec.targets.clone().unwrap_or_default(),

@@ -144,6 +144,8 @@ pub async fn start(
     spec.merge(fields.encode_to_vec().as_slice()).map_err(Error::other)?;
     // A merge does not set a field to false.
     spec.upgrade_on_init = fields.upgrade_on_init;
+    // It is no input, so an edit also reaches a recovery and a pending plan.
+    spec.no_schema_cache = scope.object.spec.schema_cache == Some(false);
     if let Some((store, run)) = provider_store(scope).filter(|_| !spec.keep_folder) {
         store.upload(runner, &run, spec.apply_saved || spec.recovery.is_some()).await;
     }
@@ -154,15 +156,17 @@ pub async fn start(
 
 /// Returns true if the runner stays alive as a warm runner.
 pub async fn release(scope: Scope<'_>, runner: &Runner, stay: Duration) -> Result<bool> {
-    // A recovery must not wait for this, and a person has had a shell in a break-glass pod.
-    let is_ordinary =
-        scope.run().is_ok_and(|run| !matches!(run.kind, RunKind::Recover | RunKind::BreakGlass));
+    // A recovery, or the run after one, must not wait for this. In a break-glass pod, a person has had a shell.
+    let is_ordinary = scope.run().is_ok_and(|run| {
+        matches!(run.result(), Some(RunResult::Succeeded))
+            && !matches!(run.kind, RunKind::Recover | RunKind::BreakGlass)
+    });
     if let Some((store, run)) = provider_store(scope).filter(|_| is_ordinary) {
         store.download(runner, &run).await;
     }
     let response = runner.release(stay).await?;
     if let Some((added, uid)) = response.schema_cache.zip(namespace_uid(scope)) {
-        scope.context.schemas.add(&uid, added);
+        scope.context.schemas.add(&uid, &added);
     }
     Ok(response.stays)
 }

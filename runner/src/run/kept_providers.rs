@@ -71,14 +71,16 @@ impl InstalledProviders {
         self.folders().find(|(subpath, _)| *subpath == package.subpath()).map(|(_, folder)| folder)
     }
 
-    /// Each package's subpath and real directory. One that is linked from the image or a volume needs no download.
+    /// Each package's subpath and real directory. One that is linked from a mirror or the user's own cache needs no download.
     fn folders(&self) -> impl Iterator<Item = (String, PathBuf)> {
         let top = install::real_providers(&self.module_dir);
         let entries = WalkDir::new(&top).min_depth(SUBPATH_DEPTH).max_depth(SUBPATH_DEPTH).into_iter();
         entries.flatten().filter_map(move |entry| {
             let folder = entry.path().canonicalize().ok()?;
             let subpath = entry.path().strip_prefix(&top).ok()?.to_str()?.to_owned();
-            (folder.is_dir() && folder.starts_with(&self.work_dir)).then_some((subpath, folder))
+            let is_downloaded =
+                entry.file_type().is_dir() || folder.starts_with(self.work_dir.join(warm::KEPT));
+            is_downloaded.then_some((subpath, folder))
         })
     }
 }

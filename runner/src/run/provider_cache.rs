@@ -63,6 +63,9 @@ pub async fn init(task: &RunTask, upgrade: bool, settings: &[BackendSetting]) ->
         return init.publish_downloads().await;
     }
 
+    if task.workdir.has_installed_providers {
+        return as_configured().await;
+    }
     let (lock_file, packages) = usable_uploads(task, lock_file, &private);
     let mut init = Init::new(task, upgrade, settings, lock_file, private, &packages);
     if init.overlay.packages.is_empty() {
@@ -111,7 +114,13 @@ impl<'a> Init<'a> {
 
     async fn run(&mut self) -> Result<(), Failure> {
         let (log, is_offline) = (self.task.log(), self.is_offline);
-        match self.attempt(is_offline).await {
+        // Offline, the engine would take any cached version of a provider that the lock file lacks.
+        let lock = LockFile::parse(self.lock_file.as_deref().unwrap_or_default());
+        let unselected: Vec<_> =
+            self.overlay.packages.extract_if(.., |it| is_offline && !lock.selects(it)).collect();
+        let outcome = self.attempt(is_offline).await;
+        self.overlay.packages.extend(unselected);
+        match outcome {
             Err(first_failure) if is_about_providers(&first_failure) && is_offline => {
                 log.notice("The provider cache lacks a provider; asking the registry");
                 self.attempt(false).await

@@ -17,8 +17,10 @@ use crate::engine::{PlanModule, user_backend};
 use crate::failure;
 use crate::journal::History;
 use crate::plan::{Bundle, Members, SavedPlan, modules};
+use crate::providers::LockFile;
 use crate::rebuild::{self, Checksums, Graph, RebuildInput, Rebuilt, uncertain};
 use crate::schema::SchemaStore;
+use crate::tap::install;
 use crate::version::Version;
 
 /// What was stored of an apply that crashed.
@@ -137,12 +139,9 @@ async fn rebuild_state(
         Some(state) => parse_state(&user_backend::in_plain_text(&task.engine, state).await?, "refused")?,
         None => None,
     };
-    if module.is_none() {
-        tap_setup::open_for_recovery(task).await;
-    }
     let schemas = SchemaStore::new(&bundle.lock_file);
     if !history.is_empty() {
-        schemas.add_json(&task.engine.schemas(module).await?).map_err(cannot_recover)?;
+        schemas.add_json(&read_schemas(task, module).await?).map_err(cannot_recover)?;
     }
     let engine = bundle.engine_version().or_else(|| Version::new(false, &plan.engine_version));
     let graph = read_graph(task, module).await?;
@@ -180,6 +179,21 @@ async fn rebuild_state(
     }
     report_uncertain(task, &uncertain, plan);
     Ok(())
+}
+
+/// Puts the tap in place for its schema cache. A recovery does without it if anything fails.
+async fn read_schemas(task: &mut RunTask, module: Option<&PlanModule>) -> Result<String, Failure> {
+    if module.is_none() && tap_setup::may_use_cache(task) {
+        let lock_file = LockFile::text_in(&task.workdir.module_dir).unwrap_or_default();
+        if tap_setup::open(task, lock_file.as_bytes()).await.is_ok()
+            && let Ok(schemas) = task.engine.schemas(None).await
+        {
+            return Ok(schemas);
+        }
+        task.engine.tap = None;
+        install::restore_providers(&task.workdir.module_dir).map_err(|error| cannot_recover(error.into()))?;
+    }
+    task.engine.schemas(module).await
 }
 
 async fn read_graph(task: &RunTask, module: Option<&PlanModule>) -> Result<Graph, Failure> {

@@ -54,23 +54,15 @@ pub async fn set_up(task: &mut RunTask, passphrase: Option<&str>) -> Result<TapS
     Ok(setup)
 }
 
-/// A recovery needs the tap only to read schemas faster, so it can do without.
-pub async fn open_for_recovery(task: &mut RunTask) {
-    let (spec, dir) = (&task.request.spec, &task.workdir.module_dir);
-    if spec.tap && !spec.no_schema_cache && !is_remote(dir) {
-        let lock_file = std::fs::read(dir.join(LOCK_FILE)).unwrap_or_default();
-        if let Err(failure) = open(task, &lock_file).await {
-            task.log().warn(failure.message);
-            let _ = install::restore_providers(&task.workdir.module_dir);
-        }
-    }
+pub fn may_use_cache(task: &RunTask) -> bool {
+    task.request.spec.tap && !task.request.spec.no_schema_cache && !is_remote(&task.workdir.module_dir)
 }
 
 fn is_remote(module_dir: &Path) -> bool {
     REMOTE_BACKENDS.contains(&BackendRecord::in_use(module_dir).kind.as_str())
 }
 
-async fn open(task: &mut RunTask, lock_file: &[u8]) -> Result<(), Failure> {
+pub async fn open(task: &mut RunTask, lock_file: &[u8]) -> Result<(), Failure> {
     let dir = task.workdir.module_dir.clone();
     // It follows links into the provider cache, which may be on a network volume.
     let installed = task.on_volume(move || install::install(&dir)).await?;

@@ -41,6 +41,8 @@ pub struct Workdir {
     pub keep_in: Option<PathBuf>,
     /// The dependency lock file that came with the module. Empty if there is none.
     pub committed_lock_file: String,
+    /// True if the source came with providers in its data directory.
+    pub has_installed_providers: bool,
     /// True if an earlier run's `init` is reused.
     pub is_initialized: bool,
     /// Set if the result of `init` is to be kept.
@@ -84,6 +86,7 @@ impl Workdir {
         if is_archive && makes_plan && !spec.destroy {
             leftovers::refuse_selected_workspace(&module_dir, spec)?;
         }
+        let has_installed_providers = crate::tap::install::real_providers(&module_dir).exists();
         let is_initialized = is_archive
             && warm::restore_init(base, keep_in.as_deref().filter(|_| !spec.init_again), &module_dir)
                 .map_err(disk_failure(base))?;
@@ -115,6 +118,7 @@ impl Workdir {
             module_dir,
             keep_in,
             committed_lock_file,
+            has_installed_providers,
             is_initialized,
             after_init: None,
             encrypts_state,

@@ -25,16 +25,32 @@ const IGNORED: [&str; 11] = [
 ];
 const IGNORED_PREFIXES: [&str; 4] = ["BELAY_", "PLUGIN_", "TF_CLI_ARGS", "TF_VAR_"];
 
+/// These differ between the jobs of a CI system. Only a provider that a user has listed may read them.
+const PREFIXES_OF_CI: [&str; 10] = [
+    "ACTIONS_",
+    "BUILD_",
+    "BUILDKITE_",
+    "CI_",
+    "CIRCLE_",
+    "GITHUB_",
+    "GITLAB_",
+    "INVOCATION_ID",
+    "JOB_",
+    "RUNNER_",
+];
+
 /// Of `program` as this process would start it, in hex. A lock file has the hashes of several builds, so the platform
 /// and the size say which of them this is.
-pub fn checksum_of_process(program: &Path) -> String {
+pub fn checksum_of_process(source: &str, program: &Path) -> String {
     let size = program.metadata().map_or(0, |file| file.len());
-    checksum(&format!("{} {size}", std::env::consts::ARCH), std::env::vars_os())
+    checksum(source, &format!("{} {size}", std::env::consts::ARCH), std::env::vars_os())
 }
 
-fn checksum(build: &str, variables: impl Iterator<Item = (OsString, OsString)>) -> String {
-    let is_ignored =
-        |name: &str| IGNORED.contains(&name) || IGNORED_PREFIXES.iter().any(|it| name.starts_with(it));
+fn checksum(source: &str, build: &str, variables: impl Iterator<Item = (OsString, OsString)>) -> String {
+    let of_ci = if super::providers::is_known(source) { &PREFIXES_OF_CI[..] } else { &[] };
+    let is_ignored = |name: &str| {
+        IGNORED.contains(&name) || IGNORED_PREFIXES.iter().chain(of_ci).any(|it| name.starts_with(it))
+    };
     let variables: BTreeMap<_, _> =
         variables.filter(|(name, _)| !name.to_str().is_some_and(is_ignored)).collect();
     let mut sum = Sha256::new_with_prefix(build);
@@ -49,7 +65,18 @@ mod tests {
     use super::*;
 
     fn of(variables: &[(&str, &str)]) -> String {
-        checksum("", variables.iter().map(|(name, value)| (name.into(), value.into())))
+        of_provider("registry.terraform.io/integrations/github", variables)
+    }
+
+    fn of_provider(source: &str, variables: &[(&str, &str)]) -> String {
+        checksum(source, "", variables.iter().map(|(name, value)| (name.into(), value.into())))
+    }
+
+    #[test]
+    fn the_variables_of_a_ci_job_count_only_for_a_provider_that_a_user_has_listed() {
+        let (aws, job) = ("registry.terraform.io/hashicorp/aws", [("GITHUB_RUN_ID", "1")]);
+        assert_eq!(of_provider(aws, &job), of_provider(aws, &[]));
+        assert_ne!(of(&job), of(&[]));
     }
 
     #[test]

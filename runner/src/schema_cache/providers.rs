@@ -19,6 +19,10 @@ pub fn is_cached(source: &str) -> bool {
     is_listed(source, &std::env::var(VARIABLE).unwrap_or_default())
 }
 
+pub fn is_known(source: &str) -> bool {
+    is_listed(source, "")
+}
+
 /// As in a module, an address without a host is in the engine's own registry.
 fn is_listed(source: &str, more: &str) -> bool {
     let short = crate::providers::public_name(source);

@@ -46,7 +46,8 @@ pub fn run(provider: &Path) -> Result<ExitCode> {
     kill_with_shim(&mut command);
     let mut tap = BufReader::new(UnixStream::connect(socket).context("cannot reach Belay's tap")?);
     let name = provider.file_name().unwrap_or_default().to_string_lossy();
-    let (source, process) = (install::source_of(provider), schema_cache::checksum_of_process(provider));
+    let source = install::source_of(provider);
+    let process = schema_cache::checksum_of_process(&source, provider);
     writeln!(tap.get_mut(), "{} {process} {}", source.escape_debug(), name.escape_debug())?;
 
     let first_line = read_handshake(&mut tap)?;

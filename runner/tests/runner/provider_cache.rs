@@ -119,6 +119,18 @@ impl FilledCache {
 }
 
 #[tokio::test]
+async fn the_registry_selects_the_version_of_a_cached_provider_that_the_lock_file_lacks() {
+    let mut cache = FilledCache::new(Engine::Tofu).await;
+    cache.mirror = Mirror::start(&["local", "null"]).await;
+    let files = [("main.tf", NULL), ("local.tf", "provider \"local\" {}"), (LOCK_FILE, &cache.lock_file)];
+    for _ in 0..2 {
+        let requests = cache.mirror.requests();
+        cache.applies(&Job::of_files(Engine::Tofu, &files)).await;
+        assert!(cache.mirror.requests() > requests);
+    }
+}
+
+#[tokio::test]
 async fn a_locked_provider_comes_from_the_cache_only_if_its_hash_matches() {
     on_both_engines(async |engine| {
         let mut cache = FilledCache::new(engine).await;

@@ -1,8 +1,11 @@
 //! Answers the calls for a provider's schemas, and the validation of its configuration, from the schema cache. A call
 //! that is answered here does not start the provider.
 
+use std::sync::Arc;
+
 use bytes::Bytes;
 use prost::encoding::decode_key;
+use tokio::sync::Mutex;
 use tonic::Status;
 use tower::{Layer, ServiceExt};
 
@@ -10,7 +13,7 @@ use super::wrap;
 use crate::schema::first_field;
 use crate::schema_cache::{Entry, ProviderAnswers};
 use crate::tap::call::{Answer, Call, CallService, unavailable};
-use crate::tap::wire::{self, field};
+use crate::tap::wire::{self, Method, field};
 
 /// The numbers of fields, which are the same in protocols 5 and 6.
 const SCHEMA_DIAGNOSTICS: u32 = 4;
@@ -20,6 +23,13 @@ const DIAGNOSTICS: u32 = 2;
 const CONFIG: u32 = 1;
 
 pub struct CacheLayer(pub Option<ProviderAnswers>);
+
+#[derive(Clone)]
+struct Connection {
+    answers: ProviderAnswers,
+    /// A call that was answered from the cache, and that the provider gets first if it is needed after all.
+    schema_call: Arc<Mutex<Option<Call>>>,
+}
 
 #[derive(Clone, Copy, PartialEq)]
 enum Question {
@@ -36,25 +46,41 @@ impl Layer<CallService> for CacheLayer {
 
     fn layer(&self, next: CallService) -> CallService {
         let Some(answers) = &self.0 else { return next };
-        wrap(answers.clone(), next, handle)
+        wrap(Connection { answers: answers.clone(), schema_call: Arc::default() }, next, handle)
     }
 }
 
-async fn handle(answers: ProviderAnswers, call: Call, next: CallService) -> Result<Answer, Status> {
+async fn handle(connection: Connection, call: Call, next: CallService) -> Result<Answer, Status> {
     let path = call.request.uri().path().to_owned();
-    let Some(question) = Question::of(&path) else { return next.oneshot(call).await };
+    let Some(question) = Question::of(&path) else { return connection.forward(call, next).await };
     let (request, call) = call.with_message().await?;
-    let Some(request) = request else { return next.oneshot(call).await };
-    let entry = answers.entry(&path, &request);
+    let Some(request) = request else { return connection.forward(call, next).await };
+    let entry = connection.answers.entry(&path, &request);
     if let Some(message) = question.recall(&entry, &request) {
+        if question == Question::Schema {
+            *connection.schema_call.lock().await = Some(call);
+        }
         return Ok(Answer::local(wire::frame(&message)));
     }
-    let (message, answer) = next.oneshot(call).await?.with_message().await?;
+    let (message, answer) = connection.forward(call, next).await?.with_message().await?;
     if let Some(message) = message {
         // Compressing a large schema would hold up the lease and the other providers.
         tokio::task::spawn_blocking(move || question.store(&entry, &message)).await.map_err(unavailable)?;
     }
     Ok(answer)
+}
+
+impl Connection {
+    /// Engines before 1.6 ask each process for its schemas, and some providers rely on that while they say otherwise.
+    async fn forward(&self, call: Call, next: CallService) -> Result<Answer, Status> {
+        if matches!(call.method, Method::Apply | Method::Other) {
+            let mut schema_call = self.schema_call.lock().await;
+            if let Some(withheld) = schema_call.take() {
+                next.clone().oneshot(withheld).await?.with_message().await?;
+            }
+        }
+        next.oneshot(call).await
+    }
 }
 
 impl Question {

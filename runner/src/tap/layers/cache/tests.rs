@@ -10,7 +10,6 @@ use tower::service_fn;
 use super::*;
 use crate::schema::SchemaStore;
 use crate::schema_cache::RunCache;
-use crate::tap::wire::Method;
 
 const AWS: &str = "registry.opentofu.org/hashicorp/aws";
 const SCHEMA: &str = "/tfplugin5.Provider/GetSchema";
@@ -29,6 +28,11 @@ fn diagnostic(severity: u8, summary: &str) -> Vec<u8> {
 fn schemas(names: [&str; 2]) -> Vec<u8> {
     [encoded(2, names[0]), encoded(2, names[1]), encoded(SERVER_CAPABILITIES, [1 << 3, 1, 2 << 3, 1])]
         .concat()
+}
+
+fn call(path: &str, message: &[u8]) -> Call {
+    let request = http::Request::post(path).body(Body::new(Full::new(wire::frame(message)))).unwrap();
+    Call { method: Method::of(path), apply: None, request }
 }
 
 struct Run {
@@ -50,9 +54,8 @@ impl Run {
             std::future::ready(Ok(Answer::local(reply.clone())))
         });
         let answers = self.cache.for_provider(AWS, SchemaStore::default().checksum_of(AWS), self.environment);
-        let request = http::Request::post(path).body(Body::new(Full::new(wire::frame(request)))).unwrap();
-        let call = Call { method: Method::of(path), apply: None, request };
-        let answer = CacheLayer(answers).layer(CallService::new(provider)).oneshot(call).await.unwrap();
+        let connection = CacheLayer(answers).layer(CallService::new(provider));
+        let answer = connection.oneshot(call(path, request)).await.unwrap();
         (answer.with_message().await.unwrap().0.unwrap().to_vec(), calls.load(Ordering::Relaxed) > 0)
     }
 }
@@ -113,5 +116,24 @@ async fn a_damaged_answer_is_asked_again_and_replaced() {
     for (path, reply) in questions {
         assert_eq!(later.ask(path, &[], &reply).await, (reply.clone(), true));
         assert_eq!(later.ask(path, &[], &[]).await, (reply, false));
+    }
+}
+
+#[tokio::test]
+async fn a_provider_that_is_needed_after_all_gets_the_schema_call_first() {
+    const CONFIGURE: &str = "/tfplugin5.Provider/Configure";
+    let run = Run::new(SchemaCache::default());
+    run.ask(SCHEMA, &[], &schemas(["a", "b"])).await;
+    let paths = Arc::new(parking_lot::Mutex::new(Vec::new()));
+    let seen = Arc::clone(&paths);
+    let provider = service_fn(move |call: Call| {
+        seen.lock().push(call.request.uri().path().to_owned());
+        std::future::ready(Ok(Answer::empty()))
+    });
+    let answers = run.cache.for_provider(AWS, SchemaStore::default().checksum_of(AWS), "");
+    let connection = CacheLayer(answers).layer(CallService::new(provider));
+    for (path, expected) in [(SCHEMA, 0), (CONFIGURE, 2), (CONFIGURE, 3)] {
+        connection.clone().oneshot(call(path, &[])).await.unwrap();
+        assert_eq!(*paths.lock(), [SCHEMA, CONFIGURE, CONFIGURE][..expected]);
     }
 }
