@@ -3049,6 +3049,14 @@ spec:
                 minimum: 0.0
                 nullable: true
                 type: integer
+              schemaCache:
+                description: |-
+                  Answers the engine's calls for a provider's schemas, and for the validation of its configuration, from
+                  earlier runs in this namespace. It needs `tap`. See docs/operations.md#the-schema-cache.
+
+                  Default: `true`.
+                nullable: true
+                type: boolean
               serviceAccountName:
                 description: |-
                   The service account of the runner pod, which serves as its cloud identity. A pod without one gets no
@@ -4150,6 +4158,9 @@ spec:
                 minimum: 0.0
                 nullable: true
                 type: integer
+              schemaCache:
+                nullable: true
+                type: boolean
               serviceAccountName:
                 nullable: true
                 type: string
@@ -4824,6 +4835,7 @@ spec:
             - --ca-cert-validity-duration=168h
             - --cert-rotation-check-frequency=30m
             - --warm-runner-idle-timeout=2h
+            - --provider-cache-mib=1024
           env:
             - name: RUNTIME_NAMESPACE
               valueFrom:

@@ -128,7 +128,7 @@ impl Runner {
         let first =
             UploadProviderRequest { turn: self.run_sequence, name, has_same_inputs, data: Bytes::new() };
         let rest = parts.map(|data| UploadProviderRequest { data, ..UploadProviderRequest::default() });
-        let requests = futures::stream::iter([first]).chain(rest).boxed();
+        let requests = futures::stream::iter([first]).chain(rest);
         with_deadline(deadline, self.grpc().upload_provider(requests)).await.map(drop)
     }
 

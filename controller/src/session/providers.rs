@@ -51,7 +51,7 @@ impl ProviderStore {
             return;
         }
         let Ok(_permit) = timeout(MAX_UPLOAD_DELAY, self.uploads.acquire()).await else { return };
-        let upload = async |Upload { name, archive, has_same_inputs }| {
+        let upload = |Upload { name, archive, has_same_inputs }| async move {
             let sent =
                 runner.upload_provider(name.clone(), has_same_inputs, parts_of(archive), TRANSFER_TIMEOUT);
             if let Err(status) = sent.await {
@@ -67,10 +67,10 @@ impl ProviderStore {
         let missing = self.index.lock().record(run, providers);
         let Ok(_permit) = self.download.try_acquire() else { return };
         let deadline = Instant::now() + TRANSFER_TIMEOUT;
-        for name in missing
-            .into_iter()
-            .filter(|name| self.index.lock().wants(&run.namespace_uid, name, Instant::now()))
-        {
+        for name in missing {
+            if !self.index.lock().wants(&run.namespace_uid, &name, Instant::now()) {
+                continue;
+            }
             let archive = tokio::time::timeout_at(deadline, receive(runner, &name)).await;
             match archive.unwrap_or_else(|elapsed| Err(elapsed.into())) {
                 Ok(archive) => self.index.lock().add(&run.namespace_uid, name, archive, Instant::now()),
@@ -99,7 +99,7 @@ async fn receive(runner: &Runner, name: &str) -> Result<Archive> {
 
 /// Ends early if the file cannot be read, and the runner then finds the archive incomplete.
 fn parts_of(archive: Arc<Archive>) -> impl Stream<Item = Bytes> + Send + 'static {
-    stream::unfold((archive, 0), async |(archive, offset)| {
+    stream::unfold((archive, 0), |(archive, offset)| async move {
         let read = move || {
             let mut part = vec![0; CHUNK_BYTES];
             let length = archive.file.read_at(&mut part, offset)?;

@@ -2776,6 +2776,14 @@ spec:
                 minimum: 0.0
                 nullable: true
                 type: integer
+              schemaCache:
+                description: |-
+                  Answers the engine's calls for a provider's schemas, and for the validation of its configuration, from
+                  earlier runs in this namespace. It needs `tap`. See docs/operations.md#the-schema-cache.
+
+                  Default: `true`.
+                nullable: true
+                type: boolean
               serviceAccountName:
                 description: |-
                   The service account of the runner pod, which serves as its cloud identity. A pod without one gets no
@@ -3877,6 +3885,9 @@ spec:
                 minimum: 0.0
                 nullable: true
                 type: integer
+              schemaCache:
+                nullable: true
+                type: boolean
               serviceAccountName:
                 nullable: true
                 type: string

@@ -58,16 +58,16 @@ async fn a_warm_cache_spares_the_start_for_the_schema_and_still_hides_what_the_s
       resource "terraform_data" "it" {
         provisioner "local-exec" { command = "echo password=${nonsensitive(random_password.it.result)}" }
       }"#;
-    let mut job = tapped(Engine::Tofu, &module);
+    let mut job = tapped(Engine::Tofu, module);
     for launches in ["(3x)", "(2x)"] {
         let earlier = runner.log().len();
         runner.start(&job).await;
         assert!(runner.complete().await.applied);
         let added = runner.release_for_answers(60_000).await;
         job.schema_cache = job.schema_cache.or(added);
-        let is_logged = || runner.log()[earlier..].contains("Finished");
+        let is_logged = || runner.log().split_off(earlier).contains("Finished");
         crate::support::until("the log", is_logged).await;
-        let log = &runner.log()[earlier..];
+        let log = runner.log().split_off(earlier);
         let launch = log.split_once("launch ").unwrap().1.split([';', '\n']).next().unwrap();
         assert!(launch.contains(launches) && log.contains("password=(redacted)"), "{log}");
     }
