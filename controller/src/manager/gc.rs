@@ -232,9 +232,7 @@ async fn collect_record(context: &Context, mut stored: Versioned<Record>) -> Res
     }
     // Until now, the next object on the state could find the record through the owner's document.
     owners::release_all(&context.documents, record).await?;
-    if record.gone_at.is_none() {
-        detached::delete_all(&context.client, &record.namespace, &record.uid).await?;
-    }
+    detached::delete_all(&context.client, &record.namespace, &record.uid).await?;
     release_idle_lock(context, record).await?;
     context.documents.delete(&stored).await?;
     // The record's blobs can now be collected.

@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 use tokio::time::sleep;
 
 use super::{apply_new, create_with, require_resources, status, until_creating, until_message, until_phase};
-use crate::controller::start_controller;
+use crate::controller::{leaders, restart_controller, start_controller};
 use crate::network::Fault;
 use crate::objects::{NAMESPACE, TERRAFORMS, key, place_of, text};
 use crate::outsiders::{PodFault, disturb, lock_holder, remove_finalizer, set_lock};
@@ -26,6 +26,7 @@ scenarios!(
     the_journal_of_a_removed_object_is_used_after_its_lock_was_forced,
     the_journal_of_a_removed_object_is_used_on_the_users_backend,
     the_lock_of_a_removed_object_is_freed_by_the_next_object,
+    the_runs_of_a_removed_object_go_once_its_apply_is_recovered,
     only_one_of_two_new_objects_recovers_the_run_of_a_removed_one,
     a_pending_recovery_of_a_removed_object_is_carried_on,
     the_run_of_an_earlier_namespace_is_named_and_not_recovered,
@@ -124,6 +125,17 @@ async fn the_lock_of_a_removed_object_is_freed_by_the_next_object(world: &Arc<Wo
         world.delete(&key(TERRAFORMS, "renamed"));
         world.until_gone("renamed").await;
     }
+}
+
+async fn the_runs_of_a_removed_object_go_once_its_apply_is_recovered(world: &Arc<World>) {
+    remove_in_mid_apply(world, &managed()).await;
+    let has_runs = || world.api.list("terraformruns").iter().any(|(key, _)| key.name.starts_with("net-"));
+    restart_controller(world, &leaders(world)[0], Duration::ZERO);
+    sleep(Duration::from_secs(60)).await;
+    world.require(has_runs(), "the run that applied is kept with its journal");
+    apply_new(world, "renamed", fields(&managed())).await;
+    world.delete(&key(TERRAFORMS, "renamed"));
+    world.until("the runs of the removed object have gone", || !has_runs()).await;
 }
 
 async fn only_one_of_two_new_objects_recovers_the_run_of_a_removed_one(world: &Arc<World>) {
