@@ -40,7 +40,16 @@ pub async fn plans_alike(job: &Job, env: &[(&str, &str)]) -> Value {
 
 async fn report(runner: &Runner) -> Value {
     let result = runner.result().await;
-    let mut warnings = runner.status().await.plan_report.unwrap_or_default().warnings;
+    // The engine lists its warnings, and the addresses within one, in no fixed order.
+    let sorted_items = |warning: &String| {
+        let mut words: Vec<_> = warning.split(' ').collect();
+        if warning.contains(": - ") {
+            words.sort_unstable();
+        }
+        words.join(" ")
+    };
+    let warnings = runner.status().await.plan_report.unwrap_or_default().warnings;
+    let mut warnings: Vec<_> = warnings.iter().map(sorted_items).collect();
     warnings.sort();
     let mut report = json!({"error": result.failure.as_ref().map(|it| &it.message), "warnings": warnings});
     if result.blobs().any(|blob| blob == Blob::ReadablePlan) {
