@@ -151,7 +151,7 @@ impl SessionTask {
                 None => {}
             }
             // A flood of events must not delay the leases of other runs on this thread.
-            tokio::task::yield_now().await;
+            tokio::task::coop::consume_budget().await;
         }
     }
 

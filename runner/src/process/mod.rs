@@ -4,6 +4,7 @@
 pub mod guard;
 mod lease;
 pub mod memory;
+mod output;
 mod pause;
 mod reaper;
 mod shutdown;
@@ -23,13 +24,13 @@ use futures::stream::{self, Stream, StreamExt};
 use nix::sys::signal::{Signal, killpg};
 use nix::unistd::Pid;
 use parking_lot::Mutex;
-use tokio::io::{AsyncBufReadExt, AsyncReadExt, BufReader};
-use tokio::net::unix::pipe;
+use tokio::net::unix::pipe::Receiver;
 use tokio::sync::watch;
-use tokio::time::{Instant, sleep_until, timeout};
+use tokio::time::{Instant, sleep, sleep_until, timeout};
 
 pub use self::lease::Lease;
 use self::lease::LeaseState;
+pub use self::output::Pipe;
 pub use self::reaper::Exit;
 use self::reaper::{Child, Reaper};
 pub use self::shutdown::{GracePolicy, ShutdownStage};
@@ -39,16 +40,10 @@ use self::stop::Stop;
 pub use self::stop::StopSignal;
 use crate::log::Log;
 
-/// A longer line is passed on in pieces, so that a command cannot make the runner buffer without bound.
-const MAX_LINE_BYTES: u64 = 32 << 20;
+/// Waiting on a timer makes the runtime read the pipes first.
+const READ_OUTPUT: Duration = Duration::from_millis(1);
 /// How long a command's output may stay open after it has exited, before the processes that it left are ended.
 const OUTPUT_CLOSES_WITHIN: Duration = Duration::from_millis(500);
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Pipe {
-    Stdout,
-    Stderr,
-}
 
 pub struct Ended {
     pub exit: Exit,
@@ -74,6 +69,7 @@ pub struct Supervisor {
     keeps_descendants: AtomicBool,
     running: Mutex<Option<Pid>>,
     is_paused: watch::Sender<bool>,
+    output_is_needed: watch::Sender<()>,
     log: Log,
 }
 
@@ -89,6 +85,7 @@ impl Supervisor {
             keeps_descendants: AtomicBool::new(false),
             running: Mutex::default(),
             is_paused: watch::Sender::default(),
+            output_is_needed: watch::Sender::default(),
             log,
         })
     }
@@ -105,6 +102,7 @@ impl Supervisor {
             keeps_descendants: AtomicBool::new(false),
             running: Mutex::default(),
             is_paused: watch::Sender::default(),
+            output_is_needed: watch::Sender::default(),
             log,
         }
     }
@@ -142,12 +140,10 @@ impl Supervisor {
         let (mut child, stdout, stderr) = self.reaper.spawn(command)?;
         *self.running.lock() = Some(child.pid);
         let guard = self.guarded.then(|| self.start_guard(&child)).flatten();
-        let drain = stream::select(lines(Pipe::Stdout, stdout), lines(Pipe::Stderr, stderr)).for_each(
-            |(pipe, line)| {
-                on_line(pipe, &line);
-                std::future::ready(())
-            },
-        );
+        let drain = self.output(stdout, stderr).for_each(|(pipe, line)| {
+            on_line(pipe, &line);
+            std::future::ready(())
+        });
         let mut drain = pin!(drain.fuse());
         let mut is_drained = false;
         let ended = {
@@ -180,6 +176,17 @@ impl Supervisor {
             drain.await;
         }
         Ok(ended)
+    }
+
+    /// Returns when the lines that the running command has printed so far have been passed on.
+    pub async fn read_output(&self) {
+        self.output_is_needed.send_replace(());
+        sleep(READ_OUTPUT).await;
+    }
+
+    fn output(&self, stdout: Receiver, stderr: Receiver) -> impl Stream<Item = (Pipe, String)> {
+        let lines = |pipe, source| output::lines(pipe, source, self.output_is_needed.subscribe());
+        stream::select(lines(Pipe::Stdout, stdout), lines(Pipe::Stderr, stderr))
     }
 
     async fn end_descendants(&self) {
@@ -280,14 +287,4 @@ fn next_stage(stop: &Stop, position: &Position, policy: GracePolicy) -> Option<(
     let timed_as =
         if position.deferred_for.is_some() { stage.max(ShutdownStage::CancelCalls) } else { stage };
     Some((stage, stop.since + timed_as.due_after(stop.grace, policy)))
-}
-
-fn lines(pipe: Pipe, source: pipe::Receiver) -> impl Stream<Item = (Pipe, String)> {
-    stream::unfold(BufReader::new(source), move |mut reader| async move {
-        let mut line = Vec::new();
-        match (&mut reader).take(MAX_LINE_BYTES).read_until(b'\n', &mut line).await {
-            Ok(0) | Err(_) => None,
-            Ok(_) => Some(((pipe, String::from_utf8_lossy(&line).into_owned()), reader)),
-        }
-    })
 }

@@ -3,11 +3,11 @@
 use std::process::Command;
 use std::time::Duration;
 
-use futures::stream::{self, StreamExt};
+use futures::StreamExt;
 use nix::sys::signal::Signal;
 
 use super::lease::LeaseState;
-use super::{Exit, Pipe, Supervisor, lines};
+use super::{Exit, Pipe, Supervisor};
 
 const MAX_ERROR_BYTES: usize = 64 << 10;
 
@@ -36,8 +36,7 @@ impl Supervisor {
         let (mut child, stdout, stderr) = self.reaper.spawn(command).ok()?;
         let finish = async {
             let mut errors = String::new();
-            let mut output =
-                std::pin::pin!(stream::select(lines(Pipe::Stdout, stdout), lines(Pipe::Stderr, stderr)));
+            let mut output = std::pin::pin!(self.output(stdout, stderr));
             while let Some((pipe, line)) = output.next().await {
                 if pipe == Pipe::Stderr && errors.len() < MAX_ERROR_BYTES {
                     errors += &line;

@@ -16,9 +16,6 @@ use crate::plan::SavedPlan;
 use crate::process::{ShutdownStage, Supervisor};
 use crate::step::{Action, ApplyEvent};
 
-/// The engine prints a step's start before it makes the call. Waiting on a timer makes the runtime read the
-/// pipe first.
-const READ_EVENTS: Duration = Duration::from_millis(1);
 /// How long a stopping run waits for a result to be stored, before it relies on the engine to save the state.
 const STORE_TIMEOUT_WHILE_STOPPING: Duration = Duration::from_secs(2);
 /// The engine can omit an event. Continuing after this timeout is safe, because an ambiguous answer stays unpaired.
@@ -134,7 +131,8 @@ impl Recorder {
         let call = self.next_call.fetch_add(1, Ordering::Relaxed);
         let action = request.action;
         let type_name = request.type_name.clone();
-        sleep(READ_EVENTS).await;
+        // The engine prints a step's start before it makes the call.
+        self.supervisor.read_output().await;
         let follows_provisioner = self.update(|state| {
             state.pairing.arrive(call, request);
             state.pairing.follows_provisioner(call)
@@ -223,7 +221,7 @@ impl Recorder {
     /// Lets the engine's announcement of `request` arrive, if [`Self::sensitive_paths`] depends on it.
     pub async fn wait_for_marked_steps(&self, request: &ApplyCall) {
         if self.marked_types.contains(&request.type_name) {
-            sleep(READ_EVENTS).await;
+            self.supervisor.read_output().await;
         }
     }
 

@@ -19,7 +19,7 @@ use crate::engine::lock_hold::{LockHold, Operation};
 
 /// A plan that ends sooner costs no probe.
 const LONG_PLAN: Duration = Duration::from_secs(2);
-/// Time for the pause to take effect, and for the engine's last lines to be read.
+/// Time for the pause to take effect.
 const SETTLE: Duration = Duration::from_millis(10);
 const PROBE_LIMIT: Duration = Duration::from_secs(10);
 const STORE_LIMIT: Duration = Duration::from_secs(10);
@@ -106,6 +106,7 @@ impl<'a> LockIdProbe<'a> {
             self.until_lock_is_held().await;
             let is_paused = supervisor.pause();
             sleep(SETTLE).await;
+            supervisor.read_output().await;
             if is_paused && *self.holds_lock.borrow() {
                 break;
             }
