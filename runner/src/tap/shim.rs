@@ -13,6 +13,7 @@
 //! `START` comes first during an apply, and if the tap does not know the provider's protocol yet. Otherwise it comes
 //! with the first call that needs the provider, or never.
 
+use std::ffi::OsString;
 use std::io::{self, BufRead, BufReader, Write};
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
@@ -48,6 +49,7 @@ pub fn run(provider: &Path) -> Result<ExitCode> {
     let name = provider.file_name().unwrap_or_default().to_string_lossy();
     let source = install::source_of(provider);
     let process = schema_cache::checksum_of_process(&source, provider);
+    command.envs(logs_to_turn_off(&source, std::env::vars_os()).into_iter().map(|name| (name, "off")));
     writeln!(tap.get_mut(), "{} {process} {}", source.escape_debug(), name.escape_debug())?;
 
     let first_line = read_handshake(&mut tap)?;
@@ -67,6 +69,16 @@ pub fn run(provider: &Path) -> Result<ExitCode> {
     // The tap's connection lasts as long as `tap` is open.
     let code = child.wait()?.code().and_then(|code| u8::try_from(code).ok());
     Ok(code.map_or(ExitCode::FAILURE, ExitCode::from))
+}
+
+/// A provider writes a trace of every call, which the engine parses and then drops unless the user has asked for a log.
+/// That is a quarter of the CPU time of a large plan. Returns the variables that control it.
+fn logs_to_turn_off(source: &str, mut variables: impl Iterator<Item = (OsString, OsString)>) -> Vec<String> {
+    if variables.any(|(name, value)| name.as_encoded_bytes().starts_with(b"TF_LOG") && !value.is_empty()) {
+        return Vec::new();
+    }
+    let name = source.rsplit('/').next().unwrap_or_default().replace('-', "_").to_uppercase();
+    vec!["TF_LOG_SDK".to_owned(), format!("TF_LOG_PROVIDER_{name}")]
 }
 
 /// If `is_deferred`, the engine has the tap's handshake already.
@@ -116,5 +128,19 @@ fn kill_with_shim(command: &mut Command) {
             SigSet::from(Signal::SIGINT).thread_unblock()?;
             Ok(nix::sys::prctl::set_pdeathsig(Signal::SIGKILL)?)
         });
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_providers_log_is_off_unless_the_user_has_set_any_log_level() {
+        let with = |name: &str, value: &str| {
+            logs_to_turn_off("example.com/a/google-beta", [(name.into(), value.into())].into_iter())
+        };
+        assert_eq!(with("TF_LOG", ""), ["TF_LOG_SDK", "TF_LOG_PROVIDER_GOOGLE_BETA"]);
+        assert!(with("TF_LOG", "debug").is_empty() && with("TF_LOG_PROVIDER", "trace").is_empty());
     }
 }
