@@ -57,8 +57,9 @@ pub async fn make_plan(task: &mut RunTask, is_portable: bool) -> Result<Plan, Fa
         task.workdir.after_init = Some(on_disk(KEEP, move || Ok(FileSnapshot::of_init(&module_dir))).await?);
     }
     report_release_differences(task).await?;
-    state_checks::check_before_plan(task).await?;
+    // With the tap in place, a command that reads the state does not compute the providers' checksums.
     let tap_setup = tap_setup::set_up(task, None).await?;
+    state_checks::check_before_plan(task).await?;
     let mut files_before = None;
     let status = task.shared.status();
     let is_different = !status.release_differences.is_empty() || !status.lowered_providers.is_empty();
@@ -149,6 +150,7 @@ pub async fn load_saved_plan(
             .map_err(|error| cannot(RESTORE, error))?;
     }
     init::initialize_with(task, false).await?;
+    let tap_setup = tap_setup::set_up(task, Some(&portable.passphrase)).await?;
     state_checks::check_before_plan(task).await?;
     // An apply that failed on a held lock would use up the approval.
     if task.engine.has_user_backend() && !task.request.spec.plan_only {
@@ -158,7 +160,6 @@ pub async fn load_saved_plan(
             return Err(locked(&lock));
         }
     }
-    let tap_setup = tap_setup::set_up(task, Some(&portable.passphrase)).await?;
     let file = if portable.encrypted_plan.is_empty() { &bundle.plan } else { &portable.encrypted_plan };
     std::fs::write(&task.engine.commands.plan_file, file).map_err(|error| cannot(RESTORE, error))?;
     task.shared.enter(
