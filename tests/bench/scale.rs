@@ -13,6 +13,7 @@ use crate::Bench;
 use crate::report::Samples;
 use crate::timing::{ONE_RESOURCE, is_ready, spec};
 
+const RUNS_OF_EACH: usize = 3;
 const OF_THE_FLEET: [&str; 4] = ["get", "get -A", "graph", "doctor"];
 const OF_ONE_OBJECT: [&str; 14] = [
     "get NAME",
@@ -39,7 +40,8 @@ pub async fn settled_objects(bench: &mut Bench) {
     for (numbers, most_memory) in [(1..1000, 60.0), (1000..10_000, 250.0)] {
         let count = numbers.end;
         faults::scale_controller(&ns, 0).await;
-        fleet.grow(numbers).await;
+        fleet.grow(numbers.clone()).await;
+        fleet.add_runs(numbers, RUNS_OF_EACH).await;
         let versions = fleet.versions().await;
         let runs = ns.api.list_names(api::RUN, "").await.len();
         let name = format!("new{count}");
@@ -87,7 +89,8 @@ async fn commands(bench: &mut Bench, ns: &TestNamespace) {
     let seconds = async |mut command: Command| {
         let began = Instant::now();
         let output = command.output().await.unwrap();
-        assert!(output.status.success(), "{command:?}: {}", String::from_utf8_lossy(&output.stderr));
+        let printed = [output.stdout, output.stderr].concat();
+        assert!(output.status.success(), "{command:?}: {}", String::from_utf8_lossy(&printed));
         Samples(vec![began.elapsed().as_secs_f64()])
     };
     for (lines, selection) in [(&OF_THE_FLEET[..], None), (&OF_ONE_OBJECT[..], Some(&name))] {

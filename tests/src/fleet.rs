@@ -67,6 +67,22 @@ impl<'a> Fleet<'a> {
             .await;
     }
 
+    /// Gives each copy a history of `length` runs, without their status and their logs.
+    pub async fn add_runs(&self, numbers: Range<usize>, length: usize) {
+        let tenant = &self.ns.api;
+        let seed_run = text(&self.object["status"]["lastRun"]);
+        let original = tenant.get(api::RUN, &seed_run).await.unwrap().to_string();
+        let add = async |name: String| {
+            let uid = text(&tenant.get(api::TERRAFORM, &name).await.unwrap()["metadata"]["uid"]);
+            let run = original.replace(SEED, &name).replace(&text(&self.object["metadata"]["uid"]), &uid);
+            let last = seed_run.replace(SEED, &name);
+            for run_name in (1..length).map(|number| format!("{name}-{number}")).chain([last.clone()]) {
+                tenant.create(api::RUN, &run_name, fresh(&run.replace(&last, &run_name))).await;
+            }
+        };
+        futures::stream::iter(numbers).for_each_concurrent(CONCURRENCY, |number| add(name(number))).await;
+    }
+
     /// The resource version of each object, by name.
     pub async fn versions(&self) -> BTreeMap<String, String> {
         let all = self.ns.api.of(api::TERRAFORM).list_metadata(&Default::default()).await.unwrap();
