@@ -111,11 +111,15 @@ impl Bundle {
         );
         // For a package from a cache or a mirror the lock file has one hash, which cannot match another
         // architecture's package.
-        if bundle.architecture != ARCH {
+        if !bundle.is_of_this_architecture() {
             let lock_file = String::from_utf8_lossy(&bundle.lock_file);
             bundle.lock_file = without_hashes(&lock_file, |count| count == 1)?.into();
         }
         Ok(bundle)
+    }
+
+    pub fn is_of_this_architecture(&self) -> bool {
+        self.architecture == ARCH
     }
 }
 

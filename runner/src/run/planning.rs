@@ -21,6 +21,7 @@ use crate::failure;
 use crate::plan::generated::{self, FileSnapshot};
 use crate::plan::home::{self, HomeSnapshot};
 use crate::plan::{Bundle, PortablePlanFiles};
+use crate::providers::LOCK_FILE;
 use crate::tap::install;
 
 const KEEP: &str = "keep the files that the plan needs";
@@ -150,6 +151,11 @@ pub async fn load_saved_plan(
             .map_err(|error| cannot(RESTORE, error))?;
     }
     init::initialize_with(task, false).await?;
+    // A download adds hashes that a cached package did not, and the engine requires exactly those of the plan.
+    if !bundle.lock_file.is_empty() && bundle.is_of_this_architecture() {
+        std::fs::write(task.workdir.module_dir.join(LOCK_FILE), &bundle.lock_file)
+            .map_err(|error| cannot(RESTORE, error))?;
+    }
     let tap_setup = tap_setup::set_up(task, Some(&portable.passphrase)).await?;
     state_checks::check_before_plan(task).await?;
     // An apply that failed on a held lock would use up the approval.

@@ -146,3 +146,23 @@ async fn a_provider_from_the_image_is_not_listed_and_a_name_cannot_lead_out_of_t
     assert!(complete(&runner, Job::new(Engine::Tofu, NULL)).await.applied);
     assert_eq!(providers(&runner).await, []);
 }
+
+#[tokio::test]
+async fn a_plan_applies_without_the_tap_though_init_has_added_hashes_since() {
+    // As after a download from a registry, if the plan had its package from a cache.
+    let adds_a_hash = format!(
+        r#"PATH=${{PATH#*:}}; [ "$1" = init ] || exec tofu "$@"
+           tofu "$@" && sed -i 's/hashes = \[/&"zh:{}",/' {LOCK_FILE}"#,
+        "0".repeat(64)
+    );
+    let job = Job::new(Engine::Tofu, NULL).with(|spec| spec.tap = false);
+    let (planner, _) =
+        Runner::completed(&job.clone().with(|spec| (spec.plan_only, spec.portable_plan) = (true, true)))
+            .await;
+    let approved =
+        job.with(|spec| spec.apply_saved = true).with_blob(Blob::Plan, planner.download(Blob::Plan).await);
+    let runner = Runner::spawn_with(Options { fake_engine: Some(&adds_a_hash), ..Options::default() }).await;
+    runner.start(&approved).await;
+    let result = runner.complete().await;
+    assert!(result.applied, "{result:?}");
+}
