@@ -13,10 +13,11 @@ use tokio::time::Instant;
 
 /// An archive in use is never evicted, or a cache that is too small would make every run send one.
 const MIN_IDLE_TIME: Duration = Duration::from_hours(1);
-/// How long a namespace sends nothing after a failed transfer, which may have held up its run.
+/// How long a transfer is not tried again after a failure, which may have held up its run.
 const RETRY_DELAY: Duration = Duration::from_hours(1);
 const MAX_ARCHIVES: usize = 256;
 const MAX_NAMES_PER_ARCHIVE: usize = 4096;
+const MAX_FAILURES: usize = 1024;
 const MAX_OBJECTS: usize = 50_000;
 const MAX_PROVIDERS_PER_OBJECT: usize = 32;
 const MAX_NAME_BYTES: usize = 512;
@@ -26,7 +27,8 @@ pub struct ProviderIndex {
     archives: Vec<KeptArchive>,
     /// What the last run of each object has installed, by the object's UID.
     installed: HashMap<String, Installed>,
-    failed_at: HashMap<String, Instant>,
+    /// By the namespace's UID and the package's name, or for all of a namespace's packages.
+    failed_at: HashMap<(String, Option<String>), Instant>,
 }
 
 /// The run that asks or tells.
@@ -69,7 +71,10 @@ impl ProviderIndex {
 
     /// `brings_lock_file` is true for a run that uses the lock file of an earlier plan.
     pub fn uploads_for(&mut self, run: &RunIdentity, brings_lock_file: bool, now: Instant) -> Vec<Upload> {
-        let Some(installed) = self.installed.get(&run.object_uid) else { return Vec::new() };
+        let is_slow = self.has_failed(&run.namespace_uid, None, now);
+        let Some(installed) = self.installed.get(&run.object_uid).filter(|_| !is_slow) else {
+            return Vec::new();
+        };
         let has_same_inputs = installed.inputs == run.inputs;
         let usable =
             installed.providers.iter().filter(|it| has_same_inputs || it.is_locked || brings_lock_file);
@@ -112,13 +117,26 @@ impl ProviderIndex {
 
     /// Whether an archive of this name would be kept. One that another namespace has sent should need no room.
     pub fn wants(&mut self, namespace_uid: &str, name: &str, now: Instant) -> bool {
-        self.failed_at.retain(|_, at| now - *at < RETRY_DELAY);
         let is_known = self.archives.iter().any(|kept| kept.names.iter().any(|(_, known)| known == name));
-        !self.failed_at.contains_key(namespace_uid) && (is_known || self.make_room(now))
+        let has_failed = [None, Some(name)].into_iter().any(|name| self.has_failed(namespace_uid, name, now));
+        !has_failed && (is_known || self.make_room(now))
     }
 
-    pub fn record_failure(&mut self, namespace_uid: &str, now: Instant) {
-        self.failed_at.insert(namespace_uid.to_owned(), now);
+    pub fn record_failure(&mut self, namespace_uid: &str, name: String, now: Instant) {
+        self.failed_at.retain(|_, at| now - *at < RETRY_DELAY);
+        // A runner can make up any number of names.
+        let name = (self.failed_at.len() < MAX_FAILURES).then_some(name);
+        self.failed_at.insert((namespace_uid.to_owned(), name), now);
+    }
+
+    /// Stops the namespace's transfers in both directions for a while.
+    pub fn record_timeout(&mut self, namespace_uid: &str, now: Instant) {
+        self.failed_at.insert((namespace_uid.to_owned(), None), now);
+    }
+
+    fn has_failed(&self, namespace_uid: &str, name: Option<&str>, now: Instant) -> bool {
+        let failed_at = self.failed_at.get(&(namespace_uid.to_owned(), name.map(str::to_owned)));
+        failed_at.is_some_and(|at| now - *at < RETRY_DELAY)
     }
 
     pub fn add(&mut self, namespace_uid: &str, name: String, archive: Archive, now: Instant) {
@@ -131,6 +149,8 @@ impl ProviderIndex {
             kept.used_at = now;
         } else if self.make_room(now) {
             self.archives.push(KeptArchive { archive: Arc::new(archive), names: [key].into(), used_at: now });
+        } else {
+            self.record_failure(namespace_uid, key.1, now);
         }
     }
 
@@ -220,9 +240,23 @@ mod tests {
     #[test]
     fn a_failed_transfer_is_not_repeated_with_each_run() {
         let (mut index, now) = (ProviderIndex::new(100), Instant::now());
-        index.record_failure("a", now);
-        assert!(!index.wants("a", "aws", now) && index.wants("b", "aws", now));
+        index.record_failure("a", "aws".into(), now);
+        assert!(
+            !index.wants("a", "aws", now) && index.wants("a", "null", now) && index.wants("b", "aws", now)
+        );
         assert!(index.wants("a", "aws", now + RETRY_DELAY));
+
+        let slow = run("b", "1", "");
+        assert!(end(&mut index, &slow, provider("aws"), 100, now));
+        index.record_timeout("b", now);
+        assert!(sizes(&mut index, &slow, now).is_empty());
+        assert_eq!(sizes(&mut index, &slow, now + RETRY_DELAY), [100]);
+
+        let with_no_room = run("c", "2", "");
+        assert_eq!(
+            [(); 2].map(|()| end(&mut index, &with_no_room, provider("aws"), 1, now + RETRY_DELAY)),
+            [true, false]
+        );
     }
 
     #[test]

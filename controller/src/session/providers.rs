@@ -16,7 +16,8 @@ use parking_lot::Mutex;
 use tokio::io::AsyncWriteExt;
 use tokio::sync::Semaphore;
 use tokio::task::spawn_blocking;
-use tokio::time::{Instant, timeout};
+use tokio::time::{Instant, timeout, timeout_at};
+use tonic::Code;
 use tracing::warn;
 
 use super::client::Runner;
@@ -56,6 +57,9 @@ impl ProviderStore {
                 runner.upload_provider(name.clone(), has_same_inputs, parts_of(archive), TRANSFER_TIMEOUT);
             if let Err(status) = sent.await {
                 warn!(provider = name, error = status.message(), "cannot give a runner a provider");
+                if status.code() == Code::DeadlineExceeded {
+                    self.index.lock().record_timeout(&run.namespace_uid, Instant::now());
+                }
             }
         };
         join_all(uploads.into_iter().map(upload)).await;
@@ -71,12 +75,15 @@ impl ProviderStore {
             if !self.index.lock().wants(&run.namespace_uid, &name, Instant::now()) {
                 continue;
             }
-            let archive = tokio::time::timeout_at(deadline, receive(runner, &name)).await;
-            match archive.unwrap_or_else(|elapsed| Err(elapsed.into())) {
+            let Ok(received) = timeout_at(deadline, receive(runner, &name)).await else {
+                warn!(provider = name, "cannot keep a provider, because its runner is too slow");
+                return self.index.lock().record_timeout(&run.namespace_uid, Instant::now());
+            };
+            match received {
                 Ok(archive) => self.index.lock().add(&run.namespace_uid, name, archive, Instant::now()),
                 Err(error) => {
                     warn!(provider = name, error = format!("{error:#}"), "cannot keep a provider");
-                    self.index.lock().record_failure(&run.namespace_uid, Instant::now());
+                    self.index.lock().record_failure(&run.namespace_uid, name, Instant::now());
                 }
             }
         }

@@ -117,9 +117,10 @@ impl SessionTask {
         }
         tokio::select! {
             biased;
-            ended = self.follow_events(&runner) => ended?,
             ended = self.grant_leases(&runner) => ended?,
             ended = self.store_journal(&runner) => ended?,
+            // Last, because a flood of events uses up the task's budget.
+            ended = self.follow_events(&runner) => ended?,
         }
         Err(anyhow!("the runner closed the connection"))
     }
