@@ -82,7 +82,15 @@ impl Cluster {
     }
 
     pub async fn list(&self, kind: Kind, namespace: Option<&str>, selector: &str) -> Result<Vec<Value>> {
-        let mut params = ListParams::default().labels(selector).limit(PAGE_SIZE);
+        self.list_with(kind, namespace, ListParams::default().labels(selector).limit(PAGE_SIZE)).await
+    }
+
+    async fn list_with(
+        &self,
+        kind: Kind,
+        namespace: Option<&str>,
+        mut params: ListParams,
+    ) -> Result<Vec<Value>> {
         let mut items = Vec::new();
         loop {
             let mut page = self.call(path(kind, namespace).list(&params)?).await?;
@@ -160,10 +168,22 @@ impl Cluster {
     }
 
     /// The object's runs, oldest first.
+    ///
+    /// For a consistent list, the API server may read every run of the namespace from etcd. So its cache is used,
+    /// unless that is behind the object's status.
     pub async fn runs(&self, object: &Object) -> Result<Vec<TerraformRun>> {
-        let selector = format!("{TERRAFORM_UID_LABEL}={}", object.uid);
-        let listed =
-            retry_during_outage(async || self.list(RUN, Some(&object.namespace), &selector).await).await?;
+        let params = ListParams::default().labels(&format!("{TERRAFORM_UID_LABEL}={}", object.uid));
+        let cached = self.list_runs(object, params.clone().match_any()).await?;
+        if object.agrees_with(&cached) {
+            Ok(cached)
+        } else {
+            self.list_runs(object, params.limit(PAGE_SIZE)).await
+        }
+    }
+
+    async fn list_runs(&self, object: &Object, params: ListParams) -> Result<Vec<TerraformRun>> {
+        let list = async || self.list_with(RUN, Some(&object.namespace), params.clone()).await;
+        let listed = retry_during_outage(list).await?;
         let mut runs: Vec<TerraformRun> =
             listed.into_iter().filter_map(|run| serde_json::from_value(run).ok()).collect();
         // Timestamps have whole seconds. If two runs begin in the same second, the earlier one also ends first.

@@ -1,7 +1,7 @@
 //! A Terraform object as the CLI reads it, and the state that its spec and status imply.
 
 use belay_api::names::{REQUESTED_AT_ANNOTATION, condition};
-use belay_api::{ModeFields, Reason, RunMode, TerraformStatus};
+use belay_api::{ModeFields, Reason, RunMode, TerraformRun, TerraformStatus};
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use serde::{Deserialize, Serialize};
@@ -9,6 +9,7 @@ use serde_json::Value;
 
 use crate::cluster::text;
 use crate::exit::Exit;
+use crate::follow::is_over;
 use crate::output::{Span, Style};
 
 #[derive(Clone)]
@@ -55,6 +56,13 @@ impl State {
 }
 
 impl Object {
+    /// Whether `runs` has the last run, and that has ended unless the object is being reconciled.
+    pub fn agrees_with(&self, runs: &[TerraformRun]) -> bool {
+        let Some(last) = &self.status.last_run else { return true };
+        runs.iter().any(|run| run.metadata.name.as_ref() == Some(last))
+            && (is_over(runs, last) || self.condition(condition::RECONCILING).is_some())
+    }
+
     pub fn new(raw: Value) -> Self {
         let [namespace, name, uid] = ["/metadata/namespace", "/metadata/name", "/metadata/uid"]
             .map(|pointer| text(&raw, pointer).to_owned());
@@ -201,6 +209,26 @@ pub mod tests {
             more.iter().map(|kind| condition(kind, "True")).chain([condition("Ready", ready)]).collect();
         let metadata = json!({"namespace": "team", "name": "app", "generation": 1});
         Object::new(json!({"metadata": metadata, "spec": spec, "status": {"conditions": conditions}}))
+    }
+
+    #[test]
+    fn a_list_of_runs_is_behind_if_it_lacks_the_last_run_or_its_end() {
+        let run = |name: &str, finished_at: Option<&str>| -> TerraformRun {
+            let spec = json!({"terraformRef": {"name": "app"}, "trigger": "Created", "revision": "", "generation": 1});
+            let run =
+                json!({"metadata": {"name": name}, "spec": spec, "status": {"finishedAt": finished_at}});
+            serde_json::from_value(run).unwrap()
+        };
+        let end = Some("2026-01-02T03:04:05Z");
+        for (conditions, expected) in
+            [(&[][..], [false, false, true]), (&["Reconciling"], [false, true, true])]
+        {
+            let mut object = object(json!({}), "True", "", conditions);
+            assert!(object.agrees_with(&[]));
+            object.status.last_run = Some("last".into());
+            let lists = [[run("earlier", end)], [run("last", None)], [run("last", end)]];
+            assert_eq!(lists.map(|runs| object.agrees_with(&runs)), expected);
+        }
     }
 
     #[test]

@@ -13,8 +13,8 @@ use crate::Bench;
 use crate::report::Samples;
 use crate::timing::{ONE_RESOURCE, is_ready, spec};
 
-const RUNS_OF_EACH: usize = 3;
-const OF_THE_FLEET: [&str; 4] = ["get", "get -A", "graph", "doctor"];
+const RUNS_OF_EACH: usize = 2;
+const OF_THE_FLEET: [&str; 3] = ["get -A", "graph", "doctor"];
 const OF_ONE_OBJECT: [&str; 14] = [
     "get NAME",
     "reconcile NAME --wait",
@@ -81,6 +81,8 @@ pub async fn settled_objects(bench: &mut Bench) {
         );
     }
     commands(bench, &ns).await;
+    // Deleting the objects would take longer than all else.
+    std::mem::forget(ns);
 }
 
 /// Each is timed once, beside a `kubectl` that reads the same objects.

@@ -48,18 +48,20 @@ pub async fn detach_run(client: ObjectClient<'_>, name: &str) -> kube::Result<()
 
 /// For the object with this UID, once its deletion has ended.
 pub async fn delete_all(client: &Client, namespace: &str, uid: &str) -> Result<()> {
-    delete_kind::<Secret>(client, namespace, uid).await?;
-    delete_kind::<TerraformRun>(client, namespace, uid).await?;
-    delete_kind::<ConfigMap>(client, namespace, uid).await
+    let selector =
+        ListParams::default().labels(&format!("{TERRAFORM_UID_LABEL}={uid},{DELETED_WITH_OBJECT_LABEL}"));
+    delete_kind::<Secret>(client, namespace, &selector).await?;
+    // From the API server's cache, since it may need longer than a request has to read a namespace's runs from etcd.
+    delete_kind::<TerraformRun>(client, namespace, &selector.clone().match_any()).await?;
+    delete_kind::<ConfigMap>(client, namespace, &selector).await
 }
 
-async fn delete_kind<K>(client: &Client, namespace: &str, uid: &str) -> Result<()>
+async fn delete_kind<K>(client: &Client, namespace: &str, selector: &ListParams) -> Result<()>
 where
     K: Resource<Scope = NamespaceResourceScope, DynamicType = ()> + Clone + Debug + DeserializeOwned,
 {
     let api = Api::<K>::namespaced(client.clone(), namespace);
-    let selector = format!("{TERRAFORM_UID_LABEL}={uid},{DELETED_WITH_OBJECT_LABEL}");
-    let found = match api.list_metadata(&ListParams::default().labels(&selector)).await {
+    let found = match api.list_metadata(selector).await {
         Err(error) if belay_store::api::is_kind_missing(&error) => return Ok(()),
         found => found?,
     };

@@ -229,7 +229,8 @@ impl Reconciler<'_> {
                 Reply::from(())
             }
             Effect::PruneRunObjects(cited) => {
-                run_objects::prune(client, cited, &mut memory.run_objects).await;
+                let latest = scope.record.current.as_ref().or(scope.record.last.as_ref());
+                run_objects::prune(client, latest, cited, &mut memory.run_objects).await;
                 Reply::from(())
             }
             Effect::RunHealthChecks(due) => checks::run_health_checks(scope, due.as_ref())?.into(),

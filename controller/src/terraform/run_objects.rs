@@ -121,12 +121,19 @@ pub fn note_ended(known: &mut RunObjects, run: &Run) {
     }
 }
 
-pub async fn prune(client: ObjectClient<'_>, cited: &[String], known: &mut RunObjects) {
+pub async fn prune(client: ObjectClient<'_>, latest: Option<&Run>, cited: &[String], known: &mut RunObjects) {
     let prune = async {
         let was_listed = known.ended.is_some();
         let runs = match known.ended.take() {
             Some(runs) => runs,
-            None => list(client).await?,
+            None => {
+                let listed = list(client, latest).await?;
+                known.are_detached = !listed.iter().any(|run| client.owns(run));
+                listed
+                    .into_iter()
+                    .map(|run| ended_run(run.name_any(), run.status.unwrap_or_default()))
+                    .collect()
+            }
         };
         let (kept, surplus) = partition_for_pruning(runs, cited);
         let params = DeleteParams::default();
@@ -165,20 +172,32 @@ async fn detach_all(client: ObjectClient<'_>) -> kube::Result<()> {
     Ok(())
 }
 
-/// Oldest first.
-async fn list(client: ObjectClient<'_>) -> kube::Result<Vec<EndedRun>> {
+/// Oldest first. For a consistent list, the API server may read every run of the namespace from etcd. So its cache is
+/// used, if that has the end of the latest run.
+async fn list(client: ObjectClient<'_>, latest: Option<&Run>) -> kube::Result<Vec<TerraformRun>> {
     let selector = ListParams::default().labels(&format!("{TERRAFORM_UID_LABEL}={}", client.uid()));
-    let runs = client.api::<DeserializeGuard<TerraformRun>>().list(&selector).await?;
-    let mut runs: Vec<TerraformRun> = runs.into_iter().filter_map(|guard| guard.0.ok()).collect();
+    let is_latest = |run: &TerraformRun| {
+        run.metadata.name.as_ref() == latest.map(|latest| &latest.name)
+            && run.status.as_ref().is_some_and(|status| status.finished_at.is_some())
+    };
+    let mut runs = Vec::new();
+    for params in [selector.clone().match_any(), selector] {
+        let listed = client.api::<DeserializeGuard<TerraformRun>>().list(&params).await?;
+        runs = listed.into_iter().filter_map(|guard| guard.0.ok()).collect();
+        if runs.iter().any(is_latest) {
+            break;
+        }
+    }
     runs.sort_by_key(ResourceExt::creation_timestamp);
-    Ok(runs.into_iter().map(|run| ended_run(run.name_any(), run.status.unwrap_or_default())).collect())
+    Ok(runs)
 }
 
+/// A stale list can only make this leave a log, which then goes with its run or its object.
 async fn delete_other_logs(client: ObjectClient<'_>, kept: &[EndedRun]) -> kube::Result<()> {
     let logs = client.api::<ConfigMap>();
     let selector =
         ListParams::default().labels(&format!("{TERRAFORM_UID_LABEL}={},{RUN_LABEL}", client.uid()));
-    for log in logs.list_metadata(&selector).await? {
+    for log in logs.list_metadata(&selector.match_any()).await? {
         let Some(run) = log.labels().get(RUN_LABEL) else { continue };
         if log.name_any() == log_name(run) && kept.iter().all(|kept| kept.name != *run) {
             ignore_status(NOT_FOUND, logs.delete(&log.name_any(), &DeleteParams::default()).await)?;
