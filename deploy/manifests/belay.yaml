@@ -4841,6 +4841,9 @@ spec:
               valueFrom:
                 fieldRef:
                   fieldPath: metadata.namespace
+            # With an arena for each thread, each would keep its own peak.
+            - name: MALLOC_ARENA_MAX
+              value: "1"
           ports:
             - name: health
               containerPort: 9440

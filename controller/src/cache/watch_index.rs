@@ -5,6 +5,8 @@
 //! versions are kept here, and never the content of a Secret.
 
 use std::collections::{BTreeSet, HashMap, HashSet};
+use std::hash::{BuildHasher, Hash, RandomState};
+use std::sync::{Arc, LazyLock};
 
 use belay_api::{DataKind, SourceKind};
 use belay_core::model::NamespacedName;
@@ -36,10 +38,21 @@ impl WatchKey {
     }
 }
 
+/// An object has about ten queries, and their copies would be a third of the controller's memory.
+#[derive(Clone, Copy, PartialEq)]
+struct QueryHash(u64);
+
+impl QueryHash {
+    fn of(query: &Query) -> Self {
+        static KEY: LazyLock<RandomState> = LazyLock::new(RandomState::new);
+        Self(KEY.hash_one(query))
+    }
+}
+
 /// One query of one object.
 struct Read {
-    query: Query,
-    keys: Vec<WatchKey>,
+    query: QueryHash,
+    keys: Box<[Arc<WatchKey>]>,
     reply: Option<Reply>,
     /// The resource version that the reply is from, if it rests on one object.
     resource_version: Option<String>,
@@ -67,15 +80,15 @@ impl Read {
 
 #[derive(Default)]
 struct Index {
-    reads: HashMap<NamespacedName, Vec<Read>>,
-    referrers: HashMap<WatchKey, BTreeSet<NamespacedName>>,
+    reads: HashMap<Arc<NamespacedName>, Vec<Read>>,
+    referrers: HashMap<Arc<WatchKey>, HashSet<Arc<NamespacedName>>>,
 }
 
 impl Index {
-    fn remove(&mut self, object: &NamespacedName, is_removed: impl Fn(&Query) -> bool) {
+    fn remove(&mut self, object: &NamespacedName, is_removed: impl Fn(QueryHash) -> bool) {
         let Some(reads) = self.reads.get_mut(object) else { return };
-        let removed: Vec<Read> = reads.extract_if(.., |read| is_removed(&read.query)).collect();
-        let still_watched: HashSet<&WatchKey> = reads.iter().flat_map(|read| &read.keys).collect();
+        let removed: Vec<Read> = reads.extract_if(.., |read| is_removed(read.query)).collect();
+        let still_watched: HashSet<&Arc<WatchKey>> = reads.iter().flat_map(|read| &read.keys).collect();
         for key in removed.iter().flat_map(|read| &read.keys).filter(|key| !still_watched.contains(key)) {
             let Some(referrers) = self.referrers.get_mut(key) else { continue };
             referrers.remove(object);
@@ -92,17 +105,26 @@ impl Index {
     fn note_event(&mut self, key: &WatchKey, event: &LastEvent) -> BTreeSet<NamespacedName> {
         let mut changed = BTreeSet::new();
         for object in self.referrers.get(key).into_iter().flatten() {
-            for read in
-                self.reads.get_mut(object).into_iter().flatten().filter(|read| read.keys.contains(key))
+            for read in self
+                .reads
+                .get_mut(object)
+                .into_iter()
+                .flatten()
+                .filter(|read| read.keys.iter().any(|it| **it == *key))
             {
                 read.last_event = event.clone();
                 if !read.is_current() {
-                    changed.insert(object.clone());
+                    changed.insert(NamespacedName::clone(object));
                 }
             }
         }
         changed
     }
+}
+
+/// The map's own copy of `key`, if it has one.
+fn shared_key<K: Eq + Hash, V>(map: &HashMap<Arc<K>, V>, key: K) -> Arc<K> {
+    map.get_key_value(&key).map_or_else(|| Arc::new(key), |(known, _)| Arc::clone(known))
 }
 
 #[derive(Default)]
@@ -111,20 +133,18 @@ pub struct WatchIndex(Mutex<Index>);
 impl WatchIndex {
     /// For before a read or a write of `keys`. It drops the earlier reply to `query`.
     pub fn watch(&self, object: &NamespacedName, query: &Query, keys: impl IntoIterator<Item = WatchKey>) {
-        let keys: Vec<WatchKey> = keys.into_iter().collect();
+        let query = QueryHash::of(query);
         let mut index = self.0.lock();
         index.remove(object, |other| other == query);
+        let object = shared_key(&index.reads, object.clone());
+        let keys: Box<[_]> = keys.into_iter().map(|key| shared_key(&index.referrers, key)).collect();
         for key in &keys {
-            index.referrers.entry(key.clone()).or_default().insert(object.clone());
+            index.referrers.entry(Arc::clone(key)).or_default().insert(Arc::clone(&object));
         }
-        let read = Read {
-            query: query.clone(),
-            keys,
-            reply: None,
-            resource_version: None,
-            last_event: LastEvent::None,
-        };
-        index.reads.entry(object.clone()).or_default().push(read);
+        let read = Read { query, keys, reply: None, resource_version: None, last_event: LastEvent::None };
+        let reads = index.reads.entry(object).or_default();
+        reads.reserve_exact(1);
+        reads.push(read);
     }
 
     /// Keeps the reply to a query that is watched.
@@ -135,9 +155,9 @@ impl WatchIndex {
         reply: Reply,
         resource_version: Option<String>,
     ) {
+        let query = QueryHash::of(query);
         let mut index = self.0.lock();
-        if let Some(read) =
-            index.reads.get_mut(object).into_iter().flatten().find(|read| read.query == *query)
+        if let Some(read) = index.reads.get_mut(object).into_iter().flatten().find(|read| read.query == query)
         {
             read.reply = Some(reply);
             read.resource_version = resource_version;
@@ -146,11 +166,13 @@ impl WatchIndex {
 
     /// The last reply to `query`, if nothing that it rests on has changed.
     pub fn cached(&self, object: &NamespacedName, query: &Query) -> Option<Reply> {
+        let query = QueryHash::of(query);
         let index = self.0.lock();
-        index.reads.get(object)?.iter().find(|read| read.query == *query && read.is_current())?.reply.clone()
+        index.reads.get(object)?.iter().find(|read| read.query == query && read.is_current())?.reply.clone()
     }
 
     pub fn unwatch(&self, object: &NamespacedName, query: &Query) {
+        let query = QueryHash::of(query);
         self.0.lock().remove(object, |other| other == query);
     }
 
@@ -168,7 +190,7 @@ impl WatchIndex {
     /// For when a watch may have missed events. Returns the objects that have read anything of this kind.
     pub fn note_resync(&self, kind: Kind) -> Vec<NamespacedName> {
         let mut index = self.0.lock();
-        let keys: Vec<WatchKey> = index.referrers.keys().filter(|key| key.kind == kind).cloned().collect();
+        let keys: Vec<_> = index.referrers.keys().filter(|key| key.kind == kind).cloned().collect();
         let objects: BTreeSet<_> =
             keys.iter().flat_map(|key| index.note_event(key, &LastEvent::Unknown)).collect();
         objects.into_iter().collect()

@@ -118,6 +118,9 @@ spec:
               valueFrom:
                 fieldRef:
                   fieldPath: metadata.namespace
+            # With an arena for each thread, each would keep its own peak.
+            - name: MALLOC_ARENA_MAX
+              value: "1"
             {{- with include "belay.extraEnv" . | fromYamlArray }}
             {{- toYaml . | nindent 12 }}
             {{- end }}

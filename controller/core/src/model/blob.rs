@@ -21,6 +21,12 @@ pub struct BlobRef {
     pub inline: Option<ByteString>,
 }
 
+impl std::hash::Hash for BlobRef {
+    fn hash<H: std::hash::Hasher>(&self, state: &mut H) {
+        (&self.group, &self.sha256).hash(state);
+    }
+}
+
 impl BlobRef {
     pub fn of(group: &str, content: &[u8]) -> Self {
         let chunks = content.len().div_ceil(CHUNK_BYTES);

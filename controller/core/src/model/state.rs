@@ -14,7 +14,7 @@ const MAX_LINEAGE_BYTES: usize = 256;
 /// Selects the Secrets and Leases of the `kubernetes` backend.
 pub const BACKEND_SELECTOR: &str = "tfstate=true";
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Location {
     pub namespace: String,
     pub workspace: String,
@@ -50,7 +50,7 @@ impl Location {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Version {
     pub lineage: String,
     pub serial: u64,

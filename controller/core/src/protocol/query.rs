@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use crate::model::{BlobRef, Location, NamespacedName, Version};
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Hash)]
 pub enum Query {
     /// `()`. Fails with a conflict if the API server has another version of the object than the observed one.
     ObjectIsCurrent,
