@@ -110,7 +110,7 @@ async fn values_in_the_forms_of_tofu_controllers_chart_take_effect() {
         ("/spec/terminationGracePeriodSeconds", json!(250)),
         ("/spec/volumes", json!([{"name": "big", "emptyDir": {}}])),
         ("/spec/containers/0/volumeMounts", json!([{"name": "big", "mountPath": "/tmp"}])),
-        ("/spec/containers/0/env/1", json!({"name": "DISABLE_WEBHOOK_TLS_VERIFY", "value": "1"})),
+        ("/spec/containers/0/env/2", json!({"name": "DISABLE_WEBHOOK_TLS_VERIFY", "value": "1"})),
     ] {
         assert_eq!(pod(&objects).pointer(pointer), Some(&expected), "{pointer}");
     }

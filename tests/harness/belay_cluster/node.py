@@ -106,6 +106,9 @@ def _kubelet_config(node: Host) -> dict[str, object]:
         "oomScoreAdj": 0,
         "resolvConf": "",
         "volumePluginDir": "/run/volume-plugins",
+        # Measuring a volume lists its directories, which a run cannot tell from its own listing. That costs a later
+        # commit a run, at a moment that no test controls.
+        "volumeStatsAggPeriod": "-1s",
         # A well-filled disk must not evict pods, or collect images that cannot be pulled again.
         "evictionHard": {"memory.available": "100Mi"},
         "imageGCHighThresholdPercent": 100,
