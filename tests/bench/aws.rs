@@ -19,16 +19,19 @@ pub fn directory() -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).with_file_name(".tools").join("aws")
 }
 
-/// Mounts the provider by a host path, since the nodes share this machine's files.
+/// Mounts the provider and the release binaries by host paths, since the nodes share this machine's files.
 pub fn pod_template() -> Value {
-    let directory = directory();
+    let (directory, dist) = (directory(), Path::new(env!("CARGO_MANIFEST_DIR")).with_file_name("dist"));
     json!({
         "env": [
             {"name": "TF_CLI_CONFIG_FILE", "value": directory.join("engine.tfrc")},
             {"name": "BELAY_CACHED_PROVIDERS", "value": SOURCE},
         ],
-        "volumes": [{"name": "aws", "hostPath": {"path": directory}}],
-        "volumeMounts": [{"name": "aws", "mountPath": directory, "readOnly": true}],
+        "volumes": [{"name": "aws", "hostPath": {"path": directory}}, {"name": "dist", "hostPath": {"path": dist}}],
+        "volumeMounts": [
+            {"name": "aws", "mountPath": directory, "readOnly": true},
+            {"name": "dist", "mountPath": "/dist", "readOnly": true},
+        ],
     })
 }
 

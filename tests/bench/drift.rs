@@ -88,7 +88,7 @@ pub async fn aws(bench: &mut Bench) {
 /// `pod` has the module and its state.
 async fn repeated_once(bench: &mut Bench, ns: &TestNamespace, pod: &Value) {
     const ONCE: &str =
-        "belay-runner once plan --engine $ENGINE --dir once --journal-dir journal --detailed-exitcode";
+        "/dist/belay-runner once plan --engine $ENGINE --dir once --journal-dir journal --detailed-exitcode";
     let bare = Bare::new(ns, bench.engine).await;
     let first = bare.time(pod, &format!("mkdir once; cp main.tf terraform.tfstate once; {ONCE}")).await;
     let [mut ours, mut baseline]: [Samples; 2] = Default::default();

@@ -7,7 +7,7 @@ use crate::Bench;
 use crate::report::Samples;
 use crate::timing::{spec, to_ready};
 
-/// The engine's time depends on the number of lines, and it would take 15 minutes over 500 MB of short ones.
+/// Megabytes, and bytes a line. The engine takes about a second for each megabyte.
 const FLOODS: [(usize, usize); 2] = [(500, 1000), (40, 80)];
 const TICKS_PER_SECOND: f64 = 100.0;
 
