@@ -42,25 +42,5 @@ pub fn with_variable(template: &Value, name: &str, value: &str) -> Value {
 }
 
 pub fn module(url: &str, resources: &str) -> String {
-    format!(
-        r#"terraform {{
-             required_providers {{
-               aws = {{ source = "{SOURCE}" }}
-             }}
-           }}
-           provider "aws" {{
-             region                      = "us-east-1"
-             access_key                  = "test"
-             secret_key                  = "test"
-             skip_credentials_validation = true
-             skip_metadata_api_check     = true
-             skip_requesting_account_id  = true
-             endpoints {{
-               ec2 = "{url}"
-               iam = "{url}"
-               sts = "{url}"
-             }}
-           }}
-           {resources}"#
-    )
+    format!("{}\n{resources}", belay_test_support::moto::aws_provider(url, "us-east-1"))
 }

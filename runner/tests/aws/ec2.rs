@@ -41,27 +41,7 @@ impl Ec2 {
     }
 
     pub fn provider(&self) -> String {
-        let Self { proxy, region, .. } = self;
-        format!(
-            r#"terraform {{
-                 required_providers {{
-                   aws = {{ source = "belay.test/hashicorp/aws" }}
-                 }}
-               }}
-               provider "aws" {{
-                 region                      = "{region}"
-                 access_key                  = "test"
-                 secret_key                  = "test"
-                 skip_credentials_validation = true
-                 skip_metadata_api_check     = true
-                 skip_requesting_account_id  = true
-                 endpoints {{
-                   ec2 = "http://{proxy}"
-                   iam = "http://{proxy}"
-                   sts = "http://{proxy}"
-                 }}
-               }}"#
-        )
+        belay_test_support::moto::aws_provider(&format!("http://{}", self.proxy), &self.region)
     }
 
     pub fn is_holding(&self) -> bool {

@@ -169,3 +169,27 @@ impl S3 {
 fn status_code(response: &str) -> &str {
     response.split(' ').nth(1).unwrap_or_default()
 }
+
+/// The blocks that point the AWS provider of `make aws-provider` at `url`.
+pub fn aws_provider(url: &str, region: &str) -> String {
+    format!(
+        r#"terraform {{
+             required_providers {{
+               aws = {{ source = "belay.test/hashicorp/aws" }}
+             }}
+           }}
+           provider "aws" {{
+             region                      = "{region}"
+             access_key                  = "test"
+             secret_key                  = "test"
+             skip_credentials_validation = true
+             skip_metadata_api_check     = true
+             skip_requesting_account_id  = true
+             endpoints {{
+               ec2 = "{url}"
+               iam = "{url}"
+               sts = "{url}"
+             }}
+           }}"#
+    )
+}
