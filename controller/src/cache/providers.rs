@@ -48,7 +48,9 @@ pub struct Archive {
 
 pub struct Upload {
     pub name: String,
-    pub archive: Arc<Archive>,
+    /// Absent if there is a `link_target`.
+    pub archive: Option<Arc<Archive>>,
+    pub link_target: String,
     pub has_same_inputs: bool,
 }
 
@@ -80,20 +82,24 @@ impl ProviderIndex {
             installed.providers.iter().filter(|it| has_same_inputs || it.is_locked || brings_lock_file);
         let uploads = usable.filter_map(|provider| {
             let key = (run.namespace_uid.clone(), provider.name.clone());
-            let kept = self.archives.iter_mut().find(|kept| kept.names.contains(&key))?;
-            kept.used_at = now;
-            Some(Upload { name: key.1, archive: Arc::clone(&kept.archive), has_same_inputs })
+            let mut archive = None;
+            if provider.link_target.is_empty() {
+                let kept = self.archives.iter_mut().find(|kept| kept.names.contains(&key))?;
+                kept.used_at = now;
+                archive = Some(Arc::clone(&kept.archive));
+            }
+            Some(Upload { name: key.1, archive, link_target: provider.link_target.clone(), has_same_inputs })
         });
         uploads.collect()
     }
 
     /// Returns the names of the packages that the run's namespace lacks.
     pub fn record(&mut self, run: &RunIdentity, mut providers: Vec<InstalledProvider>) -> Vec<String> {
-        providers.retain(|provider| provider.name.len() <= MAX_NAME_BYTES);
+        providers.retain(|provider| provider.name.len() + provider.link_target.len() <= MAX_NAME_BYTES);
         providers.truncate(MAX_PROVIDERS_PER_OBJECT);
         providers.shrink_to_fit();
         let mut missing = Vec::new();
-        for provider in &providers {
+        for provider in providers.iter().filter(|provider| provider.link_target.is_empty()) {
             let key = (run.namespace_uid.clone(), provider.name.clone());
             if provider.was_damaged {
                 self.archives.retain_mut(|kept| !kept.names.remove(&key) || !kept.names.is_empty());
@@ -203,7 +209,7 @@ mod tests {
     }
 
     fn sizes(index: &mut ProviderIndex, run: &RunIdentity, now: Instant) -> Vec<u64> {
-        index.uploads_for(run, false, now).iter().map(|upload| upload.archive.size).collect()
+        index.uploads_for(run, false, now).into_iter().map(|upload| upload.archive.unwrap().size).collect()
     }
 
     #[test]
@@ -235,6 +241,15 @@ mod tests {
             now,
         );
         assert!(!index.uploads_for(&changed, false, now)[0].has_same_inputs);
+    }
+
+    #[test]
+    fn a_link_needs_no_archive_and_goes_only_to_its_own_object() {
+        let (mut index, now) = (ProviderIndex::new(100), Instant::now());
+        let linked = InstalledProvider { link_target: "/mirror/aws".into(), ..provider("aws") };
+        assert!(!end(&mut index, &run("a", "1", ""), linked, 1, now));
+        assert_eq!(index.uploads_for(&run("a", "1", ""), false, now)[0].link_target, "/mirror/aws");
+        assert!(index.uploads_for(&run("a", "2", ""), false, now).is_empty());
     }
 
     #[test]

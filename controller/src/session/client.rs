@@ -120,13 +120,11 @@ impl Runner {
 
     pub async fn upload_provider(
         &self,
-        name: String,
-        has_same_inputs: bool,
+        first: UploadProviderRequest,
         parts: impl Stream<Item = Bytes> + Send + 'static,
         deadline: Duration,
     ) -> Result<(), Status> {
-        let first =
-            UploadProviderRequest { turn: self.run_sequence, name, has_same_inputs, data: Bytes::new() };
+        let first = UploadProviderRequest { turn: self.run_sequence, ..first };
         let rest = parts.map(|data| UploadProviderRequest { data, ..UploadProviderRequest::default() });
         let requests = futures::stream::iter([first]).chain(rest);
         with_deadline(deadline, self.grpc().upload_provider(requests)).await.map(drop)

@@ -7,11 +7,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
+use belay_proto::UploadProviderRequest;
 use belay_proto::limits::MIB;
 use belay_proto::transfer::CHUNK_BYTES;
 use bytes::Bytes;
 use futures::future::join_all;
-use futures::{Stream, stream};
+use futures::{Stream, StreamExt, stream};
 use parking_lot::Mutex;
 use tokio::io::AsyncWriteExt;
 use tokio::sync::Semaphore;
@@ -51,10 +52,23 @@ impl ProviderStore {
         if uploads.is_empty() {
             return;
         }
-        let Ok(_permit) = timeout(MAX_UPLOAD_DELAY, self.uploads.acquire()).await else { return };
-        let upload = |Upload { name, archive, has_same_inputs }| async move {
+        let permit = timeout(MAX_UPLOAD_DELAY, self.uploads.acquire());
+        let has_archives = uploads.iter().any(|upload| upload.archive.is_some());
+        let _permit = if has_archives {
+            let Ok(permit) = permit.await else { return };
+            permit.ok()
+        } else {
+            None
+        };
+        let upload = |Upload { name, archive, link_target, has_same_inputs }| async move {
+            let first = UploadProviderRequest {
+                name: name.clone(),
+                has_same_inputs,
+                link_target,
+                ..Default::default()
+            };
             let sent =
-                runner.upload_provider(name.clone(), has_same_inputs, parts_of(archive), TRANSFER_TIMEOUT);
+                runner.upload_provider(first, stream::iter(archive).flat_map(parts_of), TRANSFER_TIMEOUT);
             if let Err(status) = sent.await {
                 warn!(provider = name, error = status.message(), "cannot give a runner a provider");
                 if status.code() == Code::DeadlineExceeded {

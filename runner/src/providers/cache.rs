@@ -58,12 +58,19 @@ impl ProviderCache {
         self.move_in(&copy, &package.ok_or_else(|| io::Error::other("the lock file lacks its hash"))?)
     }
 
-    /// Does not check the package's hash, since `init` does.
+    /// Does not check the package's hash, since a run that uses it does.
     pub fn add_archive(&self, archive: impl io::Read, package: &Package) -> io::Result<()> {
         let scratch = self.scratch()?;
         let copy = scratch.path().join("package");
         archive::unpack(archive, &copy)?;
         self.move_in(&copy, package)
+    }
+
+    /// As [`Self::add_archive`], for a package that is in the pod already.
+    pub fn add_link(&self, target: &Path, package: &Package) -> io::Result<()> {
+        let folder = self.folder_of(package);
+        fs::create_dir_all(folder.parent().unwrap_or(&folder))?;
+        std::os::unix::fs::symlink(target, folder)
     }
 
     fn move_in(&self, copy: &Path, package: &Package) -> io::Result<()> {
@@ -113,7 +120,7 @@ impl ProviderCache {
 
 pub(super) fn files_in(folder: &Path) -> io::Result<Vec<String>> {
     let mut names = Vec::new();
-    for entry in WalkDir::new(folder) {
+    for entry in WalkDir::new(folder).min_depth(1) {
         let entry = entry?;
         let name = entry.path().strip_prefix(folder).map_err(io::Error::other)?;
         names.extend((!entry.file_type().is_dir()).then(|| name.to_string_lossy().into_owned()));

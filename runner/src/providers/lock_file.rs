@@ -70,7 +70,7 @@ impl LockFile {
 
     /// True if the lock file has the hash of exactly this package.
     pub fn pins(&self, package: &Package) -> bool {
-        self.selection_of(package).is_some_and(|selection| selection.hashes.contains(&hash_of(package)))
+        self.selection_of(package).is_some_and(|selection| selection.hashes.contains(&hash_of(&package.sum)))
     }
 
     /// Derived from the hashes that `init` has verified, because hashing a large provider again takes over a second.
@@ -82,6 +82,14 @@ impl LockFile {
             parts.extend(selection.hashes.iter().map(String::as_str).collect::<BTreeSet<_>>());
         }
         Checksum(Sha256::digest(parts.join("\n")).into())
+    }
+
+    /// The package that `init` has installed at `subpath`, if the lock file has the `h1` hash of no other.
+    pub fn only_package_at(&self, subpath: &str) -> Option<Package> {
+        let selection = self.selection_of(&Package::at(subpath, "")?)?;
+        let mut hashes = selection.hashes.iter().filter_map(|hash| hash.strip_prefix("h1:"));
+        let hash = hashes.next().filter(|_| hashes.next().is_none())?;
+        Package::at(subpath, &hex::encode(BASE64_STANDARD.decode(hash).ok()?))
     }
 
     pub fn has_hashes_for(&self, package: &Package) -> bool {
@@ -99,7 +107,8 @@ impl LockFile {
             Some(selection) if !selection.hashes.is_empty() => self.pins(package),
             _ => cached.iter().all(|other| other == *package || other.subpath() != package.subpath()),
         };
-        cached.iter().filter(is_allowed).cloned().collect()
+        let mut subpaths = BTreeSet::new();
+        cached.iter().filter(is_allowed).filter(|it| subpaths.insert(it.subpath())).cloned().collect()
     }
 
     /// An older provider may not understand the state that a newer one wrote.
@@ -134,14 +143,14 @@ impl Selection {
     }
 }
 
-fn hash_of(package: &Package) -> String {
-    format!("h1:{}", BASE64_STANDARD.encode(hex::decode(&package.sum).unwrap_or_default()))
+pub(super) fn hash_of(sum: &str) -> String {
+    format!("h1:{}", BASE64_STANDARD.encode(hex::decode(sum).unwrap_or_default()))
 }
 
 /// Adds the package's hash to those of its version, as `init` does once it has verified a download against another of
 /// them. Absent if there is nothing to add.
 pub fn with_hash(lock_file: &str, package: &Package) -> Option<String> {
-    let (document, hash) = (Document::native(lock_file.as_bytes()), hash_of(package));
+    let (document, hash) = (Document::native(lock_file.as_bytes()), hash_of(&package.sum));
     let lacks_it = |it: Selection| it.is_of(package) && !it.hashes.is_empty() && !it.hashes.contains(&hash);
     let providers = document.body().blocks("provider", 1);
     let provider = providers.iter().find(|provider| Selection::of(provider).is_some_and(lacks_it))?;

@@ -8,19 +8,35 @@ pub mod archive;
 mod cache;
 mod lock_file;
 mod overlay;
+mod placeholders;
+
+use std::path::Path;
+
+use walkdir::{DirEntry, WalkDir};
 
 pub use self::cache::{ProviderCache, checksum};
 pub use self::lock_file::{Checksum, LockFile, VersionChange, with_hash, without_hashes};
 pub use self::overlay::CacheOverlay;
+pub use self::placeholders::Placeholders;
 
 pub const LOCK_FILE: &str = ".terraform.lock.hcl";
 /// The number of parts in `HOST/NAMESPACE/TYPE/VERSION/PLATFORM`.
-pub const SUBPATH_DEPTH: usize = 5;
+const SUBPATH_DEPTH: usize = 5;
 const PUBLIC_REGISTRIES: [&str; 2] = ["registry.opentofu.org", "registry.terraform.io"];
 
 /// `NAMESPACE/TYPE`, if `source` is in one of the engines' own registries.
 pub fn public_name(source: &str) -> Option<&str> {
     source.split_once('/').filter(|(host, _)| PUBLIC_REGISTRIES.contains(host)).map(|(_, name)| name)
+}
+
+/// The subpath and the entry of each package in a directory of providers. An entry may be a link.
+pub fn entries_in(top: &Path) -> Vec<(String, DirEntry)> {
+    let entries = WalkDir::new(top).min_depth(SUBPATH_DEPTH).max_depth(SUBPATH_DEPTH).into_iter().flatten();
+    let with_subpath = |entry: DirEntry| {
+        let subpath = entry.path().strip_prefix(top).ok()?.to_str()?.to_owned();
+        entry.path().is_dir().then_some((subpath, entry))
+    };
+    entries.filter_map(with_subpath).collect()
 }
 
 /// One build of a provider.
@@ -49,11 +65,6 @@ impl Package {
         let is_safe = name.split('/').all(|part| !part.is_empty() && !part.starts_with('.'));
         let (subpath, sum) = name.rsplit_once('/')?;
         Self::at(subpath, sum).filter(|_| is_safe && subpath.split('/').count() == SUBPATH_DEPTH)
-    }
-
-    /// The engines' messages leave out the host of their default registry.
-    pub fn is_named_in(&self, message: &str) -> bool {
-        self.source.split_once('/').is_some_and(|(_, name)| message.contains(name))
     }
 
     pub fn at(subpath: &str, sum: &str) -> Option<Self> {

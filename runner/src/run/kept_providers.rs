@@ -2,14 +2,15 @@
 //! and those that it may download afterwards. docs/operations.md has the rules.
 
 use std::io;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
+use std::time::{Duration, SystemTime};
 
 use belay_proto::InstalledProvider;
-use walkdir::WalkDir;
 
 use super::task::RunTask;
 use super::warm;
-use crate::providers::{self, LockFile, Package, ProviderCache, SUBPATH_DEPTH};
+use crate::providers::{self, LockFile, Package, ProviderCache};
 use crate::tap::install;
 
 #[derive(Clone)]
@@ -26,6 +27,15 @@ pub struct InstalledProviders {
     committed: LockFile,
     selected: LockFile,
     uploaded: Vec<Package>,
+    init_began: SystemTime,
+}
+
+struct Folder {
+    subpath: String,
+    /// Without links.
+    path: PathBuf,
+    /// False if the engine has linked it from a mirror or the user's own cache.
+    is_downloaded: bool,
 }
 
 /// The cache that lasts as long as the pod.
@@ -34,7 +44,7 @@ pub fn private_cache(work_dir: &Path) -> ProviderCache {
 }
 
 impl InstalledProviders {
-    pub(super) fn of(task: &RunTask) -> Self {
+    pub(super) fn of(task: &RunTask, init_began: SystemTime) -> Self {
         let module_dir = task.workdir.module_dir.clone();
         Self {
             work_dir: task.environment().work_dir.clone(),
@@ -42,45 +52,62 @@ impl InstalledProviders {
             selected: LockFile::parse(&LockFile::text_in(&module_dir).unwrap_or_default()),
             uploaded: task.request.inputs.providers.iter().map(|it| it.package.clone()).collect(),
             module_dir,
+            init_began,
         }
     }
 
-    /// Reads each package that the engine has downloaded.
+    /// May read each package.
     pub fn list(&self) -> io::Result<Vec<InstalledProvider>> {
         let cache = private_cache(&self.work_dir);
         let mut listed = Vec::new();
-        for (subpath, folder) in self.folders() {
-            let uploaded = self.uploaded.iter().find(|package| cache.folder_of(package) == folder);
-            let package = match uploaded {
-                Some(package) => Some(package.clone()),
-                None => Package::at(&subpath, &providers::checksum(&folder)?),
+        for folder in self.folders() {
+            let is_it =
+                |it: &&Package| cache.folder_of(it).canonicalize().is_ok_and(|path| path == folder.path);
+            let uploaded = self.uploaded.iter().find(is_it).cloned();
+            let package = match uploaded.or_else(|| self.selected.only_package_at(&folder.subpath)) {
+                Some(package) => Some(package),
+                None => Package::at(&folder.subpath, &providers::checksum(&folder.path)?),
             };
             let Some(package) = package.filter(|package| self.selected.pins(package)) else { continue };
 
-            // In any other registry, a build can be replaced and keep its version.
-            if self.committed.has_hashes_for(&package) || providers::public_name(&package.source).is_some() {
+            let link_target =
+                folder.path.to_str().filter(|_| !folder.is_downloaded && self.predates_init(&folder));
+            // In any other registry, a build can be replaced and keep its version. A link shows the new build.
+            let is_fixed =
+                self.committed.has_hashes_for(&package) || providers::public_name(&package.source).is_some();
+            if link_target.is_some() || (folder.is_downloaded && is_fixed) {
                 let is_locked = self.committed.pins(&package);
                 let was_damaged = self.uploaded.contains(&package) && !cache.folder_of(&package).exists();
-                listed.push(InstalledProvider { name: package.name(), is_locked, was_damaged });
+                let link_target = link_target.unwrap_or_default().to_owned();
+                listed.push(InstalledProvider { name: package.name(), is_locked, was_damaged, link_target });
             }
         }
         Ok(listed)
     }
 
     pub fn folder_of(&self, package: &Package) -> Option<PathBuf> {
-        self.folders().find(|(subpath, _)| *subpath == package.subpath()).map(|(_, folder)| folder)
+        self.folders().find(|folder| folder.subpath == package.subpath()).map(|folder| folder.path)
     }
 
-    /// Each package's subpath and real directory. One that is linked from a mirror or the user's own cache needs no download.
-    fn folders(&self) -> impl Iterator<Item = (String, PathBuf)> {
-        let top = install::real_providers(&self.module_dir);
-        let entries = WalkDir::new(&top).min_depth(SUBPATH_DEPTH).max_depth(SUBPATH_DEPTH).into_iter();
-        entries.flatten().filter_map(move |entry| {
-            let folder = entry.path().canonicalize().ok()?;
-            let subpath = entry.path().strip_prefix(&top).ok()?.to_str()?.to_owned();
+    /// False if the engine has just downloaded it into the user's own cache, which it would do again.
+    fn predates_init(&self, folder: &Folder) -> bool {
+        let is_older = |entry: walkdir::DirEntry| {
+            let file = entry.metadata().ok()?;
+            let changed = Duration::new(file.ctime().try_into().ok()?, file.ctime_nsec().try_into().ok()?);
+            Some(SystemTime::UNIX_EPOCH + changed < self.init_began)
+        };
+        walkdir::WalkDir::new(&folder.path)
+            .into_iter()
+            .all(|entry| entry.ok().and_then(is_older) == Some(true))
+    }
+
+    fn folders(&self) -> impl Iterator<Item = Folder> {
+        let entries = providers::entries_in(&install::real_providers(&self.module_dir));
+        entries.into_iter().filter_map(|(subpath, entry)| {
+            let path = entry.path().canonicalize().ok()?;
             let is_downloaded =
-                entry.file_type().is_dir() || folder.starts_with(self.work_dir.join(warm::KEPT));
-            is_downloaded.then_some((subpath, folder))
+                entry.file_type().is_dir() || path.starts_with(self.work_dir.join(warm::KEPT));
+            Some(Folder { subpath, path, is_downloaded })
         })
     }
 }

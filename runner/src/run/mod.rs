@@ -13,6 +13,7 @@ mod files;
 mod handle;
 mod identity;
 mod init;
+mod installed_providers;
 pub mod kept_providers;
 mod lease;
 mod lock_evidence;

@@ -2,15 +2,16 @@
 
 use std::fs;
 use std::sync::Arc;
+use std::time::SystemTime;
 
 use belay_proto::failure::Kind;
 use belay_proto::{BackendSetting, Failure};
 
 use super::kept_providers::{self, InstalledProviders, UploadedProvider};
 use super::task::RunTask;
-use super::warm;
+use super::{installed_providers, warm};
 use crate::engine::command::Providers;
-use crate::providers::{CacheOverlay, LOCK_FILE, LockFile, Package, ProviderCache, with_hash};
+use crate::providers::{CacheOverlay, LOCK_FILE, LockFile, Package, Placeholders, ProviderCache, with_hash};
 use crate::tap::install::PROVIDERS;
 use crate::{data_dir, failure};
 
@@ -64,8 +65,9 @@ pub async fn init(task: &RunTask, upgrade: bool, settings: &[BackendSetting]) ->
     }
 
     if task.workdir.has_installed_providers {
-        return as_configured().await;
+        return installed_providers::init(task, upgrade, settings).await;
     }
+    let began = SystemTime::now();
     let (lock_file, packages) = usable_uploads(task, lock_file, &private);
     let mut init = Init::new(task, upgrade, settings, lock_file, private, &packages);
     if init.overlay.packages.is_empty() {
@@ -73,7 +75,7 @@ pub async fn init(task: &RunTask, upgrade: bool, settings: &[BackendSetting]) ->
     } else {
         init.run().await?
     }
-    *task.shared.providers.lock() = Some(Arc::new(InstalledProviders::of(task)));
+    *task.shared.providers.lock() = Some(Arc::new(InstalledProviders::of(task, began)));
     Ok(())
 }
 
@@ -150,28 +152,19 @@ impl<'a> Init<'a> {
     /// Runs `init` again without a cached package whenever one turns out to be damaged.
     async fn attempt(&mut self, is_offline: bool) -> Result<(), Failure> {
         loop {
-            self.reset()
-                .map_err(|error| failure(Kind::Setup, format!("Cannot prepare for init: {error}")))?;
+            let disk_failure = |error| failure(Kind::Setup, format!("Cannot prepare the providers: {error}"));
+            let placeholders = self.reset().map_err(disk_failure)?;
             let folder = &self.overlay.folder;
             let providers = if is_offline { Providers::Only(folder) } else { Providers::Preferably(folder) };
             let outcome = self.task.engine.init(self.upgrade, self.settings, providers).await;
-            if outcome.as_ref().is_err_and(|failure| !is_about_providers(failure)) {
-                return outcome;
-            }
-            // The engine has hashed each package that it used, and has either refused it or written its hash to the
-            // lock file.
-            let mut overlay = self.overlay.clone();
-            let lock = self.current_lock_file();
-            let failure = outcome.clone().err();
-            let is_suspect = move |package: &Package| match &failure {
-                Some(failure) => package.is_named_in(&failure.message),
-                None => lock.selects(package) && !lock.pins(package),
-            };
-            let check = move || (overlay.drop_damaged(is_suspect), overlay);
+            self.overlay.link(placeholders).map_err(disk_failure)?;
+            outcome?;
+            let (mut overlay, lock) = (self.overlay.clone(), self.current_lock_file());
+            let check = move || (overlay.drop_damaged(&lock), overlay);
             let damaged;
             (damaged, self.overlay) = self.task.on_volume(check).await?;
             if damaged.is_empty() {
-                return outcome;
+                return Ok(());
             }
             for package in damaged {
                 let source = package.source;
@@ -183,7 +176,7 @@ impl<'a> Init<'a> {
         }
     }
 
-    fn reset(&self) -> std::io::Result<()> {
+    fn reset(&self) -> std::io::Result<Placeholders> {
         let dir = &self.task.engine.commands.module_dir;
         let _ = fs::remove_dir_all(data_dir::of(dir).join(PROVIDERS));
         let _ = fs::remove_file(data_dir::of(dir).join(PLUGIN_PATH));
@@ -191,7 +184,7 @@ impl<'a> Init<'a> {
         if let Some(text) = &self.lock_file {
             fs::write(dir.join(LOCK_FILE), text)?;
         }
-        self.overlay.create_links()
+        self.overlay.create_placeholders(dir)
     }
 
     fn current_lock_file(&self) -> LockFile {

@@ -15,15 +15,18 @@ use crate::run::kept_providers::{UploadedProvider, private_cache};
 use crate::run_slot::RunSlot;
 
 pub async fn receive(slot: &RunSlot, mut requests: Streaming<UploadProviderRequest>) -> Result<(), Status> {
-    let UploadProviderRequest { turn, name, has_same_inputs, data } =
+    let UploadProviderRequest { turn, name, has_same_inputs, data, link_target } =
         requests.message().await?.unwrap_or_default();
     let package = parse(&name)?;
     // It is listed first, so that the run reports an archive that does not unpack as damaged.
     let uploaded = UploadedProvider { package: package.clone(), has_same_inputs };
     slot.update(|state| state.check_open(turn).map(|()| state.providers.push(uploaded)))?;
+    let cache = private_cache(&slot.environment().work_dir);
+    if !link_target.is_empty() {
+        return Ok(cache.add_link(link_target.as_ref(), &package)?);
+    }
     let parts = stream::iter([Ok(data)]).chain(requests.map_ok(|it| it.data).map_err(io::Error::other));
     let archive = SyncIoBridge::new(StreamReader::new(parts));
-    let cache = private_cache(&slot.environment().work_dir);
     finished(spawn_blocking(move || cache.add_archive(archive, &package))).await
 }
 

@@ -71,7 +71,7 @@ fn real_lock_file(module_dir: &Path) -> PathBuf {
 
 /// Returns the directory in which the engine looks for providers, and the one that holds the real providers
 /// meanwhile.
-fn provider_folders(module_dir: &Path) -> (PathBuf, PathBuf) {
+pub fn provider_folders(module_dir: &Path) -> (PathBuf, PathBuf) {
     let data_dir = data_dir::of(module_dir);
     (data_dir.join(PROVIDERS), data_dir.join(REAL_PROVIDERS))
 }

@@ -6,6 +6,7 @@ mod encryption;
 mod engines;
 mod identity;
 mod locks;
+mod providers;
 mod schema_cache;
 mod sharing;
 mod sockets;

@@ -66,6 +66,7 @@ async fn upload(
         name: name.into(),
         has_same_inputs,
         data: archive.slice_ref(part),
+        link_target: String::new(),
     };
     let requests: Vec<_> = archive.chunks(transfer::CHUNK_BYTES).map(request).collect();
     runner.client().upload_provider(futures::stream::iter(requests)).await.map(drop)
@@ -104,7 +105,7 @@ async fn an_uploaded_package_is_used_with_the_same_inputs_or_if_the_lock_file_ha
             let expected = InstalledProvider {
                 name: kept.name.clone(),
                 is_locked: !has_same_inputs,
-                was_damaged: false,
+                ..InstalledProvider::default()
             };
             assert_eq!(the_only_provider(&runner).await, expected);
         }
@@ -139,10 +140,50 @@ async fn a_package_that_is_cut_short_or_has_other_content_is_downloaded_and_repo
 }
 
 #[tokio::test]
-async fn a_provider_from_the_image_is_not_listed_and_a_name_cannot_lead_out_of_the_cache() {
+async fn a_name_cannot_lead_out_of_the_cache() {
     let runner = Runner::spawn().await;
     let refusal = upload(&runner, "../../../../../it", &"data".into(), true).await.unwrap_err();
     assert_eq!(refusal.code(), tonic::Code::InvalidArgument);
+}
+
+#[tokio::test]
+async fn a_link_into_a_mirror_is_used_only_while_it_leads_to_the_same_build() {
+    on_both_engines(async |engine| {
+        let first = Runner::spawn().await;
+        assert!(complete(&first, Job::new(engine, NULL)).await.applied);
+        let linked = the_only_provider(&first).await;
+        let other_build = tempfile::tempdir().unwrap();
+        std::fs::write(other_build.path().join("terraform-provider-null"), "another build").unwrap();
+        let other_build = other_build.path().to_str().unwrap();
+        for (target, is_used) in [(&*linked.link_target, true), (other_build, false), ("/removed", false)] {
+            let runner = Runner::spawn().await;
+            let link = UploadProviderRequest {
+                name: linked.name.clone(),
+                link_target: target.into(),
+                has_same_inputs: true,
+                ..UploadProviderRequest::default()
+            };
+            runner.client().upload_provider(futures::stream::iter([link])).await.unwrap();
+            assert!(complete(&runner, Job::new(engine, NULL)).await.applied);
+            assert_eq!(
+                the_only_provider(&runner).await,
+                InstalledProvider { was_damaged: !is_used, ..linked.clone() }
+            );
+            let lock_file = format!("work/source/.terraform/.belay/{LOCK_FILE}.belay");
+            let [own, expected] = [&runner, &first].map(|it| std::fs::read(it.scratch(&lock_file)).unwrap());
+            assert_eq!(own, expected);
+        }
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn a_download_into_the_users_own_cache_is_not_listed() {
+    let (mirror, cache) = (Mirror::start(&["null"]).await, tempfile::tempdir().unwrap());
+    let settings = mirror.environment();
+    let mut env: Vec<_> = settings.iter().map(|(name, value)| (*name, value.as_str())).collect();
+    env.push(("TF_PLUGIN_CACHE_DIR", cache.path().to_str().unwrap()));
+    let runner = Runner::spawn_with(Options { env: &env, ..Options::default() }).await;
     assert!(complete(&runner, Job::new(Engine::Tofu, NULL)).await.applied);
     assert_eq!(providers(&runner).await, []);
 }
