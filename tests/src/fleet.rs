@@ -125,6 +125,8 @@ impl<'a> Fleet<'a> {
         };
         let mut record: Value = serde_json::from_str(&adapted(&self.record)).unwrap();
         record["stateSeen"] = state["metadata"]["resourceVersion"].clone();
+        // Or the controller would take the outputs from the state again, and write the record.
+        record["outputs"]["stateSeen"] = record["stateSeen"].clone();
         store(&own, "record", &uid, "4", record.to_string()).await;
         store(&own, "state", &key, "1", adapted(&self.history)).await;
         let owner = json!({"namespace": self.ns.name, "name": name, "uid": uid});
