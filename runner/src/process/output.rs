@@ -16,7 +16,7 @@ const MAX_LINE_BYTES: u64 = 32 << 20;
 const BUFFER_BYTES: usize = 64 << 10;
 /// Output past this size is a flood.
 const FLOOD_BYTES: usize = 2 << 20;
-const BATCH_INTERVAL: Duration = Duration::from_millis(10);
+const BATCH_INTERVAL: Duration = Duration::from_millis(40);
 /// Enough for the command not to block between two batches.
 const FLOODED_PIPE_BYTES: i32 = 1 << 20;
 
