@@ -13,15 +13,19 @@ use crate::tap::install;
 
 pub async fn init(task: &RunTask, upgrade: bool, settings: &[BackendSetting]) -> Result<(), Failure> {
     let dir = &task.workdir.module_dir;
+    let (seen_by_engine, real) = install::provider_folders(dir);
+    let init = task.engine.init(upgrade, settings, Providers::AsConfigured);
+    // A link may lead to another file system. Without the tap, the directory may also be a mount point.
+    if seen_by_engine.is_symlink() || !task.request.spec.tap {
+        return init.await;
+    }
     let module_dir = dir.clone();
     let packages = task.on_volume(move || verified_packages(&module_dir)).await?;
-    let init = task.engine.init(upgrade, settings, Providers::AsConfigured);
     if packages.is_empty() {
         return init.await;
     }
     let disk_failure = |error: io::Error| cannot_write(dir, &error);
     // After a kill, this is undone together with the tap.
-    let (seen_by_engine, real) = install::provider_folders(dir);
     fs::rename(&seen_by_engine, &real).map_err(disk_failure)?;
     let placeholders = Placeholders::create(&seen_by_engine, &packages, dir).map_err(disk_failure)?;
     let outcome = init.await;

@@ -61,3 +61,15 @@ async fn init_gets_placeholders_which_neither_a_failure_nor_a_kill_leaves_behind
         assert_eq!((packages(&folder), folder.read(LOCK_FILE)), before);
     }
 }
+
+#[tokio::test]
+async fn a_provider_is_added_to_a_directory_of_providers_on_another_file_system() {
+    let folder = Folder::new(Engine::Tofu, PETS);
+    let elsewhere = tempfile::tempdir_in("/dev/shm").unwrap();
+    fs::create_dir(folder.path("module/.terraform")).unwrap();
+    std::os::unix::fs::symlink(elsewhere.path(), folder.path("module/.terraform/providers")).unwrap();
+    folder.once(&["apply"], 0).await;
+    folder.write("module/more.tf", "resource \"null_resource\" \"it\" {}\n");
+    assert_eq!(folder.once(&["apply"], 0).await, "Applied: 1 added, 0 changed, 0 destroyed.\n");
+    assert_eq!(packages(&folder).len(), 2);
+}
